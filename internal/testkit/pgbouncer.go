@@ -1,0 +1,114 @@
+package testkit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/stretchr/testify/require"
+)
+
+// PgBouncer returns the URL of the same database through a PgBouncer of the
+// test's own, in transaction mode. Before version 1.21 that breaks named
+// prepared statements, which pgx uses unless told otherwise.
+func PgBouncer(t testing.TB, databaseURL string) string {
+	t.Helper()
+	database, err := pgconn.ParseConfig(databaseURL)
+	require.NoError(t, err)
+
+	pooledURL, err := recipe[string]{
+		product:     pgBouncerProduct,
+		urlVariable: "EVTOUTBOX_TEST_PGBOUNCER_URL",
+		fromURL: func(poolerURL string) (string, string, error) {
+			pooledURL, _, err := postgresFromURL(withPath(t, poolerURL, database.Database))
+			return pooledURL, "of unknown version", err // it tells only its administrators
+		},
+		fromBinaries: func(binDir string) (string, string, error) {
+			return startPgBouncer(t, filepath.Join(binDir, "pgbouncer"), database)
+		},
+	}.obtain()
+	pgBouncerProduct.need(t, err)
+	return pooledURL
+}
+
+var pgBouncerProduct = product{
+	name:           "PgBouncer",
+	variablePrefix: "EVTOUTBOX_TEST_PGBOUNCER",
+	program:        "pgbouncer",
+	usualDirs:      func() []string { return []string{"/usr/sbin"} },
+}
+
+// Taking servers in turn exposes code that relies on the state of a session,
+// which the default, the last server used, would often hide.
+const pgBouncerConfig = `[databases]
+* = host=%s port=%d
+
+[pgbouncer]
+listen_addr = %s
+listen_port = %d
+unix_socket_dir =
+auth_type = plain
+auth_file = users.txt
+pool_mode = transaction
+server_round_robin = 1
+server_tls_sslmode = prefer
+max_client_conn = 300
+`
+
+func startPgBouncer(t testing.TB, program string, database *pgconn.Config) (pooledURL, version string, err error) {
+	if version, err = pgBouncerProduct.installedVersion(program); err != nil {
+		return "", "", err
+	}
+	dir, err := scratchDir("pgbouncer")
+	if err != nil {
+		return "", "", err
+	}
+	port, err := freePort()
+	if err != nil {
+		return "", "", err
+	}
+	// PgBouncer refuses an empty password, and a server that wants none ignores this.
+	password := cmp.Or(database.Password, "unused")
+	config, users := filepath.Join(dir, "pgbouncer.ini"), filepath.Join(dir, "users.txt")
+	cmd := exec.Command(program, config)
+	cmd.Dir = dir
+	if err := errors.Join(
+		os.WriteFile(config, fmt.Appendf(nil, pgBouncerConfig, database.Host, database.Port, loopback, port), 0o600),
+		os.WriteFile(users, []byte(doubleQuote(database.User)+" "+doubleQuote(password)+"\n"), 0o600),
+		dropRoot(cmd, dir, config, users),
+	); err != nil {
+		return "", "", err
+	}
+
+	pooledURL = (&url.URL{
+		Scheme:   "postgres",
+		User:     url.UserPassword(database.User, password),
+		Host:     loopbackAddr(port),
+		Path:     "/" + database.Database,
+		RawQuery: "sslmode=disable",
+	}).String()
+	pooler, err := startDaemon(cmd, false, func(ctx context.Context) error {
+		_, err := postgresVersion(ctx, pooledURL)
+		if errors.As(err, new(*pgconn.PgError)) {
+			return finalError{err} // it is up, and says no
+		}
+		return err
+	})
+	if err != nil {
+		return "", "", err
+	}
+	t.Cleanup(pooler.stop)
+	return pooledURL, version, nil
+}
+
+func doubleQuote(text string) string {
+	return `"` + strings.ReplaceAll(text, `"`, `""`) + `"`
+}

@@ -1,0 +1,176 @@
+package testkit
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/ory/dockertest/v3"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// Postgres returns the URL of a new, empty database, which is dropped when the
+// test ends. The user is a superuser with a password. All tests of one binary
+// share the server.
+func Postgres(t testing.TB) string {
+	t.Helper()
+	adminURL, err := sharedPostgres()
+	postgresRecipe.need(t, err)
+
+	name := uniqueName()
+	require.NoError(t, postgresExec(adminURL, "CREATE DATABASE "+name+" TEMPLATE template0"))
+	t.Cleanup(func() {
+		assert.NoError(t, postgresExec(adminURL, "DROP DATABASE IF EXISTS "+name+" WITH (FORCE)"))
+	})
+	return withPath(t, adminURL, name)
+}
+
+var sharedPostgres = sync.OnceValues(postgresRecipe.obtain)
+
+var postgresRecipe = recipe[string]{
+	product: product{
+		name:           "PostgreSQL",
+		variablePrefix: "EVTOUTBOX_TEST_POSTGRES",
+		defaultVersion: "18",
+		program:        "postgres",
+		usualDirs:      postgresDirs,
+		condaName:      "postgresql",
+		dockerImage:    "postgres",
+	},
+	urlVariable:  "EVTOUTBOX_TEST_POSTGRES_URL",
+	fromURL:      postgresFromURL,
+	fromBinaries: postgresFromBinaries,
+	fromDocker:   postgresFromDocker,
+}
+
+// Durability stays at its defaults, since benchmarks use this server too.
+var postgresSettings = []string{"-c", "max_connections=300", "-c", "max_prepared_transactions=10"}
+
+func postgresDirs() []string {
+	var dirs []string
+	if output, err := exec.Command("pg_config", "--bindir").Output(); err == nil {
+		dirs = append(dirs, strings.TrimSpace(string(output)))
+	}
+	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin")
+	slices.Reverse(debian) // newest first
+	return append(dirs, debian...)
+}
+
+func postgresFromURL(adminURL string) (_, version string, err error) {
+	if !strings.Contains(adminURL, "://") {
+		return "", "", errors.New("want a URL such as postgres://user:password@host/postgres")
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
+	defer cancel()
+	version, err = postgresVersion(ctx, adminURL)
+	return adminURL, version, err
+}
+
+func postgresFromBinaries(binDir string) (adminURL, version string, err error) {
+	dir, err := scratchDir("postgres")
+	if err != nil {
+		return "", "", err
+	}
+	password := rand.Text()
+	if err := initPostgres(binDir, dir, password); err != nil {
+		return "", "", err
+	}
+	port, err := freePort()
+	if err != nil {
+		return "", "", err
+	}
+	args := []string{"-D", "data", "-h", loopback, "-p", strconv.Itoa(port), "-c", "unix_socket_directories="}
+	cmd := exec.Command(filepath.Join(binDir, "postgres"), append(args, postgresSettings...)...)
+	cmd.Dir = dir
+	cmd.Env = append(os.Environ(), "LC_ALL=C") // on macOS it will not start without a locale
+	if err := dropRoot(cmd); err != nil {
+		return "", "", err
+	}
+	adminURL = postgresURL(port, password)
+	_, err = startDaemon(cmd, true, func(ctx context.Context) (err error) {
+		version, err = postgresVersion(ctx, adminURL)
+		return err
+	})
+	return adminURL, version, err
+}
+
+func initPostgres(binDir, dir, password string) error {
+	passwordFile := filepath.Join(dir, "password")
+	if err := os.WriteFile(passwordFile, []byte(password), 0o600); err != nil {
+		return err
+	}
+	cmd := exec.Command(filepath.Join(binDir, "initdb"), "--pgdata=data", "--username=postgres",
+		"--auth=scram-sha-256", "--pwfile="+passwordFile, "--encoding=UTF8", "--locale=C", "--no-sync")
+	cmd.Dir = dir
+	if err := dropRoot(cmd, dir, passwordFile); err != nil {
+		return err
+	}
+	_, err := runToEnd(cmd, startTimeout)
+	return err
+}
+
+func postgresFromDocker(image dockerImage) (adminURL, version string, err error) {
+	port, err := freePort()
+	if err != nil {
+		return "", "", err
+	}
+	password := rand.Text()
+	options := dockertest.RunOptions{
+		Env: []string{"POSTGRES_PASSWORD=" + password},
+		Cmd: append([]string{"postgres"}, postgresSettings...),
+	}
+	if _, err := image.run(options, map[int]int{5432: port}); err != nil {
+		return "", "", err
+	}
+	adminURL = postgresURL(port, password)
+	err = retry(startTimeout, nil, func(ctx context.Context) (err error) {
+		version, err = postgresVersion(ctx, adminURL)
+		return err
+	})
+	return adminURL, version, err
+}
+
+func postgresURL(port int, password string) string {
+	return "postgres://postgres:" + password + "@" + loopbackAddr(port) + "/postgres?sslmode=disable"
+}
+
+func postgresVersion(ctx context.Context, databaseURL string) (string, error) {
+	conn, err := pgx.Connect(ctx, databaseURL)
+	if err != nil {
+		return "", err
+	}
+	return firstVersion(conn.PgConn().ParameterStatus("server_version")), conn.Close(ctx)
+}
+
+// postgresExec connects anew each time, so that nothing of ours shows among a
+// test's connections or goroutines.
+func postgresExec(databaseURL, statement string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
+	defer cancel()
+	conn, err := pgx.Connect(ctx, databaseURL)
+	if err != nil {
+		return err
+	}
+	_, err = conn.Exec(ctx, statement)
+	return errors.Join(err, conn.Close(ctx))
+}
+
+// withPath points a server's URL at another database.
+func withPath(t testing.TB, serverURL, name string) string {
+	t.Helper()
+	parsed, err := url.Parse(serverURL)
+	require.NoError(t, err)
+	parsed.Path, parsed.RawPath = "/"+name, ""
+	return parsed.String()
+}

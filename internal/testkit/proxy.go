@@ -1,0 +1,156 @@
+package testkit
+
+import (
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// A Proxy passes TCP connections to a server, until it is told to fail.
+type Proxy struct {
+	t      testing.TB
+	addr   string
+	target string
+	work   sync.WaitGroup
+
+	mu         sync.Mutex
+	listener   net.Listener // nil while cut
+	swallowing bool
+	links      map[*link]struct{}
+}
+
+// A link is one client's connection.
+type link struct {
+	swallowed atomic.Bool
+	ctx       context.Context // both ends are closed when it is done
+	close     context.CancelFunc
+}
+
+// NewProxy starts a proxy on loopback, which stops when the test ends.
+func NewProxy(t testing.TB, targetHostPort string) *Proxy {
+	t.Helper()
+	port, err := freePort()
+	require.NoError(t, err)
+	p := &Proxy{t: t, addr: loopbackAddr(port), target: targetHostPort, links: map[*link]struct{}{}}
+	t.Cleanup(func() {
+		p.Cut()
+		p.work.Wait()
+	})
+	p.Restore()
+	return p
+}
+
+// Addr returns the host and port to connect to. They never change.
+func (p *Proxy) Addr() string { return p.addr }
+
+// Cut closes every connection and refuses new ones, like a server that died.
+func (p *Proxy) Cut() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.listener != nil {
+		_ = p.listener.Close()
+		p.listener = nil
+	}
+	for l := range p.links {
+		l.swallowed.Store(true) // the ends close a moment later; nothing may pass meanwhile
+		l.close()
+	}
+}
+
+// Swallow accepts connections and passes nothing either way, not even a close,
+// like a firewall that has lost its state. A swallowed connection never recovers.
+func (p *Proxy) Swallow() {
+	p.t.Helper()
+	p.serve(true)
+}
+
+// Restore lets new connections through again.
+func (p *Proxy) Restore() {
+	p.t.Helper()
+	p.serve(false)
+}
+
+func (p *Proxy) serve(swallow bool) {
+	p.t.Helper()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.swallowing = swallow
+	if swallow {
+		for l := range p.links {
+			l.swallowed.Store(true)
+		}
+	}
+	if p.listener == nil {
+		listener, err := net.Listen("tcp", p.addr)
+		require.NoError(p.t, err)
+		p.listener = listener
+		p.work.Go(func() { p.accept(listener) })
+	}
+}
+
+func (p *Proxy) accept(listener net.Listener) {
+	for {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		l := &link{}
+		l.ctx, l.close = context.WithCancel(context.Background())
+
+		p.mu.Lock()
+		p.links[l] = struct{}{}
+		l.swallowed.Store(p.swallowing)
+		if p.listener != listener { // cut since Accept returned
+			l.close()
+		}
+		p.mu.Unlock()
+
+		p.work.Go(func() {
+			l.run(client, p.target)
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			delete(p.links, l)
+		})
+	}
+}
+
+func (l *link) run(client net.Conn, target string) {
+	var pumps sync.WaitGroup
+	defer pumps.Wait()
+	defer l.close()
+	defer client.Close()
+
+	var server net.Conn // stays nil for a link that is swallowed from the start
+	if !l.swallowed.Load() {
+		var err error
+		if server, err = new(net.Dialer).DialContext(l.ctx, "tcp", target); err != nil {
+			return
+		}
+		defer server.Close()
+		pumps.Go(func() { l.pump(client, server) })
+	}
+	pumps.Go(func() { l.pump(server, client) })
+	<-l.ctx.Done()
+}
+
+// pump copies one direction, and closes the link when either end closes.
+func (l *link) pump(to, from net.Conn) {
+	buffer := make([]byte, 32<<10)
+	for {
+		n, err := from.Read(buffer)
+		if l.swallowed.Load() {
+			if err != nil {
+				return
+			}
+			continue
+		}
+		if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
+			l.close()
+			return
+		}
+	}
+}

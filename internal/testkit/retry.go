@@ -1,0 +1,45 @@
+package testkit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// These are generous because test binaries share the machine with compilers.
+const (
+	startTimeout   = 2 * time.Minute
+	commandTimeout = time.Minute
+)
+
+// A finalError ends a retry at once.
+type finalError struct{ error }
+
+// retry calls try until it succeeds, the time is up or exited closes. The
+// context that try gets ends on either of the last two.
+func retry(timeout time.Duration, exited <-chan struct{}, try func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(context.Background(), timeout, fmt.Errorf("gave up after %s", timeout))
+	defer cancel()
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	go func() {
+		select {
+		case <-exited:
+			interrupt(errors.New("the process exited"))
+		case <-ctx.Done():
+		}
+	}()
+
+	for {
+		err := try(ctx)
+		if err == nil || errors.As(err, new(finalError)) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
