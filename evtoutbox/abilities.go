@@ -1,0 +1,51 @@
+package evtoutbox
+
+import "context"
+
+// Listener is a [Store] that can tell when messages have been committed, so
+// that they need not wait for the next poll.
+type Listener interface {
+	// Listen calls wake once as soon as it is listening, and from then on soon
+	// after each commit of new messages, by any process. One call may stand for
+	// several commits, and a spare call does no harm. Wake does not block.
+	//
+	// Listen returns when the context ends or it can no longer hear, which
+	// includes a connection that has gone silent. The relay then calls it again
+	// after a pause. An error that wraps [ErrSetup] says that wake-ups cannot
+	// work as things are set up: the relay warns of it, and goes on polling.
+	Listen(ctx context.Context, wake func()) error
+}
+
+// Checker is a [Store] or [Transport] that can check its own set-up. A relay
+// calls it at start.
+type Checker interface {
+	// Check returns an error that wraps [ErrSetup] and gives the remedy for a
+	// mistake that waiting will not mend, such as a missing table or a wrong
+	// password. That stops the relay. Any other error means "not reachable now".
+	Check(ctx context.Context) error
+}
+
+// Counter is a [Store] that can sum up what it holds.
+type Counter interface {
+	Count(ctx context.Context) (Counts, error)
+}
+
+// As finds an optional ability, such as [Listener], in a store or transport. It
+// looks through wrappers that have a method Unwrap() Store or Unwrap()
+// Transport, and returns the outermost value that is a T.
+func As[T any](storeOrTransport any) (T, bool) {
+	for {
+		if ability, ok := storeOrTransport.(T); ok {
+			return ability, true
+		}
+		switch wrapper := storeOrTransport.(type) {
+		case interface{ Unwrap() Store }:
+			storeOrTransport = wrapper.Unwrap()
+		case interface{ Unwrap() Transport }:
+			storeOrTransport = wrapper.Unwrap()
+		default:
+			var none T
+			return none, false
+		}
+	}
+}

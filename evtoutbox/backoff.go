@@ -1,0 +1,38 @@
+package evtoutbox
+
+import (
+	"math"
+	"math/rand/v2"
+	"time"
+)
+
+// Backoff is a retry schedule. Given the number of counted failures so far,
+// the latest included, it returns the wait before the next attempt, or false to
+// abandon the message. It is called concurrently.
+type Backoff func(failures int) (delay time.Duration, retry bool)
+
+// Exponential returns a schedule that waits first after one failure, doubles
+// the wait up to longest, and abandons the message at maxFailures. Each wait is
+// moved by up to 20% either way, so that messages that failed together do not
+// come back together.
+//
+// The default is Exponential(time.Second, 15*time.Minute, 20), which gives up
+// after about two and a half hours.
+func Exponential(first, longest time.Duration, maxFailures int) Backoff {
+	return func(failures int) (time.Duration, bool) {
+		if failures >= maxFailures {
+			return 0, false
+		}
+		jitter := 0.8 + 0.4*rand.Float64() //nolint:gosec // Jitter need not be unpredictable.
+		delay := float64(doubled(first, longest, failures-1)) * jitter
+		return time.Duration(min(delay, math.MaxInt64/2)), true
+	}
+}
+
+// doubled returns first, doubled that many times, but no more than longest.
+func doubled(first, longest time.Duration, times int) time.Duration {
+	if times = max(times, 0); first > longest>>times {
+		return longest
+	}
+	return first << times
+}

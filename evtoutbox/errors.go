@@ -1,0 +1,105 @@
+package evtoutbox
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+)
+
+var (
+	// ErrInvalidMessage marks a message that breaks a limit. The text names the
+	// field.
+	ErrInvalidMessage = errors.New("invalid message")
+
+	// ErrIDConflict marks a message whose ID is stored with another topic or key.
+	ErrIDConflict = errors.New("message ID conflict")
+
+	// ErrNoTransaction marks an Enqueue that was given no live transaction.
+	ErrNoTransaction = errors.New("no open transaction")
+
+	// ErrClaimLost marks a call on a [Batch] that no longer owns its messages.
+	ErrClaimLost = errors.New("claim lost")
+
+	// ErrSetup marks a mistake that waiting will not mend, such as a bad setting
+	// or a missing table. The text gives the remedy.
+	ErrSetup = errors.New("bad set-up")
+
+	// ErrPermanent is in the chain of every error from [Permanent].
+	ErrPermanent = errors.New("permanent failure")
+
+	// ErrUnavailable is in the chain of every error from [Unavailable].
+	ErrUnavailable = errors.New("destination unavailable")
+)
+
+// Permanent marks a transport's error as one that no retry can mend. The message
+// is abandoned at once. This wins over any other mark on the same error.
+// Permanent(nil) is still an error: a mark never turns a failure into a success.
+func Permanent(err error) error {
+	return classify(ErrPermanent, err)
+}
+
+// Unavailable marks a transport's error as an outage of the destination. It uses
+// none of the message's retry budget, and the relay only probes the topic until
+// a publish succeeds. Unavailable(nil) is still an error.
+func Unavailable(err error) error {
+	return classify(ErrUnavailable, err)
+}
+
+func classify(class, err error) error {
+	if err == nil {
+		return class
+	}
+	return &classifiedError{class: class, cause: err}
+}
+
+type classifiedError struct{ class, cause error }
+
+func (e *classifiedError) Error() string        { return e.cause.Error() }
+func (e *classifiedError) Unwrap() error        { return e.cause }
+func (e *classifiedError) Is(target error) bool { return target == e.class }
+
+// RetryAfter says how long the destination asked to be left alone. On a plain
+// error the delay replaces the backoff's, and the failure still counts. On an
+// [Unavailable] one it is the time to the next probe. A delay of zero or less
+// is ignored.
+func RetryAfter(delay time.Duration, err error) error {
+	return &RetryAfterError{Delay: delay, Err: err}
+}
+
+// RetryAfterError is the error that [RetryAfter] returns.
+type RetryAfterError struct {
+	Delay time.Duration
+	Err   error
+}
+
+// Error returns the text of the cause.
+func (e *RetryAfterError) Error() string {
+	if e.Err == nil {
+		return fmt.Sprintf("retry after %s", e.Delay)
+	}
+	return e.Err.Error()
+}
+
+// Unwrap returns the cause.
+func (e *RetryAfterError) Unwrap() error { return e.Err }
+
+const maxErrorBytes = 4 << 10
+
+// CleanErrorText makes text that any database can store and any terminal can
+// show: one line of valid UTF-8, 4 KiB at most. Control characters become
+// spaces. Cleaning it again changes nothing.
+func CleanErrorText(text string) string {
+	const ellipsis = "…"
+	text = strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
+			return ' '
+		}
+		return r // Map has already replaced any invalid byte.
+	}, text)
+	if len(text) > maxErrorBytes {
+		text = strings.ToValidUTF8(text[:maxErrorBytes-len(ellipsis)], "") + ellipsis
+	}
+	return text
+}

@@ -1,0 +1,174 @@
+package evtoutbox
+
+import (
+	"context"
+	"math"
+	"time"
+)
+
+// Store keeps messages and changes their state atomically. It decides nothing:
+// when to retry and when to give up are the relay's business.
+//
+// A store is safe for concurrent use, by any number of processes. It reads all
+// times from the database's clock. It makes one try at each call and leaves
+// retrying to the relay. A call whose context has already ended changes nothing
+// and returns an error that wraps the context's.
+//
+// Further abilities are optional interfaces: [Listener], [Checker], [Counter].
+type Store interface {
+	// Claim takes ownership of messages that are ready, and adds one to the
+	// Started count of each, committed before it returns. When there are none,
+	// it returns an empty batch.
+	//
+	// A message is ready when it is committed, unowned, neither published nor
+	// abandoned, past its DeliverAfter and the delay of its last failure, and
+	// allowed by the request. If it is [Message.Ordered], then every earlier
+	// ordered message on its key must also be in the same batch, or be
+	// published, or be abandoned with [Failure.FreeKey]. "Earlier" means
+	// earlier in one transaction, or committed before it was written.
+	//
+	// Higher priorities go first, then older messages. However many messages
+	// are not ready, they must not hide one that is. A claim may come back
+	// short. It may even come back empty while something is ready, but only in
+	// a race with another call or within a second of another claim that is
+	// still open, and then only until that claim settles or RecoverStuck runs.
+	Claim(ctx context.Context, req ClaimRequest) (Batch, error)
+
+	// RecoverStuck frees the claims whose leases have run out, and returns the
+	// number of messages freed. It changes no counter. Relays call it every few
+	// seconds, so it must be cheap whatever the backlog, and it is a good place
+	// for a store's own upkeep.
+	RecoverStuck(ctx context.Context) (int, error)
+
+	// Lookup returns one record for each distinct ID that is stored, in the
+	// order of the IDs.
+	Lookup(ctx context.Context, ids ...string) ([]Record, error)
+
+	// Purge deletes up to limit published messages whose retention has run out,
+	// and returns their number. It deletes nothing else, and nothing at all if
+	// limit is zero or less.
+	Purge(ctx context.Context, limit int) (int, error)
+}
+
+// ClaimRequest says what a claim may take.
+type ClaimRequest struct {
+	// Limit is the most messages to take. Zero or less takes none.
+	Limit int
+
+	// MaxBytes is the most that their [Message.Size] may add up to, except that
+	// the first message always fits. A store may overestimate a size. Zero
+	// means no limit.
+	MaxBytes int
+
+	// Lease is how long the claim lasts unless it is extended. The default is
+	// 30 seconds.
+	Lease time.Duration
+
+	// IDs, unless empty, allows only these messages.
+	IDs []string
+
+	// SkipTopics rules out the messages on these topics. They keep their places
+	// on their keys.
+	SkipTopics []string
+
+	// Suspect asks for one suspect, alone, whatever Limit allows. Otherwise
+	// suspects are ruled out, and keep their places on their keys.
+	Suspect bool
+
+	// SuspectGap is the [Attempts.Gap], read before the claim adds to it, from
+	// which a message is a suspect. The default is 2.
+	SuspectGap int
+}
+
+// WithDefaults is the first step of a store's Claim. It fills in Lease,
+// SuspectGap and MaxBytes, and lowers Limit to one for a suspect.
+func (r ClaimRequest) WithDefaults() ClaimRequest {
+	if r.Lease <= 0 {
+		r.Lease = defaultLease
+	}
+	if r.SuspectGap <= 0 {
+		r.SuspectGap = defaultSuspectGap
+	}
+	if r.MaxBytes <= 0 {
+		r.MaxBytes = math.MaxInt
+	}
+	if r.Suspect {
+		r.Limit = min(r.Limit, 1)
+	}
+	return r
+}
+
+// Batch is the ownership of some messages under one lease.
+//
+// Ack, Fail and Release settle messages: each ends the ownership of those it is
+// given, in any order and in as many calls as the caller likes. With no
+// messages they do nothing and return nil. Settling a message a second time
+// changes nothing and may return [ErrClaimLost], so a call whose reply was lost
+// can be repeated.
+//
+// A claim whose lease has run out stays good until RecoverStuck frees it. Once
+// it is freed, by that or by Close, nothing done through the batch changes the
+// store, even if the same messages have been claimed again. Ack, Fail and
+// Extend then return [ErrClaimLost]; Release and Close have nothing left to
+// give back, and return nil.
+//
+// A batch is used by one goroutine at a time.
+type Batch interface {
+	// Messages returns all that was claimed, settled or not, with the ordered
+	// messages of each key in their order. The caller must not change them.
+	Messages() []ClaimedMessage
+
+	// Ack marks messages as published and adds one to their Finished counts.
+	// Without retention, that deletes them.
+	Ack(ctx context.Context, msgs ...ClaimedMessage) error
+
+	// Fail stores failures and adds one to their messages' Finished counts.
+	Fail(ctx context.Context, failures ...Failure) error
+
+	// Release gives back messages that were not tried, and takes one from their
+	// Started counts. They are as they were before the claim.
+	Release(ctx context.Context, msgs ...ClaimedMessage) error
+
+	// Extend starts the lease again from now. When nothing is left to settle,
+	// it may return [ErrClaimLost].
+	Extend(ctx context.Context) error
+
+	// Close releases every message that is not settled, and frees the claim.
+	// It can be called more than once.
+	Close(ctx context.Context) error
+}
+
+// Failure is the outcome of an attempt that did not publish its message.
+type Failure struct {
+	// Message is the one that failed, as it was claimed.
+	Message ClaimedMessage
+
+	// Error is stored as the message's last error, after [CleanErrorText].
+	Error string
+
+	// Delay is how long from now the message is next due, unless it is
+	// abandoned.
+	Delay time.Duration
+
+	// Counted adds one to the message's Failed count.
+	Counted bool
+
+	// Abandon, unless empty, gives the message up for that reason. It stays
+	// stored and is not claimed again.
+	Abandon Reason
+
+	// FreeKey lets later messages on the key go ahead of an abandoned message.
+	// Otherwise they wait for it. It means nothing without Abandon.
+	FreeKey bool
+}
+
+// Reason says why a message was abandoned.
+type Reason string
+
+// The reasons for which a relay abandons a message.
+const (
+	ReasonExhausted Reason = "exhausted" // It used up its retry budget.
+	ReasonPermanent Reason = "permanent" // The transport said that it can never be delivered.
+	ReasonPoison    Reason = "poison"    // Too many of its attempts never reported back.
+	ReasonInvalid   Reason = "invalid"   // The stored row is not a valid message.
+)

@@ -1,0 +1,65 @@
+package evtoutbox
+
+import (
+	"maps"
+	"strconv"
+	"strings"
+)
+
+// The headers that every transport adds to a message's own.
+const (
+	HeaderID        = "Outbox-Id"
+	HeaderTopic     = "Outbox-Topic"
+	HeaderKey       = "Outbox-Key"        // Only if the message has a key.
+	HeaderCreatedAt = "Outbox-Created-At" // RFC 3339 in UTC, with microseconds.
+)
+
+const wireTimeLayout = "2006-01-02T15:04:05.000000Z"
+
+// WireHeaders returns a new map of the headers that a transport sends: the
+// message's own, and ours.
+func (m ClaimedMessage) WireHeaders() map[string]string {
+	headers := make(map[string]string, len(m.Headers)+4)
+	maps.Copy(headers, m.Headers)
+	headers[HeaderID] = m.ID
+	headers[HeaderTopic] = m.Topic
+	headers[HeaderCreatedAt] = m.CreatedAt.UTC().Format(wireTimeLayout)
+	if m.Key != "" {
+		headers[HeaderKey] = m.Key
+	}
+	return headers
+}
+
+// DeduplicationID is the ID to give a broker that drops repeats. It is the
+// message's ID, with a suffix after a replay, so that the broker drops a retry
+// and keeps a replay.
+func (m ClaimedMessage) DeduplicationID() string {
+	if m.Replays == 0 {
+		return m.ID
+	}
+	return m.ID + "~replay-" + strconv.Itoa(m.Replays)
+}
+
+// FromWire is the reverse of [ClaimedMessage.WireHeaders], for receivers. It
+// fills in ID, Topic and Key from our headers, in any letter case, and keeps the
+// headers that are not ours. What arrives may have come from anyone, so call
+// [Message.Validate] before relying on it.
+func FromWire(headers map[string]string, body []byte) Message {
+	msg := Message{Payload: body}
+	for name, value := range headers {
+		switch {
+		case strings.EqualFold(name, HeaderID):
+			msg.ID = value
+		case strings.EqualFold(name, HeaderTopic):
+			msg.Topic = value
+		case strings.EqualFold(name, HeaderKey):
+			msg.Key = value
+		case !strings.HasPrefix(strings.ToLower(name), reservedHeaderPrefix):
+			if msg.Headers == nil {
+				msg.Headers = make(map[string]string, len(headers))
+			}
+			msg.Headers[name] = value
+		}
+	}
+	return msg
+}

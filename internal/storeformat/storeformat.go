@@ -1,0 +1,47 @@
+// Package storeformat decides whether this release can use a stored outbox.
+package storeformat
+
+import (
+	"fmt"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// KindOutbox is the kind of a table or collection that a relay publishes from.
+const KindOutbox = "outbox"
+
+// Format is what every table or collection records about itself.
+type Format struct {
+	Kind string
+
+	// Version counts the migrations that have been applied. Zero means none.
+	Version int
+
+	// OldestCompatible is the lowest version whose code can still use it.
+	OldestCompatible int
+}
+
+// CheckMigratable refuses the wrong kind, and a format that has left behind the
+// code whose newest migration is known. A newer format that has not is fine, so
+// rolling upgrades and rollbacks work. The name is for the error text.
+func (f Format) CheckMigratable(name, kind string, known int) error {
+	switch {
+	case f.Version == 0:
+		return nil
+	case f.Kind != kind:
+		return fmt.Errorf("%w: %s is of kind %q, not %q; use another name", evtoutbox.ErrSetup, name, f.Kind, kind)
+	case f.OldestCompatible > known:
+		return fmt.Errorf("%w: %s has format %d, which needs a release that knows format %d, and this one knows only %d; upgrade evtoutbox",
+			evtoutbox.ErrSetup, name, f.Version, f.OldestCompatible, known)
+	}
+	return nil
+}
+
+// CheckUsable is CheckMigratable for a relay, which also needs the migrations
+// to have been run.
+func (f Format) CheckUsable(name, kind string, known int) error {
+	if f.Version == 0 {
+		return fmt.Errorf("%w: %s has not been set up; run `evtoutbox migrate` or call Migrate", evtoutbox.ErrSetup, name)
+	}
+	return f.CheckMigratable(name, kind, known)
+}
