@@ -1,0 +1,79 @@
+package natsjs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+const (
+	checkTimeout = 5 * time.Second
+
+	// connectPatience is how long Check waits to learn whether a connection that
+	// is down has no server or was turned away.
+	connectPatience = time.Second
+	connectPoll     = 10 * time.Millisecond
+)
+
+// Check reports rejected credentials, a closed connection, or a user who may
+// not receive acks as [evtoutbox.ErrSetup]. A server that is down is a plain
+// error. It does not look for streams, which may be created later.
+func (t *Transport) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	if err := unlessDone(ctx, func() error { return t.check(ctx) }); err != nil {
+		return fmt.Errorf("natsjs: %w", err)
+	}
+	return nil
+}
+
+func (t *Transport) check(ctx context.Context) error {
+	if t.conn.IsReconnecting() {
+		t.awaitConnect(ctx)
+	}
+	if !t.conn.IsConnected() {
+		switch last := t.conn.LastError(); {
+		case isAuthError(last):
+			return fmt.Errorf("%w: the server rejected the credentials; correct them: %w", evtoutbox.ErrSetup, last)
+		case t.conn.IsClosed():
+			return fmt.Errorf("%w: %w; pass an open one, made with nats.MaxReconnects(-1)", evtoutbox.ErrSetup, nats.ErrConnectionClosed)
+		case last != nil:
+			return fmt.Errorf("not connected: %w", last)
+		}
+		return fmt.Errorf("not connected: %w", nats.ErrDisconnected)
+	}
+	if err := t.conn.FlushWithContext(ctx); err != nil {
+		return fmt.Errorf("the server does not answer: %w", err)
+	}
+	if last := t.conn.LastError(); forbids(last, t.replyPrefix+"*") {
+		return fmt.Errorf("%w: acks cannot arrive; let the NATS user subscribe to its inbox (_INBOX.> by default): %w", evtoutbox.ErrSetup, last)
+	}
+	return nil
+}
+
+// awaitConnect has the client try again now. It forgets why its first try
+// failed, so a wrong password shows only after the second.
+func (t *Transport) awaitConnect(ctx context.Context) {
+	if isAuthError(t.conn.LastError()) || t.conn.ForceReconnect() != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectPatience)
+	defer cancel()
+	for !t.conn.IsConnected() && !t.conn.IsClosed() && t.conn.LastError() == nil {
+		select {
+		case <-time.After(connectPoll):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func isAuthError(err error) bool {
+	return errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthExpired) ||
+		errors.Is(err, nats.ErrAuthRevoked) || errors.Is(err, nats.ErrAccountAuthExpired)
+}
