@@ -1,0 +1,97 @@
+package conformance
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+const defaultParallelCases = 4
+
+// RunStoreConformance checks a store against the contract of [evtoutbox.Store],
+// in subtests named "rule/case". Each case gets a store of its own.
+//
+// It finds optional abilities with [evtoutbox.As]. A case that needs one that
+// the store lacks, or that [StoreHarness.SingleWriter] rules out, is skipped
+// with the reason and listed again in the test's log at the end.
+func RunStoreConformance(t *testing.T, harness StoreHarness) {
+	t.Helper()
+	if harness.New == nil {
+		t.Fatal("conformance: StoreHarness.New is nil; set it to a function that makes an empty store")
+	}
+	var (
+		running sync.WaitGroup
+		mu      sync.Mutex
+		notRun  []string
+	)
+	// Most cases wait for a database or a clock, so more of them can run at
+	// once than t.Parallel would allow.
+	slots := make(chan struct{}, max(1, cmp.Or(harness.Parallel, defaultParallelCases)))
+	for _, c := range storeCases() {
+		slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-slots }()
+			t.Run(c.name, func(t *testing.T) {
+				switch result := c.check(t, harness); {
+				case result.notRun != "":
+					mu.Lock()
+					notRun = append(notRun, c.name+": "+result.notRun)
+					mu.Unlock()
+					t.Skip("not run: " + result.notRun)
+				case result.breach != nil:
+					t.Error(result.breach.report(c.rule()))
+				}
+			})
+		})
+	}
+	running.Wait()
+	if len(notRun) > 0 {
+		slices.Sort(notRun)
+		t.Logf("%d cases were not run:\n%s", len(notRun), strings.Join(notRun, "\n"))
+	}
+}
+
+// storeCase is one check of one rule.
+type storeCase struct {
+	name string // The rule's name, a slash, and what is checked.
+	run  func(*scene)
+
+	options StoreOptions
+
+	// overlaps marks a case that writes while a transaction is open.
+	overlaps bool
+}
+
+func storeCases() []storeCase {
+	return slices.Concat(
+		enqueueCases(),
+	)
+}
+
+func (c storeCase) rule() string {
+	rule, _, _ := strings.Cut(c.name, "/")
+	return rule
+}
+
+// check runs the case on a new store. It returns what it found and fails no
+// test, so that the kit itself can be tested against broken stores.
+func (c storeCase) check(tb testing.TB, harness StoreHarness) verdict {
+	if c.overlaps && harness.SingleWriter {
+		return verdict{notRun: "it writes beside an open transaction, and the harness declares SingleWriter"}
+	}
+	return play(tb, harness, c.options, c.run)
+}
+
+// abilityOf returns an optional ability of the store, or ends the case as not run.
+func abilityOf[T any](s *scene) T {
+	ability, found := evtoutbox.As[T](s.Store)
+	if !found {
+		panic(verdict{notRun: "the store is not an " + strings.TrimPrefix(fmt.Sprintf("%T", &ability), "*")})
+	}
+	return ability
+}

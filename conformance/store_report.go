@@ -1,0 +1,79 @@
+package conformance
+
+import (
+	"fmt"
+	"strings"
+)
+
+// storeRules says what each rule asks of a store.
+var storeRules = map[string]string{
+	"atomic":     "A message exists if and only if its transaction commits.",
+	"faithful":   "A message comes out as it went in, and a missing ID becomes a UUIDv7.",
+	"idempotent": "Enqueueing a stored ID changes nothing, and the transaction stays usable.",
+	"bounded":    "A message within the limits is stored. Any other is refused before the transaction is touched.",
+	"complete":   "No committed message is passed over, however late it committed.",
+	"exclusive":  "A message has one owner at a time, and a claim keeps to its limit and its byte budget.",
+	"priority":   "Higher priorities go first, then older messages.",
+	"ordered":    "A message is claimed only with or after those before it on its key. This beats priority.",
+	"scheduled":  "Nothing is claimed before its DeliverAfter. A message that has one neither waits nor blocks.",
+	"leased":     "RecoverStuck frees the claims whose leases have run out, and no others, and changes no counter.",
+	"fenced":     "Nothing done through a freed claim changes the store, and settling twice does no harm.",
+	"counted":    "Claim adds one to Started, Ack and Fail add one to Finished, and Release and Close take a start back.",
+	"isolated":   "A suspect is handed out only alone, and only when one is asked for.",
+	"backoff":    "A failure moves the due time by its delay.",
+	"outage":     "A claim leaves skipped topics alone. Their messages keep their places, and other topics flow.",
+	"abandoned":  "An abandoned message stays, with its reason and last error, and holds its key unless it freed it.",
+	"independent": "However many messages are not ready, they do not hide one that is, " +
+		"and they all come back when their turn does.",
+	"prompt":    "A listener is woken when it starts and after each commit.",
+	"instant":   "A claim by ID takes only those messages, and breaks no other rule.",
+	"graceful":  "A call whose context has ended changes nothing, and returns the context's error.",
+	"resilient": "A store that is set up well passes its own check.",
+	"retained":  "A published message is deleted, or kept until it expires and then purged. Nothing else is purged.",
+	"status":    "Lookup and Count say where each message stands.",
+	"model":     "Any sequence of calls keeps every rule.",
+	"history":   "Every rule holds while producers, relays and recovery run at once.",
+}
+
+// verdict is how a case ended. The zero value is a pass.
+type verdict struct {
+	notRun string
+	breach *breach
+}
+
+// breach is an observation that the contract does not allow.
+type breach struct {
+	story          []string
+	expected, seen string
+}
+
+// A long story loses its middle: the start has the set-up, and the end the fault.
+const storyStart, storyEnd = 12, 28
+
+func (b *breach) report(rule string) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "\nrule:     %s. %s\ndone:\n", rule, storeRules[rule])
+	for i, step := range b.story {
+		switch {
+		case i < storyStart || i >= len(b.story)-storyEnd:
+			fmt.Fprintf(&text, "  %3d. %s\n", i+1, step)
+		case i == storyStart:
+			text.WriteString("       …\n")
+		}
+	}
+	fmt.Fprintf(&text, "expected: %s\nseen:     %s", b.expected, b.seen)
+	return text.String()
+}
+
+// brief shows a list of IDs, or the ends of a long one.
+func brief(ids []string) string {
+	const ends = 4
+	switch {
+	case len(ids) == 0:
+		return "nothing"
+	case len(ids) > 3*ends:
+		return fmt.Sprintf("%.40q … %.40q (%d in all)", ids[:ends], ids[len(ids)-ends:], len(ids))
+	default:
+		return fmt.Sprintf("%.40q", ids)
+	}
+}

@@ -1,0 +1,253 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+const (
+	// caseTimeout ends a case whose store hangs.
+	caseTimeout = 3 * time.Minute
+
+	// forever is a lease, delay or retention that no case outlasts.
+	forever = time.Hour
+
+	// moment is a lease or retention that a case waits out.
+	moment = 5 * time.Millisecond
+
+	// span is a time long enough for a case to see a store cut it short.
+	span = 400 * time.Millisecond
+
+	// clockSlack allows for databases that keep time to the millisecond, and for
+	// the coarse clocks of some systems.
+	clockSlack = 20 * time.Millisecond
+)
+
+// patienceKey lets the kit's own tests wait less for stores that they know to
+// be broken.
+type patienceKey struct{}
+
+// scene is one case's store, and the story of what has been done to it. Its
+// methods end the case, by a panic that play catches, at the first breach.
+type scene struct {
+	StoreFixture
+
+	tb      testing.TB
+	harness StoreHarness
+	ctx     context.Context
+
+	// patience is how long to wait for something that is due now.
+	patience time.Duration
+
+	mu      sync.Mutex
+	story   []string
+	claims  []*claim
+	openTxs map[*sceneTx]struct{}
+}
+
+func play(tb testing.TB, harness StoreHarness, options StoreOptions, script func(*scene)) verdict {
+	fixture := harness.New(tb, options)
+	if fixture.Store == nil || fixture.Begin == nil {
+		tb.Fatal("conformance: StoreHarness.New returned a fixture without Store or Begin; set both")
+	}
+	ctx, cancel := context.WithTimeout(tb.Context(), caseTimeout)
+	defer cancel()
+	s := &scene{
+		StoreFixture: fixture, tb: tb, harness: harness, ctx: ctx,
+		patience: 20 * time.Second,
+		openTxs:  map[*sceneTx]struct{}{},
+	}
+	if patience, ok := ctx.Value(patienceKey{}).(time.Duration); ok {
+		s.patience = patience
+	}
+	defer func() {
+		// An open transaction would block the harness's clean-up.
+		for tx := range s.openTxs {
+			_ = tx.Rollback(context.WithoutCancel(ctx))
+		}
+	}()
+	return verdictOf(func() { script(s) })
+}
+
+func verdictOf(script func()) (result verdict) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			var ours bool
+			if result, ours = cause.(verdict); !ours {
+				panic(cause)
+			}
+		}
+	}()
+	script()
+	return verdict{}
+}
+
+// together runs n scripts at once. The first breach cancels the context that
+// the others were given, and ends the case when they have returned.
+func (s *scene) together(n int, script func(ctx context.Context, i int)) {
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	var running sync.WaitGroup
+	breaches := make(chan verdict, n)
+	for i := range n {
+		running.Go(func() {
+			if result := verdictOf(func() { script(ctx, i) }); result.breach != nil {
+				breaches <- result
+				cancel()
+			}
+		})
+	}
+	running.Wait()
+	if len(breaches) > 0 {
+		panic(<-breaches)
+	}
+}
+
+// did adds a step to the story. A step that repeats the last is left out.
+func (s *scene) did(format string, args ...any) {
+	step := fmt.Sprintf(format, args...)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.story) == 0 || s.story[len(s.story)-1] != step {
+		s.story = append(s.story, step)
+	}
+}
+
+func (s *scene) breach(expected, seenFormat string, args ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	panic(verdict{breach: &breach{story: slices.Clone(s.story), expected: expected, seen: fmt.Sprintf(seenFormat, args...)}})
+}
+
+func (s *scene) wantNoError(call string, err error) {
+	if err != nil {
+		s.breach(call+" succeeds", "the error: %v", err)
+	}
+}
+
+func (s *scene) wantError(call string, err, want error) {
+	if !errors.Is(err, want) {
+		s.breach(fmt.Sprintf("%s returns an error that wraps %q", call, want), "it returned: %v", err)
+	}
+}
+
+func (s *scene) wantEqual(what string, got, want any) {
+	if !reflect.DeepEqual(got, want) {
+		s.breach(fmt.Sprintf("%s is %+v", what, want), "%+v", got)
+	}
+}
+
+// wantOrder requires exactly these IDs, in this order.
+func (s *scene) wantOrder(what string, got []string, want ...string) {
+	if slices.Equal(got, want) {
+		return
+	}
+	at := 0
+	for at < len(got) && at < len(want) && got[at] == want[at] {
+		at++
+	}
+	if at > 3 {
+		s.breach(what+": "+brief(want), "the first %d are right, and then comes %s", at, brief(got[at:]))
+	}
+	s.breach(what+": "+brief(want), "%s", brief(got))
+}
+
+// wantSet requires exactly these IDs, in any order.
+func (s *scene) wantSet(what string, got []string, want ...string) {
+	s.wantOrder(what+", in any order", slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))...)
+}
+
+// wantNotSooner requires that this long has passed since the start. A slow
+// machine can only make that more true.
+func (s *scene) wantNotSooner(what string, start time.Time, wait time.Duration) {
+	if waited := time.Since(start); waited < wait-clockSlack {
+		s.breach(fmt.Sprintf("%s no sooner than after %s", what, wait), "it happened within %s", waited.Round(time.Millisecond))
+	}
+}
+
+// eventually polls until the condition holds.
+func (s *scene) eventually(what string, holds func() bool) {
+	deadline := time.Now().Add(s.patience)
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		last := time.Now().After(deadline)
+		if holds() {
+			return
+		}
+		if last {
+			s.breach(what, "that had not happened after %s", s.patience)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// wait lets the database's clock move on by at least this much.
+func (s *scene) wait(d time.Duration) {
+	s.did("wait %s", d)
+	time.Sleep(d + clockSlack)
+}
+
+func (s *scene) lookup(ids ...string) []evtoutbox.Record {
+	records, err := s.Store.Lookup(s.ctx, ids...)
+	s.wantNoError("Lookup", err)
+	return records
+}
+
+// stored returns those of the IDs that Lookup finds.
+func (s *scene) stored(ids ...string) []string {
+	var found []string
+	for _, record := range s.lookup(ids...) {
+		found = append(found, record.ID)
+	}
+	return found
+}
+
+func (s *scene) record(id string) evtoutbox.Record {
+	records := s.lookup(id)
+	if len(records) != 1 || records[0].ID != id {
+		s.breach(fmt.Sprintf("Lookup finds %q", id), "%d records: %s", len(records), brief(s.stored(id)))
+	}
+	return records[0]
+}
+
+func (s *scene) wantState(id string, status evtoutbox.Status, started, finished, failed int) evtoutbox.Record {
+	record, want := s.record(id), evtoutbox.Attempts{Started: started, Finished: finished, Failed: failed}
+	if record.Status != status || record.Attempts != want {
+		s.breach(fmt.Sprintf("%q is %s, with %+v", id, status, want), "it is %s, with %+v", record.Status, record.Attempts)
+	}
+	return record
+}
+
+// wantUnchanged requires that the action leaves these messages as they are.
+func (s *scene) wantUnchanged(ids []string, action func()) {
+	before := s.lookup(ids...)
+	action()
+	after := s.lookup(ids...)
+	s.wantEqual("the number of stored messages among "+brief(ids), len(after), len(before))
+	for i := range before {
+		if !reflect.DeepEqual(before[i], after[i]) {
+			s.breach(fmt.Sprintf("%q is unchanged: %+v", before[i].ID, before[i]), "%+v", after[i])
+		}
+	}
+}
+
+func (s *scene) recoverStuck() int {
+	freed, err := s.Store.RecoverStuck(s.ctx)
+	s.did("RecoverStuck → %d", freed)
+	s.wantNoError("RecoverStuck", err)
+	return freed
+}
+
+func (s *scene) purge(limit int) int {
+	purged, err := s.Store.Purge(s.ctx, limit)
+	s.did("Purge(%d) → %d", limit, purged)
+	s.wantNoError("Purge", err)
+	return purged
+}

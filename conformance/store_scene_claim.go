@@ -1,0 +1,268 @@
+package conformance
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+type claimRequest = evtoutbox.ClaimRequest
+
+// roomy is a limit that leaves nothing out in a small case.
+const roomy = 100
+
+// claim is a batch that tells its part of the story.
+type claim struct {
+	evtoutbox.Batch
+
+	scene *scene
+	name  string
+	ids   []string
+	ended bool // It is closed, or known to be freed or wholly settled.
+}
+
+// claimOnce makes one call of Claim, and checks what holds of every batch. The
+// lease is forever unless the request sets one.
+func (s *scene) claimOnce(req claimRequest) *claim {
+	asked := describeRequest(req)
+	req.Lease = cmp.Or(req.Lease, forever)
+	batch, err := s.Store.Claim(s.ctx, req)
+	if err != nil || batch == nil {
+		s.did("Claim{%s}", asked)
+		s.breach("Claim returns a batch, which may be empty", "the batch %v and the error: %v", batch, err)
+	}
+	c := &claim{Batch: batch, scene: s, name: "an empty claim", ids: claimedIDs(batch.Messages())}
+	if c.empty() {
+		s.did("Claim{%s} → nothing", asked)
+		s.wantNoError("Close of an empty batch", batch.Close(s.ctx))
+		return c
+	}
+	s.mu.Lock()
+	s.claims = append(s.claims, c)
+	c.name = fmt.Sprintf("claim %d", len(s.claims))
+	s.mu.Unlock()
+	s.did("%s: Claim{%s} → %s", c.name, asked, brief(c.ids))
+	c.wantWithin(req.WithDefaults())
+	return c
+}
+
+func (c *claim) wantWithin(req claimRequest) {
+	s, bytes, seen := c.scene, 0, map[string]bool{}
+	if limit := max(req.Limit, 0); len(c.ids) > limit {
+		s.breach(fmt.Sprintf("a batch of %d at most", limit), "a batch of %d", len(c.ids))
+	}
+	for _, msg := range c.Messages() {
+		gap := msg.Attempts.Gap() - 1
+		switch {
+		case seen[msg.ID]:
+			s.breach("each message once in a batch", "%q twice", msg.ID)
+		case msg.Invalid != nil:
+			s.breach("a message from Enqueue is not Invalid", "%q is: %v", msg.ID, msg.Invalid)
+		case len(req.IDs) > 0 && !slices.Contains(req.IDs, msg.ID):
+			s.breach("only messages among "+brief(req.IDs), "%q", msg.ID)
+		case slices.Contains(req.SkipTopics, msg.Topic):
+			s.breach("nothing on a skipped topic", "%q, on %q", msg.ID, msg.Topic)
+		case gap < 0:
+			s.breach("a claimed message's Attempts include the start of this attempt", "%q has %+v", msg.ID, msg.Attempts)
+		case req.Suspect != (gap >= req.SuspectGap):
+			s.breach(fmt.Sprintf("a gap of %d or more before the claim if and only if Suspect is set", req.SuspectGap), "%q had a gap of %d", msg.ID, gap)
+		}
+		seen[msg.ID] = true
+		bytes += msg.Size()
+	}
+	if bytes > req.MaxBytes && len(c.ids) > 1 {
+		s.breach(fmt.Sprintf("%d bytes at most, or one message", req.MaxBytes), "%d bytes in %d messages", bytes, len(c.ids))
+	}
+}
+
+// claim returns an empty batch only if the store says for certain that nothing
+// is ready. Beside an open claim, it need not know until RecoverStuck has run.
+func (s *scene) claim(req claimRequest) *claim {
+	c := s.claimOnce(req)
+	if c.empty() && slices.ContainsFunc(s.claims, func(other *claim) bool { return !other.ended }) {
+		s.recoverStuck()
+		return s.claimOnce(req)
+	}
+	return c
+}
+
+// claimFirst requires a batch that is the start of these IDs. A claim may come
+// back short, so only the first is certain.
+func (s *scene) claimFirst(req claimRequest, ids ...string) *claim {
+	c := s.claim(req)
+	if c.empty() || len(c.ids) > len(ids) || !slices.Equal(c.ids, ids[:len(c.ids)]) {
+		if len(ids) == 1 {
+			s.breach("the claim takes "+brief(ids), "%s", brief(c.ids))
+		}
+		s.breach("the claim takes "+brief(ids)+" in that order, or the first few of them", "%s", brief(c.ids))
+	}
+	return c
+}
+
+// claimSome requires a batch that is not empty.
+func (s *scene) claimSome(req claimRequest) *claim {
+	c := s.claim(req)
+	if c.empty() {
+		s.breach("the claim takes something, since a message is ready", "nothing")
+	}
+	return c
+}
+
+func (s *scene) claimOne(id string, lease time.Duration) *claim {
+	return s.claimFirst(claimRequest{Limit: 1, IDs: []string{id}, Lease: lease}, id)
+}
+
+func (s *scene) wantNothingReady(req claimRequest) {
+	req.Limit = cmp.Or(req.Limit, roomy)
+	s.wantOrder("the claim takes", s.claim(req).ids)
+}
+
+// drain claims and acks until nothing is ready, and returns the IDs in the
+// order in which they came.
+func (s *scene) drain(req claimRequest) []string {
+	req.Limit = cmp.Or(req.Limit, roomy)
+	var ids []string
+	acked := map[string]bool{}
+	for c := s.claim(req); !c.empty(); c = s.claim(req) {
+		for _, id := range c.ids {
+			if acked[id] {
+				s.breach("an acked message is not claimed again", "%q was", id)
+			}
+			acked[id] = true
+		}
+		ids = append(ids, c.ids...)
+		c.ack()
+	}
+	return ids
+}
+
+// wantDrain requires that exactly these messages can be delivered, in this order.
+func (s *scene) wantDrain(req claimRequest, ids ...string) {
+	s.wantOrder("claiming and acking until nothing is ready delivers", s.drain(req), ids...)
+}
+
+// wantDrainSet is wantDrain in any order.
+func (s *scene) wantDrainSet(req claimRequest, ids ...string) {
+	s.wantSet("claiming and acking until nothing is ready delivers", s.drain(req), ids...)
+}
+
+// crash claims a message and never reports back, that many times.
+func (s *scene) crash(id string, times int) {
+	for range times {
+		s.claimFirst(claimRequest{Limit: 1, IDs: []string{id}, Lease: moment, SuspectGap: 1000}, id).expire()
+	}
+}
+
+// expire waits until RecoverStuck has freed the claim, none of which is settled.
+func (c *claim) expire() {
+	s, freed := c.scene, 0
+	s.eventually("RecoverStuck frees "+c.name+" once its lease has run out", func() bool {
+		freed += s.recoverStuck()
+		return freed >= len(c.ids)
+	})
+	s.wantEqual("the number of messages that RecoverStuck freed", freed, len(c.ids))
+	c.ended = true
+}
+
+func (c *claim) empty() bool { return len(c.ids) == 0 }
+
+// pick returns these messages of the batch, or with no IDs all of them.
+func (c *claim) pick(ids []string) []evtoutbox.ClaimedMessage {
+	if len(ids) == 0 {
+		return c.Messages()
+	}
+	msgs := make([]evtoutbox.ClaimedMessage, len(ids))
+	for i, id := range ids {
+		msgs[i] = c.Messages()[slices.Index(c.ids, id)]
+	}
+	return msgs
+}
+
+func (c *claim) tryAck(ids ...string) error {
+	msgs := c.pick(ids)
+	c.scene.did("%s: Ack %s", c.name, brief(claimedIDs(msgs)))
+	return c.Ack(c.scene.ctx, msgs...)
+}
+
+func (c *claim) tryFail(failure evtoutbox.Failure, ids ...string) error {
+	msgs := c.pick(ids)
+	failures := slices.Repeat([]evtoutbox.Failure{failure}, len(msgs))
+	for i := range failures {
+		failures[i].Message = msgs[i]
+	}
+	c.scene.did("%s: Fail %s with %s", c.name, brief(claimedIDs(msgs)), describeFailure(failure))
+	return c.Fail(c.scene.ctx, failures...)
+}
+
+func (c *claim) tryRelease(ids ...string) error {
+	msgs := c.pick(ids)
+	c.scene.did("%s: Release %s", c.name, brief(claimedIDs(msgs)))
+	return c.Release(c.scene.ctx, msgs...)
+}
+
+func (c *claim) tryExtend() error {
+	c.scene.did("%s: Extend", c.name)
+	return c.Extend(c.scene.ctx)
+}
+
+func (c *claim) ack(ids ...string)     { c.settled("Ack", ids, c.tryAck(ids...)) }
+func (c *claim) release(ids ...string) { c.settled("Release", ids, c.tryRelease(ids...)) }
+
+func (c *claim) fail(failure evtoutbox.Failure, ids ...string) {
+	c.settled("Fail", ids, c.tryFail(failure, ids...))
+}
+
+func (c *claim) close() {
+	c.scene.did("%s: Close", c.name)
+	c.settled("Close", nil, c.Close(c.scene.ctx))
+}
+
+func (c *claim) settled(call string, ids []string, err error) {
+	c.scene.wantNoError(call, err)
+	c.ended = c.ended || len(ids) == 0 || len(ids) == len(c.ids)
+}
+
+// The failures that cases store.
+var (
+	retryNow   = evtoutbox.Failure{Error: "try again", Counted: true}
+	retryLater = evtoutbox.Failure{Error: "try later", Counted: true, Delay: forever}
+	retrySoon  = evtoutbox.Failure{Error: "try soon", Counted: true, Delay: span}
+	holdKey    = evtoutbox.Failure{Error: "refused", Counted: true, Abandon: evtoutbox.ReasonPermanent}
+	freeKey    = evtoutbox.Failure{Error: "gave up", Counted: true, Abandon: evtoutbox.ReasonExhausted, FreeKey: true}
+)
+
+func claimedIDs(msgs []evtoutbox.ClaimedMessage) []string {
+	var ids []string
+	for _, msg := range msgs {
+		ids = append(ids, msg.ID)
+	}
+	return ids
+}
+
+func describeRequest(req claimRequest) string {
+	var text strings.Builder
+	field := func(set bool, name string, value any) {
+		if set {
+			fmt.Fprintf(&text, ", %s: %v", name, value)
+		}
+	}
+	fmt.Fprintf(&text, "Limit: %d", req.Limit)
+	field(req.MaxBytes != 0, "MaxBytes", req.MaxBytes)
+	field(req.Lease != 0 && req.Lease != forever, "Lease", req.Lease)
+	field(len(req.IDs) > 0, "IDs", brief(req.IDs))
+	field(len(req.SkipTopics) > 0, "SkipTopics", brief(req.SkipTopics))
+	field(req.Suspect, "Suspect", true)
+	field(req.SuspectGap != 0, "SuspectGap", req.SuspectGap)
+	return text.String()
+}
+
+func describeFailure(f evtoutbox.Failure) string {
+	if f.Abandon != "" {
+		return fmt.Sprintf("{Error: %.40q, Counted: %t, Abandon: %s, FreeKey: %t}", f.Error, f.Counted, f.Abandon, f.FreeKey)
+	}
+	return fmt.Sprintf("{Error: %.40q, Counted: %t, Delay: %s, FreeKey: %t}", f.Error, f.Counted, f.Delay, f.FreeKey)
+}

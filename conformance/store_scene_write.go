@@ -1,0 +1,162 @@
+package conformance
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+const usualTopic, otherTopic = "orders", "mail"
+
+// draft is a message that a case is putting together.
+type draft evtoutbox.Message
+
+func note(id string) draft {
+	return draft{ID: id, Topic: usualTopic, Payload: []byte(id)}
+}
+
+func (d draft) key(key string) draft        { d.Key = key; return d }
+func (d draft) topic(topic string) draft    { d.Topic = topic; return d }
+func (d draft) priority(priority int) draft { d.Priority = priority; return d }
+func (d draft) after(due time.Time) draft   { d.DeliverAfter = due; return d }
+func (d draft) bytes(n int) draft           { d.Payload = make([]byte, n); return d }
+
+// times returns n copies, with a number added to each ID. The numbers count
+// down, so that a store that sorts by ID is found out.
+func (d draft) times(n int) []draft {
+	drafts := slices.Repeat([]draft{d}, n)
+	for i := range drafts {
+		drafts[i].ID = fmt.Sprintf("%s-%04d", d.ID, n-i)
+	}
+	return drafts
+}
+
+func (d draft) String() string {
+	var traits []string
+	if d.Key != "" {
+		traits = append(traits, fmt.Sprintf("key %.40q", d.Key))
+	}
+	if d.Topic != usualTopic {
+		traits = append(traits, fmt.Sprintf("topic %.40q", d.Topic))
+	}
+	if d.Priority != 0 {
+		traits = append(traits, fmt.Sprintf("priority %d", d.Priority))
+	}
+	if !d.DeliverAfter.IsZero() {
+		traits = append(traits, "deliver after "+d.DeliverAfter.UTC().Format(time.RFC3339Nano))
+	}
+	if len(d.Payload) > 100 {
+		traits = append(traits, fmt.Sprintf("%d bytes", len(d.Payload)))
+	}
+	if len(traits) == 0 {
+		return fmt.Sprintf("%.40q", d.ID)
+	}
+	return fmt.Sprintf("%.40q (%s)", d.ID, strings.Join(traits, ", "))
+}
+
+func draftIDs(drafts []draft) []string {
+	ids := make([]string, len(drafts))
+	for i, d := range drafts {
+		ids[i] = d.ID
+	}
+	return ids
+}
+
+func describeDrafts(drafts []draft) string {
+	if n := len(drafts); n > 6 {
+		return fmt.Sprintf("[%v %v … %v] (%d in all)", drafts[0], drafts[1], drafts[n-1], n)
+	}
+	return fmt.Sprint(drafts)
+}
+
+// sceneTx is a transaction that tells its part of the story.
+type sceneTx struct {
+	Tx
+
+	scene *scene
+	name  string
+}
+
+func (s *scene) begin(name string) *sceneTx {
+	opened, err := s.Begin(s.ctx)
+	s.wantNoError("Begin", err)
+	if opened.Enqueue == nil || opened.Commit == nil || opened.Rollback == nil {
+		s.breach("Begin returns a Tx with Enqueue, Commit and Rollback", "one of them is nil")
+	}
+	tx := &sceneTx{Tx: opened, scene: s, name: name}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.openTxs[tx] = struct{}{}
+	return tx
+}
+
+func (tx *sceneTx) try(drafts ...draft) ([]evtoutbox.Receipt, error) {
+	msgs := make([]evtoutbox.Message, len(drafts))
+	for i, d := range drafts {
+		msgs[i] = evtoutbox.Message(d)
+	}
+	tx.scene.did("%s: Enqueue %s", tx.name, describeDrafts(drafts))
+	return tx.Enqueue(tx.scene.ctx, msgs...)
+}
+
+func (tx *sceneTx) enqueue(drafts ...draft) []evtoutbox.Receipt {
+	receipts, err := tx.try(drafts...)
+	tx.scene.wantNoError("Enqueue", err)
+	tx.scene.wantEqual("the number of receipts", len(receipts), len(drafts))
+	return receipts
+}
+
+func (tx *sceneTx) tryCommit() error {
+	tx.ending("commit")
+	return tx.Commit(tx.scene.ctx)
+}
+
+func (tx *sceneTx) commit() {
+	tx.scene.wantNoError("Commit", tx.tryCommit())
+}
+
+func (tx *sceneTx) rollback() {
+	tx.ending("roll back")
+	tx.scene.wantNoError("Rollback", tx.Rollback(tx.scene.ctx))
+}
+
+// giveUp rolls back after an error, which may itself have ended the transaction.
+func (tx *sceneTx) giveUp() {
+	tx.ending("roll back")
+	_ = tx.Rollback(tx.scene.ctx)
+}
+
+func (tx *sceneTx) ending(how string) {
+	tx.scene.did("%s: %s", tx.name, how)
+	tx.scene.mu.Lock()
+	defer tx.scene.mu.Unlock()
+	delete(tx.scene.openTxs, tx)
+}
+
+// commit enqueues messages in a transaction of their own, and returns their IDs.
+func (s *scene) commit(drafts ...draft) []string {
+	tx := s.begin("tx")
+	ids := make([]string, len(drafts))
+	for i, receipt := range tx.enqueue(drafts...) {
+		ids[i] = receipt.ID
+	}
+	tx.commit()
+	return ids
+}
+
+// clock reads the database's clock, by writing a message and delivering it. The
+// time is never later than the clock's.
+func (s *scene) clock() time.Time {
+	c := s.claimOne(s.commit(draft{Topic: "clock"})[0], forever)
+	c.ack()
+	return c.Messages()[0].CreatedAt
+}
+
+// Times that every database's clock has passed, and has yet to reach.
+var (
+	longAgo  = time.Date(2001, 2, 3, 4, 5, 6, 0, time.UTC)
+	farAhead = time.Date(2201, 2, 3, 4, 5, 6, 0, time.UTC)
+)

@@ -1,0 +1,34 @@
+package memory_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/conformance"
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/stores/memory"
+)
+
+var harness = conformance.StoreHarness{
+	New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
+		store, err := memory.New(memory.Config{Retention: opts.Retention, Enqueue: opts.Enqueue})
+		require.NoError(tb, err)
+		begin := func(context.Context) (conformance.Tx, error) {
+			tx := store.Begin()
+			return conformance.Tx{
+				Enqueue: func(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
+					return store.Enqueue(ctx, tx, msgs...)
+				},
+				Commit:   func(context.Context) error { return tx.Commit() },
+				Rollback: func(context.Context) error { return tx.Rollback() },
+			}, nil
+		}
+		return conformance.StoreFixture{Store: store, Begin: begin}
+	},
+}
+
+func TestConformance(t *testing.T) {
+	conformance.RunStoreConformance(t, harness)
+}

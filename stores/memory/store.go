@@ -1,0 +1,118 @@
+package memory
+
+import (
+	"container/list"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// Config holds a store's settings. The zero value is the default.
+type Config struct {
+	// Retention is how long a published message is kept. By default it is
+	// deleted at once.
+	Retention time.Duration
+
+	// Enqueue governs [Store.Enqueue].
+	Enqueue evtoutbox.EnqueueConfig
+}
+
+// Store is an [evtoutbox.Store] in memory. It is safe for concurrent use.
+type Store struct {
+	config Config
+
+	mu        sync.Mutex
+	lastSeq   int64
+	entries   map[string]*entry     // Every committed message, by ID.
+	lines     map[string]*list.List // By key, the entries that still have to be waited for, in order.
+	lanes     map[lane]*queue       // The entries that a claim can start from; see index.go.
+	notDue    *queue                // Those that will join a lane when their time comes.
+	claims    map[*batch]struct{}   // The batches that own something.
+	retained  []*entry              // The published entries, the first to expire first.
+	listeners map[chan struct{}]struct{}
+}
+
+var (
+	_ evtoutbox.Store         = (*Store)(nil)
+	_ evtoutbox.Enqueuer[*Tx] = (*Store)(nil)
+	_ evtoutbox.Listener      = (*Store)(nil)
+	_ evtoutbox.Counter       = (*Store)(nil)
+)
+
+// New returns an empty store. An error wraps [evtoutbox.ErrSetup].
+func New(config Config) (*Store, error) {
+	if config.Retention < 0 {
+		return nil, fmt.Errorf("%w: Retention is %s; use 0 to delete published messages at once, or a positive time", evtoutbox.ErrSetup, config.Retention)
+	}
+	if err := config.Enqueue.Validate(); err != nil {
+		return nil, err
+	}
+	return &Store{
+		config:    config,
+		entries:   map[string]*entry{},
+		lines:     map[string]*list.List{},
+		lanes:     map[lane]*queue{},
+		notDue:    &queue{before: dueSooner},
+		claims:    map[*batch]struct{}{},
+		listeners: map[chan struct{}]struct{}{},
+	}, nil
+}
+
+// lock takes the store's mutex, unless the context has ended.
+func (s *Store) lock(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	return nil
+}
+
+// entry is what a database would call a row.
+type entry struct {
+	evtoutbox.Message
+
+	seq       int64 // Its place in the order of commits.
+	createdAt time.Time
+	dueAt     time.Time // DeliverAfter at first, then the end of the last failure's delay.
+	attempts  evtoutbox.Attempts
+	owner     *batch
+
+	hasFailed   bool
+	lastError   string
+	abandoned   evtoutbox.Reason
+	publishedAt time.Time
+
+	place *list.Element // Where it stands in its key's line, if it does.
+	queue *queue        // The lane or notDue, if it is in one,
+	index int           // and where.
+}
+
+func (e *entry) status(now time.Time) evtoutbox.Status {
+	switch {
+	case !e.publishedAt.IsZero():
+		return evtoutbox.StatusPublished
+	case e.abandoned != "":
+		return evtoutbox.StatusAbandoned
+	case e.owner != nil:
+		return evtoutbox.StatusProcessing
+	case e.hasFailed:
+		return evtoutbox.StatusRetrying
+	case e.DeliverAfter.After(now):
+		return evtoutbox.StatusScheduled
+	default:
+		return evtoutbox.StatusPending
+	}
+}
+
+// clone copies a message on its way in or out, as a database would, so that no
+// caller shares memory with the store.
+func clone(msg evtoutbox.Message) evtoutbox.Message {
+	msg.Payload = slices.Clone(msg.Payload)
+	msg.Headers = maps.Clone(msg.Headers)
+	return msg
+}
