@@ -1,5 +1,4 @@
-// Package storeformat decides whether this release can use a stored outbox.
-package storeformat
+package storekit
 
 import (
 	"fmt"

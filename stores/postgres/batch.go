@@ -1,0 +1,190 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// isOwnedSQL fences a settle: $1 is the token and $2 the IDs. Locking the claim
+// first keeps recovery from working through the same rows in another order.
+const isOwnedSQL = `
+WHERE id = ANY ($2::text[]) AND claim = $1::uuid
+  AND EXISTS (SELECT FROM {claims} WHERE token = $1::uuid FOR KEY SHARE)`
+
+const (
+	deleteSQL = "DELETE FROM {outbox}" + isOwnedSQL
+
+	retainSQL = `
+UPDATE {outbox}
+SET state = 'published', claim = NULL, finished = finished + 1, interrupted = false, retry_at = NULL,
+    published_at = now(), expires_at = now() + $3::interval` + isOwnedSQL
+
+	failSQL = `
+UPDATE {outbox}
+SET claim = NULL, finished = finished + 1,
+    (state, failed, last_error, reason, frees_key, retry_at, interrupted) = (
+        SELECT CASE WHEN why = '' THEN 'waiting' ELSE 'abandoned' END,
+               failed + ($5::boolean[])[place]::integer,
+               ($3::text[])[place],
+               nullif(why, ''),
+               why <> '' AND ($7::boolean[])[place],
+               CASE WHEN why = '' THEN now() + ($4::bigint[])[place] * interval '1 microsecond' END,
+               why = '' AND interrupted
+        FROM array_position($2::text[], id) AS place, LATERAL (SELECT ($6::text[])[place]) AS abandon (why)
+    )` + isOwnedSQL
+
+	releaseSQL = "UPDATE {outbox} SET claim = NULL, started = started - 1" + isOwnedSQL
+
+	extendSQL = "UPDATE {claims} SET lease_until = clock_timestamp() + $2::interval WHERE token = $1::uuid"
+
+	endClaimSQL = "DELETE FROM {claims} WHERE token = $1::uuid"
+
+	closeSQL = `
+WITH ended AS (DELETE FROM {claims} WHERE token = $1::uuid RETURNING ids)
+UPDATE {outbox} SET claim = NULL, started = started - 1
+WHERE id = ANY ((SELECT ids FROM ended)::text[]) AND claim = $1::uuid`
+)
+
+// batch is one row of the claims table and the messages that carry its token.
+type batch struct {
+	store    *Store
+	token    string
+	lease    time.Duration
+	messages []evtoutbox.ClaimedMessage
+
+	// unsettled lets the last settle end the claim, which saves Close a round trip.
+	unsettled map[string]bool
+}
+
+func (b *batch) hold(messages []evtoutbox.ClaimedMessage) {
+	b.messages = messages
+	b.unsettled = make(map[string]bool, len(messages))
+	for _, msg := range messages {
+		b.unsettled[msg.ID] = true
+	}
+}
+
+func (b *batch) Messages() []evtoutbox.ClaimedMessage { return b.messages }
+
+func (b *batch) Ack(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
+	if b.store.retention > 0 {
+		return b.settle(ctx, msgs, msgs, retainSQL, b.store.retention)
+	}
+	return b.settle(ctx, msgs, msgs, deleteSQL)
+}
+
+func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
+	var leavingLine []evtoutbox.ClaimedMessage
+	for _, f := range failures {
+		if f.Abandon != "" && f.FreeKey {
+			leavingLine = append(leavingLine, f.Message)
+		}
+	}
+	msgs := column(failures, func(f evtoutbox.Failure) evtoutbox.ClaimedMessage { return f.Message })
+	return b.settle(ctx, msgs, leavingLine, failSQL,
+		column(failures, func(f evtoutbox.Failure) string { return evtoutbox.CleanErrorText(f.Error) }),
+		column(failures, func(f evtoutbox.Failure) int64 { return f.Delay.Microseconds() }),
+		column(failures, func(f evtoutbox.Failure) bool { return f.Counted }),
+		column(failures, func(f evtoutbox.Failure) string { return string(f.Abandon) }),
+		column(failures, func(f evtoutbox.Failure) bool { return f.FreeKey }),
+	)
+}
+
+func (b *batch) Release(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
+	if err := b.settle(ctx, msgs, nil, releaseSQL); !errors.Is(err, evtoutbox.ErrClaimLost) {
+		return err
+	}
+	return nil
+}
+
+// settle runs a fenced statement on msgs, and unparks what waited behind those of
+// them that leave their keys' lines.
+func (b *batch) settle(ctx context.Context, msgs, leavingLine []evtoutbox.ClaimedMessage, sql string, args ...any) error {
+	if len(msgs) == 0 {
+		return nil
+	}
+	ids := column(msgs, func(m evtoutbox.ClaimedMessage) string { return m.ID })
+	rest := maps.Clone(b.unsettled)
+	for _, id := range ids {
+		delete(rest, id)
+	}
+	var settled int64
+	err := b.store.transact(ctx, func(batch *pgx.Batch) {
+		batch.Queue(b.store.names.sql(sql), append([]any{b.token, ids}, args...)...).Exec(countInto(&settled))
+		if keys := orderedKeys(leavingLine); len(keys) > 0 {
+			batch.Queue(b.store.names.sql(unparkKeysSQL), keys)
+		}
+		if len(rest) == 0 {
+			batch.Queue(b.store.names.sql(endClaimSQL), b.token)
+		}
+	})
+	if err != nil {
+		return fmt.Errorf("settle: %w", err)
+	}
+	b.unsettled = rest
+	if settled == 0 {
+		return evtoutbox.ErrClaimLost
+	}
+	return nil
+}
+
+func orderedKeys(msgs []evtoutbox.ClaimedMessage) []string {
+	keys := make([]string, 0, len(msgs))
+	for _, msg := range msgs {
+		if msg.Ordered() {
+			keys = append(keys, msg.Key)
+		}
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+func (b *batch) Extend(ctx context.Context) error {
+	var extended int64
+	err := b.store.transact(ctx, func(batch *pgx.Batch) {
+		batch.Queue(b.store.names.sql(extendSQL), b.token, b.lease).Exec(countInto(&extended))
+	})
+	if err != nil {
+		return fmt.Errorf("extend: %w", err)
+	}
+	if extended == 0 {
+		return evtoutbox.ErrClaimLost
+	}
+	return nil
+}
+
+func (b *batch) Close(ctx context.Context) error {
+	if len(b.unsettled) == 0 {
+		return nil
+	}
+	if err := b.giveBack(ctx); err != nil {
+		return fmt.Errorf("close claim: %w", err)
+	}
+	b.unsettled = nil
+	return nil
+}
+
+func (b *batch) giveBack(ctx context.Context) error {
+	return b.store.transact(ctx, func(batch *pgx.Batch) { batch.Queue(b.store.names.sql(closeSQL), b.token) })
+}
+
+// abort gives back a claim that may have committed although its reply never came.
+// If that fails too, the lease runs out, at the price of one unreported attempt.
+func (b *batch) abort(ctx context.Context, cause error) {
+	var connectErr *pgconn.ConnectError
+	if pgconn.SafeToRetry(cause) || errors.As(cause, &connectErr) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = b.giveBack(ctx)
+}

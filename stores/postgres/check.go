@@ -1,0 +1,76 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+const missingPrivilegesSQL = `
+SELECT privilege || ' ON ' || name
+FROM (VALUES ($1::text, '{SELECT,UPDATE,DELETE}'::text[]), ($2::text, '{SELECT,INSERT,UPDATE,DELETE}')) AS need (name, privileges),
+     unnest(privileges) AS privilege
+WHERE NOT has_table_privilege(name, privilege)`
+
+// Check reports whether a relay can use the outbox: that the login works, the
+// tables exist in a format that this release knows, and the role may change
+// them. It implements [evtoutbox.Checker].
+func (s *Store) Check(ctx context.Context) error {
+	return s.explain(pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		found, err := s.inspect(ctx, tx)
+		if err != nil {
+			return err
+		}
+		table := s.names.qualified("")
+		if err := found.format.CheckUsable(table, storekit.KindOutbox, formatVersion); err != nil {
+			return err
+		}
+		rows, _ := tx.Query(ctx, missingPrivilegesSQL, table, s.names.qualified("_claims"))
+		missing, err := pgx.CollectRows(rows, pgx.RowTo[string])
+		if len(missing) > 0 {
+			return fmt.Errorf("%w: this role cannot relay; grant it %s", evtoutbox.ErrSetup, strings.Join(missing, ", "))
+		}
+		return err
+	}))
+}
+
+// explain adds the remedy to an error that comes from a mistake in set-up.
+func (p *Producer) explain(err error) error {
+	var coded interface{ SQLState() string } // pgx's and lib/pq's errors both have it
+	if !errors.As(err, &coded) {
+		return err
+	}
+	var remedy string
+	switch coded.SQLState() {
+	case "28000", "28P01": // invalid_authorization_specification, invalid_password
+		remedy = "check the user and password in the URL, and pg_hba.conf"
+	case "3D000": // invalid_catalog_name
+		remedy = "create the database, or correct its name in the URL"
+	case "42P01", "3F000": // undefined_table, invalid_schema_name
+		remedy = "check the name " + p.names.qualified("") + ", and run `evtoutbox migrate` or call Migrate"
+	case "42501": // insufficient_privilege
+		remedy = "grant the privilege, or use a role that has it"
+	case "42P05", "26000": // duplicate_prepared_statement, invalid_sql_statement_name
+		remedy = "behind a pooler without prepared statements, add default_query_exec_mode=exec to the URL"
+	default:
+		if !isPoolerLoginRefusal(err) {
+			return err
+		}
+		remedy = "check the user, password and database in the URL against the pooler's configuration"
+	}
+	return fmt.Errorf("%w: %w; %s", evtoutbox.ErrSetup, err, remedy)
+}
+
+// PgBouncer gives every error one code, passing or not, so only its text tells.
+func isPoolerLoginRefusal(err error) bool {
+	var pgErr *pgconn.PgError
+	return errors.As(err, &pgErr) && pgErr.Code == "08P01" &&
+		(strings.Contains(pgErr.Message, "authentication failed") || strings.HasPrefix(pgErr.Message, "no such "))
+}

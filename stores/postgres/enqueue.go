@@ -1,0 +1,193 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+// Producer enqueues messages. It holds no connection, and is safe for concurrent
+// use.
+type Producer struct {
+	names  *names
+	config evtoutbox.EnqueueConfig
+}
+
+// NewProducer returns a producer for a process that only enqueues. Of the
+// config it reads Schema, Table and Enqueue.
+func NewProducer(cfg Config) (*Producer, error) {
+	if err := cfg.Enqueue.Validate(); err != nil {
+		return nil, err
+	}
+	names, err := newNames(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &Producer{names: names, config: cfg.Enqueue}, nil
+}
+
+// Any error would abort the caller's transaction, hence ON CONFLICT.
+const (
+	insertOneSQL = `
+INSERT INTO {outbox} (id, topic, ordering_key, payload, headers, priority, deliver_after)
+VALUES ($1::text, $2::text, nullif($3::text, ''), $4::bytea, $5::text::jsonb, $6::smallint, $7::timestamptz)
+ON CONFLICT (id) DO NOTHING
+RETURNING id, topic, coalesce(ordering_key, '')`
+
+	insertManySQL = `
+WITH message AS (
+    SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::smallint[], $7::timestamptz[])
+    WITH ORDINALITY AS message (id, topic, ordering_key, payload, headers, priority, deliver_after, place)
+)
+INSERT INTO {outbox} (id, topic, ordering_key, payload, headers, priority, deliver_after)
+SELECT id, topic, nullif(ordering_key, ''), payload, headers::jsonb, priority, deliver_after
+FROM message
+-- If one ID conflicts, nothing is inserted.
+WHERE NOT EXISTS (
+    SELECT FROM message
+    WHERE (SELECT (topic, coalesce(ordering_key, '')) <> (message.topic, message.ordering_key)
+           FROM {outbox} WHERE id = message.id)
+)
+ORDER BY place
+ON CONFLICT (id) DO NOTHING
+RETURNING id, topic, coalesce(ordering_key, '')`
+
+	findStoredSQL = "SELECT id, topic, coalesce(ordering_key, '') FROM {outbox} WHERE id = ANY ($1::text[])"
+	undoInsertSQL = "DELETE FROM {outbox} WHERE id = ANY ($1::text[]) RETURNING id, topic, coalesce(ordering_key, '')"
+)
+
+// queryFunc runs, in the caller's transaction, a statement that returns the ID,
+// topic and key of messages.
+type queryFunc func(sql string, args ...any) ([]evtoutbox.Message, error)
+
+// Enqueue adds messages to a pgx transaction, as [evtoutbox.Enqueuer] describes.
+// Any number of them cost one round trip, and a duplicate one more.
+func (p *Producer) Enqueue(ctx context.Context, tx pgx.Tx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
+	if tx == nil {
+		return nil, errNoTransaction
+	}
+	return p.enqueue(ctx, msgs, func(sql string, args ...any) ([]evtoutbox.Message, error) {
+		rows, err := tx.Query(ctx, sql, args...)
+		if errors.Is(err, pgx.ErrTxClosed) {
+			return nil, errNoTransaction
+		} else if err != nil {
+			return nil, err
+		}
+		return pgx.CollectRows(rows, scanIdentity)
+	})
+}
+
+var errNoTransaction = fmt.Errorf("%w: enqueue between Begin and Commit", evtoutbox.ErrNoTransaction)
+
+func scanIdentity(row pgx.CollectableRow) (msg evtoutbox.Message, err error) {
+	err = row.Scan(&msg.ID, &msg.Topic, &msg.Key)
+	return msg, err
+}
+
+func (p *Producer) enqueue(ctx context.Context, msgs []evtoutbox.Message, query queryFunc) ([]evtoutbox.Receipt, error) {
+	msgs, err := p.config.Prepare(ctx, msgs)
+	if err != nil {
+		return nil, err
+	}
+	unplaced, receipts, err := evtoutbox.Deduplicate(msgs, nil)
+	if err != nil {
+		return nil, err
+	}
+	var added, stored []evtoutbox.Message
+	// A message that was neither inserted nor found met a row that has been
+	// published and deleted since. Its ID is free again, so it goes round again.
+	for round := 0; len(unplaced) > 0; round++ {
+		if round == maxInsertRounds {
+			return nil, fmt.Errorf("enqueue: the ID %q is taken by a row that this transaction cannot see; check row-level security on %s",
+				unplaced[0].ID, p.names.qualified(""))
+		}
+		sql, args := p.insert(unplaced)
+		inserted, err := query(sql, args...)
+		if err != nil {
+			return nil, fmt.Errorf("enqueue: %w", p.explain(err))
+		}
+		if len(inserted) == len(unplaced) {
+			break
+		}
+		added, unplaced = append(added, inserted...), without(unplaced, inserted)
+		found, err := query(p.names.sql(findStoredSQL), idsOf(unplaced))
+		if err != nil {
+			return nil, fmt.Errorf("enqueue: %w", p.explain(err))
+		}
+		stored, unplaced = append(stored, found...), without(unplaced, found)
+		if _, receipts, err = evtoutbox.Deduplicate(msgs, stored); err != nil {
+			return nil, p.undo(query, added, err)
+		}
+	}
+	return receipts, nil
+}
+
+const maxInsertRounds = 5
+
+// undo takes back a partial insert, which happens only when the conflicting
+// message was committed while the statement ran.
+func (p *Producer) undo(query queryFunc, added []evtoutbox.Message, conflict error) error {
+	if len(added) == 0 {
+		return conflict
+	}
+	if _, err := query(p.names.sql(undoInsertSQL), idsOf(added)); err != nil {
+		// Not ErrIDConflict, which would promise a usable transaction.
+		return fmt.Errorf("enqueue: %s; taking back the other messages failed: %w", conflict.Error(), err)
+	}
+	return conflict
+}
+
+func (p *Producer) insert(msgs []evtoutbox.Message) (sql string, args []any) {
+	if len(msgs) == 1 {
+		m := msgs[0]
+		return p.names.sql(insertOneSQL), []any{m.ID, m.Topic, m.Key, m.Payload, headersOrNull(m), int64(m.Priority), deliverAfterOrNull(m)}
+	}
+	return p.names.sql(insertManySQL), []any{
+		idsOf(msgs),
+		column(msgs, func(m evtoutbox.Message) string { return m.Topic }),
+		column(msgs, func(m evtoutbox.Message) string { return m.Key }),
+		column(msgs, func(m evtoutbox.Message) []byte { return m.Payload }),
+		column(msgs, headersOrNull),
+		column(msgs, func(m evtoutbox.Message) int64 { return int64(m.Priority) }),
+		column(msgs, deliverAfterOrNull),
+	}
+}
+
+func headersOrNull(m evtoutbox.Message) *string {
+	return storekit.EncodeHeaders(m.Headers)
+}
+
+func deliverAfterOrNull(m evtoutbox.Message) *time.Time {
+	if m.DeliverAfter.IsZero() {
+		return nil
+	}
+	return &m.DeliverAfter
+}
+
+// column turns rows into one array parameter, for unnest or ANY.
+func column[Row, Value any](rows []Row, value func(Row) Value) []Value {
+	values := make([]Value, len(rows))
+	for i, row := range rows {
+		values[i] = value(row)
+	}
+	return values
+}
+
+func idsOf(msgs []evtoutbox.Message) []string {
+	return column(msgs, func(m evtoutbox.Message) string { return m.ID })
+}
+
+func without(msgs, unwanted []evtoutbox.Message) []evtoutbox.Message {
+	ids := make(map[string]bool, len(unwanted))
+	for _, m := range unwanted {
+		ids[m.ID] = true
+	}
+	return slices.DeleteFunc(msgs, func(m evtoutbox.Message) bool { return ids[m.ID] })
+}

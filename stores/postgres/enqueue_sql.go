@@ -1,0 +1,79 @@
+package postgres
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// SQLTx is a database/sql transaction: a *sql.Tx, a *sqlx.Tx, or inside GORM's
+// Transaction, tx.Statement.ConnPool.(postgres.SQLTx). Commit and Rollback are
+// never called. They are here so that a *sql.DB does not fit.
+type SQLTx interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	Commit() error
+	Rollback() error
+}
+
+// EnqueueSQL is [Producer.Enqueue] for a database/sql transaction. To use it as
+// an [evtoutbox.Enqueuer], convert it to an [evtoutbox.EnqueuerFunc].
+func (p *Producer) EnqueueSQL(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
+	if std, isStd := tx.(*sql.Tx); tx == nil || isStd && std == nil {
+		return nil, errNoTransaction
+	}
+	return p.enqueue(ctx, msgs, func(query string, args ...any) ([]evtoutbox.Message, error) {
+		if err := arraysToText(args); err != nil {
+			return nil, err
+		}
+		rows, err := tx.QueryContext(ctx, query, args...)
+		if errors.Is(err, sql.ErrTxDone) {
+			return nil, errNoTransaction
+		} else if err != nil {
+			return nil, err
+		}
+		defer rows.Close()
+		var found []evtoutbox.Message
+		for rows.Next() {
+			var msg evtoutbox.Message
+			if err := rows.Scan(&msg.ID, &msg.Topic, &msg.Key); err != nil {
+				return nil, err
+			}
+			found = append(found, msg)
+		}
+		return found, rows.Err()
+	})
+}
+
+// arraysToText replaces slices with array literals, which any driver can send.
+func arraysToText(args []any) error {
+	var types *pgtype.Map
+	for i, arg := range args {
+		var oid uint32
+		switch arg.(type) {
+		case []string, []*string:
+			oid = pgtype.TextArrayOID
+		case [][]byte:
+			oid = pgtype.ByteaArrayOID
+		case []int64:
+			oid = pgtype.Int8ArrayOID
+		case []*time.Time:
+			oid = pgtype.TimestamptzArrayOID
+		default:
+			continue
+		}
+		if types == nil {
+			types = pgtype.NewMap()
+		}
+		literal, err := types.Encode(oid, pgtype.TextFormatCode, arg, nil)
+		if err != nil {
+			return err
+		}
+		args[i] = string(literal)
+	}
+	return nil
+}

@@ -1,0 +1,55 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+const statusSQL = `
+       CASE WHEN state IN ('published', 'abandoned') THEN state
+            WHEN claim IS NOT NULL THEN 'processing'
+            WHEN retry_at IS NOT NULL THEN 'retrying'
+            WHEN deliver_after > now() THEN 'scheduled'
+            ELSE 'pending'
+       END`
+
+const recordColumns = messageColumns + "," + statusSQL + `,
+       CASE WHEN claim IS NULL THEN retry_at END, coalesce(last_error, ''), coalesce(reason, ''),
+       state = 'abandoned' AND {is in line} IS TRUE, published_at, expires_at`
+
+const lookupSQL = "SELECT " + recordColumns + " FROM {outbox} WHERE id = ANY ($1::text[])"
+
+// Lookup implements [evtoutbox.Store].
+func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
+	var found []evtoutbox.Record
+	err := s.transact(ctx, func(batch *pgx.Batch) {
+		batch.Queue(s.names.sql(lookupSQL), storable(ids)).Query(func(rows pgx.Rows) (err error) {
+			found, err = pgx.CollectRows(rows, scanRecord)
+			return err
+		})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("look up messages: %w", err)
+	}
+	return storekit.InOrderOf(ids, found), nil
+}
+
+func scanRecord(source pgx.CollectableRow) (evtoutbox.Record, error) {
+	var (
+		row                             messageRow
+		record                          evtoutbox.Record
+		retryAt, publishedAt, expiresAt pgtype.Timestamptz
+	)
+	err := source.Scan(append(row.targets(),
+		&record.Status, &retryAt, &record.LastError, &record.Reason, &record.HoldsKey, &publishedAt, &expiresAt)...)
+	msg := row.decode()
+	record.Message, record.CreatedAt, record.Attempts, record.Replays = msg.Message, msg.CreatedAt, msg.Attempts, msg.Replays
+	record.RetryAt, record.PublishedAt, record.ExpiresAt = retryAt.Time, publishedAt.Time, expiresAt.Time
+	return record, err
+}

@@ -1,0 +1,83 @@
+package postgres
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+const (
+	// PostgreSQL cuts longer identifiers short without complaint.
+	maxIdentifierBytes = 63
+	// The rest is room for the suffixes of the names derived from the table's.
+	maxTableBytes = 48
+)
+
+// names fills in the SQL of one outbox.
+type names struct {
+	schema, table string
+	replacer      *strings.Replacer
+	expanded      sync.Map // template → SQL
+}
+
+func newNames(cfg Config) (*names, error) {
+	n := &names{schema: cfg.Schema, table: cmp.Or(cfg.Table, "outbox")}
+	if err := checkName("Schema", n.schema, maxIdentifierBytes); err != nil {
+		return nil, err
+	}
+	if err := checkName("Table", n.table, maxTableBytes); err != nil {
+		return nil, err
+	}
+	pairs := []string{
+		"{outbox}", n.qualified(""),
+		"{claims}", n.qualified("_claims"),
+		"{format}", n.qualified("_format"),
+		"{notify}", n.qualified("_notify"),
+		"{schema}", pgx.Identifier{n.schema}.Sanitize(),
+
+		// PostgreSQL uses a partial index only for a query that repeats its
+		// condition, so each condition is written once, here.
+		"{is ready}", "(state = 'ready' OR state = 'new' AND deliver_after IS NULL)",
+		"{is timed}", "(state = 'waiting' OR state = 'new' AND deliver_after IS NOT NULL)",
+		"{is in line}", "(ordering_key <> '' AND deliver_after IS NULL AND state <> 'published' AND NOT frees_key)",
+	}
+	for _, index := range []string{"ready", "timed", "line", "parked", "shelved", "interrupted", "abandoned", "expiry"} {
+		pairs = append(pairs, "{"+index+" index}", pgx.Identifier{n.table + "_" + index}.Sanitize())
+	}
+	n.replacer = strings.NewReplacer(pairs...)
+	return n, nil
+}
+
+func checkName(field, name string, maxBytes int) error {
+	switch {
+	case len(name) > maxBytes:
+		return fmt.Errorf("%w: %s is %d bytes long; the limit is %d", evtoutbox.ErrSetup, field, len(name), maxBytes)
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
+		return fmt.Errorf("%w: %s %q must be UTF-8 with no control characters", evtoutbox.ErrSetup, field, name)
+	}
+	return nil
+}
+
+// qualified returns the quoted name of the table, or of a sibling with the suffix.
+func (n *names) qualified(suffix string) string {
+	if n.schema == "" {
+		return pgx.Identifier{n.table + suffix}.Sanitize()
+	}
+	return pgx.Identifier{n.schema, n.table + suffix}.Sanitize()
+}
+
+func (n *names) sql(template string) string {
+	sql, ok := n.expanded.Load(template)
+	if !ok {
+		sql, _ = n.expanded.LoadOrStore(template, n.replacer.Replace(template))
+	}
+	text, _ := sql.(string)
+	return text
+}

@@ -1,0 +1,86 @@
+package postgres
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+const messageColumns = `id, topic, coalesce(ordering_key, ''), payload, headers, priority, deliver_after,
+       seq, created_at, started, finished, failed, replays`
+
+// messageRow receives messageColumns.
+type messageRow struct {
+	evtoutbox.ClaimedMessage
+
+	seq          int64
+	headers      []byte
+	deliverAfter pgtype.Timestamptz
+}
+
+func (r *messageRow) targets() []any {
+	return []any{
+		&r.ID, &r.Topic, &r.Key, &r.Payload, &r.headers, &r.Priority, &r.deliverAfter,
+		&r.seq, &r.CreatedAt, &r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed, &r.Replays,
+	}
+}
+
+func (r *messageRow) decode() evtoutbox.ClaimedMessage {
+	msg := r.ClaimedMessage
+	msg.DeliverAfter = r.deliverAfter.Time
+	msg.Headers, msg.Invalid = storekit.DecodeHeaders(r.headers)
+	return msg
+}
+
+// collectClaimed returns the rows in the order of the claim's ranking: by
+// priority and then age, with no message ahead of an earlier one on its key.
+func collectClaimed(rows pgx.Rows) ([]evtoutbox.ClaimedMessage, error) {
+	type ranked struct {
+		place, rank int
+		seq         int64
+	}
+	var (
+		row     messageRow
+		read    []evtoutbox.ClaimedMessage
+		ranking []ranked
+	)
+	_, err := pgx.ForEachRow(rows, row.targets(), func() error {
+		ranking = append(ranking, ranked{place: len(read), rank: row.Priority, seq: row.seq})
+		read = append(read, row.decode())
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(ranking, func(a, b ranked) int { return cmp.Compare(a.seq, b.seq) })
+	lowest := make(map[string]int, len(read))
+	for i, r := range ranking {
+		if msg := &read[r.place]; msg.Ordered() {
+			if rank, seen := lowest[msg.Key]; seen {
+				ranking[i].rank = min(rank, r.rank)
+			}
+			lowest[msg.Key] = ranking[i].rank
+		}
+	}
+	slices.SortStableFunc(ranking, func(a, b ranked) int { return cmp.Compare(b.rank, a.rank) })
+	return column(ranking, func(r ranked) evtoutbox.ClaimedMessage { return read[r.place] }), nil
+}
+
+// storable drops the text that no row can hold and that PostgreSQL would refuse
+// as a parameter. The result is never nil, which would be sent as NULL.
+func storable(texts []string) []string {
+	kept := make([]string, 0, len(texts))
+	for _, text := range texts {
+		if utf8.ValidString(text) && !strings.ContainsRune(text, 0) {
+			kept = append(kept, text)
+		}
+	}
+	return kept
+}
