@@ -69,7 +69,7 @@ type storeCase struct {
 
 func storeCases() []storeCase {
 	return slices.Concat(
-		enqueueCases(),
+		enqueueCases(), claimCases(), orderCases(), leaseCases(), attemptCases(), upkeepCases(), crowdCases(),
 	)
 }
 

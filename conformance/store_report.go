@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -76,4 +77,9 @@ func brief(ids []string) string {
 	default:
 		return fmt.Sprintf("%.40q", ids)
 	}
+}
+
+// without returns the IDs that are not among the others.
+func without(ids, others []string) []string {
+	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(others, id) })
 }
