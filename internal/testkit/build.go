@@ -36,7 +36,7 @@ func build(pkg string) (string, error) {
 	}
 	// Given a directory, go names the program as it would for a user.
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", dir+string(filepath.Separator), pkg)
-	if _, err := runToEnd(cmd, buildTimeout); err != nil {
+	if err := runToEnd(cmd, buildTimeout); err != nil {
 		return "", err
 	}
 	programs, err := os.ReadDir(dir)

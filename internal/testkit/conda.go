@@ -53,10 +53,10 @@ func createCondaPrefix(micromamba, prefix, spec string) error {
 	if err := os.RemoveAll(prefix); err != nil {
 		return err
 	}
-	fmt.Fprintf(os.Stderr, "testkit: installing %s from conda-forge into %s\n", spec, prefix)
+	fmt.Fprintf(notices, "testkit: installing %s from conda-forge into %s\n", spec, prefix)
 	cmd := exec.Command(micromamba, "create", "--yes", "--quiet", "--prefix", prefix,
 		"--override-channels", "--channel", "conda-forge", spec)
-	if _, err := runToEnd(cmd, installTimeout); err != nil {
+	if err := runToEnd(cmd, installTimeout); err != nil {
 		return unavailable("conda-forge did not provide %s: %v", spec, err)
 	}
 	return os.WriteFile(filepath.Join(prefix, installedMarker), nil, 0o600)

@@ -78,20 +78,23 @@ func postgresFromURL(adminURL string) (_, version string, err error) {
 }
 
 func postgresFromBinaries(binDir string) (adminURL, version string, err error) {
-	dir, err := scratchDir("postgres")
-	if err != nil {
-		return "", "", err
-	}
-	password := rand.Text()
-	if err := initPostgres(binDir, dir, password); err != nil {
-		return "", "", err
-	}
 	port, err := freePort()
 	if err != nil {
 		return "", "", err
 	}
+	return startPostgres(binDir, port, rand.Text(), postgresSettings)
+}
+
+func startPostgres(binDir string, port int, password string, settings []string) (adminURL, version string, err error) {
+	dir, err := scratchDir("postgres")
+	if err != nil {
+		return "", "", err
+	}
+	if err := initPostgres(binDir, dir, password); err != nil {
+		return "", "", err
+	}
 	args := []string{"-D", "data", "-h", loopback, "-p", strconv.Itoa(port), "-c", "unix_socket_directories="}
-	cmd := exec.Command(filepath.Join(binDir, "postgres"), append(args, postgresSettings...)...)
+	cmd := exec.Command(filepath.Join(binDir, "postgres"), append(args, settings...)...)
 	cmd.Dir = dir
 	cmd.Env = append(os.Environ(), "LC_ALL=C") // on macOS it will not start without a locale
 	if err := dropRoot(cmd); err != nil {
@@ -116,8 +119,7 @@ func initPostgres(binDir, dir, password string) error {
 	if err := dropRoot(cmd, dir, passwordFile); err != nil {
 		return err
 	}
-	_, err := runToEnd(cmd, startTimeout)
-	return err
+	return runToEnd(cmd, startTimeout)
 }
 
 func postgresFromDocker(image dockerImage) (adminURL, version string, err error) {

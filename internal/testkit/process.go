@@ -107,14 +107,14 @@ func (c *child) stop() {
 	}
 }
 
-// runToEnd runs a command that must not outlive the test binary either, and
-// returns its output. An error includes the output.
-func runToEnd(cmd *exec.Cmd, timeout time.Duration) (string, error) {
+// runToEnd runs a command that must not outlive the test binary either. An
+// error includes its output.
+func runToEnd(cmd *exec.Cmd, timeout time.Duration) error {
 	var output bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &output
 	child, err := spawn(cmd, false)
 	if err != nil {
-		return "", err
+		return err
 	}
 	select {
 	case <-child.exited:
@@ -124,7 +124,7 @@ func runToEnd(cmd *exec.Cmd, timeout time.Duration) (string, error) {
 		err = fmt.Errorf("still running after %s", timeout)
 	}
 	if err != nil {
-		return "", fmt.Errorf("%s: %w\n%s", filepath.Base(cmd.Path), err, &output)
+		return fmt.Errorf("%s: %w\n%s", filepath.Base(cmd.Path), err, &output)
 	}
-	return output.String(), nil
+	return nil
 }

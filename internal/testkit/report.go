@@ -3,6 +3,7 @@ package testkit
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"sync"
@@ -12,18 +13,20 @@ import (
 // server that it used or lacked. `make test` prints it last.
 const reportVariable = "EVTOUTBOX_TEST_REPORT"
 
-var reported sync.Map
+var (
+	reported sync.Map
+	notices  io.Writer = os.Stderr // for what must show without -v
+)
 
 func reportUsed(server, version, source string) {
 	report(fmt.Sprintf("used     %s %s (%s)", server, version, source))
 }
 
-// reportMissing also writes to stderr, since a skip shows only under -v.
 func reportMissing(verdict, server string, reason error) {
 	summary, _, _ := strings.Cut(reason.Error(), "\n")
 	line := fmt.Sprintf("%-8s %s: %s", verdict, server, summary)
 	if report(line) {
-		fmt.Fprintln(os.Stderr, "testkit:", line)
+		fmt.Fprintln(notices, "testkit:", line)
 	}
 }
 
@@ -34,7 +37,7 @@ func report(line string) bool {
 	}
 	if path := os.Getenv(reportVariable); path != "" {
 		if err := appendLine(path, line); err != nil {
-			fmt.Fprintln(os.Stderr, "testkit:", err)
+			fmt.Fprintln(notices, "testkit:", err)
 		}
 	}
 	return true

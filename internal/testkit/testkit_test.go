@@ -19,3 +19,13 @@ func skipIfSet(t *testing.T, variable string) {
 		t.Skipf("%s is set", variable)
 	}
 }
+
+func receive[T any](t *testing.T, from <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-from:
+	case <-time.After(patience):
+		t.Fatal("nothing arrived")
+	}
+	return value
+}

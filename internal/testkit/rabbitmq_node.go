@@ -1,0 +1,193 @@
+package testkit
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ory/dockertest/v3"
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+const rabbitUser = "testkit"
+
+// A rabbitNode is a running broker.
+type rabbitNode struct {
+	url     string
+	control func(command ...string) error // runs rabbitmqctl; nil if the broker is not ours
+}
+
+var rabbitRecipe = recipe[rabbitNode]{
+	product: product{
+		name:           "RabbitMQ",
+		variablePrefix: "EVTOUTBOX_TEST_RABBITMQ",
+		defaultVersion: "4.2",
+		program:        "rabbitmq-server",
+		usualDirs:      func() []string { return []string{"/usr/lib/rabbitmq/bin", "/opt/homebrew/sbin", "/usr/local/sbin"} },
+		versionOf:      installedRabbitVersion,
+		condaName:      "rabbitmq-server",
+		dockerImage:    "rabbitmq",
+	},
+	urlVariable:  "EVTOUTBOX_TEST_RABBITMQ_URL",
+	fromURL:      rabbitFromURL,
+	fromBinaries: rabbitFromBinaries,
+	fromDocker:   rabbitFromDocker,
+}
+
+func rabbitFromURL(brokerURL string) (rabbitNode, string, error) {
+	version, err := rabbitVersion(brokerURL)
+	return rabbitNode{url: brokerURL}, version, err
+}
+
+func rabbitFromDocker(image dockerImage) (node rabbitNode, version string, err error) {
+	port, err := freePort()
+	if err != nil {
+		return node, "", err
+	}
+	password := rand.Text()
+	options := dockertest.RunOptions{Env: []string{"RABBITMQ_DEFAULT_USER=" + rabbitUser, "RABBITMQ_DEFAULT_PASS=" + password}}
+	c, err := image.run(options, map[int]int{5672: port})
+	if err != nil {
+		return node, "", err
+	}
+	node.url = rabbitURL(port, password)
+	node.control = func(command ...string) error { return c.exec(append([]string{"rabbitmqctl"}, command...)...) }
+	err = retry(startTimeout, nil, func(context.Context) (err error) {
+		version, err = rabbitVersion(node.url)
+		return err
+	})
+	return node, version, err
+}
+
+// A nearly full laptop must not raise the disk alarm.
+const rabbitConfig = `listeners.tcp.1 = %s
+default_user = %s
+default_pass = %s
+disk_free_limit.absolute = 1MB
+`
+
+func rabbitFromBinaries(binDir string) (rabbitNode, string, error) {
+	port, err := freePort()
+	if err != nil {
+		return rabbitNode{}, "", err
+	}
+	return startRabbit(binDir, port, rand.Text())
+}
+
+func startRabbit(binDir string, amqpPort int, password string) (node rabbitNode, version string, err error) {
+	// Packages link the name to a wrapper that changes user or home directory.
+	// The scripts themselves are beside the wrapper.
+	wrapper, err := filepath.EvalSymlinks(filepath.Join(binDir, "rabbitmq-server"))
+	if err != nil {
+		return node, "", err
+	}
+	scriptDir := filepath.Dir(wrapper)
+	erlangDir, err := findErlang(scriptDir)
+	if err != nil {
+		return node, "", err
+	}
+	dir, err := scratchDir("rabbitmq")
+	if err != nil {
+		return node, "", err
+	}
+	ports, err := freePorts(2)
+	if err != nil {
+		return node, "", err
+	}
+	epmdPort, distributionPort := ports[0], ports[1]
+	if err := errors.Join(
+		os.WriteFile(filepath.Join(dir, "rabbitmq.conf"), fmt.Appendf(nil, rabbitConfig, loopbackAddr(amqpPort), rabbitUser, password), 0o600),
+		os.WriteFile(filepath.Join(dir, "enabled_plugins"), []byte("[].\n"), 0o600),
+	); err != nil {
+		return node, "", err
+	}
+	env := rabbitEnv(dir, erlangDir, epmdPort, distributionPort)
+	command := func(binDir, program string, args ...string) *exec.Cmd {
+		cmd := exec.Command(filepath.Join(binDir, program), args...)
+		cmd.Dir, cmd.Env = dir, env
+		return cmd
+	}
+
+	// Left to itself, Erlang starts its name server as a daemon that nobody stops.
+	if _, err := startDaemon(command(erlangDir, "epmd"), false, accepts(epmdPort)); err != nil {
+		return node, "", err
+	}
+	node.url = rabbitURL(amqpPort, password)
+	node.control = func(args ...string) error {
+		return runToEnd(command(scriptDir, "rabbitmqctl", args...), startTimeout)
+	}
+	if _, err := startDaemon(command(scriptDir, "rabbitmq-server"), false, func(context.Context) (err error) {
+		version, err = rabbitVersion(node.url)
+		return err
+	}); err != nil {
+		return node, "", err
+	}
+	return node, version, nil
+}
+
+// rabbitEnv keeps a broker and its tools inside dir and on loopback, and away
+// from the settings of any broker that the machine already has.
+func rabbitEnv(dir, erlangDir string, epmdPort, distributionPort int) []string {
+	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "RABBITMQ_") })
+	return append(inherited,
+		"PATH="+erlangDir+string(os.PathListSeparator)+os.Getenv("PATH"),
+		"HOME="+dir, // for the Erlang cookie
+		"ERL_EPMD_ADDRESS="+loopback,
+		"ERL_EPMD_PORT="+strconv.Itoa(epmdPort),
+		// Every Erlang machine reads this, rabbitmqctl's too. Schedulers that
+		// spin while idle would starve the tests on a small machine.
+		"ERL_AFLAGS=-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none",
+		"RABBITMQ_NODENAME=rabbit@localhost",
+		"RABBITMQ_DIST_PORT="+strconv.Itoa(distributionPort),
+		"RABBITMQ_CONF_ENV_FILE="+filepath.Join(dir, "absent.conf"),
+		"RABBITMQ_ADVANCED_CONFIG_FILE="+filepath.Join(dir, "absent.config"),
+		"RABBITMQ_CONFIG_FILE="+filepath.Join(dir, "rabbitmq.conf"),
+		"RABBITMQ_ENABLED_PLUGINS_FILE="+filepath.Join(dir, "enabled_plugins"),
+		"RABBITMQ_MNESIA_BASE="+filepath.Join(dir, "data"),
+		"RABBITMQ_LOG_BASE="+dir,
+		"RABBITMQ_LOGS=-",
+	)
+}
+
+// findErlang returns the directory of erl and epmd. It prefers the broker's own
+// prefix, whose scripts are in PREFIX/lib/rabbitmq/sbin, to PATH.
+func findErlang(scriptDir string) (string, error) {
+	epmd, err := exec.LookPath(filepath.Join(scriptDir, "..", "..", "..", "bin", "epmd"))
+	if err != nil {
+		epmd, err = exec.LookPath("epmd")
+	}
+	return filepath.Dir(epmd), err
+}
+
+// installedRabbitVersion reads the name of the broker's own plugin, since the
+// script has no --version and would start a broker.
+func installedRabbitVersion(program string) (string, error) {
+	script, err := filepath.EvalSymlinks(filepath.Join(filepath.Dir(program), "rabbitmq-server"))
+	if err != nil {
+		return "", err
+	}
+	plugins, _ := filepath.Glob(filepath.Join(filepath.Dir(script), "..", "plugins", "rabbit-[0-9]*"))
+	if len(plugins) == 0 {
+		return "", fmt.Errorf("no plugins beside %s", script)
+	}
+	return firstVersion(filepath.Base(plugins[0])), nil
+}
+
+func rabbitURL(port int, password string) string {
+	return "amqp://" + rabbitUser + ":" + password + "@" + loopbackAddr(port) + "/"
+}
+
+func rabbitVersion(brokerURL string) (string, error) {
+	conn, err := amqp.Dial(brokerURL)
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprint(conn.Properties["version"]), conn.Close()
+}

@@ -1,0 +1,86 @@
+package testkit
+
+import (
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func openRabbitChannel(t *testing.T, brokerURL string) (*amqp.Connection, *amqp.Channel) {
+	t.Helper()
+	conn, err := amqp.Dial(brokerURL)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	channel, err := conn.Channel()
+	require.NoError(t, err)
+	require.NoError(t, channel.Confirm(false))
+	return conn, channel
+}
+
+func declareOrders(t *testing.T, channel *amqp.Channel) (messages int) {
+	t.Helper()
+	queue, err := channel.QueueDeclare("orders", true, false, false, false, nil)
+	require.NoError(t, err)
+	return queue.Messages
+}
+
+func publishOrder(t *testing.T, channel *amqp.Channel) *amqp.DeferredConfirmation {
+	t.Helper()
+	confirmation, err := channel.PublishWithDeferredConfirm("", "orders", true, false, amqp.Publishing{DeliveryMode: amqp.Persistent})
+	require.NoError(t, err)
+	return confirmation
+}
+
+func TestRabbitMQKeepsDurableMessagesAcrossARestart(t *testing.T) {
+	skipIfSet(t, rabbitRecipe.urlVariable)
+	broker := RabbitMQ(t)
+	_, channel := openRabbitChannel(t, broker.URL())
+	declareOrders(t, channel)
+	require.True(t, publishOrder(t, channel).Wait())
+
+	broker.Stop()
+	_, err := amqp.Dial(broker.URL())
+	require.Error(t, err)
+
+	broker.Start()
+	_, channel = openRabbitChannel(t, broker.URL())
+	assert.Equal(t, 1, declareOrders(t, channel))
+}
+
+func TestRabbitMQBlocksPublishersDuringAMemoryAlarm(t *testing.T) {
+	skipIfSet(t, rabbitRecipe.urlVariable)
+	broker := RabbitMQ(t)
+	conn, channel := openRabbitChannel(t, broker.URL())
+	blockings := conn.NotifyBlocked(make(chan amqp.Blocking, 2))
+	declareOrders(t, channel)
+
+	broker.RaiseMemoryAlarm()
+	confirmation := publishOrder(t, channel)
+	assert.True(t, receive(t, blockings).Active)
+
+	broker.ClearMemoryAlarm()
+	assert.False(t, receive(t, blockings).Active)
+	assert.True(t, confirmation.Wait())
+}
+
+func TestRabbitMQPassesAMendedBrokerToTheNextTest(t *testing.T) {
+	skipIfSet(t, rabbitRecipe.urlVariable)
+	var nodeURL string
+	t.Run("leaves a message and an alarm", func(t *testing.T) {
+		broker := RabbitMQ(t)
+		nodeURL = broker.node.url
+		conn, channel := openRabbitChannel(t, broker.URL())
+		declareOrders(t, channel)
+		require.True(t, publishOrder(t, channel).Wait())
+		require.NoError(t, conn.Close())
+		broker.RaiseMemoryAlarm()
+	})
+
+	broker := RabbitMQ(t)
+	assert.Equal(t, nodeURL, broker.node.url)
+	_, channel := openRabbitChannel(t, broker.URL())
+	assert.Zero(t, declareOrders(t, channel))
+	receive(t, publishOrder(t, channel).Done())
+}
