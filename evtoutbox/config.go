@@ -1,8 +1,111 @@
 package evtoutbox
 
-import "time"
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"time"
+)
+
+// Config tunes a [Relay]. The zero value is ready to use.
+type Config struct {
+	// Routes send topics to transports. A message takes the first route that
+	// matches, and otherwise the transport given to [NewRelay].
+	Routes []Route
+
+	// Backoff is the retry schedule. See [Exponential] for the default.
+	Backoff Backoff
+
+	// SkipAbandoned lets a key move on past a message that is abandoned. By
+	// default the key waits until someone retries or discards that message.
+	SkipAbandoned bool
+
+	// PollInterval is how often an idle relay looks for messages. The default is
+	// one second.
+	PollInterval time.Duration
+
+	// PollOnly stops the relay from listening for the store's wake-ups.
+	PollOnly bool
+
+	// Lease is how long a claim outlives its relay. A live relay renews it, so
+	// it need not cover a publish. The default is 30 seconds.
+	Lease time.Duration
+
+	// PublishTimeout bounds one attempt. The default is 30 seconds.
+	PublishTimeout time.Duration
+
+	// ShutdownTimeout is how long publishes may go on after the context of Run
+	// or PublishOnce ends. Storing their outcomes may take five seconds more.
+	// The default is ten seconds.
+	ShutdownTimeout time.Duration
+
+	// MaxInFlight is the most messages that the relay holds at once, and so the
+	// most concurrent publishes. The default is 2,000.
+	MaxInFlight int
+
+	// MaxInFlightBytes is the most bytes that it holds, give or take one message
+	// for each route. The default is 32 MiB.
+	MaxInFlightBytes int
+
+	// BatchSize is the most messages in one claim. The default is 500.
+	BatchSize int
+
+	// SuspectGap is the [Attempts.Gap] from which a message is suspected of
+	// killing relays, and is tried with nothing else in flight. The default is 2.
+	SuspectGap int
+
+	// PoisonGap is the gap at which a suspect is abandoned, unsent. It must be
+	// above SuspectGap, and by default is two above.
+	PoisonGap int
+
+	// Hooks are told what happens.
+	Hooks Hooks
+
+	// Logger gets the relay's log. The default is slog.Default().
+	Logger *slog.Logger
+}
 
 const (
 	defaultLease      = 30 * time.Second
 	defaultSuspectGap = 2
 )
+
+func (c Config) withDefaults() Config {
+	if c.Backoff == nil {
+		c.Backoff = Exponential(time.Second, 15*time.Minute, 20)
+	}
+	c.PollInterval = cmp.Or(c.PollInterval, time.Second)
+	c.Lease = cmp.Or(c.Lease, defaultLease)
+	c.PublishTimeout = cmp.Or(c.PublishTimeout, 30*time.Second)
+	c.ShutdownTimeout = cmp.Or(c.ShutdownTimeout, 10*time.Second)
+	c.MaxInFlight = cmp.Or(c.MaxInFlight, 2000)
+	c.MaxInFlightBytes = cmp.Or(c.MaxInFlightBytes, 32<<20)
+	c.BatchSize = cmp.Or(c.BatchSize, 500)
+	c.SuspectGap = cmp.Or(c.SuspectGap, defaultSuspectGap)
+	c.PoisonGap = cmp.Or(c.PoisonGap, c.SuspectGap+2)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	return c
+}
+
+func (c Config) validate() error {
+	return cmp.Or(
+		// A bare number is nanoseconds, which is never what was meant.
+		atLeast("PollInterval", c.PollInterval, time.Millisecond),
+		atLeast("Lease", c.Lease, 100*time.Millisecond),
+		atLeast("PublishTimeout", c.PublishTimeout, time.Millisecond),
+		atLeast("ShutdownTimeout", c.ShutdownTimeout, time.Millisecond),
+		atLeast("MaxInFlight", c.MaxInFlight, 1),
+		atLeast("MaxInFlightBytes", c.MaxInFlightBytes, 1),
+		atLeast("BatchSize", c.BatchSize, 1),
+		atLeast("SuspectGap", c.SuspectGap, 1),
+		// Otherwise a poison message's batch-mates would be abandoned with it.
+		atLeast("PoisonGap", c.PoisonGap, c.SuspectGap+1),
+	)
+}
+
+func atLeast[T int | time.Duration](field string, value, least T) error {
+	if value < least {
+		return fmt.Errorf("%w: %s is %v; use at least %v, or zero for the default", ErrSetup, field, value, least)
+	}
+	return nil
+}

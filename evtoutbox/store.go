@@ -115,7 +115,9 @@ func (r ClaimRequest) WithDefaults() ClaimRequest {
 // A batch is used by one goroutine at a time.
 type Batch interface {
 	// Messages returns all that was claimed, settled or not, with the ordered
-	// messages of each key in their order. The caller must not change them.
+	// messages of each key in their order. The relay calls it once, and sets
+	// Payload and Headers to nil in the slice when it has its own references,
+	// so that one slow message does not keep a whole batch in memory.
 	Messages() []ClaimedMessage
 
 	// Ack marks messages as published and adds one to their Finished counts.

@@ -1,0 +1,74 @@
+package evtoutbox
+
+import (
+	"context"
+	"time"
+)
+
+// claimYield says how much a claim found, and so how soon another is worth making.
+type claimYield int
+
+const (
+	emptyClaim claimYield = iota
+	shortClaim
+	fullClaim
+)
+
+// claimAll makes the planned claims. It starts publishing each batch, and hands
+// it to launch, which must see that it is finished.
+func (r *Relay) claimAll(life lifetime, plans []claimPlan, launch func(*flight)) (claimYield, error) {
+	best := emptyClaim
+	for _, plan := range plans {
+		if life.claiming.Err() != nil || !r.room.enter() {
+			break
+		}
+		f, err := r.claim(life, plan.request)
+		if err != nil {
+			r.room.leave()
+			return best, err
+		}
+		yield := f.yield(plan.request)
+		best = max(best, yield)
+		if plan.turnOf != nil && yield != fullClaim {
+			r.room.caughtUp(plan.turnOf)
+		}
+		f.whenFinished = r.room.leave
+		f.start()
+		if yield == emptyClaim {
+			f.finish()
+		} else {
+			launch(f)
+		}
+	}
+	return best, nil
+}
+
+// claim returns a flight that has not started.
+func (r *Relay) claim(life lifetime, req ClaimRequest) (*flight, error) {
+	req.Lease = r.config.Lease
+	req.SuspectGap = r.config.SuspectGap
+	req.SkipTopics = append(req.SkipTopics, r.breakers.skippedTopics(time.Now())...)
+
+	// The lease is reckoned from before the request, so it runs out here first.
+	leasedAt := time.Now()
+	// A stop does not cut a claim short: it might commit with nobody to give it back.
+	batch, err := callStore(life.settling, func(ctx context.Context) (Batch, error) { return r.store.Claim(ctx, req) })
+	if err != nil {
+		return nil, err
+	}
+	return newFlight(r, life, batch, leasedAt), nil
+}
+
+func (f *flight) yield(req ClaimRequest) claimYield {
+	bytes := 0
+	for _, p := range f.unstarted {
+		bytes += p.size
+	}
+	switch {
+	case len(f.unstarted) == 0:
+		return emptyClaim
+	case len(f.unstarted) >= req.Limit || bytes >= req.MaxBytes/2:
+		return fullClaim
+	}
+	return shortClaim
+}

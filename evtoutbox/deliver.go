@@ -1,0 +1,115 @@
+package evtoutbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Delivery says where one message stands after [Relay.Deliver].
+type Delivery struct {
+	ID string
+
+	// Status is empty if no such message is stored. Without retention, that is
+	// how one reads that was published before the call, as by a running relay.
+	Status Status
+
+	// Tried is true if this call handed the message to its transport.
+	Tried bool
+
+	// Err is the transport's error, if it was tried and failed.
+	Err error
+}
+
+// deliverGrace is how long Deliver may outlast its context to store outcomes.
+const deliverGrace = time.Second
+
+// Deliver publishes just these messages, now, and stores the outcomes. Call it
+// after the commit, when the caller should wait for the broker. It needs no
+// running relay, and returns one Delivery for each ID, in their order.
+//
+// It breaks no rule to do so. A message is left untried, for a relay to deliver,
+// if it is not due, is behind another on its key, is claimed by someone else, is
+// a suspect, or is on a topic in outage; or if the relay has no room for it.
+//
+// When the context ends, publishes are cut off at once. The error is the store's
+// or the context's. With an error, an empty Status means only that it is not
+// known.
+func (r *Relay) Deliver(ctx context.Context, ids ...string) ([]Delivery, error) {
+	life, end := newLifetime(ctx, 0, deliverGrace)
+	defer end()
+
+	byID := make(map[string]*Delivery, len(ids))
+	for _, id := range ids {
+		byID[id] = &Delivery{ID: id}
+	}
+	err := r.deliverAll(life, ids, byID)
+	if err = cmp.Or(err, r.lookUpStatuses(life, byID), ctx.Err()); err != nil {
+		err = fmt.Errorf("deliver: %w", err)
+	}
+	deliveries := make([]Delivery, len(ids))
+	for i, id := range ids {
+		deliveries[i] = *byID[id]
+	}
+	return deliveries, err
+}
+
+// deliverAll claims again while that gets anywhere, as one batch may not hold all.
+func (r *Relay) deliverAll(life lifetime, ids []string, byID map[string]*Delivery) error {
+	for untried := slices.Clone(ids); len(untried) > 0; {
+		var settleErr error
+		concluded := map[string]bool{}
+		request := ClaimRequest{IDs: untried, Limit: r.room.batch.messages, MaxBytes: r.room.batch.bytes}
+		_, err := r.claimAll(life, []claimPlan{{request: request}}, func(f *flight) {
+			f.onSettled = func(p *parcel) {
+				if delivery := byID[p.ID]; delivery != nil && p.fate != toRelease {
+					concluded[p.ID] = true
+					delivery.Tried, delivery.Err, delivery.Status = p.tried, p.err, p.storedStatus()
+				}
+			}
+			f.finish()
+			settleErr = f.err
+		})
+		if err = cmp.Or(err, settleErr); err != nil || len(concluded) == 0 {
+			return err
+		}
+		untried = slices.DeleteFunc(untried, func(id string) bool { return concluded[id] })
+	}
+	return nil
+}
+
+func (p *parcel) storedStatus() Status {
+	switch {
+	case !p.stored:
+		return ""
+	case p.fate == toAck:
+		return StatusPublished
+	case p.failure.Abandon != "":
+		return StatusAbandoned
+	}
+	return StatusRetrying
+}
+
+func (r *Relay) lookUpStatuses(life lifetime, byID map[string]*Delivery) error {
+	var unknown []string
+	for id, delivery := range byID {
+		if delivery.Status == "" {
+			unknown = append(unknown, id)
+		}
+	}
+	// Records carry their payloads, so not too many at once.
+	for ids := range slices.Chunk(unknown, 100) {
+		records, err := callStore(life.settling, func(ctx context.Context) ([]Record, error) { return r.store.Lookup(ctx, ids...) })
+		if err != nil {
+			return err
+		}
+		for _, record := range records {
+			if delivery := byID[record.ID]; delivery != nil {
+				delivery.Status = record.Status
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,148 @@
+package evtoutbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Relay moves messages from a store to transports. Its methods are safe for
+// concurrent use.
+type Relay struct {
+	store  Store
+	config Config
+	routes []*route
+
+	room     *room
+	breakers *breakers
+	bell     *bell
+	report   *reporter
+
+	running atomic.Bool
+	// recovered says that claims were freed, so there may be new suspects.
+	recovered atomic.Bool
+}
+
+// NewRelay returns a relay that publishes the store's messages to the transport.
+// The transport may be nil if the config has routes; a message that matches none
+// then fails, and is retried and abandoned like any other. Errors wrap
+// [ErrSetup].
+func NewRelay(store Store, transport Transport, cfg Config) (*Relay, error) {
+	if store == nil {
+		return nil, fmt.Errorf("%w: the store is nil", ErrSetup)
+	}
+	cfg = cfg.withDefaults()
+	if err := cfg.validate(); err != nil {
+		return nil, err
+	}
+	routes, err := newRoutes(transport, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &Relay{
+		store:    store,
+		config:   cfg,
+		routes:   routes,
+		room:     newRoom(routes, cfg),
+		breakers: newBreakers(),
+		bell:     newBell(),
+		report:   newReporter(cfg),
+	}, nil
+}
+
+// Run delivers messages until the context ends. It then stops claiming, lets
+// publishes finish for [Config.ShutdownTimeout], stores their outcomes, gives
+// back the rest and returns nil.
+//
+// A database or broker that is down is logged and retried without end. Only a
+// mistake in set-up, found at start, makes Run return an error, which wraps
+// [ErrSetup]. A relay has one Run at a time, and can be run again after it.
+func (r *Relay) Run(ctx context.Context) error {
+	if !r.running.CompareAndSwap(false, true) {
+		return fmt.Errorf("%w: this relay is already running; make another with NewRelay", ErrSetup)
+	}
+	defer r.running.Store(false)
+	if err := r.checkStore(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+
+	var (
+		workers    sync.WaitGroup
+		setupFault = make(chan error, len(r.routes))
+	)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	life, end := newLifetime(ctx, r.config.ShutdownTimeout, settleGrace)
+	defer end()
+	life.patient = true
+
+	// A destination that hangs must not delay the others, so delivery does not
+	// wait for these checks.
+	for _, route := range r.routes {
+		workers.Go(func() {
+			if err := r.checkTransport(ctx, route); errors.Is(err, ErrSetup) {
+				setupFault <- err
+				stop()
+			}
+		})
+	}
+	workers.Go(func() { r.keepListening(ctx) })
+	workers.Go(func() { r.keepRecovering(ctx) })
+	workers.Go(func() { r.keepPurging(ctx) })
+	r.keepClaiming(life, &workers)
+	workers.Wait()
+
+	close(setupFault)
+	return <-setupFault
+}
+
+// Wake makes a running relay look for messages now. Stores that can listen do
+// this by themselves; with any other, call it after a commit. It never blocks.
+func (r *Relay) Wake() {
+	r.bell.ring()
+}
+
+// keepClaiming is the head of the pipeline. It claims whenever there is room, and
+// each batch goes on in a goroutine of its own.
+func (r *Relay) keepClaiming(life lifetime, flights *sync.WaitGroup) {
+	launch := func(f *flight) { flights.Go(f.finish) }
+	suspects := suspectSchedule{poll: r.config.PollInterval}
+	var lastClaim time.Time
+	for failures := 0; life.claiming.Err() == nil; {
+		if began := time.Now(); suspects.due(began, r.recovered.Swap(false)) {
+			found, _, err := r.trySuspects(life, suspectTurn)
+			r.report.trouble(life.claiming, "could not try suspect messages", err)
+			suspects.turnEnded(began, time.Now(), found)
+		}
+
+		plans, cramped := r.room.plan(time.Since(lastClaim) >= patienceForRoom)
+		if len(plans) > 0 {
+			lastClaim = time.Now()
+		}
+		yield, err := r.claimAll(life, plans, launch)
+		if err != nil {
+			// Wake-ups must not turn a failing database into a busy loop.
+			r.report.trouble(life.claiming, "could not claim messages", err)
+			sleep(life.claiming, retryPause(failures))
+			failures++
+			continue
+		}
+		failures = 0
+
+		pause := min(r.config.PollInterval, time.Until(suspects.next))
+		switch {
+		case yield == fullClaim:
+			continue
+		case yield == shortClaim || cramped:
+			pause = min(pause, patienceForRoom)
+		}
+		r.bell.wait(life.claiming, pause)
+	}
+}
+
+// patienceForRoom is how long the relay holds out for room for a whole batch,
+// which is much cheaper than several small ones.
+const patienceForRoom = 50 * time.Millisecond

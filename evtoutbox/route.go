@@ -1,0 +1,112 @@
+package evtoutbox
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Route sends some topics to a transport. Each route has room in flight of its
+// own, so one that hangs does not hold up the others, except on keys that they
+// share.
+type Route struct {
+	// Topic is a pattern in which each * stands for any text, dots included:
+	// "orders.*" matches "orders.eu.created".
+	Topic string
+
+	// Transport publishes the route's messages.
+	Transport Transport
+
+	// Backoff replaces [Config.Backoff] for this route.
+	Backoff Backoff
+
+	// MaxInFlight is the route's part of [Config.MaxInFlight]. Routes that leave
+	// it at zero get equal parts of what the others leave over.
+	MaxInFlight int
+}
+
+// route is a Route with its defaults filled in.
+type route struct {
+	Route
+
+	// literals is the pattern, split at each *.
+	literals []string
+}
+
+func newRoutes(fallback Transport, cfg Config) ([]*route, error) {
+	wanted := slices.Clone(cfg.Routes)
+	if fallback != nil {
+		wanted = append(wanted, Route{Topic: "*", Transport: fallback})
+	}
+	if len(wanted) == 0 {
+		return nil, fmt.Errorf("%w: there is nowhere to publish; give a transport or Config.Routes", ErrSetup)
+	}
+	spare, sharing := cfg.MaxInFlight, 0
+	routes := make([]*route, len(wanted))
+	for i, want := range wanted {
+		if i < len(cfg.Routes) {
+			if fault := routeFault(want, routes[:i]); fault != "" {
+				return nil, fmt.Errorf("%w: route %d (%q) %s", ErrSetup, i+1, want.Topic, fault)
+			}
+		}
+		if want.Backoff == nil {
+			want.Backoff = cfg.Backoff
+		}
+		if spare -= want.MaxInFlight; want.MaxInFlight == 0 {
+			sharing++
+		}
+		routes[i] = &route{Route: want, literals: strings.Split(want.Topic, "*")}
+	}
+	if spare < sharing {
+		return nil, fmt.Errorf("%w: MaxInFlight is %d, and the routes need at least %d; raise it or lower theirs",
+			ErrSetup, cfg.MaxInFlight, cfg.MaxInFlight-spare+sharing)
+	}
+	for _, r := range routes {
+		if r.MaxInFlight == 0 {
+			r.MaxInFlight = spare / sharing
+		}
+	}
+	return routes, nil
+}
+
+func routeFault(r Route, earlier []*route) string {
+	switch {
+	case r.Topic == "":
+		return `has no Topic; use "*" to match every one`
+	case r.Topic == ">" || r.Topic == "#" || strings.HasSuffix(r.Topic, ".>") || strings.HasSuffix(r.Topic, ".#"):
+		return "ends in a broker's wildcard; use *, which matches dots too"
+	case r.Transport == nil:
+		return "has no Transport"
+	case r.MaxInFlight < 0:
+		return "has a negative MaxInFlight; use zero for an equal part"
+	}
+	// A pattern that matches another's text, stars and all, matches all its topics.
+	if shadow := findRoute(earlier, r.Topic); shadow != nil {
+		return fmt.Sprintf("can never match, since %q comes before it; put the narrower one first", shadow.Topic)
+	}
+	return ""
+}
+
+// findRoute returns the first route that matches the topic, or nil.
+func findRoute(routes []*route, topic string) *route {
+	for _, r := range routes {
+		if r.matches(topic) {
+			return r
+		}
+	}
+	return nil
+}
+
+func (r *route) matches(topic string) bool {
+	last := len(r.literals) - 1
+	rest, ok := strings.CutPrefix(topic, r.literals[0])
+	if !ok || last == 0 {
+		return ok && rest == ""
+	}
+	for _, literal := range r.literals[1:last] {
+		if _, rest, ok = strings.Cut(rest, literal); !ok {
+			return false
+		}
+	}
+	return strings.HasSuffix(rest, r.literals[last])
+}

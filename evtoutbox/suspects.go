@@ -1,0 +1,73 @@
+package evtoutbox
+
+import "time"
+
+// suspectTurn is how long the relay goes on from one suspect to the next before
+// ordinary work has its turn.
+const suspectTurn = time.Second
+
+// trySuspects runs suspects one at a time, with nothing else in flight: at least
+// one if there is any, and more until the turn is over.
+func (r *Relay) trySuspects(life lifetime, turn time.Duration) (found bool, sum Summary, err error) {
+	began := time.Now()
+	request := ClaimRequest{Limit: 1, Suspect: true}
+
+	// Only a claim can tell whether emptying the relay is worth it. The suspect is
+	// given back meanwhile, so that it is not blamed for another's crash.
+	peek, err := r.claim(life, request)
+	if err != nil {
+		return false, sum, err
+	}
+	peek.close()
+	if peek.size == 0 || !r.room.isolate(life.claiming) {
+		return peek.size > 0, sum, nil
+	}
+	defer r.bell.ring()
+	defer r.room.reopen()
+
+	for life.claiming.Err() == nil {
+		f, err := r.claim(life, request)
+		if err != nil {
+			return true, sum, err
+		}
+		for _, p := range f.unstarted {
+			r.report.suspect(life.settling, p.ClaimedMessage)
+		}
+		f.alone, f.onSettled = true, sum.add
+		f.start()
+		f.finish()
+		if f.err != nil || f.size == 0 || time.Since(began) >= turn {
+			return true, sum, f.err
+		}
+	}
+	return true, sum, nil
+}
+
+// suspectSchedule says when to look for suspects: soon while there are signs of
+// them, seldom otherwise, and never so that they take over half of the time.
+type suspectSchedule struct {
+	poll time.Duration
+
+	next time.Time
+	// earliest is when ordinary work has had as long as the last turn took.
+	earliest time.Time
+	misses   int
+}
+
+func (s *suspectSchedule) due(now time.Time, claimsWereFreed bool) bool {
+	if claimsWereFreed {
+		s.next, s.misses = s.earliest, 0
+	}
+	return !now.Before(s.next)
+}
+
+func (s *suspectSchedule) turnEnded(began, now time.Time, found bool) {
+	s.earliest = now.Add(now.Sub(began))
+	s.next = s.earliest
+	if found {
+		s.misses = 0
+		return
+	}
+	s.next = s.next.Add(doubled(s.poll, 16*s.poll, s.misses))
+	s.misses++
+}

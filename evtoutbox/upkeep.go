@@ -1,0 +1,112 @@
+package evtoutbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// checkStore waits until the store answers. It returns a mistake in set-up, or nil.
+func (r *Relay) checkStore(ctx context.Context) error {
+	checker, ok := As[Checker](r.store)
+	for failures := 0; ok; failures++ {
+		err := tellStore(ctx, checker.Check)
+		if err == nil || errors.Is(err, ErrSetup) {
+			return err
+		}
+		r.report.trouble(ctx, "waiting for the store", err)
+		ok = sleep(ctx, retryPause(failures))
+	}
+	return nil
+}
+
+func (r *Relay) checkTransport(ctx context.Context, route *route) error {
+	checker, ok := As[Checker](route.Transport)
+	if !ok {
+		return nil
+	}
+	checking, cancel := context.WithTimeout(ctx, r.config.PublishTimeout)
+	defer cancel()
+	err := checker.Check(checking)
+	if err != nil && len(r.routes) > 1 {
+		err = fmt.Errorf("route %q: %w", route.Topic, err)
+	}
+	if !errors.Is(err, ErrSetup) {
+		r.report.trouble(ctx, "a destination is not reachable yet", err)
+	}
+	return err
+}
+
+func (r *Relay) keepListening(ctx context.Context) {
+	const (
+		longestPause = 4 * time.Second
+		// Someone may mend the set-up while the relay runs.
+		setupPause = time.Minute
+	)
+	listener, ok := As[Listener](r.store)
+	if !ok || r.config.PollOnly {
+		return
+	}
+	warned := false
+	for failures := 0; ; failures++ {
+		began := time.Now()
+		err := listener.Listen(ctx, r.Wake)
+		if time.Since(began) > 2*longestPause {
+			failures = 0
+		}
+		pause := doubled(100*time.Millisecond, longestPause, failures)
+		if errors.Is(err, ErrSetup) {
+			if pause = setupPause; !warned {
+				r.report.noWakeUps(ctx, err)
+			}
+			warned = true
+		} else {
+			r.report.trouble(ctx, "lost the store's wake-ups; polling until they are back", err)
+		}
+		if !sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+func (r *Relay) keepRecovering(ctx context.Context) {
+	// Never more often than a poll, which keeps an idle relay cheap.
+	interval := min(4*r.config.PollInterval, max(r.config.PollInterval, r.config.Lease/2))
+	for ok := true; ok; ok = sleep(ctx, interval) {
+		r.report.trouble(ctx, "could not free expired claims", r.recoverStuck(ctx))
+	}
+}
+
+func (r *Relay) recoverStuck(ctx context.Context) error {
+	freed, err := callStore(ctx, r.store.RecoverStuck)
+	if freed > 0 {
+		r.report.recovered(ctx, freed)
+		r.recovered.Store(true)
+		r.bell.ring()
+	}
+	return err
+}
+
+// purgeStep is small enough that no writer waits long behind it.
+const purgeStep = 1000
+
+func (r *Relay) keepPurging(ctx context.Context) {
+	for {
+		began := time.Now()
+		more, err := r.purge(ctx)
+		r.report.trouble(ctx, "could not purge published messages", err)
+		pause := 15 * r.config.PollInterval
+		if more {
+			pause = time.Since(began) // Leave the database at least half of its time.
+		}
+		if !sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+func (r *Relay) purge(ctx context.Context) (more bool, err error) {
+	purged, err := callStore(ctx, func(ctx context.Context) (int, error) { return r.store.Purge(ctx, purgeStep) })
+	return purged >= purgeStep, err
+}
