@@ -1,0 +1,55 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+const statusSQL = `
+       CASE WHEN state IN ('published', 'abandoned') THEN state
+            WHEN state = 'claimed' THEN 'processing'
+            WHEN retry_at IS NOT NULL THEN 'retrying'
+            WHEN deliver_after > {now} THEN 'scheduled'
+            ELSE 'pending'
+       END`
+
+const recordColumns = messageColumns + "," + statusSQL + `,
+       CASE WHEN state <> 'claimed' THEN retry_at END, coalesce(last_error, ''), coalesce(reason, ''),
+       state = 'abandoned' AND {is in line} IS 1, published_at, expires_at`
+
+const lookupSQL = "SELECT " + recordColumns + " FROM " + byIDsSQL
+
+// Lookup implements [evtoutbox.Store].
+func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
+	var found []evtoutbox.Record
+	err := s.read(ctx, func(db *session) (err error) {
+		found, err = queryRecords(db, lookupSQL, jsonList(ids))
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("look up messages: %w", err)
+	}
+	return storekit.InOrderOf(ids, found), nil
+}
+
+// queryRecords runs a query that returns recordColumns.
+func queryRecords(db *session, template string, args ...any) (records []evtoutbox.Record, err error) {
+	var (
+		row                             messageRow
+		record                          evtoutbox.Record
+		retryAt, publishedAt, expiresAt sql.NullInt64
+	)
+	targets := append(row.targets(), &record.Status, &retryAt, &record.LastError, &record.Reason, &record.HoldsKey, &publishedAt, &expiresAt)
+	err = db.query(template, args, targets, func() error {
+		msg := row.decode()
+		record.Message, record.CreatedAt, record.Attempts, record.Replays = msg.Message, msg.CreatedAt, msg.Attempts, msg.Replays
+		record.RetryAt, record.PublishedAt, record.ExpiresAt = timeOf(retryAt), timeOf(publishedAt), timeOf(expiresAt)
+		records = append(records, record)
+		return nil
+	})
+	return records, err
+}

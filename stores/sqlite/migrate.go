@@ -1,0 +1,103 @@
+package sqlite
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+//go:embed migrations/1.sql
+var version1SQL string
+
+// formatVersion is the number of migrations that this release knows.
+const formatVersion = 1
+
+// Migrations returns the SQL that [Store.Migrate] runs, for use with another
+// migration tool. The first script makes format version 1, and each later one
+// the next version. Run each once, in a transaction. A release only ever adds
+// scripts.
+func Migrations(cfg Config) ([]string, error) {
+	names, err := newNames(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return names.migrations(), nil
+}
+
+func (n *names) migrations() []string {
+	return []string{n.sql(version1SQL)}
+}
+
+// Migrate creates the outbox, or brings it up to this release's format. Any
+// number of processes may call it at once. When there is nothing to do, it takes
+// no write lock. It refuses the same settings as [Store.Check].
+func (s *Store) Migrate(ctx context.Context) error {
+	var scripts []string
+	err := s.read(ctx, func(db *session) (err error) {
+		if err = s.checkSettings(db); err == nil {
+			scripts, err = s.missingMigrations(db)
+		}
+		return err
+	})
+	if err == nil && len(scripts) > 0 {
+		err = s.write(ctx, func(db *session) error {
+			scripts, err := s.missingMigrations(db) // Another process may have come first.
+			for i := 0; err == nil && i < len(scripts); i++ {
+				err = db.run(scripts[i])
+			}
+			return err
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("migrate: %w", err)
+	}
+	return nil
+}
+
+func (s *Store) missingMigrations(db *session) ([]string, error) {
+	format, err := s.inspect(db)
+	if err != nil {
+		return nil, err
+	}
+	if err := format.CheckMigratable(s.names.quoted(""), storekit.KindOutbox, formatVersion); err != nil {
+		return nil, err
+	}
+	scripts := s.names.migrations()
+	return scripts[min(format.Version, len(scripts)):], nil
+}
+
+const (
+	inspectSQL = `
+SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = ?1 COLLATE NOCASE),
+       EXISTS (SELECT 1 FROM sqlite_master WHERE name = (?1 || '_format') COLLATE NOCASE)`
+
+	readFormatSQL = "SELECT kind, version, oldest_compatible FROM {format}"
+)
+
+// inspect returns the zero format if the outbox does not exist.
+func (s *Store) inspect(db *session) (found storekit.Format, err error) {
+	var hasTable, hasFormat bool
+	table, format := s.names.quoted(""), s.names.quoted("_format")
+	switch err := db.query(inspectSQL, []any{s.names.table}, []any{&hasTable, &hasFormat}, nil); {
+	case err != nil || !hasTable && !hasFormat:
+		return found, err
+	case !hasFormat:
+		return found, fmt.Errorf("%w: the table %s exists but was not made by evtoutbox; choose another table name", evtoutbox.ErrSetup, table)
+	case !hasTable:
+		return found, fmt.Errorf("%w: %s exists but %s does not; restore it, or drop %s and %s and migrate again",
+			evtoutbox.ErrSetup, format, table, format, s.names.quoted("_claims"))
+	}
+	rows := 0
+	err = db.query(readFormatSQL, nil, []any{&found.Kind, &found.Version, &found.OldestCompatible}, func() error {
+		rows++
+		return nil
+	})
+	if err == nil && rows != 1 {
+		err = fmt.Errorf("%w: %s has %d rows, as after a schema-only restore; give it the one row that `evtoutbox migrate --print` shows",
+			evtoutbox.ErrSetup, format, rows)
+	}
+	return found, err
+}

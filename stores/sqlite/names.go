@@ -1,0 +1,61 @@
+package sqlite
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// names fills in the SQL of one outbox.
+type names struct {
+	table    string
+	replacer *strings.Replacer
+	expanded sync.Map // template → SQL
+}
+
+func newNames(cfg Config) (*names, error) {
+	n := &names{table: cmp.Or(cfg.Table, "outbox")}
+	switch {
+	case !utf8.ValidString(n.table) || strings.ContainsFunc(n.table, unicode.IsControl):
+		return nil, fmt.Errorf("%w: Table %q must be UTF-8 with no control characters", evtoutbox.ErrSetup, n.table)
+	case strings.HasPrefix(strings.ToLower(n.table)+"_", "sqlite_"):
+		return nil, fmt.Errorf("%w: Table %q is reserved by SQLite; choose another name", evtoutbox.ErrSetup, n.table)
+	}
+	pairs := []string{
+		"{outbox}", n.quoted(""),
+		"{claims}", n.quoted("_claims"),
+		"{format}", n.quoted("_format"),
+		"{now}", "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
+
+		// SQLite uses a partial index only for a query that repeats its
+		// condition, so each condition is written once, here.
+		"{is ready}", "(state = 'ready' OR state = 'new' AND deliver_after IS NULL)",
+		"{is timed}", "(state = 'waiting' OR state = 'new' AND deliver_after IS NOT NULL)",
+		"{is in line}", "(ordering_key <> '' AND deliver_after IS NULL AND state <> 'published' AND frees_key = 0)",
+		"{is interrupted}", "(started > finished AND state <> 'claimed' AND state <> 'abandoned' AND state <> 'published')",
+	}
+	for _, index := range []string{"id", "ready", "timed", "line", "parked", "shelved", "isolated", "interrupted", "claimed", "abandoned", "expiry"} {
+		pairs = append(pairs, "{"+index+" index}", n.quoted("_"+index))
+	}
+	n.replacer = strings.NewReplacer(pairs...)
+	return n, nil
+}
+
+// quoted returns the quoted name of the table, or of a sibling with the suffix.
+func (n *names) quoted(suffix string) string {
+	return `"` + strings.ReplaceAll(n.table+suffix, `"`, `""`) + `"`
+}
+
+func (n *names) sql(template string) string {
+	sql, ok := n.expanded.Load(template)
+	if !ok {
+		sql, _ = n.expanded.LoadOrStore(template, n.replacer.Replace(template))
+	}
+	text, _ := sql.(string)
+	return text
+}

@@ -1,0 +1,79 @@
+package sqlite
+
+import (
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+// byIDsSQL is a FROM clause for the messages whose IDs are in the JSON list ?1.
+// CROSS JOIN fixes the order of the loops, whatever the statistics say.
+const byIDsSQL = `(SELECT value AS wanted FROM json_each(?1))
+CROSS JOIN {outbox} AS message INDEXED BY {id index} ON id = wanted`
+
+// A writer can switch constraints off, and a column then holds any type. The
+// casts keep such a row from failing the claim that reads it.
+const messageColumns = `seq, id, topic, coalesce(ordering_key, ''), CAST(payload AS BLOB), headers,
+       CAST(priority AS INTEGER), CAST(deliver_after AS INTEGER), CAST(created_at AS INTEGER),
+       CAST(started AS INTEGER), CAST(finished AS INTEGER), CAST(failed AS INTEGER), CAST(replays AS INTEGER)`
+
+// messageRow receives messageColumns.
+type messageRow struct {
+	evtoutbox.ClaimedMessage
+
+	seq                     int64
+	headers                 []byte
+	deliverAfter, createdAt sql.NullInt64
+}
+
+func (r *messageRow) targets() []any {
+	return []any{
+		&r.seq, &r.ID, &r.Topic, &r.Key, &r.Payload, &r.headers, &r.Priority, &r.deliverAfter, &r.createdAt,
+		&r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed, &r.Replays,
+	}
+}
+
+func (r *messageRow) decode() evtoutbox.ClaimedMessage {
+	msg := r.ClaimedMessage
+	msg.Handle, msg.DeliverAfter, msg.CreatedAt = r.seq, timeOf(r.deliverAfter), timeOf(r.createdAt)
+	if msg.Payload == nil {
+		msg.Payload = []byte{}
+	}
+	// SQLite stores any bytes as text, and decoding would replace the bad ones.
+	if utf8.Valid(r.headers) {
+		msg.Headers, msg.Invalid = storekit.DecodeHeaders(r.headers)
+	} else {
+		msg.Invalid = fmt.Errorf("%w: headers is not JSON text in UTF-8", evtoutbox.ErrInvalidMessage)
+	}
+	return msg
+}
+
+func timeOf(unixMilli sql.NullInt64) time.Time {
+	if !unixMilli.Valid {
+		return time.Time{}
+	}
+	return time.UnixMilli(unixMilli.Int64).UTC()
+}
+
+// milliseconds rounds up, so that a short wait does not become none.
+func milliseconds(d time.Duration) int64 {
+	if d%time.Millisecond > 0 {
+		return d.Milliseconds() + 1
+	}
+	return d.Milliseconds()
+}
+
+// jsonList makes one parameter of a set of texts, for json_each. It leaves out
+// those that JSON would turn into other texts.
+func jsonList(texts []string) string {
+	kept := slices.DeleteFunc(append([]string{}, texts...), func(text string) bool { return !utf8.ValidString(text) })
+	slices.Sort(kept)
+	encoded, _ := json.Marshal(slices.Compact(kept)) //nolint:errchkjson // Strings always encode.
+	return string(encoded)
+}

@@ -1,0 +1,97 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+)
+
+// session runs the outbox's SQL templates on one connection.
+type session struct {
+	ctx      context.Context //nolint:containedctx // A session lasts for one call.
+	conn     *sql.Conn
+	names    *names
+	prepared map[string]*sql.Stmt
+}
+
+func (s *Store) withSession(ctx context.Context, work func(*session) error) error {
+	conn, err := s.db.Conn(ctx)
+	if err != nil {
+		return s.explain(err)
+	}
+	defer conn.Close()
+	db := &session{ctx: ctx, conn: conn, names: s.names, prepared: map[string]*sql.Stmt{}}
+	defer func() {
+		for _, stmt := range db.prepared {
+			_ = stmt.Close()
+		}
+	}()
+	return s.explain(work(db))
+}
+
+// prepare compiles a statement once for the session, which makes running it for
+// each of many rows about as cheap as one statement for them all.
+func (db *session) prepare(template string) (*sql.Stmt, error) {
+	if stmt := db.prepared[template]; stmt != nil {
+		return stmt, nil
+	}
+	stmt, err := db.conn.PrepareContext(db.ctx, db.names.sql(template))
+	if err == nil {
+		db.prepared[template] = stmt
+	}
+	return stmt, err
+}
+
+// exec returns the number of rows changed.
+func (db *session) exec(template string, args ...any) (int, error) {
+	stmt, err := db.prepare(template) //nolint:sqlclosecheck // The session closes it.
+	if err != nil {
+		return 0, err
+	}
+	result, err := stmt.ExecContext(db.ctx, args...)
+	if err != nil {
+		return 0, err
+	}
+	changed, err := result.RowsAffected()
+	return int(changed), err
+}
+
+// errEnough ends a query early without failing it.
+var errEnough = errors.New("enough rows")
+
+// query scans each row into the targets, and calls each unless it is nil.
+func (db *session) query(template string, args, targets []any, each func() error) error {
+	stmt, err := db.prepare(template) //nolint:sqlclosecheck // The session closes it.
+	if err != nil {
+		return err
+	}
+	rows, err := stmt.QueryContext(db.ctx, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err = rows.Scan(targets...); err == nil && each != nil {
+			err = each()
+		}
+		if errors.Is(err, errEnough) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// values runs a query that has one column.
+func values[T any](db *session, template string, args ...any) ([]T, error) {
+	var (
+		value T
+		all   []T
+	)
+	err := db.query(template, args, []any{&value}, func() error {
+		all = append(all, value)
+		return nil
+	})
+	return all, err
+}
