@@ -51,6 +51,7 @@ func TestMongoDBGivesEachTestItsOwnDatabaseAndDropsIt(t *testing.T) {
 }
 
 func TestMongoDBHasFailPoints(t *testing.T) {
+	skipIfSet(t, "EVTOUTBOX_TEST_MONGODB_URL")
 	orders := mongoOrders(t, MongoDB(t)+"&appName=failing")
 	require.NoError(t, orders.Database().Client().Database("admin").RunCommand(t.Context(), bson.D{
 		{Key: "configureFailPoint", Value: "failCommand"},
