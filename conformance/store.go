@@ -65,11 +65,16 @@ type storeCase struct {
 
 	// overlaps marks a case that writes while a transaction is open.
 	overlaps bool
+
+	// direct, if set, takes the place of run, for a case that makes its own stores.
+	direct func(testing.TB, StoreHarness, StoreOptions) verdict
 }
 
 func storeCases() []storeCase {
+	// The long cases go first, so that the short ones fill in around them.
 	return slices.Concat(
-		enqueueCases(), claimCases(), orderCases(), leaseCases(), attemptCases(), upkeepCases(), crowdCases(),
+		modelCases(), historyCases(), crowdCases(),
+		enqueueCases(), claimCases(), orderCases(), leaseCases(), attemptCases(), upkeepCases(),
 	)
 }
 
@@ -83,6 +88,9 @@ func (c storeCase) rule() string {
 func (c storeCase) check(tb testing.TB, harness StoreHarness) verdict {
 	if c.overlaps && harness.SingleWriter {
 		return verdict{notRun: "it writes beside an open transaction, and the harness declares SingleWriter"}
+	}
+	if c.direct != nil {
+		return c.direct(tb, harness, c.options)
 	}
 	return play(tb, harness, c.options, c.run)
 }

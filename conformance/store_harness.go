@@ -22,6 +22,10 @@ type StoreHarness struct {
 
 	// Parallel is the most cases to run at once. The default is 4.
 	Parallel int
+
+	// Seed chooses the random sequences of the "model" and "history" cases. The
+	// same seed gives the same choices, so change it to explore further.
+	Seed int
 }
 
 // StoreOptions are the settings that a case needs its store to have.

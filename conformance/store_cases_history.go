@@ -1,0 +1,281 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+const (
+	historyProducers    = 2
+	historyRelays       = 3
+	historyTransactions = 16 // For each producer.
+	historyPerTx        = 8
+)
+
+func historyCases() []storeCase {
+	return []storeCase{
+		{name: "history/few_keys", options: keepPublished, run: func(s *scene) { recordHistory(s, 3).check() }},
+		{name: "history/many_keys", options: keepPublished, run: func(s *scene) { recordHistory(s, 24).check() }},
+	}
+}
+
+// recordHistory runs producers, relays and recovery at once, until every
+// committed message has been acked.
+func recordHistory(s *scene, keys int) *history {
+	h := &history{scene: s, before: map[string]string{}, attempts: map[string][]*attempt{}, acked: map[string]bool{}}
+	h.producing.Store(historyProducers)
+	s.together(historyProducers+historyRelays+1, func(ctx context.Context, i int) {
+		random := rand.New(rand.NewPCG(uint64(s.harness.Seed), uint64(i))) //nolint:gosec // It must be repeatable.
+		switch {
+		case i < historyProducers:
+			h.produce(ctx, random, i, keys)
+		case i < historyProducers+historyRelays:
+			h.relay(ctx, random)
+		default:
+			h.recoverUntilDone(ctx)
+		}
+	})
+	h.sweep()
+	return h
+}
+
+// history is what was seen. Its times are ticks of one counter, so a call that
+// returned at a lower tick than another began at did come first.
+type history struct {
+	*scene
+
+	ticks     atomic.Int64
+	producing atomic.Int64
+	recovered atomic.Int64
+
+	lock      sync.Mutex
+	committed []string
+	before    map[string]string // By ID, the same producer's previous message on the key.
+	attempts  map[string][]*attempt
+	acked     map[string]bool
+}
+
+// attempt is one message's part in one claim.
+type attempt struct {
+	batch           []string
+	asked, claimed  int64 // When Claim was called, and when it returned.
+	settling        int64 // When the call that settled it was made.
+	outcome         string
+	finished, owned bool // Whether the outcome was stored, and whether the claim surely lasted until then.
+}
+
+func (h *history) produce(ctx context.Context, random *rand.Rand, producer, keys int) {
+	defer h.producing.Add(-1)
+	latest := map[string]string{}
+	for n := 0; n < historyTransactions && ctx.Err() == nil; n++ {
+		drafts := note(fmt.Sprintf("p%d-tx%d", producer, n)).times(historyPerTx)
+		for i, d := range drafts {
+			drafts[i] = d.priority(random.IntN(3)).topic([]string{usualTopic, otherTopic}[random.IntN(2)])
+			if random.IntN(5) > 0 {
+				drafts[i].Key = fmt.Sprint("key-", random.IntN(keys))
+			}
+		}
+		tx := h.begin(fmt.Sprint("producer ", producer))
+		tx.enqueue(drafts...)
+		time.Sleep(time.Duration(random.IntN(5)) * time.Millisecond) // Lets another commit overtake this one.
+		if random.IntN(6) == 0 {
+			tx.rollback()
+			continue
+		}
+		tx.commit()
+
+		h.lock.Lock()
+		for _, d := range drafts {
+			h.committed = append(h.committed, d.ID)
+			if d.Key != "" {
+				h.before[d.ID], latest[d.Key] = latest[d.Key], d.ID
+			}
+		}
+		h.lock.Unlock()
+	}
+}
+
+// undelivered returns the committed messages that have not been acked.
+func (h *history) undelivered() []string {
+	h.lock.Lock()
+	defer h.lock.Unlock()
+	return slices.DeleteFunc(slices.Clone(h.committed), func(id string) bool { return h.acked[id] })
+}
+
+func (h *history) running(ctx context.Context) bool {
+	return ctx.Err() == nil && (h.producing.Load() > 0 || len(h.undelivered()) > 0)
+}
+
+func (h *history) sweep() {
+	freed, err := h.Store.RecoverStuck(h.ctx)
+	h.wantNoError("RecoverStuck", err)
+	h.recovered.Add(int64(freed))
+}
+
+func (h *history) recoverUntilDone(ctx context.Context) {
+	left, lastProgress := 0, time.Now()
+	for h.running(ctx) {
+		h.sweep()
+		time.Sleep(2 * moment)
+		if ids := h.undelivered(); len(ids) != left || len(ids) == 0 {
+			left, lastProgress = len(ids), time.Now()
+		} else if time.Since(lastProgress) > h.patience {
+			h.breachOf("complete: every committed message is delivered", fmt.Sprintf("no progress for %s, with %s left", h.patience, brief(ids)), ids[0])
+		}
+	}
+	h.wantNoError("the case, which has a deadline,", h.ctx.Err())
+}
+
+// relay sometimes takes a lease so short that recovery races with its settles.
+func (h *history) relay(ctx context.Context, random *rand.Rand) {
+	for h.running(ctx) {
+		req := claimRequest{Limit: 1 + random.IntN(16), Lease: forever, SuspectGap: 1000}
+		if random.IntN(4) == 0 {
+			req.Lease = moment
+		}
+		if random.IntN(6) == 0 {
+			req.SkipTopics = []string{otherTopic}
+		}
+		asked := h.ticks.Add(1)
+		batch, err := h.Store.Claim(h.ctx, req)
+		claimed := h.ticks.Add(1)
+		h.wantNoError("Claim", err)
+
+		ids := claimedIDs(batch.Messages())
+		attempts := make([]*attempt, len(ids))
+		for i := range ids {
+			attempts[i] = &attempt{batch: ids, asked: asked, claimed: claimed, outcome: "Close"}
+		}
+		if len(ids) == 0 || req.Lease == moment {
+			time.Sleep(time.Duration(1+random.IntN(20)) * time.Millisecond)
+		}
+		h.work(random, batch, attempts, req.Lease == forever)
+
+		h.lock.Lock()
+		for i, id := range ids {
+			h.attempts[id] = append(h.attempts[id], attempts[i])
+			h.acked[id] = h.acked[id] || attempts[i].outcome == "Ack"
+		}
+		h.lock.Unlock()
+	}
+}
+
+// work acks the start of a batch, may fail the next message, and closes. Under a
+// short lease it settles singly, since a call that is lost halfway does not say
+// which half it stored.
+func (h *history) work(random *rand.Rand, batch evtoutbox.Batch, attempts []*attempt, safe bool) {
+	settle := func(call string, these []*attempt, do func() error) bool {
+		settling := h.ticks.Add(1)
+		err := do()
+		if safe || !errors.Is(err, evtoutbox.ErrClaimLost) {
+			h.wantNoError(call, err)
+		}
+		for _, a := range these {
+			a.settling, a.outcome = settling, call
+			a.finished = err == nil && call != "Close"
+			a.owned = safe || a.finished
+			if err != nil {
+				a.outcome += ", which returned ErrClaimLost"
+			}
+		}
+		return err == nil
+	}
+
+	msgs, done, alive := batch.Messages(), 0, true
+	acks := min(len(msgs), random.IntN(2*len(msgs)+1))
+	for alive && done < acks {
+		next := done + 1
+		if safe {
+			next = acks
+		}
+		alive = settle("Ack", attempts[done:next], func() error { return batch.Ack(h.ctx, msgs[done:next]...) })
+		done = next
+	}
+	if alive && done < len(msgs) && random.IntN(2) == 0 {
+		settle("Fail", attempts[done:done+1], func() error {
+			return batch.Fail(h.ctx, evtoutbox.Failure{Message: msgs[done], Error: "try again", Counted: true})
+		})
+		done++
+	}
+	settle("Close", attempts[done:], func() error { return batch.Close(h.ctx) })
+}
+
+// breachOf ends the case with the story of only these messages.
+func (h *history) breachOf(expected, seen string, ids ...string) {
+	story := []string{fmt.Sprintf("run %d producers, %d relays and RecoverStuck at once, with Seed %d", historyProducers, historyRelays, h.harness.Seed)}
+	h.lock.Lock()
+	defer h.lock.Unlock()
+	for _, id := range ids {
+		for _, a := range h.attempts[id] {
+			story = append(story, fmt.Sprintf("%q: claimed between ticks %d and %d, in %s; at tick %d, %s", id, a.asked, a.claimed, brief(a.batch), a.settling, a.outcome))
+		}
+	}
+	panic(verdict{breach: &breach{story: story, expected: expected, seen: seen}})
+}
+
+func (h *history) check() {
+	for id := range h.attempts {
+		if !slices.Contains(h.committed, id) {
+			h.breachOf("atomic: a message that was rolled back is never claimed", id+" was", id)
+		}
+	}
+	records, gaps := h.lookup(h.committed...), 0
+	h.wantEqual("the number of committed messages that are retained", len(records), len(h.committed))
+	for _, record := range records {
+		h.checkOwners(record.ID)
+		h.checkOrder(record.ID)
+		h.checkCounters(record)
+		gaps += record.Attempts.Gap()
+	}
+	if recovered := int(h.recovered.Load()); gaps != recovered {
+		h.breachOf(fmt.Sprintf("counted: the gaps add up to the %d messages that RecoverStuck freed", recovered), fmt.Sprint(gaps))
+	}
+}
+
+func (h *history) checkOwners(id string) {
+	for _, a := range h.attempts[id] {
+		for _, b := range h.attempts[id] {
+			during := a.claimed < b.claimed && b.claimed < a.settling && (b.owned || a.claimed < b.asked)
+			if a.owned && during {
+				h.breachOf("exclusive: a message has one owner at a time", fmt.Sprintf("a second claim had %s at tick %d", id, b.claimed), id)
+			}
+		}
+	}
+}
+
+func (h *history) checkOrder(id string) {
+	before := h.before[id]
+	if before == "" {
+		return
+	}
+	for _, a := range h.attempts[id] {
+		inBatch := slices.Contains(a.batch[:slices.Index(a.batch, id)], before)
+		published := slices.ContainsFunc(h.attempts[before], func(b *attempt) bool { return b.outcome == "Ack" && b.settling < a.claimed })
+		if !inBatch && !published {
+			h.breachOf(fmt.Sprintf("ordered: %s is claimed only behind %s in one batch, or after its Ack", id, before),
+				fmt.Sprintf("it was claimed by tick %d", a.claimed), before, id)
+		}
+	}
+}
+
+func (h *history) checkCounters(record evtoutbox.Record) {
+	outcomes := map[string]int{}
+	for _, a := range h.attempts[record.ID] {
+		outcomes[a.outcome]++
+	}
+	acks, fails, got := outcomes["Ack"], outcomes["Fail"], record.Attempts
+	if acks != 1 || record.Status != evtoutbox.StatusPublished {
+		h.breachOf("fenced: one Ack succeeds, and the message stays published", fmt.Sprintf("%d did, and it is %s", acks, record.Status), record.ID)
+	}
+	if got.Finished != acks+fails || got.Failed != fails || got.Gap() < 0 {
+		h.breachOf(fmt.Sprintf("counted: Finished is %d, Failed is %d, and Started is no less than Finished", acks+fails, fails), fmt.Sprintf("%+v", got), record.ID)
+	}
+}
