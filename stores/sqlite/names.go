@@ -30,7 +30,10 @@ func newNames(cfg Config) (*names, error) {
 		"{outbox}", n.quoted(""),
 		"{claims}", n.quoted("_claims"),
 		"{format}", n.quoted("_format"),
-		"{now}", "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
+
+		// The plus drops the cast's type affinity, with which a comparison could
+		// not use the index on an expression.
+		"{now}", "+CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
 
 		// SQLite uses a partial index only for a query that repeats its
 		// condition, so each condition is written once, here.

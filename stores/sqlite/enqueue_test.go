@@ -1,0 +1,131 @@
+package sqlite_test
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/stores/sqlite"
+)
+
+func TestAtomicAfterSQLiteRolledTheTransactionBack(t *testing.T) {
+	store, db, _ := newOutbox(t)
+	execute(t, db, "CREATE TABLE orders (id INTEGER NOT NULL ON CONFLICT ROLLBACK)")
+	tx, err := db.BeginTx(t.Context(), nil)
+	require.NoError(t, err)
+	defer tx.Rollback()
+	_, err = tx.ExecContext(t.Context(), "INSERT INTO orders VALUES (NULL)")
+	require.Error(t, err)
+
+	_, err = store.Enqueue(t.Context(), tx, evtoutbox.Message{Topic: "t"})
+	require.ErrorIs(t, err, evtoutbox.ErrNoTransaction)
+	require.Zero(t, scalar[int](t, db, "SELECT count(*) FROM outbox"))
+}
+
+func TestAtomicWithASavepoint(t *testing.T) {
+	store, db, _ := newOutbox(t)
+	tx, err := db.BeginTx(t.Context(), nil)
+	require.NoError(t, err)
+	for _, step := range []struct{ id, then string }{{"kept", "SAVEPOINT s"}, {"undone", "ROLLBACK TO s"}} {
+		_, err = store.Enqueue(t.Context(), tx, evtoutbox.Message{ID: step.id, Topic: "t"})
+		require.NoError(t, err)
+		_, err = tx.ExecContext(t.Context(), step.then)
+		require.NoError(t, err)
+	}
+	require.NoError(t, tx.Commit())
+	require.Equal(t, []string{"kept"}, idsIn(claim(t, store, evtoutbox.ClaimRequest{Limit: 10})))
+}
+
+func TestFaithfulToPlainInsertsFromTheSQLiteShell(t *testing.T) {
+	shell, err := exec.LookPath("sqlite3")
+	if err != nil {
+		t.Skip("the sqlite3 shell is not installed")
+	}
+	path := newPath(t)
+	scripts, err := sqlite.Migrations(sqlite.Config{})
+	require.NoError(t, err)
+	cmd := exec.CommandContext(t.Context(), shell, "-bail", path)
+	cmd.Stdin = strings.NewReader("PRAGMA trusted_schema = OFF;" + strings.Join(scripts, "") + `
+		INSERT INTO outbox (topic, payload) VALUES ('text', '{"é":1}'), ('blob', x'00ff'), ('empty', '');
+		INSERT INTO outbox (id, topic, payload, ordering_key, headers, priority, deliver_after)
+		VALUES ('full', 'all', x'', 'k', '{"a":"b"}', -1, 1700000000123);`)
+	output, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+
+	store, err := sqlite.New(open(t, path), sqlite.Config{})
+	require.NoError(t, err)
+	require.NoError(t, store.Check(t.Context()))
+	got := claim(t, store, evtoutbox.ClaimRequest{Limit: 10}).Messages()
+	require.Len(t, got, 4)
+	for i, payload := range []string{`{"é":1}`, "\x00\xff", ""} {
+		require.Equal(t, []byte(payload), got[i].Payload)
+		id, err := uuid.Parse(got[i].ID)
+		require.NoError(t, err)
+		require.Equal(t, uuid.Version(7), id.Version())
+		require.Equal(t, uuid.RFC4122, id.Variant())
+		require.WithinDuration(t, got[i].CreatedAt, time.Unix(id.Time().UnixTime()), time.Millisecond)
+		require.WithinDuration(t, time.Now(), got[i].CreatedAt, 10*time.Minute)
+	}
+	require.Equal(t, evtoutbox.Message{
+		ID: "full", Topic: "all", Key: "k", Payload: []byte{}, Headers: map[string]string{"a": "b"},
+		Priority: -1, DeliverAfter: time.UnixMilli(1700000000123).UTC(),
+	}, got[3].Message)
+}
+
+// Each is the id, topic, payload, ordering_key, priority and deliver_after of a row.
+var refusedRows = map[string]string{
+	"id_is":            "x'01', 't', '', NULL, 0, NULL",
+	"topic_is":         "'a', '', '', NULL, 0, NULL",
+	"payload_is":       "'b', 't', 1.5, NULL, 0, NULL",
+	"ordering_key_is":  "'c', 't', '', x'ff', 0, NULL",
+	"priority_is":      "'d', 't', '', NULL, 'high', NULL",
+	"deliver_after_is": "'e', 't', '', NULL, 0, '2026-01-01'",
+}
+
+const insertRefusedRow = "INSERT INTO outbox (id, topic, payload, ordering_key, priority, deliver_after) SELECT "
+
+func TestBoundedRowsAreRefusedByTheDatabase(t *testing.T) {
+	_, db, _ := newOutbox(t)
+	for constraint, row := range refusedRows {
+		_, err := db.ExecContext(t.Context(), insertRefusedRow+row)
+		require.ErrorContains(t, err, constraint)
+	}
+}
+
+func TestBoundedRowsThatEvadeTheConstraintsStallNothing(t *testing.T) {
+	store, db, _ := newOutbox(t)
+	for _, row := range refusedRows {
+		execute(t, db, "PRAGMA ignore_check_constraints = ON;"+insertRefusedRow+row)
+	}
+	require.NoError(t, commit(t.Context(), db, store, evtoutbox.Message{ID: "good", Topic: "t"}))
+	batch := claim(t, store, evtoutbox.ClaimRequest{Limit: 10})
+	require.Contains(t, idsIn(batch), "good")
+	require.NoError(t, batch.Ack(t.Context(), batch.Messages()...))
+	_, err := store.Count(t.Context())
+	require.NoError(t, err)
+}
+
+func TestBoundedRowsThatCannotBeSentCanBeAbandoned(t *testing.T) {
+	store, db, _ := newOutbox(t)
+	execute(t, db, `INSERT INTO outbox (id, topic, payload, headers) VALUES
+		('a', 't', '', 'not JSON'), ('b', 't', '', '[1]'), ('c', 't', '', '{"n":1}'),
+		('d', 't', '', '{"n":"' || CAST(x'ff' AS TEXT) || '"}'),
+		(CAST(x'ff' AS TEXT), 't', '', NULL), ('f', CAST(x'740074' AS TEXT), '', NULL)`)
+	batch := claim(t, store, evtoutbox.ClaimRequest{Limit: 10})
+	require.Len(t, batch.Messages(), 6)
+	for _, msg := range batch.Messages() {
+		if msg.Invalid == nil {
+			msg.Invalid = msg.Validate()
+		}
+		require.ErrorIs(t, msg.Invalid, evtoutbox.ErrInvalidMessage, "%q", msg.ID)
+		require.NoError(t, batch.Fail(t.Context(), evtoutbox.Failure{Message: msg, Abandon: evtoutbox.ReasonInvalid}))
+	}
+	counts, err := store.Count(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, map[evtoutbox.Status]int{evtoutbox.StatusAbandoned: 6}, counts.ByStatus)
+}

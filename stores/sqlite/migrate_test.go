@@ -1,0 +1,73 @@
+package sqlite_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/stores/sqlite"
+)
+
+func TestResilientCheckOfTheFormat(t *testing.T) {
+	for change, remedy := range map[string]string{
+		"UPDATE outbox_format SET version = 7":                        "",
+		"UPDATE outbox_format SET version = 7, oldest_compatible = 2": "upgrade evtoutbox",
+		"UPDATE outbox_format SET kind = 'inbox'":                     "use another name",
+		"DELETE FROM outbox_format":                                   "give it the one row",
+		"DROP TABLE outbox_format":                                    "not made by evtoutbox",
+		"DROP TABLE outbox":                                           "restore it",
+	} {
+		t.Run(change, func(t *testing.T) {
+			store, db, _ := newOutbox(t)
+			execute(t, db, change)
+			for _, err := range []error{store.Check(t.Context()), store.Migrate(t.Context())} {
+				if remedy == "" {
+					require.NoError(t, err)
+					continue
+				}
+				require.ErrorIs(t, err, evtoutbox.ErrSetup)
+				require.ErrorContains(t, err, remedy)
+			}
+		})
+	}
+}
+
+func TestResilientWithoutMigrating(t *testing.T) {
+	db := open(t, newPath(t))
+	store, err := sqlite.New(db, sqlite.Config{})
+	require.NoError(t, err)
+	_, claimErr := store.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 1})
+	for _, err := range []error{store.Check(t.Context()), claimErr, commit(t.Context(), db, store, evtoutbox.Message{Topic: "t"})} {
+		require.ErrorIs(t, err, evtoutbox.ErrSetup)
+		require.ErrorContains(t, err, "evtoutbox migrate")
+	}
+}
+
+func TestOutboxesInOneFileKeepApart(t *testing.T) {
+	db := open(t, newPath(t))
+	tables := []string{"Billing-EU", "order", "message", `a"b'?1 {claims};--`}
+	for _, table := range tables {
+		store := migrated(t, db, sqlite.Config{Table: table})
+		require.NoError(t, commit(t.Context(), db, store, evtoutbox.Message{ID: table, Topic: "t", Key: "k"}))
+	}
+	for _, table := range tables {
+		store := migrated(t, db, sqlite.Config{Table: table})
+		batch := claim(t, store, evtoutbox.ClaimRequest{Limit: 10})
+		require.Equal(t, []string{table}, idsIn(batch))
+		require.NoError(t, batch.Ack(t.Context(), batch.Messages()...))
+	}
+}
+
+func TestBadConfigIsRefused(t *testing.T) {
+	db := open(t, newPath(t))
+	for _, cfg := range []sqlite.Config{
+		{Table: "a\x00b"}, {Table: "SQLite_outbox"}, {Table: "sqlite"}, {Retention: -1},
+		{Enqueue: evtoutbox.EnqueueConfig{MaxMessageBytes: -1}},
+	} {
+		_, err := sqlite.New(db, cfg)
+		require.ErrorIs(t, err, evtoutbox.ErrSetup, "%+v", cfg)
+	}
+	_, err := sqlite.New(nil, sqlite.Config{})
+	require.ErrorIs(t, err, evtoutbox.ErrSetup)
+}

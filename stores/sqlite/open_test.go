@@ -1,0 +1,72 @@
+package sqlite_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/stores/sqlite"
+)
+
+func TestOpenTakesThePathLiterally(t *testing.T) {
+	for _, name := range []string{"a b.db", "a?mode=memory", "a#b", "100%41.db", "file:a.db", "заказы&'.db"} {
+		t.Run(name, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			db := open(t, name)
+			require.NoError(t, migrated(t, db, sqlite.Config{}).Check(t.Context()))
+			require.FileExists(t, name)
+			require.Equal(t, "wal", scalar[string](t, db, "PRAGMA journal_mode"))
+			require.Equal(t, 2, scalar[int](t, db, "PRAGMA synchronous"))
+			require.Equal(t, 10000, scalar[int](t, db, "PRAGMA busy_timeout"), "the store's writes put it back")
+		})
+	}
+}
+
+func TestOpenRefusesWhatIsNotADatabaseFile(t *testing.T) {
+	dir := t.TempDir()
+	notes := filepath.Join(dir, "notes.txt")
+	require.NoError(t, os.WriteFile(notes, []byte(strings.Repeat("not a database\n", 100)), 0o600))
+	for _, path := range []string{"", ":memory:", dir, notes, filepath.Join(dir, "missing", "app.db")} {
+		_, err := sqlite.Open(path)
+		require.ErrorIs(t, err, evtoutbox.ErrSetup, "%q", path)
+	}
+}
+
+func TestResilientCheckRefusesUnsafeSettingsWithTheRemedy(t *testing.T) {
+	const patient = "?_pragma=busy_timeout(1000)"
+	for remedy, dsn := range map[string]string{
+		"busy_timeout(10000)": newPath(t),
+		"SetMaxOpenConns(1)":  ":memory:" + patient,
+		"journal_mode WAL":    newPath(t) + patient + "&_pragma=journal_mode(OFF)",
+		"UTF-8 database":      newPath(t) + patient + "&_pragma=encoding('UTF-16')",
+	} {
+		store, err := sqlite.New(openDSN(t, dsn), sqlite.Config{})
+		require.NoError(t, err)
+		for _, err := range []error{store.Check(t.Context()), store.Migrate(t.Context())} {
+			require.ErrorIs(t, err, evtoutbox.ErrSetup)
+			require.ErrorContains(t, err, remedy)
+		}
+	}
+}
+
+func TestResilientCheckRefusesAReadOnlyDatabase(t *testing.T) {
+	_, _, path := newOutbox(t)
+	store, err := sqlite.New(openDSN(t, "file:"+path+"?mode=ro&_pragma=busy_timeout(1000)"), sqlite.Config{})
+	require.NoError(t, err)
+	err = store.Check(t.Context())
+	require.ErrorIs(t, err, evtoutbox.ErrSetup)
+	require.ErrorContains(t, err, "for writing")
+}
+
+func TestAnInMemoryDatabaseOfOneConnectionWorks(t *testing.T) {
+	db := openDSN(t, ":memory:")
+	db.SetMaxOpenConns(1)
+	store := migrated(t, db, sqlite.Config{})
+	require.NoError(t, store.Check(t.Context()))
+	require.NoError(t, commit(t.Context(), db, store, evtoutbox.Message{ID: "a", Topic: "t"}))
+	require.Equal(t, []string{"a"}, idsIn(claim(t, store, evtoutbox.ClaimRequest{Limit: 1})))
+}

@@ -1,0 +1,54 @@
+package sqlite
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// A walk of the ready or interrupted index is in claim order, and stops when the
+// batch is full. Nothing else may scan the messages or sort more than given IDs.
+func TestNoStatementScansTheBacklog(t *testing.T) {
+	db, err := Open(filepath.Join(t.TempDir(), "app.db"))
+	require.NoError(t, err)
+	defer db.Close()
+	store, err := New(db, Config{})
+	require.NoError(t, err)
+	require.NoError(t, store.Migrate(t.Context()))
+
+	statements := []string{
+		readySource.anySQL, readySource.candidatesSQL, idSource.anySQL, idSource.candidatesSQL,
+		suspectSource.anySQL, suspectSource.candidatesSQL, candidateSQL, takeSQL, readClaimedSQL,
+		dueSQL, clearedSQL, wantedTopicsSQL, shelfFrontSQL, setStateSQL, unparkSQL, sweepSQL,
+		deleteSQL, retainSQL, retrySQL, abandonSQL, releaseSQL, freeSQL, purgeableSQL, purgeSQL, lookupSQL, findStoredSQL,
+	}
+	// Statistics from a nearly empty table make a scan look free.
+	for _, setUp := range []string{
+		"SELECT 1",
+		"INSERT INTO outbox (topic, ordering_key, payload) VALUES ('t', 'k', ''); ANALYZE",
+		`WITH RECURSIVE series (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM series WHERE n < 2000)
+		 INSERT INTO outbox (topic, ordering_key, payload, state, claim)
+		 SELECT 't', 'k', '', json_extract('["parked", "shelved", "claimed", "published"]', '$[' || (n % 4) || ']'), 1 FROM series;
+		 ANALYZE`,
+	} {
+		require.NoError(t, store.withSession(t.Context(), func(db *session) error {
+			require.NoError(t, db.run(setUp))
+			for _, statement := range statements {
+				var step string
+				steps, args := 0, []any{1, 1, 1, 1, 1, 1}
+				require.NoError(t, db.query("EXPLAIN QUERY PLAN "+statement, args, []any{new(int), new(int), new(int), &step}, func() error {
+					steps++
+					assert.NotRegexp(t, `^SCAN (outbox|message)$|^SCAN (outbox|message) USING (COVERING )?INDEX outbox_(id|timed|line|parked|isolated|claimed|expiry)|AUTOMATIC|BLOOM FILTER ON`, step, statement)
+					if statement != idSource.candidatesSQL {
+						assert.NotContains(t, step, "TEMP B-TREE", statement)
+					}
+					return nil
+				}))
+				require.Positive(t, steps)
+			}
+			return nil
+		}))
+	}
+}
