@@ -79,7 +79,9 @@ type breakerNews struct {
 	untracked bool
 }
 
-func (bs *breakers) record(topic string, probe bool, result attemptResult, now time.Time) (news breakerNews) {
+// record takes the result of a publish. A crowding one headed a queue so long that
+// it may have kept other messages out of its batch.
+func (bs *breakers) record(topic string, probe, crowding bool, result attemptResult, now time.Time) (news breakerNews) {
 	bs.mu.Lock()
 	defer bs.mu.Unlock()
 	b := bs.topics[topic]
@@ -106,6 +108,10 @@ func (bs *breakers) record(topic string, probe bool, result attemptResult, now t
 		return breakerNews{outage: &b.Outage}
 	}
 	news.probeIn = doubled(firstProbePause, longestProbePause, b.probes)
+	if crowding {
+		// Look behind that queue before its head is due again.
+		news.probeIn = firstProbePause
+	}
 	if result.class == unavailable {
 		b.Error = result.text
 		if result.retryAfter > 0 {

@@ -202,16 +202,16 @@ func (f *flight) attempt(p *parcel) (err error) {
 func (f *flight) attemptEnded(r *run, p *parcel, err error) (next *parcel) {
 	result := classifyAttempt(err, f.publishing.Err() != nil)
 	f.mu.Lock()
-	current, probe := r.current == p, r.probe
+	current, probe, crowding := r.current == p, r.probe, len(r.waiting) > f.relay.config.BatchSize/4
 	if current {
 		r.current = nil
 	}
 	f.mu.Unlock()
 	if !current {
-		return nil // The patrol gave up on this attempt, or its answer beat the patrol.
+		return nil // Of the transport's answer and the patrol's, only the first counts.
 	}
 
-	news := f.relay.breakers.record(p.Topic, probe, result, time.Now())
+	news := f.relay.breakers.record(p.Topic, probe, crowding, result, time.Now())
 	f.relay.heed(f.life.settling, news)
 	p.tried, p.err, p.fate = true, err, toAck
 	if p.failure = f.relay.config.failure(p, result, news); p.failure != nil {

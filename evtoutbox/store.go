@@ -29,9 +29,9 @@ type Store interface {
 	//
 	// Higher priorities go first, then older messages. However many messages
 	// are not ready, they must not hide one that is. A claim may come back
-	// short. It may even come back empty while something is ready, but only in
-	// a race with another call or within a second of another claim that is
-	// still open, and then only until that claim settles or RecoverStuck runs.
+	// short. It may even come back empty while something is ready, in two cases:
+	// for one second after another claim that is still open, and after a race
+	// with another call, until RecoverStuck has run.
 	Claim(ctx context.Context, req ClaimRequest) (Batch, error)
 
 	// RecoverStuck frees the claims whose leases have run out, and returns the
