@@ -1,0 +1,10 @@
+// Package mongodb keeps an outbox in MongoDB 7.0 or later, on a replica set or
+// as an unsharded collection of a sharded cluster.
+//
+// A service enqueues in a session's transaction with [Producer.Enqueue]. A
+// [Producer] needs only that session. A [Store] is a Producer that has a
+// database, and so can be migrated and drained by a relay.
+//
+// The store sets its own read preference and concerns. Whatever the client's
+// are, it hands out no message that a failover could roll back.
+package mongodb

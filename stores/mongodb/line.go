@@ -1,0 +1,154 @@
+package mongodb
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+// A key's line is its ordered messages that are neither published nor let go.
+// Whatever comes before a candidate was committed before the candidate was
+// written, and keeps one entry in the line index until it leaves. So a read of
+// that index which starts after the window was read cannot miss it.
+
+// run is one key's candidates, oldest first, and how they compare with its line.
+type run struct {
+	candidates []candidate
+
+	// clear counts the candidates that are known to be the front of the line.
+	clear int
+
+	// blocker is the message that stands before the rest, if one was seen.
+	blocker sequence
+}
+
+// meet compares the next message in line with the next candidate.
+func (r *run) meet(seq sequence) {
+	switch {
+	case r.decided():
+	case seq == r.candidates[r.clear].seq:
+		r.clear++
+	case seq < r.candidates[r.clear].seq:
+		r.blocker = seq
+	default:
+		r.candidates = r.candidates[:r.clear] // That one has left since the window was read.
+	}
+}
+
+func (r *run) decided() bool { return r.blocker != 0 || r.clear == len(r.candidates) }
+
+// lineUp sorts candidates into runs by key. It returns those that have nothing
+// before them except each other, best first, and the runs that are blocked.
+func (s *Store) lineUp(ctx context.Context, candidates []candidate) (clear []candidate, blocked map[string]*run, err error) {
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.seq, b.seq) })
+	runs := make(map[string]*run, len(candidates))
+	clear = make([]candidate, 0, len(candidates))
+	for _, c := range candidates {
+		switch r := runs[c.key]; {
+		case c.key == "" || c.seq == 0:
+			clear = append(clear, c)
+		case r == nil:
+			runs[c.key] = &run{candidates: []candidate{c}}
+		default:
+			// So that any cut of the ranking leaves each key a run from its head.
+			c.rank = min(c.rank, r.candidates[len(r.candidates)-1].rank)
+			r.candidates = append(r.candidates, c)
+		}
+	}
+	if err := s.compareLines(ctx, runs, 2*len(candidates)+minWindow); err != nil {
+		return nil, nil, err
+	}
+	for key, r := range runs {
+		clear = append(clear, r.candidates[:r.clear]...)
+		if r.blocker == 0 {
+			delete(runs, key)
+		}
+	}
+	slices.SortStableFunc(clear, func(a, b candidate) int { return cmp.Or(cmp.Compare(b.rank, a.rank), cmp.Compare(a.seq, b.seq)) })
+	return clear, runs, nil
+}
+
+// compareLines reads all the lines in one scan, if they fit its budget. A long
+// line can use that up. The keys beyond it are then judged by their heads, which
+// costs one step each, and a few more scans lengthen the runs that pass.
+func (s *Store) compareLines(ctx context.Context, runs map[string]*run, budget int) error {
+	const maxScans = 4
+	keys := slices.Sorted(maps.Keys(runs))
+	for scan := 0; len(keys) > 0 && scan < maxScans; scan++ {
+		var err error
+		if keys, err = s.scanLines(ctx, runs, keys, budget); err != nil {
+			return err
+		}
+		if scan > 0 || len(keys) == 0 {
+			continue
+		}
+		heads, err := s.heads(ctx, lineIndex, in("ordering_key", keys), len(keys))
+		if err != nil {
+			return err
+		}
+		keys = slices.DeleteFunc(keys, func(key string) bool {
+			head, found := heads[key]
+			if found {
+				runs[key].meet(head)
+			}
+			return !found || runs[key].decided()
+		})
+	}
+	return nil
+}
+
+// scanLines returns those of the sorted keys that it did not reach.
+func (s *Store) scanLines(ctx context.Context, runs map[string]*run, keys []string, budget int) (unreached []string, err error) {
+	var newest sequence
+	for _, key := range keys {
+		candidates := runs[key].candidates
+		newest = max(newest, candidates[len(candidates)-1].seq)
+	}
+	var (
+		read    int
+		lastKey string
+	)
+	err = s.messages.each(ctx, lineIndex.name, []bson.D{
+		match(op("$and", isInLine, in("ordering_key", keys)), doc("seq", doc("$lte", newest.timestamp()))),
+		sortBy(byLine), limit(budget), project("ordering_key", "seq"),
+	}, func(entry bson.Raw) {
+		read++
+		key := text(entry.Lookup("ordering_key"))
+		r := runs[key]
+		if r == nil {
+			return
+		}
+		if key != lastKey {
+			lastKey, r.clear = key, 0
+		}
+		r.meet(sequenceOf(entry.Lookup("seq")))
+	})
+	if err != nil || read < budget {
+		return nil, err
+	}
+	return keysAfter(keys, lastKey), nil
+}
+
+func keysAfter(sorted []string, key string) []string {
+	place, found := slices.BinarySearch(sorted, key)
+	if found {
+		place++
+	}
+	return sorted[place:]
+}
+
+// heads returns the first entry of each key in the line or parked index, for at
+// most that many keys. The server skips from one key to the next.
+func (s *Store) heads(ctx context.Context, of index, keys bson.D, most int) (map[string]sequence, error) {
+	heads := map[string]sequence{}
+	err := s.messages.each(ctx, of.name, []bson.D{
+		match(op("$and", of.filter, keys)), sortBy(byLine),
+		doc("$group", join(doc("_id", "$ordering_key"), doc("seq", doc("$first", "$seq")))), limit(most),
+	}, func(head bson.Raw) {
+		heads[text(head.Lookup("_id"))] = sequenceOf(head.Lookup("seq"))
+	})
+	return heads, err
+}

@@ -1,0 +1,60 @@
+package mongodb
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+// publicStatus works out a document's [evtoutbox.Status].
+func publicStatus() bson.D {
+	when := func(condition, status any) bson.D { return join(doc("case", condition), doc("then", status)) }
+	return doc("$switch", join(
+		op("branches",
+			when(op("$in", "$status", bson.A{statePublished, stateAbandoned}), "$status"),
+			when("$claim", evtoutbox.StatusProcessing),
+			when("$retry_at", evtoutbox.StatusRetrying),
+			when(op("$gt", "$deliver_after", "$$NOW"), evtoutbox.StatusScheduled),
+		),
+		doc("default", evtoutbox.StatusPending),
+	))
+}
+
+// Lookup implements [evtoutbox.Store].
+func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	var found []evtoutbox.Record
+	for some := range slices.Chunk(ids, maxIDs) {
+		err := s.messages.each(withoutSession(ctx), idIndex, []bson.D{match(hasID(some)), set(doc("status", publicStatus()))}, func(stored bson.Raw) {
+			found = append(found, decodeRecord(stored))
+		})
+		if err != nil {
+			return nil, fmt.Errorf("look up messages: %w", s.explain(err))
+		}
+	}
+	return storekit.InOrderOf(ids, found), nil
+}
+
+func decodeRecord(stored bson.Raw) evtoutbox.Record {
+	msg, _ := decode(stored)
+	record := evtoutbox.Record{
+		Message: msg.Message, CreatedAt: msg.CreatedAt, Attempts: msg.Attempts, Replays: msg.Replays,
+		Status:      evtoutbox.Status(text(stored.Lookup("status"))),
+		LastError:   text(stored.Lookup("last_error")),
+		Reason:      evtoutbox.Reason(text(stored.Lookup("reason"))),
+		PublishedAt: date(stored.Lookup("published_at")),
+		ExpiresAt:   date(stored.Lookup("expires_at")),
+	}
+	if record.Status == evtoutbox.StatusRetrying {
+		record.RetryAt = date(stored.Lookup("retry_at"))
+	}
+	record.HoldsKey = record.Status == evtoutbox.StatusAbandoned && msg.Ordered() && stored.Lookup("frees_key").IsZero()
+	return record
+}

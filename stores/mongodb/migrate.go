@@ -1,0 +1,123 @@
+package mongodb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+// Migrations returns what [Store.Migrate] does as mongosh scripts, for use with
+// another migration tool. They work on the shell's current database. The first
+// makes format version 1, and each later one the next version. A release only
+// ever adds scripts.
+func Migrations(cfg Config) ([]string, error) {
+	name, err := collectionName(cfg)
+	if err != nil {
+		return nil, err
+	}
+	var scripts []string
+	for _, m := range migrations(name) {
+		script, err := m.script()
+		if err != nil {
+			return nil, err
+		}
+		scripts = append(scripts, script)
+	}
+	return scripts, nil
+}
+
+func (m migration) script() (string, error) {
+	var failure error
+	call := func(body bson.D, indent string) string {
+		encoded, err := bson.MarshalExtJSONIndent(body, false, false, indent, "  ")
+		failure = errors.Join(failure, err)
+		return fmt.Sprintf("%sdb.runCommand(EJSON.deserialize(%s));\n", indent, encoded)
+	}
+	statements := column(m, func(c command) string {
+		if c.ifExists == nil {
+			return call(c.body, "")
+		}
+		return fmt.Sprintf("try {\n%s} catch (error) {\n  if (error.code !== %d) throw error; // NamespaceExists\n%s}\n",
+			call(c.body, "  "), codeNamespaceExists, call(c.ifExists, "  "))
+	})
+	return strings.Join(statements, "\n"), failure
+}
+
+// Migrate creates the outbox, or brings it up to this release's format. It keeps
+// messages that were enqueued before it first ran, and puts back an index or
+// validator that has been dropped. Any number of processes may call it at once.
+// When there is nothing to do, it needs no more privileges than a relay.
+func (s *Store) Migrate(ctx context.Context) error {
+	if err := s.migrate(withoutSession(ctx)); err != nil {
+		return fmt.Errorf("migrate: %w", s.explain(err))
+	}
+	return nil
+}
+
+func (s *Store) migrate(ctx context.Context) error {
+	found, err := s.inspect(ctx)
+	if err != nil {
+		return err
+	}
+	if err := found.format.CheckMigratable(s.qualified(), storekit.KindOutbox, formatVersion); err != nil {
+		return err
+	}
+	from := found.format.Version
+	switch {
+	case found.lacks == "" && from >= formatVersion:
+		return nil
+	case from > formatVersion:
+		return fmt.Errorf("%w: %s lacks %s; migrate with the release that made its format, %d", evtoutbox.ErrSetup, s.qualified(), found.lacks, from)
+	case found.lacks != "":
+		from = 0
+	}
+	if found.exists && from == 0 {
+		if err := s.checkAdoptable(ctx, found); err != nil {
+			return err
+		}
+	}
+	for _, m := range migrations(s.collection)[from:] {
+		for _, c := range m {
+			err := s.db.RunCommand(ctx, c.body).Err()
+			if hasCode(err, codeNamespaceExists) && c.ifExists != nil {
+				err = s.db.RunCommand(ctx, c.ifExists).Err()
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkAdoptable tells a collection that MongoDB made for an early insert from
+// one that has another use.
+func (s *Store) checkAdoptable(ctx context.Context, found installation) error {
+	if found.validator != nil {
+		ours, err := bson.Marshal(validator())
+		if err != nil || found.format.Version > 0 || sameSchema(found.validator, ours) {
+			return err
+		}
+		return fmt.Errorf("%w: the collection %s exists with a validator that is not evtoutbox's; choose another collection name", evtoutbox.ErrSetup, s.qualified())
+	}
+	misfit, err := s.messages.FindOne(ctx, op("$nor", validator())).Raw()
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: the collection %s holds a document that is not an outbox message, with the _id %.64q; mend or remove it, or choose another collection name",
+		evtoutbox.ErrSetup, s.qualified(), idOf(misfit.Lookup("_id")))
+}
+
+// sameSchema recognises the validator of a migration that has not finished.
+func sameSchema(a, b bson.Raw) bool {
+	return a.Lookup("$jsonSchema", "required").Equal(b.Lookup("$jsonSchema", "required"))
+}

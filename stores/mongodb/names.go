@@ -1,0 +1,62 @@
+package mongodb
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+const (
+	claimsSuffix = ".claims"
+	formatSuffix = ".format"
+
+	maxDatabaseBytes = 63
+	// With a database's name and a suffix, this fits a sharded cluster's 235.
+	maxCollectionBytes = 160
+)
+
+func collectionName(cfg Config) (string, error) {
+	name := cmp.Or(cfg.Collection, "outbox")
+	if err := checkName("Collection", name, maxCollectionBytes, "$"); err != nil {
+		return "", err
+	}
+	switch {
+	case strings.HasPrefix(name, ".") || strings.HasPrefix(name+".", "system."):
+		return "", fmt.Errorf("%w: Collection %q is a name that MongoDB reserves; choose another", evtoutbox.ErrSetup, name)
+	case strings.HasSuffix(name, claimsSuffix) || strings.HasSuffix(name, formatSuffix):
+		return "", fmt.Errorf("%w: Collection %q could belong to another outbox; choose a name that does not end in %q or %q",
+			evtoutbox.ErrSetup, name, claimsSuffix, formatSuffix)
+	}
+	return name, nil
+}
+
+func checkDatabaseName(name string) error {
+	switch name {
+	case "":
+		return fmt.Errorf("%w: the database has no name; give one, as in mongodb://HOST/DATABASE", evtoutbox.ErrSetup)
+	case "admin", "config", "local":
+		return fmt.Errorf("%w: the database %q is MongoDB's own; use your application's", evtoutbox.ErrSetup, name)
+	}
+	return checkName("the database name", name, maxDatabaseBytes, `/\. "$`)
+}
+
+func checkName(field, name string, maxBytes int, forbidden string) error {
+	switch {
+	case len(name) > maxBytes:
+		return fmt.Errorf("%w: %s is %d bytes long; the limit is %d", evtoutbox.ErrSetup, field, len(name), maxBytes)
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
+		return fmt.Errorf("%w: %s %q must be UTF-8 with no control characters", evtoutbox.ErrSetup, field, name)
+	case strings.ContainsAny(name, forbidden):
+		return fmt.Errorf("%w: %s %q must contain none of %#q", evtoutbox.ErrSetup, field, name, forbidden)
+	}
+	return nil
+}
+
+// qualified names the outbox in errors.
+func (p *Producer) qualified() string {
+	return fmt.Sprintf("%q", p.database+"."+p.collection)
+}

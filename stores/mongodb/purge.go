@@ -1,0 +1,37 @@
+package mongodb
+
+import (
+	"context"
+	"fmt"
+)
+
+// Purge implements [evtoutbox.Store].
+func (s *Store) Purge(ctx context.Context, limit int) (int, error) {
+	if err := ctx.Err(); err != nil || limit <= 0 {
+		return 0, err
+	}
+	purged, err := s.purge(withoutSession(ctx), limit)
+	if err != nil {
+		return purged, fmt.Errorf("purge: %w", s.explain(err))
+	}
+	return purged, nil
+}
+
+func (s *Store) purge(ctx context.Context, most int) (purged int, err error) {
+	first, err := s.readWindow(ctx, expiryIndex.name, expiryIndex.firstIfDue()...)
+	if err != nil || first.now.IsZero() {
+		return 0, err
+	}
+	expired := expiryIndex.dueBy(first.now)
+	for purged < most {
+		ids, err := s.messages.ids(ctx, expiryIndex.name, match(expired), sortBy(expiryIndex.key), limit(min(most-purged, maxIDs)))
+		if err != nil {
+			return purged, err
+		}
+		count, err := remove(ctx, s.messages.Collection, ids, expired)
+		if purged += count; err != nil || len(ids) < maxIDs {
+			return purged, err
+		}
+	}
+	return purged, nil
+}

@@ -1,0 +1,146 @@
+package mongodb
+
+import (
+	"math"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+// formatVersion is the number of migrations that this release knows.
+const formatVersion = 1
+
+// The values of a document's status field. A claim does not change it.
+const (
+	statePending   = "pending" // As a producer wrote it.
+	stateReady     = "ready"   // Back from one of the next three, or come due.
+	stateWaiting   = "waiting"
+	stateParked    = "parked"
+	stateShelved   = "shelved"
+	stateAbandoned = "abandoned"
+	statePublished = "published"
+)
+
+// MongoDB uses a partial index only for a query that repeats its filter, so each
+// filter is written once, here. Equality with null also matches a missing field.
+var (
+	isReady       = op("$or", doc("status", stateReady), join(doc("status", statePending), doc("deliver_after", nil)))
+	isScheduled   = join(doc("status", statePending), doc("deliver_after", doc("$gte", bson.DateTime(math.MinInt64))))
+	isWaiting     = doc("status", stateWaiting)
+	isInLine      = join(doc("ordering_key", doc("$gt", "")), doc("deliver_after", nil), doc("frees_key", nil))
+	isParked      = doc("status", stateParked)
+	isShelved     = doc("status", stateShelved)
+	isInterrupted = doc("interrupted", doc("$gt", 0))
+	isAbandoned   = doc("status", stateAbandoned)
+	isPublished   = doc("status", statePublished)
+
+	isUnowned = doc("claim", nil)
+
+	byRank  = join(doc("priority", -1), doc("seq", 1))
+	byLine  = ascending("ordering_key", "seq")
+	byShelf = join(ascending("topic"), byRank)
+)
+
+type index struct {
+	name        string
+	key, filter bson.D
+}
+
+const idIndex = "_id_"
+
+// A message that goes straight through is only ever in the first two, and its
+// claim writes to none.
+var (
+	readyIndex       = index{"ready", byRank, isReady}
+	lineIndex        = index{"line", byLine, isInLine}
+	scheduledIndex   = index{"scheduled", ascending("deliver_after"), isScheduled}
+	waitingIndex     = index{"waiting", ascending("retry_at"), isWaiting}
+	parkedIndex      = index{"parked", byLine, isParked}
+	shelvedIndex     = index{"shelved", byShelf, isShelved}
+	interruptedIndex = index{"interrupted", byRank, isInterrupted}
+	abandonedIndex   = index{"abandoned", ascending("seq"), isAbandoned}
+	expiryIndex      = index{"expiry", ascending("expires_at"), isPublished}
+
+	indexes = []index{
+		readyIndex, lineIndex, scheduledIndex, waitingIndex, parkedIndex, shelvedIndex, interruptedIndex, abandonedIndex, expiryIndex,
+	}
+)
+
+// maxDocumentBytes leaves room, under MongoDB's 16 MiB, for the store's fields.
+const maxDocumentBytes = 9 << 20
+
+// validator refuses what a claim could not find or could not write to. Other
+// faults, such as a bad header, are the relay's to find and abandon.
+func validator() bson.D {
+	typed := func(field string, types ...string) bson.D { return doc(field, doc("bsonType", types)) }
+	text := func(field string, minLength int, types ...string) bson.D {
+		return doc(field, join(doc("bsonType", types), doc("minLength", minLength), doc("maxLength", 255)))
+	}
+	having := func(field, kind string) bson.D { return doc(field, doc("$type", kind)) }
+	return join(
+		doc("$jsonSchema", join(
+			doc("required", []string{"topic", "payload", "priority", "status", "seq"}),
+			doc("properties", join(
+				text("_id", 1, "string", "objectId"),
+				text("topic", 1, "string"),
+				typed("payload", "binData", "string"),
+				text("ordering_key", 0, "string", "null"),
+				doc("priority", join(doc("bsonType", "number"), doc("minimum", math.MinInt16), doc("maximum", math.MaxInt16))),
+				typed("deliver_after", "date", "null"),
+				typed("status", "string"),
+				typed("seq", "timestamp"),
+				typed("started", "number"),
+				typed("finished", "number"),
+				typed("failed", "number"),
+				typed("interrupted", "number"),
+			)),
+		)),
+		// An insert has its seq filled in by now. An upsert with operators has not.
+		doc("seq", doc("$gt", bson.Timestamp{})),
+		op("$or",
+			join(doc("status", statePending), doc("started", doc("$exists", true))),
+			join(doc("status", statePending), doc("$expr", op("$lte", doc("$bsonSize", "$$ROOT"), maxDocumentBytes))),
+			in("status", []string{stateReady, stateShelved}),
+			join(isParked, isInLine),
+			join(isWaiting, having("retry_at", "date")),
+			join(isAbandoned, having("reason", "string")),
+			join(isPublished, having("expires_at", "date")),
+		),
+	)
+}
+
+// migration is the commands that make one format version. Each can be repeated,
+// and run by several processes at once. The last records the version.
+type migration []command
+
+type command struct {
+	body bson.D
+
+	// ifExists is run if body finds that its collection exists.
+	ifExists bson.D
+}
+
+const formatID = "format"
+
+func migrations(name string) []migration {
+	// "moderate" lets the relay abandon a document that bypassed the validator.
+	validation := join(doc("validator", validator()), doc("validationLevel", "moderate"), doc("validationAction", "error"))
+	specs := column(indexes, func(i index) bson.D {
+		return join(doc("name", i.name), doc("key", i.key), doc("partialFilterExpression", i.filter))
+	})
+	record := join(
+		doc("q", doc("_id", formatID)),
+		doc("u", join(
+			doc("$setOnInsert", doc("kind", storekit.KindOutbox)),
+			doc("$max", join(doc("version", 1), doc("oldest_compatible", 1))),
+		)),
+		doc("upsert", true),
+	)
+	return []migration{{
+		{body: join(doc("create", name), validation), ifExists: join(doc("collMod", name), validation)},
+		{body: join(doc("createIndexes", name), doc("indexes", specs))},
+		{body: doc("create", name+claimsSuffix), ifExists: doc("collMod", name+claimsSuffix)},
+		{body: join(doc("update", name+formatSuffix), doc("updates", []bson.D{record}), doc("writeConcern", doc("w", "majority")))},
+	}}
+}
