@@ -11,7 +11,11 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-const defaultParallelCases = 4
+const (
+	defaultParallelCases = 4
+
+	noStoreMaker = "conformance: StoreHarness.New is nil; set it to a function that makes an empty store"
+)
 
 // RunStoreConformance checks a store against the contract of [evtoutbox.Store],
 // in subtests named "rule/case". Each case gets a store of its own.
@@ -22,7 +26,7 @@ const defaultParallelCases = 4
 func RunStoreConformance(t *testing.T, harness StoreHarness) {
 	t.Helper()
 	if harness.New == nil {
-		t.Fatal("conformance: StoreHarness.New is nil; set it to a function that makes an empty store")
+		t.Fatal(noStoreMaker)
 	}
 	var (
 		running sync.WaitGroup

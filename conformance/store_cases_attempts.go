@@ -284,7 +284,7 @@ func failureMovesTheDueTime(s *scene) {
 		start := time.Now()
 		c.fail(failure)
 		s.recoverStuck()
-		c = s.awaitClaim("a", claimRequest{})
+		c = s.awaitClaim("a")
 		s.wantNotSooner("the next claim", start, span)
 	}
 }

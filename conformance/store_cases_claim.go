@@ -131,7 +131,7 @@ func claimCases() []storeCase {
 			s.wantDrain(claimRequest{IDs: []string{"d", "c", "b"}}, "b", "c", "d")
 		}},
 		{name: "instant/takes_only_what_is_ready", options: keepPublished, run: func(s *scene) {
-			ids, _ := s.commitOneOfEachStatus()
+			ids := s.commitOneOfEachStatus()
 			ids = append(ids, s.commit(note("suspect"), note("skipped").topic("down"))...)
 			s.crash("suspect", 2)
 			s.wantDrain(claimRequest{IDs: ids, SkipTopics: []string{"down"}}, "pending")
@@ -205,18 +205,17 @@ func byteBudget(s *scene) {
 func notBeforeItsTime(s *scene) {
 	start := time.Now()
 	s.commit(note("future").after(farAhead).priority(9), note("soon").after(s.clock().Add(span)))
-	s.awaitClaim("soon", claimRequest{})
+	s.awaitClaim("soon")
 	s.wantNotSooner("the claim of a scheduled message", start, span)
 	s.wantNothingReady(claimRequest{IDs: []string{"future"}})
 	s.wantState("future", evtoutbox.StatusScheduled, 0, 0, 0)
 }
 
 // awaitClaim polls until a claim takes something, which must start with this ID.
-func (s *scene) awaitClaim(id string, req claimRequest) *claim {
+func (s *scene) awaitClaim(id string) *claim {
 	var c *claim
-	req.Limit = roomy
 	s.eventually(fmt.Sprintf("%q can be claimed once it is due", id), func() bool {
-		c = s.claim(req)
+		c = s.claim(claimRequest{Limit: roomy})
 		return !c.empty()
 	})
 	s.wantEqual("the first message claimed", c.ids[0], id)

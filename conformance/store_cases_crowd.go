@@ -129,7 +129,7 @@ func behindARetryingHead(s *scene, limit int) {
 	}
 	found.ack("ready")
 	found.close()
-	s.awaitClaim("head", claimRequest{}).close()
+	s.awaitClaim("head").close()
 	c.wantBack("head")
 }
 

@@ -210,7 +210,7 @@ func hookIsApplied(s *scene) {
 }
 
 func duplicateInEveryStatus(s *scene) {
-	ids, _ := s.commitOneOfEachStatus()
+	ids := s.commitOneOfEachStatus()
 	s.wantUnchanged(ids, func() {
 		tx := s.begin("tx")
 		for _, id := range ids {
@@ -224,13 +224,14 @@ func duplicateInEveryStatus(s *scene) {
 }
 
 // commitOneOfEachStatus leaves six messages, each with its status as its ID. It
-// needs retention, and returns the claim on the one that is processing.
-func (s *scene) commitOneOfEachStatus() ([]string, *claim) {
+// needs retention.
+func (s *scene) commitOneOfEachStatus() []string {
 	ids := s.commit(note("published"), note("abandoned"), note("retrying"), note("processing"), note("pending"), note("scheduled").after(farAhead))
 	s.claimOne("published", forever).ack()
 	s.claimOne("abandoned", forever).fail(holdKey)
 	s.claimOne("retrying", forever).fail(retryLater)
-	return ids, s.claimOne("processing", forever)
+	s.claimOne("processing", forever)
+	return ids
 }
 
 func conflictAddsNothing(s *scene) {

@@ -33,7 +33,7 @@ func recordHistory(s *scene, keys int) *history {
 	h := &history{scene: s, before: map[string]string{}, attempts: map[string][]*attempt{}, acked: map[string]bool{}}
 	h.producing.Store(historyProducers)
 	s.together(historyProducers+historyRelays+1, func(ctx context.Context, i int) {
-		random := rand.New(rand.NewPCG(uint64(s.harness.Seed), uint64(i))) //nolint:gosec // It must be repeatable.
+		random := rand.New(rand.NewPCG(uint64(s.harness.Seed), uint64(i)))
 		switch {
 		case i < historyProducers:
 			h.produce(ctx, random, i, keys)

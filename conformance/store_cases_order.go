@@ -51,7 +51,7 @@ func orderCases() []storeCase {
 			start := time.Now()
 			c.fail(retrySoon, "a")
 			c.close()
-			s.awaitClaim("a", claimRequest{}).close()
+			s.awaitClaim("a").close()
 			s.wantNotSooner("the claim of a key whose head failed", start, span)
 			s.wantDrain(claimRequest{}, "a", "b", "c")
 		}},

@@ -33,7 +33,7 @@ func upkeepCases() []storeCase {
 		}},
 		{name: "retained/purge_keeps_to_its_limit", options: StoreOptions{Retention: moment}, run: purgeKeepsToItsLimit},
 		{name: "retained/nothing_undelivered_is_purged", options: StoreOptions{Retention: moment}, run: func(s *scene) {
-			ids, _ := s.commitOneOfEachStatus()
+			ids := s.commitOneOfEachStatus()
 			ids = append(ids[1:], s.commit(note("freed").key("k"), note("overdue").after(longAgo))...)
 			s.claimOne("freed", forever).fail(freeKey)
 			s.wait(moment)
@@ -122,7 +122,7 @@ func purgeKeepsToItsLimit(s *scene) {
 }
 
 func eachStatus(s *scene) {
-	ids, _ := s.commitOneOfEachStatus()
+	ids := s.commitOneOfEachStatus()
 	want := map[string]evtoutbox.Status{}
 	for _, id := range ids {
 		want[id] = evtoutbox.Status(id)

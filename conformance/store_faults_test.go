@@ -30,7 +30,7 @@ type (
 func enqueueFaults() []storeFault {
 	return []storeFault{
 		{"rollback keeps the messages", "atomic/commit_and_rollback history/few_keys model/without_retention",
-			withTx(func(_ *rig, real Tx, tx *Tx) { tx.Rollback = real.Commit })},
+			withTx(func(_ *rig, inner Tx, tx *Tx) { tx.Rollback = inner.Commit })},
 		{"enqueue goes around the transaction", "atomic/unseen_until_commit atomic/ended_transaction", withTx(func(r *rig, _ Tx, tx *Tx) {
 			tx.Enqueue = func(ctx context.Context, msgs ...evtoutbox.Message) (receipts, error) {
 				own := r.beginInner()
@@ -49,25 +49,25 @@ func enqueueFaults() []storeFault {
 		})},
 		{"keys ignore case", "faithful/text_is_compared_exactly", withWrite(func(m *evtoutbox.Message) { m.Key = strings.ToLower(m.Key) })},
 		{"hook is not called", "faithful/hook", withConfig(func(c *memory.Config) { c.Enqueue.Hook = nil })},
-		{"duplicate aborts the transaction", "idempotent/duplicate_in_every_status idempotent/duplicate_in_one_transaction", withTx(func(_ *rig, real Tx, tx *Tx) {
+		{"duplicate aborts the transaction", "idempotent/duplicate_in_every_status idempotent/duplicate_in_one_transaction", withTx(func(_ *rig, inner Tx, tx *Tx) {
 			tx.Enqueue = func(ctx context.Context, msgs ...evtoutbox.Message) (receipts, error) {
-				got, err := real.Enqueue(ctx, msgs...)
+				got, err := inner.Enqueue(ctx, msgs...)
 				if slices.ContainsFunc(got, func(r evtoutbox.Receipt) bool { return r.Duplicate }) {
-					err = real.Rollback(ctx)
+					err = inner.Rollback(ctx)
 				}
 				return got, err
 			}
 		})},
-		{"duplicate is not reported", "idempotent/racing_duplicates", withTx(func(_ *rig, real Tx, tx *Tx) {
-			tx.Commit = func(ctx context.Context) error { _ = real.Commit(ctx); return nil }
+		{"duplicate is not reported", "idempotent/racing_duplicates", withTx(func(_ *rig, inner Tx, tx *Tx) {
+			tx.Commit = func(ctx context.Context) error { _ = inner.Commit(ctx); return nil }
 			tx.Enqueue = func(ctx context.Context, msgs ...evtoutbox.Message) (receipts, error) {
-				return receipts{{ID: msgs[0].ID}}, errorOf(real.Enqueue(ctx, msgs...))
+				return receipts{{ID: msgs[0].ID}}, errorOf(inner.Enqueue(ctx, msgs...))
 			}
 		})},
-		{"messages are inserted one by one", "idempotent/conflict bounded/past_the_limits", withTx(func(_ *rig, real Tx, tx *Tx) {
+		{"messages are inserted one by one", "idempotent/conflict bounded/past_the_limits", withTx(func(_ *rig, inner Tx, tx *Tx) {
 			tx.Enqueue = func(ctx context.Context, msgs ...evtoutbox.Message) (all receipts, _ error) {
 				for _, msg := range msgs {
-					got, err := real.Enqueue(ctx, msg)
+					got, err := inner.Enqueue(ctx, msg)
 					if err != nil {
 						return nil, err
 					}
@@ -206,7 +206,7 @@ func leaseFaults() []storeFault {
 				return min(freed, 1), err
 			}
 		}},
-		{"ack by ID alone", "fenced/stale_ack fenced/ID_used_again fenced/settle_repeated_after_a_new_claim model/with_purges", withBatch(func(r *rig, b *rigBatch) {
+		{"ack by ID alone", "fenced/stale_ack fenced/ID_used_again fenced/settle_repeated_after_a_new_claim model/with_retention", withBatch(func(r *rig, b *rigBatch) {
 			b.ack = func(ctx context.Context, msgs ...claimed) error { return r.latestOwner(msgs[0]).Ack(ctx, msgs...) }
 		})},
 		{"fail by ID alone", "fenced/stale_fail fenced/stale_abandon", withBatch(func(r *rig, b *rigBatch) {

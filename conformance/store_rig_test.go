@@ -160,7 +160,7 @@ func withWrite(change func(*evtoutbox.Message)) func(*rig) {
 }
 
 // withTx passes a copy of the real transaction beside the one to change.
-func withTx(change func(r *rig, real Tx, tx *Tx)) func(*rig) {
+func withTx(change func(r *rig, inner Tx, tx *Tx)) func(*rig) {
 	return func(r *rig) {
 		r.begin = func() Tx {
 			tx := r.beginInner()

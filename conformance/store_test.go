@@ -177,10 +177,10 @@ func TestStoreCasesThatCannotRunSayWhy(t *testing.T) {
 func singleWriter(r *rig) {
 	lock := make(chan struct{}, 1)
 	pass := func() { lock <- struct{}{}; <-lock }
-	withTx(func(_ *rig, real Tx, tx *Tx) {
+	withTx(func(_ *rig, inner Tx, tx *Tx) {
 		lock <- struct{}{}
-		tx.Commit = func(ctx context.Context) error { defer func() { <-lock }(); return real.Commit(ctx) }
-		tx.Rollback = func(ctx context.Context) error { defer func() { <-lock }(); return real.Rollback(ctx) }
+		tx.Commit = func(ctx context.Context) error { defer func() { <-lock }(); return inner.Commit(ctx) }
+		tx.Rollback = func(ctx context.Context) error { defer func() { <-lock }(); return inner.Rollback(ctx) }
 	})(r)
 	withRequest(func(*claimRequest) { pass() })(r)
 	r.recoverStuck = func(ctx context.Context) (int, error) { pass(); return r.inner.RecoverStuck(ctx) }

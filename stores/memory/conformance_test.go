@@ -32,3 +32,7 @@ var harness = conformance.StoreHarness{
 func TestConformance(t *testing.T) {
 	conformance.RunStoreConformance(t, harness)
 }
+
+func BenchmarkStore(b *testing.B) {
+	conformance.RunStoreBenchmark(b, harness)
+}

@@ -1,0 +1,56 @@
+package outboxtest
+
+import (
+	"context"
+	"testing"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// maxFruitlessRounds ends a drain whose messages fail and are due again at once,
+// for ever.
+const maxFruitlessRounds = 1000
+
+// Drain has the relay publish until nothing is ready, and returns the sum of the
+// outcomes. It does not wait for scheduled messages, a backoff or the end of an
+// outage. To see retries at once, give the relay a Backoff that returns no delay.
+//
+// An error from the store ends the test. Drain also works in a clean-up.
+func Drain(tb testing.TB, relay *evtoutbox.Relay) evtoutbox.Summary {
+	tb.Helper()
+	ctx := context.WithoutCancel(tb.Context())
+	var total evtoutbox.Summary
+	for fruitless := 0; fruitless < maxFruitlessRounds; fruitless++ {
+		round, err := relay.PublishOnce(ctx)
+		if err != nil {
+			tb.Fatalf("outboxtest: drain: %v", err)
+		}
+		if round == (evtoutbox.Summary{}) {
+			return total
+		}
+		total.Published += round.Published
+		total.Failed += round.Failed
+		total.Abandoned += round.Abandoned
+		if round.Published+round.Abandoned > 0 {
+			fruitless = -1
+		}
+	}
+	tb.Fatalf("outboxtest: drain: %d rounds in a row only failed; let the transport succeed, or the Backoff wait or give up", maxFruitlessRounds)
+	return total
+}
+
+// Collect delivers every message that is ready in the store, and returns them
+// with each key's in order. They count as published, so the next call returns
+// only what has been committed since. Scheduled messages stay until they are due.
+func Collect(tb testing.TB, store evtoutbox.Store) []evtoutbox.Message {
+	tb.Helper()
+	var transport Transport
+	relay, err := evtoutbox.NewRelay(store, &transport, evtoutbox.Config{})
+	if err != nil {
+		tb.Fatalf("outboxtest: collect: %v", err)
+	}
+	if outcomes := Drain(tb, relay); outcomes.Abandoned > 0 {
+		tb.Fatalf("outboxtest: collect: %d stored messages were abandoned unsent; the log says why", outcomes.Abandoned)
+	}
+	return transport.Published()
+}
