@@ -31,8 +31,8 @@ func claimCases() []storeCase {
 		{name: "exclusive/one_owner", run: func(s *scene) {
 			ids := s.commit(note("m").times(5)...)
 			var taken []string
-			for range ids {
-				taken = append(taken, s.claim(claimRequest{Limit: 2}).ids...)
+			for len(taken) < len(ids) {
+				taken = append(taken, s.claimSome(claimRequest{Limit: 2}).ids...)
 			}
 			s.wantSet("claims that stay open take", taken, ids...)
 			s.wantNothingReady(claimRequest{IDs: ids})
@@ -180,8 +180,9 @@ func racingClaimers(s *scene) {
 				taken[i] = append(taken[i], s.claimOnce(claimRequest{Limit: 4}).ids...)
 			}
 		})
-		rest := s.drain(claimRequest{})
-		s.wantSet("the racing claims and those after them take, once each", append(slices.Concat(taken[:]...), rest...), ids...)
+		raced := slices.Concat(taken[:]...)
+		rest := s.drainExpecting(claimRequest{}, len(ids)-len(raced))
+		s.wantSet("the racing claims and those after them take, once each", append(raced, rest...), ids...)
 		for _, record := range s.lookup(ids...) {
 			s.wantEqual("the Attempts of "+record.ID, record.Attempts, evtoutbox.Attempts{Started: 1})
 		}

@@ -13,9 +13,6 @@ import (
 const (
 	crowdSize  = 2500
 	largeLimit = 500
-
-	// hidingTime is how long an open claim may hide what is ready.
-	hidingTime = time.Second
 )
 
 // crowd is one case's key, with a head and thousands behind it, and then one

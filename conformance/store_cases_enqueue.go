@@ -55,6 +55,7 @@ func enqueueCases() []storeCase {
 		}},
 
 		{name: "faithful/odd_bytes_and_text", options: keepPublished, run: func(s *scene) { s.wantRoundTrip(oddMessages()...) }},
+		{name: "faithful/settled_without_its_content", options: keepPublished, run: settledWithoutItsContent},
 		{name: "faithful/made_IDs", run: madeIDs},
 		{name: "faithful/text_is_compared_exactly", run: textIsComparedExactly},
 		{name: "faithful/hook", options: StoreOptions{Enqueue: evtoutbox.EnqueueConfig{Hook: stampingHook}}, run: hookIsApplied},
@@ -164,6 +165,26 @@ func oddMessages() []draft {
 	}
 }
 
+// settledWithoutItsContent clears Payload and Headers in the batch's own slice,
+// as the relay does, before each kind of settle.
+func settledWithoutItsContent(s *scene) {
+	want := note("a").key("k")
+	want.Headers = map[string]string{"A": "b"}
+	s.commit(want)
+	for _, settle := range []func(*claim){
+		func(c *claim) { c.release() }, (*claim).close, func(c *claim) { c.fail(retryNow) }, func(c *claim) { c.ack() },
+	} {
+		c := s.claimOne("a", forever)
+		msg := &c.Messages()[0]
+		s.wantSameMessage("Claim", msg.Message, want)
+		s.did("%s: set Payload and Headers to nil", c.name)
+		msg.Payload, msg.Headers = nil, nil
+		settle(c)
+		s.wantSameMessage("Lookup", s.record("a").Message, want)
+	}
+	s.wantState("a", evtoutbox.StatusPublished, 2, 2, 1)
+}
+
 func madeIDs(s *scene) {
 	ids := s.commit(note(""), note(""), note(""))
 	for _, id := range ids {
@@ -269,7 +290,7 @@ func racingDuplicates(s *scene) {
 		})
 		s.wantEqual("the number of writers that committed "+d.ID+" and were told that it was new", len(winners), 1)
 		s.wantEqual("the stored payload", string(s.record(d.ID).Payload), <-winners)
-		s.wantOrder("the claim takes", s.claim(claimRequest{Limit: roomy}).ids, d.ID)
+		s.wantOrder("the claim takes", s.claimDue(claimRequest{Limit: roomy}).ids, d.ID)
 	}
 }
 

@@ -48,6 +48,11 @@ func enqueueFaults() []storeFault {
 			m.Headers = headers
 		})},
 		{"keys ignore case", "faithful/text_is_compared_exactly", withWrite(func(m *evtoutbox.Message) { m.Key = strings.ToLower(m.Key) })},
+		{"batch shares its messages with the store", "faithful/settled_without_its_content", func(r *rig) {
+			var shared []claimed
+			withBatch(func(_ *rig, b *rigBatch) { shared = b.messages })(r)
+			withRecords(func(record *evtoutbox.Record) { record.Message = shared[0].Message })(r)
+		}},
 		{"hook is not called", "faithful/hook", withConfig(func(c *memory.Config) { c.Enqueue.Hook = nil })},
 		{"duplicate aborts the transaction", "idempotent/duplicate_in_every_status idempotent/duplicate_in_one_transaction", withTx(func(_ *rig, inner Tx, tx *Tx) {
 			tx.Enqueue = func(ctx context.Context, msgs ...evtoutbox.Message) (receipts, error) {

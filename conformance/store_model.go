@@ -129,8 +129,10 @@ func (m *model) enqueue(drafts []draft, rollBack bool) {
 func (m *model) take(req claimRequest) *modelBatch {
 	c := m.claimOnce(req)
 	if c.empty() && m.firstReady(req) != nil && slices.ContainsFunc(m.rows, func(r *modelRow) bool { return r.owner != nil }) {
-		m.recoverExpired() // An open claim may hide what is ready until then.
-		c = m.claimOnce(req)
+		m.recoverExpired()
+		if c = m.claimOnce(req); c.empty() && m.firstReady(req) != nil && m.outwaitHiding() {
+			c = m.claimOnce(req)
+		}
 	}
 	if c.empty() {
 		if r := m.firstReady(req); r != nil {
@@ -267,6 +269,7 @@ func (m *model) disown(b *modelBatch, ids []string, change func(*modelRow)) {
 			change(r)
 		}
 	}
+	b.ended = len(m.owned(b)) == 0
 }
 
 // compare requires that Lookup agrees with the model on every ID.

@@ -12,8 +12,13 @@ import (
 
 type claimRequest = evtoutbox.ClaimRequest
 
-// roomy is a limit that leaves nothing out in a small case.
-const roomy = 100
+const (
+	// roomy is a limit that leaves nothing out in a small case.
+	roomy = 100
+
+	// hidingTime is how long an open claim may hide what is ready.
+	hidingTime = time.Second
+)
 
 // claim is a batch that tells its part of the story.
 type claim struct {
@@ -22,6 +27,7 @@ type claim struct {
 	scene *scene
 	name  string
 	ids   []string
+	made  time.Time
 	ended bool // It is closed, or known to be freed or wholly settled.
 }
 
@@ -35,7 +41,7 @@ func (s *scene) claimOnce(req claimRequest) *claim {
 		s.did("Claim{%s}", asked)
 		s.breach("Claim returns a batch, which may be empty", "the batch %v and the error: %v", batch, err)
 	}
-	c := &claim{Batch: batch, scene: s, name: "an empty claim", ids: claimedIDs(batch.Messages())}
+	c := &claim{Batch: batch, scene: s, name: "an empty claim", ids: claimedIDs(batch.Messages()), made: time.Now()}
 	if c.empty() {
 		s.did("Claim{%s} → nothing", asked)
 		s.wantNoError("Close of an empty batch", batch.Close(s.ctx))
@@ -79,8 +85,8 @@ func (c *claim) wantWithin(req claimRequest) {
 	}
 }
 
-// claim returns an empty batch only if the store says for certain that nothing
-// is ready. Beside an open claim, it need not know until RecoverStuck has run.
+// claim is for when nothing may be ready. Beside an open claim, it gives
+// RecoverStuck a chance to bring to light what is hidden, but does not wait.
 func (s *scene) claim(req claimRequest) *claim {
 	c := s.claimOnce(req)
 	if c.empty() && slices.ContainsFunc(s.claims, func(other *claim) bool { return !other.ended }) {
@@ -90,10 +96,33 @@ func (s *scene) claim(req claimRequest) *claim {
 	return c
 }
 
+// claimDue is for when something is ready. It returns an empty batch only when
+// the contract has no excuse left for one.
+func (s *scene) claimDue(req claimRequest) *claim {
+	c := s.claim(req)
+	if c.empty() && s.outwaitHiding() {
+		return s.claim(req)
+	}
+	return c
+}
+
+// outwaitHiding waits until no open claim may hide anything, and reports whether
+// there is one.
+func (s *scene) outwaitHiding() bool {
+	for _, c := range slices.Backward(s.claims) {
+		if !c.ended {
+			s.did("wait until %s, which is open, is %s old", c.name, hidingTime)
+			time.Sleep(time.Until(c.made.Add(hidingTime + clockSlack)))
+			return true
+		}
+	}
+	return false
+}
+
 // claimFirst requires a batch that is the start of these IDs. A claim may come
 // back short, so only the first is certain.
 func (s *scene) claimFirst(req claimRequest, ids ...string) *claim {
-	c := s.claim(req)
+	c := s.claimDue(req)
 	if c.empty() || len(c.ids) > len(ids) || !slices.Equal(c.ids, ids[:len(c.ids)]) {
 		if len(ids) == 1 {
 			s.breach("the claim takes "+brief(ids), "%s", brief(c.ids))
@@ -105,7 +134,7 @@ func (s *scene) claimFirst(req claimRequest, ids ...string) *claim {
 
 // claimSome requires a batch that is not empty.
 func (s *scene) claimSome(req claimRequest) *claim {
-	c := s.claim(req)
+	c := s.claimDue(req)
 	if c.empty() {
 		s.breach("the claim takes something, since a message is ready", "nothing")
 	}
@@ -124,10 +153,21 @@ func (s *scene) wantNothingReady(req claimRequest) {
 // drain claims and acks until nothing is ready, and returns the IDs in the
 // order in which they came.
 func (s *scene) drain(req claimRequest) []string {
+	return s.drainExpecting(req, 0)
+}
+
+// drainExpecting is drain for when at least that many messages are due to come.
+func (s *scene) drainExpecting(req claimRequest, due int) []string {
 	req.Limit = cmp.Or(req.Limit, roomy)
 	var ids []string
 	acked := map[string]bool{}
-	for c := s.claim(req); !c.empty(); c = s.claim(req) {
+	next := func() *claim {
+		if len(ids) < due {
+			return s.claimDue(req)
+		}
+		return s.claim(req)
+	}
+	for c := next(); !c.empty(); c = next() {
 		for _, id := range c.ids {
 			if acked[id] {
 				s.breach("an acked message is not claimed again", "%q was", id)
@@ -142,12 +182,12 @@ func (s *scene) drain(req claimRequest) []string {
 
 // wantDrain requires that exactly these messages can be delivered, in this order.
 func (s *scene) wantDrain(req claimRequest, ids ...string) {
-	s.wantOrder("claiming and acking until nothing is ready delivers", s.drain(req), ids...)
+	s.wantOrder("claiming and acking until nothing is ready delivers", s.drainExpecting(req, len(ids)), ids...)
 }
 
 // wantDrainSet is wantDrain in any order.
 func (s *scene) wantDrainSet(req claimRequest, ids ...string) {
-	s.wantSet("claiming and acking until nothing is ready delivers", s.drain(req), ids...)
+	s.wantSet("claiming and acking until nothing is ready delivers", s.drainExpecting(req, len(ids)), ids...)
 }
 
 // crash claims a message and never reports back, that many times.

@@ -118,8 +118,7 @@ func clockAhead(r *rig) {
 	})(r)
 }
 
-// openClaimHides scans nothing for a second after a claim that is still open,
-// until RecoverStuck runs.
+// openClaimHides scans nothing for a second after a claim that is still open.
 func openClaimHides(r *rig) {
 	var latest atomic.Pointer[rigBatch]
 	var until atomic.Int64
@@ -137,10 +136,6 @@ func openClaimHides(r *rig) {
 			}
 		}
 	})(r)
-	r.recoverStuck = func(ctx context.Context) (int, error) {
-		latest.Store(nil)
-		return r.inner.RecoverStuck(ctx)
-	}
 }
 
 func wrapped(wrap func(evtoutbox.Store) evtoutbox.Store) StoreHarness {
