@@ -1,0 +1,82 @@
+package postgres_test
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/conformance"
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/stores/postgres"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+func TestConformance(t *testing.T) {
+	conformance.RunStoreConformance(t, harness(testkit.Postgres(t), ""))
+}
+
+func TestConformanceThroughPgBouncer(t *testing.T) {
+	direct := testkit.Postgres(t)
+	conformance.RunStoreConformance(t, harness(testkit.PgBouncer(t, direct), direct))
+}
+
+// harness makes each store in a table of its own. If there is a direct URL, the
+// other is a pooler's.
+func harness(url, directURL string) conformance.StoreHarness {
+	var tables atomic.Int64
+	return conformance.StoreHarness{New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
+		cfg := postgres.Config{Table: fmt.Sprint("outbox", tables.Add(1)), Retention: opts.Retention, Enqueue: opts.Enqueue}
+		mode := pgx.QueryExecModeCacheStatement
+		if directURL != "" {
+			mode, cfg.ListenPool = pgx.QueryExecModeExec, connect(tb, directURL)
+		}
+		pool := connect(tb, url, inMode(mode))
+		store := migrated(tb, pool, cfg)
+		return conformance.StoreFixture{Store: store, Begin: func(ctx context.Context) (conformance.Tx, error) {
+			tx, err := pool.Begin(ctx)
+			if err != nil {
+				return conformance.Tx{}, err
+			}
+			return conformance.Tx{
+				Enqueue: func(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
+					return store.Enqueue(ctx, tx, msgs...)
+				},
+				Commit:   tx.Commit,
+				Rollback: tx.Rollback,
+			}, nil
+		}}
+	}}
+}
+
+func connect(tb testing.TB, url string, tweaks ...func(*pgxpool.Config)) *pgxpool.Pool {
+	tb.Helper()
+	cfg, err := pgxpool.ParseConfig(url)
+	require.NoError(tb, err)
+	cfg.MaxConns = 8
+	for _, tweak := range tweaks {
+		tweak(cfg)
+	}
+	pool, err := pgxpool.NewWithConfig(context.Background(), cfg)
+	require.NoError(tb, err)
+	tb.Cleanup(pool.Close)
+	return pool
+}
+
+func inMode(mode pgx.QueryExecMode) func(*pgxpool.Config) {
+	return func(cfg *pgxpool.Config) { cfg.ConnConfig.DefaultQueryExecMode = mode }
+}
+
+func migrated(tb testing.TB, pool *pgxpool.Pool, cfg postgres.Config) *postgres.Store {
+	tb.Helper()
+	store, err := postgres.New(pool, cfg)
+	require.NoError(tb, err)
+	require.NoError(tb, store.Migrate(tb.Context()))
+	return store
+}
