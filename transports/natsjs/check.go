@@ -2,6 +2,7 @@ package natsjs
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/transports/internal/await"
 )
 
 const (
@@ -26,7 +28,7 @@ const (
 func (t *Transport) Check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	if err := unlessDone(ctx, func() error { return t.check(ctx) }); err != nil {
+	if err := await.Call(ctx, func() error { return t.check(ctx) }); err != nil {
 		return fmt.Errorf("natsjs: %w", err)
 	}
 	return nil
@@ -40,6 +42,8 @@ func (t *Transport) check(ctx context.Context) error {
 		switch last := t.conn.LastError(); {
 		case isAuthError(last):
 			return fmt.Errorf("%w: the server rejected the credentials; correct them: %w", evtoutbox.ErrSetup, last)
+		case errors.As(last, new(*tls.CertificateVerificationError)):
+			return fmt.Errorf("%w: the server's certificate is not trusted; supply its CA: %w", evtoutbox.ErrSetup, last)
 		case t.conn.IsClosed():
 			return fmt.Errorf("%w: %w; pass an open one, made with nats.MaxReconnects(-1)", evtoutbox.ErrSetup, nats.ErrConnectionClosed)
 		case last != nil:

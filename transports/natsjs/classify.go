@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/transports/internal/await"
 )
 
 // The server's error codes that their status alone would misclassify.
@@ -103,7 +104,7 @@ func (t *Transport) noAck(ctx context.Context, subject string) error {
 		const patience = 100 * time.Millisecond
 		soon, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 		defer cancel()
-		last := unlessDone(soon, t.conn.LastError)
+		last := await.Call(soon, t.conn.LastError)
 		if forbids(last, subject) || forbids(last, t.replyPrefix+"*") {
 			err = fmt.Errorf("%w; grant the NATS user that permission: %w", err, last)
 		}
@@ -113,17 +114,4 @@ func (t *Transport) noAck(ctx context.Context, subject string) error {
 
 func forbids(err error, subject string) bool {
 	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), strconv.Quote(subject))
-}
-
-// unlessDone waits for a call on the connection, any of which can block for as
-// long as a write does, unless the context ends first.
-func unlessDone(ctx context.Context, call func() error) error {
-	result := make(chan error, 1)
-	go func() { result <- call() }()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

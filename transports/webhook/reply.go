@@ -1,0 +1,84 @@
+package webhook
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+const (
+	// A reply's body is read only to keep the connection and to quote an error.
+	maxReplyBytes = 64 << 10
+	maxReplyWait  = time.Second
+	maxQuoteRunes = 256
+
+	// maxRetryAfter keeps one mistaken reply from stopping a topic for days.
+	maxRetryAfter = time.Hour
+)
+
+func (t *Transport) classifyReply(reply *http.Response) error {
+	body, status := readBody(reply), reply.StatusCode
+	if status/100 == 2 {
+		return nil
+	}
+
+	text := strings.TrimSpace(fmt.Sprintf("webhook: %s answered %d %s", t.host, status, http.StatusText(status)))
+	if status/100 == 3 {
+		text += "; redirects are not followed, so configure the final URL"
+	} else if quote := strings.TrimSpace(t.redactor.Replace(string(body))); quote != "" {
+		text += fmt.Sprintf(": %.*q", maxQuoteRunes, quote)
+	}
+	err := errors.New(text)
+
+	switch status {
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity:
+		return evtoutbox.Permanent(err)
+	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		if delay := retryAfter(reply.Header); delay > 0 {
+			return evtoutbox.RetryAfter(delay, evtoutbox.Unavailable(err))
+		}
+		return evtoutbox.Unavailable(err)
+	}
+	return err
+}
+
+// readBody returns what it can: the status has already decided the outcome.
+func readBody(reply *http.Response) []byte {
+	if reply.Body == http.NoBody {
+		return nil
+	}
+	defer time.AfterFunc(maxReplyWait, func() { _ = reply.Body.Close() }).Stop()
+	body, _ := io.ReadAll(io.LimitReader(reply.Body, maxReplyBytes))
+	return body
+}
+
+func retryAfter(header http.Header) time.Duration {
+	value := header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil || errors.Is(err, strconv.ErrRange) {
+		return min(time.Duration(seconds)*time.Second, maxRetryAfter) //nolint:gosec // It has 31 bits.
+	}
+	until, err := http.ParseTime(value)
+	if err != nil {
+		return 0
+	}
+	// The date is on the endpoint's clock, which may not agree with ours.
+	now, err := http.ParseTime(header.Get("Date"))
+	if err != nil {
+		now = time.Now()
+	}
+	return min(until.Sub(now), maxRetryAfter)
+}
+
+// isTLSAlert reports whether the server turned the connection away. In TLS 1.3
+// a client learns that its certificate was refused only after it has connected.
+func isTLSAlert(err error) bool {
+	opErr, ok := errors.AsType[*net.OpError](err)
+	return ok && opErr.Op == "remote error"
+}

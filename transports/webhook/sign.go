@@ -1,0 +1,60 @@
+package webhook
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"strings"
+)
+
+// The headers of Standard Webhooks.
+const (
+	headerPrefix    = "Webhook-"
+	headerID        = "Webhook-Id"
+	headerTimestamp = "Webhook-Timestamp"
+	headerSignature = "Webhook-Signature"
+)
+
+const (
+	secretPrefix             = "whsec_"
+	minKeyBytes, maxKeyBytes = 24, 64
+)
+
+// signingKeys are the decoded secrets.
+type signingKeys [][]byte
+
+func parseSecrets(secrets []string) (signingKeys, error) {
+	keys := make(signingKeys, len(secrets))
+	for i, secret := range secrets {
+		encoded, prefixed := strings.CutPrefix(secret, secretPrefix)
+		key, err := base64.StdEncoding.DecodeString(encoded)
+		if !prefixed || err != nil || len(key) < minKeyBytes || len(key) > maxKeyBytes {
+			return nil, fmt.Errorf("secret %d of Secrets is not %q and the base64 of %d to %d bytes; make one with: echo whsec_$(openssl rand -base64 32)",
+				i+1, secretPrefix, minKeyBytes, maxKeyBytes)
+		}
+		keys[i] = key
+	}
+	return keys, nil
+}
+
+// sign returns the value of the signature header, with one signature per key.
+func (keys signingKeys) sign(id, timestamp string, body []byte) string {
+	var header []byte
+	for i, key := range keys {
+		mac := hmac.New(sha256.New, key)
+		mac.Write([]byte(id + "." + timestamp + "."))
+		mac.Write(body)
+		if i > 0 {
+			header = append(header, ' ')
+		}
+		header = base64.StdEncoding.AppendEncode(append(header, "v1,"...), mac.Sum(nil))
+	}
+	return string(header)
+}
+
+// escapeID removes dots, which separate the signed parts, and keeps distinct IDs
+// distinct.
+func escapeID(id string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(id, "%", "%25"), ".", "%2E")
+}
