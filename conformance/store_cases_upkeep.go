@@ -196,6 +196,7 @@ func oldestUndelivered(s *scene) {
 		from = time.Now()
 		s.commit(d)
 		to = time.Now()
+		from = from.Add(-lostPrecision(s.record(d.ID).CreatedAt))
 		s.wait(span / 4)
 	}
 	wantAge := func(of string) {

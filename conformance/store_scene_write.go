@@ -147,12 +147,26 @@ func (s *scene) commit(drafts ...draft) []string {
 	return ids
 }
 
-// clock reads the database's clock, by writing a message and delivering it. The
-// time is never later than the clock's.
+// clock reads the database's clock, as the time at which a message that fails
+// with no delay is due. CreatedAt may be too coarse for that, but bounds it.
 func (s *scene) clock() time.Time {
-	c := s.claimOne(s.commit(draft{Topic: "clock"})[0], forever)
-	c.ack()
-	return c.Messages()[0].CreatedAt
+	start := time.Now()
+	id := s.commit(draft{Topic: "clock"})[0]
+	s.claimOne(id, forever).fail(retryNow)
+	record := s.record(id)
+	latest := record.CreatedAt.Add(time.Since(start) + lostPrecision(record.CreatedAt))
+	s.wantBetween("RetryAt, after a failure with no delay,", record.RetryAt, record.CreatedAt, latest)
+	s.claimOne(id, forever).ack()
+	return record.RetryAt
+}
+
+// lostPrecision is how much later than its CreatedAt a message may have been
+// written. Some databases stamp a plain insert only with a whole second.
+func lostPrecision(createdAt time.Time) time.Duration {
+	if createdAt.Nanosecond() == 0 {
+		return time.Second
+	}
+	return 0
 }
 
 // Times that every database's clock has passed, and has yet to reach.

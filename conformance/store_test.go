@@ -75,12 +75,13 @@ func TestEveryStoreRuleIsStatedAndCanFail(t *testing.T) {
 // uses one of its freedoms to the full.
 func TestLawfulStoresPass(t *testing.T) {
 	for name, variant := range map[string]func(*rig){
-		"plain":                    func(*rig) {},
-		"one message to a claim":   withRequest(func(q *claimRequest) { q.Limit = min(q.Limit, 1) }),
-		"two messages to a claim":  withRequest(func(q *claimRequest) { q.Limit = min(q.Limit, 2) }),
-		"sizes are overestimated":  withRequest(func(q *claimRequest) { q.MaxBytes = (q.MaxBytes + 2) / 3 }),
-		"clock is ten minutes off": clockAhead,
-		"an open claim hides all":  openClaimHides,
+		"plain":                      func(*rig) {},
+		"one message to a claim":     withRequest(func(q *claimRequest) { q.Limit = min(q.Limit, 1) }),
+		"two messages to a claim":    withRequest(func(q *claimRequest) { q.Limit = min(q.Limit, 2) }),
+		"sizes are overestimated":    withRequest(func(q *claimRequest) { q.MaxBytes = (q.MaxBytes + 2) / 3 }),
+		"clock is ten minutes off":   clockAhead,
+		"CreatedAt in whole seconds": coarseCreatedAt,
+		"an open claim hides all":    openClaimHides,
 		"slow": func(r *rig) {
 			withRequest(func(*claimRequest) { time.Sleep(span + moment) })(r)
 		},
@@ -116,6 +117,24 @@ func clockAhead(r *rig) {
 			shift(ahead, &b.messages[i].DeliverAfter, &b.messages[i].CreatedAt)
 		}
 	})(r)
+}
+
+func coarseCreatedAt(r *rig) {
+	const lost = 700 * time.Millisecond
+	time.Sleep(lost) // The fake clock is on a whole second.
+	withRecords(func(m *evtoutbox.Record) { m.CreatedAt = m.CreatedAt.Truncate(time.Second) })(r)
+	withBatch(func(_ *rig, b *rigBatch) {
+		for i, msg := range b.messages {
+			b.messages[i].CreatedAt = msg.CreatedAt.Truncate(time.Second)
+		}
+	})(r)
+	r.count = func(ctx context.Context) (evtoutbox.Counts, error) {
+		counts, err := r.inner.Count(ctx)
+		if counts.OldestUndelivered > 0 {
+			counts.OldestUndelivered += lost
+		}
+		return counts, err
+	}
 }
 
 // openClaimHides scans nothing for a second after a claim that is still open.
