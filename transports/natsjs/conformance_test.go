@@ -10,6 +10,7 @@ import (
 	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/transports/cloudevents"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 )
 
@@ -19,7 +20,7 @@ func TestConformance(t *testing.T) {
 	proxy := testkit.NewProxy(t, strings.TrimPrefix(broker.URL(), "nats://"))
 	stream := createStream(t, connect(t, broker.URL()), jetstream.StreamConfig{MaxMsgSize: maxMsgSize})
 
-	conformance.RunTransportConformance(t, conformance.TransportHarness{
+	transporttest.Conform(t, cloudevents.NATS, conformance.TransportHarness{
 		Transport:     newTransport(t, connect(t, proxy.Addr())),
 		Topic:         topic,
 		UnroutedTopic: "nowhere",

@@ -11,6 +11,7 @@ import (
 	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/transports/cloudevents"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 	"github.com/evtoutbox/outbox/transports/webhook"
 )
@@ -40,7 +41,7 @@ func TestConformance(t *testing.T) {
 	})
 	proxy := testkit.NewProxy(t, endpoint.Listener.Addr().String())
 
-	conformance.RunTransportConformance(t, conformance.TransportHarness{
+	transporttest.Conform(t, cloudevents.HTTP, conformance.TransportHarness{
 		Transport:     newTransport(t, nil, webhook.Config{URL: "http://" + proxy.Addr(), Secrets: []string{secret}}),
 		Topic:         topic,
 		UnroutedTopic: "nowhere",

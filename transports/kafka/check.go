@@ -1,0 +1,41 @@
+package kafka
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/transports/internal/await"
+)
+
+const checkTimeout = 5 * time.Second
+
+// Check reports rejected credentials, an untrusted certificate or a closed
+// client as [evtoutbox.ErrSetup]. A cluster that is down is a plain error. It
+// does not look for topics, which may be created later.
+func (t *Transport) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	err := await.Call(ctx, func() error { return t.client.Ping(ctx) })
+
+	var remedy string
+	switch {
+	case err == nil:
+		return nil
+	case t.client.Context().Err() != nil || errors.Is(err, kgo.ErrClientClosed):
+		remedy = "the client is closed; pass an open one"
+	case isAny(err, kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState):
+		remedy = "the broker rejected the credentials; correct them, or the SASL mechanism"
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		remedy = "the broker's certificate is not trusted; supply its CA"
+	default:
+		return fmt.Errorf("kafka: no broker answers: %w", err)
+	}
+	return fmt.Errorf("kafka: %w: %s: %w", evtoutbox.ErrSetup, remedy, err)
+}

@@ -1,0 +1,44 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+func isAny(err error, targets ...error) bool {
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+}
+
+// blamesARecord reports whether one record could have caused the error. It does
+// not say which: the client gives it to everything buffered for the partition.
+func blamesARecord(err error) bool {
+	return isAny(err, kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.CorruptMessage, kerr.UnknownServerError)
+}
+
+// classify takes an error that blames a record to be that of a record sent alone.
+func classify(topic string, cause error) error {
+	failed := func(remedy string) error { return fmt.Errorf("kafka: topic %q: %s: %w", topic, remedy, cause) }
+	switch {
+	case isAny(cause, kerr.MessageTooLarge, kerr.RecordListTooLarge):
+		return evtoutbox.Permanent(failed("the message and its headers are too large; shrink it, or raise the topic's max.message.bytes and kgo.ProducerBatchMaxBytes"))
+	case isAny(cause, kerr.InvalidRecord):
+		return evtoutbox.Permanent(failed("the broker refused the record; a compacted topic, for one, needs a key"))
+	case isAny(cause, kerr.InvalidTopicException):
+		return evtoutbox.Permanent(failed("the broker refused the name"))
+	case blamesARecord(cause):
+		return failed("the broker refused the record")
+	case isAny(cause, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID):
+		return evtoutbox.Unavailable(failed("no such topic; create it"))
+	case isAny(cause, kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed):
+		return evtoutbox.Unavailable(failed("not allowed; grant the user WRITE on the topic"))
+	case isAny(cause, context.DeadlineExceeded, context.Canceled):
+		return evtoutbox.Unavailable(failed("no acknowledgement in time; check that the brokers are reachable, and that the topic exists and has enough replicas in sync"))
+	}
+	return evtoutbox.Unavailable(failed("not stored"))
+}

@@ -1,0 +1,43 @@
+package kafka
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// Config holds the options of a [Transport]. The zero value is ready to use.
+type Config struct {
+	// TopicPrefix goes before each topic, as it is.
+	TopicPrefix string
+
+	// KeyHeader names a header, in any letter case, whose value is the record's
+	// key. A message without it, or with an empty one, uses its own key. Kafka
+	// keeps order only among records with the same key.
+	KeyHeader string
+}
+
+// setupFault says why a client or config could lose, reorder or strand messages.
+func setupFault(client *kgo.Client, config Config) string {
+	if client == nil {
+		return "the client is nil; pass one from kgo.NewClient"
+	}
+	if fault := topicFault(config.TopicPrefix + "topic"); fault != "" {
+		return fmt.Sprintf("TopicPrefix %.64q %s", config.TopicPrefix, fault)
+	}
+	transactionalID, _ := client.OptValue(kgo.TransactionalID).(string)
+	partitioner, _ := client.OptValue(kgo.RecordPartitioner).(kgo.Partitioner)
+	switch {
+	case client.OptValue(kgo.RequiredAcks) != kgo.AllISRAcks():
+		return "the client does not wait for all replicas, so a failover could lose messages; use kgo.RequiredAcks(kgo.AllISRAcks()), the default"
+	case transactionalID != "":
+		return "the client is transactional, so an acknowledged record could still be aborted; remove kgo.TransactionalID"
+	case client.OptValue(kgo.ManualFlushing) == true:
+		return "the client sends nothing until it is flushed; remove kgo.ManualFlushing"
+	case client.OptValue(kgo.DefaultProduceTopicAlways) == true:
+		return "the client ignores each message's topic; remove kgo.DefaultProduceTopicAlways"
+	case partitioner != nil && !partitioner.ForTopic("topic").RequiresConsistency(&kgo.Record{Key: []byte("key")}):
+		return "the client's partitioner spreads a key over partitions, which loses its order; remove kgo.RecordPartitioner, or use one that hashes keys"
+	}
+	return ""
+}

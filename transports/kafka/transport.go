@@ -1,0 +1,114 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// How much of its topic's gate a record takes while the client holds it.
+const (
+	withOthers int64 = 1
+	alone      int64 = math.MaxInt32
+)
+
+// Transport produces to Kafka. It is an [evtoutbox.Transport] and an
+// [evtoutbox.Checker].
+type Transport struct {
+	client   *kgo.Client
+	config   Config
+	gates    sync.Map // From topic to *semaphore.Weighted.
+	lingers  bool
+	hurrying atomic.Bool
+}
+
+// New returns a transport on the caller's client. It refuses, with
+// [evtoutbox.ErrSetup], a client whose options could lose or reorder messages.
+func New(client *kgo.Client, config Config) (*Transport, error) {
+	if fault := setupFault(client, config); fault != "" {
+		return nil, fmt.Errorf("kafka: %w: %s", evtoutbox.ErrSetup, fault)
+	}
+	return &Transport{client: client, config: config, lingers: client.OptValue(kgo.ProducerLinger) != time.Duration(0)}, nil
+}
+
+// Publish produces one record and waits for the replicas, or for the context to
+// end. A record that was already sent may still be stored after that.
+func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+	topic := t.config.TopicPrefix + msg.Topic
+	if fault := topicFault(topic); fault != "" {
+		return evtoutbox.Permanent(fmt.Errorf("kafka: the topic %.300q %s", topic, fault))
+	}
+	share := withOthers
+	for {
+		err := t.produce(ctx, t.record(topic, msg), share)
+		switch {
+		case err == nil:
+			return nil
+		case share == withOthers && blamesARecord(err):
+			share = alone
+		case isContextsOwn(err) && ctx.Err() == nil && t.client.Context().Err() == nil:
+			// When one record's context ends, the client fails all that are
+			// buffered with it. This one still has time.
+		default:
+			return classify(topic, err)
+		}
+	}
+}
+
+// isContextsOwn compares exactly, since a dial that timed out wraps the same error.
+func isContextsOwn(err error) bool {
+	return err == context.Canceled || err == context.DeadlineExceeded //nolint:errorlint // See above.
+}
+
+func (t *Transport) produce(ctx context.Context, record *kgo.Record, share int64) error {
+	gate := t.gate(record.Topic)
+	if err := gate.Acquire(ctx, share); err != nil {
+		return err
+	}
+	// ProduceSync would not do: it outlives its context once the batch is sent.
+	outcome := make(chan error, 1)
+	t.client.Produce(ctx, record, func(_ *kgo.Record, err error) {
+		gate.Release(share)
+		outcome <- err
+	})
+	t.hurry()
+	select {
+	case err := <-outcome:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t *Transport) gate(topic string) *semaphore.Weighted {
+	gate, ok := t.gates.Load(topic)
+	if !ok {
+		gate, _ = t.gates.LoadOrStore(topic, semaphore.NewWeighted(alone))
+	}
+	return gate.(*semaphore.Weighted)
+}
+
+// hurry cuts the client's linger short, once for each burst of records. A key's
+// next message waits for this one, so the default 10 ms would hold every key to
+// 100 messages a second.
+func (t *Transport) hurry() {
+	if !t.lingers || !t.hurrying.CompareAndSwap(false, true) {
+		return
+	}
+	go func() {
+		runtime.Gosched() // Publishers that are ready to run join the batch.
+		t.hurrying.Store(false)
+		ended, cancel := context.WithCancel(context.Background())
+		cancel()
+		_ = t.client.Flush(ended) // It starts the sends, and does not wait for them.
+	}()
+}

@@ -1,0 +1,30 @@
+package rabbitmq_test
+
+import (
+	"context"
+	"log"
+	"os"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/transports/rabbitmq"
+)
+
+// This needs a broker at AMQP_URL, with a queue bound to the exchange "events".
+func Example() {
+	dial := func(context.Context) (*amqp.Connection, error) { return amqp.Dial(os.Getenv("AMQP_URL")) }
+	transport, err := rabbitmq.New(dial, rabbitmq.Config{Exchange: "events"})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer transport.Close()
+
+	// A relay makes this call for each message.
+	err = transport.Publish(context.Background(), evtoutbox.ClaimedMessage{
+		Message: evtoutbox.Message{ID: "1", Topic: "orders.placed", Payload: []byte("{}")},
+	})
+	if err != nil {
+		log.Panic(err)
+	}
+}

@@ -1,0 +1,143 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// DialFunc opens a new connection, which the transport then owns. The context is
+// for the dial alone.
+type DialFunc func(ctx context.Context) (*amqp.Connection, error)
+
+// Config holds the options of a [Transport]. The zero value is ready to use.
+type Config struct {
+	// Exchange receives every message. The default exchange, "", delivers to the
+	// queue whose name is the topic.
+	Exchange string
+}
+
+// maxPrivateChannels bounds the messages that are being tried on their own.
+const maxPrivateChannels = 16
+
+var errTransportClosed = errors.New("the transport is closed")
+
+// Transport publishes to RabbitMQ. It is an [evtoutbox.Transport] and an
+// [evtoutbox.Checker].
+type Transport struct {
+	dial     DialFunc
+	exchange string
+	life     context.Context
+	end      context.CancelFunc
+
+	privateSlots chan struct{}
+	forbidden    sync.Map // The topics that were last refused for want of permission.
+
+	mu     sync.Mutex
+	conn   *connection
+	shared *channel
+}
+
+// New returns a transport that dials when it is first used, and again whenever
+// it has lost its connection.
+func New(dial DialFunc, config Config) (*Transport, error) {
+	switch {
+	case dial == nil:
+		return nil, fmt.Errorf("rabbitmq: %w: the dial function is nil; pass one that calls amqp.Dial", evtoutbox.ErrSetup)
+	case len(config.Exchange) > maxShortString:
+		return nil, fmt.Errorf("rabbitmq: %w: Exchange is longer than AMQP's 255 bytes; shorten it", evtoutbox.ErrSetup)
+	}
+	t := &Transport{dial: dial, exchange: config.Exchange, privateSlots: make(chan struct{}, maxPrivateChannels)}
+	t.life, t.end = context.WithCancel(context.Background())
+	return t, nil
+}
+
+// Publish sends one message and waits for the broker's confirm, or for the
+// context to end.
+func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+	p, err := publishing(msg)
+	if err != nil {
+		return evtoutbox.Permanent(fmt.Errorf("rabbitmq: %w", err))
+	}
+	// The broker refuses a message by closing its channel, which fails all the
+	// others on it with the same error. Only a try alone shows who is at fault.
+	// A topic known to be forbidden goes alone from the start, or each probe of
+	// it would make duplicates of other topics' messages.
+	if _, forbidden := t.forbidden.Load(msg.Topic); !forbidden {
+		if err = t.publishShared(ctx, msg.Topic, p); !blamesAMessage(err) {
+			return t.classify(msg.Topic, err)
+		}
+	}
+	err = t.publishAlone(ctx, msg.Topic, p)
+	if replyCode(err) == amqp.AccessRefused {
+		t.forbidden.Store(msg.Topic, nil)
+	} else {
+		t.forbidden.Delete(msg.Topic)
+	}
+	return t.classify(msg.Topic, err)
+}
+
+func (t *Transport) publishShared(ctx context.Context, topic string, p amqp.Publishing) error {
+	shared, err := t.sharedChannel()
+	if err != nil {
+		return err
+	}
+	return shared.publish(ctx, topic, p)
+}
+
+func (t *Transport) publishAlone(ctx context.Context, topic string, p amqp.Publishing) error {
+	select {
+	case t.privateSlots <- struct{}{}:
+		defer func() { <-t.privateSlots }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	shared, err := t.sharedChannel()
+	if err != nil {
+		return err
+	}
+	private := openChannel(shared.conn, t.exchange)
+	defer close(private.discard)
+	return private.publish(ctx, topic, p)
+}
+
+// sharedChannel replaces the connection and the channel as needed, without
+// waiting for either.
+func (t *Transport) sharedChannel() (*channel, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.life.Err() != nil {
+		return nil, errTransportClosed
+	}
+	if t.conn == nil || t.conn.broken() {
+		t.conn, t.shared = connect(t.life, t.dial), nil
+	}
+	if t.shared == nil || isClosed(t.shared.ended) {
+		t.shared = openChannel(t.conn, t.exchange)
+	}
+	return t.shared, nil
+}
+
+// Close closes the connection, and fails publishes that are still waiting. It
+// waits a few seconds at most for a broker that does not answer.
+func (t *Transport) Close() error {
+	t.mu.Lock()
+	t.end()
+	conn := t.conn
+	t.mu.Unlock()
+	if conn == nil {
+		return nil
+	}
+	select {
+	case <-conn.ended:
+		return nil
+	case <-time.After(2 * closeTimeout):
+		return errors.New("rabbitmq: the broker does not answer; the connection will close in the background")
+	}
+}

@@ -1,0 +1,258 @@
+package rabbitmq_test
+
+import (
+	"context"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/evtoutbox/outbox/conformance"
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/transports/cloudevents"
+	"github.com/evtoutbox/outbox/transports/internal/transporttest"
+	"github.com/evtoutbox/outbox/transports/rabbitmq"
+)
+
+// The tests share one virtual host, since making one takes seconds.
+func TestOnABroker(t *testing.T) {
+	broker := testkit.RabbitMQ(t)
+	// The broker takes six seconds to refuse two logins, so that overlaps the rest.
+	wrongLogin := parseURL(t, broker.URL())
+	wrongLogin.User = url.UserPassword(wrongLogin.User.Username(), "s3cret")
+	refused, rejection := newTransport(t, wrongLogin.String(), ""), make(chan error, 1)
+	go func() { rejection <- refused.Check(t.Context()) }()
+
+	t.Run("conformance", func(t *testing.T) { testConformance(t, broker.URL()) })
+	t.Run("faithful/properties", func(t *testing.T) { testProperties(t, broker.URL()) })
+	t.Run("classified/undelivered_until_mended", func(t *testing.T) { testUntilMended(t, broker.URL()) })
+	t.Run("classified/returns_among_confirms", func(t *testing.T) { testReturnsAmongConfirms(t, broker.URL()) })
+	t.Run("classified/full_queue", func(t *testing.T) { testFullQueue(t, broker.URL()) })
+	t.Run("classified/forbidden", func(t *testing.T) { testForbidden(t, broker.URL()) })
+	t.Run("classified/permanent", func(t *testing.T) { testPermanent(t, broker.URL()) })
+	t.Run("resilient/check", func(t *testing.T) {
+		err := <-rejection
+		transporttest.RequireSetup(t, err, "credentials")
+		assert.NotContains(t, err.Error(), "s3cret")
+		testCheck(t, broker.URL())
+	})
+	t.Run("graceful/close", func(t *testing.T) { testClose(t, broker.URL()) })
+	t.Run("outage/memory_alarm", func(t *testing.T) { testMemoryAlarm(t, broker) })
+	t.Run("outage/restart", func(t *testing.T) { testRestart(t, broker) })
+}
+
+func testConformance(t *testing.T, brokerURL string) {
+	queue, proxied := declareQueue(t, brokerURL, nil), parseURL(t, brokerURL)
+	proxy := testkit.NewProxy(t, proxied.Host)
+	proxied.Host = proxy.Addr()
+	var held []conformance.WireMessage
+
+	transporttest.Conform(t, cloudevents.AMQP, conformance.TransportHarness{
+		Transport:     newTransport(t, proxied.String(), ""),
+		Topic:         queue,
+		UnroutedTopic: newName(),
+		Received: func(context.Context) ([]conformance.WireMessage, error) {
+			for _, delivery := range drain(t, brokerURL, queue) {
+				headers := map[string]string{}
+				for name, value := range delivery.Headers {
+					headers[name], _ = value.(string)
+				}
+				held = append(held, conformance.WireMessage{Headers: headers, Body: delivery.Body})
+			}
+			return held, nil
+		},
+		Stop:  func() func() { proxy.Cut(); return proxy.Restore },
+		Hang:  transporttest.Hang(proxy),
+		Spoil: func(msg *evtoutbox.Message) { msg.Payload = make([]byte, overMaxMessageSize) },
+	})
+}
+
+func testProperties(t *testing.T, brokerURL string) {
+	queue := declareQueue(t, brokerURL, nil)
+	msg := transporttest.Message(queue)
+	msg.Priority, msg.Headers = 5, map[string]string{"content-type": "text/plain"}
+	require.NoError(t, transporttest.Publish(t, newTransport(t, brokerURL, ""), msg))
+
+	deliveries := drain(t, brokerURL, queue)
+	require.Len(t, deliveries, 1)
+	got := deliveries[0]
+	assert.Equal(t, amqp.Persistent, got.DeliveryMode)
+	assert.Equal(t, msg.ID, got.MessageId)
+	assert.Equal(t, queue, got.Type)
+	assert.Equal(t, "text/plain", got.ContentType)
+	assert.Equal(t, msg.CreatedAt.Unix(), got.Timestamp.Unix())
+	assert.Zero(t, got.Priority, "a priority queue would reorder the key")
+}
+
+func testUntilMended(t *testing.T, brokerURL string) {
+	exchange, queue := newName(), declareQueue(t, brokerURL, nil)
+	transport, msg := newTransport(t, brokerURL, exchange), transporttest.Message("orders.placed")
+
+	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, msg), "declare the exchange")
+	withChannel(t, brokerURL, func(ch *amqp.Channel) {
+		require.NoError(t, ch.ExchangeDeclare(exchange, amqp.ExchangeTopic, true, false, false, false, nil))
+		transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, msg), "no queue is bound")
+		require.NoError(t, ch.QueueBind(queue, "orders.*", exchange, false, nil))
+	})
+	require.NoError(t, transporttest.Publish(t, transport, msg))
+	assert.Len(t, drain(t, brokerURL, queue), 1)
+}
+
+// Returns outnumber the listener's buffer, and their acks overtake the others'.
+func testReturnsAmongConfirms(t *testing.T, brokerURL string) {
+	topics := []string{declareQueue(t, brokerURL, nil), newName(), newName()}
+	transport, outcomes := newTransport(t, brokerURL, ""), make([]error, 1500)
+	var running sync.WaitGroup
+	for i := range outcomes {
+		running.Go(func() { outcomes[i] = transporttest.Publish(t, transport, transporttest.Message(topics[i%3])) })
+	}
+	running.Wait()
+	for i, err := range outcomes {
+		if i%3 == 0 {
+			require.NoError(t, err)
+		} else {
+			transporttest.RequireUnavailable(t, err, "no queue is bound")
+		}
+	}
+	assert.Len(t, drain(t, brokerURL, topics[0]), 500)
+}
+
+func testFullQueue(t *testing.T, brokerURL string) {
+	queue := declareQueue(t, brokerURL, amqp.Table{"x-max-length": 1, "x-overflow": "reject-publish"})
+	transport, second := newTransport(t, brokerURL, ""), transporttest.Message(queue)
+	require.NoError(t, transporttest.Publish(t, transport, transporttest.Message(queue)))
+	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, second), "may be full")
+	assert.Len(t, drain(t, brokerURL, queue), 1)
+	require.NoError(t, transporttest.Publish(t, transport, second))
+}
+
+// An internal exchange is refused with the same code as a missing permission.
+func testForbidden(t *testing.T, brokerURL string) {
+	exchange, queue := newName(), declareQueue(t, brokerURL, nil)
+	transport, msg := newTransport(t, brokerURL, exchange), transporttest.Message("orders")
+	withChannel(t, brokerURL, func(ch *amqp.Channel) {
+		require.NoError(t, ch.ExchangeDeclare(exchange, amqp.ExchangeFanout, true, false, true, false, nil))
+		for range 2 {
+			transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, msg), "write access")
+		}
+		require.NoError(t, ch.ExchangeDelete(exchange, false, false))
+		require.NoError(t, ch.ExchangeDeclare(exchange, amqp.ExchangeFanout, true, false, false, false, nil))
+		require.NoError(t, ch.QueueBind(queue, "", exchange, false, nil))
+	})
+	require.NoError(t, transporttest.Publish(t, transport, msg))
+	assert.Len(t, drain(t, brokerURL, queue), 1)
+}
+
+func testPermanent(t *testing.T, brokerURL string) {
+	var dials atomic.Int32
+	transport := dialing(t, "", func(context.Context) (*amqp.Connection, error) {
+		dials.Add(1)
+		return amqp.DialConfig(brokerURL, amqp.Config{FrameSize: 8192})
+	})
+	type headers = map[string]string
+	queue, long := declareQueue(t, brokerURL, nil), strings.Repeat("a", 256)
+	require.NoError(t, transporttest.Publish(t, transport, transporttest.Message(queue)))
+
+	for reason, msg := range map[string]evtoutbox.Message{
+		`"CC" is refused`:    {Topic: queue, Headers: headers{"CC": "other"}},
+		`"BCC" is refused`:   {Topic: queue, Headers: headers{"BCC": "other"}},
+		"name of the header": {Topic: queue, Headers: headers{long: "v"}},
+		"Content-Type":       {Topic: queue, Headers: headers{"Content-Type": long}},
+		"ID or topic":        {Topic: long},
+		"bypasses queues":    {Topic: "amq.rabbitmq.reply-to.x"},
+		"frame_max of 8192":  {Topic: queue, Headers: headers{"A": strings.Repeat("a", 8192)}},
+	} {
+		msg.ID = "1"
+		transporttest.RequirePermanent(t, transporttest.Publish(t, transport, evtoutbox.ClaimedMessage{Message: msg}), reason)
+	}
+	require.NoError(t, transporttest.Publish(t, transport, transporttest.Message(queue)))
+	assert.Len(t, drain(t, brokerURL, queue), 2)
+	assert.EqualValues(t, 1, dials.Load(), "the connection survived")
+}
+
+func testCheck(t *testing.T, brokerURL string) {
+	require.NoError(t, newTransport(t, brokerURL, newName()).Check(t.Context()))
+
+	noVhost := parseURL(t, brokerURL)
+	noVhost.Path = "/" + newName()
+	transporttest.RequireSetup(t, newTransport(t, noVhost.String(), "").Check(t.Context()), "virtual host")
+
+	recovering := dialing(t, "", func(context.Context) (*amqp.Connection, error) {
+		return amqp.DialConfig(brokerURL, amqp.Config{Recovery: &amqp.Recovery{}})
+	})
+	transporttest.RequireSetup(t, recovering.Check(t.Context()), "Recovery")
+}
+
+func testClose(t *testing.T, brokerURL string) {
+	queue := declareQueue(t, brokerURL, nil)
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	transport := newTransport(t, brokerURL, "")
+	require.NoError(t, transporttest.Publish(t, transport, transporttest.Message(queue)))
+	require.NoError(t, transport.Close())
+	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, transporttest.Message(queue)), "closed")
+}
+
+func testMemoryAlarm(t *testing.T, broker *testkit.RabbitServer) {
+	queue := declareQueue(t, broker.URL(), nil)
+	transport, msg := newTransport(t, broker.URL(), ""), transporttest.Message(queue)
+	require.NoError(t, transporttest.Publish(t, transport, msg))
+
+	broker.RaiseMemoryAlarm()
+	large := transporttest.Message(queue)
+	large.Payload = make([]byte, 8<<20) // More than the socket holds, so the write blocks.
+	transporttest.Eventually(t, func() bool {
+		err := transporttest.PublishWithin(t, 200*time.Millisecond, transport, large)
+		if err == nil {
+			return false // The alarm has not reached the connection yet.
+		}
+		transporttest.RequireUnavailable(t, err, "")
+		return strings.Contains(err.Error(), "blocked publishers (low on memory)")
+	})
+
+	broker.ClearMemoryAlarm()
+	transporttest.PublishEventually(t, transport, msg)
+}
+
+func testRestart(t *testing.T, broker *testkit.RabbitServer) {
+	queue := declareQueue(t, broker.URL(), nil)
+	transport := newTransport(t, broker.URL(), "")
+	before, after := transporttest.Message(queue), transporttest.Message(queue)
+	require.NoError(t, transporttest.Publish(t, transport, before))
+
+	broker.Stop()
+	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, after), "")
+	err := transport.Check(t.Context())
+	require.Error(t, err)
+	require.NotErrorIs(t, err, evtoutbox.ErrSetup)
+	broker.Start()
+	transporttest.PublishEventually(t, transport, after)
+
+	var ids []string
+	for _, delivery := range drain(t, broker.URL(), queue) {
+		ids = append(ids, delivery.MessageId)
+	}
+	assert.Equal(t, []string{before.ID, after.ID}, ids)
+}
+
+func TestBadSetup(t *testing.T) {
+	_, err := rabbitmq.New(nil, rabbitmq.Config{})
+	transporttest.RequireSetup(t, err, "nil")
+
+	dial := func(context.Context) (*amqp.Connection, error) {
+		return amqp.Dial("amqp://relay:s3cret%@127.0.0.1:port")
+	}
+	_, err = rabbitmq.New(dial, rabbitmq.Config{Exchange: strings.Repeat("a", 256)})
+	transporttest.RequireSetup(t, err, "Exchange")
+
+	err = dialing(t, "", dial).Check(t.Context())
+	transporttest.RequireSetup(t, err, "does not parse")
+	assert.NotContains(t, err.Error(), "s3cret")
+}
