@@ -59,7 +59,7 @@ func (s *Store) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 	}
 	req = req.WithDefaults()
 	// A counter would repeat its tokens after the file was restored from a backup.
-	claimed := &batch{store: s, token: rand.Int64(), lease: req.Lease} //nolint:gosec // It need only be distinct.
+	claimed := &batch{store: s, token: rand.Int64(), lease: req.Lease}
 	if req.Limit <= 0 {
 		return claimed, nil
 	}

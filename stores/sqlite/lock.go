@@ -115,7 +115,7 @@ func whileLocked(ctx context.Context, try func() error) error {
 			return fmt.Errorf("%w; another connection has kept a transaction open for over %s", err, lockTimeout)
 		}
 		pause := time.Millisecond + waited/500
-		if err := sleep(ctx, pause/2+rand.N(pause)); err != nil { //nolint:gosec // Jitter need not be unpredictable.
+		if err := sleep(ctx, pause/2+rand.N(pause)); err != nil {
 			return err
 		}
 	}

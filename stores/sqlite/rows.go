@@ -74,6 +74,6 @@ func milliseconds(d time.Duration) int64 {
 func jsonList(texts []string) string {
 	kept := slices.DeleteFunc(append([]string{}, texts...), func(text string) bool { return !utf8.ValidString(text) })
 	slices.Sort(kept)
-	encoded, _ := json.Marshal(slices.Compact(kept)) //nolint:errchkjson // Strings always encode.
+	encoded, _ := json.Marshal(slices.Compact(kept))
 	return string(encoded)
 }

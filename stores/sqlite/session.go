@@ -8,7 +8,7 @@ import (
 
 // session runs the outbox's SQL templates on one connection.
 type session struct {
-	ctx      context.Context //nolint:containedctx // A session lasts for one call.
+	ctx      context.Context
 	conn     *sql.Conn
 	names    *names
 	prepared map[string]*sql.Stmt
@@ -44,7 +44,7 @@ func (db *session) prepare(template string) (*sql.Stmt, error) {
 
 // exec returns the number of rows changed.
 func (db *session) exec(template string, args ...any) (int, error) {
-	stmt, err := db.prepare(template) //nolint:sqlclosecheck // The session closes it.
+	stmt, err := db.prepare(template)
 	if err != nil {
 		return 0, err
 	}
@@ -61,7 +61,7 @@ var errEnough = errors.New("enough rows")
 
 // query scans each row into the targets, and calls each unless it is nil.
 func (db *session) query(template string, args, targets []any, each func() error) error {
-	stmt, err := db.prepare(template) //nolint:sqlclosecheck // The session closes it.
+	stmt, err := db.prepare(template)
 	if err != nil {
 		return err
 	}

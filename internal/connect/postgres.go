@@ -1,0 +1,106 @@
+package connect
+
+import (
+	"cmp"
+	"context"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/evtoutbox/outbox/stores/postgres"
+)
+
+func postgresConfig(settings StoreSettings) postgres.Config {
+	return postgres.Config{Schema: settings.Schema, Table: settings.Table, Retention: settings.Retention, NoNotify: settings.NoNotify}
+}
+
+func postgresMigrations(settings StoreSettings) ([]string, error) {
+	return postgres.Migrations(postgresConfig(settings))
+}
+
+func (c Connector) openPostgres(addr address, settings StoreSettings, _ Access) (_ *Store, err error) {
+	config := postgresConfig(settings)
+	store := &Store{Name: addr.database()}
+	if store.Postgres, err = newPool(addr); err != nil {
+		return nil, err
+	}
+	store.Close = func() {
+		closeSoon(store.Postgres.Close)
+		if config.ListenPool != nil {
+			closeSoon(config.ListenPool.Close)
+		}
+	}
+	if settings.WakeURL.IsSet() {
+		if addr, err = c.address("--wake-url", settings.WakeURL, []string{"postgres", "postgresql"}, "postgres://HOST/DATABASE"); err == nil {
+			config.ListenPool, err = newPool(addr)
+		}
+	}
+	if err == nil {
+		store.Outbox, err = postgres.New(store.Postgres, config)
+	}
+	if err != nil {
+		store.Close()
+		return nil, err
+	}
+	return store, nil
+}
+
+func newPool(addr address) (*pgxpool.Pool, error) {
+	config, err := pgxpool.ParseConfig(addr.raw)
+	if err != nil {
+		// The cause follows a copy of the URL, in which pgx masks only some secrets.
+		text := err.Error()
+		cause := "pgx cannot read it"
+		if end := strings.LastIndex(text, "`: "); end >= 0 {
+			cause = text[end+len("`: "):]
+		}
+		return nil, Misuse("%s is not a valid PostgreSQL URL: %s", addr.flag, cause)
+	}
+	conn := config.ConnConfig
+	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
+	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], clientName)
+	if !addr.query.Has("default_query_exec_mode") {
+		config.BeforeConnect = new(poolerProbe).chooseMode
+	}
+	return pgxpool.NewWithConfig(context.Background(), config)
+}
+
+// poolerProbe finds out, before a pool's first connection, whether it goes through
+// a pooler. In transaction mode one may lose named prepared statements.
+type poolerProbe struct {
+	pooled atomic.Pointer[bool]
+}
+
+func (p *poolerProbe) chooseMode(ctx context.Context, config *pgx.ConnConfig) error {
+	if p.pooled.Load() == nil {
+		pooled, err := isPooled(ctx, config.Config.Copy())
+		if err != nil {
+			return err
+		}
+		p.pooled.Store(&pooled)
+	}
+	if *p.pooled.Load() {
+		config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	}
+	return nil
+}
+
+// isPooled goes by the process ID that a client is given, which a pooler makes up.
+func isPooled(ctx context.Context, config *pgconn.Config) (bool, error) {
+	conn, err := pgconn.ConnectConfig(ctx, config)
+	if err != nil {
+		return false, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, config.ConnectTimeout)
+	defer cancel()
+	defer conn.Close(ctx)
+	result := conn.ExecParams(ctx, "SELECT pg_backend_pid()", nil, nil, nil, nil).Read()
+	if result.Err != nil {
+		return false, result.Err
+	}
+	return len(result.Rows) != 1 || string(result.Rows[0][0]) != strconv.FormatUint(uint64(conn.PID()), 10), nil
+}

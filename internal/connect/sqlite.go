@@ -1,0 +1,72 @@
+package connect
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sqlitefile"
+	"github.com/evtoutbox/outbox/stores/sqlite"
+)
+
+func sqliteConfig(settings StoreSettings) sqlite.Config {
+	return sqlite.Config{Table: settings.Table, Retention: settings.Retention}
+}
+
+func sqliteMigrations(settings StoreSettings) ([]string, error) {
+	return sqlite.Migrations(sqliteConfig(settings))
+}
+
+func (Connector) openSQLite(addr address, settings StoreSettings, access Access) (*Store, error) {
+	path := strings.TrimPrefix(addr.opaque, "//")
+	if path == "" || path == ":memory:" {
+		return nil, Misuse("--store needs the path of a file, as in sqlite:app.db")
+	}
+	store := &Store{Name: "sqlite:" + evtoutbox.CleanErrorText(path)}
+	_, err := os.Stat(path)
+	missing := errors.Is(err, fs.ErrNotExist)
+	switch {
+	case missing && access != Create:
+		return nil, &missingFileError{path: path}
+	case missing && strings.Contains(path, "?"):
+		return nil, Misuse("--store takes no settings after sqlite:PATH; leave out the ? and what follows")
+	case missing:
+		store.CreatedFile = path
+	}
+	if access == AsFound {
+		store.SQLite, err = openAsFound(path)
+	} else {
+		store.SQLite, err = sqlite.Open(path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	store.Close = func() { _ = store.SQLite.Close() }
+	if store.Outbox, err = sqlite.New(store.SQLite, sqliteConfig(settings)); err != nil {
+		store.Close()
+		return nil, err
+	}
+	return store, nil
+}
+
+func openAsFound(path string) (*sql.DB, error) {
+	uri, err := sqlitefile.URI(path, url.Values{"mode": {"rw"}, "_txlock": {"immediate"}, "_pragma": {"busy_timeout(10000)"}})
+	if err != nil {
+		return nil, err
+	}
+	return sql.Open("sqlite", uri)
+}
+
+// missingFileError is both an [evtoutbox.ErrSetup] and an [fs.ErrNotExist].
+type missingFileError struct{ path string }
+
+func (e *missingFileError) Error() string {
+	return fmt.Sprintf("the SQLite file %q does not exist; check the path, or create it with `evtoutbox migrate`", e.path)
+}
+
+func (*missingFileError) Unwrap() []error { return []error{evtoutbox.ErrSetup, fs.ErrNotExist} }

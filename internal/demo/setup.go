@@ -1,0 +1,92 @@
+package demo
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/connect"
+)
+
+func (s *story) setUp(ctx context.Context, config Config) error {
+	dir, err := os.MkdirTemp("", s.name)
+	if err != nil {
+		return err
+	}
+	s.add(func(context.Context) error { return os.RemoveAll(dir) })
+
+	if config.Transport == (connect.TransportSettings{}) {
+		s.broker, err = embeddedBroker(&s.undoList, dir)
+	} else {
+		s.broker, err = usersBroker(ctx, &s.undoList, config)
+	}
+	if err != nil {
+		return err
+	}
+	where := config.Store
+	if !where.IsSet() {
+		where.Value = "sqlite:" + filepath.Join(dir, "shop.db")
+	}
+	if s.store, err = openStore(&s.undoList, config.Connector, connect.StoreSettings{URL: where, Table: s.name}); err != nil {
+		return err
+	}
+	if s.shop, err = openShop(ctx, &s.undoList, s.store, s.name); err != nil {
+		return err
+	}
+	if err := s.broker.createStream(ctx, &s.undoList, s.name); err != nil {
+		return err
+	}
+
+	database := "a temporary SQLite file"
+	if config.Store.IsSet() {
+		database = s.store.Name
+	}
+	s.say(ctx, `A shop saves orders in a database, and must tell other services of each one
+through a message broker. No transaction can span the two. So the shop saves the
+message beside the order, in an outbox, and a relay carries it to the broker.
+
+  database  %s
+  broker    %s`, database, s.broker.description)
+	if config.Store.IsSet() || config.Transport.URL.IsSet() {
+		s.say(ctx, "  names     all begin with %s, and are removed at the end", s.name)
+	}
+	return s.startRelay(ctx)
+}
+
+func (s *story) startRelay(ctx context.Context) error {
+	// There is room for every event of the story, so a hook never has to wait.
+	s.published, s.abandoned, s.outages = make(chan string, 64), make(chan evtoutbox.Failure, 64), make(chan evtoutbox.Outage, 64)
+	relay, err := evtoutbox.NewRelay(s.store.Outbox, s.broker.transport, evtoutbox.Config{
+		Logger: slog.New(slog.DiscardHandler), // The story says it in other words.
+		Hooks: evtoutbox.Hooks{
+			OnPublished: func(_ context.Context, msg evtoutbox.ClaimedMessage) { offer(s.published, msg.ID) },
+			OnAbandoned: func(_ context.Context, failure evtoutbox.Failure) { offer(s.abandoned, failure) },
+			OnOutage:    func(_ context.Context, outage evtoutbox.Outage) { offer(s.outages, outage) },
+			OnFailed:    func(_ context.Context, failure evtoutbox.Failure) { s.lastFailure.Store(&failure.Error) },
+		},
+	})
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	s.relayEnded = make(chan struct{})
+	go func() {
+		defer close(s.relayEnded)
+		s.relayErr = relay.Run(ctx)
+	}()
+	s.stopRelay = func() {
+		stop()
+		<-s.relayEnded
+	}
+	s.addClose(s.stopRelay)
+	return nil
+}
+
+func offer[Event any](events chan<- Event, event Event) {
+	select {
+	case events <- event:
+	default:
+	}
+}

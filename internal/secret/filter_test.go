@@ -1,0 +1,40 @@
+package secret_test
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/secret"
+)
+
+func ExampleFilter() {
+	var filter secret.Filter
+	filter.Add("", "a", "letmein", "letmein-twice")
+	fmt.Println(filter.Text("a letmein-twice at amqp://guest:p@ss@localhost/"))
+	// Output: a *** at amqp://***@localhost/
+}
+
+func TestASecretIsMaskedAsALogQuotesIt(t *testing.T) {
+	var (
+		filter secret.Filter
+		log    strings.Builder
+	)
+	filter.Add(`open"sesame\`)
+	slog.New(slog.NewTextHandler(filter.Writer(&log), nil)).Info("refused", "error", `bad token open"sesame\`)
+	require.Contains(t, log.String(), `error="bad token ***"`)
+}
+
+func TestAMaskedErrorKeepsItsClass(t *testing.T) {
+	var filter secret.Filter
+	filter.Add("letmein")
+	err := filter.Error(evtoutbox.Permanent(errors.New("letmein is wrong")))
+	require.EqualError(t, err, "*** is wrong")
+	require.ErrorIs(t, err, evtoutbox.ErrPermanent)
+	require.NoError(t, filter.Error(nil))
+}
