@@ -168,7 +168,7 @@ func TestTransportConformanceCatchesBrokenTransports(t *testing.T) {
 			return transportDamaging(func(w *WireMessage) {
 				mu.Lock()
 				defer mu.Unlock()
-				w.Body = append(buffer, w.Body...) //nolint:gocritic // Reusing the buffer is the fault.
+				w.Body = append(buffer, w.Body...)
 			})(b)
 		}},
 		"lets a message overtake": {"ordered/concurrent_keys", "on one key", transportAround(func(ctx context.Context, b *transportBroker, msg claimed) error {

@@ -246,3 +246,9 @@ func TestResilientCheckTellsSetupFromOutage(t *testing.T) {
 	client.Close()
 	transporttest.RequireSetup(t, transport.Check(t.Context()), "closed")
 }
+
+func TestResilientCheckReportsAnUntrustedCertificate(t *testing.T) {
+	t.Parallel()
+	client := newClient(t, []string{transporttest.UntrustedTLS(t)}, kgo.DialTLS())
+	transporttest.RequireSetup(t, newTransport(t, client).Check(t.Context()), "supply its CA")
+}

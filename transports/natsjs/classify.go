@@ -59,7 +59,7 @@ func classifyReply(subject string, reply *nats.Msg) error {
 
 func classifyRefusal(subject string, refusal *jetstream.APIError) error {
 	err := fmt.Errorf("natsjs: the stream for %q refused the message: %w", subject, refusal)
-	switch refusal.ErrorCode {
+	switch refusal.ErrorCode { //nolint:exhaustive // The rest go by their status.
 	case codeMessageTooLarge:
 		return evtoutbox.Permanent(fmt.Errorf("%w; headers count too: shrink it, or raise the stream's max_msg_size", err))
 	case codeHeadersTooLarge:

@@ -188,3 +188,8 @@ func TestResilientCheckTellsSetupFromOutage(t *testing.T) {
 	require.Error(t, err)
 	assert.NotErrorIs(t, err, evtoutbox.ErrSetup)
 }
+
+func TestResilientCheckReportsAnUntrustedCertificate(t *testing.T) {
+	conn := connect(t, "tls://"+transporttest.UntrustedTLS(t), nats.TLSHandshakeFirst(), nats.RetryOnFailedConnect(true), nats.ReconnectWait(time.Hour))
+	transporttest.RequireSetup(t, newTransport(t, conn).Check(t.Context()), "supply its CA")
+}

@@ -12,7 +12,7 @@ import (
 )
 
 // This needs a broker at AMQP_URL, with a queue bound to the exchange "events".
-func Example() {
+func Example() { //nolint:testableexamples // RabbitMQ cannot be embedded.
 	dial := func(context.Context) (*amqp.Connection, error) { return amqp.Dial(os.Getenv("AMQP_URL")) }
 	transport, err := rabbitmq.New(dial, rabbitmq.Config{Exchange: "events"})
 	if err != nil {

@@ -256,3 +256,8 @@ func TestBadSetup(t *testing.T) {
 	transporttest.RequireSetup(t, err, "does not parse")
 	assert.NotContains(t, err.Error(), "s3cret")
 }
+
+func TestResilientCheckReportsAnUntrustedCertificate(t *testing.T) {
+	transport := newTransport(t, "amqps://"+transporttest.UntrustedTLS(t), "")
+	transporttest.RequireSetup(t, transport.Check(t.Context()), "supply its CA")
+}

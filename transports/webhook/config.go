@@ -62,7 +62,7 @@ func (c Config) fixedHeader() (http.Header, error) {
 	for name, value := range c.Headers {
 		name = http.CanonicalHeaderKey(name)
 		if name == "Content-Type" {
-			return nil, errors.New("Content-Type is in Headers; set ContentType instead") //nolint:staticcheck // It begins with a name.
+			return nil, errors.New("Content-Type is in Headers; set ContentType instead")
 		}
 		if isProtocolHeader(name) {
 			return nil, fmt.Errorf("the transport manages the header %q; remove it from Headers", name)
