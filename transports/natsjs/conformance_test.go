@@ -24,20 +24,25 @@ func TestConformance(t *testing.T) {
 		Transport:     newTransport(t, connect(t, proxy.Addr())),
 		Topic:         topic,
 		UnroutedTopic: "nowhere",
-		Received:      func(ctx context.Context) ([]conformance.WireMessage, error) { return readStream(ctx, stream) },
+		Received:      (&streamReader{stream: stream}).readAll,
 		Stop:          func() func() { broker.Stop(); return broker.Start },
 		Hang:          transporttest.Hang(proxy),
 		Spoil:         func(msg *evtoutbox.Message) { msg.Payload = make([]byte, maxMsgSize) },
 	})
 }
 
-func readStream(ctx context.Context, stream jetstream.Stream) (held []conformance.WireMessage, err error) {
-	info, err := stream.Info(ctx)
+type streamReader struct {
+	stream jetstream.Stream
+	held   []conformance.WireMessage
+}
+
+func (r *streamReader) readAll(ctx context.Context) ([]conformance.WireMessage, error) {
+	info, err := r.stream.Info(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for sequence := range info.State.LastSeq {
-		msg, err := stream.GetMsg(ctx, sequence+1)
+	for uint64(len(r.held)) < info.State.LastSeq {
+		msg, err := r.stream.GetMsg(ctx, uint64(len(r.held))+1)
 		if err != nil {
 			return nil, err
 		}
@@ -45,7 +50,7 @@ func readStream(ctx context.Context, stream jetstream.Stream) (held []conformanc
 		for name := range msg.Header {
 			headers[name] = msg.Header.Get(name)
 		}
-		held = append(held, conformance.WireMessage{Headers: headers, Body: msg.Data})
+		r.held = append(r.held, conformance.WireMessage{Headers: headers, Body: msg.Data})
 	}
-	return held, nil
+	return r.held, nil
 }
