@@ -16,11 +16,10 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// batch is one document of the claims collection, which has the lease, and the
-// messages that carry its token, which fences every write to them.
+// batch is one document of the claims collection.
 type batch struct {
 	store    *Store
-	token    bson.Binary
+	token    documentID
 	lease    time.Duration
 	messages []evtoutbox.ClaimedMessage
 
@@ -28,43 +27,44 @@ type batch struct {
 	safeUntil time.Time
 
 	// unsettled lets the last settle end the claim.
-	unsettled map[documentID]bool
+	unsettled map[ticket]bool
 }
 
 func (s *Store) newBatch(lease time.Duration) *batch {
-	token := uuid.New()
-	return &batch{store: s, token: bson.Binary{Subtype: bson.TypeBinaryUUID, Data: token[:]}, lease: lease}
+	random := uuid.New()
+	kind, encoded, _ := bson.MarshalValue(bson.Binary{Subtype: bson.TypeBinaryUUID, Data: random[:]}) // It always encodes.
+	return &batch{store: s, token: documentID{kind: kind, encoded: string(encoded)}, lease: lease}
 }
 
-func (b *batch) isOwned() bson.D { return doc("claim", b.token) }
-
 // isLive matches the claim until recovery starts on it.
-func (b *batch) isLive() bson.D { return join(doc("_id", b.token), doc("freed", nil)) }
+func (b *batch) isLive() bson.D { return join(doc("_id", b.token.value()), doc("freed", nil)) }
 
-// open is an upsert because only an update can read the server's clock.
-func (b *batch) open(ctx context.Context, ids []documentID) error {
+// open is an upsert because only an update can read the server's clock. It names
+// the unique index so as to fail if that has been dropped.
+func (b *batch) open(ctx context.Context, claims *mongo.Collection, tickets []ticket) error {
 	b.safeUntil = time.Now().Add(b.lease)
-	_, err := b.store.claims.UpdateMany(ctx, doc("_id", b.token),
-		[]bson.D{set(doc("lease_until", fromNow(b.lease)), doc("ids", literal(idArray(ids))))}, options.UpdateMany().SetUpsert(true))
+	_, err := claims.UpdateMany(ctx, join(doc("_id", b.token.value()), doc("tickets", false)),
+		[]bson.D{set(doc("claimed_at", "$$NOW"), doc("lease_until", fromNow(b.lease)), doc("tickets", literal(encodeTickets(tickets))))},
+		options.UpdateMany().SetUpsert(true).SetHint(ticketsIndex))
 	return err
 }
 
 func (b *batch) end(ctx context.Context) error {
-	_, err := b.store.claims.DeleteMany(ctx, b.isLive())
+	_, err := remove(ctx, b.store.claims.Collection, b.isLive())
 	return err
 }
 
 func (b *batch) Messages() []evtoutbox.ClaimedMessage { return b.messages }
 
 func (b *batch) Ack(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
-	return b.settle(ctx, msgs, msgs, func(ctx context.Context, ids []documentID) (int, error) {
+	return b.settle(ctx, msgs, msgs, func(ctx context.Context, tickets []ticket) (int, error) {
 		if b.store.retention == 0 {
-			return remove(ctx, b.store.messages.Collection, ids, b.isOwned())
+			return remove(ctx, b.store.messages.Collection, areCurrent(tickets))
 		}
-		return update(ctx, b.store.messages.Collection, ids, b.isOwned(), []bson.D{set(
-			isPublished, doc("frees_key", true), increment("finished"),
+		return update(ctx, b.store.messages.Collection, areCurrent(tickets), []bson.D{set(
+			isPublished, doc("frees_key", true), increment("epoch", "started", "finished"),
 			doc("published_at", "$$NOW"), doc("expires_at", fromNow(b.store.retention)),
-			unset("claim", "claimed_at", "retry_at", "interrupted"),
+			unset("retry_at", "interrupted"),
 		)})
 	})
 }
@@ -77,8 +77,8 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 		}
 	}
 	msgs := column(failures, func(f evtoutbox.Failure) evtoutbox.ClaimedMessage { return f.Message })
-	return b.settle(ctx, msgs, leavingLine, func(ctx context.Context, _ []documentID) (int, error) {
-		result, err := b.store.messages.durable.BulkWrite(ctx, column(failures, b.failure))
+	return b.settle(ctx, msgs, leavingLine, func(ctx context.Context, _ []ticket) (int, error) {
+		result, err := b.store.messages.durable.BulkWrite(ctx, column(failures, storeFailure))
 		if err != nil {
 			return 0, err
 		}
@@ -86,8 +86,8 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 	})
 }
 
-func (b *batch) failure(f evtoutbox.Failure) mongo.WriteModel {
-	change := join(increment("finished"), doc("last_error", literal(evtoutbox.CleanErrorText(f.Error))), unset("claim", "claimed_at"))
+func storeFailure(f evtoutbox.Failure) mongo.WriteModel {
+	change := join(increment("epoch", "started", "finished"), doc("last_error", literal(evtoutbox.CleanErrorText(f.Error))))
 	if f.Counted {
 		change = join(change, increment("failed"))
 	}
@@ -100,7 +100,7 @@ func (b *batch) failure(f evtoutbox.Failure) mongo.WriteModel {
 		}
 	}
 	return mongo.NewUpdateManyModel().SetHint(idIndex).
-		SetFilter(among([]documentID{handleOf(f.Message)}, b.isOwned())).SetUpdate([]bson.D{set(change)})
+		SetFilter(areCurrent([]ticket{ticketOf(f.Message)})).SetUpdate([]bson.D{set(change)})
 }
 
 func (b *batch) Release(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
@@ -108,7 +108,7 @@ func (b *batch) Release(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) e
 }
 
 func (b *batch) Close(ctx context.Context) error {
-	err := unlessLost(b.settleIDs(ctx, slices.Collect(maps.Keys(b.unsettled)), nil, b.giveBack))
+	err := unlessLost(b.settleTickets(ctx, slices.Collect(maps.Keys(b.unsettled)), nil, b.giveBack))
 	if err == nil {
 		b.unsettled = nil
 	}
@@ -122,15 +122,15 @@ func unlessLost(err error) error {
 	return err
 }
 
-func (b *batch) giveBack(ctx context.Context, ids []documentID) (int, error) {
-	return update(ctx, b.store.messages.Collection, ids, b.isOwned(), join(disown, doc("$inc", doc("started", -1))))
+func (b *batch) giveBack(ctx context.Context, tickets []ticket) (int, error) {
+	return update(ctx, b.store.messages.Collection, areCurrent(tickets), nextEpoch)
 }
 
-var disown = doc("$unset", ascending("claim", "claimed_at"))
+var nextEpoch = doc("$inc", doc("epoch", 1))
 
-// fencedWrite changes those of the messages that carry the batch's token, and
+// fencedWrite changes those of the messages whose tickets are current, and
 // returns their number.
-type fencedWrite func(ctx context.Context, ids []documentID) (int, error)
+type fencedWrite func(ctx context.Context, tickets []ticket) (int, error)
 
 // settle writes to msgs, and unparks what waited behind those of them that leave
 // their keys' lines.
@@ -141,25 +141,25 @@ func (b *batch) settle(ctx context.Context, msgs, leavingLine []evtoutbox.Claime
 			keys = append(keys, msg.Key)
 		}
 	}
-	return b.settleIDs(ctx, column(msgs, handleOf), keys, write)
+	return b.settleTickets(ctx, column(msgs, ticketOf), keys, write)
 }
 
-func (b *batch) settleIDs(ctx context.Context, ids []documentID, keys []string, write fencedWrite) error {
-	if len(ids) == 0 {
+func (b *batch) settleTickets(ctx context.Context, tickets []ticket, keys []string, write fencedWrite) error {
+	if len(tickets) == 0 {
 		return nil
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	ctx = withoutSession(ctx)
-	// Recovery takes the token from one message at a time. Asking first keeps a
+	// Recovery frees one message at a time. Asking first keeps a
 	// relay that wakes half-way through from settling the rest.
 	if !time.Now().Before(b.safeUntil) {
 		if err := b.checkLive(ctx); err != nil {
 			return err
 		}
 	}
-	settled, err := write(ctx, ids)
+	settled, err := write(ctx, tickets)
 	if err == nil {
 		err = b.store.unpark(ctx, keys)
 	}
@@ -167,13 +167,13 @@ func (b *batch) settleIDs(ctx context.Context, ids []documentID, keys []string, 
 		return fmt.Errorf("settle: %w", b.store.explain(err))
 	}
 	// A shortfall can also be the repeat of a call whose reply was lost.
-	if settled < len(ids) {
+	if settled < len(tickets) {
 		if err := b.checkLive(ctx); err != nil {
 			return err
 		}
 	}
-	for _, id := range ids {
-		delete(b.unsettled, id)
+	for _, t := range tickets {
+		delete(b.unsettled, t)
 	}
 	if len(b.unsettled) == 0 {
 		_ = b.end(ctx) // The outcome is stored, and recovery removes a claim that is left over.
@@ -197,21 +197,21 @@ func (b *batch) Extend(ctx context.Context) error {
 	}
 	safeUntil := time.Now().Add(b.lease)
 	// A primary that has been replaced without knowing it cannot reach a majority.
-	result, err := b.store.claims.durable.UpdateMany(withoutSession(ctx), b.isLive(), []bson.D{set(doc("lease_until", fromNow(b.lease)))})
+	extended, err := update(withoutSession(ctx), b.store.claims.durable, b.isLive(), []bson.D{set(doc("lease_until", fromNow(b.lease)))})
 	if err != nil {
 		return fmt.Errorf("extend: %w", b.store.explain(err))
 	}
-	if result.MatchedCount == 0 {
+	if extended == 0 {
 		return evtoutbox.ErrClaimLost
 	}
 	b.safeUntil = safeUntil
 	return nil
 }
 
-// handleOf returns an ID that matches nothing for a message from another store.
-func handleOf(msg evtoutbox.ClaimedMessage) documentID {
-	if id, ok := msg.Handle.(documentID); ok {
-		return id
+// ticketOf returns one that matches nothing for a message from another store.
+func ticketOf(msg evtoutbox.ClaimedMessage) ticket {
+	if t, ok := msg.Handle.(ticket); ok {
+		return t
 	}
-	return noID
+	return ticket{id: noID}
 }

@@ -35,19 +35,17 @@ func (s *Store) Check(ctx context.Context) error {
 // tryWrites has the server authorise each kind of write that a relay makes,
 // without changing anything.
 func (s *Store) tryWrites(ctx context.Context) error {
-	nothing := []documentID{noID}
-	for _, c := range []collection{s.messages, s.claims} {
-		if _, err := update(ctx, c.Collection, nothing, nil, set(isUnowned)); err != nil {
-			return err
-		}
-		if _, err := remove(ctx, c.Collection, nothing, nil); err != nil {
-			return err
-		}
+	nothing := among([]documentID{noID}, nil)
+	if _, err := update(ctx, s.messages.Collection, nothing, nextEpoch); err != nil {
+		return err
 	}
-	// Only an insert proves that privilege. This claim holds nothing and has run
-	// out, so recovery removes it if this process does not.
+	if _, err := remove(ctx, s.messages.Collection, nothing); err != nil {
+		return err
+	}
+	// This claim is of no message and has run out, so recovery removes it if this
+	// process does not.
 	probe := s.newBatch(0)
-	if err := probe.open(ctx, nil); err != nil {
+	if err := probe.open(ctx, s.claims.Collection, []ticket{{id: probe.token}}); err != nil {
 		return err
 	}
 	return probe.end(ctx)
@@ -112,13 +110,18 @@ func (s *Store) inspectCollection(ctx context.Context, found *installation) erro
 		}
 	}
 	found.validator, _ = specs[0].Options.Lookup("validator").DocumentOK()
-	present, err := s.messages.Indexes().ListSpecifications(ctx)
-	if err != nil {
-		return err
-	}
-	for _, wanted := range indexes {
-		if !slices.ContainsFunc(present, func(spec mongo.IndexSpecification) bool { return spec.Name == wanted.name }) {
-			found.lacks = fmt.Sprintf("the index %q", wanted.name)
+	for c, wanted := range map[*mongo.Collection][]string{
+		s.messages.Collection: column(indexes, func(i index) string { return i.name }),
+		s.claims.Collection:   {ticketsIndex},
+	} {
+		present, err := c.Indexes().ListSpecifications(ctx)
+		if err != nil {
+			return err
+		}
+		for _, name := range wanted {
+			if !slices.ContainsFunc(present, func(spec mongo.IndexSpecification) bool { return spec.Name == name }) {
+				found.lacks = fmt.Sprintf("the index %q", name)
+			}
 		}
 	}
 	if found.validator == nil {

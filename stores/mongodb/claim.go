@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -18,8 +19,8 @@ const (
 	wideWindow = 2000
 	// maxIDs keeps a command that lists IDs or keys under MongoDB's 16 MiB.
 	maxIDs = 5000
-	// maxRaces is how often a claim starts again when others took all it chose.
-	maxRaces = 3
+	// maxRaces is how often a claim tries when other relays get there first.
+	maxRaces = 8
 )
 
 // Claim implements [evtoutbox.Store]. It returns only when a majority of the
@@ -39,11 +40,12 @@ func (s *Store) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 			break
 		}
 		claimed := s.newBatch(req.Lease)
-		if err := claimed.take(ctx, req, chosen); err != nil {
-			claimed.abort(ctx, chosen)
+		switch err := claimed.take(ctx, chosen); {
+		case mongo.IsDuplicateKeyError(err):
+		case err != nil:
+			claimed.abort(ctx)
 			return nil, fmt.Errorf("claim: %w", s.explain(err))
-		}
-		if len(claimed.messages) > 0 {
+		case len(claimed.messages) > 0:
 			return claimed, nil
 		}
 	}
@@ -71,27 +73,38 @@ func (s *Store) choose(ctx context.Context, req evtoutbox.ClaimRequest) (clear [
 }
 
 func (s *Store) findNamed(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
-	w, err := s.readNamed(ctx, req)
-	if err != nil {
-		return nil, err
+	var window []candidate
+	for ids := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(req.IDs))), maxIDs) {
+		found, err := s.readWindow(ctx, idIndex, match(in("_id", storedIDs(ids)), isAllowed(req)))
+		if err != nil {
+			return nil, err
+		}
+		window = append(window, found...)
 	}
-	clear, _, err := s.lineUp(ctx, w.candidates)
-	return clear, err
+	return s.claimable(ctx, window)
 }
 
 // findSuspects reads on until it finds one that is first on its key. There are no
 // more of them than crashed relays had in hand.
 func (s *Store) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
 	for skip, size := 0, minWindow; ; skip, size = skip+size, wideWindow {
-		w, err := s.readSuspects(ctx, req, skip, size)
+		window, err := s.readWindow(ctx, interruptedIndex.name, match(isAllowed(req)), sortBy(byRank), doc("$skip", skip), limit(size))
 		if err != nil {
 			return nil, err
 		}
-		clear, _, err := s.lineUp(ctx, w.candidates)
-		if err != nil || len(clear) > 0 || len(w.candidates) < size {
+		if clear, err := s.claimable(ctx, window); err != nil || len(clear) > 0 || len(window) < size {
 			return clear, err
 		}
 	}
+}
+
+func (s *Store) claimable(ctx context.Context, window []candidate) ([]candidate, error) {
+	window, err := s.unowned(ctx, window)
+	if err != nil {
+		return nil, err
+	}
+	clear, _, err := s.lineUp(ctx, window)
+	return clear, err
 }
 
 // findReady looks at the front of the ready index, again and again for as long
@@ -99,18 +112,21 @@ func (s *Store) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([
 func (s *Store) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
 	began := time.Now()
 	for size, step := max(req.Limit, minWindow), req.Limit; ; size, step = max(size, wideWindow), max(step, wideWindow) {
-		w, err := s.readReady(ctx, req, size)
-		if err == nil && w.incomplete() {
-			if err = s.restore(ctx, w, req.SkipTopics, step); err == nil {
-				w, err = s.readReady(ctx, req, size)
-			}
+		v, err := s.survey(ctx, req)
+		if err != nil || len(v.found) == 0 {
+			return nil, err
 		}
+		if err := s.restore(ctx, v, req.SkipTopics, step); err != nil {
+			return nil, err
+		}
+		window, err := s.readWindow(ctx, readyIndex.name,
+			match(isReady, isSuspect(req), areNotCurrent(v.held.tickets())), sortBy(byRank), limit(size))
 		if err != nil {
 			return nil, err
 		}
-		full := len(w.candidates) == size
+		full := len(window) == size
 		var skipped []documentID
-		allowed := slices.DeleteFunc(w.candidates, func(c candidate) bool {
+		allowed := slices.DeleteFunc(window, func(c candidate) bool {
 			skip := slices.Contains(req.SkipTopics, c.topic)
 			if skip {
 				skipped = append(skipped, c.id)
@@ -121,11 +137,11 @@ func (s *Store) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 		if err != nil {
 			return nil, err
 		}
-		moved, err := s.setAside(ctx, skipped, blocked, w.now)
+		moved, err := s.setAside(ctx, skipped, blocked, v)
 		if err != nil {
 			return nil, err
 		}
-		more := full && moved > 0 || !full && w.incomplete()
+		more := full && moved > 0 || !full && v.incomplete()
 		// Being cut off in the middle of a claim would cost its messages an attempt.
 		deadline, limited := ctx.Deadline()
 		if len(clear) > 0 || !more || limited && time.Until(deadline) < time.Since(began) {
@@ -134,80 +150,51 @@ func (s *Store) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 	}
 }
 
-// take claims those of the chosen messages that no other relay has, and that do
-// not follow one which another relay has.
-func (b *batch) take(ctx context.Context, req evtoutbox.ClaimRequest, chosen []candidate) error {
-	ids := idsOf(chosen)
-	// The lease comes first, so that recovery can find whatever carries its token.
-	if err := b.open(ctx, ids); err != nil {
+// take fails with a duplicate key if another claim has any of the chosen.
+func (b *batch) take(ctx context.Context, chosen []candidate) error {
+	tickets := column(chosen, func(c candidate) ticket { return c.ticket })
+	if err := b.open(ctx, b.store.claims.durable, tickets); err != nil {
 		return err
 	}
-	// A status that stays in the ready index is left alone, so that no index is
-	// written to. Any other is brought into it, where freeOrphans looks.
-	condition, owner := isReady, b.isOwned()
-	if len(req.IDs) > 0 || req.Suspect {
-		condition, owner = isDue(), join(owner, doc("status", stateReady))
-	}
-	_, err := update(ctx, b.store.messages.durable, ids, join(condition, isUnowned, isSuspect(req)),
-		join(set(owner), doc("$inc", doc("started", 1)), doc("$currentDate", doc("claimed_at", true))))
-	if err != nil {
-		return err
-	}
-	surplus, err := b.readBack(ctx, chosen)
-	if err != nil {
-		return err
-	}
-	if _, err := b.giveBack(ctx, surplus); err != nil || len(b.messages) > 0 {
-		return err
-	}
-	return b.end(ctx)
-}
-
-// readBack fills the batch, and returns what it won but must not keep.
-func (b *batch) readBack(ctx context.Context, chosen []candidate) (surplus []documentID, err error) {
-	places := make(map[documentID]int, len(chosen))
-	for i, c := range chosen {
-		places[c.id] = i
-	}
-	won := make([]evtoutbox.ClaimedMessage, len(chosen))
-	err = b.store.messages.each(ctx, idIndex, []bson.D{match(among(idsOf(chosen), b.isOwned()))}, func(stored bson.Raw) {
-		msg, seq := decode(stored)
-		// With another seq, it is a new message that has reused the ID.
-		if place, ok := places[handleOf(msg)]; ok && chosen[place].seq == seq {
-			won[place] = msg
-		} else {
-			surplus = append(surplus, handleOf(msg))
-		}
+	// Another relay may have claimed and settled a message since it was chosen, or
+	// a failover undone it. Its ticket is then obsolete, and it is not found here.
+	won := make(map[ticket]evtoutbox.ClaimedMessage, len(chosen))
+	err := b.store.messages.each(ctx, idIndex, []bson.D{match(areCurrent(tickets))}, func(stored bson.Raw) {
+		msg := decode(stored)
+		msg.Attempts.Started++ // The claim stands for this start until it is settled.
+		won[ticketOf(msg)] = msg
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	broken := map[string]bool{}
-	b.messages, b.unsettled = won[:0], make(map[documentID]bool, len(chosen))
-	for i, c := range chosen {
-		switch {
-		case won[i].Handle == nil:
+	var (
+		broken    = map[string]bool{}
+		followers []ticket
+	)
+	b.messages, b.unsettled = make([]evtoutbox.ClaimedMessage, 0, len(won)), make(map[ticket]bool, len(won))
+	for _, c := range chosen {
+		switch msg, found := won[c.ticket]; {
+		case !found:
 			broken[c.key] = c.key != ""
 		case broken[c.key]:
-			surplus = append(surplus, c.id)
+			followers = append(followers, c.ticket)
 		default:
-			b.messages = append(b.messages, won[i])
-			b.unsettled[c.id] = true
+			b.messages, b.unsettled[c.ticket] = append(b.messages, msg), true
 		}
 	}
-	return surplus, nil
+	if len(b.messages) == 0 {
+		return b.end(ctx)
+	}
+	if len(followers) > 0 {
+		_, err = b.giveBack(ctx, followers)
+	}
+	return err
 }
 
-// abort gives back whatever a claim that failed may have taken. If that fails
-// too, the lease runs out, at the price of one unreported attempt.
-func (b *batch) abort(ctx context.Context, chosen []candidate) {
+// abort withdraws a claim that may have been written although it failed. If that
+// fails too, the lease runs out, at the price of one unreported attempt.
+func (b *batch) abort(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	if _, err := b.giveBack(ctx, idsOf(chosen)); err == nil {
-		_ = b.end(ctx)
-	}
-}
-
-func idsOf(candidates []candidate) []documentID {
-	return column(candidates, func(c candidate) documentID { return c.id })
+	_ = b.end(ctx)
 }

@@ -60,9 +60,8 @@ func (p *Producer) Enqueue(ctx context.Context, session *mongo.Session, msgs ...
 	// first. One that this snapshot cannot see gives a write conflict instead.
 	var stored []evtoutbox.Message
 	for ids := range slices.Chunk(chosenIDs, maxIDs) {
-		err := outbox.each(ctx, idIndex, []bson.D{match(hasID(ids)), project("_id", "topic", "ordering_key")}, func(found bson.Raw) {
-			msg, _ := decode(found)
-			stored = append(stored, msg.Message)
+		err := outbox.each(ctx, idIndex, []bson.D{match(in("_id", storedIDs(ids))), project("_id", "topic", "ordering_key")}, func(found bson.Raw) {
+			stored = append(stored, decode(found).Message)
 		})
 		if err != nil {
 			return nil, fmt.Errorf("enqueue: %w", p.explain(err))

@@ -8,7 +8,7 @@ import (
 )
 
 // documentID is an _id as it is stored, a string or an ObjectId, in a form that
-// can key a map. It is a claimed message's Handle.
+// can key a map.
 type documentID struct {
 	kind    bson.Type
 	encoded string
@@ -34,22 +34,35 @@ func (id documentID) String() string {
 	}
 }
 
-// idArray encodes IDs without the reflection that a slice would cost.
 func idArray(ids []documentID) bson.RawValue {
-	const lengthBytes = 4
-	array := make([]byte, lengthBytes, 8+48*len(ids))
-	for i, id := range ids {
-		array = append(array, byte(id.kind))
-		array = append(strconv.AppendInt(array, int64(i), 10), 0)
-		array = append(array, id.encoded...)
-	}
-	array = append(array, 0)
-	binary.LittleEndian.PutUint32(array, uint32(len(array))) //nolint:gosec // The driver refuses far less than 4 GiB.
-	return bson.RawValue{Type: bson.TypeArray, Value: array}
+	return rawArray(ids, func(id documentID, array []byte) (bson.Type, []byte) { return id.kind, append(array, id.encoded...) })
 }
 
-// hasID matches the documents whose messages have these IDs.
-func hasID(ids []string) bson.D {
+// rawArray encodes an array without the reflection that a slice would cost.
+func rawArray[T any](items []T, appendValue func(T, []byte) (bson.Type, []byte)) bson.RawValue {
+	array := make([]byte, 4, 8+16*len(items))
+	for i, item := range items {
+		var kind bson.Type
+		start := len(array)
+		kind, array = appendValue(item, appendName(array, 0, strconv.Itoa(i)))
+		array[start] = byte(kind)
+	}
+	return bson.RawValue{Type: bson.TypeArray, Value: closeDocument(array, 0)}
+}
+
+func appendName(encoded []byte, kind bson.Type, name string) []byte {
+	return append(append(append(encoded, byte(kind)), name...), 0)
+}
+
+// closeDocument ends the document that began, with room for its length, at start.
+func closeDocument(encoded []byte, start int) []byte {
+	encoded = append(encoded, 0)
+	binary.LittleEndian.PutUint32(encoded[start:], uint32(len(encoded)-start)) //nolint:gosec // The driver refuses far less than 4 GiB.
+	return encoded
+}
+
+// storedIDs returns each _id that would be read as one of these IDs.
+func storedIDs(ids []string) bson.A {
 	values := make(bson.A, 0, len(ids))
 	for _, id := range ids {
 		values = append(values, id)
@@ -57,7 +70,7 @@ func hasID(ids []string) bson.D {
 			values = append(values, objectID)
 		}
 	}
-	return in("_id", values)
+	return values
 }
 
 // noID is an _id that no message has.

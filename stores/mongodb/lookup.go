@@ -11,13 +11,12 @@ import (
 	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
-// publicStatus works out a document's [evtoutbox.Status].
+// publicStatus works out the [evtoutbox.Status] of a message that no claim owns.
 func publicStatus() bson.D {
 	when := func(condition, status any) bson.D { return join(doc("case", condition), doc("then", status)) }
 	return doc("$switch", join(
 		op("branches",
 			when(op("$in", "$status", bson.A{statePublished, stateAbandoned}), "$status"),
-			when("$claim", evtoutbox.StatusProcessing),
 			when("$retry_at", evtoutbox.StatusRetrying),
 			when(op("$gt", "$deliver_after", "$$NOW"), evtoutbox.StatusScheduled),
 		),
@@ -30,11 +29,16 @@ func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, 
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	ctx = withoutSession(ctx)
 	var found []evtoutbox.Record
 	for some := range slices.Chunk(ids, maxIDs) {
-		err := s.messages.each(withoutSession(ctx), idIndex, []bson.D{match(hasID(some)), set(doc("status", publicStatus()))}, func(stored bson.Raw) {
-			found = append(found, decodeRecord(stored))
-		})
+		stored := storedIDs(some)
+		held, err := s.readHoldings(ctx, in("tickets._id", stored))
+		if err == nil {
+			err = s.messages.each(ctx, idIndex, []bson.D{match(in("_id", stored)), set(doc("status", publicStatus()))}, func(message bson.Raw) {
+				found = append(found, decodeRecord(message, held))
+			})
+		}
 		if err != nil {
 			return nil, fmt.Errorf("look up messages: %w", s.explain(err))
 		}
@@ -42,8 +46,8 @@ func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, 
 	return storekit.InOrderOf(ids, found), nil
 }
 
-func decodeRecord(stored bson.Raw) evtoutbox.Record {
-	msg, _ := decode(stored)
+func decodeRecord(stored bson.Raw, held holdings) evtoutbox.Record {
+	msg := decode(stored)
 	record := evtoutbox.Record{
 		Message: msg.Message, CreatedAt: msg.CreatedAt, Attempts: msg.Attempts, Replays: msg.Replays,
 		Status:      evtoutbox.Status(text(stored.Lookup("status"))),
@@ -51,6 +55,10 @@ func decodeRecord(stored bson.Raw) evtoutbox.Record {
 		Reason:      evtoutbox.Reason(text(stored.Lookup("reason"))),
 		PublishedAt: date(stored.Lookup("published_at")),
 		ExpiresAt:   date(stored.Lookup("expires_at")),
+	}
+	if held.has(ticketOf(msg)) {
+		record.Status = evtoutbox.StatusProcessing
+		record.Attempts.Started++
 	}
 	if record.Status == evtoutbox.StatusRetrying {
 		record.RetryAt = date(stored.Lookup("retry_at"))

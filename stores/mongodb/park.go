@@ -30,22 +30,28 @@ const (
 )
 
 func (s *Store) move(ctx context.Context, ids []documentID, from bson.D, to string) (int, error) {
-	return update(ctx, s.messages.Collection, ids, join(from, isUnowned), set(doc("status", to)))
+	if len(ids) == 0 {
+		return 0, nil
+	}
+	return update(ctx, s.messages.Collection, among(ids, from), set(doc("status", to)))
 }
 
 // restore makes ready what has come due, and up to step messages from the front
 // of each shelved topic that is not skipped.
-func (s *Store) restore(ctx context.Context, w window, skip []string, step int) error {
-	for _, timed := range w.due {
-		ids, err := s.messages.ids(ctx, timed.name, match(timed.dueBy(w.now)), sortBy(timed.key), limit(wideWindow))
+func (s *Store) restore(ctx context.Context, v survey, skip []string, step int) error {
+	for _, timed := range []index{scheduledIndex, waitingIndex} {
+		if !v.found[timed.name] {
+			continue
+		}
+		ids, err := s.messages.ids(ctx, timed.name, match(timed.dueBy(v.now)), sortBy(timed.key), limit(wideWindow))
 		if err != nil {
 			return err
 		}
-		if _, err := s.move(ctx, ids, timed.dueBy(w.now), stateReady); err != nil {
+		if _, err := s.move(ctx, ids, timed.dueBy(v.now), stateReady); err != nil {
 			return err
 		}
 	}
-	if !w.shelved {
+	if !v.found[shelvedIndex.name] {
 		return nil
 	}
 	var ids []documentID
@@ -72,7 +78,7 @@ func (s *Store) restore(ctx context.Context, w window, skip []string, step int) 
 
 // setAside shelves and parks what a claim could not take, once it crowds the
 // window, and returns the number of messages moved.
-func (s *Store) setAside(ctx context.Context, skipped []documentID, blocked map[string]*run, now time.Time) (int, error) {
+func (s *Store) setAside(ctx context.Context, skipped []documentID, blocked map[string]*run, v survey) (int, error) {
 	total := len(skipped)
 	for _, r := range blocked {
 		total += len(r.candidates) - r.clear
@@ -84,14 +90,13 @@ func (s *Store) setAside(ctx context.Context, skipped []documentID, blocked map[
 	if err != nil {
 		return 0, err
 	}
-	keys, err := s.worthParking(ctx, blocked, now)
-	if err != nil || len(keys) == 0 {
-		return shelved, err
-	}
+	keys := worthParking(blocked, v)
 	var followers []documentID
 	for _, key := range keys {
 		r := blocked[key]
-		followers = append(followers, idsOf(r.candidates[r.clear:])...)
+		for _, c := range r.candidates[r.clear:] {
+			followers = append(followers, c.id)
+		}
 	}
 	parked, err := s.move(ctx, followers, isReady, stateParked)
 	if err != nil {
@@ -104,31 +109,17 @@ func (s *Store) setAside(ctx context.Context, skipped []documentID, blocked map[
 
 // worthParking returns the keys that have a long queue or a stalled blocker. A
 // short queue behind a fresh claim is how a busy outbox always looks.
-func (s *Store) worthParking(ctx context.Context, blocked map[string]*run, now time.Time) ([]string, error) {
-	var (
-		keys, unsure []string
-		blockers     []bson.Timestamp
-	)
+func worthParking(blocked map[string]*run, v survey) (keys []string) {
+	fresh := make(map[sequence]bool, len(v.held))
+	for t, claimedAt := range v.held {
+		fresh[t.seq] = fresh[t.seq] || v.now.Sub(claimedAt) < stalledAfter
+	}
 	for key, r := range blocked {
-		if len(r.candidates)-r.clear >= crowd {
-			keys = append(keys, key)
-		} else {
-			unsure, blockers = append(unsure, key), append(blockers, r.blocker.timestamp())
-		}
-	}
-	if len(unsure) == 0 {
-		return keys, nil
-	}
-	err := s.messages.each(ctx, lineIndex.name, []bson.D{
-		match(op("$and", isInLine, in("ordering_key", unsure)), in("seq", blockers),
-			op("$or", isUnowned, doc("claimed_at", doc("$lt", now.Add(-stalledAfter))))),
-		project("ordering_key"),
-	}, func(stalled bson.Raw) {
-		if key := text(stalled.Lookup("ordering_key")); blocked[key] != nil {
+		if len(r.candidates)-r.clear >= crowd || !fresh[r.blocker] {
 			keys = append(keys, key)
 		}
-	})
-	return keys, err
+	}
+	return keys
 }
 
 // unpark brings back the next few messages of each key whose first in line is

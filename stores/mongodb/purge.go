@@ -3,6 +3,9 @@ package mongodb
 import (
 	"context"
 	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
 // Purge implements [evtoutbox.Store].
@@ -18,17 +21,18 @@ func (s *Store) Purge(ctx context.Context, limit int) (int, error) {
 }
 
 func (s *Store) purge(ctx context.Context, most int) (purged int, err error) {
-	first, err := s.readWindow(ctx, expiryIndex.name, expiryIndex.firstIfDue()...)
-	if err != nil || first.now.IsZero() {
+	var now time.Time
+	err = s.messages.each(ctx, expiryIndex.name, expiryIndex.firstIfDue(), func(signal bson.Raw) { now = date(signal.Lookup("now")) })
+	if err != nil || now.IsZero() {
 		return 0, err
 	}
-	expired := expiryIndex.dueBy(first.now)
+	expired := expiryIndex.dueBy(now)
 	for purged < most {
 		ids, err := s.messages.ids(ctx, expiryIndex.name, match(expired), sortBy(expiryIndex.key), limit(min(most-purged, maxIDs)))
 		if err != nil {
 			return purged, err
 		}
-		count, err := remove(ctx, s.messages.Collection, ids, expired)
+		count, err := remove(ctx, s.messages.Collection, among(ids, expired))
 		if purged += count; err != nil || len(ids) < maxIDs {
 			return purged, err
 		}

@@ -12,7 +12,7 @@ import (
 
 // doc makes a document of one field, and join one of several.
 func doc(name string, value any) bson.D { return bson.D{{Key: name, Value: value}} }
-func join(docs ...bson.D) bson.D        { return slices.Concat(docs...) }
+func join(docs ...bson.D) bson.D        { return orEmpty(slices.Concat(docs...)) }
 
 // op makes an expression, such as op("$add", a, b).
 func op(name string, operands ...any) bson.D { return doc(name, bson.A(operands)) }
@@ -65,9 +65,11 @@ func fromNow(delay time.Duration) bson.D {
 	return op("$add", "$$NOW", millis)
 }
 
-// increment adds to a counter in a pipeline. A counter that is missing is zero.
-func increment(field string) bson.D {
-	return doc(field, op("$add", op("$ifNull", "$"+field, 0), 1))
+// increment adds one to counters in a pipeline. A counter that is missing is zero.
+func increment(fields ...string) bson.D {
+	return column(fields, func(field string) bson.E {
+		return bson.E{Key: field, Value: op("$add", op("$ifNull", "$"+field, 0), 1)}
+	})
 }
 
 // unset removes fields within a pipeline's $set.

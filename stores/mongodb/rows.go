@@ -40,19 +40,18 @@ func encode(msg evtoutbox.Message) bson.D {
 
 // decode reads a document that any language may have written. It reads what it
 // can of a bad one, and sets Invalid.
-func decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage, seq sequence) {
+func decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
 	want := func(ok bool, field, expected string) {
 		if !ok && msg.Invalid == nil {
 			msg.Invalid = fmt.Errorf("%w: %s is not %s", evtoutbox.ErrInvalidMessage, field, expected)
 		}
 	}
-	var hasPriority, ok bool
+	var (
+		current         ticket
+		hasPriority, ok bool
+	)
 	for name, value := range fieldsOf(stored) {
 		switch string(name) {
-		case "_id":
-			id := idOf(value)
-			msg.ID, msg.Handle = id.String(), id
-			want(value.Type == bson.TypeString || value.Type == bson.TypeObjectID, "_id", "a string or an ObjectId")
 		case "topic":
 			msg.Topic = text(value)
 		case "ordering_key":
@@ -68,9 +67,6 @@ func decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage, seq sequence) {
 		case "deliver_after":
 			msg.DeliverAfter = date(value)
 			want(value.Type == bson.TypeDateTime || value.Type == bson.TypeNull, "deliver_after", "a date")
-		case "seq":
-			seq = sequenceOf(value)
-			msg.CreatedAt = seq.time()
 		case "started":
 			msg.Attempts.Started = count(value)
 		case "finished":
@@ -79,13 +75,17 @@ func decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage, seq sequence) {
 			msg.Attempts.Failed = count(value)
 		case "replays":
 			msg.Replays = count(value)
+		default:
+			current.read(name, value)
 		}
 	}
+	msg.ID, msg.CreatedAt, msg.Handle = current.id.String(), current.seq.time(), current
+	want(current.id.kind == bson.TypeString || current.id.kind == bson.TypeObjectID, "_id", "a string or an ObjectId")
 	want(msg.Topic != "", "topic", "a string of at least one character")
 	want(msg.Payload != nil, "payload", "binary data or a string")
 	want(hasPriority, "priority", "a whole number")
-	want(seq != 0, "seq", "a timestamp that the server filled in")
-	return msg, seq
+	want(current.seq != 0, "seq", "a timestamp that the server filled in")
+	return msg
 }
 
 // decodePayload returns nil only for a value of the wrong type.

@@ -35,8 +35,6 @@ var (
 	isAbandoned   = doc("status", stateAbandoned)
 	isPublished   = doc("status", statePublished)
 
-	isUnowned = doc("claim", nil)
-
 	byRank  = join(doc("priority", -1), doc("seq", 1))
 	byLine  = ascending("ordering_key", "seq")
 	byShelf = join(ascending("topic"), byRank)
@@ -47,10 +45,13 @@ type index struct {
 	key, filter bson.D
 }
 
-const idIndex = "_id_"
+const (
+	idIndex = "_id_"
+	// ticketsIndex, on the claims collection, is what makes a claim exclusive.
+	ticketsIndex = "tickets"
+)
 
-// A message that goes straight through is only ever in the first two, and its
-// claim writes to none.
+// A message that goes straight through is only ever in the first two.
 var (
 	readyIndex       = index{"ready", byRank, isReady}
 	lineIndex        = index{"line", byLine, isInLine}
@@ -90,6 +91,7 @@ func validator() bson.D {
 				typed("deliver_after", "date", "null"),
 				typed("status", "string"),
 				typed("seq", "timestamp"),
+				doc("epoch", join(doc("bsonType", "int"), doc("minimum", 1))),
 				typed("started", "number"),
 				typed("finished", "number"),
 				typed("failed", "number"),
@@ -99,7 +101,7 @@ func validator() bson.D {
 		// An insert has its seq filled in by now. An upsert with operators has not.
 		doc("seq", doc("$gt", bson.Timestamp{})),
 		op("$or",
-			join(doc("status", statePending), doc("started", doc("$exists", true))),
+			join(doc("status", statePending), doc("epoch", doc("$exists", true))),
 			join(doc("status", statePending), doc("$expr", op("$lte", doc("$bsonSize", "$$ROOT"), maxDocumentBytes))),
 			in("status", []string{stateReady, stateShelved}),
 			join(isParked, isInLine),
@@ -140,7 +142,8 @@ func migrations(name string) []migration {
 	return []migration{{
 		{body: join(doc("create", name), validation), ifExists: join(doc("collMod", name), validation)},
 		{body: join(doc("createIndexes", name), doc("indexes", specs))},
-		{body: doc("create", name+claimsSuffix), ifExists: doc("collMod", name+claimsSuffix)},
+		{body: join(doc("createIndexes", name+claimsSuffix),
+			op("indexes", join(doc("name", ticketsIndex), doc("key", ascending("tickets")), doc("unique", true))))},
 		{body: join(doc("update", name+formatSuffix), doc("updates", []bson.D{record}), doc("writeConcern", doc("w", "majority")))},
 	}}
 }

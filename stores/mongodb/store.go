@@ -117,13 +117,10 @@ func (c collection) ids(ctx context.Context, index string, pipeline ...bson.D) (
 	return ids, err
 }
 
-// update changes those of the documents that still meet the condition. It is
-// atomic for each document, not for all together.
-func update(ctx context.Context, c *mongo.Collection, ids []documentID, condition bson.D, change any) (int, error) {
-	if len(ids) == 0 {
-		return 0, nil
-	}
-	result, err := c.UpdateMany(ctx, among(ids, condition), change, options.UpdateMany().SetHint(idIndex))
+// update changes the documents that a filter on _id matches, and returns their
+// number. It is atomic for each document, not for all together.
+func update(ctx context.Context, c *mongo.Collection, filter bson.D, change any) (int, error) {
+	result, err := c.UpdateMany(ctx, filter, change, options.UpdateMany().SetHint(idIndex))
 	if err != nil {
 		return 0, err
 	}
@@ -131,11 +128,8 @@ func update(ctx context.Context, c *mongo.Collection, ids []documentID, conditio
 }
 
 // remove is like update, and deletes.
-func remove(ctx context.Context, c *mongo.Collection, ids []documentID, condition bson.D) (int, error) {
-	if len(ids) == 0 {
-		return 0, nil
-	}
-	result, err := c.DeleteMany(ctx, among(ids, condition), options.DeleteMany().SetHint(idIndex))
+func remove(ctx context.Context, c *mongo.Collection, filter bson.D) (int, error) {
+	result, err := c.DeleteMany(ctx, filter, options.DeleteMany().SetHint(idIndex))
 	if err != nil {
 		return 0, err
 	}

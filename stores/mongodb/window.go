@@ -12,8 +12,8 @@ import (
 
 // candidate is what a claim knows of a message before it takes it.
 type candidate struct {
-	id    documentID
-	seq   sequence
+	ticket
+
 	topic string
 	key   string // Empty unless the message has a place in a line.
 	size  int
@@ -23,121 +23,40 @@ type candidate struct {
 	rank int
 }
 
-// window is one look at the messages that a claim might take.
-type window struct {
-	candidates []candidate
-	now        time.Time // The server's. It is zero if nothing was found.
-
-	// These say that something outside the ready index could be in it.
-	due     []index
-	shelved bool
+// survey says where there is something to claim.
+type survey struct {
+	found map[string]bool // By the name of the index.
+	held  holdings
+	now   time.Time // The server's. It is zero if nothing was found.
 }
 
-var projectCandidate = doc("$project", join(
-	ascending("seq", "topic", "ordering_key", "priority", "deliver_after", "frees_key"),
-	doc("size", doc("$bsonSize", "$$ROOT")),
-	doc("now", "$$NOW"),
-))
+// incomplete reports whether something outside the ready index belongs in it.
+func (v survey) incomplete() bool {
+	return v.found[scheduledIndex.name] || v.found[waitingIndex.name] || v.found[shelvedIndex.name]
+}
 
-// isSuspect reads the gap from interrupted, which equals it whenever the message
-// is unowned.
-func isSuspect(req evtoutbox.ClaimRequest) bson.D {
-	if req.Suspect {
-		return doc("interrupted", doc("$gte", req.SuspectGap))
+// survey looks at the first entry of the ready index and of each index that feeds
+// it, and reads the open claims. It is the only command of an idle claim. A
+// $unionWith takes no hint, but only one index can serve each of these.
+func (s *Store) survey(ctx context.Context, req evtoutbox.ClaimRequest) (survey, error) {
+	also := func(of collection, pipeline ...bson.D) bson.D {
+		return doc("$unionWith", join(doc("coll", of.Name()), doc("pipeline", pipeline)))
 	}
-	return doc("interrupted", doc("$not", doc("$gte", req.SuspectGap)))
-}
-
-// isDue holds for an undelivered message whose time has come, whether or not it
-// is in the ready index.
-func isDue() bson.D {
-	return join(
-		notIn("status", []string{statePublished, stateAbandoned}),
-		doc("$expr", op("$lte", op("$max", "$retry_at", "$deliver_after"), "$$NOW")),
-	)
-}
-
-// readReady reads the front of the ready index. In the same command it looks at
-// the first entry of each index that feeds that one, so an idle claim needs no
-// other. A $unionWith takes no hint, but only one index can serve each of these.
-func (s *Store) readReady(ctx context.Context, req evtoutbox.ClaimRequest, size int) (window, error) {
-	also := func(pipeline []bson.D) bson.D {
-		return doc("$unionWith", join(doc("coll", s.collection), doc("pipeline", pipeline)))
-	}
-	return s.readWindow(ctx, readyIndex.name,
-		match(isReady, isUnowned, isSuspect(req)), sortBy(byRank), limit(size), projectCandidate,
-		also(scheduledIndex.firstIfDue()),
-		also(waitingIndex.firstIfDue()),
-		also([]bson.D{match(isShelved, notIn("topic", req.SkipTopics)), sortBy(byShelf), limit(1), shelvedIndex.signal()}),
-	)
-}
-
-// readNamed reads past parking and shelving, which only steer discovery.
-func (s *Store) readNamed(ctx context.Context, req evtoutbox.ClaimRequest) (all window, err error) {
-	for ids := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(req.IDs))), maxIDs) {
-		found, err := s.readWindow(ctx, idIndex,
-			match(hasID(ids), isUnowned, isSuspect(req), isDue(), notIn("topic", req.SkipTopics)), projectCandidate)
-		if err != nil {
-			return all, err
+	v := survey{found: map[string]bool{}, held: holdings{}}
+	err := s.messages.each(ctx, readyIndex.name, []bson.D{
+		match(isReady), sortBy(byRank), limit(1), readyIndex.signal(),
+		also(s.messages, scheduledIndex.firstIfDue()...),
+		also(s.messages, waitingIndex.firstIfDue()...),
+		also(s.messages, match(isShelved, notIn("topic", req.SkipTopics)), sortBy(byShelf), limit(1), shelvedIndex.signal()),
+		also(s.claims, sortBy(ascending("_id"))),
+	}, func(found bson.Raw) {
+		if name, isSignal := found.Lookup("signal").StringValueOK(); isSignal {
+			v.found[name], v.now = true, date(found.Lookup("now"))
+		} else {
+			v.held.add(found)
 		}
-		all.candidates = append(all.candidates, found.candidates...)
-	}
-	return all, nil
-}
-
-// readSuspects is like readNamed, for the suspects that follow the first few.
-func (s *Store) readSuspects(ctx context.Context, req evtoutbox.ClaimRequest, skip, size int) (window, error) {
-	return s.readWindow(ctx, interruptedIndex.name,
-		match(isUnowned, isSuspect(req), isDue(), notIn("topic", req.SkipTopics)),
-		sortBy(byRank), doc("$skip", skip), limit(size), projectCandidate)
-}
-
-func (s *Store) readWindow(ctx context.Context, index string, pipeline ...bson.D) (w window, err error) {
-	err = s.messages.each(ctx, index, pipeline, w.add)
-	return w, err
-}
-
-func (w *window) add(found bson.Raw) {
-	var (
-		c         candidate
-		signal    string
-		unordered bool
-	)
-	for name, value := range fieldsOf(found) {
-		switch string(name) {
-		case "_id":
-			c.id = idOf(value)
-		case "seq":
-			c.seq = sequenceOf(value)
-		case "topic":
-			c.topic = text(value)
-		case "ordering_key":
-			c.key = text(value)
-		case "priority":
-			c.rank = count(value)
-		case "size":
-			c.size = count(value)
-		case "deliver_after", "frees_key":
-			unordered = unordered || value.Type != bson.TypeNull
-		case "now":
-			w.now = date(value)
-		case "signal":
-			signal = text(value)
-		}
-	}
-	if unordered {
-		c.key = ""
-	}
-	switch signal {
-	case scheduledIndex.name:
-		w.due = append(w.due, scheduledIndex)
-	case waitingIndex.name:
-		w.due = append(w.due, waitingIndex)
-	case shelvedIndex.name:
-		w.shelved = true
-	default:
-		w.candidates = append(w.candidates, c)
-	}
+	})
+	return v, err
 }
 
 // signal reduces a document to the index's name and the server's time.
@@ -160,4 +79,64 @@ func (i index) dueBy(now time.Time) bson.D {
 	return op("$and", i.filter, doc(i.key[0].Key, doc("$lte", now)))
 }
 
-func (w *window) incomplete() bool { return len(w.due) > 0 || w.shelved }
+// isSuspect reads the gap from interrupted, which equals it.
+func isSuspect(req evtoutbox.ClaimRequest) bson.D {
+	if req.Suspect {
+		return doc("interrupted", doc("$gte", req.SuspectGap))
+	}
+	return doc("interrupted", doc("$not", doc("$gte", req.SuspectGap)))
+}
+
+// isAllowed reads past parking and shelving, which only steer discovery.
+func isAllowed(req evtoutbox.ClaimRequest) bson.D {
+	return join(
+		notIn("status", []string{statePublished, stateAbandoned}), isSuspect(req), notIn("topic", req.SkipTopics),
+		doc("$expr", op("$lte", op("$max", "$retry_at", "$deliver_after"), "$$NOW")),
+	)
+}
+
+var projectCandidate = doc("$project", join(
+	ascending("seq", "epoch", "topic", "ordering_key", "priority", "deliver_after", "frees_key"),
+	doc("size", doc("$bsonSize", "$$ROOT")),
+))
+
+// readWindow returns what a pipeline finds, without the payloads.
+func (s *Store) readWindow(ctx context.Context, index string, pipeline ...bson.D) (window []candidate, err error) {
+	err = s.messages.each(ctx, index, append(pipeline, projectCandidate), func(found bson.Raw) {
+		window = append(window, decodeCandidate(found))
+	})
+	return window, err
+}
+
+func decodeCandidate(found bson.Raw) (c candidate) {
+	unordered := false
+	for name, value := range fieldsOf(found) {
+		switch string(name) {
+		case "topic":
+			c.topic = text(value)
+		case "ordering_key":
+			c.key = text(value)
+		case "priority":
+			c.rank = count(value)
+		case "size":
+			c.size = count(value)
+		case "deliver_after", "frees_key":
+			unordered = unordered || value.Type != bson.TypeNull
+		default:
+			c.read(name, value)
+		}
+	}
+	if unordered {
+		c.key = ""
+	}
+	return c
+}
+
+// unowned drops the candidates that a claim lists.
+func (s *Store) unowned(ctx context.Context, window []candidate) ([]candidate, error) {
+	if len(window) == 0 {
+		return nil, nil
+	}
+	held, err := s.readHoldings(ctx, nil)
+	return slices.DeleteFunc(window, func(c candidate) bool { return held.has(c.ticket) }), err
+}

@@ -1,0 +1,144 @@
+package mongodb_test
+
+import (
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/stores/mongodb"
+)
+
+func TestFaithfulToAPlainInsert(t *testing.T) {
+	o := newOutbox(t, mongodb.Config{})
+	decimal, err := bson.ParseDecimal128("3.0")
+	require.NoError(t, err)
+	past := time.Date(2020, 1, 2, 3, 4, 5, 0, time.UTC)
+	o.insert(
+		plain("int", bson.M{"priority": int32(1), "ordering_key": nil, "headers": nil, "deliver_after": nil, "payload": ""}),
+		plain("long", bson.M{"priority": int64(2), "ordering_key": "", "payload": []byte{0, 255}}),
+		plain("decimal", bson.M{"priority": decimal, "deliver_after": past, "payload": "é\x00"}),
+		plain("double", bson.M{"priority": 4.0, "ordering_key": "k", "headers": bson.A{bson.M{"name": "A", "value": "b"}}}),
+		plain("later", bson.M{"priority": 9, "deliver_after": time.Now().Add(time.Hour)}),
+	)
+	var claimed []evtoutbox.Message
+	for _, msg := range o.claim(evtoutbox.ClaimRequest{}).Messages() {
+		require.NoError(t, msg.Invalid)
+		assert.WithinDuration(t, time.Now(), msg.CreatedAt, patience)
+		claimed = append(claimed, msg.Message)
+	}
+	assert.Equal(t, []evtoutbox.Message{
+		{ID: "double", Topic: "orders", Priority: 4, Key: "k", Payload: []byte("{}"), Headers: map[string]string{"A": "b"}},
+		{ID: "decimal", Topic: "orders", Priority: 3, Payload: []byte("é\x00"), DeliverAfter: past},
+		{ID: "long", Topic: "orders", Priority: 2, Payload: []byte{0, 255}},
+		{ID: "int", Topic: "orders", Priority: 1, Payload: []byte{}},
+	}, claimed)
+	assert.Equal(t, evtoutbox.StatusScheduled, o.record("later").Status)
+}
+
+func TestIdempotentWithAnObjectID(t *testing.T) {
+	o := newOutbox(t, mongodb.Config{})
+	id := bson.NewObjectID()
+	o.insert(plain(id, nil))
+
+	receipts, err := o.enqueue(evtoutbox.Message{ID: id.Hex(), Topic: "orders"})
+	require.NoError(t, err)
+	assert.Equal(t, []evtoutbox.Receipt{{ID: id.Hex(), Duplicate: true}}, receipts)
+	_, err = o.enqueue(evtoutbox.Message{ID: id.Hex(), Topic: "other"})
+	require.ErrorIs(t, err, evtoutbox.ErrIDConflict)
+
+	assert.Empty(t, o.claim(evtoutbox.ClaimRequest{IDs: []string{strings.ToUpper(id.Hex())}}).Messages())
+	batch := o.claim(evtoutbox.ClaimRequest{IDs: []string{id.Hex()}})
+	require.Equal(t, []string{id.Hex()}, idsIn(batch))
+	assert.Equal(t, evtoutbox.StatusProcessing, o.record(id.Hex()).Status)
+	require.NoError(t, batch.Ack(t.Context(), batch.Messages()...))
+	assert.Zero(t, o.number(o.messages, bson.M{}))
+}
+
+func TestBoundedByTheValidator(t *testing.T) {
+	const documentValidationFailure = 121
+	o := newOutbox(t, mongodb.Config{})
+	wantRefused := func(err error, what any) {
+		var refusal mongo.ServerError
+		require.ErrorAs(t, err, &refusal, "%.100v", what)
+		assert.True(t, refusal.HasErrorCode(documentValidationFailure), "%.100v", what)
+	}
+	for field, values := range map[string][]any{
+		"_id":           {7, "", strings.Repeat("x", 256)},
+		"topic":         {omit, "", 7, bson.A{"a"}},
+		"payload":       {omit, nil, bson.M{"a": 1}, make([]byte, 10<<20)},
+		"ordering_key":  {7, bson.A{"a"}, strings.Repeat("x", 256)},
+		"priority":      {omit, nil, "1", 40_000, math.NaN()},
+		"deliver_after": {"2020-01-01", 0, bson.Timestamp{T: 1}},
+		"status":        {omit, "PENDING", "processing", "waiting", "parked", "published", "abandoned", bson.A{"pending"}},
+		"seq":           {omit, 0, time.Now()},
+		"started":       {"1"},
+		"epoch":         {"1", 0},
+	} {
+		for _, value := range values {
+			_, err := o.messages.InsertOne(t.Context(), plain("bad", bson.M{field: value}))
+			wantRefused(err, bson.M{field: value})
+		}
+	}
+	_, err := o.messages.UpdateOne(t.Context(), bson.M{"_id": "bad"}, bson.M{"$setOnInsert": plain("bad", nil)}, options.UpdateOne().SetUpsert(true))
+	wantRefused(err, "an upsert, whose seq is not filled in")
+}
+
+func TestBoundedWhenADocumentCannotBeRead(t *testing.T) {
+	o := newOutbox(t, mongodb.Config{})
+	pair := bson.M{"name": "a", "value": "b"}
+	o.insert(
+		plain("headers 1", bson.M{"headers": bson.M{"a": "b"}}),
+		plain("headers 2", bson.M{"headers": bson.A{bson.M{"name": "a", "value": 1}}}),
+		plain("headers 3", bson.M{"headers": bson.A{pair, pair}}),
+		plain("headers 4", bson.M{"headers": bson.A{"a"}}),
+		plain("priority 1", bson.M{"priority": 1.5}),
+	)
+	_, err := o.messages.InsertMany(t.Context(), []bson.M{
+		plain(7, nil),
+		plain("topic 1", bson.M{"topic": omit}),
+		plain("payload 1", bson.M{"payload": 7}),
+		plain("priority 2", bson.M{"priority": omit}),
+		plain("ordering_key 1", bson.M{"ordering_key": 7}),
+		plain("seq 1", bson.M{"seq": omit, "ordering_key": "k"}),
+	}, options.InsertMany().SetBypassDocumentValidation(true))
+	require.NoError(t, err)
+
+	batch := o.claim(evtoutbox.ClaimRequest{})
+	require.Len(t, batch.Messages(), 11)
+	for _, msg := range batch.Messages() {
+		field, _, named := strings.Cut(msg.ID, " ")
+		if !named {
+			field = "_id"
+		}
+		require.ErrorIs(t, msg.Invalid, evtoutbox.ErrInvalidMessage, msg.ID)
+		require.ErrorContains(t, msg.Invalid, field+" is not")
+		require.NoError(t, batch.Fail(t.Context(), evtoutbox.Failure{Message: msg, Abandon: evtoutbox.ReasonInvalid}))
+	}
+	counts, err := o.Count(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, map[evtoutbox.Status]int{evtoutbox.StatusAbandoned: 11}, counts.ByStatus)
+}
+
+func TestFaithfulToTextThatLooksLikeAFieldPath(t *testing.T) {
+	o := newOutbox(t, mongodb.Config{})
+	msg := evtoutbox.Message{ID: "$$NOW", Topic: "$topic", Key: "$seq", Payload: []byte("$_id"), Headers: map[string]string{"$a.b": "$$REMOVE"}}
+	_, err := o.enqueue(msg)
+	require.NoError(t, err)
+	assert.Empty(t, o.claim(evtoutbox.ClaimRequest{SkipTopics: []string{"$topic"}}).Messages())
+	batch := o.claim(evtoutbox.ClaimRequest{IDs: []string{"$$NOW"}, SkipTopics: []string{"$other"}})
+	require.Len(t, batch.Messages(), 1)
+	require.NoError(t, batch.Fail(t.Context(), evtoutbox.Failure{Message: batch.Messages()[0], Error: "$payload", Abandon: "$status"}))
+
+	record := o.record("$$NOW")
+	assert.Equal(t, msg, record.Message)
+	assert.Equal(t, "$payload", record.LastError)
+	assert.EqualValues(t, "$status", record.Reason)
+}

@@ -1,0 +1,132 @@
+package mongodb_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/stores/mongodb"
+)
+
+// cost is what the server's profiler saw.
+type cost struct{ Commands, Keys, Docs, Writes, ReplyBytes int }
+
+func (o *outbox) profile(work func()) (total cost) {
+	o.tb.Helper()
+	ctx, log := o.tb.Context(), o.db.Collection("system.profile")
+	require.NoError(o.tb, log.Drop(ctx))
+	require.NoError(o.tb, o.db.RunCommand(ctx, bson.M{"profile": 2}).Err())
+	work()
+	require.NoError(o.tb, o.db.RunCommand(ctx, bson.M{"profile": 0}).Err())
+	cursor, err := log.Find(ctx, bson.M{"command.profile": nil})
+	require.NoError(o.tb, err)
+	var entries []struct {
+		Op, NS, PlanSummary                   string
+		KeysExamined, DocsExamined, NModified int
+		ResponseLength                        int
+	}
+	require.NoError(o.tb, cursor.All(ctx, &entries))
+	require.NotEmpty(o.tb, entries)
+	for _, e := range entries {
+		assert.NotContains(o.tb, e.PlanSummary, "COLLSCAN")
+		total.Commands++
+		total.Keys += e.KeysExamined
+		total.Docs += e.DocsExamined
+		total.ReplyBytes += e.ResponseLength
+		if e.NS == o.db.Name()+"."+o.messages.Name() {
+			total.Writes += e.NModified
+		}
+	}
+	return total
+}
+
+func TestIndependentOfTheBacklog(t *testing.T) {
+	const backlog, bound = 20_000, 2_500
+	skipDead := evtoutbox.ClaimRequest{SkipTopics: []string{"dead"}}
+	failHeads := func(o *outbox, keys int) {
+		heads := o.claim(evtoutbox.ClaimRequest{Limit: keys})
+		require.Len(o.tb, heads.Messages(), keys)
+		var failures []evtoutbox.Failure
+		for _, msg := range heads.Messages() {
+			failures = append(failures, evtoutbox.Failure{Message: msg, Delay: time.Hour})
+		}
+		require.NoError(o.tb, heads.Fail(o.tb.Context(), failures...))
+	}
+	for name, build := range map[string]func(*outbox){
+		"blocked": func(o *outbox) {
+			o.fill("m", backlog, func(i int) bson.M { return onKey(fmt.Sprint("key-", i%40)) })
+			failHeads(o, 40)
+		},
+		"scheduled": func(o *outbox) {
+			o.fill("m", backlog, func(int) bson.M { return bson.M{"deliver_after": time.Now().Add(time.Hour)} })
+		},
+		"on a skipped topic": func(o *outbox) {
+			o.fill("m", backlog, func(int) bson.M { return bson.M{"topic": "dead"} })
+		},
+		"retained": func(o *outbox) {
+			o.fill("m", backlog, func(int) bson.M { return bson.M{"status": "published", "expires_at": time.Now().Add(time.Hour)} })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			o := newOutbox(t, mongodb.Config{})
+			build(o)
+			require.Empty(t, o.claim(skipDead).Messages(), "this claim moves the backlog aside, once")
+
+			idle := o.profile(func() { require.Empty(t, o.claim(skipDead).Messages()) })
+			assert.Equal(t, 1, idle.Commands, "an idle claim")
+			assert.Less(t, idle.Keys+idle.Docs, 50, "an idle claim")
+
+			// Newcomers to the blocked keys make a claim look into their long lines.
+			if name == "blocked" {
+				o.fill("late", 10, func(i int) bson.M { return onKey(fmt.Sprint("key-", i)) })
+			}
+			o.insert(plain("free", onKey("other")), plain("due", bson.M{"deliver_after": time.Now().Add(-time.Hour)}))
+			busy := o.profile(func() {
+				batch := o.claim(skipDead)
+				require.Equal(t, []string{"free", "due"}, idsIn(batch))
+				require.NoError(t, batch.Ack(t.Context(), batch.Messages()...))
+				require.Empty(t, o.claim(evtoutbox.ClaimRequest{Suspect: true}).Messages())
+				require.Empty(t, o.claim(evtoutbox.ClaimRequest{IDs: []string{"m019999"}, SkipTopics: skipDead.SkipTopics}).Messages())
+				require.Zero(t, o.recoverStuck())
+				purged, err := o.Purge(t.Context(), backlog)
+				require.NoError(t, err)
+				require.Zero(t, purged)
+			})
+			assert.Less(t, busy.Keys+busy.Docs, bound, "a claim of each kind, an ack, a recovery and a purge")
+		})
+	}
+}
+
+func TestBusyKeysAreNotParked(t *testing.T) {
+	o := newOutbox(t, mongodb.Config{})
+	o.fill("m", 3000, func(i int) bson.M { return onKey(fmt.Sprint("key-", i%1000)) })
+	taking := o.profile(func() {
+		for range 2 {
+			require.Len(t, o.claim(evtoutbox.ClaimRequest{Limit: 500}).Messages(), 500)
+		}
+	})
+	assert.Equal(t, 2*5, taking.Commands)
+	assert.Zero(t, taking.Writes, "a claim leaves its messages alone")
+
+	// However slow this machine is, the claims stay fresh.
+	_, err := o.claims.UpdateMany(t.Context(), bson.M{}, bson.M{"$set": bson.M{"claimed_at": time.Now().Add(time.Hour)}})
+	require.NoError(t, err)
+	blocked := o.profile(func() { require.Empty(t, o.claim(evtoutbox.ClaimRequest{Limit: 500}).Messages()) })
+	assert.Equal(t, 3, blocked.Commands)
+	assert.Zero(t, blocked.Writes)
+}
+
+func TestExclusiveReadsOnlyItsByteBudget(t *testing.T) {
+	const size = 100 << 10
+	o := newOutbox(t, mongodb.Config{})
+	o.fill("m", 50, func(int) bson.M { return bson.M{"payload": make([]byte, size)} })
+	claiming := o.profile(func() {
+		require.Len(t, o.claim(evtoutbox.ClaimRequest{MaxBytes: 3*size + size/2}).Messages(), 3)
+	})
+	assert.Less(t, claiming.ReplyBytes, 4*size)
+}
