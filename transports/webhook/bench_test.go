@@ -3,17 +3,22 @@ package webhook_test
 import (
 	"bytes"
 	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"io"
 	"net/http"
+	"strconv"
 	"testing"
+	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 	"github.com/evtoutbox/outbox/transports/webhook"
 )
 
-// BenchmarkPublish compares signed requests with unsigned ones from net/http.
+// BenchmarkPublish compares with net/http sending the same signed requests.
 func BenchmarkPublish(b *testing.B) {
 	endpoint := serve(b, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
@@ -29,6 +34,12 @@ func BenchmarkPublish(b *testing.B) {
 		for name, value := range msg.WireHeaders() {
 			request.Header.Set(name, value)
 		}
+		timestamp, mac := strconv.FormatInt(time.Now().Unix(), 10), hmac.New(sha256.New, []byte(secret))
+		mac.Write([]byte(msg.ID + "." + timestamp + "."))
+		mac.Write(msg.Payload)
+		request.Header.Set("Webhook-Id", msg.ID)
+		request.Header.Set("Webhook-Timestamp", timestamp)
+		request.Header.Set("Webhook-Signature", "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
 		reply, err := client.Do(request)
 		if err != nil {
 			return err
