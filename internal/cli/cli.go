@@ -91,6 +91,7 @@ Each flag can also be set by a variable: --store by EVTOUTBOX_STORE, and so on.`
 	root.SetArgs(append([]string{}, process.Args...)) // Given nil, cobra would read os.Args.
 	root.SetOut(process.Stdout)
 	root.SetErr(stderr)
+	addCompletionCommand(root)
 
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -121,6 +122,19 @@ func noArguments(cmd *cobra.Command, args []string) error {
 		return connect.Misuse("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
 	}
 	return connect.Misuse("unknown command %q", args[0])
+}
+
+// addCompletionCommand adds cobra's, and has it treat misuse as the others do.
+func addCompletionCommand(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	completion.Args = cobra.ArbitraryArgs
+	completion.RunE = func(*cobra.Command, []string) error {
+		return connect.Misuse("completion needs a shell: bash, fish, powershell or zsh")
+	}
+	for _, shell := range completion.Commands() {
+		shell.Args = noArguments
+	}
 }
 
 // helpCommand stands in for cobra's, which answers an unknown command with success.

@@ -17,6 +17,8 @@ func TestMisuseExitsTwoWithTheCauseAndNoSecret(t *testing.T) {
 	const relay = "relay --migrate --store sqlite:app.db --transport "
 	for line, cause := range map[string]string{
 		"stauts":                             "did you mean status?",
+		"completion tcsh":                    "needs a shell",
+		"completion bash Zq7x":               "takes only flags",
 		"help nonsense":                      "unknown command",
 		"postgres://u:Zq7x@127.0.0.1/db":     "must be a command",
 		"status":                             "--store is required",

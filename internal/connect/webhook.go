@@ -8,7 +8,12 @@ import (
 	"github.com/evtoutbox/outbox/transports/webhook"
 )
 
-const webhookConnections = 64
+const (
+	webhookConnections = 64
+
+	// A shorter path, such as /orders, is a name that other text may share.
+	shortestTokenPath = 16
+)
 
 func (c Connector) openWebhook(addr address, settings TransportSettings) (*Transport, error) {
 	if len(addr.hosts) > 1 {
@@ -28,7 +33,7 @@ func (c Connector) openWebhook(addr address, settings TransportSettings) (*Trans
 	}
 	c.Secrets.Add(config.Secrets...)
 	// Some services put their token in the path or query, and repeat it in a reply.
-	if parsed, err := url.Parse(addr.raw); err == nil {
+	if parsed, err := url.Parse(addr.raw); err == nil && len(parsed.RequestURI()) >= shortestTokenPath {
 		c.Secrets.Add(parsed.RequestURI())
 	}
 	if token != "" {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -85,8 +86,8 @@ func (u *undoList) addClose(closeIt func()) {
 
 // clearAway undoes everything, the latest first.
 func (u *undoList) clearAway(ctx context.Context) (err error) {
-	for i := len(*u) - 1; i >= 0; i-- {
-		err = errors.Join(err, chore(ctx, (*u)[i]))
+	for _, undo := range slices.Backward(*u) {
+		err = errors.Join(err, chore(ctx, undo))
 	}
 	return err
 }

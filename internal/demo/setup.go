@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
@@ -59,7 +60,8 @@ func (s *story) startRelay(ctx context.Context) error {
 	// There is room for every event of the story, so a hook never has to wait.
 	s.published, s.abandoned, s.outages = make(chan string, 64), make(chan evtoutbox.Failure, 64), make(chan evtoutbox.Outage, 64)
 	relay, err := evtoutbox.NewRelay(s.store.Outbox, s.broker.transport, evtoutbox.Config{
-		Logger: slog.New(slog.DiscardHandler), // The story says it in other words.
+		PollInterval: 100 * time.Millisecond,        // Wake-ups do not pass through a pooler.
+		Logger:       slog.New(slog.DiscardHandler), // The story says it in other words.
 		Hooks: evtoutbox.Hooks{
 			OnPublished: func(_ context.Context, msg evtoutbox.ClaimedMessage) { offer(s.published, msg.ID) },
 			OnAbandoned: func(_ context.Context, failure evtoutbox.Failure) { offer(s.abandoned, failure) },

@@ -13,14 +13,15 @@ import (
 	"sync"
 )
 
-const (
-	mask = "***"
+const mask = "***"
 
-	// Masking a shorter text would garble ordinary words, and so give it away.
-	shortest = 6
+var (
+	credentialsInURL = regexp.MustCompile(`://[^\s/]*@`)
+
+	// A secret that is very short or a plain word, such as "postgres", turns up in
+	// ordinary text. Masking it there would give it away.
+	commonplace = regexp.MustCompile(`^(?s:.{0,5}|[a-z]{0,10})$`)
 )
-
-var credentialsInURL = regexp.MustCompile(`://[^\s/]*@`)
 
 // Filter masks the secrets that it has been told of, and the credentials in any
 // URL. The zero value is ready, and safe for concurrent use.
@@ -36,7 +37,7 @@ func (f *Filter) Add(secrets ...string) {
 	for _, secret := range secrets {
 		quoted := strconv.Quote(secret) // As a log spells it.
 		for _, spelling := range []string{secret, quoted[1 : len(quoted)-1]} {
-			if len(secret) >= shortest && !slices.Contains(f.secrets, spelling) {
+			if !commonplace.MatchString(secret) && !slices.Contains(f.secrets, spelling) {
 				f.secrets = append(f.secrets, spelling)
 			}
 		}

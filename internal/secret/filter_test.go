@@ -15,8 +15,8 @@ import (
 
 func ExampleFilter() {
 	var filter secret.Filter
-	filter.Add("", "a", "letmein", "letmein-twice")
-	fmt.Println(filter.Text("a letmein-twice at amqp://guest:p@ss@localhost/"))
+	filter.Add("", "a", "localhost", "hunter2", "hunter2-twice")
+	fmt.Println(filter.Text("a hunter2-twice at amqp://guest:p@ss@localhost/"))
 	// Output: a *** at amqp://***@localhost/
 }
 
@@ -32,8 +32,8 @@ func TestASecretIsMaskedAsALogQuotesIt(t *testing.T) {
 
 func TestAMaskedErrorKeepsItsClass(t *testing.T) {
 	var filter secret.Filter
-	filter.Add("letmein")
-	err := filter.Error(evtoutbox.Permanent(errors.New("letmein is wrong")))
+	filter.Add("hunter2")
+	err := filter.Error(evtoutbox.Permanent(errors.New("hunter2 is wrong")))
 	require.EqualError(t, err, "*** is wrong")
 	require.ErrorIs(t, err, evtoutbox.ErrPermanent)
 	require.NoError(t, filter.Error(nil))
