@@ -30,6 +30,13 @@ type Counter interface {
 	Count(ctx context.Context) (Counts, error)
 }
 
+// Limiter is a [Store] that can serve only so many publishes at once. An inbox is
+// one, since each of its handlers holds a connection that the relay may need.
+type Limiter interface {
+	// MaxConcurrency caps [Config.Concurrency]. Zero or less is no cap.
+	MaxConcurrency() int
+}
+
 // As finds an optional ability, such as [Listener], in a store or transport. It
 // looks through wrappers that have a method Unwrap() Store or Unwrap()
 // Transport, and returns the outermost value that is a T.

@@ -54,7 +54,7 @@ func (bs *breakers) anyOpen() bool {
 }
 
 // admit says whether a publish may begin, and whether it is the probe. Every
-// publish that it allows must be passed to record.
+// publish that it allows must be passed to record, or else cancelProbe.
 func (bs *breakers) admit(topic string, now time.Time) (allowed, probe bool) {
 	bs.mu.Lock()
 	defer bs.mu.Unlock()
@@ -67,6 +67,13 @@ func (bs *breakers) admit(topic string, now time.Time) (allowed, probe bool) {
 	}
 	b.probing = true
 	return true, true
+}
+
+// cancelProbe undoes an admit whose probe was not sent after all.
+func (bs *breakers) cancelProbe(topic string) {
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	bs.topics[topic].probing = false
 }
 
 // breakerNews is what an attempt changed.

@@ -39,8 +39,12 @@ type Config struct {
 	// The default is ten seconds.
 	ShutdownTimeout time.Duration
 
-	// MaxInFlight is the most messages that the relay holds at once, and so the
-	// most concurrent publishes. The default is 2,000.
+	// Concurrency is the most publishes at once. By default only MaxInFlight limits
+	// them, or the store if it is a [Limiter].
+	Concurrency int
+
+	// MaxInFlight is the most messages that the relay holds at once. The default is
+	// 2,000, or 64 for each concurrent publish or route if that is less.
 	MaxInFlight int
 
 	// MaxInFlightBytes is the most bytes that it holds, give or take one message
@@ -66,11 +70,21 @@ type Config struct {
 }
 
 const (
-	defaultLease      = 30 * time.Second
-	defaultSuspectGap = 2
+	defaultLease       = 30 * time.Second
+	defaultSuspectGap  = 2
+	defaultMaxInFlight = 2000
 )
 
-func (c Config) withDefaults() Config {
+func (c Config) withDefaults(store Store) Config {
+	if limiter, ok := As[Limiter](store); ok {
+		if limit := limiter.MaxConcurrency(); limit > 0 {
+			c.Concurrency = min(cmp.Or(c.Concurrency, limit), limit)
+		}
+	}
+	if c.MaxInFlight == 0 && c.Concurrency > 0 {
+		// What waits here is kept from other relays, and shares the blame for a crash.
+		c.MaxInFlight = min(64*max(c.Concurrency, len(c.Routes)+1), defaultMaxInFlight)
+	}
 	if c.Backoff == nil {
 		c.Backoff = Exponential(time.Second, 15*time.Minute, 20)
 	}
@@ -78,7 +92,7 @@ func (c Config) withDefaults() Config {
 	c.Lease = cmp.Or(c.Lease, defaultLease)
 	c.PublishTimeout = cmp.Or(c.PublishTimeout, 30*time.Second)
 	c.ShutdownTimeout = cmp.Or(c.ShutdownTimeout, 10*time.Second)
-	c.MaxInFlight = cmp.Or(c.MaxInFlight, 2000)
+	c.MaxInFlight = cmp.Or(c.MaxInFlight, defaultMaxInFlight)
 	c.MaxInFlightBytes = cmp.Or(c.MaxInFlightBytes, 32<<20)
 	c.BatchSize = cmp.Or(c.BatchSize, 500)
 	c.SuspectGap = cmp.Or(c.SuspectGap, defaultSuspectGap)
@@ -94,6 +108,7 @@ func (c Config) validate() error {
 		atLeast("Lease", c.Lease, 100*time.Millisecond),
 		atLeast("PublishTimeout", c.PublishTimeout, time.Millisecond),
 		atLeast("ShutdownTimeout", c.ShutdownTimeout, time.Millisecond),
+		atLeast("Concurrency", c.Concurrency, 0),
 		atLeast("MaxInFlight", c.MaxInFlight, 1),
 		atLeast("MaxInFlightBytes", c.MaxInFlightBytes, 1),
 		atLeast("BatchSize", c.BatchSize, 1),

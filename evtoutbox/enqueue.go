@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"time"
 
 	"github.com/google/uuid"
 )
@@ -95,12 +94,7 @@ func (c EnqueueConfig) prepare(ctx context.Context, msg *Message) error {
 			return fmt.Errorf("enqueue hook: %w", err)
 		}
 	}
-	if msg.Payload == nil {
-		msg.Payload = []byte{}
-	}
-	if !msg.DeliverAfter.IsZero() {
-		msg.DeliverAfter = msg.DeliverAfter.Add(time.Millisecond - 1).Truncate(time.Millisecond).UTC()
-	}
+	*msg = msg.normalized()
 	if err := msg.Validate(); err != nil {
 		return err
 	}

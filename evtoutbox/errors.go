@@ -26,6 +26,12 @@ var (
 	// or a missing table. The text gives the remedy.
 	ErrSetup = errors.New("bad set-up")
 
+	// ErrInvalidRequest marks a request to an [Admin] that makes no sense.
+	ErrInvalidRequest = errors.New("invalid request")
+
+	// ErrNotFound marks an ID that no stored message has.
+	ErrNotFound = errors.New("no such message")
+
 	// ErrPermanent is in the chain of every error from [Permanent].
 	ErrPermanent = errors.New("permanent failure")
 

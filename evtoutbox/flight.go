@@ -171,7 +171,10 @@ func (f *flight) advance(r *run, now time.Time) *parcel {
 		return nil
 	}
 	r.waiting[0] = nil
-	r.waiting, r.current, r.currentSince, r.probe = r.waiting[1:], p, now, probe
+	r.waiting, r.probe = r.waiting[1:], probe
+	if f.relay.slots == nil {
+		r.current, r.currentSince = p, now
+	}
 	return p
 }
 
@@ -182,9 +185,39 @@ func (f *flight) mayPublish(now time.Time) bool {
 }
 
 func (f *flight) publishRun(r *run, p *parcel) {
-	for p != nil {
+	for p != nil && f.awaitSlot(r, p) {
 		p = f.attemptEnded(r, p, f.attempt(p))
 	}
+}
+
+// awaitSlot reports whether the message may still go once it has a slot. If not, it
+// ends the run.
+func (f *flight) awaitSlot(r *run, p *parcel) bool {
+	slots := f.relay.slots
+	if slots == nil {
+		return true
+	}
+	taken := slots.take(p.route, f.life.claiming, f.publishing)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	now := time.Now()
+	allowed := taken && f.mayPublish(now)
+	if allowed && !r.probe {
+		allowed, r.probe = f.relay.breakers.admit(p.Topic, now) // An outage may have begun meanwhile.
+	}
+	if allowed {
+		r.current, r.currentSince = p, now
+		return true
+	}
+	if taken {
+		slots.give(p.route)
+	}
+	if r.probe {
+		f.relay.breakers.cancelProbe(p.Topic)
+	}
+	f.conclude(p)
+	f.endRun(r)
+	return false
 }
 
 func (f *flight) attempt(p *parcel) (err error) {
@@ -212,6 +245,9 @@ func (f *flight) attemptEnded(r *run, p *parcel, err error) (next *parcel) {
 	}
 
 	news := f.relay.breakers.record(p.Topic, probe, crowding, result, time.Now())
+	if f.relay.slots != nil {
+		f.relay.slots.give(p.route)
+	}
 	f.relay.heed(f.life.settling, news)
 	p.tried, p.err, p.fate = true, err, toAck
 	if p.failure = f.relay.config.failure(p, result, news); p.failure != nil {

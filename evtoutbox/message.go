@@ -46,6 +46,17 @@ func (m Message) Ordered() bool {
 	return m.Key != "" && m.DeliverAfter.IsZero()
 }
 
+// normalized returns the message in a form that every database can hold.
+func (m Message) normalized() Message {
+	if m.Payload == nil {
+		m.Payload = []byte{}
+	}
+	if !m.DeliverAfter.IsZero() {
+		m.DeliverAfter = m.DeliverAfter.Add(time.Millisecond - 1).Truncate(time.Millisecond).UTC()
+	}
+	return m
+}
+
 func headerBytes(headers map[string]string) int {
 	size := 0
 	for name, value := range headers {
@@ -77,7 +88,8 @@ func (a Attempts) Gap() int {
 type ClaimedMessage struct {
 	Message
 
-	// CreatedAt is when the message was written, on the database's clock.
+	// CreatedAt is when the message was written, on the database's clock. MongoDB
+	// keeps it to the second.
 	CreatedAt time.Time
 
 	// Attempts includes the start of this attempt.

@@ -29,7 +29,7 @@ func (f *flight) patrol() {
 	stopping := !f.mayPublish(now)
 	for r := range f.runs {
 		if r.current == nil {
-			continue
+			continue // It is between two publishes, or waiting for a slot.
 		}
 		if len(r.waiting) > 0 && (stopping || now.Sub(r.began) >= slowRun && f.holdsScarceRoom(r)) {
 			f.dropWaiting(r)

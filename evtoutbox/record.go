@@ -52,4 +52,8 @@ type Counts struct {
 	// retrying messages, those behind an abandoned one included. A wait begins
 	// at CreatedAt, or at DeliverAfter if that is later.
 	OldestUndelivered time.Duration
+
+	// Estimated says that the numbers come from a sample, as
+	// [SummarizeRequest.Estimate] allows.
+	Estimated bool
 }

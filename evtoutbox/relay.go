@@ -17,6 +17,7 @@ type Relay struct {
 	routes []*route
 
 	room     *room
+	slots    *slots
 	breakers *breakers
 	bell     *bell
 	report   *reporter
@@ -34,7 +35,7 @@ func NewRelay(store Store, transport Transport, cfg Config) (*Relay, error) {
 	if store == nil {
 		return nil, fmt.Errorf("%w: the store is nil", ErrSetup)
 	}
-	cfg = cfg.withDefaults()
+	cfg = cfg.withDefaults(store)
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
@@ -47,6 +48,7 @@ func NewRelay(store Store, transport Transport, cfg Config) (*Relay, error) {
 		config:   cfg,
 		routes:   routes,
 		room:     newRoom(routes, cfg),
+		slots:    newSlots(cfg.Concurrency, routes),
 		breakers: newBreakers(),
 		bell:     newBell(),
 		report:   newReporter(cfg),

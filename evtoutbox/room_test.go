@@ -161,3 +161,47 @@ func mostAtOnce(attempts []attempt) (most int) {
 	}
 	return most
 }
+
+type limitedStore struct {
+	evtoutbox.Store
+
+	limit int
+}
+
+func (s limitedStore) MaxConcurrency() int { return s.limit }
+
+func TestIndependentUnderAConcurrencyLimit(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.onPublish(func(ctx context.Context, msg claimed) error {
+			return take(ctx, map[string]time.Duration{"slow": 4 * time.Second, "fast": 10 * time.Millisecond}[msg.Topic])
+		})
+		r.enqueue(append(series(30, "slow", ""), series(50, "fast", "")...)...)
+		relay, err := evtoutbox.NewRelay(limitedStore{r.memory, 3}, r, config{
+			Concurrency: 10, PublishTimeout: 5 * time.Second, Routes: []evtoutbox.Route{{Topic: "slow", Transport: r}},
+		})
+		require.NoError(t, err)
+		stop := r.start(relay)
+		pass(time.Second)
+		assert.Len(t, r.published("fast"), 50, "a slot is left for the other route")
+		pass(40 * time.Second)
+		stop()
+
+		assert.Equal(t, 3, mostAtOnce(r.tried()))
+		assert.Len(t, r.published("slow"), 22, "waiting for a slot is not part of the timeout")
+		assert.Len(t, r.tried("slow"), 22)
+		assert.Equal(t, 8, r.count(evtoutbox.StatusPending), "what only waited is given back untried")
+	})
+}
+
+func TestOutageIsNoticedByMessagesThatWaitForASlot(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.onPublish(when("a", func(ctx context.Context) error { _ = take(ctx, time.Millisecond); return errDown }))
+		r.enqueue(series(100, "a", "")...)
+		r.run(config{Concurrency: 2})
+		pass(10 * time.Second)
+		assert.Less(t, len(r.tried()), 20)
+		r.onPublish(nil)
+		pass(3 * time.Second)
+		assert.Len(t, r.published(), 100)
+	})
+}

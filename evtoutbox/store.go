@@ -14,7 +14,8 @@ import (
 // retrying to the relay. A call whose context has already ended changes nothing
 // and returns an error that wraps the context's.
 //
-// Further abilities are optional interfaces: [Listener], [Checker], [Counter].
+// Further abilities are optional interfaces: [Listener], [Checker], [Counter],
+// [AdminStore], [Inbox] and [Limiter].
 type Store interface {
 	// Claim takes ownership of messages that are ready, and adds one to the
 	// Started count of each, committed before it returns. When there are none,

@@ -1,0 +1,225 @@
+package evtoutbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+)
+
+// Admin inspects and repairs an outbox or inbox, beside any running relays. It is
+// safe for concurrent use.
+type Admin struct {
+	store Store
+	admin AdminStore
+	log   *slog.Logger
+}
+
+// AdminConfig tunes an [Admin]. The zero value is ready to use.
+type AdminConfig struct {
+	// Logger gets a line for each repair and pause, and for each message deleted.
+	// The default is slog.Default().
+	Logger *slog.Logger
+}
+
+// NewAdmin returns an Admin for a store that is, or wraps, an [AdminStore]. For
+// any other, the error wraps [errors.ErrUnsupported].
+func NewAdmin(store Store, cfg AdminConfig) (*Admin, error) {
+	admin, ok := As[AdminStore](store)
+	if !ok {
+		return nil, fmt.Errorf("%w: the store %T does not implement AdminStore", errors.ErrUnsupported, store)
+	}
+	return &Admin{store: store, admin: admin, log: cmp.Or(cfg.Logger, slog.Default())}, nil
+}
+
+func pageSize(limit int) int {
+	if limit <= 0 {
+		return 100
+	}
+	return min(limit, 1000)
+}
+
+// List returns a page of messages, oldest first, without their payloads.
+func (a *Admin) List(ctx context.Context, req ListRequest) (Page, error) {
+	if err := req.Filter.validate(); err != nil {
+		return Page{}, err
+	}
+	req.Limit = pageSize(req.Limit)
+	return a.admin.List(ctx, req)
+}
+
+// Summarize counts messages in groups, the largest first.
+func (a *Admin) Summarize(ctx context.Context, req SummarizeRequest) ([]Group, error) {
+	if err := req.Filter.validate(); err != nil {
+		return nil, err
+	}
+	if !slices.Contains([]Grouping{"", ByTopic, ByKey, ByError}, req.By) {
+		return nil, fmt.Errorf("%w: cannot group by %.64q; use topic, key or error", ErrInvalidRequest, req.By)
+	}
+	req.Limit = pageSize(req.Limit)
+	return a.admin.Summarize(ctx, req)
+}
+
+// Details is a message, and what keeps it from going.
+type Details struct {
+	Record
+
+	// WaitsBehind is the first message in line on its key, if that is another one.
+	// It has no payload.
+	WaitsBehind *Record
+
+	// Paused says that the message's topic is paused.
+	Paused bool
+}
+
+// Show returns one message with its payload. If there is none with that ID, the
+// error wraps [ErrNotFound].
+func (a *Admin) Show(ctx context.Context, id string) (Details, error) {
+	records, err := a.store.Lookup(ctx, id)
+	if err != nil {
+		return Details{}, err
+	}
+	if len(records) == 0 {
+		return Details{}, fmt.Errorf("%w: none has the ID %.255q; without retention, a message is deleted once it is published", ErrNotFound, id)
+	}
+	details := Details{Record: records[0]}
+	if details.inLine() && details.Status != StatusProcessing {
+		line, err := a.admin.List(ctx, ListRequest{Filter: Filter{Key: details.Key, InLine: true}, Limit: 1})
+		if err != nil {
+			return Details{}, err
+		}
+		if len(line.Records) > 0 && line.Records[0].ID != details.ID {
+			details.WaitsBehind = &line.Records[0]
+		}
+	}
+	paused, err := a.admin.PausedTopics(ctx)
+	details.Paused = slices.Contains(paused, details.Topic)
+	return details, err
+}
+
+// Pause stops every relay from claiming the topic's messages, until Resume. Those
+// in flight finish. Messages on other topics wait only if they share a key.
+func (a *Admin) Pause(ctx context.Context, topic string) error {
+	return a.setPaused(ctx, topic, true, "paused a topic")
+}
+
+// Resume undoes [Admin.Pause].
+func (a *Admin) Resume(ctx context.Context, topic string) error {
+	return a.setPaused(ctx, topic, false, "resumed a topic")
+}
+
+func (a *Admin) setPaused(ctx context.Context, topic string, paused bool, logLine string) error {
+	if topic == "" || len(topic) > maxTextBytes || textFault(topic) != "" {
+		return fmt.Errorf("%w: no message can have the topic %.255q; give one exactly as it is stored", ErrInvalidRequest, topic)
+	}
+	if err := a.admin.SetPaused(ctx, topic, paused); err != nil {
+		return err
+	}
+	a.log.InfoContext(ctx, logLine, "topic", topic)
+	return nil
+}
+
+// PausedTopics returns the paused topics, sorted.
+func (a *Admin) PausedTopics(ctx context.Context) ([]string, error) {
+	return a.admin.PausedTopics(ctx)
+}
+
+// RepairRequest asks for one action on many messages.
+type RepairRequest struct {
+	Action Action
+
+	// Filter picks the messages. Without Statuses, it picks those that the action
+	// applies to, except that discarding picks only abandoned messages unless it is
+	// given IDs: one that could still be delivered has to be asked for.
+	Filter Filter
+
+	// DryRun counts the messages and changes nothing.
+	DryRun bool
+
+	// Progress, if set, is called after each step with the number done so far.
+	Progress func(done int)
+}
+
+// repairStep keeps each of a repair's transactions short.
+const repairStep = 500
+
+// Repair applies an action to the messages that a filter picks, oldest first and
+// in small steps, and returns their number. It passes over messages in flight.
+// After an error the number is still right, and running it again does the rest.
+func (a *Admin) Repair(ctx context.Context, req RepairRequest) (done int, err error) {
+	list := ListRequest{Filter: req.Filter, Limit: repairStep}
+	if list.Filter.Statuses, err = req.statuses(); err != nil {
+		return 0, err
+	}
+	defer func() {
+		if done > 0 && !req.DryRun {
+			a.log.InfoContext(ctx, "repaired messages", "action", string(req.Action), "count", done)
+		}
+	}()
+	for {
+		page, err := a.List(ctx, list)
+		if err != nil {
+			return done, err
+		}
+		n := len(page.Records)
+		if !req.DryRun && n > 0 {
+			n, err = a.repairPage(ctx, req.Action, page.Records)
+		}
+		if done += n; req.Progress != nil {
+			req.Progress(done)
+		}
+		if err != nil || page.Next == "" {
+			return done, err
+		}
+		list.After = page.Next
+	}
+}
+
+func (req RepairRequest) statuses() ([]Status, error) {
+	allowed := req.Action.AppliesTo()
+	if allowed == nil {
+		return nil, fmt.Errorf("%w: there is no action %.64q; use retry, discard, cancel or replay", ErrInvalidRequest, req.Action)
+	}
+	for _, status := range req.Filter.Statuses {
+		if !slices.Contains(allowed, status) {
+			return nil, fmt.Errorf("%w: cannot %s a message that is %.64q, only one of %v", ErrInvalidRequest, req.Action, status, allowed)
+		}
+	}
+	switch {
+	case len(req.Filter.Statuses) > 0:
+		return req.Filter.Statuses, nil
+	case req.Action == ActionDiscard && len(req.Filter.IDs) == 0:
+		return []Status{StatusAbandoned}, nil
+	}
+	return allowed, nil
+}
+
+func (a *Admin) repairPage(ctx context.Context, action Action, records []Record) (int, error) {
+	changed, err := a.admin.Repair(ctx, action, records...)
+	if action != ActionDiscard && action != ActionCancel {
+		return len(changed), err
+	}
+	for _, r := range records {
+		if slices.Contains(changed, r.ID) {
+			a.log.WarnContext(ctx, "deleted an undelivered message", "action", string(action),
+				"id", CleanErrorText(r.ID), "topic", CleanErrorText(r.Topic), "key", CleanErrorText(r.Key),
+				"status", string(r.Status), "error", r.LastError)
+		}
+	}
+	return len(changed), err
+}
+
+func (f Filter) validate() error {
+	known := []Status{StatusScheduled, StatusPending, StatusProcessing, StatusRetrying, StatusPublished, StatusAbandoned}
+	for _, status := range f.Statuses {
+		if !slices.Contains(known, status) {
+			return fmt.Errorf("%w: there is no status %.64q; use one of %v", ErrInvalidRequest, status, known)
+		}
+	}
+	if !f.Since.IsZero() && !f.Before.IsZero() && !f.Since.Before(f.Before) {
+		return fmt.Errorf("%w: Since must be earlier than Before", ErrInvalidRequest)
+	}
+	return nil
+}

@@ -1,0 +1,164 @@
+package evtoutbox
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+)
+
+// AdminStore is a [Store] that can be inspected and repaired. Operators' tools use
+// it through an [Admin], which checks requests and takes bulk work in steps.
+type AdminStore interface {
+	// List returns the matching messages in the order in which they were written,
+	// without their payloads. Paging is by position, so that no message is passed
+	// over or repeated because others changed or went.
+	List(ctx context.Context, req ListRequest) (Page, error)
+
+	// Summarize counts the matching messages in groups, the largest group first
+	// and equal ones by value. It returns no empty group.
+	Summarize(ctx context.Context, req SummarizeRequest) ([]Group, error)
+
+	// Repair applies the action to listed messages, of which it reads ID and Status,
+	// and returns the IDs of those that it changed, in any order. It changes a
+	// message only if the action applies to that status and the message still has
+	// it, and so never one in flight. The records come in the order of List, and a
+	// claim must not see a later one changed before an earlier one. What becomes
+	// ready is found by the next claim, or for a relay by the next poll at the latest.
+	Repair(ctx context.Context, action Action, records ...Record) ([]string, error)
+
+	// SetPaused pauses or resumes a topic for every relay. Claims that begin after
+	// it returns treat a paused topic as one of their SkipTopics.
+	SetPaused(ctx context.Context, topic string, paused bool) error
+
+	// PausedTopics returns the paused topics, sorted.
+	PausedTopics(ctx context.Context) ([]string, error)
+}
+
+// Filter picks messages by all of its fields that are set. The zero value picks
+// every message.
+type Filter struct {
+	// IDs and Statuses pick messages that have any one of them.
+	IDs      []string
+	Statuses []Status
+
+	// Topic and Key are compared exactly.
+	Topic string
+	Key   string
+
+	// Since and Before bound CreatedAt: Since <= CreatedAt < Before.
+	Since, Before time.Time
+
+	// ErrorContains is plain text to find in the last error. Case matters.
+	ErrorContains string
+
+	// InLine picks the messages that later ones on their keys have to wait for:
+	// ordered, and neither published nor abandoned with the key freed.
+	InLine bool
+}
+
+// Matches reports whether the filter picks the record.
+func (f Filter) Matches(r Record) bool {
+	return (len(f.IDs) == 0 || slices.Contains(f.IDs, r.ID)) &&
+		(len(f.Statuses) == 0 || slices.Contains(f.Statuses, r.Status)) &&
+		(f.Topic == "" || f.Topic == r.Topic) &&
+		(f.Key == "" || f.Key == r.Key) &&
+		(f.Since.IsZero() || !r.CreatedAt.Before(f.Since)) &&
+		(f.Before.IsZero() || r.CreatedAt.Before(f.Before)) &&
+		strings.Contains(r.LastError, f.ErrorContains) &&
+		(!f.InLine || r.inLine())
+}
+
+func (r Record) inLine() bool {
+	return r.Ordered() && r.Status != StatusPublished && (r.Status != StatusAbandoned || r.HoldsKey)
+}
+
+// ListRequest asks for one page of messages.
+type ListRequest struct {
+	Filter Filter
+
+	// After is the Next of the page before, or empty for the first page. Text that
+	// cannot be one gets [ErrInvalidRequest].
+	After string
+
+	// Limit is the most records on the page. [Admin] makes it 100 by default and
+	// 1,000 at most, and a store may count on that.
+	Limit int
+}
+
+// Page is a part of a list.
+type Page struct {
+	Records []Record
+
+	// Next leads to the following page. It is empty if there is none.
+	Next string
+}
+
+// SummarizeRequest asks for counts.
+type SummarizeRequest struct {
+	Filter Filter
+
+	// By is what the messages of a group have in common. If it is empty, all are
+	// in one group.
+	By Grouping
+
+	// Limit is the most groups to return, as for [ListRequest.Limit].
+	Limit int
+
+	// Estimate lets a store that holds more than 100,000 messages answer from a
+	// sample, so that it is quick enough to ask again and again. Abandoned messages
+	// are still counted exactly, and OldestUndelivered stays close to the truth.
+	Estimate bool
+}
+
+// Grouping is a field that messages can be grouped by.
+type Grouping string
+
+// The fields that messages can be grouped by.
+const (
+	ByTopic Grouping = "topic"
+	ByKey   Grouping = "key"
+	ByError Grouping = "error"
+)
+
+// Group is the counts of the messages that have one topic, key or last error.
+type Group struct {
+	Value string
+	Counts
+}
+
+// Action is a repair. None moves a message from its place on its key.
+type Action string
+
+const (
+	// ActionRetry makes a retrying message due now. It makes an abandoned one
+	// pending, with no counters, reason or last error.
+	ActionRetry Action = "retry"
+
+	// ActionDiscard deletes a message that has not been published, which lets its
+	// key move on.
+	ActionDiscard Action = "discard"
+
+	// ActionCancel deletes a scheduled message.
+	ActionCancel Action = "cancel"
+
+	// ActionReplay makes a published message pending, with no counters, last error
+	// or expiry, and adds one to its Replays.
+	ActionReplay Action = "replay"
+)
+
+// AppliesTo returns the statuses that the action can change. An unknown action
+// has none.
+func (a Action) AppliesTo() []Status {
+	switch a {
+	case ActionRetry:
+		return []Status{StatusAbandoned, StatusRetrying}
+	case ActionDiscard:
+		return []Status{StatusAbandoned, StatusRetrying, StatusScheduled, StatusPending}
+	case ActionCancel:
+		return []Status{StatusScheduled}
+	case ActionReplay:
+		return []Status{StatusPublished}
+	}
+	return nil
+}
