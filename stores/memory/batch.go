@@ -10,13 +10,14 @@ import (
 // batch is one claim. It can change only the entries in owned, and freeing it
 // empties that map. That is the whole fence.
 type batch struct {
-	store    *Store
+	store    *table
 	lease    time.Duration
 	messages []evtoutbox.ClaimedMessage
 
 	// The store's mutex guards these.
 	expiresAt time.Time
 	owned     map[string]*entry
+	handled   map[string]bool // Marked by an inbox's handler, and not yet settled.
 }
 
 func (b *batch) Messages() []evtoutbox.ClaimedMessage {
@@ -24,21 +25,12 @@ func (b *batch) Messages() []evtoutbox.ClaimedMessage {
 }
 
 func (b *batch) Ack(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
-	s := b.store
 	return b.settle(ctx, len(msgs), func(i int, now time.Time) bool {
 		e := b.owned[msgs[i].ID]
 		if e == nil {
-			return false
+			return b.settleHandled(msgs[i].ID)
 		}
-		e.attempts.Finished++
-		e.publishedAt = now
-		s.leaveLine(e, now)
-		if s.config.Retention > 0 {
-			s.retained = append(s.retained, e)
-		} else {
-			delete(s.entries, e.ID)
-		}
-		b.disown(e, now)
+		b.publish(e, now)
 		return true
 	})
 }
@@ -48,7 +40,7 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 		failure := failures[i]
 		e := b.owned[failure.Message.ID]
 		if e == nil {
-			return false
+			return b.settleHandled(failure.Message.ID)
 		}
 		e.attempts.Finished++
 		if failure.Counted {
@@ -71,6 +63,7 @@ func (b *batch) Release(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) e
 		if e := b.owned[msgs[i].ID]; e != nil {
 			b.release(e, now)
 		}
+		b.settleHandled(msgs[i].ID)
 		return true // What is no longer ours has already been given back.
 	})
 }
@@ -80,7 +73,7 @@ func (b *batch) Extend(ctx context.Context) error {
 		return err
 	}
 	defer b.store.mu.Unlock()
-	if len(b.owned) == 0 {
+	if b.settled() {
 		return evtoutbox.ErrClaimLost
 	}
 	b.expiresAt = time.Now().Add(b.lease)
@@ -115,8 +108,37 @@ func (b *batch) take(e *entry, now time.Time) {
 	e.owner = b
 	e.attempts.Started++
 	b.owned[e.ID] = e
-	b.messages = append(b.messages, evtoutbox.ClaimedMessage{Message: clone(e.Message), CreatedAt: e.createdAt, Attempts: e.attempts})
+	b.messages = append(b.messages, evtoutbox.ClaimedMessage{
+		Message: clone(e.Message), CreatedAt: e.createdAt, Attempts: e.attempts, Replays: e.replays, Handle: b,
+	})
 	b.store.reindex(e, now)
+}
+
+func (b *batch) publish(e *entry, now time.Time) {
+	e.attempts.Finished++
+	e.publishedAt = now
+	b.store.leaveLine(e, now)
+	if b.store.retention == 0 {
+		b.store.remove(e, now)
+	}
+	b.disown(e, now)
+}
+
+// settleHandled reports whether a handler has marked the message under this
+// claim. Its outcome is then stored already, whatever the relay has heard.
+func (b *batch) settleHandled(id string) bool {
+	if !b.handled[id] {
+		return false
+	}
+	delete(b.handled, id)
+	if b.settled() {
+		delete(b.store.claims, b)
+	}
+	return true
+}
+
+func (b *batch) settled() bool {
+	return len(b.owned) == 0 && len(b.handled) == 0
 }
 
 func (b *batch) release(e *entry, now time.Time) {
@@ -127,7 +149,7 @@ func (b *batch) release(e *entry, now time.Time) {
 func (b *batch) disown(e *entry, now time.Time) {
 	e.owner = nil
 	delete(b.owned, e.ID)
-	if len(b.owned) == 0 {
+	if b.settled() {
 		delete(b.store.claims, b)
 	}
 	b.store.reindex(e, now)

@@ -10,7 +10,7 @@ import (
 )
 
 // Claim takes ownership of ready messages, as [evtoutbox.Store] describes.
-func (s *Store) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
+func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
 	req = req.WithDefaults()
 	if err := s.lock(ctx); err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func (s *Store) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 // them from the index: at any time the best of each allowed lane, and the next
 // on each key that the claim has reached.
 type search struct {
-	store      *Store
+	store      *table
 	req        evtoutbox.ClaimRequest
 	now        time.Time
 	ids        map[string]bool
@@ -51,7 +51,7 @@ type search struct {
 	lenders    map[*entry]*queue // The lane that a candidate was the best of.
 }
 
-func (s *Store) newSearch(req evtoutbox.ClaimRequest, now time.Time) *search {
+func (s *table) newSearch(req evtoutbox.ClaimRequest, now time.Time) *search {
 	c := &search{
 		store: s, req: req, now: now,
 		ids:        map[string]bool{},
@@ -86,6 +86,7 @@ func (c *search) allows(e *entry) bool {
 		!e.dueAt.After(c.now) &&
 		suspect == c.req.Suspect &&
 		(len(c.ids) == 0 || c.ids[e.ID]) &&
+		!c.store.paused[e.Topic] &&
 		!slices.Contains(c.req.SkipTopics, e.Topic)
 }
 

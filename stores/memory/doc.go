@@ -1,4 +1,4 @@
-// Package memory is an outbox store that lives in the process's memory.
+// Package memory is an outbox store, and an inbox, that live in the process's memory.
 //
 // It keeps every rule that the database stores keep, except that its messages
 // end with the process. Use it in tests, where it also works under

@@ -2,6 +2,7 @@ package memory
 
 import (
 	"container/heap"
+	"container/list"
 	"time"
 )
 
@@ -30,17 +31,24 @@ func (e *entry) follower() *entry {
 	if e.place == nil || e.place.Next() == nil {
 		return nil
 	}
-	next, _ := e.place.Next().Value.(*entry)
-	return next
+	return entryAt(e.place.Next())
+}
+
+func entryAt(place *list.Element) *entry {
+	e, _ := place.Value.(*entry)
+	return e
 }
 
 // reindex puts the entry where its state says that it belongs, which may be
 // nowhere. Every change of state ends with it.
-func (s *Store) reindex(e *entry, now time.Time) {
+func (s *table) reindex(e *entry, now time.Time) {
 	if e.queue != nil {
 		heap.Remove(e.queue, e.index)
 	}
 	switch {
+	case e.deleted:
+	case !e.publishedAt.IsZero():
+		heap.Push(s.retained, e)
 	case !e.free() || !e.first():
 	case e.dueAt.After(now):
 		heap.Push(s.notDue, e)
@@ -53,8 +61,34 @@ func (s *Store) reindex(e *entry, now time.Time) {
 	}
 }
 
+// joinLine gives an ordered entry its place on its key, which for a new one is
+// the last.
+func (s *table) joinLine(e *entry, now time.Time) {
+	if !e.Ordered() || e.place != nil {
+		return
+	}
+	if s.lines[e.Key] == nil {
+		s.lines[e.Key] = list.New()
+	}
+	line := s.lines[e.Key]
+	if line.Len() == 0 || entryAt(line.Back()).seq < e.seq {
+		e.place = line.PushBack(e)
+		return
+	}
+	next := line.Front()
+	// Repairs come oldest first, so the last one saves walking the line again.
+	if last := s.rejoined; last != nil && last.place != nil && last.Key == e.Key && last.seq < e.seq {
+		next = last.place
+	}
+	for entryAt(next).seq < e.seq {
+		next = next.Next()
+	}
+	e.place, s.rejoined = line.InsertBefore(e, next), e
+	s.reindex(entryAt(next), now)
+}
+
 // leaveLine lets the messages behind the entry stop waiting for it.
-func (s *Store) leaveLine(e *entry, now time.Time) {
+func (s *table) leaveLine(e *entry, now time.Time) {
 	if e.place == nil {
 		return
 	}
@@ -78,6 +112,10 @@ func goesFirst(a, b *entry) bool {
 
 func dueSooner(a, b *entry) bool {
 	return a.dueAt.Before(b.dueAt)
+}
+
+func publishedSooner(a, b *entry) bool {
+	return a.publishedAt.Before(b.publishedAt)
 }
 
 // queue is a heap whose entries know their places, so that any can be removed.

@@ -4,7 +4,7 @@ import "context"
 
 // Listen calls wake once at the start and then after each commit of new
 // messages, until the context ends.
-func (s *Store) Listen(ctx context.Context, wake func()) error {
+func (s *table) Listen(ctx context.Context, wake func()) error {
 	if err := s.lock(ctx); err != nil {
 		return err
 	}
@@ -27,7 +27,7 @@ func (s *Store) Listen(ctx context.Context, wake func()) error {
 	}
 }
 
-func (s *Store) wakeListeners() {
+func (s *table) wakeListeners() {
 	for bell := range s.listeners {
 		select {
 		case bell <- struct{}{}:

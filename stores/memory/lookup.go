@@ -9,7 +9,7 @@ import (
 
 // Lookup returns one record for each distinct ID that is stored, in the order
 // of the IDs.
-func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
+func (s *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
 	if err := s.lock(ctx); err != nil {
 		return nil, err
 	}
@@ -21,18 +21,22 @@ func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, 
 	for _, id := range ids {
 		if e := s.entries[id]; e != nil && !seen[id] {
 			seen[id] = true
-			records = append(records, s.record(e, now))
+			record := s.record(e, now)
+			record.Message = clone(record.Message)
+			records = append(records, record)
 		}
 	}
 	return records, nil
 }
 
-func (s *Store) record(e *entry, now time.Time) evtoutbox.Record {
+// record shares its payload and headers with the entry.
+func (s *table) record(e *entry, now time.Time) evtoutbox.Record {
 	record := evtoutbox.Record{
-		Message:   clone(e.Message),
+		Message:   e.Message,
 		Status:    e.status(now),
 		CreatedAt: e.createdAt,
 		Attempts:  e.attempts,
+		Replays:   e.replays,
 		LastError: e.lastError,
 	}
 	switch record.Status {

@@ -7,7 +7,7 @@ import (
 
 // RecoverStuck frees the claims whose leases have run out, and returns the
 // number of messages freed.
-func (s *Store) RecoverStuck(ctx context.Context) (int, error) {
+func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 	if err := s.lock(ctx); err != nil {
 		return 0, err
 	}
@@ -23,6 +23,8 @@ func (s *Store) RecoverStuck(ctx context.Context) (int, error) {
 			b.disown(e, now)
 			freed++
 		}
+		b.handled = nil
+		delete(s.claims, b)
 	}
 	return freed, nil
 }

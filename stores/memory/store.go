@@ -24,16 +24,27 @@ type Config struct {
 
 // Store is an [evtoutbox.Store] in memory. It is safe for concurrent use.
 type Store struct {
-	config Config
+	*table
 
-	mu        sync.Mutex
+	enqueue evtoutbox.EnqueueConfig
+}
+
+// table is what an outbox and an inbox have in common.
+type table struct {
+	retention time.Duration
+
+	// mu stands for the database: a transaction can span the tables that share it.
+	mu        *sync.Mutex
 	lastSeq   int64
 	entries   map[string]*entry     // Every committed message, by ID.
+	written   []*entry              // The same in order, among some that are deleted.
 	lines     map[string]*list.List // By key, the entries that still have to be waited for, in order.
+	rejoined  *entry                // The last one that a repair put back in its line.
 	lanes     map[lane]*queue       // The entries that a claim can start from; see index.go.
 	notDue    *queue                // Those that will join a lane when their time comes.
-	claims    map[*batch]struct{}   // The batches that own something.
-	retained  []*entry              // The published entries, the first to expire first.
+	retained  *queue                // The published entries, the first to expire first.
+	claims    map[*batch]struct{}   // The batches that have something to settle.
+	paused    map[string]bool
 	listeners map[chan struct{}]struct{}
 }
 
@@ -41,6 +52,7 @@ var (
 	_ evtoutbox.Store         = (*Store)(nil)
 	_ evtoutbox.Enqueuer[*Tx] = (*Store)(nil)
 	_ evtoutbox.Listener      = (*Store)(nil)
+	_ evtoutbox.AdminStore    = (*Store)(nil)
 	_ evtoutbox.Counter       = (*Store)(nil)
 )
 
@@ -52,19 +64,45 @@ func New(config Config) (*Store, error) {
 	if err := config.Enqueue.Validate(); err != nil {
 		return nil, err
 	}
-	return &Store{
-		config:    config,
+	return &Store{table: newTable(new(sync.Mutex), config.Retention), enqueue: config.Enqueue}, nil
+}
+
+func newTable(mu *sync.Mutex, retention time.Duration) *table {
+	return &table{
+		retention: retention,
+		mu:        mu,
 		entries:   map[string]*entry{},
 		lines:     map[string]*list.List{},
 		lanes:     map[lane]*queue{},
 		notDue:    &queue{before: dueSooner},
+		retained:  &queue{before: publishedSooner},
 		claims:    map[*batch]struct{}{},
+		paused:    map[string]bool{},
 		listeners: map[chan struct{}]struct{}{},
-	}, nil
+	}
+}
+
+func (s *table) insert(e *entry, now time.Time) {
+	s.lastSeq++
+	e.seq = s.lastSeq
+	s.entries[e.ID] = e
+	s.written = append(s.written, e)
+	s.joinLine(e, now)
+	s.reindex(e, now)
+}
+
+func (s *table) remove(e *entry, now time.Time) {
+	e.deleted, e.Payload = true, nil
+	delete(s.entries, e.ID)
+	s.leaveLine(e, now)
+	s.reindex(e, now)
+	if len(s.written) > 2*len(s.entries) {
+		s.written = slices.DeleteFunc(s.written, func(e *entry) bool { return e.deleted })
+	}
 }
 
 // lock takes the store's mutex, unless the context has ended.
-func (s *Store) lock(ctx context.Context) error {
+func (s *table) lock(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -80,15 +118,17 @@ type entry struct {
 	createdAt time.Time
 	dueAt     time.Time // DeliverAfter at first, then the end of the last failure's delay.
 	attempts  evtoutbox.Attempts
+	replays   int
 	owner     *batch
 
 	hasFailed   bool
 	lastError   string
 	abandoned   evtoutbox.Reason
 	publishedAt time.Time
+	deleted     bool
 
 	place *list.Element // Where it stands in its key's line, if it does.
-	queue *queue        // The lane or notDue, if it is in one,
+	queue *queue        // The lane, notDue or retained, if it is in one,
 	index int           // and where.
 }
 

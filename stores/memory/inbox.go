@@ -1,0 +1,117 @@
+package memory
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+const defaultInboxRetention = 7 * 24 * time.Hour
+
+// InboxConfig holds an inbox's settings. The zero value is the default.
+type InboxConfig struct {
+	// Retention is how long a processed message, and so its ID, is remembered.
+	// The default is seven days.
+	Retention time.Duration
+
+	// MaxHandlers is the most handlers that a relay runs at once. By default only
+	// the relay's own Concurrency limits them.
+	MaxHandlers int
+
+	// Outbox, if set, shares its transactions with the inbox as though they were
+	// in one database, so that a handler can enqueue to it.
+	Outbox *Store
+}
+
+// Inbox is an [evtoutbox.Inbox] in memory, and the [evtoutbox.Store] from which a
+// relay takes its messages to handlers. It is safe for concurrent use.
+type Inbox struct {
+	*table
+
+	maxHandlers int
+}
+
+var (
+	_ evtoutbox.Store      = (*Inbox)(nil)
+	_ evtoutbox.Inbox      = (*Inbox)(nil)
+	_ evtoutbox.Limiter    = (*Inbox)(nil)
+	_ evtoutbox.Listener   = (*Inbox)(nil)
+	_ evtoutbox.Counter    = (*Inbox)(nil)
+	_ evtoutbox.AdminStore = (*Inbox)(nil)
+)
+
+// NewInbox returns an empty inbox. An error wraps [evtoutbox.ErrSetup].
+func NewInbox(config InboxConfig) (*Inbox, error) {
+	if config.Retention < 0 {
+		return nil, fmt.Errorf("%w: Retention is %s; use 0 for seven days, or a positive time", evtoutbox.ErrSetup, config.Retention)
+	}
+	if config.MaxHandlers < 0 {
+		return nil, fmt.Errorf("%w: MaxHandlers is %d; use 0 for no limit, or a positive number", evtoutbox.ErrSetup, config.MaxHandlers)
+	}
+	mu := new(sync.Mutex)
+	if config.Outbox != nil {
+		mu = config.Outbox.mu
+	}
+	return &Inbox{table: newTable(mu, cmp.Or(config.Retention, defaultInboxRetention)), maxHandlers: config.MaxHandlers}, nil
+}
+
+// MaxConcurrency returns [InboxConfig.MaxHandlers], for [evtoutbox.Limiter].
+func (in *Inbox) MaxConcurrency() int {
+	return in.maxHandlers
+}
+
+// Receive stores messages, as [evtoutbox.Inbox] describes.
+func (in *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Arrival, error) {
+	return evtoutbox.ReceiveWith(ctx, msgs, in.insertIntakes)
+}
+
+func (in *Inbox) insertIntakes(ctx context.Context, intakes []evtoutbox.Intake) ([]evtoutbox.Record, error) {
+	if err := in.lock(ctx); err != nil {
+		return nil, err
+	}
+	defer in.mu.Unlock()
+
+	now := time.Now()
+	var known []evtoutbox.Record
+	for _, intake := range intakes {
+		if e := in.entries[intake.ID]; e != nil {
+			known = append(known, in.record(e, now))
+			continue
+		}
+		e := newEntry(intake.Message, now)
+		if intake.SetAside != "" {
+			e.abandoned, e.lastError = evtoutbox.ReasonInvalid, intake.SetAside
+		}
+		in.insert(e, now)
+	}
+	if len(known) < len(intakes) {
+		in.wakeListeners()
+	}
+	return known, nil
+}
+
+// MarkSeen records an ID in the caller's transaction, for a consumer that wants
+// no queue, and reports whether the inbox knew it already. Of two transactions
+// that mark one ID at once, the second to commit gets an error.
+func (in *Inbox) MarkSeen(ctx context.Context, tx *Tx, id string) (seenBefore bool, err error) {
+	msg := evtoutbox.Message{ID: id, Topic: evtoutbox.SeenTopic, Payload: []byte{}}
+	if err := msg.Validate(); err != nil {
+		return false, err
+	}
+	if err := in.lockIn(ctx, tx); err != nil {
+		return false, err
+	}
+	defer in.mu.Unlock()
+
+	if tx.find(in.table, id) != nil {
+		return true, nil
+	}
+	e := newEntry(msg, time.Now())
+	e.publishedAt = e.createdAt
+	tx.add(in.table, e)
+	return false, nil
+}
