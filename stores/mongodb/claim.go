@@ -2,6 +2,7 @@ package mongodb
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -41,7 +42,7 @@ func (s *Store) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 		}
 		claimed := s.newBatch(req.Lease)
 		switch err := claimed.take(ctx, chosen); {
-		case mongo.IsDuplicateKeyError(err):
+		case mongo.IsDuplicateKeyError(err), errors.Is(err, evtoutbox.ErrClaimLost):
 		case err != nil:
 			claimed.abort(ctx)
 			return nil, fmt.Errorf("claim: %w", s.explain(err))
@@ -53,23 +54,23 @@ func (s *Store) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 }
 
 // choose returns the messages that a claim should try to take, best first.
-func (s *Store) choose(ctx context.Context, req evtoutbox.ClaimRequest) (clear []candidate, err error) {
+func (s *Store) choose(ctx context.Context, req evtoutbox.ClaimRequest) (unblocked []candidate, err error) {
 	switch {
 	case len(req.IDs) > 0:
-		clear, err = s.findNamed(ctx, req)
+		unblocked, err = s.findNamed(ctx, req)
 	case req.Suspect:
-		clear, err = s.findSuspects(ctx, req)
+		unblocked, err = s.findSuspects(ctx, req)
 	default:
-		clear, err = s.findReady(ctx, req)
+		unblocked, err = s.findReady(ctx, req)
 	}
-	clear = clear[:min(len(clear), req.Limit)]
+	unblocked = unblocked[:min(len(unblocked), req.Limit)]
 	bytes := 0
-	for i, c := range clear {
+	for i, c := range unblocked {
 		if bytes += c.size; bytes > req.MaxBytes && i > 0 {
-			return clear[:i], err
+			return unblocked[:i], err
 		}
 	}
-	return clear, err
+	return unblocked, err
 }
 
 func (s *Store) findNamed(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
@@ -92,8 +93,8 @@ func (s *Store) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([
 		if err != nil {
 			return nil, err
 		}
-		if clear, err := s.claimable(ctx, window); err != nil || len(clear) > 0 || len(window) < size {
-			return clear, err
+		if unblocked, err := s.claimable(ctx, window); err != nil || len(unblocked) > 0 || len(window) < size {
+			return unblocked, err
 		}
 	}
 }
@@ -103,8 +104,8 @@ func (s *Store) claimable(ctx context.Context, window []candidate) ([]candidate,
 	if err != nil {
 		return nil, err
 	}
-	clear, _, err := s.lineUp(ctx, window)
-	return clear, err
+	unblocked, _, err := s.lineUp(ctx, window)
+	return unblocked, err
 }
 
 // findReady looks at the front of the ready index, again and again for as long
@@ -133,7 +134,7 @@ func (s *Store) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 			}
 			return skip
 		})
-		clear, blocked, err := s.lineUp(ctx, allowed)
+		unblocked, blocked, err := s.lineUp(ctx, allowed)
 		if err != nil {
 			return nil, err
 		}
@@ -144,8 +145,8 @@ func (s *Store) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 		more := full && moved > 0 || !full && v.incomplete()
 		// Being cut off in the middle of a claim would cost its messages an attempt.
 		deadline, limited := ctx.Deadline()
-		if len(clear) > 0 || !more || limited && time.Until(deadline) < time.Since(began) {
-			return clear, nil
+		if len(unblocked) > 0 || !more || limited && time.Until(deadline) < time.Since(began) {
+			return unblocked, nil
 		}
 	}
 }
@@ -177,18 +178,15 @@ func (b *batch) take(ctx context.Context, chosen []candidate) error {
 		case !found:
 			broken[c.key] = c.key != ""
 		case broken[c.key]:
-			followers = append(followers, c.ticket)
+			followers, b.unsettled[c.ticket] = append(followers, c.ticket), true
 		default:
 			b.messages, b.unsettled[c.ticket] = append(b.messages, msg), true
 		}
 	}
-	if len(b.messages) == 0 {
+	if len(b.unsettled) == 0 {
 		return b.end(ctx)
 	}
-	if len(followers) > 0 {
-		_, err = b.giveBack(ctx, followers)
-	}
-	return err
+	return b.settleTickets(ctx, followers, nil, b.giveBack)
 }
 
 // abort withdraws a claim that may have been written although it failed. If that
@@ -196,5 +194,9 @@ func (b *batch) take(ctx context.Context, chosen []candidate) error {
 func (b *batch) abort(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_ = b.end(ctx)
+	if len(b.unsettled) > 0 {
+		_ = b.Close(ctx)
+	} else {
+		_ = b.end(ctx) // The claim may never have been written, so its tickets may be another's.
+	}
 }

@@ -79,6 +79,7 @@ func TestBoundedByTheValidator(t *testing.T) {
 		"deliver_after": {"2020-01-01", 0, bson.Timestamp{T: 1}},
 		"status":        {omit, "PENDING", "processing", "waiting", "parked", "published", "abandoned", bson.A{"pending"}},
 		"seq":           {omit, 0, time.Now()},
+		"expires_at":    {time.Now()},
 		"started":       {"1"},
 		"epoch":         {"1", 0},
 	} {

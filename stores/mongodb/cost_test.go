@@ -46,7 +46,7 @@ func (o *outbox) profile(work func()) (total cost) {
 }
 
 func TestIndependentOfTheBacklog(t *testing.T) {
-	const backlog, bound = 20_000, 2_500
+	const backlog, bound = 20_000, 4_000
 	skipDead := evtoutbox.ClaimRequest{SkipTopics: []string{"dead"}}
 	failHeads := func(o *outbox, keys int) {
 		heads := o.claim(evtoutbox.ClaimRequest{Limit: keys})
@@ -62,6 +62,15 @@ func TestIndependentOfTheBacklog(t *testing.T) {
 			o.fill("m", backlog, func(i int) bson.M { return onKey(fmt.Sprint("key-", i%40)) })
 			failHeads(o, 40)
 		},
+		"blocked on many keys": func(o *outbox) {
+			o.fill("head", backlog/2, func(i int) bson.M {
+				return bson.M{"ordering_key": fmt.Sprint(i), "status": "abandoned", "reason": "permanent"}
+			})
+			o.fill("m", backlog/2, func(i int) bson.M { return bson.M{"ordering_key": fmt.Sprint(i), "status": "parked"} })
+		},
+		"retrying": func(o *outbox) {
+			o.fill("m", backlog, func(int) bson.M { return bson.M{"status": "waiting", "retry_at": time.Now().Add(time.Hour)} })
+		},
 		"scheduled": func(o *outbox) {
 			o.fill("m", backlog, func(int) bson.M { return bson.M{"deliver_after": time.Now().Add(time.Hour)} })
 		},
@@ -70,6 +79,7 @@ func TestIndependentOfTheBacklog(t *testing.T) {
 		},
 		"retained": func(o *outbox) {
 			o.fill("m", backlog, func(int) bson.M { return bson.M{"status": "published", "expires_at": time.Now().Add(time.Hour)} })
+			o.insert(plain("expired", bson.M{"status": "published", "expires_at": time.Now().Add(-time.Hour)}))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -95,7 +105,7 @@ func TestIndependentOfTheBacklog(t *testing.T) {
 				require.Zero(t, o.recoverStuck())
 				purged, err := o.Purge(t.Context(), backlog)
 				require.NoError(t, err)
-				require.Zero(t, purged)
+				require.Equal(t, name == "retained", purged == 1)
 			})
 			assert.Less(t, busy.Keys+busy.Docs, bound, "a claim of each kind, an ack, a recovery and a purge")
 		})

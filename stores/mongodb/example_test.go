@@ -16,7 +16,7 @@ import (
 )
 
 // An order and its message are committed together, or not at all.
-func Example() {
+func Example() { //nolint:testableexamples // It needs a server.
 	ctx := context.Background()
 	client, err := mongo.Connect(options.Client().ApplyURI(os.Getenv("MONGODB_URL")))
 	if err != nil {

@@ -42,14 +42,14 @@ func (r *run) decided() bool { return r.blocker != 0 || r.clear == len(r.candida
 
 // lineUp sorts candidates into runs by key. It returns those that have nothing
 // before them except each other, best first, and the runs that are blocked.
-func (s *Store) lineUp(ctx context.Context, candidates []candidate) (clear []candidate, blocked map[string]*run, err error) {
+func (s *Store) lineUp(ctx context.Context, candidates []candidate) (unblocked []candidate, blocked map[string]*run, err error) {
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.seq, b.seq) })
 	runs := make(map[string]*run, len(candidates))
-	clear = make([]candidate, 0, len(candidates))
+	unblocked = make([]candidate, 0, len(candidates))
 	for _, c := range candidates {
 		switch r := runs[c.key]; {
 		case c.key == "" || c.seq == 0:
-			clear = append(clear, c)
+			unblocked = append(unblocked, c)
 		case r == nil:
 			runs[c.key] = &run{candidates: []candidate{c}}
 		default:
@@ -62,13 +62,13 @@ func (s *Store) lineUp(ctx context.Context, candidates []candidate) (clear []can
 		return nil, nil, err
 	}
 	for key, r := range runs {
-		clear = append(clear, r.candidates[:r.clear]...)
+		unblocked = append(unblocked, r.candidates[:r.clear]...)
 		if r.blocker == 0 {
 			delete(runs, key)
 		}
 	}
-	slices.SortStableFunc(clear, func(a, b candidate) int { return cmp.Or(cmp.Compare(b.rank, a.rank), cmp.Compare(a.seq, b.seq)) })
-	return clear, runs, nil
+	slices.SortStableFunc(unblocked, func(a, b candidate) int { return cmp.Or(cmp.Compare(b.rank, a.rank), cmp.Compare(a.seq, b.seq)) })
+	return unblocked, runs, nil
 }
 
 // compareLines reads all the lines in one scan, if they fit its budget. A long

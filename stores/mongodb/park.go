@@ -39,11 +39,11 @@ func (s *Store) move(ctx context.Context, ids []documentID, from bson.D, to stri
 // restore makes ready what has come due, and up to step messages from the front
 // of each shelved topic that is not skipped.
 func (s *Store) restore(ctx context.Context, v survey, skip []string, step int) error {
-	for _, timed := range []index{scheduledIndex, waitingIndex} {
-		if !v.found[timed.name] {
+	for _, timed := range []timer{scheduledTimer, retryTimer} {
+		if !v.found[timed.field] {
 			continue
 		}
-		ids, err := s.messages.ids(ctx, timed.name, match(timed.dueBy(v.now)), sortBy(timed.key), limit(wideWindow))
+		ids, err := s.messages.ids(ctx, timedIndex.name, match(timed.dueBy(v.now)), sortBy(timedIndex.key), limit(wideWindow))
 		if err != nil {
 			return err
 		}

@@ -22,13 +22,13 @@ func (s *Store) Purge(ctx context.Context, limit int) (int, error) {
 
 func (s *Store) purge(ctx context.Context, most int) (purged int, err error) {
 	var now time.Time
-	err = s.messages.each(ctx, expiryIndex.name, expiryIndex.firstIfDue(), func(signal bson.Raw) { now = date(signal.Lookup("now")) })
+	err = s.messages.each(ctx, timedIndex.name, expiryTimer.firstIfDue(), func(due bson.Raw) { now = date(due.Lookup("now")) })
 	if err != nil || now.IsZero() {
 		return 0, err
 	}
-	expired := expiryIndex.dueBy(now)
+	expired := expiryTimer.dueBy(now)
 	for purged < most {
-		ids, err := s.messages.ids(ctx, expiryIndex.name, match(expired), sortBy(expiryIndex.key), limit(min(most-purged, maxIDs)))
+		ids, err := s.messages.ids(ctx, timedIndex.name, match(expired), sortBy(timedIndex.key), limit(min(most-purged, maxIDs)))
 		if err != nil {
 			return purged, err
 		}

@@ -25,15 +25,14 @@ const (
 // MongoDB uses a partial index only for a query that repeats its filter, so each
 // filter is written once, here. Equality with null also matches a missing field.
 var (
-	isReady       = op("$or", doc("status", stateReady), join(doc("status", statePending), doc("deliver_after", nil)))
-	isScheduled   = join(doc("status", statePending), doc("deliver_after", doc("$gte", bson.DateTime(math.MinInt64))))
-	isWaiting     = doc("status", stateWaiting)
-	isInLine      = join(doc("ordering_key", doc("$gt", "")), doc("deliver_after", nil), doc("frees_key", nil))
-	isParked      = doc("status", stateParked)
-	isShelved     = doc("status", stateShelved)
-	isInterrupted = doc("interrupted", doc("$gt", 0))
-	isAbandoned   = doc("status", stateAbandoned)
-	isPublished   = doc("status", statePublished)
+	isReady     = op("$or", doc("status", stateReady), join(doc("status", statePending), doc("deliver_after", nil)))
+	isScheduled = join(doc("status", statePending), doc("deliver_after", doc("$gte", bson.DateTime(math.MinInt64))))
+	isWaiting   = doc("status", stateWaiting)
+	isInLine    = join(doc("ordering_key", doc("$gt", "")), doc("deliver_after", nil), doc("frees_key", nil))
+	isParked    = doc("status", stateParked)
+	isShelved   = doc("status", stateShelved)
+	isAbandoned = doc("status", stateAbandoned)
+	isPublished = doc("status", statePublished)
 
 	byRank  = join(doc("priority", -1), doc("seq", 1))
 	byLine  = ascending("ordering_key", "seq")
@@ -42,7 +41,7 @@ var (
 
 type index struct {
 	name        string
-	key, filter bson.D
+	key, filter bson.D // Without a filter, it is sparse.
 }
 
 const (
@@ -51,21 +50,35 @@ const (
 	ticketsIndex = "tickets"
 )
 
-// A message that goes straight through is only ever in the first two.
+// A message that goes straight through is only ever in the first two. Yet a delete
+// pays for every partial index, whether or not the document is in it, so there are
+// few of them.
 var (
-	readyIndex       = index{"ready", byRank, isReady}
-	lineIndex        = index{"line", byLine, isInLine}
-	scheduledIndex   = index{"scheduled", ascending("deliver_after"), isScheduled}
-	waitingIndex     = index{"waiting", ascending("retry_at"), isWaiting}
-	parkedIndex      = index{"parked", byLine, isParked}
-	shelvedIndex     = index{"shelved", byShelf, isShelved}
-	interruptedIndex = index{"interrupted", byRank, isInterrupted}
-	abandonedIndex   = index{"abandoned", ascending("seq"), isAbandoned}
-	expiryIndex      = index{"expiry", ascending("expires_at"), isPublished}
+	readyIndex   = index{"ready", byRank, isReady}
+	lineIndex    = index{"line", byLine, isInLine}
+	parkedIndex  = index{"parked", byLine, isParked}
+	shelvedIndex = index{"shelved", byShelf, isShelved}
 
-	indexes = []index{
-		readyIndex, lineIndex, scheduledIndex, waitingIndex, parkedIndex, shelvedIndex, interruptedIndex, abandonedIndex, expiryIndex,
+	// In each status, the times that come before the one that matters are missing.
+	timedIndex = index{
+		"timed", ascending("status", "expires_at", "retry_at", "deliver_after", "seq"),
+		op("$or", isScheduled, in("status", []string{stateWaiting, stateAbandoned, statePublished})),
 	}
+	interruptedIndex = index{name: "interrupted", key: ascending("interrupted")}
+
+	indexes = []index{readyIndex, lineIndex, parkedIndex, shelvedIndex, timedIndex, interruptedIndex}
+)
+
+// timer is a part of the timed index, and the field by which that part is sorted.
+type timer struct {
+	field  string
+	filter bson.D
+}
+
+var (
+	scheduledTimer = timer{"deliver_after", isScheduled}
+	retryTimer     = timer{"retry_at", isWaiting}
+	expiryTimer    = timer{"expires_at", isPublished}
 )
 
 // maxDocumentBytes leaves room, under MongoDB's 16 MiB, for the store's fields.
@@ -79,6 +92,7 @@ func validator() bson.D {
 		return doc(field, join(doc("bsonType", types), doc("minLength", minLength), doc("maxLength", 255)))
 	}
 	having := func(field, kind string) bson.D { return doc(field, doc("$type", kind)) }
+	untried := join(doc("status", statePending), doc("retry_at", nil), doc("expires_at", nil))
 	return join(
 		doc("$jsonSchema", join(
 			doc("required", []string{"topic", "payload", "priority", "status", "seq"}),
@@ -101,11 +115,11 @@ func validator() bson.D {
 		// An insert has its seq filled in by now. An upsert with operators has not.
 		doc("seq", doc("$gt", bson.Timestamp{})),
 		op("$or",
-			join(doc("status", statePending), doc("epoch", doc("$exists", true))),
-			join(doc("status", statePending), doc("$expr", op("$lte", doc("$bsonSize", "$$ROOT"), maxDocumentBytes))),
+			join(untried, doc("epoch", doc("$exists", true))),
+			join(untried, doc("$expr", op("$lte", doc("$bsonSize", "$$ROOT"), maxDocumentBytes))),
 			in("status", []string{stateReady, stateShelved}),
 			join(isParked, isInLine),
-			join(isWaiting, having("retry_at", "date")),
+			join(isWaiting, having("retry_at", "date"), doc("expires_at", nil)),
 			join(isAbandoned, having("reason", "string")),
 			join(isPublished, having("expires_at", "date")),
 		),
@@ -129,6 +143,9 @@ func migrations(name string) []migration {
 	// "moderate" lets the relay abandon a document that bypassed the validator.
 	validation := join(doc("validator", validator()), doc("validationLevel", "moderate"), doc("validationAction", "error"))
 	specs := column(indexes, func(i index) bson.D {
+		if i.filter == nil {
+			return join(doc("name", i.name), doc("key", i.key), doc("sparse", true))
+		}
 		return join(doc("name", i.name), doc("key", i.key), doc("partialFilterExpression", i.filter))
 	})
 	record := join(

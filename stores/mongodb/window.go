@@ -25,17 +25,17 @@ type candidate struct {
 
 // survey says where there is something to claim.
 type survey struct {
-	found map[string]bool // By the name of the index.
+	found map[string]bool // By the index's name or the timer's field.
 	held  holdings
 	now   time.Time // The server's. It is zero if nothing was found.
 }
 
 // incomplete reports whether something outside the ready index belongs in it.
 func (v survey) incomplete() bool {
-	return v.found[scheduledIndex.name] || v.found[waitingIndex.name] || v.found[shelvedIndex.name]
+	return v.found[scheduledTimer.field] || v.found[retryTimer.field] || v.found[shelvedIndex.name]
 }
 
-// survey looks at the first entry of the ready index and of each index that feeds
+// survey looks at the first entry of the ready index and of each range that feeds
 // it, and reads the open claims. It is the only command of an idle claim. A
 // $unionWith takes no hint, but only one index can serve each of these.
 func (s *Store) survey(ctx context.Context, req evtoutbox.ClaimRequest) (survey, error) {
@@ -44,10 +44,10 @@ func (s *Store) survey(ctx context.Context, req evtoutbox.ClaimRequest) (survey,
 	}
 	v := survey{found: map[string]bool{}, held: holdings{}}
 	err := s.messages.each(ctx, readyIndex.name, []bson.D{
-		match(isReady), sortBy(byRank), limit(1), readyIndex.signal(),
-		also(s.messages, scheduledIndex.firstIfDue()...),
-		also(s.messages, waitingIndex.firstIfDue()...),
-		also(s.messages, match(isShelved, notIn("topic", req.SkipTopics)), sortBy(byShelf), limit(1), shelvedIndex.signal()),
+		match(isReady), sortBy(byRank), limit(1), signal(readyIndex.name),
+		also(s.messages, scheduledTimer.firstIfDue()...),
+		also(s.messages, retryTimer.firstIfDue()...),
+		also(s.messages, match(isShelved, notIn("topic", req.SkipTopics)), sortBy(byShelf), limit(1), signal(shelvedIndex.name)),
 		also(s.claims, sortBy(ascending("_id"))),
 	}, func(found bson.Raw) {
 		if name, isSignal := found.Lookup("signal").StringValueOK(); isSignal {
@@ -59,24 +59,23 @@ func (s *Store) survey(ctx context.Context, req evtoutbox.ClaimRequest) (survey,
 	return v, err
 }
 
-// signal reduces a document to the index's name and the server's time.
-func (i index) signal() bson.D {
-	return doc("$project", join(doc("_id", 0), doc("signal", literal(i.name)), doc("now", "$$NOW")))
+// signal reduces a document to a name and the server's time.
+func signal(name string) bson.D {
+	return doc("$project", join(doc("_id", 0), doc("signal", literal(name)), doc("now", "$$NOW")))
 }
 
-// firstIfDue signals if the first entry of an index of times has come. A bound of
-// $$NOW would not reliably narrow the scan of a partial index.
-func (i index) firstIfDue() []bson.D {
+// firstIfDue signals if the earliest time has come. A bound of $$NOW would not
+// reliably narrow the scan of a partial index.
+func (t timer) firstIfDue() []bson.D {
 	return []bson.D{
-		match(i.filter), sortBy(i.key), limit(1),
-		match(doc("$expr", op("$lte", "$"+i.key[0].Key, "$$NOW"))), i.signal(),
+		match(t.filter), sortBy(timedIndex.key), limit(1),
+		match(doc("$expr", op("$lte", "$"+t.field, "$$NOW"))), signal(t.field),
 	}
 }
 
-// dueBy matches the entries of an index of times, up to a reading of the
-// server's clock.
-func (i index) dueBy(now time.Time) bson.D {
-	return op("$and", i.filter, doc(i.key[0].Key, doc("$lte", now)))
+// dueBy matches what has come due by a reading of the server's clock.
+func (t timer) dueBy(now time.Time) bson.D {
+	return op("$and", t.filter, doc(t.field, doc("$lte", now)))
 }
 
 // isSuspect reads the gap from interrupted, which equals it.
