@@ -1,0 +1,166 @@
+// Package intake is the part of a receiver that does not depend on its broker.
+package intake
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+const (
+	defaultBatchSize       = 256
+	defaultShutdownTimeout = 10 * time.Second
+
+	// maxCallBytes keeps one call of Receive within what a database takes at once.
+	maxCallBytes = 8 << 20
+
+	// callTimeout ends a call to a database that has gone silent.
+	callTimeout = 30 * time.Second
+
+	firstPause   = 50 * time.Millisecond
+	longestPause = 3 * time.Second
+)
+
+// Config holds the options that receivers share. Zero is the default.
+type Config struct {
+	BatchSize       int
+	ShutdownTimeout time.Duration
+	Logger          *slog.Logger
+}
+
+// Intake puts messages into an inbox. Its Config has the defaults filled in.
+type Intake struct {
+	Config
+	name  string
+	inbox evtoutbox.Inbox
+}
+
+// New returns the intake of a receiver. Errors begin with its name.
+func New(name string, inbox evtoutbox.Inbox, config Config) (*Intake, error) {
+	switch {
+	case inbox == nil:
+		return nil, fmt.Errorf("%s: %w: the inbox is nil; pass one from a store's NewInbox", name, evtoutbox.ErrSetup)
+	case config.BatchSize < 0:
+		return nil, fmt.Errorf("%s: %w: BatchSize is negative; leave it zero for the default", name, evtoutbox.ErrSetup)
+	case config.ShutdownTimeout < 0:
+		return nil, fmt.Errorf("%s: %w: ShutdownTimeout is negative; leave it zero for the default", name, evtoutbox.ErrSetup)
+	}
+	return &Intake{name: name, inbox: inbox, Config: Config{
+		BatchSize:       cmp.Or(config.BatchSize, defaultBatchSize),
+		ShutdownTimeout: cmp.Or(config.ShutdownTimeout, defaultShutdownTimeout),
+		Logger:          cmp.Or(config.Logger, slog.Default()).With("receiver", name),
+	}}, nil
+}
+
+// A Session receives from a broker until something fails or ctx ends. It stores
+// and acknowledges what it has in hand under finish, which outlasts ctx.
+type Session func(ctx, finish context.Context) error
+
+// Run starts one session after another. It returns nil when the context ends, or
+// the first error that wraps [evtoutbox.ErrSetup].
+func (in *Intake) Run(ctx context.Context, session Session) error {
+	finish, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	go func() {
+		select {
+		case <-ctx.Done():
+			Sleep(finish, in.ShutdownTimeout)
+			cancel()
+		case <-finish.Done():
+		}
+	}()
+
+	err := in.checkInbox(ctx)
+	for pause := firstPause; err == nil && ctx.Err() == nil; pause = min(2*pause, longestPause) {
+		began := time.Now()
+		failure := session(ctx, finish)
+		if time.Since(began) > 2*longestPause {
+			pause = firstPause
+		}
+		if errors.Is(failure, evtoutbox.ErrSetup) {
+			err = failure
+		} else if ctx.Err() == nil {
+			in.Logger.WarnContext(ctx, "cannot receive from the broker; trying again", "error", failure)
+			Sleep(ctx, pause)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", in.name, err)
+	}
+	return nil
+}
+
+// checkInbox leaves an outage for Store to report.
+func (in *Intake) checkInbox(ctx context.Context) error {
+	checker, ok := evtoutbox.As[evtoutbox.Checker](in.inbox)
+	if !ok {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if err := checker.Check(ctx); errors.Is(err, evtoutbox.ErrSetup) {
+		return err
+	}
+	return nil
+}
+
+// Store commits the messages in order. It tries again until ctx ends, unless the
+// inbox is set up wrongly. A call in progress may go on until finish ends.
+func (in *Intake) Store(ctx, finish context.Context, msgs []evtoutbox.Message) error {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		stored, err := in.Try(finish, msgs)
+		if err == nil || errors.Is(err, evtoutbox.ErrSetup) || ctx.Err() != nil {
+			return err
+		}
+		msgs = msgs[stored:]
+		in.Logger.WarnContext(ctx, "cannot store in the inbox; trying again", "messages", len(msgs), "error", err)
+		if !Sleep(ctx, pause) {
+			return err
+		}
+	}
+}
+
+// Try makes one attempt to commit the messages in order, and says how many it did.
+func (in *Intake) Try(ctx context.Context, msgs []evtoutbox.Message) (stored int, err error) {
+	for stored < len(msgs) {
+		part := firstCall(msgs[stored:])
+		call, cancel := context.WithTimeout(ctx, callTimeout)
+		arrivals, err := in.inbox.Receive(call, part...)
+		cancel()
+		if err != nil {
+			return stored, err
+		}
+		for _, arrival := range arrivals {
+			if arrival.State == evtoutbox.ArrivalSetAside {
+				in.Logger.ErrorContext(ctx, "message set aside; the inbox keeps it as abandoned, with the reason", "id", arrival.ID)
+			}
+		}
+		stored += len(part)
+	}
+	return stored, nil
+}
+
+func firstCall(msgs []evtoutbox.Message) []evtoutbox.Message {
+	size := 0
+	for i, msg := range msgs {
+		if size += msg.Size(); size > maxCallBytes && i > 0 {
+			return msgs[:i]
+		}
+	}
+	return msgs
+}
+
+// Sleep reports false if the context ended first.
+func Sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-time.After(pause):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

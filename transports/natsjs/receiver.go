@@ -1,0 +1,125 @@
+package natsjs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/transports/internal/intake"
+)
+
+// ReceiverConfig holds the options of a [Receiver]. The zero value is ready to use.
+type ReceiverConfig struct {
+	// BatchSize is the most messages that are fetched at once. The default is 256.
+	BatchSize int
+
+	// ShutdownTimeout is how long storing and acknowledging the messages in hand
+	// may go on after the context of Run ends. The default is ten seconds.
+	ShutdownTimeout time.Duration
+
+	// Logger gets the receiver's log. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+// Receiver moves messages from a JetStream consumer into an inbox, in the stream's
+// order, and acknowledges each once it is committed there.
+//
+// Any number of receivers may share a consumer, if they share the inbox too. When
+// one is killed, what it held comes back after the consumer's AckWait, and later
+// messages wait for that. So keep AckWait to a few seconds.
+type Receiver struct {
+	consumer jetstream.Consumer
+	intake   *intake.Intake
+}
+
+// NewReceiver returns a receiver on the caller's durable pull consumer. It refuses,
+// with [evtoutbox.ErrSetup], one that could lose messages.
+func NewReceiver(consumer jetstream.Consumer, inbox evtoutbox.Inbox, config ReceiverConfig) (*Receiver, error) {
+	if consumer == nil {
+		return nil, fmt.Errorf("natsjs: %w: the consumer is nil; pass one from CreateOrUpdateConsumer", evtoutbox.ErrSetup)
+	}
+	if info := consumer.CachedInfo(); info != nil {
+		if err := checkConsumer(info); err != nil {
+			return nil, fmt.Errorf("natsjs: %w", err)
+		}
+	}
+	in, err := intake.New("natsjs", inbox, intake.Config(config))
+	if err != nil {
+		return nil, err
+	}
+	return &Receiver{consumer: consumer, intake: in}, nil
+}
+
+// Run receives until the context ends, and then returns nil. It outlasts any outage
+// of NATS or the database. It fails only with [evtoutbox.ErrSetup].
+func (r *Receiver) Run(ctx context.Context) error {
+	started := false
+	return r.intake.Run(ctx, func(ctx, finish context.Context) error {
+		s := &session{Receiver: r}
+		err := s.run(ctx, finish)
+		started = started || s.batchSize > 0
+		switch {
+		case errors.Is(err, nats.ErrConnectionClosed), errors.Is(err, jetstream.ErrConnectionClosed):
+			return fmt.Errorf("%w: %w; keep it open while the receiver runs, and connect with nats.MaxReconnects(-1)", evtoutbox.ErrSetup, err)
+		case errors.Is(err, jetstream.ErrConsumerNotFound) && !started: // Later, a server may only be restarting.
+			return fmt.Errorf("%w: %w; create it", evtoutbox.ErrSetup, err)
+		}
+		return err
+	})
+}
+
+func checkConsumer(info *jetstream.ConsumerInfo) error {
+	var fault string
+	switch config := info.Config; {
+	case config.AckPolicy != jetstream.AckExplicitPolicy && config.AckPolicy != jetstream.AckAllPolicy:
+		fault = "does not wait for acks; set AckPolicy to AckExplicitPolicy"
+	case config.MaxDeliver > 0:
+		fault = "drops a message after MaxDeliver deliveries; set that to -1, since the inbox does the retrying"
+	case config.InactiveThreshold > 0:
+		fault = "is deleted when idle, as it is while the database is down; set Durable, and no InactiveThreshold"
+	case config.HeadersOnly:
+		fault = "delivers no payloads; unset HeadersOnly"
+	case config.MaxAckPending <= 0:
+		fault = "has no MaxAckPending, which bounds what is held while order is restored; leave it at the default"
+	case len(config.PriorityGroups) > 0:
+		fault = "has PriorityGroups; remove them, since receivers take turns by themselves"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%w: the consumer %q %s", evtoutbox.ErrSetup, info.Name, fault)
+}
+
+// A delivery is one handing over of a message. The consumer numbers them without
+// gaps, repeats included.
+type delivery struct {
+	jetstream.Msg
+	meta *jetstream.MsgMetadata
+}
+
+func (d delivery) number() uint64   { return d.meta.Sequence.Consumer }
+func (d delivery) position() uint64 { return d.meta.Sequence.Stream }
+
+func (d delivery) message() evtoutbox.Message {
+	wire := intake.Delivery{
+		ID: d.Headers().Get(nats.MsgIdHdr), Topic: d.Subject(), Body: d.Data(),
+		Position: func() string {
+			// A stream that is made anew uses its sequence numbers again.
+			return fmt.Sprintf("stream %s, sequence %d, at %s", d.meta.Stream, d.position(), d.meta.Timestamp.UTC().Format(time.RFC3339Nano))
+		},
+	}
+	for name, values := range d.Headers() {
+		if intake.HasPrefix(name, serverHeaderPrefix) {
+			continue
+		}
+		for _, value := range values {
+			wire.AddHeader(name, value)
+		}
+	}
+	return wire.Message()
+}
