@@ -14,6 +14,12 @@ const (
 
 	// longestRest keeps one slow write from stalling the next.
 	longestRest = 200 * time.Millisecond
+
+	// A wait for the lock that is longer than crowdedWait is a sign of other relays.
+	crowdedWait = 5 * time.Millisecond
+
+	// restCycle does not divide the 100 ms at which a waiting producer retries.
+	restCycle = 128 * time.Millisecond
 )
 
 // read runs work, which takes no write lock and may be run more than once.
@@ -34,8 +40,7 @@ func (s *Store) exists(ctx context.Context, template string, args ...any) (found
 //
 // SQLite keeps no queue for that lock: a waiting producer sleeps and tries again,
 // and would never get in between writes that came back to back. So each write is
-// followed by a rest as long as itself. That includes its wait for the lock, so
-// that several relays do not just fill each other's rests.
+// followed by a rest as long as itself.
 func (s *Store) write(ctx context.Context, work func(*session) error) error {
 	var rested time.Time
 	select {
@@ -48,12 +53,37 @@ func (s *Store) write(ctx context.Context, work func(*session) error) error {
 		return err
 	}
 	return s.withSession(ctx, func(db *session) error {
-		began := time.Now()
-		defer func() { rested = time.Now().Add(min(time.Since(began), longestRest)) }()
+		began, waited := time.Now(), time.Duration(0)
+		defer func() { rested = nextTurn(time.Now().Add(min(time.Since(began)-waited, longestRest)), waited) }()
 		// An interrupted COMMIT may or may not have happened, and the work is
 		// short, so the context only cuts short the waits for a lock.
 		db.ctx = context.WithoutCancel(ctx)
-		return db.transact(ctx, work)
+		return db.transact(ctx, func(db *session) error {
+			waited = time.Since(began)
+			return work(db)
+		})
+	})
+}
+
+// nextTurn returns the first time from the given one at which a relay may try for
+// the lock. Several relays would just fill each other's rests, so those that have
+// had to wait sit out the second half of each cycle of the machine's clock, and
+// thus rest together.
+func nextTurn(from time.Time, waited time.Duration) time.Time {
+	if phase := from.Sub(from.Truncate(restCycle)); waited > crowdedWait && phase >= restCycle/2 {
+		return from.Add(restCycle - phase)
+	}
+	return from
+}
+
+// begin waits for the write lock.
+func (db *session) begin(ctx context.Context) error {
+	began := time.Now()
+	return whileLocked(ctx, func() error {
+		if err := sleep(ctx, time.Until(nextTurn(time.Now(), time.Since(began)))); err != nil {
+			return err
+		}
+		return db.run("BEGIN IMMEDIATE")
 	})
 }
 
@@ -71,7 +101,7 @@ func (db *session) transact(ctx context.Context, work func(*session) error) erro
 	}
 	defer db.restore(fmt.Sprintf("PRAGMA busy_timeout = %d", timeout))
 
-	if err := whileLocked(ctx, func() error { return db.run("BEGIN IMMEDIATE") }); err != nil {
+	if err := db.begin(ctx); err != nil {
 		return err
 	}
 	committed := false

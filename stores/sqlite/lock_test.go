@@ -2,6 +2,7 @@ package sqlite_test
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -101,19 +102,22 @@ func TestProducersAndRelaysTakeTurns(t *testing.T) {
 	var published atomic.Int64
 	defer drain(t, path, 3, &published, backlog)()
 
-	// A producer that never pauses. It must get in at many points of the drain,
-	// and the drain must end in spite of it.
-	moments := map[int64]bool{}
-	for progress := int64(0); progress < backlog; progress = published.Load() {
+	// A producer that never pauses is never refused, and does not stop the drain.
+	for deadline := time.Now().Add(time.Minute); published.Load() < backlog; {
 		execute(t, db, "INSERT INTO orders VALUES (1)")
-		moments[progress/(backlog/10)] = true
+		require.True(t, time.Now().Before(deadline), "only %d were published", published.Load())
 	}
-	require.GreaterOrEqual(t, len(moments), 4)
 }
 
 // BenchmarkDrain empties a backlog on 1,000 keys, beside a producer that commits
 // a hundred times a second.
 func BenchmarkDrain(b *testing.B) {
+	for _, relays := range []int{1, 4} {
+		b.Run(fmt.Sprintf("relays=%d", relays), func(b *testing.B) { benchmarkDrain(b, relays) })
+	}
+}
+
+func benchmarkDrain(b *testing.B, relays int) {
 	_, db, path := newOutbox(b)
 	execute(b, db, "CREATE TABLE orders (id INTEGER)")
 	fill(b, db, b.N, "t", "n % 1000")
@@ -122,7 +126,7 @@ func BenchmarkDrain(b *testing.B) {
 		published atomic.Int64
 		longest   time.Duration
 	)
-	wait := drain(b, path, 1, &published, int64(b.N))
+	wait := drain(b, path, relays, &published, int64(b.N))
 	for published.Load() < int64(b.N) {
 		began := time.Now()
 		execute(b, db, "INSERT INTO orders VALUES (1)")

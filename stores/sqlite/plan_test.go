@@ -8,16 +8,20 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// A walk of the ready or interrupted index is in claim order, and stops when the
-// batch is full. Nothing else may scan the messages or sort more than given IDs.
-func TestNoStatementScansTheBacklog(t *testing.T) {
+func newStore(t *testing.T) *Store {
 	db, err := Open(filepath.Join(t.TempDir(), "app.db"))
 	require.NoError(t, err)
-	defer db.Close()
+	t.Cleanup(func() { _ = db.Close() })
 	store, err := New(db, Config{})
 	require.NoError(t, err)
 	require.NoError(t, store.Migrate(t.Context()))
+	return store
+}
 
+// A walk of the ready or interrupted index is in claim order, and stops when the
+// batch is full. Nothing else may scan the messages or sort more than given IDs.
+func TestNoStatementScansTheBacklog(t *testing.T) {
+	store := newStore(t)
 	statements := []string{
 		readySource.anySQL, readySource.candidatesSQL, idSource.anySQL, idSource.candidatesSQL,
 		suspectSource.anySQL, suspectSource.candidatesSQL, candidateSQL, takeSQL, readClaimedSQL,

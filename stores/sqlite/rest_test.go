@@ -1,0 +1,33 @@
+package sqlite
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestTheLockIsLeftFreeBetweenWrites(t *testing.T) {
+	const held = 20 * time.Millisecond
+	store := newStore(t)
+	var ended time.Time
+	require.NoError(t, store.write(t.Context(), func(*session) error {
+		time.Sleep(held)
+		ended = time.Now()
+		return nil
+	}))
+	require.NoError(t, store.write(t.Context(), func(*session) error {
+		require.GreaterOrEqual(t, time.Since(ended), held)
+		return nil
+	}))
+}
+
+func TestCrowdedRelaysRestTogether(t *testing.T) {
+	cycle := time.Now().Truncate(restCycle)
+	for now := cycle; now.Before(cycle.Add(restCycle)); now = now.Add(time.Millisecond) {
+		require.Equal(t, now, nextTurn(now, 0))
+		crowded := nextTurn(now, 2*crowdedWait)
+		require.WithinRange(t, crowded, now, now.Add(restCycle/2))
+		require.Less(t, crowded.Sub(cycle)%restCycle, restCycle/2)
+	}
+}
