@@ -1,0 +1,107 @@
+package sample
+
+import (
+	"context"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// maxGroups is the most groups that an Admin returns.
+const maxGroups = 1000
+
+// Census is what an outbox holds. Large numbers may be estimates.
+type Census struct {
+	Total evtoutbox.Counts
+
+	// Topics has the largest topics, and Rest sums up any others.
+	Topics []evtoutbox.Group
+	Rest   evtoutbox.Counts
+
+	// HeldKeys counts the keys that an abandoned message holds.
+	HeldKeys int
+	Paused   []string
+}
+
+// TakeCensus reads a census. With nothing abandoned, that is one summary and the
+// list of paused topics.
+func TakeCensus(ctx context.Context, admin *evtoutbox.Admin) (census Census, err error) {
+	census.Topics, err = admin.Summarize(ctx, evtoutbox.SummarizeRequest{By: evtoutbox.ByTopic, Limit: maxGroups, Estimate: true})
+	if err != nil {
+		return Census{}, err
+	}
+	for _, topic := range census.Topics {
+		Add(&census.Total, topic.Counts)
+	}
+	if len(census.Topics) == maxGroups {
+		whole, err := Count(ctx, admin, evtoutbox.SummarizeRequest{Estimate: true})
+		if err != nil {
+			return Census{}, err
+		}
+		census.Rest = remainder(whole, census.Total)
+		Add(&census.Total, census.Rest)
+	}
+	if census.Total.ByStatus[evtoutbox.StatusAbandoned] > 0 {
+		if census.HeldKeys, err = countHeldKeys(ctx, admin); err != nil {
+			return Census{}, err
+		}
+	}
+	census.Paused, err = admin.PausedTopics(ctx)
+	return census, err
+}
+
+func remainder(whole, part evtoutbox.Counts) evtoutbox.Counts {
+	rest := evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}, Estimated: whole.Estimated}
+	for status, n := range whole.ByStatus {
+		rest.ByStatus[status] = max(n-part.ByStatus[status], 0)
+	}
+	if Backlog(rest) > 0 {
+		rest.OldestUndelivered = whole.OldestUndelivered // An upper bound.
+	}
+	return rest
+}
+
+func countHeldKeys(ctx context.Context, admin *evtoutbox.Admin) (int, error) {
+	holders := evtoutbox.Filter{Statuses: []evtoutbox.Status{evtoutbox.StatusAbandoned}, InLine: true}
+	counts, err := Count(ctx, admin, evtoutbox.SummarizeRequest{Filter: holders})
+	n := counts.ByStatus[evtoutbox.StatusAbandoned]
+	if err != nil || n <= 1 || n > maxGroups {
+		// Two holders seldom share a key, and among so many they cannot be told apart.
+		return n, err
+	}
+	keys, err := admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: holders, By: evtoutbox.ByKey, Limit: maxGroups})
+	return len(keys), err
+}
+
+// Count returns the one group of a summary that is not grouped.
+func Count(ctx context.Context, admin *evtoutbox.Admin, req evtoutbox.SummarizeRequest) (evtoutbox.Counts, error) {
+	groups, err := admin.Summarize(ctx, req)
+	if err != nil || len(groups) == 0 {
+		return evtoutbox.Counts{}, err
+	}
+	return groups[0].Counts, nil
+}
+
+// Add adds more to sum.
+func Add(sum *evtoutbox.Counts, more evtoutbox.Counts) {
+	if sum.ByStatus == nil {
+		sum.ByStatus = map[evtoutbox.Status]int{}
+	}
+	for status, n := range more.ByStatus {
+		sum.ByStatus[status] += n
+	}
+	sum.OldestUndelivered = max(sum.OldestUndelivered, more.OldestUndelivered)
+	sum.Estimated = sum.Estimated || more.Estimated
+}
+
+// Backlog is the number of messages that are due and not yet delivered.
+func Backlog(c evtoutbox.Counts) int {
+	return c.ByStatus[evtoutbox.StatusPending] + c.ByStatus[evtoutbox.StatusProcessing] + c.ByStatus[evtoutbox.StatusRetrying]
+}
+
+// Statuses returns every status, in the order of a message's life.
+func Statuses() []evtoutbox.Status {
+	return []evtoutbox.Status{
+		evtoutbox.StatusScheduled, evtoutbox.StatusPending, evtoutbox.StatusProcessing,
+		evtoutbox.StatusRetrying, evtoutbox.StatusAbandoned, evtoutbox.StatusPublished,
+	}
+}

@@ -1,0 +1,107 @@
+package telemetry
+
+import (
+	"context"
+	"fmt"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/observe/internal/sample"
+)
+
+// ObserveStore reports what the store holds as gauges, until stop is called. The
+// store is read only when metrics are collected, and at most once in each
+// [Config.SampleInterval]. While it cannot be read, evtoutbox.store.up is 0 and the
+// other gauges are absent.
+//
+// For a store that is not an [evtoutbox.AdminStore], the error wraps
+// [errors.ErrUnsupported].
+func (t *Telemetry) ObserveStore(store evtoutbox.Store) (stop func() error, err error) {
+	admin, err := evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: t.config.Logger})
+	if err != nil {
+		return nil, err
+	}
+	build := instruments{meter: t.meter}
+	g := storeGauges{
+		Telemetry: t,
+		up:        build.gauge("evtoutbox.store.up", "", "1 if the latest reading of the store succeeded."),
+		estimated: build.gauge("evtoutbox.store.estimated", "", "1 if the store's counts come from a sample."),
+		messages:  build.gauge("evtoutbox.messages", "{message}", "Stored messages, by status."),
+		backlog:   build.gauge("evtoutbox.backlog", "{message}", "Messages that are pending, processing or retrying."),
+		oldest:    build.gauge("evtoutbox.oldest_undelivered", "s", "The longest wait in the backlog."),
+		heldKeys:  build.gauge("evtoutbox.held_keys", "{key}", "Keys that wait behind an abandoned message."),
+		paused:    build.gauge("evtoutbox.paused_topics", "{topic}", "Topics that an operator has paused."),
+	}
+	if build.err != nil {
+		return nil, fmt.Errorf("%w: make the gauges: %w", evtoutbox.ErrSetup, build.err)
+	}
+	g.cache = sample.NewCache(t.config.SampleInterval, func(ctx context.Context) (sample.Census, error) {
+		census, err := sample.TakeCensus(ctx, admin)
+		if err != nil {
+			t.config.Logger.WarnContext(ctx, "could not read the store for metrics", "outbox", t.config.Name, "error", evtoutbox.CleanErrorText(err.Error()))
+		}
+		return census, err
+	})
+	registration, err := t.meter.RegisterCallback(g.observe, g.up, g.estimated, g.messages, g.backlog, g.oldest, g.heldKeys, g.paused)
+	if err != nil {
+		return nil, fmt.Errorf("%w: register the gauges: %w", evtoutbox.ErrSetup, err)
+	}
+	return registration.Unregister, nil
+}
+
+type storeGauges struct {
+	*Telemetry
+
+	cache *sample.Cache[sample.Census]
+
+	up, estimated, messages, backlog, oldest, heldKeys, paused metric.Float64ObservableGauge
+}
+
+// observe returns no error, since that would cost a collection its other metrics.
+func (g storeGauges) observe(ctx context.Context, observer metric.Observer) error {
+	outbox := metric.WithAttributes(g.name)
+	result := g.cache.Get(ctx)
+	observer.ObserveFloat64(g.up, oneIf(result.Err == nil), outbox)
+	if result.Err == nil {
+		observer.ObserveFloat64(g.estimated, oneIf(result.Value.Total.Estimated), outbox)
+		observer.ObserveFloat64(g.heldKeys, float64(result.Value.HeldKeys), outbox)
+		g.observeTopics(observer, result.Value)
+	}
+	return nil
+}
+
+func (g storeGauges) observeTopics(observer metric.Observer, census sample.Census) {
+	counts, paused := map[*topic]evtoutbox.Counts{}, map[*topic]float64{}
+	add := func(topic *topic, more evtoutbox.Counts) {
+		sum := counts[topic]
+		sample.Add(&sum, more)
+		counts[topic] = sum
+	}
+	for _, group := range census.Topics {
+		add(g.topics.get(group.Value), group.Counts)
+	}
+	add(g.topics.other, census.Rest)
+	for _, name := range census.Paused {
+		paused[g.topics.get(name)]++
+	}
+
+	// A topic that has drained reads zero, which is not the same as unknown.
+	for _, topic := range g.topics.all() {
+		observer.ObserveFloat64(g.backlog, float64(sample.Backlog(counts[topic])), topic.plain)
+		observer.ObserveFloat64(g.oldest, counts[topic].OldestUndelivered.Seconds(), topic.plain)
+		observer.ObserveFloat64(g.paused, paused[topic], topic.plain)
+		for _, status := range sample.Statuses() {
+			observer.ObserveFloat64(g.messages, float64(counts[topic].ByStatus[status]),
+				g.topics.attributes(topic.label, attribute.String("status", string(status))))
+		}
+	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
