@@ -6,8 +6,11 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// KindOutbox is the kind of a table or collection that a relay publishes from.
-const KindOutbox = "outbox"
+// The kinds of table or collection.
+const (
+	KindOutbox = "outbox"
+	KindInbox  = "inbox"
+)
 
 // Format is what every table or collection records about itself.
 type Format struct {

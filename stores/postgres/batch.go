@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // isOwnedSQL fences a settle: $1 is the token and $2 the IDs. Locking the claim
@@ -23,10 +24,14 @@ WHERE id = ANY ($2::text[]) AND claim = $1::uuid
 const (
 	deleteSQL = "DELETE FROM {outbox}" + isOwnedSQL
 
-	retainSQL = `
+	markPublishedSQL = `
 UPDATE {outbox}
 SET state = 'published', claim = NULL, finished = finished + 1, interrupted = false, retry_at = NULL,
-    published_at = now(), expires_at = now() + $3::interval` + isOwnedSQL
+    published_at = statement_timestamp(), expires_at = statement_timestamp() + $3::interval`
+
+	retainSQL = markPublishedSQL + isOwnedSQL
+
+	findClaimSQL = "SELECT FROM {claims} WHERE token = $1::uuid"
 
 	failSQL = `
 UPDATE {outbox}
@@ -56,7 +61,7 @@ WHERE id = ANY ((SELECT ids FROM ended)::text[]) AND claim = $1::uuid`
 
 // batch is one row of the claims table and the messages that carry its token.
 type batch struct {
-	store    *Store
+	store    *table
 	token    string
 	lease    time.Duration
 	messages []evtoutbox.ClaimedMessage
@@ -68,8 +73,9 @@ type batch struct {
 func (b *batch) hold(messages []evtoutbox.ClaimedMessage) {
 	b.messages = messages
 	b.unsettled = make(map[string]bool, len(messages))
-	for _, msg := range messages {
+	for i, msg := range messages {
 		b.unsettled[msg.ID] = true
+		messages[i].Handle = b
 	}
 }
 
@@ -77,20 +83,14 @@ func (b *batch) Messages() []evtoutbox.ClaimedMessage { return b.messages }
 
 func (b *batch) Ack(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
 	if b.store.retention > 0 {
-		return b.settle(ctx, msgs, msgs, retainSQL, b.store.retention)
+		return b.settle(ctx, msgs, retainSQL, b.store.retention)
 	}
-	return b.settle(ctx, msgs, msgs, deleteSQL)
+	return b.settle(ctx, msgs, deleteSQL)
 }
 
 func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
-	var leavingLine []evtoutbox.ClaimedMessage
-	for _, f := range failures {
-		if f.Abandon != "" && f.FreeKey {
-			leavingLine = append(leavingLine, f.Message)
-		}
-	}
 	msgs := column(failures, func(f evtoutbox.Failure) evtoutbox.ClaimedMessage { return f.Message })
-	return b.settle(ctx, msgs, leavingLine, failSQL,
+	return b.settle(ctx, msgs, failSQL,
 		column(failures, func(f evtoutbox.Failure) string { return evtoutbox.CleanErrorText(f.Error) }),
 		column(failures, func(f evtoutbox.Failure) int64 { return f.Delay.Microseconds() }),
 		column(failures, func(f evtoutbox.Failure) bool { return f.Counted }),
@@ -100,15 +100,15 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 }
 
 func (b *batch) Release(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
-	if err := b.settle(ctx, msgs, nil, releaseSQL); !errors.Is(err, evtoutbox.ErrClaimLost) {
+	if err := b.settle(ctx, msgs, releaseSQL); !errors.Is(err, evtoutbox.ErrClaimLost) {
 		return err
 	}
 	return nil
 }
 
-// settle runs a fenced statement on msgs, and unparks what waited behind those of
-// them that leave their keys' lines.
-func (b *batch) settle(ctx context.Context, msgs, leavingLine []evtoutbox.ClaimedMessage, sql string, args ...any) error {
+// settle runs a fenced statement on msgs, and unparks what waited behind any that
+// have left their keys' lines.
+func (b *batch) settle(ctx context.Context, msgs []evtoutbox.ClaimedMessage, sql string, args ...any) error {
 	if len(msgs) == 0 {
 		return nil
 	}
@@ -120,7 +120,11 @@ func (b *batch) settle(ctx context.Context, msgs, leavingLine []evtoutbox.Claime
 	var settled int64
 	err := b.store.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(b.store.names.sql(sql), append([]any{b.token, ids}, args...)...).Exec(countInto(&settled))
-		if keys := orderedKeys(leavingLine); len(keys) > 0 {
+		if b.store.names.kind == storekit.KindInbox {
+			// Handlers settle their own messages, so only the claim can tell.
+			batch.Queue(b.store.names.sql(findClaimSQL), b.token).Exec(countInto(&settled))
+		}
+		if keys := orderedKeys(msgs); len(keys) > 0 {
 			batch.Queue(b.store.names.sql(unparkKeysSQL), keys)
 		}
 		if len(rest) == 0 {

@@ -10,29 +10,29 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 const missingPrivilegesSQL = `
 SELECT privilege || ' ON ' || name
-FROM (VALUES ($1::text, '{SELECT,UPDATE,DELETE}'::text[]), ($2::text, '{SELECT,INSERT,UPDATE,DELETE}')) AS need (name, privileges),
+FROM (VALUES ($1::text, '{SELECT,UPDATE,DELETE}'::text[]), ($2::text, '{SELECT,INSERT,UPDATE,DELETE}'), ($3::text, '{SELECT}'))
+         AS need (name, privileges),
      unnest(privileges) AS privilege
 WHERE NOT has_table_privilege(name, privilege)`
 
-// Check reports whether a relay can use the outbox: that the login works, the
+// Check reports whether a relay can use the table: that the login works, the
 // tables exist in a format that this release knows, and the role may change
 // them. It implements [evtoutbox.Checker].
-func (s *Store) Check(ctx context.Context) error {
-	return s.explain(pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+func (s *table) Check(ctx context.Context) error {
+	return s.names.explain(pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		found, err := s.inspect(ctx, tx)
 		if err != nil {
 			return err
 		}
 		table := s.names.qualified("")
-		if err := found.format.CheckUsable(table, storekit.KindOutbox, formatVersion); err != nil {
+		if err := found.format.CheckUsable(table, s.names.kind, formatVersion); err != nil {
 			return err
 		}
-		rows, _ := tx.Query(ctx, missingPrivilegesSQL, table, s.names.qualified("_claims"))
+		rows, _ := tx.Query(ctx, missingPrivilegesSQL, table, s.names.qualified("_claims"), s.names.qualified("_paused"))
 		missing, err := pgx.CollectRows(rows, pgx.RowTo[string])
 		if len(missing) > 0 {
 			return fmt.Errorf("%w: this role cannot relay; grant it %s", evtoutbox.ErrSetup, strings.Join(missing, ", "))
@@ -42,7 +42,7 @@ func (s *Store) Check(ctx context.Context) error {
 }
 
 // explain adds the remedy to an error that comes from a mistake in set-up.
-func (p *Producer) explain(err error) error {
+func (n *names) explain(err error) error {
 	var coded interface{ SQLState() string } // pgx's and lib/pq's errors both have it
 	if !errors.As(err, &coded) {
 		return err
@@ -54,7 +54,7 @@ func (p *Producer) explain(err error) error {
 	case "3D000": // invalid_catalog_name
 		remedy = "create the database, or correct its name in the URL"
 	case "42P01", "3F000": // undefined_table, invalid_schema_name
-		remedy = "check the name " + p.names.qualified("") + ", and run `evtoutbox migrate` or call Migrate"
+		remedy = "check the name " + n.qualified("") + ", and run `evtoutbox migrate` or call Migrate"
 	case "42501": // insufficient_privilege
 		remedy = "grant the privilege, or use a role that has it"
 	case "42P05", "26000": // duplicate_prepared_statement, invalid_sql_statement_name

@@ -17,14 +17,16 @@ import (
 // $2 lease, $3 window, $4 limit, $5 bytes, $6 topics to skip, $7 suspect gap,
 // $8 IDs.
 const claimSQL = `
-WITH candidate AS MATERIALIZED (
+WITH skipped (topic) AS (
+    SELECT unnest($6::text[]) UNION ALL SELECT topic FROM {paused}
+), candidate AS MATERIALIZED (
     SELECT id, seq, priority,
            CASE WHEN deliver_after IS NULL THEN nullif(ordering_key, '') END AS key,
            octet_length(id) + octet_length(topic) + octet_length(payload)
                + coalesce(octet_length(ordering_key), 0) + coalesce(octet_length(headers::text), 0) AS size
     FROM {outbox} AS message
     WHERE claim IS NULL
-      AND topic NOT IN (SELECT unnest($6::text[]))
+      AND topic NOT IN (SELECT topic FROM skipped)
       AND {source}
     ORDER BY priority DESC, seq
     LIMIT $3::integer
@@ -41,7 +43,7 @@ WITH candidate AS MATERIALIZED (
     LEFT JOIN LATERAL (
         SELECT CASE WHEN claim IS NOT NULL THEN claimed_at < now() - interval '500 milliseconds'
                     ELSE state NOT IN ('new', 'ready') OR priority < this.priority
-                         OR started - finished >= $7::integer OR topic = ANY ($6::text[])
+                         OR started - finished >= $7::integer OR topic IN (SELECT topic FROM skipped)
                END AS stalled
         FROM {outbox}
         WHERE {is in line} AND ordering_key = this.key AND seq > this.previous AND seq < this.seq
@@ -108,7 +110,7 @@ WHERE id = ANY ((SELECT ids FROM {claims} WHERE token = $1::uuid)::text[]) AND c
 const minWindow = 64
 
 // Claim implements [evtoutbox.Store].
-func (s *Store) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
+func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -148,7 +150,7 @@ type claimRound struct {
 	restored int64
 }
 
-func (s *Store) claimOnce(ctx context.Context, token string, req evtoutbox.ClaimRequest, step int) (claimRound, error) {
+func (s *table) claimOnce(ctx context.Context, token string, req evtoutbox.ClaimRequest, step int) (claimRound, error) {
 	var (
 		round claimRound
 		batch pgx.Batch

@@ -41,17 +41,34 @@ func TestBoundedBadRowIsRefusedOrAbandoned(t *testing.T) {
 	pool := connect(t, testkit.Postgres(t))
 	store := migrated(t, pool, postgres.Config{})
 	const insert = "INSERT INTO outbox (id, topic, ordering_key, payload, headers, deliver_after) VALUES "
-	for values, field := range map[string]string{
-		`('', 't', NULL, '', NULL, NULL)`:                           "id_",
-		`('i', repeat('é', 128), NULL, '', NULL, NULL)`:             "topic_",
-		`('i', 't', repeat('k', 3000), '', NULL, NULL)`:             "ordering_key_",
-		`('i', 't', NULL, repeat('x', 8388609)::bytea, NULL, NULL)`: "payload_",
-		`('i', 't', NULL, '', NULL, '-infinity')`:                   "deliver_after_",
+	headers := func(json string) string { return "('i', 't', NULL, '', " + json + ", NULL)" }
+	for values, fault := range map[string]string{
+		`('', 't', NULL, '', NULL, NULL)`:                                                   "id must be 1 to 255 bytes",
+		`('i', repeat('é', 128), NULL, '', NULL, NULL)`:                                     "topic must be 1 to 255 bytes",
+		`('i', E't\n', NULL, '', NULL, NULL)`:                                               "topic must have no control characters",
+		`('i', NULL, NULL, '', NULL, NULL)`:                                                 `column "topic"`,
+		`('i', 't', repeat('k', 3000), '', NULL, NULL)`:                                     "ordering_key must be",
+		`('i', 't', 'k ', '', NULL, NULL)`:                                                  "ordering_key must have no control",
+		`('i', 't', U&'a\0085b', '', NULL, NULL)`:                                           "ordering_key must have no control",
+		`('i', 't', NULL, repeat('x', 8388607)::bytea, NULL, NULL)`:                         "payload must",
+		`('i', 't', NULL, '', NULL, '-infinity')`:                                           "deliver_after must",
+		headers(`'["a"]'`):                                                                  "headers must be a JSON object",
+		headers(`'{"a": null}'`):                                                            "headers must be a JSON object",
+		headers(`'{"a b": ""}'`):                                                            "headers must have names that are HTTP tokens",
+		headers(`'{"OUTBOX-Id": ""}'`):                                                      "headers must have no name that begins",
+		headers(`'{"a": "", "A": ""}'`):                                                     "headers must have names that differ",
+		headers(`'{"a": "x\ty"}'`):                                                          "headers must have values with no control",
+		headers(`jsonb_build_object('a', repeat('x', 32768))`):                              "headers must hold at most",
+		headers(`(SELECT jsonb_object_agg(n, ''::text) FROM generate_series(0, 128) AS n)`): "headers must have at most 128",
 	} {
 		_, err := pool.Exec(t.Context(), insert+values)
-		require.ErrorContains(t, err, `constraint "`+field)
+		require.ErrorContains(t, err, fault, values)
 	}
+	exec(t, pool, insert+`(repeat('i', 255), 'é €', 'a b', '', '{"!#$%&''*+-.^_|~": "é \"x\"", "e": ""}', NULL), ('j', 't', '', '', 'null', NULL)`)
+	require.Len(t, drain(t, store), 2)
 
+	// Logical replication and some bulk loaders do not fire triggers.
+	exec(t, pool, "ALTER TABLE outbox DISABLE TRIGGER evtoutbox_guard")
 	exec(t, pool, insert+`
 		('array', 't', NULL, '', '["a"]', NULL),
 		('number', 't', NULL, '', '{"a": 1}', NULL),
@@ -67,4 +84,31 @@ func TestBoundedBadRowIsRefusedOrAbandoned(t *testing.T) {
 		assert.Equal(t, evtoutbox.ReasonInvalid, record.Reason, record.ID)
 		assert.Regexp(t, "(?i)headers|topic", record.LastError)
 	}
+}
+
+func TestFaithfulThroughTheEnqueueFunction(t *testing.T) {
+	pool := connect(t, testkit.Postgres(t))
+	store := migrated(t, pool, postgres.Config{Schema: "shop"})
+	call := func(args string) (id string, duplicate bool, err error) {
+		err = pool.QueryRow(t.Context(), "SELECT * FROM shop.outbox_enqueue("+args+")").Scan(&id, &duplicate)
+		return id, duplicate, err
+	}
+	made, _, err := call(`'text', 'C:\new \101 é'`)
+	require.NoError(t, err)
+	for _, again := range []bool{false, true} {
+		id, duplicate, err := call(`'json', '{"b":"\"", "a":1}'::json, 'k', '{"h": "v"}', id => 'one'`)
+		require.NoError(t, err)
+		assert.Equal(t, "one", id)
+		assert.Equal(t, again, duplicate)
+	}
+	_, _, err = call(`'jsonb', jsonb_build_object('a', 1), priority => -1, id => 'two'`)
+	require.NoError(t, err)
+	_, _, err = call(`'json', '', id => 'one'`)
+	require.ErrorContains(t, err, "message ID conflict")
+
+	assert.Equal(t, []message{
+		{ID: made, Topic: "text", Payload: []byte(`C:\new \101 é`)},
+		{ID: "one", Topic: "json", Key: "k", Payload: []byte(`{"b":"\"", "a":1}`), Headers: map[string]string{"h": "v"}},
+		{ID: "two", Topic: "jsonb", Payload: []byte(`{"a": 1}`), Priority: -1},
+	}, drain(t, store))
 }

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -10,29 +11,140 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-const countSQL = "SELECT " + statusSQL + `,
-       count(*), now(), min(greatest(created_at, deliver_after))
-FROM {outbox}
-GROUP BY 1`
-
 // Count implements [evtoutbox.Counter]. It reads the whole table.
-func (s *Store) Count(ctx context.Context) (evtoutbox.Counts, error) {
+func (s *table) Count(ctx context.Context) (evtoutbox.Counts, error) {
+	groups, err := s.Summarize(ctx, evtoutbox.SummarizeRequest{Limit: 1})
+	if len(groups) == 0 {
+		return evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}}, err
+	}
+	return groups[0].Counts, nil
+}
+
+var groupValues = map[evtoutbox.Grouping]string{
+	"":                "''",
+	evtoutbox.ByTopic: "topic",
+	evtoutbox.ByKey:   "coalesce(ordering_key, '')",
+	evtoutbox.ByError: "coalesce(last_error, '')",
+}
+
+// summarizeSQL's sources each give rows of a value, a status, a weight and a time.
+const summarizeSQL = `
+SELECT value, array_agg(status), array_agg(messages), bool_or(sampled), now(),
+       coalesce(min(since) FILTER (WHERE status IN ('pending', 'processing', 'retrying')), now())
+FROM (
+    SELECT value COLLATE "C" AS value, status, greatest(round(sum(weight)), 1)::bigint AS messages,
+           bool_or(weight <> 1) AS sampled, least(min(since), now()) AS since
+    FROM (%s) AS source (value, status, weight, since)
+    GROUP BY 1, 2
+) AS tally
+GROUP BY value
+ORDER BY sum(messages) DESC, value
+LIMIT %s`
+
+// Summarize implements [evtoutbox.AdminStore].
+func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
+	value, known := groupValues[req.By]
+	if !known {
+		return nil, fmt.Errorf("%w: cannot group by %.64q", evtoutbox.ErrInvalidRequest, req.By)
+	}
+	sample, err := s.planSample(ctx, req)
+	if err != nil {
+		return nil, fmt.Errorf("count messages: %w", s.names.explain(err))
+	}
+	var q query
+	sql := fmt.Sprintf(summarizeSQL, sample.sources(value, q.where(req.Filter), partsFor(req.Filter)), q.arg(req.Limit, "integer"))
+	groups, err := pgx.CollectRows(s.ask(ctx, sql, q), scanGroup)
+	if err != nil {
+		return nil, fmt.Errorf("count messages: %w", s.names.explain(err))
+	}
+	return groups, nil
+}
+
+func scanGroup(row pgx.CollectableRow) (evtoutbox.Group, error) {
 	var (
-		counts      = evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}}
-		status      evtoutbox.Status
-		count       int
+		group       evtoutbox.Group
+		statuses    []string
+		counts      []int
 		now, oldest time.Time
 	)
-	rows, _ := s.pool.Query(ctx, s.names.sql(countSQL))
-	_, err := pgx.ForEachRow(rows, []any{&status, &count, &now, &oldest}, func() error {
-		counts.ByStatus[status] = count
-		if status == evtoutbox.StatusPending || status == evtoutbox.StatusProcessing || status == evtoutbox.StatusRetrying {
-			counts.OldestUndelivered = max(counts.OldestUndelivered, now.Sub(oldest))
-		}
-		return nil
-	})
-	if err != nil {
-		return evtoutbox.Counts{}, fmt.Errorf("count messages: %w", s.explain(err))
+	err := row.Scan(&group.Value, &statuses, &counts, &group.Estimated, &now, &oldest)
+	group.ByStatus, group.OldestUndelivered = map[evtoutbox.Status]int{}, now.Sub(oldest)
+	for i, count := range counts {
+		group.ByStatus[evtoutbox.Status(statuses[i])] = count
 	}
-	return counts, nil
+	return group, err
+}
+
+const (
+	samplePages = 2000
+	// exactUpTo is above what the contract asks, as it is judged from a sample too.
+	exactUpTo = 130_000
+)
+
+// sample says which parts of the table are large enough to be estimated. Small
+// parts are counted, so that a few stuck messages show beside a million retained.
+type sample struct {
+	percent float64
+	parts   map[string]bool
+}
+
+func (s *table) planSample(ctx context.Context, req evtoutbox.SummarizeRequest) (sample, error) {
+	if !req.Estimate {
+		return sample{}, nil
+	}
+	var q query
+	sizeSQL := "SELECT pg_relation_size(" + q.arg(s.names.qualified(""), "text") + "::regclass) / current_setting('block_size')::bigint"
+	pages, err := pgx.CollectOneRow(s.ask(ctx, sizeSQL, q), pgx.RowTo[int64])
+	if err != nil || pages <= samplePages {
+		return sample{}, err
+	}
+
+	plan := sample{percent: 100 * samplePages / float64(pages), parts: map[string]bool{}}
+	parts := []string{publishedPart.condition, failedPart.condition, freshPart.condition}
+	tallies := column(parts, func(part string) string { return "count(*) FILTER (WHERE " + part + ")" })
+	q = query{}
+	sql := "SELECT ARRAY[" + strings.Join(tallies, ", ") + "] FROM " + plan.table() + " WHERE " + q.where(req.Filter)
+	counts, err := pgx.CollectOneRow(s.ask(ctx, sql, q), pgx.RowTo[[]int64])
+	for i, count := range counts {
+		plan.parts[parts[i]] = float64(count)*100/plan.percent > exactUpTo
+	}
+	return plan, err
+}
+
+// table takes the same pages each time, so that an unchanged outbox reads the same.
+func (s sample) table() string {
+	return fmt.Sprintf("{outbox} TABLESAMPLE SYSTEM (%g) REPEATABLE (0)", s.percent)
+}
+
+func (s sample) sources(value, where string, parts []string) string {
+	source := func(table string, weight float64, rest string) string {
+		return fmt.Sprintf("(SELECT %s, %s, %g::float8, greatest(created_at, deliver_after) FROM %s WHERE %s AND %s)",
+			value, statusSQL, weight, table, where, rest)
+	}
+	if len(parts) == 0 || len(parts) == 4 && s.parts == nil {
+		return source("{outbox}", 1, "true")
+	}
+	var sources []string
+	for _, part := range parts {
+		if !s.parts[part] {
+			sources = append(sources, source("{outbox}", 1, part))
+			continue
+		}
+		sources = append(sources, source(s.table(), 100/s.percent, part))
+		// A sample would miss the one message that has been stuck for a day.
+		for _, front := range oldestRows[part] {
+			sources = append(sources, source("{outbox}", 0, front+" LIMIT 1000"))
+		}
+	}
+	return strings.Join(sources, " UNION ALL ")
+}
+
+// oldestRows are the fronts of a part's indexes.
+var oldestRows = map[string][]string{
+	failedPart.condition: {failedPart.condition + " ORDER BY seq"},
+	freshPart.condition: {
+		"{is ready} ORDER BY priority DESC, seq",
+		"state = 'parked' ORDER BY ordering_key, seq",
+		"state = 'shelved' ORDER BY topic, priority DESC, seq",
+	},
 }

@@ -26,7 +26,7 @@ func NewProducer(cfg Config) (*Producer, error) {
 	if err := cfg.Enqueue.Validate(); err != nil {
 		return nil, err
 	}
-	names, err := newNames(cfg)
+	names, err := newNames(storekit.KindOutbox, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -41,11 +41,13 @@ VALUES ($1::text, $2::text, nullif($3::text, ''), $4::bytea, $5::text::jsonb, $6
 ON CONFLICT (id) DO NOTHING
 RETURNING id, topic, coalesce(ordering_key, '')`
 
-	insertManySQL = `
-WITH message AS (
+	unnestMessagesSQL = `
     SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::smallint[], $7::timestamptz[])
     WITH ORDINALITY AS message (id, topic, ordering_key, payload, headers, priority, deliver_after, place)
-)
+`
+
+	insertManySQL = `
+WITH message AS (` + unnestMessagesSQL + `)
 INSERT INTO {outbox} (id, topic, ordering_key, payload, headers, priority, deliver_after)
 SELECT id, topic, nullif(ordering_key, ''), payload, headers::jsonb, priority, deliver_after
 FROM message
@@ -70,10 +72,14 @@ type queryFunc func(sql string, args ...any) ([]evtoutbox.Message, error)
 // Enqueue adds messages to a pgx transaction, as [evtoutbox.Enqueuer] describes.
 // Any number of them cost one round trip, and a duplicate one more.
 func (p *Producer) Enqueue(ctx context.Context, tx pgx.Tx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
-	if tx == nil {
-		return nil, errNoTransaction
-	}
-	return p.enqueue(ctx, msgs, func(sql string, args ...any) ([]evtoutbox.Message, error) {
+	return p.enqueue(ctx, msgs, queryPgx(ctx, tx))
+}
+
+func queryPgx(ctx context.Context, tx pgx.Tx) queryFunc {
+	return func(sql string, args ...any) ([]evtoutbox.Message, error) {
+		if tx == nil {
+			return nil, errNoTransaction
+		}
 		rows, err := tx.Query(ctx, sql, args...)
 		if errors.Is(err, pgx.ErrTxClosed) {
 			return nil, errNoTransaction
@@ -81,10 +87,10 @@ func (p *Producer) Enqueue(ctx context.Context, tx pgx.Tx, msgs ...evtoutbox.Mes
 			return nil, err
 		}
 		return pgx.CollectRows(rows, scanIdentity)
-	})
+	}
 }
 
-var errNoTransaction = fmt.Errorf("%w: enqueue between Begin and Commit", evtoutbox.ErrNoTransaction)
+var errNoTransaction = fmt.Errorf("%w: call this between Begin and Commit", evtoutbox.ErrNoTransaction)
 
 func scanIdentity(row pgx.CollectableRow) (msg evtoutbox.Message, err error) {
 	err = row.Scan(&msg.ID, &msg.Topic, &msg.Key)
@@ -111,7 +117,7 @@ func (p *Producer) enqueue(ctx context.Context, msgs []evtoutbox.Message, query 
 		sql, args := p.insert(unplaced)
 		inserted, err := query(sql, args...)
 		if err != nil {
-			return nil, fmt.Errorf("enqueue: %w", p.explain(err))
+			return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
 		}
 		if len(inserted) == len(unplaced) {
 			break
@@ -119,7 +125,7 @@ func (p *Producer) enqueue(ctx context.Context, msgs []evtoutbox.Message, query 
 		added, unplaced = append(added, inserted...), without(unplaced, inserted)
 		found, err := query(p.names.sql(findStoredSQL), idsOf(unplaced))
 		if err != nil {
-			return nil, fmt.Errorf("enqueue: %w", p.explain(err))
+			return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
 		}
 		stored, unplaced = append(stored, found...), without(unplaced, found)
 		if _, receipts, err = evtoutbox.Deduplicate(msgs, stored); err != nil {
@@ -149,7 +155,12 @@ func (p *Producer) insert(msgs []evtoutbox.Message) (sql string, args []any) {
 		m := msgs[0]
 		return p.names.sql(insertOneSQL), []any{m.ID, m.Topic, m.Key, m.Payload, headersOrNull(m), int64(m.Priority), deliverAfterOrNull(m)}
 	}
-	return p.names.sql(insertManySQL), []any{
+	return p.names.sql(insertManySQL), messageArrays(msgs)
+}
+
+// messageArrays returns the arguments of unnestMessagesSQL.
+func messageArrays(msgs []evtoutbox.Message) []any {
+	return []any{
 		idsOf(msgs),
 		column(msgs, func(m evtoutbox.Message) string { return m.Topic }),
 		column(msgs, func(m evtoutbox.Message) string { return m.Key }),

@@ -29,7 +29,7 @@ func (p *Producer) Queue(ctx context.Context, batch *pgx.Batch, msg evtoutbox.Me
 	batch.Queue(sql, args...).Query(func(rows pgx.Rows) error {
 		inserted, err := pgx.CollectRows(rows, scanIdentity)
 		receipt.Duplicate = err == nil && len(inserted) == 0
-		return p.explain(err)
+		return p.names.explain(err)
 	})
 	if msg.ID == "" && p.config.Hook == nil {
 		return receipt, nil // An ID of our own making meets no other.
@@ -37,7 +37,7 @@ func (p *Producer) Queue(ctx context.Context, batch *pgx.Batch, msg evtoutbox.Me
 	batch.Queue(p.names.sql(findStoredSQL), idsOf(msgs)).Query(func(rows pgx.Rows) error {
 		stored, err := pgx.CollectRows(rows, scanIdentity)
 		if err != nil {
-			return p.explain(err)
+			return p.names.explain(err)
 		}
 		if len(stored) == 0 {
 			return fmt.Errorf("enqueue: the message with the ID %q was published while this one was written, so the two could not be compared; try again", receipt.ID)

@@ -23,10 +23,14 @@ type SQLTx interface {
 // EnqueueSQL is [Producer.Enqueue] for a database/sql transaction. To use it as
 // an [evtoutbox.Enqueuer], convert it to an [evtoutbox.EnqueuerFunc].
 func (p *Producer) EnqueueSQL(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
-	if std, isStd := tx.(*sql.Tx); tx == nil || isStd && std == nil {
-		return nil, errNoTransaction
-	}
-	return p.enqueue(ctx, msgs, func(query string, args ...any) ([]evtoutbox.Message, error) {
+	return p.enqueue(ctx, msgs, querySQL(ctx, tx))
+}
+
+func querySQL(ctx context.Context, tx SQLTx) queryFunc {
+	return func(query string, args ...any) ([]evtoutbox.Message, error) {
+		if std, isStd := tx.(*sql.Tx); tx == nil || isStd && std == nil {
+			return nil, errNoTransaction
+		}
 		if err := arraysToText(args); err != nil {
 			return nil, err
 		}
@@ -46,7 +50,7 @@ func (p *Producer) EnqueueSQL(ctx context.Context, tx SQLTx, msgs ...evtoutbox.M
 			found = append(found, msg)
 		}
 		return found, rows.Err()
-	})
+	}
 }
 
 // arraysToText replaces slices with array literals, which any driver can send.

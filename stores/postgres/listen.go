@@ -31,7 +31,7 @@ SELECT pg_backend_pid(),
 // Listen implements [evtoutbox.Listener]. It takes one connection out of the
 // pool for good, and the pool replaces it. With [Config.NoNotify] it takes none,
 // and never calls wake.
-func (s *Store) Listen(ctx context.Context, wake func()) error {
+func (s *table) Listen(ctx context.Context, wake func()) error {
 	if s.noNotify {
 		<-ctx.Done()
 		return ctx.Err()
@@ -40,7 +40,7 @@ func (s *Store) Listen(ctx context.Context, wake func()) error {
 	defer cancel()
 	pooled, err := cmp.Or(s.listenPool, s.pool).Acquire(opening)
 	if err != nil {
-		return fmt.Errorf("listen: %w", s.explain(err))
+		return fmt.Errorf("listen: %w", s.names.explain(err))
 	}
 	conn := pooled.Hijack()
 	defer func() {
@@ -52,10 +52,10 @@ func (s *Store) Listen(ctx context.Context, wake func()) error {
 	if err == nil {
 		err = s.relayNotifications(ctx, conn, channel, wake)
 	}
-	return fmt.Errorf("listen: %w", s.explain(cmp.Or(ctx.Err(), err)))
+	return fmt.Errorf("listen: %w", s.names.explain(cmp.Or(ctx.Err(), err)))
 }
 
-func (s *Store) findChannel(ctx context.Context, conn *pgx.Conn) (string, error) {
+func (s *table) findChannel(ctx context.Context, conn *pgx.Conn) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
 	var (
@@ -77,7 +77,7 @@ func (s *Store) findChannel(ctx context.Context, conn *pgx.Conn) (string, error)
 }
 
 // subscribe starts listening, and proves that what producers send is heard.
-func (s *Store) subscribe(ctx context.Context, conn *pgx.Conn) (string, error) {
+func (s *table) subscribe(ctx context.Context, conn *pgx.Conn) (string, error) {
 	channel, err := s.findChannel(ctx, conn)
 	if err != nil {
 		return "", err
@@ -101,7 +101,7 @@ func (s *Store) subscribe(ctx context.Context, conn *pgx.Conn) (string, error) {
 	return "", fmt.Errorf("%w: a test notification was not heard; ListenPool (--wake-url) must reach the same database, and not through a transaction-mode pooler", evtoutbox.ErrSetup)
 }
 
-func (s *Store) relayNotifications(ctx context.Context, conn *pgx.Conn, channel string, wake func()) error {
+func (s *table) relayNotifications(ctx context.Context, conn *pgx.Conn, channel string, wake func()) error {
 	wake()
 	for echo := 0; ; {
 		patience := heartbeat

@@ -19,18 +19,19 @@ const statusSQL = `
             ELSE 'pending'
        END`
 
-const recordColumns = messageColumns + "," + statusSQL + `,
+// stateColumns follow messageColumns in a row that collectRecords reads.
+const stateColumns = statusSQL + `,
        CASE WHEN claim IS NULL THEN retry_at END, coalesce(last_error, ''), coalesce(reason, ''),
        state = 'abandoned' AND {is in line} IS TRUE, published_at, expires_at`
 
-const lookupSQL = "SELECT " + recordColumns + " FROM {outbox} WHERE id = ANY ($1::text[])"
+const lookupSQL = "SELECT " + messageColumns + "," + stateColumns + " FROM {outbox} WHERE id = ANY ($1::text[])"
 
 // Lookup implements [evtoutbox.Store].
-func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
+func (s *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
 	var found []evtoutbox.Record
 	err := s.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(s.names.sql(lookupSQL), storable(ids)).Query(func(rows pgx.Rows) (err error) {
-			found, err = pgx.CollectRows(rows, scanRecord)
+			found, _, err = collectRecords(rows)
 			return err
 		})
 	})
@@ -40,16 +41,20 @@ func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, 
 	return storekit.InOrderOf(ids, found), nil
 }
 
-func scanRecord(source pgx.CollectableRow) (evtoutbox.Record, error) {
+// collectRecords also returns the place of each record in the order of writing.
+func collectRecords(rows pgx.Rows) (records []evtoutbox.Record, seqs []int64, err error) {
 	var (
 		row                             messageRow
 		record                          evtoutbox.Record
 		retryAt, publishedAt, expiresAt pgtype.Timestamptz
 	)
-	err := source.Scan(append(row.targets(),
-		&record.Status, &retryAt, &record.LastError, &record.Reason, &record.HoldsKey, &publishedAt, &expiresAt)...)
-	msg := row.decode()
-	record.Message, record.CreatedAt, record.Attempts, record.Replays = msg.Message, msg.CreatedAt, msg.Attempts, msg.Replays
-	record.RetryAt, record.PublishedAt, record.ExpiresAt = retryAt.Time, publishedAt.Time, expiresAt.Time
-	return record, err
+	targets := append(row.targets(), &record.Status, &retryAt, &record.LastError, &record.Reason, &record.HoldsKey, &publishedAt, &expiresAt)
+	_, err = pgx.ForEachRow(rows, targets, func() error {
+		msg := row.decode()
+		record.Message, record.CreatedAt, record.Attempts, record.Replays = msg.Message, msg.CreatedAt, msg.Attempts, msg.Replays
+		record.RetryAt, record.PublishedAt, record.ExpiresAt = retryAt.Time, publishedAt.Time, expiresAt.Time
+		records, seqs = append(records, record), append(seqs, row.seq)
+		return nil
+	})
+	return records, seqs, err
 }

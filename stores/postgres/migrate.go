@@ -14,6 +14,10 @@ import (
 var (
 	//go:embed migrations/1.sql
 	version1SQL string
+	//go:embed migrations/guard.sql
+	guardSQL string
+	//go:embed migrations/enqueue.sql
+	enqueueFunctionSQL string
 	//go:embed migrations/notify.sql
 	notifySQL string
 )
@@ -34,7 +38,16 @@ const (
 // the next version. Run each once, in a transaction. A release only ever adds
 // scripts.
 func Migrations(cfg Config) ([]string, error) {
-	names, err := newNames(cfg)
+	return printableMigrations(storekit.KindOutbox, cfg)
+}
+
+// InboxMigrations is [Migrations] for an inbox.
+func InboxMigrations(cfg InboxConfig) ([]string, error) {
+	return printableMigrations(storekit.KindInbox, cfg.tableConfig())
+}
+
+func printableMigrations(kind string, cfg Config) ([]string, error) {
+	names, err := newNames(kind, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +55,10 @@ func Migrations(cfg Config) ([]string, error) {
 }
 
 func (n *names) migrations(createSchema, notify bool) []string {
-	first := version1SQL
+	first := version1SQL + "\n" + guardSQL
+	if n.kind == storekit.KindOutbox {
+		first += "\n" + enqueueFunctionSQL
+	}
 	if createSchema {
 		first = createSchemaSQL + first
 	}
@@ -52,10 +68,10 @@ func (n *names) migrations(createSchema, notify bool) []string {
 	return []string{n.sql(first)}
 }
 
-// Migrate creates the outbox, or brings it up to this release's format. Any
+// Migrate creates the tables, or brings them up to this release's format. Any
 // number of processes may call it at once. When there is nothing to do, it needs
 // no more privileges than a relay.
-func (s *Store) Migrate(ctx context.Context) error {
+func (s *table) Migrate(ctx context.Context) error {
 	err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, lockMigrationsSQL); err != nil {
 			return err
@@ -64,7 +80,7 @@ func (s *Store) Migrate(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := found.format.CheckMigratable(s.names.qualified(""), storekit.KindOutbox, formatVersion); err != nil {
+		if err := found.format.CheckMigratable(s.names.qualified(""), s.names.kind, formatVersion); err != nil {
 			return err
 		}
 		// CREATE SCHEMA IF NOT EXISTS needs a privilege even when it does exist.
@@ -81,7 +97,7 @@ func (s *Store) Migrate(ctx context.Context) error {
 		return nil
 	})
 	if err != nil {
-		return fmt.Errorf("migrate: %w", s.explain(err))
+		return fmt.Errorf("migrate: %w", s.names.explain(err))
 	}
 	return nil
 }
@@ -105,7 +121,7 @@ SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1::text),
 	readFormatSQL = "SELECT kind, version, oldest_compatible FROM {format}"
 )
 
-func (s *Store) inspect(ctx context.Context, tx pgx.Tx) (installation, error) {
+func (s *table) inspect(ctx context.Context, tx pgx.Tx) (installation, error) {
 	var (
 		found               installation
 		hasTable, hasFormat bool
@@ -118,8 +134,8 @@ func (s *Store) inspect(ctx context.Context, tx pgx.Tx) (installation, error) {
 	case !hasFormat:
 		return found, fmt.Errorf("%w: the table %s exists but was not made by evtoutbox; choose another table name", evtoutbox.ErrSetup, table)
 	case !hasTable:
-		return found, fmt.Errorf("%w: %s exists but %s does not; restore it, or drop %s and %s and migrate again",
-			evtoutbox.ErrSetup, format, table, format, s.names.qualified("_claims"))
+		return found, fmt.Errorf("%w: %s exists but %s does not; restore it, or drop %s, %s and %s and migrate again",
+			evtoutbox.ErrSetup, format, table, format, s.names.qualified("_claims"), s.names.qualified("_paused"))
 	}
 	rows, _ := tx.Query(ctx, s.names.sql(readFormatSQL))
 	formats, err := pgx.CollectRows(rows, pgx.RowToStructByPos[storekit.Format])

@@ -22,13 +22,13 @@ const (
 
 // names fills in the SQL of one outbox.
 type names struct {
-	schema, table string
-	replacer      *strings.Replacer
-	expanded      sync.Map // template → SQL
+	kind, schema, table string
+	replacer            *strings.Replacer
+	expanded            sync.Map // template → SQL
 }
 
-func newNames(cfg Config) (*names, error) {
-	n := &names{schema: cfg.Schema, table: cmp.Or(cfg.Table, "outbox")}
+func newNames(kind string, cfg Config) (*names, error) {
+	n := &names{kind: kind, schema: cfg.Schema, table: cmp.Or(cfg.Table, kind)}
 	if err := checkName("Schema", n.schema, maxIdentifierBytes); err != nil {
 		return nil, err
 	}
@@ -39,6 +39,10 @@ func newNames(cfg Config) (*names, error) {
 		"{outbox}", n.qualified(""),
 		"{claims}", n.qualified("_claims"),
 		"{format}", n.qualified("_format"),
+		"{paused}", n.qualified("_paused"),
+		"{guard}", n.qualified("_guard"),
+		"{enqueue}", n.qualified("_enqueue"),
+		"{kind}", kind,
 		"{notify}", n.qualified("_notify"),
 		"{schema}", pgx.Identifier{n.schema}.Sanitize(),
 
@@ -47,8 +51,10 @@ func newNames(cfg Config) (*names, error) {
 		"{is ready}", "(state = 'ready' OR state = 'new' AND deliver_after IS NULL)",
 		"{is timed}", "(state = 'waiting' OR state = 'new' AND deliver_after IS NOT NULL)",
 		"{is in line}", "(ordering_key <> '' AND deliver_after IS NULL AND state <> 'published' AND NOT frees_key)",
+		"{has outcome}", "(published_at IS NOT NULL OR reason IS NOT NULL OR retry_at IS NOT NULL)",
+		"{outcome}", "(CASE WHEN retry_at IS NOT NULL THEN 'retrying' ELSE state END)",
 	}
-	for _, index := range []string{"ready", "timed", "line", "parked", "shelved", "interrupted", "abandoned", "expiry"} {
+	for _, index := range []string{"ready", "timed", "line", "parked", "shelved", "interrupted", "outcome", "expiry"} {
 		pairs = append(pairs, "{"+index+" index}", pgx.Identifier{n.table + "_" + index}.Sanitize())
 	}
 	n.replacer = strings.NewReplacer(pairs...)
@@ -61,6 +67,8 @@ func checkName(field, name string, maxBytes int) error {
 		return fmt.Errorf("%w: %s is %d bytes long; the limit is %d", evtoutbox.ErrSetup, field, len(name), maxBytes)
 	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
 		return fmt.Errorf("%w: %s %q must be UTF-8 with no control characters", evtoutbox.ErrSetup, field, name)
+	case strings.Contains(name, "$body"):
+		return fmt.Errorf("%w: %s %q must not contain $body, which quotes the functions that name it", evtoutbox.ErrSetup, field, name)
 	}
 	return nil
 }

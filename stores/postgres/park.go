@@ -12,7 +12,7 @@ import (
 // go yet are kept out of that index:
 //
 //   - waiting, or new with a deliver_after: until their time comes;
-//   - shelved: while claims skip their topic;
+//   - shelved: while their topic is paused, or skipped by claims;
 //   - parked: while they are behind a blocked message on their key.
 //
 // This only steers what a claim finds. Order never depends on it.
@@ -22,8 +22,10 @@ const (
 	parkStep  = 5000 // Messages parked by one statement, over all its keys.
 )
 
+const skippedSQL = "SELECT unnest($1::text[]) UNION ALL SELECT topic FROM {paused}"
+
 // restoreSQL makes ready what has come due, and the front of each shelved topic
-// that is not among $1. Each topic costs one step down the index.
+// that is no longer skipped. Each topic costs one step down the index.
 const restoreSQL = `
 WITH RECURSIVE shelf (topic) AS (
     (SELECT topic FROM {outbox} WHERE state = 'shelved' ORDER BY topic LIMIT 1)
@@ -40,7 +42,7 @@ WHERE id = ANY (ARRAY(
     FOR NO KEY UPDATE SKIP LOCKED
 ) || ARRAY(
     SELECT id
-    FROM (SELECT topic FROM shelf WHERE topic NOT IN (SELECT unnest($1::text[]))) AS wanted,
+    FROM (SELECT topic FROM shelf WHERE topic NOT IN (` + skippedSQL + `)) AS wanted,
     LATERAL (
         SELECT id FROM {outbox}
         WHERE state = 'shelved' AND topic = wanted.topic AND claim IS NULL
@@ -65,18 +67,16 @@ WHERE id = ANY (ARRAY(
             ORDER BY priority DESC, seq
             LIMIT $2::integer
         ) AS front
-        WHERE topic IN (SELECT unnest($1::text[]))
+        WHERE topic = ANY (ARRAY(` + skippedSQL + `))
     ))
     FOR NO KEY UPDATE SKIP LOCKED
-))`
+)) AND EXISTS (` + skippedSQL + `)`
 
 // queueSorting brings the ready index up to date for a claim that skips the
 // topics. It restores up to step messages of each other topic.
-func (s *Store) queueSorting(batch *pgx.Batch, skip []string, step int, restored *int64) {
+func (s *table) queueSorting(batch *pgx.Batch, skip []string, step int, restored *int64) {
 	batch.Queue(s.names.sql(restoreSQL), skip, step, shelfStep).Exec(countInto(restored))
-	if len(skip) > 0 {
-		batch.Queue(s.names.sql(shelveSQL), skip, shelfStep)
-	}
+	batch.Queue(s.names.sql(shelveSQL), skip, shelfStep)
 }
 
 func countInto(count *int64) func(pgconn.CommandTag) error {
@@ -118,7 +118,7 @@ WHERE id = ANY (ARRAY(
     FOR NO KEY UPDATE SKIP LOCKED
 ))`
 
-func (s *Store) park(ctx context.Context, blocked []blockedKey) (parked int64, err error) {
+func (s *table) park(ctx context.Context, blocked []blockedKey) (parked int64, err error) {
 	if len(blocked) == 0 {
 		return 0, nil
 	}

@@ -20,7 +20,7 @@ WHERE id = ANY (ARRAY(SELECT unnest(ids) FROM expired))
   AND claim = ANY (ARRAY(SELECT token FROM expired))`
 
 // RecoverStuck implements [evtoutbox.Store].
-func (s *Store) RecoverStuck(ctx context.Context) (int, error) {
+func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 	var freed int64
 	err := s.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(s.names.sql(recoverSQL)).Exec(countInto(&freed))

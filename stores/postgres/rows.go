@@ -76,11 +76,9 @@ func collectClaimed(rows pgx.Rows) ([]evtoutbox.ClaimedMessage, error) {
 // storable drops the text that no row can hold and that PostgreSQL would refuse
 // as a parameter. The result is never nil, which would be sent as NULL.
 func storable(texts []string) []string {
-	kept := make([]string, 0, len(texts))
-	for _, text := range texts {
-		if utf8.ValidString(text) && !strings.ContainsRune(text, 0) {
-			kept = append(kept, text)
-		}
-	}
-	return kept
+	return slices.DeleteFunc(append([]string{}, texts...), func(text string) bool { return !isStorable(text) })
+}
+
+func isStorable(text string) bool {
+	return utf8.ValidString(text) && !strings.ContainsRune(text, 0)
 }

@@ -30,13 +30,7 @@ CREATE TABLE {outbox} (
     last_error    text,
     reason        text,
     published_at  timestamptz,
-    expires_at    timestamptz,
-
-    CONSTRAINT id_is_1_to_255_bytes CHECK (octet_length(id) BETWEEN 1 AND 255),
-    CONSTRAINT topic_is_1_to_255_bytes CHECK (octet_length(topic) BETWEEN 1 AND 255),
-    CONSTRAINT ordering_key_is_at_most_255_bytes CHECK (octet_length(ordering_key) <= 255),
-    CONSTRAINT payload_is_at_most_8_mib CHECK (octet_length(payload) <= 8388608),
-    CONSTRAINT deliver_after_is_finite CHECK (isfinite(deliver_after))
+    expires_at    timestamptz
 ) WITH (
     -- A claim changes no indexed column, so with room for a second version of
     -- each row on its page it touches no index.
@@ -59,8 +53,8 @@ CREATE INDEX {shelved index} ON {outbox} (topic, priority DESC, seq)
     WHERE state = 'shelved';
 CREATE INDEX {interrupted index} ON {outbox} (priority DESC, seq)
     WHERE interrupted;
-CREATE INDEX {abandoned index} ON {outbox} (seq)
-    WHERE state = 'abandoned';
+CREATE INDEX {outcome index} ON {outbox} ({outcome}, seq)
+    WHERE {has outcome};
 CREATE INDEX {expiry index} ON {outbox} (expires_at)
     WHERE state = 'published';
 
@@ -73,9 +67,13 @@ CREATE TABLE {claims} (
 );
 ALTER TABLE {claims} ALTER ids SET STORAGE EXTERNAL;
 
+CREATE TABLE {paused} (
+    topic text COLLATE "C" PRIMARY KEY
+);
+
 CREATE TABLE {format} (
     kind              text PRIMARY KEY,
     version           integer NOT NULL,
     oldest_compatible integer NOT NULL
 );
-INSERT INTO {format} (kind, version, oldest_compatible) VALUES ('outbox', 1, 1);
+INSERT INTO {format} (kind, version, oldest_compatible) VALUES ('{kind}', 1, 1);

@@ -1,0 +1,74 @@
+package postgres
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// query gathers the arguments of a statement that is put together piece by piece.
+type query struct{ args []any }
+
+// arg returns the placeholder for a value.
+func (q *query) arg(value any, sqlType string) string {
+	q.args = append(q.args, value)
+	return fmt.Sprintf("$%d::%s", len(q.args), sqlType)
+}
+
+// where returns the filter as a condition. It names only the fields that are set,
+// so that the planner can see which indexes serve.
+func (q *query) where(f evtoutbox.Filter) string {
+	conditions := []string{"true"}
+	add := func(set bool, condition string, value any, sqlType string) {
+		if set {
+			conditions = append(conditions, fmt.Sprintf(condition, q.arg(value, sqlType)))
+		}
+	}
+	if !isStorable(f.Topic) || !isStorable(f.Key) || !isStorable(f.ErrorContains) {
+		return "false"
+	}
+	add(len(f.IDs) > 0, "id = ANY (%s)", storable(f.IDs), "text[]")
+	add(len(f.Statuses) > 0, statusSQL+" = ANY (%s)", storable(column(f.Statuses, statusText)), "text[]")
+	add(f.Topic != "", "topic = %s", f.Topic, "text")
+	add(f.Key != "", "ordering_key = %s", f.Key, "text")
+	// PostgreSQL keeps microseconds, and would round a bound down.
+	add(!f.Since.IsZero(), "created_at > %s", f.Since.Add(-1), "timestamptz")
+	add(!f.Before.IsZero(), "created_at <= %s", f.Before.Add(-1), "timestamptz")
+	add(f.ErrorContains != "", "strpos(last_error, %s) > 0", f.ErrorContains, "text")
+	if f.InLine {
+		conditions = append(conditions, "{is in line}")
+	}
+	return strings.Join(conditions, " AND ")
+}
+
+func statusText(status evtoutbox.Status) string { return string(status) }
+
+// part is a set of rows that indexes lead to. The parts do not overlap, and
+// together they are the whole table.
+type part struct {
+	condition string
+	statuses  []evtoutbox.Status
+}
+
+var (
+	abandonedPart = part{"{has outcome} AND {outcome} = 'abandoned'", []evtoutbox.Status{evtoutbox.StatusAbandoned}}
+	publishedPart = part{"{has outcome} AND {outcome} = 'published'", []evtoutbox.Status{evtoutbox.StatusPublished}}
+	failedPart    = part{"{has outcome} AND {outcome} = 'retrying'", []evtoutbox.Status{evtoutbox.StatusRetrying, evtoutbox.StatusProcessing}}
+	freshPart     = part{
+		"({is ready} OR {is timed} OR state = 'parked' OR state = 'shelved') AND retry_at IS NULL",
+		[]evtoutbox.Status{evtoutbox.StatusPending, evtoutbox.StatusScheduled, evtoutbox.StatusProcessing},
+	}
+)
+
+// partsFor returns the conditions of the parts that the filter may find rows in.
+func partsFor(f evtoutbox.Filter) (conditions []string) {
+	for _, p := range []part{abandonedPart, publishedPart, failedPart, freshPart} {
+		wanted := len(f.Statuses) == 0 || slices.ContainsFunc(p.statuses, func(s evtoutbox.Status) bool { return slices.Contains(f.Statuses, s) })
+		if wanted {
+			conditions = append(conditions, p.condition)
+		}
+	}
+	return conditions
+}

@@ -1,0 +1,165 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+// InboxConfig names an inbox and tunes it. The zero value is ready to use.
+type InboxConfig struct {
+	// Schema and Table are as in [Config], but the default table is "inbox". Each
+	// consumer needs a table of its own.
+	Schema string
+	Table  string
+
+	// Retention is how long a processed message is kept, and so how long a copy of
+	// it is recognised. The default is seven days.
+	Retention time.Duration
+
+	// MaxHandlers is the most handlers that a relay runs at once. The default is
+	// two less than the pool's size. Handlers that use the pool never get its last
+	// connection, whatever this says.
+	MaxHandlers int
+
+	// NoNotify and ListenPool are as in [Config].
+	NoNotify   bool
+	ListenPool *pgxpool.Pool
+}
+
+func (c InboxConfig) tableConfig() Config {
+	return Config{
+		Schema: c.Schema, Table: c.Table, Retention: cmp.Or(c.Retention, 7*24*time.Hour),
+		NoNotify: c.NoNotify, ListenPool: c.ListenPool,
+	}
+}
+
+// Inbox is an inbox in PostgreSQL: a store that receivers fill, and that a relay
+// drains into handlers. It is safe for concurrent use.
+type Inbox struct {
+	*table
+
+	maxHandlers int
+	// connections has a place for each of the pool's that handlers may hold.
+	connections chan struct{}
+}
+
+var _ interface {
+	evtoutbox.Store
+	evtoutbox.Inbox
+	evtoutbox.Limiter
+	evtoutbox.Listener
+	evtoutbox.Checker
+	evtoutbox.Counter
+	evtoutbox.AdminStore
+} = (*Inbox)(nil)
+
+// NewInbox returns an inbox on the pool, which stays the caller's to close. It
+// does not touch the database.
+func NewInbox(pool *pgxpool.Pool, cfg InboxConfig) (*Inbox, error) {
+	table, err := newTable(pool, storekit.KindInbox, cfg.tableConfig())
+	if err != nil {
+		return nil, err
+	}
+	if cfg.MaxHandlers < 0 {
+		return nil, fmt.Errorf("%w: MaxHandlers is %d; use a positive number, or zero for the default", evtoutbox.ErrSetup, cfg.MaxHandlers)
+	}
+	size := int(pool.Stat().MaxConns())
+	return &Inbox{table: table, maxHandlers: cmp.Or(cfg.MaxHandlers, max(size-2, 1)), connections: make(chan struct{}, max(size-1, 1))}, nil
+}
+
+// MaxConcurrency implements [evtoutbox.Limiter].
+func (in *Inbox) MaxConcurrency() int { return in.maxHandlers }
+
+const (
+	// The broker is about to be told that it can forget these messages.
+	commitDurablySQL = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+
+	receiveSQL = `
+INSERT INTO {outbox} (id, topic, ordering_key, payload, headers, priority, deliver_after, state, reason, last_error)
+SELECT id, topic, nullif(ordering_key, ''), payload, headers::jsonb, priority, deliver_after,
+       CASE WHEN fault IS NULL THEN 'new' ELSE 'abandoned' END, CASE WHEN fault IS NOT NULL THEN 'invalid' END, fault
+FROM (` + unnestMessagesSQL + `) AS message, nullif(($8::text[])[place], '') AS fault
+ORDER BY place
+ON CONFLICT (id) DO NOTHING
+RETURNING id`
+
+	findReceivedSQL = "SELECT id, topic, coalesce(ordering_key, ''), " + statusSQL + " FROM {outbox} WHERE id = ANY ($1::text[])"
+)
+
+// Receive implements [evtoutbox.Inbox].
+func (in *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Arrival, error) {
+	return evtoutbox.ReceiveWith(ctx, msgs, in.insert)
+}
+
+func (in *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known []evtoutbox.Record, err error) {
+	msgs := column(intakes, func(i evtoutbox.Intake) evtoutbox.Message { return i.Message })
+	faults := column(intakes, func(i evtoutbox.Intake) string { return i.SetAside })
+	// This is not one round trip, since it must not commit with a message missing.
+	err = pgx.BeginTxFunc(ctx, in.pool, pgx.TxOptions{BeginQuery: beginReceiveSQL}, func(tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, in.names.sql(receiveSQL), append(messageArrays(msgs), faults)...)
+		inserted, err := pgx.CollectRows(rows, pgx.RowTo[string])
+		if err != nil || len(inserted) == len(msgs) {
+			return err
+		}
+		slices.Sort(inserted)
+		copies := slices.DeleteFunc(idsOf(msgs), func(id string) bool {
+			_, isNew := slices.BinarySearch(inserted, id)
+			return isNew
+		})
+		rows, _ = tx.Query(ctx, in.names.sql(findReceivedSQL), copies)
+		known, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (r evtoutbox.Record, err error) {
+			err = row.Scan(&r.ID, &r.Topic, &r.Key, &r.Status)
+			return r, err
+		})
+		if err == nil && len(known) < len(copies) {
+			return errors.New("a message was deleted while its copy arrived; receive it again")
+		}
+		return err
+	})
+	return known, in.names.explain(err)
+}
+
+// A receiver that freezes must not keep others waiting on its IDs.
+const beginReceiveSQL = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s';" +
+	useIndexesSQL + ";" + commitDurablySQL
+
+const markSeenSQL = `
+INSERT INTO {outbox} (id, topic, payload, state, published_at, expires_at)
+VALUES ($1::text, '` + evtoutbox.SeenTopic + `', '', 'published', now(), now() + $2::bigint * interval '1 microsecond')
+ON CONFLICT (id) DO NOTHING
+RETURNING id, topic, ''`
+
+// MarkSeen is for consumers that want no queue. It records an ID in the caller's
+// transaction, and says whether it had been recorded or received before. If another
+// transaction is recording the same ID, it waits to see whether that commits.
+//
+// Expired IDs are deleted by a relay on this inbox, or by calling Purge.
+func (in *Inbox) MarkSeen(ctx context.Context, tx pgx.Tx, id string) (seenBefore bool, err error) {
+	return in.markSeen(queryPgx(ctx, tx), id)
+}
+
+// MarkSeenSQL is [Inbox.MarkSeen] for a database/sql transaction.
+func (in *Inbox) MarkSeenSQL(ctx context.Context, tx SQLTx, id string) (seenBefore bool, err error) {
+	return in.markSeen(querySQL(ctx, tx), id)
+}
+
+func (in *Inbox) markSeen(query queryFunc, id string) (bool, error) {
+	if err := (evtoutbox.Message{ID: id, Topic: evtoutbox.SeenTopic}).Validate(); err != nil {
+		return false, err
+	}
+	inserted, err := query(in.names.sql(markSeenSQL), id, in.retention.Microseconds())
+	if err != nil {
+		return false, fmt.Errorf("mark an ID as seen: %w", in.names.explain(err))
+	}
+	return len(inserted) == 0, nil
+}

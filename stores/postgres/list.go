@@ -1,0 +1,53 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+var listColumns = strings.Replace(messageColumns, "payload", "NULL::bytea", 1) + "," + stateColumns
+
+// List implements [evtoutbox.AdminStore].
+func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.Page, error) {
+	var after int64
+	if req.After != "" {
+		var err error
+		if after, err = strconv.ParseInt(req.After, 10, 64); err != nil {
+			return evtoutbox.Page{}, fmt.Errorf("%w: %.64q does not come from a page of this list", evtoutbox.ErrInvalidRequest, req.After)
+		}
+	}
+	var q query
+	where := q.where(req.Filter) + " AND seq > " + q.arg(after, "bigint")
+	first := " ORDER BY seq LIMIT " + q.arg(req.Limit+1, "integer")
+	parts := partsFor(req.Filter)
+	if len(parts) == 0 || len(req.Filter.IDs) > 0 || req.Filter.InLine && len(req.Filter.Statuses) == 0 {
+		parts = []string{"true"} // Another index is better.
+	}
+	fronts := column(parts, func(part string) string {
+		return "(SELECT id, seq FROM {outbox} WHERE " + where + " AND " + part + first + ")"
+	})
+	sql := "SELECT " + listColumns + " FROM {outbox} WHERE id = ANY (ARRAY(" +
+		"SELECT id FROM (" + strings.Join(fronts, " UNION ALL ") + ") AS front" + first + ")) ORDER BY seq"
+
+	records, seqs, err := collectRecords(s.ask(ctx, sql, q))
+	if err != nil {
+		return evtoutbox.Page{}, fmt.Errorf("list messages: %w", s.names.explain(err))
+	}
+	if req.Limit <= 0 || len(records) <= req.Limit {
+		return evtoutbox.Page{Records: records}, nil
+	}
+	return evtoutbox.Page{Records: records[:req.Limit], Next: strconv.FormatInt(seqs[req.Limit-1], 10)}, nil
+}
+
+// ask runs a statement that is put together for one use, and plans it for its
+// arguments. Any error is in the rows.
+func (s *table) ask(ctx context.Context, sql string, q query) pgx.Rows {
+	rows, _ := s.pool.Query(ctx, s.names.replacer.Replace(sql), append([]any{pgx.QueryExecModeExec}, q.args...)...)
+	return rows
+}
