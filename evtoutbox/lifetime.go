@@ -18,6 +18,9 @@ const (
 type lifetime struct {
 	claiming, publishing, settling context.Context
 
+	// cutOff ends publishing without its grace.
+	cutOff func()
+
 	// patient means that a store's errors are retried without end.
 	patient bool
 }
@@ -27,7 +30,7 @@ type lifetime struct {
 func newLifetime(ctx context.Context, publishGrace, settleGrace time.Duration) (life lifetime, end func()) {
 	publishing, endPublishing := outlive(ctx, publishGrace)
 	settling, endSettling := outlive(publishing, settleGrace)
-	return lifetime{claiming: ctx, publishing: publishing, settling: settling}, func() {
+	return lifetime{claiming: ctx, publishing: publishing, settling: settling, cutOff: endPublishing}, func() {
 		endSettling()
 		endPublishing()
 	}

@@ -88,6 +88,7 @@ func (r *Relay) Run(ctx context.Context) error {
 			if err := r.checkTransport(ctx, route); errors.Is(err, ErrSetup) {
 				setupFault <- err
 				stop()
+				life.cutOff() // Publishes to that destination may never finish.
 			}
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // The headers that every transport adds to a message's own.
@@ -14,8 +15,6 @@ const (
 	HeaderCreatedAt = "Outbox-Created-At" // RFC 3339 in UTC, with microseconds.
 )
 
-const wireTimeLayout = "2006-01-02T15:04:05.000000Z"
-
 // WireHeaders returns a new map of the headers that a transport sends: the
 // message's own, and ours.
 func (m ClaimedMessage) WireHeaders() map[string]string {
@@ -23,11 +22,21 @@ func (m ClaimedMessage) WireHeaders() map[string]string {
 	maps.Copy(headers, m.Headers)
 	headers[HeaderID] = m.ID
 	headers[HeaderTopic] = m.Topic
-	headers[HeaderCreatedAt] = m.CreatedAt.UTC().Format(wireTimeLayout)
+	headers[HeaderCreatedAt] = wireTime(m.CreatedAt)
 	if m.Key != "" {
 		headers[HeaderKey] = m.Key
 	}
 	return headers
+}
+
+// wireTime has a fixed width. Only the standard layout has a fast path in package
+// time, and a layout of our own cost a tenth of a publish.
+func wireTime(t time.Time) string {
+	text := t.UTC().AppendFormat(make([]byte, 0, 40), time.RFC3339)
+	zone := len(text) - 1
+	text = strconv.AppendInt(text[:zone], int64(1e6+t.Nanosecond()/1e3), 10)
+	text[zone] = '.' // In place of the 1 that kept the leading zeros.
+	return string(append(text, 'Z'))
 }
 
 // DeduplicationID is the ID to give a broker that drops repeats. It is the
