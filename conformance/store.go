@@ -77,7 +77,7 @@ type storeCase struct {
 func storeCases() []storeCase {
 	// The long cases go first, so that the short ones fill in around them.
 	return slices.Concat(
-		modelCases(), historyCases(), crowdCases(),
+		modelCases(), historyCases(), crowdCases(), adminCases(),
 		enqueueCases(), claimCases(), orderCases(), leaseCases(), attemptCases(), upkeepCases(),
 	)
 }

@@ -26,14 +26,19 @@ var storeRules = map[string]string{
 	"abandoned":  "An abandoned message stays, with its reason and last error, and holds its key unless it freed it.",
 	"independent": "However many messages are not ready, they do not hide one that is, " +
 		"and they all come back when their turn does.",
-	"prompt":    "A listener is woken when it starts and after each commit.",
-	"instant":   "A claim by ID takes only those messages, and breaks no other rule.",
-	"graceful":  "A call whose context has ended changes nothing, and returns the context's error.",
-	"resilient": "A store that is set up well passes its own check.",
-	"retained":  "A published message is deleted, or kept until it expires and then purged. Nothing else is purged.",
-	"status":    "Lookup and Count say where each message stands.",
-	"model":     "Any sequence of calls keeps every rule.",
-	"history":   "Every rule holds while producers, relays and recovery run at once.",
+	"prompt":     "A listener is woken when it starts and after each commit.",
+	"instant":    "A claim by ID takes only those messages, and breaks no other rule.",
+	"graceful":   "A call whose context has ended changes nothing, and returns the context's error.",
+	"resilient":  "A store that is set up well passes its own check.",
+	"retained":   "A published message is deleted, or kept until it expires and then purged. Nothing else is purged.",
+	"status":     "Lookup and Count say where each message stands.",
+	"listed":     "List returns what Filter.Matches picks, in the order written and without payloads, and pages by position.",
+	"summarized": "Summarize counts what Filter.Matches picks, the largest group first and equal ones by value.",
+	"repaired": "Repair changes a message only if it still has its listed status and the action applies to that. " +
+		"The message keeps its place on its key, and the next claim finds what became ready.",
+	"paused":  "Every claim treats a paused topic as one of its SkipTopics, until it is resumed.",
+	"model":   "Any sequence of calls keeps every rule.",
+	"history": "Every rule holds while producers, relays and recovery run at once.",
 }
 
 // verdict is how a case ended. The zero value is a pass.

@@ -26,6 +26,12 @@ type rig struct {
 	listen       func(context.Context, func()) error
 	count        func(context.Context) (evtoutbox.Counts, error)
 
+	list         func(context.Context, evtoutbox.ListRequest) (evtoutbox.Page, error)
+	summarize    func(context.Context, summaryRequest) ([]evtoutbox.Group, error)
+	repair       func(context.Context, evtoutbox.Action, ...evtoutbox.Record) ([]string, error)
+	setPaused    func(context.Context, string, bool) error
+	pausedTopics func(context.Context) ([]string, error)
+
 	onWrite []func(*evtoutbox.Message)
 	onBatch []func(*rigBatch)
 
@@ -61,6 +67,8 @@ func (r *rig) reconfigure(change func(*memory.Config)) {
 	r.inner, _ = memory.New(r.config)
 	r.begin, r.claim, r.recoverStuck = r.beginInner, r.inner.Claim, r.inner.RecoverStuck
 	r.lookup, r.purge, r.listen, r.count = r.inner.Lookup, r.inner.Purge, r.inner.Listen, r.inner.Count
+	r.list, r.summarize, r.repair = r.inner.List, r.inner.Summarize, r.inner.Repair
+	r.setPaused, r.pausedTopics = r.inner.SetPaused, r.inner.PausedTopics
 }
 
 func (r *rig) beginInner() Tx {
@@ -111,6 +119,24 @@ func (r *rig) Count(ctx context.Context) (evtoutbox.Counts, error) { return r.co
 func (r *rig) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
 	return r.lookup(ctx, ids...)
 }
+
+func (r *rig) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.Page, error) {
+	return r.list(ctx, req)
+}
+
+func (r *rig) Summarize(ctx context.Context, req summaryRequest) ([]evtoutbox.Group, error) {
+	return r.summarize(ctx, req)
+}
+
+func (r *rig) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) ([]string, error) {
+	return r.repair(ctx, action, records...)
+}
+
+func (r *rig) SetPaused(ctx context.Context, topic string, paused bool) error {
+	return r.setPaused(ctx, topic, paused)
+}
+
+func (r *rig) PausedTopics(ctx context.Context) ([]string, error) { return r.pausedTopics(ctx) }
 
 // latestOwner returns the last batch that claimed the message.
 func (r *rig) latestOwner(msg evtoutbox.ClaimedMessage) evtoutbox.Batch {
