@@ -20,15 +20,19 @@ const checkTimeout = 5 * time.Second
 // client as [evtoutbox.ErrSetup]. A cluster that is down is a plain error. It
 // does not look for topics, which may be created later.
 func (t *Transport) Check(ctx context.Context) error {
+	return checkClient(ctx, t.client)
+}
+
+func checkClient(ctx context.Context, client *kgo.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	err := await.Call(ctx, func() error { return t.client.Ping(ctx) })
+	err := await.Call(ctx, func() error { return client.Ping(ctx) })
 
 	var remedy string
 	switch {
 	case err == nil:
 		return nil
-	case t.client.Context().Err() != nil || errors.Is(err, kgo.ErrClientClosed):
+	case client.Context().Err() != nil || errors.Is(err, kgo.ErrClientClosed):
 		remedy = "the client is closed; pass an open one"
 	case isAny(err, kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState):
 		remedy = "the broker rejected the credentials; correct them, or the SASL mechanism"

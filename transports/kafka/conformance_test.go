@@ -53,19 +53,21 @@ func TestConformance(t *testing.T) {
 		Transport:     newTransport(t, newClient(t, topic.brokers, kgo.Dialer(dial))),
 		Topic:         topic.name,
 		UnroutedTopic: topic.name + "-absent",
-		Received: func(ctx context.Context) (held []conformance.WireMessage, err error) {
-			records, err := topic.read(ctx)
-			for _, record := range records {
-				headers := map[string]string{}
-				for _, header := range record.Headers {
-					headers[header.Key] = string(header.Value)
-				}
-				held = append(held, conformance.WireMessage{Headers: headers, Body: record.Value})
-			}
-			return held, err
-		},
-		Stop:  everywhere((*testkit.Proxy).Cut),
-		Hang:  everywhere((*testkit.Proxy).Swallow),
-		Spoil: func(msg *evtoutbox.Message) { msg.Payload = incompressible(maxMessageBytes) },
+		Received:      topic.received,
+		Stop:          everywhere((*testkit.Proxy).Cut),
+		Hang:          everywhere((*testkit.Proxy).Swallow),
+		Spoil:         func(msg *evtoutbox.Message) { msg.Payload = incompressible(maxMessageBytes) },
 	})
+}
+
+func (topic testTopic) received(ctx context.Context) (held []conformance.WireMessage, err error) {
+	records, err := topic.read(ctx)
+	for _, record := range records {
+		headers := map[string]string{}
+		for _, header := range record.Headers {
+			headers[header.Key] = string(header.Value)
+		}
+		held = append(held, conformance.WireMessage{Headers: headers, Body: record.Value})
+	}
+	return held, err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/transports/rabbitmq"
 )
@@ -76,4 +77,26 @@ func drain(t testing.TB, brokerURL, queue string) (deliveries []amqp.Delivery) {
 		}
 	})
 	return deliveries
+}
+
+// received returns a function that lists all that the queue has held.
+func received(t testing.TB, brokerURL, queue string) func(context.Context) ([]conformance.WireMessage, error) {
+	var held []conformance.WireMessage
+	return func(context.Context) ([]conformance.WireMessage, error) {
+		for _, delivery := range drain(t, brokerURL, queue) {
+			headers := map[string]string{}
+			for name, value := range delivery.Headers {
+				headers[name], _ = value.(string)
+			}
+			held = append(held, conformance.WireMessage{Headers: headers, Body: delivery.Body})
+		}
+		return held, nil
+	}
+}
+
+func behindProxy(t testing.TB, brokerURL string) (proxy *testkit.Proxy, proxiedURL string) {
+	proxied := parseURL(t, brokerURL)
+	proxy = testkit.NewProxy(t, proxied.Host)
+	proxied.Host = proxy.Addr()
+	return proxy, proxied.String()
 }

@@ -26,7 +26,10 @@ type Config struct {
 // maxPrivateChannels bounds the messages that are being tried on their own.
 const maxPrivateChannels = 16
 
-var errTransportClosed = errors.New("the transport is closed")
+var (
+	errTransportClosed = errors.New("the transport is closed")
+	errNoDial          = fmt.Errorf("rabbitmq: %w: the dial function is nil; pass one that calls amqp.Dial", evtoutbox.ErrSetup)
+)
 
 // Transport publishes to RabbitMQ. It is an [evtoutbox.Transport] and an
 // [evtoutbox.Checker].
@@ -49,7 +52,7 @@ type Transport struct {
 func New(dial DialFunc, config Config) (*Transport, error) {
 	switch {
 	case dial == nil:
-		return nil, fmt.Errorf("rabbitmq: %w: the dial function is nil; pass one that calls amqp.Dial", evtoutbox.ErrSetup)
+		return nil, errNoDial
 	case len(config.Exchange) > maxShortString:
 		return nil, fmt.Errorf("rabbitmq: %w: Exchange is longer than AMQP's 255 bytes; shorten it", evtoutbox.ErrSetup)
 	}

@@ -31,13 +31,36 @@ func TestOnABroker(t *testing.T) {
 	refused, rejection := newTransport(t, wrongLogin.String(), ""), make(chan error, 1)
 	go func() { rejection <- refused.Check(t.Context()) }()
 
-	t.Run("conformance", func(t *testing.T) { testConformance(t, broker.URL()) })
-	t.Run("faithful/properties", func(t *testing.T) { testProperties(t, broker.URL()) })
-	t.Run("classified/undelivered_until_mended", func(t *testing.T) { testUntilMended(t, broker.URL()) })
-	t.Run("classified/returns_among_confirms", func(t *testing.T) { testReturnsAmongConfirms(t, broker.URL()) })
-	t.Run("classified/full_queue", func(t *testing.T) { testFullQueue(t, broker.URL()) })
-	t.Run("classified/forbidden", func(t *testing.T) { testForbidden(t, broker.URL()) })
-	t.Run("classified/permanent", func(t *testing.T) { testPermanent(t, broker.URL()) })
+	// These mostly wait, each on queues of its own.
+	var running sync.WaitGroup
+	receiveFrom := func(queueType string) func(*testing.T, string) {
+		return func(t *testing.T, brokerURL string) {
+			transporttest.TestReceiver(t, func(t *testing.T) *transporttest.Source { return newSource(t, brokerURL, queueType) })
+		}
+	}
+	for name, test := range map[string]func(*testing.T, string){
+		"conformance":                         testConformance,
+		"faithful/properties":                 testProperties,
+		"classified/undelivered_until_mended": testUntilMended,
+		"classified/returns_among_confirms":   testReturnsAmongConfirms,
+		"classified/full_queue":               testFullQueue,
+		"classified/full_queue_drops_oldest":  testFullQueueDropsItsOldest,
+		"classified/forbidden":                testForbidden,
+		"classified/permanent":                testPermanent,
+		"abandoned/oversize":                  testOversize,
+		"replay": func(t *testing.T, brokerURL string) {
+			transporttest.TestReplay(t, destination(t, brokerURL, newTransport(t, brokerURL, ""), nil), 2)
+		},
+		"receiver/classic":                receiveFrom(amqp.QueueTypeClassic),
+		"receiver/quorum":                 receiveFrom(amqp.QueueTypeQuorum),
+		"receiver/another_producer":       testReceiverTakesAnotherProducersMessage,
+		"receiver/ordered/other_consumer": testReceiverWaitsForAnotherConsumer,
+		"receiver/bad_setup":              testReceiverRefusesBadSetup,
+	} {
+		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, broker.URL()) }) })
+	}
+	running.Wait()
+
 	t.Run("resilient/check", func(t *testing.T) {
 		err := <-rejection
 		transporttest.RequireSetup(t, err, "credentials")
@@ -50,28 +73,16 @@ func TestOnABroker(t *testing.T) {
 }
 
 func testConformance(t *testing.T, brokerURL string) {
-	queue, proxied := declareQueue(t, brokerURL, nil), parseURL(t, brokerURL)
-	proxy := testkit.NewProxy(t, proxied.Host)
-	proxied.Host = proxy.Addr()
-	var held []conformance.WireMessage
-
+	queue := declareQueue(t, brokerURL, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum})
+	proxy, proxied := behindProxy(t, brokerURL)
 	transporttest.Conform(t, cloudevents.AMQP, conformance.TransportHarness{
-		Transport:     newTransport(t, proxied.String(), ""),
+		Transport:     newTransport(t, proxied, ""),
 		Topic:         queue,
 		UnroutedTopic: newName(),
-		Received: func(context.Context) ([]conformance.WireMessage, error) {
-			for _, delivery := range drain(t, brokerURL, queue) {
-				headers := map[string]string{}
-				for name, value := range delivery.Headers {
-					headers[name], _ = value.(string)
-				}
-				held = append(held, conformance.WireMessage{Headers: headers, Body: delivery.Body})
-			}
-			return held, nil
-		},
-		Stop:  func() func() { proxy.Cut(); return proxy.Restore },
-		Hang:  transporttest.Hang(proxy),
-		Spoil: func(msg *evtoutbox.Message) { msg.Payload = make([]byte, overMaxMessageSize) },
+		Received:      received(t, brokerURL, queue),
+		Stop:          func() func() { proxy.Cut(); return proxy.Restore },
+		Hang:          transporttest.Hang(proxy),
+		Spoil:         func(msg *evtoutbox.Message) { msg.Payload = make([]byte, overMaxMessageSize) },
 	})
 }
 
@@ -90,20 +101,6 @@ func testProperties(t *testing.T, brokerURL string) {
 	assert.Equal(t, "text/plain", got.ContentType)
 	assert.Equal(t, msg.CreatedAt.Unix(), got.Timestamp.Unix())
 	assert.Zero(t, got.Priority, "a priority queue would reorder the key")
-}
-
-func testUntilMended(t *testing.T, brokerURL string) {
-	exchange, queue := newName(), declareQueue(t, brokerURL, nil)
-	transport, msg := newTransport(t, brokerURL, exchange), transporttest.Message("orders.placed")
-
-	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, msg), "declare the exchange")
-	withChannel(t, brokerURL, func(ch *amqp.Channel) {
-		require.NoError(t, ch.ExchangeDeclare(exchange, amqp.ExchangeTopic, true, false, false, false, nil))
-		transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, msg), "no queue is bound")
-		require.NoError(t, ch.QueueBind(queue, "orders.*", exchange, false, nil))
-	})
-	require.NoError(t, transporttest.Publish(t, transport, msg))
-	assert.Len(t, drain(t, brokerURL, queue), 1)
 }
 
 // Returns outnumber the listener's buffer, and their acks overtake the others'.
@@ -201,24 +198,21 @@ func testClose(t *testing.T, brokerURL string) {
 }
 
 func testMemoryAlarm(t *testing.T, broker *testkit.RabbitServer) {
-	queue := declareQueue(t, broker.URL(), nil)
-	transport, msg := newTransport(t, broker.URL(), ""), transporttest.Message(queue)
-	require.NoError(t, transporttest.Publish(t, transport, msg))
-
-	broker.RaiseMemoryAlarm()
-	large := transporttest.Message(queue)
-	large.Payload = make([]byte, 8<<20) // More than the socket holds, so the write blocks.
-	transporttest.Eventually(t, func() bool {
-		err := transporttest.PublishWithin(t, 200*time.Millisecond, transport, large)
-		if err == nil {
-			return false // The alarm has not reached the connection yet.
-		}
-		transporttest.RequireUnavailable(t, err, "")
-		return strings.Contains(err.Error(), "blocked publishers (low on memory)")
+	d := destination(t, broker.URL(), newTransport(t, broker.URL(), ""), nil)
+	transporttest.TestNoAcks(t, d, func() func() {
+		broker.RaiseMemoryAlarm()
+		large := transporttest.Message(d.Topic)
+		large.Payload = make([]byte, 8<<20) // More than the socket holds, so the write blocks.
+		transporttest.Eventually(t, func() bool {
+			err := transporttest.PublishWithin(t, 200*time.Millisecond, d.Transport, large)
+			if err == nil {
+				return false // The alarm has not reached the connection yet.
+			}
+			transporttest.RequireUnavailable(t, err, "")
+			return strings.Contains(err.Error(), "blocked publishers (low on memory)")
+		})
+		return broker.ClearMemoryAlarm
 	})
-
-	broker.ClearMemoryAlarm()
-	transporttest.PublishEventually(t, transport, msg)
 }
 
 func testRestart(t *testing.T, broker *testkit.RabbitServer) {
@@ -227,7 +221,14 @@ func testRestart(t *testing.T, broker *testkit.RabbitServer) {
 	before, after := transporttest.Message(queue), transporttest.Message(queue)
 	require.NoError(t, transporttest.Publish(t, transport, before))
 
+	source, inbox := newSource(t, broker.URL(), amqp.QueueTypeQuorum), transporttest.NewInbox(t)
+	source.Send(t, 5)
+	frozen, thaw := transporttest.Frozen(inbox)
+	source.Start(t, frozen, time.Minute)
+	frozen.AwaitCalls(t, 1)
+
 	broker.Stop()
+	thaw()
 	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, after), "")
 	err := transport.Check(t.Context())
 	require.Error(t, err)
@@ -240,6 +241,7 @@ func testRestart(t *testing.T, broker *testkit.RabbitServer) {
 		ids = append(ids, delivery.MessageId)
 	}
 	assert.Equal(t, []string{before.ID, after.ID}, ids)
+	source.RequireAllInOrder(t, inbox)
 }
 
 func TestBadSetup(t *testing.T) {

@@ -44,7 +44,7 @@ func isProtocolHeader(name string) bool {
 
 // stamp adds the headers of Standard Webhooks, dated now.
 func (t *Transport) stamp(header http.Header, msg evtoutbox.ClaimedMessage) {
-	id, timestamp := escapeID(msg.DeduplicationID()), strconv.FormatInt(time.Now().Unix(), 10)
+	id, timestamp := webhookID(msg), strconv.FormatInt(time.Now().Unix(), 10)
 	header[headerID], header[headerTimestamp] = []string{id}, []string{timestamp}
 	if len(t.keys) > 0 {
 		header[headerSignature] = []string{t.keys.sign(id, timestamp, msg.Payload)}

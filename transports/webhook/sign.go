@@ -5,7 +5,11 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
+	"net/url"
+	"strconv"
 	"strings"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 // The headers of Standard Webhooks.
@@ -53,8 +57,36 @@ func (keys signingKeys) sign(id, timestamp string, body []byte) string {
 	return string(header)
 }
 
-// escapeID removes dots, which separate the signed parts, and keeps distinct IDs
-// distinct.
+// verifies reports whether the header holds a signature by any of the keys.
+func (keys signingKeys) verifies(header, id, timestamp string, body []byte) bool {
+	for expected := range strings.FieldsSeq(keys.sign(id, timestamp, body)) {
+		for given := range strings.FieldsSeq(header) {
+			if hmac.Equal([]byte(given), []byte(expected)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// webhookID has no dots, which separate the signed parts, and no tilde but the one
+// that begins a replay's suffix. So the message's ID can be read back from it.
+func webhookID(msg evtoutbox.ClaimedMessage) string {
+	msg.ID = escapeID(msg.ID)
+	return msg.DeduplicationID()
+}
+
 func escapeID(id string) string {
-	return strings.ReplaceAll(strings.ReplaceAll(id, "%", "%25"), ".", "%2E")
+	return strings.ReplaceAll(strings.ReplaceAll(strings.ReplaceAll(id, "%", "%25"), ".", "%2E"), "~", "%7E")
+}
+
+// messageID is the reverse of webhookID. It leaves alone what that could not have made.
+func messageID(given string) string {
+	escaped, suffix, _ := strings.Cut(given, "~replay-")
+	replays, _ := strconv.Atoi(suffix)
+	id, err := url.PathUnescape(escaped)
+	if err != nil || webhookID(evtoutbox.ClaimedMessage{Message: evtoutbox.Message{ID: id}, Replays: replays}) != given {
+		return given
+	}
+	return id
 }

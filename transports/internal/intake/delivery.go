@@ -2,6 +2,8 @@ package intake
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"strings"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -39,7 +41,7 @@ func (d *Delivery) Message() evtoutbox.Message {
 	msg := evtoutbox.FromWire(d.headers, d.Body)
 	// One of ours with no key has none, whatever the broker partitioned it by.
 	if msg.ID == "" || msg.Topic == "" {
-		msg.Key = cmp.Or(msg.Key, d.Key)
+		msg.Key = cmp.Or(msg.Key, textKey(d.Key))
 	}
 	msg.ID, msg.Topic = cmp.Or(msg.ID, d.ID), cmp.Or(msg.Topic, d.Topic)
 	// The inbox tells invalid messages apart by their contents alone.
@@ -50,6 +52,14 @@ func (d *Delivery) Message() evtoutbox.Message {
 		msg.Headers[positionHeader] = strings.TrimPrefix(msg.Headers[positionHeader]+", "+d.Position(), ", ")
 	}
 	return msg
+}
+
+// textKey replaces a binary or long key by its digest, which orders just as well.
+func textKey(key string) string {
+	if (evtoutbox.Message{ID: "-", Topic: "-", Key: key}).Validate() == nil {
+		return key
+	}
+	return fmt.Sprintf("sha256-%x", sha256.Sum256([]byte(key)))
 }
 
 // HasPrefix reports whether a header's name has the prefix, in any letter case.

@@ -75,17 +75,15 @@ func (in *Intake) Run(ctx context.Context, session Session) error {
 		}
 	}()
 
-	err := in.checkInbox(ctx)
+	err := OnlySetup(in.CheckInbox(ctx))
 	for pause := firstPause; err == nil && ctx.Err() == nil; pause = min(2*pause, longestPause) {
 		began := time.Now()
 		failure := session(ctx, finish)
 		if time.Since(began) > 2*longestPause {
 			pause = firstPause
 		}
-		if errors.Is(failure, evtoutbox.ErrSetup) {
-			err = failure
-		} else if ctx.Err() == nil {
-			in.Logger.WarnContext(ctx, "cannot receive from the broker; trying again", "error", failure)
+		if err = OnlySetup(failure); err == nil && ctx.Err() == nil {
+			in.Logger.WarnContext(ctx, "cannot receive; trying again", "error", failure)
 			Sleep(ctx, pause)
 		}
 	}
@@ -95,15 +93,20 @@ func (in *Intake) Run(ctx context.Context, session Session) error {
 	return nil
 }
 
-// checkInbox leaves an outage for Store to report.
-func (in *Intake) checkInbox(ctx context.Context) error {
+// CheckInbox returns what the inbox's Check does, if it has one.
+func (in *Intake) CheckInbox(ctx context.Context) error {
 	checker, ok := evtoutbox.As[evtoutbox.Checker](in.inbox)
 	if !ok {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if err := checker.Check(ctx); errors.Is(err, evtoutbox.ErrSetup) {
+	return checker.Check(ctx)
+}
+
+// OnlySetup returns the error if it is a mistake in set-up, and otherwise nil.
+func OnlySetup(err error) error {
+	if errors.Is(err, evtoutbox.ErrSetup) {
 		return err
 	}
 	return nil

@@ -1,11 +1,13 @@
 package transporttest
 
 import (
+	"context"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/conformance"
+	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/transports/cloudevents"
 )
@@ -31,5 +33,17 @@ func Hang(proxy *testkit.Proxy) func() func() {
 			proxy.Cut() // A swallowed connection never recovers.
 			proxy.Restore()
 		}
+	}
+}
+
+// IDs makes a [Destination]'s IDs of a conformance harness's Received.
+func IDs(t *testing.T, received func(context.Context) ([]conformance.WireMessage, error)) func() []string {
+	return func() (ids []string) {
+		held, err := received(Context(t))
+		require.NoError(t, err)
+		for _, msg := range held {
+			ids = append(ids, msg.Headers[evtoutbox.HeaderID])
+		}
+		return ids
 	}
 }

@@ -1,0 +1,113 @@
+package kafka_test
+
+import (
+	"context"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/transports/internal/transporttest"
+	"github.com/evtoutbox/outbox/transports/kafka"
+)
+
+func groupClient(t *testing.T, topic testTopic, options ...kgo.Opt) *kgo.Client {
+	return newClient(t, topic.brokers, append(options, kgo.ConsumerGroup(topic.name), kgo.ConsumeTopics(topic.name),
+		kgo.DisableAutoCommit(), kgo.FetchMaxWait(100*time.Millisecond))...)
+}
+
+func TestReceiver(t *testing.T) {
+	t.Parallel()
+	transporttest.TestReceiver(t, func(t *testing.T) *transporttest.Source {
+		topic := newTopic(t, fakeCluster(t, kfake.GroupMinSessionTimeout(time.Second)).ListenAddrs(), 3)
+		producer := newClient(t, topic.brokers)
+		return &transporttest.Source{
+			Transport: newTransport(t, producer),
+			Topic:     topic.name,
+			Connect: func(inbox evtoutbox.Inbox, shutdownTimeout time.Duration) transporttest.Replica {
+				proxy := testkit.NewProxy(t, topic.brokers[0])
+				client := groupClient(t, topic, kgo.Dialer(through(proxy)),
+					kgo.SessionTimeout(2*time.Second), kgo.RebalanceTimeout(2*time.Second), kgo.HeartbeatInterval(100*time.Millisecond))
+				receiver, err := kafka.NewReceiver(client, inbox, kafka.ReceiverConfig{
+					BatchSize: transporttest.BatchSize, ShutdownTimeout: shutdownTimeout, Logger: transporttest.Quiet,
+				})
+				require.NoError(t, err)
+				return transporttest.Replica{Runner: receiver, Cut: proxy.Cut, Restore: proxy.Restore, Close: client.Close}
+			},
+			SendBare: func(body string) {
+				record := &kgo.Record{Topic: topic.name, Value: []byte(body), Timestamp: time.Now().Truncate(time.Hour)}
+				require.NoError(t, producer.ProduceSync(transporttest.Context(t), record).FirstErr())
+			},
+			AllAcked: func() bool { return committed(t, producer, topic) == len(topic.records(t)) },
+		}
+	})
+}
+
+// through leads to a cluster of one broker, whatever address that advertises.
+func through(proxy *testkit.Proxy) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, proxy.Addr())
+	}
+}
+
+func committed(t *testing.T, client *kgo.Client, topic testTopic) (sum int) {
+	request := kmsg.NewPtrOffsetFetchRequest()
+	request.Group = topic.name
+	offsets, err := request.RequestWith(transporttest.Context(t), client)
+	require.NoError(t, err)
+	for _, topic := range offsets.Topics {
+		for _, partition := range topic.Partitions {
+			sum += max(int(partition.Offset), 0)
+		}
+	}
+	return sum
+}
+
+func TestReceiverTakesAnotherProducersRecord(t *testing.T) {
+	t.Parallel()
+	topic, inbox := newTopic(t, anyCluster(t), 1), transporttest.NewInbox(t)
+	client := groupClient(t, topic, kgo.BlockRebalanceOnPoll())
+	for _, key := range []string{"text", "\x00\xff"} {
+		record := &kgo.Record{Topic: topic.name, Key: []byte(key), Headers: []kgo.RecordHeader{{Key: "ID", Value: []byte{'0' + byte(len(key))}}}}
+		require.NoError(t, client.ProduceSync(transporttest.Context(t), record).FirstErr())
+	}
+	receiver, err := kafka.NewReceiver(client, inbox, kafka.ReceiverConfig{IDHeader: "id"})
+	require.NoError(t, err)
+	stop := transporttest.Start(t, receiver)
+	inbox.Await(t, 2)
+	assert.Equal(t, evtoutbox.Message{ID: "4", Topic: topic.name, Key: "text", Payload: []byte{}, Headers: map[string]string{"ID": "4"}}, inbox.Show(t, "4"))
+	assert.Regexp(t, "^sha256-[0-9a-f]{64}$", inbox.Show(t, "2").Key)
+
+	stop()
+	client.Close()
+	transporttest.RequireSetup(t, receiver.Run(transporttest.Context(t)), "closed")
+}
+
+func TestReceiverRefusesBadSetup(t *testing.T) {
+	t.Parallel()
+	brokers, inbox := fakeCluster(t).ListenAddrs(), transporttest.NewInbox(t)
+	group, topics, manual := kgo.ConsumerGroup("billing"), kgo.ConsumeTopics("orders"), kgo.DisableAutoCommit()
+	for _, c := range []struct {
+		remedy  string
+		options []kgo.Opt
+	}{
+		{"kgo.ConsumerGroup", []kgo.Opt{topics}},
+		{"kgo.ConsumeTopics", []kgo.Opt{group, manual}},
+		{"kgo.DisableAutoCommit", []kgo.Opt{group, topics}},
+		{"kgo.DisableAutoCommit", []kgo.Opt{group, topics, kgo.AutoCommitMarks()}},
+		{"AtStart", []kgo.Opt{group, topics, manual, kgo.ConsumeResetOffset(kgo.NewOffset().AtEnd())}},
+		{"AtStart", []kgo.Opt{group, topics, manual, kgo.ConsumeStartOffset(kgo.LookbackOffset(time.Hour))}},
+	} {
+		_, err := kafka.NewReceiver(newClient(t, brokers, c.options...), inbox, kafka.ReceiverConfig{})
+		transporttest.RequireSetup(t, err, c.remedy)
+	}
+	_, err := kafka.NewReceiver(nil, inbox, kafka.ReceiverConfig{})
+	transporttest.RequireSetup(t, err, "nil")
+}

@@ -1,0 +1,63 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/transports/internal/intake"
+)
+
+const streamOffsetHeader = "x-stream-offset"
+
+func received(queue string, d *amqp.Delivery) evtoutbox.Message {
+	wire := intake.Delivery{
+		ID: d.MessageId, Topic: cmp.Or(d.RoutingKey, d.Type, queue), Body: d.Body,
+		// A queue has no positions. Better to keep one message twice than two once.
+		Position: func() string { return fmt.Sprintf("queue %+q, delivery %s", queue, rand.Text()) },
+	}
+	contentType := d.ContentType
+	for name, value := range d.Headers {
+		if strings.EqualFold(name, "Content-Type") {
+			contentType = ""
+		}
+		if !isBrokerHeader(name) {
+			wire.AddHeader(name, headerText(value))
+		}
+	}
+	if contentType != "" {
+		wire.AddHeader("Content-Type", contentType)
+	}
+	return wire.Message()
+}
+
+// isBrokerHeader goes by name, since users' headers begin with "x-" too.
+func isBrokerHeader(name string) bool {
+	switch name {
+	case "CC", "x-death", "x-delivery-count", "x-acquired-count", "x-received-from", "x-shovelled", "x-shovelled-timestamp",
+		"x-routed-by", "timestamp_in_ms":
+		return true
+	}
+	return strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
+}
+
+// headerText writes numbers, lists and tables as JSON.
+func headerText(value any) string {
+	switch value := value.(type) {
+	case string:
+		return value
+	case []byte:
+		return string(value)
+	case nil:
+		return ""
+	}
+	if text, err := json.Marshal(value); err == nil {
+		return string(text)
+	}
+	return fmt.Sprint(value)
+}

@@ -1,0 +1,226 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/transports/internal/intake"
+)
+
+const (
+	// lockSuffix ends the name of the exclusive queue that the active receiver holds.
+	lockSuffix = ".evtoutbox-lock"
+	lockPoll   = time.Second
+
+	// batchWait is how long a batch stays open after its first message.
+	batchWait = 2 * time.Millisecond
+)
+
+// ReceiverConfig holds the options of a [Receiver]. Only Queue is required.
+type ReceiverConfig struct {
+	// Queue is the queue to consume. Nothing else may consume it.
+	Queue string
+
+	// BatchSize is the most messages in one commit. Twice as many are prefetched.
+	// The default is 256.
+	BatchSize int
+
+	// ShutdownTimeout is how long storing and acknowledging the messages in hand
+	// may go on after the context of Run ends. The default is ten seconds.
+	ShutdownTimeout time.Duration
+
+	// Logger gets the receiver's log. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+// Receiver moves messages from a queue into an inbox, in the queue's order, and
+// acknowledges each once it is committed there.
+//
+// Of the receivers on one queue, one is active and the rest stand by. The active
+// one holds an empty exclusive queue, named like the queue with ".evtoutbox-lock"
+// added, which the user must be allowed to configure.
+//
+// Give a quorum queue a delivery limit of -1. RabbitMQ 4 otherwise drops a message
+// that has come back 20 times, and AMQP does not let the receiver see the limit.
+type Receiver struct {
+	dial   DialFunc
+	queue  string
+	intake *intake.Intake
+}
+
+// NewReceiver returns a receiver that dials when it runs, and again whenever it has
+// lost its connection. An error wraps [evtoutbox.ErrSetup].
+func NewReceiver(dial DialFunc, inbox evtoutbox.Inbox, config ReceiverConfig) (*Receiver, error) {
+	const longestQueue = maxShortString - len(lockSuffix)
+	switch {
+	case dial == nil:
+		return nil, errNoDial
+	case config.Queue == "" || len(config.Queue) > longestQueue:
+		return nil, fmt.Errorf("rabbitmq: %w: set Queue to a queue's name, of at most %d bytes", evtoutbox.ErrSetup, longestQueue)
+	}
+	in, err := intake.New("rabbitmq", inbox, intake.Config{BatchSize: config.BatchSize, ShutdownTimeout: config.ShutdownTimeout, Logger: config.Logger})
+	if err != nil {
+		return nil, err
+	}
+	return &Receiver{dial: dial, queue: config.Queue, intake: in}, nil
+}
+
+// Run receives until the context ends, and then returns nil. It outlasts any outage
+// of RabbitMQ or the database. It fails only with [evtoutbox.ErrSetup].
+func (r *Receiver) Run(ctx context.Context) error {
+	if err := r.checkLogin(ctx); err != nil {
+		return err
+	}
+	started := false
+	return r.intake.Run(ctx, func(ctx, finish context.Context) error {
+		// Each delivery that is not stored counts towards a queue's delivery limit.
+		if err := r.intake.CheckInbox(ctx); err != nil {
+			return err
+		}
+		life, hangUp := context.WithCancel(finish)
+		defer hangUp()
+		keep := context.AfterFunc(ctx, hangUp) // Until there are messages to finish.
+		ch, deliveries, err := r.subscribe(ctx, connect(life, r.dial))
+		if keep(); err != nil {
+			if started {
+				return err
+			}
+			return r.explain(err)
+		}
+		started = true
+		// This returns once the broker has the acks, and has requeued the rest.
+		defer ch.Close()
+		return r.consume(ctx, finish, deliveries, ch.NotifyClose(make(chan *amqp.Error, 1)))
+	})
+}
+
+func (r *Receiver) checkLogin(ctx context.Context) error {
+	probe, err := New(r.dial, Config{})
+	if err != nil {
+		return err
+	}
+	defer probe.end()
+	return intake.OnlySetup(probe.Check(ctx))
+}
+
+// explain marks the errors that at start are mistakes in set-up.
+func (r *Receiver) explain(err error) error {
+	switch code := replyCode(err); {
+	case code == amqp.NotFound && strings.Contains(err.Error(), "no queue"): // Not one whose node is down.
+		return fmt.Errorf("%w: declare the queue: %w", evtoutbox.ErrSetup, err)
+	case code == amqp.AccessRefused:
+		return fmt.Errorf("%w: let the user read %q and configure %q: %w", evtoutbox.ErrSetup, r.queue, r.queue+lockSuffix, err)
+	}
+	return err
+}
+
+// subscribe waits to be the queue's only consumer, since two would each get part of
+// a key's messages. An exclusive consumer would not do: quorum queues have none.
+func (r *Receiver) subscribe(ctx context.Context, conn *connection) (*amqp.Channel, <-chan amqp.Delivery, error) {
+	select {
+	case <-conn.dialed:
+	case <-ctx.Done():
+		return nil, nil, ctx.Err()
+	}
+	if conn.err != nil {
+		return nil, nil, conn.err
+	}
+	ch, err := r.lock(ctx, conn.amqp)
+	if err != nil {
+		return nil, nil, err
+	}
+	// The broker may free a dead receiver's lock before it requeues its messages.
+	queue, err := ch.QueueDeclarePassive(r.queue, false, false, false, false, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	if queue.Consumers > 0 {
+		return nil, nil, fmt.Errorf("the queue %q has another consumer, which would take messages and break their order; stop it", r.queue)
+	}
+	if err := ch.Qos(2*min(r.intake.BatchSize, math.MaxInt16), 0, false); err != nil {
+		return nil, nil, err
+	}
+	deliveries, err := ch.Consume(r.queue, "", false, false, false, false, nil)
+	return ch, deliveries, err
+}
+
+// lock returns a channel once the connection holds the lock, as it will until it closes.
+func (r *Receiver) lock(ctx context.Context, conn *amqp.Connection) (*amqp.Channel, error) {
+	for first := true; ; first = false {
+		ch, err := conn.Channel()
+		if err != nil {
+			return nil, err
+		}
+		const durable, autoDelete, exclusive = false, false, true
+		_, err = ch.QueueDeclare(r.queue+lockSuffix, durable, autoDelete, exclusive, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic})
+		if replyCode(err) != amqp.ResourceLocked {
+			return ch, err
+		}
+		if first {
+			r.intake.Logger.InfoContext(ctx, "standing by while another receiver has the queue", "queue", r.queue)
+		}
+		if !intake.Sleep(ctx, lockPoll) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (r *Receiver) consume(ctx, finish context.Context, deliveries <-chan amqp.Delivery, closed <-chan *amqp.Error) error {
+	for ctx.Err() == nil {
+		batch := r.nextBatch(ctx, deliveries)
+		if len(batch) == 0 {
+			break
+		}
+		msgs := make([]evtoutbox.Message, len(batch))
+		for i := range batch {
+			if _, ok := batch[i].Headers[streamOffsetHeader].(int64); ok {
+				return fmt.Errorf("%w: %q is a stream, which does not remember what was acknowledged; use a quorum queue", evtoutbox.ErrSetup, r.queue)
+			}
+			msgs[i] = received(r.queue, &batch[i])
+		}
+		if err := r.intake.Store(ctx, finish, msgs); err != nil {
+			return err
+		}
+		const andAllBefore = true
+		if err := batch[len(batch)-1].Ack(andAllBefore); err != nil {
+			return fmt.Errorf("ack: %w", err)
+		}
+	}
+	select {
+	case reason := <-closed:
+		if reason != nil {
+			return reason
+		}
+	default:
+	}
+	return errors.New("the broker ended the subscription; the queue may have been deleted")
+}
+
+// nextBatch is empty only when the context or the subscription has ended.
+func (r *Receiver) nextBatch(ctx context.Context, deliveries <-chan amqp.Delivery) (batch []amqp.Delivery) {
+	var due <-chan time.Time
+	for len(batch) < r.intake.BatchSize {
+		select {
+		case delivery, open := <-deliveries:
+			if !open {
+				return batch
+			}
+			if batch = append(batch, delivery); due == nil {
+				due = time.After(batchWait)
+			}
+		case <-due:
+			return batch
+		case <-ctx.Done():
+			return batch
+		}
+	}
+	return batch
+}

@@ -1,0 +1,160 @@
+package webhook
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/transports/internal/intake"
+)
+
+const (
+	defaultTolerance    = 5 * time.Minute
+	defaultMaxBodyBytes = 1 << 20
+	defaultTopic        = "webhook"
+)
+
+// ReceiverConfig holds the options of a [Receiver]. Secrets or AllowUnsigned is required.
+type ReceiverConfig struct {
+	// Secrets verify each request, which must be signed with one of them. To rotate,
+	// list the new one beside the old until senders have changed over.
+	Secrets []string
+
+	// AllowUnsigned takes the place of Secrets, where something in front of the
+	// receiver has already proved who is sending.
+	AllowUnsigned bool
+
+	// Tolerance is how far a signed request's timestamp may be from this machine's
+	// clock, either way. The default is five minutes.
+	Tolerance time.Duration
+
+	// MaxBodyBytes bounds a request's body. The default is 1 MiB.
+	MaxBodyBytes int
+
+	// Topic is for requests with no Outbox-Topic header. The default is "webhook".
+	Topic string
+
+	// BatchSize is the most concurrent requests that share one commit. The default
+	// is 256.
+	BatchSize int
+
+	// Logger gets the receiver's log. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+// Receiver is an [http.Handler] that puts each POST into an inbox, and answers 204
+// once it is committed there. It answers 401 to a bad signature or timestamp, 413
+// to a body that is too large, and 503 while the inbox cannot store.
+//
+// Serve it over TLS, since a signature does not cover the topic, the key or any
+// other header, and from a server with a ReadTimeout.
+type Receiver struct {
+	keys         signingKeys
+	tolerance    time.Duration
+	maxBodyBytes int64
+	topic        string
+	commits      groupCommit
+}
+
+// NewReceiver returns a receiver. An error wraps [evtoutbox.ErrSetup].
+func NewReceiver(inbox evtoutbox.Inbox, config ReceiverConfig) (*Receiver, error) {
+	keys, secretsErr := parseSecrets(config.Secrets)
+	if err := cmp.Or(secretsErr, config.validate()); err != nil {
+		return nil, fmt.Errorf("webhook: %w: %w", evtoutbox.ErrSetup, err)
+	}
+	in, err := intake.New("webhook", inbox, intake.Config{BatchSize: config.BatchSize, Logger: config.Logger})
+	if err != nil {
+		return nil, err
+	}
+	return &Receiver{
+		keys:         keys,
+		tolerance:    cmp.Or(config.Tolerance, defaultTolerance),
+		maxBodyBytes: int64(cmp.Or(config.MaxBodyBytes, defaultMaxBodyBytes)),
+		topic:        cmp.Or(config.Topic, defaultTopic),
+		commits:      groupCommit{intake: in},
+	}, nil
+}
+
+func (c ReceiverConfig) validate() error {
+	switch {
+	case len(c.Secrets) == 0 && !c.AllowUnsigned:
+		return errors.New("with no Secrets anyone could write to the inbox; set them, or AllowUnsigned if senders are checked elsewhere")
+	case len(c.Secrets) > 0 && c.AllowUnsigned:
+		return errors.New("AllowUnsigned would make Secrets useless; set only one of them")
+	case c.Tolerance < 0 || c.MaxBodyBytes < 0:
+		return errors.New("a negative Tolerance or MaxBodyBytes lets nothing in; leave it zero for the default")
+	}
+	return evtoutbox.Message{ID: "-", Topic: cmp.Or(c.Topic, defaultTopic)}.Validate()
+}
+
+// ServeHTTP receives one message. Only 413 tells a [Transport] to give up.
+func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	if request.Method != http.MethodPost {
+		w.Header().Set("Allow", http.MethodPost)
+		http.Error(w, "use POST", http.StatusMethodNotAllowed)
+		return
+	}
+	id, timestamp, signature := request.Header.Get(headerID), request.Header.Get(headerTimestamp), request.Header.Get(headerSignature)
+	signed := len(r.keys) > 0
+	if signed && (id == "" || signature == "") {
+		http.Error(w, "webhook-id or webhook-signature is missing; sign the request as Standard Webhooks describes", http.StatusUnauthorized)
+		return
+	}
+	if signed && !r.isRecent(timestamp) {
+		http.Error(w, fmt.Sprintf("webhook-timestamp is not Unix seconds within %s of now; check both clocks", r.tolerance), http.StatusUnauthorized)
+		return
+	}
+
+	body, err := io.ReadAll(http.MaxBytesReader(w, request.Body, r.maxBodyBytes))
+	switch {
+	case errors.As(err, new(*http.MaxBytesError)):
+		http.Error(w, fmt.Sprintf("the body is over %d bytes; shrink it, or raise the receiver's MaxBodyBytes", r.maxBodyBytes), http.StatusRequestEntityTooLarge)
+	case err != nil:
+		http.Error(w, "the body did not arrive whole; send it again", http.StatusRequestTimeout)
+	case signed && !r.keys.verifies(signature, id, timestamp, body):
+		http.Error(w, "no signature matches; check the secret", http.StatusUnauthorized)
+	case r.commits.store(request.Context(), r.message(request.Header, body)) != nil:
+		http.Error(w, "the message could not be stored; send it again", http.StatusServiceUnavailable)
+	default:
+		w.WriteHeader(http.StatusNoContent)
+	}
+}
+
+func (r *Receiver) isRecent(timestamp string) bool {
+	seconds, err := strconv.ParseUint(timestamp, 10, 40)
+	return err == nil && time.Since(time.Unix(int64(seconds), 0)).Abs() <= r.tolerance
+}
+
+func (r *Receiver) message(header http.Header, body []byte) evtoutbox.Message {
+	wire := intake.Delivery{
+		ID: messageID(header.Get(headerID)), Topic: r.topic, Body: body,
+		Position: func() string { return "request " + rand.Text() },
+	}
+	for name, values := range header {
+		// Outbox-Id is not signed. If it counted, a captured request could be sent
+		// again and again as a new message.
+		if isAboutTheRequest(name) || name == evtoutbox.HeaderID && wire.ID != "" {
+			continue
+		}
+		wire.AddHeader(name, strings.Join(values, ", "))
+	}
+	return wire.Message()
+}
+
+// isAboutTheRequest reports whether a canonical name is one that clients and
+// proxies add, or one that holds a credential.
+func isAboutTheRequest(name string) bool {
+	switch name {
+	case "Authorization", "Cookie", "User-Agent", "Accept", "Accept-Encoding", "Forwarded", "Via", "X-Real-Ip":
+		return true
+	}
+	return isProtocolHeader(name) || strings.HasPrefix(name, "X-Forwarded-")
+}
