@@ -1,0 +1,176 @@
+package dashboard
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"html/template"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/observe/internal/sample"
+)
+
+// Config holds a dashboard's settings. The zero value is read-only, for loopback.
+type Config struct {
+	// Name heads every page. The default is "outbox".
+	Name string
+
+	// Actions lets viewers retry, discard and replay messages, and pause and resume
+	// topics. Without it, the pages say how to do that from the command line.
+	Actions bool
+
+	// Token, if set, must be given on the sign-in page, or by a script in the header
+	// "Authorization: Bearer". Use a long random one, over TLS.
+	Token string
+
+	// Hosts are the names or addresses, without ports, that the Host header may have
+	// besides loopback's. "*" allows any, and needs a Token. With neither Hosts nor a
+	// Token, a client on another machine is refused whatever its Host header.
+	Hosts []string
+
+	// SampleInterval is the least time between two readings of the store, which all
+	// viewers share. It grows by itself while they are slow. The default is two seconds.
+	SampleInterval time.Duration
+
+	// Logger gets a line for each repair and failed sign-in. The default is
+	// slog.Default().
+	Logger *slog.Logger
+}
+
+// Dashboard is the pages of one outbox or inbox. It is safe for concurrent use.
+type Dashboard struct {
+	config    Config
+	admin     *evtoutbox.Admin
+	guard     *guard
+	templates *template.Template
+	routes    map[string]route
+	snapshots *sample.Cache[snapshot]
+	history   *history
+	activity  *activity
+}
+
+// route answers a request, or returns an error that becomes the page.
+type route struct {
+	method string
+	access access
+	serve  func(http.ResponseWriter, *http.Request) error
+}
+
+type access int
+
+const (
+	forViewers access = iota
+	forAnyone
+	forOperators
+)
+
+// New returns a dashboard. For a store that is not an [evtoutbox.AdminStore] the
+// error wraps [errors.ErrUnsupported], and for a bad setting [evtoutbox.ErrSetup].
+func New(store evtoutbox.Store, cfg Config) (*Dashboard, error) {
+	if cfg.SampleInterval != 0 && cfg.SampleInterval < time.Millisecond {
+		return nil, fmt.Errorf("%w: SampleInterval is %v; use at least 1ms, or zero for the default", evtoutbox.ErrSetup, cfg.SampleInterval)
+	}
+	cfg.Name = cmp.Or(cfg.Name, "outbox")
+	cfg.SampleInterval = cmp.Or(cfg.SampleInterval, 2*time.Second)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+
+	d := &Dashboard{config: cfg, history: &history{}, activity: &activity{}}
+	var err error
+	if d.guard, err = newGuard(cfg); err != nil {
+		return nil, err
+	}
+	if d.admin, err = evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: cfg.Logger}); err != nil {
+		return nil, err
+	}
+	if d.templates, err = parseTemplates(); err != nil {
+		return nil, err
+	}
+	d.snapshots = sample.NewCache(cfg.SampleInterval, d.takeSnapshot)
+	d.routes = map[string]route{
+		"":         {http.MethodGet, forViewers, d.overviewPage},
+		"failures": {http.MethodGet, forViewers, d.snapshotPage("failures", "Failures")},
+		"topics":   {http.MethodGet, forViewers, d.snapshotPage("topics", "Topics and keys")},
+		"messages": {http.MethodGet, forViewers, d.messagesPage},
+		"message":  {http.MethodGet, forViewers, d.messagePage},
+		"payload":  {http.MethodGet, forViewers, d.downloadPayload},
+		"confirm":  {http.MethodGet, forOperators, d.confirmPage},
+		"repair":   {http.MethodPost, forOperators, d.repair},
+		"pause":    {http.MethodPost, forOperators, d.setPaused(d.admin.Pause)},
+		"resume":   {http.MethodPost, forOperators, d.setPaused(d.admin.Resume)},
+		"sign-in":  {http.MethodPost, forAnyone, d.signIn},
+		"sign-out": {http.MethodPost, forViewers, d.signOut},
+
+		"style.css": {http.MethodGet, forAnyone, serveAsset("style.css", "text/css; charset=utf-8")},
+		"live.js":   {http.MethodGet, forAnyone, serveAsset("live.js", "text/javascript; charset=utf-8")},
+		"icon.svg":  {http.MethodGet, forAnyone, serveAsset("icon.svg", "image/svg+xml")},
+	}
+	return d, nil
+}
+
+// ServeHTTP serves the page that the last segment of the path names. Every link is
+// relative, so what comes before that does not matter.
+func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	setSecurityHeaders(w.Header())
+	if refusal := d.guard.refusal(r); refusal != "" {
+		http.Error(w, refusal, http.StatusForbidden)
+		return
+	}
+	name := lastSegment(r.URL.Path)
+	if asked, _, _ := strings.Cut(r.RequestURI, "?"); r.URL.Path == "" && lastSegment(asked) != "" {
+		// The prefix was stripped, and without its slash links would lead out of it.
+		redirect(w, lastSegment(asked)+"/")
+		return
+	}
+
+	route, found := d.routes[name]
+	var err error
+	switch {
+	case !found:
+		http.Error(w, "There is no such page. The dashboard's own address ends in a slash.", http.StatusNotFound)
+	case r.Method != route.method && (r.Method != http.MethodHead || route.method != http.MethodGet):
+		w.Header().Set("Allow", route.method)
+		http.Error(w, "Use "+route.method+" here.", http.StatusMethodNotAllowed)
+	case route.access != forAnyone && !d.guard.signedIn(r):
+		err = d.signInPage(w, r, signInView{Next: returnAddress(r, name)})
+	case route.access == forOperators && !d.config.Actions:
+		err = errReadOnly
+	default:
+		err = route.serve(w, r)
+	}
+	if err != nil {
+		d.errorPage(w, r, err)
+	}
+}
+
+// historyInterval is how often KeepHistory reads the store.
+const historyInterval = 30 * time.Second
+
+// KeepHistory reads the store every 30 seconds until the context ends, so that the
+// charts have a past when someone comes to look. Without it, the store is read only
+// while a page is open.
+func (d *Dashboard) KeepHistory(ctx context.Context) {
+	ticks := time.NewTicker(historyInterval)
+	defer ticks.Stop()
+	for ctx.Err() == nil {
+		d.snapshots.Get(ctx)
+		select {
+		case <-ticks.C:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func lastSegment(path string) string {
+	return path[strings.LastIndexByte(path, '/')+1:]
+}
+
+// redirect leaves the address relative. http.Redirect would resolve it against a path
+// that may have lost its prefix.
+func redirect(w http.ResponseWriter, page string) {
+	w.Header().Set("Location", "./"+page)
+	w.WriteHeader(http.StatusSeeOther)
+}

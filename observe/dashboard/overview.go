@@ -1,0 +1,161 @@
+package dashboard
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/observe/internal/sample"
+)
+
+const (
+	// lateAfter is the wait from which a backlog with no known cause is pointed out.
+	lateAfter = time.Minute
+	// maxProblems is the most of each kind on the overview.
+	maxProblems = 3
+	// maxTopicRows is the most on the page of topics.
+	maxTopicRows = 200
+)
+
+// storeView is a snapshot with what this process knows beside it.
+type storeView struct {
+	snapshot
+
+	ReadAt time.Time
+	// Stale, if set, is why there is no newer snapshot.
+	Stale   string
+	Outages []evtoutbox.Outage
+}
+
+func (d *Dashboard) viewStore(r *http.Request) (storeView, error) {
+	result := d.snapshots.Get(r.Context())
+	if result.At.IsZero() {
+		return storeView{}, result.Err
+	}
+	view := storeView{snapshot: result.Value, ReadAt: result.At}
+	if result.Err != nil {
+		view.Stale = evtoutbox.CleanErrorText(result.Err.Error())
+	}
+	for _, outage := range d.activity.outages.Open() {
+		// A breaker stays open for want of a probe when another relay has sent the rest.
+		if sample.Backlog(view.Topic(outage.Topic)) > 0 || outage.Began.After(result.At) {
+			view.Outages = append(view.Outages, outage)
+		}
+	}
+	return view, nil
+}
+
+func (d *Dashboard) snapshotPage(name, title string) func(http.ResponseWriter, *http.Request) error {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		view, err := d.viewStore(r)
+		if err != nil {
+			return err
+		}
+		return d.render(w, r, page{Template: name, Title: title, Live: true, Store: &view})
+	}
+}
+
+type overviewView struct {
+	// Level is "ok", "warn" or "bad".
+	Level, Headline string
+	Late            []evtoutbox.Group
+	Charts          []chart
+}
+
+func (d *Dashboard) overviewPage(w http.ResponseWriter, r *http.Request) error {
+	store, err := d.viewStore(r)
+	if err != nil {
+		return err
+	}
+	view := overviewView{Late: store.lateTopics(), Charts: d.charts(store.Total, time.Now())}
+	view.Level, view.Headline = store.verdict(view.Late)
+	return d.render(w, r, page{Template: "overview", Title: view.Headline, Live: true, Store: &store, Data: view})
+}
+
+func (v storeView) verdict(late []evtoutbox.Group) (level, headline string) {
+	abandoned, retrying := v.Total.ByStatus[evtoutbox.StatusAbandoned], v.Total.ByStatus[evtoutbox.StatusRetrying]
+	switch {
+	case v.Stale != "":
+		return "bad", "The store cannot be read"
+	case len(v.Outages) > 0:
+		return "bad", plural(len(v.Outages), "topic cannot reach its destination", "topics cannot reach their destination")
+	case abandoned > 0:
+		return "bad", plural(abandoned, "message is abandoned", "messages are abandoned")
+	case len(late) > 0:
+		return "warn", "Messages have waited " + duration(late[0].OldestUndelivered)
+	case len(v.Paused) > 0:
+		return "warn", plural(len(v.Paused), "topic is paused", "topics are paused")
+	case retrying > 0:
+		return "warn", roughly(v.Total.Estimated) + plural(retrying, "message is being retried", "messages are being retried")
+	case v.Total.OldestUndelivered >= lateAfter:
+		return "warn", "Messages have waited " + duration(v.Total.OldestUndelivered)
+	}
+	return "ok", "Nothing is stuck"
+}
+
+// lateTopics returns the topics whose wait nothing else on the page explains, the
+// longest first.
+func (v storeView) lateTopics() []evtoutbox.Group {
+	if v.HeldKeys > 0 || len(v.Blocked) > 0 {
+		return nil // A key holds messages on any topic.
+	}
+	var late []evtoutbox.Group
+	for _, topic := range v.Topics {
+		if topic.OldestUndelivered >= lateAfter && topic.ByStatus[evtoutbox.StatusRetrying] == 0 && !v.IsPaused(topic.Value) {
+			late = append(late, topic)
+		}
+	}
+	slices.SortStableFunc(late, func(a, b evtoutbox.Group) int { return cmp.Compare(b.OldestUndelivered, a.OldestUndelivered) })
+	return late
+}
+
+// TopicRows returns the topics to list, those in trouble first.
+func (v storeView) TopicRows() []evtoutbox.Group {
+	rows := slices.Clone(v.Topics)
+	for _, name := range v.Paused {
+		if v.Topic(name).ByStatus == nil {
+			rows = append(rows, evtoutbox.Group{Value: name})
+		}
+	}
+	// Counts change with every reading, and rows that jump cannot be read or clicked.
+	calm := func(g evtoutbox.Group) int {
+		if g.ByStatus[evtoutbox.StatusAbandoned] > 0 || g.OldestUndelivered >= lateAfter || v.IsPaused(g.Value) {
+			return 0
+		}
+		return 1
+	}
+	slices.SortFunc(rows, func(a, b evtoutbox.Group) int { return cmp.Or(calm(a)-calm(b), cmp.Compare(a.Value, b.Value)) })
+	return rows
+}
+
+func (d *Dashboard) charts(total evtoutbox.Counts, now time.Time) []chart {
+	backlog, oldest := d.history.lines(now)
+	var firstReading time.Time
+	if len(backlog) > 0 {
+		firstReading = backlog[0].at
+	}
+	hooked := d.activity.since()
+	axis := newAxis(now, firstReading, hooked)
+	published, failed, slowest := d.activity.flow(now, axis.window)
+
+	throughput := chart{ID: "throughput", Title: "Throughput", Value: "–", Note: "Not measured: no relay in this process reports to the dashboard."}
+	lagNote := "Oldest wait in the whole store."
+	if !hooked.IsZero() {
+		throughput.Note = "Relays in this process only."
+		lagNote = "Oldest wait in the whole store; deliveries by this process."
+	}
+	if len(published) > 0 {
+		throughput.Value, throughput.Unit = decimal(published[len(published)-1].value), "a second"
+	}
+	return []chart{
+		axis.plot(throughput, roundCount, func(n float64) string { return decimal(n) + "/s" },
+			series{Name: "Published", Class: "good", points: published}, series{Name: "Failed", Class: "bad", points: failed}),
+		axis.plot(chart{ID: "backlog", Title: "Backlog", Value: backlogOf(total), Unit: "due", Note: "Pending, processing and retrying, in the whole store."},
+			roundCount, func(n float64) string { return number(int(n)) }, series{Name: "Backlog", Class: "info", points: backlog}),
+		axis.plot(chart{ID: "lag", Title: "Lag", Value: duration(total.OldestUndelivered), Unit: "oldest wait", Note: lagNote},
+			roundSeconds, func(n float64) string { return duration(time.Duration(n * float64(time.Second))) },
+			series{Name: "Oldest wait", Class: "warn", points: oldest}, series{Name: "Slowest delivery", Class: "info", points: slowest}),
+	}
+}
