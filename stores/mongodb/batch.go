@@ -18,7 +18,7 @@ import (
 
 // batch is one document of the claims collection.
 type batch struct {
-	store    *Store
+	store    *table
 	token    documentID
 	lease    time.Duration
 	messages []evtoutbox.ClaimedMessage
@@ -30,7 +30,7 @@ type batch struct {
 	unsettled map[ticket]bool
 }
 
-func (s *Store) newBatch(lease time.Duration) *batch {
+func (s *table) newBatch(lease time.Duration) *batch {
 	random := uuid.New()
 	kind, encoded, _ := bson.MarshalValue(bson.Binary{Subtype: bson.TypeBinaryUUID, Data: random[:]}) // It always encodes.
 	return &batch{store: s, token: documentID{kind: kind, encoded: string(encoded)}, lease: lease}
@@ -61,12 +61,17 @@ func (b *batch) Ack(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error
 		if b.store.retention == 0 {
 			return remove(ctx, b.store.messages.Collection, areCurrent(tickets))
 		}
-		return update(ctx, b.store.messages.Collection, areCurrent(tickets), []bson.D{set(
-			isPublished, doc("frees_key", true), increment("epoch", "started", "finished"),
-			doc("published_at", "$$NOW"), doc("expires_at", fromNow(b.store.retention)),
-			unset("retry_at", "interrupted"),
-		)})
+		return update(ctx, b.store.messages.Collection, areCurrent(tickets), b.store.markPublished())
 	})
+}
+
+func (s *table) markPublished() []bson.D {
+	return []bson.D{set(s.retained(), increment("epoch", "started", "finished"), unset("retry_at", "interrupted"))}
+}
+
+// retained is the fields of a message that has just been published.
+func (s *table) retained() bson.D {
+	return join(isPublished, doc("frees_key", true), doc("published_at", "$$NOW"), doc("expires_at", fromNow(s.retention)))
 }
 
 func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
@@ -208,10 +213,17 @@ func (b *batch) Extend(ctx context.Context) error {
 	return nil
 }
 
+// handle is a claimed message's Handle.
+type handle struct {
+	ticket
+
+	from *names
+}
+
 // ticketOf returns one that matches nothing for a message from another store.
 func ticketOf(msg evtoutbox.ClaimedMessage) ticket {
-	if t, ok := msg.Handle.(ticket); ok {
-		return t
+	if h, ok := msg.Handle.(handle); ok {
+		return h.ticket
 	}
 	return ticket{id: noID}
 }

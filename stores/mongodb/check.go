@@ -17,13 +17,13 @@ import (
 // Check reports whether a relay can use the outbox: that the login works, the
 // server has transactions, the collection is unsharded and in a format that this
 // release knows, and the user may change it. It implements [evtoutbox.Checker].
-func (s *Store) Check(ctx context.Context) error {
+func (s *table) Check(ctx context.Context) error {
 	ctx = withoutSession(ctx)
 	found, err := s.inspect(ctx)
 	if err != nil {
 		return s.explain(err)
 	}
-	if err := found.format.CheckUsable(s.qualified(), storekit.KindOutbox, formatVersion); err != nil {
+	if err := found.format.CheckUsable(s.qualified(), s.kind, formatVersion); err != nil {
 		return err
 	}
 	if found.lacks != "" {
@@ -34,7 +34,7 @@ func (s *Store) Check(ctx context.Context) error {
 
 // tryWrites has the server authorise each kind of write that a relay makes,
 // without changing anything.
-func (s *Store) tryWrites(ctx context.Context) error {
+func (s *table) tryWrites(ctx context.Context) error {
 	nothing := among([]documentID{noID}, nil)
 	if _, err := update(ctx, s.messages.Collection, nothing, nextEpoch); err != nil {
 		return err
@@ -62,7 +62,7 @@ type installation struct {
 // minWireVersion is that of MongoDB 7.0.
 const minWireVersion = 21
 
-func (s *Store) inspect(ctx context.Context) (found installation, err error) {
+func (s *table) inspect(ctx context.Context) (found installation, err error) {
 	hello, err := s.db.RunCommand(ctx, doc("hello", 1)).Raw()
 	if err != nil {
 		return found, err
@@ -96,7 +96,7 @@ func (s *Store) inspect(ctx context.Context) (found installation, err error) {
 	return found, err
 }
 
-func (s *Store) inspectCollection(ctx context.Context, found *installation) error {
+func (s *table) inspectCollection(ctx context.Context, found *installation) error {
 	specs, err := s.db.ListCollectionSpecifications(ctx, doc("name", s.collection))
 	if err != nil || len(specs) == 0 {
 		found.lacks = "its collection"
@@ -145,7 +145,7 @@ const (
 
 // explain adds the remedy to an error that comes from a mistake in set-up. The
 // driver's error, with its labels, stays in the chain.
-func (p *Producer) explain(err error) error {
+func (n *names) explain(err error) error {
 	var remedy string
 	switch {
 	case err == nil || errors.Is(err, evtoutbox.ErrSetup):
@@ -158,7 +158,7 @@ func (p *Producer) explain(err error) error {
 		remedy = standaloneRemedy
 	case hasCode(err, codeBadValue) && strings.Contains(err.Error(), "hint"):
 		// The server's text would repeat the whole query.
-		return fmt.Errorf("%w: %s lacks an index; %s", evtoutbox.ErrSetup, p.qualified(), migrateRemedy)
+		return fmt.Errorf("%w: %s lacks an index; %s", evtoutbox.ErrSetup, n.qualified(), migrateRemedy)
 	default:
 		return err
 	}

@@ -26,7 +26,7 @@ const (
 
 // Claim implements [evtoutbox.Store]. It returns only when a majority of the
 // replica set has the claim, and so the messages too.
-func (s *Store) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
+func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (s *Store) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 }
 
 // choose returns the messages that a claim should try to take, best first.
-func (s *Store) choose(ctx context.Context, req evtoutbox.ClaimRequest) (unblocked []candidate, err error) {
+func (s *table) choose(ctx context.Context, req evtoutbox.ClaimRequest) (unblocked []candidate, err error) {
 	switch {
 	case len(req.IDs) > 0:
 		unblocked, err = s.findNamed(ctx, req)
@@ -73,7 +73,7 @@ func (s *Store) choose(ctx context.Context, req evtoutbox.ClaimRequest) (unblock
 	return unblocked, err
 }
 
-func (s *Store) findNamed(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
+func (s *table) findNamed(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
 	var window []candidate
 	for ids := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(req.IDs))), maxIDs) {
 		found, err := s.readWindow(ctx, idIndex, match(in("_id", storedIDs(ids)), isAllowed(req)))
@@ -87,7 +87,7 @@ func (s *Store) findNamed(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 
 // findSuspects reads on until it finds one that is first on its key. There are no
 // more of them than crashed relays had in hand.
-func (s *Store) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
+func (s *table) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
 	for skip, size := 0, minWindow; ; skip, size = skip+size, wideWindow {
 		window, err := s.readWindow(ctx, interruptedIndex.name, match(isAllowed(req)), sortBy(byRank), doc("$skip", skip), limit(size))
 		if err != nil {
@@ -99,7 +99,7 @@ func (s *Store) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([
 	}
 }
 
-func (s *Store) claimable(ctx context.Context, window []candidate) ([]candidate, error) {
+func (s *table) claimable(ctx context.Context, window []candidate) ([]candidate, error) {
 	window, err := s.unowned(ctx, window)
 	if err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func (s *Store) claimable(ctx context.Context, window []candidate) ([]candidate,
 
 // findReady looks at the front of the ready index, again and again for as long
 // as it finds nothing to take but something to move into or out of that index.
-func (s *Store) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
+func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
 	began := time.Now()
 	for size, step := max(req.Limit, minWindow), req.Limit; ; size, step = max(size, wideWindow), max(step, wideWindow) {
 		v, err := s.survey(ctx, req)
@@ -161,7 +161,7 @@ func (b *batch) take(ctx context.Context, chosen []candidate) error {
 	// a failover undone it. Its ticket is then obsolete, and it is not found here.
 	won := make(map[ticket]evtoutbox.ClaimedMessage, len(chosen))
 	err := b.store.messages.each(ctx, idIndex, []bson.D{match(areCurrent(tickets))}, func(stored bson.Raw) {
-		msg := decode(stored)
+		msg := b.store.decode(stored)
 		msg.Attempts.Started++ // The claim stands for this start until it is settled.
 		won[ticketOf(msg)] = msg
 	})

@@ -4,6 +4,9 @@ import (
 	"context"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
 	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/mongodb"
@@ -30,4 +33,22 @@ func newFixture(tb testing.TB, opts conformance.StoreOptions) conformance.StoreF
 		}, session.StartTransaction()
 	}
 	return conformance.StoreFixture{Store: o.Store, Begin: begin}
+}
+
+func TestInboxConformance(t *testing.T) {
+	conformance.RunInboxConformance(t, conformance.InboxHarness[*mongo.Session]{New: newInboxFixture})
+}
+
+func newInboxFixture(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*mongo.Session] {
+	o := newOutbox(tb, mongodb.Config{})
+	return conformance.InboxFixture[*mongo.Session]{
+		Outbox: o.Store,
+		NewInbox: func(name string) conformance.InboxStore[*mongo.Session] {
+			in, err := mongodb.NewInbox(o.db, mongodb.InboxConfig{Collection: name, Retention: opts.Retention})
+			require.NoError(tb, err)
+			require.NoError(tb, in.Migrate(tb.Context()))
+			return in
+		},
+		Transact: o.transact,
+	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // Count implements [evtoutbox.Counter]. It reads the whole collection.
-func (s *Store) Count(ctx context.Context) (evtoutbox.Counts, error) {
+func (s *table) Count(ctx context.Context) (evtoutbox.Counts, error) {
 	counts := evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}}
 	ctx = withoutSession(ctx)
 	held, err := s.readHoldings(ctx, nil)
@@ -31,7 +31,7 @@ func (s *Store) Count(ctx context.Context) (evtoutbox.Counts, error) {
 }
 
 // tally adds the messages that match to the counts.
-func (s *Store) tally(ctx context.Context, counts *evtoutbox.Counts, filter, status bson.D) error {
+func (s *table) tally(ctx context.Context, counts *evtoutbox.Counts, filter, status bson.D) error {
 	createdAt := doc("$convert", join(doc("input", "$seq"), doc("to", "date"), doc("onError", nil)))
 	pipeline := []bson.D{
 		match(filter),

@@ -7,19 +7,17 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // Producer enqueues messages. It holds no connection, and is safe for concurrent
 // use.
 type Producer struct {
-	database, collection string
-	config               evtoutbox.EnqueueConfig
+	names
 
-	// registry keeps a client's own codecs from changing the stored format.
-	registry *bson.Registry
+	config evtoutbox.EnqueueConfig
 }
 
 // NewProducer returns a producer for a process that only enqueues, to the outbox
@@ -28,14 +26,11 @@ func NewProducer(database string, cfg Config) (*Producer, error) {
 	if err := cfg.Enqueue.Validate(); err != nil {
 		return nil, err
 	}
-	if err := checkDatabaseName(database); err != nil {
-		return nil, err
-	}
-	name, err := collectionName(cfg)
+	names, err := newNames(database, storekit.KindOutbox, cfg)
 	if err != nil {
 		return nil, err
 	}
-	return &Producer{database: database, collection: name, config: cfg.Enqueue, registry: bson.NewRegistry()}, nil
+	return &Producer{names: names, config: cfg.Enqueue}, nil
 }
 
 // Enqueue adds messages to the session's running transaction, as
@@ -45,23 +40,22 @@ func NewProducer(database string, cfg Config) (*Producer, error) {
 // Errors keep the driver's labels, so return them from the callback of
 // [mongo.Session.WithTransaction], which retries a write conflict.
 func (p *Producer) Enqueue(ctx context.Context, session *mongo.Session, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
-	if session == nil || !session.TransactionRunning() {
-		return nil, fmt.Errorf("%w: enqueue inside WithTransaction, or between StartTransaction and CommitTransaction", evtoutbox.ErrNoTransaction)
+	if err := checkTransaction(session); err != nil {
+		return nil, err
 	}
 	ctx = mongo.NewSessionContext(ctx, session)
 	msgs, chosenIDs, err := p.prepare(ctx, msgs)
 	if err != nil {
 		return nil, err
 	}
-	outbox := collection{Collection: session.Client().Database(p.database).Collection(p.collection,
-		options.Collection().SetRegistry(p.registry).SetBSONOptions(&options.BSONOptions{}))}
+	outbox := p.through(session)
 
 	// A duplicate key would abort the transaction, so duplicates are looked for
 	// first. One that this snapshot cannot see gives a write conflict instead.
 	var stored []evtoutbox.Message
 	for ids := range slices.Chunk(chosenIDs, maxIDs) {
 		err := outbox.each(ctx, idIndex, []bson.D{match(in("_id", storedIDs(ids))), project("_id", "topic", "ordering_key")}, func(found bson.Raw) {
-			stored = append(stored, decode(found).Message)
+			stored = append(stored, p.decode(found).Message)
 		})
 		if err != nil {
 			return nil, fmt.Errorf("enqueue: %w", p.explain(err))
@@ -71,10 +65,17 @@ func (p *Producer) Enqueue(ctx context.Context, session *mongo.Session, msgs ...
 	if err != nil || len(fresh) == 0 {
 		return receipts, err
 	}
-	if _, err := outbox.InsertMany(ctx, column(fresh, encode)); err != nil {
+	if _, err := outbox.InsertMany(ctx, column(fresh, func(msg evtoutbox.Message) bson.D { return encode(msg, isPending) })); err != nil {
 		return nil, fmt.Errorf("enqueue: %w", p.explain(err))
 	}
 	return receipts, nil
+}
+
+func checkTransaction(session *mongo.Session) error {
+	if session == nil || !session.TransactionRunning() {
+		return fmt.Errorf("%w: call this inside WithTransaction, or between StartTransaction and CommitTransaction", evtoutbox.ErrNoTransaction)
+	}
+	return nil
 }
 
 // prepare also returns the IDs that the caller or the hook chose. The others have

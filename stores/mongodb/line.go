@@ -42,7 +42,7 @@ func (r *run) decided() bool { return r.blocker != 0 || r.clear == len(r.candida
 
 // lineUp sorts candidates into runs by key. It returns those that have nothing
 // before them except each other, best first, and the runs that are blocked.
-func (s *Store) lineUp(ctx context.Context, candidates []candidate) (unblocked []candidate, blocked map[string]*run, err error) {
+func (s *table) lineUp(ctx context.Context, candidates []candidate) (unblocked []candidate, blocked map[string]*run, err error) {
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.seq, b.seq) })
 	runs := make(map[string]*run, len(candidates))
 	unblocked = make([]candidate, 0, len(candidates))
@@ -74,7 +74,7 @@ func (s *Store) lineUp(ctx context.Context, candidates []candidate) (unblocked [
 // compareLines reads all the lines in one scan, if they fit its budget. A long
 // line can use that up. The keys beyond it are then judged by their heads, which
 // costs one step each, and a few more scans lengthen the runs that pass.
-func (s *Store) compareLines(ctx context.Context, runs map[string]*run, budget int) error {
+func (s *table) compareLines(ctx context.Context, runs map[string]*run, budget int) error {
 	const maxScans = 4
 	keys := slices.Sorted(maps.Keys(runs))
 	for scan := 0; len(keys) > 0 && scan < maxScans; scan++ {
@@ -101,7 +101,7 @@ func (s *Store) compareLines(ctx context.Context, runs map[string]*run, budget i
 }
 
 // scanLines returns those of the sorted keys that it did not reach.
-func (s *Store) scanLines(ctx context.Context, runs map[string]*run, keys []string, budget int) (unreached []string, err error) {
+func (s *table) scanLines(ctx context.Context, runs map[string]*run, keys []string, budget int) (unreached []string, err error) {
 	var newest sequence
 	for _, key := range keys {
 		candidates := runs[key].candidates
@@ -142,7 +142,7 @@ func keysAfter(sorted []string, key string) []string {
 
 // heads returns the first entry of each key in the line or parked index, for at
 // most that many keys. The server skips from one key to the next.
-func (s *Store) heads(ctx context.Context, of index, keys bson.D, most int) (map[string]sequence, error) {
+func (s *table) heads(ctx context.Context, of index, keys bson.D, most int) (map[string]sequence, error) {
 	heads := map[string]sequence{}
 	err := s.messages.each(ctx, of.name, []bson.D{
 		match(op("$and", of.filter, keys)), sortBy(byLine),

@@ -23,12 +23,12 @@ const (
 // Listen implements [evtoutbox.Listener] with a change stream, which keeps one of
 // the client's connections busy. It hears of inserts once a majority has them,
 // and receives nothing of their contents.
-func (s *Store) Listen(ctx context.Context, wake func()) error {
+func (s *table) Listen(ctx context.Context, wake func()) error {
 	err := s.listen(withoutSession(ctx), wake)
 	return fmt.Errorf("listen: %w", s.explain(cmp.Or(ctx.Err(), err)))
 }
 
-func (s *Store) listen(ctx context.Context, wake func()) error {
+func (s *table) listen(ctx context.Context, wake func()) error {
 	opening, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
 	stream, err := s.messages.Clone(options.Collection().SetReadConcern(readconcern.Majority())).Watch(opening,

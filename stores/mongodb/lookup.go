@@ -25,7 +25,7 @@ func publicStatus() bson.D {
 }
 
 // Lookup implements [evtoutbox.Store].
-func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
+func (s *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, 
 		held, err := s.readHoldings(ctx, in("tickets._id", stored))
 		if err == nil {
 			err = s.messages.each(ctx, idIndex, []bson.D{match(in("_id", stored)), set(doc("status", publicStatus()))}, func(message bson.Raw) {
-				found = append(found, decodeRecord(message, held))
+				found = append(found, s.decodeRecord(message, held))
 			})
 		}
 		if err != nil {
@@ -46,8 +46,8 @@ func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, 
 	return storekit.InOrderOf(ids, found), nil
 }
 
-func decodeRecord(stored bson.Raw, held holdings) evtoutbox.Record {
-	msg := decode(stored)
+func (s *table) decodeRecord(stored bson.Raw, held holdings) evtoutbox.Record {
+	msg := s.decode(stored)
 	record := evtoutbox.Record{
 		Message: msg.Message, CreatedAt: msg.CreatedAt, Attempts: msg.Attempts, Replays: msg.Replays,
 		Status:      evtoutbox.Status(text(stored.Lookup("status"))),

@@ -103,14 +103,18 @@ func (o *outbox) fill(prefix string, count int, fields func(i int) bson.M) {
 	o.insert(documents...)
 }
 
+func (o *outbox) transact(ctx context.Context, work func(context.Context, *mongo.Session) error) error {
+	return o.db.Client().UseSession(ctx, func(ctx context.Context) error {
+		session := mongo.SessionFromContext(ctx)
+		_, err := session.WithTransaction(ctx, func(ctx context.Context) (any, error) { return nil, work(ctx, session) })
+		return err
+	})
+}
+
 // enqueue commits messages in a transaction of their own.
 func (o *outbox) enqueue(msgs ...evtoutbox.Message) (receipts []evtoutbox.Receipt, err error) {
-	err = o.db.Client().UseSession(o.tb.Context(), func(ctx context.Context) error {
-		session := mongo.SessionFromContext(ctx)
-		_, err := session.WithTransaction(ctx, func(ctx context.Context) (_ any, err error) {
-			receipts, err = o.Enqueue(ctx, session, msgs...)
-			return nil, err
-		})
+	err = o.transact(o.tb.Context(), func(ctx context.Context, session *mongo.Session) (err error) {
+		receipts, err = o.Enqueue(ctx, session, msgs...)
 		return err
 	})
 	return receipts, err

@@ -18,12 +18,21 @@ import (
 // makes format version 1, and each later one the next version. A release only
 // ever adds scripts.
 func Migrations(cfg Config) ([]string, error) {
-	name, err := collectionName(cfg)
+	return migrationScripts(storekit.KindOutbox, cfg)
+}
+
+// InboxMigrations is [Migrations] for an inbox.
+func InboxMigrations(cfg InboxConfig) ([]string, error) {
+	return migrationScripts(storekit.KindInbox, cfg.tableConfig())
+}
+
+func migrationScripts(kind string, cfg Config) ([]string, error) {
+	name, err := collectionName(kind, cfg)
 	if err != nil {
 		return nil, err
 	}
 	var scripts []string
-	for _, m := range migrations(name) {
+	for _, m := range migrations(kind, name) {
 		script, err := m.script()
 		if err != nil {
 			return nil, err
@@ -54,19 +63,19 @@ func (m migration) script() (string, error) {
 // messages that were enqueued before it first ran, and puts back an index or
 // validator that has been dropped. Any number of processes may call it at once.
 // When there is nothing to do, it needs no more privileges than a relay.
-func (s *Store) Migrate(ctx context.Context) error {
+func (s *table) Migrate(ctx context.Context) error {
 	if err := s.migrate(withoutSession(ctx)); err != nil {
 		return fmt.Errorf("migrate: %w", s.explain(err))
 	}
 	return nil
 }
 
-func (s *Store) migrate(ctx context.Context) error {
+func (s *table) migrate(ctx context.Context) error {
 	found, err := s.inspect(ctx)
 	if err != nil {
 		return err
 	}
-	if err := found.format.CheckMigratable(s.qualified(), storekit.KindOutbox, formatVersion); err != nil {
+	if err := found.format.CheckMigratable(s.qualified(), s.kind, formatVersion); err != nil {
 		return err
 	}
 	from := found.format.Version
@@ -83,7 +92,7 @@ func (s *Store) migrate(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, m := range migrations(s.collection)[from:] {
+	for _, m := range migrations(s.kind, s.collection)[from:] {
 		for _, c := range m {
 			err := s.db.RunCommand(ctx, c.body).Err()
 			if hasCode(err, codeNamespaceExists) && c.ifExists != nil {
@@ -99,7 +108,7 @@ func (s *Store) migrate(ctx context.Context) error {
 
 // checkAdoptable tells a collection that MongoDB made for an early insert from
 // one that has another use.
-func (s *Store) checkAdoptable(ctx context.Context, found installation) error {
+func (s *table) checkAdoptable(ctx context.Context, found installation) error {
 	if found.validator != nil {
 		ours, err := bson.Marshal(validator())
 		if err != nil || found.format.Version > 0 || sameSchema(found.validator, ours) {

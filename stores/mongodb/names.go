@@ -7,11 +7,16 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 const (
 	claimsSuffix = ".claims"
+	pausedSuffix = ".paused"
 	formatSuffix = ".format"
 
 	maxDatabaseBytes = 63
@@ -19,17 +24,39 @@ const (
 	maxCollectionBytes = 160
 )
 
-func collectionName(cfg Config) (string, error) {
-	name := cmp.Or(cfg.Collection, "outbox")
+// names says where an outbox or inbox is.
+type names struct {
+	kind, database, collection string
+
+	// registry keeps a client's own codecs from changing the stored format.
+	registry *bson.Registry
+}
+
+func newNames(database, kind string, cfg Config) (names, error) {
+	if err := checkDatabaseName(database); err != nil {
+		return names{}, err
+	}
+	name, err := collectionName(kind, cfg)
+	return names{kind: kind, database: database, collection: name, registry: bson.NewRegistry()}, err
+}
+
+// through returns the messages as the session's own client reaches them.
+func (n *names) through(session *mongo.Session) collection {
+	return collection{Collection: session.Client().Database(n.database).Collection(n.collection,
+		options.Collection().SetRegistry(n.registry).SetBSONOptions(&options.BSONOptions{}))}
+}
+
+func collectionName(kind string, cfg Config) (string, error) {
+	name := cmp.Or(cfg.Collection, kind)
 	if err := checkName("Collection", name, maxCollectionBytes, "$"); err != nil {
 		return "", err
 	}
 	switch {
 	case strings.HasPrefix(name, ".") || strings.HasPrefix(name+".", "system."):
 		return "", fmt.Errorf("%w: Collection %q is a name that MongoDB reserves; choose another", evtoutbox.ErrSetup, name)
-	case strings.HasSuffix(name, claimsSuffix) || strings.HasSuffix(name, formatSuffix):
-		return "", fmt.Errorf("%w: Collection %q could belong to another outbox; choose a name that does not end in %q or %q",
-			evtoutbox.ErrSetup, name, claimsSuffix, formatSuffix)
+	case strings.HasSuffix(name, claimsSuffix) || strings.HasSuffix(name, pausedSuffix) || strings.HasSuffix(name, formatSuffix):
+		return "", fmt.Errorf("%w: Collection %q could belong to another outbox; choose a name that does not end in %q, %q or %q",
+			evtoutbox.ErrSetup, name, claimsSuffix, pausedSuffix, formatSuffix)
 	}
 	return name, nil
 }
@@ -57,6 +84,6 @@ func checkName(field, name string, maxBytes int, forbidden string) error {
 }
 
 // qualified names the outbox in errors.
-func (p *Producer) qualified() string {
-	return fmt.Sprintf("%q", p.database+"."+p.collection)
+func (n *names) qualified() string {
+	return fmt.Sprintf("%q", n.database+"."+n.collection)
 }

@@ -29,7 +29,7 @@ const (
 	sweepStep = 1000
 )
 
-func (s *Store) move(ctx context.Context, ids []documentID, from bson.D, to string) (int, error) {
+func (s *table) move(ctx context.Context, ids []documentID, from bson.D, to string) (int, error) {
 	if len(ids) == 0 {
 		return 0, nil
 	}
@@ -38,7 +38,7 @@ func (s *Store) move(ctx context.Context, ids []documentID, from bson.D, to stri
 
 // restore makes ready what has come due, and up to step messages from the front
 // of each shelved topic that is not skipped.
-func (s *Store) restore(ctx context.Context, v survey, skip []string, step int) error {
+func (s *table) restore(ctx context.Context, v survey, skip []string, step int) error {
 	for _, timed := range []timer{scheduledTimer, retryTimer} {
 		if !v.found[timed.field] {
 			continue
@@ -78,7 +78,7 @@ func (s *Store) restore(ctx context.Context, v survey, skip []string, step int) 
 
 // setAside shelves and parks what a claim could not take, once it crowds the
 // window, and returns the number of messages moved.
-func (s *Store) setAside(ctx context.Context, skipped []documentID, blocked map[string]*run, v survey) (int, error) {
+func (s *table) setAside(ctx context.Context, skipped []documentID, blocked map[string]*run, v survey) (int, error) {
 	total := len(skipped)
 	for _, r := range blocked {
 		total += len(r.candidates) - r.clear
@@ -124,7 +124,7 @@ func worthParking(blocked map[string]*run, v survey) (keys []string) {
 
 // unpark brings back the next few messages of each key whose first in line is
 // parked. When none of them has anything parked, it costs one command.
-func (s *Store) unpark(ctx context.Context, keys []string) error {
+func (s *table) unpark(ctx context.Context, keys []string) error {
 	if len(keys) == 0 {
 		return nil
 	}
@@ -137,7 +137,7 @@ func (s *Store) unpark(ctx context.Context, keys []string) error {
 
 // sweepParked finds what no settle will: a key whose head was deleted by hand, or
 // whose relay died between settling and unparking. Each call goes on from the last.
-func (s *Store) sweepParked(ctx context.Context) error {
+func (s *table) sweepParked(ctx context.Context) error {
 	var after string
 	if last := s.sweptTo.Swap(nil); last != nil {
 		after = *last
@@ -153,7 +153,7 @@ func (s *Store) sweepParked(ctx context.Context) error {
 }
 
 // unparkHeads is given the first parked message of each key.
-func (s *Store) unparkHeads(ctx context.Context, parked map[string]sequence) error {
+func (s *table) unparkHeads(ctx context.Context, parked map[string]sequence) error {
 	if len(parked) == 0 {
 		return nil
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // Purge implements [evtoutbox.Store].
-func (s *Store) Purge(ctx context.Context, limit int) (int, error) {
+func (s *table) Purge(ctx context.Context, limit int) (int, error) {
 	if err := ctx.Err(); err != nil || limit <= 0 {
 		return 0, err
 	}
@@ -20,7 +20,7 @@ func (s *Store) Purge(ctx context.Context, limit int) (int, error) {
 	return purged, nil
 }
 
-func (s *Store) purge(ctx context.Context, most int) (purged int, err error) {
+func (s *table) purge(ctx context.Context, most int) (purged int, err error) {
 	var now time.Time
 	err = s.messages.each(ctx, timedIndex.name, expiryTimer.firstIfDue(), func(due bson.Raw) { now = date(due.Lookup("now")) })
 	if err != nil || now.IsZero() {

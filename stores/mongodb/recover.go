@@ -8,7 +8,7 @@ import (
 )
 
 // RecoverStuck implements [evtoutbox.Store].
-func (s *Store) RecoverStuck(ctx context.Context) (int, error) {
+func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 	if err := ctx.Err(); err != nil {
 		return 0, err
 	}
@@ -25,7 +25,7 @@ func (s *Store) RecoverStuck(ctx context.Context) (int, error) {
 
 // freeExpired marks a claim, which settles the race with its renewal, then frees
 // its messages, then deletes it. Any relay can finish what another began.
-func (s *Store) freeExpired(ctx context.Context) (freed int, err error) {
+func (s *table) freeExpired(ctx context.Context) (freed int, err error) {
 	hasExpired, isFreed := doc("$expr", op("$lt", "$lease_until", "$$NOW")), doc("freed", true)
 	tokens, err := s.claims.ids(ctx, idIndex, match(op("$or", hasExpired, isFreed)), limit(maxIDs))
 	if err != nil || len(tokens) == 0 {

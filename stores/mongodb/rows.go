@@ -16,10 +16,10 @@ import (
 )
 
 // encode returns the document that the producer contract asks for.
-func encode(msg evtoutbox.Message) bson.D {
+func encode(msg evtoutbox.Message, state bson.D) bson.D {
 	fields := join(
 		doc("_id", msg.ID),
-		doc("status", statePending),
+		state,
 		doc("priority", msg.Priority),
 		doc("seq", bson.Timestamp{}),
 		doc("topic", msg.Topic),
@@ -40,7 +40,7 @@ func encode(msg evtoutbox.Message) bson.D {
 
 // decode reads a document that any language may have written. It reads what it
 // can of a bad one, and sets Invalid.
-func decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
+func (n *names) decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
 	want := func(ok bool, field, expected string) {
 		if !ok && msg.Invalid == nil {
 			msg.Invalid = fmt.Errorf("%w: %s is not %s", evtoutbox.ErrInvalidMessage, field, expected)
@@ -79,7 +79,7 @@ func decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
 			current.read(name, value)
 		}
 	}
-	msg.ID, msg.CreatedAt, msg.Handle = current.id.String(), current.seq.time(), current
+	msg.ID, msg.CreatedAt, msg.Handle = current.id.String(), current.seq.time(), handle{current, n}
 	want(current.id.kind == bson.TypeString || current.id.kind == bson.TypeObjectID, "_id", "a string or an ObjectId")
 	want(msg.Topic != "", "topic", "a string of at least one character")
 	want(msg.Payload != nil, "payload", "binary data or a string")

@@ -4,8 +4,6 @@ import (
 	"math"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-
-	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // formatVersion is the number of migrations that this release knows.
@@ -27,6 +25,7 @@ const (
 var (
 	isReady     = op("$or", doc("status", stateReady), join(doc("status", statePending), doc("deliver_after", nil)))
 	isScheduled = join(doc("status", statePending), doc("deliver_after", doc("$gte", bson.DateTime(math.MinInt64))))
+	isPending   = doc("status", statePending)
 	isWaiting   = doc("status", stateWaiting)
 	isInLine    = join(doc("ordering_key", doc("$gt", "")), doc("deliver_after", nil), doc("frees_key", nil))
 	isParked    = doc("status", stateParked)
@@ -139,7 +138,7 @@ type command struct {
 
 const formatID = "format"
 
-func migrations(name string) []migration {
+func migrations(kind, name string) []migration {
 	// "moderate" lets the relay abandon a document that bypassed the validator.
 	validation := join(doc("validator", validator()), doc("validationLevel", "moderate"), doc("validationAction", "error"))
 	specs := column(indexes, func(i index) bson.D {
@@ -151,7 +150,7 @@ func migrations(name string) []migration {
 	record := join(
 		doc("q", doc("_id", formatID)),
 		doc("u", join(
-			doc("$setOnInsert", doc("kind", storekit.KindOutbox)),
+			doc("$setOnInsert", doc("kind", kind)),
 			doc("$max", join(doc("version", 1), doc("oldest_compatible", 1))),
 		)),
 		doc("upsert", true),

@@ -19,7 +19,7 @@ import (
 // message, which requires the ticket to be current and makes it obsolete, by
 // deleting the message or raising its epoch. That is the fence.
 
-// ticket names one message for one ownership. It is a claimed message's Handle.
+// ticket names one message for one ownership.
 type ticket struct {
 	id    documentID
 	seq   sequence // It tells the message from a later one that reuses the ID.
@@ -129,7 +129,7 @@ func (h holdings) tickets() []ticket {
 
 // readHoldings comes before a read of messages. A message whose ticket is then
 // still current was owned at some time between the two.
-func (s *Store) readHoldings(ctx context.Context, ofClaims bson.D) (holdings, error) {
+func (s *table) readHoldings(ctx context.Context, ofClaims bson.D) (holdings, error) {
 	held := holdings{}
 	return held, s.claims.each(ctx, idIndex, []bson.D{match(ofClaims)}, held.add)
 }

@@ -38,7 +38,7 @@ func (v survey) incomplete() bool {
 // survey looks at the first entry of the ready index and of each range that feeds
 // it, and reads the open claims. It is the only command of an idle claim. A
 // $unionWith takes no hint, but only one index can serve each of these.
-func (s *Store) survey(ctx context.Context, req evtoutbox.ClaimRequest) (survey, error) {
+func (s *table) survey(ctx context.Context, req evtoutbox.ClaimRequest) (survey, error) {
 	also := func(of collection, pipeline ...bson.D) bson.D {
 		return doc("$unionWith", join(doc("coll", of.Name()), doc("pipeline", pipeline)))
 	}
@@ -100,7 +100,7 @@ var projectCandidate = doc("$project", join(
 ))
 
 // readWindow returns what a pipeline finds, without the payloads.
-func (s *Store) readWindow(ctx context.Context, index string, pipeline ...bson.D) (window []candidate, err error) {
+func (s *table) readWindow(ctx context.Context, index string, pipeline ...bson.D) (window []candidate, err error) {
 	err = s.messages.each(ctx, index, append(pipeline, projectCandidate), func(found bson.Raw) {
 		window = append(window, decodeCandidate(found))
 	})
@@ -132,7 +132,7 @@ func decodeCandidate(found bson.Raw) (c candidate) {
 }
 
 // unowned drops the candidates that a claim lists.
-func (s *Store) unowned(ctx context.Context, window []candidate) ([]candidate, error) {
+func (s *table) unowned(ctx context.Context, window []candidate) ([]candidate, error) {
 	if len(window) == 0 {
 		return nil, nil
 	}

@@ -1,0 +1,146 @@
+package mongodb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+const (
+	labelTransient     = "TransientTransactionError"
+	labelUnknownCommit = "UnknownTransactionCommitResult"
+
+	codeNoSuchTransaction = 251
+
+	// maxAborts is how often a handler may report success in a transaction that is
+	// over. Once can be a failover; every time, it is an error that it ignores.
+	maxAborts = 3
+	// retryWithoutDeadline is the same as the driver's.
+	retryWithoutDeadline = 2 * time.Minute
+)
+
+// Handler makes a transport of a handler, for a relay on this inbox. The handler
+// runs in a transaction on the inbox's client, which reads a snapshot and commits
+// with a majority. Only what it does with the context that it is given is in that
+// transaction.
+//
+// After a transient error, such as a write conflict, it is run again until the
+// context ends. So it should return the driver's errors, wrapped with %w if at all.
+func (ib *Inbox) Handler(handler evtoutbox.Handler[*mongo.Session]) evtoutbox.Transport {
+	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+		h, ok := msg.Handle.(handle)
+		if !ok || h.from.kind != ib.kind || h.from.database != ib.database || h.from.collection != ib.collection {
+			return fmt.Errorf("%w: this handler belongs to the inbox %s; give the relay that inbox as its store", evtoutbox.ErrSetup, ib.qualified())
+		}
+		session, err := ib.db.Client().StartSession()
+		if err != nil {
+			return evtoutbox.Unavailable(fmt.Errorf("begin the handler's transaction: %w", err))
+		}
+		defer session.EndSession(ctx)
+		ctx = mongo.NewSessionContext(ctx, session)
+
+		aborts := 0
+		return retry(ctx, labelTransient, func() error {
+			if err := session.StartTransaction(options.Transaction().SetReadPreference(readpref.Primary()).
+				SetReadConcern(readconcern.Snapshot()).SetWriteConcern(writeconcern.Majority())); err != nil {
+				return err
+			}
+			defer rollBack(ctx, session)
+			if err := handler(ctx, session, msg); err != nil {
+				return err
+			}
+			err := ib.markDone(ctx, session, h.ticket)
+			if hasCode(err, codeNoSuchTransaction) {
+				if aborts++; aborts == maxAborts {
+					return errors.New("the server had aborted the handler's transaction; the handler must return every error that the driver gives it, a duplicate key too")
+				}
+			}
+			if err != nil {
+				return err
+			}
+			if err := retry(ctx, labelUnknownCommit, func() error { return session.CommitTransaction(ctx) }); err != nil {
+				return fmt.Errorf("commit the handler's work: %w", err)
+			}
+			return nil
+		})
+	})
+}
+
+// markDone comes last, so a handler that hangs has no lock on its message, which
+// can be recovered as usual. The mark then conflicts, or finds its ticket obsolete.
+func (ib *Inbox) markDone(ctx context.Context, session *mongo.Session, t ticket) error {
+	if !session.TransactionRunning() {
+		return evtoutbox.Permanent(errors.New(
+			"the handler ended its own transaction, so its writes may have committed without the done mark; it must only return"))
+	}
+	switch marked, err := update(ctx, ib.messages.Collection, areCurrent([]ticket{t}), ib.markPublished()); {
+	case err != nil:
+		return fmt.Errorf("mark the message as done: %w", err)
+	case marked == 0:
+		return fmt.Errorf("%w: the handler's work was rolled back", evtoutbox.ErrClaimLost)
+	}
+	return nil
+}
+
+// rollBack outlives the context, or the server would keep the locks for a minute.
+func rollBack(ctx context.Context, session *mongo.Session) {
+	if session.TransactionRunning() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+		defer cancel()
+		_ = session.AbortTransaction(ctx)
+	}
+}
+
+// retry repeats an attempt while its error has the label. Unlike the driver's
+// WithTransaction, it keeps a commit to the deadline too, and marks an outage.
+func retry(ctx context.Context, label string, attempt func() error) error {
+	_, limited := ctx.Deadline()
+	var last error
+	for began, pause := time.Now(), 2*time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+		err := attempt()
+		switch {
+		case err == nil:
+			return nil
+		case isUnreachable(err):
+			err = evtoutbox.Unavailable(err)
+		case last != nil && mongo.IsTimeout(err):
+			return fmt.Errorf("%w; before that: %w", err, last)
+		}
+		if !hasLabel(err, label) || errors.Is(err, evtoutbox.ErrPermanent) || !limited && time.Since(began) > retryWithoutDeadline {
+			return err
+		}
+		last = err
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(rand.N(pause)): //nolint:gosec // It only spreads out rivals.
+		}
+	}
+}
+
+func hasLabel(err error, label string) bool {
+	var labeled mongo.LabeledError
+	return errors.As(err, &labeled) && labeled.HasErrorLabel(label)
+}
+
+// isUnreachable spares a message's retry budget when the primary went away. A reply
+// that only came too late could be the handler's doing.
+func isUnreachable(err error) bool {
+	// ShutdownInProgress, PrimarySteppedDown, NotWritablePrimary and two kinds of Interrupted.
+	noPrimary := []int{91, 189, 10107, 11600, 11602}
+	return errors.As(err, new(topology.ServerSelectionError)) || errors.Is(err, mongo.ErrClientDisconnected) ||
+		mongo.IsNetworkError(err) && !mongo.IsTimeout(err) && !errors.Is(err, context.Canceled) ||
+		slices.ContainsFunc(noPrimary, func(code int) bool { return hasCode(err, code) })
+}

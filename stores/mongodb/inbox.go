@@ -1,0 +1,173 @@
+package mongodb
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+// InboxConfig names an inbox and tunes it. The zero value is ready to use.
+type InboxConfig struct {
+	// Collection is as in [Config], but the default is "inbox". Each consumer needs
+	// a collection of its own.
+	Collection string
+
+	// Retention is how long a processed message is kept, and so how long a copy of
+	// it is recognised. The default is seven days.
+	Retention time.Duration
+
+	// MaxHandlers is the most handlers that a relay runs at once. The default is 32,
+	// about a third of the driver's default pool. Keep it below your maxPoolSize.
+	MaxHandlers int
+}
+
+func (c InboxConfig) tableConfig() Config {
+	return Config{Collection: c.Collection, Retention: cmp.Or(c.Retention, 7*24*time.Hour)}
+}
+
+// Inbox is an inbox in MongoDB: a store that receivers fill, and that a relay
+// drains into handlers. It is safe for concurrent use.
+type Inbox struct {
+	*table
+
+	maxHandlers int
+}
+
+var _ interface {
+	evtoutbox.Store
+	evtoutbox.Inbox
+	evtoutbox.Limiter
+	evtoutbox.Listener
+	evtoutbox.Checker
+	evtoutbox.Counter
+} = (*Inbox)(nil)
+
+// NewInbox returns an inbox in the database, whose client stays the caller's to
+// disconnect. It does not touch the server.
+func NewInbox(db *mongo.Database, cfg InboxConfig) (*Inbox, error) {
+	table, err := newTable(db, storekit.KindInbox, cfg.tableConfig())
+	if err != nil {
+		return nil, err
+	}
+	if cfg.MaxHandlers < 0 {
+		return nil, fmt.Errorf("%w: MaxHandlers is %d; use a positive number, or zero for the default", evtoutbox.ErrSetup, cfg.MaxHandlers)
+	}
+	return &Inbox{table: table, maxHandlers: cmp.Or(cfg.MaxHandlers, 32)}, nil
+}
+
+// MaxConcurrency implements [evtoutbox.Limiter].
+func (ib *Inbox) MaxConcurrency() int { return ib.maxHandlers }
+
+// Receive implements [evtoutbox.Inbox]. It returns only when a majority of the
+// replica set has every message, whoever stored it.
+func (ib *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Arrival, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	return evtoutbox.ReceiveWith(withoutSession(ctx), msgs, ib.insert)
+}
+
+// insert needs no transaction, so a receiver that freezes holds no lock. An ordered
+// insert stops at the first copy, and still waits for a majority.
+func (ib *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known []evtoutbox.Record, err error) {
+	rest := slices.Clone(intakes)
+	for stalls := 0; len(rest) > 0; {
+		step, left := firstCommand(rest), len(rest)
+		_, err := ib.messages.durable.InsertMany(ctx, column(step, encodeIntake))
+		if err == nil {
+			rest = rest[len(step):]
+			continue
+		}
+		var refusal mongo.BulkWriteException
+		if !errors.As(err, &refusal) || refusal.WriteConcernError != nil || len(refusal.WriteErrors) != 1 || !mongo.IsDuplicateKeyError(err) {
+			return nil, ib.explain(err)
+		}
+		stored := refusal.WriteErrors[0].Index
+		copies, err := ib.findReceived(ctx, step[stored:])
+		if err != nil {
+			return nil, ib.explain(err)
+		}
+		rest = slices.DeleteFunc(rest[stored:], func(intake evtoutbox.Intake) bool {
+			record, isCopy := copies[intake.ID]
+			if isCopy {
+				known = append(known, record)
+			}
+			return isCopy
+		})
+		// The first copy can have been deleted since, though hardly again and again.
+		if len(rest) == left {
+			if stalls++; stalls == maxRaces {
+				return nil, refusal
+			}
+		}
+	}
+	return known, nil
+}
+
+// firstCommand returns as many as surely fit one command. The driver would send a
+// second one even if the first had not reached a majority.
+func firstCommand(intakes []evtoutbox.Intake) []evtoutbox.Intake {
+	const maxBytes, overhead = 12 << 20, 8 << 10
+	bytes := 0
+	for i, intake := range intakes {
+		if bytes += intake.Size() + overhead; bytes > maxBytes && i > 0 {
+			return intakes[:i]
+		}
+	}
+	return intakes
+}
+
+func encodeIntake(intake evtoutbox.Intake) bson.D {
+	if intake.SetAside == "" {
+		return encode(intake.Message, isPending)
+	}
+	return encode(intake.Message, join(isAbandoned, doc("reason", string(evtoutbox.ReasonInvalid)), doc("last_error", intake.SetAside)))
+}
+
+// findReceived passes over a copy that a failover could still undo.
+func (ib *Inbox) findReceived(ctx context.Context, intakes []evtoutbox.Intake) (map[string]evtoutbox.Record, error) {
+	ids := column(intakes, func(intake evtoutbox.Intake) string { return intake.ID })
+	found := make(map[string]evtoutbox.Record, len(ids))
+	return found, collection{Collection: ib.messages.durable}.each(ctx, idIndex, []bson.D{
+		match(in("_id", ids)), set(doc("status", publicStatus())), project("_id", "topic", "ordering_key", "status"),
+	}, func(stored bson.Raw) {
+		record := ib.decodeRecord(stored, nil)
+		found[record.ID] = record
+	})
+}
+
+// MarkSeen is for consumers that want no queue. It records an ID in the session's
+// running transaction, and says whether it had been recorded or received before. If
+// another transaction is recording the same ID, the error is a write conflict, which
+// [mongo.Session.WithTransaction] retries.
+//
+// Expired IDs are deleted by a relay on this inbox, or by calling Purge.
+func (ib *Inbox) MarkSeen(ctx context.Context, session *mongo.Session, id string) (seenBefore bool, err error) {
+	if err := checkTransaction(session); err != nil {
+		return false, err
+	}
+	if err := (evtoutbox.Message{ID: id, Topic: evtoutbox.SeenTopic}).Validate(); err != nil {
+		return false, err
+	}
+	// A duplicate insert would abort the transaction. This leaves a stored message as it is.
+	seen := join(
+		doc("_id", "$_id"), doc("topic", evtoutbox.SeenTopic), doc("payload", ""), doc("priority", 0),
+		doc("seq", "$$CLUSTER_TIME"), ib.retained(),
+	)
+	result, err := ib.through(session).UpdateOne(mongo.NewSessionContext(ctx, session), doc("_id", id),
+		[]bson.D{doc("$replaceWith", op("$cond", "$status", "$$ROOT", seen))}, options.UpdateOne().SetUpsert(true))
+	if err != nil {
+		return false, fmt.Errorf("mark an ID as seen: %w", ib.explain(err))
+	}
+	return result.UpsertedID == nil, nil
+}
