@@ -1,0 +1,3 @@
+// Package examples holds complete programs, one in each directory. The tests here
+// and in the e2e module run them on real servers.
+package examples
