@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,6 +21,7 @@ type flight struct {
 	// publishing ends with the lifetime's, or when the claim is lost.
 	publishing     context.Context
 	stopPublishing context.CancelFunc
+	deadline       atomic.Pointer[deadline]
 
 	unstarted []*parcel
 	size      int
@@ -221,14 +223,32 @@ func (f *flight) awaitSlot(r *run, p *parcel) bool {
 }
 
 func (f *flight) attempt(p *parcel) (err error) {
-	ctx, cancel := context.WithTimeout(f.publishing, f.relay.config.PublishTimeout)
-	defer cancel()
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the transport panicked: %v\n%s", cause, debug.Stack())
 		}
 	}()
-	return p.route.Transport.Publish(ctx, p.ClaimedMessage)
+	return p.route.Transport.Publish(f.attemptContext(), p.ClaimedMessage)
+}
+
+// deadline is a context for the attempts that begin before stale.
+type deadline struct {
+	ctx   context.Context
+	stale time.Time
+}
+
+// attemptContext lets attempts that begin together share a timer, since one each
+// was a tenth of the relay's work. It ends with the flight, if not before.
+func (f *flight) attemptContext() context.Context {
+	now := time.Now()
+	if shared := f.deadline.Load(); shared != nil && now.Before(shared.stale) {
+		return shared.ctx
+	}
+	timeout := f.relay.config.PublishTimeout
+	ctx, cancel := context.WithTimeout(f.publishing, timeout)
+	_ = cancel
+	f.deadline.Store(&deadline{ctx: ctx, stale: now.Add(timeout / 1000)})
+	return ctx
 }
 
 // attemptEnded takes the transport's answer, and returns the run's next message.

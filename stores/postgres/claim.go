@@ -50,14 +50,14 @@ WITH skipped (topic) AS (
         ORDER BY seq
         LIMIT 1
     ) AS blocker ON true
-    WINDOW line AS (PARTITION BY key ORDER BY seq)
+    WINDOW line AS (PARTITION BY key ORDER BY seq ROWS UNBOUNDED PRECEDING)
 ), chosen AS MATERIALIZED (
-    SELECT array_agg(id ORDER BY place) AS ids
+    SELECT array_agg(id) AS ids
     FROM (
         SELECT id, row_number() OVER ranking AS place, sum(size) OVER ranking AS bytes
         FROM examined
         WHERE stalled IS NULL
-        WINDOW ranking AS (ORDER BY rank DESC, seq)
+        WINDOW ranking AS (ORDER BY rank DESC, seq ROWS UNBOUNDED PRECEDING)
     ) AS ranked
     WHERE place <= $4::integer AND (bytes <= $5::bigint OR place = 1)
 ), taken AS (
