@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // isOwnedSQL fences a settle: ?1 is the message's seq and ?2 the claim's token.
@@ -34,13 +35,14 @@ SET state = 'abandoned', claim = NULL, finished = finished + 1, failed = failed 
 
 	releaseSQL = "UPDATE {outbox} SET state = 'ready', claim = NULL, started = started - 1" + isOwnedSQL
 
-	extendSQL   = "UPDATE {claims} SET lease_until = {now} + ?2 WHERE token = ?1"
-	endClaimSQL = "DELETE FROM {claims} WHERE token = ?1"
+	findClaimSQL = "SELECT count(*) FROM {claims} WHERE token = ?1"
+	extendSQL    = "UPDATE {claims} SET lease_until = {now} + ?2 WHERE token = ?1"
+	endClaimSQL  = "DELETE FROM {claims} WHERE token = ?1"
 )
 
 // batch is one row of the claims table and the messages that carry its token.
 type batch struct {
-	store    *Store
+	store    *table
 	token    int64
 	lease    time.Duration
 	messages []evtoutbox.ClaimedMessage
@@ -58,9 +60,15 @@ func (b *batch) hold(messages []evtoutbox.ClaimedMessage) {
 	}
 }
 
+// handle is a claimed message's Handle.
+type handle struct {
+	names      *names
+	token, seq int64
+}
+
 func seqOf(msg evtoutbox.ClaimedMessage) int64 {
-	seq, _ := msg.Handle.(int64)
-	return seq
+	h, _ := msg.Handle.(handle)
+	return h.seq
 }
 
 func (b *batch) Messages() []evtoutbox.ClaimedMessage { return b.messages }
@@ -132,6 +140,12 @@ func (b *batch) settle(ctx context.Context, outcomes []outcome) error {
 			delete(rest, seqOf(o.msg))
 			if changed > 0 && o.leavesLine && o.msg.Ordered() {
 				keys = append(keys, o.msg.Key)
+			}
+		}
+		if settled == 0 && b.store.names.kind == storekit.KindInbox {
+			// Handlers settle their own messages, so only the claim can tell.
+			if err := db.query(findClaimSQL, []any{b.token}, []any{&settled}, nil); err != nil {
+				return err
 			}
 		}
 		if len(rest) == 0 {

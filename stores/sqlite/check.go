@@ -9,13 +9,12 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
-// Check reports whether a relay can use the outbox: that the database's settings
+// Check reports whether a relay can use the table: that the database's settings
 // are safe, the tables exist in a format that this release knows, and the file
 // can be written. It implements [evtoutbox.Checker].
-func (s *Store) Check(ctx context.Context) error {
+func (s *table) Check(ctx context.Context) error {
 	err := s.read(ctx, func(db *session) error {
 		if err := s.checkSettings(db); err != nil {
 			return err
@@ -24,7 +23,7 @@ func (s *Store) Check(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return format.CheckUsable(s.names.quoted(""), storekit.KindOutbox, formatVersion)
+		return format.CheckUsable(s.names.quoted(""), s.names.kind, formatVersion)
 	})
 	if err != nil {
 		return err
@@ -44,7 +43,7 @@ SELECT (SELECT file FROM pragma_database_list WHERE name = 'main'),
 
 // checkSettings refuses a database that was opened in a way that would break a
 // rule, or make the caller's own writes fail.
-func (s *Store) checkSettings(db *session) error {
+func (s *table) checkSettings(db *session) error {
 	var (
 		file, journal, encoding string
 		busyTimeout             int
@@ -72,9 +71,9 @@ func (s *Store) checkSettings(db *session) error {
 }
 
 // explain adds the remedy to an error that comes from a mistake in set-up.
-func (p *Producer) explain(err error) error {
+func (n *names) explain(err error) error {
 	if err != nil && strings.Contains(err.Error(), "no such table") {
-		return fmt.Errorf("%w: %w; check the name %s, and run `evtoutbox migrate` or call Migrate", evtoutbox.ErrSetup, err, p.names.quoted(""))
+		return fmt.Errorf("%w: %w; check the name %s, and run `evtoutbox migrate` or call Migrate", evtoutbox.ErrSetup, err, n.quoted(""))
 	}
 	return explainFile(err)
 }

@@ -14,10 +14,12 @@ import (
 const (
 	fromReadySQL = `{outbox} AS message INDEXED BY {ready index} WHERE {is ready}`
 
+	skippedTopicsSQL = "SELECT value FROM json_each(?2) UNION ALL SELECT topic FROM {paused}"
+
 	// The others read past whatever was set aside, which only steers discovery.
 	isAllowedSQL = `state NOT IN ('claimed', 'abandoned', 'published')
   AND coalesce(retry_at, deliver_after, 0) <= {now}
-  AND topic NOT IN (SELECT value FROM json_each(?2))`
+  AND topic NOT IN (` + skippedTopicsSQL + `)`
 
 	fromIDsSQL = byIDsSQL + ` WHERE started - finished < ?3 AND ` + isAllowedSQL
 
@@ -53,7 +55,7 @@ const (
 )
 
 // Claim implements [evtoutbox.Store].
-func (s *Store) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
+func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -97,6 +99,9 @@ func (s *Store) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 // messages it moved into or out of the ready index, after which another look may
 // find more.
 func (b *batch) claimOnce(db *session, req evtoutbox.ClaimRequest, from source, args []any) (_ []evtoutbox.ClaimedMessage, moved int, err error) {
+	if req.SkipTopics, err = values[string](db, skippedTopicsSQL, args...); err != nil {
+		return nil, 0, err
+	}
 	choice := newChoice(db, req, from == readySource)
 	if choice.sorting {
 		if moved, err = restore(db, args, req.Limit); err != nil {
@@ -129,7 +134,9 @@ func (b *batch) take(db *session, places map[int64]int) ([]evtoutbox.ClaimedMess
 	var row messageRow
 	messages := make([]evtoutbox.ClaimedMessage, len(places))
 	err := db.query(readClaimedSQL, []any{b.token}, row.targets(), func() error {
-		messages[places[row.seq]] = row.decode()
+		msg := row.decode()
+		msg.Handle = handle{names: b.store.names, token: b.token, seq: row.seq}
+		messages[places[row.seq]] = msg
 		return nil
 	})
 	if err == nil {

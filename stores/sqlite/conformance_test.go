@@ -14,17 +14,71 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	conformance.RunStoreConformance(t, harnessOn(func(tb testing.TB) *sql.DB { return open(tb, newPath(tb)) }))
+	conformance.RunStoreConformance(t, harnessOn(openNew))
 }
 
-// A database as a user might open it: a rollback journal, deferred transactions,
-// no busy timeout and one connection.
 func TestConformanceOnOneBareConnection(t *testing.T) {
-	conformance.RunStoreConformance(t, harnessOn(func(tb testing.TB) *sql.DB {
-		db := openDSN(tb, newPath(tb)+"?_pragma=synchronous(OFF)")
-		db.SetMaxOpenConns(1)
-		return db
+	conformance.RunStoreConformance(t, harnessOn(openBare))
+}
+
+func TestInboxConformance(t *testing.T) {
+	conformance.RunInboxConformance(t, inboxHarnessOn(openNew))
+}
+
+func TestInboxConformanceWithDeferredTransactions(t *testing.T) {
+	conformance.RunInboxConformance(t, inboxHarnessOn(func(tb testing.TB) *sql.DB {
+		return openDSN(tb, newPath(tb)+"?_pragma=busy_timeout(10000)&_pragma=synchronous(OFF)")
 	}))
+}
+
+func openNew(tb testing.TB) *sql.DB { return open(tb, newPath(tb)) }
+
+// openBare opens a database as a user might: a rollback journal, deferred
+// transactions, no busy timeout and one connection.
+func openBare(tb testing.TB) *sql.DB {
+	db := openDSN(tb, newPath(tb)+"?_pragma=synchronous(OFF)")
+	db.SetMaxOpenConns(1)
+	return db
+}
+
+// sqlOutbox narrows Enqueue to the type of transaction that a handler gets.
+type sqlOutbox struct{ *sqlite.Store }
+
+func (o sqlOutbox) Enqueue(ctx context.Context, tx *sql.Tx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
+	return o.Store.Enqueue(ctx, tx, msgs...)
+}
+
+// sqlInbox does the same for MarkSeen.
+type sqlInbox struct{ *sqlite.Inbox }
+
+func (in sqlInbox) MarkSeen(ctx context.Context, tx *sql.Tx, id string) (bool, error) {
+	return in.Inbox.MarkSeen(ctx, tx, id)
+}
+
+func inboxHarnessOn(openDB func(testing.TB) *sql.DB) conformance.InboxHarness[*sql.Tx] {
+	return conformance.InboxHarness[*sql.Tx]{
+		SingleWriter: true,
+		New: func(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*sql.Tx] {
+			db := openDB(tb)
+			return conformance.InboxFixture[*sql.Tx]{
+				Outbox: sqlOutbox{migrated(tb, db, sqlite.Config{})},
+				NewInbox: func(name string) conformance.InboxStore[*sql.Tx] {
+					return sqlInbox{migratedInbox(tb, db, sqlite.InboxConfig{Table: name, Retention: opts.Retention})}
+				},
+				Transact: func(ctx context.Context, work func(context.Context, *sql.Tx) error) error {
+					tx, err := db.BeginTx(ctx, nil)
+					if err != nil {
+						return err
+					}
+					defer tx.Rollback()
+					if err := work(ctx, tx); err != nil {
+						return err
+					}
+					return tx.Commit()
+				},
+			}
+		},
+	}
 }
 
 func harnessOn(openDB func(testing.TB) *sql.DB) conformance.StoreHarness {
@@ -74,4 +128,12 @@ func migrated(tb testing.TB, db *sql.DB, cfg sqlite.Config) *sqlite.Store {
 	require.NoError(tb, err)
 	require.NoError(tb, store.Migrate(context.Background()))
 	return store
+}
+
+func migratedInbox(tb testing.TB, db *sql.DB, cfg sqlite.InboxConfig) *sqlite.Inbox {
+	tb.Helper()
+	inbox, err := sqlite.NewInbox(db, cfg)
+	require.NoError(tb, err)
+	require.NoError(tb, inbox.Migrate(context.Background()))
+	return inbox
 }

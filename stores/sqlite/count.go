@@ -2,36 +2,65 @@ package sqlite
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-const countSQL = "SELECT " + statusSQL + `,
-       count(*), CAST({now} - min(max(created_at, coalesce(deliver_after, created_at))) AS INTEGER)
-FROM {outbox}
-GROUP BY 1`
-
 // Count implements [evtoutbox.Counter]. It reads the whole table.
-func (s *Store) Count(ctx context.Context) (evtoutbox.Counts, error) {
+func (s *table) Count(ctx context.Context) (evtoutbox.Counts, error) {
+	groups, err := s.Summarize(ctx, evtoutbox.SummarizeRequest{Limit: 1})
+	if len(groups) == 0 {
+		return evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}}, err
+	}
+	return groups[0].Counts, nil
+}
+
+var groupValues = map[evtoutbox.Grouping]string{
+	"":                "''",
+	evtoutbox.ByTopic: "topic",
+	evtoutbox.ByKey:   "coalesce(ordering_key, '')",
+	evtoutbox.ByError: "coalesce(last_error, '')",
+}
+
+// summarizeSQL takes the value to group by, and a condition.
+const summarizeSQL = `
+SELECT value, json_group_object(status, messages),
+       coalesce(max(waited) FILTER (WHERE status IN ('pending', 'processing', 'retrying')), 0)
+FROM (
+    SELECT %s AS value, ` + statusSQL + ` AS status, count(*) AS messages,
+           max(CAST({now} - min(max(created_at, coalesce(deliver_after, created_at))) AS INTEGER), 0) AS waited
+    FROM {outbox} WHERE %s
+    GROUP BY 1, 2
+)
+GROUP BY value
+ORDER BY sum(messages) DESC, value
+LIMIT ?`
+
+// Summarize implements [evtoutbox.AdminStore]. It never estimates.
+func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
+	value, known := groupValues[req.By]
+	if !known {
+		return nil, fmt.Errorf("%w: cannot group by %.64q", evtoutbox.ErrInvalidRequest, req.By)
+	}
+	condition, args := where(req.Filter)
 	var (
-		counts = evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}}
-		status evtoutbox.Status
-		count  int
-		waited int64
+		groups   []evtoutbox.Group
+		name     string
+		byStatus []byte
+		waited   int64
 	)
 	err := s.read(ctx, func(db *session) error {
-		return db.query(countSQL, nil, []any{&status, &count, &waited}, func() error {
-			counts.ByStatus[status] = count
-			if status == evtoutbox.StatusPending || status == evtoutbox.StatusProcessing || status == evtoutbox.StatusRetrying {
-				counts.OldestUndelivered = max(counts.OldestUndelivered, time.Duration(waited)*time.Millisecond)
-			}
-			return nil
+		groups = nil
+		return db.query(fmt.Sprintf(summarizeSQL, value, condition), append(args, req.Limit), []any{&name, &byStatus, &waited}, func() error {
+			groups = append(groups, evtoutbox.Group{Value: name, Counts: evtoutbox.Counts{OldestUndelivered: time.Duration(waited) * time.Millisecond}})
+			return json.Unmarshal(byStatus, &groups[len(groups)-1].ByStatus)
 		})
 	})
 	if err != nil {
-		return evtoutbox.Counts{}, fmt.Errorf("count messages: %w", err)
+		return nil, fmt.Errorf("count messages: %w", err)
 	}
-	return counts, nil
+	return groups, nil
 }

@@ -35,7 +35,7 @@ func NewProducer(cfg Config) (*Producer, error) {
 	if err := cfg.Enqueue.Validate(); err != nil {
 		return nil, err
 	}
-	names, err := newNames(cfg)
+	names, err := newNames(storekit.KindOutbox, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -55,11 +55,11 @@ const (
 	rowsPerInsert = 32
 )
 
-var errNoTransaction = fmt.Errorf("%w: enqueue between Begin and Commit", evtoutbox.ErrNoTransaction)
+var errNoTransaction = fmt.Errorf("%w: call this between Begin and Commit", evtoutbox.ErrNoTransaction)
 
 // Enqueue adds messages to a transaction, as [evtoutbox.Enqueuer] describes.
 func (p *Producer) Enqueue(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
-	if std, isStd := tx.(*sql.Tx); tx == nil || isStd && std == nil {
+	if isNil(tx) {
 		return nil, errNoTransaction
 	}
 	msgs, err := p.config.Prepare(ctx, msgs)
@@ -67,11 +67,11 @@ func (p *Producer) Enqueue(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Mess
 		return nil, err
 	}
 	if err := checkOpen(ctx, tx); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("enqueue: %w", err)
 	}
 	stored, err := p.findStored(ctx, tx, msgs)
 	if err != nil {
-		return nil, fmt.Errorf("enqueue: %w", p.explain(err))
+		return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
 	}
 	fresh, receipts, err := evtoutbox.Deduplicate(msgs, stored)
 	if err != nil {
@@ -79,10 +79,15 @@ func (p *Producer) Enqueue(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Mess
 	}
 	for chunk := range slices.Chunk(fresh, rowsPerInsert) {
 		if err := p.insert(ctx, tx, chunk); err != nil {
-			return nil, fmt.Errorf("enqueue: %w", p.explain(err))
+			return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
 		}
 	}
 	return receipts, nil
+}
+
+func isNil(tx SQLTx) bool {
+	std, isStd := tx.(*sql.Tx)
+	return tx == nil || isStd && std == nil
 }
 
 // checkOpen guards against a transaction that SQLite has rolled back by itself,
@@ -91,7 +96,7 @@ func (p *Producer) Enqueue(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Mess
 // open transaction is that BEGIN is refused.
 func checkOpen(ctx context.Context, tx SQLTx) error {
 	if err := ctx.Err(); err != nil {
-		return fmt.Errorf("enqueue: %w", err)
+		return err
 	}
 	ctx = context.WithoutCancel(ctx)
 	switch _, err := tx.ExecContext(ctx, "BEGIN"); {
@@ -103,7 +108,7 @@ func checkOpen(ctx context.Context, tx SQLTx) error {
 	case strings.Contains(err.Error(), "within a transaction"):
 		return nil
 	default:
-		return fmt.Errorf("enqueue: %w", err)
+		return err
 	}
 }
 
@@ -136,9 +141,14 @@ func (p *Producer) findStored(ctx context.Context, tx SQLTx, msgs []evtoutbox.Me
 func (p *Producer) insert(ctx context.Context, tx SQLTx, msgs []evtoutbox.Message) error {
 	var args []any
 	for _, m := range msgs {
-		deliverAfter := sql.NullInt64{Int64: m.DeliverAfter.UnixMilli(), Valid: !m.DeliverAfter.IsZero()}
-		args = append(args, m.ID, m.Topic, m.Key, m.Payload, storekit.EncodeHeaders(m.Headers), m.Priority, deliverAfter)
+		args = append(args, producerValues(m)...)
 	}
 	_, err := tx.ExecContext(ctx, p.names.sql(insertSQL+insertRowSQL+strings.Repeat(", "+insertRowSQL, len(msgs)-1)), args...)
 	return err
+}
+
+// producerValues are the arguments of insertRowSQL.
+func producerValues(m evtoutbox.Message) []any {
+	deliverAfter := sql.NullInt64{Int64: m.DeliverAfter.UnixMilli(), Valid: !m.DeliverAfter.IsZero()}
+	return []any{m.ID, m.Topic, m.Key, m.Payload, storekit.EncodeHeaders(m.Headers), m.Priority, deliverAfter}
 }

@@ -1,6 +1,7 @@
 package sqlite_test
 
 import (
+	"log/slog"
 	"os/exec"
 	"strings"
 	"testing"
@@ -50,7 +51,7 @@ func TestFaithfulToPlainInsertsFromTheSQLiteShell(t *testing.T) {
 	scripts, err := sqlite.Migrations(sqlite.Config{})
 	require.NoError(t, err)
 	cmd := exec.CommandContext(t.Context(), shell, "-bail", path)
-	cmd.Stdin = strings.NewReader("PRAGMA trusted_schema = OFF;" + strings.Join(scripts, "") + `
+	cmd.Stdin = strings.NewReader(strings.Join(scripts, "") + `
 		INSERT INTO outbox (topic, payload) VALUES ('text', '{"é":1}'), ('blob', x'00ff'), ('empty', '');
 		INSERT INTO outbox (id, topic, payload, ordering_key, headers, priority, deliver_after)
 		VALUES ('full', 'all', x'', 'k', '{"a":"b"}', -1, 1700000000123);`)
@@ -77,31 +78,12 @@ func TestFaithfulToPlainInsertsFromTheSQLiteShell(t *testing.T) {
 	}, got[3].Message)
 }
 
-// Each is the id, topic, payload, ordering_key, priority and deliver_after of a row.
-var refusedRows = map[string]string{
-	"id_is":            "x'01', 't', '', NULL, 0, NULL",
-	"topic_is":         "'a', '', '', NULL, 0, NULL",
-	"payload_is":       "'b', 't', 1.5, NULL, 0, NULL",
-	"ordering_key_is":  "'c', 't', '', x'ff', 0, NULL",
-	"priority_is":      "'d', 't', '', NULL, 'high', NULL",
-	"deliver_after_is": "'e', 't', '', NULL, 0, '2026-01-01'",
-}
-
-const insertRefusedRow = "INSERT INTO outbox (id, topic, payload, ordering_key, priority, deliver_after) SELECT "
-
-func TestBoundedRowsAreRefusedByTheDatabase(t *testing.T) {
-	_, db, _ := newOutbox(t)
-	for constraint, row := range refusedRows {
-		_, err := db.ExecContext(t.Context(), insertRefusedRow+row)
-		require.ErrorContains(t, err, constraint)
-	}
-}
-
-func TestBoundedRowsThatEvadeTheConstraintsStallNothing(t *testing.T) {
+func TestBoundedRowsThatEvadeTheGuardStallNothing(t *testing.T) {
 	store, db, _ := newOutbox(t)
-	for _, row := range refusedRows {
-		execute(t, db, "PRAGMA ignore_check_constraints = ON;"+insertRefusedRow+row)
-	}
+	execute(t, db, `DROP TRIGGER outbox_guard;
+		INSERT INTO outbox (id, topic, payload, ordering_key, priority, deliver_after) VALUES
+		(x'01', 't', '', NULL, 0, NULL), ('a', '', '', NULL, 0, NULL), ('b', 't', 1.5, NULL, 0, NULL),
+		('c', 't', '', x'ff', 0, NULL), ('d', 't', '', NULL, 'high', NULL), ('e', 't', '', NULL, 0, '2026-01-01')`)
 	require.NoError(t, commit(t.Context(), db, store, evtoutbox.Message{ID: "good", Topic: "t"}))
 	batch := claim(t, store, evtoutbox.ClaimRequest{Limit: 10})
 	require.Contains(t, idsIn(batch), "good")
@@ -112,7 +94,7 @@ func TestBoundedRowsThatEvadeTheConstraintsStallNothing(t *testing.T) {
 
 func TestBoundedRowsThatCannotBeSentCanBeAbandoned(t *testing.T) {
 	store, db, _ := newOutbox(t)
-	execute(t, db, `INSERT INTO outbox (id, topic, payload, headers) VALUES
+	execute(t, db, `DROP TRIGGER outbox_guard; INSERT INTO outbox (id, topic, payload, headers) VALUES
 		('a', 't', '', 'not JSON'), ('b', 't', '', '[1]'), ('c', 't', '', '{"n":1}'),
 		('d', 't', '', '{"n":"' || CAST(x'ff' AS TEXT) || '"}'),
 		(CAST(x'ff' AS TEXT), 't', '', NULL), ('f', CAST(x'740074' AS TEXT), '', NULL)`)
@@ -128,4 +110,10 @@ func TestBoundedRowsThatCannotBeSentCanBeAbandoned(t *testing.T) {
 	counts, err := store.Count(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, map[evtoutbox.Status]int{evtoutbox.StatusAbandoned: 6}, counts.ByStatus)
+
+	admin, err := evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	discarded, err := admin.Repair(t.Context(), evtoutbox.RepairRequest{Action: evtoutbox.ActionDiscard})
+	require.NoError(t, err)
+	require.Equal(t, 6, discarded)
 }

@@ -17,7 +17,7 @@ const lastSeqSQL = "SELECT seq FROM sqlite_sequence WHERE name = ?1 COLLATE NOCA
 // Listen implements [evtoutbox.Listener]. SQLite cannot signal another process,
 // so this reads one counter 40 times a second. It takes no write lock, and holds
 // no connection in between.
-func (s *Store) Listen(ctx context.Context, wake func()) error {
+func (s *table) Listen(ctx context.Context, wake func()) error {
 	for seen := int64(-1); ; {
 		var last int64
 		err := s.read(ctx, func(db *session) error { return db.query(lastSeqSQL, []any{s.names.table}, []any{&last}, nil) })

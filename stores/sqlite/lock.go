@@ -8,22 +8,11 @@ import (
 	"time"
 )
 
-const (
-	// lockTimeout is how long a call waits for another writer.
-	lockTimeout = 10 * time.Second
-
-	// longestRest keeps one slow write from stalling the next.
-	longestRest = 200 * time.Millisecond
-
-	// A wait for the lock that is longer than crowdedWait is a sign of other relays.
-	crowdedWait = 5 * time.Millisecond
-
-	// restCycle does not divide the 100 ms at which a waiting producer retries.
-	restCycle = 128 * time.Millisecond
-)
+// lockTimeout is how long a call waits for another writer.
+const lockTimeout = 10 * time.Second
 
 // read runs work, which takes no write lock and may be run more than once.
-func (s *Store) read(ctx context.Context, work func(*session) error) error {
+func (s *table) read(ctx context.Context, work func(*session) error) error {
 	return s.withSession(ctx, func(db *session) error {
 		return whileLocked(ctx, func() error { return work(db) })
 	})
@@ -31,77 +20,67 @@ func (s *Store) read(ctx context.Context, work func(*session) error) error {
 
 // exists lets a caller find that there is nothing to do without taking the
 // write lock. The query returns one boolean.
-func (s *Store) exists(ctx context.Context, template string, args ...any) (found bool, err error) {
+func (s *table) exists(ctx context.Context, template string, args ...any) (found bool, err error) {
 	err = s.read(ctx, func(db *session) error { return db.query(template, args, []any{&found}, nil) })
 	return found, err
 }
 
 // write runs work in a transaction that holds the write lock throughout.
-//
-// SQLite keeps no queue for that lock: a waiting producer sleeps and tries again,
-// and would never get in between writes that came back to back. So each write is
-// followed by a rest as long as itself.
-func (s *Store) write(ctx context.Context, work func(*session) error) error {
-	var rested time.Time
-	select {
-	case rested = <-s.turn:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	defer func() { s.turn <- rested }()
-	if err := sleep(ctx, time.Until(rested)); err != nil {
+func (s *table) write(ctx context.Context, work func(*session) error) error {
+	return s.inTurn(ctx, func(db *session) error { return db.transact(ctx, work) })
+}
+
+// inTurn runs work, which writes once, when this process's earlier writes are over.
+func (s *table) inTurn(ctx context.Context, work func(*session) error) error {
+	if err := s.turns.take(ctx); err != nil {
 		return err
 	}
+	var use lockUse
+	defer func() { s.turns.endWrite(use) }()
 	return s.withSession(ctx, func(db *session) error {
-		began, waited := time.Now(), time.Duration(0)
-		defer func() { rested = nextTurn(time.Now().Add(min(time.Since(began)-waited, longestRest)), waited) }()
 		// An interrupted COMMIT may or may not have happened, and the work is
 		// short, so the context only cuts short the waits for a lock.
 		db.ctx = context.WithoutCancel(ctx)
-		return db.transact(ctx, func(db *session) error {
-			waited = time.Since(began)
-			return work(db)
-		})
+		defer func() { use = db.lockUse }()
+		return work(db)
 	})
 }
 
-// nextTurn returns the first time from the given one at which a relay may try for
-// the lock. Several relays would just fill each other's rests, so those that have
-// had to wait sit out the second half of each cycle of the machine's clock, and
-// thus rest together.
-func nextTurn(from time.Time, waited time.Duration) time.Time {
-	if phase := from.Sub(from.Truncate(restCycle)); waited > crowdedWait && phase >= restCycle/2 {
-		return from.Add(restCycle - phase)
+// awaitLock repeats try until it gets the write lock. SQLite's own waiting backs
+// off to ten tries a second, at which busy producers would keep a relay out.
+func (db *session) awaitLock(ctx context.Context, try func() error) error {
+	undo, err := db.setPragma("busy_timeout", func(int) int { return 0 })
+	if err != nil {
+		return err
 	}
-	return from
-}
-
-// begin waits for the write lock.
-func (db *session) begin(ctx context.Context) error {
+	defer undo()
 	began := time.Now()
-	return whileLocked(ctx, func() error {
+	err = whileLocked(ctx, func() error {
 		if err := sleep(ctx, time.Until(nextTurn(time.Now(), time.Since(began)))); err != nil {
 			return err
 		}
-		return db.run("BEGIN IMMEDIATE")
+		return try()
 	})
+	if err == nil {
+		db.lockUse = lockUse{since: time.Now(), waited: time.Since(began)}
+	}
+	return err
+}
+
+// setPragma changes one of the connection's settings until undo is called.
+func (db *session) setPragma(name string, change func(int) int) (undo func(), err error) {
+	var old int
+	if err := db.query("PRAGMA "+name, nil, []any{&old}, nil); err != nil || change(old) == old {
+		return func() {}, err
+	}
+	set := func(value int) string { return fmt.Sprintf("PRAGMA %s = %d", name, value) }
+	return func() { db.restore(set(old)) }, db.run(set(change(old)))
 }
 
 // transact sends BEGIN itself, because BeginTx takes the lock at once only if
 // the database was opened to do so.
 func (db *session) transact(ctx context.Context, work func(*session) error) error {
-	// SQLite's own waiting backs off to ten tries a second, at which busy
-	// producers would keep a relay out.
-	var timeout int
-	if err := db.query("PRAGMA busy_timeout", nil, []any{&timeout}, nil); err != nil {
-		return err
-	}
-	if err := db.run("PRAGMA busy_timeout = 0"); err != nil {
-		return err
-	}
-	defer db.restore(fmt.Sprintf("PRAGMA busy_timeout = %d", timeout))
-
-	if err := db.begin(ctx); err != nil {
+	if err := db.awaitLock(ctx, func() error { return db.run("BEGIN IMMEDIATE") }); err != nil {
 		return err
 	}
 	committed := false

@@ -17,17 +17,17 @@ const statusSQL = `
             ELSE 'pending'
        END`
 
-const recordColumns = messageColumns + "," + statusSQL + `,
+const stateColumns = statusSQL + `,
        CASE WHEN state <> 'claimed' THEN retry_at END, coalesce(last_error, ''), coalesce(reason, ''),
        state = 'abandoned' AND {is in line} IS 1, published_at, expires_at`
 
-const lookupSQL = "SELECT " + recordColumns + " FROM " + byIDsSQL
+const lookupSQL = "SELECT " + messageColumns + "," + stateColumns + " FROM " + byIDsSQL
 
 // Lookup implements [evtoutbox.Store].
-func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
+func (s *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
 	var found []evtoutbox.Record
 	err := s.read(ctx, func(db *session) (err error) {
-		found, err = queryRecords(db, lookupSQL, jsonList(ids))
+		found, _, err = queryRecords(db, lookupSQL, jsonList(ids))
 		return err
 	})
 	if err != nil {
@@ -36,8 +36,8 @@ func (s *Store) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, 
 	return storekit.InOrderOf(ids, found), nil
 }
 
-// queryRecords runs a query that returns recordColumns.
-func queryRecords(db *session, template string, args ...any) (records []evtoutbox.Record, err error) {
+// queryRecords runs a query that returns messageColumns and stateColumns.
+func queryRecords(db *session, template string, args ...any) (records []evtoutbox.Record, seqs []int64, err error) {
 	var (
 		row                             messageRow
 		record                          evtoutbox.Record
@@ -48,8 +48,8 @@ func queryRecords(db *session, template string, args ...any) (records []evtoutbo
 		msg := row.decode()
 		record.Message, record.CreatedAt, record.Attempts, record.Replays = msg.Message, msg.CreatedAt, msg.Attempts, msg.Replays
 		record.RetryAt, record.PublishedAt, record.ExpiresAt = timeOf(retryAt), timeOf(publishedAt), timeOf(expiresAt)
-		records = append(records, record)
+		records, seqs = append(records, record), append(seqs, row.seq)
 		return nil
 	})
-	return records, err
+	return records, seqs, err
 }

@@ -64,7 +64,7 @@ func commit(ctx context.Context, db *sql.DB, store *sqlite.Store, msgs ...evtout
 	return tx.Commit()
 }
 
-func claim(tb testing.TB, store *sqlite.Store, req evtoutbox.ClaimRequest) evtoutbox.Batch {
+func claim(tb testing.TB, store evtoutbox.Store, req evtoutbox.ClaimRequest) evtoutbox.Batch {
 	tb.Helper()
 	batch, err := store.Claim(tb.Context(), req)
 	require.NoError(tb, err)

@@ -12,6 +12,9 @@ import (
 //go:embed migrations/1.sql
 var version1SQL string
 
+//go:embed migrations/guard.sql
+var guardSQL string
+
 // formatVersion is the number of migrations that this release knows.
 const formatVersion = 1
 
@@ -20,7 +23,16 @@ const formatVersion = 1
 // the next version. Run each once, in a transaction. A release only ever adds
 // scripts.
 func Migrations(cfg Config) ([]string, error) {
-	names, err := newNames(cfg)
+	return migrations(storekit.KindOutbox, cfg)
+}
+
+// InboxMigrations is [Migrations] for an inbox.
+func InboxMigrations(cfg InboxConfig) ([]string, error) {
+	return migrations(storekit.KindInbox, cfg.tableConfig())
+}
+
+func migrations(kind string, cfg Config) ([]string, error) {
+	names, err := newNames(kind, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -28,13 +40,13 @@ func Migrations(cfg Config) ([]string, error) {
 }
 
 func (n *names) migrations() []string {
-	return []string{n.sql(version1SQL)}
+	return []string{n.sql(version1SQL) + "\n" + n.sql(guardSQL)}
 }
 
-// Migrate creates the outbox, or brings it up to this release's format. Any
+// Migrate creates the tables, or brings it up to this release's format. Any
 // number of processes may call it at once. When there is nothing to do, it takes
 // no write lock. It refuses the same settings as [Store.Check].
-func (s *Store) Migrate(ctx context.Context) error {
+func (s *table) Migrate(ctx context.Context) error {
 	var scripts []string
 	err := s.read(ctx, func(db *session) (err error) {
 		if err = s.checkSettings(db); err == nil {
@@ -57,12 +69,12 @@ func (s *Store) Migrate(ctx context.Context) error {
 	return nil
 }
 
-func (s *Store) missingMigrations(db *session) ([]string, error) {
+func (s *table) missingMigrations(db *session) ([]string, error) {
 	format, err := s.inspect(db)
 	if err != nil {
 		return nil, err
 	}
-	if err := format.CheckMigratable(s.names.quoted(""), storekit.KindOutbox, formatVersion); err != nil {
+	if err := format.CheckMigratable(s.names.quoted(""), s.names.kind, formatVersion); err != nil {
 		return nil, err
 	}
 	scripts := s.names.migrations()
@@ -78,7 +90,7 @@ SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = ?1 COLLATE NOCASE),
 )
 
 // inspect returns the zero format if the outbox does not exist.
-func (s *Store) inspect(db *session) (found storekit.Format, err error) {
+func (s *table) inspect(db *session) (found storekit.Format, err error) {
 	var hasTable, hasFormat bool
 	table, format := s.names.quoted(""), s.names.quoted("_format")
 	switch err := db.query(inspectSQL, []any{s.names.table}, []any{&hasTable, &hasFormat}, nil); {
@@ -87,8 +99,8 @@ func (s *Store) inspect(db *session) (found storekit.Format, err error) {
 	case !hasFormat:
 		return found, fmt.Errorf("%w: the table %s exists but was not made by evtoutbox; choose another table name", evtoutbox.ErrSetup, table)
 	case !hasTable:
-		return found, fmt.Errorf("%w: %s exists but %s does not; restore it, or drop %s and %s and migrate again",
-			evtoutbox.ErrSetup, format, table, format, s.names.quoted("_claims"))
+		return found, fmt.Errorf("%w: %s exists but %s does not; restore it, or drop %s, %s and %s and migrate again",
+			evtoutbox.ErrSetup, format, table, format, s.names.quoted("_claims"), s.names.quoted("_paused"))
 	}
 	rows := 0
 	err = db.query(readFormatSQL, nil, []any{&found.Kind, &found.Version, &found.OldestCompatible}, func() error {

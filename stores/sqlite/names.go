@@ -11,15 +11,16 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// names fills in the SQL of one outbox.
+// names fills in the SQL of one outbox or inbox.
 type names struct {
+	kind     string
 	table    string
 	replacer *strings.Replacer
 	expanded sync.Map // template → SQL
 }
 
-func newNames(cfg Config) (*names, error) {
-	n := &names{table: cmp.Or(cfg.Table, "outbox")}
+func newNames(kind string, cfg Config) (*names, error) {
+	n := &names{kind: kind, table: cmp.Or(cfg.Table, kind)}
 	switch {
 	case !utf8.ValidString(n.table) || strings.ContainsFunc(n.table, unicode.IsControl):
 		return nil, fmt.Errorf("%w: Table %q must be UTF-8 with no control characters", evtoutbox.ErrSetup, n.table)
@@ -30,10 +31,16 @@ func newNames(cfg Config) (*names, error) {
 		"{outbox}", n.quoted(""),
 		"{claims}", n.quoted("_claims"),
 		"{format}", n.quoted("_format"),
+		"{paused}", n.quoted("_paused"),
+		"{guard}", n.quoted("_guard"),
+		"{kind}", kind,
 
 		// The plus drops the cast's type affinity, with which a comparison could
 		// not use the index on an expression.
 		"{now}", "+CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
+
+		// The pattern *[\x01-\x1f\x7f-\x9f]*, which a script could not show.
+		"{has control}", "char(42, 91, 1, 45, 31, 127, 45, 159, 93, 42)",
 
 		// SQLite uses a partial index only for a query that repeats its
 		// condition, so each condition is written once, here.

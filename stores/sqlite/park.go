@@ -6,7 +6,7 @@ package sqlite
 //   - waiting, or new with a deliver_after: until their time comes;
 //   - parked: until they are first on their key, or a claim that takes the
 //     message before them follows on to them;
-//   - shelved: while claims skip their topic;
+//   - shelved: while their topic is paused, or claims skip it;
 //   - isolated: while claims count them as suspects.
 //
 // This only steers what a claim finds. Order never depends on it. It also leaves
@@ -34,7 +34,7 @@ WITH RECURSIVE evtoutbox_shelf (name) AS (
     SELECT (SELECT topic FROM {outbox} INDEXED BY {shelved index} WHERE state = 'shelved' AND topic > name ORDER BY topic LIMIT 1)
     FROM evtoutbox_shelf WHERE name IS NOT NULL
 )
-SELECT name FROM evtoutbox_shelf WHERE name IS NOT NULL AND name NOT IN (SELECT value FROM json_each(?2))`
+SELECT name FROM evtoutbox_shelf WHERE name IS NOT NULL AND name NOT IN (` + skippedTopicsSQL + `)`
 
 	restorableSQL = dueSQL + " UNION ALL " + clearedSQL + " UNION ALL SELECT 1 FROM (" + wantedTopicsSQL + ")"
 )
@@ -127,7 +127,7 @@ FROM evtoutbox_parked WHERE name > ?1`
 
 // strandedKeys finds the keys that no settle will unpark, as when a head was
 // deleted by hand. Each call looks at a bounded number, going on from the last.
-func (s *Store) strandedKeys(db *session) (stranded []string, err error) {
+func (s *table) strandedKeys(db *session) (stranded []string, err error) {
 	var (
 		key, resume string
 		isStranded  bool

@@ -27,6 +27,7 @@ func TestNoStatementScansTheBacklog(t *testing.T) {
 		suspectSource.anySQL, suspectSource.candidatesSQL, candidateSQL, takeSQL, readClaimedSQL,
 		dueSQL, clearedSQL, wantedTopicsSQL, shelfFrontSQL, setStateSQL, unparkSQL, sweepSQL,
 		deleteSQL, retainSQL, retrySQL, abandonSQL, releaseSQL, freeSQL, purgeableSQL, purgeSQL, lookupSQL, findStoredSQL,
+		restartSQL, replaySQL, hastenSQL, discardSQL, findReceivedSQL, setAsideSQL,
 	}
 	// Statistics from a nearly empty table make a scan look free.
 	for _, setUp := range []string{

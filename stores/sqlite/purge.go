@@ -13,7 +13,7 @@ const (
 )
 
 // Purge implements [evtoutbox.Store].
-func (s *Store) Purge(ctx context.Context, limit int) (int, error) {
+func (s *table) Purge(ctx context.Context, limit int) (int, error) {
 	var (
 		expired []int64
 		purged  int

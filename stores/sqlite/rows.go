@@ -17,7 +17,7 @@ import (
 const byIDsSQL = `(SELECT value AS wanted FROM json_each(?1))
 CROSS JOIN {outbox} AS message INDEXED BY {id index} ON id = wanted`
 
-// A writer can switch constraints off, and a column then holds any type. The
+// A writer can switch triggers off, and a column then holds any type. The
 // casts keep such a row from failing the claim that reads it.
 const messageColumns = `seq, id, topic, coalesce(ordering_key, ''), CAST(payload AS BLOB), headers,
        CAST(priority AS INTEGER), CAST(deliver_after AS INTEGER), CAST(created_at AS INTEGER),
@@ -41,7 +41,7 @@ func (r *messageRow) targets() []any {
 
 func (r *messageRow) decode() evtoutbox.ClaimedMessage {
 	msg := r.ClaimedMessage
-	msg.Handle, msg.DeliverAfter, msg.CreatedAt = r.seq, timeOf(r.deliverAfter), timeOf(r.createdAt)
+	msg.DeliverAfter, msg.CreatedAt = timeOf(r.deliverAfter), timeOf(r.createdAt)
 	if msg.Payload == nil {
 		msg.Payload = []byte{}
 	}

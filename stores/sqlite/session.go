@@ -12,21 +12,31 @@ type session struct {
 	conn     *sql.Conn
 	names    *names
 	prepared map[string]*sql.Stmt
+	lockUse  lockUse
 }
 
-func (s *Store) withSession(ctx context.Context, work func(*session) error) error {
+func (s *table) openSession(ctx context.Context) (*session, error) {
 	conn, err := s.db.Conn(ctx)
 	if err != nil {
-		return s.explain(err)
+		return nil, err
 	}
-	defer conn.Close()
-	db := &session{ctx: ctx, conn: conn, names: s.names, prepared: map[string]*sql.Stmt{}}
-	defer func() {
-		for _, stmt := range db.prepared {
-			_ = stmt.Close()
-		}
-	}()
-	return s.explain(work(db))
+	return &session{ctx: ctx, conn: conn, names: s.names, prepared: map[string]*sql.Stmt{}}, nil
+}
+
+func (db *session) close() {
+	for _, stmt := range db.prepared {
+		_ = stmt.Close()
+	}
+	_ = db.conn.Close()
+}
+
+func (s *table) withSession(ctx context.Context, work func(*session) error) error {
+	db, err := s.openSession(ctx)
+	if err == nil {
+		defer db.close()
+		err = work(db)
+	}
+	return s.names.explain(err)
 }
 
 // prepare compiles a statement once for the session, which makes running it for

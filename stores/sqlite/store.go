@@ -2,11 +2,10 @@ package sqlite
 
 import (
 	"database/sql"
-	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // Config names an outbox and tunes it. The zero value is ready to use.
@@ -26,16 +25,7 @@ type Config struct {
 // Store is an outbox in SQLite. It is safe for concurrent use.
 type Store struct {
 	*Producer
-
-	db        *sql.DB
-	retention time.Duration
-
-	// turn is held by the one goroutine that writes. Its value is the time at
-	// which the rest after the last write ends.
-	turn chan time.Time
-
-	// sweptKey is where the next sweep of parked keys goes on from.
-	sweptKey atomic.Pointer[string]
+	*table
 }
 
 var _ interface {
@@ -44,6 +34,7 @@ var _ interface {
 	evtoutbox.Listener
 	evtoutbox.Checker
 	evtoutbox.Counter
+	evtoutbox.AdminStore
 } = (*Store)(nil)
 
 // New returns a store on the database, which stays the caller's to close. It
@@ -53,18 +44,13 @@ var _ interface {
 // The store holds a connection only during a call, and never two, so a pool of
 // one is enough.
 func New(db *sql.DB, cfg Config) (*Store, error) {
-	if db == nil {
-		return nil, fmt.Errorf("%w: the database is nil; to enqueue without one, use NewProducer", evtoutbox.ErrSetup)
-	}
-	if cfg.Retention < 0 {
-		return nil, fmt.Errorf("%w: Retention is %s; use 0 to delete published messages at once", evtoutbox.ErrSetup, cfg.Retention)
+	table, err := newTable(db, storekit.KindOutbox, cfg)
+	if err != nil {
+		return nil, err
 	}
 	producer, err := NewProducer(cfg)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Producer: producer, db: db, retention: cfg.Retention, turn: make(chan time.Time, 1)}
-	s.turn <- time.Time{}
-	s.sweptKey.Store(new(""))
-	return s, nil
+	return &Store{Producer: producer, table: table}, nil
 }

@@ -1,5 +1,5 @@
 -- Every program that opens the file has to parse this, so it uses nothing newer
--- than SQLite 3.9, and no JSON function. Times are Unix milliseconds.
+-- than SQLite 3.9. Times are Unix milliseconds.
 CREATE TABLE {outbox} (
     -- These belong to the store. With one writer at a time, seq is commit order.
     seq           INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -35,22 +35,7 @@ CREATE TABLE {outbox} (
     -- before it.
     last_error    TEXT,
     headers       TEXT,
-    payload       BLOB NOT NULL,
-
-    CONSTRAINT id_is_text_of_1_to_255_bytes
-        CHECK (typeof(id) = 'text' AND length(CAST(id AS BLOB)) BETWEEN 1 AND 255),
-    CONSTRAINT topic_is_text_of_1_to_255_bytes
-        CHECK (typeof(topic) = 'text' AND length(CAST(topic AS BLOB)) BETWEEN 1 AND 255),
-    CONSTRAINT ordering_key_is_text_of_at_most_255_bytes
-        CHECK (typeof(ordering_key) IN ('null', 'text') AND length(CAST(ordering_key AS BLOB)) <= 255),
-    CONSTRAINT priority_is_a_16_bit_integer
-        CHECK (typeof(priority) = 'integer' AND priority BETWEEN -32768 AND 32767),
-    CONSTRAINT deliver_after_is_whole_unix_milliseconds
-        CHECK (typeof(deliver_after) IN ('null', 'integer') AND deliver_after BETWEEN -62135596799999 AND 253402300799999),
-    CONSTRAINT headers_is_at_most_256_kib
-        CHECK (length(CAST(headers AS BLOB)) <= 262144),
-    CONSTRAINT payload_is_a_blob_or_text_of_at_most_8_mib
-        CHECK (typeof(payload) IN ('blob', 'text') AND length(CAST(payload AS BLOB)) <= 8388608)
+    payload       BLOB NOT NULL
 );
 
 CREATE UNIQUE INDEX {id index} ON {outbox} (id);
@@ -82,9 +67,13 @@ CREATE TABLE {claims} (
     lease_until INTEGER NOT NULL
 );
 
+CREATE TABLE {paused} (
+    topic TEXT NOT NULL PRIMARY KEY
+) WITHOUT ROWID;
+
 CREATE TABLE {format} (
     kind              TEXT NOT NULL,
     version           INTEGER NOT NULL,
     oldest_compatible INTEGER NOT NULL
 );
-INSERT INTO {format} (kind, version, oldest_compatible) VALUES ('outbox', 1, 1);
+INSERT INTO {format} (kind, version, oldest_compatible) VALUES ('{kind}', 1, 1);

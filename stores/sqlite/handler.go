@@ -1,0 +1,126 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+// SQLite may roll a transaction back by itself, unknown to database/sql. The
+// savepoint goes with it, and so tells whether the mark is still there to commit.
+const (
+	enterHandlerSQL = "SAVEPOINT evtoutbox_handler"
+	leaveHandlerSQL = "RELEASE evtoutbox_handler"
+)
+
+// Handler makes a transport of a handler, for a relay on this inbox.
+//
+// The handler holds the file's write lock while it runs, so it should be short, and
+// must write only through tx. When its context ends, the transaction is rolled back
+// and the lock freed, whether or not the handler returns. Only a statement that was
+// started without that context runs on to its end.
+func (in *Inbox) Handler(handler evtoutbox.Handler[*sql.Tx]) evtoutbox.Transport {
+	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+		claim, ok := msg.Handle.(handle)
+		if !ok || claim.names.kind != in.names.kind || !strings.EqualFold(claim.names.table, in.names.table) {
+			return storekit.ForeignMessage(in.names.quoted(""))
+		}
+		tx, end, err := in.begin(ctx)
+		if err != nil {
+			return storekit.HandlerNotBegun(in.names.explain(err))
+		}
+		defer end()
+		defer context.AfterFunc(ctx, end)()
+
+		// Nothing else can write before the commit, so the mark can come first, and
+		// a handler whose claim was lost never runs.
+		if err := in.markDone(ctx, tx, claim, msg); err != nil {
+			return err
+		}
+		if err := handler(ctx, tx, msg); err != nil {
+			return err
+		}
+		return commitHandler(ctx, tx)
+	})
+}
+
+// begin returns a transaction that holds the write lock. Calling end, from any
+// goroutine, rolls back what is left of it and passes the turn on.
+func (in *Inbox) begin(ctx context.Context) (tx *sql.Tx, end func(), err error) {
+	if err := in.turns.take(ctx); err != nil {
+		return nil, nil, err
+	}
+	db, err := in.openSession(ctx)
+	if err != nil {
+		in.turns.endHandler(lockUse{})
+		return nil, nil, err
+	}
+	db.ctx = context.WithoutCancel(ctx)
+	end = sync.OnceFunc(func() {
+		if tx != nil {
+			_ = tx.Rollback()
+		}
+		db.close()
+		in.turns.endHandler(db.lockUse)
+	})
+	err = db.awaitLock(ctx, func() (err error) {
+		// The caller sees to the deadline, so that only end rolls back.
+		if tx, err = db.conn.BeginTx(db.ctx, nil); err != nil {
+			return err
+		}
+		if _, err = tx.ExecContext(db.ctx, in.names.sql(takeLockSQL)); err != nil {
+			_ = tx.Rollback()
+		}
+		return err
+	})
+	if err != nil {
+		end()
+	}
+	return tx, end, err
+}
+
+func (in *Inbox) markDone(ctx context.Context, tx *sql.Tx, claim handle, msg evtoutbox.ClaimedMessage) error {
+	ctx = context.WithoutCancel(ctx)
+	marked, err := rowsChanged(tx.ExecContext(ctx, in.names.sql(retainSQL), claim.seq, claim.token, milliseconds(in.retention)))
+	if err == nil && marked == 0 {
+		return fmt.Errorf("%w: the handler was not run", evtoutbox.ErrClaimLost)
+	}
+	if err == nil && msg.Ordered() {
+		// The key moves on even if the relay dies before its Ack.
+		_, err = tx.ExecContext(ctx, in.names.sql(unparkSQL), msg.Key)
+	}
+	if err == nil {
+		_, err = tx.ExecContext(ctx, enterHandlerSQL)
+	}
+	if err != nil {
+		return storekit.HandlerNotBegun(in.names.explain(err))
+	}
+	return nil
+}
+
+func commitHandler(ctx context.Context, tx *sql.Tx) error {
+	_, err := tx.ExecContext(ctx, leaveHandlerSQL)
+	if err == nil {
+		err = tx.Commit()
+	}
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		err = ctx.Err()
+	case errors.Is(err, sql.ErrTxDone):
+		return storekit.HandlerEndedTransaction()
+	case strings.Contains(err.Error(), "no such savepoint"):
+		return evtoutbox.Permanent(errors.New("the handler's transaction ended early, most likely at an error that it ignored, " +
+			"so its later writes may have committed without the done mark; it must return such errors"))
+	case isLocked(err): // Without WAL, by a reader.
+		err = evtoutbox.Unavailable(err)
+	}
+	return fmt.Errorf("commit the handler's work: %w", err)
+}

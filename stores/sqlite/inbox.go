@@ -1,0 +1,139 @@
+package sqlite
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+// InboxConfig names an inbox and tunes it. The zero value is ready to use.
+type InboxConfig struct {
+	// Table is as in [Config], but the default is "inbox". Each consumer needs a
+	// table of its own.
+	Table string
+
+	// Retention is how long a processed message is kept, and so how long a copy of
+	// it is recognised. The default is seven days.
+	Retention time.Duration
+}
+
+func (c InboxConfig) tableConfig() Config {
+	return Config{Table: c.Table, Retention: cmp.Or(c.Retention, storekit.InboxRetention)}
+}
+
+// Inbox is an inbox in SQLite: a store that receivers fill, and that a relay drains
+// into handlers. It is safe for concurrent use.
+type Inbox struct {
+	*table
+}
+
+var _ interface {
+	evtoutbox.Store
+	evtoutbox.Inbox
+	evtoutbox.Limiter
+	evtoutbox.Listener
+	evtoutbox.Checker
+	evtoutbox.Counter
+	evtoutbox.AdminStore
+} = (*Inbox)(nil)
+
+// NewInbox returns an inbox on the database, on the same terms as [New].
+func NewInbox(db *sql.DB, cfg InboxConfig) (*Inbox, error) {
+	table, err := newTable(db, storekit.KindInbox, cfg.tableConfig())
+	if err != nil {
+		return nil, err
+	}
+	return &Inbox{table: table}, nil
+}
+
+// MaxConcurrency implements [evtoutbox.Limiter]. It is one, since a handler holds
+// the file's only write lock.
+func (in *Inbox) MaxConcurrency() int { return 1 }
+
+const (
+	findReceivedSQL = "SELECT topic, coalesce(ordering_key, ''), " + statusSQL + " FROM {outbox} WHERE id = ?1"
+
+	receiveSQL  = insertSQL + insertRowSQL
+	setAsideSQL = "UPDATE {outbox} SET state = 'abandoned', reason = 'invalid', last_error = ?2 WHERE id = ?1"
+
+	synchronousFull = 2
+)
+
+// Receive implements [evtoutbox.Inbox].
+func (in *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Arrival, error) {
+	return evtoutbox.ReceiveWith(ctx, msgs, in.insert)
+}
+
+func (in *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known []evtoutbox.Record, err error) {
+	err = in.inTurn(ctx, func(db *session) error {
+		// The broker is about to be told that it can forget these messages.
+		undo, err := db.setPragma("synchronous", func(level int) int { return max(level, synchronousFull) })
+		if err != nil {
+			return err
+		}
+		defer undo()
+		return db.transact(ctx, func(db *session) (err error) {
+			known, err = insertUnknown(db, intakes)
+			return err
+		})
+	})
+	return known, err
+}
+
+func insertUnknown(db *session, intakes []evtoutbox.Intake) (known []evtoutbox.Record, err error) {
+	for _, intake := range intakes {
+		stored := evtoutbox.Record{Message: evtoutbox.Message{ID: intake.ID}}
+		if err := db.query(findReceivedSQL, []any{intake.ID}, []any{&stored.Topic, &stored.Key, &stored.Status}, nil); err != nil {
+			return nil, err
+		}
+		if stored.Status != "" {
+			known = append(known, stored)
+			continue
+		}
+		if _, err = db.exec(receiveSQL, producerValues(intake.Message)...); err == nil && intake.SetAside != "" {
+			_, err = db.exec(setAsideSQL, intake.ID, intake.SetAside)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return known, nil
+}
+
+const markSeenSQL = `
+INSERT INTO {outbox} (id, topic, payload, state, published_at, expires_at)
+VALUES (?1, '` + evtoutbox.SeenTopic + `', x'', 'published', {now}, {now} + ?2)
+ON CONFLICT (id) DO NOTHING`
+
+// MarkSeen is for consumers that want no queue. It records an ID in the caller's
+// transaction, and says whether it had been recorded or received before.
+//
+// Expired IDs are deleted by a relay on this inbox, or by calling Purge.
+func (in *Inbox) MarkSeen(ctx context.Context, tx SQLTx, id string) (seenBefore bool, err error) {
+	if isNil(tx) {
+		return false, errNoTransaction
+	}
+	if err := storekit.ValidateSeenID(id); err != nil {
+		return false, err
+	}
+	var inserted int64
+	if err = checkOpen(ctx, tx); err == nil {
+		inserted, err = rowsChanged(tx.ExecContext(ctx, in.names.sql(markSeenSQL), id, milliseconds(in.retention)))
+	}
+	if err != nil {
+		return false, fmt.Errorf("mark an ID as seen: %w", in.names.explain(err))
+	}
+	return inserted == 0, nil
+}
+
+func rowsChanged(result sql.Result, err error) (int64, error) {
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}

@@ -1,0 +1,100 @@
+package sqlite
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+const (
+	// stillAsListedSQL: ?1 is the message's ID and ?2 the status that it had.
+	stillAsListedSQL = " WHERE id = ?1 AND " + statusSQL + " = ?2 RETURNING coalesce(ordering_key, '')"
+
+	afreshSQL = `
+UPDATE {outbox}
+SET state = 'ready', started = 0, finished = 0, failed = 0, frees_key = 0,
+    last_error = NULL, reason = NULL, published_at = NULL, expires_at = NULL`
+
+	restartSQL = afreshSQL + stillAsListedSQL
+	replaySQL  = afreshSQL + ", replays = replays + 1" + stillAsListedSQL
+	hastenSQL  = "UPDATE {outbox} SET state = 'ready', retry_at = min(retry_at, {now})" + stillAsListedSQL
+	discardSQL = "DELETE FROM {outbox}" + stillAsListedSQL
+)
+
+func repairSQL(action evtoutbox.Action, status evtoutbox.Status) string {
+	switch {
+	case action == evtoutbox.ActionDiscard || action == evtoutbox.ActionCancel:
+		return discardSQL
+	case action == evtoutbox.ActionReplay:
+		return replaySQL
+	case status == evtoutbox.StatusRetrying:
+		return hastenSQL
+	}
+	return restartSQL
+}
+
+// Repair implements [evtoutbox.AdminStore].
+func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) ([]string, error) {
+	statuses := action.AppliesTo()
+	if statuses == nil {
+		return nil, fmt.Errorf("%w: there is no action %.64q", evtoutbox.ErrInvalidRequest, action)
+	}
+	var changed []string
+	err := s.write(ctx, func(db *session) error {
+		var keys []string
+		for _, record := range records {
+			if !slices.Contains(statuses, record.Status) {
+				continue
+			}
+			key, err := values[string](db, repairSQL(action, record.Status), record.ID, string(record.Status))
+			if err != nil {
+				return err
+			}
+			if len(key) > 0 {
+				changed, keys = append(changed, record.ID), append(keys, key...)
+			}
+		}
+		return unpark(db, keys)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s messages: %w", action, err)
+	}
+	return changed, nil
+}
+
+const (
+	pauseSQL      = "INSERT INTO {paused} (topic) VALUES (?1) ON CONFLICT DO NOTHING"
+	resumeSQL     = "DELETE FROM {paused} WHERE topic = ?1"
+	listPausedSQL = "SELECT topic FROM {paused} ORDER BY topic"
+)
+
+// SetPaused implements [evtoutbox.AdminStore].
+func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error {
+	template := resumeSQL
+	if paused {
+		template = pauseSQL
+	}
+	err := s.write(ctx, func(db *session) error {
+		_, err := db.exec(template, topic)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("pause or resume a topic: %w", err)
+	}
+	return nil
+}
+
+// PausedTopics implements [evtoutbox.AdminStore].
+func (s *table) PausedTopics(ctx context.Context) ([]string, error) {
+	var topics []string
+	err := s.read(ctx, func(db *session) (err error) {
+		topics, err = values[string](db, listPausedSQL)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list paused topics: %w", err)
+	}
+	return topics, nil
+}

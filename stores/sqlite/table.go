@@ -1,0 +1,37 @@
+package sqlite
+
+import (
+	"database/sql"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// table is all that an outbox and an inbox have in common.
+type table struct {
+	names     *names
+	db        *sql.DB
+	retention time.Duration
+	turns     *turns
+
+	// sweptKey is where the next sweep of parked keys goes on from.
+	sweptKey atomic.Pointer[string]
+}
+
+func newTable(db *sql.DB, kind string, cfg Config) (*table, error) {
+	if db == nil {
+		return nil, fmt.Errorf("%w: the database is nil; only NewProducer works without one", evtoutbox.ErrSetup)
+	}
+	if cfg.Retention < 0 {
+		return nil, fmt.Errorf("%w: Retention is %s; use a positive time, or zero for the default", evtoutbox.ErrSetup, cfg.Retention)
+	}
+	names, err := newNames(kind, cfg)
+	if err != nil {
+		return nil, err
+	}
+	s := &table{names: names, db: db, retention: cfg.Retention, turns: &turns{taken: make(chan struct{}, 1)}}
+	s.sweptKey.Store(new(""))
+	return s, nil
+}

@@ -1,0 +1,109 @@
+package sqlite
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	// longestRest keeps one slow write from stalling the next.
+	longestRest = 200 * time.Millisecond
+
+	// shortestRest is about the least that a timer can measure. Shorter rests are
+	// saved up.
+	shortestRest = 2 * time.Millisecond
+
+	// A wait for the lock that is longer than crowdedWait is a sign of other relays.
+	crowdedWait = 5 * time.Millisecond
+
+	// restCycle does not divide the 100 ms at which a waiting producer retries.
+	restCycle = 128 * time.Millisecond
+
+	// renewalTime is what a live relay needs to renew its leases once it can write.
+	renewalTime = 2 * time.Second
+)
+
+// turns lets the writers of one table go one at a time, in the order in which they
+// came. So whatever waited during one handler goes before the next handler.
+//
+// SQLite keeps no queue for its lock: a waiting producer sleeps and tries again,
+// and would never get in between writes that came back to back. So writes are
+// followed by rests.
+type turns struct {
+	taken chan struct{}
+
+	// The rest belongs to whoever has the turn.
+	restUntil              time.Time
+	restOwed               time.Duration
+	stallBegan, stallEnded time.Time // The last handler that held the lock for long.
+}
+
+// lockUse says since when the write lock has been held, and after what wait. It is
+// zero if the lock was not got.
+type lockUse struct {
+	since  time.Time
+	waited time.Duration
+}
+
+func (u lockUse) held() time.Duration {
+	if u.since.IsZero() {
+		return 0
+	}
+	return time.Since(u.since)
+}
+
+func (t *turns) take(ctx context.Context) error {
+	select {
+	case t.taken <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	err := sleep(ctx, time.Until(t.restUntil))
+	if err != nil {
+		<-t.taken
+	}
+	return err
+}
+
+// endWrite gives up the turn, with a rest as long as the write.
+func (t *turns) endWrite(use lockUse) {
+	t.end(use.held(), use.waited)
+}
+
+// endHandler gives it up with a shorter rest, since a handler is the service's own
+// work and not upkeep beside it.
+func (t *turns) endHandler(use lockUse) {
+	if use.held() > longestRest {
+		t.stallBegan, t.stallEnded = use.since, time.Now()
+	}
+	t.end(use.held()/4, use.waited)
+}
+
+func (t *turns) end(rest, waited time.Duration) {
+	from := time.Now()
+	if t.restOwed += rest; t.restOwed >= shortestRest {
+		from, t.restOwed = from.Add(min(t.restOwed, longestRest)), 0
+	}
+	t.restUntil = nextTurn(from, waited)
+	<-t.taken
+}
+
+// leaseGrace is for how long a lease must have been out before it is freed. None can
+// be renewed while a handler runs, so one that ran out meanwhile may be a live relay's.
+func (t *turns) leaseGrace() time.Duration {
+	if time.Since(t.stallEnded) > renewalTime {
+		return 0
+	}
+	return time.Since(t.stallBegan)
+}
+
+// nextTurn returns the first time from the given one at which a relay may try for
+// the lock. Several relays would just fill each other's rests, so those that have
+// had to wait sit out the second half of each cycle of the machine's clock, and
+// thus rest together.
+func nextTurn(from time.Time, waited time.Duration) time.Time {
+	if phase := from.Sub(from.Truncate(restCycle)); waited > crowdedWait && phase >= restCycle/2 {
+		return from.Add(restCycle - phase)
+	}
+	return from
+}
