@@ -19,10 +19,12 @@ import (
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	conformance.RunStoreConformance(t, harness(testkit.Postgres(t), ""))
 }
 
 func TestConformanceThroughPgBouncer(t *testing.T) {
+	t.Parallel()
 	direct := testkit.Postgres(t)
 	conformance.RunStoreConformance(t, harness(testkit.PgBouncer(t, direct), direct))
 }

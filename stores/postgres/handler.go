@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 const (
@@ -37,11 +38,11 @@ func (in *Inbox) Handler(handler evtoutbox.Handler[pgx.Tx]) evtoutbox.Transport 
 		case in.connections <- struct{}{}:
 			defer func() { <-in.connections }()
 		case <-ctx.Done():
-			return notBegun(ctx.Err())
+			return storekit.HandlerNotBegun(ctx.Err())
 		}
 		tx, err := in.pool.BeginTx(ctx, pgx.TxOptions{BeginQuery: "BEGIN;" + deadlineSQL(ctx)})
 		if err != nil {
-			return notBegun(err)
+			return storekit.HandlerNotBegun(err)
 		}
 		defer tx.Rollback(ctx) //nolint:errcheck // If this fails, pgx closes the connection.
 		if err := handler(ctx, tx, msg); err != nil {
@@ -69,11 +70,11 @@ func (in *Inbox) HandlerSQL(db *sql.DB, handler evtoutbox.Handler[*sql.Tx]) evto
 		}
 		tx, err := db.BeginTx(ctx, nil)
 		if err != nil {
-			return notBegun(err)
+			return storekit.HandlerNotBegun(err)
 		}
 		defer tx.Rollback() //nolint:errcheck // If this fails, database/sql drops the connection.
 		if _, err := tx.ExecContext(ctx, deadlineSQL(ctx)); err != nil {
-			return notBegun(err)
+			return storekit.HandlerNotBegun(err)
 		}
 		if err := handler(ctx, tx, msg); err != nil {
 			return classifyHandlerError(ctx, err)
@@ -93,7 +94,7 @@ func (in *Inbox) HandlerSQL(db *sql.DB, handler evtoutbox.Handler[*sql.Tx]) evto
 func (in *Inbox) tokenOf(msg evtoutbox.ClaimedMessage) (string, error) {
 	claim, ok := msg.Handle.(*batch)
 	if !ok || claim.store.names.qualified("") != in.names.qualified("") || claim.store.names.kind != in.names.kind {
-		return "", fmt.Errorf("%w: this handler belongs to the inbox %s; give the relay that inbox as its store", evtoutbox.ErrSetup, in.names.qualified(""))
+		return "", storekit.ForeignMessage(in.names.qualified(""))
 	}
 	return claim.token, nil
 }
@@ -113,8 +114,7 @@ func deadlineSQL(ctx context.Context) string {
 func commitIfMarked(ctx context.Context, marked int64, err error, commit func() error) error {
 	switch {
 	case ctx.Err() == nil && (errors.Is(err, pgx.ErrTxClosed) || errors.Is(err, sql.ErrTxDone)):
-		return evtoutbox.Permanent(errors.New(
-			"the handler ended its own transaction, so its writes may have committed without the done mark; it must only return"))
+		return storekit.HandlerEndedTransaction()
 	case err != nil:
 		return classifyHandlerError(ctx, fmt.Errorf("mark the message as done: %w", err))
 	case marked == 0:
@@ -124,10 +124,6 @@ func commitIfMarked(ctx context.Context, marked int64, err error, commit func() 
 		return classifyHandlerError(ctx, fmt.Errorf("commit the handler's work: %w", err))
 	}
 	return nil
-}
-
-func notBegun(err error) error {
-	return evtoutbox.Unavailable(fmt.Errorf("begin the handler's transaction: %w", err))
 }
 
 // classifyHandlerError spares a message's retry budget when the server went away.

@@ -38,7 +38,7 @@ type InboxConfig struct {
 
 func (c InboxConfig) tableConfig() Config {
 	return Config{
-		Schema: c.Schema, Table: c.Table, Retention: cmp.Or(c.Retention, 7*24*time.Hour),
+		Schema: c.Schema, Table: c.Table, Retention: cmp.Or(c.Retention, storekit.InboxRetention),
 		NoNotify: c.NoNotify, ListenPool: c.ListenPool,
 	}
 }
@@ -154,7 +154,7 @@ func (in *Inbox) MarkSeenSQL(ctx context.Context, tx SQLTx, id string) (seenBefo
 }
 
 func (in *Inbox) markSeen(query queryFunc, id string) (bool, error) {
-	if err := (evtoutbox.Message{ID: id, Topic: evtoutbox.SeenTopic}).Validate(); err != nil {
+	if err := storekit.ValidateSeenID(id); err != nil {
 		return false, err
 	}
 	inserted, err := query(in.names.sql(markSeenSQL), id, in.retention.Microseconds())

@@ -3,24 +3,21 @@ package postgres
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 var listColumns = strings.Replace(messageColumns, "payload", "NULL::bytea", 1) + "," + stateColumns
 
 // List implements [evtoutbox.AdminStore].
 func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.Page, error) {
-	var after int64
-	if req.After != "" {
-		var err error
-		if after, err = strconv.ParseInt(req.After, 10, 64); err != nil {
-			return evtoutbox.Page{}, fmt.Errorf("%w: %.64q does not come from a page of this list", evtoutbox.ErrInvalidRequest, req.After)
-		}
+	after, err := storekit.SeqAfter(req)
+	if err != nil {
+		return evtoutbox.Page{}, err
 	}
 	var q query
 	where := q.where(req.Filter) + " AND seq > " + q.arg(after, "bigint")
@@ -39,10 +36,7 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 	if err != nil {
 		return evtoutbox.Page{}, fmt.Errorf("list messages: %w", s.names.explain(err))
 	}
-	if req.Limit <= 0 || len(records) <= req.Limit {
-		return evtoutbox.Page{Records: records}, nil
-	}
-	return evtoutbox.Page{Records: records[:req.Limit], Next: strconv.FormatInt(seqs[req.Limit-1], 10)}, nil
+	return storekit.PageBySeq(records, seqs, req.Limit), nil
 }
 
 // ask runs a statement that is put together for one use, and plans it for its
