@@ -1,0 +1,102 @@
+# Prometheus alert rules for observe/telemetry, under the names that OpenTelemetry's
+# Prometheus exporter writes by default. docs/observability.md explains them.
+#
+# Every relay reports the same store, so its gauges are combined with max, not sum.
+groups:
+  - name: evtoutbox
+    rules:
+      - alert: OutboxMessagesAbandoned
+        expr: max by (job, outbox, topic) (evtoutbox_messages{status="abandoned"}) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox }} has abandoned messages on {{ $labels.topic }}"
+          description: "They will not be sent until someone acts. Read their errors, mend the cause, and retry them."
+
+      - alert: OutboxKeysHeld
+        expr: max by (job, outbox) (evtoutbox_held_keys) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.outbox }} has keys that wait behind an abandoned message"
+          description: "Nothing on those keys is sent until that message is retried or discarded."
+
+      - alert: OutboxDeliveryLate
+        expr: |
+          max by (job, outbox, topic) (evtoutbox_oldest_undelivered_seconds) > 300
+          unless max by (job, outbox, topic) (evtoutbox_paused_topics{topic!="_other"}) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox }} has a message on {{ $labels.topic }} that has waited over five minutes"
+          description: "Look for failures and blocked keys. If there are none, check that a relay is running and keeping up."
+
+      # A breaker stays open for want of a probe when another relay has sent the rest.
+      - alert: OutboxDestinationDown
+        expr: |
+          max by (job, outbox, topic) (evtoutbox_open_breakers) > 0
+          unless on (outbox, topic) max by (outbox, topic) (evtoutbox_backlog) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox }} cannot reach the destination of {{ $labels.topic }}"
+          description: "Nothing is abandoned meanwhile, and delivery resumes when the destination is back."
+
+      - alert: OutboxPublishesFailing
+        expr: |
+          sum by (job, outbox, topic) (rate(evtoutbox_outcomes_total{outcome=~"failed|abandoned"}[5m]))
+          / sum by (job, outbox, topic) (rate(evtoutbox_outcomes_total{outcome!="postponed"}[5m])) > 0.1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.outbox }} fails over a tenth of its attempts on {{ $labels.topic }}"
+          description: "Messages will be abandoned when their retries run out. Pause the topic to save them."
+
+      - alert: OutboxTopicLeftPaused
+        expr: max by (job, outbox, topic) (evtoutbox_paused_topics) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.outbox }} has had {{ $labels.topic }} paused for an hour"
+          description: "No relay sends its messages until it is resumed."
+
+      - alert: OutboxClaimsLost
+        expr: sum by (job, outbox) (increase(evtoutbox_lost_claims_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.outbox }} lost claims, so some messages may arrive twice"
+          description: "A relay froze or lost its database for longer than its lease. If this recurs, raise the lease."
+
+      - alert: OutboxSuspects
+        expr: sum by (job, outbox) (increase(evtoutbox_suspects_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.outbox }} is isolating messages whose attempts never reported back"
+          description: "Relays are dying with messages in hand. Look for restarts, and for a memory limit."
+
+      - alert: OutboxStoreUnreadable
+        expr: min by (job, outbox) (evtoutbox_store_up) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox }} cannot read its store"
+          description: "The backlog is unknown, and the alerts on it are blind. The process's log has the error."
+
+      - alert: OutboxNotReporting
+        expr: |
+          max by (job, outbox) (max_over_time(evtoutbox_store_up[1d]))
+          unless max by (job, outbox) (evtoutbox_store_up)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox }} has stopped reporting"
+          description: "No process reports this outbox any more, so its relays may all be down."

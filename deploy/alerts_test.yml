@@ -1,0 +1,185 @@
+# promtool test rules deploy/alerts_test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: two relays raise one alert, which ends with the retry
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_messages{outbox="shop", topic="orders", status="abandoned", instance="a"}'
+        values: 0 0 3 3 0
+      - series: 'evtoutbox_messages{outbox="shop", topic="orders", status="abandoned", instance="b"}'
+        values: 0 0 3 3 0
+      - series: 'evtoutbox_messages{outbox="shop", topic="mail", status="pending"}'
+        values: 9x4
+    alert_rule_test:
+      - {alertname: OutboxMessagesAbandoned, eval_time: 1m, exp_alerts: []}
+      - alertname: OutboxMessagesAbandoned
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, outbox: shop, topic: orders}
+            exp_annotations:
+              summary: shop has abandoned messages on orders
+              description: They will not be sent until someone acts. Read their errors, mend the cause, and retry them.
+      - {alertname: OutboxMessagesAbandoned, eval_time: 4m, exp_alerts: []}
+
+  - name: a key is held for a quarter of an hour
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_held_keys{outbox="shop"}'
+        values: 0 2x20
+    alert_rule_test:
+      - {alertname: OutboxKeysHeld, eval_time: 10m, exp_alerts: []}
+      - alertname: OutboxKeysHeld
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, outbox: shop}
+            exp_annotations:
+              summary: shop has keys that wait behind an abandoned message
+              description: Nothing on those keys is sent until that message is retried or discarded.
+
+  - name: a wait grows, on a topic that is not paused
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_oldest_undelivered_seconds{outbox="shop", topic="orders"}'
+        values: 0+60x20
+      - series: 'evtoutbox_paused_topics{outbox="shop", topic="orders"}'
+        values: '0x20'
+      - series: 'evtoutbox_oldest_undelivered_seconds{outbox="shop", topic="mail"}'
+        values: 0+60x20
+      - series: 'evtoutbox_paused_topics{outbox="shop", topic="mail"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: OutboxDeliveryLate, eval_time: 8m, exp_alerts: []}
+      - alertname: OutboxDeliveryLate
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, outbox: shop, topic: orders}
+            exp_annotations:
+              summary: shop has a message on orders that has waited over five minutes
+              description: Look for failures and blocked keys. If there are none, check that a relay is running and keeping up.
+
+  - name: a breaker is open, on a topic that has messages
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_open_breakers{outbox="shop", topic="orders"}'
+        values: 1x5
+      - series: 'evtoutbox_backlog{outbox="shop", topic="orders"}'
+        values: 7x5
+      - series: 'evtoutbox_open_breakers{outbox="shop", topic="mail"}'
+        values: 1x5
+      - series: 'evtoutbox_backlog{outbox="shop", topic="mail"}'
+        values: '0x5'
+    alert_rule_test:
+      - {alertname: OutboxDestinationDown, eval_time: 1m, exp_alerts: []}
+      - alertname: OutboxDestinationDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, outbox: shop, topic: orders}
+            exp_annotations:
+              summary: shop cannot reach the destination of orders
+              description: Nothing is abandoned meanwhile, and delivery resumes when the destination is back.
+
+  - name: failures count, and an outage does not
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_outcomes_total{outbox="shop", topic="orders", outcome="published"}'
+        values: 0+80x20
+      - series: 'evtoutbox_outcomes_total{outbox="shop", topic="orders", outcome="failed"}'
+        values: 0+20x20
+      - series: 'evtoutbox_outcomes_total{outbox="shop", topic="mail", outcome="published"}'
+        values: 0+99x20
+      - series: 'evtoutbox_outcomes_total{outbox="shop", topic="mail", outcome="failed"}'
+        values: 0+1x20
+      - series: 'evtoutbox_outcomes_total{outbox="shop", topic="mail", outcome="postponed"}'
+        values: 0+500x20
+    alert_rule_test:
+      - {alertname: OutboxPublishesFailing, eval_time: 5m, exp_alerts: []}
+      - alertname: OutboxPublishesFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, outbox: shop, topic: orders}
+            exp_annotations:
+              summary: shop fails over a tenth of its attempts on orders
+              description: Messages will be abandoned when their retries run out. Pause the topic to save them.
+
+  - name: a pause is forgotten
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_paused_topics{outbox="shop", topic="orders"}'
+        values: 1x70
+    alert_rule_test:
+      - {alertname: OutboxTopicLeftPaused, eval_time: 30m, exp_alerts: []}
+      - alertname: OutboxTopicLeftPaused
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, outbox: shop, topic: orders}
+            exp_annotations:
+              summary: shop has had orders paused for an hour
+              description: No relay sends its messages until it is resumed.
+
+  - name: one claim is lost
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_lost_claims_total{outbox="shop"}'
+        values: 0 0 0 1x30
+    alert_rule_test:
+      - {alertname: OutboxClaimsLost, eval_time: 2m, exp_alerts: []}
+      - alertname: OutboxClaimsLost
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, outbox: shop}
+            exp_annotations:
+              summary: shop lost claims, so some messages may arrive twice
+              description: A relay froze or lost its database for longer than its lease. If this recurs, raise the lease.
+      - {alertname: OutboxClaimsLost, eval_time: 25m, exp_alerts: []}
+
+  - name: one message is a suspect
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_suspects_total{outbox="shop"}'
+        values: 0 0 0 1x30
+    alert_rule_test:
+      - {alertname: OutboxSuspects, eval_time: 2m, exp_alerts: []}
+      - alertname: OutboxSuspects
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, outbox: shop}
+            exp_annotations:
+              summary: shop is isolating messages whose attempts never reported back
+              description: Relays are dying with messages in hand. Look for restarts, and for a memory limit.
+      - {alertname: OutboxSuspects, eval_time: 25m, exp_alerts: []}
+
+  - name: the database goes down
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_store_up{outbox="shop"}'
+        values: 1 1 0x5
+    alert_rule_test:
+      - {alertname: OutboxStoreUnreadable, eval_time: 3m, exp_alerts: []}
+      - alertname: OutboxStoreUnreadable
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, outbox: shop}
+            exp_annotations:
+              summary: shop cannot read its store
+              description: The backlog is unknown, and the alerts on it are blind. The process's log has the error.
+
+  - name: the last relay of one outbox goes, and another's is replaced
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_store_up{outbox="shop"}'
+        values: 1 1 stale
+      - series: 'evtoutbox_store_up{outbox="billing", instance="old"}'
+        values: 1 1 stale
+      - series: 'evtoutbox_store_up{outbox="billing", instance="new"}'
+        values: _ _ 1x15
+    alert_rule_test:
+      - {alertname: OutboxNotReporting, eval_time: 4m, exp_alerts: []}
+      - alertname: OutboxNotReporting
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, outbox: shop}
+            exp_annotations:
+              summary: shop has stopped reporting
+              description: No process reports this outbox any more, so its relays may all be down.

@@ -1,0 +1,211 @@
+package telemetry_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/evtoutbox/outboxtest"
+	"github.com/evtoutbox/outbox/observe/telemetry"
+	"github.com/evtoutbox/outbox/stores/memory"
+)
+
+func TestBadSettingsAreRefused(t *testing.T) {
+	for field, cfg := range map[string]telemetry.Config{"Name": {Name: "\xff"}, "MaxTopics": {MaxTopics: -1}, "SampleInterval": {SampleInterval: 10}} {
+		_, err := telemetry.New(cfg)
+		require.ErrorIs(t, err, evtoutbox.ErrSetup)
+		assert.ErrorContains(t, err, field)
+	}
+	r := newRig(t, telemetry.Config{})
+	_, err := r.ObserveStore(struct{ evtoutbox.Store }{r.store})
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
+}
+
+// troubledOutbox has had one of every outcome, 30 seconds after its messages were written.
+func troubledOutbox(t *testing.T) *rig {
+	t.Helper()
+	r := newRig(t, telemetry.Config{Name: "shop"})
+	r.observe(r.store)
+	require.NoError(t, r.store.SetPaused(t.Context(), "paused", true))
+	for _, topic := range []string{"good", "good", "flaky", "down", "paused"} {
+		r.enqueue(t.Context(), evtoutbox.Message{Topic: topic})
+	}
+	r.enqueue(t.Context(), evtoutbox.Message{Topic: "bad", Key: "k"}, evtoutbox.Message{Topic: "bad", Key: "k"})
+	time.Sleep(30 * time.Second)
+	_, err := r.relay(func(_ context.Context, msg evtoutbox.ClaimedMessage) error {
+		return map[string]error{"flaky": errors.New("no"), "down": evtoutbox.Unavailable(nil), "bad": evtoutbox.Permanent(nil)}[msg.Topic]
+	}).PublishOnce(t.Context())
+	require.NoError(t, err)
+	return r
+}
+
+func TestMetricsOfATroubledOutbox(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		got := troubledOutbox(t).scrape()
+		assert.Subset(t, got, map[string]float64{
+			`evtoutbox_outcomes_total{outbox="shop",outcome="published",topic="good"}`: 2,
+			`evtoutbox_outcomes_total{outbox="shop",outcome="failed",topic="flaky"}`:   1,
+			`evtoutbox_outcomes_total{outbox="shop",outcome="postponed",topic="down"}`: 1,
+			`evtoutbox_outcomes_total{outbox="shop",outcome="abandoned",topic="bad"}`:  1,
+			`evtoutbox_messages{outbox="shop",status="abandoned",topic="bad"}`:         1,
+			`evtoutbox_backlog{outbox="shop",topic="bad"}`:                             1,
+			`evtoutbox_backlog{outbox="shop",topic="good"}`:                            0,
+			`evtoutbox_held_keys{outbox="shop"}`:                                       1,
+			`evtoutbox_paused_topics{outbox="shop",topic="paused"}`:                    1,
+			`evtoutbox_open_breakers{outbox="shop",topic="down"}`:                      1,
+			`evtoutbox_open_breakers{outbox="shop",topic="flaky"}`:                     0,
+			`evtoutbox_lost_claims_total{outbox="shop"}`:                               0,
+			`evtoutbox_store_up{outbox="shop"}`:                                        1,
+
+			`messaging_client_sent_messages_total{error_type="permanent",messaging_destination_name="bad",messaging_operation_name="send",messaging_system="nats",outbox="shop"}`: 1,
+		})
+		assert.InDelta(t, 30, got[`evtoutbox_oldest_undelivered_seconds{outbox="shop",topic="paused"}`], 1)
+		assert.InDelta(t, 60, got[`evtoutbox_delivery_lag_seconds_sum{outbox="shop",topic="good"}`], 1)
+	})
+}
+
+func TestAlertsAndDocsNameOnlyWhatIsExported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		series := slices.Collect(maps.Keys(troubledOutbox(t).scrape()))
+		selector := regexp.MustCompile(`\b(evtoutbox_\w+)(?:\{(\w+)(?:=~|!=|=)"([^"]*)"\})?`)
+		for _, file := range []string{"../../deploy/alerts.yml", "../../docs/observability.md"} {
+			text, err := os.ReadFile(file)
+			require.NoError(t, err)
+			uses := selector.FindAllStringSubmatch(string(text), -1)
+			require.NotEmpty(t, uses)
+			for _, use := range uses {
+				for value := range strings.SplitSeq(use[3], "|") {
+					pattern := "^" + use[1] + `(_bucket)?\{`
+					if use[2] != "" {
+						pattern += fmt.Sprintf(".*%s=%q", use[2], value)
+					}
+					assert.True(t, slices.ContainsFunc(series, regexp.MustCompile(pattern).MatchString), "%s uses %s", file, use[0])
+				}
+			}
+		}
+	})
+}
+
+func TestHooksCountAndPassOn(t *testing.T) {
+	r := newRig(t, telemetry.Config{})
+	calls := 0
+	own := func(context.Context, evtoutbox.ClaimedMessage) { calls++ }
+	hooks := r.Hooks(evtoutbox.Hooks{OnPublished: own, OnSuspect: own, OnClaimLost: own})
+	msg := evtoutbox.ClaimedMessage{Message: evtoutbox.Message{Topic: "orders"}, Replays: 1}
+	hooks.OnPublished(t.Context(), msg)
+	hooks.OnSuspect(t.Context(), msg)
+	hooks.OnClaimLost(t.Context(), msg)
+	hooks.OnClaimLost(t.Context(), msg)
+	began := time.Now()
+	hooks.OnOutage(t.Context(), evtoutbox.Outage{Topic: "orders", Began: began, Ended: began.Add(time.Second)})
+	hooks.OnOutage(t.Context(), evtoutbox.Outage{Topic: "orders", Began: began}) // Overtaken by its end.
+
+	got := r.scrape()
+	assert.Equal(t, 4, calls)
+	assert.Subset(t, got, map[string]float64{
+		`evtoutbox_suspects_total{outbox="outbox"}`:               1,
+		`evtoutbox_lost_claims_total{outbox="outbox"}`:            2,
+		`evtoutbox_open_breakers{outbox="outbox",topic="orders"}`: 0,
+	})
+	assert.NotContains(t, got, `evtoutbox_delivery_lag_seconds_count{outbox="outbox",topic="orders"}`, "a replay has no lag")
+}
+
+func TestTopicLabelsAreBounded(t *testing.T) {
+	const topics = 1200 // More than one summary returns.
+	r := newRig(t, telemetry.Config{MaxTopics: 3})
+	r.observe(r.store)
+	r.Hooks(evtoutbox.Hooks{}).OnAbandoned(t.Context(), evtoutbox.Failure{
+		Message: evtoutbox.ClaimedMessage{Message: evtoutbox.Message{Topic: "bad\xffrow"}}, Abandon: evtoutbox.ReasonInvalid,
+	})
+	for i := range topics {
+		r.enqueue(t.Context(), evtoutbox.Message{Topic: fmt.Sprint("tenant-", i)})
+	}
+	assert.Subset(t, r.scrape(), map[string]float64{
+		`evtoutbox_backlog{outbox="outbox",topic="tenant-0"}`:                          1,
+		`evtoutbox_backlog{outbox="outbox",topic="_other"}`:                            topics - 3,
+		`evtoutbox_outcomes_total{outbox="outbox",outcome="abandoned",topic="_other"}`: 1,
+	})
+
+	outboxtest.Drain(t, r.relay(accept))
+	named := map[string]bool{}
+	for series := range r.scrape() {
+		named[regexp.MustCompile(`tenant-\d+`).FindString(series)] = true
+	}
+	assert.Equal(t, map[string]bool{"": true, "tenant-0": true, "tenant-1": true, "tenant-2": true}, named)
+}
+
+func TestTwoOutboxesShareAProvider(t *testing.T) {
+	r := newRig(t, telemetry.Config{Name: "shop"})
+	r.observe(r.store)
+	r.enqueue(t.Context(), evtoutbox.Message{Topic: "orders"})
+
+	cfg := r.config
+	cfg.Name = "billing"
+	other, err := telemetry.New(cfg)
+	require.NoError(t, err)
+	inbox, err := memory.NewInbox(memory.InboxConfig{})
+	require.NoError(t, err)
+	stop, err := other.ObserveStore(inbox)
+	require.NoError(t, err)
+	assert.Subset(t, r.scrape(), map[string]float64{`evtoutbox_backlog{outbox="shop",topic="orders"}`: 1, `evtoutbox_store_up{outbox="billing"}`: 1})
+
+	require.NoError(t, stop())
+	assert.NotContains(t, r.scrape(), `evtoutbox_store_up{outbox="billing"}`)
+}
+
+type spoiledStore struct {
+	*memory.Store
+
+	readings atomic.Int64
+	hanging  atomic.Bool
+}
+
+func (s *spoiledStore) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
+	s.readings.Add(1)
+	if !req.Estimate {
+		return nil, errors.New("an exact count is too dear")
+	}
+	if s.hanging.Load() {
+		<-ctx.Done()
+	}
+	return s.Store.Summarize(ctx, req)
+}
+
+func TestScrapesShareReadingsAndOutliveTheStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const up, held = `evtoutbox_store_up{outbox="outbox"}`, `evtoutbox_held_keys{outbox="outbox"}`
+		r := newRig(t, telemetry.Config{})
+		store := &spoiledStore{Store: r.store}
+		r.observe(store)
+		for range 20 {
+			assert.Subset(t, r.scrape(), map[string]float64{up: 1, held: 0})
+			time.Sleep(time.Second)
+		}
+		assert.EqualValues(t, 2, store.readings.Load())
+
+		store.hanging.Store(true)
+		began := time.Now()
+		r.scrape()
+		assert.Equal(t, 2*time.Second, time.Since(began), "a scrape does not hang with the store")
+		time.Sleep(30 * time.Second)
+		assert.Subset(t, r.scrape(), map[string]float64{up: 0})
+		assert.NotContains(t, r.scrape(), held, "old numbers are not passed off as new")
+
+		store.hanging.Store(false)
+		time.Sleep(time.Minute)
+		assert.Subset(t, r.scrape(), map[string]float64{up: 1, held: 0})
+	})
+}
