@@ -8,4 +8,6 @@
 // A broker refuses a whole batch for one bad record. The transport then sends
 // each record again on its own, so that only the culprit is abandoned. For that
 // to hold, nothing else may produce to the same topics through the same client.
+//
+// At the other end, a [Receiver] moves messages from a consumer group into an inbox.
 package kafka

@@ -4,11 +4,14 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
+	"os/signal"
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/stores/memory"
 	"github.com/evtoutbox/outbox/transports/kafka"
 )
 
@@ -31,4 +34,26 @@ func Example() {
 		Message: evtoutbox.Message{ID: "1", Topic: "orders.placed", Key: "order-42", Payload: []byte("{}")},
 	}))
 	// Output: <nil>
+}
+
+// This needs a cluster at KAFKA_BROKER.
+func ExampleReceiver() { //nolint:testableexamples // It runs until it is interrupted.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	client, err := kgo.NewClient(kgo.SeedBrokers(os.Getenv("KAFKA_BROKER")),
+		kgo.ConsumerGroup("billing"), kgo.ConsumeTopics("orders.placed"), kgo.DisableAutoCommit())
+	must(err)
+	defer client.Close()
+
+	inbox, err := memory.NewInbox(memory.InboxConfig{})
+	must(err)
+	receiver, err := kafka.NewReceiver(client, inbox, kafka.ReceiverConfig{})
+	must(err)
+	must(receiver.Run(ctx))
+}
+
+func must(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -28,33 +29,53 @@ func topicFault(topic string) string {
 	return ""
 }
 
-// record leaves the timestamp to the client. With the time of the enqueue, a
-// message that sat out a long outage could be past the topic's retention.
-func (t *Transport) record(topic string, msg evtoutbox.ClaimedMessage) *kgo.Record {
-	wire := msg.WireHeaders()
-	record := &kgo.Record{Topic: topic, Value: msg.Payload, Headers: make([]kgo.RecordHeader, 0, len(wire))}
-	if record.Value == nil {
-		record.Value = []byte{} // A nil value is a tombstone, which deletes the key from a compacted topic.
-	}
+// An attempt is one record on its way. They are pooled, since against a fast broker
+// allocating them is a large part of a publish.
+type attempt struct {
+	record  kgo.Record
+	text    []byte // Holds the key and the headers' values.
+	gate    *semaphore.Weighted
+	share   int64
+	outcome chan error
+	promise func(*kgo.Record, error)
+}
 
-	key, size := msg.Key, 0
-	for name, value := range wire {
-		size += len(value)
-		if value != "" && strings.EqualFold(name, t.config.KeyHeader) {
+func newAttempt() any {
+	const usualText = 256 // Not nil, since a nil value is not an empty one.
+	a := &attempt{text: make([]byte, 0, usualText), outcome: make(chan error, 1)}
+	a.promise = func(_ *kgo.Record, err error) {
+		a.gate.Release(a.share)
+		a.outcome <- err
+	}
+	return a
+}
+
+// fill leaves the timestamp to the client. With the time of the enqueue, a
+// message that sat out a long outage could be past the topic's retention.
+func (a *attempt) fill(topic, keyHeader string, msg *evtoutbox.ClaimedMessage) {
+	a.record.Topic, a.record.Value = topic, msg.Payload
+	if a.record.Value == nil {
+		a.record.Value = []byte{} // A nil value is a tombstone, which deletes the key from a compacted topic.
+	}
+	key := msg.Key
+	for name, value := range msg.WireHeaders() {
+		a.record.Headers = append(a.record.Headers, kgo.RecordHeader{Key: name, Value: a.bytesOf(value)})
+		if value != "" && strings.EqualFold(name, keyHeader) {
 			key = value
 		}
 	}
-	text := make([]byte, 0, size+len(key)) // One allocation for all the values.
-	bytesOf := func(value string) []byte {
-		start := len(text)
-		text = append(text, value...)
-		return text[start:len(text):len(text)]
-	}
-	for name, value := range wire {
-		record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: bytesOf(value)})
-	}
 	if key != "" { // An empty key is hashed, which would put all keyless records on one partition.
-		record.Key = bytesOf(key)
+		a.record.Key = a.bytesOf(key)
 	}
-	return record
+}
+
+func (a *attempt) bytesOf(value string) []byte {
+	start := len(a.text)
+	a.text = append(a.text, value...)
+	return a.text[start:len(a.text):len(a.text)]
+}
+
+// reset may be called only once the client is done with the record.
+func (a *attempt) reset() {
+	a.record, a.text = kgo.Record{Headers: a.record.Headers[:0]}, a.text[:0]
 }

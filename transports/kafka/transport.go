@@ -27,6 +27,7 @@ type Transport struct {
 	client   *kgo.Client
 	config   Config
 	gates    sync.Map // From topic to *semaphore.Weighted.
+	attempts sync.Pool
 	lingers  bool
 	hurrying atomic.Bool
 }
@@ -37,7 +38,8 @@ func New(client *kgo.Client, config Config) (*Transport, error) {
 	if fault := setupFault(client, config); fault != "" {
 		return nil, fmt.Errorf("kafka: %w: %s", evtoutbox.ErrSetup, fault)
 	}
-	return &Transport{client: client, config: config, lingers: client.OptValue(kgo.ProducerLinger) != time.Duration(0)}, nil
+	lingers := client.OptValue(kgo.ProducerLinger) != time.Duration(0)
+	return &Transport{client: client, config: config, attempts: sync.Pool{New: newAttempt}, lingers: lingers}, nil
 }
 
 // Publish produces one record and waits for the replicas, or for the context to
@@ -49,7 +51,7 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 	}
 	share := withOthers
 	for {
-		err := t.produce(ctx, t.record(topic, msg), share)
+		err := t.produce(ctx, topic, &msg, share)
 		switch {
 		case err == nil:
 			return nil
@@ -69,20 +71,23 @@ func isContextsOwn(err error) bool {
 	return err == context.Canceled || err == context.DeadlineExceeded //nolint:errorlint // See above.
 }
 
-func (t *Transport) produce(ctx context.Context, record *kgo.Record, share int64) error {
-	gate := t.gate(record.Topic)
+func (t *Transport) produce(ctx context.Context, topic string, msg *evtoutbox.ClaimedMessage, share int64) error {
+	gate := t.gate(topic)
 	if err := gate.Acquire(ctx, share); err != nil {
 		return err
 	}
+	a := t.attempts.Get().(*attempt)
+	a.gate, a.share = gate, share
+	a.fill(topic, t.config.KeyHeader, msg)
 	// ProduceSync would not do: it outlives its context once the batch is sent.
-	outcome := make(chan error, 1)
-	t.client.Produce(ctx, record, func(_ *kgo.Record, err error) {
-		gate.Release(share)
-		outcome <- err
-	})
+	t.client.Produce(ctx, &a.record, a.promise)
 	t.hurry()
 	select {
-	case err := <-outcome:
+	case err := <-a.outcome:
+		if err == nil { // The client may still be writing out a batch that it has failed.
+			a.reset()
+			t.attempts.Put(a)
+		}
 		return err
 	case <-ctx.Done():
 		return ctx.Err()

@@ -7,4 +7,6 @@
 // You own the connection and the streams. Connect with nats.MaxReconnects(-1):
 // by default the client gives up for good after two minutes without a server.
 // With nats.RetryOnFailedConnect(true) a relay can start while NATS is down.
+//
+// At the other end, a [Receiver] moves messages from a JetStream consumer into an inbox.
 package natsjs

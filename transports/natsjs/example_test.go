@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -12,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/stores/memory"
 	"github.com/evtoutbox/outbox/transports/natsjs"
 )
 
@@ -40,6 +42,42 @@ func Example() {
 	must(err)
 	fmt.Printf("%s: %s\n", got.Subject, got.Data)
 	// Output: shop.orders.placed: order 42
+}
+
+func ExampleReceiver() {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	url, stop := startServer()
+	defer stop()
+	conn, err := nats.Connect(url, nats.MaxReconnects(-1))
+	must(err)
+	defer conn.Close()
+	js, err := jetstream.New(conn)
+	must(err)
+	stream, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}})
+	must(err)
+	_, err = js.Publish(ctx, "orders.placed", []byte("order 42"), jetstream.WithMsgID("1"))
+	must(err)
+
+	inbox, err := memory.NewInbox(memory.InboxConfig{})
+	must(err)
+	consumer, err := stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: "billing", AckWait: 5 * time.Second})
+	must(err)
+	receiver, err := natsjs.NewReceiver(consumer, inbox, natsjs.ReceiverConfig{})
+	must(err)
+
+	// A relay takes messages from the inbox to a handler. This one ends the example.
+	relay, err := evtoutbox.NewRelay(inbox, inbox.Handler(func(_ context.Context, _ *memory.Tx, msg evtoutbox.ClaimedMessage) error {
+		fmt.Printf("%s: %s\n", msg.Topic, msg.Payload)
+		cancel()
+		return nil
+	}), evtoutbox.Config{})
+	must(err)
+	var running sync.WaitGroup
+	running.Go(func() { must(receiver.Run(ctx)) })
+	must(relay.Run(ctx))
+	running.Wait()
+	// Output: orders.placed: order 42
 }
 
 func startServer() (url string, stop func()) {

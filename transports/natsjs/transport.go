@@ -29,7 +29,7 @@ type Transport struct {
 }
 
 // outgoingRoom lets a burst of publishers queue without being parked twice.
-const outgoingRoom = 1024
+const outgoingRoom = 2048
 
 // New returns a transport on the caller's connection, which need not be up yet.
 // It keeps one subscription and one goroutine until the connection is closed,

@@ -27,7 +27,7 @@ func BenchmarkPublish(b *testing.B) {
 		pipelined := func(_ context.Context, msgs []evtoutbox.ClaimedMessage) (err error) {
 			confirms := make([]*amqp.DeferredConfirmation, len(msgs))
 			for i, msg := range msgs {
-				p := amqp.Publishing{Headers: amqp.Table{}, DeliveryMode: amqp.Persistent, MessageId: msg.ID, Body: msg.Payload}
+				p := amqp.Publishing{Headers: make(amqp.Table, 4), DeliveryMode: amqp.Persistent, MessageId: msg.ID, Timestamp: msg.CreatedAt, Type: msg.Topic, Body: msg.Payload}
 				for name, value := range msg.WireHeaders() {
 					p.Headers[name] = value
 				}

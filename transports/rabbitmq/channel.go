@@ -12,8 +12,12 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// queueRoom is the buffer of each of a channel's Go channels.
-const queueRoom = 256
+const (
+	// queueRoom lets all that a relay has in flight by default queue without being
+	// parked twice.
+	queueRoom  = 2048
+	returnRoom = 256
+)
 
 var (
 	errReturned = errors.New("no queue is bound for it; bind one, or with no exchange set, declare a queue of that name")
@@ -27,8 +31,9 @@ type channel struct {
 	amqp     *amqp.Channel // Set before the first write.
 	exchange string
 	outgoing chan *attempt
-	acked    chan *attempt // To the listener, which first takes in all returns.
-	discard  chan struct{} // Its owner closes this to close the channel.
+	acked    chan *attempt    // To the listener, which first takes in all returns.
+	unmarked chan amqp.Return // A copy of each return, until the listener has marked it.
+	discard  chan struct{}    // Its owner closes this to close the channel.
 
 	ended chan struct{} // Closed once err is set, and all returns are taken in.
 	err   error
@@ -53,7 +58,8 @@ func openChannel(conn *connection, exchange string) *channel {
 	c := &channel{
 		conn: conn, exchange: exchange, watching: map[string][]*attempt{},
 		outgoing: make(chan *attempt, queueRoom), acked: make(chan *attempt, queueRoom),
-		discard: make(chan struct{}), ended: make(chan struct{}),
+		unmarked: make(chan amqp.Return, returnRoom+1),
+		discard:  make(chan struct{}), ended: make(chan struct{}),
 	}
 	go func() {
 		c.err = c.run()
@@ -73,7 +79,8 @@ func (c *channel) run() error {
 		return fmt.Errorf("cannot open a channel: %w", err)
 	}
 	closes := ch.NotifyClose(make(chan *amqp.Error, 1))
-	returns := ch.NotifyReturn(make(chan amqp.Return, queueRoom))
+	ch.NotifyReturn(c.unmarked) // The client serves its listeners in order.
+	returns := ch.NotifyReturn(make(chan amqp.Return, returnRoom))
 	if err := ch.Confirm(false); err != nil {
 		_ = ch.Close()
 		return fmt.Errorf("cannot turn on confirms: %w", err)
@@ -157,8 +164,10 @@ func (c *channel) publish(ctx context.Context, key string, msg amqp.Publishing) 
 		}
 		return errNacked
 	}
-	if err := c.pass(a, c.acked); err != nil && !isClosed(c.ended) {
-		return err
+	if len(c.unmarked) > 0 {
+		if err := c.pass(a, c.acked); err != nil && !isClosed(c.ended) {
+			return err
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -170,6 +179,11 @@ func (c *channel) publish(ctx context.Context, key string, msg amqp.Publishing) 
 
 // pass hands the attempt to one of the channel's goroutines and waits for its step.
 func (c *channel) pass(a *attempt, to chan<- *attempt) error {
+	select {
+	case to <- a: // The usual case, which is cheaper on its own.
+		to = nil
+	default:
+	}
 	for {
 		select {
 		case to <- a:
@@ -218,5 +232,9 @@ func (c *channel) markReturned(id string) {
 	defer c.mu.Unlock()
 	for _, a := range c.watching[id] {
 		a.returned = true
+	}
+	select {
+	case <-c.unmarked:
+	default:
 	}
 }

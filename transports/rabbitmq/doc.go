@@ -8,4 +8,6 @@
 // A connection does not reopen, so the transport takes a function that dials,
 // and calls it again after each failure. Close the transport when the relay has
 // stopped.
+//
+// At the other end, a [Receiver] moves messages from a queue into an inbox.
 package rabbitmq

@@ -4,10 +4,12 @@ import (
 	"context"
 	"log"
 	"os"
+	"os/signal"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/stores/memory"
 	"github.com/evtoutbox/outbox/transports/rabbitmq"
 )
 
@@ -24,6 +26,25 @@ func Example() { //nolint:testableexamples // RabbitMQ cannot be embedded.
 	err = transport.Publish(context.Background(), evtoutbox.ClaimedMessage{
 		Message: evtoutbox.Message{ID: "1", Topic: "orders.placed", Payload: []byte("{}")},
 	})
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
+// This needs a broker at AMQP_URL, with the queue "billing".
+func ExampleReceiver() { //nolint:testableexamples // RabbitMQ cannot be embedded.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	dial := func(context.Context) (*amqp.Connection, error) { return amqp.Dial(os.Getenv("AMQP_URL")) }
+
+	inbox, err := memory.NewInbox(memory.InboxConfig{})
+	must(err)
+	receiver, err := rabbitmq.NewReceiver(dial, inbox, rabbitmq.ReceiverConfig{Queue: "billing"})
+	must(err)
+	must(receiver.Run(ctx))
+}
+
+func must(err error) {
 	if err != nil {
 		log.Panic(err)
 	}

@@ -116,3 +116,33 @@ func testReceiverRefusesBadSetup(t *testing.T, brokerURL string) {
 	_, err = rabbitmq.NewReceiver(func(context.Context) (*amqp.Connection, error) { return nil, amqp.ErrClosed }, inbox, rabbitmq.ReceiverConfig{})
 	transporttest.RequireSetup(t, err, "set Queue")
 }
+
+// The docs advise -1, since a receiver cannot see the limit.
+func testDeliveryLimit(t *testing.T, brokerURL string) {
+	// redeliver drops the connection each time that it gets the first message, and
+	// stops at the one behind it.
+	redeliver := func(limit, most int) (times int) {
+		queue := declareQueue(t, brokerURL, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, "x-delivery-limit": limit})
+		sendRaw(t, brokerURL, queue, amqp.Publishing{MessageId: "first"})
+		sendRaw(t, brokerURL, queue, amqp.Publishing{MessageId: "second"})
+		for ; times < most; times++ {
+			var got amqp.Delivery
+			withChannel(t, brokerURL, func(ch *amqp.Channel) {
+				transporttest.Eventually(t, func() bool {
+					state, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+					return err == nil && state.Consumers == 0
+				})
+				require.NoError(t, ch.Qos(1, 0, false))
+				deliveries, err := ch.Consume(queue, "", false, false, false, false, nil)
+				require.NoError(t, err)
+				got = <-deliveries
+			})
+			if got.MessageId != "first" {
+				break
+			}
+		}
+		return times
+	}
+	assert.Equal(t, 3, redeliver(2, 25))
+	assert.Equal(t, 25, redeliver(-1, 25), "more than RabbitMQ 4 allows by default")
+}

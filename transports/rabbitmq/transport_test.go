@@ -55,6 +55,7 @@ func TestOnABroker(t *testing.T) {
 		"receiver/quorum":                 receiveFrom(amqp.QueueTypeQuorum),
 		"receiver/another_producer":       testReceiverTakesAnotherProducersMessage,
 		"receiver/ordered/other_consumer": testReceiverWaitsForAnotherConsumer,
+		"receiver/delivery_limit":         testDeliveryLimit,
 		"receiver/bad_setup":              testReceiverRefusesBadSetup,
 	} {
 		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, broker.URL()) }) })

@@ -31,6 +31,7 @@ func BenchmarkPublish(b *testing.B) {
 			return err
 		}
 		request.Header.Set("Content-Type", "application/json")
+		request.Header.Set("User-Agent", "evtoutbox")
 		for name, value := range msg.WireHeaders() {
 			request.Header.Set(name, value)
 		}

@@ -11,4 +11,6 @@
 //   - 429, 502, 503, 504, or no connection: the endpoint is unavailable, which
 //     uses none of the message's retry budget. Retry-After is heeded.
 //   - Anything else, a redirect or no reply included: it is retried with backoff.
+//
+// At the other end, a [Receiver] verifies such requests and puts them into an inbox.
 package webhook

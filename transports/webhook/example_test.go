@@ -3,11 +3,13 @@ package webhook_test
 import (
 	"context"
 	"fmt"
+	"log"
 	"io"
 	"net/http"
 	"net/http/httptest"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/stores/memory"
 	"github.com/evtoutbox/outbox/transports/webhook"
 )
 
@@ -34,4 +36,29 @@ func Example() {
 	// Output:
 	// 1 orders.placed {"order":42}
 	// <nil>
+}
+
+func ExampleReceiver() {
+	ctx, secrets := context.Background(), []string{"whsec_ZXhhbXBsZS1vbmx5LW5vdC1hLXJlYWwta2V5"}
+	inbox, err := memory.NewInbox(memory.InboxConfig{})
+	must(err)
+	receiver, err := webhook.NewReceiver(inbox, webhook.ReceiverConfig{Secrets: secrets})
+	must(err)
+	endpoint := httptest.NewServer(receiver)
+	defer endpoint.Close()
+
+	sender, err := webhook.New(nil, webhook.Config{URL: endpoint.URL, Secrets: secrets})
+	must(err)
+	must(sender.Publish(ctx, evtoutbox.ClaimedMessage{Message: evtoutbox.Message{ID: "1", Topic: "orders.placed"}}))
+
+	records, err := inbox.Lookup(ctx, "1")
+	must(err)
+	fmt.Println(records[0].Topic, records[0].Status)
+	// Output: orders.placed pending
+}
+
+func must(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
 }

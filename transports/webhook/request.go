@@ -1,9 +1,12 @@
 package webhook
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,7 +19,8 @@ func (t *Transport) header(msg evtoutbox.ClaimedMessage) (http.Header, error) {
 	const added = 5
 	wire := msg.WireHeaders()
 	header := make(http.Header, len(wire)+len(t.fixedHeader)+added)
-	header["Content-Type"], header["User-Agent"] = []string{t.contentType}, []string{"evtoutbox"}
+	values := append(make([]string, 0, len(wire)+2), t.contentType, "evtoutbox") // One allocation for all the one-value lists.
+	header["Content-Type"], header["User-Agent"] = values[0:1:1], values[1:2:2]
 	maps.Copy(header, t.fixedHeader)
 	for name, value := range wire {
 		name = http.CanonicalHeaderKey(name)
@@ -26,7 +30,8 @@ func (t *Transport) header(msg evtoutbox.ClaimedMessage) (http.Header, error) {
 		case name == "Authorization" || name == "Cookie" || t.fixedHeader[name] != nil:
 			return nil, fmt.Errorf("webhook: the header %.64q is refused, since only the transport's configuration may set it; rename it", name)
 		}
-		header[name] = []string{value}
+		values = append(values, value)
+		header[name] = slices.Clip(values[len(values)-1:])
 	}
 	return header, nil
 }
@@ -48,5 +53,13 @@ func (t *Transport) stamp(header http.Header, msg evtoutbox.ClaimedMessage) {
 	header[headerID], header[headerTimestamp] = []string{id}, []string{timestamp}
 	if len(t.keys) > 0 {
 		header[headerSignature] = []string{t.keys.sign(id, timestamp, msg.Payload)}
+	}
+}
+
+// setBody lets the client send the body again, when an idle connection turns out to be closed.
+func setBody(request *http.Request, body []byte) {
+	if len(body) > 0 {
+		request.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+		request.Body, request.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	}
 }

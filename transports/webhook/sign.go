@@ -5,9 +5,11 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
+	"hash"
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -25,8 +27,9 @@ const (
 	minKeyBytes, maxKeyBytes = 24, 64
 )
 
-// signingKeys are the decoded secrets.
-type signingKeys [][]byte
+// signingKeys holds, for each secret, a pool of HMACs with that key. Setting one up
+// costs more than signing a small body.
+type signingKeys []*sync.Pool
 
 func parseSecrets(secrets []string) (signingKeys, error) {
 	keys := make(signingKeys, len(secrets))
@@ -37,22 +40,24 @@ func parseSecrets(secrets []string) (signingKeys, error) {
 			return nil, fmt.Errorf("secret %d of Secrets is not %q and the base64 of %d to %d bytes; make one with: echo whsec_$(openssl rand -base64 32)",
 				i+1, secretPrefix, minKeyBytes, maxKeyBytes)
 		}
-		keys[i] = key
+		keys[i] = &sync.Pool{New: func() any { return hmac.New(sha256.New, key) }}
 	}
 	return keys, nil
 }
 
 // sign returns the value of the signature header, with one signature per key.
 func (keys signingKeys) sign(id, timestamp string, body []byte) string {
-	var header []byte
+	header := make([]byte, 0, 128)
 	for i, key := range keys {
-		mac := hmac.New(sha256.New, key)
+		mac := key.Get().(hash.Hash)
+		mac.Reset()
 		mac.Write([]byte(id + "." + timestamp + "."))
 		mac.Write(body)
 		if i > 0 {
 			header = append(header, ' ')
 		}
 		header = base64.StdEncoding.AppendEncode(append(header, "v1,"...), mac.Sum(nil))
+		key.Put(mac)
 	}
 	return string(header)
 }

@@ -1,7 +1,6 @@
 package webhook
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -19,8 +18,8 @@ import (
 // Transport posts messages to one endpoint. It is an [evtoutbox.Transport].
 type Transport struct {
 	client      *http.Client
-	url         string
-	host        string // All of the address that errors may show.
+	request     *http.Request // Copied for each message.
+	host        string        // All of the address that errors may show.
 	keys        signingKeys
 	fixedHeader http.Header
 	contentType string
@@ -43,10 +42,14 @@ func New(client *http.Client, config Config) (*Transport, error) {
 	if config.MaxConnections < 0 {
 		return nil, fmt.Errorf("webhook: %w: MaxConnections is %d; make it positive, or 0 for the default", evtoutbox.ErrSetup, config.MaxConnections)
 	}
+	request, err := http.NewRequest(http.MethodPost, config.URL, http.NoBody)
+	if err != nil {
+		return nil, fmt.Errorf("webhook: %w: %w", evtoutbox.ErrSetup, withoutURL(err))
+	}
 	maxConnections := cmp.Or(config.MaxConnections, defaultMaxConnections)
 	return &Transport{
 		client:      ownClient(client, maxConnections),
-		url:         config.URL,
+		request:     request,
 		host:        endpoint.Host,
 		keys:        keys,
 		fixedHeader: fixedHeader,
@@ -58,25 +61,24 @@ func New(client *http.Client, config Config) (*Transport, error) {
 
 // Publish posts one message and classifies the reply.
 func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
-	header, err := t.header(msg)
-	if err != nil {
-		return evtoutbox.Permanent(err)
-	}
 	delayed, err := t.takeSlot(ctx)
 	if err != nil {
 		return evtoutbox.Unavailable(fmt.Errorf("webhook: not sent to %s: %w", t.host, err))
 	}
 	defer func() { <-t.slots }()
+	// Only now, so that the many that wait for a slot hold nothing.
+	header, err := t.header(msg)
+	if err != nil {
+		return evtoutbox.Permanent(err)
+	}
 
 	var connecting atomic.Bool
 	trace := &httptrace.ClientTrace{
 		GetConn: func(string) { connecting.Store(true) },
 		GotConn: func(httptrace.GotConnInfo) { connecting.Store(false) },
 	}
-	request, err := http.NewRequestWithContext(httptrace.WithClientTrace(ctx, trace), http.MethodPost, t.url, bytes.NewReader(msg.Payload))
-	if err != nil {
-		return fmt.Errorf("webhook: %w", withoutURL(err))
-	}
+	request := t.request.WithContext(httptrace.WithClientTrace(ctx, trace))
+	setBody(request, msg.Payload)
 	t.stamp(header, msg)
 	request.Header = header
 
