@@ -1,0 +1,55 @@
+package conform
+
+import (
+	"context"
+	"database/sql"
+	"time"
+)
+
+type sqliteDatabase struct {
+	db   *sql.DB
+	name string
+}
+
+// now is this machine's time, which is also SQLite's.
+func (sqliteDatabase) now(context.Context) (time.Time, error) { return time.Now(), nil }
+
+func (s sqliteDatabase) begin(ctx context.Context) (transaction, error) {
+	tx, err := s.db.BeginTx(context.WithoutCancel(ctx), nil) // It would end with its context.
+	return sqliteTransaction{tx: tx, table: s.name}, err
+}
+
+func (s sqliteDatabase) spoil(ctx context.Context, id string) error {
+	_, err := s.db.ExecContext(ctx, "UPDATE "+s.name+" SET headers = ? WHERE id = ?", headersJSON(map[string]string{reservedHeader: "x"}), id)
+	return err
+}
+
+// dropAll has nothing to do, as the files are removed whole.
+func (sqliteDatabase) dropAll(context.Context) error { return nil }
+
+type sqliteTransaction struct {
+	tx    *sql.Tx
+	table string
+}
+
+func (s sqliteTransaction) insert(ctx context.Context, msgs []message) ([]string, error) {
+	ids := make([]string, len(msgs))
+	for i, m := range msgs {
+		columns, args := "(topic, payload) VALUES (?, ?)", []any{m.topic, string(m.payload)}
+		if !m.plain {
+			var deliverAfter any
+			if !m.deliverAfter.IsZero() {
+				deliverAfter = m.deliverAfter.UnixMilli()
+			}
+			columns = "(topic, payload, id, ordering_key, headers, priority, deliver_after) VALUES (?, ?, ?, ?, ?, ?, ?)"
+			args = []any{m.topic, m.payload, m.id, orNull(m.key), headersJSON(m.headers), m.priority, deliverAfter}
+		}
+		if err := s.tx.QueryRowContext(ctx, "INSERT INTO "+s.table+columns+" RETURNING id", args...).Scan(&ids[i]); err != nil {
+			return nil, err
+		}
+	}
+	return ids, nil
+}
+
+func (s sqliteTransaction) Commit(context.Context) error   { return s.tx.Commit() }
+func (s sqliteTransaction) Rollback(context.Context) error { return s.tx.Rollback() }

@@ -1,0 +1,57 @@
+package conform
+
+// rule is one rule of the specification, and how it is tested.
+type rule struct {
+	name string
+
+	// trial is nil for a rule that cannot be seen from outside.
+	trial func(*trial)
+
+	// shows is what a trial that passes has shown, or why there is no trial.
+	shows string
+
+	// partial marks a trial that leaves a main part of its rule unseen.
+	partial bool
+
+	// slow trials start first.
+	slow bool
+}
+
+// rules returns the outbox's rules, in the order of the specification.
+func rules() []rule {
+	return []rule{
+		{name: "atomic", shows: "it binds producers, and conform is the only producer here"},
+		{name: "faithful", trial: faithful, shows: "IDs, topics, keys, headers and payloads arrived unchanged"},
+		{name: "idempotent", shows: "it binds producers, and conform is the only producer here"},
+		{name: "bounded", trial: bounded, shows: "a bad row was abandoned unsent, and stalled nothing"},
+		{name: "complete", trial: complete, shows: "a late commit arrived, and a rollback did not"},
+		{name: "exclusive", trial: exclusive, shows: "with three relays running, each message was sent once"},
+		{name: "priority", trial: priority, slow: true, shows: "an urgent message overtook a backlog"},
+		{name: "ordered", trial: ordered, slow: true, shows: "order held across topics, priorities, retries, two relays and a crash"},
+		{name: "scheduled", trial: scheduled, shows: "nothing came early, and scheduled messages neither waited nor blocked"},
+		{name: "leased", trial: leased, slow: true, shows: "a live relay kept its claim past the lease, and a stopped one lost it"},
+		{name: "fenced", trial: fenced, slow: true, shows: "a relay that woke after losing its claim changed nothing"},
+		{name: "counted", trial: counted, shows: "the counters followed a failure and a crash"},
+		{name: "isolated", trial: isolated, slow: true, shows: "a message that killed four relays was abandoned, and its batch-mates arrived"},
+		{name: "backoff", trial: backoff, shows: "the waits doubled, and the last failure abandoned the message"},
+		{name: "classified", trial: classified, shows: "each HTTP status had its outcome"},
+		{name: "outage", trial: outage, shows: "an outage was only probed, cost no budget and held up no other topic"},
+		{name: "abandoned", trial: abandoned, shows: "an abandoned message stayed, and held its key unless told not to"},
+		{name: "independent", trial: independent, slow: true, shows: "others were sent and settled while one message hung"},
+		{name: "prompt", trial: prompt, slow: true, shows: "commits woke a relay that was told to poll once an hour"},
+		{name: "instant", shows: "it is a library call, which a relay process does not offer"},
+		{name: "graceful", trial: graceful, shows: "SIGTERM let a publish finish, and left no duplicate or gap"},
+		{name: "resilient", trial: resilient, partial: true, shows: "a missing outbox stopped the relay; conform does not take your database down"},
+		{name: "retained", trial: retained, slow: true, shows: "a published message was kept and then purged, and nothing else was"},
+		{name: "wire", trial: wire, shows: "requests had the wire headers"},
+	}
+}
+
+// RuleNames returns the rules that get a verdict, in the order of the specification.
+func RuleNames() []string {
+	var names []string
+	for _, r := range rules() {
+		names = append(names, r.name)
+	}
+	return names
+}

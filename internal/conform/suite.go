@@ -1,0 +1,152 @@
+package conform
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/secret"
+)
+
+// suite is one run of the command.
+type suite struct {
+	settings
+
+	connector connect.Connector
+	secrets   *secret.Filter
+	progress  io.Writer
+
+	// prefix begins every scratch name and message ID.
+	prefix            string
+	storeURL, wakeURL string
+	// sqliteDir is set for SQLite, where each trial has a file. With one writer at a
+	// time, trials that shared one would hold each other up.
+	sqliteDir string
+}
+
+var errInterrupted = errors.New("interrupted")
+
+// run returns a report unless no rule could be tested.
+func (s *suite) run(ctx context.Context, chosen []rule) (result *report, err error) {
+	s.prefix = "evtoutbox_conform_" + strings.ToLower(rand.Text()[:8]) + "_"
+	name, removeScratch, err := s.prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if cause := removeScratch(); cause != nil {
+			err = joinLines(err, fmt.Errorf("could not remove the scratch names that begin with %s: %w", s.prefix, cause))
+		}
+	}()
+	fmt.Fprintf(s.progress, "Testing on %s, under names that begin with %s\n", name, s.prefix)
+
+	if first := s.judge(ctx, rule{name: "start", trial: start}); ctx.Err() != nil {
+		return nil, errInterrupted
+	} else if first.Verdict != passed {
+		for _, line := range first.Output {
+			fmt.Fprintf(s.progress, "    | %s\n", line)
+		}
+		if first.Verdict == failed {
+			first.Detail += "; check that the command reads EVTOUTBOX_STORE, EVTOUTBOX_TABLE and EVTOUTBOX_TRANSPORT, and sends Outbox-Id"
+		}
+		return nil, fmt.Errorf("no rule was tested, since a first message was not delivered: %s", first.Detail)
+	}
+
+	result = &report{Spec: SpecVersion, Store: name, Rules: make([]finding, len(chosen))}
+	var trials sync.WaitGroup
+	room := make(chan struct{}, s.parallel)
+	for _, slow := range []bool{true, false} {
+		for i, r := range chosen {
+			if r.slow == slow {
+				room <- struct{}{}
+				trials.Go(func() {
+					defer func() { <-room }()
+					result.Rules[i] = s.judge(ctx, r)
+				})
+			}
+		}
+	}
+	if trials.Wait(); ctx.Err() != nil {
+		return nil, errInterrupted
+	}
+	return result, nil
+}
+
+// prepare makes sure of the database, and returns its name.
+func (s *suite) prepare(ctx context.Context) (name string, removeScratch func() error, err error) {
+	// This checks the settings, and opens nothing.
+	if _, err = s.connector.Migrations(s.store); err != nil {
+		return "", nil, err
+	}
+	if s.storeURL, err = valueOf("--store", s.store.URL); err != nil {
+		return "", nil, err
+	}
+	if s.wakeURL, err = valueOf("--wake-url", s.store.WakeURL); err != nil {
+		return "", nil, err
+	}
+	if scheme, path, _ := strings.Cut(s.storeURL, ":"); strings.EqualFold(scheme, "sqlite") {
+		dir, err := filepath.Abs(filepath.Dir(strings.TrimPrefix(path, "//")))
+		if err != nil {
+			return "", nil, err
+		}
+		s.sqliteDir = filepath.Join(dir, s.prefix+"files")
+		return "SQLite", func() error { return os.RemoveAll(s.sqliteDir) }, os.Mkdir(s.sqliteDir, 0o700)
+	}
+
+	store, err := s.connector.OpenStore(s.store, connect.Create)
+	if err != nil {
+		return "", nil, err
+	}
+	db := newDatabase(store, s.store.Schema, s.prefix)
+	if _, err := db.now(ctx); err != nil {
+		store.Close()
+		return "", nil, fmt.Errorf("reach %s: %w", store.Name, err)
+	}
+	return store.Name, func() error {
+		defer store.Close()
+		ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+		defer cancel()
+		return db.dropAll(ctx)
+	}, nil
+}
+
+// judge runs a rule's trial, and again more slowly if a delay may have failed it.
+func (s *suite) judge(ctx context.Context, r rule) finding {
+	if r.trial == nil {
+		return finding{Rule: r.name, Verdict: unchecked, Detail: r.shows}
+	}
+	began := time.Now()
+	var end ending
+	for _, slowness := range []time.Duration{1, 3, 9} {
+		end = s.try(ctx, r, slowness)
+		if end.verdict != failed || end.certain || end.stall == 0 && (slowness > 1 || !end.doubtful) {
+			break
+		}
+		end.verdict, end.detail = inconclusive, fmt.Sprintf("%s; but the machine or the database stalled for %.1f s", end.detail, end.stall.Seconds())
+	}
+	if end.verdict == passed && r.partial {
+		end.verdict = partial
+	}
+	found := finding{Rule: r.name, Verdict: end.verdict, Detail: s.printable(end.detail), Seconds: time.Since(began).Round(time.Millisecond).Seconds()}
+	if slices.Contains([]verdict{failed, inconclusive}, end.verdict) {
+		for _, line := range end.output {
+			found.Output = append(found.Output, s.printable(line))
+		}
+	}
+	return found
+}
+
+// printable is for text that a relay or a server had a hand in.
+func (s *suite) printable(text string) string {
+	return evtoutbox.CleanErrorText(s.secrets.Text(text))
+}

@@ -1,0 +1,195 @@
+package conform
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+func counted(t *trial) {
+	t.config.lease = shortLease * t.slowness
+	t.webhook.follow(hangOn("tried"))
+	t.commit(message{name: "tried"})
+	during := func(attempt int, when string, want evtoutbox.Attempts) *request {
+		r := t.awaitRequest("tried", attempt)
+		if record := t.record("tried"); record.Attempts != want {
+			t.suspectf("during the attempt %s, the message was %s; expected %d, %d and %d", when, describe(record), want.Started, want.Finished, want.Failed)
+		}
+		return r
+	}
+	relay := t.startRelay()
+	during(1, "that came first", evtoutbox.Attempts{Started: 1}).answer(http.StatusInternalServerError)
+	during(2, "after a failure", evtoutbox.Attempts{Started: 2, Finished: 1, Failed: 1})
+	relay.kill()
+	t.startRelay()
+	during(3, "after a crash", evtoutbox.Attempts{Started: 3, Finished: 1, Failed: 1})
+}
+
+func isolated(t *trial) {
+	const poisonGap = 4
+	t.config.lease = time.Second * t.slowness
+	t.webhook.follow(func(r *request) reply {
+		if r.name == "poison" {
+			return hang()
+		}
+		// They are slow enough to die with it, unless they are sent apart.
+		return reply{status: http.StatusOK, delay: 500 * time.Millisecond}
+	})
+	t.commit(message{name: "poison"}, message{name: "mate1"}, message{name: "mate2"})
+	for attempt := 1; attempt <= poisonGap; attempt++ {
+		relay := t.startRelay()
+		t.await(fmt.Sprintf("attempt %d at a message that kills its relay", attempt), func() bool {
+			if t.record("poison").Status == evtoutbox.StatusAbandoned {
+				t.suspectf("a message was abandoned after only %d crashes", attempt-1)
+			}
+			return len(t.webhook.requestsFor("poison")) >= attempt
+		})
+		relay.kill()
+	}
+	t.startRelay()
+	t.awaitAbandoned("poison", evtoutbox.ReasonPoison, poisonGap)
+	for _, mate := range []string{"mate1", "mate2"} {
+		t.await("the poison message's batch-mates", func() bool {
+			if t.record(mate).Status == evtoutbox.StatusAbandoned {
+				t.suspectf("a message was abandoned for the crashes that another in its batch caused")
+			}
+			return t.settled(mate)
+		})
+	}
+}
+
+func backoff(t *trial) {
+	const shortest = 250 * time.Millisecond
+	t.config.backoffMin, t.config.backoffMax, t.config.maxFailures = shortest, 4*shortest, 4
+	t.webhook.follow(func(*request) reply { return reply{status: http.StatusInternalServerError} })
+	t.commit(message{name: "failing"})
+	t.startRelay()
+	for failures := 1; failures < t.config.maxFailures; failures++ {
+		before := t.awaitRequest("failing", failures)
+		waited, least := t.awaitRequest("failing", failures+1).at.Sub(before.at), (shortest<<(failures-1))*8/10
+		if waited < least-clockSlack {
+			t.convictf("the wait after failure %d was %v, and should be at least %v", failures, waited.Round(time.Millisecond), least)
+		}
+	}
+	t.awaitAbandoned("failing", evtoutbox.ReasonExhausted, t.config.maxFailures)
+}
+
+func classified(t *trial) {
+	// With a budget of one, each class has an outcome of its own.
+	t.config.maxFailures = 1
+	delivered, unavailable := []int{200, 201, 202, 204}, []int{429, 502, 503, 504}
+	permanent, plain := []int{400, 413, 415, 422}, []int{302, 307, 401, 404, 409, 500}
+	nameOf := func(status int) string { return fmt.Sprint("answered-", status) }
+	statuses := map[string]int{}
+	var msgs []message
+	for _, class := range [][]int{delivered, permanent, plain, unavailable} {
+		for _, status := range class {
+			statuses[nameOf(status)] = status
+			msgs = append(msgs, message{name: nameOf(status), topic: "conform." + nameOf(status)})
+		}
+	}
+	t.webhook.follow(func(r *request) reply {
+		if r.attempt > 1 {
+			return accept()
+		}
+		return reply{status: statuses[r.name], header: http.Header{"Location": {t.webhook.urlFor(r.relay)}}}
+	})
+	t.commit(msgs...)
+	t.startRelay()
+
+	for _, status := range permanent {
+		t.awaitAbandoned(nameOf(status), evtoutbox.ReasonPermanent, 1)
+	}
+	for _, status := range plain {
+		t.awaitAbandoned(nameOf(status), evtoutbox.ReasonExhausted, 1)
+	}
+	for requests, class := range map[int][]int{1: delivered, 2: unavailable} {
+		for _, status := range class {
+			name := nameOf(status)
+			t.await("the message "+name+" to be settled", func() bool {
+				t.requireNotAbandoned(name)
+				return t.settled(name)
+			})
+			if n := len(t.webhook.requestsFor(name)); n != requests {
+				t.failf("the message %s was sent %s, and should have been sent %s", name, times(n), times(requests))
+			}
+		}
+	}
+}
+
+func (t *trial) requireNotAbandoned(name string) {
+	if record := t.record(name); record.Status == evtoutbox.StatusAbandoned {
+		t.convictf("the message %s was abandoned as %.32q, though it had used none of its budget", name, record.Reason)
+	}
+}
+
+func outage(t *trial) {
+	const probeTakes, leftAlone = 100 * time.Millisecond, 2 * time.Second
+	t.config.maxFailures = 1
+	whileDown := func(r *request) reply {
+		switch {
+		case strings.HasPrefix(r.name, "down"):
+			return reply{status: http.StatusServiceUnavailable, delay: probeTakes}
+		case r.name == "throttled" && r.attempt == 1:
+			return reply{status: http.StatusTooManyRequests, header: http.Header{"Retry-After": {fmt.Sprint(leftAlone.Seconds())}}}
+		}
+		return accept()
+	}
+	t.webhook.follow(whileDown)
+	t.commit(append(numbered("down", 5, message{topic: "conform.down"}), message{name: "throttled", topic: "conform.throttled"})...)
+	t.startRelay()
+
+	// A first attempt may have begun before the outage was known. Any other is a probe.
+	t.await("three probes of a topic that is down", func() bool {
+		t.requireNotAbandoned("down1")
+		var probes []*request
+		for _, r := range t.webhook.allRequests() {
+			if r.attempt > 1 && r.name != "throttled" {
+				if len(probes) > 0 && r.at.Sub(probes[len(probes)-1].at).Abs() < probeTakes {
+					t.convictf("during an outage, several messages were retried at once")
+				}
+				probes = append(probes, r)
+			}
+		}
+		return len(probes) >= 3
+	})
+	t.commit(message{name: "elsewhere"})
+	t.awaitRequest("elsewhere", 1)
+	throttled := t.awaitRequest("throttled", 1)
+	if waited := t.awaitRequest("throttled", 2).at.Sub(throttled.at); waited < leftAlone-clockSlack {
+		t.convictf("Retry-After asked for %v, and the next attempt came after %v", leftAlone, waited.Round(time.Millisecond))
+	}
+	t.webhook.follow(func(*request) reply { return accept() })
+	t.awaitAll()
+}
+
+func abandoned(t *trial) {
+	t.webhook.follow(func(r *request) reply {
+		if strings.HasPrefix(r.name, "refused") {
+			return reply{status: http.StatusUnprocessableEntity}
+		}
+		return accept()
+	})
+	t.commit(message{name: "refused1", key: "a"}, message{name: "held", key: "a"})
+	holding := t.startRelay()
+	if record := t.awaitAbandoned("refused1", evtoutbox.ReasonPermanent, 1); record.LastError == "" || record.Attempts.Finished != 1 {
+		t.failf("an abandoned message was %s, and its last error was %.40q", describe(record), record.LastError)
+	}
+	t.pause(3 * t.config.poll)
+	holding.kill()
+
+	// The first key stays held, since the choice is stored on the message.
+	t.config.skipAbandoned = true
+	t.commit(message{name: "refused2", key: "b"}, message{name: "freed", key: "b"})
+	t.startRelay()
+	t.awaitAbandoned("refused2", evtoutbox.ReasonPermanent, 1)
+	t.awaitRequest("freed", 1)
+	t.pause(3 * t.config.poll)
+	if t.webhook.has("held") {
+		t.convictf("a message was sent past an abandoned one that held its key")
+	}
+	t.awaitAbandoned("refused1", evtoutbox.ReasonPermanent, 1)
+}
