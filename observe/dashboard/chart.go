@@ -23,7 +23,7 @@ type series struct {
 	Name, Class string
 	points      []point
 
-	Line, Area string
+	Line, Area, Latest string
 }
 
 // chart is some series, laid out for the template.
@@ -51,12 +51,11 @@ type axis struct {
 
 // newAxis picks the shortest span that reaches back to the earliest data.
 func newAxis(now time.Time, earliest ...time.Time) axis {
+	const step = 10 * time.Second
 	a := axis{now: now, window: time.Minute}
 	for _, at := range earliest {
-		for _, wider := range [...]time.Duration{2 * time.Minute, 5 * time.Minute, chartWindow} {
-			if !at.IsZero() && now.Sub(at) > a.window {
-				a.window = max(a.window, wider)
-			}
+		if !at.IsZero() {
+			a.window = max(a.window, min(now.Sub(at).Truncate(step)+step, chartWindow))
 		}
 	}
 	return a
@@ -79,6 +78,7 @@ func (a axis) plot(c chart, roundUp func(float64) float64, format func(float64) 
 	for _, s := range all {
 		if len(s.points) > 0 {
 			s.Line, s.Area = a.paths(s.points, top)
+			s.Latest, _ = a.paths(s.points[len(s.points)-1:], top)
 			c.Series = append(c.Series, s)
 		}
 	}

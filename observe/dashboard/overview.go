@@ -13,6 +13,8 @@ import (
 const (
 	// lateAfter is the wait from which a backlog with no known cause is pointed out.
 	lateAfter = time.Minute
+	// staleAfter is longer than any pause between readings.
+	staleAfter = 2 * time.Minute
 	// maxProblems is the most of each kind on the overview.
 	maxProblems = 3
 	// maxTopicRows is the most on the page of topics.
@@ -33,6 +35,9 @@ func (d *Dashboard) viewStore(r *http.Request) (storeView, error) {
 	result := d.snapshots.Get(r.Context())
 	if result.At.IsZero() {
 		return storeView{}, result.Err
+	}
+	if result.Err == nil && time.Since(result.At) > d.config.SampleInterval+staleAfter {
+		result.Err = sample.ErrNotYet // It is from an earlier visit, and a new one is slow to come.
 	}
 	view := storeView{snapshot: result.Value, ReadAt: result.At}
 	if result.Err != nil {

@@ -156,7 +156,7 @@ func TestKeepHistoryGivesChartsAPast(t *testing.T) {
 		go s.KeepHistory(t.Context())
 		time.Sleep(10*time.Minute + time.Second)
 		assert.EqualValues(t, 21, s.store.readings.Load())
-		assert.Contains(t, s.get(""), "Backlog over the last 15 min")
+		assert.Contains(t, s.get(""), "Backlog over the last 10 min 10 s")
 	})
 }
 
@@ -174,7 +174,19 @@ func TestStoreThatCannotBeReadIsNeverShownAsHealthy(t *testing.T) {
 
 		s.store.down.Store(true)
 		time.Sleep(3 * time.Second)
-		assert.Contains(t, s.read(""), "read 3 s ago. Since then the store has said: connection refused ! The store cannot be read")
+		assert.Contains(t, s.read(""), "read 3 s ago. There are no newer ones: connection refused ! The store cannot be read")
+	})
+}
+
+func TestOldReadingIsNotPassedOffAsNew(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, dashboard.Config{})
+		s.read("")
+		time.Sleep(time.Hour)
+		s.store.slow.Store(true)
+		assert.Contains(t, s.read(""), "read 1 h ago. There are no newer ones: the store has not answered yet")
+		time.Sleep(5 * time.Second)
+		assert.Contains(t, s.read(""), "Nothing is stuck")
 	})
 }
 

@@ -27,13 +27,16 @@ import (
 type watchedStore struct {
 	*memory.Store
 
-	readings        atomic.Int64
-	down, estimates atomic.Bool
+	readings              atomic.Int64
+	down, slow, estimates atomic.Bool
 }
 
 func (s *watchedStore) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
 	if req.By == evtoutbox.ByTopic {
 		s.readings.Add(1)
+	}
+	if s.slow.Load() {
+		time.Sleep(5 * time.Second)
 	}
 	if s.down.Load() {
 		return nil, errors.New("connection refused")
@@ -49,7 +52,7 @@ func (s *watchedStore) Summarize(ctx context.Context, req evtoutbox.SummarizeReq
 type site struct {
 	*dashboard.Dashboard
 
-	t     *testing.T
+	t     testing.TB
 	store *watchedStore
 	log   *bytes.Buffer
 }
@@ -73,14 +76,19 @@ func (s *site) enqueue(msgs ...evtoutbox.Message) {
 	require.NoError(s.t, tx.Commit())
 }
 
-func (s *site) relay(hooks evtoutbox.Hooks, publish evtoutbox.TransportFunc) *evtoutbox.Relay {
-	s.t.Helper()
-	relay, err := evtoutbox.NewRelay(s.store, publish, evtoutbox.Config{
+func newRelay(tb testing.TB, store evtoutbox.Store, hooks evtoutbox.Hooks, publish evtoutbox.TransportFunc) *evtoutbox.Relay {
+	tb.Helper()
+	relay, err := evtoutbox.NewRelay(store, publish, evtoutbox.Config{
 		Hooks: hooks, Logger: slog.New(slog.DiscardHandler),
 		Backoff: func(int) (time.Duration, bool) { return time.Hour, true },
 	})
-	require.NoError(s.t, err)
+	require.NoError(tb, err)
 	return relay
+}
+
+func (s *site) relay(hooks evtoutbox.Hooks, publish evtoutbox.TransportFunc) *evtoutbox.Relay {
+	s.t.Helper()
+	return newRelay(s.t, s.store, hooks, publish)
 }
 
 // fail enqueues the messages, and has each that is tried fail with the error.
@@ -134,6 +142,18 @@ func (s *site) get(page string) string {
 func (s *site) read(page string) string {
 	s.t.Helper()
 	return words(s.get(page))
+}
+
+// await asks for a page until it is there and has the words.
+func (s *site) await(page, want string) {
+	s.t.Helper()
+	for deadline := time.Now().Add(90 * time.Second); ; time.Sleep(20 * time.Millisecond) {
+		w := s.do(request(http.MethodGet, page, nil))
+		if w.Code == http.StatusOK && strings.Contains(words(w.Body.String()), want) {
+			return
+		}
+		require.True(s.t, time.Now().Before(deadline), "%q is not in %s", want, words(w.Body.String()))
+	}
 }
 
 var tag = regexp.MustCompile(`<[^>]*>`)

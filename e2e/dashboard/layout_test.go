@@ -1,0 +1,141 @@
+package dashboard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/observe/dashboard"
+)
+
+const invoice = `{"invoice":"INV-2041","customer":{"id":8812,"country":"CH"},"currency":"CHF","lines":[{"sku":"A-17","cents":4900}],"paid":false}`
+
+// startShop returns an outbox that has one of every trouble.
+func startShop(t *testing.T, cfg dashboard.Config) *outbox {
+	t.Helper()
+	o := startOutbox(t, cfg, func(_ context.Context, msg evtoutbox.ClaimedMessage) error {
+		switch {
+		case msg.Topic == "invoices.issued":
+			return evtoutbox.Permanent(errors.New(`422 Unprocessable Entity: unknown currency "CHF"`))
+		case msg.Topic == "shipments.booked":
+			return errors.New("500 Internal Server Error: the label printer is not responding")
+		case len(msg.Topic) > 100:
+			return evtoutbox.Permanent(errors.New(strings.Repeat("unbroken", 500)))
+		}
+		return nil
+	})
+	for i := range 12 {
+		key := fmt.Sprint("order-", 2041+i)
+		o.enqueue(evtoutbox.Message{
+			ID: fmt.Sprint("invoice-", 2041+i), Topic: "invoices.issued", Key: key, Payload: []byte(invoice),
+			Headers: map[string]string{"content-type": "application/json", "traceparent": "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"},
+		}, evtoutbox.Message{Topic: "orders.paid", Key: key}, evtoutbox.Message{Topic: "orders.shipped", Key: key})
+	}
+	for range 3 {
+		o.enqueue(evtoutbox.Message{Topic: "shipments.booked"}, evtoutbox.Message{Topic: "mail.reminder", DeliverAfter: time.Now().Add(time.Hour)})
+	}
+	o.awaitCount(evtoutbox.StatusAbandoned, 12)
+	o.awaitCount(evtoutbox.StatusRetrying, 3)
+	return o
+}
+
+func (b *browser) emulate(scheme string, width, height int64) {
+	b.t.Helper()
+	b.do(chromedp.EmulateViewport(width, height))
+	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+	})
+	require.NoError(b.t, err)
+}
+
+func (b *browser) photograph(name string, camera chromedp.Action[[]byte]) {
+	b.t.Helper()
+	if dir := os.Getenv("EVTOUTBOX_TEST_SCREENSHOTS"); dir != "" {
+		picture, err := chromedp.Run(b.ctx, camera)
+		require.NoError(b.t, err)
+		require.NoError(b.t, os.WriteFile(filepath.Join(dir, name+".png"), picture, 0o600))
+	}
+}
+
+// inspect checks the page in both colour schemes, on a desktop and a phone.
+func (b *browser) inspect(name string) {
+	b.t.Helper()
+	backgrounds := map[string]bool{}
+	for _, scheme := range []string{"light", "dark"} {
+		for device, width := range map[string]int64{"desktop": 1280, "phone": 375} {
+			b.emulate(scheme, width, 800)
+			assert.LessOrEqual(b.t, evaluate[int64](b, "document.documentElement.scrollWidth"), width, "%s scrolls sideways on a %s", name, device)
+			b.photograph(name+"-"+device+"-"+scheme, chromedp.FullScreenshot(100))
+		}
+		backgrounds[evaluate[string](b, "getComputedStyle(document.body).backgroundColor")] = true
+	}
+	assert.Len(b.t, backgrounds, 2, name)
+}
+
+func TestEveryPageFitsEveryScreen(t *testing.T) {
+	o := startShop(t, dashboard.Config{Name: "shop", Actions: true, Token: token})
+	long := strings.Repeat("x", 255)
+	o.enqueue(evtoutbox.Message{ID: long, Topic: long, Key: long, Payload: []byte(long), Headers: map[string]string{long: long}})
+	o.awaitCount(evtoutbox.StatusAbandoned, 13)
+
+	b := newBrowser(t, o.url)
+	b.open("")
+	b.inspect("sign-in")
+	b.do(chromedp.SendKeys(chromedp.CSS("[name=token]"), token))
+	b.follow("main button")
+
+	b.emulate("light", 375, 667)
+	assert.Less(t, evaluate[float64](b, `document.querySelector("#problems .primary").getBoundingClientRect().bottom`), 667.0,
+		"what is stuck, why, and how to free it are on a phone's first screen")
+
+	for name, page := range map[string]string{
+		"overview": "", "failures": "failures", "topics": "topics", "messages": "messages?key=order-2041",
+		"abandoned": "messages?status=abandoned", "message": "message?id=invoice-2041", "hex": "message?view=hex&id=" + long,
+		"gone": "message?id=unknown", "confirm": "confirm?action=discard&status=abandoned", "error": "messages?status=lost",
+	} {
+		b.open(page)
+		b.inspect(name)
+	}
+}
+
+func TestReadOnlyOverviewFitsEveryScreen(t *testing.T) {
+	b := newBrowser(t, startShop(t, dashboard.Config{}).url)
+	b.open("")
+	assert.Contains(t, b.text("#problems"), "evtoutbox retry")
+	b.inspect("read-only")
+}
+
+// TestPictureForTheReadme takes a minute, to fill the charts.
+func TestPictureForTheReadme(t *testing.T) {
+	if os.Getenv("EVTOUTBOX_TEST_SCREENSHOTS") == "" {
+		t.Skip("EVTOUTBOX_TEST_SCREENSHOTS is not set")
+	}
+	began := time.Now()
+	o := startShop(t, dashboard.Config{Name: "shop", Actions: true})
+	b := newBrowser(t, o.url)
+	b.emulate("light", 1280, 800)
+	b.open("")
+	for tick := 0; time.Since(began) < 59*time.Second; tick++ {
+		for range int(30 + 10*math.Sin(float64(tick)/45) + 5*math.Sin(float64(tick)/13)) {
+			o.enqueue(evtoutbox.Message{Topic: "orders.placed"})
+		}
+		if tick%9 == 0 {
+			o.enqueue(evtoutbox.Message{Topic: "orders.paid", Key: "order-2041"})
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	assert.Equal(t, "12 messages are abandoned", b.text("h1"))
+	b.photograph("dashboard", chromedp.CaptureScreenshot())
+}
