@@ -28,6 +28,11 @@ func RunStoreConformance(t *testing.T, harness StoreHarness) {
 	if harness.New == nil {
 		t.Fatal(noStoreMaker)
 	}
+	runCases(t, storeCases(), harness)
+}
+
+func runCases(t *testing.T, cases []storeCase, harness StoreHarness) {
+	t.Helper()
 	var (
 		running sync.WaitGroup
 		mu      sync.Mutex
@@ -36,7 +41,7 @@ func RunStoreConformance(t *testing.T, harness StoreHarness) {
 	// Most cases wait for a database or a clock, so more of them can run at
 	// once than t.Parallel would allow.
 	slots := make(chan struct{}, max(1, cmp.Or(harness.Parallel, defaultParallelCases)))
-	for _, c := range storeCases() {
+	for _, c := range cases {
 		slots <- struct{}{}
 		running.Go(func() {
 			defer func() { <-slots }()

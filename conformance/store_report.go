@@ -36,9 +36,16 @@ var storeRules = map[string]string{
 	"summarized": "Summarize counts what Filter.Matches picks, the largest group first and equal ones by value.",
 	"repaired": "Repair changes a message only if it still has its listed status and the action applies to that. " +
 		"The message keeps its place on its key, and the next claim finds what became ready.",
-	"paused":  "Every claim treats a paused topic as one of its SkipTopics, until it is resumed.",
-	"model":   "Any sequence of calls keeps every rule.",
-	"history": "Every rule holds while producers, relays and recovery run at once.",
+	"paused":     "Every claim treats a paused topic as one of its SkipTopics, until it is resumed.",
+	"received":   "Receive stores each ID once for each consumer, in order, and says what it knew of it.",
+	"set_aside":  "A message that cannot be processed is kept as abandoned, with the reason, and holds its key.",
+	"remembered": "A processed ID is known for as long as the retention, which is seven days by default.",
+	"handled":    "A handler's writes and its message's done mark commit together or not at all.",
+	"marked":     "A message that a handler has marked is processed, whatever the relay does next, and its key moves on.",
+	"relayed":    "Under a relay each message has one effect, in order on its key, and handlers cannot starve the relay.",
+	"seen":       "MarkSeen records an ID if and only if its transaction commits, and just one such transaction is told that it is new.",
+	"model":      "Any sequence of calls keeps every rule.",
+	"history":    "Every rule holds while producers, relays and recovery run at once.",
 }
 
 // verdict is how a case ended. The zero value is a pass.

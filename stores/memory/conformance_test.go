@@ -33,6 +33,30 @@ func TestConformance(t *testing.T) {
 	conformance.RunStoreConformance(t, harness)
 }
 
+func TestInboxConformance(t *testing.T) {
+	conformance.RunInboxConformance(t, conformance.InboxHarness[*memory.Tx]{
+		New: func(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*memory.Tx] {
+			outbox := newStore(tb)
+			return conformance.InboxFixture[*memory.Tx]{
+				Outbox: outbox,
+				NewInbox: func(string) conformance.InboxStore[*memory.Tx] {
+					inbox, err := memory.NewInbox(memory.InboxConfig{Retention: opts.Retention, MaxHandlers: 6, Outbox: outbox})
+					require.NoError(tb, err)
+					return inbox
+				},
+				Transact: func(ctx context.Context, work func(context.Context, *memory.Tx) error) error {
+					tx := outbox.Begin()
+					defer func() { _ = tx.Rollback() }()
+					if err := work(ctx, tx); err != nil {
+						return err
+					}
+					return tx.Commit()
+				},
+			}
+		},
+	})
+}
+
 func BenchmarkStore(b *testing.B) {
 	conformance.RunStoreBenchmark(b, harness)
 }
