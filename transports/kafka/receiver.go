@@ -15,7 +15,8 @@ import (
 	"github.com/evtoutbox/outbox/transports/internal/intake"
 )
 
-var errClosed = fmt.Errorf("%w: %w; keep it open while the receiver runs", evtoutbox.ErrSetup, kgo.ErrClientClosed)
+// commitRetry is how soon a failed commit is tried again if no records come.
+const commitRetry = time.Second
 
 // ReceiverConfig holds the options of a [Receiver]. The zero value is ready to use.
 type ReceiverConfig struct {
@@ -96,30 +97,37 @@ func (r *Receiver) Run(ctx context.Context) error {
 	if err := intake.OnlySetup(checkClient(ctx, r.client)); err != nil {
 		return err
 	}
-	uncommitted := false
-	return r.intake.Run(ctx, func(ctx, finish context.Context) (err error) {
-		for err == nil && (uncommitted || ctx.Err() == nil) {
-			if uncommitted {
-				err = r.commit(finish)
-				uncommitted = err != nil
-			} else {
-				uncommitted, err = r.receive(ctx, finish)
+	return r.intake.Run(ctx, func(ctx, finish context.Context) error {
+		// A commit that fails costs only repeats, so receiving goes on meanwhile.
+		for uncommitted := false; ctx.Err() == nil; {
+			stored, err := r.receive(ctx, finish, uncommitted)
+			if err != nil {
+				return err
+			}
+			if stored || uncommitted {
+				uncommitted = !r.commit(finish)
 			}
 		}
-		return err
+		return nil
 	})
 }
 
 // receive polls once. Whatever happens, all that the client then counts as polled
 // is in the inbox.
-func (r *Receiver) receive(ctx, finish context.Context) (stored bool, err error) {
-	fetches := r.client.PollRecords(ctx, r.intake.BatchSize)
+func (r *Receiver) receive(ctx, finish context.Context, briefly bool) (stored bool, err error) {
+	poll := ctx
+	if briefly {
+		var cancel context.CancelFunc
+		poll, cancel = context.WithTimeout(ctx, commitRetry)
+		defer cancel()
+	}
+	fetches := r.client.PollRecords(poll, r.intake.BatchSize)
 	defer r.client.AllowRebalance() // In case the client has kgo.BlockRebalanceOnPoll.
 	if fetches.IsClientClosed() {
-		return false, errClosed
+		return false, fmt.Errorf("%w: %w; keep it open while the receiver runs", evtoutbox.ErrSetup, kgo.ErrClientClosed)
 	}
 	fetches.EachError(func(topic string, partition int32, err error) {
-		if !errors.Is(err, ctx.Err()) { // The client goes on trying by itself.
+		if !errors.Is(err, poll.Err()) { // The client goes on trying by itself.
 			r.intake.Logger.WarnContext(ctx, "cannot fetch", "topic", topic, "partition", partition, "error", err)
 		}
 	})
@@ -151,14 +159,12 @@ func (r *Receiver) rewind(fetches kgo.Fetches) {
 }
 
 // commit leaves out partitions that have passed to another member meanwhile.
-func (r *Receiver) commit(ctx context.Context) error {
-	if r.client.Context().Err() != nil {
-		return errClosed
+func (r *Receiver) commit(ctx context.Context) (ok bool) {
+	err := await.Call(ctx, func() error { return r.client.CommitUncommittedOffsets(ctx) })
+	if err != nil {
+		r.intake.Logger.WarnContext(ctx, "cannot commit offsets; trying again", "error", err)
 	}
-	if err := await.Call(ctx, func() error { return r.client.CommitUncommittedOffsets(ctx) }); err != nil {
-		return fmt.Errorf("commit offsets: %w", err)
-	}
-	return nil
+	return err == nil
 }
 
 func (r *Receiver) message(record *kgo.Record) evtoutbox.Message {

@@ -3,11 +3,13 @@ package kafka_test
 import (
 	"context"
 	"net"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -88,6 +90,35 @@ func TestReceiverTakesAnotherProducersRecord(t *testing.T) {
 	stop()
 	client.Close()
 	transporttest.RequireSetup(t, receiver.Run(transporttest.Context(t)), "closed")
+}
+
+func TestResilientReceiverGoesOnWhileCommitsFail(t *testing.T) {
+	t.Parallel()
+	cluster := fakeCluster(t)
+	topic, inbox := newTopic(t, cluster.ListenAddrs(), 1), transporttest.NewInbox(t)
+	var mended atomic.Bool
+	cluster.ControlKey(kmsg.OffsetCommit.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		if mended.Load() {
+			return nil, nil, false
+		}
+		cluster.KeepControl()
+		reply, asked := request.ResponseKind().(*kmsg.OffsetCommitResponse), request.(*kmsg.OffsetCommitRequest).Topics[0]
+		reply.Topics = []kmsg.OffsetCommitResponseTopic{{Topic: asked.Topic, TopicID: asked.TopicID,
+			Partitions: []kmsg.OffsetCommitResponseTopicPartition{{ErrorCode: kerr.TopicAuthorizationFailed.Code}}}}
+		return reply, nil, true
+	})
+	receiver, err := kafka.NewReceiver(groupClient(t, topic), inbox, kafka.ReceiverConfig{Logger: transporttest.Quiet})
+	require.NoError(t, err)
+	transporttest.Start(t, receiver)
+
+	producer := newClient(t, topic.brokers)
+	for i := range 3 {
+		require.NoError(t, transporttest.Publish(t, newTransport(t, producer), transporttest.Message(topic.name)))
+		inbox.Await(t, i+1)
+	}
+	require.Zero(t, committed(t, producer, topic))
+	mended.Store(true)
+	transporttest.Eventually(t, func() bool { return committed(t, producer, topic) == 3 })
 }
 
 func TestReceiverRefusesBadSetup(t *testing.T) {

@@ -76,6 +76,16 @@ func (c *connection) broken() bool {
 	return isClosed(c.dialed) && (c.err != nil || c.amqp.IsClosed())
 }
 
+// awaitEnd follows the end of the connection's context. It gives up after a few seconds.
+func (c *connection) awaitEnd() (ended bool) {
+	select {
+	case <-c.ended:
+		return true
+	case <-time.After(2 * closeTimeout):
+		return false
+	}
+}
+
 func isClosed(signal <-chan struct{}) bool {
 	select {
 	case <-signal:

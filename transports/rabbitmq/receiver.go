@@ -86,9 +86,11 @@ func (r *Receiver) Run(ctx context.Context) error {
 			return err
 		}
 		life, hangUp := context.WithCancel(finish)
+		conn := connect(life, r.dial)
+		defer conn.awaitEnd()
 		defer hangUp()
 		keep := context.AfterFunc(ctx, hangUp) // Until there are messages to finish.
-		ch, deliveries, err := r.subscribe(ctx, connect(life, r.dial))
+		ch, deliveries, err := r.subscribe(ctx, conn)
 		if keep(); err != nil {
 			if started {
 				return err
@@ -107,7 +109,7 @@ func (r *Receiver) checkLogin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer probe.end()
+	defer probe.Close()
 	return intake.OnlySetup(probe.Check(ctx))
 }
 

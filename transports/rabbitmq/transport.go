@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -134,13 +133,8 @@ func (t *Transport) Close() error {
 	t.end()
 	conn := t.conn
 	t.mu.Unlock()
-	if conn == nil {
-		return nil
-	}
-	select {
-	case <-conn.ended:
-		return nil
-	case <-time.After(2 * closeTimeout):
+	if conn != nil && !conn.awaitEnd() {
 		return errors.New("rabbitmq: the broker does not answer; the connection will close in the background")
 	}
+	return nil
 }

@@ -3,8 +3,8 @@ package webhook_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 

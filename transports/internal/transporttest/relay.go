@@ -182,6 +182,7 @@ func TestNoAcks(t *testing.T, d Destination, hang func() (resume func())) {
 	}
 	outbox.Enqueue(msgs...)
 	outbox.Await(evtoutbox.StatusPublished, ids...)
-	assert.Subset(t, d.IDs(), append(ids, "first"))
+	assert.Subset(t, d.IDs(), ids)
+	assert.Contains(t, d.IDs(), "first")
 	assert.Greater(t, most.Load(), int64(1), "the relay is past probing")
 }
