@@ -41,10 +41,10 @@ func (b *batch) isLive() bson.D { return join(doc("_id", b.token.value()), doc("
 
 // open is an upsert because only an update can read the server's clock. It names
 // the unique index so as to fail if that has been dropped.
-func (b *batch) open(ctx context.Context, claims *mongo.Collection, tickets []ticket) error {
+func (b *batch) open(ctx context.Context, claims *mongo.Collection, tickets []ticket, marks ...bson.D) error {
 	b.safeUntil = time.Now().Add(b.lease)
 	_, err := claims.UpdateMany(ctx, join(doc("_id", b.token.value()), doc("tickets", false)),
-		[]bson.D{set(doc("claimed_at", "$$NOW"), doc("lease_until", fromNow(b.lease)), doc("tickets", literal(encodeTickets(tickets))))},
+		[]bson.D{set(doc("claimed_at", "$$NOW"), doc("lease_until", fromNow(b.lease)), doc("tickets", literal(encodeTickets(tickets))), join(marks...))},
 		options.UpdateMany().SetUpsert(true).SetHint(ticketsIndex))
 	return err
 }
@@ -71,7 +71,7 @@ func (s *table) markPublished() []bson.D {
 
 // retained is the fields of a message that has just been published.
 func (s *table) retained() bson.D {
-	return join(isPublished, doc("frees_key", true), doc("published_at", "$$NOW"), doc("expires_at", fromNow(s.retention)))
+	return join(nowPublished, doc("frees_key", true), doc("published_at", "$$NOW"), doc("expires_at", fromNow(s.retention)))
 }
 
 func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
@@ -97,9 +97,9 @@ func storeFailure(f evtoutbox.Failure) mongo.WriteModel {
 		change = join(change, increment("failed"))
 	}
 	if f.Abandon == "" {
-		change = join(change, isWaiting, doc("retry_at", fromNow(f.Delay)))
+		change = join(change, nowRetrying, doc("retry_at", fromNow(f.Delay)))
 	} else {
-		change = join(change, isAbandoned, doc("reason", literal(string(f.Abandon))), unset("retry_at", "interrupted"))
+		change = join(change, nowAbandoned, doc("reason", literal(string(f.Abandon))), unset("retry_at", "interrupted"))
 		if f.FreeKey {
 			change = join(change, doc("frees_key", true))
 		}

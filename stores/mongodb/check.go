@@ -29,6 +29,9 @@ func (s *table) Check(ctx context.Context) error {
 	if found.lacks != "" {
 		return fmt.Errorf("%w: %s lacks %s; %s", evtoutbox.ErrSetup, s.qualified(), found.lacks, migrateRemedy)
 	}
+	if _, err := s.PausedTopics(ctx); err != nil {
+		return err
+	}
 	return s.explain(s.tryWrites(ctx))
 }
 

@@ -101,10 +101,14 @@ func (s *table) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([
 
 func (s *table) claimable(ctx context.Context, window []candidate) ([]candidate, error) {
 	window, err := s.unowned(ctx, window)
+	if err != nil || len(window) == 0 {
+		return nil, err
+	}
+	paused, err := s.PausedTopics(ctx)
 	if err != nil {
 		return nil, err
 	}
-	unblocked, _, err := s.lineUp(ctx, window)
+	unblocked, _, err := s.lineUp(ctx, slices.DeleteFunc(window, func(c candidate) bool { return slices.Contains(paused, c.topic) }))
 	return unblocked, err
 }
 
@@ -117,7 +121,7 @@ func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 		if err != nil || len(v.found) == 0 {
 			return nil, err
 		}
-		if err := s.restore(ctx, v, req.SkipTopics, step); err != nil {
+		if err := s.restore(ctx, v, step); err != nil {
 			return nil, err
 		}
 		window, err := s.readWindow(ctx, readyIndex.name,
@@ -128,7 +132,7 @@ func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 		full := len(window) == size
 		var skipped []documentID
 		allowed := slices.DeleteFunc(window, func(c candidate) bool {
-			skip := slices.Contains(req.SkipTopics, c.topic)
+			skip := slices.Contains(v.skip, c.topic)
 			if skip {
 				skipped = append(skipped, c.id)
 			}

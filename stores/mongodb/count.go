@@ -6,48 +6,143 @@ import (
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 // Count implements [evtoutbox.Counter]. It reads the whole collection.
 func (s *table) Count(ctx context.Context) (evtoutbox.Counts, error) {
-	counts := evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}}
-	ctx = withoutSession(ctx)
-	held, err := s.readHoldings(ctx, nil)
-	tickets := held.tickets()
-	if err == nil {
-		err = s.tally(ctx, &counts, areNotCurrent(tickets), publicStatus())
+	groups, err := s.Summarize(ctx, evtoutbox.SummarizeRequest{Limit: 1})
+	if len(groups) == 0 {
+		return evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}}, err
 	}
-	for some := range slices.Chunk(tickets, maxIDs) {
-		if err == nil {
-			err = s.tally(ctx, &counts, areCurrent(some), literal(evtoutbox.StatusProcessing))
-		}
-	}
-	if err != nil {
-		return evtoutbox.Counts{}, fmt.Errorf("count messages: %w", s.explain(err))
-	}
-	return counts, nil
+	return groups[0].Counts, nil
 }
 
-// tally adds the messages that match to the counts.
-func (s *table) tally(ctx context.Context, counts *evtoutbox.Counts, filter, status bson.D) error {
-	createdAt := doc("$convert", join(doc("input", "$seq"), doc("to", "date"), doc("onError", nil)))
-	pipeline := []bson.D{
-		match(filter),
-		doc("$group", join(
-			doc("_id", status),
-			doc("count", doc("$sum", 1)),
-			doc("oldest", doc("$min", op("$max", createdAt, "$deliver_after"))),
-		)),
-		set(doc("now", "$$NOW")),
+var groupValues = map[evtoutbox.Grouping]any{
+	"":                "",
+	evtoutbox.ByTopic: "$topic",
+	evtoutbox.ByKey:   "$ordering_key",
+	evtoutbox.ByError: "$last_error",
+}
+
+// Summarize implements [evtoutbox.AdminStore].
+func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
+	if _, known := groupValues[req.By]; !known {
+		return nil, fmt.Errorf("%w: cannot group by %.64q", evtoutbox.ErrInvalidRequest, req.By)
 	}
-	return s.messages.each(ctx, idIndex, pipeline, func(group bson.Raw) {
-		status, oldest := evtoutbox.Status(text(group.Lookup("_id"))), date(group.Lookup("oldest"))
-		counts.ByStatus[status] += count(group.Lookup("count"))
-		undelivered := status == evtoutbox.StatusPending || status == evtoutbox.StatusProcessing || status == evtoutbox.StatusRetrying
-		if undelivered && !oldest.IsZero() {
-			counts.OldestUndelivered = max(counts.OldestUndelivered, date(group.Lookup("now")).Sub(oldest))
+	groups, err := s.summarize(withoutSession(ctx), req)
+	if err != nil {
+		return nil, fmt.Errorf("count messages: %w", s.explain(err))
+	}
+	return groups, nil
+}
+
+func (s *table) summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (groups []evtoutbox.Group, err error) {
+	sel, err := s.selectBy(ctx, req.Filter)
+	if err != nil {
+		return nil, err
+	}
+	sources, err := s.planSources(ctx, sel, req.Estimate)
+	if err != nil {
+		return nil, err
+	}
+	pipeline := []bson.D{match(among([]documentID{noID}, nil))}
+	for _, from := range sources {
+		pipeline = append(pipeline, unionWith(s.messages, from.tally(groupValues[req.By])...))
+	}
+	pipeline = append(pipeline,
+		group("$_id", doc("count", doc("$sum", "$count")), doc("since", doc("$min", "$since"))),
+		set(doc("count", op("$max", op("$round", "$count"), 1))),
+		group("$_id.value", doc("total", doc("$sum", "$count")), doc("statuses", doc("$push", "$$ROOT"))),
+		sortBy(join(doc("total", -1), doc("_id", 1))), limit(max(req.Limit, 1)), set(doc("now", "$$NOW")),
+	)
+	estimated := slices.ContainsFunc(sources, func(from source) bool { return from.weight != 1 })
+	err = s.messages.each(ctx, idIndex, pipeline, func(found bson.Raw) { groups = append(groups, decodeGroup(found, estimated)) })
+	return groups, err
+}
+
+func decodeGroup(found bson.Raw, estimated bool) evtoutbox.Group {
+	counts := evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}, Estimated: estimated}
+	statuses, _ := found.Lookup("statuses").ArrayOK()
+	for _, entry := range fieldsOf(bson.Raw(statuses)) {
+		tally, _ := entry.DocumentOK()
+		status, since := evtoutbox.Status(text(tally.Lookup("_id", "status"))), date(tally.Lookup("since"))
+		counts.ByStatus[status] = count(tally.Lookup("count"))
+		if isUndelivered(status) && !since.IsZero() {
+			counts.OldestUndelivered = max(counts.OldestUndelivered, date(found.Lookup("now")).Sub(since))
 		}
-	})
+	}
+	return evtoutbox.Group{Value: text(found.Lookup("_id")), Counts: counts}
+}
+
+func isUndelivered(status evtoutbox.Status) bool {
+	return status == evtoutbox.StatusPending || status == evtoutbox.StatusProcessing || status == evtoutbox.StatusRetrying
+}
+
+// source is a pipeline of messages, each of which stands for weight of them.
+type source struct {
+	pipeline []bson.D
+	status   evtoutbox.Status // As in a part.
+	weight   float64
+}
+
+func (from source) tally(value any) []bson.D {
+	status := literal(from.status)
+	if from.status == "" {
+		status = publicStatus()
+	}
+	createdAt := doc("$convert", join(doc("input", "$seq"), doc("to", "date"), doc("onError", nil)))
+	return append(from.pipeline, group(
+		join(doc("value", op("$ifNull", value, "")), doc("status", status)),
+		doc("count", doc("$sum", from.weight)), doc("since", doc("$min", op("$max", createdAt, "$deliver_after"))),
+	))
+}
+
+const (
+	// exactUpTo is the size of collection up to which the contract allows no estimate.
+	exactUpTo = 100_000
+	// sampleSize is under a twentieth of that, or the server would sort them all.
+	sampleSize = 4000
+	// smallPart is the size of part that is counted even in a large collection, so
+	// that a few stuck messages show beside a million retained.
+	smallPart = 25_000
+	// frontSize is how many of a large part's oldest are read beside the sample.
+	frontSize = 1000
+)
+
+func (s *table) planSources(ctx context.Context, sel selection, estimate bool) (sources []source, err error) {
+	var total int64
+	if estimate && !sel.isNarrow() {
+		if total, err = s.messages.EstimatedDocumentCount(ctx); err != nil {
+			return nil, err
+		}
+	}
+	parts, sampling := sel.parts(), total > exactUpTo
+	if sel.isNarrow() || !sampling && len(sel.Statuses) == 0 {
+		parts = []part{sel.whole()} // One scan is quicker, and meets each message once.
+	}
+	var large []bson.D
+	for _, p := range append(sel.inFlight(), parts...) {
+		var size int64
+		if sampling && p.status != evtoutbox.StatusAbandoned && p.status != evtoutbox.StatusProcessing {
+			if size, err = s.messages.CountDocuments(ctx, p.condition, options.Count().SetHint(listedIndex.name).SetLimit(smallPart+1)); err != nil {
+				return nil, err
+			}
+		}
+		if size <= smallPart {
+			sources = append(sources, source{[]bson.D{sel.within(p)}, p.status, 1})
+			continue
+		}
+		large = append(large, p.condition)
+		if isUndelivered(p.status) { // A sample would miss the one message that has been stuck for a day.
+			sources = append(sources, source{[]bson.D{match(p.condition), sortBy(p.order), limit(frontSize), sel.within(p)}, p.status, 0})
+		}
+	}
+	if len(large) > 0 {
+		sample := []bson.D{doc("$sample", doc("size", sampleSize)), sel.where(doc("$or", large), sel.whole().condition)}
+		sources = append(sources, source{sample, "", float64(total) / sampleSize})
+	}
+	return sources, nil
 }

@@ -50,6 +50,7 @@ var _ interface {
 	evtoutbox.Listener
 	evtoutbox.Checker
 	evtoutbox.Counter
+	evtoutbox.AdminStore
 } = (*Inbox)(nil)
 
 // NewInbox returns an inbox in the database, whose client stays the caller's to
@@ -131,14 +132,14 @@ func encodeIntake(intake evtoutbox.Intake) bson.D {
 	if intake.SetAside == "" {
 		return encode(intake.Message, isPending)
 	}
-	return encode(intake.Message, join(isAbandoned, doc("reason", string(evtoutbox.ReasonInvalid)), doc("last_error", intake.SetAside)))
+	return encode(intake.Message, join(nowAbandoned, doc("reason", string(evtoutbox.ReasonInvalid)), doc("last_error", intake.SetAside)))
 }
 
 // findReceived passes over a copy that a failover could still undo.
 func (ib *Inbox) findReceived(ctx context.Context, intakes []evtoutbox.Intake) (map[string]evtoutbox.Record, error) {
 	ids := column(intakes, func(intake evtoutbox.Intake) string { return intake.ID })
 	found := make(map[string]evtoutbox.Record, len(ids))
-	return found, collection{Collection: ib.messages.durable}.each(ctx, idIndex, []bson.D{
+	return found, ib.messages.committed().each(ctx, idIndex, []bson.D{
 		match(in("_id", ids)), set(doc("status", publicStatus())), project("_id", "topic", "ordering_key", "status"),
 	}, func(stored bson.Raw) {
 		record := ib.decodeRecord(stored, nil)

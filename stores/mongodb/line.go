@@ -146,7 +146,7 @@ func (s *table) heads(ctx context.Context, of index, keys bson.D, most int) (map
 	heads := map[string]sequence{}
 	err := s.messages.each(ctx, of.name, []bson.D{
 		match(op("$and", of.filter, keys)), sortBy(byLine),
-		doc("$group", join(doc("_id", "$ordering_key"), doc("seq", doc("$first", "$seq")))), limit(most),
+		group("$ordering_key", doc("seq", doc("$first", "$seq"))), limit(most),
 	}, func(head bson.Raw) {
 		heads[text(head.Lookup("_id"))] = sequenceOf(head.Lookup("seq"))
 	})

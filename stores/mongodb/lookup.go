@@ -33,7 +33,7 @@ func (s *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, 
 	var found []evtoutbox.Record
 	for some := range slices.Chunk(ids, maxIDs) {
 		stored := storedIDs(some)
-		held, err := s.readHoldings(ctx, in("tickets._id", stored))
+		held, err := s.readHoldings(ctx, join(isRelays, in("tickets._id", stored)))
 		if err == nil {
 			err = s.messages.each(ctx, idIndex, []bson.D{match(in("_id", stored)), set(doc("status", publicStatus()))}, func(message bson.Raw) {
 				found = append(found, s.decodeRecord(message, held))

@@ -80,10 +80,16 @@ func plain(id any, fields bson.M) bson.M {
 			delete(document, name)
 		}
 	}
+	if status, ok := document["status"].(string); ok && outcomes[status] != "" {
+		document["outcome"] = outcomes[status]
+	}
 	return document
 }
 
-var omit any = new(int)
+var (
+	omit     any = new(int)
+	outcomes     = map[string]string{"waiting": "retrying", "abandoned": "abandoned", "published": "published"}
+)
 
 func onKey(key string) bson.M { return bson.M{"ordering_key": key} }
 

@@ -38,7 +38,7 @@ func (s *table) move(ctx context.Context, ids []documentID, from bson.D, to stri
 
 // restore makes ready what has come due, and up to step messages from the front
 // of each shelved topic that is not skipped.
-func (s *table) restore(ctx context.Context, v survey, skip []string, step int) error {
+func (s *table) restore(ctx context.Context, v survey, step int) error {
 	for _, timed := range []timer{scheduledTimer, retryTimer} {
 		if !v.found[timed.field] {
 			continue
@@ -55,7 +55,7 @@ func (s *table) restore(ctx context.Context, v survey, skip []string, step int) 
 		return nil
 	}
 	var ids []documentID
-	for done := slices.Clone(skip); len(ids)+step <= maxIDs; {
+	for done := slices.Clone(v.skip); len(ids)+step <= maxIDs; {
 		var topics []string
 		err := s.messages.each(ctx, shelvedIndex.name, []bson.D{
 			match(isShelved, notIn("topic", done)), sortBy(byShelf), limit(step), project("_id", "topic"),

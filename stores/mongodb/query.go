@@ -43,6 +43,15 @@ func limit(count int) bson.D            { return doc("$limit", count) }
 func set(fields ...bson.D) bson.D       { return doc("$set", join(fields...)) }
 func literal(value any) bson.D          { return doc("$literal", value) }
 
+func group(by any, fields ...bson.D) bson.D {
+	return doc("$group", join(doc("_id", by), join(fields...)))
+}
+
+// unionWith takes no hint, so only one index should be able to serve its pipeline.
+func unionWith(of collection, pipeline ...bson.D) bson.D {
+	return doc("$unionWith", join(doc("coll", of.Name()), doc("pipeline", pipeline)))
+}
+
 // ascending is an index's key or a sort's order. It also serves as a projection.
 func ascending(fields ...string) bson.D {
 	return column(fields, func(field string) bson.E { return bson.E{Key: field, Value: 1} })

@@ -34,24 +34,34 @@ func (s *table) freeExpired(ctx context.Context) (freed int, err error) {
 	if _, err := update(ctx, s.claims.durable, among(tokens, hasExpired), set(isFreed)); err != nil {
 		return 0, err
 	}
-	// Only here does a gap in the counters arise, so interrupted can keep count of it.
-	interrupt := doc("$inc", ascending("epoch", "started", "interrupted"))
 	for _, token := range tokens {
-		var tickets []ticket
-		claim := among([]documentID{token}, isFreed)
-		if err := s.claims.each(ctx, idIndex, []bson.D{match(claim)}, func(found bson.Raw) { tickets = ticketsOf(found) }); err != nil {
-			return freed, err
-		}
-		if len(tickets) == 0 {
-			continue // It was renewed in time, or another relay has freed it.
-		}
-		count, err := update(ctx, s.messages.durable, areCurrent(tickets), interrupt)
+		count, err := s.free(ctx, among([]documentID{token}, isFreed))
 		if freed += count; err != nil {
-			return freed, err
-		}
-		if _, err := remove(ctx, s.claims.Collection, claim); err != nil {
 			return freed, err
 		}
 	}
 	return freed, nil
+}
+
+// free ends the ownerships of a claim that has been marked, and deletes it.
+func (s *table) free(ctx context.Context, claim bson.D) (freed int, err error) {
+	var (
+		tickets  []ticket
+		ofRepair bool
+	)
+	err = s.claims.committed().each(ctx, idIndex, []bson.D{match(claim)}, func(found bson.Raw) {
+		tickets, ofRepair = ticketsOf(found), !found.Lookup("repair").IsZero()
+	})
+	switch {
+	case err != nil || len(tickets) == 0: // It was renewed in time, or another relay has freed it.
+		return 0, err
+	case ofRepair:
+		_, err = update(ctx, s.messages.durable, areCurrent(tickets), nextEpoch)
+	default: // Only here does a gap in the counters arise, so interrupted can keep count of it.
+		freed, err = update(ctx, s.messages.durable, areCurrent(tickets), doc("$inc", ascending("epoch", "started", "interrupted")))
+	}
+	if err == nil {
+		_, err = remove(ctx, s.claims.Collection, claim)
+	}
+	return freed, err
 }

@@ -4,6 +4,8 @@ import (
 	"math"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 // formatVersion is the number of migrations that this release knows.
@@ -24,7 +26,8 @@ const (
 // filter is written once, here. Equality with null also matches a missing field.
 var (
 	isReady     = op("$or", doc("status", stateReady), join(doc("status", statePending), doc("deliver_after", nil)))
-	isScheduled = join(doc("status", statePending), doc("deliver_after", doc("$gte", bson.DateTime(math.MinInt64))))
+	isDated     = doc("deliver_after", doc("$gte", bson.DateTime(math.MinInt64)))
+	isScheduled = join(isPending, isDated)
 	isPending   = doc("status", statePending)
 	isWaiting   = doc("status", stateWaiting)
 	isInLine    = join(doc("ordering_key", doc("$gt", "")), doc("deliver_after", nil), doc("frees_key", nil))
@@ -36,11 +39,24 @@ var (
 	byRank  = join(doc("priority", -1), doc("seq", 1))
 	byLine  = ascending("ordering_key", "seq")
 	byShelf = join(ascending("topic"), byRank)
+
+	byWriting  = ascending("seq", "_id")
+	byDelivery = join(ascending("deliver_after"), byWriting)
+)
+
+// The outcome field repeats the last settle for the sake of lists. Unlike the status
+// it survives parking and shelving, and no claim's query names it, so the planner
+// never weighs its indexes for one.
+var (
+	nowRetrying  = join(isWaiting, doc("outcome", evtoutbox.StatusRetrying))
+	nowAbandoned = join(isAbandoned, doc("outcome", evtoutbox.StatusAbandoned))
+	nowPublished = join(isPublished, doc("outcome", evtoutbox.StatusPublished))
 )
 
 type index struct {
 	name        string
-	key, filter bson.D // Without a filter, it is sparse.
+	key, filter bson.D
+	sparse      bool
 }
 
 const (
@@ -49,23 +65,25 @@ const (
 	ticketsIndex = "tickets"
 )
 
-// A message that goes straight through is only ever in the first two. Yet a delete
+// A message that goes straight through is only ever in the first three. Yet a delete
 // pays for every partial index, whether or not the document is in it, so there are
 // few of them.
 var (
-	readyIndex   = index{"ready", byRank, isReady}
-	lineIndex    = index{"line", byLine, isInLine}
-	parkedIndex  = index{"parked", byLine, isParked}
-	shelvedIndex = index{"shelved", byShelf, isShelved}
+	readyIndex   = index{name: "ready", key: byRank, filter: isReady}
+	lineIndex    = index{name: "line", key: byLine, filter: isInLine}
+	listedIndex  = index{name: "listed", key: join(ascending("outcome"), byDelivery)}
+	datedIndex   = index{name: "dated", key: join(ascending("outcome"), byWriting), filter: isDated}
+	parkedIndex  = index{name: "parked", key: byLine, filter: isParked}
+	shelvedIndex = index{name: "shelved", key: byShelf, filter: isShelved}
 
 	// In each status, the times that come before the one that matters are missing.
 	timedIndex = index{
-		"timed", ascending("status", "expires_at", "retry_at", "deliver_after", "seq"),
-		op("$or", isScheduled, in("status", []string{stateWaiting, stateAbandoned, statePublished})),
+		name: "timed", key: ascending("status", "expires_at", "retry_at", "deliver_after", "seq"),
+		filter: op("$or", isScheduled, in("status", []string{stateWaiting, stateAbandoned, statePublished})),
 	}
-	interruptedIndex = index{name: "interrupted", key: ascending("interrupted")}
+	interruptedIndex = index{name: "interrupted", key: ascending("interrupted"), sparse: true}
 
-	indexes = []index{readyIndex, lineIndex, parkedIndex, shelvedIndex, timedIndex, interruptedIndex}
+	indexes = []index{readyIndex, lineIndex, listedIndex, datedIndex, parkedIndex, shelvedIndex, timedIndex, interruptedIndex}
 )
 
 // timer is a part of the timed index, and the field by which that part is sorted.
@@ -118,9 +136,9 @@ func validator() bson.D {
 			join(untried, doc("$expr", op("$lte", doc("$bsonSize", "$$ROOT"), maxDocumentBytes))),
 			in("status", []string{stateReady, stateShelved}),
 			join(isParked, isInLine),
-			join(isWaiting, having("retry_at", "date"), doc("expires_at", nil)),
-			join(isAbandoned, having("reason", "string")),
-			join(isPublished, having("expires_at", "date")),
+			join(nowRetrying, having("retry_at", "date"), doc("expires_at", nil)),
+			join(nowAbandoned, having("reason", "string")),
+			join(nowPublished, having("expires_at", "date")),
 		),
 	)
 }
@@ -143,7 +161,7 @@ func migrations(kind, name string) []migration {
 	validation := join(doc("validator", validator()), doc("validationLevel", "moderate"), doc("validationAction", "error"))
 	specs := column(indexes, func(i index) bson.D {
 		if i.filter == nil {
-			return join(doc("name", i.name), doc("key", i.key), doc("sparse", true))
+			return join(doc("name", i.name), doc("key", i.key), doc("sparse", i.sparse))
 		}
 		return join(doc("name", i.name), doc("key", i.key), doc("partialFilterExpression", i.filter))
 	})

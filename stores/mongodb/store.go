@@ -35,6 +35,7 @@ var _ interface {
 	evtoutbox.Listener
 	evtoutbox.Checker
 	evtoutbox.Counter
+	evtoutbox.AdminStore
 } = (*Store)(nil)
 
 // New returns a store in the database, whose client stays the caller's to

@@ -26,6 +26,8 @@ type table struct {
 
 	// sweptTo is the key after which the next sweep of parked keys goes on.
 	sweptTo atomic.Pointer[string]
+	// lastPaused is the paused topics as the latest survey found them.
+	lastPaused atomic.Pointer[[]string]
 }
 
 func newTable(db *mongo.Database, kind string, cfg Config) (*table, error) {
@@ -69,6 +71,9 @@ type collection struct {
 	// It reads only what a majority has.
 	durable *mongo.Collection
 }
+
+// committed is the collection with only its durable reads and writes.
+func (c collection) committed() collection { return collection{c.durable, c.durable} }
 
 // oneBatch asks for all of a result at once, up to the server's 16 MiB.
 const oneBatch = 1 << 20

@@ -27,6 +27,7 @@ type candidate struct {
 type survey struct {
 	found map[string]bool // By the index's name or the timer's field.
 	held  holdings
+	skip  []string  // The request's SkipTopics, and the paused ones.
 	now   time.Time // The server's. It is zero if nothing was found.
 }
 
@@ -36,27 +37,39 @@ func (v survey) incomplete() bool {
 }
 
 // survey looks at the first entry of the ready index and of each range that feeds
-// it, and reads the open claims. It is the only command of an idle claim. A
-// $unionWith takes no hint, but only one index can serve each of these.
+// it, and reads the open claims and the paused topics. It is the only command of an
+// idle claim, unless the paused topics have changed since the last one.
 func (s *table) survey(ctx context.Context, req evtoutbox.ClaimRequest) (survey, error) {
-	also := func(of collection, pipeline ...bson.D) bson.D {
-		return doc("$unionWith", join(doc("coll", of.Name()), doc("pipeline", pipeline)))
+	var assumed []string
+	if last := s.lastPaused.Load(); last != nil {
+		assumed = *last
 	}
-	v := survey{found: map[string]bool{}, held: holdings{}}
-	err := s.messages.each(ctx, readyIndex.name, []bson.D{
-		match(isReady), sortBy(byRank), limit(1), signal(readyIndex.name),
-		also(s.messages, scheduledTimer.firstIfDue()...),
-		also(s.messages, retryTimer.firstIfDue()...),
-		also(s.messages, match(isShelved, notIn("topic", req.SkipTopics)), sortBy(byShelf), limit(1), signal(shelvedIndex.name)),
-		also(s.claims, sortBy(ascending("_id"))),
-	}, func(found bson.Raw) {
-		if name, isSignal := found.Lookup("signal").StringValueOK(); isSignal {
-			v.found[name], v.now = true, date(found.Lookup("now"))
-		} else {
-			v.held.add(found)
+	for {
+		var paused []string
+		v := survey{found: map[string]bool{}, held: holdings{}, skip: slices.Concat(req.SkipTopics, assumed)}
+		err := s.messages.each(ctx, readyIndex.name, []bson.D{
+			match(isReady), sortBy(byRank), limit(1), signal(readyIndex.name),
+			unionWith(s.messages, scheduledTimer.firstIfDue()...),
+			unionWith(s.messages, retryTimer.firstIfDue()...),
+			unionWith(s.messages, match(isShelved, notIn("topic", v.skip)), sortBy(byShelf), limit(1), signal(shelvedIndex.name)),
+			unionWith(s.claims, sortBy(ascending("_id"))),
+			unionWith(s.paused, sortBy(ascending("_id")), set(doc("paused", true))),
+		}, func(found bson.Raw) {
+			switch name, isSignal := found.Lookup("signal").StringValueOK(); {
+			case isSignal:
+				v.found[name], v.now = true, date(found.Lookup("now"))
+			case !found.Lookup("paused").IsZero():
+				paused = append(paused, text(found.Lookup("_id")))
+			default:
+				v.held.add(found)
+			}
+		})
+		if err != nil || slices.Equal(paused, assumed) {
+			return v, err
 		}
-	})
-	return v, err
+		assumed = paused
+		s.lastPaused.Store(&paused)
+	}
 }
 
 // signal reduces a document to a name and the server's time.

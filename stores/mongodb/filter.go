@@ -1,0 +1,137 @@
+package mongodb
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// selection is a filter, with what is needed to tell each message's status.
+type selection struct {
+	evtoutbox.Filter
+
+	held holdings
+	now  time.Time // The server's.
+}
+
+func (s *table) selectBy(ctx context.Context, filter evtoutbox.Filter) (selection, error) {
+	if err := ctx.Err(); err != nil {
+		return selection{}, err
+	}
+	hello, err := s.db.RunCommand(ctx, doc("hello", 1)).Raw()
+	if err != nil {
+		return selection{}, err
+	}
+	held, err := s.readHoldings(ctx, isRelays)
+	return selection{Filter: filter, held: held, now: date(hello.Lookup("localTime"))}, err
+}
+
+func (sel selection) wants(status evtoutbox.Status) bool {
+	return len(sel.Statuses) == 0 || slices.Contains(sel.Statuses, status)
+}
+
+// where adds all of the filter but its statuses to some conditions.
+func (sel selection) where(conditions ...bson.D) bson.D {
+	add := func(set bool, condition bson.D) {
+		if set {
+			conditions = append(conditions, condition)
+		}
+	}
+	add(len(sel.IDs) > 0, in("_id", storedIDs(sel.IDs)))
+	add(sel.Topic != "", doc("topic", sel.Topic))
+	add(sel.Key != "", doc("ordering_key", sel.Key))
+	add(!sel.Since.IsZero(), doc("seq", doc("$gte", firstFrom(sel.Since))))
+	add(!sel.Before.IsZero(), doc("seq", doc("$lt", firstFrom(sel.Before))))
+	add(sel.ErrorContains != "", doc("$expr", op("$gte", op("$indexOfBytes", "$last_error", literal(sel.ErrorContains)), 0)))
+	// This is not isInLine, lest the planner read every key's line.
+	add(sel.InLine, join(notIn("ordering_key", []any{nil, ""}), doc("deliver_after", nil), doc("frees_key", nil)))
+	return match(doc("$and", append(conditions, bson.D{})))
+}
+
+// firstFrom is the lowest seq whose CreatedAt, in whole seconds, is not before t.
+func firstFrom(t time.Time) bson.Timestamp {
+	seconds := t.Add(time.Second - 1).Unix()
+	return bson.Timestamp{T: uint32(min(max(seconds, 0), math.MaxUint32))}
+}
+
+// part is a set of messages that an index leads to.
+type part struct {
+	index     string
+	condition bson.D
+
+	// status is that of all its messages, or empty if they differ.
+	status evtoutbox.Status
+	// order is the index's, within the part. It is nil if that is of no use.
+	order bson.D
+}
+
+// inFlight returns the part that relays own, if it is wanted.
+func (sel selection) inFlight() []part {
+	if len(sel.held) == 0 || !sel.wants(evtoutbox.StatusProcessing) {
+		return nil
+	}
+	return []part{{index: idIndex, condition: areCurrent(sel.held.tickets()), status: evtoutbox.StatusProcessing}}
+}
+
+// unowned matches all that inFlight leaves.
+func (sel selection) unowned() bson.D {
+	if len(sel.held) == 0 {
+		return bson.D{}
+	}
+	// An ID that was only marked as seen can share its seq with another message.
+	return op("$or", isPublished, areNotCurrent(sel.held.tickets()))
+}
+
+// isNarrow reports whether the filter itself leads to few messages.
+func (sel selection) isNarrow() bool { return len(sel.IDs) > 0 || sel.InLine && sel.Key != "" }
+
+// whole returns the wanted messages that no relay owns, as one part.
+func (sel selection) whole() part {
+	conditions := []bson.D{sel.unowned()}
+	if len(sel.Statuses) > 0 {
+		conditions = append(conditions, doc("$expr", op("$in", publicStatus(), literal(sel.Statuses))))
+	}
+	if len(sel.IDs) == 0 && sel.isNarrow() {
+		return part{index: lineIndex.name, condition: doc("$and", append(conditions, isInLine)), order: ascending("seq")}
+	}
+	return part{index: idIndex, condition: doc("$and", conditions)}
+}
+
+// parts returns the same messages by status, so that a rare status is found as
+// quickly as a common one. They come in the order in which a message passes through
+// them, so that one which moves on while they are read is not missed.
+func (sel selection) parts() (parts []part) {
+	add := func(status evtoutbox.Status, of index, order bson.D, outcome any, when bson.D) {
+		if sel.wants(status) {
+			parts = append(parts, part{index: of.name, condition: join(doc("outcome", outcome), when), status: status, order: order})
+		}
+	}
+	undated := doc("deliver_after", nil)
+	if !sel.InLine {
+		add(evtoutbox.StatusScheduled, datedIndex, byWriting, nil, doc("deliver_after", doc("$gt", sel.now)))
+		add(evtoutbox.StatusPending, listedIndex, byDelivery, nil, doc("deliver_after", doc("$lte", sel.now)))
+	}
+	add(evtoutbox.StatusPending, listedIndex, byWriting, nil, undated)
+	for _, status := range []evtoutbox.Status{evtoutbox.StatusRetrying, evtoutbox.StatusAbandoned, evtoutbox.StatusPublished} {
+		if !sel.InLine || status != evtoutbox.StatusPublished {
+			add(status, listedIndex, byWriting, status, undated)
+		}
+		if !sel.InLine {
+			add(status, datedIndex, byWriting, status, isDated)
+		}
+	}
+	return parts
+}
+
+// within matches the wanted messages of a part.
+func (sel selection) within(p part) bson.D {
+	if p.status == evtoutbox.StatusPending || p.status == evtoutbox.StatusRetrying {
+		return sel.where(p.condition, sel.unowned())
+	}
+	return sel.where(p.condition)
+}
