@@ -14,9 +14,11 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/conform"
 	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/internal/secret"
 )
@@ -31,7 +33,11 @@ const (
 type Process struct {
 	Args           []string // Without the program's name.
 	Getenv         func(name string) string
+	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+
+	// These say which of the streams is a terminal.
+	StdinIsTerminal, StdoutIsTerminal bool
 }
 
 // Main runs the program and returns its exit code. One SIGINT or SIGTERM stops
@@ -50,14 +56,26 @@ func Main() int {
 		<-signals
 		os.Exit(exitFailure) // Without a word, since stderr may be what hangs.
 	}()
-	return Run(ctx, Process{Args: os.Args[1:], Getenv: os.Getenv, Stdout: os.Stdout, Stderr: os.Stderr})
+	return Run(ctx, Process{
+		Args: os.Args[1:], Getenv: os.Getenv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		StdinIsTerminal: isTerminal(os.Stdin), StdoutIsTerminal: isTerminal(os.Stdout),
+	})
+}
+
+func isTerminal(file *os.File) bool {
+	return isatty.IsTerminal(file.Fd()) || isatty.IsCygwinTerminal(file.Fd())
 }
 
 // app is what the commands share.
 type app struct {
+	process Process
+	getenv  func(string) string
 	stdout  io.Writer
-	log     *slog.Logger
+	stderr  io.Writer // It masks secrets.
 	connect connect.Connector
+
+	// logsJSON says that standard error must hold nothing else.
+	logsJSON bool
 }
 
 // Run runs one command until it is done or the context ends, and returns the
@@ -65,8 +83,8 @@ type app struct {
 func Run(ctx context.Context, process Process) int {
 	secrets := new(secret.Filter)
 	stderr := secrets.Writer(process.Stderr)
-	log := slog.New(slog.NewTextHandler(stderr, nil))
-	a := &app{stdout: process.Stdout, log: log, connect: connect.Connector{Secrets: secrets, Log: log, Stdout: process.Stdout}}
+	a := &app{process: process, getenv: process.Getenv, stdout: process.Stdout, stderr: stderr, connect: connect.Connector{Secrets: secrets, Stdout: process.Stdout}}
+	a.connect.Log = a.newLog("text", slog.LevelInfo)
 
 	root := &cobra.Command{
 		Use:   "evtoutbox",
@@ -85,7 +103,11 @@ Each flag can also be set by a variable: --store by EVTOUTBOX_STORE, and so on.`
 
 		SuggestionsMinimumDistance: 2,
 	}
-	root.AddCommand(a.demoCommand(), a.migrateCommand(), a.relayCommand(), a.statusCommand(), a.versionCommand())
+	addGroup(root, "Set up and run:", a.demoCommand(), a.migrateCommand(), a.checkCommand(), a.relayCommand(), a.enqueueCommand())
+	addGroup(root, "Inspect:", a.statusCommand(), a.listCommand(), a.showCommand())
+	addGroup(root, "Repair:", append(a.repairCommands(), a.pauseCommand(), a.resumeCommand())...)
+	root.AddCommand(conform.Command(), a.versionCommand())
+	a.completeFlags(root)
 	root.SetHelpCommand(helpCommand())
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetArgs(append([]string{}, process.Args...)) // Given nil, cobra would read os.Args.
@@ -97,12 +119,27 @@ Each flag can also be set by a variable: --store by EVTOUTBOX_STORE, and so on.`
 	if err == nil {
 		return exitSuccess
 	}
-	fmt.Fprintf(stderr, "evtoutbox: %s\n", evtoutbox.CleanErrorText(secrets.Text(err.Error())))
-	if errors.Is(err, connect.ErrMisuse) {
-		fmt.Fprintf(stderr, "Run `%s --help` for usage.\n", cmd.CommandPath())
-		return exitMisuse
+	code, cause := exitFailure, evtoutbox.CleanErrorText(secrets.Text(err.Error()))
+	if errors.Is(err, connect.ErrMisuse) || errors.Is(err, evtoutbox.ErrInvalidRequest) {
+		code = exitMisuse
 	}
-	return exitFailure
+	if a.logsJSON {
+		a.connect.Log.ErrorContext(ctx, "relay failed", "error", cause)
+		return code
+	}
+	fmt.Fprintf(stderr, "evtoutbox: %s\n", cause)
+	if code == exitMisuse {
+		fmt.Fprintf(stderr, "Run `%s --help` for usage.\n", cmd.CommandPath())
+	}
+	return code
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+	}
+	root.AddCommand(commands...)
 }
 
 // plainWord matches what may be repeated in an error. Anything else could be a
@@ -122,19 +159,6 @@ func noArguments(cmd *cobra.Command, args []string) error {
 		return connect.Misuse("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
 	}
 	return connect.Misuse("unknown command %q", args[0])
-}
-
-// addCompletionCommand adds cobra's, and has it treat misuse as the others do.
-func addCompletionCommand(root *cobra.Command) {
-	root.InitDefaultCompletionCmd()
-	completion, _, _ := root.Find([]string{"completion"})
-	completion.Args = cobra.ArbitraryArgs
-	completion.RunE = func(*cobra.Command, []string) error {
-		return connect.Misuse("completion needs a shell: bash, fish, powershell or zsh")
-	}
-	for _, shell := range completion.Commands() {
-		shell.Args = noArguments
-	}
 }
 
 // helpCommand stands in for cobra's, which answers an unknown command with success.

@@ -1,35 +1,39 @@
 package cli
 
 import (
-	"os"
-
 	"github.com/spf13/cobra"
 
+	"github.com/evtoutbox/outbox/internal/config"
 	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/internal/demo"
+	"github.com/evtoutbox/outbox/internal/listen"
 )
 
 func (a *app) demoCommand() *cobra.Command {
-	config := demo.Config{Out: a.stdout, Connector: a.connect}
+	settings := demo.Config{Out: a.stdout, Connector: a.connect, Paced: a.process.StdoutIsTerminal}
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Watch an outbox get through a rollback, an outage and a bad message",
-		Long: `Watch an outbox get through a rollback, an outage and a bad message.
+		Long: `Watch an outbox get through a rollback, an outage and a bad message. With --serve,
+the shop keeps placing orders, and you watch and repair them in the dashboard.
 
 It needs no set-up: it uses a temporary SQLite file and an embedded NATS server.
 On your own servers it makes tables and a stream under a name of its own, removes
 them afterwards, and only simulates the outage.`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if file, ok := a.stdout.(*os.File); ok {
-				info, err := file.Stat()
-				config.Paced = err == nil && info.Mode()&os.ModeCharDevice != 0
+			if settings.Serve {
+				if _, isLoopback, err := listen.Host(settings.Listen); err != nil || !isLoopback {
+					return connect.Misuse("the demo's dashboard has no token, so --listen must be on loopback, such as 127.0.0.1:8080")
+				}
 			}
-			return demo.Run(cmd.Context(), config)
+			return demo.Run(cmd.Context(), settings)
 		},
 	}
 	flags := flagsOf(cmd)
-	addSecretFlags(flags, &config.Store, "store", "the `URL` of your database: "+connect.StoreForms)
-	addTransportFlags(flags, &config.Transport, "the `URL` of your JetStream server: nats://HOST")
+	flags.BoolVar(&settings.Serve, "serve", false, "keep running, with the dashboard")
+	flags.StringVar(&settings.Listen, "listen", "127.0.0.1:0", "the loopback `ADDRESS` for --serve; port 0 is any free one")
+	config.AddSecretFlags(flags, &settings.Store, "store", "the `URL` of your database: "+connect.StoreForms)
+	config.AddTransportFlags(flags, &settings.Transport, "the `URL` of your JetStream server: nats://HOST")
 	return cmd
 }

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -63,10 +64,22 @@ type command struct {
 }
 
 // start runs a command in the background. Leading arguments of the form
-// EVTOUTBOX_NAME=VALUE are variables, as in a shell.
+// NAME=VALUE are variables, as in a shell.
 func start(t *testing.T, args ...string) *command {
+	return startIn(t, cli.Process{Stdin: strings.NewReader("")}, args...)
+}
+
+// piped runs a command to its end, with the input on its standard input.
+func piped(t *testing.T, input string, code int, args ...string) *command {
+	t.Helper()
+	return startIn(t, cli.Process{Stdin: strings.NewReader(input)}, args...).exits(code)
+}
+
+var assignment = regexp.MustCompile(`^[A-Z_]+=`)
+
+func startIn(t *testing.T, process cli.Process, args ...string) *command {
 	variables := map[string]string{}
-	for len(args) > 0 && strings.HasPrefix(args[0], "EVTOUTBOX_") {
+	for len(args) > 0 && assignment.MatchString(args[0]) {
 		name, value, _ := strings.Cut(args[0], "=")
 		variables[name], args = value, args[1:]
 	}
@@ -74,7 +87,9 @@ func start(t *testing.T, args ...string) *command {
 	c := &command{t: t, cancel: cancel, ended: make(chan struct{})}
 	go func() {
 		defer close(c.ended)
-		c.code = cli.Run(ctx, cli.Process{Args: args, Getenv: func(name string) string { return variables[name] }, Stdout: &c.stdout, Stderr: &c.stderr})
+		process.Args, process.Getenv = args, func(name string) string { return variables[name] }
+		process.Stdout, process.Stderr = &c.stdout, &c.stderr
+		c.code = cli.Run(ctx, process)
 	}()
 	t.Cleanup(func() { <-c.ended })
 	return c

@@ -1,9 +1,9 @@
 package cli
 
 import (
-	"encoding/json"
+	"context"
+	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -11,64 +11,127 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/display"
 )
 
-// statuses are in the order of a message's life.
-var statuses = [...]evtoutbox.Status{
-	evtoutbox.StatusScheduled, evtoutbox.StatusPending, evtoutbox.StatusProcessing,
-	evtoutbox.StatusRetrying, evtoutbox.StatusPublished, evtoutbox.StatusAbandoned,
+const clearScreen = "\x1b[H\x1b[2J"
+
+// status is one run of the command.
+type status struct {
+	*app
+	surveyRequest
+
+	asJSON, watch bool
+	interval      time.Duration
+
+	// These are nil unless they are given.
+	maxAge       *time.Duration
+	maxAbandoned *int
 }
 
 func (a *app) statusCommand() *cobra.Command {
-	var (
-		settings connect.StoreSettings
-		asJSON   bool
-	)
+	s := &status{app: a}
 	cmd := &cobra.Command{
 		Use:   "status --store URL",
-		Short: "Count an outbox's messages by status",
-		Args:  noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			store, err := a.connect.OpenStore(settings, connect.AsFound)
-			if err != nil {
-				return err
-			}
-			defer store.Close()
-			counts, err := store.Outbox.Count(cmd.Context())
-			if err != nil {
-				return err
-			}
-			if asJSON {
-				return writeCountsJSON(a.stdout, counts)
-			}
-			return writeCountsTable(a.stdout, counts)
-		},
+		Short: "Show what is waiting, what is stuck, and why",
+		Long: `Show what is waiting, what is stuck, and why: counts by status and topic, paused
+topics, blocked keys, and abandoned messages by error. It changes nothing.
+
+In a large outbox, numbers marked ~ are estimates. Abandoned messages are always
+counted exactly.`,
+		Example: "  evtoutbox status --watch\n  evtoutbox status --json --max-age 5m --max-abandoned 0",
+		Args:    noArguments,
 	}
-	flags := flagsOf(cmd)
-	addStoreFlags(flags, &settings)
-	flags.BoolVar(&asJSON, "json", false, "print one JSON object")
+	flags := storeFlagsOf(cmd)
+	filters := addFilterFlags(flags)
+	flags.BoolVar(&s.asJSON, "json", false, "print the counts as one JSON object")
+	flags.BoolVar(&s.details, "details", false, "with --json, add the topics, blocked keys and errors")
+	flags.BoolVar(&s.exact, "exact", false, "count every message, however long it takes")
+	flags.BoolVar(&s.watch, "watch", false, "print it again and again, until stopped")
+	flags.DurationVar(&s.interval, "interval", 2*time.Second, "the pause of --watch")
+	maxAge := flags.Duration("max-age", 0, "exit 1 if an undelivered message has waited longer than this")
+	maxAbandoned := flags.Int("max-abandoned", 0, "exit 1 if more messages than this are abandoned")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		switch s.filter, err = filters.filter(nil); {
+		case err != nil:
+			return err
+		case s.interval < 10*time.Millisecond:
+			return connect.Misuse("--interval is %v; give at least 10ms", s.interval)
+		case *maxAge < 0 || *maxAbandoned < 0:
+			return connect.Misuse("--max-age and --max-abandoned cannot be negative")
+		}
+		if flags.Changed("max-age") {
+			s.maxAge = maxAge
+		}
+		if flags.Changed("max-abandoned") {
+			s.maxAbandoned = maxAbandoned
+		}
+		s.details = s.details || !s.asJSON
+		return a.withSession(cmd, func(open session) error {
+			if s.watch {
+				return s.keepWatching(cmd.Context(), open.admin)
+			}
+			found, err := takeSurvey(cmd.Context(), open.admin, s.surveyRequest)
+			if err == nil {
+				err = s.write("", found)
+			}
+			if err == nil {
+				err = s.breach(found.total)
+			}
+			return err
+		})
+	}
 	return cmd
 }
 
-func writeCountsJSON(w io.Writer, counts evtoutbox.Counts) error {
-	object := map[string]any{"oldest_undelivered_seconds": float64(counts.OldestUndelivered.Milliseconds()) / 1000}
-	for _, status := range statuses {
-		object[string(status)] = counts.ByStatus[status]
+// keepWatching goes on through a breach or a database that is down.
+func (s *status) keepWatching(ctx context.Context, admin *evtoutbox.Admin) error {
+	for {
+		began := time.Now()
+		found, trouble := takeSurvey(ctx, admin, s.surveyRequest)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if trouble == nil {
+			heading := "\n" + timeText(began) + "\n\n"
+			if s.process.StdoutIsTerminal {
+				heading = clearScreen + heading[1:]
+			}
+			if err := s.write(heading, found); err != nil {
+				return err
+			}
+			trouble = s.breach(found.total)
+		}
+		if trouble != nil {
+			fmt.Fprintf(s.stderr, "evtoutbox: %s\n", evtoutbox.CleanErrorText(trouble.Error()))
+		}
+		select {
+		case <-time.After(s.interval):
+		case <-ctx.Done():
+			return nil
+		}
 	}
-	return json.NewEncoder(w).Encode(object)
 }
 
-func writeCountsTable(w io.Writer, counts evtoutbox.Counts) error {
-	var table strings.Builder
-	for _, status := range statuses {
-		fmt.Fprintf(&table, "%-18s %10d\n", status, counts.ByStatus[status])
+func (s *status) write(heading string, found survey) error {
+	if s.asJSON {
+		return display.WriteJSON(s.stdout, found.object(s.details))
 	}
-	oldest := "none"
-	if age := counts.OldestUndelivered; age >= time.Second {
-		oldest = age.Round(time.Second).String()
-	} else if age > 0 {
-		oldest = "<1s"
-	}
-	_, err := fmt.Fprintf(w, "%s\n%-18s %10s\n", &table, "oldest undelivered", oldest)
+	_, err := fmt.Fprint(s.stdout, heading+found.text())
 	return err
+}
+
+func (s *status) breach(total evtoutbox.Counts) error {
+	var breaches []string
+	if age := total.OldestUndelivered; s.maxAge != nil && age > *s.maxAge {
+		breaches = append(breaches, fmt.Sprintf("the oldest undelivered message has waited %s, and --max-age is %v", display.Age(age), *s.maxAge))
+	}
+	if n := total.ByStatus[evtoutbox.StatusAbandoned]; s.maxAbandoned != nil && n > *s.maxAbandoned {
+		breaches = append(breaches, fmt.Sprintf("%s abandoned, and --max-abandoned is %d", display.Count(n, "message"), *s.maxAbandoned))
+	}
+	if len(breaches) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(breaches, "; "))
 }

@@ -7,7 +7,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/evtoutbox/outbox/internal/config"
 	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/spelling"
 )
 
 // applyVariables sets each flag that was not given from its variable. That is
@@ -15,16 +17,16 @@ import (
 func applyVariables(flags *pflag.FlagSet, getenv func(string) string) (err error) {
 	// A secret given on the command line in one form overrides the variables of both.
 	given := map[string]bool{"help": true}
-	flags.Visit(func(flag *pflag.Flag) { given[strings.TrimSuffix(flag.Name, fileSuffix)] = true })
+	flags.Visit(func(flag *pflag.Flag) { given[strings.TrimSuffix(flag.Name, config.FileSuffix)] = true })
 
 	flags.VisitAll(func(flag *pflag.Flag) {
-		variable := "EVTOUTBOX_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		variable := config.Variable(flag.Name)
 		value := getenv(variable)
-		if err != nil || value == "" || given[strings.TrimSuffix(flag.Name, fileSuffix)] {
+		if err != nil || value == "" || given[strings.TrimSuffix(flag.Name, config.FileSuffix)] {
 			return
 		}
-		if flags.Set(flag.Name, value) != nil {
-			err = badValue(variable, flag)
+		if !config.Set(flags, flag, value) {
+			err = badValue(variable, flag, value)
 		}
 	})
 	return err
@@ -33,24 +35,19 @@ func applyVariables(flags *pflag.FlagSet, getenv func(string) string) (err error
 // explainFlagError rewords pflag's errors, which repeat what was typed.
 func explainFlagError(cmd *cobra.Command, err error) error {
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-		return badValue("--"+invalid.GetFlag().Name, invalid.GetFlag())
+		return badValue("--"+invalid.GetFlag().Name, invalid.GetFlag(), invalid.GetValue())
 	}
 	if bare, ok := errors.AsType[*pflag.ValueRequiredError](err); ok {
 		return connect.Misuse("--%s needs a value", bare.GetFlag().Name)
 	}
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" && plainWord.MatchString(unknown.GetSpecifiedName()) {
-		return connect.Misuse("%s has no flag --%s", cmd.Name(), unknown.GetSpecifiedName())
+		var known []string
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) { known = append(known, "--"+flag.Name) })
+		return connect.Misuse("%s has no flag --%s%s", cmd.Name(), unknown.GetSpecifiedName(), spelling.Hint(unknown.GetSpecifiedName(), known))
 	}
 	return connect.Misuse("a flag is malformed; write --name VALUE or --name=VALUE, with two dashes")
 }
 
-func badValue(source string, flag *pflag.Flag) error {
-	switch flag.Value.Type() {
-	case "duration":
-		return connect.Misuse("%s must be a duration with a unit, such as 500ms, 30s, 15m or 168h", source)
-	case "bool":
-		return connect.Misuse("%s must be true or false", source)
-	default:
-		return connect.Misuse("%s must be a whole number", source)
-	}
+func badValue(source string, flag *pflag.Flag, typed string) error {
+	return connect.Misuse("%s must be %s", source, config.Expectation(flag, typed))
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/spelling"
 )
 
 // address is a store's or transport's URL. Unlike url.Parse and the drivers,
@@ -43,7 +44,7 @@ func (c Connector) address(flag string, source Secret, schemes []string, forms s
 	case raw == "":
 		return a, Misuse("%s is required; give %s", flag, forms)
 	case !found || !slices.Contains(schemes, a.scheme):
-		return a, Misuse("%s is not a kind of URL that is known here; give %s", flag, forms)
+		return a, Misuse("%s is not a kind of URL that is known here; give %s%s", flag, forms, spelling.Hint(scheme, schemes))
 	case a.scheme == "sqlite" || a.scheme == "stdout":
 		a.opaque = rest
 		return a, nil

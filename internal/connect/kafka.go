@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"github.com/evtoutbox/outbox/internal/spelling"
 	"github.com/evtoutbox/outbox/transports/kafka"
 )
 
@@ -41,7 +42,7 @@ func (c Connector) openKafka(addr address, settings TransportSettings) (*Transpo
 
 // kafkaLogin returns nil if there is none. The flags override the URL.
 func (c Connector) kafkaLogin(addr address, settings TransportSettings) (sasl.Mechanism, error) {
-	password, err := c.secret("--sasl-password", settings.SASLPassword)
+	password, err := c.Secret("--sasl-password", settings.SASLPassword)
 	inURL, _ := addr.user.Password()
 	user, password := cmp.Or(settings.SASLUser, addr.user.Username()), cmp.Or(password, inURL)
 	switch {
@@ -59,5 +60,6 @@ func (c Connector) kafkaLogin(addr address, settings TransportSettings) (sasl.Me
 	case "scram-sha-512":
 		return scram.Auth{User: user, Pass: password}.AsSha512Mechanism(), nil
 	}
-	return nil, Misuse("--sasl-mechanism must be plain, scram-sha-256 or scram-sha-512")
+	return nil, Misuse("--sasl-mechanism must be plain, scram-sha-256 or scram-sha-512%s",
+		spelling.Hint(settings.SASLMechanism, []string{"plain", "scram-sha-256", "scram-sha-512"}))
 }

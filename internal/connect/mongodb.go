@@ -1,7 +1,6 @@
 package connect
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,16 +9,20 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
-	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
 func mongodbConfig(settings StoreSettings) mongodb.Config {
-	return mongodb.Config{Collection: settings.Table, Retention: settings.Retention}
+	return mongodb.Config{Collection: settings.Table, Retention: settings.Retention, Enqueue: settings.enqueueConfig()}
 }
 
 func mongodbMigrations(settings StoreSettings) ([]string, error) {
+	if settings.Inbox {
+		return mongodb.InboxMigrations(mongodb.InboxConfig{Collection: settings.Table})
+	}
 	return mongodb.Migrations(mongodbConfig(settings))
 }
 
@@ -45,27 +48,39 @@ func (Connector) openMongoDB(addr address, settings StoreSettings, _ Access) (*S
 		store.Close()
 		return nil, err
 	}
-	store.Outbox = mongoOutbox{Store: outbox, db: store.MongoDB, collection: cmp.Or(settings.Table, DefaultTable)}
+	store.Outbox = outbox
+	store.asInbox = func() (Outbox, error) {
+		return mongodb.NewInbox(store.MongoDB, mongodb.InboxConfig{Collection: settings.Table})
+	}
+	store.readFormat = func(ctx context.Context) (storekit.Format, error) {
+		return mongodbFormat(ctx, store.MongoDB, settings.Table)
+	}
+	store.transact = func(ctx context.Context, work func(context.Context, enqueueFunc) error) error {
+		session, err := client.StartSession()
+		if err != nil {
+			return err
+		}
+		defer session.EndSession(ctx)
+		// WithTransaction would spend two minutes on a server that is down.
+		if err := client.Ping(ctx, nil); err != nil {
+			return err
+		}
+		_, err = session.WithTransaction(ctx, func(ctx context.Context) (any, error) { return nil, work(ctx, within(outbox, session)) },
+			options.Transaction().SetWriteConcern(writeconcern.Majority()))
+		return err
+	}
 	return store, nil
 }
 
-// mongoOutbox counts a missing collection as a mistake. MongoDB reads one as
-// empty, so a misspelled name would look like a healthy outbox.
-type mongoOutbox struct {
-	*mongodb.Store
-
-	db         *mongo.Database
-	collection string
-}
-
-func (o mongoOutbox) Count(ctx context.Context) (evtoutbox.Counts, error) {
-	counts, err := o.Store.Count(ctx)
-	if err != nil || len(counts.ByStatus) > 0 {
-		return counts, err
+func mongodbFormat(ctx context.Context, db *mongo.Database, collection string) (storekit.Format, error) {
+	var format struct {
+		Kind             string `bson:"kind"`
+		Version          int    `bson:"version"`
+		OldestCompatible int    `bson:"oldest_compatible"`
 	}
-	found, err := o.db.ListCollectionNames(ctx, bson.M{"name": o.collection}, options.ListCollections().SetAuthorizedCollections(true))
-	if err == nil && len(found) == 0 {
-		err = fmt.Errorf("%w: the database %q has no collection %q; check the names, and run `evtoutbox migrate`", evtoutbox.ErrSetup, o.db.Name(), o.collection)
+	err := db.Collection(collection+".format").FindOne(ctx, bson.M{"_id": "format"}).Decode(&format)
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		err = nil
 	}
-	return counts, err
+	return storekit.Format(format), err
 }

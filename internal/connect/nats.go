@@ -43,7 +43,7 @@ func (c Connector) openNATS(addr address, settings TransportSettings) (*Transpor
 }
 
 func (c Connector) natsLogin(addr address, settings TransportSettings) (nats.Option, error) {
-	token, err := c.secret("--bearer-token", settings.BearerToken)
+	token, err := c.Secret("--bearer-token", settings.BearerToken)
 	password, hasPassword := addr.user.Password()
 	switch creds := settings.NATSCredentialsFile; {
 	case err != nil:

@@ -11,14 +11,22 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/evtoutbox/outbox/internal/storekit"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
 func postgresConfig(settings StoreSettings) postgres.Config {
-	return postgres.Config{Schema: settings.Schema, Table: settings.Table, Retention: settings.Retention, NoNotify: settings.NoNotify}
+	return postgres.Config{Schema: settings.Schema, Table: settings.Table, Retention: settings.Retention, NoNotify: settings.NoNotify, Enqueue: settings.enqueueConfig()}
+}
+
+func postgresInboxConfig(settings StoreSettings) postgres.InboxConfig {
+	return postgres.InboxConfig{Schema: settings.Schema, Table: settings.Table, NoNotify: settings.NoNotify}
 }
 
 func postgresMigrations(settings StoreSettings) ([]string, error) {
+	if settings.Inbox {
+		return postgres.InboxMigrations(postgresInboxConfig(settings))
+	}
 	return postgres.Migrations(postgresConfig(settings))
 }
 
@@ -39,14 +47,35 @@ func (c Connector) openPostgres(addr address, settings StoreSettings, _ Access) 
 			config.ListenPool, err = newPool(addr)
 		}
 	}
+	var outbox *postgres.Store
 	if err == nil {
-		store.Outbox, err = postgres.New(store.Postgres, config)
+		outbox, err = postgres.New(store.Postgres, config)
 	}
 	if err != nil {
 		store.Close()
 		return nil, err
 	}
+	store.Outbox = outbox
+	store.asInbox = func() (Outbox, error) { return postgres.NewInbox(store.Postgres, postgresInboxConfig(settings)) }
+	store.readFormat = func(ctx context.Context) (storekit.Format, error) {
+		return postgresFormat(ctx, store.Postgres, settings)
+	}
+	store.transact = func(ctx context.Context, work func(context.Context, enqueueFunc) error) error {
+		return pgx.BeginFunc(ctx, store.Postgres, func(tx pgx.Tx) error { return work(ctx, within(outbox, tx)) })
+	}
 	return store, nil
+}
+
+func postgresFormat(ctx context.Context, pool *pgxpool.Pool, settings StoreSettings) (format storekit.Format, err error) {
+	name := pgx.Identifier{settings.Table + "_format"}
+	if settings.Schema != "" {
+		name = append(pgx.Identifier{settings.Schema}, name...)
+	}
+	var exists bool
+	if err = pool.QueryRow(ctx, "SELECT to_regclass($1::text) IS NOT NULL", name.Sanitize()).Scan(&exists); exists {
+		err = pool.QueryRow(ctx, readFormatSQL+name.Sanitize()).Scan(&format.Kind, &format.Version, &format.OldestCompatible)
+	}
+	return format, err
 }
 
 func newPool(addr address) (*pgxpool.Pool, error) {

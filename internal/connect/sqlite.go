@@ -1,6 +1,7 @@
 package connect
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -11,14 +12,18 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/sqlitefile"
+	"github.com/evtoutbox/outbox/internal/storekit"
 	"github.com/evtoutbox/outbox/stores/sqlite"
 )
 
 func sqliteConfig(settings StoreSettings) sqlite.Config {
-	return sqlite.Config{Table: settings.Table, Retention: settings.Retention}
+	return sqlite.Config{Table: settings.Table, Retention: settings.Retention, Enqueue: settings.enqueueConfig()}
 }
 
 func sqliteMigrations(settings StoreSettings) ([]string, error) {
+	if settings.Inbox {
+		return sqlite.InboxMigrations(sqlite.InboxConfig{Table: settings.Table})
+	}
 	return sqlite.Migrations(sqliteConfig(settings))
 }
 
@@ -47,11 +52,41 @@ func (Connector) openSQLite(addr address, settings StoreSettings, access Access)
 		return nil, err
 	}
 	store.Close = func() { _ = store.SQLite.Close() }
-	if store.Outbox, err = sqlite.New(store.SQLite, sqliteConfig(settings)); err != nil {
+	outbox, err := sqlite.New(store.SQLite, sqliteConfig(settings))
+	if err != nil {
 		store.Close()
 		return nil, err
 	}
+	store.Outbox = outbox
+	store.asInbox = func() (Outbox, error) {
+		return sqlite.NewInbox(store.SQLite, sqlite.InboxConfig{Table: settings.Table})
+	}
+	store.readFormat = func(ctx context.Context) (storekit.Format, error) {
+		return sqliteFormat(ctx, store.SQLite, settings.Table)
+	}
+	store.transact = func(ctx context.Context, work func(context.Context, enqueueFunc) error) error {
+		tx, err := store.SQLite.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer tx.Rollback()
+		if err := work(ctx, within[sqlite.SQLTx](outbox, tx)); err != nil {
+			return err
+		}
+		return tx.Commit()
+	}
 	return store, nil
+}
+
+func sqliteFormat(ctx context.Context, db *sql.DB, table string) (format storekit.Format, err error) {
+	const findSQL = `SELECT printf('"%w"', name) FROM sqlite_master WHERE name = (? || '_format') COLLATE NOCASE`
+	var quoted string
+	if err = db.QueryRowContext(ctx, findSQL, table).Scan(&quoted); errors.Is(err, sql.ErrNoRows) {
+		return format, nil
+	} else if err == nil {
+		err = db.QueryRowContext(ctx, readFormatSQL+quoted).Scan(&format.Kind, &format.Version, &format.OldestCompatible)
+	}
+	return format, err
 }
 
 func openAsFound(path string) (*sql.DB, error) {

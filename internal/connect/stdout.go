@@ -1,16 +1,13 @@
 package connect
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/display"
 )
 
 func (c Connector) openStdout(addr address, _ TransportSettings) (*Transport, error) {
@@ -35,7 +32,9 @@ type lineWriter struct {
 }
 
 func (w *lineWriter) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
-	line, err := encodeLine(msg)
+	line, err := display.JSONLine(messageLine{
+		ID: msg.ID, Topic: msg.Topic, Key: msg.Key, Headers: msg.Headers, CreatedAt: msg.CreatedAt.UTC(), Payload: display.PayloadOf(msg.Payload),
+	})
 	if err != nil {
 		return evtoutbox.Permanent(err)
 	}
@@ -66,38 +65,11 @@ func (w *lineWriter) write(line []byte) error {
 	return w.err
 }
 
-// messageLine has a payload if the bytes are UTF-8, and otherwise their base64.
 type messageLine struct {
-	ID            string            `json:"id"`
-	Topic         string            `json:"topic"`
-	Key           string            `json:"key,omitempty"`
-	Headers       map[string]string `json:"headers,omitempty"`
-	CreatedAt     time.Time         `json:"created_at"`
-	Payload       *string           `json:"payload,omitempty"`
-	PayloadBase64 []byte            `json:"payload_base64,omitempty"`
-}
-
-func encodeLine(msg evtoutbox.ClaimedMessage) ([]byte, error) {
-	line := messageLine{ID: msg.ID, Topic: msg.Topic, Key: msg.Key, Headers: msg.Headers, CreatedAt: msg.CreatedAt.UTC()}
-	if utf8.Valid(msg.Payload) {
-		line.Payload = new(string(msg.Payload))
-	} else {
-		line.PayloadBase64 = msg.Payload
-	}
-	var encoded bytes.Buffer
-	encoder := json.NewEncoder(&encoded)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(line); err != nil {
-		return nil, err
-	}
-	// JSON leaves some characters bare that a terminal would obey.
-	escaped := make([]byte, 0, encoded.Len())
-	for _, r := range encoded.String() {
-		if r > '~' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {
-			escaped = fmt.Appendf(escaped, `\u%04x`, r)
-		} else {
-			escaped = utf8.AppendRune(escaped, r)
-		}
-	}
-	return escaped, nil
+	ID        string            `json:"id"`
+	Topic     string            `json:"topic"`
+	Key       string            `json:"key,omitempty"`
+	Headers   map[string]string `json:"headers,omitempty"`
+	CreatedAt time.Time         `json:"created_at"`
+	display.Payload
 }

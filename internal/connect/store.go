@@ -1,23 +1,23 @@
 package connect
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // StoreForms lists the URLs of stores, for help and error texts.
 const StoreForms = "postgres://HOST/DATABASE, mongodb://HOST/DATABASE or sqlite:PATH"
-
-// DefaultTable is the name of an outbox that is given none.
-const DefaultTable = "outbox"
 
 // StoreSettings say where an outbox is.
 type StoreSettings struct {
@@ -25,10 +25,28 @@ type StoreSettings struct {
 	Table     string
 	Retention time.Duration
 
+	// Inbox asks for an inbox in place of an outbox.
+	Inbox bool
+
+	// MaxMessageBytes limits what is enqueued.
+	MaxMessageBytes int
+
 	// These are for PostgreSQL.
 	Schema   string
 	WakeURL  Secret
 	NoNotify bool
+}
+
+// table is by default named after its kind.
+func (s StoreSettings) table() string {
+	if s.Inbox {
+		return cmp.Or(s.Table, storekit.KindInbox)
+	}
+	return cmp.Or(s.Table, storekit.KindOutbox)
+}
+
+func (s StoreSettings) enqueueConfig() evtoutbox.EnqueueConfig {
+	return evtoutbox.EnqueueConfig{MaxMessageBytes: s.MaxMessageBytes}
 }
 
 // Access says what opening a store may do to a SQLite file.
@@ -41,7 +59,7 @@ const (
 	Create                // As Tune, but a missing file is created.
 )
 
-// Outbox is what each of the bundled stores can do.
+// Outbox is what each of the bundled outboxes and inboxes can do.
 type Outbox interface {
 	evtoutbox.Store
 	evtoutbox.Checker
@@ -53,8 +71,9 @@ type Outbox interface {
 type Store struct {
 	Outbox Outbox
 
-	// Name says where it is, with no secret.
-	Name string
+	// Name says where the database is, with no secret.
+	Name  string
+	Table string
 
 	// One of these is set.
 	Postgres *pgxpool.Pool
@@ -66,6 +85,13 @@ type Store struct {
 
 	// Close closes the client.
 	Close func()
+
+	knownVersion int
+	transact     transactFunc
+	asInbox      func() (Outbox, error)
+
+	// readFormat returns the zero value if there is no record.
+	readFormat func(context.Context) (storekit.Format, error)
 }
 
 // storeKind is how to deal with one database.
@@ -92,7 +118,21 @@ func (c Connector) OpenStore(settings StoreSettings, access Access) (*Store, err
 	if err != nil {
 		return nil, err
 	}
-	return kind.open(c, addr, settings, access)
+	settings.Table = settings.table()
+	store, err := kind.open(c, addr, settings, access)
+	if err != nil {
+		return nil, err
+	}
+	scripts, err := kind.migrations(settings) // One for each version of the format.
+	store.Table, store.knownVersion = settings.Table, len(scripts)
+	if err == nil && settings.Inbox {
+		err = store.useInbox()
+	}
+	if err != nil {
+		store.Close()
+		return nil, err
+	}
+	return store, nil
 }
 
 // Migrations returns the scripts that set the store up. It connects to nothing.
@@ -117,8 +157,16 @@ func (c Connector) storeKind(settings StoreSettings) (storeKind, address, error)
 	default:
 		// This checks the names before anything is opened or created.
 		if _, err = kind.migrations(settings); err != nil {
-			err = Misuse("%v", err)
+			err = Misuse("%s: %v", nameFlag(err), err)
 		}
 	}
 	return kind, addr, err
+}
+
+// nameFlag returns the flag behind a store's complaint about its configuration.
+func nameFlag(err error) string {
+	if strings.Contains(err.Error(), ": Schema ") {
+		return "--schema"
+	}
+	return "--table"
 }

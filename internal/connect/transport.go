@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/transports/cloudevents"
 )
 
 // TransportForms lists the URLs of transports, for help and error texts.
@@ -39,6 +41,9 @@ type TransportSettings struct {
 
 	// WebhookSecrets is one signing secret, or several between spaces or lines.
 	WebhookSecrets Secret
+
+	// CloudEvents turns wrapping on if it has a Source. Its Binding follows the URL.
+	CloudEvents cloudevents.Config
 }
 
 // Transport is a destination and the client beneath it. Its errors, which end up
@@ -46,6 +51,9 @@ type TransportSettings struct {
 type Transport struct {
 	// Name says where it goes, with no secret.
 	Name string
+
+	// System is its kind, as OpenTelemetry names it.
+	System string
 
 	// NATS is set for that broker.
 	NATS *nats.Conn
@@ -59,6 +67,23 @@ type Transport struct {
 
 	inner   evtoutbox.Transport
 	secrets *secret.Filter
+
+	// These are for a webhook.
+	endpoint string
+	dial     func(context.Context) error
+}
+
+// SameAs reports whether the two go to one broker, or to one webhook.
+func (t *Transport) SameAs(other *Transport) bool {
+	return t.Name == other.Name && t.endpoint == other.endpoint
+}
+
+// Probe is Check, and also connects to a webhook, which Check leaves alone.
+func (t *Transport) Probe(ctx context.Context) error {
+	if t.dial != nil {
+		return t.explain(t.dial(ctx))
+	}
+	return t.Check(ctx)
 }
 
 // Publish implements [evtoutbox.Transport].
@@ -72,7 +97,10 @@ func (t *Transport) Check(ctx context.Context) error {
 	if !ok {
 		return nil
 	}
-	err := checker.Check(ctx)
+	return t.explain(checker.Check(ctx))
+}
+
+func (t *Transport) explain(err error) error {
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		err = fmt.Errorf("%w: %w; give the server's authority as --tls-ca, or its name as --tls-server-name", evtoutbox.ErrSetup, untrusted)
 	}
@@ -84,8 +112,10 @@ func (t *Transport) Unwrap() evtoutbox.Transport { return t.inner }
 
 // transportKind is how to deal with one scheme.
 type transportKind struct {
-	open  func(Connector, address, TransportSettings) (*Transport, error)
-	takes []string // The flags that apply.
+	open    func(Connector, address, TransportSettings) (*Transport, error)
+	system  string
+	binding cloudevents.Binding
+	takes   []string // The flags that apply.
 }
 
 const (
@@ -95,13 +125,13 @@ const (
 
 func transportKinds() map[string]transportKind {
 	return map[string]transportKind{
-		"nats":   {Connector.openNATS, []string{tlsFlags, "--nats-creds", "--topic-prefix", "--bearer-token"}},
-		"kafka":  {Connector.openKafka, []string{tlsFlags, saslFlags, "--topic-prefix", "--kafka-key-header"}},
-		"amqp":   {Connector.openRabbitMQ, []string{"--amqp-exchange"}},
-		"amqps":  {Connector.openRabbitMQ, []string{tlsFlags, "--amqp-exchange"}},
-		"http":   {Connector.openWebhook, []string{"--bearer-token", "--webhook-secret"}},
-		"https":  {Connector.openWebhook, []string{tlsFlags, "--bearer-token", "--webhook-secret"}},
-		"stdout": {Connector.openStdout, nil},
+		"nats":   {Connector.openNATS, "nats", cloudevents.NATS, []string{tlsFlags, "--nats-creds", "--topic-prefix", "--bearer-token"}},
+		"kafka":  {Connector.openKafka, "kafka", cloudevents.Kafka, []string{tlsFlags, saslFlags, "--topic-prefix", "--kafka-key-header"}},
+		"amqp":   {Connector.openRabbitMQ, "rabbitmq", cloudevents.AMQP, []string{"--amqp-exchange"}},
+		"amqps":  {Connector.openRabbitMQ, "rabbitmq", cloudevents.AMQP, []string{tlsFlags, "--amqp-exchange"}},
+		"http":   {Connector.openWebhook, "webhook", cloudevents.HTTP, []string{"--bearer-token", "--webhook-secret"}},
+		"https":  {Connector.openWebhook, "webhook", cloudevents.HTTP, []string{tlsFlags, "--bearer-token", "--webhook-secret"}},
+		"stdout": {Connector.openStdout, "stdout", cloudevents.HTTP, nil},
 	}
 }
 
@@ -140,12 +170,29 @@ func (c Connector) OpenTransport(settings TransportSettings, schemes ...string) 
 	if err != nil {
 		return nil, err
 	}
-	transport.secrets = c.Secrets
+	transport.secrets, transport.System = c.Secrets, kind.system
+	if err := transport.wrapEvents(settings.CloudEvents, kind.binding); err != nil {
+		transport.Close()
+		return nil, err
+	}
 	return transport, nil
 }
 
-// secret reads a secret, and has it masked from then on.
-func (c Connector) secret(flag string, source Secret) (string, error) {
+func (t *Transport) wrapEvents(config cloudevents.Config, binding cloudevents.Binding) (err error) {
+	if config == (cloudevents.Config{}) {
+		return nil
+	}
+	config.Binding = binding
+	if t.inner, err = cloudevents.New(t.inner, config); err != nil {
+		asFlags := strings.NewReplacer("Source is", "--cloudevents-source is",
+			"TypePrefix is", "--cloudevents-type-prefix is", "ContentType is", "--cloudevents-content-type is")
+		return Misuse("%s", asFlags.Replace(err.Error()))
+	}
+	return nil
+}
+
+// Secret reads a secret, and has it masked from then on.
+func (c Connector) Secret(flag string, source Secret) (string, error) {
 	value, err := source.read(flag)
 	c.Secrets.Add(value)
 	return value, err

@@ -1,6 +1,11 @@
 package connect
 
 import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -15,15 +20,18 @@ const (
 	shortestTokenPath = 16
 )
 
+// ErrBehindProxy says that [Transport.Probe] could not try a webhook.
+var ErrBehindProxy = errors.New("not contacted, since requests go through a proxy")
+
 func (c Connector) openWebhook(addr address, settings TransportSettings) (*Transport, error) {
 	if len(addr.hosts) > 1 {
 		return nil, Misuse("--transport takes one host for a webhook")
 	}
-	token, err := c.secret("--bearer-token", settings.BearerToken)
+	token, err := c.Secret("--bearer-token", settings.BearerToken)
 	if err != nil {
 		return nil, err
 	}
-	signing, err := c.secret("--webhook-secret", settings.WebhookSecrets)
+	signing, err := c.Secret("--webhook-secret", settings.WebhookSecrets)
 	if err != nil {
 		return nil, err
 	}
@@ -58,5 +66,24 @@ func (c Connector) openWebhook(addr address, settings TransportSettings) (*Trans
 	if err != nil {
 		return nil, Misuse("%v", err)
 	}
-	return &Transport{Name: addr.server(), inner: inner, Close: func() {}}, nil
+	return &Transport{
+		Name: addr.server(), inner: inner, Close: func() {}, endpoint: addr.path + "?" + addr.query.Encode(),
+		dial: func(ctx context.Context) error { return dialWebhook(ctx, addr, tlsConfig) },
+	}, nil
+}
+
+// dialWebhook connects and sends no request, since any could have an effect.
+func dialWebhook(ctx context.Context, addr address, tlsConfig *tls.Config) error {
+	if proxy, err := http.ProxyFromEnvironment(&http.Request{URL: &url.URL{Scheme: addr.scheme, Host: addr.hosts[0]}}); proxy != nil || err != nil {
+		return cmp.Or(err, ErrBehindProxy)
+	}
+	dial, port := new(net.Dialer).DialContext, "80"
+	if addr.scheme == "https" {
+		dial, port = (&tls.Dialer{Config: tlsConfig}).DialContext, "443"
+	}
+	conn, err := dial(ctx, "tcp", addr.hostPorts(port)[0])
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err
 }

@@ -28,6 +28,11 @@ type Config struct {
 
 	// Paced slows the story down for someone who is watching.
 	Paced bool
+
+	// Serve keeps the shop open, with a dashboard at the address Listen, in place of
+	// the story.
+	Serve  bool
+	Listen string
 }
 
 const (
@@ -46,13 +51,17 @@ func Run(ctx context.Context, config Config) error {
 		name:     "evtoutbox_demo_" + strings.ToLower(rand.Text()[:10]),
 	}
 	err := s.setUp(ctx, config)
-	if err == nil {
+	if err == nil && config.Serve {
+		err = s.serve(ctx, config.Listen)
+	} else if err == nil {
 		telling, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		err = s.tell(telling)
 	}
 	if ctx.Err() != nil {
-		s.say(ctx, "\nStopped before the end.")
+		if !config.Serve {
+			s.say(ctx, "\nStopped before the end.")
+		}
 		err = nil
 	}
 	if leftOver := s.clearAway(ctx); leftOver != nil {

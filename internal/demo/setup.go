@@ -30,7 +30,11 @@ func (s *story) setUp(ctx context.Context, config Config) error {
 	if !where.IsSet() {
 		where.Value = "sqlite:" + filepath.Join(dir, "shop.db")
 	}
-	if s.store, err = openStore(&s.undoList, config.Connector, connect.StoreSettings{URL: where, Table: s.name}); err != nil {
+	settings := connect.StoreSettings{URL: where, Table: s.name}
+	if config.Serve {
+		settings.Retention = servedRetention
+	}
+	if s.store, err = openStore(&s.undoList, config.Connector, settings); err != nil {
 		return err
 	}
 	if s.shop, err = openShop(ctx, &s.undoList, s.store, s.name); err != nil {
@@ -53,21 +57,26 @@ message beside the order, in an outbox, and a relay carries it to the broker.
 	if config.Store.IsSet() || config.Transport.URL.IsSet() {
 		s.say(ctx, "  names     all begin with %s, and are removed at the end", s.name)
 	}
-	return s.startRelay(ctx)
+	return nil
 }
 
-func (s *story) startRelay(ctx context.Context) error {
+// storyHooks let the story wait for what the relay does.
+func (s *story) storyHooks() evtoutbox.Hooks {
 	// There is room for every event of the story, so a hook never has to wait.
 	s.published, s.abandoned, s.outages = make(chan string, 64), make(chan evtoutbox.Failure, 64), make(chan evtoutbox.Outage, 64)
-	relay, err := evtoutbox.NewRelay(s.store.Outbox, s.broker.transport, evtoutbox.Config{
+	return evtoutbox.Hooks{
+		OnPublished: func(_ context.Context, msg evtoutbox.ClaimedMessage) { offer(s.published, msg.ID) },
+		OnAbandoned: func(_ context.Context, failure evtoutbox.Failure) { offer(s.abandoned, failure) },
+		OnOutage:    func(_ context.Context, outage evtoutbox.Outage) { offer(s.outages, outage) },
+		OnFailed:    func(_ context.Context, failure evtoutbox.Failure) { s.lastFailure.Store(&failure.Error) },
+	}
+}
+
+func (s *story) startRelay(ctx context.Context, transport evtoutbox.Transport, hooks evtoutbox.Hooks) error {
+	relay, err := evtoutbox.NewRelay(s.store.Outbox, transport, evtoutbox.Config{
 		PollInterval: 100 * time.Millisecond,        // Wake-ups do not pass through a pooler.
 		Logger:       slog.New(slog.DiscardHandler), // The story says it in other words.
-		Hooks: evtoutbox.Hooks{
-			OnPublished: func(_ context.Context, msg evtoutbox.ClaimedMessage) { offer(s.published, msg.ID) },
-			OnAbandoned: func(_ context.Context, failure evtoutbox.Failure) { offer(s.abandoned, failure) },
-			OnOutage:    func(_ context.Context, outage evtoutbox.Outage) { offer(s.outages, outage) },
-			OnFailed:    func(_ context.Context, failure evtoutbox.Failure) { s.lastFailure.Store(&failure.Error) },
-		},
+		Hooks:        hooks,
 	})
 	if err != nil {
 		return err

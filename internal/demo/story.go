@@ -53,6 +53,9 @@ type order struct {
 func (o order) id() string { return fmt.Sprintf("order-%d", o.number) }
 
 func (s *story) tell(ctx context.Context) error {
+	if err := s.startRelay(ctx, s.broker.transport, s.storyHooks()); err != nil {
+		return err
+	}
 	for _, chapter := range []func(context.Context) error{s.commitOrRollBack, s.outage, s.badMessage, s.tally} {
 		if err := chapter(ctx); err != nil {
 			return err

@@ -1,0 +1,22 @@
+package cli
+
+import (
+	"log/slog"
+)
+
+func (a *app) newLog(format string, level slog.Level) *slog.Logger {
+	if format != "json" {
+		return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
+	}
+	// Each value is masked on its own, since masking a whole line could break its JSON.
+	mask := func(_ []string, attr slog.Attr) slog.Attr {
+		switch value := attr.Value.Any().(type) {
+		case string:
+			return slog.String(attr.Key, a.connect.Secrets.Text(value))
+		case error:
+			return slog.String(attr.Key, a.connect.Secrets.Text(value.Error()))
+		}
+		return attr
+	}
+	return slog.New(slog.NewJSONHandler(a.process.Stderr, &slog.HandlerOptions{Level: level, ReplaceAttr: mask}))
+}

@@ -1,0 +1,276 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/display"
+)
+
+// repairKind is one of the four commands that change messages.
+type repairKind struct {
+	action      evtoutbox.Action
+	done        string // The action's past tense.
+	short, long string
+
+	// all is what --all picks.
+	all     evtoutbox.Status
+	deletes bool
+}
+
+func (a *app) repairCommands() (commands []*cobra.Command) {
+	for _, kind := range []repairKind{{
+		action: evtoutbox.ActionRetry, done: "Retried", all: evtoutbox.StatusAbandoned,
+		short: "Try abandoned messages afresh, and retrying ones now",
+		long:  "An abandoned message starts again with a full retry budget, in its old place on\nits key. Filters pick both kinds, unless --status or --all says otherwise.",
+	}, {
+		action: evtoutbox.ActionDiscard, done: "Discarded", all: evtoutbox.StatusAbandoned, deletes: true,
+		short: "Delete undelivered messages, and let their keys move on",
+		long:  "Filters pick only abandoned messages, unless --status says otherwise. Each one\nis logged. To keep a copy, first run `evtoutbox list --json --payloads`.",
+	}, {
+		action: evtoutbox.ActionCancel, done: "Cancelled", all: evtoutbox.StatusScheduled, deletes: true,
+		short: "Delete scheduled messages before their time comes",
+		long:  "Each one is logged. It asks first, unless it is given IDs.",
+	}, {
+		action: evtoutbox.ActionReplay, done: "Replayed", all: evtoutbox.StatusPublished,
+		short: "Send published messages again",
+		long:  "Only messages that a relay kept, by --retention, can be replayed.",
+	}} {
+		commands = append(commands, a.repairCommand(kind))
+	}
+	return commands
+}
+
+// repair is one run of such a command.
+type repair struct {
+	*app
+	repairKind
+	session
+
+	filter                   evtoutbox.Filter
+	everything               bool
+	dryRun, approved, asJSON bool
+	result                   repairResult
+	lastProgress             time.Time
+}
+
+type repairResult struct {
+	Action    evtoutbox.Action `json:"action"`
+	DryRun    bool             `json:"dry_run"`
+	Changed   int              `json:"changed"`
+	Unchanged []unchanged      `json:"unchanged"`
+}
+
+type unchanged struct {
+	ID  string `json:"id"`
+	Why string `json:"why"`
+}
+
+func (a *app) repairCommand(kind repairKind) *cobra.Command {
+	r := &repair{app: a, repairKind: kind}
+	cmd := &cobra.Command{
+		Use:   string(kind.action) + " --store URL (ID… | filters | --all)",
+		Short: kind.short,
+		Long:  kind.short + ".\n\n" + kind.long + "\n\nIt works in small steps beside running relays, and leaves alone what is in flight.",
+	}
+	flags := storeFlagsOf(cmd)
+	filters := addFilterFlags(flags)
+	flags.BoolVar(&r.everything, "all", false, "every "+string(kind.all)+" message")
+	flags.BoolVar(&r.dryRun, "dry-run", false, "count the messages, and change nothing")
+	flags.BoolVarP(&r.approved, "yes", "y", false, "do not ask before deleting")
+	flags.Lookup("yes").Hidden = !kind.deletes
+	flags.BoolVar(&r.asJSON, "json", false, "print one JSON object")
+	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
+		if err := r.pick(filters, ids); err != nil {
+			return err
+		}
+		return a.withSession(cmd, func(s session) error {
+			r.session = s
+			return r.run(cmd.Context())
+		})
+	}
+	return cmd
+}
+
+func (r *repair) pick(filters *filterFlags, ids []string) (err error) {
+	if r.filter, err = filters.filter(ids); err != nil {
+		return err
+	}
+	allowed := r.action.AppliesTo()
+	switch {
+	case len(ids) == 0 && len(filters.given()) == 0 && !r.everything:
+		return connect.Misuse("say which messages to %s: give IDs, filters such as --topic and --error, or --all", r.action)
+	case len(ids) > 0 && r.everything:
+		return connect.Misuse("give IDs or --all, not both")
+	case slices.ContainsFunc(r.filter.Statuses, func(s evtoutbox.Status) bool { return !slices.Contains(allowed, s) }):
+		return connect.Misuse("for %s, --status must be %s", r.action, oneOf(allowed))
+	case len(r.filter.Statuses) > 0:
+	case r.everything || r.deletes && len(ids) == 0:
+		r.filter.Statuses = []evtoutbox.Status{r.all}
+	default:
+		r.filter.Statuses = allowed
+	}
+	return nil
+}
+
+func (r *repair) run(ctx context.Context) (err error) {
+	r.result = repairResult{Action: r.action, DryRun: r.dryRun, Unchanged: []unchanged{}}
+	byID := len(r.filter.IDs) > 0
+	asks := r.deletes && !r.dryRun && !r.approved && (r.action != evtoutbox.ActionCancel || !byID)
+	if !byID && !asks {
+		return r.report(r.apply(ctx, r.filter))
+	}
+
+	// Only what is listed now is changed, whatever comes to match during the question.
+	var picked []string
+	if _, _, err := r.eachPage(ctx, evtoutbox.ListRequest{Filter: r.filter}, func(page []evtoutbox.Record) error {
+		picked = append(picked, idsOf(page)...)
+		return nil
+	}); err != nil {
+		return err
+	}
+	if asks && len(picked) > 0 {
+		if err := r.confirm(ctx, len(picked)); err != nil {
+			return err
+		}
+	}
+	if byID {
+		return r.report(r.applyToEach(ctx, picked))
+	}
+	for ids := range slices.Chunk(picked, largestPage) {
+		if err = r.apply(ctx, r.only(ids...)); err != nil {
+			break
+		}
+	}
+	return r.report(err)
+}
+
+func (r *repair) only(ids ...string) evtoutbox.Filter {
+	filter := r.filter
+	filter.IDs = ids
+	return filter
+}
+
+func (r *repair) apply(ctx context.Context, filter evtoutbox.Filter) error {
+	before := r.result.Changed
+	done, err := r.admin.Repair(ctx, evtoutbox.RepairRequest{Action: r.action, Filter: filter, DryRun: r.dryRun, Progress: func(done int) {
+		if total := before + done; total >= largestPage && time.Since(r.lastProgress) >= 2*time.Second {
+			fmt.Fprintf(r.stderr, "%s: %d so far\n", r.action, total)
+			r.lastProgress = time.Now()
+		}
+	}})
+	r.result.Changed += done
+	return err
+}
+
+// applyToEach goes one by one, in the stored order, to learn what became of each ID.
+func (r *repair) applyToEach(ctx context.Context, picked []string) error {
+	settled := map[string]bool{}
+	for _, id := range picked {
+		before := r.result.Changed
+		if err := r.apply(ctx, r.only(id)); err != nil {
+			return err
+		}
+		settled[id] = r.result.Changed > before
+	}
+	for _, id := range r.filter.IDs {
+		if settled[id] {
+			continue
+		}
+		settled[id] = true
+		records, err := r.Outbox.Lookup(ctx, id)
+		if err != nil {
+			return err
+		}
+		r.result.Unchanged = append(r.result.Unchanged, unchanged{ID: id, Why: r.whyUnchanged(records)})
+	}
+	return nil
+}
+
+func (r *repair) whyUnchanged(found []evtoutbox.Record) string {
+	if len(found) == 0 {
+		return "no message has this ID; without retention, one is deleted once it is published"
+	}
+	switch status := found[0].Status; {
+	case status == evtoutbox.StatusProcessing:
+		return "it is in flight; try again when that attempt has ended"
+	case !slices.Contains(r.action.AppliesTo(), status):
+		return fmt.Sprintf("it is %s, and %s applies to one that is %s", status, r.action, oneOf(r.action.AppliesTo()))
+	case !r.filter.Matches(found[0]):
+		return "it does not match the filters"
+	}
+	return "a relay changed it meanwhile; try again"
+}
+
+func (r *repair) confirm(ctx context.Context, count int) error {
+	what := display.Count(count, "undelivered message")
+	if !r.process.StdinIsTerminal {
+		return connect.Misuse("this would delete %s for good, and there is no terminal to ask on; add --yes", what)
+	}
+	fmt.Fprintf(r.stderr, "Delete %s from %q in %s, for good? [y/N] ", what, r.Table, r.Name)
+	answer, err := interruptible(ctx, func() (string, error) { return bufio.NewReader(r.process.Stdin).ReadString('\n') })
+	if answer = strings.ToLower(strings.TrimSpace(answer)); err != nil || answer != "y" && answer != "yes" {
+		return errors.New("nothing was deleted")
+	}
+	return nil
+}
+
+// report prints what was done, even if the work was cut short.
+func (r *repair) report(failure error) (err error) {
+	if r.asJSON {
+		err = display.WriteJSON(r.stdout, r.result)
+	} else {
+		_, err = fmt.Fprint(r.stdout, r.resultText())
+	}
+	switch {
+	case failure != nil:
+		return fmt.Errorf("%w; run the same command again for the rest", failure)
+	case err == nil && len(r.result.Unchanged) > 0:
+		return fmt.Errorf("could not %s %s", r.action, display.Count(len(r.result.Unchanged), "ID"))
+	}
+	return err
+}
+
+func (r *repair) resultText() string {
+	var text strings.Builder
+	verb := r.done
+	if r.dryRun {
+		verb = "Would " + string(r.action)
+	}
+	fmt.Fprintf(&text, "%s %s.\n", verb, display.Count(r.result.Changed, "message"))
+	if r.result.Changed == 0 && len(r.filter.IDs) == 0 {
+		fmt.Fprintf(&text, "It looked among those that are %s.\n", oneOf(r.filter.Statuses))
+	}
+	for _, u := range r.result.Unchanged {
+		fmt.Fprintf(&text, "Not changed: %s: %s.\n", display.Text(u.ID), u.Why)
+	}
+	return text.String()
+}
+
+// interruptible lets Ctrl-C end a wait for standard input, whose read has no context.
+func interruptible[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
+	var (
+		value T
+		err   error
+		ended = make(chan struct{})
+	)
+	go func() {
+		defer close(ended)
+		value, err = read()
+	}()
+	select {
+	case <-ended:
+		return value, err
+	case <-ctx.Done():
+		return none, errors.New("interrupted")
+	}
+}

@@ -1,0 +1,151 @@
+package config
+
+import (
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/evtoutbox/outbox/internal/connect"
+)
+
+// FileSuffix makes the name of the flag that reads a secret from a file.
+const FileSuffix = "-file"
+
+// AlarmPrefix makes the flags of the alarm's destination from those of a transport.
+const AlarmPrefix = "alarm-"
+
+// AddSecretFlags adds a flag, and its twin that names a file.
+func AddSecretFlags(flags *pflag.FlagSet, secret *connect.Secret, name, usage string) {
+	flags.StringVar(&secret.Value, name, "", usage)
+	flags.StringVar(&secret.File, name+FileSuffix, "", "read --"+name+" from this `FILE`")
+}
+
+// AddStoreFlags adds what it takes to find one outbox, on its own or in a file. A
+// [Loader] reads them.
+func AddStoreFlags(flags *pflag.FlagSet) {
+	new(Outbox).placeFlags(flags)
+	flags.String("config", "", "read settings from this YAML `FILE`; flags and variables override it")
+	flags.String("outbox", "", "use only the file's outbox of this `NAME`")
+}
+
+// AddRelayFlags adds every setting of a relay. A [Loader] reads them.
+func AddRelayFlags(flags *pflag.FlagSet) {
+	AddStoreFlags(flags)
+	new(Outbox).wakeFlags(flags)
+	new(Outbox).tuningFlags(flags)
+	new(Retry).flags(flags)
+	destinationFlags(flags, new(connect.TransportSettings))
+	new(Daemon).flags(flags)
+}
+
+func (o *Outbox) placeFlags(flags *pflag.FlagSet) {
+	AddSecretFlags(flags, &o.Store.URL, "store", "the database's `URL`: "+connect.StoreForms)
+	flags.StringVar(&o.Store.Table, "table", "", "the `NAME` of the table or collection (default: outbox)")
+	flags.StringVar(&o.Store.Schema, "schema", "", "the `NAME` of its PostgreSQL schema (default: by search_path)")
+}
+
+func (o *Outbox) wakeFlags(flags *pflag.FlagSet) {
+	AddSecretFlags(flags, &o.Store.WakeURL, "wake-url", "a direct PostgreSQL `URL` for wake-ups, when --store is a pooler")
+}
+
+func (o *Outbox) tuningFlags(flags *pflag.FlagSet) {
+	flags.BoolVar(&o.Store.NoNotify, "no-notify", false, "only poll; with --migrate, also drop PostgreSQL's wake-up trigger")
+	flags.BoolVar(&o.Migrate, "migrate", false, "create or update the outbox first")
+	flags.DurationVar(&o.Relay.Lease, "lease", 30*time.Second, "how long a claim outlives a relay that has died")
+	flags.DurationVar(&o.Relay.PollInterval, "poll", time.Second, "how often to look for messages without being woken")
+	flags.DurationVar(&o.Relay.PublishTimeout, "publish-timeout", 30*time.Second, "the limit on one attempt")
+	flags.DurationVar(&o.Relay.ShutdownTimeout, "shutdown-timeout", 10*time.Second, "how long publishes may go on after SIGTERM")
+	flags.IntVar(&o.Relay.MaxInFlight, "max-in-flight", 0, "the most messages held at once (default: 2000, or less with --concurrency)")
+	flags.IntVar(&o.Relay.Concurrency, "concurrency", 0, "the most publishes at once (default: as --max-in-flight)")
+	flags.DurationVar(&o.Store.Retention, "retention", 0, "how long to keep a published message (default: delete it at once)")
+	flags.BoolVar(&o.Relay.SkipAbandoned, "skip-abandoned", false, "let a key move on past an abandoned message")
+}
+
+func (r *Retry) flags(flags *pflag.FlagSet) {
+	flags.DurationVar(&r.Min, "backoff-min", time.Second, "the wait after a first failure; it doubles with each one")
+	flags.DurationVar(&r.Max, "backoff-max", 15*time.Minute, "the longest wait after a failure")
+	flags.IntVar(&r.MaxFailures, "max-failures", 20, "abandon a message after this many failures; outages do not count")
+}
+
+func (r *Route) flags(flags *pflag.FlagSet) {
+	flags.StringVar(&r.Topic, "topic", "", "")
+	flags.IntVar(&r.MaxInFlight, "max-in-flight", 0, "")
+	r.Retry.flags(flags)
+	destinationFlags(flags, &r.Transport)
+}
+
+// AddTransportFlags adds what it takes to reach NATS, which other destinations share
+// in part.
+func AddTransportFlags(flags *pflag.FlagSet, s *connect.TransportSettings, usage string) {
+	AddSecretFlags(flags, &s.URL, "transport", usage)
+	flags.BoolVar(&s.TLS.Enabled, "tls", false, "require TLS of the destination; the other --tls flags imply it")
+	flags.StringVar(&s.TLS.CAFile, "tls-ca", "", "trust the authorities in this PEM `FILE`, and not the system's")
+	flags.StringVar(&s.TLS.CertFile, "tls-cert", "", "the PEM `FILE` of a client certificate, for mutual TLS")
+	flags.StringVar(&s.TLS.KeyFile, "tls-key", "", "the PEM `FILE` of its key")
+	flags.StringVar(&s.TLS.ServerName, "tls-server-name", "", "the `NAME` to expect in the server's certificate")
+	AddSecretFlags(flags, &s.BearerToken, "bearer-token", "a `TOKEN` for the webhook or NATS")
+	flags.StringVar(&s.NATSCredentialsFile, "nats-creds", "", "a NATS user's .creds `FILE`")
+}
+
+func destinationFlags(flags *pflag.FlagSet, s *connect.TransportSettings) {
+	AddTransportFlags(flags, s, "the destination's `URL`: "+connect.TransportForms)
+	flags.StringVar(&s.TopicPrefix, "topic-prefix", "", "`TEXT` to put before each topic, for NATS or Kafka")
+	flags.StringVar(&s.KafkaKeyHeader, "kafka-key-header", "", "take a record's key from the header of this `NAME`")
+	flags.StringVar(&s.SASLMechanism, "sasl-mechanism", "", "Kafka's `MECHANISM`: plain, scram-sha-256 or scram-sha-512")
+	flags.StringVar(&s.SASLUser, "sasl-user", "", "Kafka's user `NAME`")
+	AddSecretFlags(flags, &s.SASLPassword, "sasl-password", "Kafka's `PASSWORD`")
+	flags.StringVar(&s.AMQPExchange, "amqp-exchange", "", "the `NAME` of the RabbitMQ exchange (default: the queue named as the topic)")
+	AddSecretFlags(flags, &s.WebhookSecrets, "webhook-secret", "sign webhooks with this whsec_ `SECRET`, or with several between spaces")
+	flags.StringVar(&s.CloudEvents.Source, "cloudevents-source", "", "send CloudEvents from this source, a `URI` such as /shop")
+	flags.StringVar(&s.CloudEvents.TypePrefix, "cloudevents-type-prefix", "", "`TEXT` to put before each topic to make the event's type")
+	flags.StringVar(&s.CloudEvents.ContentType, "cloudevents-content-type", "", "the media `TYPE` of a payload with no Content-Type header (default: application/json)")
+}
+
+func (d *Daemon) flags(flags *pflag.FlagSet) {
+	d.LogFormat, d.LogLevel = "text", "info"
+	flags.Var(&choice{&d.LogFormat, []string{"text", "json"}}, "log-format", "the `FORMAT` of the log: text or json")
+	flags.Var(&choice{&d.LogLevel, []string{"debug", "info", "warn", "error"}}, "log-level", "the lowest `LEVEL` to log: debug, info, warn or error")
+
+	flags.StringVar(&d.Listen, "listen", "", "serve metrics, health and the dashboard at this `ADDRESS`, such as 127.0.0.1:9464")
+	AddSecretFlags(flags, &d.DashboardToken, "dashboard-token", "the `TOKEN` that the dashboard asks for; required beyond loopback")
+	flags.BoolVar(&d.DashboardActions, "dashboard-actions", false, "let the dashboard change messages")
+	flags.StringVar(&d.DashboardHosts, "dashboard-hosts", "", "the host `NAMES` by which the dashboard is reached, between commas")
+
+	destination := newFlagSet()
+	destinationFlags(destination, &d.Alarm.Transport)
+	destination.Lookup("transport").Usage = "send alarms to this `URL`; each flag of a destination has an --alarm- twin"
+	destination.VisitAll(func(flag *pflag.Flag) {
+		twin := *flag
+		twin.Name, twin.Hidden = AlarmPrefix+flag.Name, flag.Name != "transport"
+		flags.AddFlag(&twin)
+	})
+	flags.StringVar(&d.Alarm.Topic, "alarm-topic", "evtoutbox.alarm", "the `TOPIC` of an alarm")
+	flags.DurationVar(&d.Alarm.Interval, "alarm-interval", time.Minute, "the least time between two alarms about an outbox's abandoned messages")
+	flags.DurationVar(&d.Alarm.OutageAfter, "alarm-outage-after", 5*time.Minute, "raise an alarm when a store or destination has been down this long")
+}
+
+func newFlagSet() *pflag.FlagSet {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.SortFlags = false
+	return flags
+}
+
+// flagsOf returns a set with what each function adds.
+func flagsOf(adders ...func(*pflag.FlagSet)) *pflag.FlagSet {
+	flags := newFlagSet()
+	for _, add := range adders {
+		add(flags)
+	}
+	return flags
+}
+
+func names(flags *pflag.FlagSet) (all []string) {
+	flags.VisitAll(func(flag *pflag.Flag) { all = append(all, flag.Name) })
+	return all
+}
+
+// Variable returns the name of a flag's variable.
+func Variable(flag string) string {
+	return "EVTOUTBOX_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}

@@ -1,0 +1,163 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/spelling"
+)
+
+// file is a YAML file, for the errors about it.
+type file struct{ path string }
+
+func (f file) at(line int) string { return fmt.Sprintf("%s, line %d", f.path, line) }
+
+func (f file) fault(node *yaml.Node, format string, args ...any) error {
+	return connect.Misuse("%s: %s", f.at(node.Line), fmt.Sprintf(format, args...))
+}
+
+// read returns the file's one document.
+func (f file) read() (*yaml.Node, error) {
+	saved, err := os.ReadFile(f.path)
+	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+		return nil, fmt.Errorf("%w: --config: %w; give the path of a YAML file that this user can read", evtoutbox.ErrSetup, pathErr.Err)
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
+	if err != nil {
+		return nil, f.syntaxError(saved, err)
+	}
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, connect.Misuse("%s has no settings; it needs at least store and transport", f.path)
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, f.syntaxError(text, err)
+		case isNull(document.Content[0]):
+		case root != nil:
+			return nil, f.fault(&document, "a second document begins; remove the ---, and put several outboxes under the key outboxes")
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+// pitfalls are the usual causes behind the parser's errors, which seldom name them.
+var pitfalls = []struct {
+	sign  *regexp.Regexp
+	cause string
+}{
+	{regexp.MustCompile(`\x00`), "the file is not UTF-8; save it as UTF-8"},
+	{regexp.MustCompile(`^ *\t\s*[^\s#]`), "a tab is used for indenting; use spaces"},
+	{regexp.MustCompile(`^[^#]*\x{a0}`), "there is a non-breaking space, as from a web page; type an ordinary one"},
+	{regexp.MustCompile(`^[\s-]*[\w-]+: +stdout:\s*(#.*)?$`), `a value that ends in a colon needs quotes: "stdout:"`},
+	{regexp.MustCompile("^[\\s-]*[\\w-]+: +(\\*(\\W|$)|[@%`])"), "a value that begins with * @ % or ` needs quotes"},
+}
+
+// syntaxError repeats nothing of the file, which may hold secrets.
+func (f file) syntaxError(text []byte, err error) error {
+	for i, line := range strings.Split(string(text), "\n") {
+		if strings.ToValidUTF8(line, "") != line {
+			return connect.Misuse("%s: the file is not UTF-8; save it as UTF-8", f.at(i+1))
+		}
+		for _, pitfall := range pitfalls {
+			if pitfall.sign.MatchString(line) {
+				return connect.Misuse("%s: %s", f.at(i+1), pitfall.cause)
+			}
+		}
+	}
+	cause := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.Contains(cause, "anchor") {
+		return connect.Misuse("%s: a value begins with * and names no anchor; put it in quotes", f.path)
+	}
+	return connect.Misuse("%s, %s; this is not valid YAML, so check the indenting and quotes there and just above", f.path, cause)
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
+
+func resolve(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+// pair is one key of a mapping, and its value.
+type pair struct{ key, value *yaml.Node }
+
+// pairs returns a mapping's keys in order, and then those that it merges with <<.
+func (f file) pairs(node *yaml.Node, what string, depth int) (own []pair, err error) {
+	const deepestMerge = 8
+	switch node = resolve(node); {
+	case node.Kind != yaml.MappingNode:
+		return nil, f.fault(node, "%s must be lines of the form key: value, with a space after each colon", what)
+	case depth > deepestMerge:
+		return nil, f.fault(node, "the << keys lead in a circle, or too deep")
+	}
+	var merged []*yaml.Node
+	find := func(p pair) int {
+		return slices.IndexFunc(own, func(q pair) bool { return spelling.Fold(q.key.Value) == spelling.Fold(p.key.Value) })
+	}
+	for nodes := range slices.Chunk(node.Content, 2) {
+		p := pair{key: nodes[0], value: resolve(nodes[1])}
+		switch earlier := find(p); {
+		case p.key.ShortTag() == "!!merge" && p.value.Kind == yaml.SequenceNode:
+			merged = append(merged, p.value.Content...)
+		case p.key.ShortTag() == "!!merge":
+			merged = append(merged, p.value)
+		case strings.ContainsRune(p.key.Value, '\u00a0'):
+			return nil, f.fault(p.key, "there is a non-breaking space, as from a web page; type an ordinary one")
+		case earlier >= 0:
+			return nil, f.fault(p.key, "the key%s is also on line %d; keep one", spelling.Quoted(p.key.Value), own[earlier].key.Line)
+		default:
+			own = append(own, p)
+		}
+	}
+	for _, base := range merged {
+		inherited, err := f.pairs(base, "what << merges", depth+1)
+		if err != nil {
+			return nil, err
+		}
+		own = append(own, slices.DeleteFunc(inherited, func(p pair) bool { return find(p) >= 0 })...)
+	}
+	return own, nil
+}
+
+// text returns a key's value as it is written, whatever type YAML would give it.
+func (f file) text(key string, p pair) (string, error) {
+	items := []*yaml.Node{p.value}
+	takesSeveral := key == "dashboard-hosts" || strings.HasSuffix(key, "webhook-secret")
+	if takesSeveral && p.value.Kind == yaml.SequenceNode {
+		items = p.value.Content
+	}
+	var texts []string
+	for _, item := range items {
+		switch item = resolve(item); {
+		case item.Kind != yaml.ScalarNode:
+			return "", f.fault(p.key, "%s takes one value, on the same line; put it in quotes if it has [ { or a colon and a space", key)
+		case !strings.HasPrefix(item.ShortTag(), "!!"):
+			return "", f.fault(p.key, "the value of %s begins with !; put it in quotes", key)
+		case isNull(item):
+			return "", f.fault(p.key, "%s has no value; give one, in quotes if it begins with # or &, or remove the line", key)
+		case strings.TrimLeft(item.Value, "“”‘’„") != item.Value:
+			return "", f.fault(p.key, "the value of %s is in curly quotes; type straight ones", key)
+		}
+		texts = append(texts, strings.TrimSpace(item.Value))
+	}
+	return strings.Join(texts, " "), nil
+}

@@ -1,0 +1,124 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/connect"
+)
+
+// Verdict is the outcome of one check.
+type Verdict string
+
+// The verdicts.
+const (
+	Passed  Verdict = "ok"
+	Failed  Verdict = "failed"
+	Skipped Verdict = "skipped"
+)
+
+// Finding is what [Check] learned of one part.
+type Finding struct {
+	Outbox  string  `json:"outbox,omitempty"`
+	Part    string  `json:"part"`
+	Verdict Verdict `json:"verdict"`
+	Detail  string  `json:"detail"`
+}
+
+// Check tries each store and destination as a relay would, and neither migrates nor
+// delivers. Its error is for settings that are wrong on their face.
+func Check(ctx context.Context, cfg Config) ([]Finding, error) {
+	d, err := prepare(cfg)
+	if err != nil {
+		return nil, err
+	}
+	defer d.close()
+	ctx, cancel := context.WithTimeout(ctx, 2*checkTimeout)
+	defer cancel()
+	var steps []func() []Finding
+	for _, o := range d.outboxes {
+		steps = append(steps, func() []Finding { return o.examine(ctx) })
+		for _, dest := range o.destinations {
+			steps = append(steps, func() []Finding { return dest.examine(ctx, o.settings.Name) })
+		}
+	}
+	if d.alarms != nil {
+		steps = append(steps, func() []Finding { return d.alarms.examine(ctx, "") })
+	}
+	findings := slices.Concat(together(steps)...)
+	for i := range findings {
+		findings[i].Detail = d.printable(findings[i].Detail)
+	}
+	return findings, nil
+}
+
+func finding(outbox, part string, err error, whenWell string) Finding {
+	switch {
+	case err == nil:
+		return Finding{outbox, part, Passed, whenWell}
+	case !isMistake(err):
+		err = fmt.Errorf("%w; check the address, and that the server is up and can be reached from here", err)
+	}
+	return Finding{outbox, part, Failed, err.Error()}
+}
+
+func (o *outbox) examine(ctx context.Context) (findings []Finding) {
+	name := o.settings.Name
+	store, err := o.open(connect.AsFound)
+	if err == nil {
+		defer store.Close()
+		if _, err = store.IsInbox(ctx); err == nil {
+			err = store.CheckOutbox(ctx)
+		}
+		err = o.settings.Origin.Explain(err)
+	}
+	wakeUps := Finding{name, "wake-ups", Skipped, "there is no store to try them on"}
+	switch missing := errors.Is(err, connect.ErrNotMigrated) || errors.Is(err, fs.ErrNotExist); {
+	case missing && o.settings.Migrate:
+		findings = []Finding{{name, "store", Skipped, "the outbox is not there yet, and the relay will create it"}, wakeUps}
+	case err != nil:
+		findings = []Finding{finding(name, "store", err, ""), wakeUps}
+	default:
+		if wakeUps.Detail = "they are turned off, so the relay polls"; !o.settings.Relay.PollOnly {
+			wakeUps = finding(name, "wake-ups", o.settings.Origin.Explain(tryWakeUps(ctx, store)), "the store's listener works")
+		}
+		findings = []Finding{finding(name, "store", nil, fmt.Sprintf("%q in %s is usable, in a format that this release knows", store.Table, store.Name)), wakeUps}
+	}
+	if len(o.destinations) == 0 {
+		findings = append(findings, Finding{name, "destination", Skipped, "none is given, and a relay needs one"})
+	}
+	return findings
+}
+
+// tryWakeUps relies on a listener's first call, which comes once it can hear.
+func tryWakeUps(ctx context.Context, store *connect.Store) error {
+	listener, ok := evtoutbox.As[evtoutbox.Listener](store.Outbox)
+	if !ok {
+		return fmt.Errorf("%w: this store has no wake-ups; set --no-notify", evtoutbox.ErrSetup)
+	}
+	heard := errors.New("heard")
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	if err := listener.Listen(ctx, func() { stop(heard) }); !errors.Is(context.Cause(ctx), heard) {
+		return err
+	}
+	return nil
+}
+
+func (d *destination) examine(ctx context.Context, outbox string) []Finding {
+	err, whenWell := d.condition.fault(), "it accepts this client"
+	if err == nil {
+		open := d.link.Load()
+		if err = d.explain(open.Probe(ctx)); open.System == "webhook" {
+			whenWell = "it accepts a connection; no request was sent, so its path and login are untried"
+		}
+	}
+	if errors.Is(err, connect.ErrBehindProxy) {
+		return []Finding{{outbox, d.name(), Skipped, err.Error()}}
+	}
+	return []Finding{finding(outbox, d.name(), err, whenWell)}
+}

@@ -1,0 +1,132 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"html"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/listen"
+	"github.com/evtoutbox/outbox/observe/dashboard"
+)
+
+const noToken = "the dashboard is not served beyond loopback without a token; set --dashboard-token, or listen on 127.0.0.1"
+
+// webSettings say how the dashboard is guarded.
+type webSettings struct {
+	servesDashboard bool
+	dashboard       dashboard.Config
+}
+
+func (w webSettings) dashboardConfig(name string, log *slog.Logger) dashboard.Config {
+	w.dashboard.Name, w.dashboard.Logger = name, log
+	return w.dashboard
+}
+
+func readWebSettings(cfg Config) (w webSettings, err error) {
+	settings := cfg.Settings
+	if settings.Listen == "" {
+		return w, nil
+	}
+	host, isLoopback, err := listen.Host(settings.Listen)
+	if err != nil {
+		return w, err
+	}
+	w.dashboard.Actions, w.dashboard.Hosts = settings.DashboardActions, strings.Fields(strings.ReplaceAll(settings.DashboardHosts, ",", " "))
+	if w.dashboard.Token, err = cfg.Connector.Secret("--dashboard-token", settings.DashboardToken); err != nil {
+		return w, err
+	}
+	w.servesDashboard = isLoopback || w.dashboard.Token != ""
+	switch {
+	case w.dashboard.Token == "" && len(w.dashboard.Hosts) > 0:
+		return w, connect.Misuse("--dashboard-hosts opens the dashboard beyond loopback, which needs --dashboard-token")
+	case !w.servesDashboard && w.dashboard.Actions:
+		return w, connect.Misuse("--dashboard-actions: %s", noToken)
+	case !isLoopback && len(w.dashboard.Hosts) == 0:
+		w.dashboard.Hosts = ownNames(host)
+	}
+	// The dashboard judges its own settings, and asks nothing of a store yet.
+	type unusedStore struct {
+		evtoutbox.Store
+		evtoutbox.AdminStore
+	}
+	if _, err := dashboard.New(unusedStore{}, w.dashboard); err != nil {
+		asFlags := strings.NewReplacer(evtoutbox.ErrSetup.Error()+": ", "", "Token", "--dashboard-token", "Hosts", "--dashboard-hosts")
+		return w, connect.Misuse("%s", asFlags.Replace(err.Error()))
+	}
+	return w, nil
+}
+
+// ownNames returns this machine's name and addresses, as far as they can be learned.
+func ownNames(listenHost string) []string {
+	hostname, _ := os.Hostname()
+	names := []string{listenHost, hostname}
+	addresses, _ := net.InterfaceAddrs()
+	for _, address := range addresses {
+		if network, ok := address.(*net.IPNet); ok {
+			names = append(names, network.IP.String())
+		}
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
+}
+
+func (d *daemon) serve(ctx context.Context, metrics http.Handler) (stop func(), err error) {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", metrics)
+	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "alive") })
+	mux.HandleFunc("GET /readyz", d.serveReadiness)
+	switch {
+	case !d.web.servesDashboard:
+		d.log.WarnContext(ctx, noToken)
+		mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusForbidden, noToken) })
+	case len(d.outboxes) == 1:
+		mux.HandleFunc("/{page}", d.outboxes[0].serveDashboard)
+		mux.HandleFunc("/{$}", d.outboxes[0].serveDashboard)
+	default:
+		mux.HandleFunc("GET /{$}", d.serveIndex)
+		for _, o := range d.outboxes {
+			mux.HandleFunc("/outboxes/"+o.settings.Name+"/", o.serveDashboard)
+		}
+	}
+	address, stop, err := listen.Serve(d.Settings.Listen, mux, d.log)
+	if err == nil {
+		d.log.InfoContext(ctx, "listening", "url", address)
+	}
+	return stop, d.Settings.Origin.Explain(err)
+}
+
+func (o *outbox) serveDashboard(w http.ResponseWriter, r *http.Request) {
+	if pages := o.dashboard.Load(); pages != nil {
+		pages.ServeHTTP(w, r)
+		return
+	}
+	writeText(w, http.StatusServiceUnavailable, "this outbox's store is not usable yet; /readyz says why")
+}
+
+// serveIndex shows only the names, which the metrics have too.
+func (d *daemon) serveIndex(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
+	fmt.Fprint(w, `<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">`+
+		`<meta name="color-scheme" content="light dark"><title>evtoutbox</title><h1>Outboxes</h1><ul>`)
+	for _, o := range d.outboxes {
+		fmt.Fprintf(w, `<li><a href="outboxes/%s/">%s</a>`, url.PathEscape(o.settings.Name), html.EscapeString(o.settings.Name))
+	}
+	fmt.Fprint(w, `</ul><p><a href="readyz">Readiness</a> · <a href="metrics">Metrics</a>`)
+}
+
+func writeText(w http.ResponseWriter, status int, text string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(status)
+	fmt.Fprintln(w, text)
+}
