@@ -135,6 +135,28 @@ func (r *relay) signal(send func(*os.Process)) {
 	}
 }
 
+// freeze stops a relay where it is. On SQLite it must not be inside a write, where
+// any relay would block all others for good.
+func (t *trial) freeze(r *relay) {
+	for tries := 1; ; tries++ {
+		if r.signal(freezeGroup); t.store.SQLite == nil {
+			return
+		}
+		t.pause(2 * tick)
+		tx, err := t.db.begin(t.ctx)
+		if err == nil {
+			t.must(tx.Rollback(t.ctx), "roll back")
+			return
+		}
+		if tries == 3 {
+			t.failf("each time that the relay was frozen during a publish, it held the database's write lock")
+		}
+		r.signal(thawGroup)
+		t.longestTick = max(t.longestTick, t.config.lease) // The wait has cost it its lease.
+		t.pause(2 * tick)
+	}
+}
+
 func (r *relay) kill() {
 	r.mayExit = true
 	r.signal(killGroup)

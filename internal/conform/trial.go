@@ -239,13 +239,17 @@ func (t *trial) awaitAbandoned(name string, reason evtoutbox.Reason, requests in
 }
 
 // awaitAll waits until everything that was committed has been accepted, in order.
+// Each new arrival renews its patience, since no rule is about speed.
 func (t *trial) awaitAll() (report ledger.Report) {
-	t.eventually(func() bool {
-		if report = t.ledger.Report(); len(report.OutOfOrder) > 0 {
-			t.convictf("%v", ledger.Report{OutOfOrder: report.OutOfOrder}.Err())
-		}
-		return len(report.Lost) == 0
-	})
+	for moving := true; moving; {
+		arrived := report.Arrived
+		moving = t.eventually(func() bool {
+			if report = t.ledger.Report(); len(report.OutOfOrder) > 0 {
+				t.convictf("%v", ledger.Report{OutOfOrder: report.OutOfOrder}.Err())
+			}
+			return len(report.Lost) == 0 || report.Arrived > arrived
+		}) && len(report.Lost) > 0
+	}
 	if err := report.Err(); err != nil {
 		t.failf("%v", err)
 	}

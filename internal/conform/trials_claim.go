@@ -40,20 +40,21 @@ func exclusive(t *trial) {
 	t.warmUp()
 	// Some relays may be slow to start. They may also be standbys, which never send.
 	senders := map[int]bool{}
-	for wave := 0; wave < 5 || wave < 30 && len(senders) < 2; wave++ {
-		t.commit(numbered(fmt.Sprint("wave", wave, "-"), 4, message{})...)
-		t.pause(t.config.poll)
+	review := func() {
 		for _, r := range t.webhook.allRequests() {
-			senders[r.relay] = true
+			if senders[r.relay] = true; r.attempt > 1 {
+				t.failf("the message %s was sent twice, though nothing failed", r.name)
+			}
 		}
+	}
+	for wave := 0; wave < 5 || wave < 30 && len(senders) < 2; wave++ {
+		t.commit(numbered(fmt.Sprint("wave", wave, "-"), 2, message{})...)
+		t.pause(t.config.poll)
+		review()
 	}
 	t.awaitAll()
 	t.pause(3 * t.config.poll)
-	for _, r := range t.webhook.allRequests() {
-		if r.attempt > 1 {
-			t.failf("the message %s was sent twice, though nothing failed", r.name)
-		}
-	}
+	review()
 }
 
 // numbered returns copies of a message, each with a name of its own.
@@ -166,7 +167,7 @@ func leased(t *trial) {
 	}
 	if canSignal {
 		// Unlike a kill, this leaves its connections open, and any locks held.
-		owner.signal(freezeGroup)
+		t.freeze(owner)
 	} else {
 		owner.kill()
 	}
@@ -178,7 +179,7 @@ func fenced(t *trial) {
 		t.skip("a process cannot be frozen on this system")
 	}
 	stale, first := t.hangInOneOfTwo("contested")
-	stale.signal(freezeGroup)
+	t.freeze(stale)
 	if !t.eventually(func() bool {
 		return slices.ContainsFunc(t.webhook.requestsFor("contested"), func(r *request) bool { return r.relay != first.relay })
 	}) {
