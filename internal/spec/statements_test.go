@@ -1,0 +1,195 @@
+package spec
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/stores/mongodb"
+	"github.com/evtoutbox/outbox/stores/postgres"
+	"github.com/evtoutbox/outbox/stores/sqlite"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+type migratable interface {
+	evtoutbox.Store
+	Migrate(context.Context) error
+}
+
+// database runs the specification's own statements, as another language would.
+type database struct {
+	outbox migratable
+	inbox  interface {
+		migratable
+		evtoutbox.Inbox
+	}
+	insert func()
+	// markSeen marks the IDs in one transaction, and says which were new.
+	markSeen func(commit bool, ids ...string) (isNew []bool)
+}
+
+const payload = `{"id":42}`
+
+func codeBlocks(t *testing.T, heading string) []string {
+	t.Helper()
+	return captures("(?s)```\\w+\n(.*?)```", section(t, heading))
+}
+
+func onEachDatabase(t *testing.T, test func(*testing.T, database)) {
+	t.Helper()
+	for name, open := range map[string]func(*testing.T) database{"postgres": openPostgres, "sqlite": openSQLite, "mongodb": openMongoDB} {
+		t.Run(name, func(t *testing.T) { test(t, open(t)) })
+	}
+}
+
+func TestFaithfulInsertOfTheProducerContract(t *testing.T) {
+	onEachDatabase(t, func(t *testing.T, db database) {
+		require.NoError(t, db.outbox.Migrate(t.Context()))
+		db.insert()
+		batch, err := db.outbox.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 10})
+		require.NoError(t, err)
+		msgs := batch.Messages()
+		require.Len(t, msgs, 1)
+		require.NoError(t, errors.Join(msgs[0].Invalid, msgs[0].Validate()))
+		assert.Equal(t, []string{"orders.placed", "order-42", payload}, []string{msgs[0].Topic, msgs[0].Key, string(msgs[0].Payload)})
+	})
+}
+
+func TestSeenByOneStatement(t *testing.T) {
+	onEachDatabase(t, func(t *testing.T, db database) {
+		ctx := t.Context()
+		require.NoError(t, db.inbox.Migrate(ctx))
+		_, err := db.inbox.Receive(ctx, evtoutbox.Message{ID: "queued", Topic: "orders"})
+		require.NoError(t, err)
+
+		assert.Equal(t, []bool{true}, db.markSeen(false, "a"))
+		assert.Equal(t, []bool{true}, db.markSeen(true, "a"), "a rollback forgets the ID")
+		assert.Equal(t, []bool{false, false, true}, db.markSeen(true, "a", "queued", "b"), "a copy leaves the transaction usable")
+
+		records, err := db.inbox.Lookup(ctx, "b", "queued")
+		require.NoError(t, err)
+		require.Len(t, records, 2)
+		assert.Equal(t, evtoutbox.SeenTopic, records[0].Topic)
+		assert.Equal(t, evtoutbox.StatusPublished, records[0].Status)
+		assert.Equal(t, 7*24*time.Hour, records[0].ExpiresAt.Sub(records[0].PublishedAt).Round(time.Hour*24))
+		assert.WithinDuration(t, time.Now(), records[0].PublishedAt, time.Hour)
+		assert.Equal(t, evtoutbox.StatusPending, records[1].Status, "a stored message is left as it is")
+
+		arrivals, err := db.inbox.Receive(ctx, evtoutbox.Message{ID: "a", Topic: "orders"})
+		require.NoError(t, err)
+		assert.Equal(t, evtoutbox.ArrivalProcessed, arrivals[0].State)
+		batch, err := db.inbox.Claim(ctx, evtoutbox.ClaimRequest{Limit: 10})
+		require.NoError(t, err)
+		assert.Len(t, batch.Messages(), 1, "no handler gets an ID that was only seen")
+	})
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func openPostgres(t *testing.T) database {
+	t.Helper()
+	pool := must(pgxpool.New(context.Background(), testkit.Postgres(t)))
+	t.Cleanup(pool.Close)
+	db := sqlDatabase(t, stdlib.OpenDBFromPool(pool), codeBlocks(t, "### seen")[0])
+	db.outbox, db.inbox = must(postgres.New(pool, postgres.Config{})), must(postgres.NewInbox(pool, postgres.InboxConfig{}))
+	return db
+}
+
+func openSQLite(t *testing.T) database {
+	t.Helper()
+	file := must(sqlite.Open(filepath.Join(t.TempDir(), "shop.db")))
+	db := sqlDatabase(t, file, codeBlocks(t, "### seen")[1])
+	db.outbox, db.inbox = must(sqlite.New(file, sqlite.Config{})), must(sqlite.NewInbox(file, sqlite.InboxConfig{}))
+	return db
+}
+
+func sqlDatabase(t *testing.T, db *sql.DB, markSeen string) database {
+	t.Helper()
+	t.Cleanup(func() { db.Close() })
+	return database{
+		insert: func() {
+			_, err := db.ExecContext(t.Context(), codeBlocks(t, "## Producer contract")[0], "orders.placed", "order-42", []byte(payload))
+			require.NoError(t, err)
+		},
+		markSeen: func(commit bool, ids ...string) (isNew []bool) {
+			tx := must(db.BeginTx(t.Context(), nil))
+			defer tx.Rollback()
+			for _, id := range ids {
+				result, err := tx.ExecContext(t.Context(), markSeen, id)
+				require.NoError(t, err)
+				isNew = append(isNew, must(result.RowsAffected()) == 1)
+			}
+			if commit {
+				require.NoError(t, tx.Commit())
+			}
+			return isNew
+		},
+	}
+}
+
+func openMongoDB(t *testing.T) database {
+	t.Helper()
+	url := testkit.MongoDB(t)
+	client := must(mongo.Connect(options.Client().ApplyURI(url)))
+	t.Cleanup(func() { _ = client.Disconnect(context.Background()) })
+	db := client.Database(must(connstring.Parse(url)).Database)
+	parse := func(text string) (document bson.D) {
+		require.NoError(t, bson.UnmarshalExtJSON([]byte(text), false, &document))
+		return document
+	}
+	transact := func(work func(context.Context)) {
+		session := must(client.StartSession())
+		defer session.EndSession(t.Context())
+		_, err := session.WithTransaction(t.Context(), func(ctx context.Context) (any, error) {
+			work(ctx)
+			return nil, nil
+		})
+		require.NoError(t, err)
+	}
+	return database{
+		outbox: must(mongodb.New(db, mongodb.Config{})),
+		inbox:  must(mongodb.NewInbox(db, mongodb.InboxConfig{})),
+		insert: func() {
+			transact(func(ctx context.Context) {
+				_, err := db.Collection("outbox").InsertOne(ctx, parse(codeBlocks(t, "## Producer contract")[1]))
+				require.NoError(t, err)
+			})
+		},
+		markSeen: func(commit bool, ids ...string) (isNew []bool) {
+			transact(func(ctx context.Context) {
+				isNew = nil
+				for _, id := range ids {
+					var reply struct{ Upserted []bson.Raw }
+					command := parse(strings.Replace(codeBlocks(t, "### seen")[2], "THE-ID", id, 1))
+					require.NoError(t, db.RunCommand(ctx, command).Decode(&reply))
+					isNew = append(isNew, len(reply.Upserted) == 1)
+				}
+				if !commit {
+					require.NoError(t, mongo.SessionFromContext(ctx).AbortTransaction(ctx))
+				}
+			})
+			return isNew
+		},
+	}
+}
