@@ -30,6 +30,7 @@ func BenchmarkMillion(b *testing.B) {
 				{"overview", ""}, // Failures and topics show the same reading.
 				{"messages", "messages"},
 				{"abandoned", "messages?status=abandoned&error=currency"},
+				{"line", "messages?key=key-7&line=on"},
 				{"key", "messages?key=key-7"},
 				{"message", "message?id=m500007"},
 				{"confirm", "confirm?action=retry&status=abandoned"},

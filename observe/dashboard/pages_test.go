@@ -70,6 +70,10 @@ func TestPagesSayWhatIsStuckAndWhy(t *testing.T) {
 		assert.Contains(t, overview, want)
 	}
 	assert.Contains(t, s.read("topics"), "order-7 2 abandoned orders unknown currency order-8 0 retrying orders HTTP 500")
+	s.enqueue(evtoutbox.Message{ID: "reminder", Topic: "orders", Key: "order-7", DeliverAfter: time.Now().Add(time.Hour)})
+	line := s.read(target(t, s.get("topics"), "messages?key=order-7"))
+	assert.Regexp(t, "head abandoned.*second pending.*third pending", line)
+	assert.NotContains(t, line, "reminder")
 	assert.Contains(t, s.read("message?id=third"), "First in line is head abandoned unknown currency")
 	assert.Contains(t, s.read("message?id=shaky"), "next attempt is due in 59 min")
 }

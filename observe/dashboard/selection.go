@@ -17,6 +17,9 @@ type selection struct {
 	// Error is text to find in the last error. Exact, if set, is the digest of the whole
 	// of it: one error may contain another, and may be too long for an address.
 	Error, Exact string
+
+	// InLine leaves out what has no place in its key's line. Stores have an index for it.
+	InLine bool
 }
 
 const maxErrorInAddress = 200
@@ -26,6 +29,7 @@ func selectionOf(query url.Values) selection {
 		// No stored ID, topic or key has a space at either end, and a pasted one often has.
 		ID: strings.TrimSpace(query.Get("id")), Topic: strings.TrimSpace(query.Get("topic")), Key: strings.TrimSpace(query.Get("key")),
 		Status: evtoutbox.Status(query.Get("status")), Error: query.Get("error"), Exact: query.Get("exact"),
+		InLine: query.Get("line") != "",
 	}
 }
 
@@ -49,12 +53,15 @@ func (s selection) values() url.Values {
 			values.Set(name, value)
 		}
 	}
+	if s.InLine {
+		values.Set("line", "on")
+	}
 	return values
 }
 
 // filter picks the selection, and with Exact perhaps more: see admits.
 func (s selection) filter() evtoutbox.Filter {
-	filter := evtoutbox.Filter{Topic: s.Topic, Key: s.Key, ErrorContains: s.Error}
+	filter := evtoutbox.Filter{Topic: s.Topic, Key: s.Key, ErrorContains: s.Error, InLine: s.InLine}
 	if s.ID != "" {
 		filter.IDs = []string{s.ID}
 	}
