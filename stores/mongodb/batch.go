@@ -26,7 +26,7 @@ type batch struct {
 	// safeUntil is a local time before which the lease cannot have run out.
 	safeUntil time.Time
 
-	// unsettled lets the last settle end the claim.
+	// unsettled is what the batch may still write to. The last settle ends the claim.
 	unsettled map[ticket]bool
 }
 
@@ -61,7 +61,7 @@ func (b *batch) Ack(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error
 		if b.store.retention == 0 {
 			return remove(ctx, b.store.messages.Collection, areCurrent(tickets))
 		}
-		return update(ctx, b.store.messages.Collection, areCurrent(tickets), b.store.markPublished())
+		return update(ctx, b.store.progress.Collection, areCurrent(tickets), b.store.markPublished())
 	})
 }
 
@@ -83,7 +83,8 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 	}
 	msgs := column(failures, func(f evtoutbox.Failure) evtoutbox.ClaimedMessage { return f.Message })
 	return b.settle(ctx, msgs, leavingLine, func(ctx context.Context, _ []ticket) (int, error) {
-		result, err := b.store.messages.durable.BulkWrite(ctx, column(failures, storeFailure))
+		own := slices.DeleteFunc(slices.Clone(failures), func(f evtoutbox.Failure) bool { return !b.unsettled[ticketOf(f.Message)] })
+		result, err := b.store.messages.durable.BulkWrite(ctx, column(own, storeFailure))
 		if err != nil {
 			return 0, err
 		}
@@ -127,8 +128,10 @@ func unlessLost(err error) error {
 	return err
 }
 
+// giveBack is durable, since the message would otherwise be charged with an attempt
+// that never reported back.
 func (b *batch) giveBack(ctx context.Context, tickets []ticket) (int, error) {
-	return update(ctx, b.store.messages.Collection, areCurrent(tickets), nextEpoch)
+	return update(ctx, b.store.messages.durable, areCurrent(tickets), nextEpoch)
 }
 
 var nextEpoch = doc("$inc", doc("epoch", 1))
@@ -164,7 +167,12 @@ func (b *batch) settleTickets(ctx context.Context, tickets []ticket, keys []stri
 			return err
 		}
 	}
-	settled, err := write(ctx, tickets)
+	// Any other ticket may be current, and another claim's.
+	own := slices.DeleteFunc(slices.Clone(tickets), func(t ticket) bool { return !b.unsettled[t] })
+	if len(own) == 0 {
+		return b.checkLive(ctx)
+	}
+	settled, err := write(ctx, own)
 	if err == nil {
 		err = b.store.unpark(ctx, keys)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -189,6 +190,14 @@ func (b *batch) take(ctx context.Context, chosen []candidate) error {
 	}
 	if len(b.unsettled) == 0 {
 		return b.end(ctx)
+	}
+	// If a failover lowered an epoch, a ticket that was not found could yet become
+	// current, and this claim would own a message that it does not know of.
+	if len(b.unsettled) < len(chosen) {
+		kept := encodeTickets(slices.Collect(maps.Keys(b.unsettled)))
+		if _, err := update(ctx, b.store.claims.Collection, b.isLive(), set(doc("tickets", kept))); err != nil {
+			return err
+		}
 	}
 	return b.settleTickets(ctx, followers, nil, b.giveBack)
 }

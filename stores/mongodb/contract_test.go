@@ -1,7 +1,11 @@
 package mongodb_test
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -62,47 +66,90 @@ func TestIdempotentWithAnObjectID(t *testing.T) {
 	assert.Zero(t, o.number(o.messages, bson.M{}))
 }
 
+func headers(namesAndValues ...any) (pairs bson.A) {
+	for pair := range slices.Chunk(namesAndValues, 2) {
+		pairs = append(pairs, bson.M{"name": pair[0], "value": pair[1]})
+	}
+	return pairs
+}
+
+func manyHeaders(count int) (pairs bson.A) {
+	for i := range count {
+		pairs = append(pairs, headers(fmt.Sprint("h", i), "")...)
+	}
+	return pairs
+}
+
 func TestBoundedByTheValidator(t *testing.T) {
 	const documentValidationFailure = 121
 	o := newOutbox(t, mongodb.Config{})
-	wantRefused := func(err error, what any) {
+	wantRefused := func(err error, field string, value any) {
 		var refusal mongo.ServerError
-		require.ErrorAs(t, err, &refusal, "%.100v", what)
-		assert.True(t, refusal.HasErrorCode(documentValidationFailure), "%.100v", what)
+		require.ErrorAs(t, err, &refusal, "%s: %.100v", field, value)
+		assert.True(t, refusal.HasErrorCode(documentValidationFailure), "%s: %.100v", field, value)
+		assert.Contains(t, err.Error(), field)
+		// The details leave out the rules that hold.
+		if field != "topic" {
+			assert.NotContains(t, err.Error(), "topic must", field)
+		}
 	}
+	const room = 8<<20 - len("bad") - len("orders")
+	badText := []any{7, bson.A{"a"}, strings.Repeat("x", 256), strings.Repeat("é", 128), " a", "a ", "a\n", "a\x00b", "a\x7f", "é\u0085"}
 	for field, values := range map[string][]any{
-		"_id":           {7, "", strings.Repeat("x", 256)},
-		"topic":         {omit, "", 7, bson.A{"a"}},
-		"payload":       {omit, nil, bson.M{"a": 1}, make([]byte, 10<<20)},
-		"ordering_key":  {7, bson.A{"a"}, strings.Repeat("x", 256)},
-		"priority":      {omit, nil, "1", 40_000, math.NaN()},
-		"deliver_after": {"2020-01-01", 0, bson.Timestamp{T: 1}},
+		"_id":          append([]any{"", 7}, badText[2:]...),
+		"topic":        append([]any{omit, ""}, badText...),
+		"ordering_key": badText,
+		"payload":      {omit, nil, bson.M{"a": 1}, make([]byte, room+1), strings.Repeat("x", room+1)},
+		"headers": {
+			"a", bson.M{"a": "b"}, bson.A{"a"}, bson.A{nil}, bson.A{bson.M{"name": "a"}}, headers("a", 1), headers(1, "a"),
+			headers("", "a"), headers("a b", "a"), headers("é", "a"), headers("a\n", "a"), headers("OutBox-Id", "a"),
+			headers("a", "1", "A", "2"), headers("a", "b\n"), headers("a", " b"), headers("a", "\u009f"),
+			headers("a", strings.Repeat("é", 16<<10)), manyHeaders(129),
+		},
+		"priority":      {omit, nil, "1", 32768, -32769, 1.5, math.NaN()},
+		"deliver_after": {"2020-01-01", 0, bson.Timestamp{T: 1}, time.Time{}, time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC)},
 		"status":        {omit, "PENDING", "processing", "waiting", "parked", "published", "abandoned", bson.A{"pending"}},
 		"seq":           {omit, 0, time.Now()},
 		"expires_at":    {time.Now()},
+		"frees_key":     {true},
+		"outcome":       {"published"},
 		"started":       {"1"},
 		"epoch":         {"1", 0},
 	} {
 		for _, value := range values {
-			_, err := o.messages.InsertOne(t.Context(), plain("bad", bson.M{field: value}))
-			wantRefused(err, bson.M{field: value})
+			wantRefused(o.transact(t.Context(), func(ctx context.Context, _ *mongo.Session) error {
+				_, err := o.messages.InsertOne(ctx, plain("bad", bson.M{field: value}))
+				return err
+			}), field, value)
 		}
 	}
 	_, err := o.messages.UpdateOne(t.Context(), bson.M{"_id": "bad"}, bson.M{"$setOnInsert": plain("bad", nil)}, options.UpdateOne().SetUpsert(true))
-	wantRefused(err, "an upsert, whose seq is not filled in")
+	wantRefused(err, "seq", "an upsert, whose seq is not filled in")
+
+	longest := strings.Repeat("é", 127) + "x"
+	o.insert(
+		plain("big", bson.M{"payload": make([]byte, room)}),
+		plain(longest, bson.M{"topic": longest, "ordering_key": "a b\u00a0…", "priority": -32768, "headers": manyHeaders(128)}),
+		plain("a", bson.M{"headers": headers("Outbox", "", "!#$%&'*+-.^_`|~", "a b"), "deliver_after": time.Time{}.Add(time.Millisecond)}),
+		plain("b", bson.M{"headers": headers("a", strings.Repeat("x", 32<<10-1))}),
+		plain("c", bson.M{"headers": bson.A{}}),
+	)
+	atTheLimits := o.claim(evtoutbox.ClaimRequest{}).Messages()
+	require.Len(t, atTheLimits, 5)
+	for _, msg := range atTheLimits {
+		assert.NoError(t, errors.Join(msg.Invalid, msg.Validate()), msg.ID)
+	}
 }
 
 func TestBoundedWhenADocumentCannotBeRead(t *testing.T) {
 	o := newOutbox(t, mongodb.Config{})
 	pair := bson.M{"name": "a", "value": "b"}
-	o.insert(
+	_, err := o.messages.InsertMany(t.Context(), []bson.M{
 		plain("headers 1", bson.M{"headers": bson.M{"a": "b"}}),
 		plain("headers 2", bson.M{"headers": bson.A{bson.M{"name": "a", "value": 1}}}),
 		plain("headers 3", bson.M{"headers": bson.A{pair, pair}}),
 		plain("headers 4", bson.M{"headers": bson.A{"a"}}),
 		plain("priority 1", bson.M{"priority": 1.5}),
-	)
-	_, err := o.messages.InsertMany(t.Context(), []bson.M{
 		plain(7, nil),
 		plain("topic 1", bson.M{"topic": omit}),
 		plain("payload 1", bson.M{"payload": 7}),
@@ -126,6 +173,7 @@ func TestBoundedWhenADocumentCannotBeRead(t *testing.T) {
 	counts, err := o.Count(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, map[evtoutbox.Status]int{evtoutbox.StatusAbandoned: 11}, counts.ByStatus)
+	assert.Len(t, o.listAll(evtoutbox.Filter{}, 1), 11)
 }
 
 func TestFaithfulToTextThatLooksLikeAFieldPath(t *testing.T) {

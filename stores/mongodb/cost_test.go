@@ -47,7 +47,7 @@ func (o *outbox) profile(work func()) (total cost) {
 }
 
 func TestIndependentOfTheBacklog(t *testing.T) {
-	const backlog, bound = 20_000, 4_000
+	const backlog, bound = 8_000, 4_000
 	skipDead := evtoutbox.ClaimRequest{SkipTopics: []string{"dead"}}
 	failHeads := func(o *outbox, keys int) {
 		heads := o.claim(evtoutbox.ClaimRequest{Limit: keys})
@@ -75,8 +75,9 @@ func TestIndependentOfTheBacklog(t *testing.T) {
 		"scheduled": func(o *outbox) {
 			o.fill("m", backlog, func(int) bson.M { return bson.M{"deliver_after": time.Now().Add(time.Hour)} })
 		},
-		"on a skipped topic": func(o *outbox) {
-			o.fill("m", backlog, func(int) bson.M { return bson.M{"topic": "dead"} })
+		"on skipped and paused topics": func(o *outbox) {
+			o.fill("m", backlog, func(i int) bson.M { return bson.M{"topic": []string{"dead", "paused"}[i%2]} })
+			require.NoError(o.tb, o.SetPaused(o.tb.Context(), "paused", true))
 		},
 		"retained": func(o *outbox) {
 			o.fill("m", backlog, func(int) bson.M { return bson.M{"status": "published", "expires_at": time.Now().Add(time.Hour)} })
@@ -102,7 +103,7 @@ func TestIndependentOfTheBacklog(t *testing.T) {
 				require.Equal(t, []string{"free", "due"}, idsIn(batch))
 				require.NoError(t, batch.Ack(t.Context(), batch.Messages()...))
 				require.Empty(t, o.claim(evtoutbox.ClaimRequest{Suspect: true}).Messages())
-				require.Empty(t, o.claim(evtoutbox.ClaimRequest{IDs: []string{"m019999"}, SkipTopics: skipDead.SkipTopics}).Messages())
+				require.Empty(t, o.claim(evtoutbox.ClaimRequest{IDs: []string{"m007999"}, SkipTopics: skipDead.SkipTopics}).Messages())
 				require.Zero(t, o.recoverStuck())
 				purged, err := o.Purge(t.Context(), backlog)
 				require.NoError(t, err)

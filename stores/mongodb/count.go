@@ -100,17 +100,22 @@ func (from source) tally(value any) []bson.D {
 	))
 }
 
-const (
+// sampling is the sizes that steer an estimate.
+type sampling struct {
 	// exactUpTo is the size of collection up to which the contract allows no estimate.
-	exactUpTo = 100_000
-	// sampleSize is under a twentieth of that, or the server would sort them all.
-	sampleSize = 4000
+	exactUpTo int64
+	// size is the sample's. It is under a twentieth of that, or the server would sort them all.
+	size int64
 	// smallPart is the size of part that is counted even in a large collection, so
 	// that a few stuck messages show beside a million retained.
-	smallPart = 25_000
-	// frontSize is how many of a large part's oldest are read beside the sample.
-	frontSize = 1000
-)
+	smallPart int64
+	// front is how many of a large part's oldest are read beside the sample.
+	front int64
+}
+
+func defaultSampling() sampling {
+	return sampling{exactUpTo: 100_000, size: 4000, smallPart: 25_000, front: 1000}
+}
 
 func (s *table) planSources(ctx context.Context, sel selection, estimate bool) (sources []source, err error) {
 	var total int64
@@ -119,30 +124,30 @@ func (s *table) planSources(ctx context.Context, sel selection, estimate bool) (
 			return nil, err
 		}
 	}
-	parts, sampling := sel.parts(), total > exactUpTo
-	if sel.isNarrow() || !sampling && len(sel.Statuses) == 0 {
+	parts, isLarge := sel.parts(), total > s.sampling.exactUpTo
+	if sel.isNarrow() || !isLarge && len(sel.Statuses) == 0 {
 		parts = []part{sel.whole()} // One scan is quicker, and meets each message once.
 	}
 	var large []bson.D
 	for _, p := range append(sel.inFlight(), parts...) {
 		var size int64
-		if sampling && p.status != evtoutbox.StatusAbandoned && p.status != evtoutbox.StatusProcessing {
-			if size, err = s.messages.CountDocuments(ctx, p.condition, options.Count().SetHint(listedIndex.name).SetLimit(smallPart+1)); err != nil {
+		if isLarge && p.status != evtoutbox.StatusAbandoned && p.status != evtoutbox.StatusProcessing {
+			if size, err = s.messages.CountDocuments(ctx, p.condition, options.Count().SetHint(listedIndex.name).SetLimit(s.sampling.smallPart+1)); err != nil {
 				return nil, err
 			}
 		}
-		if size <= smallPart {
+		if size <= s.sampling.smallPart {
 			sources = append(sources, source{[]bson.D{sel.within(p)}, p.status, 1})
 			continue
 		}
 		large = append(large, p.condition)
 		if isUndelivered(p.status) { // A sample would miss the one message that has been stuck for a day.
-			sources = append(sources, source{[]bson.D{match(p.condition), sortBy(p.order), limit(frontSize), sel.within(p)}, p.status, 0})
+			sources = append(sources, source{[]bson.D{match(p.condition), sortBy(p.order), limit(int(s.sampling.front)), sel.within(p)}, p.status, 0})
 		}
 	}
 	if len(large) > 0 {
-		sample := []bson.D{doc("$sample", doc("size", sampleSize)), sel.where(doc("$or", large), sel.whole().condition)}
-		sources = append(sources, source{sample, "", float64(total) / sampleSize})
+		sample := []bson.D{doc("$sample", doc("size", s.sampling.size)), sel.where(doc("$or", large), sel.whole().condition)}
+		sources = append(sources, source{sample, "", float64(total) / float64(s.sampling.size)})
 	}
 	return sources, nil
 }

@@ -18,31 +18,86 @@ import (
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
-func TestAtomicWhileAFailoverCouldRollBack(t *testing.T) {
+// outcomeOf starts a call, waits until its write is on the primary, and returns what
+// it says when it is cancelled a little later.
+func outcomeOf(t *testing.T, call func(context.Context) error, written func() bool) error {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	outcome := make(chan error, 1)
+	go func() { outcome <- call(ctx) }()
+	require.Eventually(t, written, patience, tick)
+	require.Never(t, func() bool { return len(outcome) > 0 }, 250*time.Millisecond, tick, "the call returned without a majority")
+	cancel()
+	return <-outcome
+}
+
+func TestWhileAFailoverCouldRollBack(t *testing.T) {
+	t.Parallel()
 	set := testkit.MongoReplicaSet(t, 2) // Both make a majority, and neither can be elected alone.
 	careless := options.Client().SetWriteConcern(writeconcern.W1()).SetReadConcern(readconcern.Available()).SetReadPreference(readpref.Secondary())
 	o := migrated(t, connect(t, set.URL(), careless), mongodb.Config{})
+	in := newInbox(t, o.db, mongodb.InboxConfig{})
 	secondary := connect(t, set.MemberURLs()[1])
-	replication := func(failPointMode string) {
-		runAsAdmin(t, secondary, bson.D{{Key: "configureFailPoint", Value: "stopReplProducer"}, {Key: "mode", Value: failPointMode}})
+	stopReplication := func(t *testing.T) (resume func()) {
+		set := func(mode string) {
+			runAsAdmin(t, secondary, bson.D{{Key: "configureFailPoint", Value: "stopReplProducer"}, {Key: "mode", Value: mode}})
+		}
+		set("alwaysOn")
+		return func() { set("off") }
+	}
+	has := func(store evtoutbox.Store, id string, status evtoutbox.Status) func() bool {
+		return func() bool {
+			records, err := store.Lookup(t.Context(), id)
+			return err == nil && len(records) == 1 && records[0].Status == status
+		}
 	}
 
-	replication("alwaysOn")
-	o.insert(plain("unreplicated", onKey("k")))
-	for _, req := range []evtoutbox.ClaimRequest{{Limit: 1}, {Limit: 1, IDs: []string{"unreplicated"}}} {
-		ctx, cancel := context.WithCancel(t.Context())
-		outcome := make(chan error, 1)
-		go func() {
-			_, err := o.Claim(ctx, req)
-			outcome <- err
-		}()
-		require.Eventually(t, func() bool { return o.record("unreplicated").Status == evtoutbox.StatusProcessing }, patience, tick)
-		require.Never(t, func() bool { return len(outcome) > 0 }, 500*time.Millisecond, tick, "the claim returned without a majority")
-		cancel()
-		require.ErrorIs(t, <-outcome, context.Canceled)
-		require.Eventually(t, func() bool { return o.record("unreplicated").Attempts == evtoutbox.Attempts{} }, patience, tick)
-	}
+	t.Run("atomic/no claim returns", func(t *testing.T) {
+		resume := stopReplication(t)
+		o.insert(plain("unreplicated", onKey("k")))
+		for _, req := range []evtoutbox.ClaimRequest{{Limit: 1}, {Limit: 1, IDs: []string{"unreplicated"}}} {
+			require.ErrorIs(t, outcomeOf(t, func(ctx context.Context) error {
+				_, err := o.Claim(ctx, req)
+				return err
+			}, has(o, "unreplicated", evtoutbox.StatusProcessing)), context.Canceled)
+			require.Eventually(t, func() bool { return o.record("unreplicated").Attempts == evtoutbox.Attempts{} }, patience, tick)
+		}
+		resume()
+		assert.Equal(t, []string{"unreplicated"}, o.drain())
+	})
 
-	replication("off")
-	assert.Equal(t, []string{"unreplicated"}, o.drain())
+	t.Run("counted/no release returns", func(t *testing.T) {
+		o.insert(plain("untried", nil))
+		batch := o.claim(evtoutbox.ClaimRequest{})
+		defer stopReplication(t)()
+		require.ErrorIs(t, outcomeOf(t, batch.Close, has(o, "untried", evtoutbox.StatusPending)), context.Canceled)
+	})
+
+	t.Run("complete/neither a message nor its copy is received", func(t *testing.T) {
+		defer stopReplication(t)()
+		for range 2 {
+			require.ErrorIs(t, outcomeOf(t, func(ctx context.Context) error {
+				_, err := in.Receive(ctx, evtoutbox.Message{ID: "unreplicated", Topic: "orders"})
+				return err
+			}, has(in, "unreplicated", evtoutbox.StatusPending)), context.Canceled)
+		}
+	})
+
+	t.Run("ordered/a key waits for its handler's majority", func(t *testing.T) {
+		_, err := in.Receive(t.Context(), evtoutbox.Message{ID: "head", Topic: "orders", Key: "k"}, evtoutbox.Message{ID: "next", Topic: "orders", Key: "k"})
+		require.NoError(t, err)
+		head := in.claimByID("head", time.Hour)
+		defer stopReplication(t)()
+		require.ErrorIs(t, outcomeOf(t, func(ctx context.Context) error {
+			return in.Handler(in.leaveEffect).Publish(ctx, head)
+		}, has(in, "head", evtoutbox.StatusPublished)), context.Canceled)
+
+		// A claim that chose the next one would wait for a majority, and could find
+		// it on a new primary that has never heard of the head's commit.
+		ctx, cancel := context.WithTimeout(t.Context(), patience/4)
+		defer cancel()
+		batch, err := in.Claim(ctx, evtoutbox.ClaimRequest{Limit: 1, IDs: []string{"next"}})
+		require.NoError(t, err)
+		assert.Empty(t, batch.Messages())
+	})
 }

@@ -13,7 +13,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
-	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -29,6 +28,8 @@ const (
 	maxAborts = 3
 	// retryWithoutDeadline is the same as the driver's.
 	retryWithoutDeadline = 2 * time.Minute
+	// afterDeadline is the time for a call that follows the end of the context.
+	afterDeadline = 2 * time.Second
 )
 
 // Handler makes a transport of a handler, for a relay on this inbox. The handler
@@ -52,7 +53,7 @@ func (ib *Inbox) Handler(handler evtoutbox.Handler[*mongo.Session]) evtoutbox.Tr
 		ctx = mongo.NewSessionContext(ctx, session)
 
 		aborts := 0
-		return retry(ctx, labelTransient, func() error {
+		err = retry(ctx, labelTransient, func() error {
 			if err := session.StartTransaction(options.Transaction().SetReadPreference(readpref.Primary()).
 				SetReadConcern(readconcern.Snapshot()).SetWriteConcern(writeconcern.Majority())); err != nil {
 				return err
@@ -75,7 +76,19 @@ func (ib *Inbox) Handler(handler evtoutbox.Handler[*mongo.Session]) evtoutbox.Tr
 			}
 			return nil
 		})
+		// A transaction has no step of its own to begin it, so only asking can tell a
+		// slow handler from a silent database.
+		if mongo.IsTimeout(err) && !ib.isReachable(ctx) {
+			return evtoutbox.Unavailable(err)
+		}
+		return err
 	})
+}
+
+func (ib *Inbox) isReachable(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(withoutSession(context.WithoutCancel(ctx)), afterDeadline)
+	defer cancel()
+	return ib.db.Client().Ping(ctx, readpref.Primary()) == nil
 }
 
 // markDone comes last, so a handler that hangs has no lock on its message, which
@@ -97,7 +110,7 @@ func (ib *Inbox) markDone(ctx context.Context, session *mongo.Session, t ticket)
 // rollBack outlives the context, or the server would keep the locks for a minute.
 func rollBack(ctx context.Context, session *mongo.Session) {
 	if session.TransactionRunning() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), afterDeadline)
 		defer cancel()
 		_ = session.AbortTransaction(ctx)
 	}
@@ -135,12 +148,11 @@ func hasLabel(err error, label string) bool {
 	return errors.As(err, &labeled) && labeled.HasErrorLabel(label)
 }
 
-// isUnreachable spares a message's retry budget when the primary went away. A reply
-// that only came too late could be the handler's doing.
+// isUnreachable spares a message's retry budget when the primary went away.
 func isUnreachable(err error) bool {
 	// ShutdownInProgress, PrimarySteppedDown, NotWritablePrimary and two kinds of Interrupted.
 	noPrimary := []int{91, 189, 10107, 11600, 11602}
-	return errors.As(err, new(topology.ServerSelectionError)) || errors.Is(err, mongo.ErrClientDisconnected) ||
+	return errors.Is(err, mongo.ErrClientDisconnected) ||
 		mongo.IsNetworkError(err) && !mongo.IsTimeout(err) && !errors.Is(err, context.Canceled) ||
 		slices.ContainsFunc(noPrimary, func(code int) bool { return hasCode(err, code) })
 }

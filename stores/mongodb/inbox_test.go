@@ -2,12 +2,16 @@ package mongodb_test
 
 import (
 	"context"
+	"fmt"
+	"net/url"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
@@ -37,7 +41,12 @@ func (in *inbox) claimNew(id string) evtoutbox.ClaimedMessage {
 	in.tb.Helper()
 	_, err := in.Receive(in.tb.Context(), evtoutbox.Message{ID: id, Topic: "orders"})
 	require.NoError(in.tb, err)
-	batch, err := in.Claim(in.tb.Context(), evtoutbox.ClaimRequest{Limit: 1, IDs: []string{id}, Lease: patience})
+	return in.claimByID(id, time.Hour)
+}
+
+func (in *inbox) claimByID(id string, lease time.Duration) evtoutbox.ClaimedMessage {
+	in.tb.Helper()
+	batch, err := in.Claim(in.tb.Context(), evtoutbox.ClaimRequest{Limit: 1, IDs: []string{id}, Lease: lease})
 	require.NoError(in.tb, err)
 	require.Len(in.tb, batch.Messages(), 1)
 	return batch.Messages()[0]
@@ -71,18 +80,134 @@ func TestInbox(t *testing.T) {
 		assert.Equal(t, evtoutbox.ArrivalSetAside, arrivals[2].State)
 	})
 
-	t.Run("MarkSeen leaves the transaction usable", func(t *testing.T) {
-		session, err := in.db.Client().StartSession()
-		require.NoError(t, err)
-		defer session.EndSession(t.Context())
-		_, err = in.MarkSeen(t.Context(), session, "$seen")
-		require.ErrorIs(t, err, evtoutbox.ErrNoTransaction)
-		require.NoError(t, session.StartTransaction())
-		for _, want := range []bool{false, true} {
-			seen, err := in.MarkSeen(t.Context(), session, "$seen")
-			require.NoError(t, err)
-			assert.Equal(t, want, seen)
+	t.Run("a write conflict is retried, until the deadline", func(t *testing.T) {
+		write := func(ctx context.Context) error {
+			_, err := in.effects.UpdateByID(ctx, "contended", bson.M{"$inc": bson.M{"n": 1}}, options.UpdateOne().SetUpsert(true))
+			return err
 		}
-		require.NoError(t, session.CommitTransaction(t.Context()))
+		rival := beginOn(t, in.db)
+		require.NoError(t, write(mongo.NewSessionContext(t.Context(), rival)))
+		msg, runs := in.claimNew("conflicts"), 0
+		publish := func(ctx context.Context, onThirdRun func()) error {
+			runs = 0
+			return in.Handler(func(ctx context.Context, session *mongo.Session, msg evtoutbox.ClaimedMessage) error {
+				require.NoError(t, in.leaveEffect(ctx, session, msg))
+				err := write(ctx)
+				if runs++; runs == 3 {
+					onThirdRun()
+				}
+				return err
+			}).Publish(ctx, msg)
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		err := publish(ctx, cancel)
+		require.ErrorContains(t, err, "WriteConflict")
+		require.NotErrorIs(t, err, evtoutbox.ErrUnavailable)
+
+		require.NoError(t, publish(t.Context(), func() { require.NoError(t, rival.CommitTransaction(t.Context())) }))
+		assert.Equal(t, 4, runs)
+		assert.Equal(t, 1, in.effectsOf("conflicts"))
 	})
+
+	t.Run("a commit of unknown outcome is repeated, without the handler", func(t *testing.T) {
+		msg, runs := in.claimNew("unknown"), 0
+		runAsAdmin(t, in.db, bson.D{
+			{Key: "configureFailPoint", Value: "failCommand"},
+			{Key: "mode", Value: bson.M{"times": 3}},
+			{Key: "data", Value: bson.M{
+				"failCommands": bson.A{"commitTransaction"}, "appName": in.db.Name(),
+				"writeConcernError": bson.M{"code": 64, "errmsg": "waiting for replication timed out"},
+			}},
+		})
+		require.NoError(t, in.Handler(func(ctx context.Context, session *mongo.Session, msg evtoutbox.ClaimedMessage) error {
+			runs++
+			return in.leaveEffect(ctx, session, msg)
+		}).Publish(t.Context(), msg))
+		assert.Equal(t, 1, runs)
+		assert.Equal(t, 1, in.effectsOf("unknown"))
+	})
+
+	t.Run("a handler that ignores an error is told so", func(t *testing.T) {
+		err := in.Handler(func(ctx context.Context, _ *mongo.Session, _ evtoutbox.ClaimedMessage) error {
+			_, _ = in.effects.InsertMany(ctx, []bson.M{{"_id": 1, "of": "ignores"}, {"_id": 1}})
+			return nil
+		}).Publish(t.Context(), in.claimNew("ignores"))
+		require.ErrorContains(t, err, "must return every error")
+		assert.Zero(t, in.effectsOf("ignores"))
+	})
+
+	t.Run("a handler that commits is told so", func(t *testing.T) {
+		err := in.Handler(func(ctx context.Context, session *mongo.Session, _ evtoutbox.ClaimedMessage) error {
+			return session.CommitTransaction(ctx)
+		}).Publish(t.Context(), in.claimNew("commits"))
+		require.ErrorIs(t, err, evtoutbox.ErrPermanent)
+	})
+
+	t.Run("leased/a dead handler's lock holds up no other claim", func(t *testing.T) {
+		const claims = 8 // Recovery meets them in a random order.
+		for i := range claims {
+			_, err := in.Receive(t.Context(), evtoutbox.Message{ID: fmt.Sprint("stuck-", i), Topic: "stuck"})
+			require.NoError(t, err)
+			in.claimByID(fmt.Sprint("stuck-", i), time.Nanosecond)
+		}
+		dead := beginOn(t, in.db)
+		_, err := in.db.Collection("inbox").UpdateMany(mongo.NewSessionContext(t.Context(), dead),
+			bson.M{"topic": "stuck", "_id": bson.M{"$lt": "stuck-4"}}, bson.M{"$set": bson.M{"epoch": 1}})
+		require.NoError(t, err)
+		freed := make(chan int)
+		go func() {
+			count, err := in.RecoverStuck(t.Context())
+			assert.NoError(t, err)
+			freed <- count
+		}()
+		assert.Eventually(t, func() bool {
+			page, err := in.List(t.Context(), evtoutbox.ListRequest{Limit: claims, Filter: evtoutbox.Filter{Topic: "stuck", Statuses: only(evtoutbox.StatusPending)}})
+			return err == nil && len(page.Records) == claims/2
+		}, patience/2, tick)
+		require.NoError(t, dead.AbortTransaction(t.Context()))
+		assert.Equal(t, claims, <-freed)
+	})
+
+	t.Run("a call larger than one command keeps its order", func(t *testing.T) {
+		var msgs []evtoutbox.Message
+		for _, id := range []string{"z", "y", "once", "x"} {
+			msgs = append(msgs, evtoutbox.Message{ID: id, Topic: "orders", Payload: make([]byte, 5<<20)})
+		}
+		arrivals, err := in.Receive(t.Context(), msgs...)
+		require.NoError(t, err)
+		assert.Equal(t, evtoutbox.ArrivalProcessed, arrivals[2].State)
+		page, err := in.List(t.Context(), evtoutbox.ListRequest{Limit: 9, Filter: evtoutbox.Filter{IDs: []string{"x", "y", "z"}}})
+		require.NoError(t, err)
+		assert.Equal(t, []string{"z", "y", "x"}, idsOf(page.Records))
+	})
+}
+
+func beginOn(t *testing.T, db *mongo.Database) *mongo.Session {
+	session, err := db.Client().StartSession()
+	require.NoError(t, err)
+	t.Cleanup(func() { session.EndSession(context.Background()) })
+	require.NoError(t, session.StartTransaction())
+	return session
+}
+
+func TestOutageOfAnInboxsDatabase(t *testing.T) {
+	t.Parallel()
+	address, err := url.Parse(testkit.MongoDB(t))
+	require.NoError(t, err)
+	proxy := testkit.NewProxy(t, address.Host)
+	address.Host = proxy.Addr()
+	in := newInbox(t, connect(t, address.String()), mongodb.InboxConfig{})
+	msg := in.claimNew("a")
+
+	late, cancel := context.WithTimeout(t.Context(), 0)
+	defer cancel()
+	err = in.Handler(in.leaveEffect).Publish(late, msg)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.NotErrorIs(t, err, evtoutbox.ErrUnavailable, "a handler that is merely slow uses its budget")
+
+	proxy.Swallow()
+	defer proxy.Cut()
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	require.ErrorIs(t, in.Handler(in.leaveEffect).Publish(ctx, msg), evtoutbox.ErrUnavailable)
 }

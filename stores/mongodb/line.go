@@ -85,7 +85,7 @@ func (s *table) compareLines(ctx context.Context, runs map[string]*run, budget i
 		if scan > 0 || len(keys) == 0 {
 			continue
 		}
-		heads, err := s.heads(ctx, lineIndex, in("ordering_key", keys), len(keys))
+		heads, err := s.progress.heads(ctx, lineIndex, in("ordering_key", keys), len(keys))
 		if err != nil {
 			return err
 		}
@@ -111,7 +111,7 @@ func (s *table) scanLines(ctx context.Context, runs map[string]*run, keys []stri
 		read    int
 		lastKey string
 	)
-	err = s.messages.each(ctx, lineIndex.name, []bson.D{
+	err = s.progress.each(ctx, lineIndex.name, []bson.D{
 		match(op("$and", isInLine, in("ordering_key", keys)), doc("seq", doc("$lte", newest.timestamp()))),
 		sortBy(byLine), limit(budget), project("ordering_key", "seq"),
 	}, func(entry bson.Raw) {
@@ -142,9 +142,9 @@ func keysAfter(sorted []string, key string) []string {
 
 // heads returns the first entry of each key in the line or parked index, for at
 // most that many keys. The server skips from one key to the next.
-func (s *table) heads(ctx context.Context, of index, keys bson.D, most int) (map[string]sequence, error) {
+func (c collection) heads(ctx context.Context, of index, keys bson.D, most int) (map[string]sequence, error) {
 	heads := map[string]sequence{}
-	err := s.messages.each(ctx, of.name, []bson.D{
+	err := c.each(ctx, of.name, []bson.D{
 		match(op("$and", of.filter, keys)), sortBy(byLine),
 		group("$ordering_key", doc("seq", doc("$first", "$seq"))), limit(most),
 	}, func(head bson.Raw) {

@@ -128,7 +128,7 @@ func (s *table) unpark(ctx context.Context, keys []string) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	parked, err := s.heads(ctx, parkedIndex, in("ordering_key", keys), len(keys))
+	parked, err := s.messages.heads(ctx, parkedIndex, in("ordering_key", keys), len(keys))
 	if err != nil {
 		return err
 	}
@@ -142,7 +142,7 @@ func (s *table) sweepParked(ctx context.Context) error {
 	if last := s.sweptTo.Swap(nil); last != nil {
 		after = *last
 	}
-	parked, err := s.heads(ctx, parkedIndex, doc("ordering_key", doc("$gt", after)), sweepStep)
+	parked, err := s.messages.heads(ctx, parkedIndex, doc("ordering_key", doc("$gt", after)), sweepStep)
 	if err != nil {
 		return err
 	}
@@ -158,7 +158,7 @@ func (s *table) unparkHeads(ctx context.Context, parked map[string]sequence) err
 		return nil
 	}
 	keys := slices.Sorted(maps.Keys(parked))
-	heads, err := s.heads(ctx, lineIndex, in("ordering_key", keys), len(keys))
+	heads, err := s.messages.heads(ctx, lineIndex, in("ordering_key", keys), len(keys))
 	if err != nil {
 		return err
 	}

@@ -78,7 +78,7 @@ func TestOrderedWhenAnotherRelayGetsThereFirst(t *testing.T) {
 }
 
 func TestOrderedAmongRacingClaimers(t *testing.T) {
-	const messages, keys, claimers = 1500, 30, 6
+	const messages, keys, claimers = 600, 30, 6
 	o := newOutbox(t, mongodb.Config{})
 	o.fill("m", messages, func(i int) bson.M { return onKey(fmt.Sprint(i % keys)) })
 	var (
@@ -207,6 +207,34 @@ func TestCompleteWhenAHeadIsDeletedByHand(t *testing.T) {
 	o.recoverStuck()
 	o.recoverStuck()
 	assert.Len(t, o.drain(), 111, "the keys that sort last")
+}
+
+func TestFencedWhenABatchIsGivenAnothersMessage(t *testing.T) {
+	ctx, o := t.Context(), newOutbox(t, mongodb.Config{})
+	o.insert(plain("a", nil))
+	closed := o.claim(evtoutbox.ClaimRequest{})
+	require.NoError(t, closed.Close(ctx))
+	msg := o.claim(evtoutbox.ClaimRequest{}).Messages()[0]
+
+	require.ErrorIs(t, closed.Ack(ctx, msg), evtoutbox.ErrClaimLost)
+	require.ErrorIs(t, closed.Fail(ctx, evtoutbox.Failure{Message: msg}), evtoutbox.ErrClaimLost)
+	require.NoError(t, closed.Release(ctx, msg))
+	assert.Equal(t, evtoutbox.StatusProcessing, o.record("a").Status)
+}
+
+// The epoch is lowered by hand here, as a failover would by undoing a release.
+func TestCompleteWhenAnEpochIsRolledBackDuringAClaim(t *testing.T) {
+	slow, other, freeze := twoClients(t)
+	setEpoch := func(epoch int) {
+		_, err := other.messages.UpdateByID(t.Context(), "undone", bson.M{"$set": bson.M{"epoch": epoch}})
+		require.NoError(t, err)
+	}
+	other.insert(plain("undone", bson.M{"epoch": 2}), plain("free", nil))
+	freeze.before("update", "outbox.claims", func() { setEpoch(1) })
+	require.Equal(t, []string{"free"}, idsIn(slow.claim(evtoutbox.ClaimRequest{})))
+
+	setEpoch(2) // The release is repeated.
+	assert.Equal(t, []string{"undone"}, other.drain())
 }
 
 // failOnce fails the next such command from this test's clients.

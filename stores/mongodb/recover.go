@@ -1,11 +1,17 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
 )
+
+// maxFreeing is how many claims a recovery frees at once.
+const maxFreeing = 16
 
 // RecoverStuck implements [evtoutbox.Store].
 func (s *table) RecoverStuck(ctx context.Context) (int, error) {
@@ -13,11 +19,9 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	ctx = withoutSession(ctx)
+	sweepErr := s.sweepParked(ctx) // First, since freeing can use up the time.
 	freed, err := s.freeExpired(ctx)
-	if err == nil {
-		err = s.sweepParked(ctx)
-	}
-	if err != nil {
+	if err := cmp.Or(err, sweepErr); err != nil {
 		return freed, fmt.Errorf("recover stuck claims: %w", s.explain(err))
 	}
 	return freed, nil
@@ -34,13 +38,22 @@ func (s *table) freeExpired(ctx context.Context) (freed int, err error) {
 	if _, err := update(ctx, s.claims.durable, among(tokens, hasExpired), set(isFreed)); err != nil {
 		return 0, err
 	}
+	// A handler that died between its mark and its commit has a lock on its message
+	// for a minute. That must not hold up the other claims.
+	var (
+		freeing errgroup.Group
+		total   atomic.Int64
+	)
+	freeing.SetLimit(maxFreeing)
 	for _, token := range tokens {
-		count, err := s.free(ctx, among([]documentID{token}, isFreed))
-		if freed += count; err != nil {
-			return freed, err
-		}
+		freeing.Go(func() error {
+			count, err := s.free(ctx, among([]documentID{token}, isFreed))
+			total.Add(int64(count))
+			return err
+		})
 	}
-	return freed, nil
+	err = freeing.Wait()
+	return int(total.Load()), err
 }
 
 // free ends the ownerships of a claim that has been marked, and deletes it.

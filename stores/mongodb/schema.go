@@ -98,51 +98,6 @@ var (
 	expiryTimer    = timer{"expires_at", isPublished}
 )
 
-// maxDocumentBytes leaves room, under MongoDB's 16 MiB, for the store's fields.
-const maxDocumentBytes = 9 << 20
-
-// validator refuses what a claim could not find or could not write to. Other
-// faults, such as a bad header, are the relay's to find and abandon.
-func validator() bson.D {
-	typed := func(field string, types ...string) bson.D { return doc(field, doc("bsonType", types)) }
-	text := func(field string, minLength int, types ...string) bson.D {
-		return doc(field, join(doc("bsonType", types), doc("minLength", minLength), doc("maxLength", 255)))
-	}
-	having := func(field, kind string) bson.D { return doc(field, doc("$type", kind)) }
-	untried := join(doc("status", statePending), doc("retry_at", nil), doc("expires_at", nil))
-	return join(
-		doc("$jsonSchema", join(
-			doc("required", []string{"topic", "payload", "priority", "status", "seq"}),
-			doc("properties", join(
-				text("_id", 1, "string", "objectId"),
-				text("topic", 1, "string"),
-				typed("payload", "binData", "string"),
-				text("ordering_key", 0, "string", "null"),
-				doc("priority", join(doc("bsonType", "number"), doc("minimum", math.MinInt16), doc("maximum", math.MaxInt16))),
-				typed("deliver_after", "date", "null"),
-				typed("status", "string"),
-				typed("seq", "timestamp"),
-				doc("epoch", join(doc("bsonType", "int"), doc("minimum", 1))),
-				typed("started", "number"),
-				typed("finished", "number"),
-				typed("failed", "number"),
-				typed("interrupted", "number"),
-			)),
-		)),
-		// An insert has its seq filled in by now. An upsert with operators has not.
-		doc("seq", doc("$gt", bson.Timestamp{})),
-		op("$or",
-			join(untried, doc("epoch", doc("$exists", true))),
-			join(untried, doc("$expr", op("$lte", doc("$bsonSize", "$$ROOT"), maxDocumentBytes))),
-			in("status", []string{stateReady, stateShelved}),
-			join(isParked, isInLine),
-			join(nowRetrying, having("retry_at", "date"), doc("expires_at", nil)),
-			join(nowAbandoned, having("reason", "string")),
-			join(nowPublished, having("expires_at", "date")),
-		),
-	)
-}
-
 // migration is the commands that make one format version. Each can be repeated,
 // and run by several processes at once. The last records the version.
 type migration []command

@@ -14,6 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // table is all that an outbox and an inbox have in common.
@@ -23,6 +24,12 @@ type table struct {
 	db                               *mongo.Database
 	messages, claims, paused, format collection
 	retention                        time.Duration
+	sampling                         sampling
+
+	// progress is how acks are written and lines are read. In an outbox, a failover
+	// that undoes an ack costs a duplicate. In an inbox it undoes the handler's work, so
+	// a message must stay in its line until a majority has seen it leave.
+	progress collection
 
 	// sweptTo is the key after which the next sweep of parked keys goes on.
 	sweptTo atomic.Pointer[string]
@@ -55,10 +62,14 @@ func newTable(db *mongo.Database, kind string, cfg Config) (*table, error) {
 				SetWriteConcern(writeconcern.Majority()).SetReadConcern(readconcern.Majority())),
 		}
 	}
-	return &table{
-		names: names, db: db, retention: cfg.Retention,
+	s := &table{
+		names: names, db: db, retention: cfg.Retention, sampling: defaultSampling(),
 		messages: open(""), claims: open(claimsSuffix), paused: open(pausedSuffix), format: open(formatSuffix),
-	}, nil
+	}
+	if s.progress = s.messages; kind == storekit.KindInbox {
+		s.progress = s.messages.committed()
+	}
+	return s, nil
 }
 
 // collection reads the primary's latest state. Its own writes wait only for the

@@ -1,0 +1,7 @@
+package mongodb
+
+// SampleSooner divides the sizes that steer an estimate, so that a test needs fewer
+// messages.
+func (s *table) SampleSooner(by int64) {
+	s.sampling = sampling{s.sampling.exactUpTo / by, s.sampling.size / by, s.sampling.smallPart / by / 10, s.sampling.front / by}
+}
