@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -89,7 +90,7 @@ func mongodArgs(port int, dataDir, setName string) []string {
 }
 
 // launchMongoProcesses returns how to remove what it started, even if it fails.
-func launchMongoProcesses(binDir string, ports []int, setName string) (remove func() error, err error) {
+func launchMongoProcesses(binDir string, ports []int, setName string, extraArgs ...string) (remove func() error, err error) {
 	var daemons []*daemon
 	var dirs []string
 	remove = func() (err error) {
@@ -107,7 +108,7 @@ func launchMongoProcesses(binDir string, ports []int, setName string) (remove fu
 			return remove, err
 		}
 		dirs = append(dirs, dir)
-		args := append(mongodArgs(port, dir, setName), "--bind_ip", loopback)
+		args := slices.Concat(mongodArgs(port, dir, setName), []string{"--bind_ip", loopback}, extraArgs)
 		if runtime.GOOS != "windows" {
 			args = append(args, "--nounixsocket") // a killed server would leave it in /tmp
 		}

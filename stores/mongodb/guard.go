@@ -7,10 +7,17 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// validator runs on every insert and update. All of them are checked for what a claim
-// could not find or could not write to. Only a message as its producer wrote it is
-// checked against the limits, so that settling stays cheap.
+// maxDocumentBytes leaves room, under MongoDB's 16 MiB, for the store's fields.
+const maxDocumentBytes = 9 << 20
+
+// validator runs on every insert and update. Only a message as its producer wrote it
+// is checked against the limits, so that settling stays cheap.
 func validator() bson.D {
+	return join(wellFormed(), op("$and", op("$or", doc("status", doc("$ne", statePending)), doc("epoch", doc("$exists", true)), doc("$and", limits()))))
+}
+
+// wellFormed matches what a claim can find and a settle can write to.
+func wellFormed() bson.D {
 	typed := func(field string, types ...string) bson.D { return doc(field, doc("bsonType", types)) }
 	having := func(field, kind string) bson.D { return doc(field, doc("$type", kind)) }
 	return join(
@@ -44,7 +51,6 @@ func validator() bson.D {
 			join(nowAbandoned, having("reason", "string")),
 			join(nowPublished, having("expires_at", "date")),
 		),
-		op("$and", op("$or", doc("status", doc("$ne", statePending)), doc("epoch", doc("$exists", true)), doc("$and", limits()))),
 	)
 }
 
@@ -56,8 +62,6 @@ func limits() []bson.D {
 		maxHeaders      = 128
 		maxHeaderBytes  = 32 << 10
 		maxMessageBytes = 8 << 20
-		// This leaves room, under MongoDB's 16 MiB, for the store's fields.
-		maxDocumentBytes = 9 << 20
 
 		cleanText  = `\A(?! )[^\x00-\x1f\x7f-\x9f]*+(?<! )\z`
 		cleanRule  = "no control characters and no space at either end"

@@ -116,7 +116,9 @@ func (s *table) checkAdoptable(ctx context.Context, found installation) error {
 		}
 		return fmt.Errorf("%w: the collection %s exists with a validator that is not evtoutbox's; choose another collection name", evtoutbox.ErrSetup, s.qualified())
 	}
-	misfit, err := s.messages.FindOne(ctx, op("$nor", validator())).Raw()
+	// A message that is merely past a limit is kept, and the relay abandons it.
+	fits := doc("$expr", op("$lte", doc("$bsonSize", "$$ROOT"), maxDocumentBytes))
+	misfit, err := s.messages.FindOne(ctx, op("$nor", join(wellFormed(), fits))).Raw()
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		return nil
 	} else if err != nil {

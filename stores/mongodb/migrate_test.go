@@ -42,8 +42,9 @@ func TestMigrateKeepsEarlyMessagesAndRefusesOtherCollections(t *testing.T) {
 	require.NoError(t, err)
 	_, err = early.Claim(ctx, evtoutbox.ClaimRequest{Limit: 1})
 	wantSetupError(t, err, "Migrate")
+	early.insert(plain("past a limit", bson.M{"headers": "none"}))
 	require.NoError(t, early.Migrate(ctx))
-	assert.Equal(t, []string{"early"}, early.drain())
+	assert.Equal(t, []string{"early", "past a limit"}, early.drain())
 
 	_, err = db.Collection("orders").InsertOne(ctx, bson.M{"total": 1})
 	require.NoError(t, err)

@@ -1,0 +1,117 @@
+package mongodb_test
+
+import (
+	"context"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/stores/mongodb"
+)
+
+// documentedPrivileges reads a user's row of the table in the manual.
+func documentedPrivileges(t *testing.T, user, database, collection string) (privileges bson.A) {
+	manual, err := os.ReadFile("../../docs/mongodb.md")
+	require.NoError(t, err)
+	row := regexp.MustCompile(`(?m)^\| ` + user + ` \|(.*)\|\r?$`).FindSubmatch(manual)
+	require.NotNil(t, row, user)
+	resources := []string{collection, collection + ".claims", collection + ".paused", collection + ".format", ""}
+	for i, cell := range strings.Split(string(row[1]), "|") {
+		if actions := regexp.MustCompile(`\w+`).FindAllString(cell, -1); actions != nil {
+			privileges = append(privileges, bson.M{"resource": bson.M{"db": database, "collection": resources[i]}, "actions": actions})
+		}
+	}
+	return privileges
+}
+
+func TestLeastPrivileges(t *testing.T) {
+	t.Parallel()
+	ctx, url := t.Context(), testkit.MongoWithAuth(t)
+	root := connect(t, url)
+	logIn := func(user, collection string, rows ...string) *mongo.Database {
+		var privileges bson.A
+		for _, row := range rows {
+			privileges = append(privileges, documentedPrivileges(t, row, root.Name(), collection)...)
+		}
+		for _, command := range []bson.D{
+			{{Key: "createRole", Value: user}, {Key: "privileges", Value: privileges}, {Key: "roles", Value: bson.A{}}},
+			{{Key: "createUser", Value: user}, {Key: "pwd", Value: user}, {Key: "roles", Value: bson.A{user}}},
+		} {
+			require.NoError(t, root.RunCommand(ctx, command).Err())
+		}
+		return connect(t, url, options.Client().SetAuth(options.Credential{Username: user, Password: user, AuthSource: root.Name()}))
+	}
+	as := func(user string) *outbox {
+		return unmigrated(t, logIn(user, "outbox", user), mongodb.Config{Retention: time.Millisecond})
+	}
+	producer, relay, operator, migrator := as("Producer"), as("Relay"), as("Operator"), as("Migrator")
+	wantRefused := func(err error) { t.Helper(); wantSetupError(t, err, "privilege") }
+
+	_, err := producer.enqueue(evtoutbox.Message{ID: "a", Topic: "orders", Key: "k"}, evtoutbox.Message{ID: "b", Topic: "orders", Key: "k"})
+	require.NoError(t, err)
+	wantRefused(relay.Migrate(ctx))
+	require.NoError(t, migrator.Migrate(ctx), "it adopts the producer's collection")
+	require.NoError(t, root.Collection("outbox").Drop(ctx))
+	require.NoError(t, migrator.Migrate(ctx), "it makes a new one")
+	require.NoError(t, relay.Migrate(ctx), "there is nothing to do")
+
+	require.NoError(t, relay.Check(ctx))
+	wakes, _ := relay.listen()
+	_, err = producer.enqueue(evtoutbox.Message{ID: "a", Topic: "orders", Key: "k"}, evtoutbox.Message{ID: "b", Topic: "orders", Key: "k"})
+	require.NoError(t, err)
+	require.Eventually(t, func() bool { return wakes.Load() > 1 }, patience, tick)
+	relay.claim(evtoutbox.ClaimRequest{Lease: time.Millisecond})
+	relay.awaitRecovery(2)
+	batch := relay.claim(evtoutbox.ClaimRequest{})
+	require.NoError(t, batch.Extend(ctx))
+	require.NoError(t, batch.Fail(ctx, evtoutbox.Failure{Message: batch.Messages()[0], Abandon: evtoutbox.ReasonPermanent}))
+	require.NoError(t, batch.Close(ctx))
+
+	require.NoError(t, operator.Check(ctx))
+	require.NoError(t, operator.SetPaused(ctx, "orders", true))
+	require.NoError(t, operator.SetPaused(ctx, "orders", false))
+	assert.Equal(t, []string{"a", "b"}, operator.listAll(evtoutbox.Filter{}, 10))
+	for _, o := range []*outbox{operator, relay} {
+		groups, err := o.Summarize(ctx, overviews["topics"])
+		require.NoError(t, err)
+		assert.Len(t, groups, 1)
+	}
+	for action, id := range map[evtoutbox.Action]string{evtoutbox.ActionRetry: "a", evtoutbox.ActionDiscard: "b"} {
+		changed, err := operator.repair(action, id)
+		require.NoError(t, err)
+		assert.Equal(t, []string{id}, changed)
+	}
+	assert.Equal(t, []string{"a"}, relay.drain())
+	require.Eventually(t, func() bool {
+		purged, err := relay.Purge(ctx, 1)
+		return err == nil && purged == 1
+	}, patience, tick)
+
+	wantRefused(producer.Check(ctx))
+	wantRefused(migrator.Check(ctx))
+	wantRefused(relay.SetPaused(ctx, "orders", true))
+	for _, o := range []*outbox{relay, operator, migrator} {
+		_, err := o.enqueue(evtoutbox.Message{Topic: "orders"})
+		wantRefused(err)
+	}
+
+	newInbox(t, root, mongodb.InboxConfig{})
+	store, err := mongodb.NewInbox(logIn("consumer", "inbox", "Producer", "Relay"), mongodb.InboxConfig{})
+	require.NoError(t, err)
+	consumer := &inbox{Inbox: store, tb: t}
+	require.NoError(t, consumer.Check(ctx))
+	require.NoError(t, consumer.Handler(func(ctx context.Context, session *mongo.Session, _ evtoutbox.ClaimedMessage) error {
+		_, err := consumer.MarkSeen(ctx, session, "other")
+		return err
+	}).Publish(ctx, consumer.claimNew("a")))
+}
