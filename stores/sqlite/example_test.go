@@ -2,6 +2,7 @@ package sqlite_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -45,6 +46,42 @@ func Example() {
 	check(err)
 	check(relay.Run(ctx))
 	// Output: orders.placed {"id":42}
+}
+
+func ExampleInbox() {
+	ctx := context.Background()
+	dir, err := os.MkdirTemp("", "billing")
+	check(err)
+	defer os.RemoveAll(dir)
+
+	db, err := sqlite.Open(filepath.Join(dir, "billing.db"))
+	check(err)
+	defer db.Close()
+	inbox, err := sqlite.NewInbox(db, sqlite.InboxConfig{})
+	check(err)
+	check(inbox.Migrate(ctx))
+	_, err = db.ExecContext(ctx, "CREATE TABLE invoices (body TEXT)")
+	check(err)
+
+	// The invoice and the message's done mark commit together, or not at all.
+	relay, err := evtoutbox.NewRelay(inbox, inbox.Handler(func(ctx context.Context, tx *sql.Tx, msg evtoutbox.ClaimedMessage) error {
+		_, err := tx.ExecContext(ctx, "INSERT INTO invoices VALUES (?)", string(msg.Payload))
+		return err
+	}), evtoutbox.Config{})
+	check(err)
+
+	for range 2 {
+		arrivals, err := inbox.Receive(ctx, evtoutbox.Message{ID: "42", Topic: "orders.placed", Payload: []byte(`{"id":42}`)})
+		check(err)
+		_, err = relay.PublishOnce(ctx)
+		check(err)
+		var invoices int
+		check(db.QueryRowContext(ctx, "SELECT count(*) FROM invoices").Scan(&invoices))
+		fmt.Println(arrivals[0].State, invoices)
+	}
+	// Output:
+	// new 1
+	// processed 1
 }
 
 func check(err error) {

@@ -54,15 +54,20 @@ func (db *session) awaitLock(ctx context.Context, try func() error) error {
 		return err
 	}
 	defer undo()
-	began := time.Now()
+	// Only refusals count as waiting: a busy machine is no sign of other relays.
+	began, waited := time.Now(), time.Duration(0)
 	err = whileLocked(ctx, func() error {
-		if err := sleep(ctx, time.Until(nextTurn(time.Now(), time.Since(began)))); err != nil {
+		if err := sleep(ctx, time.Until(nextTurn(time.Now(), waited))); err != nil {
 			return err
 		}
-		return try()
+		err := try()
+		if err != nil {
+			waited = time.Since(began)
+		}
+		return err
 	})
 	if err == nil {
-		db.lockUse = lockUse{since: time.Now(), waited: time.Since(began)}
+		db.lockUse = lockUse{since: time.Now(), waited: waited}
 	}
 	return err
 }
