@@ -160,6 +160,7 @@ var overviews = map[string]evtoutbox.SummarizeRequest{
 }
 
 func TestIndependentOfTheCrowdInAdministration(t *testing.T) {
+	t.Parallel()
 	const size, bound = 4000, 1500
 	for _, crowd := range only(evtoutbox.StatusPublished, evtoutbox.StatusPending, evtoutbox.StatusScheduled, evtoutbox.StatusRetrying) {
 		t.Run(string(crowd), func(t *testing.T) {
@@ -222,6 +223,7 @@ func BenchmarkAdministration(b *testing.B) {
 			o.fillCrowd(crowd, 1_000_000, 256)
 			for name, req := range overviews {
 				b.Run(name, func(b *testing.B) {
+					before := o.serverCPU()
 					for b.Loop() {
 						groups, err := o.Summarize(b.Context(), req)
 						require.NoError(b, err)
@@ -231,6 +233,7 @@ func BenchmarkAdministration(b *testing.B) {
 							require.InEpsilon(b, 1_000_000/few, groups[0].ByStatus[crowd], 0.25)
 						}
 					}
+					b.ReportMetric(float64(o.serverCPU()-before)/float64(1000*b.N), "server-ms/op")
 				})
 			}
 			for _, status := range append(only(evtoutbox.StatusProcessing), unclaimed...) {

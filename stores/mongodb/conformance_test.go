@@ -2,22 +2,55 @@ package mongodb_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
-func TestConformance(t *testing.T) {
-	conformance.RunStoreConformance(t, conformance.StoreHarness{New: newFixture})
+// databases lends emptied databases to cases, since making collections and indexes
+// takes longer than most cases do.
+type databases struct {
+	owner *testing.T
+	idle  chan *mongo.Database
 }
 
-func newFixture(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
-	o := newOutbox(tb, mongodb.Config{Retention: opts.Retention, Enqueue: opts.Enqueue})
+func newDatabases(t *testing.T) databases { return databases{t, make(chan *mongo.Database, 64)} }
+
+func (d databases) borrow(tb testing.TB) (db *mongo.Database) {
+	select {
+	case db = <-d.idle:
+	default:
+		db = connect(d.owner, testkit.MongoDB(d.owner))
+	}
+	tb.Cleanup(func() {
+		names, err := db.ListCollectionNames(d.owner.Context(), bson.M{})
+		require.NoError(tb, err)
+		for _, name := range names {
+			if !strings.HasSuffix(name, ".format") {
+				_, err := db.Collection(name).DeleteMany(d.owner.Context(), bson.M{})
+				require.NoError(tb, err)
+			}
+		}
+		d.idle <- db
+	})
+	return db
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	conformance.RunStoreConformance(t, conformance.StoreHarness{New: newDatabases(t).newFixture})
+}
+
+func (d databases) newFixture(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
+	o := migrated(tb, d.borrow(tb), mongodb.Config{Retention: opts.Retention, Enqueue: opts.Enqueue})
 	begin := func(context.Context) (conformance.Tx, error) {
 		session, err := o.db.Client().StartSession()
 		if err != nil {
@@ -36,11 +69,12 @@ func newFixture(tb testing.TB, opts conformance.StoreOptions) conformance.StoreF
 }
 
 func TestInboxConformance(t *testing.T) {
-	conformance.RunInboxConformance(t, conformance.InboxHarness[*mongo.Session]{New: newInboxFixture})
+	t.Parallel()
+	conformance.RunInboxConformance(t, conformance.InboxHarness[*mongo.Session]{New: newDatabases(t).newInboxFixture})
 }
 
-func newInboxFixture(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*mongo.Session] {
-	o := newOutbox(tb, mongodb.Config{})
+func (d databases) newInboxFixture(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*mongo.Session] {
+	o := migrated(tb, d.borrow(tb), mongodb.Config{})
 	return conformance.InboxFixture[*mongo.Session]{
 		Outbox: o.Store,
 		NewInbox: func(name string) conformance.InboxStore[*mongo.Session] {

@@ -2,6 +2,7 @@ package mongodb_test
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -47,6 +48,7 @@ func (o *outbox) profile(work func()) (total cost) {
 }
 
 func TestIndependentOfTheBacklog(t *testing.T) {
+	t.Parallel()
 	const backlog, bound = 8_000, 4_000
 	skipDead := evtoutbox.ClaimRequest{SkipTopics: []string{"dead"}}
 	failHeads := func(o *outbox, keys int) {
@@ -151,4 +153,32 @@ func TestExclusiveReadsOnlyItsByteBudget(t *testing.T) {
 		require.Len(t, o.claim(evtoutbox.ClaimRequest{MaxBytes: 3*size + size/2}).Messages(), 3)
 	})
 	assert.Less(t, claiming.ReplyBytes, 4*size)
+}
+
+func liveBytes() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // The second empties the driver's pools.
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestIndependentOfASlowMessagesBatchMates(t *testing.T) {
+	const size, count = 256 << 10, 40
+	o := newOutbox(t, mongodb.Config{})
+	o.fill("m", count, func(i int) bson.M {
+		return bson.M{"payload": make([]byte, size), "ordering_key": fmt.Sprint(i), "headers": headers("a", "b")}
+	})
+	before := liveBytes()
+	batch := o.claim(evtoutbox.ClaimRequest{})
+	msgs := batch.Messages()
+	require.Greater(t, liveBytes()-before, count*size/2)
+
+	slow := msgs[0]
+	for i := range msgs {
+		msgs[i].Payload, msgs[i].Headers = nil, nil
+	}
+	assert.Less(t, liveBytes()-before, count*size/4)
+	require.NoError(t, batch.Ack(t.Context(), slow))
+	assert.Len(t, slow.Payload, size)
 }

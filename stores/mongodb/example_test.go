@@ -46,6 +46,34 @@ func Example() { //nolint:testableexamples // It needs a server.
 	}
 }
 
+// An invoice is written once, however often its order arrives.
+func ExampleInbox_Handler() { //nolint:testableexamples // It needs a server.
+	ctx := context.Background()
+	client, err := mongo.Connect(options.Client().ApplyURI(os.Getenv("MONGODB_URL")))
+	if err != nil {
+		log.Fatal(err)
+	}
+	db := client.Database("billing")
+	inbox, err := mongodb.NewInbox(db, mongodb.InboxConfig{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := inbox.Migrate(ctx); err != nil {
+		log.Fatal(err)
+	}
+
+	relay, err := evtoutbox.NewRelay(inbox, inbox.Handler(func(ctx context.Context, _ *mongo.Session, msg evtoutbox.ClaimedMessage) error {
+		_, err := db.Collection("invoices").InsertOne(ctx, bson.M{"order": msg.Key})
+		return err
+	}), evtoutbox.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := relay.Run(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
+
 func ExampleMigrations() {
 	scripts, err := mongodb.Migrations(mongodb.Config{Collection: "events"})
 	if err != nil {

@@ -23,6 +23,7 @@ func wantSetupError(t *testing.T, err error, text string) {
 }
 
 func TestMigrateFromManyClientsAtOnce(t *testing.T) {
+	t.Parallel()
 	url := testkit.MongoDB(t)
 	var running sync.WaitGroup
 	for range 8 {
@@ -36,6 +37,7 @@ func TestMigrateFromManyClientsAtOnce(t *testing.T) {
 }
 
 func TestMigrateKeepsEarlyMessagesAndRefusesOtherCollections(t *testing.T) {
+	t.Parallel()
 	ctx, db := t.Context(), connect(t, testkit.MongoDB(t))
 	early := unmigrated(t, db, mongodb.Config{})
 	_, err := early.enqueue(evtoutbox.Message{ID: "early", Topic: "orders"})
@@ -78,6 +80,7 @@ func TestMigrationsMakeAUsableOutbox(t *testing.T) {
 }
 
 func TestResilientNamesEachMistake(t *testing.T) {
+	t.Parallel()
 	ctx := t.Context()
 	t.Run("standalone server", func(t *testing.T) {
 		o := unmigrated(t, connect(t, testkit.MongoStandalone(t)), mongodb.Config{})
