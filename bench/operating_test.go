@@ -6,7 +6,6 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"os/exec"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -33,12 +32,19 @@ func BenchmarkOperating(b *testing.B) {
 				require.NoError(b, err, "%s", output)
 			}
 		})
-		for _, page := range []string{
-			"", "failures", "topics", "messages", "messages?status=abandoned", "messages?status=pending", "message?id=" + url.QueryEscape(stuck),
+		for _, page := range [][2]string{
+			{"overview", ""},
+			{"failures", "failures"},
+			{"topics", "topics"},
+			{"messages", "messages"},
+			{"abandoned", "messages?status=abandoned&error=refused"},
+			{"line", "messages?key=order-7&line=on"},
+			{"key", "messages?key=order-7"},
+			{"message", "message?id=" + url.QueryEscape(stuck)},
 		} {
-			b.Run("page="+strings.TrimSuffix(page, "?id="+url.QueryEscape(stuck)), func(b *testing.B) {
+			b.Run("page="+page[0], func(b *testing.B) {
 				for b.Loop() {
-					load(b, newDashboard(b, store), page) // A new one has nothing cached.
+					load(b, newDashboard(b, store), page[1]) // A new one has nothing cached.
 				}
 			})
 		}
