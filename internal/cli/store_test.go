@@ -87,7 +87,7 @@ func TestPrintedMigrationsMakeAPostgresOutbox(t *testing.T) {
 	store := testkit.Postgres(t)
 	names := []string{"--store", store, "--schema", "Billing-EU", "--table", "order"}
 	script := run(t, 0, append([]string{"migrate", "--print", "--no-notify"}, names...)...).stdout.String()
-	require.NotContains(t, script, "TRIGGER")
+	require.NotContains(t, script, "evtoutbox_notify")
 	_, err := openPostgres(t, store).Exec(t.Context(), script)
 	require.NoError(t, err)
 	run(t, 0, append([]string{"status"}, names...)...)

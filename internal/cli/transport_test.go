@@ -112,10 +112,10 @@ func TestKafkaWithSASLOverMutualTLS(t *testing.T) {
 				kfake.TLS(secure.server), kfake.EnableSASL(), kfake.Superuser(mechanism, "relay", hidden))
 			require.NoError(t, err)
 			defer cluster.Close()
-			store := sqliteURL(t)
+			store := filled(t, sqliteURL(t))
 			args := relayArgs(store, "kafka://"+cluster.ListenAddrs()[0], "--topic-prefix", "shop.",
 				"--sasl-mechanism", mechanism, "--sasl-user", "relay", "--sasl-password-file", fileOf(t, hidden))
-			requireRefused(t, "--tls-ca", append(args, "--tls", "--migrate"))
+			requireRefused(t, "--tls-ca", append(args, "--tls"))
 			insert(t, store, []byte("hello"))
 			require.NotContains(t, start(t, append(args, secure.flags...)...).drains(store).String(), hidden)
 			require.EqualValues(t, 1, cluster.PartitionInfo("shop.orders", 0).HighWatermark)

@@ -79,13 +79,24 @@ func ownNames(listenHost string) []string {
 }
 
 func (d *daemon) serve(ctx context.Context, metrics http.Handler) (stop func(), err error) {
+	address, stop, err := listen.Serve(d.Settings.Listen, d.handler(metrics), d.log)
+	if err != nil {
+		return nil, d.Settings.Origin.Explain(err)
+	}
+	d.log.InfoContext(ctx, "listening", "url", address)
+	if !d.web.servesDashboard {
+		d.log.WarnContext(ctx, noToken)
+	}
+	return stop, nil
+}
+
+func (d *daemon) handler(metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", metrics)
 	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "alive") })
 	mux.HandleFunc("GET /readyz", d.serveReadiness)
 	switch {
 	case !d.web.servesDashboard:
-		d.log.WarnContext(ctx, noToken)
 		mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusForbidden, noToken) })
 	case len(d.outboxes) == 1:
 		mux.HandleFunc("/{page}", d.outboxes[0].serveDashboard)
@@ -96,11 +107,7 @@ func (d *daemon) serve(ctx context.Context, metrics http.Handler) (stop func(), 
 			mux.HandleFunc("/outboxes/"+o.settings.Name+"/", o.serveDashboard)
 		}
 	}
-	address, stop, err := listen.Serve(d.Settings.Listen, mux, d.log)
-	if err == nil {
-		d.log.InfoContext(ctx, "listening", "url", address)
-	}
-	return stop, d.Settings.Origin.Explain(err)
+	return mux
 }
 
 func (o *outbox) serveDashboard(w http.ResponseWriter, r *http.Request) {
