@@ -24,7 +24,7 @@ endef
 
 .PHONY: help
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 .PHONY: test
 test: ## Run all tests, on real servers (TESTFLAGS go to go test)
@@ -49,3 +49,37 @@ lint: ## Run go vet and golangci-lint on every module, and check that each is ti
 .PHONY: fmt
 fmt: ## Format every module
 	@$(call in-each,$(MODULES),golangci-lint fmt ./...); exit $$status
+
+# $(call npm-run,DIRECTORY,SCRIPT) installs what the lock file names first.
+npm-run = cd $(1) && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error && npm run --silent $(2)
+
+.PHONY: lint-js
+lint-js: ## Check the types and style of the TypeScript example and the dashboard's script
+	$(call npm-run,examples/polyglot,lint)
+	$(call npm-run,observe/dashboard,check)
+
+COMPOSE ?= $(if $(shell command -v docker-compose),docker-compose,docker compose)
+
+# The Dockerfile's linter exits 0 after a warning, so any output is a failure.
+.PHONY: lint-docker
+lint-docker: ## Check the Dockerfile and the compose file, which needs no Docker engine
+	found=$$(npx --yes --loglevel=error dockerfile-utils@0.16.3 lint Dockerfile) && [ -z "$$found" ] || { echo "$$found"; exit 1; }
+	POSTGRES_PASSWORD=unused $(COMPOSE) --file compose.yaml config --quiet
+
+TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+SHA256  ?= $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
+
+# dist/ ignores itself, or Go would stamp the binaries as built from a changed tree.
+.PHONY: dist
+dist: ## Build archives of static binaries, and checksums, in dist/ (TARGETS picks some)
+	rm -rf dist && mkdir dist && echo '*' >dist/.gitignore
+	@set -e; for target in $(TARGETS); do \
+		os=$${target%/*} arch=$${target#*/}; name=evtoutbox_$(subst /,-,$(VERSION))_$${os}_$$arch; \
+		echo "dist/$$name.tar.gz"; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -buildvcs=auto -trimpath -ldflags='-s -w' -o "dist/$$name/" ./cmd/evtoutbox; \
+		cp LICENSE "dist/$$name/"; \
+		tar -czf "dist/$$name.tar.gz" -C dist "$$name"; \
+		rm -r "dist/$$name"; \
+	done
+	cd dist && $(SHA256) *.tar.gz >SHA256SUMS
