@@ -77,7 +77,7 @@ func TestMisuseExitsTwoWithTheCauseAndNoSecret(t *testing.T) {
 		"retry --store sqlite:app.db":                                        "say which messages",
 		"retry --store sqlite:app.db --status pending":                       "must be abandoned or retrying",
 		"discard --store sqlite:app.db --topic= --key k":                     "--topic is empty",
-		"list --store sqlite:app.db --status abandonned":                     "did you mean abandoned?",
+		"list --store sqlite:app.db --status abandon":                        "did you mean abandoned?",
 		"list --store sqlite:app.db --since 2026-01-05":                      "with its zone",
 		"pause --store sqlite:app.db":                                        "say which topic",
 		"demo --serve --listen :0":                                           "must be on loopback",

@@ -164,7 +164,7 @@ func (r *repair) apply(ctx context.Context, filter evtoutbox.Filter) error {
 	before := r.result.Changed
 	done, err := r.admin.Repair(ctx, evtoutbox.RepairRequest{Action: r.action, Filter: filter, DryRun: r.dryRun, Progress: func(done int) {
 		if total := before + done; total >= largestPage && time.Since(r.lastProgress) >= 2*time.Second {
-			fmt.Fprintf(r.stderr, "%s: %d so far\n", r.action, total)
+			fmt.Fprintf(r.stderr, "%s %d so far…\n", r.verb(), total)
 			r.lastProgress = time.Now()
 		}
 	}})
@@ -240,13 +240,16 @@ func (r *repair) report(failure error) (err error) {
 	return err
 }
 
+func (r *repair) verb() string {
+	if r.dryRun {
+		return "Would " + string(r.action)
+	}
+	return r.done
+}
+
 func (r *repair) resultText() string {
 	var text strings.Builder
-	verb := r.done
-	if r.dryRun {
-		verb = "Would " + string(r.action)
-	}
-	fmt.Fprintf(&text, "%s %s.\n", verb, display.Count(r.result.Changed, "message"))
+	fmt.Fprintf(&text, "%s %s.\n", r.verb(), display.Count(r.result.Changed, "message"))
 	if r.result.Changed == 0 && len(r.filter.IDs) == 0 {
 		fmt.Fprintf(&text, "It looked among those that are %s.\n", oneOf(r.filter.Statuses))
 	}

@@ -39,16 +39,18 @@ func badDeploy(t *testing.T, failing, keys, followers int, relayFlags ...string)
 	}
 	relay.until(func() bool { return int(status(t, store)["abandoned"]) == failing })
 
-	do := on(t, store)
-	var printed strings.Builder
+	var printed, progress strings.Builder
 	for _, args := range runbookCommands(t, "A bad deploy made many messages fail") {
 		if args[0] == "resume" {
 			require.Empty(t, consumer.requests(), "the topic is paused")
 			require.EqualValues(t, failing, consumer.refused.Load())
 			consumer.refusal.Store(0)
 		}
-		printed.WriteString(do(0, args...))
+		c := run(t, 0, append(args, "--store", store)...)
+		printed.WriteString(c.stdout.String())
+		progress.WriteString(c.stderr.String())
 	}
+	require.Equal(t, failing >= 1000, strings.Contains(progress.String(), "Retried 1000 so far"))
 	require.Regexp(t, fmt.Sprintf(`\n%d +.*%s(?s:.*)Would retry %[1]d messages.\nRetried %[1]d messages.\nResumed orders.placed`, failing, refusalText), printed.String())
 	for arrived := 0; arrived < len(lines); arrived += 2000 {
 		relay.until(consumer.has(min(arrived+2000, len(lines))))

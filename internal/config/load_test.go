@@ -144,6 +144,7 @@ func TestMistakesNameTheirLineAndNoSecret(t *testing.T) {
 		"outboxes:\n  a/b: {}":              "line 2: an outbox's name",
 		"outboxes:\n  a: {}\nstore: b":      "line 3: store belongs in an outbox",
 		"outboxes:\n  a: {listen: b}":       "line 2: listen belongs in the top level",
+		"```yaml\nstore: a\n```":            "line 1: this is a Markdown fence",
 		"&a {<<: *a}":                       "circle",
 		"routes:\n- topic: *":               "line 2: a value that begins with *",
 		"routes:\n- transport: a":           "line 2: the route has no topic",

@@ -63,6 +63,7 @@ var pitfalls = []struct {
 	cause string
 }{
 	{regexp.MustCompile(`\x00`), "the file is not UTF-8; save it as UTF-8"},
+	{regexp.MustCompile("^```"), "this is a Markdown fence; remove it, and the one at the end"},
 	{regexp.MustCompile(`^ *\t\s*[^\s#]`), "a tab is used for indenting; use spaces"},
 	{regexp.MustCompile(`^[^#]*\x{a0}`), "there is a non-breaking space, as from a web page; type an ordinary one"},
 	{regexp.MustCompile(`^[\s-]*[\w-]+: +stdout:\s*(#.*)?$`), `a value that ends in a colon needs quotes: "stdout:"`},
