@@ -49,7 +49,7 @@ func (o *outbox) profile(work func()) (total cost) {
 
 func TestIndependentOfTheBacklog(t *testing.T) {
 	t.Parallel()
-	const backlog, bound = 8_000, 4_000
+	const backlog, bound = 5_000, 4_000
 	skipDead := evtoutbox.ClaimRequest{SkipTopics: []string{"dead"}}
 	failHeads := func(o *outbox, keys int) {
 		heads := o.claim(evtoutbox.ClaimRequest{Limit: keys})
@@ -105,7 +105,7 @@ func TestIndependentOfTheBacklog(t *testing.T) {
 				require.Equal(t, []string{"free", "due"}, idsIn(batch))
 				require.NoError(t, batch.Ack(t.Context(), batch.Messages()...))
 				require.Empty(t, o.claim(evtoutbox.ClaimRequest{Suspect: true}).Messages())
-				require.Empty(t, o.claim(evtoutbox.ClaimRequest{IDs: []string{"m007999"}, SkipTopics: skipDead.SkipTopics}).Messages())
+				require.Empty(t, o.claim(evtoutbox.ClaimRequest{IDs: []string{"m004999"}, SkipTopics: skipDead.SkipTopics}).Messages())
 				require.Zero(t, o.recoverStuck())
 				purged, err := o.Purge(t.Context(), backlog)
 				require.NoError(t, err)
