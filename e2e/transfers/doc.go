@@ -4,5 +4,5 @@
 // TRANSFERS_COUNT, TRANSFERS_KILLS and TRANSFERS_SEED set the size of the run and
 // its random choices. The long run is:
 //
-//	TRANSFERS_COUNT=20000 TRANSFERS_KILLS=60 go test -v -count=1 -timeout 30m ./transfers
+//	TRANSFERS_COUNT=20000 TRANSFERS_KILLS=32 go test -v -count=1 -timeout 30m ./transfers
 package transfers

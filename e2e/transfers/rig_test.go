@@ -90,7 +90,13 @@ func (r *rig) setUpBilling(natsEnv string) {
 // await polls in the test's own goroutine, so that a condition can fail the test.
 func (r *rig) await(what string, condition func() bool) {
 	r.t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); ; {
+		began := time.Now()
+		if condition() {
+			return
+		}
+		// Counting must leave the databases most of their time.
+		time.Sleep(min(20*time.Millisecond+3*time.Since(began), time.Second))
 		require.True(r.t, time.Now().Before(deadline), "waited in vain for %s", what)
 		for _, s := range []*service{r.orders, r.billing} {
 			if s.process != nil {
@@ -105,7 +111,7 @@ func (r *rig) awaitMending(what string, condition func() bool) {
 	r.t.Helper()
 	polls := 0
 	r.await(what, func() bool {
-		if polls++; polls%20 == 0 {
+		if polls++; polls%10 == 0 {
 			r.orders.retryPoison()
 			r.billing.retryPoison()
 		}

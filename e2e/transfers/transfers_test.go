@@ -51,6 +51,7 @@ func TestBalancesSurviveCopiesAndKills(t *testing.T) {
 		})
 		time.Sleep(time.Duration(random.Int64N(int64(3 * time.Millisecond))))
 		victim.killAndRestart()
+		t.Logf("killed %s once it had processed %d", victim.name, moment)
 		submitted()
 	}
 

@@ -75,6 +75,10 @@ type Service struct {
 // can watch a restart pick them up.
 const takeover = 2 * time.Second
 
+// inFlight is small, since what two crashes in a row find in flight is then tried
+// one message at a time.
+const inFlight = 64
+
 // Run sends, receives and handles messages until the context ends.
 func (s Service) Run(ctx context.Context) error {
 	conn, err := nats.Connect(cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL), nats.MaxReconnects(-1))
@@ -92,9 +96,11 @@ func (s Service) Run(ctx context.Context) error {
 	}
 
 	// Outbox → JetStream → the other's inbox → its handlers.
-	sender, senderErr := evtoutbox.NewRelay(s.Outbox, transport, evtoutbox.Config{Lease: takeover})
+	config := evtoutbox.Config{Lease: takeover, MaxInFlight: inFlight}
+	sender, senderErr := evtoutbox.NewRelay(s.Outbox, transport, config)
 	receiver, receiverErr := natsjs.NewReceiver(consumer, s.Inbox, natsjs.ReceiverConfig{})
-	worker, workerErr := evtoutbox.NewRelay(s.Inbox, nil, evtoutbox.Config{Lease: takeover, Routes: s.Handlers})
+	config.Routes = s.Handlers
+	worker, workerErr := evtoutbox.NewRelay(s.Inbox, nil, config)
 	if err := errors.Join(senderErr, receiverErr, workerErr); err != nil {
 		return err
 	}
