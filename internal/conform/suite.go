@@ -127,7 +127,7 @@ func (s *suite) judge(ctx context.Context, r rule) finding {
 	}
 	began := time.Now()
 	var end ending
-	for _, slowness := range []time.Duration{1, 3, 9} {
+	for _, slowness := range []int{1, 3, 9} {
 		end = s.try(ctx, r, slowness)
 		if end.verdict != failed || end.certain || end.stall == 0 && (slowness > 1 || !end.doubtful) {
 			break

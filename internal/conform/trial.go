@@ -24,7 +24,7 @@ type trial struct {
 	ctx   context.Context
 
 	// slowness multiplies the times that a delay could upset.
-	slowness time.Duration
+	slowness int
 
 	// config is given to each relay as it starts.
 	config relayConfig
@@ -53,7 +53,7 @@ type ending struct {
 	stall time.Duration
 }
 
-func (s *suite) try(ctx context.Context, r rule, slowness time.Duration) (end ending) {
+func (s *suite) try(ctx context.Context, r rule, slowness int) (end ending) {
 	t := &trial{suite: s, ctx: ctx, slowness: slowness, config: defaultConfig()}
 	defer func() {
 		cause := recover()
@@ -66,7 +66,7 @@ func (s *suite) try(ctx context.Context, r rule, slowness time.Duration) (end en
 			// A crash would leave the other trials' processes and tables behind.
 			end = ending{verdict: inconclusive, detail: fmt.Sprint("a fault in conform: ", cause)}
 		}
-		if t.longestTick > min(t.config.lease/3, 5*time.Second*slowness) {
+		if t.longestTick > min(t.config.lease/3, t.slowed(5*time.Second)) {
 			end.stall = t.longestTick
 		}
 		for _, relay := range t.relays {
@@ -75,7 +75,7 @@ func (s *suite) try(ctx context.Context, r rule, slowness time.Duration) (end en
 		end.output = end.output[max(len(end.output)-outputLines, 0):]
 	}()
 	t.must(ctx.Err(), "start")
-	t.open(fmt.Sprint(s.prefix, r.name, int(slowness)))
+	t.open(fmt.Sprint(s.prefix, r.name, slowness))
 	r.trial(t)
 	t.watch()
 	return ending{verdict: passed, detail: r.shows}
@@ -98,6 +98,8 @@ func (t *trial) open(table string) {
 	t.must(err, "open a port for the webhook")
 	t.undo = append(t.undo, t.webhook.close)
 }
+
+func (t *trial) slowed(d time.Duration) time.Duration { return d * time.Duration(t.slowness) }
 
 // failf ends the trial with a failure, unless a stall could explain it.
 func (t *trial) failf(format string, args ...any) {
@@ -225,7 +227,7 @@ func (t *trial) awaitAbandoned(name string, reason evtoutbox.Reason, requests in
 	t.await("the message "+name+" to be abandoned", func() bool {
 		record = t.record(name)
 		if n := len(t.webhook.requestsFor(name)); n > requests {
-			t.failf("the message %s was sent %s, and should have been abandoned as %s after %d", name, times(n), reason, requests)
+			t.failf("the message %s was sent %s, and should have been abandoned as %s before that", name, times(n), reason)
 		}
 		if record.Status == "" || record.Status == evtoutbox.StatusPublished {
 			t.failf("the message %s was taken for delivered, and should have been abandoned as %s", name, reason)

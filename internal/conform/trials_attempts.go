@@ -3,6 +3,7 @@ package conform
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,7 +11,7 @@ import (
 )
 
 func counted(t *trial) {
-	t.config.lease = shortLease * t.slowness
+	t.config.lease = t.slowed(shortLease)
 	t.webhook.follow(hangOn("tried"))
 	t.commit(message{name: "tried"})
 	during := func(attempt int, when string, want evtoutbox.Attempts) *request {
@@ -30,7 +31,7 @@ func counted(t *trial) {
 
 func isolated(t *trial) {
 	const poisonGap = 4
-	t.config.lease = time.Second * t.slowness
+	t.config.lease = t.slowed(time.Second)
 	t.webhook.follow(func(r *request) reply {
 		if r.name == "poison" {
 			return hang()
@@ -127,19 +128,21 @@ func (t *trial) requireNotAbandoned(name string) {
 }
 
 func outage(t *trial) {
-	const probeTakes, leftAlone = 100 * time.Millisecond, 2 * time.Second
+	const probeTakes = 100 * time.Millisecond
 	t.config.maxFailures = 1
 	whileDown := func(r *request) reply {
 		switch {
 		case strings.HasPrefix(r.name, "down"):
 			return reply{status: http.StatusServiceUnavailable, delay: probeTakes}
 		case r.name == "throttled" && r.attempt == 1:
-			return reply{status: http.StatusTooManyRequests, header: http.Header{"Retry-After": {fmt.Sprint(leftAlone.Seconds())}}}
+			return reply{status: http.StatusTooManyRequests, header: http.Header{"Retry-After": {"3600"}}}
 		}
 		return accept()
 	}
 	t.webhook.follow(whileDown)
-	t.commit(append(numbered("down", 5, message{topic: "conform.down"}), message{name: "throttled", topic: "conform.throttled"})...)
+	down := numbered("down", 5, message{topic: "conform.down"})
+	t.commit(message{name: "throttled", topic: "conform.throttled"})
+	t.commit(down...)
 	t.startRelay()
 
 	// A first attempt may have begun before the outage was known. Any other is a probe.
@@ -158,12 +161,21 @@ func outage(t *trial) {
 	})
 	t.commit(message{name: "elsewhere"})
 	t.awaitRequest("elsewhere", 1)
-	throttled := t.awaitRequest("throttled", 1)
-	if waited := t.awaitRequest("throttled", 2).at.Sub(throttled.at); waited < leftAlone-clockSlack {
-		t.convictf("Retry-After asked for %v, and the next attempt came after %v", leftAlone, waited.Round(time.Millisecond))
-	}
 	t.webhook.follow(func(*request) reply { return accept() })
-	t.awaitAll()
+	for _, m := range down {
+		t.await("the flow to resume after an outage", func() bool {
+			t.requireNotAbandoned(m.name)
+			return t.settled(m.name)
+		})
+		if slices.Contains(t.ledger.Report().Lost, m.name) {
+			t.convictf("the message %s was taken for delivered during an outage", m.name)
+		}
+	}
+	t.awaitRequest("throttled", 1)
+	t.pause(3 * t.config.poll)
+	if requests := t.webhook.requestsFor("throttled"); len(requests) > 1 {
+		t.convictf("Retry-After asked for an hour, and the next attempt came after %v", requests[1].at.Sub(requests[0].at).Round(time.Millisecond))
+	}
 }
 
 func abandoned(t *trial) {

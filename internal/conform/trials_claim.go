@@ -82,7 +82,7 @@ func priority(t *trial) {
 
 func ordered(t *trial) {
 	const keys, rounds, fatal = 4, 8, "a5"
-	t.config.lease = shortLease * t.slowness
+	t.config.lease = t.slowed(shortLease)
 	t.webhook.follow(func(r *request) reply {
 		switch {
 		case r.attempt == 1 && r.name == fatal:
@@ -150,7 +150,7 @@ const clockSlack = 20 * time.Millisecond
 
 // hangInOneOfTwo has a relay hang in a publish, and then starts a second.
 func (t *trial) hangInOneOfTwo(name string) (owner *relay, hanging *request) {
-	t.config.lease = shortLease * t.slowness
+	t.config.lease = t.slowed(shortLease)
 	t.webhook.follow(hangOn(name))
 	t.commit(message{name: name})
 	owner = t.startRelay()

@@ -73,7 +73,7 @@ func resilient(t *trial) {
 }
 
 func retained(t *trial) {
-	t.config.retention = 2 * time.Second * t.slowness
+	t.config.retention = t.slowed(2 * time.Second)
 	t.commit(message{name: "kept"}, message{name: "undelivered", deliverAfter: t.now().Add(forever)})
 	keeping := t.startRelay()
 	t.awaitRequest("kept", 1)

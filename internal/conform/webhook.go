@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"io"
 	"log"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -125,9 +126,7 @@ func (w *webhook) ServeHTTP(out http.ResponseWriter, in *http.Request) {
 	if answer.status/100 == 2 {
 		w.ledger.Arrived(r.name)
 	}
-	for name, values := range answer.header {
-		out.Header()[name] = values
-	}
+	maps.Copy(out.Header(), answer.header)
 	out.WriteHeader(answer.status)
 }
 

@@ -1,0 +1,3 @@
+// Package conform tests `evtoutbox conform` against our relay, and against relays
+// with known faults.
+package conform
