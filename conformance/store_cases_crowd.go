@@ -13,6 +13,9 @@ import (
 const (
 	crowdSize  = 2500
 	largeLimit = 500
+
+	// crowdFront is more than a store leaves in view, or brings back at one go.
+	crowdFront = 600
 )
 
 // crowd is one case's key, with a head and thousands behind it, and then one
@@ -80,9 +83,21 @@ func (c crowd) wantReady(req claimRequest) {
 	c.wantDrain(req, "ready")
 }
 
-// wantBack requires these messages and then the followers, in order.
+// wantBack requires these messages and then the front of the followers, in order.
+// From there a key goes on alike whatever had stalled it, and draining costs more
+// than all else, so only a few cases follow one to its end.
 func (c crowd) wantBack(first ...string) {
-	c.wantDrain(claimRequest{Limit: largeLimit}, append(first, c.followers...)...)
+	want := slices.Concat(first, c.followers[:crowdFront])
+	var got []string
+	for len(got) < len(want) {
+		next := c.claimDue(claimRequest{Limit: min(largeLimit, len(want)-len(got))})
+		if next.empty() {
+			break
+		}
+		got = append(got, next.ids...)
+		next.ack()
+	}
+	c.wantOrder("claiming and acking delivers first", got, want...)
 }
 
 func behindASlowHead(s *scene, limit int) {
@@ -92,7 +107,7 @@ func behindASlowHead(s *scene, limit int) {
 	// A newcomer must not pass those that were set aside.
 	c.followers = append(c.followers, s.commit(note("newcomer").key("k"))...)
 	head.ack()
-	c.wantBack()
+	s.wantDrain(claimRequest{Limit: largeLimit}, c.followers...)
 }
 
 // slowHeadThenRecovered also shows that hiding ends by itself, with no help from
