@@ -7,7 +7,8 @@
 // whose history it then checks. A failure states the rule, what was done, what
 // was expected and what was seen. [RunStoreBenchmark] takes the same harness.
 //
-// [RunTransportConformance] does the like for a transport.
+// [RunInboxConformance] does the like for an inbox, and [RunTransportConformance]
+// for a transport.
 //
 // The kit asks for what the contracts promise and no more. Its own tests show
 // both halves: stores with one fault each fail the case named for the rule, and

@@ -90,6 +90,7 @@ func enqueueCases() []storeCase {
 			s.wantDrain(claimRequest{}, "a")
 		}},
 		{name: "idempotent/racing_duplicates", run: racingDuplicates},
+		{name: "idempotent/duplicate_in_an_open_transaction", overlaps: true, run: overlappingDuplicates},
 
 		{name: "bounded/at_the_limits", options: keepPublished, run: func(s *scene) { s.wantRoundTrip(messagesAtTheLimits()...) }},
 		{name: "bounded/past_the_limits", run: pastTheLimits},
@@ -292,6 +293,34 @@ func racingDuplicates(s *scene) {
 		s.wantEqual("the stored payload", string(s.record(d.ID).Payload), <-winners)
 		s.wantOrder("the claim takes", s.claimDue(claimRequest{Limit: roomy}).ids, d.ID)
 	}
+}
+
+// overlappingDuplicates forces the overlap that a race leaves to chance. The second
+// writer may wait for the first, or fail at Enqueue or at its commit.
+func overlappingDuplicates(s *scene) {
+	txs := []*sceneTx{s.begin("first"), s.begin("second")}
+	txs[0].enqueue(note("a"))
+	var toldNew [2]bool
+	secondHasWritten := make(chan struct{})
+	s.together(2, func(_ context.Context, i int) {
+		if i == 0 {
+			select {
+			case <-secondHasWritten:
+			case <-time.After(300 * time.Millisecond): // It is waiting for this commit.
+			}
+			toldNew[0] = txs[0].tryCommit() == nil
+			return
+		}
+		receipts, err := txs[1].try(note("a"))
+		close(secondHasWritten)
+		if err != nil {
+			txs[1].giveUp()
+			return
+		}
+		toldNew[1] = txs[1].tryCommit() == nil && len(receipts) == 1 && !receipts[0].Duplicate
+	})
+	s.wantEqual("whether exactly one writer committed a and was told that it was new", toldNew[0] != toldNew[1], true)
+	s.wantDrain(claimRequest{}, "a")
 }
 
 // ofSize returns a message whose Size is exactly n, and which does not compress.

@@ -69,6 +69,17 @@ func enqueueFaults() []storeFault {
 				return receipts{{ID: msgs[0].ID}}, errorOf(inner.Enqueue(ctx, msgs...))
 			}
 		})},
+		{"ID is not reserved until the commit", "idempotent/duplicate_in_an_open_transaction", withTx(func(_ *rig, inner Tx, tx *Tx) {
+			var held []evtoutbox.Message
+			tx.Enqueue = func(_ context.Context, msgs ...evtoutbox.Message) (receipts, error) {
+				held = append(held, msgs...)
+				return receipts{{ID: msgs[0].ID}}, nil
+			}
+			tx.Commit = func(ctx context.Context) error {
+				_, _ = inner.Enqueue(ctx, held...)
+				return inner.Commit(ctx)
+			}
+		})},
 		{"messages are inserted one by one", "idempotent/conflict bounded/past_the_limits", withTx(func(_ *rig, inner Tx, tx *Tx) {
 			tx.Enqueue = func(ctx context.Context, msgs ...evtoutbox.Message) (all receipts, _ error) {
 				for _, msg := range msgs {

@@ -51,6 +51,13 @@ type rigBatch struct {
 	extend, close func(context.Context) error
 }
 
+func newRigBatch(inner evtoutbox.Batch, req claimRequest) *rigBatch {
+	return &rigBatch{
+		inner: inner, request: req, messages: slices.Clone(inner.Messages()),
+		ack: inner.Ack, release: inner.Release, fail: inner.Fail, extend: inner.Extend, close: inner.Close,
+	}
+}
+
 func riggedHarness(variant func(*rig)) StoreHarness {
 	return StoreHarness{New: func(tb testing.TB, opts StoreOptions) StoreFixture {
 		r := &rig{config: memory.Config{Retention: opts.Retention, Enqueue: opts.Enqueue}, owners: map[string]evtoutbox.Batch{}}
@@ -96,10 +103,7 @@ func (r *rig) Claim(ctx context.Context, req claimRequest) (evtoutbox.Batch, err
 	if err != nil {
 		return nil, err
 	}
-	b := &rigBatch{
-		inner: inner, request: req, messages: slices.Clone(inner.Messages()),
-		ack: inner.Ack, release: inner.Release, fail: inner.Fail, extend: inner.Extend, close: inner.Close,
-	}
+	b := newRigBatch(inner, req)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, msg := range b.messages {
@@ -230,5 +234,10 @@ func withRecords(change func(*evtoutbox.Record)) func(*rig) {
 			}
 			return records, err
 		}
+		withPage(func(_ *rig, _ listRequest, page *evtoutbox.Page) {
+			for i := range page.Records {
+				change(&page.Records[i])
+			}
+		})(r)
 	}
 }

@@ -22,11 +22,15 @@ func (tb impatient) Context() context.Context {
 	return context.WithValue(tb.TB.Context(), patienceKey{}, 2*time.Second)
 }
 
-// checkStoreCase runs a case on a fake clock, where waits cost nothing and a
-// loaded machine cannot excuse a store that is early.
-func checkStoreCase(t *testing.T, name string, harness StoreHarness) (result verdict) {
+func checkStoreCase(t *testing.T, name string, harness StoreHarness) verdict {
 	t.Helper()
-	cases := storeCases()
+	return checkCase(t, storeCases(), name, harness)
+}
+
+// checkCase runs a case on a fake clock, where waits cost nothing and a
+// loaded machine cannot excuse a store that is early.
+func checkCase(t *testing.T, cases []storeCase, name string, harness StoreHarness) (result verdict) {
+	t.Helper()
 	i := slices.IndexFunc(cases, func(c storeCase) bool { return c.name == name })
 	require.GreaterOrEqual(t, i, 0, "there is no case %q", name)
 	synctest.Test(t, func(t *testing.T) {
@@ -37,7 +41,7 @@ func checkStoreCase(t *testing.T, name string, harness StoreHarness) (result ver
 }
 
 func allStoreFaults() []storeFault {
-	return slices.Concat(enqueueFaults(), claimFaults(), leaseFaults(), attemptFaults(), upkeepFaults())
+	return slices.Concat(enqueueFaults(), claimFaults(), leaseFaults(), attemptFaults(), upkeepFaults(), adminFaults())
 }
 
 func TestBrokenStoresAreCaught(t *testing.T) {
@@ -117,6 +121,7 @@ func clockAhead(r *rig) {
 			shift(ahead, &b.messages[i].DeliverAfter, &b.messages[i].CreatedAt)
 		}
 	})(r)
+	withFilter(func(f *filter) { shift(-ahead, &f.Since, &f.Before) })(r)
 }
 
 func coarseCreatedAt(r *rig) {
@@ -127,6 +132,9 @@ func coarseCreatedAt(r *rig) {
 		for i, msg := range b.messages {
 			b.messages[i].CreatedAt = msg.CreatedAt.Truncate(time.Second)
 		}
+	})(r)
+	withFilter(func(f *filter) {
+		f.Since, f.Before = f.Since.Add(time.Second-1).Truncate(time.Second), f.Before.Add(time.Second-1).Truncate(time.Second)
 	})(r)
 	r.count = func(ctx context.Context) (evtoutbox.Counts, error) {
 		counts, err := r.inner.Count(ctx)
@@ -178,6 +186,7 @@ func TestStoreCasesThatCannotRunSayWhy(t *testing.T) {
 	opaque := wrapped(func(s evtoutbox.Store) evtoutbox.Store { return opaqueStore{s} })
 	assert.Equal(t, verdict{notRun: "the store is not an evtoutbox.Listener"}, checkStoreCase(t, "prompt/listens_again", opaque))
 	assert.Equal(t, verdict{notRun: "the store is not an evtoutbox.Counter"}, checkStoreCase(t, "status/counts", opaque))
+	assert.Equal(t, verdict{notRun: "the store is not an evtoutbox.AdminStore"}, checkStoreCase(t, "paused/until_resumed", opaque))
 
 	transparent := wrapped(func(s evtoutbox.Store) evtoutbox.Store { return transparentStore{s} })
 	assert.Equal(t, verdict{}, checkStoreCase(t, "prompt/listens_again", transparent))
