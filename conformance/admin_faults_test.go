@@ -218,7 +218,7 @@ func repairFaults() []storeFault {
 		{"retry leaves the gap", "repaired/retry_clears_a_suspect repaired/retry_of_each_status", afterRepair(evtoutbox.ActionRetry, func(ctx context.Context, r *rig, changed []string) {
 			for range 2 {
 				_, _ = r.inner.Claim(ctx, claimRequest{Limit: 1, IDs: changed, Lease: 1})
-				time.Sleep(1)
+				time.Sleep(moment)
 				_, _ = r.inner.RecoverStuck(ctx)
 			}
 		})},

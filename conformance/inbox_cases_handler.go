@@ -16,7 +16,7 @@ func handlerCases() []storeCase {
 			c := s.claimOne("a", forever)
 			s.handle(c, "a")
 			s.wantEffects("a")
-			s.wantProcessed("a", 1)
+			s.wantProcessed("a")
 			s.wantUnchanged([]string{"a"}, func() { c.ack(); c.close() })
 			s.wantNothingReady(claimRequest{})
 			sent, err := s.inbox.outbox.Claim(s.ctx, claimRequest{Limit: roomy})
@@ -74,7 +74,7 @@ func handlerCases() []storeCase {
 			c := s.claimOne("a", forever)
 			s.handle(c, "a")
 			s.wantError("a second Publish", s.tryHandle(s.ctx, c, "a", nil), evtoutbox.ErrClaimLost)
-			s.wantProcessed("a", 1)
+			s.wantProcessed("a")
 			s.wantEffects("a")
 		})},
 		{name: "handled/only_from_this_inbox", run: onInbox(func(s inboxScene) {
@@ -99,7 +99,7 @@ func handlerCases() []storeCase {
 			s.wait(moment)
 			s.wantEqual("what RecoverStuck frees", s.recoverStuck(), 0)
 			head.ended = true
-			s.wantProcessed("head", 1)
+			s.wantProcessed("head")
 			s.wantDrain(claimRequest{Limit: largeLimit}, followers...)
 		})},
 		{name: "marked/never_reopened", run: onInbox(neverReopened)},
@@ -124,8 +124,8 @@ func handlerCases() []storeCase {
 	return cases
 }
 
-func (s inboxScene) wantProcessed(id string, attempts int) {
-	record := s.wantState(id, evtoutbox.StatusPublished, attempts, attempts, 0)
+func (s inboxScene) wantProcessed(id string) {
+	record := s.wantState(id, evtoutbox.StatusPublished, 1, 1, 0)
 	s.wantEqual(fmt.Sprintf("the last error of %q", id), record.LastError, "")
 }
 
@@ -203,7 +203,7 @@ func neverReopened(s inboxScene) {
 		c := s.claimOne(ids[0], forever)
 		s.handle(c, ids[0])
 		s.wantUnchanged(ids[:1], func() { settle(c); c.close(); s.recoverStuck() })
-		s.wantProcessed(ids[0], 1)
+		s.wantProcessed(ids[0])
 		s.wantDrain(claimRequest{}, ids[1])
 	}
 }
@@ -226,7 +226,7 @@ func settledWithOthers(s inboxScene) {
 		if other := owners[ids[1]]; !other.ended {
 			call.settle(other)
 		}
-		s.wantProcessed(ids[0], 1)
+		s.wantProcessed(ids[0])
 		s.wantState(ids[1], call.status, call.counts.Started, call.counts.Finished, call.counts.Failed)
 	}
 }
