@@ -29,6 +29,9 @@ type database interface {
 	now(ctx context.Context) (time.Time, error)
 	begin(ctx context.Context) (transaction, error)
 
+	// pulse waits for what a claim would wait for. It may write under the scratch name.
+	pulse(ctx context.Context, scratch string) error
+
 	// spoil gives a stored message a reserved header, past the database's guard.
 	spoil(ctx context.Context, id string) error
 

@@ -24,6 +24,14 @@ func (m mongoDatabase) now(ctx context.Context) (time.Time, error) {
 	return hello.LocalTime, err
 }
 
+// pulse is a majority write, since those can stall for seconds on a busy server
+// that still answers reads at once.
+func (m mongoDatabase) pulse(ctx context.Context, scratch string) error {
+	pulses := m.db.Collection(scratch, options.Collection().SetWriteConcern(writeconcern.Majority()))
+	_, err := pulses.UpdateByID(ctx, m.name, bson.M{"$inc": bson.M{"n": 1}}, options.UpdateOne().SetUpsert(true))
+	return err
+}
+
 func (m mongoDatabase) begin(context.Context) (transaction, error) {
 	session, err := m.db.Client().StartSession()
 	if err != nil {

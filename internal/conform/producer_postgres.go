@@ -26,6 +26,8 @@ func (p postgresDatabase) now(ctx context.Context) (now time.Time, err error) {
 	return now, err
 }
 
+func (p postgresDatabase) pulse(ctx context.Context, _ string) error { return p.pool.Ping(ctx) }
+
 func (p postgresDatabase) begin(ctx context.Context) (transaction, error) {
 	tx, err := p.pool.Begin(ctx)
 	return postgresTransaction{Tx: tx, table: p.table()}, err

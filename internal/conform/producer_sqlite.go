@@ -14,6 +14,8 @@ type sqliteDatabase struct {
 // now is this machine's time, which is also SQLite's.
 func (sqliteDatabase) now(context.Context) (time.Time, error) { return time.Now(), nil }
 
+func (s sqliteDatabase) pulse(ctx context.Context, _ string) error { return s.db.PingContext(ctx) }
+
 func (s sqliteDatabase) begin(ctx context.Context) (transaction, error) {
 	tx, err := s.db.BeginTx(context.WithoutCancel(ctx), nil) // It would end with its context.
 	return sqliteTransaction{tx: tx, table: s.name}, err

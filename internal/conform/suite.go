@@ -63,23 +63,35 @@ func (s *suite) run(ctx context.Context, chosen []rule) (result *report, err err
 	}
 
 	result = &report{Spec: SpecVersion, Store: name, Rules: make([]finding, len(chosen))}
-	var trials sync.WaitGroup
+	// The outboxes are made first, since on MongoDB that holds up running relays' writes.
+	// An error here comes again in the trial.
+	s.sideBySide(chosen, func(_ int, r rule) {
+		if r.trial != nil {
+			s.try(ctx, rule{name: r.name, trial: func(*trial) {}}, 1)
+		}
+	})
+	s.sideBySide(chosen, func(i int, r rule) { result.Rules[i] = s.judge(ctx, r) })
+	if ctx.Err() != nil {
+		return nil, errInterrupted
+	}
+	return result, nil
+}
+
+func (s *suite) sideBySide(chosen []rule, work func(int, rule)) {
+	var workers sync.WaitGroup
 	room := make(chan struct{}, s.parallel)
 	for _, slow := range []bool{true, false} {
 		for i, r := range chosen {
 			if r.slow == slow {
 				room <- struct{}{}
-				trials.Go(func() {
+				workers.Go(func() {
 					defer func() { <-room }()
-					result.Rules[i] = s.judge(ctx, r)
+					work(i, r)
 				})
 			}
 		}
 	}
-	if trials.Wait(); ctx.Err() != nil {
-		return nil, errInterrupted
-	}
-	return result, nil
+	workers.Wait()
 }
 
 // prepare makes sure of the database, and returns its name.

@@ -15,6 +15,9 @@ import (
 const (
 	tick        = 50 * time.Millisecond
 	callTimeout = time.Minute
+
+	// After longer, a relay may give up on a claim that the database then makes.
+	longestHarmlessStall = 5 * time.Second
 )
 
 // trial is one run of a rule's scenario, with its own outbox, webhook and relays.
@@ -66,7 +69,7 @@ func (s *suite) try(ctx context.Context, r rule, slowness int) (end ending) {
 			// A crash would leave the other trials' processes and tables behind.
 			end = ending{verdict: inconclusive, detail: fmt.Sprint("a fault in conform: ", cause)}
 		}
-		if t.longestTick > min(t.config.lease/3, t.slowed(5*time.Second)) {
+		if t.longestTick > min(t.config.lease/3, longestHarmlessStall) {
 			end.stall = t.longestTick
 		}
 		for _, relay := range t.relays {
@@ -147,7 +150,7 @@ func (t *trial) within(limit time.Duration, condition func() bool) bool {
 			return true
 		}
 		time.Sleep(tick)
-		t.now()
+		t.call("reach the database", func(ctx context.Context) error { return t.db.pulse(ctx, t.suite.prefix+"pulse") })
 		t.longestTick = max(t.longestTick, time.Since(began))
 	}
 	return condition()
