@@ -3,6 +3,7 @@ package conformance
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -36,7 +37,7 @@ func runCases(t *testing.T, cases []storeCase, harness StoreHarness) {
 	var (
 		running sync.WaitGroup
 		mu      sync.Mutex
-		notRun  []string
+		notRun  = map[string][]string{}
 	)
 	// Most cases wait for a database or a clock, so more of them can run at
 	// once than t.Parallel would allow.
@@ -49,7 +50,7 @@ func runCases(t *testing.T, cases []storeCase, harness StoreHarness) {
 				switch result := c.check(t, harness); {
 				case result.notRun != "":
 					mu.Lock()
-					notRun = append(notRun, c.name+": "+result.notRun)
+					notRun[result.notRun] = append(notRun[result.notRun], c.name)
 					mu.Unlock()
 					t.Skip("not run: " + result.notRun)
 				case result.breach != nil:
@@ -59,9 +60,9 @@ func runCases(t *testing.T, cases []storeCase, harness StoreHarness) {
 		})
 	}
 	running.Wait()
-	if len(notRun) > 0 {
-		slices.Sort(notRun)
-		t.Logf("%d cases were not run:\n%s", len(notRun), strings.Join(notRun, "\n"))
+	for _, why := range slices.Sorted(maps.Keys(notRun)) {
+		slices.Sort(notRun[why])
+		t.Logf("%d cases were not run: %s: %s", len(notRun[why]), why, strings.Join(notRun[why], ", "))
 	}
 }
 

@@ -46,7 +46,7 @@ type transportTrial struct {
 }
 
 func transportFinding(did, expected string, saw any) error {
-	return fmt.Errorf("did:      %s\nexpected: %s\nsaw:      %v", did, expected, saw)
+	return fmt.Errorf("done:     %s\nexpected: %s\nseen:     %v", did, expected, saw)
 }
 
 // A transportOutcome is what came of one call of Publish.

@@ -9,7 +9,7 @@ type Listener interface {
 	// after each commit of new messages, by any process. One call may stand for
 	// several commits, and a spare call does no harm. Wake does not block.
 	//
-	// Listen returns when the context ends or it can no longer hear, which
+	// Listen returns an error when the context ends or it can no longer hear, which
 	// includes a connection that has gone silent. The relay then calls it again
 	// after a pause. An error that wraps [ErrSetup] says that wake-ups cannot
 	// work as things are set up: the relay warns of it, and goes on polling.
@@ -17,7 +17,7 @@ type Listener interface {
 }
 
 // Checker is a [Store] or [Transport] that can check its own set-up. A relay
-// calls it at start.
+// calls it at start, and a store's before its first PublishOnce or Deliver too.
 type Checker interface {
 	// Check returns an error that wraps [ErrSetup] and gives the remedy for a
 	// mistake that waiting will not mend, such as a missing table or a wrong

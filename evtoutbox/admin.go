@@ -135,6 +135,10 @@ type RepairRequest struct {
 	// given IDs: one that could still be delivered has to be asked for.
 	Filter Filter
 
+	// All allows a filter that sets nothing. Without it, such a filter is an error,
+	// so that a list of IDs that happens to be empty does not mean every message.
+	All bool
+
 	// DryRun counts the messages and changes nothing.
 	DryRun bool
 
@@ -148,6 +152,10 @@ const repairStep = 500
 // Repair applies an action to the messages that a filter picks, oldest first and
 // in small steps, and returns their number. It passes over messages in flight.
 // After an error the number is still right, and running it again does the rest.
+//
+// A message that an inbox set aside may be damaged, or a copy of one that has been
+// processed, so it is retried only when its ID is the only one given. A record on
+// [SeenTopic] has no message, and is not replayed.
 func (a *Admin) Repair(ctx context.Context, req RepairRequest) (done int, err error) {
 	list := ListRequest{Filter: req.Filter, Limit: repairStep}
 	if list.Filter.Statuses, err = req.statuses(); err != nil {
@@ -163,6 +171,7 @@ func (a *Admin) Repair(ctx context.Context, req RepairRequest) (done int, err er
 		if err != nil {
 			return done, err
 		}
+		page.Records = slices.DeleteFunc(page.Records, req.passesOver)
 		n := len(page.Records)
 		if !req.DryRun && n > 0 {
 			n, err = a.repairPage(ctx, req.Action, page.Records)
@@ -177,6 +186,11 @@ func (a *Admin) Repair(ctx context.Context, req RepairRequest) (done int, err er
 	}
 }
 
+func (req RepairRequest) passesOver(r Record) bool {
+	return req.Action == ActionRetry && r.wasSetAside() && len(req.Filter.IDs) != 1 ||
+		req.Action == ActionReplay && r.Topic == SeenTopic
+}
+
 func (req RepairRequest) statuses() ([]Status, error) {
 	allowed := req.Action.AppliesTo()
 	if allowed == nil {
@@ -188,6 +202,8 @@ func (req RepairRequest) statuses() ([]Status, error) {
 		}
 	}
 	switch {
+	case req.Filter.empty() && !req.All:
+		return nil, fmt.Errorf("%w: the filter sets nothing; to %s every message that can be, set All", ErrInvalidRequest, req.Action)
 	case len(req.Filter.Statuses) > 0:
 		return req.Filter.Statuses, nil
 	case req.Action == ActionDiscard && len(req.Filter.IDs) == 0:
@@ -209,6 +225,10 @@ func (a *Admin) repairPage(ctx context.Context, action Action, records []Record)
 		}
 	}
 	return len(changed), err
+}
+
+func (f Filter) empty() bool {
+	return len(f.IDs)+len(f.Statuses) == 0 && f.Topic+f.Key+f.ErrorContains == "" && f.Since.IsZero() && f.Before.IsZero() && !f.InLine
 }
 
 func (f Filter) validate() error {

@@ -16,7 +16,8 @@ type AdminStore interface {
 	List(ctx context.Context, req ListRequest) (Page, error)
 
 	// Summarize counts the matching messages in groups, the largest group first
-	// and equal ones by value. It returns no empty group.
+	// and equal ones by the bytes of their values. It returns no empty group.
+	// Messages with no key, or no error, form the group "".
 	Summarize(ctx context.Context, req SummarizeRequest) ([]Group, error)
 
 	// Repair applies the action to listed messages, of which it reads ID and Status,
@@ -46,7 +47,7 @@ type Filter struct {
 	Topic string
 	Key   string
 
-	// Since and Before bound CreatedAt: Since <= CreatedAt < Before.
+	// Since and Before bound CreatedAt: Since <= CreatedAt < Before, exactly.
 	Since, Before time.Time
 
 	// ErrorContains is plain text to find in the last error. Case matters.
@@ -90,7 +91,7 @@ type ListRequest struct {
 type Page struct {
 	Records []Record
 
-	// Next leads to the following page. It is empty if there is none.
+	// Next leads to the following page. It is empty if no more messages matched.
 	Next string
 }
 
@@ -132,7 +133,7 @@ type Action string
 
 const (
 	// ActionRetry makes a retrying message due now. It makes an abandoned one
-	// pending, with no counters, reason or last error.
+	// pending, with no counters, reason or last error. Replays is kept.
 	ActionRetry Action = "retry"
 
 	// ActionDiscard deletes a message that has not been published, which lets its

@@ -65,7 +65,7 @@ func (r adminRig) wantRepair(t *testing.T, want int, req evtoutbox.RepairRequest
 func TestAdminDryRunCountsInStepsAndChangesNothing(t *testing.T) {
 	r := newAdminRig(t, 1200, 1200, 1100)
 	var steps []int
-	r.wantRepair(t, 1100, evtoutbox.RepairRequest{Action: evtoutbox.ActionDiscard, DryRun: true, Progress: func(done int) { steps = append(steps, done) }})
+	r.wantRepair(t, 1100, evtoutbox.RepairRequest{Action: evtoutbox.ActionDiscard, All: true, DryRun: true, Progress: func(done int) { steps = append(steps, done) }})
 	assert.Equal(t, []int{500, 1000, 1100}, steps)
 	assert.Equal(t, 1100, r.count(t, evtoutbox.StatusAbandoned))
 	assert.Empty(t, r.log.String())
@@ -75,11 +75,11 @@ func TestAdminRepairThatIsCutShortCanBeRunAgain(t *testing.T) {
 	r := newAdminRig(t, 1200, 1200, 1200)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	done, err := r.Repair(ctx, evtoutbox.RepairRequest{Action: evtoutbox.ActionRetry, Progress: func(int) { cancel() }})
+	done, err := r.Repair(ctx, evtoutbox.RepairRequest{Action: evtoutbox.ActionRetry, All: true, Progress: func(int) { cancel() }})
 	require.ErrorIs(t, err, context.Canceled)
 	assert.Equal(t, 500, done)
 	assert.Contains(t, r.log.String(), "action=retry count=500")
-	r.wantRepair(t, 700, evtoutbox.RepairRequest{Action: evtoutbox.ActionRetry})
+	r.wantRepair(t, 700, evtoutbox.RepairRequest{Action: evtoutbox.ActionRetry, All: true})
 }
 
 func TestAdminDiscardsOnlyAbandonedMessagesUnlessAsked(t *testing.T) {
@@ -100,6 +100,7 @@ func TestAdminRefusesBadRequests(t *testing.T) {
 		"Next of the page":        errorOf(r.List(ctx, evtoutbox.ListRequest{After: "nowhere"})),
 		"use topic, key or error": errorOf(r.Summarize(ctx, evtoutbox.SummarizeRequest{By: "payload"})),
 		"use retry":               errorOf(r.Repair(ctx, evtoutbox.RepairRequest{})),
+		"set All":                 errorOf(r.Repair(ctx, evtoutbox.RepairRequest{Action: evtoutbox.ActionDiscard, Filter: evtoutbox.Filter{IDs: []string{}}})),
 		"earlier than Before":     errorOf(r.Repair(ctx, evtoutbox.RepairRequest{Action: evtoutbox.ActionDiscard, Filter: evtoutbox.Filter{Since: now, Before: now}})),
 		"cannot discard":          errorOf(r.Repair(ctx, evtoutbox.RepairRequest{Action: evtoutbox.ActionDiscard, Filter: evtoutbox.Filter{Statuses: []evtoutbox.Status{evtoutbox.StatusProcessing}}})),
 		"exactly as it is stored": r.Pause(ctx, "orders\n"),
@@ -171,4 +172,22 @@ func TestOrderedAfterABadDeployIsRepaired(t *testing.T) {
 		defer mu.Unlock()
 		assert.True(t, assert.ObjectsAreEqual(want, arrived), "each key's messages arrive once, in order")
 	})
+}
+
+func TestRepairedInboxPassesOverWhatIsNotAWholeMessage(t *testing.T) {
+	inbox, err := memory.NewInbox(memory.InboxConfig{})
+	require.NoError(t, err)
+	arrivals, err := inbox.Receive(t.Context(), evtoutbox.Message{Topic: "no ID"})
+	require.NoError(t, err)
+	admin, err := evtoutbox.NewAdmin(inbox, evtoutbox.AdminConfig{Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	r := adminRig{Admin: admin}
+	r.wantRepair(t, 0, evtoutbox.RepairRequest{Action: evtoutbox.ActionRetry, All: true})
+	r.wantRepair(t, 1, evtoutbox.RepairRequest{Action: evtoutbox.ActionRetry, Filter: evtoutbox.Filter{IDs: []string{arrivals[0].ID}}})
+
+	tx := inbox.Begin()
+	_, err = inbox.MarkSeen(t.Context(), tx, "seen")
+	require.NoError(t, err)
+	require.NoError(t, tx.Commit())
+	r.wantRepair(t, 0, evtoutbox.RepairRequest{Action: evtoutbox.ActionReplay, All: true})
 }

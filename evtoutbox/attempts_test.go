@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -275,5 +276,16 @@ func TestIsolatedSuspectBehindAFailingHeadIsFoundLater(t *testing.T) {
 		r.onPublish(nil)
 		pass(3 * time.Minute)
 		assert.Equal(t, []string{"a-0", "a-1", "a-2"}, r.published())
+	})
+}
+
+func TestIsolatedPanicInAnErrorOrABackoffIsAnOrdinaryFailure(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.onPublish(when("a", fails((*url.Error)(nil))))
+		r.enqueue(series(1, "a", "")...)
+		sum, err := r.relay(config{Backoff: func(int) (time.Duration, bool) { panic("boom") }}).PublishOnce(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, evtoutbox.Summary{Failed: 1}, sum)
+		assert.Equal(t, time.Second, time.Until(r.record("a-0").RetryAt))
 	})
 }

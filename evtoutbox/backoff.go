@@ -8,7 +8,8 @@ import (
 
 // Backoff is a retry schedule. Given the number of counted failures so far,
 // the latest included, it returns the wait before the next attempt, or false to
-// abandon the message. It is called concurrently.
+// abandon the message. It is called concurrently. If it panics, the message is
+// retried after the default wait.
 type Backoff func(failures int) (delay time.Duration, retry bool)
 
 // Exponential returns a schedule that waits first after one failure, doubles
@@ -27,6 +28,16 @@ func Exponential(first, longest time.Duration, maxFailures int) Backoff {
 		delay := float64(doubled(first, longest, failures-1)) * jitter
 		return time.Duration(min(delay, math.MaxInt64/2)), true
 	}
+}
+
+// survivingPanic falls back on a schedule that gives nothing up.
+func (b Backoff) survivingPanic(failures int) (delay time.Duration, retry bool) {
+	defer func() {
+		if recover() != nil {
+			delay, retry = doubled(time.Second, 15*time.Minute, failures-1), true
+		}
+	}()
+	return b(failures)
 }
 
 // doubled returns first, doubled that many times, but no more than longest.

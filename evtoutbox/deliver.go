@@ -45,8 +45,11 @@ func (r *Relay) Deliver(ctx context.Context, ids ...string) ([]Delivery, error) 
 	for _, id := range ids {
 		byID[id] = &Delivery{ID: id}
 	}
-	err := r.deliverAll(life, ids, byID)
-	if err = cmp.Or(err, r.lookUpStatuses(life, byID), ctx.Err()); err != nil {
+	err := r.checkStore(ctx)
+	if err == nil {
+		err = cmp.Or(r.deliverAll(life, ids, byID), r.lookUpStatuses(life, byID), ctx.Err())
+	}
+	if err != nil {
 		err = fmt.Errorf("deliver: %w", err)
 	}
 	deliveries := make([]Delivery, len(ids))

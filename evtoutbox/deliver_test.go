@@ -103,7 +103,7 @@ func TestInstantKeepsItsDeadlineAndStillStoresTheOutcome(t *testing.T) {
 }
 
 func TestInstantAndPublishOnceReturnTheStoresError(t *testing.T) {
-	for _, op := range []string{"Claim", "Ack"} {
+	for _, op := range []string{"Check", "Claim", "Ack"} {
 		inBubble(t, func(t *testing.T, r *rig) {
 			r.onStoreCall(failing(op))
 			r.enqueue(series(2, "a", "")...)

@@ -63,7 +63,8 @@ func (c EnqueueConfig) Validate() error {
 // Prepare is the first step of a store's Enqueue, before it touches the
 // transaction. It returns copies of the messages that have IDs, have been
 // through the hook and are valid. No Payload is nil, and DeliverAfter is
-// rounded up to a whole millisecond, which every database can hold.
+// rounded up to a whole millisecond, which every database can hold. The copies
+// share Payload and Headers with the caller, so clone those to keep them.
 func (c EnqueueConfig) Prepare(ctx context.Context, msgs []Message) ([]Message, error) {
 	prepared := make([]Message, len(msgs))
 	for i, msg := range msgs {

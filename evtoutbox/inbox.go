@@ -55,7 +55,8 @@ const (
 
 	// ArrivalSetAside is a message that is not valid, or whose ID is stored with
 	// another topic or key. It is kept under an ID that begins with "set-aside-",
-	// abandoned with [ReasonInvalid], and holds its key if it has a valid one.
+	// abandoned with [ReasonInvalid], and holds its key if it has a valid one. For
+	// a conflict, its place on that key is after the other messages of the same call.
 	ArrivalSetAside ArrivalState = "set_aside"
 )
 
@@ -147,13 +148,19 @@ func insertDistinct(ctx context.Context, intakes []Intake, insert func(context.C
 	return known, nil
 }
 
+const setAsidePrefix = "set-aside-"
+
+func (r Record) wasSetAside() bool {
+	return r.Reason == ReasonInvalid && strings.HasPrefix(r.ID, setAsidePrefix)
+}
+
 // setAside keeps as much of a message as can be stored, and says what could not.
 // Its ID comes from its contents, so that it is kept once however often it arrives.
 func setAside(msg Message, cause error) Intake {
 	digest := sha256.New()
 	fmt.Fprintf(digest, "%q %q %q %q ", msg.ID, msg.Topic, msg.Key, msg.Headers)
 	digest.Write(msg.Payload)
-	kept := Message{ID: fmt.Sprintf("set-aside-%x", digest.Sum(nil)[:16]), Topic: "outbox.invalid", Payload: []byte{}}
+	kept := Message{ID: fmt.Sprintf("%s%x", setAsidePrefix, digest.Sum(nil)[:16]), Topic: "outbox.invalid", Payload: []byte{}}
 
 	var lost []string
 	keep := func(part string, change func(*Message)) {

@@ -36,6 +36,9 @@ func (s *Summary) add(p *parcel) {
 func (r *Relay) PublishOnce(ctx context.Context) (Summary, error) {
 	life, end := newLifetime(ctx, r.config.ShutdownTimeout, settleGrace)
 	defer end()
+	if err := r.checkStore(ctx); err != nil {
+		return Summary{}, err
+	}
 	if err := r.recoverStuck(ctx); err != nil {
 		return Summary{}, err
 	}

@@ -27,12 +27,14 @@ type attemptResult struct {
 	retryAfter time.Duration
 }
 
-func classifyAttempt(err error, cutOff bool) attemptResult {
+func classifyAttempt(err error, cutOff bool) (result attemptResult) {
 	if err == nil {
 		return attemptResult{class: published}
 	}
-	// Sprint survives an Error method that panics.
-	result := attemptResult{class: failed, err: err, text: CleanErrorText(fmt.Sprint(err))}
+	// The methods of a typed nil may panic. Sprint survives that, and what is left
+	// is a plain failure.
+	result = attemptResult{class: failed, err: err, text: CleanErrorText(fmt.Sprint(err))}
+	defer func() { _ = recover() }()
 	switch {
 	case errors.Is(err, ErrPermanent):
 		result.class = permanent
@@ -101,7 +103,7 @@ func outageDelay(p *parcel, untracked bool) time.Duration {
 
 func (c *Config) countedFailure(p *parcel, backoff Backoff, result attemptResult) *Failure {
 	failure := &Failure{Message: p.ClaimedMessage, Error: result.text}
-	switch delay, retry := backoff(p.Attempts.Failed + 1); {
+	switch delay, retry := backoff.survivingPanic(p.Attempts.Failed + 1); {
 	case !retry:
 		failure = c.abandonment(p, ReasonExhausted, result.text)
 	case result.retryAfter > 0:

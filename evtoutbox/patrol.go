@@ -41,7 +41,7 @@ func (f *flight) patrol() {
 	f.mu.Unlock()
 
 	for r, p := range overdue {
-		f.attemptEnded(r, p, Unavailable(errIgnoredContext))
+		f.attemptEnded(r, p, f.relay.overdueError())
 	}
 }
 
@@ -49,4 +49,11 @@ func (f *flight) holdsScarceRoom(r *run) bool {
 	return slices.ContainsFunc(r.waiting, func(p *parcel) bool { return p.admitted && f.relay.room.scarce(p.route) })
 }
 
-var errIgnoredContext = fmt.Errorf("the transport did not return when its context ended: %w", context.DeadlineExceeded)
+// overdueError blames a broker that does not answer on the broker, and a handler
+// that does not return on its message.
+func (r *Relay) overdueError() error {
+	if _, isInbox := As[Inbox](r.store); isInbox {
+		return fmt.Errorf("the handler did not return when its context ended: %w", context.DeadlineExceeded)
+	}
+	return Unavailable(fmt.Errorf("the transport did not return when its context ended: %w", context.DeadlineExceeded))
+}

@@ -22,7 +22,8 @@ type Relay struct {
 	bell     *bell
 	report   *reporter
 
-	running atomic.Bool
+	running      atomic.Bool
+	storeChecked atomic.Bool
 	// recovered says that claims were freed, so there may be new suspects.
 	recovered atomic.Bool
 }
@@ -67,7 +68,7 @@ func (r *Relay) Run(ctx context.Context) error {
 		return fmt.Errorf("%w: this relay is already running; make another with NewRelay", ErrSetup)
 	}
 	defer r.running.Store(false)
-	if err := r.checkStore(ctx); err != nil || ctx.Err() != nil {
+	if err := r.awaitStore(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
 

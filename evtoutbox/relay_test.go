@@ -382,3 +382,21 @@ func TestRetainedMessagesArePurgedWhenTheyExpire(t *testing.T) {
 		assert.Equal(t, 1, r.count(evtoutbox.StatusPending))
 	})
 }
+
+func TestFencedClaimLostDuringAnOutageRaisesNoFalseAlarm(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		var alarms events[evtoutbox.Failure]
+		var lost events[claimed]
+		r.onStoreCall(failing("Fail", "Extend"))
+		r.onPublish(func(_ context.Context, msg claimed) error {
+			return map[int]error{1: evtoutbox.Permanent(errRefused)}[msg.Attempts.Started]
+		})
+		r.enqueue(series(1, "a", "")...)
+		r.run(config{Lease: time.Second, Hooks: evtoutbox.Hooks{OnAbandoned: alarms.add, OnClaimLost: lost.add}})
+		pass(10 * time.Second)
+		r.onStoreCall(nil)
+		pass(10 * time.Second)
+		assert.Empty(t, alarms.all())
+		assert.Len(t, lost.all(), 1)
+	})
+}

@@ -10,9 +10,7 @@ import (
 type settlement struct {
 	// cutOffAt is when the flight's publishes were first seen to be cancelled.
 	cutOffAt time.Time
-	// inDoubt means that the claim may have been lost, and Extend would tell.
-	inDoubt bool
-	lost    bool
+	lost     bool
 	// err is why the flight gave up on the store.
 	err error
 }
@@ -130,9 +128,9 @@ func (f *flight) persist(settle func(context.Context) error) bool {
 		switch {
 		case err == nil:
 			return true
-		case errors.Is(err, ErrClaimLost) && failures > 0:
-			// Most likely an earlier try was stored and only its reply was lost.
-			f.inDoubt = true
+		case errors.Is(err, ErrClaimLost) && failures > 0 && time.Since(f.leasedAt) < f.relay.config.Lease:
+			// Nobody can have freed the claim, so an earlier try was stored and only its
+			// reply was lost.
 			return true
 		case errors.Is(err, ErrClaimLost):
 			f.lose()
@@ -164,7 +162,7 @@ func (f *flight) renew() {
 
 func (f *flight) extendIfDue() error {
 	now := time.Now()
-	if now.Sub(f.leasedAt) < f.relay.config.Lease/3 && !f.inDoubt {
+	if now.Sub(f.leasedAt) < f.relay.config.Lease/3 {
 		return nil
 	}
 	if err := tellStore(f.life.settling, f.batch.Extend); err != nil {
@@ -172,7 +170,7 @@ func (f *flight) extendIfDue() error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.leasedAt, f.inDoubt = now, false
+	f.leasedAt = now
 	return nil
 }
 

@@ -28,7 +28,7 @@ type Store interface {
 	// published, or be abandoned with [Failure.FreeKey]. "Earlier" means
 	// earlier in one transaction, or committed before it was written.
 	//
-	// Higher priorities go first, then older messages. However many messages
+	// Higher priorities go first, then those written first. However many messages
 	// are not ready, they must not hide one that is. A claim may come back
 	// short. It may even come back empty while something is ready, in two cases:
 	// for one second after another claim that is still open, and after a race
@@ -103,7 +103,7 @@ func (r ClaimRequest) WithDefaults() ClaimRequest {
 //
 // Ack, Fail and Release settle messages: each ends the ownership of those it is
 // given, in any order and in as many calls as the caller likes. With no
-// messages they do nothing and return nil. Settling a message a second time
+// messages they do nothing and return nil, whatever the context. Settling a message a second time
 // changes nothing and may return [ErrClaimLost], so a call whose reply was lost
 // can be repeated.
 //

@@ -7,18 +7,32 @@ import (
 	"time"
 )
 
-// checkStore waits until the store answers. It returns a mistake in set-up, or nil.
-func (r *Relay) checkStore(ctx context.Context) error {
-	checker, ok := As[Checker](r.store)
-	for failures := 0; ok; failures++ {
-		err := tellStore(ctx, checker.Check)
+// awaitStore waits until the store answers. It returns a mistake in set-up, or nil.
+func (r *Relay) awaitStore(ctx context.Context) error {
+	for failures := 0; ; failures++ {
+		err := r.checkStore(ctx)
 		if err == nil || errors.Is(err, ErrSetup) {
 			return err
 		}
 		r.report.trouble(ctx, "waiting for the store", err)
-		ok = sleep(ctx, retryPause(failures))
+		if !sleep(ctx, retryPause(failures)) {
+			return nil
+		}
 	}
-	return nil
+}
+
+// checkStore asks until the store has once been found in order, so that no way of
+// delivering touches an inbox by mistake, or a format that it cannot read.
+func (r *Relay) checkStore(ctx context.Context) error {
+	checker, ok := As[Checker](r.store)
+	if !ok || r.storeChecked.Load() {
+		return nil
+	}
+	err := tellStore(ctx, checker.Check)
+	if err == nil {
+		r.storeChecked.Store(true)
+	}
+	return err
 }
 
 func (r *Relay) checkTransport(ctx context.Context, route *route) error {

@@ -15,6 +15,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 const (
@@ -43,11 +44,11 @@ func (ib *Inbox) Handler(handler evtoutbox.Handler[*mongo.Session]) evtoutbox.Tr
 	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 		h, ok := msg.Handle.(handle)
 		if !ok || h.from.kind != ib.kind || h.from.database != ib.database || h.from.collection != ib.collection {
-			return fmt.Errorf("%w: this handler belongs to the inbox %s; give the relay that inbox as its store", evtoutbox.ErrSetup, ib.qualified())
+			return storekit.ForeignMessage(ib.qualified())
 		}
 		session, err := ib.db.Client().StartSession()
 		if err != nil {
-			return evtoutbox.Unavailable(fmt.Errorf("begin the handler's transaction: %w", err))
+			return storekit.HandlerNotBegun(err)
 		}
 		defer session.EndSession(ctx)
 		ctx = mongo.NewSessionContext(ctx, session)
@@ -60,6 +61,9 @@ func (ib *Inbox) Handler(handler evtoutbox.Handler[*mongo.Session]) evtoutbox.Tr
 			}
 			defer rollBack(ctx, session)
 			if err := handler(ctx, session, msg); err != nil {
+				if !session.TransactionRunning() {
+					return errors.Join(storekit.HandlerEndedTransaction(), err)
+				}
 				return err
 			}
 			err := ib.markDone(ctx, session, h.ticket)
@@ -95,8 +99,7 @@ func (ib *Inbox) isReachable(ctx context.Context) bool {
 // can be recovered as usual. The mark then conflicts, or finds its ticket obsolete.
 func (ib *Inbox) markDone(ctx context.Context, session *mongo.Session, t ticket) error {
 	if !session.TransactionRunning() {
-		return evtoutbox.Permanent(errors.New(
-			"the handler ended its own transaction, so its writes may have committed without the done mark; it must only return"))
+		return storekit.HandlerEndedTransaction()
 	}
 	switch marked, err := update(ctx, ib.messages.Collection, areCurrent([]ticket{t}), ib.markPublished()); {
 	case err != nil:

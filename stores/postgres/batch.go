@@ -125,7 +125,7 @@ func (b *batch) settle(ctx context.Context, msgs []evtoutbox.ClaimedMessage, sql
 			batch.Queue(b.store.names.sql(findClaimSQL), b.token).Exec(countInto(&settled))
 		}
 		if keys := orderedKeys(msgs); len(keys) > 0 {
-			batch.Queue(b.store.names.sql(unparkKeysSQL), keys)
+			batch.Queue(b.store.names.sql(unparkSQL), keys)
 		}
 		if len(rest) == 0 {
 			batch.Queue(b.store.names.sql(endClaimSQL), b.token)

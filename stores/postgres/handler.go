@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -34,19 +35,18 @@ func (in *Inbox) Handler(handler evtoutbox.Handler[pgx.Tx]) evtoutbox.Transport 
 		if err != nil {
 			return err
 		}
-		select {
-		case in.connections <- struct{}{}:
-			defer func() { <-in.connections }()
-		case <-ctx.Done():
-			return storekit.HandlerNotBegun(ctx.Err())
+		conn, release, err := in.borrow(ctx)
+		if err != nil {
+			return storekit.HandlerNotBegun(err)
 		}
-		tx, err := in.pool.BeginTx(ctx, pgx.TxOptions{BeginQuery: "BEGIN;" + deadlineSQL(ctx)})
+		defer release()
+		tx, err := conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "BEGIN;" + deadlineSQL(ctx)})
 		if err != nil {
 			return storekit.HandlerNotBegun(err)
 		}
 		defer tx.Rollback(ctx) //nolint:errcheck // If this fails, pgx closes the connection.
 		if err := handler(ctx, tx, msg); err != nil {
-			return classifyHandlerError(ctx, err)
+			return handlerFailed(ctx, err, tx.Rollback(ctx))
 		}
 		var (
 			batch  pgx.Batch
@@ -57,6 +57,43 @@ func (in *Inbox) Handler(handler evtoutbox.Handler[pgx.Tx]) evtoutbox.Transport 
 		err = tx.SendBatch(ctx, &batch).Close()
 		return commitIfMarked(ctx, marked, err, func() error { return tx.Commit(ctx) })
 	})
+}
+
+// borrow takes a connection for a handler. If the handler is still holding it a
+// second after its context ended, the connection is cut and its place given back,
+// or a few handlers that hang would keep all others out for good.
+func (in *Inbox) borrow(ctx context.Context) (conn *pgx.Conn, release func(), err error) {
+	select {
+	case in.connections <- struct{}{}:
+	case <-ctx.Done():
+		return nil, nil, ctx.Err()
+	}
+	pooled, err := in.pool.Acquire(ctx)
+	if err != nil {
+		<-in.connections
+		return nil, nil, err
+	}
+	conn = pooled.Conn()
+	socket := conn.PgConn().Conn()
+	var once sync.Once
+	giveBack := func(how func()) {
+		once.Do(func() {
+			how()
+			<-in.connections
+		})
+	}
+	stop := context.AfterFunc(ctx, func() {
+		time.AfterFunc(time.Second, func() {
+			giveBack(func() {
+				pooled.Hijack()
+				_ = socket.Close() // Unlike the connection, this is safe from any goroutine.
+			})
+		})
+	})
+	return conn, func() {
+		stop()
+		giveBack(pooled.Release)
+	}, nil
 }
 
 // HandlerSQL is [Inbox.Handler] for database/sql. The handler runs in a transaction
@@ -77,7 +114,7 @@ func (in *Inbox) HandlerSQL(db *sql.DB, handler evtoutbox.Handler[*sql.Tx]) evto
 			return storekit.HandlerNotBegun(err)
 		}
 		if err := handler(ctx, tx, msg); err != nil {
-			return classifyHandlerError(ctx, err)
+			return handlerFailed(ctx, err, tx.Rollback())
 		}
 		var marked int64
 		result, err := tx.ExecContext(ctx, markByIndexSQL)
@@ -111,9 +148,21 @@ func deadlineSQL(ctx context.Context) string {
 	return fmt.Sprintf("SET LOCAL statement_timeout = %[1]d; SET LOCAL idle_in_transaction_session_timeout = %[1]d", milliseconds)
 }
 
+// handlerFailed returns what to report of a handler's error, given the rollback's.
+func handlerFailed(ctx context.Context, err, rollbackErr error) error {
+	if endedByHandler(ctx, rollbackErr) {
+		return errors.Join(storekit.HandlerEndedTransaction(), err)
+	}
+	return classifyHandlerError(ctx, err)
+}
+
+func endedByHandler(ctx context.Context, err error) bool {
+	return ctx.Err() == nil && (errors.Is(err, pgx.ErrTxClosed) || errors.Is(err, sql.ErrTxDone))
+}
+
 func commitIfMarked(ctx context.Context, marked int64, err error, commit func() error) error {
 	switch {
-	case ctx.Err() == nil && (errors.Is(err, pgx.ErrTxClosed) || errors.Is(err, sql.ErrTxDone)):
+	case endedByHandler(ctx, err):
 		return storekit.HandlerEndedTransaction()
 	case err != nil:
 		return classifyHandlerError(ctx, fmt.Errorf("mark the message as done: %w", err))

@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
@@ -103,6 +104,41 @@ func TestInboxConformanceWithDatabaseSQLThroughPgBouncer(t *testing.T) {
 	})
 }
 
+// frozenContext has a deadline that its process never notices.
+type frozenContext struct {
+	context.Context //nolint:containedctx // It is one.
+
+	deadline time.Time
+}
+
+func (c frozenContext) Deadline() (time.Time, bool) { return c.deadline, true }
+
+func TestIndependentOfHandlersThatNeverReturn(t *testing.T) {
+	t.Parallel()
+	pool := connect(t, testkit.Postgres(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 2 })
+	inbox := migratedInbox(t, pool, postgres.InboxConfig{})
+	_, err := inbox.Receive(t.Context(), message{ID: "hangs", Topic: "t"})
+	require.NoError(t, err)
+	relay, err := evtoutbox.NewRelay(inbox, inbox.Handler(func(_ context.Context, _ pgx.Tx, msg evtoutbox.ClaimedMessage) error {
+		if msg.ID == "hangs" {
+			<-t.Context().Done()
+		}
+		return nil
+	}), evtoutbox.Config{
+		PublishTimeout: 3 * time.Second, Backoff: evtoutbox.Exponential(time.Second, time.Second, 1), Logger: slog.New(slog.DiscardHandler),
+	})
+	require.NoError(t, err)
+	sum, err := relay.PublishOnce(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, evtoutbox.Summary{Abandoned: 1}, sum, "a handler that hangs uses up its message's budget")
+
+	_, err = inbox.Receive(t.Context(), message{ID: "fine", Topic: "t"})
+	require.NoError(t, err)
+	sum, err = relay.PublishOnce(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, evtoutbox.Summary{Published: 1}, sum)
+}
+
 func TestLeasedFrozenHandlerLosesItsLocks(t *testing.T) {
 	pool := connect(t, testkit.Postgres(t))
 	inbox := migratedInbox(t, pool, postgres.InboxConfig{})
@@ -111,8 +147,7 @@ func TestLeasedFrozenHandlerLosesItsLocks(t *testing.T) {
 	require.NoError(t, err)
 	batch, _ := claim(t, inbox, evtoutbox.ClaimRequest{Limit: 1})
 
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
-	defer cancel()
+	ctx := frozenContext{t.Context(), time.Now().Add(2 * time.Second)}
 	err = inbox.Handler(func(_ context.Context, tx pgx.Tx, _ evtoutbox.ClaimedMessage) error {
 		_, err := tx.Exec(t.Context(), "UPDATE account SET balance = balance + 1")
 		require.NoError(t, err)
@@ -132,16 +167,19 @@ func TestAbandonedWhenAHandlerEndsItsOwnTransaction(t *testing.T) {
 	inbox := migratedInbox(t, pool, postgres.InboxConfig{})
 	db := stdlib.OpenDB(*pool.Config().ConnConfig)
 	defer db.Close()
-	_, err := inbox.Receive(t.Context(), message{ID: "pgx", Topic: "pgx"}, message{ID: "sql", Topic: "sql"})
+	_, err := inbox.Receive(t.Context(), message{ID: "pgx", Topic: "pgx"}, message{ID: "sql", Topic: "sql"}, message{ID: "fails", Topic: "fails"})
 	require.NoError(t, err)
 	relay, err := evtoutbox.NewRelay(inbox, nil, evtoutbox.Config{Logger: slog.New(slog.DiscardHandler), Routes: []evtoutbox.Route{
 		{Topic: "pgx", Transport: inbox.Handler(func(ctx context.Context, tx pgx.Tx, _ evtoutbox.ClaimedMessage) error { return tx.Commit(ctx) })},
+		{Topic: "fails", Transport: inbox.Handler(func(ctx context.Context, tx pgx.Tx, _ evtoutbox.ClaimedMessage) error {
+			return errors.Join(tx.Commit(ctx), errors.New("a later step failed"))
+		})},
 		{Topic: "sql", Transport: inbox.HandlerSQL(db, func(_ context.Context, tx *sql.Tx, _ evtoutbox.ClaimedMessage) error { return tx.Commit() })},
 	}})
 	require.NoError(t, err)
 	sum, err := relay.PublishOnce(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, evtoutbox.Summary{Abandoned: 2}, sum, "running it again could repeat its writes")
+	assert.Equal(t, evtoutbox.Summary{Abandoned: 3}, sum, "running it again could repeat its writes")
 }
 
 func TestResilientRefusesTheWrongKind(t *testing.T) {

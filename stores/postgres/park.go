@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -136,7 +135,7 @@ const unparkSQL = `
 UPDATE {outbox} SET state = 'ready'
 WHERE id = ANY (ARRAY(
     SELECT next.id
-    FROM ({keys}) AS freed (key),
+    FROM unnest($1::text[]) AS freed (key),
     LATERAL (
         SELECT ordering_key, state FROM {outbox}
         WHERE {is in line} AND ordering_key = freed.key
@@ -153,16 +152,9 @@ WHERE id = ANY (ARRAY(
     WHERE EXISTS (SELECT FROM {outbox} WHERE state = 'parked')
 ))`
 
-var (
-	unparkKeysSQL = strings.Replace(unparkSQL, "{keys}", "SELECT unnest($1::text[])", 1)
-
-	// The sweep finds what no settle will, such as a key whose head was deleted by hand.
-	unparkAllSQL = strings.Replace(unparkSQL, "{keys}", `
-        WITH RECURSIVE parked (key) AS (
-            (SELECT ordering_key FROM {outbox} WHERE state = 'parked' ORDER BY ordering_key LIMIT 1)
-            UNION ALL
-            SELECT (SELECT ordering_key FROM {outbox} WHERE state = 'parked' AND ordering_key > parked.key ORDER BY ordering_key LIMIT 1)
-            FROM parked WHERE key IS NOT NULL
-        )
-        SELECT key FROM parked`, 1)
-)
+func (s *table) unpark(ctx context.Context, keys []string) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	return s.transact(ctx, func(batch *pgx.Batch) { batch.Queue(s.names.sql(unparkSQL), keys) })
+}

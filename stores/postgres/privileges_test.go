@@ -75,7 +75,7 @@ func TestLeastPrivilegesAsDocumented(t *testing.T) {
 	operator, err := evtoutbox.NewAdmin(migrated(t, login("operator"), cfg), evtoutbox.AdminConfig{Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	require.NoError(t, operator.Pause(ctx, "t"))
-	replayed, err := operator.Repair(ctx, evtoutbox.RepairRequest{Action: evtoutbox.ActionReplay})
+	replayed, err := operator.Repair(ctx, evtoutbox.RepairRequest{Action: evtoutbox.ActionReplay, All: true})
 	require.NoError(t, err)
 	assert.Equal(t, 3, replayed)
 	require.NoError(t, operator.Resume(ctx, "t"))

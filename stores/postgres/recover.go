@@ -19,15 +19,43 @@ UPDATE {outbox} SET claim = NULL, interrupted = true
 WHERE id = ANY (ARRAY(SELECT unnest(ids) FROM expired))
   AND claim = ANY (ARRAY(SELECT token FROM expired))`
 
+// parkedKeysSQL steps down the index from one key to the next, after $1.
+const parkedKeysSQL = `
+WITH RECURSIVE parked (key) AS (
+    (SELECT ordering_key FROM {outbox} WHERE state = 'parked' AND ordering_key > $1::text ORDER BY ordering_key LIMIT 1)
+    UNION ALL
+    SELECT (SELECT ordering_key FROM {outbox} WHERE state = 'parked' AND ordering_key > parked.key ORDER BY ordering_key LIMIT 1)
+    FROM parked WHERE key IS NOT NULL
+)
+SELECT key FROM parked WHERE key IS NOT NULL LIMIT $2::integer`
+
+const sweepStep = 5000
+
 // RecoverStuck implements [evtoutbox.Store].
 func (s *table) RecoverStuck(ctx context.Context) (int, error) {
-	var freed int64
-	err := s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(s.names.sql(recoverSQL)).Exec(countInto(&freed))
-		batch.Queue(s.names.sql(unparkAllSQL))
+	var (
+		freed  int64
+		parked []string
+	)
+	after, _ := s.sweptUpTo.Load().(string)
+	var batch pgx.Batch
+	queueTransaction(&batch, func() { batch.Queue(s.names.sql(recoverSQL)).Exec(countInto(&freed)) })
+	queueTransaction(&batch, func() {
+		batch.Queue(s.names.sql(parkedKeysSQL), after, sweepStep).Query(func(rows pgx.Rows) (err error) {
+			parked, err = pgx.CollectRows(rows, pgx.RowTo[string])
+			return err
+		})
 	})
-	if err != nil {
+	if err := s.send(ctx, &batch); err != nil {
 		return 0, fmt.Errorf("recover stuck claims: %w", err)
+	}
+	// The sweep finds what no settle will, such as a key whose head was deleted by hand.
+	if after = ""; len(parked) == sweepStep {
+		after = parked[sweepStep-1]
+	}
+	s.sweptUpTo.Store(after)
+	if err := s.unpark(ctx, parked); err != nil {
+		return int(freed), fmt.Errorf("sweep parked messages: %w", err)
 	}
 	return int(freed), nil
 }

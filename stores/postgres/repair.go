@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -22,14 +23,14 @@ SET state = 'ready', started = 0, finished = 0, failed = 0, interrupted = false,
 
 var repairSQL = map[evtoutbox.Action]string{
 	evtoutbox.ActionRetry: `
-WITH afresh AS (` + afreshSQL + stillAsListedSQL + ` AND retry_at IS NULL RETURNING id
+WITH afresh AS (` + afreshSQL + stillAsListedSQL + ` AND retry_at IS NULL RETURNING id, ordering_key
 ), hastened AS (
-UPDATE {outbox} SET state = 'ready', retry_at = least(retry_at, now())` + stillAsListedSQL + ` AND state <> 'abandoned' RETURNING id
+UPDATE {outbox} SET state = 'ready', retry_at = least(retry_at, now())` + stillAsListedSQL + ` AND state <> 'abandoned' RETURNING id, ordering_key
 )
-SELECT id FROM afresh UNION ALL SELECT id FROM hastened`,
-	evtoutbox.ActionDiscard: "DELETE FROM {outbox}" + stillAsListedSQL + " RETURNING id",
-	evtoutbox.ActionCancel:  "DELETE FROM {outbox}" + stillAsListedSQL + " RETURNING id",
-	evtoutbox.ActionReplay:  afreshSQL + ", replays = replays + 1" + stillAsListedSQL + " RETURNING id",
+TABLE afresh UNION ALL TABLE hastened`,
+	evtoutbox.ActionDiscard: "DELETE FROM {outbox}" + stillAsListedSQL + " RETURNING id, ordering_key",
+	evtoutbox.ActionCancel:  "DELETE FROM {outbox}" + stillAsListedSQL + " RETURNING id, ordering_key",
+	evtoutbox.ActionReplay:  afreshSQL + ", replays = replays + 1" + stillAsListedSQL + " RETURNING id, ordering_key",
 }
 
 const wakeRelaysSQL = "SELECT pg_notify('evtoutbox_' || $1::text::regclass::oid, '')"
@@ -46,17 +47,26 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 			ids, statuses = append(ids, record.ID), append(statuses, string(record.Status))
 		}
 	}
+	var keys []string
 	err := s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(s.names.sql(sql), ids, statuses).Query(func(rows pgx.Rows) (err error) {
-			changed, err = pgx.CollectRows(rows, pgx.RowTo[string])
+		batch.Queue(s.names.sql(sql), ids, statuses).Query(func(rows pgx.Rows) error {
+			var id, key pgtype.Text
+			_, err := pgx.ForEachRow(rows, []any{&id, &key}, func() error {
+				changed, keys = append(changed, id.String), append(keys, key.String)
+				return nil
+			})
 			return err
 		})
-		batch.Queue(s.names.sql(unparkAllSQL))
-		batch.Queue(wakeRelaysSQL, s.names.qualified(""))
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%s messages: %w", action, err)
 	}
+	slices.Sort(keys)
+	// The repair is stored. If this fails, the sweep and the next poll make up for it.
+	_ = s.transact(ctx, func(batch *pgx.Batch) {
+		batch.Queue(s.names.sql(unparkSQL), slices.Compact(keys))
+		batch.Queue(wakeRelaysSQL, s.names.qualified(""))
+	})
 	return changed, nil
 }
 

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -18,6 +19,9 @@ type table struct {
 	listenPool *pgxpool.Pool
 	retention  time.Duration
 	noNotify   bool
+
+	// sweptUpTo is the parked key after which the next sweep goes on.
+	sweptUpTo atomic.Value
 }
 
 func newTable(pool *pgxpool.Pool, kind string, cfg Config) (*table, error) {

@@ -113,7 +113,7 @@ func TestBoundedRowsThatCannotBeSentCanBeAbandoned(t *testing.T) {
 
 	admin, err := evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
-	discarded, err := admin.Repair(t.Context(), evtoutbox.RepairRequest{Action: evtoutbox.ActionDiscard})
+	discarded, err := admin.Repair(t.Context(), evtoutbox.RepairRequest{Action: evtoutbox.ActionDiscard, All: true})
 	require.NoError(t, err)
 	require.Equal(t, 6, discarded)
 }
