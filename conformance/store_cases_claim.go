@@ -183,7 +183,7 @@ func racingClaimers(s *scene) {
 		raced := slices.Concat(taken[:]...)
 		rest := s.drainExpecting(claimRequest{}, len(ids)-len(raced))
 		s.wantSet("the racing claims and those after them take, once each", append(raced, rest...), ids...)
-		for _, record := range s.lookup(ids...) {
+		for _, record := range s.lookup(raced...) { // The rest are acked, and an inbox keeps them.
 			s.wantEqual("the Attempts of "+record.ID, record.Attempts, evtoutbox.Attempts{Started: 1})
 		}
 	}
