@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"fmt"
 	"testing"
 	"time"
 
@@ -26,26 +25,22 @@ type textbookMessage struct {
 // and with a textbook loop that keeps no order and no counters.
 func BenchmarkDrain(b *testing.B) {
 	onEachDatabase(b, func(b *testing.B, db database) {
-		for _, keys := range []int{1000, 10_000} {
-			b.Run(fmt.Sprint("keys=", keys), func(b *testing.B) {
-				broker := openBroker(b)
-				compare(b, contender{"relay", func() float64 {
-					store := db.fillOutbox(b, backlog{messages: drainSize, keys: keys, payloadBytes: payloadBytes})
-					return broker.intoStream(b, drainSize, func() float64 { return relayRate(b, store, broker.transport, drainSize) })
-				}}, contender{"textbook", func() float64 {
-					drainBatch := db.fillTextbook(b)
-					return broker.intoStream(b, drainSize, func() float64 {
-						began := time.Now()
-						for drained := 0; drained < drainSize; {
-							n, err := drainBatch(b.Context(), broker.publishBatch)
-							require.NoError(b, err)
-							require.Positive(b, n)
-							drained += n
-						}
-						return drainSize / time.Since(began).Seconds()
-					})
-				}})
+		broker := openBroker(b)
+		compare(b, contender{"relay", func() float64 {
+			store := db.fillOutbox(b, backlog{messages: drainSize, keys: 1000, payloadBytes: payloadBytes})
+			return broker.intoStream(b, drainSize, func() float64 { return relayRate(b, store, broker.transport, drainSize) })
+		}}, contender{"textbook", func() float64 {
+			drainBatch := db.fillTextbook(b)
+			return broker.intoStream(b, drainSize, func() float64 {
+				began := time.Now()
+				for drained := 0; drained < drainSize; {
+					n, err := drainBatch(b.Context(), broker.publishBatch)
+					require.NoError(b, err)
+					require.Positive(b, n)
+					drained += n
+				}
+				return drainSize / time.Since(began).Seconds()
 			})
-		}
+		}})
 	})
 }

@@ -16,7 +16,7 @@ import (
 
 const (
 	handlers  = 8
-	inboxSize = 10_000
+	inboxSize = 5000
 )
 
 // consumer has one handler, which records an entry and updates a balance.

@@ -20,7 +20,7 @@ const claimSQL = `
 WITH skipped (topic) AS (
     SELECT unnest($6::text[]) UNION ALL SELECT topic FROM {paused}
 ), candidate AS MATERIALIZED (
-    SELECT id, seq, priority,
+    SELECT ctid AS address, seq, priority,
            CASE WHEN deliver_after IS NULL THEN nullif(ordering_key, '') END AS key,
            octet_length(id) + octet_length(topic) + octet_length(payload)
                + coalesce(octet_length(ordering_key), 0) + coalesce(octet_length(headers::text), 0) AS size
@@ -32,13 +32,19 @@ WITH skipped (topic) AS (
     LIMIT $3::integer
     FOR NO KEY UPDATE SKIP LOCKED
 ), examined AS MATERIALIZED (
-    SELECT id, seq, key, size,
+    SELECT address, seq, key, size,
            -- Null if nothing stands in the way.
            bool_or(blocker.stalled) OVER line AS stalled,
            -- A message ranks no higher than those before it on its key, so any
            -- cut of the ranking leaves each key a run from its head.
            CASE WHEN key IS NULL THEN priority ELSE min(priority) OVER line END AS rank
-    FROM (SELECT *, lag(seq, 1, 0::bigint) OVER (PARTITION BY key ORDER BY seq) AS previous FROM candidate) AS this
+    FROM (
+        SELECT *, lag(seq, 1, 0::bigint) OVER (PARTITION BY key ORDER BY seq) AS previous
+        FROM candidate
+        -- A row that changed after this statement began is at an address that the
+        -- update below cannot see. Left out here, it blocks those behind it.
+        WHERE (SELECT true FROM {outbox} WHERE ctid = address)
+    ) AS this
     -- This read takes no lock, so it sees the rows that SKIP LOCKED passed over.
     LEFT JOIN LATERAL (
         SELECT CASE WHEN claim IS NOT NULL THEN claimed_at < now() - interval '500 milliseconds'
@@ -51,10 +57,10 @@ WITH skipped (topic) AS (
         LIMIT 1
     ) AS blocker ON true
     WINDOW line AS (PARTITION BY key ORDER BY seq ROWS UNBOUNDED PRECEDING)
-), chosen AS MATERIALIZED (
-    SELECT array_agg(id) AS ids
+), chosen AS (
+    SELECT address
     FROM (
-        SELECT id, row_number() OVER ranking AS place, sum(size) OVER ranking AS bytes
+        SELECT address, row_number() OVER ranking AS place, sum(size) OVER ranking AS bytes
         FROM examined
         WHERE stalled IS NULL
         WINDOW ranking AS (ORDER BY rank DESC, seq ROWS UNBOUNDED PRECEDING)
@@ -62,10 +68,11 @@ WITH skipped (topic) AS (
     WHERE place <= $4::integer AND (bytes <= $5::bigint OR place = 1)
 ), taken AS (
     UPDATE {outbox} SET claim = $1::uuid, claimed_at = now(), started = started + 1
-    WHERE id = ANY ((SELECT ids FROM chosen)::text[])
+    WHERE ctid = ANY (ARRAY(SELECT address FROM chosen))
+    RETURNING id, ctid
 ), leased AS (
-    INSERT INTO {claims} (token, lease_until, ids)
-    SELECT $1::uuid, clock_timestamp() + $2::interval, ids FROM chosen WHERE ids IS NOT NULL
+    INSERT INTO {claims} (token, lease_until, ids, addresses)
+    SELECT $1::uuid, clock_timestamp() + $2::interval, array_agg(id), array_agg(ctid) FROM taken HAVING count(*) > 0
 )
 -- The keys worth parking: those that are stalled or have a long queue, once
 -- they crowd the window.
@@ -101,10 +108,16 @@ var (
 	claimSuspectSQL = strings.Replace(claimSQL, "{source}", fromSuspectsSQL, 1)
 )
 
-const readClaimedSQL = `
+// Rows are found by address, which is much cheaper than by ID. One that has moved
+// since the claim is missed, and the count shows that.
+const (
+	readClaimedSQL = `
 SELECT ` + messageColumns + `
 FROM {outbox}
-WHERE id = ANY ((SELECT ids FROM {claims} WHERE token = $1::uuid)::text[]) AND claim = $1::uuid`
+WHERE ctid = ANY ((SELECT addresses FROM {claims} WHERE token = $1::uuid)::tid[]) AND claim = $1::uuid`
+
+	countClaimedSQL = "SELECT coalesce((SELECT cardinality(addresses) FROM {claims} WHERE token = $1::uuid), 0)"
+)
 
 // minWindow lets a small claim see past a few blocked messages.
 const minWindow = 64
@@ -127,6 +140,13 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 			claimed.abort(ctx, err)
 			return nil, fmt.Errorf("claim: %w", err)
 		}
+		if len(found.messages) != found.taken {
+			// A key's run may have a hole in it.
+			if err := claimed.giveBack(ctx); err != nil {
+				return nil, fmt.Errorf("claim: %w", err)
+			}
+			continue
+		}
 		parked, err := s.park(ctx, found.crowding)
 		if len(found.messages) > 0 {
 			claimed.hold(found.messages)
@@ -145,6 +165,7 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 
 // claimRound is the result of one look at the window.
 type claimRound struct {
+	taken    int
 	messages []evtoutbox.ClaimedMessage
 	crowding []blockedKey
 	restored int64
@@ -178,6 +199,7 @@ func (s *table) claimOnce(ctx context.Context, token string, req evtoutbox.Claim
 	// The bodies follow the commit, in the same round trip. Were they returned
 	// before it, a client that froze while reading them would keep its locks.
 	queueTransaction(&batch, func() {
+		batch.Queue(s.names.sql(countClaimedSQL), token).QueryRow(func(row pgx.Row) error { return row.Scan(&round.taken) })
 		batch.Queue(s.names.sql(readClaimedSQL), token).Query(func(rows pgx.Rows) (err error) {
 			round.messages, err = collectClaimed(rows)
 			return err

@@ -63,9 +63,11 @@ CREATE INDEX {expiry index} ON {outbox} (expires_at)
 CREATE TABLE {claims} (
     token       uuid PRIMARY KEY,
     lease_until timestamptz NOT NULL,
-    ids         text[] COLLATE "C" NOT NULL
+    ids         text[] COLLATE "C" NOT NULL,
+    -- Where the rows were as they were claimed, for reading them just afterwards.
+    addresses   tid[] NOT NULL
 );
-ALTER TABLE {claims} ALTER ids SET STORAGE EXTERNAL;
+ALTER TABLE {claims} ALTER ids SET STORAGE EXTERNAL, ALTER addresses SET STORAGE EXTERNAL;
 
 CREATE TABLE {paused} (
     topic text COLLATE "C" PRIMARY KEY
