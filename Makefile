@@ -1,8 +1,7 @@
 .DEFAULT_GOAL := help
 
 # e2e/ and bench/ are modules of their own, which ./... does not enter.
-MODULES      := . $(patsubst %/go.mod,%,$(wildcard e2e/go.mod bench/go.mod))
-TEST_MODULES := $(filter-out bench,$(MODULES))
+MODULES := . e2e bench
 
 PACKAGES  ?= ./...
 TESTFLAGS ?=
@@ -27,8 +26,19 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 .PHONY: test
-test: ## Run all tests, on real servers (TESTFLAGS go to go test)
-	$(call go-test,$(TEST_MODULES),$(TESTFLAGS) ./...)
+test: ## Run the tests of the library and the binary, on real servers (TESTFLAGS go to go test)
+	$(call go-test,.,-p=3 $(TESTFLAGS) ./...)
+
+.PHONY: test-e2e
+test-e2e: ## Run the tests that kill processes, or need Node, Chromium, kcat or an ORM
+	$(call go-test,e2e,$(TESTFLAGS) ./...)
+
+.PHONY: soak
+soak: export EVTOUTBOX_TEST_MESSAGES = 100000
+soak: export TRANSFERS_COUNT = 20000
+soak: export TRANSFERS_KILLS = 32
+soak: ## Run the long versions of the three-relay and transfers tests
+	$(call go-test,e2e,-p=1 -timeout=0 -v -run='OnThreeRelays|Balances' $(TESTFLAGS) ./relay ./transfers)
 
 .PHONY: test-race
 test-race: ## Run the main module's tests under the race detector (PACKAGES picks some)
@@ -36,11 +46,7 @@ test-race: ## Run the main module's tests under the race detector (PACKAGES pick
 
 .PHONY: bench
 bench: ## Run the benchmarks in bench/, one package at a time (BENCH picks some)
-ifeq ($(filter bench,$(MODULES)),)
-	@echo 'There is no bench/ module.'
-else
 	$(call go-test,bench,-p=1 -timeout=0 -run='^$$' -bench='$(BENCH)' $(TESTFLAGS) ./...)
-endif
 
 .PHONY: lint
 lint: ## Run go vet and golangci-lint on every module, and check that each is tidy

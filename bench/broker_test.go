@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"os/exec"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -39,6 +40,8 @@ func (br broker) intoStream(b *testing.B, messages int, drain func() float64) fl
 	b.Helper()
 	stream, err := br.js.CreateStream(b.Context(), jetstream.StreamConfig{Name: "BENCH", Subjects: []string{topic}, Storage: jetstream.FileStorage})
 	require.NoError(b, err)
+	// Or the disk would still be busy with the backlog's own writing. Windows has no sync.
+	_ = exec.CommandContext(b.Context(), "sync").Run()
 	result := drain()
 	info, err := stream.Info(b.Context())
 	require.NoError(b, err)

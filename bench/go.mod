@@ -1,6 +1,6 @@
 module github.com/evtoutbox/outbox/bench
 
-go 1.26.8
+go 1.26.0
 
 require (
 	github.com/evtoutbox/outbox v0.0.0

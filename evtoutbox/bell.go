@@ -77,8 +77,10 @@ func (b *bell) wait(ctx context.Context, pause time.Duration) {
 	case <-timer.C:
 	case <-ctx.Done():
 	}
+}
 
-	// The claim that follows answers everything that has rung so far.
+// answer forgets all that has rung so far, since a claim is about to be made.
+func (b *bell) answer() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.forgetUpTo(time.Now())

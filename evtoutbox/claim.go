@@ -72,3 +72,24 @@ func (f *flight) yield(req ClaimRequest) claimYield {
 	}
 	return shortClaim
 }
+
+// keyShortage remembers how much the relay held when a claim last found nothing.
+// A backlog whose keys are all in flight makes an empty claim as costly as a full
+// one, so at that level the next claim waits briefly for a settle or a wake-up.
+type keyShortage struct {
+	held  int
+	until time.Time
+}
+
+func (k *keyShortage) note(held int, yield claimYield, now time.Time) {
+	switch {
+	case yield == emptyClaim && held > 0:
+		*k = keyShortage{held: held, until: now.Add(time.Second)}
+	case yield != emptyClaim && held >= k.held:
+		*k = keyShortage{}
+	}
+}
+
+func (k *keyShortage) likely(held int, now time.Time) bool {
+	return held >= k.held && now.Before(k.until)
+}

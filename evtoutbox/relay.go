@@ -114,7 +114,10 @@ func (r *Relay) Wake() {
 func (r *Relay) keepClaiming(life lifetime, flights *sync.WaitGroup) {
 	launch := func(f *flight) { flights.Go(f.finish) }
 	suspects := suspectSchedule{poll: r.config.PollInterval}
-	var lastClaim time.Time
+	var (
+		lastClaim time.Time
+		keys      keyShortage
+	)
 	for failures := 0; life.claiming.Err() == nil; {
 		if began := time.Now(); suspects.due(began, r.recovered.Swap(false)) {
 			found, _, err := r.trySuspects(life, suspectTurn)
@@ -122,6 +125,8 @@ func (r *Relay) keepClaiming(life lifetime, flights *sync.WaitGroup) {
 			suspects.turnEnded(began, time.Now(), found)
 		}
 
+		r.bell.answer()
+		held := r.room.held()
 		plans, cramped := r.room.plan(time.Since(lastClaim) >= patienceForRoom)
 		if len(plans) > 0 {
 			lastClaim = time.Now()
@@ -135,12 +140,15 @@ func (r *Relay) keepClaiming(life lifetime, flights *sync.WaitGroup) {
 			continue
 		}
 		failures = 0
+		if len(plans) > 0 {
+			keys.note(held, yield, lastClaim)
+		}
 
 		pause := min(r.config.PollInterval, time.Until(suspects.next))
 		switch {
-		case yield == fullClaim:
+		case yield == fullClaim && !keys.likely(r.room.held(), time.Now()):
 			continue
-		case yield == shortClaim || cramped:
+		case yield != emptyClaim || cramped:
 			pause = min(pause, patienceForRoom)
 		}
 		r.bell.wait(life.claiming, pause)

@@ -179,6 +179,15 @@ func (r *room) scarce(route *route) bool {
 	return len(share.overflowed) > 0 || share.free().messages == 0
 }
 
+func (r *room) held() (messages int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, share := range r.shares {
+		messages += share.used.messages
+	}
+	return messages
+}
+
 func (r *room) remember(messages int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -205,3 +205,18 @@ func TestOutageIsNoticedByMessagesThatWaitForASlot(t *testing.T) {
 		assert.Len(t, r.published(), 100)
 	})
 }
+
+func TestBacklogOnFewKeysWastesFewClaims(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.onPublish(when("a", takes(5*time.Millisecond)))
+		for i := range 2000 {
+			r.enqueue(message{Topic: "a", Key: fmt.Sprint(i % 20)})
+		}
+		r.run(config{BatchSize: 10})
+		pass(900 * time.Millisecond)
+		require.Len(t, r.published(), 2000)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		assert.Less(t, r.calls["Claim"], 220, "200 are needed")
+	})
+}
