@@ -61,10 +61,7 @@ func (ib *Inbox) Handler(handler evtoutbox.Handler[*mongo.Session]) evtoutbox.Tr
 			}
 			defer rollBack(ctx, session)
 			if err := handler(ctx, session, msg); err != nil {
-				if !session.TransactionRunning() {
-					return errors.Join(storekit.HandlerEndedTransaction(), err)
-				}
-				return err
+				return handlerFailed(session, err)
 			}
 			err := ib.markDone(ctx, session, h.ticket)
 			if hasCode(err, codeNoSuchTransaction) {
@@ -93,6 +90,13 @@ func (ib *Inbox) isReachable(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(withoutSession(context.WithoutCancel(ctx)), afterDeadline)
 	defer cancel()
 	return ib.db.Client().Ping(ctx, readpref.Primary()) == nil
+}
+
+func handlerFailed(session *mongo.Session, err error) error {
+	if !session.TransactionRunning() {
+		return errors.Join(storekit.HandlerEndedTransaction(), err)
+	}
+	return err
 }
 
 // markDone comes last, so a handler that hangs has no lock on its message, which

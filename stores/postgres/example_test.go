@@ -13,7 +13,7 @@ import (
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
-func Example() {
+func Example() { //nolint:testableexamples // It needs a server.
 	ctx := context.Background()
 	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
 	if err != nil {
@@ -39,7 +39,7 @@ func Example() {
 	}
 }
 
-func ExampleProducer_EnqueueSQL() {
+func ExampleProducer_EnqueueSQL() { //nolint:testableexamples // It needs a server.
 	producer, err := postgres.NewProducer(postgres.Config{})
 	if err != nil {
 		log.Fatal(err)
@@ -56,7 +56,7 @@ func ExampleProducer_EnqueueSQL() {
 	_ = pay
 }
 
-func ExampleProducer_Queue() {
+func ExampleProducer_Queue() { //nolint:testableexamples // It needs a server.
 	producer, err := postgres.NewProducer(postgres.Config{})
 	if err != nil {
 		log.Fatal(err)

@@ -44,7 +44,7 @@ func (in *Inbox) Handler(handler evtoutbox.Handler[pgx.Tx]) evtoutbox.Transport 
 		if err != nil {
 			return storekit.HandlerNotBegun(err)
 		}
-		defer tx.Rollback(ctx) //nolint:errcheck // If this fails, pgx closes the connection.
+		defer tx.Rollback(ctx)
 		if err := handler(ctx, tx, msg); err != nil {
 			return handlerFailed(ctx, err, tx.Rollback(ctx))
 		}
@@ -109,7 +109,7 @@ func (in *Inbox) HandlerSQL(db *sql.DB, handler evtoutbox.Handler[*sql.Tx]) evto
 		if err != nil {
 			return storekit.HandlerNotBegun(err)
 		}
-		defer tx.Rollback() //nolint:errcheck // If this fails, database/sql drops the connection.
+		defer tx.Rollback()
 		if _, err := tx.ExecContext(ctx, deadlineSQL(ctx)); err != nil {
 			return storekit.HandlerNotBegun(err)
 		}
