@@ -13,6 +13,21 @@ import (
 
 var listColumns = strings.Replace(messageColumns, "payload", "NULL::bytea", 1) + "," + stateColumns
 
+// freshFrontSQL spares a page the reading of a whole backlog: within each priority,
+// the ready index is in the order of writing. It takes a condition and a limit.
+const freshFrontSQL = `(
+    WITH RECURSIVE level (priority) AS (
+        (SELECT priority FROM {outbox} WHERE {is ready} ORDER BY priority DESC LIMIT 1)
+        UNION ALL
+        SELECT (SELECT priority FROM {outbox} WHERE {is ready} AND priority < level.priority ORDER BY priority DESC LIMIT 1)
+        FROM level WHERE priority IS NOT NULL
+    )
+    SELECT id, seq FROM level,
+    LATERAL (SELECT id, seq FROM {outbox} WHERE {is ready} AND priority = level.priority AND %[1]s %[2]s) AS front
+) UNION ALL (
+    SELECT id, seq FROM {outbox} WHERE ({is timed} OR state = 'parked' OR state = 'shelved') AND %[1]s %[2]s
+)`
+
 // List implements [evtoutbox.AdminStore].
 func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.Page, error) {
 	after, err := storekit.SeqAfter(req)
@@ -27,6 +42,9 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 		parts = []string{"true"} // Another index is better.
 	}
 	fronts := column(parts, func(part string) string {
+		if part == freshPart.condition && req.Filter.Key == "" {
+			return fmt.Sprintf(freshFrontSQL, where+" AND retry_at IS NULL", first)
+		}
 		return "(SELECT id, seq FROM {outbox} WHERE " + where + " AND " + part + first + ")"
 	})
 	sql := "SELECT " + listColumns + " FROM {outbox} WHERE id = ANY (ARRAY(" +
