@@ -32,7 +32,7 @@ type InboxConfig struct {
 }
 
 func (c InboxConfig) tableConfig() Config {
-	return Config{Collection: c.Collection, Retention: cmp.Or(c.Retention, 7*24*time.Hour)}
+	return Config{Collection: c.Collection, Retention: cmp.Or(c.Retention, storekit.InboxRetention)}
 }
 
 // Inbox is an inbox in MongoDB: a store that receivers fill, and that a relay
@@ -157,7 +157,7 @@ func (ib *Inbox) MarkSeen(ctx context.Context, session *mongo.Session, id string
 	if err := checkTransaction(session); err != nil {
 		return false, err
 	}
-	if err := (evtoutbox.Message{ID: id, Topic: evtoutbox.SeenTopic}).Validate(); err != nil {
+	if err := storekit.ValidateSeenID(id); err != nil {
 		return false, err
 	}
 	// A duplicate insert would abort the transaction. This leaves a stored message as it is.

@@ -9,15 +9,12 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // Count implements [evtoutbox.Counter]. It reads the whole table.
 func (s *table) Count(ctx context.Context) (evtoutbox.Counts, error) {
-	groups, err := s.Summarize(ctx, evtoutbox.SummarizeRequest{Limit: 1})
-	if len(groups) == 0 {
-		return evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}}, err
-	}
-	return groups[0].Counts, nil
+	return storekit.CountAll(ctx, s)
 }
 
 var groupValues = map[evtoutbox.Grouping]string{
