@@ -44,8 +44,8 @@ type Config struct {
 
 // Raiser raises the alarms of one outbox. Only Run blocks.
 type Raiser struct {
-	config Config
-	bell   chan struct{}
+	cfg  Config
+	bell chan struct{}
 
 	mu        sync.Mutex
 	abandoned tally
@@ -55,8 +55,8 @@ type Raiser struct {
 }
 
 // New returns a Raiser, which sends nothing until it is run.
-func New(config Config) *Raiser {
-	return &Raiser{config: config, bell: make(chan struct{}, 1)}
+func New(cfg Config) *Raiser {
+	return &Raiser{cfg: cfg, bell: make(chan struct{}, 1)}
 }
 
 // Abandoned is a relay's OnAbandoned hook.
@@ -64,7 +64,7 @@ func (r *Raiser) Abandoned(_ context.Context, failure evtoutbox.Failure) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.abandoned.count == 0 {
-		wait := max(min(gathering, r.config.Interval), time.Until(r.lastTally.Add(r.config.Interval)))
+		wait := max(min(gathering, r.cfg.Interval), time.Until(r.lastTally.Add(r.cfg.Interval)))
 		r.due = time.Now().Add(wait)
 		r.ring()
 	}
@@ -73,12 +73,12 @@ func (r *Raiser) Abandoned(_ context.Context, failure evtoutbox.Failure) {
 
 // Outage says that a store or destination has been down for long.
 func (r *Raiser) Outage(part, cause string, since time.Time) {
-	r.raise(outageBody(r.config.Outbox, part, cause, since))
+	r.raise(outageBody(r.cfg.Outbox, part, cause, since))
 }
 
 // Recovered says that an outage that raised an alarm is over.
 func (r *Raiser) Recovered(part string, since time.Time) {
-	r.raise(recoveredBody(r.config.Outbox, part, since))
+	r.raise(recoveredBody(r.cfg.Outbox, part, since))
 }
 
 func (r *Raiser) raise(alarm body) {
@@ -105,7 +105,7 @@ func (r *Raiser) take(hurry bool) (*evtoutbox.ClaimedMessage, time.Duration) {
 	var alarm body
 	switch wait := time.Until(r.due); {
 	case r.abandoned.count > 0 && (hurry || wait <= 0):
-		alarm, r.abandoned, r.lastTally = r.abandoned.body(r.config.Outbox), tally{}, time.Now()
+		alarm, r.abandoned, r.lastTally = r.abandoned.body(r.cfg.Outbox), tally{}, time.Now()
 	case len(r.queue) > 0:
 		alarm, r.queue = r.queue[0], r.queue[1:]
 	case r.abandoned.count > 0:
@@ -115,7 +115,7 @@ func (r *Raiser) take(hurry bool) (*evtoutbox.ClaimedMessage, time.Duration) {
 	}
 	payload, _ := display.JSONLine(alarm) // It holds only text, numbers and times of today.
 	return &evtoutbox.ClaimedMessage{CreatedAt: time.Now(), Message: evtoutbox.Message{
-		ID: uuid.NewString(), Topic: r.config.Topic, Payload: payload, Headers: map[string]string{"Content-Type": "application/json"},
+		ID: uuid.NewString(), Topic: r.cfg.Topic, Payload: payload, Headers: map[string]string{"Content-Type": "application/json"},
 	}}, 0
 }
 
@@ -145,17 +145,17 @@ func (r *Raiser) Run(ctx context.Context) {
 func (r *Raiser) send(ctx context.Context, msg evtoutbox.ClaimedMessage) {
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, longestPause) {
 		attempt, cancel := context.WithTimeout(ctx, sendTimeout)
-		err := r.config.Transport.Publish(attempt, msg)
+		err := r.cfg.Transport.Publish(attempt, msg)
 		cancel()
 		if err == nil {
 			return
 		}
 		cause := evtoutbox.CleanErrorText(err.Error())
 		if errors.Is(err, evtoutbox.ErrPermanent) || ctx.Err() != nil {
-			r.config.Log.ErrorContext(ctx, "gave up on an alarm", "error", cause, "alarm", string(msg.Payload))
+			r.cfg.Log.ErrorContext(ctx, "gave up on an alarm", "error", cause, "alarm", string(msg.Payload))
 			return
 		}
-		r.config.Log.WarnContext(ctx, "could not send an alarm; will retry", "error", cause)
+		r.cfg.Log.WarnContext(ctx, "could not send an alarm; will retry", "error", cause)
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():

@@ -88,8 +88,8 @@ func embeddedBroker(undo *undoList, dir string) (_ *broker, err error) {
 }
 
 // usersBroker is never stopped: an outage only keeps the relay from it.
-func usersBroker(ctx context.Context, undo *undoList, config Config) (*broker, error) {
-	transport, err := config.Connector.OpenTransport(config.Transport, "nats")
+func usersBroker(ctx context.Context, undo *undoList, cfg Config) (*broker, error) {
+	transport, err := cfg.Connector.OpenTransport(cfg.Transport, "nats")
 	if err != nil {
 		return nil, err
 	}

@@ -45,21 +45,21 @@ const (
 
 // Run tells the story, and then removes all that it made, even if the context
 // has ended. It returns an error if the tally is wrong.
-func Run(ctx context.Context, config Config) error {
+func Run(ctx context.Context, cfg Config) error {
 	s := &story{
-		narrator: narrator{out: config.Out, paced: config.Paced},
+		narrator: narrator{out: cfg.Out, paced: cfg.Paced},
 		name:     "evtoutbox_demo_" + strings.ToLower(rand.Text()[:10]),
 	}
-	err := s.setUp(ctx, config)
-	if err == nil && config.Serve {
-		err = s.serve(ctx, config.Listen)
+	err := s.setUp(ctx, cfg)
+	if err == nil && cfg.Serve {
+		err = s.serve(ctx, cfg.Listen)
 	} else if err == nil {
 		telling, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		err = s.tell(telling)
 	}
 	if ctx.Err() != nil {
-		if !config.Serve {
+		if !cfg.Serve {
 			s.say(ctx, "\nStopped before the end.")
 		}
 		err = nil

@@ -11,30 +11,30 @@ import (
 	"github.com/evtoutbox/outbox/internal/connect"
 )
 
-func (s *story) setUp(ctx context.Context, config Config) error {
+func (s *story) setUp(ctx context.Context, cfg Config) error {
 	dir, err := os.MkdirTemp("", s.name)
 	if err != nil {
 		return err
 	}
 	s.add(func(context.Context) error { return os.RemoveAll(dir) })
 
-	if config.Transport == (connect.TransportSettings{}) {
+	if cfg.Transport == (connect.TransportSettings{}) {
 		s.broker, err = embeddedBroker(&s.undoList, dir)
 	} else {
-		s.broker, err = usersBroker(ctx, &s.undoList, config)
+		s.broker, err = usersBroker(ctx, &s.undoList, cfg)
 	}
 	if err != nil {
 		return err
 	}
-	where := config.Store
+	where := cfg.Store
 	if !where.IsSet() {
 		where.Value = "sqlite:" + filepath.Join(dir, "shop.db")
 	}
 	settings := connect.StoreSettings{URL: where, Table: s.name}
-	if config.Serve {
+	if cfg.Serve {
 		settings.Retention = servedRetention
 	}
-	if s.store, err = openStore(&s.undoList, config.Connector, settings); err != nil {
+	if s.store, err = openStore(&s.undoList, cfg.Connector, settings); err != nil {
 		return err
 	}
 	if s.shop, err = openShop(ctx, &s.undoList, s.store, s.name); err != nil {
@@ -45,7 +45,7 @@ func (s *story) setUp(ctx context.Context, config Config) error {
 	}
 
 	database := "a temporary SQLite file"
-	if config.Store.IsSet() {
+	if cfg.Store.IsSet() {
 		database = s.store.Name
 	}
 	s.say(ctx, `A shop saves orders in a database, and must tell other services of each one
@@ -54,7 +54,7 @@ message beside the order, in an outbox, and a relay carries it to the broker.
 
   database  %s
   broker    %s`, database, s.broker.description)
-	if config.Store.IsSet() || config.Transport.URL.IsSet() {
+	if cfg.Store.IsSet() || cfg.Transport.URL.IsSet() {
 		s.say(ctx, "  names     all begin with %s, and are removed at the end", s.name)
 	}
 	return nil

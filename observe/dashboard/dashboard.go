@@ -43,7 +43,7 @@ type Config struct {
 
 // Dashboard is the pages of one outbox or inbox. It is safe for concurrent use.
 type Dashboard struct {
-	config    Config
+	cfg       Config
 	admin     *evtoutbox.Admin
 	guard     *guard
 	templates *template.Template
@@ -78,7 +78,7 @@ func New(store evtoutbox.Store, cfg Config) (*Dashboard, error) {
 	cfg.SampleInterval = cmp.Or(cfg.SampleInterval, 2*time.Second)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 
-	d := &Dashboard{config: cfg, history: &history{}, activity: &activity{}}
+	d := &Dashboard{cfg: cfg, history: &history{}, activity: &activity{}}
 	var err error
 	if d.guard, err = newGuard(cfg); err != nil {
 		return nil, err
@@ -136,7 +136,7 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "Use "+route.method+" here.", http.StatusMethodNotAllowed)
 	case route.access != forAnyone && !d.guard.signedIn(r):
 		err = d.signInPage(w, r, signInView{Next: returnAddress(r, name)})
-	case route.access == forOperators && !d.config.Actions:
+	case route.access == forOperators && !d.cfg.Actions:
 		err = errReadOnly
 	default:
 		err = route.serve(w, r)

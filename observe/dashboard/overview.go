@@ -36,7 +36,7 @@ func (d *Dashboard) viewStore(r *http.Request) (storeView, error) {
 	if result.At.IsZero() {
 		return storeView{}, result.Err
 	}
-	if result.Err == nil && time.Since(result.At) > d.config.SampleInterval+staleAfter {
+	if result.Err == nil && time.Since(result.At) > d.cfg.SampleInterval+staleAfter {
 		result.Err = sample.ErrNotYet // It is from an earlier visit, and a new one is slow to come.
 	}
 	view := storeView{snapshot: result.Value, ReadAt: result.At}

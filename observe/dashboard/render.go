@@ -66,7 +66,7 @@ func first(n int, items any) any {
 }
 
 func (d *Dashboard) render(w http.ResponseWriter, r *http.Request, p page) error {
-	p.Name, p.Actions, p.Notice = d.config.Name, d.config.Actions, noticeOf(r.URL.Query())
+	p.Name, p.Actions, p.Notice = d.cfg.Name, d.cfg.Actions, noticeOf(r.URL.Query())
 	p.CanSignOut = d.guard.token != ""
 	if p.Template == "sign-in" {
 		p.Name, p.Notice = "", ""

@@ -79,7 +79,7 @@ func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) error {
 	next := d.ownPage(r.PostFormValue("next"))
 	if d.guard.token != "" {
 		if !d.guard.isToken(strings.TrimSpace(r.PostFormValue("token"))) {
-			d.config.Logger.WarnContext(r.Context(), "refused a sign-in to the dashboard", "client", r.RemoteAddr)
+			d.cfg.Logger.WarnContext(r.Context(), "refused a sign-in to the dashboard", "client", r.RemoteAddr)
 			return d.signInPage(w, r, signInView{Next: next, Wrong: true})
 		}
 		d.guard.setCookie(w, r, d.guard.session(time.Now().Add(sessionLength).Unix()), int(sessionLength.Seconds()))

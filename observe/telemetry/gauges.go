@@ -19,7 +19,7 @@ import (
 // For a store that is not an [evtoutbox.AdminStore], the error wraps
 // [errors.ErrUnsupported].
 func (t *Telemetry) ObserveStore(store evtoutbox.Store) (stop func() error, err error) {
-	admin, err := evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: t.config.Logger})
+	admin, err := evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: t.cfg.Logger})
 	if err != nil {
 		return nil, err
 	}
@@ -37,10 +37,10 @@ func (t *Telemetry) ObserveStore(store evtoutbox.Store) (stop func() error, err 
 	if build.err != nil {
 		return nil, fmt.Errorf("%w: make the gauges: %w", evtoutbox.ErrSetup, build.err)
 	}
-	g.cache = sample.NewCache(t.config.SampleInterval, func(ctx context.Context) (sample.Census, error) {
+	g.cache = sample.NewCache(t.cfg.SampleInterval, func(ctx context.Context) (sample.Census, error) {
 		census, err := sample.TakeCensus(ctx, admin)
 		if err != nil {
-			t.config.Logger.WarnContext(ctx, "could not read the store for metrics", "outbox", t.config.Name, "error", evtoutbox.CleanErrorText(err.Error()))
+			t.cfg.Logger.WarnContext(ctx, "could not read the store for metrics", "outbox", t.cfg.Name, "error", evtoutbox.CleanErrorText(err.Error()))
 		}
 		return census, err
 	})

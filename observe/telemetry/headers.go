@@ -43,7 +43,7 @@ func (c carrier) Keys() []string { return slices.Collect(maps.Keys(c)) }
 
 // extract returns ctx with the message's trace in place of its own.
 func (t *Telemetry) extract(ctx context.Context, msg evtoutbox.Message) (context.Context, trace.SpanContext) {
-	ctx = t.config.Propagator.Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), carrier(msg.Headers))
+	ctx = t.cfg.Propagator.Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), carrier(msg.Headers))
 	return ctx, trace.SpanContextFromContext(ctx)
 }
 
@@ -53,7 +53,7 @@ func (t *Telemetry) inject(ctx context.Context, msg *evtoutbox.Message) {
 	traced := *msg
 	traced.Headers = make(map[string]string, len(msg.Headers)+1)
 	maps.Copy(traced.Headers, msg.Headers)
-	t.config.Propagator.Inject(ctx, carrier(traced.Headers))
+	t.cfg.Propagator.Inject(ctx, carrier(traced.Headers))
 	if len(traced.Headers) > len(msg.Headers) && traced.Validate() == nil {
 		*msg = traced
 	}

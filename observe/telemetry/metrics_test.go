@@ -152,7 +152,7 @@ func TestTwoOutboxesShareAProvider(t *testing.T) {
 	r.observe(r.store)
 	r.enqueue(t.Context(), evtoutbox.Message{Topic: "orders"})
 
-	cfg := r.config
+	cfg := r.cfg
 	cfg.Name = "billing"
 	other, err := telemetry.New(cfg)
 	require.NoError(t, err)

@@ -29,7 +29,7 @@ type rig struct {
 	*telemetry.Telemetry
 
 	t        testing.TB
-	config   telemetry.Config
+	cfg      telemetry.Config
 	spans    *tracetest.SpanRecorder
 	tracer   trace.Tracer
 	registry *prometheus.Registry
@@ -44,7 +44,7 @@ func newRig(t testing.TB, cfg telemetry.Config) *rig {
 	cfg.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
 	cfg.TracerProvider = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans))
 	cfg.Logger = slog.New(slog.DiscardHandler)
-	r.config, r.tracer = cfg, cfg.TracerProvider.Tracer("application")
+	r.cfg, r.tracer = cfg, cfg.TracerProvider.Tracer("application")
 	r.Telemetry, err = telemetry.New(cfg)
 	require.NoError(t, err)
 	r.store, err = memory.New(memory.Config{Enqueue: evtoutbox.EnqueueConfig{Hook: r.EnqueueHook}})
@@ -63,7 +63,7 @@ func (r *rig) enqueue(ctx context.Context, msgs ...evtoutbox.Message) {
 func (r *rig) relay(publish evtoutbox.TransportFunc) *evtoutbox.Relay {
 	r.t.Helper()
 	relay, err := evtoutbox.NewRelay(r.store, r.WrapTransport("nats", publish), evtoutbox.Config{
-		Hooks: r.Hooks(evtoutbox.Hooks{}), Logger: r.config.Logger,
+		Hooks: r.Hooks(evtoutbox.Hooks{}), Logger: r.cfg.Logger,
 		Backoff: func(int) (time.Duration, bool) { return time.Hour, true },
 	})
 	require.NoError(r.t, err)

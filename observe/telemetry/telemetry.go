@@ -49,7 +49,7 @@ type Config struct {
 // Telemetry makes the spans and metrics of one outbox or inbox. It is safe for
 // concurrent use.
 type Telemetry struct {
-	config  Config
+	cfg     Config
 	name    attribute.KeyValue
 	tracer  trace.Tracer
 	meter   metric.Meter
@@ -73,7 +73,7 @@ func New(cfg Config) (*Telemetry, error) {
 	}
 	cfg = cfg.withDefaults()
 	t := &Telemetry{
-		config: cfg,
+		cfg:    cfg,
 		name:   attribute.String("outbox", cfg.Name),
 		tracer: cfg.TracerProvider.Tracer(scope),
 		meter:  cfg.MeterProvider.Meter(scope),

@@ -34,29 +34,29 @@ type Config struct {
 // [evtoutbox.Transport].
 type Transport struct {
 	next     evtoutbox.Transport
-	config   Config
+	cfg      Config
 	spelling spelling
 }
 
 // New wraps a transport.
-func New(next evtoutbox.Transport, config Config) (*Transport, error) {
-	config.ContentType = cmp.Or(config.ContentType, "application/json")
-	spelling, known := config.Binding.spelling()
-	_, sourceErr := url.Parse(config.Source)
+func New(next evtoutbox.Transport, cfg Config) (*Transport, error) {
+	cfg.ContentType = cmp.Or(cfg.ContentType, "application/json")
+	spelling, known := cfg.Binding.spelling()
+	_, sourceErr := url.Parse(cfg.Source)
 	var fault string
 	switch {
 	case next == nil:
 		fault = "the transport to wrap is nil; pass one"
 	case !known:
-		fault = fmt.Sprintf("Binding is %.64q; use %q, %q, %q or %q, to match the wrapped transport", config.Binding, HTTP, NATS, Kafka, AMQP)
-	case config.Source == "" || sourceErr != nil || !isText(config.Source) || strings.Contains(config.Source, " "):
-		fault = fmt.Sprintf(`Source is %.64q; make it a URI reference such as "/shop/orders"`, config.Source)
-	case !isText(config.TypePrefix + "topic"):
-		fault = fmt.Sprintf(`TypePrefix is %.64q; make it plain text such as "com.example."`, config.TypePrefix)
-	case !isDataType(config.ContentType):
-		fault = fmt.Sprintf("ContentType is %.64q; make it the media type of the payload", config.ContentType)
+		fault = fmt.Sprintf("Binding is %.64q; use %q, %q, %q or %q, to match the wrapped transport", cfg.Binding, HTTP, NATS, Kafka, AMQP)
+	case cfg.Source == "" || sourceErr != nil || !isText(cfg.Source) || strings.Contains(cfg.Source, " "):
+		fault = fmt.Sprintf(`Source is %.64q; make it a URI reference such as "/shop/orders"`, cfg.Source)
+	case !isText(cfg.TypePrefix + "topic"):
+		fault = fmt.Sprintf(`TypePrefix is %.64q; make it plain text such as "com.example."`, cfg.TypePrefix)
+	case !isDataType(cfg.ContentType):
+		fault = fmt.Sprintf("ContentType is %.64q; make it the media type of the payload", cfg.ContentType)
 	default:
-		return &Transport{next: next, config: config, spelling: spelling}, nil
+		return &Transport{next: next, cfg: cfg, spelling: spelling}, nil
 	}
 	return nil, fmt.Errorf("cloudevents: %w: %s", evtoutbox.ErrSetup, fault)
 }
@@ -81,7 +81,7 @@ func (t *Transport) headers(msg evtoutbox.ClaimedMessage) (map[string]string, er
 	set := func(attribute, value string) { t.spelling.set(headers, t.spelling.prefix+attribute, value) }
 	has := func(attribute string) bool { _, ok := headers[t.spelling.prefix+attribute]; return ok }
 
-	contentType := t.config.ContentType
+	contentType := t.cfg.ContentType
 	for name, value := range msg.Headers {
 		attribute, isAttribute := t.spelling.attribute(name)
 		switch {
@@ -105,10 +105,10 @@ func (t *Transport) headers(msg evtoutbox.ClaimedMessage) (map[string]string, er
 
 	set("specversion", "1.0")
 	set("id", msg.ID)
-	set("source", t.config.Source)
+	set("source", t.cfg.Source)
 	set("time", msg.CreatedAt.UTC().Format(time.RFC3339Nano))
 	if !has("type") {
-		set("type", t.config.TypePrefix+msg.Topic)
+		set("type", t.cfg.TypePrefix+msg.Topic)
 	}
 	if msg.Key != "" {
 		set("partitionkey", msg.Key)

@@ -93,14 +93,14 @@ func TestWrapperIsTransparent(t *testing.T) {
 }
 
 func TestNewRefusesBadSetup(t *testing.T) {
-	for says, config := range map[string]cloudevents.Config{
+	for says, cfg := range map[string]cloudevents.Config{
 		"Binding":         {Source: "/shop"},
 		`Source is ""`:    {Binding: cloudevents.HTTP},
 		`Source is "a b"`: {Binding: cloudevents.HTTP, Source: "a b"},
 		"TypePrefix":      {Binding: cloudevents.HTTP, Source: "/shop", TypePrefix: "a\n"},
 		"ContentType":     {Binding: cloudevents.HTTP, Source: "/shop", ContentType: "a b"},
 	} {
-		_, err := cloudevents.New(&recorder{}, config)
+		_, err := cloudevents.New(&recorder{}, cfg)
 		transporttest.RequireSetup(t, err, says)
 	}
 	_, err := cloudevents.New(nil, cloudevents.Config{Binding: cloudevents.HTTP, Source: "/shop"})

@@ -18,12 +18,12 @@ type Config struct {
 }
 
 // setupFault says why a client or config could lose, reorder or strand messages.
-func setupFault(client *kgo.Client, config Config) string {
+func setupFault(client *kgo.Client, cfg Config) string {
 	if client == nil {
 		return "the client is nil; pass one from kgo.NewClient"
 	}
-	if fault := topicFault(config.TopicPrefix + "topic"); fault != "" {
-		return fmt.Sprintf("TopicPrefix %.64q %s", config.TopicPrefix, fault)
+	if fault := topicFault(cfg.TopicPrefix + "topic"); fault != "" {
+		return fmt.Sprintf("TopicPrefix %.64q %s", cfg.TopicPrefix, fault)
 	}
 	transactionalID, _ := client.OptValue(kgo.TransactionalID).(string)
 	partitioner, _ := client.OptValue(kgo.RecordPartitioner).(kgo.Partitioner)

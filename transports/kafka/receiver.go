@@ -52,15 +52,15 @@ type Receiver struct {
 // poll. The client needs kgo.ConsumerGroup, kgo.ConsumeTopics and
 // kgo.DisableAutoCommit. One that could lose records is refused with
 // [evtoutbox.ErrSetup].
-func NewReceiver(client *kgo.Client, inbox evtoutbox.Inbox, config ReceiverConfig) (*Receiver, error) {
+func NewReceiver(client *kgo.Client, inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
 	if fault := consumerFault(client); fault != "" {
 		return nil, fmt.Errorf("kafka: %w: %s", evtoutbox.ErrSetup, fault)
 	}
-	in, err := intake.New("kafka", inbox, intake.Config{BatchSize: config.BatchSize, ShutdownTimeout: config.ShutdownTimeout, Logger: config.Logger})
+	in, err := intake.New("kafka", inbox, intake.Config{BatchSize: cfg.BatchSize, ShutdownTimeout: cfg.ShutdownTimeout, Logger: cfg.Logger})
 	if err != nil {
 		return nil, err
 	}
-	return &Receiver{client: client, idHeader: config.IDHeader, intake: in}, nil
+	return &Receiver{client: client, idHeader: cfg.IDHeader, intake: in}, nil
 }
 
 func consumerFault(client *kgo.Client) string {

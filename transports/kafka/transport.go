@@ -25,7 +25,7 @@ const (
 // [evtoutbox.Checker].
 type Transport struct {
 	client   *kgo.Client
-	config   Config
+	cfg      Config
 	gates    sync.Map // From topic to *semaphore.Weighted.
 	attempts sync.Pool
 	lingers  bool
@@ -34,18 +34,18 @@ type Transport struct {
 
 // New returns a transport on the caller's client. It refuses, with
 // [evtoutbox.ErrSetup], a client whose options could lose or reorder messages.
-func New(client *kgo.Client, config Config) (*Transport, error) {
-	if fault := setupFault(client, config); fault != "" {
+func New(client *kgo.Client, cfg Config) (*Transport, error) {
+	if fault := setupFault(client, cfg); fault != "" {
 		return nil, fmt.Errorf("kafka: %w: %s", evtoutbox.ErrSetup, fault)
 	}
 	lingers := client.OptValue(kgo.ProducerLinger) != time.Duration(0)
-	return &Transport{client: client, config: config, attempts: sync.Pool{New: newAttempt}, lingers: lingers}, nil
+	return &Transport{client: client, cfg: cfg, attempts: sync.Pool{New: newAttempt}, lingers: lingers}, nil
 }
 
 // Publish produces one record and waits for the replicas, or for the context to
 // end. A record that was already sent may still be stored after that.
 func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
-	topic := t.config.TopicPrefix + msg.Topic
+	topic := t.cfg.TopicPrefix + msg.Topic
 	if fault := topicFault(topic); fault != "" {
 		return evtoutbox.Permanent(fmt.Errorf("kafka: the topic %.300q %s", topic, fault))
 	}
@@ -78,7 +78,7 @@ func (t *Transport) produce(ctx context.Context, topic string, msg *evtoutbox.Cl
 	}
 	a := t.attempts.Get().(*attempt)
 	a.gate, a.share = gate, share
-	a.fill(topic, t.config.KeyHeader, msg)
+	a.fill(topic, t.cfg.KeyHeader, msg)
 	// ProduceSync would not do: it outlives its context once the batch is sent.
 	t.client.Produce(ctx, &a.record, a.promise)
 	t.hurry()

@@ -58,19 +58,19 @@ type Receiver struct {
 
 // NewReceiver returns a receiver that dials when it runs, and again whenever it has
 // lost its connection. An error wraps [evtoutbox.ErrSetup].
-func NewReceiver(dial DialFunc, inbox evtoutbox.Inbox, config ReceiverConfig) (*Receiver, error) {
+func NewReceiver(dial DialFunc, inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
 	const longestQueue = maxShortString - len(lockSuffix)
 	switch {
 	case dial == nil:
 		return nil, errNoDial
-	case config.Queue == "" || len(config.Queue) > longestQueue:
+	case cfg.Queue == "" || len(cfg.Queue) > longestQueue:
 		return nil, fmt.Errorf("rabbitmq: %w: set Queue to a queue's name, of at most %d bytes", evtoutbox.ErrSetup, longestQueue)
 	}
-	in, err := intake.New("rabbitmq", inbox, intake.Config{BatchSize: config.BatchSize, ShutdownTimeout: config.ShutdownTimeout, Logger: config.Logger})
+	in, err := intake.New("rabbitmq", inbox, intake.Config{BatchSize: cfg.BatchSize, ShutdownTimeout: cfg.ShutdownTimeout, Logger: cfg.Logger})
 	if err != nil {
 		return nil, err
 	}
-	return &Receiver{dial: dial, queue: config.Queue, intake: in}, nil
+	return &Receiver{dial: dial, queue: cfg.Queue, intake: in}, nil
 }
 
 // Run receives until the context ends, and then returns nil. It outlasts any outage

@@ -15,9 +15,9 @@ import (
 	"github.com/evtoutbox/outbox/transports/rabbitmq"
 )
 
-func newReceiver(t *testing.T, brokerURL string, inbox evtoutbox.Inbox, config rabbitmq.ReceiverConfig) *rabbitmq.Receiver {
-	config.BatchSize, config.Logger = transporttest.BatchSize, transporttest.Quiet
-	receiver, err := rabbitmq.NewReceiver(func(context.Context) (*amqp.Connection, error) { return amqp.Dial(brokerURL) }, inbox, config)
+func newReceiver(t *testing.T, brokerURL string, inbox evtoutbox.Inbox, cfg rabbitmq.ReceiverConfig) *rabbitmq.Receiver {
+	cfg.BatchSize, cfg.Logger = transporttest.BatchSize, transporttest.Quiet
+	receiver, err := rabbitmq.NewReceiver(func(context.Context) (*amqp.Connection, error) { return amqp.Dial(brokerURL) }, inbox, cfg)
 	require.NoError(t, err)
 	return receiver
 }

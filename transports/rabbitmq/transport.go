@@ -48,14 +48,14 @@ type Transport struct {
 
 // New returns a transport that dials when it is first used, and again whenever
 // it has lost its connection.
-func New(dial DialFunc, config Config) (*Transport, error) {
+func New(dial DialFunc, cfg Config) (*Transport, error) {
 	switch {
 	case dial == nil:
 		return nil, errNoDial
-	case len(config.Exchange) > maxShortString:
+	case len(cfg.Exchange) > maxShortString:
 		return nil, fmt.Errorf("rabbitmq: %w: Exchange is longer than AMQP's 255 bytes; shorten it", evtoutbox.ErrSetup)
 	}
-	t := &Transport{dial: dial, exchange: config.Exchange, privateSlots: make(chan struct{}, maxPrivateChannels)}
+	t := &Transport{dial: dial, exchange: cfg.Exchange, privateSlots: make(chan struct{}, maxPrivateChannels)}
 	t.life, t.end = context.WithCancel(context.Background())
 	return t, nil
 }

@@ -65,20 +65,20 @@ type Receiver struct {
 }
 
 // NewReceiver returns a receiver. An error wraps [evtoutbox.ErrSetup].
-func NewReceiver(inbox evtoutbox.Inbox, config ReceiverConfig) (*Receiver, error) {
-	keys, secretsErr := parseSecrets(config.Secrets)
-	if err := cmp.Or(secretsErr, config.validate()); err != nil {
+func NewReceiver(inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
+	keys, secretsErr := parseSecrets(cfg.Secrets)
+	if err := cmp.Or(secretsErr, cfg.validate()); err != nil {
 		return nil, fmt.Errorf("webhook: %w: %w", evtoutbox.ErrSetup, err)
 	}
-	in, err := intake.New("webhook", inbox, intake.Config{BatchSize: config.BatchSize, Logger: config.Logger})
+	in, err := intake.New("webhook", inbox, intake.Config{BatchSize: cfg.BatchSize, Logger: cfg.Logger})
 	if err != nil {
 		return nil, err
 	}
 	return &Receiver{
 		keys:         keys,
-		tolerance:    cmp.Or(config.Tolerance, defaultTolerance),
-		maxBodyBytes: int64(cmp.Or(config.MaxBodyBytes, defaultMaxBodyBytes)),
-		topic:        cmp.Or(config.Topic, defaultTopic),
+		tolerance:    cmp.Or(cfg.Tolerance, defaultTolerance),
+		maxBodyBytes: int64(cmp.Or(cfg.MaxBodyBytes, defaultMaxBodyBytes)),
+		topic:        cmp.Or(cfg.Topic, defaultTopic),
 		commits:      groupCommit{intake: in},
 	}, nil
 }

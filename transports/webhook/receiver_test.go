@@ -27,11 +27,11 @@ import (
 
 const otherSecret = "whsec_YW5vdGhlci1leGFtcGxlLW5vdC1hLXJlYWwta2V5"
 
-func newReceiver(t *testing.T, inbox evtoutbox.Inbox, config webhook.ReceiverConfig) *webhook.Receiver {
-	if config.Logger = transporttest.Quiet; config.Secrets == nil && !config.AllowUnsigned {
-		config.Secrets = []string{secret}
+func newReceiver(t *testing.T, inbox evtoutbox.Inbox, cfg webhook.ReceiverConfig) *webhook.Receiver {
+	if cfg.Logger = transporttest.Quiet; cfg.Secrets == nil && !cfg.AllowUnsigned {
+		cfg.Secrets = []string{secret}
 	}
-	receiver, err := webhook.NewReceiver(inbox, config)
+	receiver, err := webhook.NewReceiver(inbox, cfg)
 	require.NoError(t, err)
 	return receiver
 }
@@ -193,14 +193,14 @@ func TestOrderedFromOutboxToInboxThroughFailures(t *testing.T) {
 }
 
 func TestReceiverRefusesBadSetup(t *testing.T) {
-	for remedy, config := range map[string]webhook.ReceiverConfig{
+	for remedy, cfg := range map[string]webhook.ReceiverConfig{
 		"anyone could write": {},
 		"only one of them":   {Secrets: []string{secret}, AllowUnsigned: true},
 		"secret 1":           {Secrets: []string{""}},
 		"Tolerance":          {AllowUnsigned: true, Tolerance: -1},
 		"Topic":              {AllowUnsigned: true, Topic: "a\n"},
 	} {
-		_, err := webhook.NewReceiver(transporttest.NewInbox(t), config)
+		_, err := webhook.NewReceiver(transporttest.NewInbox(t), cfg)
 		transporttest.RequireSetup(t, err, remedy)
 	}
 }

@@ -32,29 +32,29 @@ type Transport struct {
 //
 // A client that has its own http.Transport, for TLS settings say, should set
 // MaxIdleConnsPerHost to Config.MaxConnections.
-func New(client *http.Client, config Config) (*Transport, error) {
-	endpoint, endpointErr := config.endpoint()
-	keys, secretsErr := parseSecrets(config.Secrets)
-	fixedHeader, headerErr := config.fixedHeader()
+func New(client *http.Client, cfg Config) (*Transport, error) {
+	endpoint, endpointErr := cfg.endpoint()
+	keys, secretsErr := parseSecrets(cfg.Secrets)
+	fixedHeader, headerErr := cfg.fixedHeader()
 	if err := cmp.Or(endpointErr, secretsErr, headerErr); err != nil {
 		return nil, fmt.Errorf("webhook: %w: %w", evtoutbox.ErrSetup, err)
 	}
-	if config.MaxConnections < 0 {
-		return nil, fmt.Errorf("webhook: %w: MaxConnections is %d; make it positive, or 0 for the default", evtoutbox.ErrSetup, config.MaxConnections)
+	if cfg.MaxConnections < 0 {
+		return nil, fmt.Errorf("webhook: %w: MaxConnections is %d; make it positive, or 0 for the default", evtoutbox.ErrSetup, cfg.MaxConnections)
 	}
-	request, err := http.NewRequest(http.MethodPost, config.URL, http.NoBody)
+	request, err := http.NewRequest(http.MethodPost, cfg.URL, http.NoBody)
 	if err != nil {
 		return nil, fmt.Errorf("webhook: %w: %w", evtoutbox.ErrSetup, withoutURL(err))
 	}
-	maxConnections := cmp.Or(config.MaxConnections, defaultMaxConnections)
+	maxConnections := cmp.Or(cfg.MaxConnections, defaultMaxConnections)
 	return &Transport{
 		client:      ownClient(client, maxConnections),
 		request:     request,
 		host:        endpoint.Host,
 		keys:        keys,
 		fixedHeader: fixedHeader,
-		contentType: cmp.Or(config.ContentType, defaultContentType),
-		redactor:    config.redactor(endpoint),
+		contentType: cmp.Or(cfg.ContentType, defaultContentType),
+		redactor:    cfg.redactor(endpoint),
 		slots:       make(chan struct{}, maxConnections),
 	}, nil
 }

@@ -40,9 +40,9 @@ func serve(t testing.TB, handler http.HandlerFunc) *httptest.Server {
 	return endpoint
 }
 
-func newTransport(t testing.TB, client *http.Client, config webhook.Config) *webhook.Transport {
+func newTransport(t testing.TB, client *http.Client, cfg webhook.Config) *webhook.Transport {
 	t.Helper()
-	transport, err := webhook.New(client, config)
+	transport, err := webhook.New(client, cfg)
 	require.NoError(t, err)
 	return transport
 }
@@ -53,9 +53,9 @@ func post(t *testing.T, handler http.HandlerFunc) error {
 }
 
 // inMemory returns a transport whose requests go straight to the function.
-func inMemory(t *testing.T, config webhook.Config, handle func(*http.Request) error) *webhook.Transport {
-	config.URL = "http://127.0.0.1"
-	return newTransport(t, &http.Client{Transport: roundTripper(handle)}, config)
+func inMemory(t *testing.T, cfg webhook.Config, handle func(*http.Request) error) *webhook.Transport {
+	cfg.URL = "http://127.0.0.1"
+	return newTransport(t, &http.Client{Transport: roundTripper(handle)}, cfg)
 }
 
 type roundTripper func(*http.Request) error
@@ -142,13 +142,13 @@ func TestClassifiedFailedHandshakeIsUnavailable(t *testing.T) {
 	endpoint.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
 	endpoint.StartTLS()
 	defer endpoint.Close()
-	config := webhook.Config{URL: endpoint.URL}
+	cfg := webhook.Config{URL: endpoint.URL}
 
-	err := transporttest.Publish(t, newTransport(t, nil, config), transporttest.Message(topic))
+	err := transporttest.Publish(t, newTransport(t, nil, cfg), transporttest.Message(topic))
 	transporttest.RequireUnavailable(t, err, "certificate")
 
 	// The server's alert races with its close, and only the alert says why.
-	withoutCertificate := newTransport(t, endpoint.Client(), config)
+	withoutCertificate := newTransport(t, endpoint.Client(), cfg)
 	transporttest.Eventually(t, func() bool {
 		err = transporttest.Publish(t, withoutCertificate, transporttest.Message(topic))
 		require.Error(t, err)
@@ -238,12 +238,12 @@ func TestErrorsShowNoSecret(t *testing.T) {
 func TestSignatures(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		keys := []string{strings.Repeat("n", 64), strings.Repeat("o", 24)}
-		var config webhook.Config
+		var cfg webhook.Config
 		for _, key := range keys {
-			config.Secrets = append(config.Secrets, "whsec_"+base64.StdEncoding.EncodeToString([]byte(key)))
+			cfg.Secrets = append(cfg.Secrets, "whsec_"+base64.StdEncoding.EncodeToString([]byte(key)))
 		}
 		var got http.Header
-		transport := inMemory(t, config, func(r *http.Request) error { got = r.Header; return nil })
+		transport := inMemory(t, cfg, func(r *http.Request) error { got = r.Header; return nil })
 		msg := transporttest.Message(topic)
 		msg.ID = "order.1%"
 
@@ -293,8 +293,8 @@ func TestHeadersOfAMessage(t *testing.T) {
 func TestNewRefusesBadSetup(t *testing.T) {
 	const url = "http://127.0.0.1"
 	for _, c := range []struct {
-		config webhook.Config
-		says   string
+		cfg  webhook.Config
+		says string
 	}{
 		{webhook.Config{}, "URL"},
 		{webhook.Config{URL: "ftp://127.0.0.1/s3cret"}, "URL"},
@@ -308,7 +308,7 @@ func TestNewRefusesBadSetup(t *testing.T) {
 		{webhook.Config{URL: url, ContentType: "a\nb"}, "ContentType"},
 		{webhook.Config{URL: url, MaxConnections: -1}, "MaxConnections"},
 	} {
-		_, err := webhook.New(nil, c.config)
+		_, err := webhook.New(nil, c.cfg)
 		transporttest.RequireSetup(t, err, c.says)
 		assert.NotContains(t, err.Error(), "s3cret")
 	}

@@ -41,19 +41,19 @@ type Intake struct {
 }
 
 // New returns the intake of a receiver. Errors begin with its name.
-func New(name string, inbox evtoutbox.Inbox, config Config) (*Intake, error) {
+func New(name string, inbox evtoutbox.Inbox, cfg Config) (*Intake, error) {
 	switch {
 	case inbox == nil:
 		return nil, fmt.Errorf("%s: %w: the inbox is nil; pass one from a store's NewInbox", name, evtoutbox.ErrSetup)
-	case config.BatchSize < 0:
+	case cfg.BatchSize < 0:
 		return nil, fmt.Errorf("%s: %w: BatchSize is negative; leave it zero for the default", name, evtoutbox.ErrSetup)
-	case config.ShutdownTimeout < 0:
+	case cfg.ShutdownTimeout < 0:
 		return nil, fmt.Errorf("%s: %w: ShutdownTimeout is negative; leave it zero for the default", name, evtoutbox.ErrSetup)
 	}
 	return &Intake{name: name, inbox: inbox, Config: Config{
-		BatchSize:       cmp.Or(config.BatchSize, defaultBatchSize),
-		ShutdownTimeout: cmp.Or(config.ShutdownTimeout, defaultShutdownTimeout),
-		Logger:          cmp.Or(config.Logger, slog.Default()).With("receiver", name),
+		BatchSize:       cmp.Or(cfg.BatchSize, defaultBatchSize),
+		ShutdownTimeout: cmp.Or(cfg.ShutdownTimeout, defaultShutdownTimeout),
+		Logger:          cmp.Or(cfg.Logger, slog.Default()).With("receiver", name),
 	}}, nil
 }
 

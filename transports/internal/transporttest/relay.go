@@ -36,10 +36,10 @@ func NewOutbox(t *testing.T) *Outbox {
 }
 
 // Relay starts a relay that retries quickly, and without end.
-func (o *Outbox) Relay(transport evtoutbox.Transport, config evtoutbox.Config) (stop func()) {
-	config.Logger = Quiet
-	config.Backoff = func(int) (time.Duration, bool) { return 20 * time.Millisecond, true }
-	relay, err := evtoutbox.NewRelay(o.store, transport, config)
+func (o *Outbox) Relay(transport evtoutbox.Transport, cfg evtoutbox.Config) (stop func()) {
+	cfg.Logger = Quiet
+	cfg.Backoff = func(int) (time.Duration, bool) { return 20 * time.Millisecond, true }
+	relay, err := evtoutbox.NewRelay(o.store, transport, cfg)
 	require.NoError(o.t, err)
 	return Start(o.t, relay)
 }
