@@ -18,7 +18,19 @@ const (
 	crowdFront = 600
 )
 
-// crowd is one case's key, with a head and thousands behind it, and then one
+// scale is a claim's limit, and the size of the crowd that it has to get past.
+type scale struct{ limit, size int }
+
+// Crowds are most of what the suite costs. Each kind is tried at full size with
+// the smallest limit, which finds out any window. What a large limit adds is a
+// batch with room left, and for that a few batches' worth are enough.
+var (
+	smallClaims = scale{limit: 1, size: crowdSize}
+	largeClaims = scale{limit: roomy, size: 4 * roomy}
+	hugeClaims  = scale{limit: largeLimit, size: crowdSize}
+)
+
+// crowd is one case's key, with a head and many behind it, and then one
 // message called "ready" on another key.
 type crowd struct {
 	*scene
@@ -30,14 +42,14 @@ type crowd struct {
 func crowdCases() []storeCase {
 	cases := []storeCase{
 		{name: "independent/slow_head_then_freed_key", run: func(s *scene) {
-			c := newCrowd(s, largeLimit, note("head"), 0)
+			c := newCrowd(s, hugeClaims, note("head"), 0)
 			head := s.claimOne("head", forever)
 			c.wantReady(claimRequest{})
 			head.fail(freeKey)
 			c.wantBack()
 		}},
 		{name: "independent/slow_head_then_released", run: func(s *scene) {
-			c := newCrowd(s, 1, note("head"), 0)
+			c := newCrowd(s, smallClaims, note("head"), 0)
 			head := s.claimOne("head", forever)
 			c.wantReady(claimRequest{})
 			head.release()
@@ -46,36 +58,34 @@ func crowdCases() []storeCase {
 		{name: "independent/slow_head_then_recovered", run: slowHeadThenRecovered},
 		{name: "independent/many_blocked_keys", run: manyBlockedKeys},
 		{name: "independent/suspect_after_a_backlog", run: func(s *scene) {
-			newCrowd(s, 1, note("head"), 0)
+			newCrowd(s, smallClaims, note("head"), 0)
 			s.crash("ready", 2)
 			s.wantDrain(claimRequest{Suspect: true}, "ready")
 		}},
 		{name: "instant/after_a_long_wait", run: instantAfterALongWait},
 	}
-	for _, size := range []struct {
-		name  string
-		limit int
-	}{{"small_limit", 1}, {"large_limit", largeLimit}} {
-		add := func(name string, run func(*scene, int)) {
-			cases = append(cases, storeCase{name: "independent/" + name + "_" + size.name, run: func(s *scene) { run(s, size.limit) }})
-		}
-		add("slow_head", behindASlowHead)
-		add("retrying_head", behindARetryingHead)
-		add("abandoned_head", behindAnAbandonedHead)
-		add("suspect_head", behindASuspectHead)
-		add("skipped_head", behindASkippedHead)
-		add("low_priority_head", behindALowPriorityHead)
-		add("skipped_topic", afterASkippedTopic)
-		add("scheduled", afterManyScheduled)
+	add := func(name string, run func(*scene, scale), large scale) {
+		cases = append(cases,
+			storeCase{name: "independent/" + name + "_small_limit", run: func(s *scene) { run(s, smallClaims) }},
+			storeCase{name: "independent/" + name + "_large_limit", run: func(s *scene) { run(s, large) }},
+		)
 	}
+	add("slow_head", behindASlowHead, largeClaims)
+	add("retrying_head", behindARetryingHead, largeClaims)
+	add("abandoned_head", behindAnAbandonedHead, hugeClaims)
+	add("suspect_head", behindASuspectHead, largeClaims)
+	add("skipped_head", behindASkippedHead, largeClaims)
+	add("low_priority_head", behindALowPriorityHead, largeClaims)
+	add("skipped_topic", afterASkippedTopic, largeClaims)
+	add("scheduled", afterManyScheduled, largeClaims)
 	return cases
 }
 
-func newCrowd(s *scene, limit int, head draft, priority int) crowd {
+func newCrowd(s *scene, at scale, head draft, priority int) crowd {
 	s.commit(head.key("k"))
-	followers := s.commit(note("follower").key("k").priority(priority).times(crowdSize)...)
+	followers := s.commit(note("follower").key("k").priority(priority).times(at.size)...)
 	s.commit(note("ready").key("other"))
-	return crowd{scene: s, limit: limit, followers: followers}
+	return crowd{scene: s, limit: at.limit, followers: followers}
 }
 
 func (c crowd) wantReady(req claimRequest) {
@@ -87,7 +97,7 @@ func (c crowd) wantReady(req claimRequest) {
 // From there a key goes on alike whatever had stalled it, and draining costs more
 // than all else, so only a few cases follow one to its end.
 func (c crowd) wantBack(first ...string) {
-	want := slices.Concat(first, c.followers[:crowdFront])
+	want := slices.Concat(first, c.followers[:min(crowdFront, len(c.followers))])
 	var got []string
 	for len(got) < len(want) {
 		next := c.claimDue(claimRequest{Limit: min(largeLimit, len(want)-len(got))})
@@ -100,8 +110,8 @@ func (c crowd) wantBack(first ...string) {
 	c.wantOrder("claiming and acking delivers first", got, want...)
 }
 
-func behindASlowHead(s *scene, limit int) {
-	c := newCrowd(s, limit, note("head"), 0)
+func behindASlowHead(s *scene, at scale) {
+	c := newCrowd(s, at, note("head"), 0)
 	head := s.claimOne("head", forever)
 	c.wantReady(claimRequest{})
 	// A newcomer must not pass those that were set aside.
@@ -113,7 +123,7 @@ func behindASlowHead(s *scene, limit int) {
 // slowHeadThenRecovered also shows that hiding ends by itself, with no help from
 // RecoverStuck.
 func slowHeadThenRecovered(s *scene) {
-	c := newCrowd(s, largeLimit, note("head"), 0)
+	c := newCrowd(s, hugeClaims, note("head"), 0)
 	head := s.claimOne("head", moment)
 	s.wait(hidingTime + span/2)
 	s.wantOrder("a claim more than a second after the other takes", s.claimOnce(claimRequest{Limit: 1}).ids, "ready")
@@ -121,15 +131,15 @@ func slowHeadThenRecovered(s *scene) {
 	c.wantBack("head")
 }
 
-func behindARetryingHead(s *scene, limit int) {
-	c := newCrowd(s, limit, note("head"), 0)
+func behindARetryingHead(s *scene, at scale) {
+	c := newCrowd(s, at, note("head"), 0)
 	found, failure := s.claimOne("head", forever), retrySoon
 	// On a slow machine the head may be due again before the search has begun.
 	for ; found.ids[0] != "ready"; failure.Delay *= 2 {
 		start := time.Now()
 		found.fail(failure, "head")
 		found.close()
-		if found = s.claimSome(claimRequest{Limit: limit}); !slices.Equal(found.ids, []string{"ready"}) {
+		if found = s.claimSome(claimRequest{Limit: at.limit}); !slices.Equal(found.ids, []string{"ready"}) {
 			s.wantNotSooner("a claim of anything but "+brief([]string{"ready"}), start, failure.Delay)
 			if !slices.Contains(found.ids, "head") {
 				s.breach("followers are claimed only with their head", "%s", brief(found.ids))
@@ -145,8 +155,8 @@ func behindARetryingHead(s *scene, limit int) {
 	c.wantBack("head")
 }
 
-func behindAnAbandonedHead(s *scene, limit int) {
-	c := newCrowd(s, limit, note("head"), 0)
+func behindAnAbandonedHead(s *scene, at scale) {
+	c := newCrowd(s, at, note("head"), 0)
 	s.claimOne("head", forever).fail(holdKey)
 	c.wantReady(claimRequest{})
 	s.recoverStuck()
@@ -154,25 +164,25 @@ func behindAnAbandonedHead(s *scene, limit int) {
 	c.wantReady(claimRequest{})
 }
 
-func behindASuspectHead(s *scene, limit int) {
-	c := newCrowd(s, limit, note("head"), 0)
+func behindASuspectHead(s *scene, at scale) {
+	c := newCrowd(s, at, note("head"), 0)
 	s.crash("head", 2)
 	c.wantReady(claimRequest{})
-	s.wantDrain(claimRequest{Limit: limit, Suspect: true}, "head")
+	s.wantDrain(claimRequest{Limit: at.limit, Suspect: true}, "head")
 	c.wantBack()
 }
 
-func behindASkippedHead(s *scene, limit int) {
-	c := newCrowd(s, limit, note("head").topic("down"), 0)
+func behindASkippedHead(s *scene, at scale) {
+	c := newCrowd(s, at, note("head").topic("down"), 0)
 	c.wantReady(claimRequest{SkipTopics: []string{"down"}})
 	c.wantBack("head")
 }
 
 // behindALowPriorityHead has a crowd that sorts ahead of its own head. The head
 // is ready too, and a store may count it as urgent for its followers' sake.
-func behindALowPriorityHead(s *scene, limit int) {
-	c := newCrowd(s, limit, note("head").priority(-1), 1)
-	first := s.claimSome(claimRequest{Limit: limit})
+func behindALowPriorityHead(s *scene, at scale) {
+	c := newCrowd(s, at, note("head").priority(-1), 1)
+	first := s.claimSome(claimRequest{Limit: at.limit})
 	if slices.Contains(first.ids, "ready") {
 		first.ack("ready")
 	} else {
@@ -186,8 +196,8 @@ func behindALowPriorityHead(s *scene, limit int) {
 
 // afterASkippedTopic mixes messages with no key, with keys of their own, and in
 // lines.
-func afterASkippedTopic(s *scene, limit int) {
-	drafts := note("down").topic("down").times(crowdSize)
+func afterASkippedTopic(s *scene, at scale) {
+	drafts := note("down").topic("down").times(at.size)
 	var line []string
 	for i, d := range drafts {
 		switch i % 5 {
@@ -199,12 +209,12 @@ func afterASkippedTopic(s *scene, limit int) {
 	}
 	ids := s.commit(drafts...)
 	s.commit(note("also down").topic("still down"), note("ready"))
-	s.wantDrain(claimRequest{Limit: limit, SkipTopics: []string{"down", "still down"}}, "ready")
+	s.wantDrain(claimRequest{Limit: at.limit, SkipTopics: []string{"down", "still down"}}, "ready")
 
 	// A probe, and another relay that still skips the topic.
 	back := claimRequest{Limit: 1, SkipTopics: []string{"still down"}}
 	s.claimSome(back).release()
-	s.wantNothingReady(claimRequest{Limit: limit, SkipTopics: []string{"down", "still down"}})
+	s.wantNothingReady(claimRequest{Limit: at.limit, SkipTopics: []string{"down", "still down"}})
 
 	back.Limit = largeLimit
 	delivered := s.drain(back)
@@ -213,14 +223,14 @@ func afterASkippedTopic(s *scene, limit int) {
 	s.wantDrain(claimRequest{}, "also down")
 }
 
-func afterManyScheduled(s *scene, limit int) {
-	drafts := note("scheduled").after(farAhead).times(crowdSize)
+func afterManyScheduled(s *scene, at scale) {
+	drafts := note("scheduled").after(farAhead).times(at.size)
 	for i, d := range drafts {
 		drafts[i] = d.priority(i % 2).key([]string{"", "k", d.ID}[i%3])
 	}
 	s.commit(drafts...)
 	s.commit(note("ready").key("k"), note("due").after(longAgo))
-	s.wantDrainSet(claimRequest{Limit: limit}, "ready", "due")
+	s.wantDrainSet(claimRequest{Limit: at.limit}, "ready", "due")
 }
 
 // manyBlockedKeys has a crowd that is wide and shallow: each key has one
@@ -261,7 +271,7 @@ func manyBlockedKeys(s *scene) {
 
 // instantAfterALongWait asks by ID for messages that a store may have set aside.
 func instantAfterALongWait(s *scene) {
-	c := newCrowd(s, 1, note("head"), 0)
+	c := newCrowd(s, smallClaims, note("head"), 0)
 	skipped := s.commit(note("skipped").topic("down").priority(1).times(200)...)
 	head := s.claimOne("head", forever)
 	c.wantReady(claimRequest{SkipTopics: []string{"down"}})

@@ -140,10 +140,18 @@ func claimFaults() []storeFault {
 			withRequest(func(q *claimRequest) { q.SuspectGap = max(1, q.WithDefaults().SuspectGap-1) })},
 		{
 			"window fills with blocked messages",
-			"independent/slow_head_small_limit independent/retrying_head_large_limit independent/abandoned_head_small_limit " +
-				"independent/suspect_head_large_limit independent/skipped_head_small_limit independent/skipped_topic_large_limit " +
-				"independent/scheduled_small_limit independent/many_blocked_keys independent/slow_head_then_recovered",
-			fixedWindow,
+			"independent/slow_head_small_limit independent/retrying_head_small_limit independent/abandoned_head_small_limit " +
+				"independent/suspect_head_small_limit independent/skipped_head_small_limit independent/skipped_topic_small_limit " +
+				"independent/scheduled_small_limit independent/abandoned_head_large_limit independent/many_blocked_keys " +
+				"independent/slow_head_then_recovered independent/slow_head_then_freed_key independent/slow_head_then_released",
+			window(func(int) int { return 2000 }),
+		},
+		{
+			"window is a few times the limit",
+			"independent/slow_head_large_limit independent/retrying_head_large_limit independent/abandoned_head_large_limit " +
+				"independent/suspect_head_large_limit independent/skipped_head_large_limit independent/skipped_topic_large_limit " +
+				"independent/scheduled_large_limit",
+			window(func(limit int) int { return 4 * limit }),
 		},
 		{"parked topic never comes back", "independent/skipped_topic_small_limit independent/skipped_head_large_limit instant/after_a_long_wait", func(r *rig) {
 			var parked []string
@@ -189,14 +197,17 @@ func skipLocked(r *rig) {
 	})(r)
 }
 
-func fixedWindow(r *rig) {
-	r.claim = func(ctx context.Context, req claimRequest) (evtoutbox.Batch, error) {
-		records, _ := r.inner.Lookup(ctx, r.writtenIDs()...)
-		var window []string
-		for _, record := range records[:min(len(records), 2000)] {
-			window = append(window, record.ID)
+// window looks only at the oldest messages, as many as size allows for a limit.
+func window(size func(limit int) int) func(*rig) {
+	return func(r *rig) {
+		r.claim = func(ctx context.Context, req claimRequest) (evtoutbox.Batch, error) {
+			records, _ := r.inner.Lookup(ctx, r.writtenIDs()...)
+			var oldest []string
+			for _, record := range records[:min(len(records), size(req.Limit))] {
+				oldest = append(oldest, record.ID)
+			}
+			return r.claimAmong(ctx, req, oldest)
 		}
-		return r.claimAmong(ctx, req, window)
 	}
 }
 
