@@ -24,6 +24,8 @@ type InboxHarness[T any] struct {
 
 // InboxOptions are the settings that a case needs its inboxes to have.
 type InboxOptions struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// Retention is how long processed messages are kept. Zero asks for the inbox's
 	// default, which is seven days.
 	Retention time.Duration

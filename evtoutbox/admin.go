@@ -19,6 +19,8 @@ type Admin struct {
 
 // AdminConfig tunes an [Admin]. The zero value is ready to use.
 type AdminConfig struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// Logger gets a line for each repair and pause, and for each message deleted.
 	// The default is slog.Default().
 	Logger *slog.Logger

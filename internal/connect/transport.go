@@ -42,9 +42,12 @@ type TransportSettings struct {
 	// WebhookSecrets is one signing secret, or several between spaces or lines.
 	WebhookSecrets Secret
 
-	// CloudEvents turns wrapping on if it has a Source. Its Binding follows the URL.
-	CloudEvents cloudevents.Config
+	// CloudEvents turns wrapping on if it has a Source. Its binding follows the URL.
+	CloudEvents EventSettings
 }
+
+// EventSettings are the fields of a [cloudevents.Config] that have flags.
+type EventSettings struct{ Source, TypePrefix, ContentType string }
 
 // Transport is a destination and the client beneath it. Its errors, which end up
 // in the store, have their secrets masked.
@@ -178,12 +181,12 @@ func (c Connector) OpenTransport(settings TransportSettings, schemes ...string) 
 	return transport, nil
 }
 
-func (t *Transport) wrapEvents(config cloudevents.Config, binding cloudevents.Binding) (err error) {
-	if config == (cloudevents.Config{}) {
+func (t *Transport) wrapEvents(events EventSettings, binding cloudevents.Binding) (err error) {
+	if events == (EventSettings{}) {
 		return nil
 	}
-	config.Binding = binding
-	if t.inner, err = cloudevents.New(t.inner, config); err != nil {
+	cfg := cloudevents.Config{Binding: binding, Source: events.Source, TypePrefix: events.TypePrefix, ContentType: events.ContentType}
+	if t.inner, err = cloudevents.New(t.inner, cfg); err != nil {
 		asFlags := strings.NewReplacer("Source is", "--cloudevents-source is",
 			"TypePrefix is", "--cloudevents-type-prefix is", "ContentType is", "--cloudevents-content-type is")
 		return Misuse("%s", asFlags.Replace(err.Error()))

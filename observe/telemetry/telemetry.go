@@ -22,6 +22,8 @@ const scope = "github.com/evtoutbox/outbox/observe/telemetry"
 
 // Config holds the settings of a [Telemetry]. The zero value is ready to use.
 type Config struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// Name tells this outbox or inbox from others, as the attribute "outbox" of every
 	// span and metric. The default is "outbox".
 	Name string

@@ -14,6 +14,8 @@ const defaultInboxRetention = 7 * 24 * time.Hour
 
 // InboxConfig holds an inbox's settings. The zero value is the default.
 type InboxConfig struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// Retention is how long a processed message, and so its ID, is remembered.
 	// The default is seven days.
 	Retention time.Duration

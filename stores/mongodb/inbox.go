@@ -18,6 +18,8 @@ import (
 
 // InboxConfig names an inbox and tunes it. The zero value is ready to use.
 type InboxConfig struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// Collection is as in [Config], but the default is "inbox". Each consumer needs
 	// a collection of its own.
 	Collection string

@@ -17,6 +17,8 @@ import (
 
 // InboxConfig names an inbox and tunes it. The zero value is ready to use.
 type InboxConfig struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// Schema and Table are as in [Config], but the default table is "inbox". Each
 	// consumer needs a table of its own.
 	Schema string

@@ -13,6 +13,8 @@ import (
 
 // InboxConfig names an inbox and tunes it. The zero value is ready to use.
 type InboxConfig struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// Table is as in [Config], but the default is "inbox". Each consumer needs a
 	// table of its own.
 	Table string

@@ -15,6 +15,8 @@ import (
 
 // Config holds the options of a [Transport]. Binding and Source are required.
 type Config struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// Binding must match the wrapped transport.
 	Binding Binding
 

@@ -8,6 +8,8 @@ import (
 
 // Config holds the options of a [Transport]. The zero value is ready to use.
 type Config struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// TopicPrefix goes before each topic, as it is.
 	TopicPrefix string
 

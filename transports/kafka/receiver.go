@@ -20,6 +20,8 @@ const commitRetry = time.Second
 
 // ReceiverConfig holds the options of a [Receiver]. The zero value is ready to use.
 type ReceiverConfig struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// IDHeader names a header, in any letter case, that holds the ID of a record
 	// with no Outbox-Id, such as "ce_id". Kafka has no IDs of its own, so a record
 	// with neither is set aside.

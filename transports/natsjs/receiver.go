@@ -16,6 +16,8 @@ import (
 
 // ReceiverConfig holds the options of a [Receiver]. The zero value is ready to use.
 type ReceiverConfig struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// BatchSize is the most messages that are fetched at once. The default is 256.
 	BatchSize int
 
@@ -49,7 +51,7 @@ func NewReceiver(consumer jetstream.Consumer, inbox evtoutbox.Inbox, config Rece
 			return nil, fmt.Errorf("natsjs: %w", err)
 		}
 	}
-	in, err := intake.New("natsjs", inbox, intake.Config(config))
+	in, err := intake.New("natsjs", inbox, intake.Config{BatchSize: config.BatchSize, ShutdownTimeout: config.ShutdownTimeout, Logger: config.Logger})
 	if err != nil {
 		return nil, err
 	}

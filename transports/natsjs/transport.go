@@ -13,6 +13,8 @@ import (
 
 // Config holds the options of a [Transport]. The zero value is ready to use.
 type Config struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// SubjectPrefix goes before each topic, as it is. With "shop.", the topic
 	// "orders.placed" is published to "shop.orders.placed".
 	SubjectPrefix string

@@ -26,6 +26,8 @@ const (
 
 // ReceiverConfig holds the options of a [Receiver]. Only Queue is required.
 type ReceiverConfig struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// Queue is the queue to consume. Nothing else may consume it.
 	Queue string
 

@@ -17,6 +17,8 @@ type DialFunc func(ctx context.Context) (*amqp.Connection, error)
 
 // Config holds the options of a [Transport]. The zero value is ready to use.
 type Config struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
 	// Exchange receives every message. The default exchange, "", delivers to the
 	// queue whose name is the topic.
 	Exchange string
