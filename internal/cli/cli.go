@@ -10,15 +10,11 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"regexp"
-	"strings"
 	"syscall"
 
 	"github.com/mattn/go-isatty"
-	"github.com/spf13/cobra"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/conform"
 	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/internal/secret"
 )
@@ -78,48 +74,25 @@ type app struct {
 	logsJSON bool
 }
 
+func newApp(process Process) *app {
+	secrets := new(secret.Filter)
+	a := &app{
+		process: process, getenv: process.Getenv, stdout: process.Stdout, stderr: secrets.Writer(process.Stderr),
+		connect: connect.Connector{Secrets: secrets, Stdout: process.Stdout},
+	}
+	a.connect.Log = a.newLog("text", slog.LevelInfo)
+	return a
+}
+
 // Run runs one command until it is done or the context ends, and returns the
 // exit code.
 func Run(ctx context.Context, process Process) int {
-	secrets := new(secret.Filter)
-	stderr := secrets.Writer(process.Stderr)
-	a := &app{process: process, getenv: process.Getenv, stdout: process.Stdout, stderr: stderr, connect: connect.Connector{Secrets: secrets, Stdout: process.Stdout}}
-	a.connect.Log = a.newLog("text", slog.LevelInfo)
-
-	root := &cobra.Command{
-		Use:   "evtoutbox",
-		Short: "A transactional outbox for PostgreSQL, MongoDB and SQLite",
-		Long: `A service commits its change and a message together, and evtoutbox delivers the
-message: at least once, and in order for each key. To see it work, run
-
-  evtoutbox demo
-
-Each flag can also be set by a variable: --store by EVTOUTBOX_STORE, and so on.`,
-		Args:              noArguments,
-		RunE:              func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyVariables(cmd.Flags(), process.Getenv) },
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-
-		SuggestionsMinimumDistance: 2,
-	}
-	addGroup(root, "Set up and run:", a.demoCommand(), a.migrateCommand(), a.checkCommand(), a.relayCommand(), a.enqueueCommand())
-	addGroup(root, "Inspect:", a.statusCommand(), a.listCommand(), a.showCommand())
-	addGroup(root, "Repair:", append(a.repairCommands(), a.pauseCommand(), a.resumeCommand())...)
-	root.AddCommand(conform.Command(), a.versionCommand())
-	a.completeFlags(root)
-	root.SetHelpCommand(helpCommand())
-	root.SetFlagErrorFunc(explainFlagError)
-	root.SetArgs(append([]string{}, process.Args...)) // Given nil, cobra would read os.Args.
-	root.SetOut(process.Stdout)
-	root.SetErr(stderr)
-	addCompletionCommand(root)
-
-	cmd, err := root.ExecuteContextC(ctx)
+	a := newApp(process)
+	cmd, err := a.rootCommand().ExecuteContextC(ctx)
 	if err == nil {
 		return exitSuccess
 	}
-	code, cause := exitFailure, evtoutbox.CleanErrorText(secrets.Text(err.Error()))
+	code, cause := exitFailure, evtoutbox.CleanErrorText(a.connect.Secrets.Text(err.Error()))
 	if errors.Is(err, connect.ErrMisuse) || errors.Is(err, evtoutbox.ErrInvalidRequest) {
 		code = exitMisuse
 	}
@@ -127,52 +100,9 @@ Each flag can also be set by a variable: --store by EVTOUTBOX_STORE, and so on.`
 		a.connect.Log.ErrorContext(ctx, "relay failed", "error", cause)
 		return code
 	}
-	fmt.Fprintf(stderr, "evtoutbox: %s\n", cause)
+	fmt.Fprintf(a.stderr, "evtoutbox: %s\n", cause)
 	if code == exitMisuse {
-		fmt.Fprintf(stderr, "Run `%s --help` for usage.\n", cmd.CommandPath())
+		fmt.Fprintf(a.stderr, "Run `%s --help` for usage.\n", cmd.CommandPath())
 	}
 	return code
-}
-
-func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
-	root.AddGroup(&cobra.Group{ID: title, Title: title})
-	for _, cmd := range commands {
-		cmd.GroupID = title
-	}
-	root.AddCommand(commands...)
-}
-
-// plainWord matches what may be repeated in an error. Anything else could be a
-// secret that has lost its flag.
-var plainWord = regexp.MustCompile(`^[a-z][a-z-]{0,23}$`)
-
-func noArguments(cmd *cobra.Command, args []string) error {
-	switch {
-	case len(args) == 0:
-		return nil
-	case cmd.HasParent():
-		return connect.Misuse("%s takes only flags; check that each value follows its flag, and that a switch is written as --name or --name=false", cmd.Name())
-	case !plainWord.MatchString(args[0]):
-		return connect.Misuse("the first argument must be a command")
-	}
-	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-		return connect.Misuse("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
-	}
-	return connect.Misuse("unknown command %q", args[0])
-}
-
-// helpCommand stands in for cobra's, which answers an unknown command with success.
-func helpCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "help [COMMAND]",
-		Short: "Show the help of a command",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			topic, rest, err := cmd.Root().Find(args)
-			if err != nil || len(rest) > 0 {
-				return noArguments(cmd.Root(), args)
-			}
-			topic.InitDefaultHelpFlag()
-			return topic.Help()
-		},
-	}
 }
