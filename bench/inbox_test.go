@@ -4,20 +4,16 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"testing"
-	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/evtoutbox/outbox/bench/internal/figures"
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-const (
-	handlers  = 8
-	inboxSize = 5000
-)
+const handlers = 8
 
 // consumer has one handler, which records an entry and updates a balance.
 type consumer struct {
@@ -27,37 +23,50 @@ type consumer struct {
 	}
 	handler evtoutbox.Transport
 	// bare runs the handler in a transaction with nothing else in it.
-	bare func(context.Context, evtoutbox.ClaimedMessage) error
+	bare    func(context.Context, evtoutbox.ClaimedMessage) error
+	entries func(testing.TB) int
 }
 
 // BenchmarkInbox processes messages that have been received, and runs the same
 // handler's bare transactions, with the same number at once.
 func BenchmarkInbox(b *testing.B) {
-	msgs := make([]evtoutbox.Message, inboxSize)
+	msgs := make([]evtoutbox.Message, scaled(5000))
 	for n := range msgs {
-		msgs[n] = evtoutbox.Message{ID: fmt.Sprint(n), Topic: topic, Key: fmt.Sprint("account-", n%1000), Payload: payload(payloadBytes)}
+		msgs[n] = evtoutbox.Message{ID: fmt.Sprint(n), Topic: topic, Key: fmt.Sprint("account-", n%1000), Payload: usualPayload}
 	}
-	onEachDatabase(b, func(b *testing.B, db database) {
-		compare(b, contender{"inbox", func() float64 {
-			c := db.newConsumer(b)
+	onBothServers(b, func(b *testing.B, s site) {
+		compare(b, s, otherRounds, contender{"bare transactions", func(t testing.TB) figures.Sample {
+			c := s.db.(server).consumer(t, s)
+			sample := s.metered(t, func() int {
+				require.NoError(t, c.handleBare(t.Context(), msgs))
+				return len(msgs)
+			})
+			require.Equal(t, len(msgs), c.entries(t))
+			return sample
+		}}, contender{"inbox", func(t testing.TB) figures.Sample {
+			c := s.db.(server).consumer(t, s)
 			for some := range slices.Chunk(msgs, 500) {
-				_, err := c.inbox.Receive(b.Context(), some...)
-				require.NoError(b, err)
+				_, err := c.inbox.Receive(t.Context(), some...)
+				require.NoError(t, err)
 			}
-			return relayRate(b, c.inbox, c.handler, inboxSize)
-		}}, contender{"bare", func() float64 {
-			c := db.newConsumer(b)
-			var workers sync.WaitGroup
-			began := time.Now()
-			for worker := range handlers { // No two share a key.
-				workers.Go(func() {
-					for n := worker; n < inboxSize; n += handlers {
-						assert.NoError(b, c.bare(b.Context(), evtoutbox.ClaimedMessage{Message: msgs[n]}))
-					}
-				})
-			}
-			workers.Wait()
-			return inboxSize / time.Since(began).Seconds()
+			sample := s.timeUntil(t, len(msgs), func(ctx context.Context, w watcher) error { return runRelay(ctx, c.inbox, c.handler, w) })
+			require.Equal(t, len(msgs), c.entries(t))
+			return sample
 		}})
 	})
+}
+
+func (c consumer) handleBare(ctx context.Context, msgs []evtoutbox.Message) error {
+	var workers errgroup.Group
+	for worker := range handlers { // No two share a key.
+		workers.Go(func() error {
+			for n := worker; n < len(msgs); n += handlers {
+				if err := c.bare(ctx, evtoutbox.ClaimedMessage{Message: msgs[n]}); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return workers.Wait()
 }

@@ -1,54 +1,48 @@
 package bench
 
 import (
-	"fmt"
-	"os"
 	"os/exec"
-	"regexp"
-	"strconv"
 	"testing"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/require"
 
+	"github.com/evtoutbox/outbox/bench/internal/figures"
 	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
 // BenchmarkMemory reports the peak resident size of `evtoutbox relay`, at its
 // defaults, as it drains backlogs of several shapes into JetStream.
 func BenchmarkMemory(b *testing.B) {
-	onEachDatabase(b, func(b *testing.B, db database) {
-		for _, size := range []backlog{
-			{messages: 30_000, keys: 1000, payloadBytes: payloadBytes},
-			{messages: 300_000, keys: 1000, payloadBytes: payloadBytes},
-			{messages: 10_000, keys: 1000, payloadBytes: 64 << 10},
-			{messages: 700, keys: 1000, payloadBytes: 900 << 10},
-		} {
-			b.Run(fmt.Sprintf("%dx%dB", size.messages, size.payloadBytes), func(b *testing.B) {
-				broker := openBroker(b)
-				db.fillOutbox(b, size)
-				peak := broker.intoStream(b, size.messages, func() float64 {
-					args := append([]string{"relay", "--transport", broker.conn.ConnectedUrl()}, db.flags()...)
-					relay := testkit.Start(b, exec.CommandContext(b.Context(), binary(b), args...))
-					defer relay.Kill()
-					require.Eventually(b, func() bool {
-						stream, err := broker.js.Stream(b.Context(), "BENCH")
-						return err == nil && stream.CachedInfo().State.Msgs == uint64(size.messages)
-					}, 10*time.Minute, 100*time.Millisecond)
-					return peakMiB(b, relay.PID())
-				})
-				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(peak, "peak-MiB")
-			})
+	onBothServers(b, func(b *testing.B, s site) {
+		program := buildBinary(b)
+		shape := func(name string, messages, payloadBytes int) contender {
+			size := backlogOf(messages)
+			size.payloadBytes = payloadBytes
+			return contender{name, func(t testing.TB) figures.Sample { return s.peakResident(t, program, size) }}
 		}
+		compare(b, s, 1,
+			shape("30,000 messages", 30_000, payloadBytes), shape("300,000 messages", 300_000, payloadBytes),
+			shape("10,000 of 64 KiB", 10_000, 64<<10), shape("700 of 900 KiB", 700, 900<<10))
 	})
 }
 
-func peakMiB(b *testing.B, pid int) float64 {
-	b.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	require.NoError(b, err)
-	kib, err := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(status)[1]), 64)
-	require.NoError(b, err)
-	return kib / 1024
+func (s site) peakResident(t testing.TB, program string, size backlog) figures.Sample {
+	t.Helper()
+	o, to := s.db.outbox(t, s, 0), s.newStream(t)
+	o.fill(t, size)
+	relay := testkit.Start(t, exec.Command(program, append([]string{"relay", "--transport", s.broker.url}, o.flags...)...))
+	for to.stored(t) < size.messages {
+		select {
+		case <-relay.Exited():
+			require.FailNow(t, "the relay ended", "%v", relay.Wait())
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	process, err := procfs.NewProc(relay.PID())
+	require.NoError(t, err)
+	status, err := process.NewStatus()
+	require.NoError(t, err)
+	return figures.Sample{figures.Resident: float64(status.VmHWM) / (1 << 20)}
 }

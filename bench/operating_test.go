@@ -6,14 +6,15 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"os/exec"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/evtoutbox/outbox/bench/internal/figures"
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/observe/dashboard"
 )
 
@@ -21,65 +22,74 @@ import (
 // It times `status` and the first load of each page, and then drains a part of it
 // with and without a page open.
 func BenchmarkOperating(b *testing.B) {
-	onEachDatabase(b, func(b *testing.B, db database) {
-		store := db.fillOutbox(b, backlog{messages: 1_000_000, keys: 10_000, payloadBytes: payloadBytes})
-		stuck := failSome(b, store)
-
-		b.Run("status", func(b *testing.B) {
-			program := binary(b)
-			for b.Loop() {
-				output, err := exec.CommandContext(b.Context(), program, append([]string{"status"}, db.flags()...)...).CombinedOutput()
-				require.NoError(b, err, "%s", output)
-			}
-		})
-		for _, page := range [][2]string{
-			{"overview", ""},
-			{"failures", "failures"},
-			{"topics", "topics"},
-			{"messages", "messages"},
-			{"abandoned", "messages?status=abandoned&error=refused"},
-			{"line", "messages?key=order-7&line=on"},
-			{"key", "messages?key=order-7"},
-			{"message", "message?id=" + url.QueryEscape(stuck)},
-		} {
-			b.Run("page="+page[0], func(b *testing.B) {
-				for b.Loop() {
-					load(b, newDashboard(b, store), page[1]) // A new one has nothing cached.
-				}
-			})
-		}
-
-		b.Run("drain", func(b *testing.B) {
-			const part = 50_000
-			broker := openBroker(b)
-			drain := func() float64 {
-				return broker.intoStream(b, part, func() float64 { return relayRate(b, store, broker.transport, part) })
-			}
-			board := newDashboard(b, store)
-			compare(b, contender{"watched", func() float64 {
-				ctx, stop := context.WithCancel(b.Context())
-				var viewer sync.WaitGroup
-				defer viewer.Wait()
-				defer stop()
-				viewer.Go(func() {
-					for ctx.Err() == nil {
-						load(b, board, "")
-						select {
-						case <-time.After(2 * time.Second): // As the page's script does.
-						case <-ctx.Done():
-						}
-					}
-				})
-				return drain()
-			}}, contender{"unwatched", drain})
-		})
+	onBothServers(b, func(b *testing.B, s site) {
+		o := s.db.outbox(b, s, 0)
+		o.fill(b, backlogOf(1_000_000))
+		stuck := failSome(b, o.store)
+		b.Run("look", func(b *testing.B) { compareLooks(b, s, o, stuck) })
+		b.Run("drain", func(b *testing.B) { compareWatchedDrain(b, s, o) })
 	})
+}
+
+func compareLooks(b *testing.B, s site, o *outbox, stuck string) {
+	timed := func(name string, look func(t testing.TB)) contender {
+		return contender{name, func(t testing.TB) figures.Sample {
+			began := time.Now()
+			look(t)
+			return figures.Sample{figures.Elapsed: time.Since(began).Seconds() * 1000}
+		}}
+	}
+	page := func(name, path string) contender {
+		return timed(name, func(t testing.TB) { loadPage(t, newDashboard(t, o.store), path) }) // A new one has nothing cached.
+	}
+	program := buildBinary(b)
+	compare(b, s, otherRounds,
+		timed("evtoutbox status", func(t testing.TB) {
+			output, err := exec.CommandContext(t.Context(), program, append([]string{"status"}, o.flags...)...).CombinedOutput()
+			require.NoError(t, err, "%s", output)
+		}),
+		page("overview", ""), page("failures", "failures"), page("topics", "topics"), page("messages", "messages"),
+		page("abandoned messages", "messages?status=abandoned&error=refused"),
+		page("a key's line", "messages?key=order-7&line=on"),
+		page("search by key alone", "messages?key=order-7"),
+		page("one message", "message?id="+url.QueryEscape(stuck)),
+	)
+}
+
+func compareWatchedDrain(b *testing.B, s site, o *outbox) {
+	drain := func(t testing.TB) figures.Sample {
+		to, part := s.newStream(t), scaled(30_000)
+		sample := s.timeUntil(t, part, func(ctx context.Context, w watcher) error { return o.deliver(ctx, to, w) })
+		require.GreaterOrEqual(t, to.stored(t), part, "messages in the stream")
+		return sample
+	}
+	board := newDashboard(b, o.store)
+	compare(b, s, otherRounds, contender{"overview closed", drain}, contender{"overview open", func(t testing.TB) figures.Sample {
+		var viewer background
+		defer viewer.stop(t)
+		viewer.start(t, func(ctx context.Context) error {
+			for ctx.Err() == nil {
+				loadPage(t, board, "")
+				select {
+				case <-time.After(2 * time.Second): // As the page's script does.
+				case <-ctx.Done():
+				}
+			}
+			return nil
+		})
+		return drain(t)
+	}})
+}
+
+func buildBinary(b *testing.B) string {
+	b.Helper()
+	return testkit.BuildBinary(b, "github.com/evtoutbox/outbox/cmd/evtoutbox")
 }
 
 // failSome leaves 250 messages abandoned and 250 retrying, and returns one's ID.
 func failSome(b *testing.B, store evtoutbox.Store) string {
 	b.Helper()
-	batch, err := store.Claim(b.Context(), evtoutbox.ClaimRequest{Limit: 500})
+	batch, err := store.Claim(b.Context(), evtoutbox.ClaimRequest{Limit: min(500, scaled(50_000))})
 	require.NoError(b, err)
 	var failures []evtoutbox.Failure
 	for i, msg := range batch.Messages() {
@@ -92,19 +102,19 @@ func failSome(b *testing.B, store evtoutbox.Store) string {
 	return failures[0].Message.ID
 }
 
-func newDashboard(b *testing.B, store evtoutbox.Store) http.Handler {
-	b.Helper()
+func newDashboard(t testing.TB, store evtoutbox.Store) http.Handler {
+	t.Helper()
 	board, err := dashboard.New(store, dashboard.Config{})
-	require.NoError(b, err)
+	require.NoError(t, err)
 	return board
 }
 
-func load(b *testing.B, board http.Handler, page string) {
-	b.Helper()
-	request := httptest.NewRequestWithContext(b.Context(), http.MethodGet, "http://localhost/"+page, nil)
+func loadPage(t testing.TB, board http.Handler, page string) {
+	t.Helper()
+	request := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "http://localhost/"+page, nil)
 	request.RemoteAddr = "127.0.0.1:1"
 	response := httptest.NewRecorder()
 	board.ServeHTTP(response, request)
-	assert.Equal(b, http.StatusOK, response.Code)
-	assert.Contains(b, response.Body.String(), topic, "the page must have its data")
+	assert.Equal(t, http.StatusOK, response.Code)
+	assert.Contains(t, response.Body.String(), topic, "the page must have its data")
 }
