@@ -18,7 +18,12 @@ const (
 // WireHeaders returns a new map of the headers that a transport sends: the
 // message's own, and ours.
 func (m ClaimedMessage) WireHeaders() map[string]string {
-	headers := make(map[string]string, len(m.Headers)+4)
+	headers := map[string]string{} // Inlined, so that it can stay on the caller's stack.
+	m.addWireHeaders(headers)
+	return headers
+}
+
+func (m ClaimedMessage) addWireHeaders(headers map[string]string) {
 	maps.Copy(headers, m.Headers)
 	headers[HeaderID] = m.ID
 	headers[HeaderTopic] = m.Topic
@@ -26,7 +31,6 @@ func (m ClaimedMessage) WireHeaders() map[string]string {
 	if m.Key != "" {
 		headers[HeaderKey] = m.Key
 	}
-	return headers
 }
 
 // wireTime has a fixed width. Only the standard layout has a fast path in package

@@ -22,14 +22,12 @@ WHERE id = ANY ($2::text[]) AND claim = $1::uuid
   AND EXISTS (SELECT FROM {claims} WHERE token = $1::uuid FOR KEY SHARE)`
 
 const (
-	deleteSQL = "DELETE FROM {outbox}" + isOwnedSQL
+	deleteSQL = "DELETE FROM {outbox}"
 
 	markPublishedSQL = `
 UPDATE {outbox}
 SET state = 'published', claim = NULL, finished = finished + 1, interrupted = false, retry_at = NULL,
     published_at = statement_timestamp(), expires_at = statement_timestamp() + $3::interval`
-
-	retainSQL = markPublishedSQL + isOwnedSQL
 
 	findClaimSQL = "SELECT FROM {claims} WHERE token = $1::uuid"
 
@@ -59,6 +57,27 @@ UPDATE {outbox} SET claim = NULL, started = started - 1
 WHERE id = ANY ((SELECT ids FROM ended)::text[]) AND claim = $1::uuid`
 )
 
+// byAddress makes a fenced statement that reads all of the claim's rows by address,
+// which for most of a batch is cheaper than a search for each ID. If any row has
+// moved, as after VACUUM FULL, it searches after all.
+func byAddress(change string) string {
+	return `
+WITH in_place AS (` + change + `
+    WHERE ctid = ANY ((SELECT addresses FROM {claims} WHERE token = $1::uuid FOR KEY SHARE)::tid[])
+      AND claim = $1::uuid AND (id IN (SELECT unnest($2::text[]))) IS TRUE
+    RETURNING 1
+), moved AS (` + change + isOwnedSQL + `
+      AND (SELECT count(*) FROM in_place) < cardinality($2::text[])
+    RETURNING 1
+)
+SELECT FROM (TABLE in_place UNION ALL TABLE moved) AS settled LIMIT 1`
+}
+
+var (
+	deleteManySQL = byAddress(deleteSQL)
+	retainManySQL = byAddress(markPublishedSQL)
+)
+
 // batch is one row of the claims table and the messages that carry its token.
 type batch struct {
 	store    *table
@@ -82,10 +101,14 @@ func (b *batch) hold(messages []evtoutbox.ClaimedMessage) {
 func (b *batch) Messages() []evtoutbox.ClaimedMessage { return b.messages }
 
 func (b *batch) Ack(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
-	if b.store.retention > 0 {
-		return b.settle(ctx, msgs, retainSQL, b.store.retention)
+	remove, retain := deleteSQL+isOwnedSQL, markPublishedSQL+isOwnedSQL
+	if len(msgs) >= max(len(b.messages)/4, minWindow) {
+		remove, retain = deleteManySQL, retainManySQL
 	}
-	return b.settle(ctx, msgs, deleteSQL)
+	if b.store.retention > 0 {
+		return b.settle(ctx, msgs, retain, b.store.retention)
+	}
+	return b.settle(ctx, msgs, remove)
 }
 
 func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
@@ -100,6 +123,7 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 }
 
 func (b *batch) Release(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
+	defer b.store.bookmark.drop()
 	if err := b.settle(ctx, msgs, releaseSQL); !errors.Is(err, evtoutbox.ErrClaimLost) {
 		return err
 	}
@@ -113,10 +137,7 @@ func (b *batch) settle(ctx context.Context, msgs []evtoutbox.ClaimedMessage, sql
 		return nil
 	}
 	ids := column(msgs, func(m evtoutbox.ClaimedMessage) string { return m.ID })
-	rest := maps.Clone(b.unsettled)
-	for _, id := range ids {
-		delete(rest, id)
-	}
+	last := b.areAllThatIsLeft(ids)
 	var settled int64
 	err := b.store.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(b.store.names.sql(sql), append([]any{b.token, ids}, args...)...).Exec(countInto(&settled))
@@ -127,18 +148,34 @@ func (b *batch) settle(ctx context.Context, msgs []evtoutbox.ClaimedMessage, sql
 		if keys := orderedKeys(msgs); len(keys) > 0 {
 			batch.Queue(b.store.names.sql(unparkSQL), keys)
 		}
-		if len(rest) == 0 {
+		if last {
 			batch.Queue(b.store.names.sql(endClaimSQL), b.token)
 		}
 	})
 	if err != nil {
 		return fmt.Errorf("settle: %w", err)
 	}
-	b.unsettled = rest
+	for _, id := range ids {
+		delete(b.unsettled, id)
+	}
+	if last {
+		b.store.bookmark.claimEnded(b)
+	}
 	if settled == 0 {
 		return evtoutbox.ErrClaimLost
 	}
 	return nil
+}
+
+func (b *batch) areAllThatIsLeft(ids []string) bool {
+	if len(ids) < len(b.unsettled) {
+		return false
+	}
+	rest := maps.Clone(b.unsettled)
+	for _, id := range ids {
+		delete(rest, id)
+	}
+	return len(rest) == 0
 }
 
 func orderedKeys(msgs []evtoutbox.ClaimedMessage) []string {
@@ -178,6 +215,7 @@ func (b *batch) Close(ctx context.Context) error {
 }
 
 func (b *batch) giveBack(ctx context.Context) error {
+	defer b.store.bookmark.drop()
 	return b.store.transact(ctx, func(batch *pgx.Batch) { batch.Queue(b.store.names.sql(closeSQL), b.token) })
 }
 

@@ -33,11 +33,17 @@ func NewProducer(cfg Config) (*Producer, error) {
 	return &Producer{names: names, config: cfg.Enqueue}, nil
 }
 
-// Any error would abort the caller's transaction, hence ON CONFLICT.
+// The guard looks only at new rows, so a message that has been validated here begins
+// in the next state. Any error would abort the caller's transaction, hence ON CONFLICT.
 const (
-	insertOneSQL = `
-INSERT INTO {outbox} (id, topic, ordering_key, payload, headers, priority, deliver_after)
-VALUES ($1::text, $2::text, nullif($3::text, ''), $4::bytea, $5::text::jsonb, $6::smallint, $7::timestamptz)
+	validStateSQL = "CASE WHEN deliver_after IS NULL THEN 'ready' ELSE 'waiting' END"
+
+	insertUniqueSQL = `
+INSERT INTO {outbox} (id, topic, ordering_key, payload, headers, priority, deliver_after, state)
+VALUES ($1::text, $2::text, nullif($3::text, ''), $4::bytea, $5::text::jsonb, $6::smallint, $7::timestamptz,
+        CASE WHEN $7::timestamptz IS NULL THEN 'ready' ELSE 'waiting' END)`
+
+	insertOneSQL = insertUniqueSQL + `
 ON CONFLICT (id) DO NOTHING
 RETURNING id, topic, coalesce(ordering_key, '')`
 
@@ -48,8 +54,8 @@ RETURNING id, topic, coalesce(ordering_key, '')`
 
 	insertManySQL = `
 WITH message AS (` + unnestMessagesSQL + `)
-INSERT INTO {outbox} (id, topic, ordering_key, payload, headers, priority, deliver_after)
-SELECT id, topic, nullif(ordering_key, ''), payload, headers::jsonb, priority, deliver_after
+INSERT INTO {outbox} (id, topic, ordering_key, payload, headers, priority, deliver_after, state)
+SELECT id, topic, nullif(ordering_key, ''), payload, headers::jsonb, priority, deliver_after, ` + validStateSQL + `
 FROM message
 -- If one ID conflicts, nothing is inserted.
 WHERE NOT EXISTS (
@@ -98,10 +104,26 @@ func scanIdentity(row pgx.CollectableRow) (msg evtoutbox.Message, err error) {
 }
 
 func (p *Producer) enqueue(ctx context.Context, msgs []evtoutbox.Message, query queryFunc) ([]evtoutbox.Receipt, error) {
+	unique := len(msgs) == 1 && p.makesTheID(msgs[0])
 	msgs, err := p.config.Prepare(ctx, msgs)
 	if err != nil {
 		return nil, err
 	}
+	if unique {
+		if _, err := query(p.names.sql(insertUniqueSQL), messageArgs(msgs[0])...); err != nil {
+			return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
+		}
+		return []evtoutbox.Receipt{{ID: msgs[0].ID}}, nil
+	}
+	return p.insertUnlessStored(msgs, query)
+}
+
+// makesTheID reports whether the message will get an ID that can meet no other.
+func (p *Producer) makesTheID(msg evtoutbox.Message) bool {
+	return msg.ID == "" && p.config.Hook == nil
+}
+
+func (p *Producer) insertUnlessStored(msgs []evtoutbox.Message, query queryFunc) ([]evtoutbox.Receipt, error) {
 	unplaced, receipts, err := evtoutbox.Deduplicate(msgs, nil)
 	if err != nil {
 		return nil, err
@@ -152,10 +174,13 @@ func (p *Producer) undo(query queryFunc, added []evtoutbox.Message, conflict err
 
 func (p *Producer) insert(msgs []evtoutbox.Message) (sql string, args []any) {
 	if len(msgs) == 1 {
-		m := msgs[0]
-		return p.names.sql(insertOneSQL), []any{m.ID, m.Topic, m.Key, m.Payload, headersOrNull(m), int64(m.Priority), deliverAfterOrNull(m)}
+		return p.names.sql(insertOneSQL), messageArgs(msgs[0])
 	}
 	return p.names.sql(insertManySQL), messageArrays(msgs)
+}
+
+func messageArgs(m evtoutbox.Message) []any {
+	return []any{m.ID, m.Topic, m.Key, m.Payload, headersOrNull(m), int64(m.Priority), deliverAfterOrNull(m)}
 }
 
 // messageArrays returns the arguments of unnestMessagesSQL.

@@ -25,15 +25,19 @@ func (p *Producer) Queue(ctx context.Context, batch *pgx.Batch, msg evtoutbox.Me
 		return nil, err
 	}
 	receipt := &evtoutbox.Receipt{ID: msgs[0].ID}
+	if p.makesTheID(msg) {
+		batch.Queue(p.names.sql(insertUniqueSQL), messageArgs(msgs[0])...).Fn = func(results pgx.BatchResults) error {
+			_, err := results.Exec()
+			return p.names.explain(err)
+		}
+		return receipt, nil
+	}
 	sql, args := p.insert(msgs)
 	batch.Queue(sql, args...).Query(func(rows pgx.Rows) error {
 		inserted, err := pgx.CollectRows(rows, scanIdentity)
 		receipt.Duplicate = err == nil && len(inserted) == 0
 		return p.names.explain(err)
 	})
-	if msg.ID == "" && p.config.Hook == nil {
-		return receipt, nil // An ID of our own making meets no other.
-	}
 	batch.Queue(p.names.sql(findStoredSQL), idsOf(msgs)).Query(func(rows pgx.Rows) error {
 		stored, err := pgx.CollectRows(rows, scanIdentity)
 		if err != nil {

@@ -89,7 +89,7 @@ const (
 	receiveSQL = `
 INSERT INTO {outbox} (id, topic, ordering_key, payload, headers, priority, deliver_after, state, reason, last_error)
 SELECT id, topic, nullif(ordering_key, ''), payload, headers::jsonb, priority, deliver_after,
-       CASE WHEN fault IS NULL THEN 'new' ELSE 'abandoned' END, CASE WHEN fault IS NOT NULL THEN 'invalid' END, fault
+       CASE WHEN fault IS NULL THEN ` + validStateSQL + ` ELSE 'abandoned' END, CASE WHEN fault IS NOT NULL THEN 'invalid' END, fault
 FROM (` + unnestMessagesSQL + `) AS message, nullif(($8::text[])[place], '') AS fault
 ORDER BY place
 ON CONFLICT (id) DO NOTHING

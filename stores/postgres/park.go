@@ -85,10 +85,10 @@ func countInto(count *int64) func(pgconn.CommandTag) error {
 	}
 }
 
-// blockedKey is a key and the first message on it that a claim could not take.
-type blockedKey struct {
-	Key string
-	Seq int64
+// blockedKeys are keys, and the first message on each that a claim could not take.
+type blockedKeys struct {
+	keys []string
+	seqs []int64
 }
 
 // parkSQL parks a key's messages only while it holds a lock on an earlier one.
@@ -117,14 +117,12 @@ WHERE id = ANY (ARRAY(
     FOR NO KEY UPDATE SKIP LOCKED
 ))`
 
-func (s *table) park(ctx context.Context, blocked []blockedKey) (parked int64, err error) {
-	if len(blocked) == 0 {
+func (s *table) park(ctx context.Context, blocked blockedKeys) (parked int64, err error) {
+	if len(blocked.keys) == 0 {
 		return 0, nil
 	}
-	keys := column(blocked, func(b blockedKey) string { return b.Key })
-	seqs := column(blocked, func(b blockedKey) int64 { return b.Seq })
 	err = s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(s.names.sql(parkSQL), keys, seqs, parkStep/len(blocked)+1).Exec(countInto(&parked))
+		batch.Queue(s.names.sql(parkSQL), blocked.keys, blocked.seqs, parkStep/len(blocked.keys)+1).Exec(countInto(&parked))
 	})
 	return parked, err
 }

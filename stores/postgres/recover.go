@@ -49,6 +49,9 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 	if err := s.send(ctx, &batch); err != nil {
 		return 0, fmt.Errorf("recover stuck claims: %w", err)
 	}
+	if freed > 0 {
+		s.bookmark.drop()
+	}
 	// The sweep finds what no settle will, such as a key whose head was deleted by hand.
 	if after = ""; len(parked) == sweepStep {
 		after = parked[sweepStep-1]

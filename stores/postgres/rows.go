@@ -41,23 +41,27 @@ func (r *messageRow) decode() evtoutbox.ClaimedMessage {
 
 // collectClaimed returns the rows in the order of the claim's ranking: by
 // priority and then age, with no message ahead of an earlier one on its key.
-func collectClaimed(rows pgx.Rows) ([]evtoutbox.ClaimedMessage, error) {
+func collectClaimed(rows pgx.Rows, expected int) ([]evtoutbox.ClaimedMessage, error) {
 	type ranked struct {
 		place, rank int
 		seq         int64
 	}
 	var (
 		row     messageRow
-		read    []evtoutbox.ClaimedMessage
-		ranking []ranked
+		read    = make([]evtoutbox.ClaimedMessage, 0, expected)
+		ranking = make([]ranked, 0, expected)
+		inOrder = true
 	)
 	_, err := pgx.ForEachRow(rows, row.targets(), func() error {
+		if last := len(ranking) - 1; last >= 0 && (ranking[last].seq > row.seq || ranking[last].rank != row.Priority) {
+			inOrder = false
+		}
 		ranking = append(ranking, ranked{place: len(read), rank: row.Priority, seq: row.seq})
 		read = append(read, row.decode())
 		return nil
 	})
-	if err != nil {
-		return nil, err
+	if err != nil || inOrder {
+		return read, err
 	}
 	slices.SortFunc(ranking, func(a, b ranked) int { return cmp.Compare(a.seq, b.seq) })
 	lowest := make(map[string]int, len(read))

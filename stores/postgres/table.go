@@ -20,6 +20,7 @@ type table struct {
 	retention  time.Duration
 	noNotify   bool
 
+	bookmark bookmarkSlot
 	// sweptUpTo is the parked key after which the next sweep goes on.
 	sweptUpTo atomic.Value
 }

@@ -1,31 +1,33 @@
 CREATE TABLE {outbox} (
-    -- Producers write these.
+    -- Producers write id, topic, payload, ordering_key, headers, priority and
+    -- deliver_after. The rest belong to the store. The order is for speed: a column
+    -- is found by stepping over those before it, and claims read the indexed ones most.
+
+    -- A sequence cache above 1 would let one connection draw a lower number after
+    -- another had committed a higher one.
+    seq           bigint GENERATED ALWAYS AS IDENTITY (CACHE 1),
+    priority      smallint NOT NULL DEFAULT 0,
+    interrupted   boolean NOT NULL DEFAULT false,
+    frees_key     boolean NOT NULL DEFAULT false,
+    started       integer NOT NULL DEFAULT 0,
+    finished      integer NOT NULL DEFAULT 0,
+    failed        integer NOT NULL DEFAULT 0,
+    created_at    timestamptz NOT NULL DEFAULT clock_timestamp(),
+    replays       integer NOT NULL DEFAULT 0,
+    -- One of new, ready, waiting, parked, shelved, abandoned and published.
+    state         text COLLATE "C" NOT NULL DEFAULT 'new',
     id            text COLLATE "C" PRIMARY KEY DEFAULT (
                       -- A UUIDv7: the time, the version, and the tail of a random UUID.
                       lpad(to_hex((extract(epoch FROM clock_timestamp()) * 1000)::bigint), 12, '0')
                       || '7' || right(replace(gen_random_uuid()::text, '-', ''), 19)
                   )::uuid::text,
     topic         text COLLATE "C" NOT NULL,
-    payload       bytea NOT NULL,
     ordering_key  text COLLATE "C",
-    headers       jsonb,
-    priority      smallint NOT NULL DEFAULT 0,
     deliver_after timestamptz,
-
-    -- The rest belong to the store. A sequence cache above 1 would let one
-    -- connection draw a lower number after another had committed a higher one.
-    seq           bigint GENERATED ALWAYS AS IDENTITY (CACHE 1),
-    created_at    timestamptz NOT NULL DEFAULT clock_timestamp(),
-    -- One of new, ready, waiting, parked, shelved, abandoned and published.
-    state         text COLLATE "C" NOT NULL DEFAULT 'new',
-    started       integer NOT NULL DEFAULT 0,
-    finished      integer NOT NULL DEFAULT 0,
-    failed        integer NOT NULL DEFAULT 0,
-    replays       integer NOT NULL DEFAULT 0,
-    interrupted   boolean NOT NULL DEFAULT false,
-    frees_key     boolean NOT NULL DEFAULT false,
     claim         uuid,
     claimed_at    timestamptz,
+    payload       bytea NOT NULL,
+    headers       jsonb,
     retry_at      timestamptz,
     last_error    text,
     reason        text,

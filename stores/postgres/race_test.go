@@ -1,0 +1,88 @@
+package postgres_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/stores/postgres"
+)
+
+const insertThreeOnOneKey = "INSERT INTO outbox (id, topic, ordering_key, payload) SELECT n, 't', 'k', '' FROM generate_series(0, 2) AS n"
+
+func requireWholeRun(t *testing.T, batch evtoutbox.Batch) {
+	t.Helper()
+	var ids []string
+	for _, msg := range batch.Messages() {
+		ids = append(ids, msg.ID)
+		assert.Equal(t, evtoutbox.Attempts{Started: 1}, msg.Attempts, msg.ID)
+	}
+	require.Equal(t, []string{"0", "1", "2"}, ids)
+}
+
+func TestOrderedWhenARowChangesDuringTheClaim(t *testing.T) {
+	pool := connect(t, testkit.Postgres(t))
+	store := migrated(t, pool, postgres.Config{})
+	exec(t, pool, insertThreeOnOneKey)
+	// The claim reads the paused topics after taking its snapshot, and before any lock.
+	exec(t, pool, `
+		CREATE FUNCTION gate() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+			IF current_query() LIKE '%candidate%' THEN PERFORM pg_advisory_xact_lock_shared(1); END IF;
+			RETURN false;
+		END $$;
+		DROP TABLE outbox_paused;
+		CREATE VIEW outbox_paused AS SELECT text 'none' COLLATE "C" AS topic WHERE gate()`)
+	gate := begin(t, pool)
+	_, err := gate.Exec(t.Context(), "SELECT pg_advisory_xact_lock(1)")
+	require.NoError(t, err)
+
+	claimed := make(chan evtoutbox.Batch, 1)
+	go func() {
+		batch, err := store.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 10})
+		assert.NoError(t, err)
+		claimed <- batch
+	}()
+	require.Eventually(t, func() (waiting bool) {
+		return pool.QueryRow(t.Context(), `SELECT true FROM pg_stat_activity
+			WHERE datname = current_database() AND wait_event = 'advisory'`).Scan(&waiting) == nil
+	}, patience, 10*time.Millisecond)
+	exec(t, pool, "UPDATE outbox SET state = 'ready' WHERE id = '1'")
+	require.NoError(t, gate.Rollback(t.Context()))
+	requireWholeRun(t, <-claimed)
+}
+
+func TestOrderedWhenARowMovesBetweenTheClaimAndItsRead(t *testing.T) {
+	pool := connect(t, testkit.Postgres(t))
+	store := migrated(t, pool, postgres.Config{})
+	exec(t, pool, insertThreeOnOneKey)
+	exec(t, pool, `
+		CREATE SEQUENCE claims_made;
+		CREATE FUNCTION move_once() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			IF nextval('claims_made') = 1 THEN UPDATE outbox SET replays = 0 WHERE id = '1'; END IF;
+			RETURN NULL;
+		END $$;
+		CREATE CONSTRAINT TRIGGER move AFTER INSERT ON outbox_claims
+			DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION move_once()`)
+	batch, _ := claim(t, store, evtoutbox.ClaimRequest{Limit: 10})
+	requireWholeRun(t, batch)
+}
+
+func TestFencedAckAfterVacuumFullMovedTheRows(t *testing.T) {
+	for _, retention := range []time.Duration{0, time.Hour} {
+		pool := connect(t, testkit.Postgres(t))
+		store := migrated(t, pool, postgres.Config{Retention: retention})
+		exec(t, pool, "INSERT INTO outbox (id, topic, payload) SELECT n, 't', '' FROM generate_series(1, 400) AS n")
+		batch, ids := claim(t, store, evtoutbox.ClaimRequest{Limit: 400})
+		require.Len(t, ids, 400)
+		exec(t, pool, "VACUUM FULL outbox")
+
+		require.NoError(t, batch.Ack(t.Context(), batch.Messages()[:200]...))
+		require.NoError(t, batch.Close(t.Context()))
+		_, left := claim(t, store, evtoutbox.ClaimRequest{Limit: 400})
+		assert.Equal(t, ids[200:], left)
+	}
+}
