@@ -49,7 +49,10 @@ func (a *Admin) List(ctx context.Context, req ListRequest) (Page, error) {
 		return Page{}, err
 	}
 	req.Limit = pageSize(req.Limit)
-	return a.admin.List(ctx, req)
+	page, err := a.admin.List(ctx, req)
+	// A store that is older than one of the filter's fields must not widen a repair.
+	page.Records = slices.DeleteFunc(page.Records, func(r Record) bool { return !req.Filter.Matches(r) })
+	return page, err
 }
 
 // Summarize counts messages in groups, the largest first.

@@ -112,7 +112,8 @@ type SummarizeRequest struct {
 	Estimate bool
 }
 
-// Grouping is a field that messages can be grouped by.
+// Grouping is a field that messages can be grouped by. A later release may add more,
+// so a store answers one that it does not know with [ErrInvalidRequest].
 type Grouping string
 
 // The fields that messages can be grouped by.
@@ -128,7 +129,8 @@ type Group struct {
 	Counts
 }
 
-// Action is a repair. None moves a message from its place on its key.
+// Action is a repair. None moves a message from its place on its key. A later
+// release may add more, so a store changes nothing for one that it does not know.
 type Action string
 
 const (

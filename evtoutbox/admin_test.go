@@ -191,3 +191,20 @@ func TestRepairedInboxPassesOverWhatIsNotAWholeMessage(t *testing.T) {
 	require.NoError(t, tx.Commit())
 	r.wantRepair(t, 0, evtoutbox.RepairRequest{Action: evtoutbox.ActionReplay, All: true})
 }
+
+// filterBlindStore is older than every field of a filter but Statuses.
+type filterBlindStore struct{ *memory.Store }
+
+func (s filterBlindStore) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.Page, error) {
+	req.Filter = evtoutbox.Filter{Statuses: req.Filter.Statuses}
+	return s.Store.List(ctx, req)
+}
+
+func TestAdminRepairKeepsToAFilterThatTheStoreIgnores(t *testing.T) {
+	r := newAdminRig(t, 10, 10, 10)
+	admin, err := evtoutbox.NewAdmin(filterBlindStore{r.store}, evtoutbox.AdminConfig{Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	r.Admin = admin
+	r.wantRepair(t, 1, evtoutbox.RepairRequest{Action: evtoutbox.ActionDiscard, Filter: evtoutbox.Filter{Key: "k-3"}})
+	assert.Equal(t, 9, r.count(t, evtoutbox.StatusAbandoned))
+}

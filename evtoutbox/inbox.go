@@ -37,7 +37,8 @@ type Arrival struct {
 	State ArrivalState
 }
 
-// ArrivalState is what an inbox knew of a message when it arrived.
+// ArrivalState is what an inbox knew of a message when it arrived. A later release
+// may add more.
 type ArrivalState string
 
 const (

@@ -5,14 +5,8 @@ import (
 	"time"
 )
 
-const (
-	// storeTimeout bounds each call to the store, since a dead connection may
-	// never say so.
-	storeTimeout = 10 * time.Second
-
-	// settleGrace is the time for storing outcomes once publishes have been cut off.
-	settleGrace = 5 * time.Second
-)
+// settleGrace is the time for storing outcomes once publishes have been cut off.
+const settleGrace = 5 * time.Second
 
 // lifetime is a graceful stop, as three contexts that end in turn.
 type lifetime struct {
@@ -47,22 +41,6 @@ func outlive(parent context.Context, grace time.Duration) (context.Context, func
 		stop()
 		cancel()
 	}
-}
-
-func callStore[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	return call(ctx)
-}
-
-func tellStore(ctx context.Context, call func(context.Context) error) error {
-	_, err := callStore(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, call(ctx) })
-	return err
-}
-
-// retryPause is the wait after a store's error that follows so many others.
-func retryPause(earlierFailures int) time.Duration {
-	return doubled(100*time.Millisecond, time.Second, earlierFailures)
 }
 
 // sleep reports whether the time passed before the context ended.

@@ -39,7 +39,7 @@ func (r *Relay) PublishOnce(ctx context.Context) (Summary, error) {
 	if err := r.checkStore(ctx); err != nil {
 		return Summary{}, err
 	}
-	if err := r.recoverStuck(ctx); err != nil {
+	if err := tellStore(ctx, r.recoverStuck); err != nil {
 		return Summary{}, err
 	}
 
@@ -57,7 +57,11 @@ func (r *Relay) PublishOnce(ctx context.Context) (Summary, error) {
 		return sum, fmt.Errorf("publish once: %w", err)
 	}
 
-	_, suspect, err := r.trySuspects(life, 0)
+	var suspect Summary
+	yield, err := r.peekAtSuspects(life)
+	if yield != emptyClaim {
+		suspect, err = r.trySuspects(life, 0)
+	}
 	sum.Published += suspect.Published
 	sum.Failed += suspect.Failed
 	sum.Abandoned += suspect.Abandoned

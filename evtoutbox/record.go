@@ -2,7 +2,7 @@ package evtoutbox
 
 import "time"
 
-// Status is where a stored message stands.
+// Status is where a stored message stands. A later release may add more.
 type Status string
 
 // A message has the first of these statuses that applies to it.

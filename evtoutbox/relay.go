@@ -114,29 +114,36 @@ func (r *Relay) Wake() {
 func (r *Relay) keepClaiming(life lifetime, flights *sync.WaitGroup) {
 	launch := func(f *flight) { flights.Go(f.finish) }
 	suspects := suspectSchedule{poll: r.config.PollInterval}
+	stragglers := newStragglers(flights)
 	var (
 		lastClaim time.Time
 		keys      keyShortage
 	)
 	for failures := 0; life.claiming.Err() == nil; {
+		r.bell.answer()
 		if began := time.Now(); suspects.due(began, r.recovered.Swap(false)) {
-			found, _, err := r.trySuspects(life, suspectTurn)
+			yield, err := stragglers.await(func() (claimYield, error) { return r.peekAtSuspects(life) })
+			found := yield != emptyClaim
+			if found {
+				_, err = r.trySuspects(life, suspectTurn)
+			}
 			r.report.trouble(life.claiming, "could not try suspect messages", err)
 			suspects.turnEnded(began, time.Now(), found)
 		}
 
-		r.bell.answer()
 		held := r.room.held()
 		plans, cramped := r.room.plan(time.Since(lastClaim) >= patienceForRoom)
 		if len(plans) > 0 {
 			lastClaim = time.Now()
 		}
-		yield, err := r.claimAll(life, plans, launch)
+		yield, err := stragglers.await(func() (claimYield, error) { return r.claimAll(life, plans, launch) })
 		if err != nil {
 			// Wake-ups must not turn a failing database into a busy loop.
 			r.report.trouble(life.claiming, "could not claim messages", err)
-			sleep(life.claiming, retryPause(failures))
-			failures++
+			if !errors.Is(err, errOverdue) {
+				sleep(life.claiming, retryPause(failures))
+				failures++
+			}
 			continue
 		}
 		failures = 0

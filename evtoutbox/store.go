@@ -165,7 +165,8 @@ type Failure struct {
 	FreeKey bool
 }
 
-// Reason says why a message was abandoned.
+// Reason says why a message was abandoned. A later release may add more, so a store
+// keeps whatever it is given.
 type Reason string
 
 // The reasons for which a relay abandons a message.

@@ -6,29 +6,32 @@ import "time"
 // ordinary work has its turn.
 const suspectTurn = time.Second
 
-// trySuspects runs suspects one at a time, with nothing else in flight: at least
-// one if there is any, and more until the turn is over.
-func (r *Relay) trySuspects(life lifetime, turn time.Duration) (found bool, sum Summary, err error) {
-	began := time.Now()
+// peekAtSuspects tells whether emptying the relay is worth it, which only a claim can.
+// The suspect is given back meanwhile, so that it is not blamed for another's crash.
+func (r *Relay) peekAtSuspects(life lifetime) (claimYield, error) {
 	request := ClaimRequest{Limit: 1, Suspect: true}
-
-	// Only a claim can tell whether emptying the relay is worth it. The suspect is
-	// given back meanwhile, so that it is not blamed for another's crash.
 	peek, err := r.claim(life, request)
 	if err != nil {
-		return false, sum, err
+		return emptyClaim, err
 	}
-	peek.close()
-	if peek.size == 0 || !r.room.isolate(life.claiming) {
-		return peek.size > 0, sum, nil
+	defer peek.close()
+	return peek.yield(request), nil
+}
+
+// trySuspects runs suspects one at a time, with nothing else in flight: at least
+// one if there is any, and more until the turn is over.
+func (r *Relay) trySuspects(life lifetime, turn time.Duration) (sum Summary, err error) {
+	began := time.Now()
+	if !r.room.isolate(life.claiming) {
+		return sum, nil
 	}
 	defer r.bell.ring()
 	defer r.room.reopen()
 
 	for life.claiming.Err() == nil {
-		f, err := r.claim(life, request)
+		f, err := r.claim(life, ClaimRequest{Limit: 1, Suspect: true})
 		if err != nil {
-			return true, sum, err
+			return sum, err
 		}
 		for _, p := range f.unstarted {
 			r.report.suspect(life.settling, p.ClaimedMessage)
@@ -37,10 +40,10 @@ func (r *Relay) trySuspects(life lifetime, turn time.Duration) (found bool, sum 
 		f.start()
 		f.finish()
 		if f.err != nil || f.size == 0 || time.Since(began) >= turn {
-			return true, sum, f.err
+			return sum, f.err
 		}
 	}
-	return true, sum, nil
+	return sum, nil
 }
 
 // suspectSchedule says when to look for suspects: soon while there are signs of

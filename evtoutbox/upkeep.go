@@ -87,13 +87,24 @@ func (r *Relay) keepListening(ctx context.Context) {
 func (r *Relay) keepRecovering(ctx context.Context) {
 	// Never more often than a poll, which keeps an idle relay cheap.
 	interval := min(4*r.config.PollInterval, max(r.config.PollInterval, r.config.Lease/2))
-	for ok := true; ok; ok = sleep(ctx, interval) {
-		r.report.trouble(ctx, "could not free expired claims", r.recoverStuck(ctx))
+	var haste haste
+	for failures := 0; ; {
+		pause := interval
+		if err := haste.tell(ctx, r.recoverStuck); err != nil {
+			r.report.trouble(ctx, "could not free expired claims", err)
+			pause = min(pause, retryPause(failures))
+			failures++
+		} else {
+			failures = 0
+		}
+		if !sleep(ctx, pause) {
+			return
+		}
 	}
 }
 
 func (r *Relay) recoverStuck(ctx context.Context) error {
-	freed, err := callStore(ctx, r.store.RecoverStuck)
+	freed, err := r.store.RecoverStuck(ctx)
 	if freed > 0 {
 		r.report.recovered(ctx, freed)
 		r.recovered.Store(true)
