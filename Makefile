@@ -33,11 +33,24 @@ test: ## Run the tests of the library and the binary, on real servers (TESTFLAGS
 test-e2e: ## Run the tests that kill processes, or need Node, Chromium, kcat or an ORM
 	$(call go-test,e2e,$(TESTFLAGS) ./...)
 
+STORE    ?=
+SEED     ?= 0
+SCALE    ?= 1
+DURATION ?= 20m
+
+.PHONY: chaos
+chaos: ## Run the long fault test (STORE picks postgres, mongodb or sqlite; SEED replays; SCALE shortens)
+	$(call go-test,e2e,./chaos -timeout=0 -v -run='^TestLongRun$$/$(STORE)' -seed=$(SEED) -scale=$(SCALE) $(TESTFLAGS))
+
 .PHONY: soak
-soak: export EVTOUTBOX_TEST_MESSAGES = 100000
-soak: export TRANSFERS_COUNT = 20000
-soak: export TRANSFERS_KILLS = 32
-soak: ## Run the long versions of the three-relay and transfers tests
+soak: ## Look for leaks on all three stores at once, for 20 minutes or DURATION
+	$(call go-test,e2e,./chaos -timeout=0 -v -parallel=3 -run='^TestSoak$$/$(STORE)' -seed=$(SEED) -soak=$(DURATION) $(TESTFLAGS))
+
+.PHONY: test-long
+test-long: export EVTOUTBOX_TEST_MESSAGES = 100000
+test-long: export TRANSFERS_COUNT = 20000
+test-long: export TRANSFERS_KILLS = 32
+test-long: ## Run the long versions of the three-relay and transfers tests
 	$(call go-test,e2e,-p=1 -timeout=0 -v -run='OnThreeRelays|Balances' $(TESTFLAGS) ./relay ./transfers)
 
 .PHONY: test-race

@@ -31,12 +31,13 @@ func init() {
 	os.Exit(0)
 }
 
-// A leftover is one process, container or directory.
+// A leftover is one process, container, mount or directory.
 type leftover struct {
 	PID       int
 	Quit      bool // let the process tidy up before it is killed
 	Container string
 	Engine    string
+	Mount     string
 	Dir       string
 }
 
@@ -129,6 +130,8 @@ func runJanitor(notes io.Reader) error {
 			endProcess(l)
 		case l.Container != "":
 			errs = append(errs, removeContainer(l.Engine, l.Container))
+		case l.Mount != "":
+			errs = append(errs, unmount(l.Mount))
 		}
 	}
 	for l := range leftovers {

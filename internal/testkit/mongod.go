@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ory/dockertest/v3"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -32,6 +33,8 @@ type mongoServers struct {
 	addrs  []string
 	urls   []string // a direct connection to each
 	remove func() error
+
+	electionTimeout time.Duration // zero: the server's default
 }
 
 // mongoRecipe makes count servers, which form a replica set if it has a name.
@@ -166,7 +169,11 @@ func (s mongoServers) initiate(setName string) error {
 	for id, addr := range s.addrs {
 		members = append(members, bson.M{"_id": id, "host": addr})
 	}
-	config := bson.M{"_id": setName, "members": members, "settings": bson.M{"heartbeatIntervalMillis": 500}}
+	settings := bson.M{"heartbeatIntervalMillis": 500}
+	if s.electionTimeout > 0 {
+		settings["electionTimeoutMillis"] = s.electionTimeout.Milliseconds()
+	}
+	config := bson.M{"_id": setName, "members": members, "settings": settings}
 	if _, err := mongoCommand(ctx, s.urls[0], "replSetInitiate", config); err != nil {
 		return err
 	}

@@ -93,11 +93,8 @@ func startPostgres(binDir string, port int, password string, settings []string) 
 	if err := initPostgres(binDir, dir, password); err != nil {
 		return "", "", err
 	}
-	args := []string{"-D", "data", "-h", loopback, "-p", strconv.Itoa(port), "-c", "unix_socket_directories="}
-	cmd := exec.Command(filepath.Join(binDir, "postgres"), append(args, settings...)...)
-	cmd.Dir = dir
-	cmd.Env = append(os.Environ(), "LC_ALL=C") // on macOS it will not start without a locale
-	if err := dropRoot(cmd); err != nil {
+	cmd, err := postgresCommand(binDir, dir, port, settings)
+	if err != nil {
 		return "", "", err
 	}
 	adminURL = postgresURL(port, password)
@@ -106,6 +103,14 @@ func startPostgres(binDir string, port int, password string, settings []string) 
 		return err
 	})
 	return adminURL, version, err
+}
+
+func postgresCommand(binDir, dir string, port int, settings []string) (*exec.Cmd, error) {
+	args := []string{"-D", "data", "-h", loopback, "-p", strconv.Itoa(port), "-c", "unix_socket_directories="}
+	cmd := exec.Command(filepath.Join(binDir, "postgres"), append(args, settings...)...)
+	cmd.Dir = dir
+	cmd.Env = append(os.Environ(), "LC_ALL=C") // on macOS it will not start without a locale
+	return cmd, dropRoot(cmd)
 }
 
 func initPostgres(binDir, dir, password string) error {

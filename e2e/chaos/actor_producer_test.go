@@ -1,0 +1,89 @@
+//go:build unix
+
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"strings"
+	"time"
+)
+
+// producerRole posts to accounts that it shares with the other producers. It prints
+// the outcome, ID and number of messages of each posting.
+type producerRole struct {
+	Store string
+	Seed  uint64
+	// Rate is the messages to commit in a second, while the database allows.
+	Rate int
+}
+
+// The outcomes that a producer prints.
+const (
+	saidCommitted  = "committed"
+	saidRolledBack = "rolled-back"
+	saidFailed     = "failed" // It may have committed all the same.
+	saidDiskFull   = "disk-full"
+)
+
+const (
+	accounts = 48
+	tellers  = 2 // in each producer
+	// postingsPerSecond is what each teller aims at.
+	postingsPerSecond = 5
+)
+
+var errChangedMind = errors.New("the producer changed its mind")
+
+func (r producerRole) play() error {
+	books, err := openBooks(r.Store)
+	if err != nil {
+		return err
+	}
+	for teller := range uint64(tellers) {
+		go r.keepPosting(books, rand.New(rand.NewPCG(r.Seed, teller)))
+	}
+	select {}
+}
+
+func (r producerRole) keepPosting(books books, random *rand.Rand) {
+	usual := max(2, r.Rate/(tellers*postingsPerSecond))
+	for {
+		began := time.Now()
+		p := newPosting(random.IntN(accounts), 1+random.IntN(2*usual-1))
+		dice := random.IntN(20)
+		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+		err := books.post(ctx, p, func() error {
+			switch dice {
+			case 0, 1:
+				return errChangedMind
+			case 2:
+				time.Sleep(50 * time.Millisecond) // Others that wrote later commit first.
+			}
+			return nil
+		})
+		cancel()
+
+		outcome, pause := saidFailed, 100*time.Millisecond
+		switch {
+		case err == nil:
+			outcome, pause = saidCommitted, time.Duration(p.Messages*tellers)*time.Second/time.Duration(r.Rate)
+		case errors.Is(err, errChangedMind):
+			outcome, pause = saidRolledBack, 0
+		case isDiskFull(err):
+			outcome = saidDiskFull
+		default:
+			slog.Warn("could not post", "error", err)
+		}
+		fmt.Println(outcome, p.ID, p.Messages)
+		time.Sleep(pause - time.Since(began))
+	}
+}
+
+// isDiskFull goes by SQLite's text for SQLITE_FULL.
+func isDiskFull(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "database or disk is full")
+}

@@ -1,0 +1,191 @@
+//go:build unix
+
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/testkit"
+)
+
+// A short lease and few messages in flight make each fault's wake short. All else is
+// at its default.
+const (
+	lease       = 2 * time.Second
+	poll        = time.Second
+	maxInFlight = 300
+
+	relayCount    = 3
+	producerCount = 3
+)
+
+type settings struct {
+	seed uint64
+	// rate is the messages a second of all producers together. At zero there are none.
+	rate      int
+	retention time.Duration
+	// defect, if set, is in the only relay.
+	defect defect
+	// plain has every relay be the real binary. Otherwise the first is rigged.
+	plain bool
+}
+
+// A run is one set of servers and processes, from their start to the verdict.
+type run struct {
+	t *testing.T
+	settings
+
+	database    database
+	broker      *broker
+	relays      []*relay
+	producers   []*process
+	wrongClocks []string
+
+	// The harness's own connection, which goes through no proxy.
+	store *connect.Store
+	admin *evtoutbox.Admin
+	books books
+
+	began   time.Time
+	tally   tally
+	logDir  string
+	journal *log.Logger
+}
+
+type relay struct {
+	*process
+
+	program           string
+	metricsAddr       string
+	toStore, toBroker *link
+	sprung            chan string
+}
+
+func startRun(t *testing.T, topology topology, s settings) *run {
+	t.Helper()
+	r := &run{t: t, settings: s, database: topology.start(t), broker: startBroker(t, topology.brokers)}
+	r.openLogs()
+	r.openStore()
+
+	var program string
+	if s.defect == "" {
+		program = testkit.BuildBinary(t, "github.com/evtoutbox/outbox/cmd/evtoutbox")
+	}
+	// SQLite's clock is that of its machine, which all of its relays share.
+	if canSkewClock && !s.plain && r.store.SQLite == nil {
+		r.wrongClocks = []string{withWrongClock(t, program, 10*time.Minute), withWrongClock(t, program, -10*time.Minute)}
+	}
+	for i := range relayCount {
+		if i == 0 && !s.plain {
+			r.startRelay(i, "")
+		} else if s.defect == "" {
+			r.startRelay(i, program)
+		}
+	}
+	for i := uint64(0); i < producerCount && s.rate > 0; i++ {
+		actor := role{Producer: &producerRole{Store: r.database.url, Seed: s.seed + i, Rate: s.rate / producerCount}}
+		r.producers = append(r.producers, r.newProcess(fmt.Sprint("producer-", i), actor.command, r.tally.hearProducer))
+	}
+	r.began = time.Now()
+	return r
+}
+
+func (r *run) openLogs() {
+	var err error
+	r.logDir, err = os.MkdirTemp("", "evtoutbox-chaos-")
+	require.NoError(r.t, err)
+	file, err := os.Create(filepath.Join(r.logDir, "faults.log"))
+	require.NoError(r.t, err)
+	r.journal = log.New(file, "", log.Ltime|log.Lmicroseconds)
+	r.t.Cleanup(func() {
+		_ = file.Close()
+		if r.t.Failed() || *keepFlag {
+			r.t.Logf("the seed was %d, and the logs are kept in %s", r.seed, r.logDir)
+		} else {
+			_ = os.RemoveAll(r.logDir)
+		}
+	})
+}
+
+func (r *run) openStore() {
+	var err error
+	r.store, err = connector().OpenStore(storeAt(r.database.url), connect.Create)
+	require.NoError(r.t, err)
+	r.t.Cleanup(r.store.Close)
+	r.books = booksOf(r.store)
+	require.NoError(r.t, await("the outbox is made", r.store.Outbox.Migrate))
+	require.NoError(r.t, r.books.create(context.Background()))
+	r.admin, err = evtoutbox.NewAdmin(r.store.Outbox, evtoutbox.AdminConfig{Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(r.t, err)
+}
+
+// startRelay runs the program, or with none a rigged relay.
+func (r *run) startRelay(number int, program string) {
+	rel := &relay{program: program, metricsAddr: testkit.FreeAddr(r.t), sprung: make(chan string, 1)}
+	var storeURL, brokerURL string
+	rel.toStore, storeURL = newLink(r.t, r.database.url, r.database.addrs)
+	rel.toBroker, brokerURL = newLink(r.t, r.broker.url(), r.broker.addrs)
+
+	command := func() (*exec.Cmd, error) {
+		return exec.Command(rel.program, "relay", "--store", storeURL, "--transport", brokerURL, "--listen", rel.metricsAddr,
+			"--lease", lease.String(), "--max-in-flight", strconv.Itoa(maxInFlight), "--retention", r.retention.String()), nil
+	}
+	if program == "" {
+		store := storeAt(withPoolSize(storeURL))
+		store.Retention = r.retention
+		command = role{Relay: &riggedRole{Store: store, Transport: brokerURL, Listen: rel.metricsAddr, Defect: r.defect}}.command
+	}
+	rel.process = r.newProcess(fmt.Sprint("relay-", number), command, func(line string) { rel.sprung <- line })
+	r.relays = append(r.relays, rel)
+}
+
+func withPoolSize(url string) string {
+	scheme, _, _ := strings.Cut(url, ":")
+	option := map[string]string{"postgres": "pool_max_conns", "mongodb": "maxPoolSize"}[scheme]
+	if option == "" {
+		return url
+	}
+	address, query, _ := strings.Cut(url, "?")
+	return strings.TrimSuffix(fmt.Sprint(address, "?", option, "=", poolSize, "&", query), "&")
+}
+
+// finish stops the producers, lets the relays drain the outbox, and judges the run.
+func (r *run) finish() (verdict, error) {
+	var err error
+	for _, producer := range r.producers {
+		err = cmp.Or(err, producer.checkAlive())
+		producer.Kill()
+	}
+	for _, relay := range r.relays {
+		err = cmp.Or(err, relay.checkAlive())
+	}
+	// A commit can land after its producer has died, so the table is read until it
+	// is the same on both sides of a drain.
+	var postings []posting
+	for known := -1; err == nil && known != len(postings); {
+		known = len(postings)
+		err = cmp.Or(r.awaitCaughtUp(), await("the postings are read", func(ctx context.Context) (err error) {
+			postings, err = r.books.postings(ctx)
+			return err
+		}))
+	}
+	if err != nil {
+		return verdict{}, err
+	}
+	return r.judge(postings)
+}

@@ -1,0 +1,180 @@
+//go:build unix
+
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/url"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
+)
+
+// A topology is an arrangement of servers, with its share of the long run.
+type topology struct {
+	store, name      string
+	start            func(*testing.T) database
+	brokers          int
+	messages, faults int
+	// rate is the messages a second that two cores keep up with, faults and all.
+	rate int
+}
+
+var topologies = []topology{
+	{"postgres", "jetstream-cluster", postgresAlone, 3, 150_000, 60, 1500},
+	{"postgres", "standby", postgresWithStandby, 1, 200_000, 80, 2000},
+	{"postgres", "pgbouncer", postgresBehindPgBouncer, 1, 150_000, 60, 2000},
+	{"mongodb", "replica-set", mongoReplicaSet, 1, 300_000, 120, 1500},
+	{"mongodb", "mongos", mongoBehindMongos, 1, 200_000, 80, 1500},
+	{"sqlite", "file", sqliteFile, 1, 100_000, 50, 1000},
+}
+
+// A database is the servers behind a store's URL, and what can befall them.
+type database struct {
+	url string
+	// addrs are those in the URL that a relay can reach by way of a proxy.
+	addrs  []string
+	faults []fault
+}
+
+func postgresAlone(t *testing.T) database {
+	cluster := testkit.PostgresAlone(t)
+	return database{url: cluster.URL(), addrs: cluster.Addrs(), faults: []fault{postgresKilled(cluster)}}
+}
+
+func postgresKilled(cluster *testkit.PostgresCluster) fault {
+	return serverFault("PostgreSQL killed", func(s *strike) error {
+		cluster.Kill()
+		time.Sleep(s.hold)
+		return s.serviceReturns(cluster.Restart())
+	})
+}
+
+func postgresWithStandby(t *testing.T) database {
+	cluster := testkit.PostgresWithStandby(t)
+	return database{url: cluster.URL(), addrs: cluster.Addrs(), faults: []fault{
+		serverFault("standby promoted", func(s *strike) error { return s.serviceReturns(cluster.FailOver()) }),
+		// The restart shows relays the commits that were waiting for the standby, and the
+		// failover then undoes them. None may have been sent.
+		serverFault("lagging standby promoted", func(s *strike) error {
+			cluster.CutReplication()
+			time.Sleep(s.hold / 2)
+			cluster.Kill()
+			if err := cluster.Restart(); err != nil {
+				return err
+			}
+			time.Sleep(lease)
+			return s.serviceReturns(cluster.FailOver())
+		}),
+	}}
+}
+
+func postgresBehindPgBouncer(t *testing.T) database {
+	cluster := testkit.PostgresAlone(t)
+	pooled, err := url.Parse(testkit.PgBouncer(t, cluster.URL()))
+	require.NoError(t, err)
+	return database{url: pooled.String(), addrs: []string{pooled.Host}, faults: []fault{postgresKilled(cluster)}}
+}
+
+// mongoReplicaSet has no proxies, since a driver goes by the members' own addresses.
+func mongoReplicaSet(t *testing.T) database {
+	set := testkit.MongoMembers(t, 3)
+	t.Cleanup(func() { t.Logf("members saved %d files of rolled-back writes", set.RolledBack()) })
+	losePrimary := func(name string, lose func(*strike, *testkit.Node) error, bringBack func(*testkit.Node) error) fault {
+		return serverFault(name, func(s *strike) error {
+			primary, err := set.Primary()
+			if err != nil {
+				return err
+			}
+			if err := lose(s, primary); err != nil {
+				return err
+			}
+			_, err = set.Primary(primary)
+			if err := cmp.Or(s.serviceReturns(err), bringBack(primary)); err != nil {
+				return err
+			}
+			return set.AwaitMembers()
+		})
+	}
+	return database{url: set.URL(), faults: []fault{
+		losePrimary("primary killed", func(_ *strike, primary *testkit.Node) error {
+			primary.Kill()
+			return nil
+		}, (*testkit.Node).Start),
+		// It wakes believing that it is still the primary.
+		losePrimary("primary frozen", func(_ *strike, primary *testkit.Node) error { return primary.Freeze() }, (*testkit.Node).Thaw),
+		// Acks, claims and commits that only it has are rolled back.
+		losePrimary("primary killed ahead of the rest", func(s *strike, primary *testkit.Node) error {
+			// Slow publishes leave acks to be written once claims have stopped.
+			for _, relay := range s.relays {
+				go relay.toBroker.delay(time.Second) //nolint:errcheck // It cannot fail.
+			}
+			time.Sleep(4 * latency)
+			err := set.HoldReplication(primary, true)
+			time.Sleep(s.hold)
+			primary.Kill()
+			return cmp.Or(err, set.HoldReplication(primary, false))
+		}, (*testkit.Node).Start),
+	}}
+}
+
+func mongoBehindMongos(t *testing.T) database {
+	cluster := testkit.MongoSharded(t)
+	killed := func(name string, node *testkit.Node) fault {
+		return serverFault(name, func(s *strike) error {
+			node.Kill()
+			if err := node.Start(); err != nil {
+				return err
+			}
+			_, err := cluster.Primary()
+			return s.serviceReturns(err)
+		})
+	}
+	return database{url: cluster.URL(), addrs: []string{cluster.Router.Addr()}, faults: []fault{
+		killed("mongos killed", cluster.Router), killed("shard killed", cluster.Members[0]),
+	}}
+}
+
+func sqliteFile(t *testing.T) database {
+	faults := []fault{trapFault(fileCannotGrow)}
+	dir, err := testkit.SmallDisk(t, 128<<20)
+	if err == nil {
+		faults = append(faults, serverFault("disk full", func(s *strike) error { return fillDisk(s, dir) }))
+	} else {
+		t.Logf("no disk to fill, so only the file's size limit is tried: %v", err)
+		dir = t.TempDir()
+	}
+	return database{url: "sqlite:" + filepath.Join(dir, "bank.db"), faults: faults}
+}
+
+// fillDisk holds the disk full from when a producer has been refused.
+func fillDisk(s *strike, dir string) error {
+	ballast, err := os.Create(filepath.Join(dir, "ballast"))
+	if err != nil {
+		return err
+	}
+	before, block := s.tally.diskFull.Load(), make([]byte, 1<<20)
+	err = await("a write finds the disk full", func(ctx context.Context) (err error) {
+		// SQLite would reuse the space that its log already has.
+		if _, err := s.store.SQLite.ExecContext(ctx, "PRAGMA wal_checkpoint(TRUNCATE)"); err != nil && s.tally.diskFull.Load() == before {
+			return err
+		}
+		for err == nil {
+			_, err = ballast.Write(block)
+		}
+		if errors.Is(err, syscall.ENOSPC) && s.tally.diskFull.Load() > before {
+			return nil
+		}
+		return err
+	})
+	time.Sleep(s.hold)
+	return s.serviceReturns(errors.Join(err, ballast.Close(), os.Remove(ballast.Name())))
+}

@@ -1,0 +1,164 @@
+//go:build unix
+
+package chaos
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/conform/ledger"
+)
+
+// A tally is what the harness has seen during a run.
+type tally struct {
+	// messages is how many the producers were told they had committed.
+	messages, diskFull atomic.Int64
+
+	mu         sync.Mutex
+	outcomes   map[string]string // by posting
+	faults     map[string]int
+	faultCount int
+	abandoned  []evtoutbox.Record
+	recoveries []recovery
+}
+
+func (t *tally) update(change func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.outcomes == nil {
+		t.outcomes, t.faults = map[string]string{}, map[string]int{}
+	}
+	change()
+}
+
+func (t *tally) hearProducer(line string) {
+	var (
+		outcome, id string
+		messages    int64
+	)
+	_, _ = fmt.Sscan(line, &outcome, &id, &messages) // Another line has no outcome that counts.
+	switch outcome {
+	case saidCommitted:
+		t.messages.Add(messages)
+	case saidDiskFull:
+		t.diskFull.Add(1)
+	}
+	t.update(func() { t.outcomes[id] = outcome })
+}
+
+func (t *tally) noteFault(name string) {
+	t.update(func() { t.faults[name]++; t.faultCount++ })
+}
+
+func (t *tally) noteAbandoned(record evtoutbox.Record) {
+	t.update(func() { t.abandoned = append(t.abandoned, record) })
+}
+
+// A verdict compares the business table with the stream.
+type verdict struct {
+	ledger.Report
+
+	// Of the transactions: those in the table whose producers never heard so, and those
+	// rolled back on purpose.
+	inDoubt, rolledBack int
+	// undone were reported as committed, and are not in the table.
+	undone []string
+	// damaged arrived with another payload.
+	damaged []string
+	// poisoned is how many were rightly abandoned, and misjudged describes the others.
+	poisoned  int
+	misjudged []string
+
+	faults     int
+	recoveries []recovery
+	window     time.Duration
+	took       time.Duration
+}
+
+// poisonGap is the unreported attempts that the spec asks for.
+const poisonGap = 4
+
+func (r *run) judge(postings []posting) (verdict, error) {
+	r.tally.mu.Lock()
+	defer r.tally.mu.Unlock()
+	v := verdict{faults: r.tally.faultCount, recoveries: r.tally.recoveries, window: r.broker.window, took: time.Since(r.began)}
+
+	var book ledger.Ledger
+	stored := make(map[string]bool, len(postings))
+	for _, p := range postings {
+		stored[p.ID] = true
+		if r.tally.outcomes[p.ID] != saidCommitted && p.Account != canaryAccount {
+			v.inDoubt++
+		}
+		for _, msg := range p.messages() {
+			book.Committed(ledger.Entry{ID: msg.ID, Key: msg.Key})
+		}
+	}
+	for id, outcome := range r.tally.outcomes {
+		switch {
+		case outcome == saidCommitted && !stored[id]:
+			v.undone = append(v.undone, id)
+		case outcome == saidRolledBack:
+			v.rolledBack++
+		}
+	}
+	for _, record := range r.tally.abandoned {
+		if record.Reason == evtoutbox.ReasonPoison && record.Attempts.Gap() >= poisonGap {
+			v.poisoned++
+		} else {
+			v.misjudged = append(v.misjudged, fmt.Sprintf("%s as %s after %+v: %s", record.ID, record.Reason, record.Attempts, record.LastError))
+		}
+	}
+	err := r.broker.readAll(func(header nats.Header, payload []byte) {
+		id := header.Get(evtoutbox.HeaderID)
+		if book.Arrived(id); !bytes.Equal(payload, payloadOf(id)) {
+			v.damaged = append(v.damaged, id)
+		}
+	})
+	v.Report = book.Report()
+	return v, err
+}
+
+// err describes the broken guarantees.
+func (v verdict) err() error {
+	describe := func(kind string, cases []string) error {
+		if len(cases) == 0 {
+			return nil
+		}
+		return fmt.Errorf("%d %s (%s)", len(cases), kind, strings.Join(cases[:min(len(cases), 3)], ", "))
+	}
+	return errors.Join(v.Err(), describe("commits undone by the database", v.undone), describe("damaged", v.damaged), describe("wrongly abandoned", v.misjudged))
+}
+
+// slowRecoveries describes those that were over their limits.
+func (v verdict) slowRecoveries() (err error) {
+	for _, r := range v.recoveries {
+		if r.took > r.kind.limit() {
+			err = errors.Join(err, fmt.Errorf("%s after %q took %s, which is over %s", r.kind, r.fault, r.took, r.kind.limit()))
+		}
+	}
+	return err
+}
+
+// slowest gives the longest recovery of a kind, and how many there were.
+func (v verdict) slowest(kind recoveryKind) string {
+	var (
+		longest time.Duration
+		count   int
+	)
+	for _, r := range v.recoveries {
+		if r.kind == kind {
+			longest, count = max(longest, r.took), count+1
+		}
+	}
+	return cmp.Or(map[int]string{0: "none"}[count], fmt.Sprintf("%.1f s of %d", longest.Seconds(), count))
+}

@@ -1,0 +1,165 @@
+//go:build unix
+
+package testkit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"golang.org/x/sync/errgroup"
+)
+
+// A MongoCluster is a replica set, perhaps behind a mongos, whose processes one test
+// may kill and freeze. It holds an election after two seconds, and ends a
+// transaction after five, so that a killed client's locks do not last.
+type MongoCluster struct {
+	// Members are those of the set that holds the data.
+	Members []*Node
+	// Router is the mongos, or nil.
+	Router *Node
+}
+
+// MongoMembers starts a replica set of that many members.
+func MongoMembers(t testing.TB, count int) *MongoCluster {
+	t.Helper()
+	c := &MongoCluster{Members: newMongoMembers(t, replicaSetName, count)}
+	require.NoError(t, formReplicaSet(replicaSetName, c.Members))
+	return c
+}
+
+// MongoSharded starts a mongos, a config server and one shard of one member.
+func MongoSharded(t testing.TB) *MongoCluster {
+	t.Helper()
+	const configSetName = "config"
+	config := newMongoMembers(t, configSetName, 1, "--configsvr")
+	c := &MongoCluster{Members: newMongoMembers(t, replicaSetName, 1, "--shardsvr")}
+	mongos := filepath.Join(mongoProduct.binaries(t), "mongos")
+	c.Router = NewNode(t, "mongos", func(n *Node) (*exec.Cmd, error) {
+		return exec.Command(mongos, "--port", strconv.Itoa(n.port), "--bind_ip", loopback, "--nounixsocket",
+			"--configdb", configSetName+"/"+config[0].Addr(), "--setParameter", "diagnosticDataCollectionEnabled=false"), nil
+	})
+	var forming errgroup.Group
+	forming.Go(func() error { return formReplicaSet(configSetName, config) })
+	forming.Go(func() error { return formReplicaSet(replicaSetName, c.Members) })
+	require.NoError(t, forming.Wait())
+	require.NoError(t, c.Router.Start())
+	require.NoError(t, retry(startTimeout, nil, func(ctx context.Context) error {
+		_, err := mongoCommand(ctx, mongoURL(c.Router.port), "addShard", replicaSetName+"/"+c.Members[0].Addr())
+		return err
+	}))
+	return c
+}
+
+func newMongoMembers(t testing.TB, setName string, count int, extraArgs ...string) (members []*Node) {
+	t.Helper()
+	mongod := filepath.Join(mongoProduct.binaries(t), "mongod")
+	// Frequent checkpoints keep recovery short.
+	own := []string{"--bind_ip", loopback, "--nounixsocket", "--syncdelay", "10", "--setParameter", "transactionLifetimeLimitSeconds=5"}
+	for range count {
+		members = append(members, NewNode(t, "mongod", func(n *Node) (*exec.Cmd, error) {
+			return exec.Command(mongod, slices.Concat(mongodArgs(n.port, n.dir, setName), own, extraArgs)...), nil
+		}))
+	}
+	return members
+}
+
+func formReplicaSet(name string, members []*Node) error {
+	var (
+		starting errgroup.Group
+		servers  = mongoServers{electionTimeout: 2 * time.Second}
+	)
+	for _, member := range members {
+		starting.Go(member.Start)
+		servers.addrs, servers.urls = append(servers.addrs, member.Addr()), append(servers.urls, mongoURL(member.port))
+	}
+	if err := starting.Wait(); err != nil {
+		return err
+	}
+	_, err := servers.prepare(name)
+	return err
+}
+
+// URL returns the URL of a database, through the router if there is one.
+func (c *MongoCluster) URL() string {
+	if c.Router != nil {
+		return "mongodb://" + c.Router.Addr() + "/test"
+	}
+	var addrs []string
+	for _, member := range c.Members {
+		addrs = append(addrs, member.Addr())
+	}
+	return "mongodb://" + strings.Join(addrs, ",") + "/test?replicaSet=" + replicaSetName
+}
+
+// Primary waits until a member accepts writes, and returns it. It does not ask
+// those that are named as down.
+func (c *MongoCluster) Primary(down ...*Node) (primary *Node, err error) {
+	err = retry(startTimeout, nil, func(ctx context.Context) error {
+		for _, primary = range c.Members {
+			if !slices.Contains(down, primary) && hasMongoRole(ctx, primary, "isWritablePrimary") {
+				return nil
+			}
+		}
+		return errors.New("there is no primary")
+	})
+	return primary, err
+}
+
+// AwaitMembers waits until each member is the primary or a secondary.
+func (c *MongoCluster) AwaitMembers() error {
+	return retry(startTimeout, nil, func(ctx context.Context) error {
+		for _, member := range c.Members {
+			if !hasMongoRole(ctx, member, "isWritablePrimary", "secondary") {
+				return fmt.Errorf("%s has not rejoined:\n%s", member.Addr(), member.running.logTail())
+			}
+		}
+		return nil
+	})
+}
+
+func hasMongoRole(ctx context.Context, member *Node, roles ...string) bool {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	hello, _ := mongoCommand(ctx, mongoURL(member.port), "hello", 1) // One that does not answer has no role.
+	return slices.ContainsFunc(roles, func(role string) bool { return hello[role] == true })
+}
+
+// HoldReplication stops all other members from copying the primary, or lets them go
+// on. If it dies meanwhile, its latest writes are rolled back.
+func (c *MongoCluster) HoldReplication(primary *Node, hold bool) error {
+	mode := "off"
+	if hold {
+		mode = "alwaysOn"
+	}
+	command := bson.D{{Key: "configureFailPoint", Value: "stopReplProducer"}, {Key: "mode", Value: mode}}
+	return retry(commandTimeout, nil, func(ctx context.Context) (err error) {
+		for _, member := range c.Members {
+			if member != primary {
+				err = errors.Join(err, withMongoClient(ctx, mongoURL(member.port), func(client *mongo.Client) error {
+					return client.Database("admin").RunCommand(ctx, command).Err()
+				}))
+			}
+		}
+		return err
+	})
+}
+
+// RolledBack returns how many files of undone writes the members have saved.
+func (c *MongoCluster) RolledBack() (files int) {
+	for _, member := range c.Members {
+		saved, _ := filepath.Glob(filepath.Join(member.dir, "rollback", "*", "*.bson"))
+		files += len(saved)
+	}
+	return files
+}
