@@ -59,6 +59,12 @@ func newLevels() levels {
 	}
 }
 
+// Keys returns the keys that each kind of section takes.
+func Keys() map[string][]string {
+	l := newLevels()
+	return map[string][]string{"top": l.single.keys, "top, beside outboxes": l.several.keys, "outbox": l.outbox.keys, "route": l.route.keys}
+}
+
 // parser checks a file's shape and keys. Values are checked when they are used.
 type parser struct {
 	file

@@ -1,0 +1,122 @@
+package compat
+
+import (
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// A layer says what the packages that match its pattern may link, through any chain of
+// imports. In ours, $1 stands for the pattern's group.
+type layer struct {
+	pattern string
+	ours    string   // A pattern of this module's packages, besides the core.
+	drivers []string // Keys of drivers.
+}
+
+const (
+	ofStores     = `stores/$1(/.*)?|stores/internal/.*|internal/(storekit|sqlitefile)`
+	ofTransports = `transports/$1(/.*)?|transports/internal/(await|intake)`
+)
+
+var layers = []layer{
+	{pattern: `evtoutbox`},
+	{pattern: `evtoutbox/outboxtest`, drivers: []string{"testing"}},
+	{pattern: `conformance`, ours: `conformance/.*`, drivers: []string{"testing", "rapid"}},
+	{pattern: `stores/(memory)`, ours: ofStores},
+	{pattern: `stores/(postgres)`, ours: ofStores, drivers: []string{"pgx"}},
+	{pattern: `stores/(mongodb)`, ours: ofStores, drivers: []string{"mongo"}},
+	{pattern: `stores/(sqlite)`, ours: ofStores, drivers: []string{"sqlite"}},
+	{pattern: `transports/(natsjs)`, ours: ofTransports, drivers: []string{"nats"}},
+	{pattern: `transports/(kafka)`, ours: ofTransports, drivers: []string{"franz-go"}},
+	{pattern: `transports/(rabbitmq)`, ours: ofTransports, drivers: []string{"amqp"}},
+	{pattern: `transports/(webhook|cloudevents)`, ours: ofTransports},
+	{pattern: `observe/dashboard`, ours: `observe/internal/.*|internal/inspect`},
+	{pattern: `observe/telemetry`, ours: `observe/internal/.*|internal/inspect`, drivers: []string{"otel"}},
+}
+
+// drivers has the packages of each library, with what they bring along. Any other from
+// outside the standard library is refused, except uuid.
+var drivers = map[string]string{
+	"testing":  `testing`,
+	"rapid":    `pgregory.net/rapid`,
+	"pgx":      `github.com/jackc/|golang.org/x/`,
+	"mongo":    `go.mongodb.org/|github.com/(klauspost|xdg-go|youmark)/|golang.org/x/`,
+	"sqlite":   `modernc.org/|github.com/(dustin|mattn|ncruces|remyoudompheng)/|golang.org/x/`,
+	"nats":     `github.com/nats-io/(nats.go|nkeys|nuid)|github.com/klauspost/|golang.org/x/`,
+	"franz-go": `github.com/twmb/franz-go/pkg/k(bin|err|go|msg|version)|github.com/twmb/franz-go/pkg/sasl|github.com/(klauspost|pierrec)/|golang.org/x/`,
+	"amqp":     `github.com/rabbitmq/`,
+	"otel":     `go.opentelemetry.io/(auto|otel$|otel/(attribute|baggage|codes|internal|log|metric|propagation|semconv|trace))|github.com/(go-logr|cespare)/`,
+}
+
+func matches(pattern, text string) bool { return regexp.MustCompile(pattern).MatchString(text) }
+
+// forbidden returns those of a public package's dependencies that it must not have.
+func forbidden(pkg string, deps []string) (found []string) {
+	at := slices.IndexFunc(layers, func(l layer) bool { return matches("^"+l.pattern+"$", pkg) })
+	if at < 0 {
+		return []string{"anything, until it has a layer"}
+	}
+	l := layers[at]
+	ours := regexp.MustCompile(l.pattern).ReplaceAllString(pkg, l.ours)
+	for _, dep := range deps {
+		host, _, _ := strings.Cut(dep, "/")
+		allowed := !strings.Contains(host, ".") && dep != "testing" || dep == "github.com/google/uuid"
+		if inner, ok := strings.CutPrefix(dep, module); ok {
+			allowed = matches("^(evtoutbox|"+ours+")$", inner)
+		}
+		if !allowed && !slices.ContainsFunc(l.drivers, func(name string) bool { return matches("^("+drivers[name]+")", dep) }) {
+			found = append(found, dep)
+		}
+	}
+	return found
+}
+
+func goList(t *testing.T, args ...string) (lines []string) {
+	t.Helper()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(t.Context(), "go", append([]string{"list"}, args...)...)
+	cmd.Dir, cmd.Stderr = root, &stderr
+	output, err := cmd.Output()
+	require.NoError(t, err, "%s", &stderr)
+	return strings.Split(strings.TrimSpace(string(output)), "\n")
+}
+
+func TestAPackageLinksOnlyTheCoreAndItsOwnDriver(t *testing.T) {
+	t.Parallel()
+	public := 0
+	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...") {
+		fields := strings.Fields(line)
+		pkg, deps := strings.TrimPrefix(fields[0], module), fields[1:]
+		switch {
+		case pkg == "cmd/evtoutbox":
+			assert.NotContains(t, deps, module+"internal/testkit")
+			assert.NotContains(t, deps, "pgregory.net/rapid")
+		case !matches(`(^|/)(internal|examples)(/|$)`, pkg):
+			public++
+			assert.Empty(t, forbidden(pkg, deps), "%s must not link these", pkg)
+		}
+	}
+	assert.GreaterOrEqual(t, public, len(layers))
+}
+
+func TestImportGuardRefuses(t *testing.T) {
+	for _, c := range [][2]string{
+		{"evtoutbox", "github.com/jackc/pgx/v5"},
+		{"evtoutbox", module + "stores/memory"},
+		{"evtoutbox", "testing"},
+		{"stores/postgres", "modernc.org/sqlite"},
+		{"stores/postgres", module + "stores/sqlite"},
+		{"transports/natsjs", "github.com/nats-io/nats-server/v2/server"},
+		{"transports/webhook", module + "transports/cloudevents"},
+		{"observe/telemetry", "go.opentelemetry.io/otel/sdk/trace"},
+		{"stores/unheard-of", "fmt"},
+	} {
+		assert.NotEmpty(t, forbidden(c[0], c[1:]), c)
+	}
+}

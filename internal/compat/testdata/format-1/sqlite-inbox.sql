@@ -1,0 +1,194 @@
+CREATE TABLE "inbox" (
+    -- These belong to the store. With one writer at a time, seq is commit order.
+    seq           INTEGER PRIMARY KEY AUTOINCREMENT,
+    created_at    INTEGER NOT NULL DEFAULT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)),
+    -- One of new, ready, waiting, parked, shelved, isolated, claimed, abandoned
+    -- and published.
+    state         TEXT NOT NULL DEFAULT 'new',
+    started       INTEGER NOT NULL DEFAULT 0,
+    finished      INTEGER NOT NULL DEFAULT 0,
+    failed        INTEGER NOT NULL DEFAULT 0,
+    replays       INTEGER NOT NULL DEFAULT 0,
+    frees_key     INTEGER NOT NULL DEFAULT 0,
+    claim         INTEGER,
+    retry_at      INTEGER,
+    reason        TEXT,
+    published_at  INTEGER,
+    expires_at    INTEGER,
+
+    -- Producers write these, and headers and payload.
+    id            TEXT NOT NULL DEFAULT (
+                      -- A UUIDv7: the time, the version, and random bits.
+                      printf('%08x-%04x-7%03x-%04x-%012x',
+                          CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) >> 16,
+                          CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) & 65535,
+                          random() & 4095, 32768 + (random() & 16383), random() & 281474976710655)
+                  ),
+    topic         TEXT NOT NULL,
+    ordering_key  TEXT,
+    priority      INTEGER NOT NULL DEFAULT 0,
+    deliver_after INTEGER,
+
+    -- Long values come last, since reading a column means walking past those
+    -- before it.
+    last_error    TEXT,
+    headers       TEXT,
+    payload       BLOB NOT NULL
+);
+CREATE UNIQUE INDEX "inbox_id" ON "inbox" (id);
+CREATE INDEX "inbox_ready" ON "inbox" (priority DESC, seq)
+    WHERE (state = 'ready' OR state = 'new' AND deliver_after IS NULL);
+CREATE INDEX "inbox_timed" ON "inbox" (coalesce(retry_at, deliver_after))
+    WHERE (state = 'waiting' OR state = 'new' AND deliver_after IS NOT NULL);
+CREATE INDEX "inbox_line" ON "inbox" (ordering_key, seq)
+    WHERE (ordering_key <> '' AND deliver_after IS NULL AND state <> 'published' AND frees_key = 0);
+CREATE INDEX "inbox_parked" ON "inbox" (ordering_key)
+    WHERE state = 'parked';
+CREATE INDEX "inbox_shelved" ON "inbox" (topic, priority DESC, seq)
+    WHERE state = 'shelved';
+CREATE INDEX "inbox_isolated" ON "inbox" (started - finished)
+    WHERE state = 'isolated';
+CREATE INDEX "inbox_interrupted" ON "inbox" (priority DESC, seq)
+    WHERE (started > finished AND state <> 'claimed' AND state <> 'abandoned' AND state <> 'published');
+CREATE INDEX "inbox_claimed" ON "inbox" (claim)
+    WHERE state = 'claimed';
+CREATE INDEX "inbox_abandoned" ON "inbox" (seq)
+    WHERE state = 'abandoned';
+CREATE INDEX "inbox_expiry" ON "inbox" (expires_at)
+    WHERE state = 'published';
+CREATE TABLE "inbox_claims" (
+    token       INTEGER PRIMARY KEY,
+    lease_until INTEGER NOT NULL
+);
+CREATE TABLE "inbox_paused" (
+    topic TEXT NOT NULL PRIMARY KEY
+) WITHOUT ROWID;
+CREATE TABLE "inbox_format" (
+    kind              TEXT NOT NULL,
+    version           INTEGER NOT NULL,
+    oldest_compatible INTEGER NOT NULL
+);
+INSERT INTO inbox (seq, created_at, state, started, finished, failed, replays, frees_key, claim, retry_at, reason, published_at, expires_at, id, topic, ordering_key, priority, deliver_after, last_error, headers, payload) VALUES
+(1, 1735689599958, 'published', 1, 1, 0, 0, 0, NULL, NULL, NULL, 1735689600144, 4889289600144, 'retained', 'orders', NULL, 0, NULL, NULL, NULL, X'626F6479206F662072657461696E6564'),
+(2, 1735689599959, 'published', 1, 1, 0, 0, 0, NULL, NULL, NULL, 1735689600151, 1735689600152, 'expired', 'orders', NULL, 0, NULL, NULL, NULL, X'626F6479206F662065787069726564'),
+(3, 1735689599963, 'ready', 0, 0, 0, 1, 0, NULL, NULL, NULL, NULL, NULL, 'replayed', 'orders', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207265706C61796564'),
+(4, 1735689599964, 'isolated', 2, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'suspect', 'orders', 'crash', 0, NULL, NULL, NULL, X'626F6479206F662073757370656374'),
+(5, 1735689599965, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-suspect', 'orders', 'crash', 0, NULL, NULL, NULL, X'626F6479206F6620626568696E642D73757370656374'),
+(6, 1735689599969, 'waiting', 1, 1, 1, 0, 0, NULL, 4889289600159, NULL, NULL, NULL, 'retrying', 'orders', 'retry', 0, NULL, 'timed out', NULL, X'626F6479206F66207265747279696E67'),
+(7, 1735689599970, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-retry', 'orders', 'retry', 0, NULL, NULL, NULL, X'626F6479206F6620626568696E642D7265747279'),
+(8, 1735689599974, 'waiting', 1, 1, 0, 0, 0, NULL, 1735689600192, NULL, NULL, NULL, 'retry-due', 'orders', NULL, 0, NULL, 'broker down', NULL, X'626F6479206F662072657472792D647565'),
+(9, 1735689599975, 'abandoned', 1, 1, 1, 0, 1, NULL, NULL, 'permanent', NULL, NULL, 'skipped', 'orders', 'freed', 0, NULL, 'too large', NULL, X'626F6479206F6620736B6970706564'),
+(10, 1735689599978, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-skipped', 'orders', 'freed', 0, NULL, NULL, NULL, X'626F6479206F6620626568696E642D736B6970706564'),
+(11, 1735689599979, 'abandoned', 1, 1, 1, 0, 0, NULL, NULL, 'exhausted', NULL, NULL, 'abandoned', 'orders', 'held', 0, NULL, 'it''s «broken»', NULL, X'626F6479206F66206162616E646F6E6564'),
+(12, 1735689599980, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-0', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D30'),
+(13, 1735689599985, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-1', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D31'),
+(14, 1735689599987, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-2', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D32'),
+(15, 1735689599992, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-3', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D33'),
+(16, 1735689599993, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-4', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D34'),
+(17, 1735689599994, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-5', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D35'),
+(18, 1735689599998, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-6', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D36'),
+(19, 1735689600000, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-7', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D37'),
+(20, 1735689600003, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-8', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D38'),
+(21, 1735689600004, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-9', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D39'),
+(22, 1735689600005, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-10', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3130'),
+(23, 1735689600009, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-11', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3131'),
+(24, 1735689600011, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-12', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3132'),
+(25, 1735689600021, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-13', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3133'),
+(26, 1735689600027, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-14', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3134'),
+(27, 1735689600029, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-15', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3135'),
+(28, 1735689600032, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-16', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3136'),
+(29, 1735689600033, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-17', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3137'),
+(30, 1735689600034, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-18', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3138'),
+(31, 1735689600040, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-19', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3139'),
+(32, 1735689600041, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-0', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D30'),
+(33, 1735689600045, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-1', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D31'),
+(34, 1735689600047, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-2', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D32'),
+(35, 1735689600051, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-3', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D33'),
+(36, 1735689600052, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-4', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D34'),
+(37, 1735689600055, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-5', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D35'),
+(38, 1735689600056, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-6', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D36'),
+(39, 1735689600057, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-7', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D37'),
+(40, 1735689600062, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-8', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D38'),
+(41, 1735689600063, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-9', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D39'),
+(42, 1735689600067, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-10', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3130'),
+(43, 1735689600068, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-11', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3131'),
+(44, 1735689600069, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-12', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3132'),
+(45, 1735689600074, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-13', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3133'),
+(46, 1735689600078, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-14', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3134'),
+(47, 1735689600080, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-15', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3135'),
+(48, 1735689600084, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-16', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3136'),
+(49, 1735689600085, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-17', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3137'),
+(50, 1735689600086, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-18', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3138'),
+(51, 1735689600089, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-19', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3139'),
+(52, 1735689600092, 'claimed', 1, 0, 0, 0, 0, 4514647733207015085, NULL, NULL, NULL, NULL, 'claimed-0', 'orders', 'open', 0, NULL, NULL, NULL, X'626F6479206F6620636C61696D65642D30'),
+(53, 1735689600096, 'claimed', 1, 0, 0, 0, 0, 4514647733207015085, NULL, NULL, NULL, NULL, 'claimed-1', 'orders', 'open', 0, NULL, NULL, NULL, X'626F6479206F6620636C61696D65642D31'),
+(54, 1735689600097, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-claim', 'orders', 'open', 9, NULL, NULL, NULL, X'626F6479206F6620626568696E642D636C61696D'),
+(55, 1735689600101, 'new', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'scheduled', 'orders', 'held', 0, 7258215845006, NULL, NULL, X'626F6479206F66207363686564756C6564'),
+(56, 1735689600108, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'come-due', 'orders', 'held', 0, 1577934245006, NULL, NULL, X'626F6479206F6620636F6D652D647565'),
+(57, 1735689600109, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'empty', 'orders', NULL, 0, NULL, NULL, NULL, X''),
+(58, 1735689600114, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'full', 'orders', 'clé', -7, NULL, NULL, '{"Content-Type":"image/png","a.b":"\"é\" \\"}', X'00FF275C0A'),
+(59, 1735689600120, 'abandoned', 0, 0, 0, 0, 0, NULL, NULL, 'invalid', NULL, NULL, 'set-aside-311b26b11b0ff63e0fd3fd2eb77b2eec', 'refunds', NULL, 0, NULL, 'arrived with the ID "full": message ID conflict: it already names a message with topic "orders" and key "clé"', NULL, X'616E6F74686572'),
+(60, 1735689600122, 'published', 0, 0, 0, 0, 0, NULL, NULL, NULL, 1735689600122, 4889289600122, 'seen', 'outbox.seen', NULL, 0, NULL, NULL, NULL, X'');
+INSERT INTO inbox_claims (token, lease_until) VALUES
+(4514647733207015085, 1735689660196);
+INSERT INTO inbox_format (kind, version, oldest_compatible) VALUES
+('inbox', 1, 1);
+INSERT INTO inbox_paused (topic) VALUES
+('mail');
+DELETE FROM sqlite_sequence;
+INSERT INTO sqlite_sequence (name, seq) VALUES
+('inbox', 60);
+CREATE TRIGGER "inbox_guard" BEFORE INSERT ON "inbox" BEGIN
+    SELECT CASE
+        WHEN typeof(NEW.id) <> 'text' OR length(CAST(NEW.id AS BLOB)) NOT BETWEEN 1 AND 255
+            THEN RAISE(ABORT, 'invalid message: id must be 1 to 255 bytes of text')
+        WHEN typeof(NEW.topic) <> 'text' OR length(CAST(NEW.topic AS BLOB)) NOT BETWEEN 1 AND 255
+            THEN RAISE(ABORT, 'invalid message: topic must be 1 to 255 bytes of text')
+        WHEN typeof(NEW.ordering_key) = 'blob' OR length(CAST(NEW.ordering_key AS BLOB)) > 255
+            THEN RAISE(ABORT, 'invalid message: ordering_key must be null or at most 255 bytes of text')
+
+        -- GLOB stops at a NUL, so that is looked for apart.
+        WHEN instr(NEW.id, char(0)) OR NEW.id GLOB char(42, 91, 1, 45, 31, 127, 45, 159, 93, 42) OR NEW.id <> trim(NEW.id)
+            THEN RAISE(ABORT, 'invalid message: id must have no control characters and no space at either end')
+        WHEN instr(NEW.topic, char(0)) OR NEW.topic GLOB char(42, 91, 1, 45, 31, 127, 45, 159, 93, 42) OR NEW.topic <> trim(NEW.topic)
+            THEN RAISE(ABORT, 'invalid message: topic must have no control characters and no space at either end')
+        WHEN instr(NEW.ordering_key, char(0)) OR NEW.ordering_key GLOB char(42, 91, 1, 45, 31, 127, 45, 159, 93, 42) OR NEW.ordering_key <> trim(NEW.ordering_key)
+            THEN RAISE(ABORT, 'invalid message: ordering_key must have no control characters and no space at either end')
+
+        WHEN typeof(NEW.priority) <> 'integer' OR NEW.priority NOT BETWEEN -32768 AND 32767
+            THEN RAISE(ABORT, 'invalid message: priority must be a whole number from -32768 to 32767')
+        WHEN typeof(NEW.deliver_after) NOT IN ('null', 'integer') OR NEW.deliver_after NOT BETWEEN -62135596799999 AND 253402300799999
+            THEN RAISE(ABORT, 'invalid message: deliver_after must be null or whole Unix milliseconds in the years 1 to 9999')
+        WHEN typeof(NEW.payload) NOT IN ('blob', 'text')
+            THEN RAISE(ABORT, 'invalid message: payload must be a blob or text')
+
+        WHEN length(CAST(NEW.id || NEW.topic || coalesce(NEW.ordering_key, '') AS BLOB)) + length(CAST(NEW.payload AS BLOB)) + CASE
+            WHEN NEW.headers IS NULL OR NEW.headers = 'null' THEN 0
+            WHEN length(CAST(NEW.headers AS BLOB)) > 262144
+                THEN RAISE(ABORT, 'invalid message: headers must hold at most 32768 bytes, in at most 262144 bytes of JSON')
+            WHEN typeof(NEW.headers) <> 'text' OR instr(NEW.headers, char(0)) OR NOT json_valid(NEW.headers) OR json_type(NEW.headers) <> 'object'
+                THEN RAISE(ABORT, 'invalid message: headers must be a JSON object of strings, as text')
+            ELSE (
+                SELECT CASE
+                    WHEN max(type <> 'text')
+                        THEN RAISE(ABORT, 'invalid message: headers must be a JSON object of strings')
+                    WHEN count(*) > 128
+                        THEN RAISE(ABORT, 'invalid message: headers must have at most 128 entries')
+                    WHEN total(length(CAST(key || value AS BLOB))) > 32768
+                        THEN RAISE(ABORT, 'invalid message: headers must hold at most 32768 bytes')
+                    WHEN max(key = '' OR key GLOB '*[^A-Za-z0-9!#$%&''*+.^_`|~-]*')
+                        THEN RAISE(ABORT, 'invalid message: headers must have names that are HTTP tokens')
+                    WHEN max(lower(key) GLOB 'outbox-*')
+                        THEN RAISE(ABORT, 'invalid message: headers must have no name that begins with Outbox-')
+                    WHEN count(DISTINCT lower(key)) < count(*)
+                        THEN RAISE(ABORT, 'invalid message: headers must have names that differ by more than case')
+                    WHEN max(value GLOB char(42, 91, 1, 45, 31, 127, 45, 159, 93, 42) OR value <> trim(value)) OR instr(replace(NEW.headers, '\\', ''), '\u0000')
+                        THEN RAISE(ABORT, 'invalid message: headers must have values with no control characters and no space at either end')
+                    ELSE total(length(CAST(key || value AS BLOB)))
+                END
+                FROM json_each(NEW.headers)
+            )
+        END > 8388608
+            THEN RAISE(ABORT, 'invalid message: payload must leave the whole message within 8388608 bytes')
+    END;
+END;
