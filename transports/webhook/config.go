@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"cmp"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"maps"
@@ -77,6 +78,9 @@ func (c Config) redactor(endpoint *url.URL) *strings.Replacer {
 	const shortestSecret = 8
 	password, _ := endpoint.User.Password()
 	secrets := slices.AppendSeq([]string{endpoint.EscapedPath(), endpoint.RawQuery, password}, maps.Values(c.Headers))
+	if endpoint.User != nil { // As the client sends it.
+		secrets = append(secrets, base64.StdEncoding.EncodeToString([]byte(endpoint.User.Username()+":"+password)))
+	}
 	for _, values := range endpoint.Query() {
 		secrets = append(secrets, values...)
 	}
@@ -84,6 +88,8 @@ func (c Config) redactor(endpoint *url.URL) *strings.Replacer {
 		_, token, _ := strings.Cut(value, " ") // As in "Bearer TOKEN".
 		secrets = append(secrets, token)
 	}
+	// Where one begins with another, the replacer takes the first that is listed.
+	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	var pairs []string
 	for _, secret := range secrets {
 		if len(secret) >= shortestSecret {
