@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/internal/cli"
+	"github.com/evtoutbox/outbox/stores/sqlite"
 )
 
 // stuck returns an outbox in which a1 and b1 are abandoned, a2 waits behind a1, and
@@ -216,4 +217,38 @@ func TestAnInboxIsAdministeredButNotDrained(t *testing.T) {
 		}
 		assert.Contains(t, do(1, "relay", "--migrate", "--transport", "stdout:", "--table", "inbox"), `of kind "inbox"`)
 	})
+}
+
+func TestStatusBlamesOnlyTheFirstMessageOnAKey(t *testing.T) {
+	t.Parallel()
+	store := filled(t, sqliteURL(t), `{"id":"first","topic":"t","key":"k","payload":1}`)
+	do := on(t, store)
+	abandon := func(count float64, flags ...string) {
+		relay := start(t, append([]string{"relay", "--store", store, "--transport", newEndpoint(t, http.StatusUnprocessableEntity).URL}, flags...)...)
+		relay.until(func() bool { return status(t, store)["abandoned"] == count })
+		relay.stop()
+	}
+	abandon(1, "--skip-abandoned")
+	do(0, "enqueue", "--id", "second", "--topic", "t", "--key", "k", "--payload", "2")
+	abandon(2)
+	assert.Regexp(t, `\nk +0 +second `, do(0, "status"))
+
+	do(0, "retry", "first") // It is back at the head of the line, and free to go.
+	assert.NotContains(t, do(0, "status"), "BLOCKED KEY")
+}
+
+func TestReplayOfASeenIDSaysWhyNot(t *testing.T) {
+	t.Parallel()
+	store := sqliteURL(t)
+	do := on(t, store)
+	do(0, "migrate", "--inbox")
+	db := openSQLite(t, store)
+	inbox, err := sqlite.NewInbox(db, sqlite.InboxConfig{})
+	require.NoError(t, err)
+	tx, err := db.BeginTx(t.Context(), nil)
+	require.NoError(t, err)
+	_, err = inbox.MarkSeen(t.Context(), tx, "m1")
+	require.NoError(t, err)
+	require.NoError(t, tx.Commit())
+	assert.Contains(t, do(1, "replay", "--table", "inbox", "m1"), "only marked as seen")
 }

@@ -9,14 +9,11 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/internal/spelling"
 )
 
-// statuses are in the order of a message's life.
-var statuses = []evtoutbox.Status{
-	evtoutbox.StatusScheduled, evtoutbox.StatusPending, evtoutbox.StatusProcessing,
-	evtoutbox.StatusRetrying, evtoutbox.StatusPublished, evtoutbox.StatusAbandoned,
-}
+var statuses = inspect.Statuses()
 
 // filterFlags are the same for every command that picks messages.
 type filterFlags struct {

@@ -107,7 +107,7 @@ func (a *app) tableWriter() func([]evtoutbox.Record) error {
 func (a *app) writeLines(ctx context.Context, s session, page []evtoutbox.Record, payloads bool) (err error) {
 	for records := range slices.Chunk(page, payloadsAtOnce) {
 		if payloads {
-			if records, err = s.lookUp(ctx, idsOf(records)); err != nil {
+			if records, err = s.Outbox.Lookup(ctx, idsOf(records)...); err != nil {
 				return err
 			}
 		}
@@ -122,13 +122,6 @@ func (a *app) writeLines(ctx context.Context, s session, page []evtoutbox.Record
 		}
 	}
 	return nil
-}
-
-// lookUp returns those that are still stored, in the order of the IDs.
-func (s session) lookUp(ctx context.Context, ids []string) ([]evtoutbox.Record, error) {
-	records, err := s.Outbox.Lookup(ctx, ids...)
-	slices.SortFunc(records, func(a, b evtoutbox.Record) int { return slices.Index(ids, a.ID) - slices.Index(ids, b.ID) })
-	return records, err
 }
 
 func idsOf(records []evtoutbox.Record) []string {

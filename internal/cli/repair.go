@@ -207,6 +207,8 @@ func (r *repair) whyUnchanged(found []evtoutbox.Record) string {
 		return fmt.Sprintf("it is %s, and %s applies to one that is %s", status, r.action, oneOf(r.action.AppliesTo()))
 	case !r.filter.Matches(found[0]):
 		return "it does not match the filters"
+	case r.action == evtoutbox.ActionReplay && found[0].Topic == evtoutbox.SeenTopic:
+		return "its ID was only marked as seen, and no message was kept"
 	}
 	return "a relay changed it meanwhile; try again"
 }

@@ -7,16 +7,10 @@ import (
 	"sync"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 )
 
-const (
-	shownKeys   = 10
-	shownErrors = 10
-
-	// longestLine is how far the messages behind a blocked key are counted, unless
-	// the survey is exact.
-	longestLine = 100
-)
+const shownErrors = 10
 
 type surveyRequest struct {
 	filter         evtoutbox.Filter
@@ -25,23 +19,12 @@ type surveyRequest struct {
 
 // survey is what status reports.
 type survey struct {
-	total   evtoutbox.Counts
-	topics  []evtoutbox.Group
-	paused  []string
-	errors  []evtoutbox.Group
-	blocked []blockedKey
+	total  evtoutbox.Counts
+	topics []evtoutbox.Group
+	paused []string
+	errors []evtoutbox.Group
 
-	// moreBlocked says that there may be other blocked keys than those listed.
-	moreBlocked bool
-}
-
-// blockedKey is a key whose first message is abandoned or retrying.
-type blockedKey struct {
-	head evtoutbox.Record
-
-	// waiting counts those behind it, and more says that it stopped short.
-	waiting int
-	more    bool
+	inspect.BlockedKeys
 }
 
 func takeSurvey(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) (s survey, _ error) {
@@ -86,13 +69,8 @@ func (s *survey) count(ctx context.Context, admin *evtoutbox.Admin, req surveyRe
 	if !req.details || len(groups) == largestPage {
 		groups, err = admin.Summarize(ctx, summary)
 	}
-	s.total.ByStatus = map[evtoutbox.Status]int{}
 	for _, group := range groups {
-		for status, n := range group.ByStatus {
-			s.total.ByStatus[status] += n
-		}
-		s.total.OldestUndelivered = max(s.total.OldestUndelivered, group.OldestUndelivered)
-		s.total.Estimated = s.total.Estimated || group.Estimated
+		inspect.Add(&s.total, group.Counts)
 	}
 	return err
 }
@@ -100,46 +78,25 @@ func (s *survey) count(ctx context.Context, admin *evtoutbox.Admin, req surveyRe
 // findBlockedKeys lists the oldest, and those that need an operator first.
 func (s *survey) findBlockedKeys(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) error {
 	for _, status := range []evtoutbox.Status{evtoutbox.StatusAbandoned, evtoutbox.StatusRetrying} {
-		filter, wanted := narrow(req.filter, status)
-		if !wanted {
+		if filter, wanted := narrow(req.filter, status); wanted {
+			if err := s.Find(ctx, admin, filter); err != nil {
+				return err
+			}
+		}
+	}
+	for i, key := range s.Blocked {
+		if !req.exact || !key.More {
 			continue
 		}
-		filter.InLine = true
-		page, err := admin.List(ctx, evtoutbox.ListRequest{Filter: filter, Limit: shownKeys + 1})
+		line, err := admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: evtoutbox.Filter{Key: key.Head.Key, InLine: true}})
 		if err != nil {
 			return err
 		}
-		for _, r := range page.Records {
-			if slices.ContainsFunc(s.blocked, func(b blockedKey) bool { return b.head.Key == r.Key }) {
-				continue
-			}
-			if len(s.blocked) == shownKeys {
-				s.moreBlocked = true
-				return nil
-			}
-			key, err := measureLine(ctx, admin, r, req.exact)
-			if err != nil {
-				return err
-			}
-			s.blocked = append(s.blocked, key)
+		if len(line) > 0 {
+			s.Blocked[i].Waiting, s.Blocked[i].More = sum(line[0].Counts)-1, false
 		}
-		s.moreBlocked = s.moreBlocked || page.Next != ""
 	}
 	return nil
-}
-
-func measureLine(ctx context.Context, admin *evtoutbox.Admin, head evtoutbox.Record, exact bool) (blockedKey, error) {
-	line := evtoutbox.Filter{Key: head.Key, InLine: true}
-	page, err := admin.List(ctx, evtoutbox.ListRequest{Filter: line, Limit: 1 + longestLine})
-	key := blockedKey{head: head, waiting: max(len(page.Records)-1, 0), more: page.Next != ""}
-	if err != nil || !key.more || !exact {
-		return key, err
-	}
-	groups, err := admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: line})
-	if len(groups) > 0 {
-		key.waiting, key.more = sum(groups[0].Counts)-1, false
-	}
-	return key, err
 }
 
 func sum(counts evtoutbox.Counts) (total int) {

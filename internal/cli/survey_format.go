@@ -9,6 +9,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/display"
+	"github.com/evtoutbox/outbox/internal/inspect"
 )
 
 const shownTopics = 20
@@ -27,14 +28,14 @@ func (s survey) object(details bool) object {
 		topic["topic"] = group.Value
 		topics = append(topics, topic)
 	}
-	for _, b := range s.blocked {
-		blocked = append(blocked, object{"key": b.head.Key, "blocked_by": jsonOf(b.head), "waiting": b.waiting, "more_waiting": b.more})
+	for _, b := range s.Blocked {
+		blocked = append(blocked, object{"key": b.Head.Key, "blocked_by": jsonOf(b.Head), "waiting": b.Waiting, "more_waiting": b.More})
 	}
 	for _, group := range s.errors {
 		errors = append(errors, object{"error": group.Value, "count": sum(group.Counts)})
 	}
 	whole["topics"], whole["paused_topics"] = topics, append([]string{}, s.paused...)
-	whole["blocked_keys"], whole["more_blocked_keys"], whole["abandoned_by_error"] = blocked, s.moreBlocked, errors
+	whole["blocked_keys"], whole["more_blocked_keys"], whole["abandoned_by_error"] = blocked, s.MoreBlocked, errors
 	return whole
 }
 
@@ -68,7 +69,7 @@ func (s survey) text() string {
 
 func countText(counts evtoutbox.Counts, status evtoutbox.Status) string {
 	text := strconv.Itoa(counts.ByStatus[status])
-	if counts.Estimated && status != evtoutbox.StatusAbandoned {
+	if inspect.IsEstimate(counts, status) {
 		return "~" + text
 	}
 	return text
@@ -104,19 +105,19 @@ func (s survey) topicsText() string {
 }
 
 func (s survey) blockedText() string {
-	if len(s.blocked) == 0 {
+	if len(s.Blocked) == 0 {
 		return ""
 	}
 	var table display.Table
 	table.Row("BLOCKED KEY", "WAITING", "BEHIND", "STATUS", "LAST ERROR")
-	for _, b := range s.blocked {
-		waiting := strconv.Itoa(b.waiting)
-		if b.more {
+	for _, b := range s.Blocked {
+		waiting := strconv.Itoa(b.Waiting)
+		if b.More {
 			waiting += "+"
 		}
-		table.Row(b.head.Key, waiting, b.head.ID, b.head.Status, display.Clip(b.head.LastError, errorWidth))
+		table.Row(b.Head.Key, waiting, b.Head.ID, b.Head.Status, display.Clip(b.Head.LastError, errorWidth))
 	}
-	if s.moreBlocked {
+	if s.MoreBlocked {
 		return table.String() + "There are more; see `evtoutbox list --status abandoned,retrying`.\n"
 	}
 	return table.String()

@@ -117,13 +117,19 @@ func (d *Dashboard) repairUpTo(ctx context.Context, action evtoutbox.Action, pic
 				step.IDs = append(step.IDs, record.ID)
 			}
 		}
-		if len(step.IDs) > 0 {
+		picks := len(step.IDs)
+		if picks == 1 && picked.ID == "" {
+			// Admin retries a message that was set aside if its ID is the only one given,
+			// and the viewer did not ask for this one by its ID.
+			step.IDs = append(step.IDs, step.IDs[0])
+		}
+		if picks > 0 {
 			n, err := d.admin.Repair(ctx, evtoutbox.RepairRequest{Action: action, Filter: step})
 			if done += n; err != nil {
 				return done, err
 			}
 		}
-		if limit -= len(step.IDs); limit == 0 || found.Next == "" {
+		if limit -= picks; limit == 0 || found.Next == "" {
 			return done, nil
 		}
 		list.After = found.Next
@@ -151,7 +157,7 @@ func noticeOf(query url.Values) string {
 	case verb == "" || err != nil || count < 0:
 		return ""
 	case count == 0:
-		return "Nothing was changed: the messages had already moved on."
+		return "Nothing was changed: the messages had already moved on. One that an inbox set aside is retried only from its own page."
 	}
 	return verb + " " + plural(count, "message", "messages") + "."
 }

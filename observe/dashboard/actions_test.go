@@ -13,6 +13,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/evtoutbox/outboxtest"
 	"github.com/evtoutbox/outbox/observe/dashboard"
+	"github.com/evtoutbox/outbox/stores/memory"
 )
 
 // follow makes a change, and returns the words of the page that it leads to.
@@ -94,4 +95,18 @@ func TestSenselessRequestsChangeNothing(t *testing.T) {
 		assert.Equal(t, http.StatusBadRequest, s.do(request(http.MethodGet, page, nil)).Code, page)
 	}
 	assert.Equal(t, evtoutbox.StatusAbandoned, s.statuses("m1")["m1"])
+}
+
+// It may be a copy of one that was processed, so only its own page can retry it.
+func TestRetryOfAGroupLeavesAMessageThatWasSetAside(t *testing.T) {
+	inbox, err := memory.NewInbox(memory.InboxConfig{})
+	require.NoError(t, err)
+	arrivals, err := inbox.Receive(t.Context(), order("m1"), evtoutbox.Message{ID: "m1", Topic: "another"})
+	require.NoError(t, err)
+	s := &site{t: t}
+	s.Dashboard, err = dashboard.New(inbox, dashboard.Config{Actions: true})
+	require.NoError(t, err)
+
+	assert.Contains(t, s.follow("repair?action=retry&status=abandoned&limit=5"), "Nothing was changed")
+	assert.Contains(t, s.follow("repair?action=retry&status=abandoned&limit=1&id="+arrivals[1].ID), "Retried 1 message.")
 }

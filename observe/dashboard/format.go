@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/observe/internal/sample"
+	"github.com/evtoutbox/outbox/internal/inspect"
 )
 
 // visible spells out the characters that would hide or reorder text, or act on a
@@ -68,11 +68,11 @@ func roughly(estimated bool) string {
 }
 
 func countOf(counts evtoutbox.Counts, status evtoutbox.Status) string {
-	return roughly(isEstimate(counts, status)) + number(counts.ByStatus[status])
+	return roughly(inspect.IsEstimate(counts, status)) + number(counts.ByStatus[status])
 }
 
 func backlogOf(counts evtoutbox.Counts) string {
-	return roughly(counts.Estimated) + number(sample.Backlog(counts))
+	return roughly(counts.Estimated) + number(inspect.Backlog(counts))
 }
 
 // duration writes the two largest units.

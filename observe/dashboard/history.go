@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/observe/internal/sample"
+	"github.com/evtoutbox/outbox/internal/inspect"
 )
 
 // chartWindow is the furthest back that a chart goes.
@@ -31,7 +31,7 @@ func (h *history) add(now time.Time, counts evtoutbox.Counts) {
 		h.readings = h.readings[:n-1] // That bounds their number, whatever the interval.
 	}
 	h.readings = slices.DeleteFunc(h.readings, func(r reading) bool { return now.Sub(r.at) > chartWindow })
-	h.readings = append(h.readings, reading{at: now, backlog: sample.Backlog(counts), oldest: counts.OldestUndelivered})
+	h.readings = append(h.readings, reading{at: now, backlog: inspect.Backlog(counts), oldest: counts.OldestUndelivered})
 }
 
 // lines returns the backlog, and the oldest wait in seconds.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/observe/internal/sample"
 )
 
@@ -45,7 +46,7 @@ func (d *Dashboard) viewStore(r *http.Request) (storeView, error) {
 	}
 	for _, outage := range d.activity.outages.Open() {
 		// A breaker stays open for want of a probe when another relay has sent the rest.
-		if sample.Backlog(view.Topic(outage.Topic)) > 0 || outage.Began.After(result.At) {
+		if inspect.Backlog(view.Topic(outage.Topic)) > 0 || outage.Began.After(result.At) {
 			view.Outages = append(view.Outages, outage)
 		}
 	}

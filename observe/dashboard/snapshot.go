@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/observe/internal/sample"
 )
 
@@ -13,17 +14,14 @@ import (
 const (
 	maxErrorGroups = 50
 	maxExamples    = 3
-	maxBlockedKeys = 10
-	maxLineLength  = 100
 )
 
 // snapshot is one reading of the store, which all viewers share and none changes.
 type snapshot struct {
 	sample.Census
+	inspect.BlockedKeys
 
 	Abandoned, Retrying []errorGroup
-	Blocked             []blockedKey
-	MoreBlocked         bool
 }
 
 // errorGroup is the messages in one status that have the same last error.
@@ -35,15 +33,6 @@ type errorGroup struct {
 
 	// Oldest is known only for the largest groups.
 	Oldest *evtoutbox.Record
-}
-
-// blockedKey is a key whose first message is abandoned or retrying.
-type blockedKey struct {
-	Head evtoutbox.Record
-
-	// Waiting is the number behind the head. With More, there are more than that.
-	Waiting int
-	More    bool
 }
 
 func (d *Dashboard) takeSnapshot(ctx context.Context) (snap snapshot, err error) {
@@ -61,7 +50,7 @@ func (d *Dashboard) takeSnapshot(ctx context.Context) (snap snapshot, err error)
 		if *part.groups, err = d.groupByError(ctx, part.status); err != nil {
 			return snapshot{}, err
 		}
-		if err := d.findBlockedKeys(ctx, part.status, &snap); err != nil {
+		if err := snap.Find(ctx, d.admin, selection{Status: part.status}.filter()); err != nil {
 			return snapshot{}, err
 		}
 	}
@@ -79,7 +68,7 @@ func (d *Dashboard) groupByError(ctx context.Context, status evtoutbox.Status) (
 	for i, group := range found {
 		groups[i] = errorGroup{
 			Selection: selectError(status, group.Value), Error: group.Value,
-			Count: group.ByStatus[status], Estimated: isEstimate(group.Counts, status),
+			Count: group.ByStatus[status], Estimated: inspect.IsEstimate(group.Counts, status),
 		}
 		if i >= maxExamples {
 			continue
@@ -93,39 +82,6 @@ func (d *Dashboard) groupByError(ctx context.Context, status evtoutbox.Status) (
 		}
 	}
 	return groups, nil
-}
-
-func (d *Dashboard) findBlockedKeys(ctx context.Context, status evtoutbox.Status, snap *snapshot) error {
-	failed, err := d.admin.List(ctx, evtoutbox.ListRequest{
-		Filter: evtoutbox.Filter{Statuses: []evtoutbox.Status{status}, InLine: true}, Limit: maxBlockedKeys + 1,
-	})
-	if err != nil {
-		return err
-	}
-	for _, head := range failed.Records {
-		if slices.ContainsFunc(snap.Blocked, func(b blockedKey) bool { return b.Head.Key == head.Key }) {
-			continue
-		}
-		if len(snap.Blocked) == maxBlockedKeys {
-			snap.MoreBlocked = true
-			break
-		}
-		// A list, unlike a count, costs the same however long the line is.
-		line, err := d.admin.List(ctx, evtoutbox.ListRequest{Filter: evtoutbox.Filter{Key: head.Key, InLine: true}, Limit: maxLineLength + 2})
-		if err != nil {
-			return err
-		}
-		if behind := len(line.Records) - 1; behind >= 0 && line.Records[0].ID == head.ID {
-			snap.Blocked = append(snap.Blocked, blockedKey{Head: head, Waiting: min(behind, maxLineLength), More: behind > maxLineLength})
-		}
-	}
-	return nil
-}
-
-// isEstimate says whether the number in a status is one. Abandoned messages are always
-// counted.
-func isEstimate(counts evtoutbox.Counts, status evtoutbox.Status) bool {
-	return counts.Estimated && status != evtoutbox.StatusAbandoned
 }
 
 // IsPaused reports whether the topic is paused.

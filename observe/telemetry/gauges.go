@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/observe/internal/sample"
 )
 
@@ -76,7 +77,7 @@ func (g storeGauges) observeTopics(observer metric.Observer, census sample.Censu
 	counts, paused := map[*topic]evtoutbox.Counts{}, map[*topic]float64{}
 	add := func(topic *topic, more evtoutbox.Counts) {
 		sum := counts[topic]
-		sample.Add(&sum, more)
+		inspect.Add(&sum, more)
 		counts[topic] = sum
 	}
 	for _, group := range census.Topics {
@@ -89,10 +90,10 @@ func (g storeGauges) observeTopics(observer metric.Observer, census sample.Censu
 
 	// A topic that has drained reads zero, which is not the same as unknown.
 	for _, topic := range g.topics.all() {
-		observer.ObserveFloat64(g.backlog, float64(sample.Backlog(counts[topic])), topic.plain)
+		observer.ObserveFloat64(g.backlog, float64(inspect.Backlog(counts[topic])), topic.plain)
 		observer.ObserveFloat64(g.oldest, counts[topic].OldestUndelivered.Seconds(), topic.plain)
 		observer.ObserveFloat64(g.paused, paused[topic], topic.plain)
-		for _, status := range sample.Statuses() {
+		for _, status := range inspect.Statuses() {
 			observer.ObserveFloat64(g.messages, float64(counts[topic].ByStatus[status]),
 				g.topics.attributes(topic.label, attribute.String("status", string(status))))
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 )
 
 // maxGroups is the most groups that an Admin returns.
@@ -30,15 +31,15 @@ func TakeCensus(ctx context.Context, admin *evtoutbox.Admin) (census Census, err
 		return Census{}, err
 	}
 	for _, topic := range census.Topics {
-		Add(&census.Total, topic.Counts)
+		inspect.Add(&census.Total, topic.Counts)
 	}
 	if len(census.Topics) == maxGroups {
-		whole, err := Count(ctx, admin, evtoutbox.SummarizeRequest{Estimate: true})
+		whole, err := count(ctx, admin, evtoutbox.SummarizeRequest{Estimate: true})
 		if err != nil {
 			return Census{}, err
 		}
 		census.Rest = remainder(whole, census.Total)
-		Add(&census.Total, census.Rest)
+		inspect.Add(&census.Total, census.Rest)
 	}
 	if census.Total.ByStatus[evtoutbox.StatusAbandoned] > 0 {
 		if census.HeldKeys, err = countHeldKeys(ctx, admin); err != nil {
@@ -54,7 +55,7 @@ func remainder(whole, part evtoutbox.Counts) evtoutbox.Counts {
 	for status, n := range whole.ByStatus {
 		rest.ByStatus[status] = max(n-part.ByStatus[status], 0)
 	}
-	if Backlog(rest) > 0 {
+	if inspect.Backlog(rest) > 0 {
 		rest.OldestUndelivered = whole.OldestUndelivered // An upper bound.
 	}
 	return rest
@@ -62,7 +63,7 @@ func remainder(whole, part evtoutbox.Counts) evtoutbox.Counts {
 
 func countHeldKeys(ctx context.Context, admin *evtoutbox.Admin) (int, error) {
 	holders := evtoutbox.Filter{Statuses: []evtoutbox.Status{evtoutbox.StatusAbandoned}, InLine: true}
-	counts, err := Count(ctx, admin, evtoutbox.SummarizeRequest{Filter: holders})
+	counts, err := count(ctx, admin, evtoutbox.SummarizeRequest{Filter: holders})
 	n := counts.ByStatus[evtoutbox.StatusAbandoned]
 	if err != nil || n <= 1 || n > maxGroups {
 		// Two holders seldom share a key, and among so many they cannot be told apart.
@@ -72,36 +73,11 @@ func countHeldKeys(ctx context.Context, admin *evtoutbox.Admin) (int, error) {
 	return len(keys), err
 }
 
-// Count returns the one group of a summary that is not grouped.
-func Count(ctx context.Context, admin *evtoutbox.Admin, req evtoutbox.SummarizeRequest) (evtoutbox.Counts, error) {
+// count returns the one group of a summary that is not grouped.
+func count(ctx context.Context, admin *evtoutbox.Admin, req evtoutbox.SummarizeRequest) (evtoutbox.Counts, error) {
 	groups, err := admin.Summarize(ctx, req)
 	if err != nil || len(groups) == 0 {
 		return evtoutbox.Counts{}, err
 	}
 	return groups[0].Counts, nil
-}
-
-// Add adds more to sum.
-func Add(sum *evtoutbox.Counts, more evtoutbox.Counts) {
-	if sum.ByStatus == nil {
-		sum.ByStatus = map[evtoutbox.Status]int{}
-	}
-	for status, n := range more.ByStatus {
-		sum.ByStatus[status] += n
-	}
-	sum.OldestUndelivered = max(sum.OldestUndelivered, more.OldestUndelivered)
-	sum.Estimated = sum.Estimated || more.Estimated
-}
-
-// Backlog is the number of messages that are due and not yet delivered.
-func Backlog(c evtoutbox.Counts) int {
-	return c.ByStatus[evtoutbox.StatusPending] + c.ByStatus[evtoutbox.StatusProcessing] + c.ByStatus[evtoutbox.StatusRetrying]
-}
-
-// Statuses returns every status, in the order of a message's life.
-func Statuses() []evtoutbox.Status {
-	return []evtoutbox.Status{
-		evtoutbox.StatusScheduled, evtoutbox.StatusPending, evtoutbox.StatusProcessing,
-		evtoutbox.StatusRetrying, evtoutbox.StatusAbandoned, evtoutbox.StatusPublished,
-	}
 }
