@@ -59,6 +59,18 @@ func (db mongoDB) open(kind string, retention time.Duration) box {
 	}}
 }
 
+func (db mongoDB) insert(msg evtoutbox.Message) error {
+	document := bson.M{
+		"_id": msg.ID, "topic": msg.Topic, "ordering_key": msg.Key, "payload": string(msg.Payload),
+		"priority": 0.0, "status": "pending", "seq": bson.Timestamp{},
+	}
+	if !msg.DeliverAfter.IsZero() {
+		document["deliver_after"] = msg.DeliverAfter
+	}
+	_, err := db.db.Collection(outbox).InsertOne(db.t.Context(), document)
+	return err
+}
+
 func (db mongoDB) all(cursor *mongo.Cursor, err error) (documents []bson.D) {
 	require.NoError(db.t, err)
 	require.NoError(db.t, cursor.All(db.t.Context(), &documents))

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
@@ -53,6 +54,12 @@ func (db postgresDB) open(kind string, retention time.Duration) box {
 		})
 		return seen, err
 	}}
+}
+
+func (db postgresDB) insert(msg evtoutbox.Message) error {
+	_, err := db.pool.Exec(db.t.Context(), "INSERT INTO outbox (id, topic, ordering_key, payload, deliver_after) VALUES ($1, $2, $3, $4, $5)",
+		msg.ID, msg.Topic, msg.Key, msg.Payload, zeronull.Timestamptz(msg.DeliverAfter))
+	return err
 }
 
 func (db postgresDB) texts(query string, args ...any) []string {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,6 +20,10 @@ const (
 	crowd = 20
 
 	pausedTopic = "mail"
+
+	// foreign begins the IDs of messages that an outbox gets by a plain insert, as from
+	// another language, and that no claim has met.
+	foreign = "foreign-"
 )
 
 // recordedAt is when every fixture seems to have been made, so that its lease has run
@@ -75,6 +80,8 @@ func scene() (records []evtoutbox.Record) {
 	add("full", "clé", record{Message: message{
 		Payload: []byte{0, 0xff, '\'', '\\', '\n'}, Priority: -7, Headers: map[string]string{"Content-Type": "image/png", "a.b": `"é" \`},
 	}})
+	add(foreign+"due", "other", record{})
+	add(foreign+"later", "other", record{Status: evtoutbox.StatusScheduled, Message: message{DeliverAfter: time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)}})
 	return records
 }
 
@@ -90,13 +97,10 @@ func inScene(id string) evtoutbox.Record {
 func play(t *testing.T, db database, kind string) {
 	ctx, b := t.Context(), db.open(kind, century)
 	require.NoError(t, b.Migrate(ctx))
-	for _, r := range scene() {
+	all := scene()
+	split := slices.IndexFunc(all, func(r evtoutbox.Record) bool { return strings.HasPrefix(r.ID, foreign) })
+	for _, r := range all[:split] {
 		require.NoError(t, b.put(r.Message))
-	}
-	if kind == inbox {
-		require.NoError(t, b.put(conflicting))
-		_, err := b.markSeen("seen")
-		require.NoError(t, err)
 	}
 	claim := func(store evtoutbox.Store, lease time.Duration, ids ...string) evtoutbox.Batch {
 		batch, err := store.Claim(ctx, evtoutbox.ClaimRequest{Limit: len(ids), IDs: ids, Lease: lease})
@@ -141,6 +145,19 @@ func play(t *testing.T, db database, kind string) {
 
 	fail("retry-due")
 	claim(b.store, time.Minute, "claimed-0", "claimed-1")
+
+	put := db.insert
+	if kind == inbox {
+		put = b.put
+	}
+	for _, r := range all[split:] {
+		require.NoError(t, put(r.Message))
+	}
+	if kind == inbox {
+		require.NoError(t, b.put(conflicting))
+		_, err := b.markSeen("seen")
+		require.NoError(t, err)
+	}
 }
 
 func adminOf(t *testing.T, b box) *evtoutbox.Admin {

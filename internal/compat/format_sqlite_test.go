@@ -63,6 +63,12 @@ func (db sqliteDB) open(kind string, retention time.Duration) box {
 	}}
 }
 
+func (db sqliteDB) insert(msg evtoutbox.Message) error {
+	_, err := db.db.ExecContext(db.t.Context(), "INSERT INTO outbox (id, topic, ordering_key, payload, deliver_after) VALUES (?, ?, ?, ?, ?)",
+		msg.ID, msg.Topic, msg.Key, string(msg.Payload), sql.NullInt64{Int64: msg.DeliverAfter.UnixMilli(), Valid: !msg.DeliverAfter.IsZero()})
+	return err
+}
+
 func (db sqliteDB) texts(query string, args ...any) (texts []string) {
 	rows, err := db.db.QueryContext(db.t.Context(), query, args...)
 	require.NoError(db.t, err)

@@ -34,6 +34,9 @@ var quiet = slog.New(slog.DiscardHandler)
 type database interface {
 	open(kind string, retention time.Duration) box
 
+	// insert writes to the outbox by the producer contract.
+	insert(evtoutbox.Message) error
+
 	// dump returns the schema and rows as text, and load runs that with the driver alone.
 	dump(kind string) string
 	load(text string)
@@ -78,11 +81,13 @@ func handlerOf[Tx any](wrap func(evtoutbox.Handler[Tx]) evtoutbox.Transport) fun
 var products = []struct {
 	name, extension string
 	empty           func(*testing.T) database
-	states          string
+
+	// states are in both fixtures, and inserted in the outbox's at least.
+	states, inserted string
 }{
-	{"postgres", ".sql", newPostgres, "abandoned new parked published ready shelved waiting"},
-	{"mongodb", ".jsonl", newMongoDB, "abandoned parked pending published ready shelved waiting"},
-	{"sqlite", ".sql", newSQLite, "abandoned claimed isolated new parked published ready shelved waiting"},
+	{"postgres", ".sql", newPostgres, "abandoned parked published ready shelved waiting", "new"},
+	{"mongodb", ".jsonl", newMongoDB, "abandoned parked published ready shelved waiting", "pending"},
+	{"sqlite", ".sql", newSQLite, "abandoned claimed isolated parked published ready shelved waiting", "new"},
 }
 
 func TestFormatVersion1(t *testing.T) {
@@ -100,6 +105,9 @@ func TestFormatVersion1(t *testing.T) {
 				db, fresh := product.empty(t), product.empty(t)
 				db.load(read(t, file))
 				assert.Subset(t, db.states(kind), strings.Fields(product.states))
+				if kind == outbox {
+					assert.Contains(t, db.states(kind), product.inserted)
+				}
 
 				require.NoError(t, fresh.open(kind, century).Migrate(t.Context()))
 				assert.Equal(t, db.schema(), fresh.schema(), "version 1 is released; make the change in a new migration")

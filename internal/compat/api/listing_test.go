@@ -23,11 +23,11 @@ func list(pkg *types.Package) (string, error) {
 			l.declare(object)
 		}
 	}
-	source := "package " + pkg.Name() + "\n\n"
+	source := fmt.Appendf(nil, "package %s\n\n", pkg.Name())
 	for _, path := range slices.Sorted(maps.Keys(l.imports)) {
-		source += fmt.Sprintf("import %s %q\n", l.imports[path], path)
+		source = fmt.Appendf(source, "import %s %q\n", l.imports[path], path)
 	}
-	formatted, err := format.Source([]byte(source + l.body.String()))
+	formatted, err := format.Source(append(source, l.body.String()...))
 	return string(formatted), err
 }
 
