@@ -28,12 +28,16 @@ func (s *table) purge(ctx context.Context, most int) (purged int, err error) {
 	}
 	expired := expiryTimer.dueBy(now)
 	for purged < most {
-		ids, err := s.messages.ids(ctx, timedIndex.name, match(expired), sortBy(timedIndex.key), limit(min(most-purged, maxIDs)))
+		wanted := min(most-purged, maxIDs)
+		ids, err := s.messages.ids(ctx, timedIndex.name, match(expired), sortBy(timedIndex.key), limit(wanted))
 		if err != nil {
 			return purged, err
 		}
 		count, err := remove(ctx, s.messages.Collection, among(ids, expired))
-		if purged += count; err != nil || len(ids) < maxIDs {
+		// Relays that purge at once choose the same messages. One that got none leaves
+		// the work to the others; one that got some goes on, or all would take the
+		// short count for the end.
+		if purged += count; err != nil || len(ids) < wanted || count == 0 {
 			return purged, err
 		}
 	}
