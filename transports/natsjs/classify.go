@@ -27,6 +27,13 @@ const (
 	codeTooManyRequests jetstream.ErrorCode = 10167
 )
 
+// isStillStoring reports whether a cluster refused a copy because it is busy with the first.
+func isStillStoring(err error) bool {
+	const codeSameIDInProcess jetstream.ErrorCode = 10158
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && refusal.ErrorCode == codeSameIDInProcess
+}
+
 const statusNoResponders = "503"
 
 func classifyReply(subject string, reply *nats.Msg) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -62,7 +63,8 @@ func New(conn *nats.Conn, config Config) (*Transport, error) {
 }
 
 // Publish sends one message and waits for a stream's ack, or for the context to
-// end. While the connection is down it fails at once.
+// end. While the connection is down it fails at once. If acks stop coming, it
+// sends the message again every few seconds, under the same Nats-Msg-Id.
 func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 	subject, err := t.subject(msg.Topic)
 	if err != nil {
@@ -105,16 +107,23 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 // reading, they block and heed no context.
 func (t *Transport) write(outages <-chan nats.Status) {
 	reply := []byte(t.replyPrefix)
+	looks := time.NewTicker(silenceLook)
+	defer looks.Stop()
 	for {
 		select {
 		case a := <-t.outgoing:
-			if !t.waiting.has(a.id) {
+			if t.waiting.get(a.id) == nil {
 				continue
 			}
 			reply = strconv.AppendUint(reply[:len(t.replyPrefix)], a.id, idBase)
 			a.msg.Reply = string(reply)
-			if err := t.send(&a.msg); err != nil && t.waiting.take(a.id) != nil {
-				a.outcome <- err
+			t.sendOrFail(a)
+		case <-looks.C:
+			for _, a := range t.waiting.unanswered() {
+				if a.msg.Reply != "" { // Otherwise it is still in the queue.
+					a.resent.Store(true)
+					t.sendOrFail(a)
+				}
 			}
 		case <-outages:
 			// No ack will come for what was sent on the old socket.
@@ -124,6 +133,12 @@ func (t *Transport) write(outages <-chan nats.Status) {
 				return
 			}
 		}
+	}
+}
+
+func (t *Transport) sendOrFail(a *attempt) {
+	if err := t.send(&a.msg); err != nil && t.waiting.take(a.id) != nil {
+		a.outcome <- err
 	}
 }
 
@@ -144,7 +159,15 @@ func (t *Transport) receiveReply(reply *nats.Msg) {
 	if err != nil {
 		return
 	}
-	if a := t.waiting.take(id); a != nil {
-		a.outcome <- classifyReply(a.msg.Subject, reply)
+	a := t.waiting.get(id)
+	if a == nil {
+		return
+	}
+	err = classifyReply(a.msg.Subject, reply)
+	if a.resent.Load() && isStillStoring(err) {
+		return // The first copy's ack is to come.
+	}
+	if t.waiting.take(id) != nil {
+		a.outcome <- err
 	}
 }

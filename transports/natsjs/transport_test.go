@@ -135,6 +135,26 @@ func TestOutageEndsTheWaitForAnAck(t *testing.T) {
 	}
 }
 
+func TestOutageOfALeaderIsMetBySendingAgain(t *testing.T) {
+	t.Parallel()
+	conn := connect(t, testkit.NATS(t).URL())
+	transport, msg := newTransport(t, conn), transporttest.Message(topic)
+	leader, err := conn.SubscribeSync(topic)
+	require.NoError(t, err)
+	outcome := make(chan error, 1)
+	go func() { outcome <- transporttest.Publish(t, transport, msg) }()
+
+	var copies [2]*nats.Msg
+	for i := range copies {
+		copies[i], err = leader.NextMsgWithContext(transporttest.Context(t))
+		require.NoError(t, err)
+		assert.Equal(t, msg.ID, copies[i].Header.Get(nats.MsgIdHdr))
+	}
+	require.NoError(t, copies[1].Respond([]byte(`{"error":{"code":409,"err_code":10158}}`)))
+	require.NoError(t, copies[0].Respond([]byte(`{"stream":"ORDERS","seq":1}`)))
+	assert.NoError(t, <-outcome, "the refusal of a copy is not the message's failure")
+}
+
 func TestOutageMeetsDeadlinesWhileTheSocketIsFull(t *testing.T) {
 	dialer := &stallingDialer{release: make(chan struct{})}
 	conn := connect(t, testkit.NATS(t).URL(), nats.SetCustomDialer(dialer))
