@@ -60,6 +60,6 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 // ask runs a statement that is put together for one use, and plans it for its
 // arguments. Any error is in the rows.
 func (s *table) ask(ctx context.Context, sql string, q query) pgx.Rows {
-	rows, _ := s.pool.Query(ctx, s.names.replacer.Replace(sql), append([]any{pgx.QueryExecModeExec}, q.args...)...)
+	rows, _ := s.pool.Query(ctx, s.names.expand(sql), append([]any{pgx.QueryExecModeExec}, q.args...)...)
 	return rows
 }

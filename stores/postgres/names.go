@@ -3,6 +3,7 @@ package postgres
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"unicode"
@@ -84,8 +85,29 @@ func (n *names) qualified(suffix string) string {
 func (n *names) sql(template string) string {
 	sql, ok := n.expanded.Load(template)
 	if !ok {
-		sql, _ = n.expanded.LoadOrStore(template, n.replacer.Replace(template))
+		sql, _ = n.expanded.LoadOrStore(template, n.expand(template))
 	}
 	text, _ := sql.(string)
 	return text
+}
+
+var (
+	withClause = regexp.MustCompile(`(\w+)(?: \([^()]*\))? AS (?:NOT )?(?:MATERIALIZED )?\(`)
+	sqlToken   = regexp.MustCompile(`--.*|'[^']*'|\{[^}]*\}|\w+`)
+)
+
+// expand also renames a WITH clause that has the table's name, and so would hide it.
+func (n *names) expand(template string) string {
+	for _, clause := range withClause.FindAllStringSubmatch(template, -1) {
+		if clause[1] != n.table {
+			continue
+		}
+		template = sqlToken.ReplaceAllStringFunc(template, func(token string) string {
+			if token == n.table {
+				return token + "_clause"
+			}
+			return token
+		})
+	}
+	return n.replacer.Replace(template)
 }

@@ -1,0 +1,63 @@
+package postgres_test
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/stores/postgres"
+)
+
+// In a query, the name of a WITH clause hides a table that has no schema.
+func TestNoTableIsHiddenByANameInOurQueries(t *testing.T) {
+	sources, err := filepath.Glob("*.go")
+	require.NoError(t, err)
+	clause, names := regexp.MustCompile(`(?m)(?:WITH (?:RECURSIVE )?|^\),\s+)(\w+)(?: \([\w, ]+\))? AS (?:(?:NOT )?MATERIALIZED )?\(`), map[string]bool{}
+	for _, source := range sources {
+		text, err := os.ReadFile(source)
+		require.NoError(t, err)
+		for _, found := range clause.FindAllSubmatch(text, -1) {
+			names[string(found[1])] = true
+		}
+	}
+	require.NotEmpty(t, names)
+
+	pool := connect(t, testkit.Postgres(t))
+	for name := range names {
+		t.Run(name, func(t *testing.T) {
+			ctx := t.Context()
+			store, err := postgres.New(pool, postgres.Config{Table: name})
+			require.NoError(t, err)
+			require.NoError(t, store.Migrate(ctx))
+			tx := begin(t, pool)
+			for range 2 {
+				_, err = store.Enqueue(ctx, tx, message{ID: "a", Topic: "t", Key: "k"}, message{ID: "b", Topic: "t", Key: "k"})
+				require.NoError(t, err)
+			}
+			require.NoError(t, tx.Commit(ctx))
+
+			claim(t, store, evtoutbox.ClaimRequest{Limit: 1, Lease: time.Microsecond})
+			_, err = store.RecoverStuck(ctx)
+			require.NoError(t, err)
+			claim(t, store, evtoutbox.ClaimRequest{Limit: 1, SkipTopics: []string{"t"}})
+			head, _ := claim(t, store, evtoutbox.ClaimRequest{Limit: 1})
+			require.NoError(t, head.Fail(ctx, evtoutbox.Failure{Message: head.Messages()[0], Abandon: evtoutbox.ReasonPermanent}))
+
+			admin, err := evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: slog.New(slog.DiscardHandler)})
+			require.NoError(t, err)
+			_, err = admin.Repair(ctx, evtoutbox.RepairRequest{Action: evtoutbox.ActionRetry, Filter: evtoutbox.Filter{IDs: []string{"a"}}})
+			require.NoError(t, err)
+			_, err = store.List(ctx, evtoutbox.ListRequest{Limit: 10, Filter: evtoutbox.Filter{Statuses: []evtoutbox.Status{evtoutbox.StatusPending}}})
+			require.NoError(t, err)
+			assert.Len(t, drain(t, store), 2)
+		})
+	}
+}
