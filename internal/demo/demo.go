@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -71,53 +70,4 @@ func Run(ctx context.Context, cfg Config) error {
 		s.say(ctx, "\nAll that the demo made has been removed. For an outbox of your own, start with\n`evtoutbox migrate --help` and `evtoutbox relay --help`.")
 	}
 	return err
-}
-
-// chore runs a step that an interrupt must not cut short. A server might finish
-// creating something after the demo had looked for what to remove.
-func chore(ctx context.Context, step func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), choreTimeout)
-	defer cancel()
-	return step(ctx)
-}
-
-// undoList holds what is to be removed or closed.
-type undoList []func(context.Context) error
-
-func (u *undoList) add(undo func(context.Context) error) { *u = append(*u, undo) }
-
-func (u *undoList) addClose(closeIt func()) {
-	u.add(func(context.Context) error {
-		closeIt()
-		return nil
-	})
-}
-
-// clearAway undoes everything, the latest first.
-func (u *undoList) clearAway(ctx context.Context) (err error) {
-	for _, undo := range slices.Backward(*u) {
-		err = errors.Join(err, chore(ctx, undo))
-	}
-	return err
-}
-
-type narrator struct {
-	out   io.Writer
-	paced bool
-}
-
-func (n narrator) say(ctx context.Context, format string, args ...any) {
-	fmt.Fprintf(n.out, format+"\n", args...)
-	if n.paced {
-		_ = pause(ctx, 150*time.Millisecond)
-	}
-}
-
-func pause(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-time.After(duration):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

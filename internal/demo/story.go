@@ -9,6 +9,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/inspect"
 )
 
 // story is one run of the demo.
@@ -94,8 +95,7 @@ func (s *story) outage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.line(ctx, "outbox", "%d messages are waiting",
-		counts.ByStatus[evtoutbox.StatusPending]+counts.ByStatus[evtoutbox.StatusProcessing]+counts.ByStatus[evtoutbox.StatusRetrying])
+	s.line(ctx, "outbox", "%d messages are waiting", inspect.Backlog(counts))
 	if err := s.broker.bringUp(); err != nil {
 		return err
 	}
@@ -175,23 +175,4 @@ func await[Event any](ctx context.Context, s *story, events <-chan Event, what s
 	case <-ctx.Done():
 		return none, fmt.Errorf("the relay did not %s in time; its last failure: %s", what, *cmp.Or(s.lastFailure.Load(), new("none")))
 	}
-}
-
-const lineIndent = "           "
-
-func (s *story) line(ctx context.Context, who, format string, args ...any) {
-	s.say(ctx, "   %-7s %s", who, fmt.Sprintf(format, args...))
-}
-
-// wrap folds a text so that a line of it fits 80 columns.
-func wrap(text string) string {
-	var lines []string
-	for word := range strings.FieldsSeq(text) {
-		if last := len(lines) - 1; last >= 0 && len(lineIndent)+len(lines[last])+len(word) < 80 {
-			lines[last] += " " + word
-		} else {
-			lines = append(lines, word)
-		}
-	}
-	return strings.Join(lines, "\n"+lineIndent)
 }
