@@ -26,7 +26,7 @@ func pages(t *testing.T) (paths []string) {
 	require.NoError(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
-		case entry.Name() == "node_modules" || entry.Name() == ".git":
+		case slices.Contains([]string{".git", "node_modules", "testdata"}, entry.Name()):
 			return fs.SkipDir
 		case filepath.Ext(path) == ".md":
 			paths = append(paths, path)
@@ -162,7 +162,7 @@ func TestLinksInTheDocsResolve(t *testing.T) {
 	for _, path := range pages(t) {
 		assert.Empty(t, brokenLinks(path, read(t, path)), path)
 		if filepath.Dir(path) == filepath.Join(root, "docs") {
-			assert.True(t, strings.Contains(read(t, readme), "(docs/"+filepath.Base(path)+")"), "the README does not link to %s", path)
+			assert.Contains(t, captured(`\(docs/([\w.-]+)\)`, read(t, readme)), filepath.Base(path), "the README must link to each page")
 		}
 	}
 	assert.Equal(t, []string{"absent.md", "#absent"}, brokenLinks(readme, "[a](absent.md) [b](#absent) [c](#limits) [d](docs) [e](https://example.com)"))

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -20,51 +21,61 @@ import (
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
+const insertEventSQL = "INSERT INTO events (aggregate_id, type, body) VALUES ($1, 'orders', to_jsonb($2::int))"
+
+// movingShop writes to its old table, to both tables in turn while it is changing, and
+// then only to the outbox.
+type movingShop struct {
+	pool                      *pgxpool.Pool
+	store                     *postgres.Store
+	changing, changed, closed atomic.Bool
+}
+
+// write numbers the messages of one key, and rolls back every fifth try.
+func (s *movingShop) write(ctx context.Context, key string, committed *atomic.Int64) error {
+	errRollBack := errors.New("rolled back")
+	for try := 1; !s.closed.Load(); try++ {
+		n := committed.Load()
+		err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
+			if s.changed.Load() || s.changing.Load() && try%2 == 0 {
+				_, err = s.store.Enqueue(ctx, tx, evtoutbox.Message{Topic: "orders", Key: key, Payload: strconv.AppendInt(nil, n, 10)})
+			} else {
+				_, err = tx.Exec(ctx, insertEventSQL, key, n)
+			}
+			if err == nil && try%5 == 0 {
+				return errRollBack
+			}
+			return err
+		})
+		if err == nil {
+			committed.Add(1)
+		} else if !errors.Is(err, errRollBack) {
+			return err
+		}
+		time.Sleep(5 * time.Millisecond) // It bounds the backlog.
+	}
+	return nil
+}
+
 func TestMovingInLosesAndReordersNothing(t *testing.T) {
 	t.Parallel()
 	scripts := blocks(read(t, filepath.Join(root, "docs/moving-in.md")), "sql")
 	require.Len(t, scripts, 4)
 	oldTable, mapping, handOver, drop := scripts[0].code, scripts[1].code, scripts[2].code, scripts[3].code
-	const insertSQL = "INSERT INTO events (aggregate_id, type, body) VALUES ($1, 'orders', to_jsonb($2::int))"
 
 	ctx, db := t.Context(), postgresDB{t, postgresPool(t)}
 	store, err := postgres.New(db.pool, postgres.Config{})
 	require.NoError(t, err)
 	db.load(oldTable)
 
-	// Each writer numbers the messages of its own key, and rolls back every fifth try.
 	var (
-		committed         [3]atomic.Int64
-		changing, changed atomic.Bool
-		writers           errgroup.Group
-		errRollBack       = errors.New("rolled back")
+		committed [3]atomic.Int64
+		writers   errgroup.Group
 	)
-	writing, stopWriting := context.WithCancel(ctx)
-	defer stopWriting()
+	shop := &movingShop{pool: db.pool, store: store}
+	defer shop.closed.Store(true)
 	for w := range committed {
-		writers.Go(func() error {
-			for try := 1; writing.Err() == nil; try++ {
-				key, n := fmt.Sprint("key-", w), committed[w].Load()
-				err := pgx.BeginFunc(ctx, db.pool, func(tx pgx.Tx) (err error) {
-					if changed.Load() || changing.Load() && try%2 == 0 {
-						_, err = store.Enqueue(ctx, tx, evtoutbox.Message{Topic: "orders", Key: key, Payload: strconv.AppendInt(nil, n, 10)})
-					} else {
-						_, err = tx.Exec(ctx, insertSQL, key, n)
-					}
-					if err == nil && try%5 == 0 {
-						return errRollBack
-					}
-					return err
-				})
-				if err == nil {
-					committed[w].Add(1)
-				} else if !errors.Is(err, errRollBack) {
-					return err
-				}
-				time.Sleep(5 * time.Millisecond) // It bounds the backlog.
-			}
-			return nil
-		})
+		writers.Go(func() error { return shop.write(ctx, fmt.Sprint("key-", w), &committed[w]) })
 	}
 	letThemWrite := func() {
 		for w := range committed {
@@ -89,7 +100,7 @@ func TestMovingInLosesAndReordersNothing(t *testing.T) {
 	slow, err := db.pool.Begin(ctx)
 	require.NoError(t, err)
 	defer slow.Rollback(ctx)
-	_, err = slow.Exec(ctx, insertSQL, "slow", 0)
+	_, err = slow.Exec(ctx, insertEventSQL, "slow", 0)
 	require.NoError(t, err)
 	var handing errgroup.Group
 	handing.Go(func() error {
@@ -114,14 +125,14 @@ func TestMovingInLosesAndReordersNothing(t *testing.T) {
 	require.NoError(t, err)
 	_, err = relay.PublishOnce(ctx)
 	require.NoError(t, err)
-	changing.Store(true)
+	shop.changing.Store(true)
 	letThemWrite()
-	changed.Store(true)
+	shop.changed.Store(true)
 	letThemWrite()
 	assert.Empty(t, db.texts("SELECT id::text FROM events WHERE sent_at IS NULL"), "the old relay would send these again")
 	db.load(drop)
 	letThemWrite()
-	stopWriting()
+	shop.closed.Store(true)
 	require.NoError(t, writers.Wait())
 
 	outboxtest.Drain(t, relay)

@@ -29,9 +29,8 @@ const (
 
 var private = regexp.MustCompile(`(^|/)(internal|cmd|examples)(/|$)`)
 
-// loaded has every package of the main module, and all that they import.
+// loaded has the public packages of the main module, and those that their APIs name.
 var loaded = sync.OnceValues(func() (world, error) {
-	const mode = packages.NeedName | packages.NeedTypes | packages.NeedImports | packages.NeedDeps
 	listed, err := packages.Load(&packages.Config{Dir: "../../..", Mode: packages.NeedName}, "./...")
 	if err != nil {
 		return nil, err
@@ -42,10 +41,10 @@ var loaded = sync.OnceValues(func() (world, error) {
 			paths = append(paths, pkg.PkgPath)
 		}
 	}
-	roots, err := packages.Load(&packages.Config{Dir: "../../..", Mode: mode}, paths...)
+	roots, err := packages.Load(&packages.Config{Dir: "../../..", Mode: packages.NeedName | packages.NeedTypes}, paths...)
 	all := world{}
-	for pkg := range packages.Postorder(roots) {
-		all[pkg.PkgPath] = pkg.Types
+	for _, pkg := range roots {
+		all.add(pkg.Types)
 		for _, fault := range pkg.Errors {
 			err = errors.Join(err, fault)
 		}
@@ -59,6 +58,16 @@ func isPublic(path string) bool {
 
 // world is packages by their paths.
 type world map[string]*types.Package
+
+func (w world) add(pkg *types.Package) {
+	if w[pkg.Path()] == nil {
+		w[pkg.Path()] = pkg
+		pkg.MarkComplete() // An import has only what was named, which is all that a record needs.
+		for _, imported := range pkg.Imports() {
+			w.add(imported)
+		}
+	}
+}
 
 func (w world) Import(path string) (*types.Package, error) {
 	if w[path] == nil {

@@ -5,6 +5,7 @@ import (
 	"go/format"
 	"go/types"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -15,6 +16,9 @@ type listing struct {
 	imports map[string]string // From path to name.
 	body    strings.Builder
 }
+
+// inventedName is what the compiler calls an unnamed result, in some functions' export data.
+var inventedName = regexp.MustCompile(`#rv\d+ `)
 
 func list(pkg *types.Package) (string, error) {
 	l := &listing{pkg: pkg, imports: map[string]string{}}
@@ -27,7 +31,7 @@ func list(pkg *types.Package) (string, error) {
 	for _, path := range slices.Sorted(maps.Keys(l.imports)) {
 		source = fmt.Appendf(source, "import %s %q\n", l.imports[path], path)
 	}
-	formatted, err := format.Source(append(source, l.body.String()...))
+	formatted, err := format.Source(append(source, inventedName.ReplaceAllString(l.body.String(), "")...))
 	return string(formatted), err
 }
 
