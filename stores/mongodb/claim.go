@@ -116,11 +116,17 @@ func (s *table) claimable(ctx context.Context, window []candidate) ([]candidate,
 // findReady looks at the front of the ready index, again and again for as long
 // as it finds nothing to take but something to move into or out of that index.
 func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
-	began := time.Now()
+	began, most := time.Now(), req.Limit
 	for size, step := max(req.Limit, minWindow), req.Limit; ; size, step = max(size, wideWindow), max(step, wideWindow) {
 		v, err := s.survey(ctx, req)
 		if err != nil || len(v.found) == 0 {
 			return nil, err
+		}
+		// A probe needs one message, and the rest cost three writes each to bring back,
+		// give back and shelve again, while other topics wait. So it comes back short.
+		if v.found[shelvedIndex.name] && s.probing.Swap(false) {
+			most, step = min(most, probeStep), min(step, probeStep)
+			size = minWindow
 		}
 		if err := s.restore(ctx, v, step); err != nil {
 			return nil, err
@@ -131,11 +137,11 @@ func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 			return nil, err
 		}
 		full := len(window) == size
-		var skipped []documentID
+		var skipped []candidate
 		allowed := slices.DeleteFunc(window, func(c candidate) bool {
 			skip := slices.Contains(v.skip, c.topic)
 			if skip {
-				skipped = append(skipped, c.id)
+				skipped = append(skipped, c)
 			}
 			return skip
 		})
@@ -151,7 +157,7 @@ func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 		// Being cut off in the middle of a claim would cost its messages an attempt.
 		deadline, limited := ctx.Deadline()
 		if len(unblocked) > 0 || !more || limited && time.Until(deadline) < time.Since(began) {
-			return unblocked, nil
+			return unblocked[:min(len(unblocked), most)], nil
 		}
 	}
 }

@@ -129,7 +129,11 @@ func (s *table) planSources(ctx context.Context, sel selection, estimate bool) (
 	for _, p := range append(sel.inFlight(), parts...) {
 		var size int64
 		if isLarge && p.status != evtoutbox.StatusAbandoned && p.status != evtoutbox.StatusProcessing {
-			if size, err = s.messages.CountDocuments(ctx, p.condition, options.Count().SetHint(listedIndex.name).SetLimit(s.sampling.smallPart+1)); err != nil {
+			covering := listedIndex.name
+			if p.index == lineIndex.name {
+				covering = p.index
+			}
+			if size, err = s.messages.CountDocuments(ctx, p.condition, options.Count().SetHint(covering).SetLimit(s.sampling.smallPart+1)); err != nil {
 				return nil, err
 			}
 		}

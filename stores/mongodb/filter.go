@@ -112,14 +112,21 @@ func (sel selection) parts() (parts []part) {
 		}
 	}
 	undated := doc("deliver_after", nil)
+	addUndated := func(status evtoutbox.Status, outcome any) {
+		if sel.Key != "" && isUndelivered(status) { // All such messages are in their key's line.
+			add(status, lineIndex, ascending("seq"), outcome, op("$and", isInLine, doc("ordering_key", sel.Key)))
+		} else {
+			add(status, listedIndex, byWriting, outcome, undated)
+		}
+	}
 	if !sel.InLine {
 		add(evtoutbox.StatusScheduled, datedIndex, byWriting, nil, doc("deliver_after", doc("$gt", sel.now)))
 		add(evtoutbox.StatusPending, listedIndex, byDelivery, nil, doc("deliver_after", doc("$lte", sel.now)))
 	}
-	add(evtoutbox.StatusPending, listedIndex, byWriting, nil, undated)
+	addUndated(evtoutbox.StatusPending, nil)
 	for _, status := range []evtoutbox.Status{evtoutbox.StatusRetrying, evtoutbox.StatusAbandoned, evtoutbox.StatusPublished} {
 		if !sel.InLine || status != evtoutbox.StatusPublished {
-			add(status, listedIndex, byWriting, status, undated)
+			addUndated(status, status)
 		}
 		if !sel.InLine {
 			add(status, datedIndex, byWriting, status, isDated)

@@ -25,6 +25,8 @@ const (
 	stalledAfter = 900 * time.Millisecond
 	// unparkStep is the most messages of one key to bring back at a time.
 	unparkStep = 256
+	// probeStep is the size of a claim that probably probes a topic that is down.
+	probeStep = 2 * crowd
 	// sweepStep is the number of parked keys that one sweep looks at.
 	sweepStep = 1000
 )
@@ -78,7 +80,7 @@ func (s *table) restore(ctx context.Context, v survey, step int) error {
 
 // setAside shelves and parks what a claim could not take, once it crowds the
 // window, and returns the number of messages moved.
-func (s *table) setAside(ctx context.Context, skipped []documentID, blocked map[string]*run, v survey) (int, error) {
+func (s *table) setAside(ctx context.Context, skipped []candidate, blocked map[string]*run, v survey) (int, error) {
 	total := len(skipped)
 	for _, r := range blocked {
 		total += len(r.candidates) - r.clear
@@ -86,9 +88,12 @@ func (s *table) setAside(ctx context.Context, skipped []documentID, blocked map[
 	if total < crowd {
 		return 0, nil
 	}
-	shelved, err := s.move(ctx, skipped, isReady, stateShelved)
+	shelved, err := s.move(ctx, column(skipped, func(c candidate) documentID { return c.id }), isReady, stateShelved)
 	if err != nil {
 		return 0, err
+	}
+	if slices.ContainsFunc(skipped, func(c candidate) bool { return c.epoch > 0 }) {
+		s.probing.Store(true)
 	}
 	keys := worthParking(blocked, v)
 	var followers []documentID

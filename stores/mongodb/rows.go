@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -122,8 +123,12 @@ func decodeHeaders(value bson.RawValue) (headers map[string]string, ok bool) {
 // fieldsOf yields names and values, which point into the document.
 func fieldsOf(document bson.Raw) iter.Seq2[[]byte, bson.RawValue] {
 	return func(yield func([]byte, bson.RawValue) bool) {
-		elements, _ := document.Elements() // The server stores only well-formed BSON.
-		for _, element := range elements {
+		const lengthBytes = 4
+		for rest := []byte(document[min(lengthBytes, len(document)):]); len(rest) > 1; {
+			element, after, ok := bsoncore.ReadElement(rest)
+			if rest = after; !ok { // The server stores only well-formed BSON.
+				return
+			}
 			// An element is its type, its name, a zero, and its value.
 			name, value, _ := bytes.Cut(element[1:], []byte{0})
 			if !yield(name, bson.RawValue{Type: bson.Type(element[0]), Value: value}) {

@@ -35,6 +35,8 @@ type table struct {
 	sweptTo atomic.Pointer[string]
 	// lastPaused is the paused topics as the latest survey found them.
 	lastPaused atomic.Pointer[[]string]
+	// probing says that messages were shelved after a claim had taken them in vain.
+	probing atomic.Bool
 }
 
 func newTable(db *mongo.Database, kind string, cfg Config) (*table, error) {
