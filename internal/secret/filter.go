@@ -5,7 +5,9 @@ package secret
 
 import (
 	"cmp"
+	"context"
 	"io"
+	"log/slog"
 	"regexp"
 	"slices"
 	"strconv"
@@ -35,14 +37,23 @@ func (f *Filter) Add(secrets ...string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, secret := range secrets {
-		quoted := strconv.Quote(secret) // As a log spells it.
-		for _, spelling := range []string{secret, quoted[1 : len(quoted)-1]} {
+		quoted := strconv.Quote(secret) // As a text log spells it.
+		for _, spelling := range []string{secret, quoted[1 : len(quoted)-1], inJSONLog(secret)} {
 			if !commonplace.MatchString(secret) && !slices.Contains(f.secrets, spelling) {
 				f.secrets = append(f.secrets, spelling)
 			}
 		}
 	}
 	slices.SortFunc(f.secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+}
+
+// inJSONLog asks the log's own encoder, whose escapes are neither Go's nor quite
+// those of encoding/json.
+func inJSONLog(text string) string {
+	var line strings.Builder
+	_ = slog.NewJSONHandler(&line, nil).Handle(context.Background(), slog.Record{Message: text}) // A strings.Builder cannot fail.
+	_, spelled, _ := strings.Cut(line.String(), `"msg":"`)
+	return strings.TrimSuffix(spelled, "\"}\n")
 }
 
 // Text returns the text with its secrets masked.
