@@ -3,6 +3,7 @@ package sqlite
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"unicode"
@@ -10,6 +11,10 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
+
+// reservedName matches what SQLite keeps for itself, and the tables that would hide,
+// or be hidden by, something that our queries name.
+var reservedName = regexp.MustCompile(`^(?i)(sqlite$|sqlite_|pragma_|json_each$|evtoutbox_(shelf|parked)$)`)
 
 // names fills in the SQL of one outbox or inbox.
 type names struct {
@@ -24,8 +29,8 @@ func newNames(kind string, cfg Config) (*names, error) {
 	switch {
 	case !utf8.ValidString(n.table) || strings.ContainsFunc(n.table, unicode.IsControl):
 		return nil, fmt.Errorf("%w: Table %q must be UTF-8 with no control characters", evtoutbox.ErrSetup, n.table)
-	case strings.HasPrefix(strings.ToLower(n.table)+"_", "sqlite_"):
-		return nil, fmt.Errorf("%w: Table %q is reserved by SQLite; choose another name", evtoutbox.ErrSetup, n.table)
+	case reservedName.MatchString(n.table):
+		return nil, fmt.Errorf("%w: Table %q is reserved by SQLite or by the store's queries; choose another name", evtoutbox.ErrSetup, n.table)
 	}
 	pairs := []string{
 		"{outbox}", n.quoted(""),
