@@ -163,6 +163,9 @@ func twoConsumers(s inboxScene) {
 	other.wantArrival(evtoutbox.ArrivalNew, note("a").key("k"), note("b").key("k"))
 	other.wantSeen("marked", false)
 	other.process("a")
+	for _, consumer := range []inboxScene{s, other} {
+		consumer.wantArrival(evtoutbox.ArrivalProcessed, note("a").key("k"))
+	}
 	theirs := other.claimOne("b", forever)
 	if err := other.tryHandle(s.ctx, held, "b", nil); err == nil {
 		other.breach("a handler refuses a message that was claimed from another inbox", "it returned nil")

@@ -150,3 +150,16 @@ func TestExclusiveToOneOutboxOfADatabase(t *testing.T) {
 	assert.Equal(t, []string{"same", "second"}, second.drain())
 	assert.Equal(t, evtoutbox.StatusProcessing, first.record("same").Status)
 }
+
+func TestOutboxesWithAwkwardNamesNeverMeet(t *testing.T) {
+	db := connect(t, testkit.MongoDB(t))
+	outboxes := map[string]*outbox{}
+	for _, name := range []string{"Billing-EU", "order"} {
+		outboxes[name] = migrated(t, db, mongodb.Config{Collection: name})
+		_, err := outboxes[name].enqueue(evtoutbox.Message{ID: "same", Topic: name, Key: "k"}, evtoutbox.Message{ID: name, Topic: name, Key: "k"})
+		require.NoError(t, err)
+	}
+	for name, o := range outboxes {
+		assert.Equal(t, []string{"same", name}, o.drain())
+	}
+}
