@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,7 +18,7 @@ import (
 type producerRole struct {
 	Store string
 	Seed  uint64
-	// Rate is the messages to commit in a second, while the database allows.
+	// Rate is the messages to commit in a second, while the relays keep up.
 	Rate int
 }
 
@@ -43,13 +44,20 @@ func (r producerRole) play() error {
 	if err != nil {
 		return err
 	}
+	var slow atomic.Bool
 	for teller := range uint64(tellers) {
-		go r.keepPosting(books, rand.New(rand.NewPCG(r.Seed, teller)))
+		go r.keepPosting(books, rand.New(rand.NewPCG(r.Seed, teller)), &slow)
 	}
-	select {}
+	// On a machine that is too slow for the rate, the backlog would grow without end.
+	for ; ; time.Sleep(time.Second) {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		late, err := books.unpublished(ctx, time.Now().Add(-2*lease))
+		cancel()
+		slow.Store(late != "" || err != nil)
+	}
 }
 
-func (r producerRole) keepPosting(books books, random *rand.Rand) {
+func (r producerRole) keepPosting(books books, random *rand.Rand, slow *atomic.Bool) {
 	usual := max(2, r.Rate/(tellers*postingsPerSecond))
 	for {
 		began := time.Now()
@@ -79,6 +87,9 @@ func (r producerRole) keepPosting(books books, random *rand.Rand) {
 			slog.Warn("could not post", "error", err)
 		}
 		fmt.Println(outcome, p.ID, p.Messages)
+		for wait := 1; wait < 8 && slow.Load(); wait++ {
+			time.Sleep(pause)
+		}
 		time.Sleep(pause - time.Since(began))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/stdlib"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -72,6 +73,10 @@ type books interface {
 	// postings returns all that are committed, by version.
 	postings(ctx context.Context) ([]posting, error)
 
+	// unpublished returns the ID of a message that was written before the time and is
+	// not published, or "". It goes by the stored format, and not by the store's code.
+	unpublished(ctx context.Context, before time.Time) (string, error)
+
 	// outboxBytes is the space that the outbox's tables and indexes take.
 	outboxBytes(ctx context.Context) (float64, error)
 }
@@ -89,6 +94,7 @@ func booksOf(store *connect.Store) books {
 	case *postgres.Store:
 		return sqlBooks{
 			db:      stdlib.OpenDBFromPool(store.Postgres),
+			timeSQL: "to_timestamp($1::bigint / 1000.0)",
 			sizeSQL: "SELECT pg_total_relation_size('outbox') + pg_total_relation_size('outbox_claims')",
 			enqueue: func(ctx context.Context, tx *sql.Tx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
 				return outbox.EnqueueSQL(ctx, tx, msgs...)
@@ -97,6 +103,7 @@ func booksOf(store *connect.Store) books {
 	case *sqlite.Store:
 		return sqlBooks{
 			db:      store.SQLite,
+			timeSQL: "$1",
 			sizeSQL: "SELECT sum(pgsize) FROM dbstat WHERE name IN (SELECT name FROM sqlite_master WHERE tbl_name LIKE 'outbox%')",
 			enqueue: func(ctx context.Context, tx *sql.Tx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
 				return outbox.Enqueue(ctx, tx, msgs...)
@@ -108,6 +115,7 @@ func booksOf(store *connect.Store) books {
 
 type sqlBooks struct {
 	db      *sql.DB
+	timeSQL string // It makes a time of Unix milliseconds.
 	sizeSQL string
 	enqueue func(context.Context, *sql.Tx, ...evtoutbox.Message) ([]evtoutbox.Receipt, error)
 }
@@ -156,6 +164,11 @@ func (b sqlBooks) postings(ctx context.Context) (all []posting, err error) {
 		all = append(all, p)
 	}
 	return all, rows.Err()
+}
+
+func (b sqlBooks) unpublished(ctx context.Context, before time.Time) (id string, err error) {
+	err = b.db.QueryRowContext(ctx, "SELECT coalesce(min(id), '') FROM outbox WHERE state <> 'published' AND created_at <= "+b.timeSQL, before.UnixMilli()).Scan(&id)
+	return id, err
 }
 
 func (b sqlBooks) outboxBytes(ctx context.Context) (bytes float64, err error) {
@@ -209,6 +222,16 @@ func (b mongoBooks) postings(ctx context.Context) (all []posting, err error) {
 	}
 	err = cursor.All(ctx, &all)
 	return all, err
+}
+
+func (b mongoBooks) unpublished(ctx context.Context, before time.Time) (string, error) {
+	filter := bson.M{"status": bson.M{"$ne": "published"}, "seq": bson.M{"$lt": bson.Timestamp{T: uint32(before.Unix() + 1)}}}
+	found, err := b.db.Collection("outbox").FindOne(ctx, filter, options.FindOne().SetHint("_id_")).Raw()
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		return "", nil
+	}
+	id, _ := found.Lookup("_id").StringValueOK()
+	return id, err
 }
 
 func (b mongoBooks) outboxBytes(ctx context.Context) (bytes float64, err error) {

@@ -102,26 +102,29 @@ func (r *run) unpublished(ctx context.Context, ids []string) (int, error) {
 	return len(slices.DeleteFunc(records, func(r evtoutbox.Record) bool { return r.Status == evtoutbox.StatusPublished })), err
 }
 
-func withStatus(statuses ...evtoutbox.Status) evtoutbox.Filter {
-	return evtoutbox.Filter{Statuses: statuses}
+func withStatus(status evtoutbox.Status) evtoutbox.Filter {
+	return evtoutbox.Filter{Statuses: []evtoutbox.Status{status}}
 }
 
 // awaitCaughtUp waits until all that was written before the call has been published.
 func (r *run) awaitCaughtUp() error {
-	backlog := withStatus(evtoutbox.StatusPending, evtoutbox.StatusProcessing, evtoutbox.StatusRetrying, evtoutbox.StatusAbandoned)
-	backlog.Before = time.Now()
+	began := time.Now()
 	r.journal.Println("catching up")
 	defer r.journal.Println("caught up")
 	return await("the backlog drains", func(ctx context.Context) error {
 		if err := r.retryAbandoned(ctx); err != nil {
 			return err
 		}
-		page, err := r.admin.List(ctx, evtoutbox.ListRequest{Filter: backlog, Limit: 1})
-		if len(page.Records) > 0 {
-			left := page.Records[0]
-			return fmt.Errorf("%s on key %q is %s, after the attempts %+v and the error %q", left.ID, left.Key, left.Status, left.Attempts, left.LastError)
+		id, err := r.books.unpublished(ctx, began)
+		if id == "" {
+			return err
 		}
-		return err
+		records, err := r.store.Outbox.Lookup(ctx, id)
+		if len(records) == 0 {
+			return errors.Join(errors.New("it is not empty"), err)
+		}
+		left := records[0]
+		return fmt.Errorf("%s on key %q is %s, after the attempts %+v and the error %q", id, left.Key, left.Status, left.Attempts, left.LastError)
 	})
 }
 
