@@ -113,6 +113,7 @@ func (db *session) run(sql string) error {
 // drop it.
 func (db *session) restore(sql string) {
 	if db.run(sql) != nil {
+		db.closeStatements()
 		_ = db.conn.Raw(func(any) error { return driver.ErrBadConn })
 	}
 }

@@ -24,10 +24,19 @@ func (s *table) openSession(ctx context.Context) (*session, error) {
 }
 
 func (db *session) close() {
-	for _, stmt := range db.prepared {
-		_ = stmt.Close()
-	}
+	db.closeStatements()
 	_ = db.conn.Close()
+}
+
+// closeStatements must come before the connection is dropped. Afterwards the driver
+// would crash on them.
+func (db *session) closeStatements() {
+	if stillOpen := db.conn.Raw(func(any) error { return nil }) == nil; stillOpen {
+		for _, stmt := range db.prepared {
+			_ = stmt.Close()
+		}
+	}
+	clear(db.prepared)
 }
 
 func (s *table) withSession(ctx context.Context, work func(*session) error) error {
