@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -34,6 +35,7 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 	ctx, req = withoutSession(ctx), req.WithDefaults()
 	req.Limit = min(req.Limit, maxIDs)
 	for race := 0; req.Limit > 0 && race < maxRaces; race++ {
+		began := time.Now()
 		chosen, err := s.choose(ctx, req)
 		if err != nil {
 			return nil, fmt.Errorf("claim: %w", s.explain(err))
@@ -43,7 +45,9 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 		}
 		claimed := s.newBatch(req.Lease)
 		switch err := claimed.take(ctx, chosen); {
-		case mongo.IsDuplicateKeyError(err), errors.Is(err, evtoutbox.ErrClaimLost):
+		case mongo.IsDuplicateKeyError(err):
+			standBack(ctx, time.Since(began))
+		case errors.Is(err, evtoutbox.ErrClaimLost):
 		case err != nil:
 			claimed.abort(ctx)
 			return nil, fmt.Errorf("claim: %w", s.explain(err))
@@ -52,6 +56,15 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 		}
 	}
 	return s.newBatch(req.Lease), nil
+}
+
+// standBack follows a lost race that took so long. Relays that try again at once
+// stay in step, and do each other's work over and over.
+func standBack(ctx context.Context, took time.Duration) {
+	select {
+	case <-time.After(rand.N(min(2*took, time.Second/4) + 1)): //nolint:gosec // Jitter need not be unpredictable.
+	case <-ctx.Done():
+	}
 }
 
 // choose returns the messages that a claim should try to take, best first.
