@@ -76,7 +76,13 @@ func BenchmarkStuck(b *testing.B) {
 					o.refusedKey = blockedKey.key(0)
 					o.fill(t, stuck)
 				}
-				sample := s.underLoad(t, o, trickle(3*time.Second))
+				warmUpPart := warmUp
+				if stuck == deadTopic {
+					// Each turn's relay is new, so it fails a whole batch before it knows of the
+					// outage, and meets that batch again a few seconds later.
+					warmUpPart = 1
+				}
+				sample := s.underLoad(t, o, trickle(3*time.Second), warmUpPart)
 				require.GreaterOrEqual(t, o.count(t), stuck.messages, "messages that are still stuck")
 				if !unmet {
 					delete(sample, figures.First)
@@ -128,13 +134,13 @@ const warmUp = 0.1
 
 func (s site) live(e entrant, l load) contender {
 	return contender{e.name, func(t testing.TB) figures.Sample {
-		sample := s.underLoad(t, e.open(t, s), l)
+		sample := s.underLoad(t, e.open(t, s), l, warmUp)
 		delete(sample, figures.First)
 		return sample
 	}}
 }
 
-func (s site) underLoad(t testing.TB, q queue, l load) figures.Sample {
+func (s site) underLoad(t testing.TB, q queue, l load, warmUpPart float64) figures.Sample {
 	t.Helper()
 	to, watch := s.newStream(t), &stopwatch{committed: map[uint64]time.Time{}}
 	var relay background
@@ -148,7 +154,7 @@ func (s site) underLoad(t testing.TB, q queue, l load) figures.Sample {
 
 	require.NoError(t, commit())
 	first := watch.collect(relay.ctx, t)[0]
-	require.NoError(t, l(relay.ctx, warmUp, commit))
+	require.NoError(t, l(relay.ctx, warmUpPart, commit))
 	watch.collect(relay.ctx, t)
 	var times []float64
 	sample := s.metered(t, func() int {
