@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -31,7 +32,8 @@ func (Connector) openMongoDB(addr address, settings StoreSettings, _ Access) (*S
 		return nil, Misuse("--store names no database; write mongodb://HOST/DATABASE")
 	}
 	// What the URL says overrides these.
-	defaults := options.Client().SetAppName(clientName).SetServerSelectionTimeout(connectTimeout).SetConnectTimeout(connectTimeout)
+	defaults := options.Client().SetAppName(clientName).SetServerSelectionTimeout(connectTimeout).
+		SetConnectTimeout(dialTimeout).SetHeartbeatInterval(time.Second)
 	client, err := mongo.Connect(defaults.ApplyURI(addr.raw))
 	if _, isLookup := errors.AsType[*net.DNSError](err); isLookup {
 		return nil, fmt.Errorf("find the servers of %s: %w", addr.server(), err)

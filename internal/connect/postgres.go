@@ -90,8 +90,12 @@ func newPool(addr address) (*pgxpool.Pool, error) {
 		return nil, Misuse("%s is not a valid PostgreSQL URL: %s", addr.flag, cause)
 	}
 	conn := config.ConnConfig
-	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
+	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, dialTimeout)
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], clientName)
+	if len(addr.hosts) > 1 && conn.ValidateConnect == nil && !addr.query.Has("target_session_attrs") {
+		// Otherwise the first host is taken for good, though a failover has made it a standby.
+		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
 	if !addr.query.Has("default_query_exec_mode") {
 		config.BeforeConnect = new(poolerProbe).chooseMode
 	}
