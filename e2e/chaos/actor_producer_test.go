@@ -31,7 +31,7 @@ const (
 )
 
 const (
-	accounts = 48
+	accounts = 200
 	tellers  = 2 // in each producer
 	// postingsPerSecond is what each teller aims at.
 	postingsPerSecond = 5

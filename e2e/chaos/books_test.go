@@ -53,7 +53,7 @@ func (p posting) messages() []evtoutbox.Message {
 		case i%5 < 4:
 			msgs[i].Key = fmt.Sprint("account-", p.Account, "-", i%5)
 		}
-		if i%23 == 6 {
+		if i == 6 && p.Account%8 == 0 {
 			msgs[i].Priority = 1
 		}
 	}

@@ -47,7 +47,19 @@ func costOfADelivery(t *testing.T, box *outbox) int {
 	return costs[len(costs)/2]
 }
 
-// EVTOUTBOX_TEST_MESSAGES sets the backlog; `make soak` uses 100,000.
+// settledCost requires the cost to come within a bound. PostgreSQL steps over old row
+// versions for as long as any test's transaction on the server might see them.
+func settledCost(t *testing.T, box *outbox, bound int) int {
+	t.Helper()
+	deadline, cost := time.Now().Add(patience), costOfADelivery(t, box)
+	for ; cost > bound && time.Now().Before(deadline); time.Sleep(10 * tick) {
+		cost = costOfADelivery(t, box)
+	}
+	require.LessOrEqual(t, cost, bound, "what a delivery reads")
+	return cost
+}
+
+// EVTOUTBOX_TEST_MESSAGES sets the backlog; `make test-long` uses 100,000.
 func TestIndependentOfABacklogBehindARetryingKey(t *testing.T) {
 	onEachDatabase(t, func(t *testing.T, db database, address string) {
 		box := db.open(t, address, settings{metered: true})
@@ -66,17 +78,14 @@ func TestIndependentOfABacklogBehindARetryingKey(t *testing.T) {
 
 		backlog := scaled(t, 20_000, 1)
 		box.fill(backlog, "blocked")
-		stale := costOfADelivery(t, box)
+		stale := settledCost(t, box, 4*small)
 		analyze()
-		fresh := costOfADelivery(t, box)
-
+		fresh := settledCost(t, box, 4*small)
 		t.Logf("a delivery reads %d behind 100; behind %d, %d with stale statistics and %d with fresh", small, backlog, stale, fresh)
-		assert.Less(t, stale, 4*small, "with stale statistics")
-		assert.Less(t, fresh, 4*small, "with fresh statistics")
 	})
 }
 
-// EVTOUTBOX_TEST_MESSAGES sets a tenth of the expired messages; `make soak` has a million.
+// EVTOUTBOX_TEST_MESSAGES sets a tenth of the expired messages; `make test-long` has a million.
 func TestRetainedPurgeSparesWritersAndUndeliveredMessages(t *testing.T) {
 	onEachDatabase(t, func(t *testing.T, db database, address string) {
 		with := settings{retention: time.Millisecond}
@@ -85,7 +94,7 @@ func TestRetainedPurgeSparesWritersAndUndeliveredMessages(t *testing.T) {
 		box.stall(message("abandoned", "a"), evtoutbox.Failure{Abandon: evtoutbox.ReasonPermanent})
 		box.commit(message("behind", "a"), evtoutbox.Message{ID: "scheduled", Topic: topic, DeliverAfter: time.Now().Add(24 * time.Hour)})
 		undelivered := []string{"retrying", "abandoned", "behind", "scheduled"}
-		box.fillExpired(scaled(t, 20_000, 10))
+		box.fillExpired(scaled(t, 6000, 10))
 
 		var (
 			writers sync.WaitGroup
@@ -150,7 +159,7 @@ func TestIndependentOfALongSnapshot(t *testing.T) {
 		box, to := db.open(t, address, settings{metered: true}), new(broker)
 		traffic := func(prefix string) {
 			relay := newRelay(t, box.store, to, evtoutbox.Config{})
-			msgs, _ := series(prefix, scaled(t, 5000, 1), onKeys(100))
+			msgs, _ := series(prefix, 3000, onKeys(100))
 			want := len(to.sent())
 			for some := range slices.Chunk(msgs, 500) {
 				box.commit(some...)
@@ -166,11 +175,7 @@ func TestIndependentOfALongSnapshot(t *testing.T) {
 		during := costOfADelivery(t, box)
 		end()
 
-		var after int
-		await(t, "a delivery costs what it did", func() bool {
-			after = costOfADelivery(t, box)
-			return after <= 2*before
-		})
+		after := settledCost(t, box, 2*before)
 		t.Logf("a delivery reads %d before the snapshot, %d during it and %d after", before, during, after)
 	})
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// EVTOUTBOX_TEST_MESSAGES sets the size; `make soak` uses 100,000.
+// EVTOUTBOX_TEST_MESSAGES sets the size; `make test-long` uses 100,000.
 func TestOrderedAndExclusiveOnThreeRelays(t *testing.T) {
 	total, err := strconv.Atoi(cmp.Or(os.Getenv("EVTOUTBOX_TEST_MESSAGES"), "10000"))
 	require.NoError(t, err)
