@@ -50,8 +50,8 @@ soak: ## Look for leaks on all three stores at once, for 20 minutes or DURATION
 test-long: export EVTOUTBOX_TEST_MESSAGES = 100000
 test-long: export TRANSFERS_COUNT = 20000
 test-long: export TRANSFERS_KILLS = 32
-test-long: ## Run the long versions of the three-relay and transfers tests
-	$(call go-test,e2e,-p=1 -timeout=0 -v -run='OnThreeRelays|Balances' $(TESTFLAGS) ./relay ./transfers)
+test-long: ## Run the long versions of the three-relay, backlog, purge and transfers tests
+	$(call go-test,e2e,-p=1 -timeout=0 -v -run='OnThreeRelays|Balances|BacklogBehind|PurgeSpares' $(TESTFLAGS) ./relay ./transfers ./failures)
 
 .PHONY: test-race
 test-race: ## Run the main module's tests under the race detector (PACKAGES picks some)

@@ -35,6 +35,8 @@ const (
 	tellers  = 2 // in each producer
 	// postingsPerSecond is what each teller aims at.
 	postingsPerSecond = 5
+	// trickle is the rate while the relays are behind. Traps need some traffic.
+	trickle = 10
 )
 
 var errChangedMind = errors.New("the producer changed its mind")
@@ -58,9 +60,12 @@ func (r producerRole) play() error {
 }
 
 func (r producerRole) keepPosting(books books, random *rand.Rand, slow *atomic.Bool) {
-	usual := max(2, r.Rate/(tellers*postingsPerSecond))
 	for {
-		began := time.Now()
+		began, rate := time.Now(), r.Rate
+		if slow.Load() {
+			rate = trickle
+		}
+		usual := max(2, rate/(tellers*postingsPerSecond))
 		p := newPosting(random.IntN(accounts), 1+random.IntN(2*usual-1))
 		dice := random.IntN(20)
 		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
@@ -78,7 +83,7 @@ func (r producerRole) keepPosting(books books, random *rand.Rand, slow *atomic.B
 		outcome, pause := saidFailed, 100*time.Millisecond
 		switch {
 		case err == nil:
-			outcome, pause = saidCommitted, time.Duration(p.Messages*tellers)*time.Second/time.Duration(r.Rate)
+			outcome, pause = saidCommitted, time.Duration(p.Messages*tellers)*time.Second/time.Duration(rate)
 		case errors.Is(err, errChangedMind):
 			outcome, pause = saidRolledBack, 0
 		case isDiskFull(err):
@@ -87,9 +92,6 @@ func (r producerRole) keepPosting(books books, random *rand.Rand, slow *atomic.B
 			slog.Warn("could not post", "error", err)
 		}
 		fmt.Println(outcome, p.ID, p.Messages)
-		for wait := 1; wait < 8 && slow.Load(); wait++ {
-			time.Sleep(pause)
-		}
 		time.Sleep(pause - time.Since(began))
 	}
 }

@@ -28,7 +28,7 @@ import (
 const (
 	lease       = 2 * time.Second
 	poll        = time.Second
-	maxInFlight = 300
+	maxInFlight = 100
 
 	relayCount    = 3
 	producerCount = 3
