@@ -49,10 +49,11 @@ func costOfADelivery(t *testing.T, box *outbox) int {
 
 // settledCost requires the cost to come within a bound. PostgreSQL steps over old row
 // versions for as long as any test's transaction on the server might see them.
-func settledCost(t *testing.T, box *outbox, bound int) int {
+func settledCost(t *testing.T, box *outbox, bound int, between func()) int {
 	t.Helper()
 	deadline, cost := time.Now().Add(patience), costOfADelivery(t, box)
 	for ; cost > bound && time.Now().Before(deadline); time.Sleep(10 * tick) {
+		between()
 		cost = costOfADelivery(t, box)
 	}
 	require.LessOrEqual(t, cost, bound, "what a delivery reads")
@@ -64,7 +65,10 @@ func TestIndependentOfABacklogBehindARetryingKey(t *testing.T) {
 	onEachDatabase(t, func(t *testing.T, db database, address string) {
 		box := db.open(t, address, settings{metered: true})
 		analyze := func() {
-			if box.exec != nil { // MongoDB keeps no statistics.
+			switch db.name { // MongoDB keeps no statistics.
+			case onPostgres.name:
+				box.exec("VACUUM (ANALYZE) outbox")
+			case onSQLite.name:
 				box.exec("ANALYZE")
 			}
 		}
@@ -78,9 +82,16 @@ func TestIndependentOfABacklogBehindARetryingKey(t *testing.T) {
 
 		backlog := scaled(t, 20_000, 1)
 		box.fill(backlog, "blocked")
-		stale := settledCost(t, box, 4*small)
+		emptiedPages := 0
+		if db.name == onPostgres.name {
+			// Until autovacuum, which is off here, a claim steps over the index pages
+			// that the backlog has left.
+			emptiedPages = backlog / 200
+		}
+		stale := settledCost(t, box, 4*small+emptiedPages, func() {})
 		analyze()
-		fresh := settledCost(t, box, 4*small)
+		// A vacuum may have come too early to remove anything.
+		fresh := settledCost(t, box, 4*small, analyze)
 		t.Logf("a delivery reads %d behind 100; behind %d, %d with stale statistics and %d with fresh", small, backlog, stale, fresh)
 	})
 }
@@ -175,7 +186,7 @@ func TestIndependentOfALongSnapshot(t *testing.T) {
 		during := costOfADelivery(t, box)
 		end()
 
-		after := settledCost(t, box, 2*before)
+		after := settledCost(t, box, 2*before, func() {})
 		t.Logf("a delivery reads %d before the snapshot, %d during it and %d after", before, during, after)
 	})
 }
