@@ -1,7 +1,7 @@
 .DEFAULT_GOAL := help
 
-# e2e/ and bench/ are modules of their own, which ./... does not enter.
-MODULES := . e2e bench
+# All but the first are modules of their own, which ./... does not enter.
+MODULES := . e2e bench internal/compat/api
 
 PACKAGES  ?= ./...
 TESTFLAGS ?=
@@ -27,7 +27,7 @@ help: ## List these targets
 
 .PHONY: test
 test: ## Run the tests of the library and the binary, on real servers (TESTFLAGS go to go test)
-	$(call go-test,.,-p=3 $(TESTFLAGS) ./...)
+	$(call go-test,. internal/compat/api,-p=3 $(TESTFLAGS) ./...)
 
 .PHONY: test-e2e
 test-e2e: ## Run the tests that kill processes, or need Node, Chromium, kcat or an ORM
@@ -53,13 +53,37 @@ test-long: export TRANSFERS_KILLS = 32
 test-long: ## Run the long versions of the three-relay, backlog, purge and transfers tests
 	$(call go-test,e2e,-p=1 -timeout=0 -v -run='OnThreeRelays|Balances|BacklogBehind|PurgeSpares' $(TESTFLAGS) ./relay ./transfers ./failures)
 
+# SQLite's own code is left uninstrumented, as it would be under cgo. It is eight times slower otherwise.
 .PHONY: test-race
 test-race: ## Run the main module's tests under the race detector (PACKAGES picks some)
-	$(call go-test,.,-race $(TESTFLAGS) $(PACKAGES))
+	$(call go-test,.,-race -gcflags='modernc.org/...=-race=false' $(TESTFLAGS) $(PACKAGES))
 
 .PHONY: bench
 bench: ## Run the benchmarks in bench/, one package at a time (BENCH picks some)
 	$(call go-test,bench,-p=1 -timeout=0 -run='^$$' -bench='$(BENCH)' $(TESTFLAGS) ./...)
+
+.PHONY: test-bench
+test-bench: export BENCH_SCALE = 0.005
+test-bench: export BENCH_ROUNDS = 1
+test-bench: ## Check that the benchmarks and their report still work, at a tiny scale
+	$(call go-test,bench,-p=1 -bench=. -skip='BenchmarkMemory|BenchmarkOperating' $(TESTFLAGS) ./...)
+
+FUZZTIME ?= 10s
+
+.PHONY: fuzz
+fuzz: ## Run each fuzz test on new inputs, for 10 s or FUZZTIME
+	@set -e; for file in $$(git grep -l '^func Fuzz' -- '*_test.go'); do \
+		for name in $$(sed -n 's/^func \(Fuzz[[:alnum:]_]*\).*/\1/p' $$file); do \
+			echo "$$name, in $$file"; \
+			go test -C $$(dirname $$file) -run='^$$' -fuzz="^$$name\$$" -fuzztime=$(FUZZTIME) .; \
+		done; \
+	done
+
+RECORD ?= additions
+
+.PHONY: record
+record: ## Record additions to the API and the command line, which are then kept for good
+	@$(call in-each,internal/compat internal/compat/api,EVTOUTBOX_TEST_RECORD=$(RECORD) go test -count=1 .); exit $$status
 
 .PHONY: lint
 lint: ## Run go vet and golangci-lint on every module, and check that each is tidy

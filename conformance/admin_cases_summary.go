@@ -12,7 +12,7 @@ import (
 
 type summaryRequest = evtoutbox.SummarizeRequest
 
-var everyGrouping = []evtoutbox.Grouping{"", evtoutbox.ByTopic, evtoutbox.ByKey, evtoutbox.ByError}
+var everyGrouping = []evtoutbox.Grouping{"", evtoutbox.GroupByTopic, evtoutbox.GroupByKey, evtoutbox.GroupByError}
 
 func summaryCases() []storeCase {
 	return []storeCase{
@@ -39,7 +39,7 @@ func summaryCases() []storeCase {
 				s.wantGroups(all, summaryRequest{By: by, Limit: roomy})
 			}
 			for _, text := range trickyTexts {
-				s.wantGroups(all, summaryRequest{Filter: filter{ErrorContains: text}, By: evtoutbox.ByTopic, Limit: roomy})
+				s.wantGroups(all, summaryRequest{Filter: filter{ErrorContains: text}, By: evtoutbox.GroupByTopic, Limit: roomy})
 			}
 		}},
 		{name: "summarized/oldest_undelivered", run: oldestInEachGroup},
@@ -57,7 +57,7 @@ func (s *scene) summarize(req summaryRequest) []evtoutbox.Group {
 func (s *scene) wantGroups(all []evtoutbox.Record, req summaryRequest) {
 	counts, sizes := map[string]map[evtoutbox.Status]int{}, map[string]int{}
 	for _, r := range matching(all, req.Filter) {
-		value := map[evtoutbox.Grouping]string{evtoutbox.ByTopic: r.Topic, evtoutbox.ByKey: r.Key, evtoutbox.ByError: r.LastError}[req.By]
+		value := map[evtoutbox.Grouping]string{evtoutbox.GroupByTopic: r.Topic, evtoutbox.GroupByKey: r.Key, evtoutbox.GroupByError: r.LastError}[req.By]
 		if counts[value] == nil {
 			counts[value] = map[evtoutbox.Status]int{}
 		}
@@ -101,7 +101,7 @@ func oldestInEachGroup(s *scene) {
 	s.commit(note("younger").topic("retrying").priority(1))
 
 	asked := time.Now()
-	groups := s.summarize(summaryRequest{By: evtoutbox.ByTopic, Limit: roomy})
+	groups := s.summarize(summaryRequest{By: evtoutbox.GroupByTopic, Limit: roomy})
 	s.wantEqual("the number of groups", len(groups), len(written)+1)
 	for _, group := range groups {
 		var least, most time.Duration

@@ -124,7 +124,7 @@ func attemptCases() []storeCase {
 		}},
 		{name: "backoff/FreeKey_alone_means_nothing", run: func(s *scene) {
 			s.commit(note("a").key("k"), note("b").key("k"))
-			s.claimOne("a", forever).fail(evtoutbox.Failure{Delay: forever, FreeKey: true})
+			s.claimOne("a", forever).fail(evtoutbox.Failure{Delay: forever, FreesKey: true})
 			s.wantNothingReady(claimRequest{})
 		}},
 

@@ -299,9 +299,9 @@ func attemptFaults() []storeFault {
 		{"failure leaves the due time", "backoff/moves_the_due_time backoff/retry_time ordered/behind_a_retrying_head",
 			withFailures(func(_ []failure, f *failure) { f.Delay = 0 })},
 		{"delay runs from the write", "backoff/retry_time", withFailures(func(_ []failure, f *failure) { f.Delay -= time.Since(f.Message.CreatedAt) })},
-		{"abandoning always frees the key", "abandoned/holds_its_key", withFailures(func(_ []failure, f *failure) { f.FreeKey = true })},
+		{"abandoning always frees the key", "abandoned/holds_its_key", withFailures(func(_ []failure, f *failure) { f.FreesKey = true })},
 		{"abandoning never frees the key", "abandoned/frees_its_key independent/slow_head_then_freed_key",
-			withFailures(func(_ []failure, f *failure) { f.FreeKey = false })},
+			withFailures(func(_ []failure, f *failure) { f.FreesKey = false })},
 		{"reason is dropped", "abandoned/stays", withRecords(func(r *evtoutbox.Record) { r.Reason = "" })},
 		{"error text is cut short", "abandoned/error_text", withRecords(func(r *evtoutbox.Record) { r.LastError = r.LastError[:min(len(r.LastError), 256)] })},
 	}

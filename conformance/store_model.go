@@ -39,7 +39,7 @@ type modelBatch struct {
 func (r *modelRow) abandoned() bool { return r.failure != nil && r.failure.Abandon != "" }
 
 func (r *modelRow) inLine() bool {
-	return r.Ordered() && !r.published && (!r.abandoned() || !r.failure.FreeKey)
+	return r.Ordered() && !r.published && (!r.abandoned() || !r.failure.FreesKey)
 }
 
 func (r *modelRow) status() evtoutbox.Status {

@@ -272,7 +272,7 @@ var (
 	retryLater = evtoutbox.Failure{Error: "try later", Counted: true, Delay: forever}
 	retrySoon  = evtoutbox.Failure{Error: "try soon", Counted: true, Delay: span}
 	holdKey    = evtoutbox.Failure{Error: "refused", Counted: true, Abandon: evtoutbox.ReasonPermanent}
-	freeKey    = evtoutbox.Failure{Error: "gave up", Counted: true, Abandon: evtoutbox.ReasonExhausted, FreeKey: true}
+	freeKey    = evtoutbox.Failure{Error: "gave up", Counted: true, Abandon: evtoutbox.ReasonExhausted, FreesKey: true}
 )
 
 func claimedIDs(msgs []evtoutbox.ClaimedMessage) []string {
@@ -302,7 +302,7 @@ func describeRequest(req claimRequest) string {
 
 func describeFailure(f evtoutbox.Failure) string {
 	if f.Abandon != "" {
-		return fmt.Sprintf("{Error: %.40q, Counted: %t, Abandon: %s, FreeKey: %t}", f.Error, f.Counted, f.Abandon, f.FreeKey)
+		return fmt.Sprintf("{Error: %.40q, Counted: %t, Abandon: %s, FreesKey: %t}", f.Error, f.Counted, f.Abandon, f.FreesKey)
 	}
-	return fmt.Sprintf("{Error: %.40q, Counted: %t, Delay: %s, FreeKey: %t}", f.Error, f.Counted, f.Delay, f.FreeKey)
+	return fmt.Sprintf("{Error: %.40q, Counted: %t, Delay: %s, FreesKey: %t}", f.Error, f.Counted, f.Delay, f.FreesKey)
 }

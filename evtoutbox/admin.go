@@ -60,7 +60,7 @@ func (a *Admin) Summarize(ctx context.Context, req SummarizeRequest) ([]Group, e
 	if err := req.Filter.validate(); err != nil {
 		return nil, err
 	}
-	if !slices.Contains([]Grouping{"", ByTopic, ByKey, ByError}, req.By) {
+	if !slices.Contains([]Grouping{"", GroupByTopic, GroupByKey, GroupByError}, req.By) {
 		return nil, fmt.Errorf("%w: cannot group by %.64q; use topic, key or error", ErrInvalidRequest, req.By)
 	}
 	req.Limit = pageSize(req.Limit)

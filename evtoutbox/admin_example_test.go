@@ -24,7 +24,7 @@ func ExampleAdmin() {
 	_, _ = relay.PublishOnce(ctx)
 
 	admin, _ := evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: quiet})
-	groups, _ := admin.Summarize(ctx, evtoutbox.SummarizeRequest{By: evtoutbox.ByError})
+	groups, _ := admin.Summarize(ctx, evtoutbox.SummarizeRequest{By: evtoutbox.GroupByError})
 	fmt.Println(groups[0].Value, groups[0].ByStatus)
 
 	retried, _ := admin.Repair(ctx, evtoutbox.RepairRequest{

@@ -118,9 +118,9 @@ type Grouping string
 
 // The fields that messages can be grouped by.
 const (
-	ByTopic Grouping = "topic"
-	ByKey   Grouping = "key"
-	ByError Grouping = "error"
+	GroupByTopic Grouping = "topic"
+	GroupByKey   Grouping = "key"
+	GroupByError Grouping = "error"
 )
 
 // Group is the counts of the messages that have one topic, key or last error.

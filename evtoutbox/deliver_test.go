@@ -131,7 +131,7 @@ func TestPublishOnceDrainsInRounds(t *testing.T) {
 		for _, want := range []int{1, 4, 2, 0} { // The suspect at the head goes alone.
 			sum, err := relay.PublishOnce(t.Context())
 			require.NoError(t, err)
-			assert.Equal(t, evtoutbox.Summary{Published: want}, sum)
+			assert.Equal(t, evtoutbox.Outcomes{Published: want}, sum)
 		}
 		assert.Equal(t, idsOf(series(7, "a", "k")), r.published())
 	})

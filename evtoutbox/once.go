@@ -6,14 +6,14 @@ import (
 	"fmt"
 )
 
-// Summary counts the outcomes that were stored.
-type Summary struct {
+// Outcomes counts what became of the messages in one round, as it was stored.
+type Outcomes struct {
 	Published int
 	Failed    int // These will be retried.
 	Abandoned int
 }
 
-func (s *Summary) add(p *parcel) {
+func (s *Outcomes) add(p *parcel) {
 	switch {
 	case !p.stored || p.fate == toRelease:
 	case p.fate == toAck:
@@ -28,23 +28,23 @@ func (s *Summary) add(p *parcel) {
 // PublishOnce does one round of what [Relay.Run] does without end, for a cron job
 // or a test. It frees expired claims, delivers one batch, tries one suspect, and
 // purges a step of what has expired. To deliver all that is ready, call it until
-// the summary is zero.
+// the outcomes are all zero.
 //
 // A failed publish is an outcome, not an error. The error is the store's or the
-// context's, and the summary is good even then. When the context ends,
+// context's, and the counts are good even then. When the context ends,
 // PublishOnce stops as gracefully as Run.
-func (r *Relay) PublishOnce(ctx context.Context) (Summary, error) {
+func (r *Relay) PublishOnce(ctx context.Context) (Outcomes, error) {
 	life, end := newLifetime(ctx, r.config.ShutdownTimeout, settleGrace)
 	defer end()
 	if err := r.checkStore(ctx); err != nil {
-		return Summary{}, err
+		return Outcomes{}, err
 	}
 	if err := tellStore(ctx, r.recoverStuck); err != nil {
-		return Summary{}, err
+		return Outcomes{}, err
 	}
 
 	var (
-		sum       Summary
+		sum       Outcomes
 		settleErr error
 	)
 	plans, _ := r.room.plan(true)
@@ -57,7 +57,7 @@ func (r *Relay) PublishOnce(ctx context.Context) (Summary, error) {
 		return sum, fmt.Errorf("publish once: %w", err)
 	}
 
-	var suspect Summary
+	var suspect Outcomes
 	yield, err := r.peekAtSuspects(life)
 	if yield != emptyClaim {
 		suspect, err = r.trySuspects(life, 0)

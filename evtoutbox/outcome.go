@@ -116,7 +116,7 @@ func (c *Config) countedFailure(p *parcel, backoff Backoff, result attemptResult
 }
 
 func (c *Config) abandonment(p *parcel, reason Reason, text string) *Failure {
-	return &Failure{Message: p.ClaimedMessage, Error: text, Abandon: reason, FreeKey: c.SkipAbandoned}
+	return &Failure{Message: p.ClaimedMessage, Error: text, Abandon: reason, FreesKey: c.SkipAbandoned}
 }
 
 // postponement moves a message out of the way of claims for other routes.

@@ -136,7 +136,7 @@ func (g *failureGroup) logTo(ctx context.Context, log *slog.Logger) {
 		log.WarnContext(ctx, "publish failed; will retry", "retry_in", g.first.Delay.Round(time.Millisecond))
 		return
 	}
-	log.ErrorContext(ctx, "abandoned messages", "reason", string(g.first.Abandon), "holds_key", g.first.Message.Ordered() && !g.first.FreeKey)
+	log.ErrorContext(ctx, "abandoned messages", "reason", string(g.first.Abandon), "holds_key", g.first.Message.Ordered() && !g.first.FreesKey)
 }
 
 func callHook[Event any](ctx context.Context, log *slog.Logger, hook func(context.Context, Event), event Event) {

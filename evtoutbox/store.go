@@ -25,7 +25,7 @@ type Store interface {
 	// abandoned, past its DeliverAfter and the delay of its last failure, and
 	// allowed by the request. If it is [Message.Ordered], then every earlier
 	// ordered message on its key must also be in the same batch, or be
-	// published, or be abandoned with [Failure.FreeKey]. "Earlier" means
+	// published, or be abandoned with [Failure.FreesKey]. "Earlier" means
 	// earlier in one transaction, or committed before it was written.
 	//
 	// Higher priorities go first, then those written first. However many messages
@@ -160,9 +160,9 @@ type Failure struct {
 	// stored and is not claimed again.
 	Abandon Reason
 
-	// FreeKey lets later messages on the key go ahead of an abandoned message.
+	// FreesKey lets later messages on the key go ahead of an abandoned message.
 	// Otherwise they wait for it. It means nothing without Abandon.
-	FreeKey bool
+	FreesKey bool
 }
 
 // Reason says why a message was abandoned. A later release may add more, so a store

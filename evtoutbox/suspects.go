@@ -20,7 +20,7 @@ func (r *Relay) peekAtSuspects(life lifetime) (claimYield, error) {
 
 // trySuspects runs suspects one at a time, with nothing else in flight: at least
 // one if there is any, and more until the turn is over.
-func (r *Relay) trySuspects(life lifetime, turn time.Duration) (sum Summary, err error) {
+func (r *Relay) trySuspects(life lifetime, turn time.Duration) (sum Outcomes, err error) {
 	began := time.Now()
 	if !r.room.isolate(life.claiming) {
 		return sum, nil

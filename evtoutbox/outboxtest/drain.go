@@ -16,16 +16,16 @@ const maxFruitlessRounds = 1000
 // outage. To see retries at once, give the relay a Backoff that returns no delay.
 //
 // An error from the store ends the test. Drain also works in a clean-up.
-func Drain(tb testing.TB, relay *evtoutbox.Relay) evtoutbox.Summary {
+func Drain(tb testing.TB, relay *evtoutbox.Relay) evtoutbox.Outcomes {
 	tb.Helper()
 	ctx := context.WithoutCancel(tb.Context())
-	var total evtoutbox.Summary
+	var total evtoutbox.Outcomes
 	for fruitless := 0; fruitless < maxFruitlessRounds; fruitless++ {
 		round, err := relay.PublishOnce(ctx)
 		if err != nil {
 			tb.Fatalf("outboxtest: drain: %v", err)
 		}
-		if round == (evtoutbox.Summary{}) {
+		if round == (evtoutbox.Outcomes{}) {
 			return total
 		}
 		total.Published += round.Published

@@ -164,7 +164,7 @@ func TestDrainSumsUpOutcomes(t *testing.T) {
 		return nil
 	})
 	summary := outboxtest.Drain(t, relayOf(t, storeWith(t, first, second, refused), &transport, 0))
-	assert.Equal(t, evtoutbox.Summary{Published: 2, Failed: 2, Abandoned: 1}, summary)
+	assert.Equal(t, evtoutbox.Outcomes{Published: 2, Failed: 2, Abandoned: 1}, summary)
 	outboxtest.AssertMessages(t, transport.Attempted(), first, first, second, second, refused)
 	outboxtest.AssertMessages(t, transport.Published(), first, second)
 }

@@ -38,7 +38,7 @@ func takeSurvey(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) 
 		parts.Go(func() { errs[2] = s.findBlockedKeys(ctx, admin, req) })
 		if filter, wanted := narrow(req.filter, evtoutbox.StatusAbandoned); wanted {
 			parts.Go(func() {
-				s.errors, errs[3] = admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: filter, By: evtoutbox.ByError, Limit: shownErrors})
+				s.errors, errs[3] = admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: filter, By: evtoutbox.GroupByError, Limit: shownErrors})
 			})
 		}
 	}
@@ -60,7 +60,7 @@ func (s *survey) count(ctx context.Context, admin *evtoutbox.Admin, req surveyRe
 	summary := evtoutbox.SummarizeRequest{Filter: req.filter, Estimate: !req.exact, Limit: largestPage}
 	if req.details {
 		byTopic := summary
-		byTopic.By = evtoutbox.ByTopic
+		byTopic.By = evtoutbox.GroupByTopic
 		if s.topics, err = admin.Summarize(ctx, byTopic); err != nil {
 			return err
 		}

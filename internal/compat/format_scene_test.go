@@ -117,7 +117,7 @@ func play(t *testing.T, db database, kind string) {
 		want, batch := inScene(id), claim(b.store, time.Minute, id)
 		require.NoError(t, batch.Fail(ctx, evtoutbox.Failure{
 			Message: batch.Messages()[0], Error: want.LastError, Delay: max(want.RetryAt.Sub(recordedAt), time.Millisecond),
-			Counted: want.Attempts.Failed > 0, Abandon: want.Reason, FreeKey: !want.HoldsKey,
+			Counted: want.Attempts.Failed > 0, Abandon: want.Reason, FreesKey: !want.HoldsKey,
 		}))
 		require.NoError(t, batch.Close(ctx))
 	}

@@ -54,7 +54,7 @@ func (d *Dashboard) confirmPage(w http.ResponseWriter, r *http.Request) error {
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), queryTimeout)
 	defer cancel()
-	groups, err := d.admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: picked.filter(), By: evtoutbox.ByError, Limit: maxErrorsListed})
+	groups, err := d.admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: picked.filter(), By: evtoutbox.GroupByError, Limit: maxErrorsListed})
 	if err != nil {
 		return err
 	}

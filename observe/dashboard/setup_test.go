@@ -32,7 +32,7 @@ type watchedStore struct {
 }
 
 func (s *watchedStore) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
-	if req.By == evtoutbox.ByTopic {
+	if req.By == evtoutbox.GroupByTopic {
 		s.readings.Add(1)
 	}
 	if s.slow.Load() {

@@ -59,7 +59,7 @@ func (d *Dashboard) takeSnapshot(ctx context.Context) (snap snapshot, err error)
 
 func (d *Dashboard) groupByError(ctx context.Context, status evtoutbox.Status) ([]errorGroup, error) {
 	found, err := d.admin.Summarize(ctx, evtoutbox.SummarizeRequest{
-		Filter: selection{Status: status}.filter(), By: evtoutbox.ByError, Limit: maxErrorGroups, Estimate: true,
+		Filter: selection{Status: status}.filter(), By: evtoutbox.GroupByError, Limit: maxErrorGroups, Estimate: true,
 	})
 	if err != nil {
 		return nil, err

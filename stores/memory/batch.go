@@ -50,7 +50,7 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 		e.lastError = evtoutbox.CleanErrorText(failure.Error)
 		e.dueAt = now.Add(failure.Delay)
 		e.abandoned = failure.Abandon
-		if failure.Abandon != "" && failure.FreeKey {
+		if failure.Abandon != "" && failure.FreesKey {
 			b.store.leaveLine(e, now)
 		}
 		b.disown(e, now)

@@ -8,10 +8,10 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// Handler makes a transport of h, for a relay on this inbox. What h enqueues, and
-// what it passes to [Tx.OnCommit], commits together with the message's done mark,
+// Handler makes a transport of a handler, for a relay on this inbox. What it enqueues,
+// and what it passes to [Tx.OnCommit], commits together with the message's done mark,
 // and only while the relay's claim still owns the message.
-func (in *Inbox) Handler(h evtoutbox.Handler[*Tx]) evtoutbox.Transport {
+func (in *Inbox) Handler(handler evtoutbox.Handler[*Tx]) evtoutbox.Transport {
 	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 		claim, ok := msg.Handle.(*batch)
 		if !ok || claim.store != in.table {
@@ -23,7 +23,7 @@ func (in *Inbox) Handler(h evtoutbox.Handler[*Tx]) evtoutbox.Transport {
 		tx := in.Begin()
 		tx.ofHandler = true
 		defer func() { _ = tx.rollback() }()
-		if err := h(ctx, tx, msg); err != nil {
+		if err := handler(ctx, tx, msg); err != nil {
 			return err
 		}
 		return claim.commitHandled(ctx, tx, msg.ID)

@@ -3,14 +3,12 @@ package memory
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
-
-const defaultInboxRetention = 7 * 24 * time.Hour
 
 // InboxConfig holds an inbox's settings. The zero value is the default.
 type InboxConfig struct {
@@ -47,18 +45,18 @@ var (
 )
 
 // NewInbox returns an empty inbox. An error wraps [evtoutbox.ErrSetup].
-func NewInbox(config InboxConfig) (*Inbox, error) {
-	if config.Retention < 0 {
-		return nil, fmt.Errorf("%w: Retention is %s; use 0 for seven days, or a positive time", evtoutbox.ErrSetup, config.Retention)
+func NewInbox(cfg InboxConfig) (*Inbox, error) {
+	if err := storekit.NotNegative("Retention", cfg.Retention); err != nil {
+		return nil, err
 	}
-	if config.MaxHandlers < 0 {
-		return nil, fmt.Errorf("%w: MaxHandlers is %d; use 0 for no limit, or a positive number", evtoutbox.ErrSetup, config.MaxHandlers)
+	if err := storekit.NotNegative("MaxHandlers", cfg.MaxHandlers); err != nil {
+		return nil, err
 	}
 	mu := new(sync.Mutex)
-	if config.Outbox != nil {
-		mu = config.Outbox.mu
+	if cfg.Outbox != nil {
+		mu = cfg.Outbox.mu
 	}
-	return &Inbox{table: newTable(mu, cmp.Or(config.Retention, defaultInboxRetention)), maxHandlers: config.MaxHandlers}, nil
+	return &Inbox{table: newTable(mu, cmp.Or(cfg.Retention, storekit.InboxRetention)), maxHandlers: cfg.MaxHandlers}, nil
 }
 
 // MaxConcurrency returns [InboxConfig.MaxHandlers], for [evtoutbox.Limiter].

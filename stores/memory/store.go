@@ -3,13 +3,13 @@ package memory
 import (
 	"container/list"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // Config holds a store's settings. The zero value is the default.
@@ -57,14 +57,14 @@ var (
 )
 
 // New returns an empty store. An error wraps [evtoutbox.ErrSetup].
-func New(config Config) (*Store, error) {
-	if config.Retention < 0 {
-		return nil, fmt.Errorf("%w: Retention is %s; use 0 to delete published messages at once, or a positive time", evtoutbox.ErrSetup, config.Retention)
-	}
-	if err := config.Enqueue.Validate(); err != nil {
+func New(cfg Config) (*Store, error) {
+	if err := storekit.NotNegative("Retention", cfg.Retention); err != nil {
 		return nil, err
 	}
-	return &Store{table: newTable(new(sync.Mutex), config.Retention), enqueue: config.Enqueue}, nil
+	if err := cfg.Enqueue.Validate(); err != nil {
+		return nil, err
+	}
+	return &Store{table: newTable(new(sync.Mutex), cfg.Retention), enqueue: cfg.Enqueue}, nil
 }
 
 func newTable(mu *sync.Mutex, retention time.Duration) *table {

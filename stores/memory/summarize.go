@@ -44,11 +44,11 @@ func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (
 
 func (e *entry) groupedBy(field evtoutbox.Grouping) string {
 	switch field {
-	case evtoutbox.ByTopic:
+	case evtoutbox.GroupByTopic:
 		return e.Topic
-	case evtoutbox.ByKey:
+	case evtoutbox.GroupByKey:
 		return e.Key
-	case evtoutbox.ByError:
+	case evtoutbox.GroupByError:
 		return e.lastError
 	}
 	return ""

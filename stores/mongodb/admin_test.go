@@ -152,9 +152,9 @@ func (o *outbox) fillCrowd(crowd evtoutbox.Status, size, payloadBytes int) {
 
 // overviews are what `evtoutbox status` and the dashboard ask for.
 var overviews = map[string]evtoutbox.SummarizeRequest{
-	"topics": {Estimate: true, Limit: 100, By: evtoutbox.ByTopic},
-	"errors": {Estimate: true, Limit: 100, By: evtoutbox.ByError, Filter: evtoutbox.Filter{Statuses: only(evtoutbox.StatusAbandoned)}},
-	"keys": {Estimate: true, Limit: 100, By: evtoutbox.ByKey, Filter: evtoutbox.Filter{
+	"topics": {Estimate: true, Limit: 100, By: evtoutbox.GroupByTopic},
+	"errors": {Estimate: true, Limit: 100, By: evtoutbox.GroupByError, Filter: evtoutbox.Filter{Statuses: only(evtoutbox.StatusAbandoned)}},
+	"keys": {Estimate: true, Limit: 100, By: evtoutbox.GroupByKey, Filter: evtoutbox.Filter{
 		InLine: true, Statuses: only(evtoutbox.StatusRetrying, evtoutbox.StatusAbandoned),
 	}},
 }

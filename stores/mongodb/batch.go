@@ -77,7 +77,7 @@ func (s *table) retained() bson.D {
 func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 	var leavingLine []evtoutbox.ClaimedMessage
 	for _, f := range failures {
-		if f.Abandon != "" && f.FreeKey {
+		if f.Abandon != "" && f.FreesKey {
 			leavingLine = append(leavingLine, f.Message)
 		}
 	}
@@ -101,7 +101,7 @@ func storeFailure(f evtoutbox.Failure) mongo.WriteModel {
 		change = join(change, nowRetrying, doc("retry_at", fromNow(f.Delay)))
 	} else {
 		change = join(change, nowAbandoned, doc("reason", literal(string(f.Abandon))), unset("retry_at", "interrupted"))
-		if f.FreeKey {
+		if f.FreesKey {
 			change = join(change, doc("frees_key", true))
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
-// Check reports whether a relay can use the outbox: that the login works, the
+// Check reports whether a relay can use the store: that the login works, the
 // server has transactions, the collection is unsharded and in a format that this
 // release knows, and the user may change it. It implements [evtoutbox.Checker].
 func (s *table) Check(ctx context.Context) error {

@@ -18,10 +18,10 @@ func (s *table) Count(ctx context.Context) (evtoutbox.Counts, error) {
 }
 
 var groupValues = map[evtoutbox.Grouping]any{
-	"":                "",
-	evtoutbox.ByTopic: "$topic",
-	evtoutbox.ByKey:   "$ordering_key",
-	evtoutbox.ByError: "$last_error",
+	"":                     "",
+	evtoutbox.GroupByTopic: "$topic",
+	evtoutbox.GroupByKey:   "$ordering_key",
+	evtoutbox.GroupByError: "$last_error",
 }
 
 // Summarize implements [evtoutbox.AdminStore].

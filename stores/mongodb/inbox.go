@@ -45,15 +45,7 @@ type Inbox struct {
 	maxHandlers int
 }
 
-var _ interface {
-	evtoutbox.Store
-	evtoutbox.Inbox
-	evtoutbox.Limiter
-	evtoutbox.Listener
-	evtoutbox.Checker
-	evtoutbox.Counter
-	evtoutbox.AdminStore
-} = (*Inbox)(nil)
+var _ storekit.Inbox[*mongo.Session] = (*Inbox)(nil)
 
 // NewInbox returns an inbox in the database, whose client stays the caller's to
 // disconnect. It does not touch the server.
@@ -62,8 +54,8 @@ func NewInbox(db *mongo.Database, cfg InboxConfig) (*Inbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cfg.MaxHandlers < 0 {
-		return nil, fmt.Errorf("%w: MaxHandlers is %d; use a positive number, or zero for the default", evtoutbox.ErrSetup, cfg.MaxHandlers)
+	if err := storekit.NotNegative("MaxHandlers", cfg.MaxHandlers); err != nil {
+		return nil, err
 	}
 	return &Inbox{table: table, maxHandlers: cmp.Or(cfg.MaxHandlers, 32)}, nil
 }

@@ -59,7 +59,7 @@ func (m migration) script() (string, error) {
 	return strings.Join(statements, "\n"), failure
 }
 
-// Migrate creates the outbox, or brings it up to this release's format. It keeps
+// Migrate creates the collections, or brings them up to this release's format. It keeps
 // messages that were enqueued before it first ran, and puts back an index or
 // validator that has been dropped. Any number of processes may call it at once.
 // When there is nothing to do, it needs no more privileges than a relay.

@@ -29,14 +29,7 @@ type Store struct {
 	*table
 }
 
-var _ interface {
-	evtoutbox.Store
-	evtoutbox.Enqueuer[*mongo.Session]
-	evtoutbox.Listener
-	evtoutbox.Checker
-	evtoutbox.Counter
-	evtoutbox.AdminStore
-} = (*Store)(nil)
+var _ storekit.Outbox[*mongo.Session] = (*Store)(nil)
 
 // New returns a store in the database, whose client stays the caller's to
 // disconnect. It does not touch the server.

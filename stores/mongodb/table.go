@@ -43,8 +43,8 @@ func newTable(db *mongo.Database, kind string, cfg Config) (*table, error) {
 	if db == nil {
 		return nil, fmt.Errorf("%w: the database is nil; only NewProducer works without one", evtoutbox.ErrSetup)
 	}
-	if cfg.Retention < 0 {
-		return nil, fmt.Errorf("%w: Retention is %s; use a positive time, or zero for the default", evtoutbox.ErrSetup, cfg.Retention)
+	if err := storekit.NotNegative("Retention", cfg.Retention); err != nil {
+		return nil, err
 	}
 	names, err := newNames(db.Name(), kind, cfg)
 	if err != nil {

@@ -118,7 +118,7 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 		column(failures, func(f evtoutbox.Failure) int64 { return f.Delay.Microseconds() }),
 		column(failures, func(f evtoutbox.Failure) bool { return f.Counted }),
 		column(failures, func(f evtoutbox.Failure) string { return string(f.Abandon) }),
-		column(failures, func(f evtoutbox.Failure) bool { return f.FreeKey }),
+		column(failures, func(f evtoutbox.Failure) bool { return f.FreesKey }),
 	)
 }
 

@@ -18,10 +18,10 @@ func (s *table) Count(ctx context.Context) (evtoutbox.Counts, error) {
 }
 
 var groupValues = map[evtoutbox.Grouping]string{
-	"":                "''",
-	evtoutbox.ByTopic: "topic",
-	evtoutbox.ByKey:   "coalesce(ordering_key, '')",
-	evtoutbox.ByError: "coalesce(last_error, '')",
+	"":                     "''",
+	evtoutbox.GroupByTopic: "topic",
+	evtoutbox.GroupByKey:   "coalesce(ordering_key, '')",
+	evtoutbox.GroupByError: "coalesce(last_error, '')",
 }
 
 // summarizeSQL's sources each give rows of a value, a status, a weight and a time.

@@ -22,7 +22,7 @@ func TestSummarizedEstimateStillShowsTheFewThatAreStuck(t *testing.T) {
 			('a', 'quiet', '', 'abandoned', 'permanent', NULL), ('r', 'quiet', '', 'waiting', NULL, 'tomorrow');
 		INSERT INTO outbox (id, topic, payload) SELECT n, 'busy', '' FROM generate_series(1, 150000) AS n`)
 
-	groups, err := store.Summarize(t.Context(), evtoutbox.SummarizeRequest{By: evtoutbox.ByTopic, Limit: 10, Estimate: true})
+	groups, err := store.Summarize(t.Context(), evtoutbox.SummarizeRequest{By: evtoutbox.GroupByTopic, Limit: 10, Estimate: true})
 	require.NoError(t, err)
 	require.Len(t, groups, 2)
 	assert.True(t, groups[0].Estimated)

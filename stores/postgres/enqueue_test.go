@@ -52,7 +52,7 @@ func drain(t *testing.T, store evtoutbox.Store) []message {
 	for {
 		sum, err := relay.PublishOnce(t.Context())
 		require.NoError(t, err)
-		if sum == (evtoutbox.Summary{}) {
+		if sum == (evtoutbox.Outcomes{}) {
 			return published
 		}
 	}

@@ -55,15 +55,7 @@ type Inbox struct {
 	connections chan struct{}
 }
 
-var _ interface {
-	evtoutbox.Store
-	evtoutbox.Inbox
-	evtoutbox.Limiter
-	evtoutbox.Listener
-	evtoutbox.Checker
-	evtoutbox.Counter
-	evtoutbox.AdminStore
-} = (*Inbox)(nil)
+var _ storekit.Inbox[pgx.Tx] = (*Inbox)(nil)
 
 // NewInbox returns an inbox on the pool, which stays the caller's to close. It
 // does not touch the database.
@@ -72,8 +64,8 @@ func NewInbox(pool *pgxpool.Pool, cfg InboxConfig) (*Inbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cfg.MaxHandlers < 0 {
-		return nil, fmt.Errorf("%w: MaxHandlers is %d; use a positive number, or zero for the default", evtoutbox.ErrSetup, cfg.MaxHandlers)
+	if err := storekit.NotNegative("MaxHandlers", cfg.MaxHandlers); err != nil {
+		return nil, err
 	}
 	size := int(pool.Stat().MaxConns())
 	return &Inbox{table: table, maxHandlers: cmp.Or(cfg.MaxHandlers, max(size-2, 1)), connections: make(chan struct{}, max(size-1, 1))}, nil

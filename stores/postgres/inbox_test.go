@@ -130,13 +130,13 @@ func TestIndependentOfHandlersThatNeverReturn(t *testing.T) {
 	require.NoError(t, err)
 	sum, err := relay.PublishOnce(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, evtoutbox.Summary{Abandoned: 1}, sum, "a handler that hangs uses up its message's budget")
+	assert.Equal(t, evtoutbox.Outcomes{Abandoned: 1}, sum, "a handler that hangs uses up its message's budget")
 
 	_, err = inbox.Receive(t.Context(), message{ID: "fine", Topic: "t"})
 	require.NoError(t, err)
 	sum, err = relay.PublishOnce(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, evtoutbox.Summary{Published: 1}, sum)
+	assert.Equal(t, evtoutbox.Outcomes{Published: 1}, sum)
 }
 
 func TestLeasedFrozenHandlerLosesItsLocks(t *testing.T) {
@@ -179,7 +179,7 @@ func TestAbandonedWhenAHandlerEndsItsOwnTransaction(t *testing.T) {
 	require.NoError(t, err)
 	sum, err := relay.PublishOnce(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, evtoutbox.Summary{Abandoned: 3}, sum, "running it again could repeat its writes")
+	assert.Equal(t, evtoutbox.Outcomes{Abandoned: 3}, sum, "running it again could repeat its writes")
 }
 
 func TestResilientRefusesTheWrongKind(t *testing.T) {

@@ -42,14 +42,7 @@ type Store struct {
 	*table
 }
 
-var _ interface {
-	evtoutbox.Store
-	evtoutbox.Enqueuer[pgx.Tx]
-	evtoutbox.Listener
-	evtoutbox.Checker
-	evtoutbox.Counter
-	evtoutbox.AdminStore
-} = (*Store)(nil)
+var _ storekit.Outbox[pgx.Tx] = (*Store)(nil)
 
 // New returns a store on the pool, which stays the caller's to close. It does
 // not touch the database.

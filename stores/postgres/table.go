@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // table is all that an outbox and an inbox have in common.
@@ -29,8 +30,8 @@ func newTable(pool *pgxpool.Pool, kind string, cfg Config) (*table, error) {
 	if pool == nil {
 		return nil, fmt.Errorf("%w: the pool is nil; only NewProducer works without one", evtoutbox.ErrSetup)
 	}
-	if cfg.Retention < 0 {
-		return nil, fmt.Errorf("%w: Retention is %s; use a positive time, or zero for the default", evtoutbox.ErrSetup, cfg.Retention)
+	if err := storekit.NotNegative("Retention", cfg.Retention); err != nil {
+		return nil, err
 	}
 	names, err := newNames(kind, cfg)
 	if err != nil {

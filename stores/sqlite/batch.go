@@ -96,7 +96,7 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 		if f.Abandon == "" {
 			outcomes[i] = outcome{msg: f.Message, sql: retrySQL, args: []any{f.Counted, text, milliseconds(f.Delay)}}
 		} else {
-			outcomes[i] = outcome{msg: f.Message, sql: abandonSQL, args: []any{f.Counted, text, string(f.Abandon), f.FreeKey}, leavesLine: f.FreeKey}
+			outcomes[i] = outcome{msg: f.Message, sql: abandonSQL, args: []any{f.Counted, text, string(f.Abandon), f.FreesKey}, leavesLine: f.FreesKey}
 		}
 	}
 	return b.settle(ctx, outcomes)

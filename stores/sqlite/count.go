@@ -16,10 +16,10 @@ func (s *table) Count(ctx context.Context) (evtoutbox.Counts, error) {
 }
 
 var groupValues = map[evtoutbox.Grouping]string{
-	"":                "''",
-	evtoutbox.ByTopic: "topic",
-	evtoutbox.ByKey:   "coalesce(ordering_key, '')",
-	evtoutbox.ByError: "coalesce(last_error, '')",
+	"":                     "''",
+	evtoutbox.GroupByTopic: "topic",
+	evtoutbox.GroupByKey:   "coalesce(ordering_key, '')",
+	evtoutbox.GroupByError: "coalesce(last_error, '')",
 }
 
 // summarizeSQL takes the value to group by, and a condition.

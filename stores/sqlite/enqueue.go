@@ -57,7 +57,8 @@ const (
 
 var errNoTransaction = fmt.Errorf("%w: call this between Begin and Commit", evtoutbox.ErrNoTransaction)
 
-// Enqueue adds messages to a transaction, as [evtoutbox.Enqueuer] describes.
+// Enqueue adds messages to a transaction, as [evtoutbox.Enqueuer] describes. To
+// depend on that interface, name it as Enqueuer[SQLTx], which takes a *sql.Tx too.
 func (p *Producer) Enqueue(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
 	if isNil(tx) {
 		return nil, errNoTransaction

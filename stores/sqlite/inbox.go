@@ -34,15 +34,7 @@ type Inbox struct {
 	*table
 }
 
-var _ interface {
-	evtoutbox.Store
-	evtoutbox.Inbox
-	evtoutbox.Limiter
-	evtoutbox.Listener
-	evtoutbox.Checker
-	evtoutbox.Counter
-	evtoutbox.AdminStore
-} = (*Inbox)(nil)
+var _ storekit.Inbox[*sql.Tx] = (*Inbox)(nil)
 
 // NewInbox returns an inbox on the database, on the same terms as [New].
 func NewInbox(db *sql.DB, cfg InboxConfig) (*Inbox, error) {

@@ -43,7 +43,7 @@ func (n *names) migrations() []string {
 	return []string{n.sql(version1SQL) + "\n" + n.sql(guardSQL)}
 }
 
-// Migrate creates the tables, or brings it up to this release's format. Any
+// Migrate creates the tables, or brings them up to this release's format. Any
 // number of processes may call it at once. When there is nothing to do, it takes
 // no write lock. It refuses the same settings as [Store.Check].
 func (s *table) Migrate(ctx context.Context) error {

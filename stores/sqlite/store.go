@@ -28,14 +28,7 @@ type Store struct {
 	*table
 }
 
-var _ interface {
-	evtoutbox.Store
-	evtoutbox.Enqueuer[SQLTx]
-	evtoutbox.Listener
-	evtoutbox.Checker
-	evtoutbox.Counter
-	evtoutbox.AdminStore
-} = (*Store)(nil)
+var _ storekit.Outbox[SQLTx] = (*Store)(nil)
 
 // New returns a store on the database, which stays the caller's to close. It
 // does not touch the database. One that did not come from [Open] will do if it

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // table is all that an outbox and an inbox have in common.
@@ -24,8 +25,8 @@ func newTable(db *sql.DB, kind string, cfg Config) (*table, error) {
 	if db == nil {
 		return nil, fmt.Errorf("%w: the database is nil; only NewProducer works without one", evtoutbox.ErrSetup)
 	}
-	if cfg.Retention < 0 {
-		return nil, fmt.Errorf("%w: Retention is %s; use a positive time, or zero for the default", evtoutbox.ErrSetup, cfg.Retention)
+	if err := storekit.NotNegative("Retention", cfg.Retention); err != nil {
+		return nil, err
 	}
 	names, err := newNames(kind, cfg)
 	if err != nil {

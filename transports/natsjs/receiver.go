@@ -42,7 +42,7 @@ type Receiver struct {
 
 // NewReceiver returns a receiver on the caller's durable pull consumer. It refuses,
 // with [evtoutbox.ErrSetup], one that could lose messages.
-func NewReceiver(consumer jetstream.Consumer, inbox evtoutbox.Inbox, config ReceiverConfig) (*Receiver, error) {
+func NewReceiver(consumer jetstream.Consumer, inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
 	if consumer == nil {
 		return nil, fmt.Errorf("natsjs: %w: the consumer is nil; pass one from CreateOrUpdateConsumer", evtoutbox.ErrSetup)
 	}
@@ -51,7 +51,7 @@ func NewReceiver(consumer jetstream.Consumer, inbox evtoutbox.Inbox, config Rece
 			return nil, fmt.Errorf("natsjs: %w", err)
 		}
 	}
-	in, err := intake.New("natsjs", inbox, intake.Config{BatchSize: config.BatchSize, ShutdownTimeout: config.ShutdownTimeout, Logger: config.Logger})
+	in, err := intake.New("natsjs", inbox, intake.Config{BatchSize: cfg.BatchSize, ShutdownTimeout: cfg.ShutdownTimeout, Logger: cfg.Logger})
 	if err != nil {
 		return nil, err
 	}

@@ -37,16 +37,16 @@ const outgoingRoom = 2048
 // New returns a transport on the caller's connection, which need not be up yet.
 // It keeps one subscription and one goroutine until the connection is closed,
 // so make it once.
-func New(conn *nats.Conn, config Config) (*Transport, error) {
+func New(conn *nats.Conn, cfg Config) (*Transport, error) {
 	if conn == nil {
 		return nil, fmt.Errorf("natsjs: %w: the connection is nil; pass one from nats.Connect", evtoutbox.ErrSetup)
 	}
-	if fault := subjectFault(config.SubjectPrefix + "topic"); fault != "" {
-		return nil, fmt.Errorf("natsjs: %w: SubjectPrefix %.64q %s", evtoutbox.ErrSetup, config.SubjectPrefix, fault)
+	if fault := subjectFault(cfg.SubjectPrefix + "topic"); fault != "" {
+		return nil, fmt.Errorf("natsjs: %w: SubjectPrefix %.64q %s", evtoutbox.ErrSetup, cfg.SubjectPrefix, fault)
 	}
 	t := &Transport{
 		conn:          conn,
-		subjectPrefix: config.SubjectPrefix,
+		subjectPrefix: cfg.SubjectPrefix,
 		replyPrefix:   conn.NewInbox() + ".",
 		outgoing:      make(chan *attempt, outgoingRoom),
 	}

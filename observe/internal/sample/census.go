@@ -26,7 +26,7 @@ type Census struct {
 // TakeCensus reads a census. With nothing abandoned, that is one summary and the
 // list of paused topics.
 func TakeCensus(ctx context.Context, admin *evtoutbox.Admin) (census Census, err error) {
-	census.Topics, err = admin.Summarize(ctx, evtoutbox.SummarizeRequest{By: evtoutbox.ByTopic, Limit: maxGroups, Estimate: true})
+	census.Topics, err = admin.Summarize(ctx, evtoutbox.SummarizeRequest{By: evtoutbox.GroupByTopic, Limit: maxGroups, Estimate: true})
 	if err != nil {
 		return Census{}, err
 	}
@@ -69,7 +69,7 @@ func countHeldKeys(ctx context.Context, admin *evtoutbox.Admin) (int, error) {
 		// Two holders seldom share a key, and among so many they cannot be told apart.
 		return n, err
 	}
-	keys, err := admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: holders, By: evtoutbox.ByKey, Limit: maxGroups})
+	keys, err := admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: holders, By: evtoutbox.GroupByKey, Limit: maxGroups})
 	return len(keys), err
 }
 
