@@ -62,6 +62,7 @@ func settledCost(t *testing.T, box *outbox, bound int, between func()) int {
 
 // EVTOUTBOX_TEST_MESSAGES sets the backlog; `make test-long` uses 100,000.
 func TestIndependentOfABacklogBehindARetryingKey(t *testing.T) {
+	t.Parallel()
 	onEachDatabase(t, func(t *testing.T, db database, address string) {
 		box := db.open(t, address, settings{metered: true})
 		analyze := func() {
@@ -97,6 +98,7 @@ func TestIndependentOfABacklogBehindARetryingKey(t *testing.T) {
 }
 
 // EVTOUTBOX_TEST_MESSAGES sets a tenth of the expired messages; `make test-long` has a million.
+// It runs alone, since on a starved machine racing purges can hold up a whole mongod.
 func TestRetainedPurgeSparesWritersAndUndeliveredMessages(t *testing.T) {
 	onEachDatabase(t, func(t *testing.T, db database, address string) {
 		with := settings{retention: time.Millisecond}
@@ -166,6 +168,7 @@ func TestRetainedOneOfSeveralRacingPurgesIsFull(t *testing.T) {
 }
 
 func TestIndependentOfALongSnapshot(t *testing.T) {
+	t.Parallel()
 	onEachDatabase(t, func(t *testing.T, db database, address string) {
 		box, to := db.open(t, address, settings{metered: true}), new(broker)
 		traffic := func(prefix string) {

@@ -18,6 +18,7 @@ import (
 // In a synctest bubble the writer, the relay and their drivers read a clock that the
 // test sets, while the database keeps the true time.
 func TestLeasedAndRetainedOnTheDatabasesClock(t *testing.T) {
+	t.Parallel()
 	onEachDatabase(t, func(t *testing.T, db database, address string) {
 		truth := time.NewTicker(tick)
 		defer truth.Stop()

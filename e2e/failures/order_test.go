@@ -15,6 +15,7 @@ import (
 )
 
 func TestCompleteAfterALateCommitThatWakesNobody(t *testing.T) {
+	t.Parallel()
 	onEachDatabase(t, func(t *testing.T, db database, address string) {
 		box, to := db.open(t, address, settings{}), new(broker)
 		store := &watchedStore{Store: box.store}
@@ -36,6 +37,7 @@ func TestCompleteAfterALateCommitThatWakesNobody(t *testing.T) {
 }
 
 func TestInstantDoesNotOvertakeWhatACrashLeft(t *testing.T) {
+	t.Parallel()
 	onEachDatabase(t, func(t *testing.T, db database, address string) {
 		box, to := db.open(t, address, settings{}), new(broker)
 		box.commit(message("a", "k"))
@@ -54,6 +56,7 @@ func TestInstantDoesNotOvertakeWhatACrashLeft(t *testing.T) {
 }
 
 func TestOrderedWithinATransactionOnThreeRelays(t *testing.T) {
+	t.Parallel()
 	onEachDatabase(t, func(t *testing.T, db database, address string) {
 		box, to := db.open(t, address, settings{}), new(broker)
 		for range 3 {
@@ -68,6 +71,7 @@ func TestOrderedWithinATransactionOnThreeRelays(t *testing.T) {
 }
 
 func TestExclusiveAmongTwentyRelaysThatStartAndStop(t *testing.T) {
+	t.Parallel()
 	onEachDatabase(t, func(t *testing.T, db database, address string) {
 		box, to := db.open(t, address, settings{}), new(broker)
 		msgs, ids := series("m", 1000, func(n int) string { return []string{"", onKeys(100)(n)}[n%2] })

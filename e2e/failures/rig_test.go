@@ -52,7 +52,6 @@ func await(t *testing.T, what string, condition func() bool) {
 
 func onEachDatabase(t *testing.T, test func(t *testing.T, db database, address string)) {
 	t.Helper()
-	t.Parallel()
 	for _, db := range []database{onPostgres, onMongoDB, onSQLite} {
 		t.Run(db.name, func(t *testing.T) {
 			t.Parallel()
