@@ -51,7 +51,7 @@ test-long: export EVTOUTBOX_TEST_MESSAGES = 100000
 test-long: export TRANSFERS_COUNT = 20000
 test-long: export TRANSFERS_KILLS = 32
 test-long: ## Run the long versions of the three-relay, backlog, purge and transfers tests
-	$(call go-test,e2e,-p=1 -timeout=0 -v -run='OnThreeRelays|Balances|BacklogBehind|PurgeSpares' $(TESTFLAGS) ./relay ./transfers ./failures)
+	$(call go-test,e2e,-p=1 -timeout=0 -v -run='OnThreeRelays|Balances|RetryingKey|PurgeSpares' $(TESTFLAGS) ./relay ./transfers ./failures)
 
 # SQLite's own code is left uninstrumented, as it would be under cgo. It is eight times slower otherwise.
 .PHONY: test-race
@@ -70,12 +70,14 @@ test-bench: ## Check that the benchmarks and their report still work, at a tiny 
 
 FUZZTIME ?= 10s
 
+# Instrumenting SQLite's own code takes minutes and guides nothing.
 .PHONY: fuzz
 fuzz: ## Run each fuzz test on new inputs, for 10 s or FUZZTIME
 	@set -e; for file in $$(git grep -l '^func Fuzz' -- '*_test.go'); do \
 		for name in $$(sed -n 's/^func \(Fuzz[[:alnum:]_]*\).*/\1/p' $$file); do \
 			echo "$$name, in $$file"; \
-			go test -C $$(dirname $$file) -run='^$$' -fuzz="^$$name\$$" -fuzztime=$(FUZZTIME) .; \
+			go test -C $$(dirname $$file) -gcflags='modernc.org/...=-d=libfuzzer=0' -run='^$$' \
+				-fuzz="^$$name\$$" -fuzztime=$(FUZZTIME) -fuzzminimizetime=100x .; \
 		done; \
 	done
 
