@@ -223,14 +223,15 @@ func (s *riggedStore) holdConnection(ctx context.Context) {
 }
 
 // claimInFullFile gets SQLITE_FULL with no small disk. It claims on a connection that
-// may not make the file longer, once ballast has taken the free pages. A claim that
-// fits all the same is given back.
+// may not make the file longer, once ballast has taken the free pages. A trigger on that
+// connection has even a small claim need more. One that fits all the same is given back.
 func (s *riggedStore) claimInFullFile(ctx context.Context, req evtoutbox.ClaimRequest) error {
 	db, err := sql.Open("sqlite", s.path+"?_txlock=immediate&_pragma=busy_timeout(10000)&_pragma=max_page_count(1)")
 	if err != nil {
 		return err
 	}
 	defer db.Close()
+	db.SetMaxOpenConns(1)
 	if _, err := s.client.SQLite.ExecContext(ctx, "CREATE TABLE IF NOT EXISTS ballast (weight blob)"); err != nil {
 		return err
 	}
@@ -239,6 +240,9 @@ func (s *riggedStore) claimInFullFile(ctx context.Context, req evtoutbox.ClaimRe
 		if _, err := db.ExecContext(ctx, "INSERT INTO ballast VALUES (zeroblob(?))", size); err != nil {
 			size /= 2
 		}
+	}
+	if _, err := db.ExecContext(ctx, "CREATE TEMP TRIGGER weigh AFTER UPDATE ON outbox BEGIN INSERT INTO ballast VALUES (zeroblob(65536)); END"); err != nil {
+		return err
 	}
 	cramped, err := sqlite.New(db, sqlite.Config{})
 	if err != nil {

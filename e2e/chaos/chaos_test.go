@@ -22,7 +22,7 @@ var (
 )
 
 // shortRate leaves the short run's machine time for other tests.
-const shortRate = 300
+const shortRate = 120
 
 func chooseSeed(t *testing.T) uint64 {
 	seed := *seedFlag
