@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 func (a *app) migrateCommand() *cobra.Command {
@@ -36,9 +39,18 @@ func (a *app) migrateCommand() *cobra.Command {
 			}
 			defer store.Close()
 			if err := store.Outbox.Migrate(cmd.Context()); err != nil {
+				if !inbox && errors.Is(err, evtoutbox.ErrSetup) {
+					if isInbox, _ := store.IsInbox(cmd.Context()); isInbox {
+						return fmt.Errorf("%w: %q is an inbox; add --inbox, or use another name", evtoutbox.ErrSetup, store.Table)
+					}
+				}
 				return err
 			}
-			_, err = fmt.Fprintf(a.stdout, "%q in %s is up to date.\n", store.Table, store.Name)
+			kind := storekit.KindOutbox
+			if inbox {
+				kind = storekit.KindInbox
+			}
+			_, err = fmt.Fprintf(a.stdout, "The %s %q in %s is up to date.\n", kind, store.Table, store.Name)
 			return err
 		},
 	}

@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"encoding/json"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/secret"
 	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
@@ -62,6 +65,33 @@ func TestResilientMissingOutboxExitsOneWithTheRemedy(t *testing.T) {
 			require.Empty(t, c.stdout.String())
 		}
 	})
+}
+
+func TestRemediesDoNotMakeAnOutboxOfAnInbox(t *testing.T) {
+	eachStore(t, func(t *testing.T, store string) {
+		require.Contains(t, run(t, 0, "migrate", "--store", store, "--table", "another").stdout.String(), `The outbox "another"`)
+		require.Contains(t, run(t, 1, "status", "--store", store, "--table", "inbox").stderr.String(), "migrate --inbox")
+
+		opened, err := connect.Connector{Secrets: new(secret.Filter)}.OpenStore(connect.StoreSettings{URL: connect.Secret{Value: store}, Inbox: true}, connect.Tune)
+		require.NoError(t, err)
+		defer opened.Close()
+		require.ErrorContains(t, opened.Outbox.Check(t.Context()), "migrate --inbox")
+
+		require.Contains(t, run(t, 0, "migrate", "--store", store, "--inbox").stdout.String(), `The inbox "inbox"`)
+		require.Contains(t, run(t, 1, "status", "--store", store).stderr.String(), `an inbox is named "inbox"`)
+		require.Contains(t, run(t, 1, "migrate", "--store", store, "--table", "inbox").stderr.String(), "add --inbox")
+	})
+}
+
+func TestResilientUnknownPostgresParameterExitsOneWithTheRemedy(t *testing.T) {
+	store, err := url.Parse(testkit.Postgres(t))
+	require.NoError(t, err)
+	query := store.Query()
+	query.Set("schema", "public")
+	store.RawQuery = query.Encode()
+	for _, args := range [][]string{{"migrate"}, {"status"}, {"relay", "--transport", "stdout:"}} {
+		require.Contains(t, run(t, 1, append(args, "--store", store.String())...).stderr.String(), "take that parameter out of the URL")
+	}
 }
 
 func TestAMissingSQLiteFileIsNotCreated(t *testing.T) {

@@ -41,6 +41,9 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 		return connect.Misuse("--%s needs a value", bare.GetFlag().Name)
 	}
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" && plainWord.MatchString(unknown.GetSpecifiedName()) {
+		if name := unknown.GetSpecifiedName(); (name == "inbox" || name == "collection") && cmd.Flags().Lookup("table") != nil {
+			return connect.Misuse("%s has no flag --%s; give the %[2]s's name as --table", cmd.Name(), name)
+		}
 		var known []string
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) { known = append(known, "--"+flag.Name) })
 		return connect.Misuse("%s has no flag --%s%s", cmd.Name(), unknown.GetSpecifiedName(), spelling.Hint(unknown.GetSpecifiedName(), known))

@@ -48,6 +48,9 @@ func (c Connector) OpenExisting(ctx context.Context, settings StoreSettings) (*S
 	if err == nil && isInbox {
 		err = store.useInbox()
 	}
+	if errors.Is(err, ErrNotMigrated) {
+		err = fmt.Errorf("%w (an inbox is named %q by default, and is made by `evtoutbox migrate --inbox`)", err, storekit.KindInbox)
+	}
 	if err != nil {
 		store.Close()
 		return nil, err

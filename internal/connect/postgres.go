@@ -87,6 +87,9 @@ func newPool(addr address) (*pgxpool.Pool, error) {
 		if end := strings.LastIndex(text, "`: "); end >= 0 {
 			cause = text[end+len("`: "):]
 		}
+		if strings.Contains(cause, "sslmode is invalid") { // Such as node-postgres's no-verify.
+			cause += "; give disable, allow, prefer, require, verify-ca or verify-full"
+		}
 		return nil, Misuse("%s is not a valid PostgreSQL URL: %s", addr.flag, cause)
 	}
 	conn := config.ConnConfig

@@ -64,7 +64,7 @@ func (c Connector) openWebhook(addr address, settings TransportSettings) (*Trans
 	}
 	inner, err := webhook.New(client, config)
 	if err != nil {
-		return nil, Misuse("%v", err)
+		return nil, Misuse("%s", strings.Replace(err.Error(), " of Secrets ", " of --webhook-secret ", 1))
 	}
 	return &Transport{
 		Name: addr.server(), inner: inner, Close: func() {}, endpoint: addr.path + "?" + addr.query.Encode(),

@@ -43,7 +43,16 @@ func (f Format) CheckMigratable(name, kind string, known int) error {
 // to have been run.
 func (f Format) CheckUsable(name, kind string, known int) error {
 	if f.Version == 0 {
-		return fmt.Errorf("%w: %s has not been set up; run `evtoutbox migrate` or call Migrate", evtoutbox.ErrSetup, name)
+		return fmt.Errorf("%w: %s has not been set up; %s", evtoutbox.ErrSetup, name, MigrateRemedy(kind))
 	}
 	return f.CheckMigratable(name, kind, known)
+}
+
+// MigrateRemedy says how to set up a table of this kind. Without its flag, the
+// command would make an outbox under an inbox's name.
+func MigrateRemedy(kind string) string {
+	if kind == KindInbox {
+		return "run `evtoutbox migrate --inbox` or call Migrate"
+	}
+	return "run `evtoutbox migrate` or call Migrate"
 }

@@ -27,7 +27,7 @@ func (s *table) Check(ctx context.Context) error {
 		return err
 	}
 	if found.lacks != "" {
-		return fmt.Errorf("%w: %s lacks %s; %s", evtoutbox.ErrSetup, s.qualified(), found.lacks, migrateRemedy)
+		return fmt.Errorf("%w: %s lacks %s; %s", evtoutbox.ErrSetup, s.qualified(), found.lacks, storekit.MigrateRemedy(s.kind))
 	}
 	if _, err := s.PausedTopics(ctx); err != nil {
 		return err
@@ -141,7 +141,6 @@ const (
 	codeNamespaceExists      = 48
 	codeNeedsReplicaSet      = 40573 // From $changeStream.
 
-	migrateRemedy    = "run `evtoutbox migrate` or call Migrate"
 	standaloneRemedy = "the server is not in a replica set, so it has no transactions; " +
 		"start mongod with --replSet rs0 and run rs.initiate() once in mongosh (one member is enough)"
 )
@@ -161,7 +160,7 @@ func (n *names) explain(err error) error {
 		remedy = standaloneRemedy
 	case hasCode(err, codeBadValue) && strings.Contains(err.Error(), "hint"):
 		// The server's text would repeat the whole query.
-		return fmt.Errorf("%w: %s lacks an index; %s", evtoutbox.ErrSetup, n.qualified(), migrateRemedy)
+		return fmt.Errorf("%w: %s lacks an index; %s", evtoutbox.ErrSetup, n.qualified(), storekit.MigrateRemedy(n.kind))
 	default:
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 const missingPrivilegesSQL = `
@@ -54,7 +55,12 @@ func (n *names) explain(err error) error {
 	case "3D000": // invalid_catalog_name
 		remedy = "create the database, or correct its name in the URL"
 	case "42P01", "3F000": // undefined_table, invalid_schema_name
-		remedy = "check the name " + n.qualified("") + ", and run `evtoutbox migrate` or call Migrate"
+		remedy = "check the name " + n.qualified("") + ", and " + storekit.MigrateRemedy(n.kind)
+	case "42704": // undefined_object, as for the ?schema= in Prisma's URLs
+		if _, atLogin := errors.AsType[*pgconn.ConnectError](err); !atLogin {
+			return err
+		}
+		remedy = "take that parameter out of the URL; to choose a schema, set Schema (--schema)"
 	case "42501": // insufficient_privilege
 		remedy = "grant the privilege, or use a role that has it"
 	case "42P05", "26000": // duplicate_prepared_statement, invalid_sql_statement_name

@@ -9,6 +9,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // Check reports whether a relay can use the table: that the database's settings
@@ -73,7 +74,7 @@ func (s *table) checkSettings(db *session) error {
 // explain adds the remedy to an error that comes from a mistake in set-up.
 func (n *names) explain(err error) error {
 	if err != nil && strings.Contains(err.Error(), "no such table") {
-		return fmt.Errorf("%w: %w; check the name %s, and run `evtoutbox migrate` or call Migrate", evtoutbox.ErrSetup, err, n.quoted(""))
+		return fmt.Errorf("%w: %w; check the name %s, and %s", evtoutbox.ErrSetup, err, n.quoted(""), storekit.MigrateRemedy(n.kind))
 	}
 	return explainFile(err)
 }
