@@ -17,7 +17,7 @@ const (
 	storeOverdue = 2 * time.Second
 )
 
-var errOverdue = errors.New("the store has not answered in " + storeOverdue.String() + "; asking again beside that call")
+var errOverdue = errors.New("the store has not answered yet; asking again beside that call")
 
 func callStore[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
@@ -35,12 +35,20 @@ func retryPause(earlierFailures int) time.Duration {
 	return doubled(100*time.Millisecond, time.Second, earlierFailures)
 }
 
+// overdueAfter is patient while claims are being answered slowly, since asking twice
+// would only add to the load.
+func (r *Relay) overdueAfter() time.Duration {
+	if r.storeSlow.Load() {
+		return storeTimeout
+	}
+	return storeOverdue
+}
+
 // haste times a series of calls that are safe to cut off and repeat. It gives up on
 // one as soon as it is overdue, unless the one before was overdue too.
 type haste struct{ slow bool }
 
-func (h *haste) tell(ctx context.Context, call func(context.Context) error) error {
-	timeout := storeOverdue
+func (h *haste) tell(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
 	if h.slow {
 		timeout = storeTimeout
 	}
@@ -64,7 +72,7 @@ func newStragglers(workers *sync.WaitGroup) stragglers {
 }
 
 // await returns what claim does, or errOverdue while that goes on by itself.
-func (s stragglers) await(claim func() (claimYield, error)) (claimYield, error) {
+func (s stragglers) await(patience time.Duration, claim func() (claimYield, error)) (claimYield, error) {
 	type result struct {
 		yield claimYield
 		err   error
@@ -79,7 +87,7 @@ func (s stragglers) await(claim func() (claimYield, error)) (claimYield, error) 
 	select {
 	case r := <-done:
 		return r.yield, r.err
-	case <-time.After(storeOverdue):
+	case <-time.After(patience):
 		return emptyClaim, errOverdue
 	}
 }

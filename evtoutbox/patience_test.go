@@ -50,6 +50,12 @@ func TestResilientToADatabaseThatIsSlowAtEverything(t *testing.T) {
 		r.run(config{})
 		pass(2 * time.Minute)
 		assert.Equal(t, idsOf(msgs), r.published())
+		r.storeCalls()
+		pass(time.Minute)
+		r.mu.Lock()
+		claims := r.calls["Claim"]
+		r.mu.Unlock()
+		assert.LessOrEqual(t, claims, 10, "claims no longer overlap")
 		for _, a := range r.tried() {
 			assert.Equal(t, 1, a.Attempts.Started, "no claim was cut off")
 		}

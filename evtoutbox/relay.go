@@ -24,6 +24,7 @@ type Relay struct {
 
 	running      atomic.Bool
 	storeChecked atomic.Bool
+	storeSlow    atomic.Bool
 	// recovered says that claims were freed, so there may be new suspects.
 	recovered atomic.Bool
 }
@@ -122,7 +123,7 @@ func (r *Relay) keepClaiming(life lifetime, flights *sync.WaitGroup) {
 	for failures := 0; life.claiming.Err() == nil; {
 		r.bell.answer()
 		if began := time.Now(); suspects.due(began, r.recovered.Swap(false)) {
-			yield, err := stragglers.await(func() (claimYield, error) { return r.peekAtSuspects(life) })
+			yield, err := stragglers.await(r.overdueAfter(), func() (claimYield, error) { return r.peekAtSuspects(life) })
 			found := yield != emptyClaim
 			if found {
 				_, err = r.trySuspects(life, suspectTurn)
@@ -136,7 +137,7 @@ func (r *Relay) keepClaiming(life lifetime, flights *sync.WaitGroup) {
 		if len(plans) > 0 {
 			lastClaim = time.Now()
 		}
-		yield, err := stragglers.await(func() (claimYield, error) { return r.claimAll(life, plans, launch) })
+		yield, err := stragglers.await(r.overdueAfter(), func() (claimYield, error) { return r.claimAll(life, plans, launch) })
 		if err != nil {
 			// Wake-ups must not turn a failing database into a busy loop.
 			r.report.trouble(life.claiming, "could not claim messages", err)

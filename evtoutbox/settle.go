@@ -125,7 +125,7 @@ func (f *flight) settle(outcomes []*parcel) {
 // persist repeats one settle until it is stored, and reports whether it was.
 func (f *flight) persist(settle func(context.Context) error) bool {
 	for failures := 0; !f.lost && f.err == nil; failures++ {
-		err := f.haste.tell(f.life.settling, settle)
+		err := f.haste.tell(f.life.settling, f.relay.overdueAfter(), settle)
 		switch {
 		case err == nil:
 			return true
@@ -166,7 +166,7 @@ func (f *flight) extendIfDue() error {
 	if now.Sub(f.leasedAt) < f.relay.config.Lease/3 {
 		return nil
 	}
-	if err := f.haste.tell(f.life.settling, f.batch.Extend); err != nil {
+	if err := f.haste.tell(f.life.settling, f.relay.overdueAfter(), f.batch.Extend); err != nil {
 		return err
 	}
 	f.mu.Lock()

@@ -90,7 +90,7 @@ func (r *Relay) keepRecovering(ctx context.Context) {
 	var haste haste
 	for failures := 0; ; {
 		pause := interval
-		if err := haste.tell(ctx, r.recoverStuck); err != nil {
+		if err := haste.tell(ctx, r.overdueAfter(), r.recoverStuck); err != nil {
 			r.report.trouble(ctx, "could not free expired claims", err)
 			pause = min(pause, retryPause(failures))
 			failures++

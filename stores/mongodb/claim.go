@@ -162,7 +162,7 @@ func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 		if err != nil {
 			return nil, err
 		}
-		moved, err := s.setAside(ctx, skipped, blocked, v)
+		moved, err := s.setAside(ctx, skipped, blocked, full, v)
 		if err != nil {
 			return nil, err
 		}

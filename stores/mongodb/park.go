@@ -80,7 +80,7 @@ func (s *table) restore(ctx context.Context, v survey, step int) error {
 
 // setAside shelves and parks what a claim could not take, once it crowds the
 // window, and returns the number of messages moved.
-func (s *table) setAside(ctx context.Context, skipped []candidate, blocked map[string]*run, v survey) (int, error) {
+func (s *table) setAside(ctx context.Context, skipped []candidate, blocked map[string]*run, full bool, v survey) (int, error) {
 	total := len(skipped)
 	for _, r := range blocked {
 		total += len(r.candidates) - r.clear
@@ -95,7 +95,7 @@ func (s *table) setAside(ctx context.Context, skipped []candidate, blocked map[s
 	if slices.ContainsFunc(skipped, func(c candidate) bool { return c.epoch > 0 }) {
 		s.probing.Store(true)
 	}
-	keys := worthParking(blocked, v)
+	keys := worthParking(blocked, full, v)
 	var followers []documentID
 	for _, key := range keys {
 		r := blocked[key]
@@ -112,15 +112,16 @@ func (s *table) setAside(ctx context.Context, skipped []candidate, blocked map[s
 	return shelved + parked, s.unpark(ctx, keys)
 }
 
-// worthParking returns the keys that have a long queue or a stalled blocker. A
-// short queue behind a fresh claim is how a busy outbox always looks.
-func worthParking(blocked map[string]*run, v survey) (keys []string) {
+// worthParking returns the keys that have a stalled blocker, or a long queue that may
+// hide others beyond a full window. A queue behind a fresh claim is how a busy outbox
+// always looks.
+func worthParking(blocked map[string]*run, full bool, v survey) (keys []string) {
 	fresh := make(map[sequence]bool, len(v.held))
 	for t, claimedAt := range v.held {
 		fresh[t.seq] = fresh[t.seq] || v.now.Sub(claimedAt) < stalledAfter
 	}
 	for key, r := range blocked {
-		if len(r.candidates)-r.clear >= crowd || !fresh[r.blocker] {
+		if full && len(r.candidates)-r.clear >= crowd || !fresh[r.blocker] {
 			keys = append(keys, key)
 		}
 	}
