@@ -40,7 +40,7 @@ func AssertMessages(tb testing.TB, got []evtoutbox.Message, want ...evtoutbox.Me
 		fmt.Fprintf(&faults, "\nunexpected:   %s", describe(msg))
 	}
 	if faults.Len() > 0 {
-		tb.Errorf("outboxtest: got %d messages, and wanted %d:%s", len(got), len(want), faults.String())
+		tb.Errorf("outboxtest: the messages differ (got %d, wanted %d):%s", len(got), len(want), faults.String())
 	}
 	return faults.Len() == 0
 }

@@ -12,9 +12,13 @@ import (
 	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
-// SQLTx is a database/sql transaction: a *sql.Tx, a *sqlx.Tx, or inside GORM's
-// Transaction, tx.Statement.ConnPool.(sqlite.SQLTx). Commit and Rollback are
-// never called. They are here so that a *sql.DB does not fit.
+// SQLTx is a database/sql transaction, such as a *sql.Tx or a *sqlx.Tx. Commit
+// and Rollback are never called. They are here so that a *sql.DB does not fit.
+//
+// With GORM, take it as below. Outside a transaction it is then nil, which gets
+// [evtoutbox.ErrNoTransaction] in place of a panic.
+//
+//	sqlTx, _ := tx.Statement.ConnPool.(sqlite.SQLTx)
 type SQLTx interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
