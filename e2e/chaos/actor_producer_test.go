@@ -20,6 +20,8 @@ type producerRole struct {
 	Seed  uint64
 	// Rate is the messages to commit in a second, while the relays keep up.
 	Rate int
+	// Late is the age of an unpublished message at which they do not.
+	Late time.Duration
 }
 
 // The outcomes that a producer prints.
@@ -53,7 +55,7 @@ func (r producerRole) play() error {
 	// On a machine that is too slow for the rate, the backlog would grow without end.
 	for ; ; time.Sleep(time.Second) {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		late, err := books.unpublished(ctx, time.Now().Add(-2*lease))
+		late, err := books.unpublished(ctx, time.Now().Add(-r.Late))
 		cancel()
 		slow.Store(late != "" || err != nil)
 	}

@@ -26,6 +26,7 @@ import (
 // riggedRole is the real relay, between a store and a transport that are wrapped. A
 // line on standard input arms a trap, and the relay prints its name when it springs.
 type riggedRole struct {
+	Lease     time.Duration
 	Store     connect.StoreSettings
 	Transport string
 	Listen    string
@@ -74,7 +75,7 @@ func (r riggedRole) play() error {
 		}
 		return err
 	})
-	relay, err := evtoutbox.NewRelay(&defectiveStore{riggedStore: rigged, defect: r.Defect}, r.Defect.spoil(publish, store), evtoutbox.Config{Lease: lease, MaxInFlight: maxInFlight})
+	relay, err := evtoutbox.NewRelay(&defectiveStore{riggedStore: rigged, defect: r.Defect}, r.Defect.spoil(publish, store), evtoutbox.Config{Lease: r.Lease, MaxInFlight: maxInFlight})
 	if err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func TestCheckerCatchesACommitThatTheDatabaseUndid(t *testing.T) {
 }
 
 func TestSlowRecoveryIsCaught(t *testing.T) {
-	v := verdict{recoveries: []recovery{{takeover, "relay killed", lease + 5*time.Second}, {resumption, "broker killed", 5 * time.Second}}}
+	v := verdict{lease: shortLease, recoveries: []recovery{{takeover, "relay killed", shortLease + 5*time.Second}, {resumption, "broker killed", 5 * time.Second}}}
 	require.NoError(t, v.slowRecoveries())
 	v.recoveries[0].took++
 	v.recoveries[1].took++

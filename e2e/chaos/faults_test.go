@@ -123,7 +123,7 @@ func freezeFault(t trap) fault {
 
 // thawPastLease leaves time for the claims to be freed and delivered by others.
 func (s *strike) thawPastLease() error {
-	time.Sleep(lease + poll + s.hold/4)
+	time.Sleep(s.lease + poll + s.hold/4)
 	return syscall.Kill(s.relay().PID(), syscall.SIGCONT)
 }
 

@@ -22,7 +22,7 @@ const (
 	resumption recoveryKind = "resumption"
 )
 
-func (k recoveryKind) limit() time.Duration {
+func (k recoveryKind) limit(lease time.Duration) time.Duration {
 	if k == takeover {
 		return lease + 5*time.Second
 	}
@@ -66,7 +66,7 @@ func (s *strike) relayDied() error {
 		return err
 	})
 	// If it held nothing, no lease had to run out.
-	if time.Since(died) > lease/2 {
+	if time.Since(died) > s.lease/2 {
 		s.noteRecovery(died)
 	}
 	return err

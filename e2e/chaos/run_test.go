@@ -26,7 +26,9 @@ import (
 // A short lease and few messages in flight make each fault's wake short. All else is
 // at its default.
 const (
-	lease       = 2 * time.Second
+	shortLease = 2 * time.Second
+	// On a busy machine, a call to MongoDB can outlast the short one.
+	mongoLease  = 5 * time.Second
 	poll        = time.Second
 	maxInFlight = 100
 
@@ -50,6 +52,7 @@ type run struct {
 	t *testing.T
 	settings
 
+	lease       time.Duration
 	database    database
 	broker      *broker
 	relays      []*relay
@@ -78,7 +81,7 @@ type relay struct {
 
 func startRun(t *testing.T, topology topology, s settings) *run {
 	t.Helper()
-	r := &run{t: t, settings: s, database: topology.start(t), broker: startBroker(t, topology.brokers)}
+	r := &run{t: t, settings: s, lease: cmp.Or(topology.lease, shortLease), database: topology.start(t), broker: startBroker(t, topology.brokers)}
 	r.openLogs()
 	r.openStore()
 
@@ -98,7 +101,7 @@ func startRun(t *testing.T, topology topology, s settings) *run {
 		}
 	}
 	for i := uint64(0); i < producerCount && s.rate > 0; i++ {
-		actor := role{Producer: &producerRole{Store: r.database.url, Seed: s.seed + i, Rate: s.rate / producerCount}}
+		actor := role{Producer: &producerRole{Store: r.database.url, Seed: s.seed + i, Rate: s.rate / producerCount, Late: 2 * r.lease}}
 		r.producers = append(r.producers, r.newProcess(fmt.Sprint("producer-", i), actor.command, r.tally.hearProducer))
 	}
 	r.began = time.Now()
@@ -143,12 +146,12 @@ func (r *run) startRelay(number int, program string) {
 
 	command := func() (*exec.Cmd, error) {
 		return exec.Command(rel.program, "relay", "--store", storeURL, "--transport", brokerURL, "--listen", rel.metricsAddr,
-			"--lease", lease.String(), "--max-in-flight", strconv.Itoa(maxInFlight), "--retention", r.retention.String()), nil
+			"--lease", r.lease.String(), "--max-in-flight", strconv.Itoa(maxInFlight), "--retention", r.retention.String()), nil
 	}
 	if program == "" {
 		store := storeAt(withPoolSize(storeURL))
 		store.Retention = r.retention
-		command = role{Relay: &riggedRole{Store: store, Transport: brokerURL, Listen: rel.metricsAddr, Defect: r.defect}}.command
+		command = role{Relay: &riggedRole{Store: store, Transport: brokerURL, Listen: rel.metricsAddr, Lease: r.lease, Defect: r.defect}}.command
 	}
 	rel.process = r.newProcess(fmt.Sprint("relay-", number), command, func(line string) { rel.sprung <- line })
 	r.relays = append(r.relays, rel)

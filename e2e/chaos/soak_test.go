@@ -56,6 +56,7 @@ func TestSoak(t *testing.T) {
 	} {
 		t.Run(topology.store, func(t *testing.T) {
 			t.Parallel()
+			topology.lease = 10 * time.Second // No relay dies here.
 			r := startRun(t, topology, settings{seed: seed, rate: 120, retention: *soakFlag / 40, plain: true})
 			linkFaults := slices.DeleteFunc(r.faults(), func(f fault) bool { return f.target != theNetwork })
 			schedule, seen := newSchedule(seed, linkFaults), readings{}

@@ -26,15 +26,17 @@ type topology struct {
 	messages, faults int
 	// rate is the messages a second that two cores keep up with, faults and all.
 	rate int
+	// lease replaces the short one.
+	lease time.Duration
 }
 
 var topologies = []topology{
-	{"postgres", "jetstream-cluster", postgresAlone, 3, 150_000, 60, 1500},
-	{"postgres", "standby", postgresWithStandby, 1, 200_000, 80, 2000},
-	{"postgres", "pgbouncer", postgresBehindPgBouncer, 1, 150_000, 60, 2000},
-	{"mongodb", "replica-set", mongoReplicaSet, 1, 300_000, 120, 1500},
-	{"mongodb", "mongos", mongoBehindMongos, 1, 200_000, 80, 1500},
-	{"sqlite", "file", sqliteFile, 1, 100_000, 50, 1000},
+	{"postgres", "jetstream-cluster", postgresAlone, 3, 150_000, 60, 1500, 0},
+	{"postgres", "standby", postgresWithStandby, 1, 200_000, 80, 2000, 0},
+	{"postgres", "pgbouncer", postgresBehindPgBouncer, 1, 150_000, 60, 2000, 0},
+	{"mongodb", "replica-set", mongoReplicaSet, 1, 300_000, 120, 1500, mongoLease},
+	{"mongodb", "mongos", mongoBehindMongos, 1, 200_000, 80, 1500, mongoLease},
+	{"sqlite", "file", sqliteFile, 1, 100_000, 50, 1000, 0},
 }
 
 // A database is the servers behind a store's URL, and what can befall them.
@@ -71,7 +73,7 @@ func postgresWithStandby(t *testing.T) database {
 			if err := cluster.Restart(); err != nil {
 				return err
 			}
-			time.Sleep(lease)
+			time.Sleep(s.lease)
 			return s.serviceReturns(cluster.FailOver())
 		}),
 	}}

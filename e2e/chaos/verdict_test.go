@@ -80,6 +80,7 @@ type verdict struct {
 
 	faults     int
 	recoveries []recovery
+	lease      time.Duration
 	window     time.Duration
 	took       time.Duration
 }
@@ -90,7 +91,7 @@ const poisonGap = 4
 func (r *run) judge(postings []posting) (verdict, error) {
 	r.tally.mu.Lock()
 	defer r.tally.mu.Unlock()
-	v := verdict{faults: r.tally.faultCount, recoveries: r.tally.recoveries, window: r.broker.window, took: time.Since(r.began)}
+	v := verdict{faults: r.tally.faultCount, recoveries: r.tally.recoveries, lease: r.lease, window: r.broker.window, took: time.Since(r.began)}
 
 	var book ledger.Ledger
 	stored := make(map[string]bool, len(postings))
@@ -142,8 +143,8 @@ func (v verdict) err() error {
 // slowRecoveries describes those that were over their limits.
 func (v verdict) slowRecoveries() (err error) {
 	for _, r := range v.recoveries {
-		if r.took > r.kind.limit() {
-			err = errors.Join(err, fmt.Errorf("%s after %q took %s, which is over %s", r.kind, r.fault, r.took, r.kind.limit()))
+		if r.took > r.kind.limit(v.lease) {
+			err = errors.Join(err, fmt.Errorf("%s after %q took %s, which is over %s", r.kind, r.fault, r.took, r.kind.limit(v.lease)))
 		}
 	}
 	return err

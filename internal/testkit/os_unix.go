@@ -21,11 +21,10 @@ func processAttributes(cmd *exec.Cmd) *syscall.SysProcAttr {
 	return cmd.SysProcAttr
 }
 
-// ownProcessGroup makes the process lead a group, which its descendants join.
-func ownProcessGroup(cmd *exec.Cmd) {
-	attributes := processAttributes(cmd)
-	attributes.Setpgid = !attributes.Setsid // a new session is a new group already
-}
+// ownProcessGroup makes the process lead a group, which its descendants join. It gets
+// a session too, since Linux shares out CPU time by session: beside a compiler in the
+// same one, MongoDB's frequent yields made its queries a hundred times slower.
+func ownProcessGroup(cmd *exec.Cmd) { processAttributes(cmd).Setsid = true }
 
 // quit sends SIGQUIT and gives the process a moment to go. PostgreSQL then ends
 // its backends and frees its shared memory, which after SIGKILL stays for good.
