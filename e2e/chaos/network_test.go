@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"sync/atomic"
@@ -35,11 +36,17 @@ func newLink(t *testing.T, url string, addrs []string) (*link, string) {
 			require.NoError(t, err)
 			toxic.Toxic.(*weatherToxic).weather = &l.weather
 		}
-		require.NoError(t, proxy.Start())
+		require.NoError(t, listen(proxy))
 		t.Cleanup(proxy.Stop)
 		l.proxies, url = append(l.proxies, proxy), strings.Replace(url, addr, proxy.Listen, 1)
 	}
 	return l, url
+}
+
+// listen waits for the port. A process that is being forked holds a copy of each
+// listener until it execs, even of one that has just been closed.
+func listen(proxy *toxiproxy.Proxy) error {
+	return await("the proxy listens", func(context.Context) error { return proxy.Start() })
 }
 
 // cut closes every connection, and refuses new ones for a while.
@@ -49,7 +56,7 @@ func (l *link) cut(hold time.Duration) (err error) {
 	}
 	time.Sleep(hold)
 	for _, proxy := range l.proxies {
-		err = errors.Join(err, proxy.Start())
+		err = errors.Join(err, listen(proxy))
 	}
 	return err
 }
