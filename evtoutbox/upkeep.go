@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 )
 
@@ -121,7 +122,8 @@ func (r *Relay) keepPurging(ctx context.Context) {
 		began := time.Now()
 		more, err := r.purge(ctx)
 		r.report.trouble(ctx, "could not purge published messages", err)
-		pause := 15 * r.config.PollInterval
+		// Relays that started together would otherwise go for the same rows for ever.
+		pause := 10*r.config.PollInterval + rand.N(5*r.config.PollInterval) //nolint:gosec // Jitter need not be unpredictable.
 		if more {
 			pause = time.Since(began) // Leave the database at least half of its time.
 		}

@@ -225,8 +225,8 @@ func (b mongoBooks) postings(ctx context.Context) (all []posting, err error) {
 }
 
 func (b mongoBooks) unpublished(ctx context.Context, before time.Time) (string, error) {
-	filter := bson.M{"status": bson.M{"$ne": "published"}, "seq": bson.M{"$lt": bson.Timestamp{T: uint32(before.Unix() + 1)}}}
-	found, err := b.db.Collection("outbox").FindOne(ctx, filter, options.FindOne().SetHint("_id_")).Raw()
+	filter := bson.M{"outcome": bson.M{"$ne": "published"}, "seq": bson.M{"$lt": bson.Timestamp{T: uint32(before.Unix() + 1)}}}
+	found, err := b.db.Collection("outbox").FindOne(ctx, filter, options.FindOne().SetHint("listed")).Raw()
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		return "", nil
 	}

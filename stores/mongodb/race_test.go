@@ -188,7 +188,7 @@ func TestCompleteWhenAHeadIsSettledWhileItsFollowersAreParked(t *testing.T) {
 	other.fill("m", 100, func(int) bson.M { return onKey("k") })
 	head := other.claim(evtoutbox.ClaimRequest{Limit: 1})
 	freeze.before("update", "outbox", func() { require.NoError(t, head.Ack(t.Context(), head.Messages()...)) })
-	require.NoError(t, parking.claim(evtoutbox.ClaimRequest{}).Close(t.Context()))
+	require.NoError(t, parking.claim(evtoutbox.ClaimRequest{Limit: 64}).Close(t.Context()))
 	assert.Len(t, other.drain(), 99)
 }
 
