@@ -38,7 +38,8 @@ func withWrongClock(t *testing.T, program string, skew time.Duration) string {
 	const secondsFrom1885To1970 = 2682288000
 	constant := binary.LittleEndian.AppendUint32(nil, secondsFrom1885To1970)
 	require.Equal(t, 1, bytes.Count(code, constant), "this Go compiles time.Now in another way")
-	binary.LittleEndian.PutUint32(code[bytes.Index(code, constant):], uint32(secondsFrom1885To1970+int64(skew.Seconds())))
+	wrong := binary.LittleEndian.AppendUint32(nil, uint32(secondsFrom1885To1970+int64(skew.Seconds())))
+	copy(code, bytes.Replace(code, constant, wrong, 1))
 
 	skewed := filepath.Join(t.TempDir(), "evtoutbox")
 	// A child that another test is starting could inherit the file while it is open
