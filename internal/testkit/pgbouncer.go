@@ -59,6 +59,7 @@ auth_type = plain
 auth_file = users.txt
 pool_mode = transaction
 server_round_robin = 1
+server_login_retry = 1
 server_tls_sslmode = prefer
 max_client_conn = 300
 `

@@ -128,8 +128,9 @@ const beginReceiveSQL = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in
 	useIndexesSQL + ";" + commitDurablySQL
 
 const markSeenSQL = `
-INSERT INTO {outbox} (id, topic, payload, state, published_at, expires_at)
-VALUES ($1::text, '` + evtoutbox.SeenTopic + `', '', 'published', now(), now() + $2::bigint * interval '1 microsecond')
+INSERT INTO {outbox} (id, topic, payload, state, created_at, published_at, expires_at)
+VALUES ($1::text, '` + evtoutbox.SeenTopic + `', '', 'published', statement_timestamp(), statement_timestamp(),
+        statement_timestamp() + $2::bigint * interval '1 microsecond')
 ON CONFLICT (id) DO NOTHING
 RETURNING id, topic, ''`
 

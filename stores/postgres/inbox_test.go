@@ -196,3 +196,21 @@ func TestResilientRefusesTheWrongKind(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorContains(t, inbox.Migrate(t.Context()), `is of kind "outbox"`)
 }
+
+func TestRememberedFromTheMarkAndNotFromTheStartOfItsTransaction(t *testing.T) {
+	pool := connect(t, testkit.Postgres(t))
+	inbox, err := postgres.NewInbox(pool, postgres.InboxConfig{Retention: time.Hour})
+	require.NoError(t, err)
+	require.NoError(t, inbox.Migrate(t.Context()))
+	tx := begin(t, pool)
+	var before time.Time
+	require.NoError(t, tx.QueryRow(t.Context(), "SELECT clock_timestamp()").Scan(&before))
+	_, err = inbox.MarkSeen(t.Context(), tx, "a")
+	require.NoError(t, err)
+	require.NoError(t, tx.Commit(t.Context()))
+
+	records, err := inbox.Lookup(t.Context(), "a")
+	require.NoError(t, err)
+	require.Len(t, records, 1)
+	assert.False(t, records[0].ExpiresAt.Before(before.Add(time.Hour)))
+}
