@@ -54,9 +54,11 @@ test-long: ## Run the long versions of the three-relay, backlog, purge and trans
 	$(call go-test,e2e,-p=1 -timeout=0 -v -run='OnThreeRelays|Balances|RetryingKey|PurgeSpares' $(TESTFLAGS) ./relay ./transfers ./failures)
 
 # SQLite's own code is left uninstrumented, as it would be under cgo. It is eight times slower otherwise.
+# Leave out no package with generic code: the linker may take its copy of sync.Map for everyone's,
+# and the detector then reports races that are none.
 .PHONY: test-race
 test-race: ## Run the main module's tests under the race detector (PACKAGES picks some)
-	$(call go-test,.,-race -gcflags='modernc.org/...=-race=false' $(TESTFLAGS) $(PACKAGES))
+	$(call go-test,.,-race -gcflags='modernc.org/sqlite/lib=-race=false' $(TESTFLAGS) $(PACKAGES))
 
 .PHONY: bench
 bench: ## Run the benchmarks in bench/, one package at a time (BENCH picks some)
