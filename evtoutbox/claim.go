@@ -56,7 +56,7 @@ func (r *Relay) claim(life lifetime, req ClaimRequest) (*flight, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.storeSlow.Store(time.Since(leasedAt) >= storeOverdue/2)
+	r.claims.note(leasedAt)
 	return newFlight(r, life, batch, leasedAt), nil
 }
 

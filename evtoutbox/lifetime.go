@@ -3,6 +3,8 @@ package evtoutbox
 import (
 	"context"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 // settleGrace is the time for storing outcomes once publishes have been cut off.
@@ -34,23 +36,11 @@ func newLifetime(ctx context.Context, publishGrace, settleGrace time.Duration) (
 func outlive(parent context.Context, grace time.Duration) (context.Context, func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
 	stop := context.AfterFunc(parent, func() {
-		sleep(ctx, grace)
+		sleep.For(ctx, grace)
 		cancel()
 	})
 	return ctx, func() {
 		stop()
 		cancel()
-	}
-}
-
-// sleep reports whether the time passed before the context ended.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	timer := time.NewTimer(pause)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }

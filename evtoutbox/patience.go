@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -35,29 +36,23 @@ func retryPause(earlierFailures int) time.Duration {
 	return doubled(100*time.Millisecond, time.Second, earlierFailures)
 }
 
-// overdueAfter is patient while claims are being answered slowly, since asking twice
-// would only add to the load.
-func (r *Relay) overdueAfter() time.Duration {
-	if r.storeSlow.Load() {
-		return storeTimeout
-	}
-	return storeOverdue
+// patience says when a call is overdue, from how long the last of its kind took. It grows
+// with a slow database, which a second call would only load, but by steps, since the
+// call after one that went unanswered may be on a dead connection too.
+type patience struct{ lastTook atomic.Int64 }
+
+func (p *patience) note(began time.Time) { p.lastTook.Store(int64(time.Since(began))) }
+
+func (p *patience) limit() time.Duration {
+	return min(max(2*time.Duration(p.lastTook.Load()), storeOverdue), storeTimeout)
 }
 
-// haste times a series of calls that are safe to cut off and repeat. It gives up on
-// one as soon as it is overdue, unless the one before was overdue too.
-type haste struct{ slow bool }
-
-func (h *haste) tell(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
-	if h.slow {
-		timeout = storeTimeout
-	}
-	began := time.Now()
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+// hurry makes a call that is safe to cut off and repeat, and cuts it off once it is overdue.
+func (r *Relay) hurry(ctx context.Context, kind *patience, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, max(kind.limit(), r.claims.limit()))
 	defer cancel()
-	err := call(ctx)
-	h.slow = time.Since(began) >= storeOverdue
-	return err
+	defer kind.note(time.Now())
+	return call(ctx)
 }
 
 // stragglers are claims that the relay has stopped waiting for. They are not cut off
@@ -72,7 +67,7 @@ func newStragglers(workers *sync.WaitGroup) stragglers {
 }
 
 // await returns what claim does, or errOverdue while that goes on by itself.
-func (s stragglers) await(patience time.Duration, claim func() (claimYield, error)) (claimYield, error) {
+func (s stragglers) await(limit time.Duration, claim func() (claimYield, error)) (claimYield, error) {
 	type result struct {
 		yield claimYield
 		err   error
@@ -87,7 +82,7 @@ func (s stragglers) await(patience time.Duration, claim func() (claimYield, erro
 	select {
 	case r := <-done:
 		return r.yield, r.err
-	case <-time.After(patience):
+	case <-time.After(limit):
 		return emptyClaim, errOverdue
 	}
 }

@@ -37,6 +37,43 @@ func TestResilientToAConnectionThatSwallowsACall(t *testing.T) {
 	}
 }
 
+// During a failover, the repeat of a call goes to the same silent server.
+func TestResilientToTwoSwallowedAcksInARow(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		var acks atomic.Int64
+		r.onStoreCall(func(ctx context.Context, op string, call func() error) error {
+			if op == "Ack" && acks.Add(1) <= 2 {
+				<-ctx.Done()
+				return ctx.Err()
+			}
+			return call()
+		})
+		r.enqueue(series(1, "t", "k")...)
+		r.run(config{})
+		pass(7 * time.Second)
+		assert.EqualValues(t, 3, acks.Load())
+		assert.Zero(t, r.count(evtoutbox.StatusProcessing))
+	})
+}
+
+func TestResilientToSlowAcksBetweenQuickRenewals(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.onStoreCall(func(ctx context.Context, op string, call func() error) error {
+			if op == "Ack" {
+				if err := take(ctx, 3*time.Second); err != nil {
+					return err
+				}
+			}
+			return call()
+		})
+		r.enqueue(series(1, "t", "k")...)
+		r.run(config{Lease: 6 * time.Second})
+		pass(time.Minute)
+		assert.Equal(t, []string{"t-0"}, r.published())
+		assert.Zero(t, r.count(evtoutbox.StatusProcessing))
+	})
+}
+
 func TestResilientToADatabaseThatIsSlowAtEverything(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		r.onStoreCall(func(ctx context.Context, op string, call func() error) error {

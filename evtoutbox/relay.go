@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 // Relay moves messages from a store to transports. Its methods are safe for
@@ -21,10 +23,11 @@ type Relay struct {
 	breakers *breakers
 	bell     *bell
 	report   *reporter
+	// claims goes by those that were answered, and so tells a slow store from a silent one.
+	claims patience
 
 	running      atomic.Bool
 	storeChecked atomic.Bool
-	storeSlow    atomic.Bool
 	// recovered says that claims were freed, so there may be new suspects.
 	recovered atomic.Bool
 }
@@ -123,7 +126,7 @@ func (r *Relay) keepClaiming(life lifetime, flights *sync.WaitGroup) {
 	for failures := 0; life.claiming.Err() == nil; {
 		r.bell.answer()
 		if began := time.Now(); suspects.due(began, r.recovered.Swap(false)) {
-			yield, err := stragglers.await(r.overdueAfter(), func() (claimYield, error) { return r.peekAtSuspects(life) })
+			yield, err := stragglers.await(r.claims.limit(), func() (claimYield, error) { return r.peekAtSuspects(life) })
 			found := yield != emptyClaim
 			if found {
 				_, err = r.trySuspects(life, suspectTurn)
@@ -137,12 +140,12 @@ func (r *Relay) keepClaiming(life lifetime, flights *sync.WaitGroup) {
 		if len(plans) > 0 {
 			lastClaim = time.Now()
 		}
-		yield, err := stragglers.await(r.overdueAfter(), func() (claimYield, error) { return r.claimAll(life, plans, launch) })
+		yield, err := stragglers.await(r.claims.limit(), func() (claimYield, error) { return r.claimAll(life, plans, launch) })
 		if err != nil {
 			// Wake-ups must not turn a failing database into a busy loop.
 			r.report.trouble(life.claiming, "could not claim messages", err)
 			if !errors.Is(err, errOverdue) {
-				sleep(life.claiming, retryPause(failures))
+				sleep.For(life.claiming, retryPause(failures))
 				failures++
 			}
 			continue

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 // settlement is the part of a flight that only its settling goroutine touches.
@@ -11,7 +13,8 @@ type settlement struct {
 	// cutOffAt is when the flight's publishes were first seen to be cancelled.
 	cutOffAt time.Time
 	lost     bool
-	haste    haste
+
+	settles, renewals patience
 	// err is why the flight gave up on the store.
 	err error
 }
@@ -125,7 +128,7 @@ func (f *flight) settle(outcomes []*parcel) {
 // persist repeats one settle until it is stored, and reports whether it was.
 func (f *flight) persist(settle func(context.Context) error) bool {
 	for failures := 0; !f.lost && f.err == nil; failures++ {
-		err := f.haste.tell(f.life.settling, f.relay.overdueAfter(), settle)
+		err := f.relay.hurry(f.life.settling, &f.settles, settle)
 		switch {
 		case err == nil:
 			return true
@@ -138,7 +141,7 @@ func (f *flight) persist(settle func(context.Context) error) bool {
 			return false
 		}
 		f.relay.report.trouble(context.WithoutCancel(f.life.settling), "could not store outcomes", err)
-		if !f.life.patient && failures+1 >= impatientTries || !sleep(f.life.settling, retryPause(failures)) {
+		if !f.life.patient && failures+1 >= impatientTries || !sleep.For(f.life.settling, retryPause(failures)) {
 			f.err = err
 			f.stopPublishing()
 			return false
@@ -166,7 +169,7 @@ func (f *flight) extendIfDue() error {
 	if now.Sub(f.leasedAt) < f.relay.config.Lease/3 {
 		return nil
 	}
-	if err := f.haste.tell(f.life.settling, f.relay.overdueAfter(), f.batch.Extend); err != nil {
+	if err := f.relay.hurry(f.life.settling, &f.renewals, f.batch.Extend); err != nil {
 		return err
 	}
 	f.mu.Lock()

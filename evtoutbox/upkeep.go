@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 // awaitStore waits until the store answers. It returns a mistake in set-up, or nil.
@@ -16,7 +18,7 @@ func (r *Relay) awaitStore(ctx context.Context) error {
 			return err
 		}
 		r.report.trouble(ctx, "waiting for the store", err)
-		if !sleep(ctx, retryPause(failures)) {
+		if !sleep.For(ctx, retryPause(failures)) {
 			return nil
 		}
 	}
@@ -79,7 +81,7 @@ func (r *Relay) keepListening(ctx context.Context) {
 		} else {
 			r.report.trouble(ctx, "lost the store's wake-ups; polling until they are back", err)
 		}
-		if !sleep(ctx, pause) {
+		if !sleep.For(ctx, pause) {
 			return
 		}
 	}
@@ -88,17 +90,17 @@ func (r *Relay) keepListening(ctx context.Context) {
 func (r *Relay) keepRecovering(ctx context.Context) {
 	// Never more often than a poll, which keeps an idle relay cheap.
 	interval := min(4*r.config.PollInterval, max(r.config.PollInterval, r.config.Lease/2))
-	var haste haste
+	var recoveries patience
 	for failures := 0; ; {
 		pause := interval
-		if err := haste.tell(ctx, r.overdueAfter(), r.recoverStuck); err != nil {
+		if err := r.hurry(ctx, &recoveries, r.recoverStuck); err != nil {
 			r.report.trouble(ctx, "could not free expired claims", err)
 			pause = min(pause, retryPause(failures))
 			failures++
 		} else {
 			failures = 0
 		}
-		if !sleep(ctx, pause) {
+		if !sleep.For(ctx, pause) {
 			return
 		}
 	}
@@ -127,7 +129,7 @@ func (r *Relay) keepPurging(ctx context.Context) {
 		if more {
 			pause = time.Since(began) // Leave the database at least half of its time.
 		}
-		if !sleep(ctx, pause) {
+		if !sleep.For(ctx, pause) {
 			return
 		}
 	}

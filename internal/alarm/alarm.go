@@ -15,6 +15,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/display"
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 const (
@@ -156,9 +157,6 @@ func (r *Raiser) send(ctx context.Context, msg evtoutbox.ClaimedMessage) {
 			return
 		}
 		r.cfg.Log.WarnContext(ctx, "could not send an alarm; will retry", "error", cause)
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, pause)
 	}
 }

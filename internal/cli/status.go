@@ -12,6 +12,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/internal/display"
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 const clearScreen = "\x1b[H\x1b[2J"
@@ -106,9 +107,7 @@ func (s *status) keepWatching(ctx context.Context, admin *evtoutbox.Admin) error
 		if trouble != nil {
 			fmt.Fprintf(s.stderr, "evtoutbox: %s\n", evtoutbox.CleanErrorText(trouble.Error()))
 		}
-		select {
-		case <-time.After(s.interval):
-		case <-ctx.Done():
+		if !sleep.For(ctx, s.interval) {
 			return nil
 		}
 	}

@@ -15,7 +15,7 @@ import (
 // imports. In ours, $1 stands for the pattern's group.
 type layer struct {
 	pattern string
-	ours    string   // A pattern of this module's packages, besides the core.
+	ours    string   // A pattern of this module's packages, besides the core and what it imports.
 	drivers []string // Keys of drivers.
 }
 
@@ -68,7 +68,7 @@ func forbidden(pkg string, deps []string) (found []string) {
 		host, _, _ := strings.Cut(dep, "/")
 		allowed := !strings.Contains(host, ".") && dep != "testing" || dep == "github.com/google/uuid"
 		if inner, ok := strings.CutPrefix(dep, module); ok {
-			allowed = matches("^(evtoutbox|"+ours+")$", inner)
+			allowed = matches("^(evtoutbox|internal/sleep|"+ours+")$", inner)
 		}
 		if !allowed && !slices.ContainsFunc(l.drivers, func(name string) bool { return matches("^("+drivers[name]+")", dep) }) {
 			found = append(found, dep)

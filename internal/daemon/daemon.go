@@ -214,13 +214,3 @@ func (d *daemon) noteFault() {
 func (d *daemon) isWatched() bool {
 	return d.Settings.Listen != "" || d.alarms != nil
 }
-
-// sleep reports false if the context ended first.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}

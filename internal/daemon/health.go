@@ -12,6 +12,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 // problem is what is wrong with one store or destination.
@@ -117,7 +118,7 @@ func (d *daemon) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 func (o *outbox) watchOutages(ctx context.Context) {
 	after := o.daemon.Settings.Alarm.OutageAfter
 	raised := map[string]time.Time{}
-	for sleep(ctx, min(max(after/4, 10*time.Millisecond), time.Second)) {
+	for sleep.For(ctx, min(max(after/4, 10*time.Millisecond), time.Second)) {
 		down := map[string]bool{}
 		for _, p := range o.problems() {
 			down[p.part] = true

@@ -14,6 +14,7 @@ import (
 	"github.com/evtoutbox/outbox/internal/alarm"
 	"github.com/evtoutbox/outbox/internal/config"
 	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/observe/dashboard"
 	"github.com/evtoutbox/outbox/observe/telemetry"
 )
@@ -108,7 +109,7 @@ func (o *outbox) problems() (all []problem) {
 // run relays until the context ends. After a mistake it opens the store afresh, so that
 // a mended secret file is read again.
 func (o *outbox) run(ctx context.Context) {
-	for again := true; again; again = sleep(ctx, o.checkInterval()) {
+	for again := true; again; again = sleep.For(ctx, o.checkInterval()) {
 		err := o.openAndRelay(ctx)
 		o.report(ctx, o.settings.Origin.Explain(err), isMistake(err))
 	}
@@ -168,7 +169,7 @@ func (o *outbox) openAndRelay(ctx context.Context) error {
 	o.report(ctx, nil, false)
 	if o.daemon.isWatched() {
 		helpers.Go(func() {
-			for sleep(ctx, o.checkInterval()) {
+			for sleep.For(ctx, o.checkInterval()) {
 				o.report(ctx, checkStore(ctx, store), false)
 			}
 		})
@@ -190,7 +191,7 @@ func (o *outbox) awaitStore(ctx context.Context, store *connect.Store) error {
 		if err == nil || isMistake(err) {
 			return err
 		}
-		if o.report(ctx, err, false); !sleep(ctx, pause) {
+		if o.report(ctx, err, false); !sleep.For(ctx, pause) {
 			return ctx.Err()
 		}
 	}

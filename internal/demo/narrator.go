@@ -6,6 +6,8 @@ import (
 	"io"
 	"strings"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 // narrator prints the story, slowly if someone is watching.
@@ -17,16 +19,7 @@ type narrator struct {
 func (n narrator) say(ctx context.Context, format string, args ...any) {
 	fmt.Fprintf(n.out, format+"\n", args...)
 	if n.paced {
-		_ = pause(ctx, 150*time.Millisecond)
-	}
-}
-
-func pause(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-time.After(duration):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+		sleep.For(ctx, 150*time.Millisecond)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 const (
@@ -61,10 +62,7 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 // standBack follows a lost race that took so long. Relays that try again at once
 // stay in step, and do each other's work over and over.
 func standBack(ctx context.Context, took time.Duration) {
-	select {
-	case <-time.After(rand.N(min(2*took, time.Second/4) + 1)): //nolint:gosec // Jitter need not be unpredictable.
-	case <-ctx.Done():
-	}
+	sleep.For(ctx, rand.N(min(2*took, time.Second/4)+1)) //nolint:gosec // Jitter need not be unpredictable.
 }
 
 // choose returns the messages that a claim should try to take, best first.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 // listenInterval is the longest that a commit goes unnoticed.
@@ -26,7 +28,8 @@ func (s *table) Listen(ctx context.Context, wake func()) error {
 				seen = last
 				wake()
 			}
-			err = sleep(ctx, listenInterval)
+			sleep.For(ctx, listenInterval)
+			err = ctx.Err()
 		}
 		if err != nil {
 			return fmt.Errorf("listen: %w", err)

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 // lockTimeout is how long a call waits for another writer.
@@ -57,8 +59,8 @@ func (db *session) awaitLock(ctx context.Context, try func() error) error {
 	// Only refusals count as waiting: a busy machine is no sign of other relays.
 	began, waited := time.Now(), time.Duration(0)
 	err = whileLocked(ctx, func() error {
-		if err := sleep(ctx, time.Until(nextTurn(time.Now(), waited))); err != nil {
-			return err
+		if !sleep.For(ctx, time.Until(nextTurn(time.Now(), waited))) {
+			return ctx.Err()
 		}
 		err := try()
 		if err != nil {
@@ -130,18 +132,8 @@ func whileLocked(ctx context.Context, try func() error) error {
 			return fmt.Errorf("%w; another connection has kept a transaction open for over %s", err, lockTimeout)
 		}
 		pause := time.Millisecond + waited/500
-		if err := sleep(ctx, pause/2+rand.N(pause)); err != nil {
-			return err
+		if !sleep.For(ctx, pause/2+rand.N(pause)) {
+			return ctx.Err()
 		}
 	}
-}
-
-func sleep(ctx context.Context, duration time.Duration) error {
-	if duration > 0 {
-		select {
-		case <-time.After(duration):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err()
 }

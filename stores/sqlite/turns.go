@@ -3,6 +3,8 @@ package sqlite
 import (
 	"context"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 const (
@@ -58,11 +60,11 @@ func (t *turns) take(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	err := sleep(ctx, time.Until(t.restUntil))
-	if err != nil {
+	if !sleep.For(ctx, time.Until(t.restUntil)) {
 		<-t.taken
+		return ctx.Err()
 	}
-	return err
+	return nil
 }
 
 // endWrite gives up the turn, with a rest as long as the write.

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/transports/internal/await"
 )
 
@@ -69,9 +70,7 @@ func (t *Transport) awaitConnect(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, connectPatience)
 	defer cancel()
 	for !t.conn.IsConnected() && !t.conn.IsClosed() && t.conn.LastError() == nil {
-		select {
-		case <-time.After(connectPoll):
-		case <-ctx.Done():
+		if !sleep.For(ctx, connectPoll) {
 			return
 		}
 	}

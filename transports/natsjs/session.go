@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/transports/internal/intake"
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 const (
@@ -128,7 +128,7 @@ func (s *session) storeInTurn(ctx, finish context.Context) error {
 
 // awaitTurn reports whether all deliveries before this one get acknowledged soon.
 func (s *session) awaitTurn(ctx context.Context, number uint64) (bool, error) {
-	for began := time.Now(); time.Since(began) < turnPatience; intake.Sleep(ctx, time.Millisecond+time.Since(began)/4) {
+	for began := time.Now(); time.Since(began) < turnPatience; sleep.For(ctx, time.Millisecond+time.Since(began)/4) {
 		info, err := s.info(ctx)
 		if err != nil {
 			return false, err
@@ -168,7 +168,7 @@ func (s *session) takeOver(ctx, finish context.Context) error {
 		}
 		// Of receivers that are in each other's way, the first to wake gets it all.
 		s.giveBack()
-		intake.Sleep(ctx, rand.N(turnPatience))
+		sleep.For(ctx, rand.N(turnPatience))
 	}
 	return nil
 }

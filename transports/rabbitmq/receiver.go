@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/transports/internal/intake"
 )
 
@@ -171,7 +172,7 @@ func (r *Receiver) lock(ctx context.Context, conn *amqp.Connection) (*amqp.Chann
 		if first {
 			r.intake.Logger.InfoContext(ctx, "standing by while another receiver has the queue", "queue", r.queue)
 		}
-		if !intake.Sleep(ctx, lockPoll) {
+		if !sleep.For(ctx, lockPoll) {
 			return nil, ctx.Err()
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 const (
@@ -69,7 +70,7 @@ func (in *Intake) Run(ctx context.Context, session Session) error {
 	go func() {
 		select {
 		case <-ctx.Done():
-			Sleep(finish, in.ShutdownTimeout)
+			sleep.For(finish, in.ShutdownTimeout)
 			cancel()
 		case <-finish.Done():
 		}
@@ -84,7 +85,7 @@ func (in *Intake) Run(ctx context.Context, session Session) error {
 		}
 		if err = OnlySetup(failure); err == nil && ctx.Err() == nil {
 			in.Logger.WarnContext(ctx, "cannot receive; trying again", "error", failure)
-			Sleep(ctx, pause)
+			sleep.For(ctx, pause)
 		}
 	}
 	if err != nil {
@@ -122,7 +123,7 @@ func (in *Intake) Store(ctx, finish context.Context, msgs []evtoutbox.Message) e
 		}
 		msgs = msgs[stored:]
 		in.Logger.WarnContext(ctx, "cannot store in the inbox; trying again", "messages", len(msgs), "error", err)
-		if !Sleep(ctx, pause) {
+		if !sleep.For(ctx, pause) {
 			return err
 		}
 	}
@@ -156,14 +157,4 @@ func firstCall(msgs []evtoutbox.Message) []evtoutbox.Message {
 		}
 	}
 	return msgs
-}
-
-// Sleep reports false if the context ended first.
-func Sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
