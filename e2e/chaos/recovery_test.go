@@ -79,6 +79,7 @@ func (s *strike) serviceReturns(err error) error {
 		return err
 	}
 	returned := time.Now()
+	s.journal.Println("the service is back")
 	defer s.noteRecovery(returned)
 	var canaries []string
 	return await("delivery resumes", func(ctx context.Context) error {

@@ -102,18 +102,28 @@ func (c *MongoCluster) URL() string {
 	return "mongodb://" + strings.Join(addrs, ",") + "/test?replicaSet=" + replicaSetName
 }
 
-// Primary waits until a member accepts writes, and returns it. It does not ask
-// those that are named as down.
+// Primary waits until a member has had a write acknowledged by a majority, and returns
+// it. That can be long after its election, while the others still wait on a frozen
+// member for the oplog. It does not ask those that are named as down.
 func (c *MongoCluster) Primary(down ...*Node) (primary *Node, err error) {
 	err = retry(startTimeout, nil, func(ctx context.Context) error {
 		for _, primary = range c.Members {
 			if !slices.Contains(down, primary) && hasMongoRole(ctx, primary, "isWritablePrimary") {
-				return nil
+				return writeToMajority(ctx, primary)
 			}
 		}
 		return errors.New("there is no primary")
 	})
 	return primary, err
+}
+
+func writeToMajority(ctx context.Context, primary *Node) error {
+	return withMongoClient(ctx, mongoURL(primary.port), func(client *mongo.Client) error {
+		return client.Database("admin").RunCommand(ctx, bson.D{
+			{Key: "appendOplogNote", Value: 1}, {Key: "data", Value: bson.M{"from": "testkit"}},
+			{Key: "writeConcern", Value: bson.M{"w": "majority"}},
+		}).Err()
+	})
 }
 
 // AwaitMembers waits until each member is the primary or a secondary.
