@@ -73,28 +73,6 @@ func (s *table) send(ctx context.Context, batch *pgx.Batch) error {
 	if err != nil {
 		return s.names.explain(err)
 	}
-	defer func() {
-		if conn.Conn().IsClosed() {
-			conn.Hijack() // The pool would keep its place while waiting for a dead server's goodbye.
-		}
-		conn.Release()
-	}()
+	defer release(conn)
 	return s.names.explain(conn.SendBatch(ctx, batch).Close())
-}
-
-// The pool pings an idle connection before lending it, and a dead one may never answer.
-const acquireStep = time.Second
-
-// acquire asks the pool again and again, so that no dead connection takes all of the
-// call's time. One that is being opened goes on opening meanwhile.
-func (s *table) acquire(ctx context.Context) (*pgxpool.Conn, error) {
-	for {
-		step, cancel := context.WithTimeout(ctx, acquireStep)
-		conn, err := s.pool.Acquire(step)
-		overdue := step.Err() != nil && ctx.Err() == nil
-		cancel()
-		if err == nil || !overdue {
-			return conn, err
-		}
-	}
 }

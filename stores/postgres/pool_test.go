@@ -1,0 +1,69 @@
+package postgres_test
+
+import (
+	"context"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/stores/postgres"
+)
+
+func TestResilientToAPoolFullOfSilentConnections(t *testing.T) {
+	t.Parallel()
+	address, err := url.Parse(testkit.Postgres(t))
+	require.NoError(t, err)
+	proxy := testkit.NewProxy(t, address.Host)
+	address.Host = proxy.Addr()
+	var pings atomic.Int32
+	pool := connect(t, address.String(), func(cfg *pgxpool.Config) {
+		cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return pings.Add(1) > 0 }
+	})
+	store := migrated(t, pool, postgres.Config{})
+	size := pool.Config().MaxConns
+	held := make([]*pgxpool.Conn, size)
+	for i := range held {
+		held[i], err = pool.Acquire(t.Context())
+		require.NoError(t, err)
+	}
+	for _, conn := range held {
+		conn.Release()
+	}
+	pings.Store(0)
+	defer proxy.Cut()
+	proxy.Swallow()
+	proxy.Restore()
+
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	_, err = store.RecoverStuck(ctx)
+	require.NoError(t, err)
+	require.Less(t, pings.Load(), size/2, "the pool had to find each one dead in turn")
+}
+
+func TestResilientToAPoolWhoseQueueIsAlwaysLong(t *testing.T) {
+	t.Parallel()
+	pool := connect(t, testkit.Postgres(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 1 })
+	store := migrated(t, pool, postgres.Config{})
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	var service sync.WaitGroup
+	defer service.Wait()
+	defer cancel()
+	for range 4 {
+		service.Go(func() {
+			for ctx.Err() == nil {
+				_, _ = pool.Exec(ctx, "SELECT pg_sleep(0.5)")
+			}
+		})
+	}
+	require.Eventually(t, func() bool { return pool.Stat().EmptyAcquireCount() > 3 }, patience, 10*time.Millisecond)
+
+	_, err := store.RecoverStuck(ctx)
+	require.NoError(t, err)
+}
