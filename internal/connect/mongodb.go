@@ -31,9 +31,11 @@ func (Connector) openMongoDB(addr address, settings StoreSettings, _ Access) (*S
 	if addr.path == "" {
 		return nil, Misuse("--store names no database; write mongodb://HOST/DATABASE")
 	}
-	// What the URL says overrides these.
+	// What the URL says overrides these. The driver lends an idle connection unchecked, so
+	// each one that has gone silent would cost a call. By the time that a relay finds one
+	// call overdue, they have all been idle for too long.
 	defaults := options.Client().SetAppName(clientName).SetServerSelectionTimeout(connectTimeout).
-		SetConnectTimeout(dialTimeout).SetHeartbeatInterval(time.Second)
+		SetConnectTimeout(dialTimeout).SetHeartbeatInterval(time.Second).SetMaxConnIdleTime(2 * time.Second)
 	client, err := mongo.Connect(defaults.ApplyURI(addr.raw))
 	if _, isLookup := errors.AsType[*net.DNSError](err); isLookup {
 		return nil, fmt.Errorf("find the servers of %s: %w", addr.server(), err)

@@ -23,7 +23,7 @@ func (c Connector) openNATS(addr address, settings TransportSettings) (*Transpor
 		login, nats.Name(clientName),
 		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
 		// By default a connection that has gone silent is kept for six minutes.
-		nats.PingInterval(time.Second), nats.MaxPingsOutstanding(3), nats.ReconnectWait(250 * time.Millisecond),
+		nats.PingInterval(500 * time.Millisecond), nats.MaxPingsOutstanding(5), nats.ReconnectWait(250 * time.Millisecond),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			c.Log.Warn("NATS reported an error", "error", evtoutbox.CleanErrorText(err.Error()))
 		}),

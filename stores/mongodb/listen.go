@@ -62,7 +62,10 @@ func hear(ctx context.Context, stream *mongo.ChangeStream) (bool, error) {
 	for more := heard; more && stream.RemainingBatchLength() > 0; {
 		more = stream.TryNext(ctx)
 	}
-	if !heard && stream.Err() == nil && stream.ID() == 0 {
+	switch {
+	case errors.Is(stream.Err(), context.DeadlineExceeded):
+		return false, fmt.Errorf("the server has been silent for %s: %w", listenTimeout, context.DeadlineExceeded)
+	case !heard && stream.Err() == nil && stream.ID() == 0:
 		return false, errors.New("the collection has been dropped or renamed")
 	}
 	return heard, stream.Err()
