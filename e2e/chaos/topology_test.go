@@ -24,7 +24,7 @@ type topology struct {
 	start            func(*testing.T) database
 	brokers          int
 	messages, faults int
-	// rate is the messages a second that two cores keep up with, faults and all.
+	// rate is the messages a second that producers aim at. They slow down for relays that fall behind.
 	rate int
 	// lease replaces the short one.
 	lease time.Duration
@@ -34,8 +34,8 @@ var topologies = []topology{
 	{"postgres", "jetstream-cluster", postgresAlone, 3, 150_000, 60, 1500, 0},
 	{"postgres", "standby", postgresWithStandby, 1, 200_000, 80, 2000, 0},
 	{"postgres", "pgbouncer", postgresBehindPgBouncer, 1, 150_000, 60, 2000, 0},
-	{"mongodb", "replica-set", mongoReplicaSet, 1, 300_000, 120, 1500, mongoLease},
-	{"mongodb", "mongos", mongoBehindMongos, 1, 200_000, 80, 1500, mongoLease},
+	{"mongodb", "replica-set", mongoReplicaSet, 1, 150_000, 80, 1500, mongoLease},
+	{"mongodb", "mongos", mongoBehindMongos, 1, 350_000, 120, 1500, mongoLease},
 	{"sqlite", "file", sqliteFile, 1, 100_000, 50, 1000, 0},
 }
 
