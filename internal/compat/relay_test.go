@@ -71,7 +71,12 @@ func TestARelaysLinesRoutesAndMetricsAreAsRecorded(t *testing.T) {
 		status, _ := ask(http.MethodGet, path)
 		f.addf("route GET %s: %d", path, status)
 	}
-	for _, page := range captured(`(?m)^\s*"([\w-]*)": +\{http.MethodGet`, read(t, filepath.Join(root, "observe/dashboard/dashboard.go"))) {
+	dashboard := read(t, filepath.Join(root, "observe/dashboard/dashboard.go"))
+	for _, form := range captured(`(?m)^\s*"([\w-]*)": +\{http.MethodPost`, dashboard) {
+		status, _ := ask(http.MethodGet, "/"+form)
+		f.addf("route POST /%s: %d to a GET", form, status)
+	}
+	for _, page := range captured(`(?m)^\s*"([\w-]*)": +\{http.MethodGet`, dashboard) {
 		path := "/" + page + "?id=abandoned&status=abandoned&action=retry"
 		status, _ := ask(http.MethodGet, path)
 		f.addf("route GET %s: %d", path, status)
