@@ -80,8 +80,10 @@ func TestSoak(t *testing.T) {
 	}
 }
 
+// mongoAlone keeps little history. By default, deleted documents stay in the files for five
+// minutes, and the files take most of a soak to reach their size.
 func mongoAlone(t *testing.T) database {
-	addr := testkit.MongoMembers(t, 1).Members[0].Addr()
+	addr := testkit.MongoMembers(t, 1, "--setParameter", "minSnapshotHistoryWindowInSeconds=5").Members[0].Addr()
 	return database{url: "mongodb://" + addr + "/test?directConnection=true", addrs: []string{addr}}
 }
 
@@ -146,7 +148,11 @@ func (seen readings) judge() (report string, rising []string) {
 	for _, g := range append(slices.Clone(relayGauges), tableGauge) {
 		values, quarter := seen[g], len(seen[g])/4
 		early, late := median(values[quarter:2*quarter]), median(values[3*quarter:])
-		report += fmt.Sprintf("%-22s %8.1f, then %.1f\n", g.name, early, late)
+		report += fmt.Sprintf("%-22s %8.1f, then %.1f; by eighths:", g.name, early, late)
+		for eighth := range slices.Chunk(values, len(values)/8) {
+			report += fmt.Sprintf(" %.1f", median(eighth))
+		}
+		report += "\n"
 		if late > early*1.25+g.slack {
 			rising = append(rising, g.name)
 		}

@@ -30,10 +30,10 @@ type MongoCluster struct {
 	Router *Node
 }
 
-// MongoMembers starts a replica set of that many members.
-func MongoMembers(t testing.TB, count int) *MongoCluster {
+// MongoMembers starts a replica set of that many members, each with any extra arguments.
+func MongoMembers(t testing.TB, count int, extraArgs ...string) *MongoCluster {
 	t.Helper()
-	c := &MongoCluster{Members: newMongoMembers(t, replicaSetName, count)}
+	c := &MongoCluster{Members: newMongoMembers(t, replicaSetName, count, extraArgs...)}
 	require.NoError(t, formReplicaSet(replicaSetName, c.Members))
 	return c
 }
