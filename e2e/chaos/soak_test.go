@@ -80,10 +80,11 @@ func TestSoak(t *testing.T) {
 	}
 }
 
-// mongoAlone keeps little history. By default, deleted documents stay in the files for five
-// minutes, and the files take most of a soak to reach their size.
+// mongoAlone reclaims space early. By default it keeps five minutes of history and cleans up
+// as seldom, so its files take most of a soak to reach their size.
 func mongoAlone(t *testing.T) database {
-	addr := testkit.MongoMembers(t, 1, "--setParameter", "minSnapshotHistoryWindowInSeconds=5").Members[0].Addr()
+	addr := testkit.MongoMembers(t, 1, "--setParameter", "minSnapshotHistoryWindowInSeconds=5",
+		"--wiredTigerEngineConfigString", "checkpoint_cleanup=(wait=60)").Members[0].Addr()
 	return database{url: "mongodb://" + addr + "/test?directConnection=true", addrs: []string{addr}}
 }
 
