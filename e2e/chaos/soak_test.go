@@ -7,7 +7,9 @@ import (
 	"flag"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -83,8 +85,11 @@ func TestSoak(t *testing.T) {
 // mongoAlone reclaims space early. By default it keeps five minutes of history and cleans up
 // as seldom, so its files take most of a soak to reach their size.
 func mongoAlone(t *testing.T) database {
-	addr := testkit.MongoMembers(t, 1, "--setParameter", "minSnapshotHistoryWindowInSeconds=5",
-		"--wiredTigerEngineConfigString", "checkpoint_cleanup=(wait=60)").Members[0].Addr()
+	args := []string{"--setParameter", "minSnapshotHistoryWindowInSeconds=5"}
+	if !strings.HasPrefix(os.Getenv("EVTOUTBOX_TEST_MONGODB_VERSION"), "7") { // It has no such setting.
+		args = append(args, "--wiredTigerEngineConfigString", "checkpoint_cleanup=(wait=60)")
+	}
+	addr := testkit.MongoMembers(t, 1, args...).Members[0].Addr()
 	return database{url: "mongodb://" + addr + "/test?directConnection=true", addrs: []string{addr}}
 }
 
