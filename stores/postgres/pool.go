@@ -20,10 +20,12 @@ const (
 // before lending it. It asks again only once, or a pool that is merely busy would never
 // come to it.
 func (s *table) acquire(ctx context.Context) (*pgxpool.Conn, error) {
-	first, cancel := context.WithTimeout(ctx, acquireOverdue)
+	overdue := time.Now().Add(acquireOverdue)
+	first, cancel := context.WithDeadline(ctx, overdue)
 	defer cancel()
 	conn, err := s.pool.Acquire(first)
-	if err == nil || first.Err() == nil || ctx.Err() != nil {
+	// The ping has a timer of its own, which may fire before the context's.
+	if err == nil || time.Now().Before(overdue) || ctx.Err() != nil {
 		return conn, err
 	}
 	s.dropDeadConnections(ctx)
