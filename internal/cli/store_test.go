@@ -177,5 +177,5 @@ func TestPromptThroughAPoolerNeedsAWakeURL(t *testing.T) {
 		insert(t, direct, []byte(payload))
 		relay.prints(payload)
 	}
-	require.NotContains(t, relay.stop().stderr.String(), "wake-ups")
+	require.NotContains(t, relay.stop().stderr.String(), "WARN")
 }
