@@ -25,6 +25,15 @@ type Checker interface {
 	Check(ctx context.Context) error
 }
 
+// Warner is a [Store] or [Transport] that can tell how its server's owner has
+// weakened it, as with a stream that is kept in memory. Delivery goes on: a relay
+// logs the warnings at start, and `evtoutbox check` prints them.
+type Warner interface {
+	// Warnings returns a line for each weakness, with what could be lost and the
+	// remedy. It leaves out what it cannot find out, or may not ask.
+	Warnings(ctx context.Context) []string
+}
+
 // Counter is a [Store] that can sum up what it holds.
 type Counter interface {
 	Count(ctx context.Context) (Counts, error)

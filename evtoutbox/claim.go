@@ -2,6 +2,7 @@ package evtoutbox
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -53,6 +54,9 @@ func (r *Relay) claim(life lifetime, req ClaimRequest) (*flight, error) {
 	leasedAt := time.Now()
 	// A stop does not cut a claim short: it might commit with nobody to give it back.
 	batch, err := callStore(life.settling, func(ctx context.Context) (Batch, error) { return r.store.Claim(ctx, req) })
+	if errors.Is(err, ErrClientUnusable) {
+		life.abort(err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -37,6 +37,9 @@ var (
 
 	// ErrUnavailable is in the chain of every error from [Unavailable].
 	ErrUnavailable = errors.New("destination unavailable")
+
+	// ErrClientUnusable is in the chain of every error from [ClientUnusable].
+	ErrClientUnusable = errors.New("client unusable")
 )
 
 // Permanent marks a transport's error as one that no retry can mend. The message
@@ -51,6 +54,14 @@ func Permanent(err error) error {
 // a publish succeeds. Unavailable(nil) is still an error.
 func Unavailable(err error) error {
 	return classify(ErrUnavailable, err)
+}
+
+// ClientUnusable marks the error of a Publish or a Claim that only a new client can
+// mend, as when the old one is closed. Its text should give the remedy. [Relay.Run]
+// stops and returns it, rather than wait for ever. It is also an [ErrSetup], and
+// is [Unavailable], so no message pays for it.
+func ClientUnusable(err error) error {
+	return classify(ErrClientUnusable, classify(ErrSetup, Unavailable(err)))
 }
 
 func classify(class, err error) error {

@@ -81,7 +81,7 @@ func newFlight(relay *Relay, life lifetime, batch Batch, leasedAt time.Time) *fl
 		relay: relay, life: life, batch: batch, leasedAt: leasedAt,
 		unstarted: make([]*parcel, len(msgs)), size: len(msgs), changed: newSignal(),
 	}
-	f.publishing, f.stopPublishing = context.WithCancel(life.publishing)
+	f.publishing, f.stopPublishing = context.WithCancel(context.WithValue(life.publishing, reporterKey{}, relay.report))
 	for i, msg := range msgs {
 		f.unstarted[i] = &parcel{ClaimedMessage: msg, route: findRoute(relay.routes, msg.Topic), size: msg.Size()}
 		msgs[i].Payload, msgs[i].Headers = nil, nil
@@ -264,6 +264,9 @@ func (f *flight) attemptEnded(r *run, p *parcel, err error) (next *parcel) {
 		return nil // Of the transport's answer and the patrol's, only the first counts.
 	}
 
+	if result.clientUnusable {
+		f.life.abort(f.relay.nameRoute(p.route, err))
+	}
 	news := f.relay.breakers.record(p.Topic, probe, crowding, result, time.Now())
 	if f.relay.slots != nil {
 		f.relay.slots.give(p.route)

@@ -29,6 +29,10 @@ type Hooks struct {
 	// because its lease had run out. It may be delivered again.
 	OnClaimLost func(ctx context.Context, msg ClaimedMessage)
 
+	// OnDuplicate is called when a destination drops a message's first attempt as a
+	// copy, which means that an earlier message had its ID. See [ReportDuplicate].
+	OnDuplicate func(ctx context.Context, msg ClaimedMessage)
+
 	// OnOutage is called when a topic's destination is found to be unavailable,
 	// and again when it is back.
 	OnOutage func(ctx context.Context, outage Outage)

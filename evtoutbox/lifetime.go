@@ -17,6 +17,9 @@ type lifetime struct {
 	// cutOff ends publishing without its grace.
 	cutOff func()
 
+	// abort makes Run stop and return the error. A single round needs no stopping.
+	abort func(error)
+
 	// patient means that a store's errors are retried without end.
 	patient bool
 }
@@ -26,7 +29,7 @@ type lifetime struct {
 func newLifetime(ctx context.Context, publishGrace, settleGrace time.Duration) (life lifetime, end func()) {
 	publishing, endPublishing := outlive(ctx, publishGrace)
 	settling, endSettling := outlive(publishing, settleGrace)
-	return lifetime{claiming: ctx, publishing: publishing, settling: settling, cutOff: endPublishing}, func() {
+	return lifetime{claiming: ctx, publishing: publishing, settling: settling, cutOff: endPublishing, abort: func(error) {}}, func() {
 		endSettling()
 		endPublishing()
 	}

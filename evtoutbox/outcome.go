@@ -25,6 +25,8 @@ type attemptResult struct {
 	err        error
 	text       string
 	retryAfter time.Duration
+
+	clientUnusable bool
 }
 
 func classifyAttempt(err error, cutOff bool) (result attemptResult) {
@@ -43,6 +45,7 @@ func classifyAttempt(err error, cutOff bool) (result attemptResult) {
 	case errors.Is(err, ErrUnavailable):
 		result.class = unavailable
 	}
+	result.clientUnusable = errors.Is(err, ErrClientUnusable)
 	if wish, ok := errors.AsType[*RetryAfterError](err); ok {
 		result.retryAfter = max(wish.Delay, 0)
 	}

@@ -64,9 +64,10 @@ func NewRelay(store Store, transport Transport, cfg Config) (*Relay, error) {
 // publishes finish for [Config.ShutdownTimeout], stores their outcomes, gives
 // back the rest and returns nil.
 //
-// A database or broker that is down is logged and retried without end. Only a
-// mistake in set-up, found at start, makes Run return an error, which wraps
-// [ErrSetup]. A relay has one Run at a time, and can be run again after it.
+// A database or broker that is down is logged and retried without end. Run
+// returns an error, which wraps [ErrSetup], only for a mistake in set-up that it
+// finds at start, or for a client that is closed or otherwise [ClientUnusable].
+// A relay has one Run at a time, and can be run again after it.
 func (r *Relay) Run(ctx context.Context) error {
 	if !r.running.CompareAndSwap(false, true) {
 		return fmt.Errorf("%w: this relay is already running; make another with NewRelay", ErrSetup)
@@ -76,35 +77,43 @@ func (r *Relay) Run(ctx context.Context) error {
 		return err
 	}
 
-	var (
-		workers    sync.WaitGroup
-		setupFault = make(chan error, len(r.routes))
-	)
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	life, end := newLifetime(ctx, r.config.ShutdownTimeout, settleGrace)
 	defer end()
+	var fault atomic.Pointer[error]
 	life.patient = true
+	life.abort = func(err error) {
+		// Once the caller has asked for a stop, a closed client is no news.
+		if ctx.Err() == nil {
+			fault.CompareAndSwap(nil, &err)
+			stop()
+		}
+	}
 
 	// A destination that hangs must not delay the others, so delivery does not
 	// wait for these checks.
+	var workers sync.WaitGroup
 	for _, route := range r.routes {
 		workers.Go(func() {
 			if err := r.checkTransport(ctx, route); errors.Is(err, ErrSetup) {
-				setupFault <- err
-				stop()
+				life.abort(err)
 				life.cutOff() // Publishes to that destination may never finish.
 			}
+			r.logWarnings(ctx, route.Transport)
 		})
 	}
+	workers.Go(func() { r.logWarnings(ctx, r.store) })
 	workers.Go(func() { r.keepListening(ctx) })
 	workers.Go(func() { r.keepRecovering(ctx) })
 	workers.Go(func() { r.keepPurging(ctx) })
 	r.keepClaiming(life, &workers)
 	workers.Wait()
 
-	close(setupFault)
-	return <-setupFault
+	if err := fault.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 // Wake makes a running relay look for messages now. Stores that can listen do

@@ -58,6 +58,16 @@ func (r *reporter) suspect(ctx context.Context, msg ClaimedMessage) {
 	callHook(ctx, r.log, r.hooks.OnSuspect, msg)
 }
 
+func (r *reporter) duplicate(ctx context.Context, msg ClaimedMessage) {
+	r.log.WarnContext(ctx, "the destination dropped a first attempt as a duplicate; give each message its own ID",
+		"id", CleanErrorText(msg.ID), "topic", CleanErrorText(msg.Topic))
+	callHook(ctx, r.log, r.hooks.OnDuplicate, msg)
+}
+
+func (r *reporter) weakness(ctx context.Context, warning string) {
+	r.log.WarnContext(ctx, "a server is set up so that it could lose messages", "warning", CleanErrorText(warning))
+}
+
 func (r *reporter) outage(ctx context.Context, outage Outage) {
 	if outage.Ended.IsZero() {
 		r.log.WarnContext(ctx, "destination unavailable; probing until it is back", "topic", outage.Topic, "error", outage.Error)

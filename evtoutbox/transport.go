@@ -11,6 +11,7 @@ type Transport interface {
 	//   - [Permanent]: this message can never be delivered.
 	//   - [Unavailable]: the destination is down, through no fault of this
 	//     message. A broker that does not answer in time is unavailable.
+	//   - [ClientUnusable]: no attempt can succeed until there is a new client.
 	//   - any other error: this attempt failed, and a later one may not.
 	//
 	// Publish is called concurrently, but for one key only after the previous
@@ -18,6 +19,19 @@ type Transport interface {
 	// and must not change the message's payload or headers.
 	Publish(ctx context.Context, msg ClaimedMessage) error
 }
+
+// ReportDuplicate is for a Publish that succeeds because the destination already
+// has the message's ID, and so drops it. Pass Publish's own context. On a retry
+// that is as it should be. On a first attempt the ID was used twice, and the
+// relay logs that and calls [Hooks.OnDuplicate].
+func ReportDuplicate(ctx context.Context, msg ClaimedMessage) {
+	if report, ok := ctx.Value(reporterKey{}).(*reporter); ok && msg.Attempts.Started == 1 {
+		report.duplicate(ctx, msg)
+	}
+}
+
+// reporterKey finds the relay's reporter in the context of a publish.
+type reporterKey struct{}
 
 // TransportFunc makes a [Transport] of a function.
 type TransportFunc func(ctx context.Context, msg ClaimedMessage) error

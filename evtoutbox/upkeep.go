@@ -45,14 +45,31 @@ func (r *Relay) checkTransport(ctx context.Context, route *route) error {
 	}
 	checking, cancel := context.WithTimeout(ctx, r.config.PublishTimeout)
 	defer cancel()
-	err := checker.Check(checking)
-	if err != nil && len(r.routes) > 1 {
-		err = fmt.Errorf("route %q: %w", route.Topic, err)
-	}
+	err := r.nameRoute(route, checker.Check(checking))
 	if !errors.Is(err, ErrSetup) {
 		r.report.trouble(ctx, "a destination is not reachable yet", err)
 	}
 	return err
+}
+
+// nameRoute says which route an error is from, if there are several.
+func (r *Relay) nameRoute(route *route, err error) error {
+	if err == nil || len(r.routes) == 1 {
+		return err
+	}
+	return fmt.Errorf("route %q: %w", route.Topic, err)
+}
+
+func (r *Relay) logWarnings(ctx context.Context, storeOrTransport any) {
+	warner, ok := As[Warner](storeOrTransport)
+	if !ok || ctx.Err() != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	for _, warning := range warner.Warnings(ctx) {
+		r.report.weakness(ctx, warning)
+	}
 }
 
 func (r *Relay) keepListening(ctx context.Context) {

@@ -109,12 +109,11 @@ func TestFormatVersion1(t *testing.T) {
 					assert.Contains(t, db.states(kind), product.inserted)
 				}
 
+				b := db.open(kind, century)
+				require.NoError(t, b.Migrate(t.Context()))
+				require.NoError(t, b.Check(t.Context()))
 				require.NoError(t, fresh.open(kind, century).Migrate(t.Context()))
 				assert.Equal(t, db.schema(), fresh.schema(), "version 1 is released; make the change in a new migration")
-
-				b := db.open(kind, century)
-				require.NoError(t, b.Check(t.Context()))
-				require.NoError(t, b.Migrate(t.Context()))
 				assertHoldsScene(t, b, kind)
 				assertDrains(t, b)
 			})

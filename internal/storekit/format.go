@@ -45,6 +45,10 @@ func (f Format) CheckUsable(name, kind string, known int) error {
 	if f.Version == 0 {
 		return fmt.Errorf("%w: %s has not been set up; %s", evtoutbox.ErrSetup, name, MigrateRemedy(kind))
 	}
+	if f.Kind == kind && f.Version < known {
+		return fmt.Errorf("%w: %s has format %d, and this release delivers from format %d; %s, which is safe while the earlier release runs",
+			evtoutbox.ErrSetup, name, f.Version, known, MigrateRemedy(kind))
+	}
 	return f.CheckMigratable(name, kind, known)
 }
 

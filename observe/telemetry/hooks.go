@@ -21,6 +21,7 @@ func (t *Telemetry) Hooks(next evtoutbox.Hooks) evtoutbox.Hooks {
 	next.OnAbandoned = follow.Before(next.OnAbandoned, t.onFailure)
 	next.OnSuspect = follow.Before(next.OnSuspect, t.countIn(t.suspects))
 	next.OnClaimLost = follow.Before(next.OnClaimLost, t.countIn(t.lostClaims))
+	next.OnDuplicate = follow.Before(next.OnDuplicate, t.countIn(t.duplicates))
 	next.OnOutage = follow.Before(next.OnOutage, t.outages.Note)
 	return next
 }

@@ -58,9 +58,9 @@ type Telemetry struct {
 	topics  *topics
 	outages follow.Outages
 
-	outcomes, suspects, lostClaims metric.Int64Counter
-	lag                            metric.Float64Histogram
-	send, process                  operation
+	outcomes, suspects, lostClaims, duplicates metric.Int64Counter
+	lag                                        metric.Float64Histogram
+	send, process                              operation
 }
 
 // New returns a Telemetry. Errors wrap [evtoutbox.ErrSetup].
@@ -110,6 +110,7 @@ func (t *Telemetry) makeInstruments() error {
 	t.outcomes = build.counter("evtoutbox.outcomes", "{attempt}", "Attempts whose outcome was stored.")
 	t.suspects = build.counter("evtoutbox.suspects", "{message}", "Messages isolated because their attempts never reported back.")
 	t.lostClaims = build.counter("evtoutbox.lost_claims", "{message}", "Messages whose lease ran out before their outcome was stored.")
+	t.duplicates = build.counter("evtoutbox.duplicates", "{message}", "First attempts that the destination dropped because it already had the ID.")
 	t.lag = build.seconds("evtoutbox.delivery.lag", "Time from when a message was due until it was published.",
 		0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 14400)
 
