@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -12,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
+	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/storekit"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
@@ -31,16 +31,13 @@ func (Connector) openMongoDB(addr address, settings StoreSettings, _ Access) (*S
 	if addr.path == "" {
 		return nil, Misuse("--store names no database; write mongodb://HOST/DATABASE")
 	}
-	// What the URL says overrides these. The driver lends an idle connection unchecked, so
-	// each one that has gone silent would cost a call. By the time that a relay finds one
-	// call overdue, they have all been idle for too long.
-	defaults := options.Client().SetAppName(clientName).SetServerSelectionTimeout(connectTimeout).
-		SetConnectTimeout(dialTimeout).SetHeartbeatInterval(time.Second).SetMaxConnIdleTime(2 * time.Second)
-	client, err := mongo.Connect(defaults.ApplyURI(addr.raw))
-	if _, isLookup := errors.AsType[*net.DNSError](err); isLookup {
-		return nil, fmt.Errorf("find the servers of %s: %w", addr.server(), err)
+	// The driver lends an idle connection unchecked. Nothing but the store uses this
+	// client, so it can afford to keep none for long.
+	client, err := mongodb.Connect(addr.raw, options.Client().SetAppName(clientName).SetMaxConnIdleTime(2*time.Second))
+	if errors.Is(err, evtoutbox.ErrSetup) {
+		return nil, Misuse("--store: %v", err)
 	} else if err != nil {
-		return nil, Misuse("--store is not a valid MongoDB URL: %v; check its options", err)
+		return nil, fmt.Errorf("find the servers of %s: %w", addr.server(), err)
 	}
 	store := &Store{Name: addr.database(), MongoDB: client.Database(addr.path), Close: func() {
 		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)

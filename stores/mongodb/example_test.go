@@ -9,7 +9,6 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/mongodb"
@@ -18,7 +17,7 @@ import (
 // An order and its message are committed together, or not at all.
 func Example() { //nolint:testableexamples // It needs a server.
 	ctx := context.Background()
-	client, err := mongo.Connect(options.Client().ApplyURI(os.Getenv("MONGODB_URL")))
+	client, err := mongodb.Connect(os.Getenv("MONGODB_URL"))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -49,7 +48,7 @@ func Example() { //nolint:testableexamples // It needs a server.
 // An invoice is written once, however often its order arrives.
 func ExampleInbox_Handler() { //nolint:testableexamples // It needs a server.
 	ctx := context.Background()
-	client, err := mongo.Connect(options.Client().ApplyURI(os.Getenv("MONGODB_URL")))
+	client, err := mongodb.Connect(os.Getenv("MONGODB_URL"))
 	if err != nil {
 		log.Fatal(err)
 	}

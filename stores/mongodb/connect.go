@@ -1,0 +1,59 @@
+package mongodb
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// Connect returns a client for a mongodb:// or mongodb+srv:// URL, which is the
+// caller's to disconnect. The server need not be up. Unlike the driver's own, the
+// client commits with a majority whatever the server's default, gives up a dial
+// after three seconds, and waits five for a primary.
+//
+// The options override those defaults, and what the URL says overrides both. An
+// error wraps [evtoutbox.ErrSetup], unless the lookup of a mongodb+srv:// name failed.
+func Connect(url string, opts ...*options.ClientOptions) (*mongo.Client, error) {
+	defaults := options.Client().SetWriteConcern(writeconcern.Majority()).
+		SetConnectTimeout(3 * time.Second).SetServerSelectionTimeout(5 * time.Second).SetHeartbeatInterval(time.Second)
+	client, err := mongo.Connect(options.MergeClientOptions(slices.Insert(slices.Clone(opts), 0, defaults)...).ApplyURI(url))
+	if err != nil {
+		return nil, explainURL(url, err)
+	}
+	return client, nil
+}
+
+// explainURL finds out what the driver leaves unsaid. Lest it quote a password, it
+// names no option, and reports a failure of DNS as a URL that it cannot parse.
+func explainURL(url string, err error) error {
+	parses := func(url string) bool {
+		_, err := connstring.Parse(url)
+		return err == nil
+	}
+	address, query, _ := strings.Cut(url, "?")
+	if rest, isSRV := strings.CutPrefix(address, "mongodb+srv://"); isSRV && errors.Is(err, connstring.ErrInvalidConnString) {
+		plain, plainErr := connstring.Parse("mongodb://" + rest)
+		if plainErr == nil && len(plain.Hosts) == 1 && !strings.Contains(plain.Hosts[0], ":") {
+			return fmt.Errorf("DNS gave no usable SRV record for %s", plain.Hosts[0])
+		}
+	}
+	remedy := "write mongodb://USER:PASSWORD@HOST/DATABASE?OPTIONS, with the user and password percent-encoded"
+	if errors.Is(err, connstring.ErrInvalidOption) {
+		remedy = "check its options"
+		for option := range strings.SplitSeq(query, "&") {
+			if name, _, named := strings.Cut(option, "="); named && !strings.HasPrefix(name, "srv") && !parses("mongodb://host/?"+option) {
+				remedy = fmt.Sprintf("check its option %.64q", name)
+			}
+		}
+	}
+	return fmt.Errorf("%w: the MongoDB URL is not valid: %w; %s", evtoutbox.ErrSetup, err, remedy)
+}
