@@ -1,14 +1,9 @@
 package connect
 
 import (
-	"cmp"
 	"context"
-	"strconv"
-	"strings"
-	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/evtoutbox/outbox/internal/storekit"
@@ -61,10 +56,14 @@ func (c Connector) openPostgres(addr address, settings StoreSettings, _ Access) 
 		return postgresFormat(ctx, store.Postgres, settings)
 	}
 	store.transact = func(ctx context.Context, work func(context.Context, enqueueFunc) error) error {
-		return pgx.BeginFunc(ctx, store.Postgres, func(tx pgx.Tx) error { return work(ctx, within(outbox, tx)) })
+		return pgx.BeginTxFunc(ctx, store.Postgres, pgx.TxOptions{BeginQuery: beginEnqueueSQL}, func(tx pgx.Tx) error { return work(ctx, within(outbox, tx)) })
 	}
 	return store, nil
 }
+
+// The command says "enqueued" when this commits, whatever the server's defaults are.
+const beginEnqueueSQL = `BEGIN ISOLATION LEVEL READ COMMITTED;
+SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') <> 'remote_apply'`
 
 func postgresFormat(ctx context.Context, pool *pgxpool.Pool, settings StoreSettings) (format storekit.Format, err error) {
 	name := pgx.Identifier{settings.Table + "_format"}
@@ -79,64 +78,9 @@ func postgresFormat(ctx context.Context, pool *pgxpool.Pool, settings StoreSetti
 }
 
 func newPool(addr address) (*pgxpool.Pool, error) {
-	config, err := pgxpool.ParseConfig(addr.raw)
+	pool, err := postgres.Connect(addr.raw)
 	if err != nil {
-		// The cause follows a copy of the URL, in which pgx masks only some secrets.
-		text := err.Error()
-		cause := "pgx cannot read it"
-		if end := strings.LastIndex(text, "`: "); end >= 0 {
-			cause = text[end+len("`: "):]
-		}
-		if strings.Contains(cause, "sslmode is invalid") { // Such as node-postgres's no-verify.
-			cause += "; give disable, allow, prefer, require, verify-ca or verify-full"
-		}
-		return nil, Misuse("%s is not a valid PostgreSQL URL: %s", addr.flag, cause)
+		return nil, Misuse("%s: %v", addr.flag, err)
 	}
-	conn := config.ConnConfig
-	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, dialTimeout)
-	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], clientName)
-	if len(addr.hosts) > 1 && conn.ValidateConnect == nil && !addr.query.Has("target_session_attrs") {
-		// Otherwise the first host is taken for good, though a failover has made it a standby.
-		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	}
-	if !addr.query.Has("default_query_exec_mode") {
-		config.BeforeConnect = new(poolerProbe).chooseMode
-	}
-	return pgxpool.NewWithConfig(context.Background(), config)
-}
-
-// poolerProbe finds out, before a pool's first connection, whether it goes through
-// a pooler. In transaction mode one may lose named prepared statements.
-type poolerProbe struct {
-	pooled atomic.Pointer[bool]
-}
-
-func (p *poolerProbe) chooseMode(ctx context.Context, config *pgx.ConnConfig) error {
-	if p.pooled.Load() == nil {
-		pooled, err := isPooled(ctx, config.Config.Copy())
-		if err != nil {
-			return err
-		}
-		p.pooled.Store(&pooled)
-	}
-	if *p.pooled.Load() {
-		config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	}
-	return nil
-}
-
-// isPooled goes by the process ID that a client is given, which a pooler makes up.
-func isPooled(ctx context.Context, config *pgconn.Config) (bool, error) {
-	conn, err := pgconn.ConnectConfig(ctx, config)
-	if err != nil {
-		return false, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, config.ConnectTimeout)
-	defer cancel()
-	defer conn.Close(ctx)
-	result := conn.ExecParams(ctx, "SELECT pg_backend_pid()", nil, nil, nil, nil).Read()
-	if result.Err != nil {
-		return false, result.Err
-	}
-	return len(result.Rows) != 1 || string(result.Rows[0][0]) != strconv.FormatUint(uint64(conn.PID()), 10), nil
+	return pool, nil
 }

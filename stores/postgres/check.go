@@ -24,7 +24,7 @@ WHERE NOT has_table_privilege(name, privilege)`
 // tables exist in a format that this release knows, and the role may change
 // them. It implements [evtoutbox.Checker].
 func (s *table) Check(ctx context.Context) error {
-	return s.names.explain(pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+	return s.converse(ctx, pinsSQL, func(tx pgx.Tx) error {
 		found, err := s.inspect(ctx, tx)
 		if err != nil {
 			return err
@@ -39,13 +39,13 @@ func (s *table) Check(ctx context.Context) error {
 			return fmt.Errorf("%w: this role cannot relay; grant it %s", evtoutbox.ErrSetup, strings.Join(missing, ", "))
 		}
 		return err
-	}))
+	})
 }
 
 // explain adds the remedy to an error that comes from a mistake in set-up.
 func (n *names) explain(err error) error {
 	var coded interface{ SQLState() string } // pgx's and lib/pq's errors both have it
-	if !errors.As(err, &coded) {
+	if !errors.As(err, &coded) || errors.Is(err, evtoutbox.ErrSetup) {
 		return err
 	}
 	var remedy string

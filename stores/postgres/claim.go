@@ -104,7 +104,7 @@ func (s *table) claimOnce(ctx context.Context, token string, req evtoutbox.Claim
 		sql, sourceArgs = claimBookmarkSQL, []any{from.priority, from.seq}
 	}
 	skip := storable(req.SkipTopics)
-	queueTransaction(&batch, func() {
+	s.queueTransaction(&batch, func() {
 		if ids == nil && !req.Suspect {
 			s.queueSorting(&batch, skip, step, &round.restored)
 		}
@@ -115,7 +115,7 @@ func (s *table) claimOnce(ctx context.Context, token string, req evtoutbox.Claim
 	})
 	// The bodies follow the commit, in the same round trip. Were they returned
 	// before it, a client that froze while reading them would keep its locks.
-	queueTransaction(&batch, func() {
+	s.queueTransaction(&batch, func() {
 		batch.Queue(s.names.sql(readClaimedSQL), token).Query(func(rows pgx.Rows) (err error) {
 			round.messages, err = collectClaimed(rows, round.chosen)
 			return err

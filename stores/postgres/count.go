@@ -46,13 +46,13 @@ func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (
 	}
 	sample, err := s.planSample(ctx, req)
 	if err != nil {
-		return nil, fmt.Errorf("count messages: %w", s.names.explain(err))
+		return nil, fmt.Errorf("count messages: %w", err)
 	}
 	var q query
 	sql := fmt.Sprintf(summarizeSQL, sample.sources(value, q.where(req.Filter), partsFor(req.Filter)), q.arg(req.Limit, "integer"))
-	groups, err := pgx.CollectRows(s.ask(ctx, sql, q), scanGroup)
+	groups, err := askAll(ctx, s, sql, q, scanGroup)
 	if err != nil {
-		return nil, fmt.Errorf("count messages: %w", s.names.explain(err))
+		return nil, fmt.Errorf("count messages: %w", err)
 	}
 	return groups, nil
 }
@@ -91,17 +91,17 @@ func (s *table) planSample(ctx context.Context, req evtoutbox.SummarizeRequest) 
 	}
 	var q query
 	sizeSQL := "SELECT pg_relation_size(" + q.arg(s.names.qualified(""), "text") + "::regclass) / current_setting('block_size')::bigint"
-	pages, err := pgx.CollectOneRow(s.ask(ctx, sizeSQL, q), pgx.RowTo[int64])
-	if err != nil || pages <= samplePages {
+	pages, err := askAll(ctx, s, sizeSQL, q, pgx.RowTo[int64])
+	if err != nil || pages[0] <= samplePages {
 		return sample{}, err
 	}
 
-	plan := sample{percent: 100 * samplePages / float64(pages), parts: map[string]bool{}}
+	plan := sample{percent: 100 * samplePages / float64(pages[0]), parts: map[string]bool{}}
 	parts := []string{publishedPart.condition, failedPart.condition, freshPart.condition}
 	tallies := column(parts, func(part string) string { return "count(*) FILTER (WHERE " + part + ")" })
 	q = query{}
-	sql := "SELECT ARRAY[" + strings.Join(tallies, ", ") + "] FROM " + plan.table() + " WHERE " + q.where(req.Filter)
-	counts, err := pgx.CollectOneRow(s.ask(ctx, sql, q), pgx.RowTo[[]int64])
+	sql := "SELECT unnest(ARRAY[" + strings.Join(tallies, ", ") + "]) FROM " + plan.table() + " WHERE " + q.where(req.Filter)
+	counts, err := askAll(ctx, s, sql, q, pgx.RowTo[int64])
 	for i, count := range counts {
 		plan.parts[parts[i]] = float64(count)*100/plan.percent > exactUpTo
 	}
@@ -115,7 +115,7 @@ func (s sample) table() string {
 
 func (s sample) sources(value, where string, parts []string) string {
 	source := func(table string, weight float64, rest string) string {
-		return fmt.Sprintf("(SELECT %s, %s, %g::float8, greatest(created_at, deliver_after) FROM %s WHERE %s AND %s)",
+		return fmt.Sprintf("(SELECT %s, %s, %g::float8, greatest(created_at, deliver_after, 'epoch') FROM %s WHERE %s AND %s)",
 			value, statusSQL, weight, table, where, rest)
 	}
 	if len(parts) == 0 || len(parts) == 4 && s.parts == nil {

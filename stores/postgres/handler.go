@@ -64,35 +64,35 @@ func (in *Inbox) Handler(handler evtoutbox.Handler[pgx.Tx]) evtoutbox.Transport 
 // or a few handlers that hang would keep all others out for good.
 func (in *Inbox) borrow(ctx context.Context) (conn *pgx.Conn, release func(), err error) {
 	select {
-	case in.connections <- struct{}{}:
+	case in.places <- struct{}{}:
 	case <-ctx.Done():
 		return nil, nil, ctx.Err()
 	}
-	pooled, err := in.pool.Acquire(ctx)
+	pooled, err := in.connections.acquire(ctx)
 	if err != nil {
-		<-in.connections
+		<-in.places
 		return nil, nil, err
 	}
-	conn = pooled.Conn()
+	conn = pooled.Conn.Conn()
 	socket := conn.PgConn().Conn()
 	var once sync.Once
 	giveBack := func(how func()) {
 		once.Do(func() {
 			how()
-			<-in.connections
+			<-in.places
 		})
 	}
 	stop := context.AfterFunc(ctx, func() {
 		time.AfterFunc(time.Second, func() {
 			giveBack(func() {
-				pooled.Hijack()
+				pooled.keep()
 				_ = socket.Close() // Unlike the connection, this is safe from any goroutine.
 			})
 		})
 	})
 	return conn, func() {
 		stop()
-		giveBack(pooled.Release)
+		giveBack(pooled.release)
 	}, nil
 }
 

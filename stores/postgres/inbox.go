@@ -51,8 +51,8 @@ type Inbox struct {
 	*table
 
 	maxHandlers int
-	// connections has a place for each of the pool's that handlers may hold.
-	connections chan struct{}
+	// places has one for each of the pool's connections that handlers may hold.
+	places chan struct{}
 }
 
 var _ storekit.Inbox[pgx.Tx] = (*Inbox)(nil)
@@ -68,16 +68,13 @@ func NewInbox(pool *pgxpool.Pool, cfg InboxConfig) (*Inbox, error) {
 		return nil, err
 	}
 	size := int(pool.Stat().MaxConns())
-	return &Inbox{table: table, maxHandlers: cmp.Or(cfg.MaxHandlers, max(size-2, 1)), connections: make(chan struct{}, max(size-1, 1))}, nil
+	return &Inbox{table: table, maxHandlers: cmp.Or(cfg.MaxHandlers, max(size-2, 1)), places: make(chan struct{}, max(size-1, 1))}, nil
 }
 
 // MaxConcurrency implements [evtoutbox.Limiter].
 func (in *Inbox) MaxConcurrency() int { return in.maxHandlers }
 
 const (
-	// The broker is about to be told that it can forget these messages.
-	commitDurablySQL = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
-
 	receiveSQL = `
 INSERT INTO {outbox} (id, topic, ordering_key, payload, headers, priority, deliver_after, state, reason, last_error)
 SELECT id, topic, nullif(ordering_key, ''), payload, headers::jsonb, priority, deliver_after,
@@ -99,7 +96,7 @@ func (in *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known 
 	msgs := column(intakes, func(i evtoutbox.Intake) evtoutbox.Message { return i.Message })
 	faults := column(intakes, func(i evtoutbox.Intake) string { return i.SetAside })
 	// This is not one round trip, since it must not commit with a message missing.
-	err = pgx.BeginTxFunc(ctx, in.pool, pgx.TxOptions{BeginQuery: beginReceiveSQL}, func(tx pgx.Tx) error {
+	err = in.converse(ctx, receivePinsSQL, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, in.names.sql(receiveSQL), append(messageArrays(msgs), faults)...)
 		inserted, err := pgx.CollectRows(rows, pgx.RowTo[string])
 		if err != nil || len(inserted) == len(msgs) {
@@ -120,12 +117,12 @@ func (in *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known 
 		}
 		return err
 	})
-	return known, in.names.explain(err)
+	// A commit whose wait for the standby is cancelled reports success, with a mere warning.
+	return known, cmp.Or(err, ctx.Err())
 }
 
 // A receiver that freezes must not keep others waiting on its IDs.
-const beginReceiveSQL = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s';" +
-	useIndexesSQL + ";" + commitDurablySQL
+const receivePinsSQL = relayPinsSQL + ", set_config('idle_in_transaction_session_timeout', '10s', true)"
 
 const markSeenSQL = `
 INSERT INTO {outbox} (id, topic, payload, state, created_at, published_at, expires_at)

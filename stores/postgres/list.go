@@ -50,16 +50,14 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 	sql := "SELECT " + listColumns + " FROM {outbox} WHERE id = ANY (ARRAY(" +
 		"SELECT id FROM (" + strings.Join(fronts, " UNION ALL ") + ") AS front" + first + ")) ORDER BY seq"
 
-	records, seqs, err := collectRecords(s.ask(ctx, sql, q))
+	var page evtoutbox.Page
+	err = s.ask(ctx, sql, q, func(rows pgx.Rows) error {
+		records, seqs, err := collectRecords(rows)
+		page = storekit.PageBySeq(records, seqs, req.Limit)
+		return err
+	})
 	if err != nil {
-		return evtoutbox.Page{}, fmt.Errorf("list messages: %w", s.names.explain(err))
+		return evtoutbox.Page{}, fmt.Errorf("list messages: %w", err)
 	}
-	return storekit.PageBySeq(records, seqs, req.Limit), nil
-}
-
-// ask runs a statement that is put together for one use, and plans it for its
-// arguments. Any error is in the rows.
-func (s *table) ask(ctx context.Context, sql string, q query) pgx.Rows {
-	rows, _ := s.pool.Query(ctx, s.names.expand(sql), append([]any{pgx.QueryExecModeExec}, q.args...)...)
-	return rows
+	return page, nil
 }

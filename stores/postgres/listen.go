@@ -38,11 +38,11 @@ func (s *table) Listen(ctx context.Context, wake func()) error {
 	}
 	opening, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
-	pooled, err := cmp.Or(s.listenPool, s.pool).Acquire(opening)
+	pooled, err := cmp.Or(s.listenConnections, s.connections).acquire(opening)
 	if err != nil {
 		return fmt.Errorf("listen: %w", s.names.explain(err))
 	}
-	conn := pooled.Hijack()
+	conn := pooled.keep()
 	defer func() {
 		closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
@@ -68,7 +68,7 @@ func (s *table) findChannel(ctx context.Context, conn *pgx.Conn) (string, error)
 		return "", err
 	case channel == nil:
 		return "", fmt.Errorf("%w: %s has no wake-up trigger; create it as `evtoutbox migrate --print` shows, or set NoNotify (--no-notify)", evtoutbox.ErrSetup, table)
-	case s.listenPool == nil && backend != conn.PgConn().PID():
+	case s.listenConnections == nil && backend != conn.PgConn().PID():
 		// A pooler makes up the ID that it gives a client. LISTEN there would
 		// stay on a server connection and bother whoever had it next.
 		return "", fmt.Errorf("%w: the connection goes through a pooler; give a direct or session-mode one as ListenPool (--wake-url)", evtoutbox.ErrSetup)
@@ -87,7 +87,11 @@ func (s *table) subscribe(ctx context.Context, conn *pgx.Conn) (string, error) {
 	if _, err := conn.Exec(sending, "LISTEN "+pgx.Identifier{channel}.Sanitize()); err != nil {
 		return "", err
 	}
-	if _, err := s.pool.Exec(sending, "SELECT pg_notify($1::text, '')", channel); err != nil {
+	err = s.use(sending, func(other connection) error {
+		_, err := other.Exec(sending, "SELECT pg_notify($1::text, '')", channel)
+		return err
+	})
+	if err != nil {
 		return "", err
 	}
 	if heard, err := hear(ctx, conn, listenTimeout); heard || err != nil {

@@ -72,7 +72,7 @@ func (n *names) migrations(createSchema, notify bool) []string {
 // number of processes may call it at once. When there is nothing to do, it needs
 // no more privileges than a relay.
 func (s *table) Migrate(ctx context.Context) error {
-	err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+	err := s.converse(ctx, pinsSQL, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, lockMigrationsSQL); err != nil {
 			return err
 		}
@@ -97,7 +97,7 @@ func (s *table) Migrate(ctx context.Context) error {
 		return nil
 	})
 	if err != nil {
-		return fmt.Errorf("migrate: %w", s.names.explain(err))
+		return fmt.Errorf("migrate: %w", err)
 	}
 	return nil
 }

@@ -44,6 +44,10 @@ func newNames(kind string, cfg Config) (*names, error) {
 		"{guard}", n.qualified("_guard"),
 		"{enqueue}", n.qualified("_enqueue"),
 		"{kind}", kind,
+
+		// The encoding in which text is stored as its UTF-8 bytes, unconverted. So a
+		// database in LATIN1 or the like can hold any message. Only EUC cannot store them.
+		"{encoding}", "(CASE WHEN starts_with(getdatabaseencoding(), 'EUC') THEN 'UTF8' ELSE getdatabaseencoding() END)",
 		"{notify}", n.qualified("_notify"),
 		"{schema}", pgx.Identifier{n.schema}.Sanitize(),
 

@@ -2,53 +2,171 @@ package postgres
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/puddle/v2"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
-// A connection that a firewall has forgotten never answers. This file keeps such
-// connections from using up a call's time, or the pool's places.
+// A connection that a firewall has forgotten never answers, and by default a dial
+// that was swallowed keeps its place in the pool for two minutes. This file gets the
+// store a working connection from a pool in that state, whoever configured it.
 
 const (
-	acquireOverdue = time.Second
-	pingTimeout    = acquireOverdue / 4
+	acquireOverdue   = time.Second
+	pingTimeout      = acquireOverdue / 4
+	spareDialTimeout = 2 * time.Second
+	spareRetryPause  = 50 * time.Millisecond
 )
 
-// acquire suspects a pool that keeps it waiting, since the pool pings an idle connection
-// before lending it. It asks again only once, or a pool that is merely busy would never
-// come to it.
-func (s *table) acquire(ctx context.Context) (*pgxpool.Conn, error) {
-	overdue := time.Now().Add(acquireOverdue)
-	first, cancel := context.WithDeadline(ctx, overdue)
-	defer cancel()
-	conn, err := s.pool.Acquire(first)
-	// The ping has a timer of its own, which may fire before the context's.
-	if err == nil || time.Now().Before(overdue) || ctx.Err() != nil {
-		return conn, err
-	}
-	s.dropDeadConnections(ctx)
-	return s.pool.Acquire(ctx)
+// connections lends the pool's connections, and makes spare ones when the pool cannot.
+type connections struct {
+	pool *pgxpool.Pool
+
+	spares atomic.Int32
+	// clogged says that the pool's dials were hanging when it was last asked.
+	clogged atomic.Bool
 }
 
-// dropDeadConnections pings all that are idle at once.
-func (s *table) dropDeadConnections(ctx context.Context) {
+// connection is on loan until it is released.
+type connection struct {
+	*pgxpool.Conn
+
+	// closeSpare is nil for one of the pool's own.
+	closeSpare func()
+}
+
+func (c *connections) acquire(ctx context.Context) (connection, error) {
+	conn, err := c.acquireAny(ctx)
+	if errors.Is(err, puddle.ErrClosedPool) {
+		return conn, evtoutbox.ClientUnusable(fmt.Errorf("%w; keep the pool open until the relay has stopped", err))
+	}
+	if err == nil && conn.Conn.Conn().PgConn().ParameterStatus("in_hot_standby") == "on" && mayReachAStandby(c.pool.Config().ConnConfig) {
+		conn.release()
+		return c.dialSpare(ctx)
+	}
+	return conn, err
+}
+
+// acquireAny suspects a pool that keeps it waiting. It then asks the pool only once
+// more, or a pool that is merely busy would never come to it.
+func (c *connections) acquireAny(ctx context.Context) (connection, error) {
+	if !c.clogged.Load() {
+		overdue := time.Now().Add(acquireOverdue)
+		first, cancel := context.WithDeadline(ctx, overdue)
+		defer cancel()
+		conn, err := c.pool.Acquire(first)
+		// The pool's ping has a timer of its own, which may fire before the context's.
+		if err == nil || time.Now().Before(overdue) || ctx.Err() != nil {
+			return connection{Conn: conn}, err
+		}
+		c.dropDead(ctx)
+	}
+
+	racing, endRace := context.WithCancel(ctx)
+	defer endRace()
+	spares := make(chan connection, 1)
+	go func() {
+		defer close(spares)
+		if spare, ok := c.awaitSpare(racing); ok {
+			spares <- spare
+			endRace()
+		}
+	}()
+	conn, err := c.pool.Acquire(racing)
+	endRace()
+	spare, gotSpare := <-spares
+	c.clogged.Store(err != nil && c.pool.Stat().ConstructingConns() > 0)
+	if gotSpare && err != nil {
+		return spare, nil
+	} else if gotSpare {
+		spare.release()
+	}
+	return connection{Conn: conn}, err
+}
+
+// dropDead pings all the idle connections at once.
+func (c *connections) dropDead(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pingTimeout)
 	defer cancel()
 	var pings sync.WaitGroup
-	for _, conn := range s.pool.AcquireAllIdle(ctx) {
+	for _, conn := range c.pool.AcquireAllIdle(ctx) {
 		pings.Go(func() {
 			_ = conn.Ping(ctx) // One that fails is closed.
-			release(conn)
+			connection{Conn: conn}.release()
 		})
 	}
 	pings.Wait()
 }
 
-func release(conn *pgxpool.Conn) {
-	if conn.Conn().IsClosed() {
-		conn.Hijack() // The pool would keep its place while waiting for a dead server's goodbye.
+// awaitSpare dials until it succeeds or the context ends. There is room for one
+// spare, and one more for each place in the pool that is only dialling.
+func (c *connections) awaitSpare(ctx context.Context) (connection, bool) {
+	for again := true; again; again = sleep.For(ctx, spareRetryPause) {
+		if c.spares.Load() > c.pool.Stat().ConstructingConns() {
+			continue
+		}
+		spare, err := c.dialSpare(ctx)
+		if err == nil {
+			return spare, true
+		}
+		if !errors.Is(err, context.DeadlineExceeded) && !sleep.For(ctx, acquireOverdue) {
+			break // A server that refuses is not asked twenty times a second.
+		}
 	}
-	conn.Release()
+	return connection{}, false
+}
+
+// dialSpare uses a pool of one, which runs the owner's hooks as their own pool would.
+func (c *connections) dialSpare(ctx context.Context) (connection, error) {
+	config := c.pool.Config()
+	config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
+	config.ConnConfig.ConnectTimeout = spareDialTimeout
+	if mayReachAStandby(config.ConnConfig) {
+		config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return connection{}, err
+	}
+	c.spares.Add(1)
+	closeSpare := func() {
+		c.spares.Add(-1)
+		go pool.Close() // It waits for the server's goodbye.
+	}
+	conn, err := pool.Acquire(ctx)
+	if err != nil {
+		closeSpare()
+		return connection{}, err
+	}
+	return connection{Conn: conn, closeSpare: closeSpare}, nil
+}
+
+func (c connection) release() {
+	if c.Conn.Conn().IsClosed() {
+		c.keep() // The pool would hold its place while waiting for a dead server's goodbye.
+		return
+	}
+	c.Release()
+	if c.closeSpare != nil {
+		c.closeSpare()
+	}
+}
+
+// keep ends the loan without giving the connection back. It is the caller's to close.
+func (c connection) keep() *pgx.Conn {
+	conn := c.Hijack()
+	if c.closeSpare != nil {
+		c.closeSpare()
+	}
+	return conn
 }

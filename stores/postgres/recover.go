@@ -39,8 +39,8 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 	)
 	after, _ := s.sweptUpTo.Load().(string)
 	var batch pgx.Batch
-	queueTransaction(&batch, func() { batch.Queue(s.names.sql(recoverSQL)).Exec(countInto(&freed)) })
-	queueTransaction(&batch, func() {
+	s.queueTransaction(&batch, func() { batch.Queue(s.names.sql(recoverSQL)).Exec(countInto(&freed)) })
+	s.queueTransaction(&batch, func() {
 		batch.Queue(s.names.sql(parkedKeysSQL), after, sweepStep).Query(func(rows pgx.Rows) (err error) {
 			parked, err = pgx.CollectRows(rows, pgx.RowTo[string])
 			return err

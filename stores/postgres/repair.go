@@ -94,9 +94,9 @@ func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error 
 
 // PausedTopics implements [evtoutbox.AdminStore].
 func (s *table) PausedTopics(ctx context.Context) ([]string, error) {
-	topics, err := pgx.CollectRows(s.ask(ctx, listPausedSQL, query{}), pgx.RowTo[string])
+	topics, err := askAll(ctx, s, listPausedSQL, query{}, pgx.RowTo[string])
 	if err != nil {
-		return nil, fmt.Errorf("list paused topics: %w", s.names.explain(err))
+		return nil, fmt.Errorf("list paused topics: %w", err)
 	}
 	return topics, nil
 }
