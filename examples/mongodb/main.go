@@ -13,7 +13,6 @@ import (
 	"os/signal"
 
 	"github.com/google/uuid"
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -55,7 +54,7 @@ func run(ctx context.Context) error {
 		}
 	}
 
-	conn, err := nats.Connect(os.Getenv("NATS_URL"), nats.MaxReconnects(-1))
+	conn, err := natsjs.Connect(os.Getenv("NATS_URL"))
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -55,7 +54,7 @@ func run(ctx context.Context) error {
 		}
 	}
 
-	conn, err := nats.Connect(os.Getenv("NATS_URL"), nats.MaxReconnects(-1))
+	conn, err := natsjs.Connect(os.Getenv("NATS_URL"))
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package connect
 import (
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -21,9 +20,6 @@ func (c Connector) openNATS(addr address, settings TransportSettings) (*Transpor
 	}
 	options := []nats.Option{
 		login, nats.Name(clientName),
-		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
-		// By default a connection that has gone silent is kept for six minutes.
-		nats.PingInterval(500 * time.Millisecond), nats.MaxPingsOutstanding(5), nats.ReconnectWait(250 * time.Millisecond),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			c.Log.Warn("NATS reported an error", "error", evtoutbox.CleanErrorText(err.Error()))
 		}),
@@ -33,9 +29,9 @@ func (c Connector) openNATS(addr address, settings TransportSettings) (*Transpor
 	} else if tlsConfig != nil {
 		options = append(options, nats.Secure(tlsConfig))
 	}
-	conn, err := nats.Connect(strings.Join(addr.hostPorts("4222"), ","), options...)
+	conn, err := natsjs.Connect(strings.Join(addr.hostPorts("4222"), ","), options...)
 	if err != nil {
-		return nil, fmt.Errorf("%w: connect to %s: %w; check the URL and the credentials", evtoutbox.ErrSetup, addr.server(), err)
+		return nil, fmt.Errorf("connect to %s: %w", addr.server(), err)
 	}
 	inner, err := natsjs.New(conn, natsjs.Config{SubjectPrefix: settings.TopicPrefix})
 	if err != nil {

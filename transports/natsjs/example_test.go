@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -22,7 +21,7 @@ func Example() {
 	url, stop := startServer()
 	defer stop()
 
-	conn, err := nats.Connect(url, nats.MaxReconnects(-1), nats.RetryOnFailedConnect(true))
+	conn, err := natsjs.Connect(url)
 	must(err)
 	defer conn.Close()
 	js, err := jetstream.New(conn)
@@ -49,7 +48,7 @@ func ExampleReceiver() {
 	defer cancel()
 	url, stop := startServer()
 	defer stop()
-	conn, err := nats.Connect(url, nats.MaxReconnects(-1))
+	conn, err := natsjs.Connect(url)
 	must(err)
 	defer conn.Close()
 	js, err := jetstream.New(conn)

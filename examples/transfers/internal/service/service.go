@@ -81,7 +81,7 @@ const inFlight = 64
 
 // Run sends, receives and handles messages until the context ends.
 func (s Service) Run(ctx context.Context) error {
-	conn, err := nats.Connect(cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL), nats.MaxReconnects(-1))
+	conn, err := natsjs.Connect(cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL))
 	if err != nil {
 		return fmt.Errorf("connect to NATS_URL: %w", err)
 	}
