@@ -16,7 +16,8 @@ func (a *app) checkCommand() *cobra.Command {
 		Use:   "check (--store URL [--transport URL] | --config FILE)",
 		Short: "Try a relay's settings, connections, format and wake-ups",
 		Long: `Try a relay's settings, connections, stored format and wake-ups, and say how to
-mend what fails. It takes the flags of relay, and migrates and delivers nothing.`,
+mend what fails. It takes the flags of relay, and migrates and delivers nothing.
+A server that is set up so that it could lose messages gets a warning, and passes.`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			settings, err := a.daemonSettings(cmd)

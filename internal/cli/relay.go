@@ -17,7 +17,7 @@ func (a *app) relayCommand() *cobra.Command {
 database or broker that is down is retried without end.
 
 The file of --config has these flags' names as its keys, and can describe several
-outboxes and routes.
+outboxes and routes. Secrets and certificates follow their files without a restart.
 
 SIGTERM or Ctrl-C lets publishes finish and gives back the rest. A second one
 ends the relay at once.`,

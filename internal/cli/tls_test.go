@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"net"
 	"testing"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 type mutualTLS struct {
 	server, client *tls.Config
 	flags          []string
+	cert, key      string // In PEM form.
 }
 
 func newMutualTLS(t *testing.T) mutualTLS {
@@ -24,7 +26,7 @@ func newMutualTLS(t *testing.T) mutualTLS {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
 	template := &x509.Certificate{
-		DNSNames: []string{name}, NotAfter: time.Now().Add(time.Hour),
+		DNSNames: []string{name}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour),
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 	}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
@@ -42,5 +44,6 @@ func newMutualTLS(t *testing.T) mutualTLS {
 		server: &tls.Config{Certificates: own, ClientCAs: trusted, ClientAuth: tls.RequireAndVerifyClientCert},
 		client: &tls.Config{Certificates: own, RootCAs: trusted, ServerName: name},
 		flags:  []string{"--tls-ca", certFile, "--tls-cert", certFile, "--tls-key", fileOf(t, string(keyPEM)), "--tls-server-name", name},
+		cert:   string(certPEM), key: string(keyPEM),
 	}
 }

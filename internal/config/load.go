@@ -28,13 +28,13 @@ type Loader struct {
 // variables have been applied.
 func NewLoader(flags *pflag.FlagSet, getenv func(string) string) (_ *Loader, err error) {
 	l := &Loader{getenv: getenv}
-	flags.Visit(func(flag *pflag.Flag) { l.given = append(l.given, entry{key: flag.Name, value: flag.Value.String()}) })
-	if path := flags.Lookup("config").Value.String(); path != "" {
+	flags.Visit(func(flag *pflag.Flag) { l.given = append(l.given, entry{key: flag.Name, value: valueOf(flag)}) })
+	if path := valueOf(flags.Lookup("config")); path != "" {
 		if l.top, err = parse(path); err != nil {
 			return nil, err
 		}
 	}
-	wanted := flags.Lookup("outbox").Value.String()
+	wanted := valueOf(flags.Lookup("outbox"))
 	switch l.chosen = l.top.outboxes; {
 	case len(l.chosen) == 0 && wanted != "":
 		return nil, connect.Misuse("--outbox picks one of the outboxes in the file of --config, and there are none; for a table's name, use --table")
@@ -48,6 +48,12 @@ func NewLoader(flags *pflag.FlagSet, getenv func(string) string) (_ *Loader, err
 		l.chosen = l.chosen[i : i+1]
 	}
 	return l, nil
+}
+
+// valueOf trims a flag's value as the file's are trimmed. A blank one stays, so that it
+// is refused and not taken for unset.
+func valueOf(flag *pflag.Flag) string {
+	return cmp.Or(connect.Trim(flag.Value.String()), flag.Value.String())
 }
 
 // Names returns the names of the file's outboxes.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/internal/spelling"
 )
 
@@ -40,6 +41,10 @@ func Choices(flag *pflag.Flag) []string {
 // Set sets a flag from a file or a variable, where people write yes for true and 010
 // for ten. It reports whether the text is a valid value.
 func Set(flags *pflag.FlagSet, flag *pflag.Flag, text string) bool {
+	// Free text, such as a payload, stays as it is.
+	if flag.Value.Type() != "string" && flag.Value.Type() != "stringArray" || Choices(flag) != nil {
+		text = connect.Trim(text)
+	}
 	switch flag.Value.Type() {
 	case "bool":
 		switch text = strings.ToLower(text); text {
@@ -118,7 +123,7 @@ func expand(value string, getenv func(string) string) (expanded, fault string) {
 			fault = "has a ${ that is not of the form ${NAME}; write $${ for the characters themselves"
 			return ""
 		}
-		text := getenv(parts[1])
+		text := connect.Trim(getenv(parts[1]))
 		if text == "" {
 			fault = "needs the variable " + parts[1] + ", which is not set"
 		}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -158,7 +159,7 @@ func (f file) text(key string, p pair) (string, error) {
 		case strings.TrimLeft(item.Value, "“”‘’„") != item.Value:
 			return "", f.fault(p.key, "the value of %s is in curly quotes; type straight ones", key)
 		}
-		texts = append(texts, strings.TrimSpace(item.Value))
+		texts = append(texts, cmp.Or(connect.Trim(item.Value), item.Value))
 	}
 	return strings.Join(texts, " "), nil
 }

@@ -43,6 +43,8 @@ func (c Connector) address(flag string, source Secret, schemes []string, forms s
 	switch {
 	case raw == "":
 		return a, Misuse("%s is required; give %s", flag, forms)
+	case strings.ContainsAny(raw, "\r\n"):
+		return a, Misuse("%s has more than one line; give only the URL", flag)
 	case !found || !slices.Contains(schemes, a.scheme):
 		return a, Misuse("%s is not a kind of URL that is known here; give %s%s", flag, forms, spelling.Hint(scheme, schemes))
 	case a.scheme == "sqlite" || a.scheme == "stdout":

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 	"strings"
 	"time"
 
@@ -78,11 +77,17 @@ func (s Secret) IsSet() bool {
 	return s != Secret{}
 }
 
-// read returns the secret that the flag gives, or "" if there is none.
+// read returns the secret that the flag gives, or "" if there is none. Editors and
+// secret stores add line endings, to variables as to files, so no form keeps the white
+// space around it.
 func (s Secret) read(flag string) (string, error) {
 	switch {
 	case s.File == "":
-		return s.Value, nil
+		text := Trim(s.Value)
+		if text == "" && s.Value != "" {
+			return "", Misuse("%s is blank; give a value, or leave it out", flag)
+		}
+		return text, nil
 	case s.Value != "":
 		return "", Misuse("both %s and %s-file are set, by flag or variable; give one", flag, flag)
 	}
@@ -90,20 +95,17 @@ func (s Secret) read(flag string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// Editors add a byte order mark and a line ending.
-	text := strings.TrimRight(strings.TrimPrefix(string(content), "\ufeff"), "\r\n")
-	if text == "" {
+	switch text := Trim(string(content)); {
+	case text == "":
 		return "", fmt.Errorf("%w: the file of %s-file is empty; put the value in it", evtoutbox.ErrSetup, flag)
+	case strings.ContainsRune(text, 0):
+		return "", fmt.Errorf("%w: the file of %s-file is not UTF-8 text; save it as UTF-8", evtoutbox.ErrSetup, flag)
+	default:
+		return text, nil
 	}
-	return text, nil
 }
 
-// readFile leaves the path out of its error, since a secret is easily given in
-// place of its file.
-func readFile(flag, path string) ([]byte, error) {
-	content, err := os.ReadFile(path)
-	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
-		return nil, fmt.Errorf("%w: %s: %w; give the path of a file that this user can read", evtoutbox.ErrSetup, flag, pathErr.Err)
-	}
-	return content, err
+// Trim returns a setting without a byte order mark, or the white space around it.
+func Trim(value string) string {
+	return strings.TrimSpace(strings.TrimPrefix(value, "\ufeff"))
 }

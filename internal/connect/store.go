@@ -123,6 +123,12 @@ func (c Connector) OpenStore(settings StoreSettings, access Access) (*Store, err
 	if err != nil {
 		return nil, err
 	}
+	if store.Postgres != nil {
+		// The password may have come from a variable or a file that only pgx reads.
+		if login := store.Postgres.Config().ConnConfig; login.Password != login.User && login.Password != login.Database {
+			c.Secrets.Add(login.Password)
+		}
+	}
 	scripts, err := kind.migrations(settings) // One for each version of the format.
 	store.Table, store.knownVersion = settings.Table, len(scripts)
 	if err == nil && settings.Inbox {

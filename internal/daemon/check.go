@@ -17,6 +17,7 @@ type Verdict string
 // The verdicts.
 const (
 	Passed  Verdict = "ok"
+	Warning Verdict = "warning"
 	Failed  Verdict = "failed"
 	Skipped Verdict = "skipped"
 )
@@ -86,7 +87,8 @@ func (o *outbox) examine(ctx context.Context) (findings []Finding) {
 		if wakeUps.Detail = "they are turned off, so the relay polls"; !o.settings.Relay.PollOnly {
 			wakeUps = finding(name, "wake-ups", o.settings.Origin.Explain(tryWakeUps(ctx, store)), "the store's listener works")
 		}
-		findings = []Finding{finding(name, "store", nil, fmt.Sprintf("%q in %s is usable, in a format that this release knows", store.Table, store.Name)), wakeUps}
+		usable := finding(name, "store", nil, fmt.Sprintf("%q in %s is usable, in a format that this release knows", store.Table, store.Name))
+		findings = append(withWarnings(ctx, usable, store.Outbox), wakeUps)
 	}
 	if len(o.destinations) == 0 {
 		findings = append(findings, Finding{name, "destination", Skipped, "none is given, and a relay needs one"})
@@ -110,15 +112,37 @@ func tryWakeUps(ctx context.Context, store *connect.Store) error {
 }
 
 func (d *destination) examine(ctx context.Context, outbox string) []Finding {
-	err, whenWell := d.condition.fault(), "it accepts this client"
-	if err == nil {
-		open := d.link.Load()
-		if err = d.explain(open.Probe(ctx)); open.System == "webhook" {
-			whenWell = "it accepts a connection; no request was sent, so its path and login are untried"
-		}
+	if err := d.condition.fault(); err != nil {
+		return []Finding{finding(outbox, d.name(), err, "")}
+	}
+	open := d.link.Load()
+	err, whenWell := d.explain(open.Probe(ctx)), "it accepts this client"
+	if open.System == "webhook" {
+		whenWell = "it accepts a connection; no request was sent, so its path and login are untried"
 	}
 	if errors.Is(err, connect.ErrBehindProxy) {
 		return []Finding{{outbox, d.name(), Skipped, err.Error()}}
 	}
-	return []Finding{finding(outbox, d.name(), err, whenWell)}
+	return withWarnings(ctx, finding(outbox, d.name(), err, whenWell), open.Transport)
+}
+
+// withWarnings follows a check that passed with the weaknesses of its server.
+func withWarnings(ctx context.Context, checked Finding, storeOrTransport any) []Finding {
+	findings := []Finding{checked}
+	if checked.Verdict == Passed {
+		for _, warning := range warningsOf(ctx, storeOrTransport) {
+			findings = append(findings, Finding{checked.Outbox, checked.Part, Warning, warning})
+		}
+	}
+	return findings
+}
+
+func warningsOf(ctx context.Context, storeOrTransport any) []string {
+	warner, ok := evtoutbox.As[evtoutbox.Warner](storeOrTransport)
+	if !ok {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	return warner.Warnings(ctx)
 }

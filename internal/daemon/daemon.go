@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/evtoutbox/outbox/internal/config"
@@ -33,6 +34,9 @@ type daemon struct {
 	outboxes []*outbox
 	alarms   *destination // Nil without one.
 	web      webSettings
+
+	// token is the dashboard's, which follows its file.
+	token atomic.Pointer[string]
 
 	// faulted rings when a part finds that it cannot work as it is set up.
 	faulted chan struct{}
@@ -85,6 +89,7 @@ func prepare(cfg Config) (_ *daemon, err error) {
 	if d.web, err = readWebSettings(cfg); err != nil {
 		return nil, cfg.Settings.Origin.Explain(err)
 	}
+	d.token.Store(&d.web.dashboard.Token)
 	var steps []func() error
 	for _, settings := range cfg.Settings.Outboxes {
 		o := d.newOutbox(settings)
@@ -165,6 +170,9 @@ func (d *daemon) relay(ctx context.Context) (err error) {
 	if d.alarms != nil {
 		alarms.Go(func() { d.alarms.watch(alarming, d.outboxes[0].checkInterval()) })
 	}
+	if d.web.servesDashboard && d.Settings.DashboardToken.File != "" {
+		relays.Go(func() { d.followToken(relaying) })
+	}
 	for _, o := range d.outboxes {
 		if o.alarm != nil {
 			alarms.Go(func() { o.alarm.Run(alarming) })
@@ -203,12 +211,7 @@ func (d *daemon) hopeless() error {
 	return errors.Join(faults...)
 }
 
-func (d *daemon) noteFault() {
-	select {
-	case d.faulted <- struct{}{}:
-	default:
-	}
-}
+func (d *daemon) noteFault() { ring(d.faulted) }
 
 // isWatched says whether anyone would learn what a further check found.
 func (d *daemon) isWatched() bool {

@@ -4,18 +4,20 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/observe/telemetry"
 )
 
-// destination is a transport that checks itself. It hides its Check from the relay,
-// which would stop every route for one route's mistake. To the relay that mistake is
-// an outage, so the messages wait and use no retries.
+// destination is a transport that checks itself, and replaces its own client. It hides
+// mistakes from the relay, which would stop every route for one route's. To the relay
+// they are outages, so the messages wait and use no retries.
 type destination struct {
 	daemon    *daemon
 	role      string
@@ -28,22 +30,35 @@ type destination struct {
 	address   atomic.Pointer[string]
 	condition *condition
 	outages   outages
+	follower  follower
 
 	// checked is closed once the first check is over.
 	checked chan struct{}
+
+	// stale rings when the link may need replacing, and renewed when it was replaced.
+	stale, renewed chan struct{}
 }
 
 // link is an open transport.
 type link struct {
 	*connect.Transport
 
+	files     connect.Files // What it was opened with.
 	publisher func() evtoutbox.Transport
+
+	unusable     atomic.Bool
+	firstRefusal atomic.Pointer[time.Time]
+
+	// inUse is held for reading by each call, and for good when the link is retired.
+	inUse sync.RWMutex
 }
 
 func (d *daemon) newDestination(role string, settings connect.TransportSettings, explain func(error) error, log *slog.Logger) *destination {
 	return &destination{
 		daemon: d, role: role, settings: settings, explain: explain, log: log,
-		condition: newCondition(), checked: make(chan struct{}), outages: outages{memory: time.Minute},
+		condition: newCondition(explain), outages: outages{memory: time.Minute},
+		follower: follower{daemon: d, log: log.With("part", role), read: settings.Files},
+		checked:  make(chan struct{}), stale: make(chan struct{}, 1), renewed: make(chan struct{}, 1),
 	}
 }
 
@@ -55,19 +70,46 @@ func (d *destination) name() string {
 	return d.role
 }
 
-func (d *destination) open() error {
+func (d *destination) newLink(files connect.Files) (*link, error) {
 	transport, err := d.daemon.Connector.OpenTransport(d.settings)
 	if err != nil {
-		return d.explain(err)
+		return nil, d.explain(err)
 	}
-	d.address.Store(&transport.Name)
-	d.link.Store(&link{Transport: transport, publisher: sync.OnceValue(func() evtoutbox.Transport {
+	return &link{Transport: transport, files: files, publisher: sync.OnceValue(func() evtoutbox.Transport {
 		if d.telemetry == nil {
 			return transport
 		}
 		return d.telemetry.WrapTransport(transport.System, transport)
-	})})
-	return nil
+	})}, nil
+}
+
+// use makes the link the current one. The one before is closed when its calls have ended.
+func (d *destination) use(fresh *link) {
+	d.address.Store(&fresh.Name)
+	if old := d.link.Swap(fresh); old != nil {
+		go func() {
+			old.inUse.Lock()
+			old.Close()
+		}()
+		ring(d.renewed)
+	}
+}
+
+// acquire returns the current link, whose inUse the caller must unlock.
+func (d *destination) acquire() *link {
+	for {
+		if open := d.link.Load(); open.inUse.TryRLock() {
+			return open
+		}
+	}
+}
+
+func (d *destination) open() error {
+	fresh, err := d.newLink(d.settings.Files())
+	if err == nil {
+		d.use(fresh)
+	}
+	return err
 }
 
 func (d *destination) openFirst() error {
@@ -92,42 +134,74 @@ func (d *destination) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage)
 		return evtoutbox.Unavailable(errUnchecked)
 	}
 	if fault := d.condition.fault(); fault != nil {
-		return evtoutbox.Unavailable(d.daemon.Connector.Secrets.Error(fault))
+		return d.asOutage(fault)
 	}
-	err := d.link.Load().publisher().Publish(ctx, msg)
+	open := d.acquire()
+	defer open.inUse.RUnlock()
+	err := open.publisher().Publish(ctx, msg)
+	switch {
+	case errors.Is(err, evtoutbox.ErrClientUnusable):
+		d.report(ctx, open, err)
+		err = d.asOutage(err)
+	case err != nil && !errors.Is(err, evtoutbox.ErrUnavailable) && d.isRotating(open, err):
+		ring(d.stale)
+		err = d.asOutage(err)
+	}
 	d.outages.note(msg.Topic, err)
 	return err
 }
 
-// watch checks the destination until the context ends. One whose first check shows a
-// mistake is opened afresh each time, so that a mended secret file is read again.
-func (d *destination) watch(ctx context.Context, interval time.Duration) {
-	finishFirst := sync.OnceFunc(func() { close(d.checked) })
-	defer finishFirst()
-	for onTrial := true; ; {
-		open, err := d.check(ctx)
-		if ctx.Err() != nil {
-			return
+// isRotating reports whether a failure may come of a secret that is being replaced,
+// which is no fault of the message.
+func (d *destination) isRotating(open *link, err error) bool {
+	// The file and the server seldom change at one moment. Kubernetes takes over a minute.
+	const longestRotation = 2 * time.Minute
+	if len(open.files) > 0 && connect.WebhookStatus(err) == http.StatusUnauthorized {
+		open.firstRefusal.CompareAndSwap(nil, new(time.Now()))
+		if time.Since(*open.firstRefusal.Load()) < longestRotation {
+			return true
 		}
-		onTrial = onTrial && (open == nil || isMistake(err))
-		d.condition.set(err, onTrial)
-		d.condition.logTo(ctx, d.log.With("destination", d.name()), "a destination is not reachable", "a destination is not set up right; its messages wait")
-		var broken <-chan error
-		if onTrial {
-			d.daemon.noteFault()
-			d.close()
-		} else {
-			broken = open.Broken
-		}
-		finishFirst()
+	}
+	return open != d.link.Load() || d.follower.isBehind(open.files)
+}
 
+func (d *destination) asOutage(err error) error {
+	return &outageError{d.daemon.Connector.Secrets.Error(err)}
+}
+
+// outageError does not unwrap, since the other marks of its cause would outweigh its own.
+type outageError struct{ cause error }
+
+func (e *outageError) Error() string      { return e.cause.Error() }
+func (*outageError) Is(target error) bool { return target == evtoutbox.ErrUnavailable }
+
+// watch checks the destination, and renews its client, until the context ends.
+func (d *destination) watch(ctx context.Context, interval time.Duration) {
+	passed, ok := d.awaitSetUp(ctx, interval)
+	if !ok {
+		return
+	}
+	var renewing sync.WaitGroup
+	defer renewing.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	renewing.Go(func() { d.keepRenewing(ctx, min(interval, filePoll)) })
+
+	for warned := false; ; passed = d.check(ctx) {
+		if passed && !warned {
+			d.logWarnings(ctx)
+			warned = true
+		}
 		var again <-chan time.Time
-		if onTrial || d.daemon.isWatched() {
+		if !warned || d.daemon.isWatched() {
 			again = time.After(interval)
 		}
 		select {
 		case <-again:
-		case err := <-broken:
+		case <-d.renewed:
+		case err := <-d.link.Load().Broken:
+			stop()
+			renewing.Wait()
 			d.condition.set(err, true)
 			d.daemon.noteFault()
 			return
@@ -137,16 +211,123 @@ func (d *destination) watch(ctx context.Context, interval time.Duration) {
 	}
 }
 
-func (d *destination) check(ctx context.Context) (*link, error) {
-	if d.link.Load() == nil {
-		if err := d.open(); err != nil {
-			return nil, err
+// awaitSetUp opens the destination afresh until a check shows no mistake. It reports
+// whether that check passed, and false as well if the context has ended.
+func (d *destination) awaitSetUp(ctx context.Context, interval time.Duration) (passed, ok bool) {
+	finishFirst := sync.OnceFunc(func() { close(d.checked) })
+	defer finishFirst()
+	for {
+		var err error
+		if d.link.Load() == nil {
+			err = d.open()
+		}
+		opened := err == nil
+		if opened {
+			err = d.try(ctx, d.link.Load().Check)
+		}
+		mistaken := !opened || isMistake(err)
+		if ctx.Err() != nil {
+			return false, false
+		}
+		if d.setCondition(ctx, err, mistaken); !mistaken {
+			return err == nil, true
+		}
+		d.daemon.noteFault()
+		d.close()
+		if finishFirst(); !sleep.For(ctx, interval) {
+			return false, false
 		}
 	}
-	open := d.link.Load()
+}
+
+func (d *destination) try(ctx context.Context, check func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	return open, d.explain(open.Check(ctx))
+	return d.explain(check(ctx))
+}
+
+func (d *destination) check(ctx context.Context) (passed bool) {
+	open := d.acquire()
+	defer open.inUse.RUnlock()
+	err := d.try(ctx, open.Check)
+	d.report(ctx, open, err)
+	return err == nil
+}
+
+// report takes what a call has shown of a link, unless that is past caring about.
+func (d *destination) report(ctx context.Context, open *link, err error) {
+	if open != d.link.Load() || open.unusable.Load() {
+		return
+	}
+	if errors.Is(err, evtoutbox.ErrClientUnusable) {
+		d.setCondition(ctx, err, false)
+		open.unusable.Store(true)
+		ring(d.stale)
+	} else if ctx.Err() == nil {
+		d.setCondition(ctx, err, false)
+	}
+}
+
+func (d *destination) setCondition(ctx context.Context, err error, fatal bool) {
+	d.condition.set(err, fatal)
+	whenMistaken := "a destination is not set up right; its messages wait"
+	if !fatal && errors.Is(err, evtoutbox.ErrClientUnusable) {
+		whenMistaken = "a destination's client has failed; making a new one"
+	}
+	d.daemon.logCondition(ctx, d.condition, d.log.With("destination", d.name()), "a destination is not reachable", whenMistaken)
+}
+
+func (d *destination) logWarnings(ctx context.Context) {
+	open := d.acquire()
+	defer open.inUse.RUnlock()
+	for _, warning := range warningsOf(ctx, open.Transport) {
+		d.log.WarnContext(ctx, "a server is set up so that it could lose messages", "destination", d.name(), "warning", d.daemon.printable(warning))
+	}
+}
+
+// keepRenewing replaces a client that has become unusable, or whose files have changed.
+func (d *destination) keepRenewing(ctx context.Context, interval time.Duration) {
+	for {
+		var poll <-chan time.Time
+		if open := d.link.Load(); len(open.files) > 0 || open.unusable.Load() {
+			poll = time.After(interval)
+		}
+		select {
+		case <-poll:
+		case <-d.stale:
+		case <-ctx.Done():
+			return
+		}
+		if open := d.link.Load(); !open.unusable.Load() {
+			d.follower.step(ctx, open.files, func(files connect.Files) error { return d.adopt(ctx, files) })
+			continue
+		}
+		if err := d.open(); err != nil {
+			d.setCondition(ctx, err, false)
+		}
+		sleep.For(ctx, interval) // The new client may fail as the old one did.
+	}
+}
+
+// adopt swaps in a client made from the new files, if its server takes it.
+func (d *destination) adopt(ctx context.Context, files connect.Files) error {
+	fresh, err := d.newLink(files)
+	if err != nil {
+		return err
+	}
+	// A webhook that is down has nothing to say of a token, and may be back with the new one.
+	if err = d.try(ctx, fresh.Probe); fresh.System == "webhook" && !isMistake(err) {
+		err = nil
+	}
+	if err == nil {
+		err = d.follower.confirm(files)
+	}
+	if err != nil {
+		fresh.Close()
+		return err
+	}
+	d.use(fresh)
+	return nil
 }
 
 func (d *destination) problem() *problem {
@@ -157,59 +338,10 @@ func (d *destination) problem() *problem {
 	return checked
 }
 
-// outages are the topics whose latest publish found the destination unavailable.
-type outages struct {
-	// memory is how long one is believed without a further probe. Probes stop when
-	// the messages are discarded, paused, or delivered by another relay.
-	memory time.Duration
-
-	any    atomic.Bool // Spares a healthy destination the lock.
-	mu     sync.Mutex
-	topics map[string]outage
-}
-
-type outage struct {
-	cause         string
-	since, expiry time.Time
-}
-
-func (o *outages) note(topic string, err error) {
-	const maxTopics = 1000
-	down := errors.Is(err, evtoutbox.ErrUnavailable) && !errors.Is(err, evtoutbox.ErrPermanent)
-	if !down && !o.any.Load() {
-		return
+// ring never blocks, given a channel with room for one.
+func ring(bell chan<- struct{}) {
+	select {
+	case bell <- struct{}{}:
+	default:
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	switch known, found := o.topics[topic]; {
-	case !down:
-		delete(o.topics, topic)
-	case found || len(o.topics) < maxTopics:
-		if !found {
-			known.since = time.Now()
-		}
-		known.cause, known.expiry = err.Error(), time.Now().Add(o.memory)
-		if asked, ok := errors.AsType[*evtoutbox.RetryAfterError](err); ok {
-			known.expiry = known.expiry.Add(max(asked.Delay, 0))
-		}
-		if o.topics == nil {
-			o.topics = map[string]outage{}
-		}
-		o.topics[topic] = known
-	}
-	o.any.Store(len(o.topics) > 0)
-}
-
-// problem returns the oldest outage, or nil.
-func (o *outages) problem(part string) (oldest *problem) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for topic, known := range o.topics {
-		if time.Now().After(known.expiry) {
-			delete(o.topics, topic)
-		} else if oldest == nil || known.since.Before(oldest.since) {
-			oldest = &problem{part: part, cause: "unavailable for the topic " + topic + ": " + known.cause, since: known.since}
-		}
-	}
-	return oldest
 }

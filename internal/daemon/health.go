@@ -17,8 +17,11 @@ import (
 
 // problem is what is wrong with one store or destination.
 type problem struct {
-	part, cause string
-	since       time.Time
+	part  string
+	since time.Time
+
+	// The cause may quote a server, and the summary never does.
+	cause, summary string
 }
 
 func isMistake(err error) bool {
@@ -29,16 +32,22 @@ var errUnchecked = errors.New("it has not answered yet")
 
 // condition is what the latest check of a store or destination found.
 type condition struct {
+	// explain rewords an error for the place where the part's settings were given.
+	explain func(error) error
+
 	mu         sync.Mutex
 	err        error
 	since      time.Time
 	lastLogged time.Time
+	lastKind   string
 
 	// fatal marks an error that would stop a relay that had nothing else to do.
 	fatal bool
 }
 
-func newCondition() *condition { return &condition{err: errUnchecked, since: time.Now()} }
+func newCondition(explain func(error) error) *condition {
+	return &condition{explain: explain, err: errUnchecked, since: time.Now()}
+}
 
 func (c *condition) set(err error, fatal bool) {
 	c.mu.Lock()
@@ -51,22 +60,23 @@ func (c *condition) set(err error, fatal bool) {
 	}
 }
 
-// logTo logs the error, if there is one and it was not logged just now.
-func (c *condition) logTo(ctx context.Context, log *slog.Logger, whenDown, whenMistaken string) {
+// logCondition logs the error, if there is one and it was not logged just now.
+func (d *daemon) logCondition(ctx context.Context, c *condition, log *slog.Logger, whenDown, whenMistaken string) {
 	const quietPeriod = 30 * time.Second
 	c.mu.Lock()
-	err, fatal := c.err, c.fatal
-	quiet := err == nil || time.Since(c.lastLogged) < quietPeriod
+	err := c.err
+	// /readyz sends people to the log, so another kind of trouble is not held back.
+	quiet := err == nil || time.Since(c.lastLogged) < quietPeriod && connect.Summary(err) == c.lastKind
 	if !quiet {
-		c.lastLogged = time.Now()
+		c.lastLogged, c.lastKind = time.Now(), connect.Summary(err)
 	}
 	c.mu.Unlock()
 	switch {
 	case quiet:
-	case fatal:
-		log.ErrorContext(ctx, whenMistaken, "error", evtoutbox.CleanErrorText(err.Error()))
+	case isMistake(err):
+		log.ErrorContext(ctx, whenMistaken, "error", d.printable(err.Error()))
 	default:
-		log.WarnContext(ctx, whenDown, "error", evtoutbox.CleanErrorText(err.Error()))
+		log.WarnContext(ctx, whenDown, "error", d.printable(err.Error()))
 	}
 }
 
@@ -85,7 +95,11 @@ func (c *condition) problem(part string) *problem {
 	if c.err == nil {
 		return nil
 	}
-	return &problem{part: part, cause: c.err.Error(), since: c.since}
+	summary := c.err
+	if !errors.Is(c.err, errUnchecked) {
+		summary = c.explain(errors.New(connect.Summary(c.err)))
+	}
+	return &problem{part: part, since: c.since, cause: c.err.Error(), summary: summary.Error()}
 }
 
 func (d *daemon) printable(text string) string {
@@ -93,17 +107,17 @@ func (d *daemon) printable(text string) string {
 }
 
 // serveReadiness answers from what is already known, so a probe costs the servers
-// nothing.
+// nothing. It needs no token, so it quotes no server.
 func (d *daemon) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 	var lines []string
 	for _, o := range d.outboxes {
 		for _, p := range o.problems() {
-			lines = append(lines, d.printable(fmt.Sprintf("outbox %s: %s: %s", o.settings.Name, p.part, p.cause)))
+			lines = append(lines, d.printable(fmt.Sprintf("outbox %s: %s: %s", o.settings.Name, p.part, p.summary)))
 		}
 	}
 	if d.alarms != nil {
 		if p := d.alarms.problem(); p != nil {
-			lines = append(lines, d.printable(p.part+": "+p.cause))
+			lines = append(lines, d.printable(p.part+": "+p.summary))
 		}
 	}
 	if len(lines) > 0 {

@@ -1,19 +1,16 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/resource"
@@ -46,44 +43,13 @@ func (d *daemon) newObservers(ctx context.Context) (*observers, error) {
 		o.metrics = promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 	}
 	if d.wantsTraces(ctx) {
-		exporter, err := otlptracehttp.New(ctx)
+		exporter, err := d.newExporter(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("%w: export traces: %w; check the OTEL_EXPORTER_OTLP variables", evtoutbox.ErrSetup, err)
 		}
-		o.traces = trace.NewTracerProvider(trace.WithBatcher(loggingExporter{exporter, d.log}), trace.WithResource(service))
+		o.traces = trace.NewTracerProvider(trace.WithBatcher(exporter), trace.WithResource(service))
 	}
 	return o, nil
-}
-
-// wantsTraces goes by OpenTelemetry's own variables, which the exporter reads too.
-func (d *daemon) wantsTraces(ctx context.Context) bool {
-	setting := func(name string) string {
-		return strings.ToLower(cmp.Or(d.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), d.Getenv("OTEL_EXPORTER_OTLP_"+name)))
-	}
-	exporter := strings.ToLower(d.Getenv("OTEL_TRACES_EXPORTER"))
-	asked := strings.Contains(exporter, "otlp") || exporter == "" && setting("ENDPOINT") != ""
-	if !asked || strings.EqualFold(d.Getenv("OTEL_SDK_DISABLED"), "true") {
-		return false
-	}
-	if setting("PROTOCOL") == "grpc" {
-		d.log.WarnContext(ctx, "traces are not exported by gRPC; set OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf, and the endpoint to the collector's HTTP port")
-		return false
-	}
-	return true
-}
-
-// loggingExporter puts failures in our log. The SDK would print them as they are.
-type loggingExporter struct {
-	trace.SpanExporter
-
-	log *slog.Logger
-}
-
-func (e loggingExporter) ExportSpans(ctx context.Context, spans []trace.ReadOnlySpan) error {
-	if err := e.SpanExporter.ExportSpans(ctx, spans); err != nil {
-		e.log.WarnContext(ctx, "could not export traces", "error", evtoutbox.CleanErrorText(err.Error()))
-	}
-	return nil
 }
 
 // telemetry returns nil if nothing would read it.

@@ -1,12 +1,10 @@
 package daemon
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,8 +12,6 @@ import (
 	"github.com/evtoutbox/outbox/internal/alarm"
 	"github.com/evtoutbox/outbox/internal/config"
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/sleep"
-	"github.com/evtoutbox/outbox/observe/dashboard"
 	"github.com/evtoutbox/outbox/observe/telemetry"
 )
 
@@ -25,17 +21,24 @@ type outbox struct {
 	settings *config.Outbox
 	log      *slog.Logger
 
+	openStore func(connect.StoreSettings, connect.Access) (*connect.Store, error)
+
 	store        *condition
 	destinations []*destination // One for each of the settings' routes.
+	pages        pages
+	breakers     openBreakers
 
-	// Any of these may be nil.
+	// hasWorked says that the store has once been found in order.
+	hasWorked atomic.Bool
+
+	// Either of these may be nil.
 	alarm     *alarm.Raiser
 	telemetry *telemetry.Telemetry
-	dashboard atomic.Pointer[dashboard.Dashboard]
 }
 
 func (d *daemon) newOutbox(settings *config.Outbox) *outbox {
-	o := &outbox{daemon: d, settings: settings, log: d.log.With("outbox", settings.Name), store: newCondition()}
+	o := &outbox{daemon: d, settings: settings, log: d.log.With("outbox", settings.Name), openStore: d.Connector.OpenStore}
+	o.store = newCondition(settings.Origin.Explain)
 	for _, route := range settings.Routes {
 		role := "destination"
 		if len(settings.Routes) > 1 {
@@ -49,7 +52,7 @@ func (d *daemon) newOutbox(settings *config.Outbox) *outbox {
 }
 
 func (o *outbox) open(access connect.Access) (*connect.Store, error) {
-	store, err := o.daemon.Connector.OpenStore(o.settings.Store, access)
+	store, err := o.openStore(o.settings.Store, access)
 	return store, o.settings.Origin.Explain(err)
 }
 
@@ -104,103 +107,6 @@ func (o *outbox) problems() (all []problem) {
 		}
 	}
 	return all
-}
-
-// run relays until the context ends. After a mistake it opens the store afresh, so that
-// a mended secret file is read again.
-func (o *outbox) run(ctx context.Context) {
-	for again := true; again; again = sleep.For(ctx, o.checkInterval()) {
-		err := o.openAndRelay(ctx)
-		o.report(ctx, o.settings.Origin.Explain(err), isMistake(err))
-	}
-}
-
-func (o *outbox) report(ctx context.Context, err error, fatal bool) {
-	if ctx.Err() != nil {
-		return
-	}
-	o.store.set(err, fatal)
-	o.store.logTo(ctx, o.log, "waiting for the store", "the store is not set up right; its messages wait")
-	if fatal {
-		o.daemon.noteFault()
-	}
-}
-
-func (o *outbox) openAndRelay(ctx context.Context) error {
-	access := connect.Tune
-	if o.settings.Migrate {
-		access = connect.Create
-	}
-	store, err := o.daemon.Connector.OpenStore(o.settings.Store, access)
-	if err != nil {
-		return err
-	}
-	defer store.Close()
-	if o.telemetry != nil {
-		stop, err := o.telemetry.ObserveStore(store.Outbox)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = stop() }()
-	}
-	if err := o.awaitStore(ctx, store); err != nil {
-		return err
-	}
-
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	cfg := o.relayConfig()
-	if o.daemon.web.servesDashboard {
-		pages, err := dashboard.New(store.Outbox, o.daemon.web.dashboardConfig(o.settings.Name, o.log))
-		if err != nil {
-			return err
-		}
-		cfg.Hooks = pages.Hooks(cfg.Hooks)
-		o.dashboard.Store(pages)
-		defer o.dashboard.Store(nil)
-		helpers.Go(func() { pages.KeepHistory(ctx) })
-	}
-	relay, err := evtoutbox.NewRelay(store.Outbox, nil, cfg)
-	if err != nil {
-		return err
-	}
-	o.report(ctx, nil, false)
-	if o.daemon.isWatched() {
-		helpers.Go(func() {
-			for sleep.For(ctx, o.checkInterval()) {
-				o.report(ctx, checkStore(ctx, store), false)
-			}
-		})
-	}
-	o.log.InfoContext(ctx, "relay starting", "store", store.Name, "table", store.Table, "transport", o.addresses(), "version", o.daemon.Version)
-	return relay.Run(ctx)
-}
-
-// awaitStore returns when the store is usable, shows a mistake, or the context ends.
-func (o *outbox) awaitStore(ctx context.Context, store *connect.Store) error {
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 3*time.Second) {
-		var err error
-		if o.settings.Migrate {
-			err = store.Outbox.Migrate(ctx)
-		}
-		if err == nil {
-			err = checkStore(ctx, store)
-		}
-		if err == nil || isMistake(err) {
-			return err
-		}
-		if o.report(ctx, err, false); !sleep.For(ctx, pause) {
-			return ctx.Err()
-		}
-	}
-}
-
-func checkStore(ctx context.Context, store *connect.Store) error {
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	return store.CheckOutbox(ctx)
 }
 
 func (o *outbox) relayConfig() evtoutbox.Config {

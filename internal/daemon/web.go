@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"html"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
@@ -24,11 +23,7 @@ const noToken = "the dashboard is not served beyond loopback without a token; se
 type webSettings struct {
 	servesDashboard bool
 	dashboard       dashboard.Config
-}
-
-func (w webSettings) dashboardConfig(name string, log *slog.Logger) dashboard.Config {
-	w.dashboard.Name, w.dashboard.Logger = name, log
-	return w.dashboard
+	tokenFile       connect.Files // As it was when the token was first read.
 }
 
 func readWebSettings(cfg Config) (w webSettings, err error) {
@@ -41,6 +36,7 @@ func readWebSettings(cfg Config) (w webSettings, err error) {
 		return w, err
 	}
 	w.dashboard.Actions, w.dashboard.Hosts = settings.DashboardActions, strings.Fields(strings.ReplaceAll(settings.DashboardHosts, ",", " "))
+	w.tokenFile = tokenFile(settings.DashboardToken)
 	if w.dashboard.Token, err = cfg.Connector.Secret("--dashboard-token", settings.DashboardToken); err != nil {
 		return w, err
 	}
@@ -53,16 +49,20 @@ func readWebSettings(cfg Config) (w webSettings, err error) {
 	case !isLoopback && len(w.dashboard.Hosts) == 0:
 		w.dashboard.Hosts = ownNames(host)
 	}
-	// The dashboard judges its own settings, and asks nothing of a store yet.
+	return w, tryDashboard(w.dashboard)
+}
+
+// tryDashboard has the dashboard judge its own settings, which asks nothing of a store.
+func tryDashboard(cfg dashboard.Config) error {
 	type unusedStore struct {
 		evtoutbox.Store
 		evtoutbox.AdminStore
 	}
-	if _, err := dashboard.New(unusedStore{}, w.dashboard); err != nil {
+	if _, err := dashboard.New(unusedStore{}, cfg); err != nil {
 		asFlags := strings.NewReplacer(evtoutbox.ErrSetup.Error()+": ", "", "Token", "--dashboard-token", "Hosts", "--dashboard-hosts")
-		return w, connect.Misuse("%s", asFlags.Replace(err.Error()))
+		return connect.Misuse("%s", asFlags.Replace(err.Error()))
 	}
-	return w, nil
+	return nil
 }
 
 // ownNames returns this machine's name and addresses, as far as they can be learned.
@@ -111,7 +111,7 @@ func (d *daemon) handler(metrics http.Handler) http.Handler {
 }
 
 func (o *outbox) serveDashboard(w http.ResponseWriter, r *http.Request) {
-	if pages := o.dashboard.Load(); pages != nil {
+	if pages := o.pages.current.Load(); pages != nil {
 		pages.ServeHTTP(w, r)
 		return
 	}

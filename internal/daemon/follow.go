@@ -1,0 +1,92 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/sleep"
+)
+
+const (
+	// filePoll is how often files are read, unless checks are more frequent.
+	filePoll = time.Second
+
+	// settleTime is how long changed files must stay the same before they are tried.
+	settleTime = 100 * time.Millisecond
+
+	// A refused value is tried again, since a server may learn of it after its file does.
+	retryRefused = 3 * time.Second
+	logRefused   = time.Minute
+)
+
+// follower keeps a client in step with the files of its secrets and certificates.
+type follower struct {
+	daemon *daemon
+	log    *slog.Logger
+	read   func() connect.Files
+
+	// refused is the latest contents that could not be used.
+	refused           atomic.Pointer[connect.Files]
+	lastTry, lastWarn time.Time
+}
+
+var errStillChanging = errors.New("the files changed again while they were read")
+
+// step calls adopt if the files differ from those in use. If that fails, what is in use
+// must stay so. It reports whether the new files were adopted.
+func (f *follower) step(ctx context.Context, inUse connect.Files, adopt func(connect.Files) error) bool {
+	files := f.read()
+	known := f.wasRefused(files)
+	if files.Equal(inUse) {
+		f.refused.Store(nil)
+		return false
+	}
+	if known && time.Since(f.lastTry) < retryRefused {
+		return false
+	}
+	if !sleep.For(ctx, settleTime) || !f.read().Equal(files) {
+		return false
+	}
+	names, err := files.ChangesSince(inUse)
+	if err == nil {
+		err = adopt(files)
+	}
+	switch f.lastTry = time.Now(); {
+	case err == nil:
+		f.refused.Store(nil)
+		f.log.InfoContext(ctx, "a file has changed, and its new value is in use", "files", names)
+	case ctx.Err() != nil || errors.Is(err, errStillChanging):
+	case !known || time.Since(f.lastWarn) >= logRefused:
+		f.refused.Store(&files)
+		f.lastWarn = time.Now()
+		f.log.WarnContext(ctx, "a file has changed and cannot be used; the old value stays", "files", names, "error", f.daemon.printable(err.Error()))
+	}
+	return err == nil
+}
+
+// confirm returns an error if the files no longer hold what they did. What was read
+// from them meanwhile may be half written.
+func (f *follower) confirm(files connect.Files) error {
+	if !f.read().Equal(files) {
+		return errStillChanging
+	}
+	return nil
+}
+
+// isBehind reports whether the files hold something new that is yet to be tried.
+func (f *follower) isBehind(inUse connect.Files) bool {
+	if len(inUse) == 0 {
+		return false
+	}
+	files := f.read()
+	return !files.Equal(inUse) && !f.wasRefused(files)
+}
+
+func (f *follower) wasRefused(files connect.Files) bool {
+	refused := f.refused.Load()
+	return refused != nil && refused.Equal(files)
+}

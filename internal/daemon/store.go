@@ -1,0 +1,213 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/sleep"
+)
+
+// storeClient is an open store.
+type storeClient struct {
+	*connect.Store
+
+	files connect.Files // What it was opened with.
+}
+
+// run relays until the context ends, with one client of the store after another.
+func (o *outbox) run(ctx context.Context) {
+	const firstPause = 100 * time.Millisecond
+	var store *storeClient
+	for pause := firstPause; ; {
+		var err error
+		if store == nil {
+			store, err = o.newClient(o.settings.Store.Files())
+		}
+		began := time.Now()
+		if err == nil {
+			if store, err = o.useClient(ctx, store); store != nil {
+				continue
+			}
+		}
+		// A store that has worked may work again, so it is no reason to exit.
+		o.report(ctx, err, isMistake(err) && !o.hasWorked.Load())
+		switch {
+		case !o.hasWorked.Load():
+			pause = o.checkInterval()
+		case time.Since(began) > checkTimeout:
+			pause = firstPause
+		default:
+			pause = min(2*pause, o.checkInterval(), retryRefused)
+		}
+		if !sleep.For(ctx, pause) {
+			return
+		}
+	}
+}
+
+// migrates holds only at start. A store that goes missing later is being restored or
+// moved, and an empty one in its place would hide that.
+func (o *outbox) migrates() bool { return o.settings.Migrate && !o.hasWorked.Load() }
+
+func (o *outbox) newClient(files connect.Files) (*storeClient, error) {
+	access := connect.Tune
+	if o.migrates() {
+		access = connect.Create
+	}
+	store, err := o.openStore(o.settings.Store, access)
+	if err != nil {
+		return nil, err
+	}
+	return &storeClient{store, files}, nil
+}
+
+// useClient relays, and then closes the client. If it stops because the store's files
+// have changed, it returns a client made from the new ones.
+func (o *outbox) useClient(ctx context.Context, store *storeClient) (next *storeClient, _ error) {
+	defer store.Close()
+	relaying, stop := context.WithCancel(ctx)
+	var following sync.WaitGroup
+	if len(store.files) > 0 {
+		following.Go(func() {
+			defer stop()
+			next = o.awaitNewFiles(relaying, store.files)
+		})
+	}
+	err := o.relay(relaying, store.Store)
+	stop()
+	following.Wait()
+	if next != nil && ctx.Err() != nil {
+		next.Close()
+		return nil, nil
+	}
+	return next, err
+}
+
+// awaitNewFiles returns a client that the server takes, or nil when the context ends.
+func (o *outbox) awaitNewFiles(ctx context.Context, inUse connect.Files) (next *storeClient) {
+	f := follower{daemon: o.daemon, log: o.log.With("part", "store"), read: o.settings.Store.Files}
+	for next == nil && sleep.For(ctx, min(o.checkInterval(), filePoll)) {
+		f.step(ctx, inUse, func(files connect.Files) error {
+			fresh, err := o.newClient(files)
+			if err != nil {
+				return o.settings.Origin.Explain(err)
+			}
+			if o.hasWorked.Load() { // Until then there is nothing to lose, and may be no table.
+				err = checkStore(ctx, fresh.Store)
+			}
+			if err == nil {
+				err = f.confirm(files)
+			}
+			if err != nil {
+				fresh.Close()
+				return o.settings.Origin.Explain(err)
+			}
+			next = fresh
+			return nil
+		})
+	}
+	return next
+}
+
+func (o *outbox) report(ctx context.Context, err error, fatal bool) {
+	if ctx.Err() != nil {
+		return
+	}
+	o.store.set(o.settings.Origin.Explain(err), fatal)
+	whenMistaken := "the store is not set up right; its messages wait"
+	if !fatal && errors.Is(err, evtoutbox.ErrClientUnusable) {
+		whenMistaken = "the store's client has failed; making a new one"
+	}
+	o.daemon.logCondition(ctx, o.store, o.log, "waiting for the store", whenMistaken)
+	if fatal {
+		o.daemon.noteFault()
+	}
+}
+
+// relay runs a relay on one client, until the context ends or the client is of no use.
+func (o *outbox) relay(ctx context.Context, store *connect.Store) error {
+	if o.telemetry != nil {
+		stop, err := o.telemetry.ObserveStore(store.Outbox)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = stop() }()
+	}
+	if err := o.awaitStore(ctx, store); err != nil {
+		return err
+	}
+
+	var checking sync.WaitGroup
+	defer checking.Wait()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	cfg := o.relayConfig()
+	if o.daemon.web.servesDashboard {
+		if err := o.showPages(ctx, store.Outbox); err != nil {
+			return err
+		}
+		defer o.hidePages()
+		cfg.Hooks = o.pages.hooks(cfg.Hooks)
+	}
+	cfg.Hooks.OnOutage = o.breakers.track(cfg.Hooks.OnOutage)
+	defer o.breakers.endAll(ctx, cfg.Hooks.OnOutage)
+	relay, err := evtoutbox.NewRelay(store.Outbox, nil, cfg)
+	if err != nil {
+		return err
+	}
+	// A new client may pass its check and fail its first claim as the old one did, so
+	// it must last a moment before the store counts as back.
+	firstCheck := min(o.checkInterval(), time.Second)
+	if !o.hasWorked.Swap(true) {
+		firstCheck = o.checkInterval()
+		o.report(ctx, nil, false)
+	}
+	if o.daemon.isWatched() {
+		checking.Go(func() { stop(o.keepChecking(ctx, store, firstCheck)) })
+	}
+	o.log.InfoContext(ctx, "relay starting", "store", store.Name, "table", store.Table, "transport", o.addresses(), "version", o.daemon.Version)
+	if err := relay.Run(ctx); err != nil {
+		return err
+	}
+	return context.Cause(ctx)
+}
+
+// keepChecking returns when the context ends, or a check finds the client unusable.
+func (o *outbox) keepChecking(ctx context.Context, store *connect.Store, first time.Duration) error {
+	for pause := first; sleep.For(ctx, pause); pause = o.checkInterval() {
+		err := checkStore(ctx, store)
+		if o.report(ctx, err, false); errors.Is(err, evtoutbox.ErrClientUnusable) {
+			return err
+		}
+	}
+	return nil
+}
+
+// awaitStore returns when the store is usable, shows a mistake, or the context ends.
+func (o *outbox) awaitStore(ctx context.Context, store *connect.Store) error {
+	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 3*time.Second) {
+		var err error
+		if o.migrates() {
+			err = store.Outbox.Migrate(ctx)
+		}
+		if err == nil {
+			err = checkStore(ctx, store)
+		}
+		if err == nil || isMistake(err) {
+			return err
+		}
+		if o.report(ctx, err, false); !sleep.For(ctx, pause) {
+			return ctx.Err()
+		}
+	}
+}
+
+func checkStore(ctx context.Context, store *connect.Store) error {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	return store.CheckOutbox(ctx)
+}
