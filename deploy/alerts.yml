@@ -81,6 +81,24 @@ groups:
           summary: "{{ $labels.outbox }} is isolating messages whose attempts never reported back"
           description: "Relays are dying with messages in hand. Look for restarts, and for a memory limit."
 
+      - alert: OutboxDuplicateIDs
+        expr: sum by (job, outbox) (increase(evtoutbox_duplicates_total[15m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox }} sent messages that the broker dropped, since their IDs were used before"
+          description: "The relay's log has each ID. Give every message its own, and enqueue the dropped ones again."
+
+      # Only the evtoutbox binary reports this. An outbox that it cannot open has no other metric.
+      - alert: OutboxNotReady
+        expr: max by (job, outbox) (evtoutbox_ready) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox }} has no relay whose store and destinations all work"
+          description: "A relay's /readyz names the part, and its log has the error."
+
       - alert: OutboxStoreUnreadable
         expr: min by (job, outbox) (evtoutbox_store_up) == 0
         for: 2m

@@ -150,6 +150,41 @@ tests:
               description: Relays are dying with messages in hand. Look for restarts, and for a memory limit.
       - {alertname: OutboxSuspects, eval_time: 25m, exp_alerts: []}
 
+  - name: one ID is used twice
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_duplicates_total{outbox="shop"}'
+        values: 0 0 0 1x30
+    alert_rule_test:
+      - {alertname: OutboxDuplicateIDs, eval_time: 2m, exp_alerts: []}
+      - alertname: OutboxDuplicateIDs
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, outbox: shop}
+            exp_annotations:
+              summary: shop sent messages that the broker dropped, since their IDs were used before
+              description: The relay's log has each ID. Give every message its own, and enqueue the dropped ones again.
+      - {alertname: OutboxDuplicateIDs, eval_time: 25m, exp_alerts: []}
+
+  - name: no relay of one outbox is ready, and one of another's is
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_ready{outbox="shop"}'
+        values: 1 0x10
+      - series: 'evtoutbox_ready{outbox="billing", instance="a"}'
+        values: '0x11'
+      - series: 'evtoutbox_ready{outbox="billing", instance="b"}'
+        values: 1x11
+    alert_rule_test:
+      - {alertname: OutboxNotReady, eval_time: 4m, exp_alerts: []}
+      - alertname: OutboxNotReady
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, outbox: shop}
+            exp_annotations:
+              summary: shop has no relay whose store and destinations all work
+              description: A relay's /readyz names the part, and its log has the error.
+
   - name: the database goes down
     interval: 1m
     input_series:

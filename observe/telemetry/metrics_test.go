@@ -80,6 +80,7 @@ func TestMetricsOfATroubledOutbox(t *testing.T) {
 func TestAlertsAndDocsNameOnlyWhatIsExported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		series := slices.Collect(maps.Keys(troubledOutbox(t).scrape()))
+		series = append(series, `evtoutbox_ready{outbox="shop"}`) // The binary's own.
 		selector := regexp.MustCompile(`\b(evtoutbox_\w+)(?:\{(\w+)(?:=~|!=|=)"([^"]*)"\})?`)
 		for _, file := range []string{"../../deploy/alerts.yml", "../../docs/observability.md"} {
 			text, err := os.ReadFile(file)
@@ -121,6 +122,21 @@ func TestHooksCountAndPassOn(t *testing.T) {
 		`evtoutbox_open_breakers{outbox="outbox",topic="orders"}`: 0,
 	})
 	assert.NotContains(t, got, `evtoutbox_delivery_lag_seconds_count{outbox="outbox",topic="orders"}`, "a replay has no lag")
+}
+
+func TestAFirstAttemptThatIsDroppedAsADuplicateIsCounted(t *testing.T) {
+	const duplicates = `evtoutbox_duplicates_total{outbox="outbox"}`
+	r := newRig(t, telemetry.Config{})
+	relay := r.relay(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+		if msg.Topic == "again" {
+			evtoutbox.ReportDuplicate(ctx, msg)
+		}
+		return nil
+	})
+	assert.Subset(t, r.scrape(), map[string]float64{duplicates: 0}, "without a zero, increase would miss the first")
+	r.enqueue(t.Context(), evtoutbox.Message{Topic: "new"}, evtoutbox.Message{Topic: "again"})
+	outboxtest.Drain(t, relay)
+	assert.Subset(t, r.scrape(), map[string]float64{duplicates: 1})
 }
 
 func TestTopicLabelsAreBounded(t *testing.T) {
