@@ -13,12 +13,8 @@ import (
 	"github.com/evtoutbox/outbox/transports/webhook"
 )
 
-const (
-	webhookConnections = 64
-
-	// A shorter path, such as /orders, is a name that other text may share.
-	shortestTokenPath = 16
-)
+// shortestToken tells a token in a URL from a name, which other text may share.
+const shortestToken = 16
 
 // ErrBehindProxy says that [Transport.Probe] could not try a webhook.
 var ErrBehindProxy = errors.New("not contacted, since requests go through a proxy")
@@ -35,14 +31,16 @@ func (c Connector) openWebhook(addr address, settings TransportSettings) (*Trans
 	if err != nil {
 		return nil, err
 	}
-	config := webhook.Config{URL: addr.raw, Secrets: strings.Fields(signing), MaxConnections: webhookConnections}
+	config := webhook.Config{URL: addr.raw, Secrets: strings.Fields(signing)}
 	if signing != "" && len(config.Secrets) == 0 {
 		return nil, Misuse("--webhook-secret is blank; give a secret, or leave it out to send unsigned")
 	}
 	c.Secrets.Add(config.Secrets...)
-	// Some services put their token in the path or query, and repeat it in a reply.
-	if parsed, err := url.Parse(addr.raw); err == nil && len(parsed.RequestURI()) >= shortestTokenPath {
-		c.Secrets.Add(parsed.RequestURI())
+	// The transport masks its own errors. This is for what else may reach the log.
+	for part := range strings.FieldsFuncSeq(addr.path+"?"+addr.query.Encode(), func(r rune) bool { return strings.ContainsRune("/?&=", r) }) {
+		if len(part) >= shortestToken && strings.ContainsAny(part, "0123456789") {
+			c.Secrets.Add(part)
+		}
 	}
 	if token != "" {
 		if addr.user != nil {
@@ -59,7 +57,7 @@ func (c Connector) openWebhook(addr address, settings TransportSettings) (*Trans
 	if tlsConfig != nil {
 		base, _ := http.DefaultTransport.(*http.Transport)
 		secured := base.Clone()
-		secured.TLSClientConfig, secured.MaxIdleConnsPerHost = tlsConfig, webhookConnections
+		secured.TLSClientConfig = tlsConfig
 		client = &http.Client{Transport: secured}
 	}
 	inner, err := webhook.New(client, config)

@@ -5,20 +5,27 @@ package secret
 
 import (
 	"cmp"
-	"context"
 	"io"
-	"log/slog"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 )
 
-const mask = "***"
+const (
+	mask = "***"
+
+	// partBytes is the shortest part of a secret that is masked by itself. Shorter
+	// parts turn up in ordinary text.
+	partBytes = 12
+
+	// maxIndexedBytes bounds the index while secrets rotate. Beyond it, the oldest
+	// are masked only when they are whole, and not in base64 or hex.
+	maxIndexedBytes = 32 << 10
+)
 
 var (
-	credentialsInURL = regexp.MustCompile(`://[^\s/]*@`)
+	credentialsInURL = regexp.MustCompile(`://([^\s/]*)@`)
 
 	// A secret that is very short or a plain word, such as "postgres", turns up in
 	// ordinary text. Masking it there would give it away.
@@ -26,44 +33,118 @@ var (
 )
 
 // Filter masks the secrets that it has been told of, and the credentials in any
-// URL. The zero value is ready, and safe for concurrent use.
+// URL. It finds a secret, or a long part of one, in base64 or hex, and under the
+// escapes of JSON, Go, URLs and HTML, nested up to four deep. The zero value is
+// ready, and safe for concurrent use.
 type Filter struct {
 	mu      sync.RWMutex
-	secrets []string // The longest first, as one may contain another.
+	secrets []string        // The latest last.
+	wholes  []string        // Their spellings.
+	parts   map[string]bool // Each run of partBytes in those, folded.
 }
 
-// Add has the filter mask these texts from now on.
+// Add has the filter mask these texts from now on, unless they are commonplace.
 func (f *Filter) Add(secrets ...string) {
+	f.AddEvenWords(slices.DeleteFunc(slices.Clone(secrets), commonplace.MatchString)...)
+}
+
+// AddEvenWords is Add for a filter that sees only what a peer says, where a
+// password that is a plain word is more likely an echo than ordinary text.
+func (f *Filter) AddEvenWords(secrets ...string) {
+	const shortest = 4
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	changed := false
 	for _, secret := range secrets {
-		quoted := strconv.Quote(secret) // As a text log spells it.
-		for _, spelling := range []string{secret, quoted[1 : len(quoted)-1], inJSONLog(secret)} {
-			if !commonplace.MatchString(secret) && !slices.Contains(f.secrets, spelling) {
-				f.secrets = append(f.secrets, spelling)
+		if len(secret) < shortest {
+			continue
+		}
+		if at := slices.Index(f.secrets, secret); at >= 0 {
+			f.secrets = slices.Delete(f.secrets, at, at+1)
+		}
+		f.secrets = append(f.secrets, secret)
+		changed = changed || !slices.Contains(f.wholes, inHex(secret))
+	}
+	if changed {
+		f.index()
+	}
+}
+
+func (f *Filter) index() {
+	f.wholes, f.parts = nil, map[string]bool{}
+	room := maxIndexedBytes
+	for _, secret := range slices.Backward(f.secrets) {
+		if room <= 0 {
+			f.wholes = append(f.wholes, secret)
+			continue
+		}
+		room -= len(secret)
+		for _, spelling := range spellings(secret) {
+			f.wholes = append(f.wholes, spelling)
+			for rest := fold(spelling); len(rest) >= partBytes; rest = rest[1:] {
+				f.parts[rest[:partBytes]] = true
 			}
 		}
 	}
-	slices.SortFunc(f.secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-}
-
-// inJSONLog asks the log's own encoder, whose escapes are neither Go's nor quite
-// those of encoding/json.
-func inJSONLog(text string) string {
-	var line strings.Builder
-	_ = slog.NewJSONHandler(&line, nil).Handle(context.Background(), slog.Record{Message: text}) // A strings.Builder cannot fail.
-	_, spelled, _ := strings.Cut(line.String(), `"msg":"`)
-	return strings.TrimSuffix(spelled, "\"}\n")
 }
 
 // Text returns the text with its secrets masked.
 func (f *Filter) Text(text string) string {
+	return f.masked(text, false)
+}
+
+// Head is Text for a text that was cut short, perhaps inside a secret.
+func (f *Filter) Head(text string) string {
+	return f.masked(unfinishedEscape.ReplaceAllString(text, ""), true)
+}
+
+// A span is a range of bytes.
+type span struct{ start, end int }
+
+func (f *Filter) masked(text string, cutShort bool) string {
+	var hidden []span
 	f.mu.RLock()
-	defer f.mu.RUnlock()
-	for _, secret := range f.secrets {
-		text = strings.ReplaceAll(text, secret, mask)
+	for _, r := range readings(text) {
+		for _, found := range f.find(r.text, cutShort) {
+			hidden = append(hidden, span{r.origin(found.start), r.origin(found.end)})
+		}
 	}
-	return credentialsInURL.ReplaceAllString(text, "://"+mask+"@")
+	f.mu.RUnlock()
+
+	slices.SortFunc(hidden, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	var shown strings.Builder
+	done := 0
+	for i, next := range hidden {
+		if i == 0 || next.start > done {
+			shown.WriteString(text[done:next.start] + mask)
+		}
+		done = max(done, next.end)
+	}
+	return shown.String() + text[done:]
+}
+
+func (f *Filter) find(text string, cutShort bool) (found []span) {
+	for _, login := range credentialsInURL.FindAllStringSubmatchIndex(text, -1) {
+		found = append(found, span{login[2], login[3]})
+	}
+	for _, whole := range f.wholes {
+		for from := 0; strings.Contains(text[from:], whole); from++ {
+			from += strings.Index(text[from:], whole)
+			found = append(found, span{from, from + len(whole)})
+		}
+		for n := 1; cutShort && n < min(len(whole), partBytes); n++ {
+			if strings.HasSuffix(text, whole[:n]) {
+				found = append(found, span{len(text) - n, len(text)})
+			}
+		}
+	}
+	folded := fold(text)
+	for at := 0; at+partBytes <= len(folded); at++ {
+		if f.parts[folded[at:at+partBytes]] {
+			found = append(found, span{at, at + partBytes})
+		}
+	}
+	return found
 }
 
 // Error returns an error that wraps err and has its text, masked. It returns nil

@@ -2,13 +2,10 @@ package webhook
 
 import (
 	"cmp"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -71,50 +68,4 @@ func (c Config) fixedHeader() (http.Header, error) {
 		header.Set(name, value)
 	}
 	return header, nil
-}
-
-// redactor hides what may be a credential from a reply that echoes the request.
-func (c Config) redactor(endpoint *url.URL) *strings.Replacer {
-	const shortestSecret = 8
-	password, _ := endpoint.User.Password()
-	secrets := slices.AppendSeq([]string{endpoint.EscapedPath(), endpoint.RawQuery, password}, maps.Values(c.Headers))
-	if endpoint.User != nil { // As the client sends it.
-		secrets = append(secrets, base64.StdEncoding.EncodeToString([]byte(endpoint.User.Username()+":"+password)))
-	}
-	for _, values := range endpoint.Query() {
-		secrets = append(secrets, values...)
-	}
-	for _, value := range c.Headers {
-		_, token, _ := strings.Cut(value, " ") // As in "Bearer TOKEN".
-		secrets = append(secrets, token)
-	}
-	// Where one begins with another, the replacer takes the first that is listed.
-	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, secret := range secrets {
-		if len(secret) >= shortestSecret {
-			pairs = append(pairs, secret, "[redacted]")
-		}
-	}
-	return strings.NewReplacer(pairs...)
-}
-
-// ownClient copies the caller's client, so as to change it.
-func ownClient(client *http.Client, maxConnections int) *http.Client {
-	var own http.Client
-	if client != nil {
-		own = *client
-	}
-	// Go follows 301, 302 and 303 with a GET, whose 200 would pass for delivery.
-	own.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-
-	// The default pool keeps two idle connections, and would dial for the rest.
-	if standard, ok := http.DefaultTransport.(*http.Transport); ok && own.Transport == nil {
-		pool := standard.Clone()
-		pool.MaxConnsPerHost, pool.MaxIdleConnsPerHost, pool.MaxIdleConns = maxConnections, maxConnections, maxConnections
-		pool.MaxResponseHeaderBytes = maxReplyBytes
-		pool.DisableCompression = true
-		own.Transport = pool
-	}
-	return &own
 }

@@ -20,6 +20,7 @@ const (
 	defaultTolerance    = 5 * time.Minute
 	defaultMaxBodyBytes = 1 << 20
 	defaultTopic        = "webhook"
+	bodyTimeout         = 30 * time.Second
 )
 
 // ReceiverConfig holds the options of a [Receiver]. Secrets or AllowUnsigned is required.
@@ -55,7 +56,7 @@ type ReceiverConfig struct {
 // to a body that is too large, and 503 while the inbox cannot store.
 //
 // Serve it over TLS, since a signature does not cover the topic, the key or any
-// other header, and from a server with a ReadTimeout.
+// other header. A body has 30 seconds to arrive, unless the server has a ReadTimeout.
 type Receiver struct {
 	keys         signingKeys
 	tolerance    time.Duration
@@ -97,6 +98,10 @@ func (c ReceiverConfig) validate() error {
 
 // ServeHTTP receives one message. Only 413 tells a [Transport] to give up.
 func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	if server, _ := request.Context().Value(http.ServerContextKey).(*http.Server); server != nil && server.ReadTimeout <= 0 && request.ContentLength != 0 {
+		// It fails only behind middleware that hides the connection.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTimeout))
+	}
 	if request.Method != http.MethodPost {
 		w.Header().Set("Allow", http.MethodPost)
 		http.Error(w, "use POST", http.StatusMethodNotAllowed)

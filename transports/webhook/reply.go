@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -15,16 +16,18 @@ import (
 
 const (
 	// A reply's body is read only to keep the connection and to quote an error.
-	maxReplyBytes = 64 << 10
-	maxReplyWait  = time.Second
-	maxQuoteRunes = 256
+	maxReplyBytes  = 64 << 10
+	maxReplyWait   = time.Second
+	maxQuoteRunes  = 256
+	maxMaskedBytes = 8 << 10
 
 	// maxRetryAfter keeps one mistaken reply from stopping a topic for days.
 	maxRetryAfter = time.Hour
 )
 
 func (t *Transport) classifyReply(reply *http.Response) error {
-	body, status := readBody(reply), reply.StatusCode
+	body, whole := readBody(reply)
+	status := reply.StatusCode
 	if status/100 == 2 {
 		return nil
 	}
@@ -32,7 +35,7 @@ func (t *Transport) classifyReply(reply *http.Response) error {
 	text := strings.TrimSpace(fmt.Sprintf("webhook: %s answered %d %s", t.host, status, http.StatusText(status)))
 	if status/100 == 3 {
 		text += "; redirects are not followed, so configure the final URL"
-	} else if quote := strings.TrimSpace(t.redactor.Replace(string(body))); quote != "" {
+	} else if quote := t.maskedStart(body, whole); quote != "" {
 		text += fmt.Sprintf(": %.*q", maxQuoteRunes, quote)
 	}
 	err := errors.New(text)
@@ -49,14 +52,23 @@ func (t *Transport) classifyReply(reply *http.Response) error {
 	return err
 }
 
+// maskedStart returns more than enough of the body to quote, with no secret.
+func (t *Transport) maskedStart(body []byte, whole bool) string {
+	body = bytes.TrimSpace(body)
+	if whole && len(body) <= maxMaskedBytes {
+		return t.secrets.Text(string(body))
+	}
+	return t.secrets.Head(string(body[:min(len(body), maxMaskedBytes)]))
+}
+
 // readBody returns what it can: the status has already decided the outcome.
-func readBody(reply *http.Response) []byte {
+func readBody(reply *http.Response) (body []byte, whole bool) {
 	if reply.Body == http.NoBody {
-		return nil
+		return nil, true
 	}
 	defer time.AfterFunc(maxReplyWait, func() { _ = reply.Body.Close() }).Stop()
-	body, _ := io.ReadAll(io.LimitReader(reply.Body, maxReplyBytes))
-	return body
+	body, err := io.ReadAll(io.LimitReader(reply.Body, maxReplyBytes))
+	return body, err == nil && len(body) < maxReplyBytes
 }
 
 func retryAfter(header http.Header) time.Duration {

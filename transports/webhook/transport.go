@@ -5,33 +5,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
-	"net/http/httptrace"
 	"net/url"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/secret"
 )
 
 // Transport posts messages to one endpoint. It is an [evtoutbox.Transport].
 type Transport struct {
 	client      *http.Client
-	request     *http.Request // Copied for each message.
-	host        string        // All of the address that errors may show.
+	pool        *http.Transport // The client's, if it has one of our own.
+	link        linkWatch
+	droppedAt   atomic.Pointer[time.Time] // When a connection was last closed as dead.
+	request     *http.Request             // Copied for each message.
+	host        string                    // All of the address that errors may show.
 	keys        signingKeys
 	fixedHeader http.Header
 	contentType string
-	redactor    *strings.Replacer
+	secrets     *secret.Filter
 	slots       chan struct{} // Holds a value for each request in flight.
 }
 
-// New returns a transport that sends through the client, which may be nil. It
-// never follows a redirect, whatever the client's policy.
+// New returns a transport that sends through a copy of the client, which may be nil.
+// It never follows a redirect, whatever the client's policy.
 //
-// A client that has its own http.Transport, for TLS settings say, should set
-// MaxIdleConnsPerHost to Config.MaxConnections.
+// The client's http.Transport, with its TLS and proxy settings, is copied too. The
+// copy closes a connection that is idle for two seconds, so there is nothing to close.
 func New(client *http.Client, cfg Config) (*Transport, error) {
 	endpoint, endpointErr := cfg.endpoint()
 	keys, secretsErr := parseSecrets(cfg.Secrets)
@@ -47,16 +51,18 @@ func New(client *http.Client, cfg Config) (*Transport, error) {
 		return nil, fmt.Errorf("webhook: %w: %w", evtoutbox.ErrSetup, withoutURL(err))
 	}
 	maxConnections := cmp.Or(cfg.MaxConnections, defaultMaxConnections)
-	return &Transport{
-		client:      ownClient(client, maxConnections),
+	t := &Transport{
 		request:     request,
 		host:        endpoint.Host,
 		keys:        keys,
 		fixedHeader: fixedHeader,
 		contentType: cmp.Or(cfg.ContentType, defaultContentType),
-		redactor:    cfg.redactor(endpoint),
+		secrets:     cfg.secretFilter(endpoint),
 		slots:       make(chan struct{}, maxConnections),
-	}, nil
+	}
+	t.client, t.pool = ownClient(client, maxConnections)
+	t.link = linkWatch{probe: t.probe, waiting: map[*exchange]struct{}{}}
+	return t, nil
 }
 
 // Publish posts one message and classifies the reply.
@@ -72,28 +78,53 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 		return evtoutbox.Permanent(err)
 	}
 
-	var connecting atomic.Bool
-	trace := &httptrace.ClientTrace{
-		GetConn: func(string) { connecting.Store(true) },
-		GotConn: func(httptrace.GotConnInfo) { connecting.Store(false) },
-	}
-	request := t.request.WithContext(httptrace.WithClientTrace(ctx, trace))
+	watched, exchange := t.link.begin(ctx)
+	defer exchange.cancel(nil)
+	request := t.request.WithContext(watched)
 	setBody(request, msg.Payload)
 	t.stamp(header, msg)
 	request.Header = header
 
 	reply, err := t.client.Do(request)
-	switch {
-	case err == nil:
+	link := t.link.end(exchange, err == nil)
+	if err == nil {
 		defer reply.Body.Close()
 		return t.classifyReply(reply)
-	case connecting.Load() || isTLSAlert(err):
-		return evtoutbox.Unavailable(fmt.Errorf("webhook: cannot connect to %s: %w", t.host, withoutURL(err)))
+	}
+	healed := errors.Is(context.Cause(watched), errLinkHealed)
+	t.dropDeadConnections(link, healed, errors.Is(err, context.DeadlineExceeded))
+
+	err = t.secrets.Error(withoutURL(err)) // It may quote a malformed reply.
+	switch {
+	case link.connecting || isTLSAlert(err):
+		return evtoutbox.Unavailable(fmt.Errorf("webhook: cannot connect to %s: %w", t.host, err))
+	case healed || link.silent || t.gaveUpConnection(err):
+		return evtoutbox.Unavailable(fmt.Errorf("webhook: the connection to %s went silent: %w", t.host, err))
 	case delayed && ctx.Err() != nil:
 		// The endpoint was not given its full time, so this is not the message's failure.
 		return evtoutbox.Unavailable(fmt.Errorf("webhook: no reply from %s in the time left after waiting for a connection: %w", t.host, ctx.Err()))
 	}
-	return fmt.Errorf("webhook: no reply from %s: %w", t.host, withoutURL(err))
+	return fmt.Errorf("webhook: no reply from %s: %w", t.host, err)
+}
+
+// dropDeadConnections keeps the next attempt off what a failed one has shown to be dead.
+func (t *Transport) dropDeadConnections(link ending, healed, timedOut bool) {
+	// An HTTP/2 connection outlives its requests, and another's pool may have no pings.
+	if link.conn != nil && (healed || t.pool == nil && timedOut && link.alone) {
+		t.droppedAt.Store(new(time.Now()))
+		_ = link.conn.Close()
+	}
+	if healed && t.pool != nil {
+		t.pool.CloseIdleConnections() // It also ends the dials that nothing waits for.
+	}
+}
+
+// gaveUpConnection reports whether this side closed a request's connection as dead.
+func (t *Transport) gaveUpConnection(err error) bool {
+	if at := t.droppedAt.Load(); at != nil && time.Since(*at) < time.Second && errors.Is(err, net.ErrClosed) {
+		return true
+	}
+	return strings.HasSuffix(err.Error(), "http2: client connection lost") // A ping had no answer. The error has no type.
 }
 
 // takeSlot waits for room in flight, and reports whether that took over a tenth

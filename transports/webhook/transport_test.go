@@ -226,7 +226,7 @@ func TestErrorsShowNoSecret(t *testing.T) {
 		Headers: map[string]string{"authorization": "Bearer s3cret-token"},
 	})
 	err := transporttest.Publish(t, transport, transporttest.Message(topic))
-	transporttest.RequirePlain(t, err, "no [redacted]")
+	transporttest.RequirePlain(t, err, "no ***")
 	assert.NotContains(t, err.Error(), "s3cret")
 
 	endpoint.Close()

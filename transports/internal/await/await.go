@@ -1,4 +1,4 @@
-// Package await puts a context on calls that take none.
+// Package await bounds the wait for calls that may never return.
 package await
 
 import "context"

@@ -11,6 +11,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/transports/internal/await"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 	callTimeout = 30 * time.Second
 
 	firstPause   = 50 * time.Millisecond
-	longestPause = 3 * time.Second
+	longestPause = 2 * time.Second
 )
 
 // Config holds the options that receivers share. Zero is the default.
@@ -100,9 +101,16 @@ func (in *Intake) CheckInbox(ctx context.Context) error {
 	if !ok {
 		return nil
 	}
+	_, err := callInbox(ctx, func(ctx context.Context) (any, error) { return nil, checker.Check(ctx) })
+	return err
+}
+
+// callInbox gets past a connection that has gone silent. Two calls that store the
+// same messages keep their order, since each stores them in that order.
+func callInbox[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return checker.Check(ctx)
+	return await.Hedged(ctx, call, nil)
 }
 
 // OnlySetup returns the error if it is a mistake in set-up, and otherwise nil.
@@ -133,9 +141,7 @@ func (in *Intake) Store(ctx, finish context.Context, msgs []evtoutbox.Message) e
 func (in *Intake) Try(ctx context.Context, msgs []evtoutbox.Message) (stored int, err error) {
 	for stored < len(msgs) {
 		part := firstCall(msgs[stored:])
-		call, cancel := context.WithTimeout(ctx, callTimeout)
-		arrivals, err := in.inbox.Receive(call, part...)
-		cancel()
+		arrivals, err := callInbox(ctx, func(ctx context.Context) ([]evtoutbox.Arrival, error) { return in.inbox.Receive(ctx, part...) })
 		if err != nil {
 			return stored, err
 		}

@@ -1,0 +1,45 @@
+package await_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/transports/internal/await"
+)
+
+func TestHedgedGivesASlowCallAllItsTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		refused := errors.New("refused")
+		_, err := await.Hedged(t.Context(), func(ctx context.Context) (int, error) {
+			if sleep.For(ctx, 9*time.Second) {
+				return 0, refused
+			}
+			return 0, ctx.Err()
+		}, nil)
+		assert.Equal(t, refused, err)
+	})
+}
+
+func TestHedgedDiscardsASpareResult(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls atomic.Int32
+		var spare int32
+		result, err := await.Hedged(t.Context(), func(ctx context.Context) (int32, error) {
+			call := calls.Add(1)
+			if call == 1 {
+				<-ctx.Done()
+			}
+			return call, nil
+		}, func(result int32) { spare = result })
+		require.NoError(t, err)
+		assert.Equal(t, []int32{1, 2}, []int32{result, spare})
+	})
+}

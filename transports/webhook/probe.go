@@ -1,0 +1,61 @@
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"syscall"
+)
+
+// probe makes a new connection, and reports whether anything answered. It sends no
+// request, since any could have an effect. Where it has no way to tell, it says yes.
+func (t *Transport) probe(ctx context.Context, last route) bool {
+	var err error
+	switch endpoint := t.request.URL; {
+	case t.pool == nil:
+		if last.socket != "" { // The client's dialer is unknown, but not where it went.
+			err = knock(ctx, new(net.Dialer).DialContext, last.socket)
+		}
+	case endpoint.Scheme == "https":
+		// With a MaxConnsPerHost, Go 1.26 panics when such a connection is closed.
+		unlimited := t.pool.Clone()
+		unlimited.MaxConnsPerHost = 0
+		var conn io.Closer
+		if conn, err = unlimited.NewClientConn(ctx, "https", net.JoinHostPort(endpoint.Hostname(), cmp.Or(endpoint.Port(), "443"))); err == nil {
+			_ = conn.Close()
+		}
+	case t.pool.DialContext != nil:
+		err = knock(ctx, t.pool.DialContext, last.hostPort)
+	case t.pool.Dial == nil: //nolint:staticcheck // A client that has one must not be dialled around.
+		err = knock(ctx, new(net.Dialer).DialContext, last.hostPort)
+	}
+	return !isUnanswered(err)
+}
+
+// knock connects, says that it has nothing to send, and waits for the server to hang
+// up. To connect is not enough, since a firewall or a proxy may answer for the server.
+func knock(ctx context.Context, dial func(context.Context, string, string) (net.Conn, error), hostPort string) error {
+	conn, err := dial(ctx, "tcp", hostPort)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	halves, ok := conn.(interface{ CloseWrite() error })
+	if !ok {
+		return nil
+	}
+	deadline, _ := ctx.Deadline()
+	if err = cmp.Or(conn.SetDeadline(deadline), halves.CloseWrite()); err == nil {
+		_, err = conn.Read(make([]byte, 1))
+	}
+	return err
+}
+
+// isUnanswered is false for a refusal of any kind, which shows that the link works.
+func isUnanswered(err error) bool {
+	netErr, ok := errors.AsType[net.Error](err)
+	return ok && netErr.Timeout() || errors.Is(err, context.DeadlineExceeded) ||
+		errors.Is(err, syscall.ENETUNREACH) || errors.Is(err, syscall.EHOSTUNREACH)
+}

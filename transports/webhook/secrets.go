@@ -1,0 +1,58 @@
+package webhook
+
+import (
+	"cmp"
+	"encoding/base64"
+	"net/url"
+	"strings"
+
+	"github.com/evtoutbox/outbox/internal/secret"
+)
+
+// secretFilter masks whatever may be a credential, for a reply that echoes the request.
+func (c Config) secretFilter(endpoint *url.URL) *secret.Filter {
+	// A path is mostly names, such as "orders", which an error is easier to read with.
+	names := append(strings.Split(endpoint.Path, "/"), endpoint.Path, endpoint.RawQuery)
+	credentials := loginSecrets(endpoint.User)
+	for parameter := range strings.SplitSeq(endpoint.RawQuery, "&") {
+		credentials = append(credentials, valueOf(parameter))
+	}
+	for _, values := range endpoint.Query() {
+		credentials = append(credentials, values...)
+	}
+	for _, value := range c.Headers {
+		_, token, _ := strings.Cut(value, " ") // As in "Bearer TOKEN".
+		credentials = append(credentials, value, token)
+		if login, err := base64.StdEncoding.DecodeString(token); err == nil {
+			user, password, _ := strings.Cut(string(login), ":")
+			credentials = append(credentials, loginSecrets(url.UserPassword(user, password))...)
+		}
+		for field := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ';' || r == ',' }) {
+			credentials = append(credentials, strings.Trim(valueOf(field), `" `)) // As in a cookie.
+		}
+	}
+	for _, signing := range c.Secrets {
+		key, _ := base64.StdEncoding.DecodeString(strings.TrimPrefix(signing, secretPrefix)) // New has checked it.
+		credentials = append(credentials, signing, string(key))
+	}
+
+	filter := new(secret.Filter)
+	filter.Add(names...)
+	filter.AddEvenWords(credentials...)
+	return filter
+}
+
+// loginSecrets takes a user with no password to be a token.
+func loginSecrets(login *url.Userinfo) []string {
+	if login == nil {
+		return nil
+	}
+	password, _ := login.Password()
+	pair := login.Username() + ":" + password
+	return []string{cmp.Or(password, login.Username()), pair, base64.StdEncoding.EncodeToString([]byte(pair))}
+}
+
+// valueOf returns what follows "name=", or all of a field that has no name.
+func valueOf(field string) string {
+	return field[strings.Index(field, "=")+1:]
+}

@@ -1,0 +1,174 @@
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http/httptrace"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	// probeAfter is how long requests wait, with no reply to any, before the link is probed.
+	probeAfter   = time.Second
+	probeTimeout = 2 * time.Second
+	probePause   = 100 * time.Millisecond
+
+	// lateReplyWait lets a reply that was sent just before a probe's answer arrive.
+	lateReplyWait = 200 * time.Millisecond
+)
+
+var errLinkHealed = errors.New("the link went silent, and works again on a new connection")
+
+// A linkWatch tells a silent link from a slow endpoint. While requests go unanswered
+// it probes with new connections. If probes have no answer either, the link is silent.
+// When one is answered again, the requests from before are cut off, to be sent anew.
+type linkWatch struct {
+	// probe reports whether anything answered before the context ended.
+	probe func(ctx context.Context, last route) bool
+
+	mu        sync.Mutex
+	waiting   map[*exchange]struct{}
+	watching  bool
+	lastReply time.Time
+	lastRoute route
+	// doubtedSince is when the first probe began that has had no answer, and silentUntil
+	// is when the last of those gave up. Both are zero while the link is known to work.
+	doubtedSince, silentUntil time.Time
+}
+
+// A route is where a request's connection led: to the endpoint or to a proxy.
+type route struct {
+	hostPort string
+	socket   string // The IP address and port, if it is known.
+}
+
+// An exchange is a request in flight. The watch's mutex guards it.
+type exchange struct {
+	began      time.Time
+	cancel     context.CancelCauseFunc
+	conn       net.Conn // Beneath any TLS, whose farewell could block a Close.
+	connecting bool     // It has no connection, so nothing is sent.
+	dialing    bool     // It is not merely waiting for a free one.
+}
+
+// begin returns the context to send with. Call end, and cancel once the reply is read.
+func (w *linkWatch) begin(ctx context.Context) (context.Context, *exchange) {
+	e := &exchange{began: time.Now()}
+	ctx, e.cancel = context.WithCancelCause(ctx)
+	locked := func(change func()) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		change()
+	}
+	locked(func() {
+		if w.waiting[e] = struct{}{}; !w.watching {
+			w.watching = true
+			time.AfterFunc(probePause, w.watch)
+		}
+	})
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn: func(hostPort string) { locked(func() { e.connecting, w.lastRoute.hostPort = true, hostPort }) },
+		GotConn: func(got httptrace.GotConnInfo) {
+			locked(func() {
+				e.connecting, e.conn = false, got.Conn
+				if secured, ok := got.Conn.(*tls.Conn); ok {
+					e.conn = secured.NetConn()
+				}
+				if _, ok := e.conn.(*net.TCPConn); ok && (!got.Reused || w.lastRoute.socket == "") {
+					w.lastRoute.socket = e.conn.RemoteAddr().String()
+				}
+			})
+		},
+		ConnectStart: func(network, address string) {
+			locked(func() {
+				if e.dialing = true; strings.HasPrefix(network, "tcp") {
+					w.lastRoute.socket = address
+				}
+			})
+		},
+		TLSHandshakeStart: func() { locked(func() { e.dialing = true }) },
+	}), e
+}
+
+// An ending is what is known of the link when a request ends.
+type ending struct {
+	conn       net.Conn
+	connecting bool
+	silent     bool // Probes go unanswered.
+	alone      bool // No request has had a reply since this one began.
+}
+
+func (w *linkWatch) end(e *exchange, replied bool) ending {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.waiting, e)
+	if replied {
+		w.lastReply = time.Now()
+		if e.began.Before(w.doubtedSince) { // The endpoint was only too busy to take a new connection.
+			w.doubtedSince, w.silentUntil = time.Time{}, time.Time{}
+		}
+	}
+	return ending{conn: e.conn, connecting: e.connecting, silent: !w.silentUntil.IsZero(), alone: w.lastReply.Before(e.began)}
+}
+
+// watch runs again and again for as long as any request waits.
+func (w *linkWatch) watch() {
+	pause := probePause
+	if last, due := w.probeIsDue(); due {
+		began := time.Now()
+		ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+		answered := w.probe(ctx, last)
+		cancel()
+		if answered {
+			time.Sleep(lateReplyWait)
+			w.cutStranded(began)
+			pause = probeAfter
+		} else {
+			w.noteSilence()
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.watching = len(w.waiting) > 0; w.watching {
+		time.AfterFunc(pause, w.watch)
+	}
+}
+
+func (w *linkWatch) probeIsDue() (last route, due bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for e := range w.waiting {
+		overdue := time.Since(e.began) >= probeAfter && time.Since(w.lastReply) >= probeAfter
+		if (overdue || !w.silentUntil.IsZero()) && w.lastRoute.hostPort != "" {
+			w.doubtedSince = cmp.Or(w.doubtedSince, time.Now())
+			return w.lastRoute, true
+		}
+	}
+	return route{}, false
+}
+
+func (w *linkWatch) noteSilence() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.doubtedSince.IsZero() {
+		w.silentUntil = time.Now()
+	}
+}
+
+// cutStranded follows a probe that was answered.
+func (w *linkWatch) cutStranded(probeBegan time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for e := range w.waiting {
+		overtaken := e.connecting && e.dialing && probeBegan.Sub(e.began) >= probeAfter
+		if overtaken || e.began.Before(w.silentUntil) {
+			e.cancel(errLinkHealed)
+		}
+	}
+	w.doubtedSince, w.silentUntil = time.Time{}, time.Time{}
+}
