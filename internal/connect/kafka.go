@@ -17,7 +17,7 @@ func (c Connector) openKafka(addr address, settings TransportSettings) (*Transpo
 	if err := addr.onlyHosts(); err != nil {
 		return nil, err
 	}
-	options := []kgo.Opt{kgo.SeedBrokers(addr.hostPorts("9092")...), kgo.ClientID(clientName)}
+	options := []kgo.Opt{kgo.ClientID(clientName)}
 	if login, err := c.kafkaLogin(addr, settings); err != nil {
 		return nil, err
 	} else if login != nil {
@@ -28,7 +28,7 @@ func (c Connector) openKafka(addr address, settings TransportSettings) (*Transpo
 	} else if tlsConfig != nil {
 		options = append(options, kgo.DialTLSConfig(tlsConfig))
 	}
-	client, err := kgo.NewClient(options...)
+	client, err := kafka.Connect("kafka://"+strings.Join(addr.hosts, ","), options...)
 	if err != nil {
 		return nil, Misuse("--transport is not a valid Kafka URL: %v", err)
 	}

@@ -20,26 +20,29 @@ const checkTimeout = 5 * time.Second
 // client as [evtoutbox.ErrSetup]. A cluster that is down is a plain error. It
 // does not look for topics, which may be created later.
 func (t *Transport) Check(ctx context.Context) error {
-	return checkClient(ctx, t.client)
+	if err := checkClient(ctx, t.given, t.current.Load().client); err != nil {
+		return fmt.Errorf("kafka: %w", err)
+	}
+	return nil
 }
 
-func checkClient(ctx context.Context, client *kgo.Client) error {
+func checkClient(ctx context.Context, given, own *kgo.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	err := await.Call(ctx, func() error { return client.Ping(ctx) })
+	err := await.Call(ctx, func() error { return own.Ping(ctx) })
 
 	var remedy string
 	switch {
+	case isClosed(given):
+		return errClosed
 	case err == nil:
 		return nil
-	case client.Context().Err() != nil || errors.Is(err, kgo.ErrClientClosed):
-		remedy = "the client is closed; pass an open one"
 	case isAny(err, kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState):
 		remedy = "the broker rejected the credentials; correct them, or the SASL mechanism"
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		remedy = "the broker's certificate is not trusted; supply its CA"
 	default:
-		return fmt.Errorf("kafka: no broker answers: %w", err)
+		return fmt.Errorf("no broker answers: %w", err)
 	}
-	return fmt.Errorf("kafka: %w: %s: %w", evtoutbox.ErrSetup, remedy, err)
+	return fmt.Errorf("%w: %s: %w", evtoutbox.ErrSetup, remedy, err)
 }

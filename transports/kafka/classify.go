@@ -42,3 +42,12 @@ func classify(topic string, cause error) error {
 	}
 	return evtoutbox.Unavailable(failed("not stored"))
 }
+
+// classifyStuck takes an error that a new client met too. No record caused it.
+func classifyStuck(topic string, cause error) error {
+	if isAny(cause, kerr.UnknownTopicID, kerr.TopicAuthorizationFailed) {
+		return classify(topic, cause)
+	}
+	return evtoutbox.Unavailable(fmt.Errorf("kafka: topic %q: the broker gives no producer ID; "+
+		"grant the user WRITE on the topic, and before Kafka 2.8 IDEMPOTENT_WRITE on the cluster: %w", topic, cause))
+}

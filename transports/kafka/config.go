@@ -19,26 +19,16 @@ type Config struct {
 	KeyHeader string
 }
 
-// setupFault says why a client or config could lose, reorder or strand messages.
+// setupFault says why a client or config could reorder or strand messages.
 func setupFault(client *kgo.Client, cfg Config) string {
 	if client == nil {
-		return "the client is nil; pass one from kgo.NewClient"
+		return nilClient
 	}
 	if fault := topicFault(cfg.TopicPrefix + "topic"); fault != "" {
 		return fmt.Sprintf("TopicPrefix %.64q %s", cfg.TopicPrefix, fault)
 	}
-	transactionalID, _ := client.OptValue(kgo.TransactionalID).(string)
 	partitioner, _ := client.OptValue(kgo.RecordPartitioner).(kgo.Partitioner)
-	switch {
-	case client.OptValue(kgo.RequiredAcks) != kgo.AllISRAcks():
-		return "the client does not wait for all replicas, so a failover could lose messages; use kgo.RequiredAcks(kgo.AllISRAcks()), the default"
-	case transactionalID != "":
-		return "the client is transactional, so an acknowledged record could still be aborted; remove kgo.TransactionalID"
-	case client.OptValue(kgo.ManualFlushing) == true:
-		return "the client sends nothing until it is flushed; remove kgo.ManualFlushing"
-	case client.OptValue(kgo.DefaultProduceTopicAlways) == true:
-		return "the client ignores each message's topic; remove kgo.DefaultProduceTopicAlways"
-	case partitioner != nil && !partitioner.ForTopic("topic").RequiresConsistency(&kgo.Record{Key: []byte("key")}):
+	if partitioner != nil && !partitioner.ForTopic("topic").RequiresConsistency(&kgo.Record{Key: []byte("key")}) {
 		return "the client's partitioner spreads a key over partitions, which loses its order; remove kgo.RecordPartitioner, or use one that hashes keys"
 	}
 	return ""

@@ -19,7 +19,7 @@ func Example() {
 	cluster := kfake.MustCluster(kfake.SeedTopics(3, "orders.placed"))
 	defer cluster.Close()
 
-	client, err := kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...))
+	client, err := kafka.Connect("kafka://" + cluster.ListenAddrs()[0])
 	if err != nil {
 		log.Panic(err)
 	}
@@ -36,12 +36,11 @@ func Example() {
 	// Output: <nil>
 }
 
-// This needs a cluster at KAFKA_BROKER.
+// This needs a cluster at KAFKA_URL.
 func ExampleReceiver() { //nolint:testableexamples // It runs until it is interrupted.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	client, err := kgo.NewClient(kgo.SeedBrokers(os.Getenv("KAFKA_BROKER")),
-		kgo.ConsumerGroup("billing"), kgo.ConsumeTopics("orders.placed"), kgo.DisableAutoCommit())
+	client, err := kafka.Connect(os.Getenv("KAFKA_URL"), kgo.ConsumerGroup("billing"), kgo.ConsumeTopics("orders.placed"))
 	must(err)
 	defer client.Close()
 

@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -11,12 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/transports/internal/await"
 	"github.com/evtoutbox/outbox/transports/internal/intake"
 )
-
-// commitRetry is how soon a failed commit is tried again if no records come.
-const commitRetry = time.Second
 
 // ReceiverConfig holds the options of a [Receiver]. The zero value is ready to use.
 type ReceiverConfig struct {
@@ -45,15 +40,14 @@ type ReceiverConfig struct {
 // share the inbox too. A rebalance cannot break the order, since each stores an
 // unbroken run of a partition, from an offset up to which all is stored.
 type Receiver struct {
-	client   *kgo.Client
+	given    *kgo.Client
 	idHeader string
 	intake   *intake.Intake
 }
 
-// NewReceiver returns a receiver on the caller's client, which nothing else may
-// poll. The client needs kgo.ConsumerGroup, kgo.ConsumeTopics and
-// kgo.DisableAutoCommit. One that could lose records is refused with
-// [evtoutbox.ErrSetup].
+// NewReceiver returns a receiver that joins the client's group in its place, and
+// reads committed records only. The client needs kgo.ConsumerGroup and
+// kgo.ConsumeTopics. One that could skip records is refused with [evtoutbox.ErrSetup].
 func NewReceiver(client *kgo.Client, inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
 	if fault := consumerFault(client); fault != "" {
 		return nil, fmt.Errorf("kafka: %w: %s", evtoutbox.ErrSetup, fault)
@@ -62,12 +56,13 @@ func NewReceiver(client *kgo.Client, inbox evtoutbox.Inbox, cfg ReceiverConfig) 
 	if err != nil {
 		return nil, err
 	}
-	return &Receiver{client: client, idHeader: cfg.IDHeader, intake: in}, nil
+	go client.LeaveGroup() // Or it would hold partitions that nothing polls.
+	return &Receiver{given: client, idHeader: cfg.IDHeader, intake: in}, nil
 }
 
 func consumerFault(client *kgo.Client) string {
 	if client == nil {
-		return "the client is nil; pass one from kgo.NewClient"
+		return nilClient
 	}
 	topics, _ := client.OptValue(kgo.ConsumeTopics).([]string)
 	start, _ := client.OptValue(kgo.ConsumeStartOffset).(kgo.Offset)
@@ -77,8 +72,6 @@ func consumerFault(client *kgo.Client) string {
 		return "the client is in no group, so nothing remembers what was received; add kgo.ConsumerGroup"
 	case len(topics) == 0:
 		return "the client consumes nothing; add kgo.ConsumeTopics"
-	case client.OptValue(kgo.DisableAutoCommit) != true:
-		return "the client commits offsets by itself, perhaps before the inbox has the records; add kgo.DisableAutoCommit"
 	case followsTheEnd(start) || followsTheEnd(reset):
 		return "the client starts from a partition's end, so a crash before its first commit would skip records; " +
 			"remove kgo.ConsumeStartOffset and kgo.ConsumeResetOffset, or use AtStart or a fixed AfterMilli"
@@ -92,81 +85,56 @@ func followsTheEnd(offset kgo.Offset) bool {
 		at == kgo.LookbackOffset(0).EpochOffset().Offset
 }
 
-// Run receives until the context ends, and then returns nil. It outlasts any outage
-// of Kafka or the database. It fails only with [evtoutbox.ErrSetup]. Close the
-// client afterwards, so that its partitions pass to the rest of the group.
+// Run receives until the context ends, and then leaves the group and returns nil. It
+// outlasts any outage of Kafka or the database, and follows a topic that is deleted
+// and made again. It fails only with [evtoutbox.ErrSetup].
 func (r *Receiver) Run(ctx context.Context) error {
-	if err := intake.OnlySetup(checkClient(ctx, r.client)); err != nil {
-		return err
-	}
+	// A member that is still leaving would cost the group a second rebalance.
+	leaving, cancel := context.WithTimeout(ctx, leaveTimeout)
+	_ = r.given.LeaveGroupContext(leaving)
+	cancel()
+
+	checked := false
 	return r.intake.Run(ctx, func(ctx, finish context.Context) error {
-		// A commit that fails costs only repeats, so receiving goes on meanwhile.
-		for uncommitted := false; ctx.Err() == nil; {
-			stored, err := r.receive(ctx, finish, uncommitted)
-			if err != nil {
+		c, err := newConsumer(r.given, r.intake.Logger)
+		if err != nil {
+			return err
+		}
+		defer c.close(finish)
+		if !checked {
+			if err := intake.OnlySetup(checkClient(ctx, r.given, c.client)); err != nil {
 				return err
 			}
-			if stored || uncommitted {
-				uncommitted = !r.commit(finish)
-			}
+			checked = true
 		}
-		return nil
+		return r.consume(ctx, finish, c)
 	})
 }
 
-// receive polls once. Whatever happens, all that the client then counts as polled
-// is in the inbox.
-func (r *Receiver) receive(ctx, finish context.Context, briefly bool) (stored bool, err error) {
-	poll := ctx
-	if briefly {
-		var cancel context.CancelFunc
-		poll, cancel = context.WithTimeout(ctx, commitRetry)
-		defer cancel()
-	}
-	fetches := r.client.PollRecords(poll, r.intake.BatchSize)
-	defer r.client.AllowRebalance() // In case the client has kgo.BlockRebalanceOnPoll.
-	if fetches.IsClientClosed() {
-		return false, fmt.Errorf("%w: %w; keep it open while the receiver runs", evtoutbox.ErrSetup, kgo.ErrClientClosed)
-	}
-	fetches.EachError(func(topic string, partition int32, err error) {
-		if !errors.Is(err, poll.Err()) { // The client goes on trying by itself.
-			r.intake.Logger.WarnContext(ctx, "cannot fetch", "topic", topic, "partition", partition, "error", err)
+// consume returns when the consumer is of no more use. The next one starts from the
+// committed offsets.
+func (r *Receiver) consume(ctx, finish context.Context, c *consumer) error {
+	// A commit that fails costs only repeats, so receiving goes on meanwhile.
+	for uncommitted := false; ctx.Err() == nil; {
+		fetches := c.poll(ctx, r.intake.BatchSize, uncommitted)
+		if isClosed(r.given) && ctx.Err() == nil {
+			return errClosed
 		}
-	})
-	msgs := make([]evtoutbox.Message, 0, fetches.NumRecords())
-	for record := range fetches.RecordsAll() {
-		if !record.Attrs.IsControl() {
+		msgs := make([]evtoutbox.Message, 0, fetches.NumRecords())
+		for record := range fetches.RecordsAll() {
 			msgs = append(msgs, r.message(record))
 		}
-	}
-	if err := r.intake.Store(ctx, finish, msgs); err != nil {
-		r.rewind(fetches)
-		return false, err
-	}
-	return fetches.NumRecords() > 0, nil
-}
-
-// rewind keeps a later Run on this client from carrying on past unstored records.
-func (r *Receiver) rewind(fetches kgo.Fetches) {
-	first := map[string]map[int32]kgo.EpochOffset{}
-	for record := range fetches.RecordsAll() {
-		if first[record.Topic] == nil {
-			first[record.Topic] = map[int32]kgo.EpochOffset{}
+		if err := r.intake.Store(ctx, finish, msgs); err != nil {
+			return err
 		}
-		if _, ok := first[record.Topic][record.Partition]; !ok {
-			first[record.Topic][record.Partition] = kgo.EpochOffset{Epoch: -1, Offset: record.Offset}
+		if len(msgs) > 0 || uncommitted {
+			uncommitted = !c.commit(finish)
+		}
+		if err := c.stuckOn(ctx, fetches); err != nil {
+			return err
 		}
 	}
-	r.client.SetOffsets(first)
-}
-
-// commit leaves out partitions that have passed to another member meanwhile.
-func (r *Receiver) commit(ctx context.Context) (ok bool) {
-	err := await.Call(ctx, func() error { return r.client.CommitUncommittedOffsets(ctx) })
-	if err != nil {
-		r.intake.Logger.WarnContext(ctx, "cannot commit offsets; trying again", "error", err)
-	}
-	return err == nil
+	return nil
 }
 
 func (r *Receiver) message(record *kgo.Record) evtoutbox.Message {

@@ -131,8 +131,6 @@ func TestReceiverRefusesBadSetup(t *testing.T) {
 	}{
 		{"kgo.ConsumerGroup", []kgo.Opt{topics}},
 		{"kgo.ConsumeTopics", []kgo.Opt{group, manual}},
-		{"kgo.DisableAutoCommit", []kgo.Opt{group, topics}},
-		{"kgo.DisableAutoCommit", []kgo.Opt{group, topics, kgo.AutoCommitMarks()}},
 		{"AtStart", []kgo.Opt{group, topics, manual, kgo.ConsumeResetOffset(kgo.NewOffset().AtEnd())}},
 		{"AtStart", []kgo.Opt{group, topics, manual, kgo.ConsumeStartOffset(kgo.LookbackOffset(time.Hour))}},
 	} {

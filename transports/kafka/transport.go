@@ -1,16 +1,15 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
-	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -21,25 +20,29 @@ const (
 	alone      int64 = math.MaxInt32
 )
 
-// Transport produces to Kafka. It is an [evtoutbox.Transport] and an
-// [evtoutbox.Checker].
+// Transport produces to Kafka. It is an [evtoutbox.Transport], an
+// [evtoutbox.Checker] and an [evtoutbox.Warner].
 type Transport struct {
-	client   *kgo.Client
-	cfg      Config
-	gates    sync.Map // From topic to *semaphore.Weighted.
-	attempts sync.Pool
-	lingers  bool
-	hurrying atomic.Bool
+	given     *kgo.Client
+	cfg       Config
+	current   atomic.Pointer[producer]
+	replacing sync.Mutex
+	attempts  sync.Pool
 }
 
-// New returns a transport on the caller's client. It refuses, with
-// [evtoutbox.ErrSetup], a client whose options could lose or reorder messages.
+// New returns a transport that connects as the client does, until that is closed.
+// It refuses, with [evtoutbox.ErrSetup], a partitioner that would reorder a key.
 func New(client *kgo.Client, cfg Config) (*Transport, error) {
 	if fault := setupFault(client, cfg); fault != "" {
 		return nil, fmt.Errorf("kafka: %w: %s", evtoutbox.ErrSetup, fault)
 	}
-	lingers := client.OptValue(kgo.ProducerLinger) != time.Duration(0)
-	return &Transport{client: client, cfg: cfg, attempts: sync.Pool{New: newAttempt}, lingers: lingers}, nil
+	first, err := newProducer(client)
+	if err != nil {
+		return nil, fmt.Errorf("kafka: %w", err)
+	}
+	t := &Transport{given: client, cfg: cfg, attempts: sync.Pool{New: newAttempt}}
+	t.current.Store(first)
+	return t, nil
 }
 
 // Publish produces one record and waits for the replicas, or for the context to
@@ -49,21 +52,46 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 	if fault := topicFault(topic); fault != "" {
 		return evtoutbox.Permanent(fmt.Errorf("kafka: the topic %.300q %s", topic, fault))
 	}
-	share := withOthers
-	for {
-		err := t.produce(ctx, topic, &msg, share)
+	share, replaced := withOthers, false
+	for !isClosed(t.given) {
+		p := t.current.Load()
+		err := t.produce(ctx, p, topic, &msg, share)
 		switch {
 		case err == nil:
 			return nil
+		case errors.Is(err, kgo.ErrClientClosed):
+			// It was replaced, or the caller's client is closed.
+		case p.isStuckOn(ctx, err):
+			if replaceErr := t.replace(p); replaceErr != nil || replaced {
+				return cmp.Or(replaceErr, classifyStuck(topic, err))
+			}
+			replaced = true
 		case share == withOthers && blamesARecord(err):
 			share = alone
-		case isContextsOwn(err) && ctx.Err() == nil && t.client.Context().Err() == nil:
+		case isContextsOwn(err) && ctx.Err() == nil:
 			// When one record's context ends, the client fails all that are
 			// buffered with it. This one still has time.
 		default:
 			return classify(topic, err)
 		}
 	}
+	return fmt.Errorf("kafka: %w", errClosed)
+}
+
+// replace does nothing if another publish has replaced the producer already.
+func (t *Transport) replace(stuck *producer) error {
+	t.replacing.Lock()
+	defer t.replacing.Unlock()
+	if t.current.Load() != stuck {
+		return nil
+	}
+	next, err := newProducer(t.given)
+	if err != nil {
+		return evtoutbox.ClientUnusable(fmt.Errorf("kafka: %w", err))
+	}
+	t.current.Store(next)
+	go stuck.retire()
+	return nil
 }
 
 // isContextsOwn compares exactly, since a dial that timed out wraps the same error.
@@ -71,8 +99,8 @@ func isContextsOwn(err error) bool {
 	return err == context.Canceled || err == context.DeadlineExceeded //nolint:errorlint // See above.
 }
 
-func (t *Transport) produce(ctx context.Context, topic string, msg *evtoutbox.ClaimedMessage, share int64) error {
-	gate := t.gate(topic)
+func (t *Transport) produce(ctx context.Context, p *producer, topic string, msg *evtoutbox.ClaimedMessage, share int64) error {
+	gate := p.gate(topic)
 	if err := gate.Acquire(ctx, share); err != nil {
 		return err
 	}
@@ -80,8 +108,8 @@ func (t *Transport) produce(ctx context.Context, topic string, msg *evtoutbox.Cl
 	a.gate, a.share = gate, share
 	a.fill(topic, t.cfg.KeyHeader, msg)
 	// ProduceSync would not do: it outlives its context once the batch is sent.
-	t.client.Produce(ctx, &a.record, a.promise)
-	t.hurry()
+	p.client.Produce(ctx, &a.record, a.promise)
+	p.hurry()
 	select {
 	case err := <-a.outcome:
 		if err == nil { // The client may still be writing out a batch that it has failed.
@@ -89,31 +117,9 @@ func (t *Transport) produce(ctx context.Context, topic string, msg *evtoutbox.Cl
 			t.attempts.Put(a)
 		}
 		return err
+	case <-p.client.Context().Done():
+		return kgo.ErrClientClosed
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-func (t *Transport) gate(topic string) *semaphore.Weighted {
-	gate, ok := t.gates.Load(topic)
-	if !ok {
-		gate, _ = t.gates.LoadOrStore(topic, semaphore.NewWeighted(alone))
-	}
-	return gate.(*semaphore.Weighted)
-}
-
-// hurry cuts the client's linger short, once for each burst of records. A key's
-// next message waits for this one, so the default 10 ms would hold every key to
-// 100 messages a second.
-func (t *Transport) hurry() {
-	if !t.lingers || !t.hurrying.CompareAndSwap(false, true) {
-		return
-	}
-	go func() {
-		runtime.Gosched() // Publishers that are ready to run join the batch.
-		t.hurrying.Store(false)
-		ended, cancel := context.WithCancel(context.Background())
-		cancel()
-		_ = t.client.Flush(ended) // It starts the sends, and does not wait for them.
-	}()
 }

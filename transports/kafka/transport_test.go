@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -47,10 +48,6 @@ func TestPublishDoesNotLinger(t *testing.T) {
 	topic := newTopic(t, anyCluster(t), 1)
 	client := newClient(t, topic.brokers, kgo.ProducerLinger(time.Minute))
 	transport := newTransport(t, client)
-	// A topic's first record does linger: the client has no partition to flush yet.
-	transporttest.Eventually(t, func() bool {
-		return transporttest.PublishWithin(t, time.Second, transport, transporttest.Message(topic.name)) == nil
-	})
 	for range 20 {
 		require.NoError(t, transporttest.PublishWithin(t, 30*time.Second, transport, transporttest.Message(topic.name)))
 	}
@@ -67,11 +64,16 @@ func holdMetadata(cluster *kfake.Cluster) (release func()) {
 	return sync.OnceFunc(func() { close(released) })
 }
 
-// buffer starts a publish, and returns when the client holds the record.
-func buffer(ctx context.Context, t *testing.T, client *kgo.Client, transport *kafka.Transport, msg evtoutbox.ClaimedMessage) <-chan error {
-	before, outcome := client.BufferedProduceRecords(), make(chan error, 1)
+// buffered counts the records that clients have taken.
+type buffered struct{ atomic.Int64 }
+
+func (b *buffered) OnProduceRecordBuffered(*kgo.Record) { b.Add(1) }
+
+// publish starts a publish, and returns when the client has taken the record.
+func (b *buffered) publish(ctx context.Context, t *testing.T, transport *kafka.Transport, msg evtoutbox.ClaimedMessage) <-chan error {
+	before, outcome := b.Load(), make(chan error, 1)
 	go func() { outcome <- transport.Publish(ctx, msg) }()
-	transporttest.Eventually(t, func() bool { return client.BufferedProduceRecords() > before })
+	transporttest.Eventually(t, func() bool { return b.Load() > before })
 	return outcome
 }
 
@@ -89,15 +91,15 @@ func TestClassifiedOversizeSparesItsBatchMates(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			cluster := fakeCluster(t)
 			topic := newTopic(t, cluster.ListenAddrs(), 1)
-			client := newClient(t, topic.brokers)
-			transport, release := newTransport(t, client), holdMetadata(cluster)
+			buffer := new(buffered)
+			transport, release := newTransport(t, newClient(t, topic.brokers, kgo.WithHooks(buffer))), holdMetadata(cluster)
 			defer release()
 
 			var outcomes []<-chan error
 			for _, size := range c.sizes {
 				msg := transporttest.Message(topic.name)
 				msg.Key, msg.Payload = msg.ID, incompressible(size)
-				outcomes = append(outcomes, buffer(transporttest.Context(t), t, client, transport, msg))
+				outcomes = append(outcomes, buffer.publish(transporttest.Context(t), t, transport, msg))
 			}
 			release()
 
@@ -119,13 +121,13 @@ func TestIndependentOfABatchMatesContext(t *testing.T) {
 	t.Parallel()
 	cluster := fakeCluster(t)
 	topic := newTopic(t, cluster.ListenAddrs(), 1)
-	client := newClient(t, topic.brokers)
-	transport, release := newTransport(t, client), holdMetadata(cluster)
+	buffer := new(buffered)
+	transport, release := newTransport(t, newClient(t, topic.brokers, kgo.WithHooks(buffer))), holdMetadata(cluster)
 	defer release()
 
 	ctx, cancel := context.WithCancel(t.Context())
-	cancelled := buffer(ctx, t, client, transport, transporttest.Message(topic.name))
-	patient := buffer(transporttest.Context(t), t, client, transport, transporttest.Message(topic.name))
+	cancelled := buffer.publish(ctx, t, transport, transporttest.Message(topic.name))
+	patient := buffer.publish(transporttest.Context(t), t, transport, transporttest.Message(topic.name))
 	cancel()
 	transporttest.RequireUnavailable(t, <-cancelled, "canceled")
 	release()
@@ -202,18 +204,9 @@ func TestClassifiedTopics(t *testing.T) {
 func TestNewRefusesBadSetup(t *testing.T) {
 	t.Parallel()
 	brokers := fakeCluster(t).ListenAddrs()
-	for remedy, options := range map[string][]kgo.Opt{
-		"kgo.AllISRAcks":                {kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite()},
-		"all replicas":                  {kgo.RequiredAcks(kgo.NoAck()), kgo.DisableIdempotentWrite()},
-		"kgo.TransactionalID":           {kgo.TransactionalID("t")},
-		"kgo.ManualFlushing":            {kgo.ManualFlushing()},
-		"kgo.DefaultProduceTopicAlways": {kgo.DefaultProduceTopic("t"), kgo.DefaultProduceTopicAlways()},
-		"kgo.RecordPartitioner":         {kgo.RecordPartitioner(kgo.RoundRobinPartitioner())},
-	} {
-		_, err := kafka.New(newClient(t, brokers, options...), kafka.Config{})
-		transporttest.RequireSetup(t, err, remedy)
-	}
-	_, err := kafka.New(nil, kafka.Config{})
+	_, err := kafka.New(newClient(t, brokers, kgo.RecordPartitioner(kgo.RoundRobinPartitioner())), kafka.Config{})
+	transporttest.RequireSetup(t, err, "kgo.RecordPartitioner")
+	_, err = kafka.New(nil, kafka.Config{})
 	transporttest.RequireSetup(t, err, "nil")
 	_, err = kafka.New(newClient(t, brokers), kafka.Config{TopicPrefix: "a/"})
 	transporttest.RequireSetup(t, err, "TopicPrefix")

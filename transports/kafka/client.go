@@ -1,0 +1,125 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// A client's options are fixed when it is made, and some errors stay with it for good.
+// So the transport and the receiver make their own. They copy the options that are
+// listed here and in their own files, and no other can weaken them.
+
+const nilClient = "the client is nil; pass one from kafka.Connect"
+
+var errClosed = evtoutbox.ClientUnusable(fmt.Errorf("%w; keep it open for as long as it is used, or pass a new one", kgo.ErrClientClosed))
+
+func isClosed(client *kgo.Client) bool { return client.Context().Err() != nil }
+
+// ownClient returns a client that connects as the given one does. Once its context
+// ends, all its requests fail and Close does not wait.
+func ownClient(ctx context.Context, given *kgo.Client, options ...kgo.Opt) (*kgo.Client, error) {
+	software := given.OptValues(kgo.SoftwareNameAndVersion)
+	overhead := max(valueOf[time.Duration](given, kgo.RequestTimeoutOverhead), longestGrace)
+	links := &links{ctx: ctx, dialer: valueOf[dialFunc](given, kgo.Dialer), overhead: overhead}
+	options = append(options,
+		kgo.WithContext(ctx),
+		kgo.Dialer(links.dial), // The given dialer includes TLS.
+		kgo.RequestTimeoutOverhead(overhead),
+		kgo.SeedBrokers(valueOf[[]string](given, kgo.SeedBrokers)...),
+		kgo.SoftwareNameAndVersion(software[0].(string), software[1].(string)),
+		same(given, kgo.ClientID), same(given, kgo.Rack), same(given, kgo.OnRebootstrapRequired),
+		same(given, kgo.MinVersions), same(given, kgo.MaxVersions), same(given, kgo.ConnIdleTimeout),
+		same(given, kgo.BrokerMaxReadBytes), same(given, kgo.BrokerMaxWriteBytes),
+		kgo.FetchMaxBytes(valueOf[int32](given, kgo.FetchMaxBytes)), // It is checked against BrokerMaxReadBytes.
+		same(given, kgo.ProducerBatchMaxBytesFn),                    // And this against BrokerMaxWriteBytes.
+		kgo.WithHooks(sharedHooks(given)...),
+	)
+	options = append(options, flagsOf(given, kgo.AllowAutoTopicCreation, kgo.DisableClientMetrics, kgo.AlwaysRetryEOF)...)
+	if logger := valueOf[kgo.Logger](given, kgo.WithLogger); logger != nil {
+		options = append(options, kgo.WithLogger(logger))
+	}
+	for _, mechanism := range valueOf[[]sasl.Mechanism](given, kgo.SASL) {
+		options = append(options, kgo.SASL(struct{ sasl.Mechanism }{mechanism})) // Any Close is the given client's to call.
+	}
+	client, err := kgo.NewClient(append(options, quickRetries()...)...)
+	if err != nil {
+		return nil, fmt.Errorf("%w: the client's options cannot be copied: %w", evtoutbox.ErrSetup, err)
+	}
+	return client, nil
+}
+
+// quickRetries replaces two waits of up to five seconds each.
+func quickRetries() []kgo.Opt {
+	const first, longest = 100 * time.Millisecond, 500 * time.Millisecond
+	return []kgo.Opt{
+		kgo.RetryBackoffFn(func(failures int) time.Duration { return min(time.Duration(failures)*first, longest) }),
+		kgo.MetadataMinAge(longest),
+	}
+}
+
+func valueOf[T any](client *kgo.Client, option any) T {
+	value, _ := client.OptValue(option).(T)
+	return value
+}
+
+// same returns the option with the value that the client has for it.
+func same[T any, O kgo.Opt](client *kgo.Client, option func(T) O) kgo.Opt {
+	return option(client.OptValue(option).(T))
+}
+
+// flagsOf returns those of the options that the client has.
+func flagsOf[O kgo.Opt](client *kgo.Client, options ...func() O) (set []kgo.Opt) {
+	for _, option := range options {
+		if valueOf[bool](client, option) {
+			set = append(set, option())
+		}
+	}
+	return set
+}
+
+// sharedHooks leaves out the hooks on a client's start and end. Metrics plug-ins
+// register and unregister themselves there, and must do so only once.
+func sharedHooks(given *kgo.Client) (hooks []kgo.Hook) {
+	for _, hook := range valueOf[[]kgo.Hook](given, kgo.WithHooks) {
+		hooks = slices.Concat(hooks,
+			only(hook, func(h kgo.HookBrokerConnect) kgo.Hook { return struct{ kgo.HookBrokerConnect }{h} }),
+			only(hook, func(h kgo.HookBrokerDisconnect) kgo.Hook { return struct{ kgo.HookBrokerDisconnect }{h} }),
+			only(hook, func(h kgo.HookBrokerWrite) kgo.Hook { return struct{ kgo.HookBrokerWrite }{h} }),
+			only(hook, func(h kgo.HookBrokerRead) kgo.Hook { return struct{ kgo.HookBrokerRead }{h} }),
+			only(hook, func(h kgo.HookBrokerE2E) kgo.Hook { return struct{ kgo.HookBrokerE2E }{h} }),
+			only(hook, func(h kgo.HookBrokerThrottle) kgo.Hook { return struct{ kgo.HookBrokerThrottle }{h} }),
+			only(hook, func(h kgo.HookGroupManageError) kgo.Hook { return struct{ kgo.HookGroupManageError }{h} }),
+			only(hook, func(h kgo.HookProduceBatchWritten) kgo.Hook { return struct{ kgo.HookProduceBatchWritten }{h} }),
+			only(hook, func(h kgo.HookProduceRecordBuffered) kgo.Hook { return struct{ kgo.HookProduceRecordBuffered }{h} }),
+			only(hook, func(h kgo.HookProduceRecordPartitioned) kgo.Hook {
+				return struct {
+					kgo.HookProduceRecordPartitioned
+				}{h}
+			}),
+			only(hook, func(h kgo.HookProduceRecordUnbuffered) kgo.Hook {
+				return struct {
+					kgo.HookProduceRecordUnbuffered
+				}{h}
+			}),
+			only(hook, func(h kgo.HookFetchBatchRead) kgo.Hook { return struct{ kgo.HookFetchBatchRead }{h} }),
+			only(hook, func(h kgo.HookFetchRecordBuffered) kgo.Hook { return struct{ kgo.HookFetchRecordBuffered }{h} }),
+			only(hook, func(h kgo.HookFetchRecordUnbuffered) kgo.Hook { return struct{ kgo.HookFetchRecordUnbuffered }{h} }),
+			only(hook, func(h kgo.HookPollStart) kgo.Hook { return struct{ kgo.HookPollStart }{h} }),
+		)
+	}
+	return hooks
+}
+
+func only[H any](hook kgo.Hook, narrow func(H) kgo.Hook) []kgo.Hook {
+	if h, ok := hook.(H); ok {
+		return []kgo.Hook{narrow(h)}
+	}
+	return nil
+}

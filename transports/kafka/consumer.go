@@ -1,0 +1,181 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/transports/internal/await"
+)
+
+const (
+	// A silent link shows only when a reply is overdue, so none may take long.
+	fetchWait      = 500 * time.Millisecond
+	heartbeatEvery = time.Second
+
+	// metadataEvery is how soon a new partition, or a topic that a pattern matches, is seen.
+	metadataEvery = 10 * time.Second
+
+	// commitRetry is how soon a failed commit is tried again if no records come.
+	commitRetry  = time.Second
+	leaveTimeout = 3 * time.Second
+
+	watchEvery   = time.Second
+	watchTimeout = 5 * time.Second
+	warnEvery    = time.Minute
+)
+
+// A consumer is a client of the receiver's own, and a member of the group.
+type consumer struct {
+	client, given *kgo.Client
+	logger        *slog.Logger
+	marks         *offsetMarks
+	cancel        func()
+}
+
+func newConsumer(given *kgo.Client, logger *slog.Logger) (*consumer, error) {
+	ctx, cancel := context.WithCancel(given.Context())
+	marks := new(offsetMarks)
+	client, err := ownClient(ctx, given, append(consumerOptions(given), marks.options(given)...)...)
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	c := &consumer{client: client, given: given, logger: logger, marks: marks, cancel: cancel}
+	go c.watch(ctx)
+	return c, nil
+}
+
+func consumerOptions(given *kgo.Client) []kgo.Opt {
+	options := []kgo.Opt{
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.DisableAutoCommit(), kgo.MetadataMaxAge(metadataEvery),
+		kgo.FetchMaxWait(min(valueOf[time.Duration](given, kgo.FetchMaxWait), fetchWait)),
+		kgo.HeartbeatInterval(min(valueOf[time.Duration](given, kgo.HeartbeatInterval), heartbeatEvery)),
+		kgo.ConsumeTopics(valueOf[[]string](given, kgo.ConsumeTopics)...),
+		kgo.ConsumeExcludeTopics(valueOf[[]string](given, kgo.ConsumeExcludeTopics)...),
+		kgo.Balancers(valueOf[[]kgo.GroupBalancer](given, kgo.Balancers)...),
+		kgo.WithDecompressor(valueOf[kgo.Decompressor](given, kgo.WithDecompressor)),
+		same(given, kgo.ConsumerGroup), same(given, kgo.GroupProtocol), same(given, kgo.SessionTimeout), same(given, kgo.RebalanceTimeout),
+		same(given, kgo.ConsumeStartOffset), same(given, kgo.ConsumeResetOffset), same(given, kgo.FetchMinBytes),
+		same(given, kgo.FetchMaxPartitionBytes), same(given, kgo.MaxConcurrentFetches), same(given, kgo.MaxDecompressBatchBytes),
+	}
+	options = slices.Concat(options, flagsOf(given, kgo.ConsumeRegex, kgo.DisableFetchSessions, kgo.BalanceRacks), flagsOf(given, kgo.ServerSideBalancer))
+	if id := valueOf[string](given, kgo.InstanceID); id != "" {
+		options = append(options, kgo.InstanceID(id))
+	}
+	type callback = func(context.Context, *kgo.Client, map[string][]int32)
+	for _, option := range []func(callback) kgo.GroupOpt{kgo.OnPartitionsAssigned, kgo.OnPartitionsRevoked, kgo.OnPartitionsLost} {
+		if call := valueOf[callback](given, option); call != nil {
+			// With our client, a callback could commit records that the inbox does not have.
+			options = append(options, option(func(ctx context.Context, _ *kgo.Client, partitions map[string][]int32) { call(ctx, given, partitions) }))
+		}
+	}
+	return options
+}
+
+// close passes the partitions to the rest of the group, if it can be reached in time.
+func (c *consumer) close(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
+	defer cancel()
+	_ = c.client.LeaveGroupContext(ctx)
+	c.cancel()
+	go c.client.Close()
+}
+
+func (c *consumer) poll(ctx context.Context, limit int, briefly bool) kgo.Fetches {
+	if briefly {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, commitRetry)
+		defer cancel()
+	}
+	return c.client.PollRecords(ctx, limit)
+}
+
+// stuckOn returns a fetch's error that the client will not get past, and logs the others.
+func (c *consumer) stuckOn(ctx context.Context, fetches kgo.Fetches) (stuck error) {
+	fetches.EachError(func(topic string, partition int32, err error) {
+		switch {
+		case isContextsOwn(err), errors.Is(err, kgo.ErrClientClosed):
+		case errors.Is(err, kerr.UnknownTopicID):
+			stuck = cmp.Or(stuck, fmt.Errorf("the topic %q was deleted: %w", topic, err))
+		// franz-go does not export the second error.
+		case errors.Is(err, kerr.OffsetOutOfRange), err.Error() == "partition has no prior committed offset":
+			stuck = fmt.Errorf("%w: topic %q, partition %d: the group has no offset that is in the log, and the client may not choose one; "+
+				"reset the group's offsets, or remove kgo.NoResetOffset and AtCommitted: %w", evtoutbox.ErrSetup, topic, partition, err)
+		case errors.As(err, new(*kgo.ErrDecompressTooLarge)):
+			stuck = fmt.Errorf("%w: raise kgo.MaxDecompressBatchBytes: %w", evtoutbox.ErrSetup, err)
+		default:
+			c.logger.WarnContext(ctx, "cannot fetch", "topic", topic, "partition", partition, "error", err)
+		}
+	})
+	return stuck
+}
+
+// commit leaves out partitions that have passed to another member meanwhile.
+func (c *consumer) commit(ctx context.Context) (ok bool) {
+	err := await.Call(ctx, func() error { return c.client.CommitUncommittedOffsets(kgo.PreCommitFnContext(ctx, c.marks.add)) })
+	if err != nil {
+		c.logger.WarnContext(ctx, "cannot commit offsets; trying again", "error", err)
+	}
+	return err == nil
+}
+
+// watch logs what the client retries without a word: an outage, and a missing topic.
+// Its requests also find a silent link while the client waits a minute to join the group.
+func (c *consumer) watch(ctx context.Context) {
+	var warned time.Time
+	for sleep.For(ctx, watchEvery) {
+		if err := c.lookForTrouble(ctx); err == nil {
+			warned = time.Time{}
+		} else if ctx.Err() == nil && time.Since(warned) >= warnEvery {
+			warned = time.Now()
+			c.logger.WarnContext(ctx, "cannot receive; trying again", "error", err)
+		}
+	}
+}
+
+func (c *consumer) lookForTrouble(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, watchTimeout)
+	defer cancel()
+	toCoordinator := kmsg.NewPtrOffsetFetchRequest()
+	toCoordinator.Group, toCoordinator.Topics = valueOf[string](c.given, kgo.ConsumerGroup), []kmsg.OffsetFetchRequestTopic{}
+	if _, err := toCoordinator.RequestWith(ctx, c.client); err != nil {
+		return fmt.Errorf("the group's coordinator does not answer: %w", err)
+	}
+	if valueOf[bool](c.given, kgo.ConsumeRegex) {
+		return nil
+	}
+	wanted := c.client.GetConsumeTopics()
+	added := slices.DeleteFunc(c.given.GetConsumeTopics(), func(topic string) bool { return slices.Contains(wanted, topic) })
+	c.client.AddConsumeTopics(added...)
+
+	cluster, err := describeTopics(ctx, c.client, wanted)
+	if err != nil {
+		return fmt.Errorf("no broker answers: %w", err)
+	}
+	for _, topic := range cluster.Topics {
+		if topic.Topic != nil && topic.ErrorCode == kerr.UnknownTopicOrPartition.Code {
+			return fmt.Errorf("there is no topic %q; create it", *topic.Topic)
+		}
+	}
+	return nil
+}
+
+func describeTopics(ctx context.Context, client *kgo.Client, names []string) (*kmsg.MetadataResponse, error) {
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = []kmsg.MetadataRequestTopic{} // Nil would ask for all.
+	for _, name := range names {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+	}
+	return request.RequestWith(ctx, client)
+}

@@ -1,0 +1,195 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/evtoutbox/outbox/transports/internal/await"
+)
+
+// A request tells the broker how long it may take. franz-go allows ten seconds more for
+// the whole reply, which is too long to wait on a silent link, and one fixed time cannot
+// also suit a slow one. So a connection is given up when no byte moves for a short
+// grace, and the grace grows when a reply turns out to have been only late.
+const (
+	shortestGrace = 1500 * time.Millisecond
+	longestGrace  = 10 * time.Second
+	graceKept     = time.Minute // After the last sign that it was needed.
+
+	writeChunk = 256 << 10
+)
+
+type dialFunc = func(ctx context.Context, network, host string) (net.Conn, error)
+
+// links are the connections of one client.
+type links struct {
+	ctx      context.Context
+	dialer   dialFunc
+	overhead time.Duration // What the client adds to a request's own time.
+
+	mu        sync.Mutex // It guards each link too.
+	open      map[*link]struct{}
+	slowGrace time.Duration
+	slowUntil time.Time
+}
+
+func (ls *links) dial(ctx context.Context, network, host string) (net.Conn, error) {
+	conn, err := await.Hedged(ctx,
+		func(ctx context.Context) (net.Conn, error) { return ls.dialer(ctx, network, host) },
+		func(spare net.Conn) { _ = spare.Close() })
+	if err != nil {
+		return nil, err
+	}
+	l := &link{Conn: conn, links: ls}
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if ls.open == nil {
+		ls.open = map[*link]struct{}{}
+	}
+	ls.open[l] = struct{}{}
+	return l, nil
+}
+
+func (ls *links) grace(now time.Time) time.Duration {
+	if now.Before(ls.slowUntil) {
+		return ls.slowGrace
+	}
+	return shortestGrace
+}
+
+// noteDelay takes how much longer than its request's own time a live broker took.
+func (ls *links) noteDelay(delay time.Duration) {
+	if now := time.Now(); 2*delay > shortestGrace {
+		ls.slowGrace, ls.slowUntil = min(max(2*delay, ls.grace(now)), ls.overhead), now.Add(graceKept)
+	}
+}
+
+// closeQuietSince spares the client finding each dead connection in turn. It dials
+// again for any that was alive.
+func (ls *links) closeQuietSince(since time.Time, except *link) {
+	for l := range ls.open {
+		if l != except && !l.heard.IsZero() && l.heard.Before(since) && l.overdue.IsZero() {
+			go l.Conn.Close() // TLS's farewell can block.
+		}
+	}
+}
+
+// A link is one connection. The client sets a deadline before each request and reply.
+type link struct {
+	net.Conn
+	links *links
+
+	readBy, writeBy time.Time     // The client's deadlines.
+	allowed         time.Duration // The time that the request gave the broker.
+	heard           time.Time     // When bytes last came.
+	overdue         time.Time     // When the reply was due, once it has been given up.
+}
+
+func (l *link) SetDeadline(deadline time.Time) error {
+	return errors.Join(l.SetReadDeadline(deadline), l.SetWriteDeadline(deadline))
+}
+
+func (l *link) SetReadDeadline(deadline time.Time) error {
+	l.links.mu.Lock()
+	defer l.links.mu.Unlock()
+	l.readBy, l.allowed = deadline, 0
+	if !deadline.IsZero() {
+		l.allowed = max(time.Until(deadline)-l.links.overhead, 0)
+	}
+	return l.Conn.SetReadDeadline(deadline)
+}
+
+func (l *link) SetWriteDeadline(deadline time.Time) error {
+	l.links.mu.Lock()
+	defer l.links.mu.Unlock()
+	l.writeBy = deadline
+	return l.Conn.SetWriteDeadline(deadline)
+}
+
+// tighten sets a deadline if it is sooner than the client's, and reports whether it is.
+func tighten(set func(time.Time) error, ours, clients time.Time) bool {
+	sooner := ours.Before(clients)
+	if !sooner {
+		ours = clients
+	}
+	_ = set(ours) // It fails only on a closed connection, as the next call will.
+	return sooner
+}
+
+func (l *link) Read(p []byte) (int, error) {
+	ls, began := l.links, time.Now()
+	ls.mu.Lock()
+	due, clients := began.Add(l.allowed), l.readBy
+	tightened := tighten(l.Conn.SetReadDeadline, due.Add(ls.grace(began)), clients)
+	ls.mu.Unlock()
+
+	n, err := l.Conn.Read(p)
+
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if n > 0 {
+		l.heard = time.Now()
+		ls.noteDelay(l.heard.Sub(due))
+	} else if interrupted := !l.readBy.Equal(clients); tightened && !interrupted && errors.Is(err, os.ErrDeadlineExceeded) {
+		if l.overdue = due; !l.heard.IsZero() {
+			ls.closeQuietSince(began, l)
+		}
+	}
+	return n, err
+}
+
+func (l *link) Write(p []byte) (written int, err error) {
+	ls := l.links
+	for chunk := range slices.Chunk(p, writeChunk) {
+		began := time.Now()
+		ls.mu.Lock()
+		tighten(l.Conn.SetWriteDeadline, began.Add(ls.grace(began)), l.writeBy)
+		ls.mu.Unlock()
+
+		n, err := l.Conn.Write(chunk)
+		written += n
+		if took := time.Since(began); 2*took > shortestGrace {
+			// Half a request gets no late reply, so slowness has the benefit of the doubt.
+			ls.mu.Lock()
+			ls.noteDelay(took)
+			ls.mu.Unlock()
+		}
+		if err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func (l *link) Close() error {
+	ls := l.links
+	ls.mu.Lock()
+	_, wasOpen := ls.open[l]
+	delete(ls.open, l)
+	due := l.overdue
+	ls.mu.Unlock()
+	if due.IsZero() {
+		return l.Conn.Close()
+	}
+	if wasOpen {
+		go l.awaitLateReply(due)
+	}
+	return nil
+}
+
+func (l *link) awaitLateReply(due time.Time) {
+	ls := l.links
+	defer l.Conn.Close()
+	defer context.AfterFunc(ls.ctx, func() { _ = l.Conn.Close() })()
+	_ = l.Conn.SetReadDeadline(due.Add(ls.overhead))
+	if n, _ := l.Conn.Read(make([]byte, 1)); n > 0 {
+		ls.mu.Lock()
+		defer ls.mu.Unlock()
+		ls.noteDelay(time.Since(due))
+	}
+}

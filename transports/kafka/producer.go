@@ -1,0 +1,102 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// replicateTimeout is how long a broker waits for its followers before it says so.
+	// The client then asks again, and the broker drops the copy.
+	replicateTimeout = 1500 * time.Millisecond
+
+	// retireTimeout is how long a replaced client has to finish its other topics' records.
+	retireTimeout = 5 * time.Second
+)
+
+// A producer is a client of the transport's own. franz-go's defaults make it wait for
+// all in-sync replicas.
+type producer struct {
+	client   *kgo.Client
+	close    func()
+	gates    sync.Map // From topic to *semaphore.Weighted.
+	hurrying atomic.Bool
+}
+
+func newProducer(given *kgo.Client) (*producer, error) {
+	timeout := kgo.Opt(kgo.ProduceRequestTimeout(replicateTimeout))
+	if valueOf[bool](given, kgo.DisableIdempotentWrite) {
+		timeout = same(given, kgo.ProduceRequestTimeout) // Each repeat would be stored.
+	}
+	options := append(flagsOf(given, kgo.DisableIdempotentWrite, kgo.RackAwarePartitioning), timeout,
+		same(given, kgo.RecordPartitioner), same(given, kgo.ProducerOnDataLossDetected),
+		kgo.MetadataMaxAge(max(valueOf[time.Duration](given, kgo.MetadataMaxAge), time.Second)),
+		kgo.ProducerBatchCompression(valueOf[[]kgo.CompressionCodec](given, kgo.ProducerBatchCompression)...),
+		kgo.WithCompressor(valueOf[kgo.Compressor](given, kgo.WithCompressor)))
+
+	ctx, cancel := context.WithCancel(given.Context())
+	client, err := ownClient(ctx, given, options...)
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	context.AfterFunc(ctx, client.Close)
+	return &producer{client: client, close: cancel}, nil
+}
+
+// isStuckOn reports whether the client will give the error for good. It never takes to
+// a topic that was made anew, and asks for a producer ID only until it is refused.
+//
+// To purge the topic is not enough: the client would number its records from zero again
+// under the same producer ID, and a broker could take them for copies.
+func (p *producer) isStuckOn(ctx context.Context, err error) bool {
+	if errors.Is(err, kerr.UnknownTopicID) {
+		return true
+	}
+	if refusal, ok := errors.AsType[*kerr.Error](err); !ok || refusal.Retriable {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second) // A refusal that is kept comes at once.
+	defer cancel()
+	_, _, idErr := p.client.ProducerID(ctx)
+	return errors.Is(err, idErr)
+}
+
+func (p *producer) retire() {
+	ctx, cancel := context.WithTimeout(p.client.Context(), retireTimeout)
+	defer cancel()
+	_ = p.client.Flush(ctx) // What is left goes again, through the next producer.
+	p.close()
+}
+
+func (p *producer) gate(topic string) *semaphore.Weighted {
+	gate, ok := p.gates.Load(topic)
+	if !ok {
+		gate, _ = p.gates.LoadOrStore(topic, semaphore.NewWeighted(alone))
+	}
+	return gate.(*semaphore.Weighted)
+}
+
+// hurry cuts the client's linger short, once for each burst of records. A key's
+// next message waits for this one, so the default 10 ms would hold every key to
+// 100 messages a second.
+func (p *producer) hurry() {
+	if !p.hurrying.CompareAndSwap(false, true) {
+		return
+	}
+	go func() {
+		runtime.Gosched() // Publishers that are ready to run join the batch.
+		p.hurrying.Store(false)
+		ended, cancel := context.WithCancel(context.Background())
+		cancel()
+		_ = p.client.Flush(ended) // It starts the sends, and does not wait for them.
+	}()
+}

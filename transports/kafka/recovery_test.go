@@ -1,0 +1,206 @@
+package kafka_test
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/stores/memory"
+	"github.com/evtoutbox/outbox/transports/internal/transporttest"
+	"github.com/evtoutbox/outbox/transports/kafka"
+)
+
+// plainClient has none of the quick timings of newClient.
+func plainClient(t *testing.T, topic testTopic, options ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(topic.brokers...))...)
+	require.NoError(t, err)
+	t.Cleanup(func() { go client.Close() }) // It would wait for a link that is silent.
+	return client
+}
+
+func plainReceiver(t *testing.T, topic testTopic, inbox evtoutbox.Inbox, logger *slog.Logger, options ...kgo.Opt) *kafka.Receiver {
+	client := plainClient(t, topic, append(options, kgo.ConsumerGroup(topic.name), kgo.ConsumeTopics(topic.name), kgo.DisableAutoCommit())...)
+	receiver, err := kafka.NewReceiver(client, inbox, kafka.ReceiverConfig{Logger: logger, ShutdownTimeout: time.Second})
+	require.NoError(t, err)
+	return receiver
+}
+
+// send publishes through a new client, which knows nothing of an earlier topic.
+func send(t *testing.T, topic testTopic, count int) {
+	transport := newTransport(t, newClient(t, topic.brokers))
+	for range count {
+		require.NoError(t, transporttest.Publish(t, transport, transporttest.Message(topic.name)))
+	}
+}
+
+func recreate(t *testing.T, cluster *kfake.Cluster, topic testTopic) {
+	require.NoError(t, cluster.DeleteTopic(topic.name))
+	require.NoError(t, cluster.CreateTopic(topic.name, topic.partitions, nil))
+}
+
+func TestResilientOnAPlainClient(t *testing.T) {
+	t.Parallel()
+	transporttest.AtOnce(t, map[string]func(*testing.T){
+		"transport/recreated_topic":     testPublishToARecreatedTopic,
+		"transport/refused_producer_id": testRefusedProducerID,
+		"transport/silent_link":         func(t *testing.T) { testPublishAfterSilence(t, true) },
+		"transport/silent_from_start":   func(t *testing.T) { testPublishAfterSilence(t, false) },
+		"transport/slow_broker":         testSlowBroker,
+		"transport/closed":              testClosedClientStopsTheRelay,
+		"receiver/recreated_topic":      testReceiveFromARecreatedTopic,
+		"receiver/late_commit":          testLateCommitToARecreatedTopic,
+		"receiver/silent_link":          testReceiveAfterSilence,
+		"receiver/missing_topic":        testMissingTopicIsLogged,
+		"receiver/no_offset":            testNoOffsetStopsTheReceiver,
+	})
+}
+
+func testPublishToARecreatedTopic(t *testing.T) {
+	cluster := fakeCluster(t)
+	topic := newTopic(t, cluster.ListenAddrs(), 1)
+	transport := newTransport(t, plainClient(t, topic))
+	for range 2 {
+		transporttest.PublishEventually(t, transport, transporttest.Message(topic.name))
+		assert.Len(t, topic.records(t), 1)
+		recreate(t, cluster, topic)
+	}
+}
+
+func testRefusedProducerID(t *testing.T) {
+	// The second is what a record can be blamed for, and so abandoned.
+	for _, refusal := range []*kerr.Error{kerr.ClusterAuthorizationFailed, kerr.UnknownServerError} {
+		cluster := fakeCluster(t)
+		topic := newTopic(t, cluster.ListenAddrs(), 1)
+		transport, msg := newTransport(t, plainClient(t, topic)), transporttest.Message(topic.name)
+		fault := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.InitProducerID}, Err: refusal, Count: -1})
+		transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, msg), refusal.Message)
+		fault.Remove()
+		require.NoError(t, transporttest.Publish(t, transport, msg))
+		assert.Len(t, topic.records(t), 1)
+	}
+}
+
+func testPublishAfterSilence(t *testing.T, connected bool) {
+	topic := newTopic(t, fakeCluster(t).ListenAddrs(), 1)
+	proxy := testkit.NewProxy(t, topic.brokers[0])
+	transport := newTransport(t, plainClient(t, topic, kgo.Dialer(through(proxy))))
+	if connected {
+		require.NoError(t, transporttest.Publish(t, transport, transporttest.Message(topic.name)))
+	}
+	transporttest.RequireResumes(t, proxy, func(ctx context.Context) error { return transport.Publish(ctx, transporttest.Message(topic.name)) })
+}
+
+// Every reply to this request comes after the link would be taken for silent.
+func testSlowBroker(t *testing.T) {
+	cluster := fakeCluster(t)
+	topic := newTopic(t, cluster.ListenAddrs(), 1)
+	cluster.ControlKey(kmsg.InitProducerID.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.SleepControl(func() { <-time.After(2 * time.Second) })
+		return nil, nil, false
+	})
+	require.NoError(t, transporttest.PublishWithin(t, 20*time.Second, newTransport(t, plainClient(t, topic)), transporttest.Message(topic.name)))
+}
+
+func testClosedClientStopsTheRelay(t *testing.T) {
+	topic := newTopic(t, fakeCluster(t).ListenAddrs(), 1)
+	client := plainClient(t, topic)
+	transport := newTransport(t, client)
+	store, err := memory.New(memory.Config{})
+	require.NoError(t, err)
+	tx := store.Begin()
+	_, err = store.Enqueue(t.Context(), tx, evtoutbox.Message{Topic: topic.name})
+	require.NoError(t, err)
+	require.NoError(t, tx.Commit())
+
+	relay, err := evtoutbox.NewRelay(store, evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+		client.Close()
+		return transport.Publish(ctx, msg)
+	}), evtoutbox.Config{Logger: transporttest.Quiet})
+	require.NoError(t, err)
+	err = relay.Run(transporttest.Context(t))
+	require.ErrorIs(t, err, evtoutbox.ErrClientUnusable)
+	assert.ErrorContains(t, err, "keep it open")
+}
+
+func testReceiveFromARecreatedTopic(t *testing.T) {
+	cluster, inbox := fakeCluster(t), transporttest.NewInbox(t)
+	topic := newTopic(t, cluster.ListenAddrs(), 1)
+	transporttest.Start(t, plainReceiver(t, topic, inbox, transporttest.Quiet))
+	send(t, topic, 2)
+	inbox.Await(t, 2)
+	recreate(t, cluster, topic)
+	send(t, topic, 3)
+	inbox.Await(t, 5)
+}
+
+// The batch in hand is stored, and so committed, after the topic is made anew.
+func testLateCommitToARecreatedTopic(t *testing.T) {
+	cluster, inbox := fakeCluster(t, kfake.MaxVersions(kversion.V4_0_0())), transporttest.NewInbox(t)
+	topic := newTopic(t, cluster.ListenAddrs(), 1)
+	send(t, topic, 2)
+	frozen, thaw := transporttest.Frozen(inbox)
+	transporttest.Start(t, plainReceiver(t, topic, frozen, transporttest.Quiet, kgo.MaxConcurrentFetches(0)))
+	frozen.AwaitCalls(t, 1)
+	recreate(t, cluster, topic)
+	send(t, topic, 3)
+	thaw()
+	inbox.Await(t, 5)
+}
+
+func testReceiveAfterSilence(t *testing.T) {
+	topic, inbox := newTopic(t, fakeCluster(t).ListenAddrs(), 1), transporttest.NewInbox(t)
+	proxy := testkit.NewProxy(t, topic.brokers[0])
+	transporttest.Start(t, plainReceiver(t, topic, inbox, transporttest.Quiet, kgo.Dialer(through(proxy))))
+	send(t, topic, 1)
+	inbox.Await(t, 1)
+	sendOnce := sync.OnceFunc(func() { send(t, topic, 1) })
+	transporttest.RequireResumes(t, proxy, func(context.Context) error {
+		sendOnce()
+		if stored, _, _ := inbox.Stats(); stored < 2 {
+			return evtoutbox.ErrUnavailable
+		}
+		return nil
+	})
+}
+
+// spotter notes whether a log has had the text.
+type spotter struct {
+	text string
+	seen atomic.Bool
+}
+
+func (s *spotter) Write(line []byte) (int, error) {
+	s.seen.CompareAndSwap(false, bytes.Contains(line, []byte(s.text)))
+	return len(line), nil
+}
+
+func testMissingTopicIsLogged(t *testing.T) {
+	topic, inbox, log := testTopic{"later", fakeCluster(t).ListenAddrs(), 1}, transporttest.NewInbox(t), &spotter{text: "there is no topic"}
+	transporttest.Start(t, plainReceiver(t, topic, inbox, slog.New(slog.NewTextHandler(log, nil))))
+	transporttest.Eventually(t, log.seen.Load)
+	topic.create(t)
+	send(t, topic, 1)
+	inbox.Await(t, 1)
+}
+
+func testNoOffsetStopsTheReceiver(t *testing.T) {
+	topic := newTopic(t, fakeCluster(t).ListenAddrs(), 1)
+	for _, start := range []kgo.Offset{kgo.NewOffset().AtCommitted(), kgo.NoResetOffset().At(7)} {
+		receiver := plainReceiver(t, topic, transporttest.NewInbox(t), transporttest.Quiet, kgo.ConsumeStartOffset(start))
+		transporttest.RequireSetup(t, receiver.Run(transporttest.Context(t)), "reset the group's offsets")
+	}
+}
