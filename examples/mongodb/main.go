@@ -16,7 +16,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/mongodb"
@@ -33,7 +32,7 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	client, err := mongo.Connect(options.Client().ApplyURI(os.Getenv("DATABASE_URL")))
+	client, err := mongodb.Connect(os.Getenv("DATABASE_URL"))
 	if err != nil {
 		return err
 	}

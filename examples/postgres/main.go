@@ -31,7 +31,7 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
+	pool, err := postgres.Connect(os.Getenv("DATABASE_URL"))
 	if err != nil {
 		return err
 	}

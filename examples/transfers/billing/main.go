@@ -26,7 +26,7 @@ type billing struct {
 func main() { service.Main(run) }
 
 func run(ctx context.Context) error {
-	client, err := mongo.Connect(options.Client().ApplyURI(os.Getenv("MONGODB_URL")))
+	client, err := mongodb.Connect(os.Getenv("MONGODB_URL"))
 	if err != nil {
 		return fmt.Errorf("read MONGODB_URL: %w", err)
 	}

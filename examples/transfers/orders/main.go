@@ -34,7 +34,7 @@ type orders struct {
 func main() { service.Main(run) }
 
 func run(ctx context.Context) error {
-	pool, err := pgxpool.New(ctx, os.Getenv("POSTGRES_URL"))
+	pool, err := postgres.Connect(os.Getenv("POSTGRES_URL"))
 	if err != nil {
 		return fmt.Errorf("read POSTGRES_URL: %w", err)
 	}
