@@ -21,7 +21,7 @@ type layer struct {
 
 const (
 	ofStores     = `stores/$1(/.*)?|stores/internal/.*|internal/(storekit|sqlitefile)`
-	ofTransports = `transports/$1(/.*)?|transports/internal/(await|intake)`
+	ofTransports = `transports/$1(/.*)?|transports/internal/(await|intake|silence)`
 )
 
 var layers = []layer{

@@ -1,8 +1,10 @@
 package natsjs
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,27 +15,30 @@ import (
 // idBase is the base in which an attempt's ID ends its reply subject.
 const idBase = 36
 
-// An attempt is one call of Publish.
+// An attempt is one message that waits for its ack.
 type attempt struct {
 	id      uint64
 	msg     nats.Msg
-	resent  atomic.Bool
+	sends   atomic.Int32
+	ack     pubAck     // Set before a nil outcome.
 	outcome chan error // Written once, by whoever takes the attempt from waitingAttempts.
 }
 
 // waitingAttempts holds the attempts that have no outcome yet. The client's own
 // table of futures would need a timer for each, since it cannot forget one.
 type waitingAttempts struct {
+	replyPrefix string
+
 	mu     sync.Mutex
 	byID   map[uint64]*attempt
 	lastID uint64
 	closed bool
 
-	silence silence
+	stall stall
 }
 
-// silence is a time during which one attempt has stayed the oldest.
-type silence struct {
+// A stall is a time during which one attempt has stayed the oldest.
+type stall struct {
 	oldest uint64
 	newest uint64 // when it began
 	looks  int
@@ -45,7 +50,8 @@ const (
 	silenceLooks = 2
 )
 
-// add gives the attempt its ID. It reports false once the connection is closed.
+// add gives the attempt its ID and its reply subject. It reports false once the
+// connection is closed.
 func (w *waitingAttempts) add(a *attempt) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -57,6 +63,8 @@ func (w *waitingAttempts) add(a *attempt) bool {
 	}
 	w.lastID++
 	a.id = w.lastID
+	var digits [16]byte
+	a.msg.Reply = w.replyPrefix + string(strconv.AppendUint(digits[:0], a.id, idBase))
 	w.byID[a.id] = a
 	return true
 }
@@ -77,18 +85,25 @@ func (w *waitingAttempts) unanswered() (lost []*attempt) {
 	if len(ids) == 0 {
 		return nil
 	}
-	if ids[0] == w.silence.oldest {
-		if w.silence.looks++; w.silence.looks < silenceLooks {
+	if ids[0] == w.stall.oldest {
+		if w.stall.looks++; w.stall.looks < silenceLooks {
 			return nil
 		}
 		for _, id := range ids {
-			if id <= w.silence.newest {
+			if id <= w.stall.newest {
 				lost = append(lost, w.byID[id])
 			}
 		}
 	}
-	w.silence = silence{oldest: ids[0], newest: w.lastID}
+	w.stall = stall{oldest: ids[0], newest: w.lastID}
 	return lost
+}
+
+// all returns the attempts, oldest first.
+func (w *waitingAttempts) all() []*attempt {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.SortedFunc(maps.Values(w.byID), func(a, b *attempt) int { return cmp.Compare(a.id, b.id) })
 }
 
 // take removes an attempt. It returns nil if someone else already has.
@@ -107,5 +122,5 @@ func (w *waitingAttempts) failAll(err error, closed bool) {
 		a.outcome <- err
 	}
 	clear(w.byID)
-	w.closed = closed
+	w.closed = w.closed || closed
 }

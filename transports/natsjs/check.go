@@ -29,33 +29,30 @@ const (
 func (t *Transport) Check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	if err := await.Call(ctx, func() error { return t.check(ctx) }); err != nil {
+	if err := await.Call(ctx, func() error { return t.sender.check(ctx) }); err != nil {
 		return fmt.Errorf("natsjs: %w", err)
 	}
 	return nil
 }
 
-func (t *Transport) check(ctx context.Context) error {
-	if t.conn.IsReconnecting() {
-		t.awaitConnect(ctx)
+func (s *sender) check(ctx context.Context) error {
+	conn := s.link.current.Load().Conn
+	if conn.IsReconnecting() {
+		awaitConnect(ctx, conn)
 	}
-	if !t.conn.IsConnected() {
-		switch last := t.conn.LastError(); {
+	if !conn.IsConnected() {
+		switch last := s.link.lastError(conn); {
 		case isAuthError(last):
 			return fmt.Errorf("%w: the server rejected the credentials; correct them: %w", evtoutbox.ErrSetup, last)
 		case errors.As(last, new(*tls.CertificateVerificationError)):
 			return fmt.Errorf("%w: the server's certificate is not trusted; supply its CA: %w", evtoutbox.ErrSetup, last)
-		case t.conn.IsClosed():
-			return fmt.Errorf("%w: %w; pass an open one, made with nats.MaxReconnects(-1)", evtoutbox.ErrSetup, nats.ErrConnectionClosed)
-		case last != nil:
-			return fmt.Errorf("not connected: %w", last)
 		}
-		return fmt.Errorf("not connected: %w", nats.ErrDisconnected)
+		return s.link.down(conn)
 	}
-	if err := t.conn.FlushWithContext(ctx); err != nil {
+	if err := conn.FlushWithContext(ctx); err != nil {
 		return fmt.Errorf("the server does not answer: %w", err)
 	}
-	if last := t.conn.LastError(); forbids(last, t.replyPrefix+"*") {
+	if last := conn.LastError(); forbids(last, s.replies()) {
 		return fmt.Errorf("%w: acks cannot arrive; let the NATS user subscribe to its inbox (_INBOX.> by default): %w", evtoutbox.ErrSetup, last)
 	}
 	return nil
@@ -63,13 +60,13 @@ func (t *Transport) check(ctx context.Context) error {
 
 // awaitConnect has the client try again now. It forgets why its first try
 // failed, so a wrong password shows only after the second.
-func (t *Transport) awaitConnect(ctx context.Context) {
-	if isAuthError(t.conn.LastError()) || t.conn.ForceReconnect() != nil {
+func awaitConnect(ctx context.Context, conn *nats.Conn) {
+	if isAuthError(conn.LastError()) || conn.ForceReconnect() != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectPatience)
 	defer cancel()
-	for !t.conn.IsConnected() && !t.conn.IsClosed() && t.conn.LastError() == nil {
+	for !conn.IsConnected() && !conn.IsClosed() && conn.LastError() == nil {
 		if !sleep.For(ctx, connectPoll) {
 			return
 		}

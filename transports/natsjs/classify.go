@@ -1,21 +1,17 @@
 package natsjs
 
 import (
-	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/transports/internal/await"
 )
 
 // The server's error codes that their status alone would misclassify.
@@ -24,26 +20,28 @@ const (
 	codeMessageTooLarge jetstream.ErrorCode = 10054
 	codeHeadersTooLarge jetstream.ErrorCode = 10097
 	codeStreamSealed    jetstream.ErrorCode = 10109
+	codeSameIDInProcess jetstream.ErrorCode = 10158
 	codeTooManyRequests jetstream.ErrorCode = 10167
 )
 
-// isStillStoring reports whether a cluster refused a copy because it is busy with the first.
-func isStillStoring(err error) bool {
-	const codeSameIDInProcess jetstream.ErrorCode = 10158
-	refusal, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && refusal.ErrorCode == codeSameIDInProcess
-}
+// errNotStoredYet is how a cluster answers a copy while it has the first in hand. It
+// may never store that: nats-server 2.10 answers so for a message that it refused.
+var errNotStoredYet = errors.New("the stream knows the message's ID and has not stored it; it may be full, or short of replicas")
 
 const statusNoResponders = "503"
 
-func classifyReply(subject string, reply *nats.Msg) error {
-	// The server's usual ack needs no decoding.
-	if bytes.HasPrefix(reply.Data, []byte(`{"stream":"`)) &&
-		bytes.Contains(reply.Data, []byte(`"seq":`)) && !bytes.Contains(reply.Data, []byte(`"error"`)) {
-		return nil
+// A pubAck is a stream's word that it has given a message a sequence number.
+type pubAck struct {
+	jetstream.PubAck
+	resent bool // The message went more than once, so it may be its own duplicate.
+}
+
+func classifyReply(subject string, reply *nats.Msg) (pubAck, error) {
+	if ack, ok := parseUsualAck(reply.Data); ok {
+		return ack, nil
 	}
 	if len(reply.Data) == 0 && reply.Header.Get(statusHeader) == statusNoResponders {
-		return evtoutbox.Unavailable(fmt.Errorf(
+		return pubAck{}, evtoutbox.Unavailable(fmt.Errorf(
 			"natsjs: no stream takes the subject %q; create one, or add the subject to a stream's subjects, on a server with JetStream enabled: %w",
 			subject, jetstream.ErrNoStreamResponse))
 	}
@@ -55,13 +53,25 @@ func classifyReply(subject string, reply *nats.Msg) error {
 	err := json.Unmarshal(reply.Data, &ack)
 	switch {
 	case err == nil && ack.Error != nil:
-		return classifyRefusal(subject, ack.Error)
+		return pubAck{}, classifyRefusal(subject, ack.Error)
 	case err == nil && ack.Stream != "" && ack.Sequence != 0:
-		return nil
+		return pubAck{PubAck: ack.PubAck}, nil
+	case err == nil && ack.Stream != "" && ack.Duplicate:
+		return pubAck{}, evtoutbox.Unavailable(fmt.Errorf("natsjs: on %q, %w", subject, errNotStoredYet))
 	}
-	return evtoutbox.Unavailable(fmt.Errorf(
+	return pubAck{}, evtoutbox.Unavailable(fmt.Errorf(
 		"natsjs: something other than a stream answered on %q; keep services that reply off that subject: %w",
 		subject, jetstream.ErrInvalidJSAck))
+}
+
+// parseUsualAck reads {"stream":"NAME","seq":N} without the cost of decoding JSON.
+func parseUsualAck(data []byte) (pubAck, bool) {
+	rest, begins := strings.CutPrefix(string(data), `{"stream":"`)
+	stream, rest, _ := strings.Cut(rest, `","seq":`)
+	digits, ends := strings.CutSuffix(rest, "}")
+	sequence, err := strconv.ParseUint(digits, 10, 64)
+	ok := begins && ends && err == nil && sequence != 0 && stream != "" && !strings.ContainsAny(stream, `"\`)
+	return pubAck{PubAck: jetstream.PubAck{Stream: stream, Sequence: sequence}}, ok
 }
 
 func classifyRefusal(subject string, refusal *jetstream.APIError) error {
@@ -71,6 +81,8 @@ func classifyRefusal(subject string, refusal *jetstream.APIError) error {
 		return evtoutbox.Permanent(fmt.Errorf("%w; headers count too: shrink it, or raise the stream's max_msg_size", err))
 	case codeHeadersTooLarge:
 		return evtoutbox.Permanent(err)
+	case codeSameIDInProcess:
+		return evtoutbox.Unavailable(fmt.Errorf("%w: %w", err, errNotStoredYet))
 	case codeAccountFull, codeStreamSealed, codeTooManyRequests:
 		return evtoutbox.Unavailable(err)
 	}
@@ -80,43 +92,16 @@ func classifyRefusal(subject string, refusal *jetstream.APIError) error {
 	return err
 }
 
-func (t *Transport) classifySend(err error) error {
+func classifySend(conn *nats.Conn, err error) error {
 	switch {
 	case errors.Is(err, nats.ErrMaxPayload):
 		return evtoutbox.Permanent(fmt.Errorf(
 			"natsjs: the message and its headers exceed the server's max_payload of %d bytes; shrink it, or raise that: %w",
-			t.conn.MaxPayload(), err))
+			conn.MaxPayload(), err))
 	case errors.Is(err, nats.ErrBadHeaderMsg), errors.Is(err, nats.ErrBadSubject):
 		return evtoutbox.Permanent(fmt.Errorf("natsjs: NATS cannot carry the subject or a header's name: %w", err))
 	}
 	return evtoutbox.Unavailable(fmt.Errorf("natsjs: %w", err))
-}
-
-func (t *Transport) connectionDown() error {
-	err := fmt.Errorf("natsjs: not connected: %w", nats.ErrDisconnected)
-	if t.conn.IsClosed() {
-		err = fmt.Errorf("natsjs: %w and will not reopen; restart, and connect with nats.MaxReconnects(-1)", nats.ErrConnectionClosed)
-	}
-	if cause := t.conn.LastError(); cause != nil {
-		err = fmt.Errorf("%w (last error: %w)", err, cause)
-	}
-	return evtoutbox.Unavailable(err)
-}
-
-// noAck explains a context that ended first. A server that forbids a publish
-// sends no reply, and tells only the connection.
-func (t *Transport) noAck(ctx context.Context, subject string) error {
-	err := fmt.Errorf("natsjs: no ack for %q: %w", subject, ctx.Err())
-	if errors.Is(err, context.DeadlineExceeded) {
-		const patience = 100 * time.Millisecond
-		soon, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
-		defer cancel()
-		last := await.Call(soon, t.conn.LastError)
-		if forbids(last, subject) || forbids(last, t.replyPrefix+"*") {
-			err = fmt.Errorf("%w; grant the NATS user that permission: %w", err, last)
-		}
-	}
-	return evtoutbox.Unavailable(err)
 }
 
 func forbids(err error, subject string) bool {

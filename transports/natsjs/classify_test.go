@@ -107,12 +107,14 @@ func TestClassifiedReplies(t *testing.T) {
 		return transporttest.Publish(t, transport, msg)
 	}
 
-	transporttest.RequirePlain(t, answer(refusal(server.NewJSStreamDuplicateMessageConflictError())), "10158")
+	transporttest.RequireUnavailable(t, answer(refusal(server.NewJSStreamDuplicateMessageConflictError())), "10158")
+	transporttest.RequirePlain(t, answer(refusal(server.NewJSStreamNotMatchError())), "10060")
 	transporttest.RequireUnavailable(t, answer(refusal(server.NewJSStreamTooManyRequestsError())), "10167")
 	transporttest.RequireUnavailable(t, answer(refusal(server.NewJSAccountResourcesExceededError())), "10002")
 	transporttest.RequireUnavailable(t, answer(refusal(server.NewJSInsufficientResourcesError())), "10023")
 	transporttest.RequireUnavailable(t, answer(`{"stream":"ORDERS","seq":0,"error":{"code":503}}`), "refused")
-	for _, notAnAck := range []string{"", "ok", "{}", `{"stream":"ORDERS"}`} {
+	transporttest.RequireUnavailable(t, answer(`{"stream":"ORDERS","seq":0,"duplicate": true}`), "has not stored")
+	for _, notAnAck := range []string{"", "ok", "{}", `{"stream":"ORDERS"}`, `{"stream":"ORDERS","seq":0}`} {
 		transporttest.RequireUnavailable(t, answer(notAnAck), "other than a stream")
 	}
 	assert.NoError(t, answer(`{"seq": 1, "stream": "ORDERS"}`))

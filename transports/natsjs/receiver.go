@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/transports/internal/await"
 	"github.com/evtoutbox/outbox/transports/internal/intake"
 )
 
@@ -35,6 +37,9 @@ type ReceiverConfig struct {
 // Any number of receivers may share a consumer, if they share the inbox too. When
 // one is killed, what it held comes back after the consumer's AckWait, and later
 // messages wait for that. So keep AckWait to a few seconds.
+//
+// Like a [Transport], it uses a spare connection while the consumer's is silent or
+// has given up.
 type Receiver struct {
 	consumer jetstream.Consumer
 	intake   *intake.Intake
@@ -61,19 +66,54 @@ func NewReceiver(consumer jetstream.Consumer, inbox evtoutbox.Inbox, cfg Receive
 // Run receives until the context ends, and then returns nil. It outlasts any outage
 // of NATS or the database. It fails only with [evtoutbox.ErrSetup].
 func (r *Receiver) Run(ctx context.Context) error {
-	started := false
+	var started atomic.Bool
+	js := jetStreamOf(r.consumer)
+	if js == nil {
+		return r.intake.Run(ctx, func(ctx, finish context.Context) error {
+			err := (&session{intake: r.intake, consumer: r.consumer, started: &started}).run(ctx, finish)
+			if errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, jetstream.ErrConnectionClosed) {
+				return evtoutbox.ClientUnusable(errClosed)
+			}
+			return explainMissing(err, started.Load())
+		})
+	}
+
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	link := newLink(life, js.Conn())
 	return r.intake.Run(ctx, func(ctx, finish context.Context) error {
-		s := &session{Receiver: r}
-		err := s.run(ctx, finish)
-		started = started || s.batchSize > 0
-		switch {
-		case errors.Is(err, nats.ErrConnectionClosed), errors.Is(err, jetstream.ErrConnectionClosed):
-			return fmt.Errorf("%w: %w; keep it open while the receiver runs, and connect with nats.MaxReconnects(-1)", evtoutbox.ErrSetup, err)
-		case errors.Is(err, jetstream.ErrConsumerNotFound) && !started: // Later, a server may only be restarting.
-			return fmt.Errorf("%w: %w; create it", evtoutbox.ErrSetup, err)
+		for {
+			conn := link.current.Load()
+			// A session on a silent connection may be stuck, and is left to end by itself.
+			// Until then it is like another replica.
+			err := await.Call(conn.inUse, func() (err error) {
+				ctx, cancel := context.WithCancel(ctx)
+				defer cancel()
+				defer context.AfterFunc(conn.inUse, cancel)()
+				s := &session{intake: r.intake, conn: conn.Conn, heard: link.silence.Heard, started: &started}
+				if s.consumer, err = consumerOn(ctx, conn.Conn, js, r.consumer); err == nil {
+					err = s.run(ctx, finish)
+				}
+				if ctx.Err() == nil && conn.IsClosed() {
+					return link.down(conn.Conn)
+				}
+				return err
+			})
+			if link.life.Err() != nil && ctx.Err() == nil {
+				return context.Cause(link.life)
+			}
+			if conn.inUse.Err() == nil || ctx.Err() != nil {
+				return explainMissing(err, started.Load())
+			}
 		}
-		return err
 	})
+}
+
+func explainMissing(err error, started bool) error {
+	if errors.Is(err, jetstream.ErrConsumerNotFound) && !started { // Later, a server may only be restarting.
+		return fmt.Errorf("%w: %w; create it", evtoutbox.ErrSetup, err)
+	}
+	return err
 }
 
 func checkConsumer(info *jetstream.ConsumerInfo) error {

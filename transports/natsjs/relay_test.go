@@ -6,7 +6,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
@@ -42,18 +41,5 @@ func TestOutageOfNoStreamIsNotDelivery(t *testing.T) {
 	outbox.AwaitFailure("1", "no stream takes")
 	stream := createStream(t, conn, jetstream.StreamConfig{})
 	outbox.Await(evtoutbox.StatusPublished, "1")
-	assert.Equal(t, 1, stored(t, stream))
-}
-
-// The docs warn of this, since nothing in the ack shows it.
-func TestInterestRetentionDiscardsUntilThereIsAConsumer(t *testing.T) {
-	conn := connect(t, testkit.NATS(t).URL())
-	stream, transport := createStream(t, conn, jetstream.StreamConfig{Retention: jetstream.InterestPolicy}), newTransport(t, conn)
-	require.NoError(t, transporttest.Publish(t, transport, transporttest.Message(topic)))
-	assert.Zero(t, stored(t, stream))
-
-	_, err := stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "billing"})
-	require.NoError(t, err)
-	require.NoError(t, transporttest.Publish(t, transport, transporttest.Message(topic)))
 	assert.Equal(t, 1, stored(t, stream))
 }

@@ -7,12 +7,16 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/transports/internal/intake"
 )
 
 const (
@@ -22,6 +26,10 @@ const (
 
 	// backlogWait bounds a fetch of messages that were there a moment ago.
 	backlogWait = 20 * time.Millisecond
+
+	// unansweredAfter is how far past its end a fetch lasts before the server's word that
+	// it has ended counts as missing. The client waits a second for that.
+	unansweredAfter = 900 * time.Millisecond
 
 	// turnPatience is how long earlier deliveries may stay unacknowledged before
 	// their receiver is taken for dead. A mistake costs only redeliveries.
@@ -40,7 +48,12 @@ const (
 // if this session stored them, or the consumer's ack floor covers them. When
 // neither comes true, takeOver gathers all that is unacknowledged.
 type session struct {
-	*Receiver
+	intake   *intake.Intake
+	consumer jetstream.Consumer
+	started  *atomic.Bool // Some session has found the consumer.
+	conn     *nats.Conn   // Nil if the consumer's is not known, and then heard is too.
+	heard    func()
+
 	batchSize  int
 	maxWait    time.Duration
 	storedUpTo uint64     // Every delivery up to this number is in the inbox.
@@ -53,6 +66,7 @@ func (s *session) run(ctx, finish context.Context) error {
 	if _, err := s.info(ctx); err != nil {
 		return err
 	}
+	s.started.Store(true)
 	for quiet := 0; ctx.Err() == nil; {
 		if err := s.fill(); err != nil {
 			return err
@@ -86,7 +100,9 @@ func (s *session) fill() error {
 
 func (s *session) fetch(count int, wait time.Duration) error {
 	s.backlog = 0
-	batch, err := s.consumer.Fetch(count, jetstream.FetchMaxWait(min(wait, s.maxWait)))
+	wait = min(wait, s.maxWait)
+	began := time.Now()
+	batch, err := s.consumer.Fetch(count, jetstream.FetchMaxWait(wait))
 	if err != nil {
 		return fmt.Errorf("fetch: %w", err)
 	}
@@ -96,11 +112,31 @@ func (s *session) fetch(count int, wait time.Duration) error {
 			return fmt.Errorf("fetch: %w", err)
 		}
 		s.held, s.backlog = append(s.held, delivery{msg, meta}), meta.NumPending
+		if s.heard != nil {
+			s.heard()
+		}
 	}
 	if err := batch.Error(); err != nil {
 		return fmt.Errorf("fetch: %w", err)
 	}
+	if len(s.held) == 0 && time.Since(began) > wait+unansweredAfter {
+		return s.forbidden(".CONSUMER.MSG.NEXT.")
+	}
 	return nil
+}
+
+// forbidden follows a request that had no answer. It names the permission, if the
+// server has refused one on such a subject of this consumer.
+func (s *session) forbidden(verb string) error {
+	info := s.consumer.CachedInfo()
+	if s.conn == nil || info == nil {
+		return nil
+	}
+	last := lastViolation(s.conn)
+	if last == nil || !strings.Contains(last.Error(), verb) || !strings.Contains(last.Error(), info.Stream+"."+info.Name) {
+		return nil
+	}
+	return fmt.Errorf("%w: grant the NATS user that permission: %w", evtoutbox.ErrSetup, last)
 }
 
 // storeInTurn stores each unbroken run of deliveries once those before it are stored.
@@ -228,7 +264,7 @@ func (s *session) store(ctx, finish context.Context, deliveries []delivery) erro
 	finish, cancel := context.WithTimeout(finish, checkTimeout)
 	defer cancel()
 	if err := deliveries[last].DoubleAck(finish); err != nil {
-		return fmt.Errorf("ack: %w", err)
+		return cmp.Or(s.forbidden("$JS.ACK."), fmt.Errorf("ack: %w", err))
 	}
 	return nil
 }
@@ -247,7 +283,7 @@ func (s *session) info(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	defer cancel()
 	info, err := s.consumer.Info(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("look up the consumer: %w", err)
+		return nil, cmp.Or(s.forbidden(".CONSUMER.INFO."), fmt.Errorf("look up the consumer: %w", err))
 	}
 	if err := checkConsumer(info); err != nil {
 		return nil, err

@@ -4,7 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
+	"maps"
+	"runtime"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -21,51 +22,49 @@ type Config struct {
 	SubjectPrefix string
 }
 
-// Transport publishes to JetStream. It is an [evtoutbox.Transport] and an
-// [evtoutbox.Checker].
+// Transport publishes to JetStream. It is an [evtoutbox.Transport], an
+// [evtoutbox.Checker] and an [evtoutbox.Warner].
 type Transport struct {
-	conn          *nats.Conn
 	subjectPrefix string
-	replyPrefix   string
-	outgoing      chan *attempt
-	waiting       waitingAttempts
+	sender        *sender
+	streams       *streams
 }
 
-// outgoingRoom lets a burst of publishers queue without being parked twice.
-const outgoingRoom = 2048
-
 // New returns a transport on the caller's connection, which need not be up yet.
-// It keeps one subscription and one goroutine until the connection is closed,
-// so make it once.
+// It keeps a subscription and a few goroutines until the connection is closed, so
+// make it once.
+//
+// While that connection is silent, or has used up its tries to reconnect, the
+// transport uses a spare one that it opens with the same options.
 func New(conn *nats.Conn, cfg Config) (*Transport, error) {
 	if conn == nil {
-		return nil, fmt.Errorf("natsjs: %w: the connection is nil; pass one from nats.Connect", evtoutbox.ErrSetup)
+		return nil, fmt.Errorf("natsjs: %w: the connection is nil; pass one from natsjs.Connect", evtoutbox.ErrSetup)
 	}
 	if fault := subjectFault(cfg.SubjectPrefix + "topic"); fault != "" {
 		return nil, fmt.Errorf("natsjs: %w: SubjectPrefix %.64q %s", evtoutbox.ErrSetup, cfg.SubjectPrefix, fault)
 	}
-	t := &Transport{
-		conn:          conn,
-		subjectPrefix: cfg.SubjectPrefix,
-		replyPrefix:   conn.NewInbox() + ".",
-		outgoing:      make(chan *attempt, outgoingRoom),
-	}
-	// Listening before subscribing, which fails on a closed connection, means
-	// that no close is missed.
-	outages := conn.StatusChanged(nats.RECONNECTING, nats.DISCONNECTED, nats.CLOSED)
-	if _, err := conn.Subscribe(t.replyPrefix+"*", t.receiveReply); err != nil {
-		conn.RemoveStatusListener(outages)
+	life, end := context.WithCancel(context.Background())
+	link := newLink(life, conn)
+	sender, err := newSender(link)
+	if err != nil {
+		end()
 		return nil, fmt.Errorf("natsjs: %w: cannot subscribe to acks; pass an open connection: %w",
 			evtoutbox.ErrSetup, errors.Join(err, conn.LastError()))
 	}
-	go t.write(outages)
+	t := &Transport{subjectPrefix: cfg.SubjectPrefix, sender: sender, streams: &streams{api: api{link: link}}}
+	// Closing a connection that has given up does nothing that could end the spare.
+	runtime.AddCleanup(t, func(end context.CancelFunc) { end() }, end)
 	return t, nil
 }
 
 // Publish sends one message and waits for a stream's ack, or for the context to
 // end. While the connection is down it fails at once. If acks stop coming, it
 // sends the message again every few seconds, under the same Nats-Msg-Id.
+//
+// An ack from a stream with interest retention counts only if a consumer takes the
+// subject, since the stream otherwise discards the message.
 func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+	defer runtime.KeepAlive(t)
 	subject, err := t.subject(msg.Topic)
 	if err != nil {
 		return evtoutbox.Permanent(err)
@@ -74,100 +73,25 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 	if err != nil {
 		return evtoutbox.Permanent(err)
 	}
-	if ctx.Err() != nil {
-		return t.noAck(ctx, subject)
-	}
-
-	a := &attempt{msg: nats.Msg{Subject: subject, Header: header, Data: msg.Payload}, outcome: make(chan error, 1)}
-	if !t.waiting.add(a) {
-		return t.connectionDown()
-	}
-	select {
-	case t.outgoing <- a: // The usual case, which is cheaper on its own.
-	default:
-		select {
-		case t.outgoing <- a:
-		case err := <-a.outcome:
-			return err
-		case <-ctx.Done():
-		}
-	}
-	select {
-	case err := <-a.outcome:
-		return err
-	case <-ctx.Done():
-		if t.waiting.take(a.id) == nil {
-			return <-a.outcome // Whoever took it is about to say.
-		}
-		return t.noAck(ctx, subject)
-	}
-}
-
-// write makes the calls on the connection for Publish. When a server stops
-// reading, they block and heed no context.
-func (t *Transport) write(outages <-chan nats.Status) {
-	reply := []byte(t.replyPrefix)
-	looks := time.NewTicker(silenceLook)
-	defer looks.Stop()
 	for {
-		select {
-		case a := <-t.outgoing:
-			if t.waiting.get(a.id) == nil {
-				continue
-			}
-			reply = strconv.AppendUint(reply[:len(t.replyPrefix)], a.id, idBase)
-			a.msg.Reply = string(reply)
-			t.sendOrFail(a)
-		case <-looks.C:
-			for _, a := range t.waiting.unanswered() {
-				if a.msg.Reply != "" { // Otherwise it is still in the queue.
-					a.resent.Store(true)
-					t.sendOrFail(a)
-				}
-			}
-		case <-outages:
-			// No ack will come for what was sent on the old socket.
-			closed := t.conn.IsClosed()
-			t.waiting.failAll(t.connectionDown(), closed)
-			if closed {
-				return
-			}
+		began := time.Now()
+		ack, err := t.sender.publish(ctx, nats.Msg{Subject: subject, Header: header, Data: msg.Payload})
+		if err != nil {
+			return err
 		}
-	}
-}
-
-func (t *Transport) sendOrFail(a *attempt) {
-	if err := t.send(&a.msg); err != nil && t.waiting.take(a.id) != nil {
-		a.outcome <- err
-	}
-}
-
-func (t *Transport) send(msg *nats.Msg) error {
-	// The client would keep the message and send it on reconnecting, which may
-	// be long after the attempt was given up.
-	if !t.conn.IsConnected() {
-		return t.connectionDown()
-	}
-	if err := t.conn.PublishMsg(msg); err != nil {
-		return t.classifySend(err)
-	}
-	return nil
-}
-
-func (t *Transport) receiveReply(reply *nats.Msg) {
-	id, err := strconv.ParseUint(reply.Subject[len(t.replyPrefix):], idBase, 64)
-	if err != nil {
-		return
-	}
-	a := t.waiting.get(id)
-	if a == nil {
-		return
-	}
-	err = classifyReply(a.msg.Subject, reply)
-	if a.resent.Load() && isStillStoring(err) {
-		return // The first copy's ack is to come.
-	}
-	if t.waiting.take(id) != nil {
-		a.outcome <- err
+		kept, err := t.streams.kept(ctx, subject, ack, began)
+		if err != nil {
+			return evtoutbox.Unavailable(fmt.Errorf("natsjs: %w", err))
+		}
+		if kept {
+			if ack.Duplicate && !ack.resent {
+				evtoutbox.ReportDuplicate(ctx, msg)
+			}
+			return nil
+		}
+		// A stream remembers the ID of a message that it discarded. Any relay would
+		// choose this new ID, so retries are still dropped.
+		header = maps.Clone(header)
+		header.Set(nats.MsgIdHdr, fmt.Sprintf("%s~after-%d", msg.DeduplicationID(), ack.Sequence))
 	}
 }

@@ -159,7 +159,7 @@ func TestOutageMeetsDeadlinesWhileTheSocketIsFull(t *testing.T) {
 	dialer := &stallingDialer{release: make(chan struct{})}
 	conn := connect(t, testkit.NATS(t).URL(), nats.SetCustomDialer(dialer))
 	transport := newTransport(t, conn)
-	dialer.stalled.Store(true)
+	dialer.stallOpenConnections()
 	defer close(dialer.release)
 
 	msg := transporttest.Message(topic)

@@ -1,0 +1,37 @@
+package silence_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/evtoutbox/outbox/transports/internal/silence"
+)
+
+func TestDetectorWaitsLongerOnlyOnALinkThatMayBeSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var detector silence.Detector
+		timeToSilence := func() time.Duration {
+			began := time.Now()
+			for silent := false; !silent; silent = detector.Tick() {
+				time.Sleep(silence.Interval)
+			}
+			return time.Since(began)
+		}
+		assert.Equal(t, 2*time.Second, timeToSilence())
+		time.Sleep(time.Minute) // No new connection could be made, so the link was down.
+		detector.Replaced()
+
+		for _, seconds := range []time.Duration{2, 4, 8, 16, 32, 60, 60} {
+			assert.Equal(t, seconds*time.Second, timeToSilence())
+			detector.Replaced()
+		}
+		for range 200 {
+			detector.Heard()
+			assert.False(t, detector.Tick())
+		}
+		assert.Equal(t, 2*time.Second, timeToSilence())
+	})
+}

@@ -1,0 +1,195 @@
+package natsjs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/transports/internal/await"
+	"github.com/evtoutbox/outbox/transports/internal/silence"
+)
+
+const (
+	pingTimeout = time.Minute
+
+	// spareGrace lets what is under way on a spare finish after it is replaced.
+	spareGrace = 5 * time.Second
+)
+
+// A link provides a connection that answers: the caller's, or while that is silent or
+// has given up, a spare with the same options. A plain connection takes minutes to
+// notice silence, and cannot be hurried: its options are fixed, a full socket blocks
+// all its methods, and forcing it to reconnect uses up its sixty tries.
+type link struct {
+	life    context.Context // Ends with errClosed as its cause once the caller's is closed.
+	callers *nats.Conn
+	options nats.Options
+	silence silence.Detector
+
+	current      atomic.Pointer[activeConn]
+	dialErr      atomic.Pointer[error]
+	servers      atomic.Pointer[[]string] // Those that the caller's last knew of.
+	callersPong  atomic.Bool
+	reconnecting atomic.Bool // The caller's is doing so, as promptly as a spare would.
+}
+
+// An activeConn is a connection for as long as the link uses it.
+type activeConn struct {
+	*nats.Conn
+	inUse  context.Context
+	retire context.CancelFunc
+}
+
+var errClosed = fmt.Errorf("%w; keep it open while Run lasts, and make it with natsjs.Connect", nats.ErrConnectionClosed)
+
+// newLink returns a link that lasts until the context ends or the caller closes conn.
+func newLink(ctx context.Context, conn *nats.Conn) *link {
+	life, end := context.WithCancelCause(ctx)
+	l := &link{life: life, callers: conn, options: conn.Opts}
+	l.servers.Store(new([]string))
+	l.use(conn)
+	go func() { end(l.pingCallers()) }()
+	go l.watch()
+	return l
+}
+
+func (l *link) use(conn *nats.Conn) {
+	next := &activeConn{Conn: conn}
+	next.inUse, next.retire = context.WithCancel(l.life)
+	if conn != l.callers {
+		go l.pingSpare(next)
+	}
+	if previous := l.current.Swap(next); previous != nil {
+		previous.retire()
+		l.silence.Replaced()
+	}
+	l.dialErr.Store(nil)
+}
+
+func (l *link) watch() {
+	for sleep.For(l.life, silence.Interval) {
+		silent, pong := l.silence.Tick(), l.callersPong.Swap(false)
+		switch {
+		case pong && l.current.Load().Conn != l.callers:
+			l.use(l.callers)
+		case silent && !l.reconnecting.Load():
+			spare, err := l.dial()
+			switch {
+			case err != nil:
+				l.dialErr.Store(&err)
+			case l.silence.Answered():
+				spare.Close()
+			default:
+				l.use(spare)
+			}
+		}
+	}
+}
+
+// dial leaves out the handlers, which are about the caller's own connection.
+func (l *link) dial() (*nats.Conn, error) {
+	o := l.options
+	o.AllowReconnect, o.RetryOnFailedConnect = false, false
+	o.ConnectedCB, o.DisconnectedErrCB, o.ClosedCB, o.DiscoveredServersCB, o.LameDuckModeHandler = nil, nil, nil, nil, nil
+	o.DisconnectedCB = nil //nolint:staticcheck // The caller may have set it.
+	o.Servers = slices.Clone(o.Servers)
+	for _, server := range *l.servers.Load() {
+		if !slices.Contains(o.Servers, server) {
+			o.Servers = append(o.Servers, server)
+		}
+	}
+	return o.Connect()
+}
+
+func (l *link) pingCallers() error {
+	prompt := l.options.MaxReconnect < 0 && l.options.ReconnectWait <= time.Second && l.options.CustomReconnectDelayCB == nil
+	for {
+		if err := l.closed(); err != nil {
+			return err
+		}
+		l.reconnecting.Store(prompt && l.callers.IsReconnecting())
+		if l.ping(l.life, l.callers) {
+			l.callersPong.Store(true)
+			var servers []string
+			for _, server := range l.callers.ServerPool() {
+				servers = append(servers, server.URL.String())
+			}
+			l.servers.Store(&servers)
+		}
+		if !sleep.For(l.life, silence.Interval) {
+			return nil
+		}
+	}
+}
+
+func (l *link) pingSpare(spare *activeConn) {
+	defer spare.Close()
+	for sleep.For(spare.inUse, silence.Interval) {
+		l.ping(spare.inUse, spare.Conn)
+	}
+	sleep.For(l.life, spareGrace)
+}
+
+func (l *link) ping(ctx context.Context, conn *nats.Conn) bool {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	if !conn.IsConnected() || conn.FlushWithContext(ctx) != nil {
+		return false
+	}
+	if l.current.Load().Conn == conn {
+		l.silence.Heard()
+	}
+	return true
+}
+
+// closed returns an error if the caller's connection is closed, unless that is only
+// because it used up its tries, and so has no server left.
+func (l *link) closed() error {
+	if !l.callers.IsClosed() || len(l.callers.Servers()) == 0 {
+		return nil
+	}
+	return evtoutbox.ClientUnusable(withCause(errClosed, l.callers.LastError()))
+}
+
+// down explains why conn, which the link provided, is not connected.
+func (l *link) down(conn *nats.Conn) error {
+	if conn == l.callers {
+		if err := l.closed(); err != nil {
+			return err
+		}
+	}
+	return evtoutbox.Unavailable(withCause(fmt.Errorf("not connected: %w", nats.ErrDisconnected), l.lastError(conn)))
+}
+
+func (l *link) lastError(conn *nats.Conn) error {
+	if err := l.dialErr.Load(); err != nil && conn.IsClosed() {
+		return *err
+	}
+	return conn.LastError()
+}
+
+func withCause(err, cause error) error {
+	if cause == nil {
+		return err
+	}
+	return fmt.Errorf("%w (last error: %w)", err, cause)
+}
+
+// lastViolation returns the connection's last error if that is a missing permission.
+// A server that forbids a publish sends no reply, and tells only the connection.
+func lastViolation(conn *nats.Conn) error {
+	const fullSocketWait = 100 * time.Millisecond
+	soon, cancel := context.WithTimeout(context.Background(), fullSocketWait)
+	defer cancel()
+	if last := await.Call(soon, conn.LastError); errors.Is(last, nats.ErrPermissionViolation) {
+		return last
+	}
+	return nil
+}
