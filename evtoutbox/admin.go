@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"log/slog"
 	"slices"
 )
@@ -144,6 +145,11 @@ type RepairRequest struct {
 	// so that a list of IDs that happens to be empty does not mean every message.
 	All bool
 
+	// Only, if set, is asked about each message just before it would be changed or
+	// counted, and can refuse it. It takes the place of Repair's own first reading:
+	// use it to hold a repair to the messages that a dry run showed to someone.
+	Only func(Record) bool
+
 	// DryRun counts the messages and changes nothing.
 	DryRun bool
 
@@ -158,6 +164,10 @@ const repairStep = 500
 // in small steps, and returns their number. It passes over messages in flight.
 // After an error the number is still right, and running it again does the rest.
 //
+// It reads the whole selection first, and keeps eight bytes for each message. What
+// comes to match later is left alone, such as the next message on a key that fails
+// once the repair has set it free.
+//
 // A message that an inbox set aside may be damaged, or a copy of one that has been
 // processed, so it is retried only when its ID is the only one given. A record on
 // [SeenTopic] has no message, and is not replayed.
@@ -165,6 +175,11 @@ func (a *Admin) Repair(ctx context.Context, req RepairRequest) (done int, err er
 	list := ListRequest{Filter: req.Filter, Limit: repairStep}
 	if list.Filter.Statuses, err = req.statuses(); err != nil {
 		return 0, err
+	}
+	if req.Only == nil && !req.DryRun {
+		if req.Only, err = a.matchingNow(ctx, req); err != nil {
+			return 0, err
+		}
 	}
 	defer func() {
 		if done > 0 && !req.DryRun {
@@ -191,9 +206,31 @@ func (a *Admin) Repair(ctx context.Context, req RepairRequest) (done int, err er
 	}
 }
 
+// matchingNow returns a test for the messages that the request picks at present.
+func (a *Admin) matchingNow(ctx context.Context, req RepairRequest) (func(Record) bool, error) {
+	type identity struct {
+		id        string
+		createdAt int64 // An ID can be used again.
+	}
+	seed := maphash.MakeSeed()
+	hash := func(r Record) uint64 { return maphash.Comparable(seed, identity{r.ID, r.CreatedAt.UnixMicro()}) }
+	var hashes []uint64
+	req.DryRun, req.Progress, req.Only = true, nil, func(r Record) bool {
+		hashes = append(hashes, hash(r))
+		return true
+	}
+	_, err := a.Repair(ctx, req)
+	slices.Sort(hashes)
+	return func(r Record) bool {
+		_, found := slices.BinarySearch(hashes, hash(r))
+		return found
+	}, err
+}
+
 func (req RepairRequest) passesOver(r Record) bool {
 	return req.Action == ActionRetry && r.wasSetAside() && len(req.Filter.IDs) != 1 ||
-		req.Action == ActionReplay && r.Topic == SeenTopic
+		req.Action == ActionReplay && r.Topic == SeenTopic ||
+		req.Only != nil && !req.Only(r)
 }
 
 func (req RepairRequest) statuses() ([]Status, error) {

@@ -208,3 +208,16 @@ func TestAdminRepairKeepsToAFilterThatTheStoreIgnores(t *testing.T) {
 	r.wantRepair(t, 1, evtoutbox.RepairRequest{Action: evtoutbox.ActionDiscard, Filter: evtoutbox.Filter{Key: "k-3"}})
 	assert.Equal(t, 9, r.count(t, evtoutbox.StatusAbandoned))
 }
+
+// Discarding the head of a key lets the next one be tried, and be abandoned in its turn.
+func TestAdminRepairDoesNotChaseWhatItSetsFree(t *testing.T) {
+	r := newAdminRig(t, 1200, 600, 600)
+	r.wantRepair(t, 600, evtoutbox.RepairRequest{Action: evtoutbox.ActionDiscard, All: true, Progress: func(int) {
+		batch, err := r.store.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 1000})
+		require.NoError(t, err)
+		for _, msg := range batch.Messages() {
+			require.NoError(t, batch.Fail(t.Context(), evtoutbox.Failure{Message: msg, Error: "refused", Abandon: evtoutbox.ReasonPermanent}))
+		}
+	}})
+	assert.Equal(t, 600, r.count(t, evtoutbox.StatusAbandoned))
+}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,6 +26,10 @@ type outbox struct {
 	store  *memory.Store
 	server *httptest.Server
 	url    string
+
+	// repairs counts the requests for one. Each is answered only once slow can be locked.
+	repairs atomic.Int32
+	slow    sync.Mutex
 }
 
 func startOutbox(t *testing.T, cfg dashboard.Config, publish evtoutbox.TransportFunc) *outbox {
@@ -44,11 +49,19 @@ func startOutbox(t *testing.T, cfg dashboard.Config, publish evtoutbox.Transport
 	running.Go(func() { assert.NoError(t, relay.Run(t.Context())) })
 	t.Cleanup(running.Wait)
 
+	o := &outbox{t: t, store: store}
 	mux := http.NewServeMux()
 	mux.Handle("/ops/outbox/", board)
-	server := httptest.NewServer(mux)
-	t.Cleanup(server.Close)
-	return &outbox{t: t, store: store, server: server, url: server.URL + "/ops/outbox/"}
+	mux.HandleFunc("POST /ops/outbox/repair", func(w http.ResponseWriter, r *http.Request) {
+		board.ServeHTTP(w, r)
+		o.repairs.Add(1)
+		o.slow.Lock()
+		defer o.slow.Unlock()
+	})
+	o.server = httptest.NewServer(mux)
+	t.Cleanup(o.server.Close)
+	o.url = o.server.URL + "/ops/outbox/"
+	return o
 }
 
 func (o *outbox) enqueue(msgs ...evtoutbox.Message) {

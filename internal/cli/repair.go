@@ -14,6 +14,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/internal/display"
+	"github.com/evtoutbox/outbox/internal/inspect"
 )
 
 // repairKind is one of the four commands that change messages.
@@ -60,7 +61,6 @@ type repair struct {
 	everything               bool
 	dryRun, approved, asJSON bool
 	result                   repairResult
-	lastProgress             time.Time
 }
 
 type repairResult struct {
@@ -68,6 +68,9 @@ type repairResult struct {
 	DryRun    bool             `json:"dry_run"`
 	Changed   int              `json:"changed"`
 	Unchanged []unchanged      `json:"unchanged"`
+
+	// Left is the number that filters picked, and that changed before their turn came.
+	Left int `json:"left,omitempty"`
 }
 
 type unchanged struct {
@@ -80,7 +83,7 @@ func (a *app) repairCommand(kind repairKind) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   string(kind.action) + " --store URL (ID… | filters | --all)",
 		Short: kind.short,
-		Long:  kind.short + ".\n\n" + kind.long + "\n\nIt works in small steps beside running relays, and leaves alone what is in flight.",
+		Long:  kind.short + ".\n\n" + kind.long + "\n\nIt counts the messages first, and changes only those that are still as they were.\nIt works in small steps beside running relays, and leaves alone what is in flight.",
 	}
 	flags := storeFlagsOf(cmd)
 	filters := addFilterFlags(flags)
@@ -122,65 +125,70 @@ func (r *repair) pick(filters *filterFlags, ids []string) (err error) {
 	return nil
 }
 
-func (r *repair) run(ctx context.Context) (err error) {
+func (r *repair) run(ctx context.Context) error {
 	r.result = repairResult{Action: r.action, DryRun: r.dryRun, Unchanged: []unchanged{}}
-	byID := len(r.filter.IDs) > 0
-	asks := r.deletes && !r.dryRun && !r.approved && (r.action != evtoutbox.ActionCancel || !byID)
-	if !byID && !asks {
-		return r.report(r.apply(ctx, r.filter))
+	if len(r.filter.IDs) > 0 {
+		return r.runOnIDs(ctx)
 	}
+	req := evtoutbox.RepairRequest{Action: r.action, Filter: r.filter, Progress: r.progress("Counted", time.Now())}
+	counted, err := inspect.Count(ctx, r.admin, req, func(evtoutbox.Record, int) bool { return true })
+	if r.dryRun {
+		r.result.Changed = counted.Len()
+	}
+	if err != nil || r.dryRun || counted.Len() == 0 {
+		return r.report(err)
+	}
+	if err := r.confirm(ctx, counted); err != nil {
+		return err
+	}
+	req.Progress = r.progress(r.done, time.Time{})
+	result, err := counted.Repair(ctx, r.admin, req)
+	r.result.Changed, r.result.Left = result.Done, result.Left
+	if err = r.report(err); err == nil && result.Others {
+		fmt.Fprintln(r.stderr, "Other messages match now, and were not touched.")
+	}
+	return err
+}
 
-	// Only what is listed now is changed, whatever comes to match during the question.
-	var picked []string
+// progress returns a function that reports on long work, two seconds after the last time.
+func (a *app) progress(verb string, last time.Time) func(done int) {
+	return func(done int) {
+		if done >= largestPage && time.Since(last) >= 2*time.Second {
+			fmt.Fprintf(a.stderr, "%s %d so far…\n", verb, done)
+			last = time.Now()
+		}
+	}
+}
+
+func (r *repair) runOnIDs(ctx context.Context) error {
+	var picked []evtoutbox.Record
 	if _, _, err := r.eachPage(ctx, evtoutbox.ListRequest{Filter: r.filter}, func(page []evtoutbox.Record) error {
-		picked = append(picked, idsOf(page)...)
+		picked = append(picked, page...)
 		return nil
 	}); err != nil {
 		return err
 	}
-	if asks && len(picked) > 0 {
-		if err := r.confirm(ctx, len(picked)); err != nil {
+	counted := inspect.CountedFrom(picked...)
+	if r.action != evtoutbox.ActionCancel {
+		if err := r.confirm(ctx, counted); err != nil {
 			return err
 		}
 	}
-	if byID {
-		return r.report(r.applyToEach(ctx, picked))
-	}
-	for ids := range slices.Chunk(picked, largestPage) {
-		if err = r.apply(ctx, r.only(ids...)); err != nil {
-			break
-		}
-	}
-	return r.report(err)
-}
-
-func (r *repair) only(ids ...string) evtoutbox.Filter {
-	filter := r.filter
-	filter.IDs = ids
-	return filter
-}
-
-func (r *repair) apply(ctx context.Context, filter evtoutbox.Filter) error {
-	before := r.result.Changed
-	done, err := r.admin.Repair(ctx, evtoutbox.RepairRequest{Action: r.action, Filter: filter, DryRun: r.dryRun, Progress: func(done int) {
-		if total := before + done; total >= largestPage && time.Since(r.lastProgress) >= 2*time.Second {
-			fmt.Fprintf(r.stderr, "%s %d so far…\n", r.verb(), total)
-			r.lastProgress = time.Now()
-		}
-	}})
-	r.result.Changed += done
-	return err
+	return r.report(r.applyToEach(ctx, idsOf(picked), counted))
 }
 
 // applyToEach goes one by one, in the stored order, to learn what became of each ID.
-func (r *repair) applyToEach(ctx context.Context, picked []string) error {
-	settled := map[string]bool{}
+func (r *repair) applyToEach(ctx context.Context, picked []string, counted inspect.Counted) error {
+	req := evtoutbox.RepairRequest{Action: r.action, Filter: r.filter, Only: counted.Has, DryRun: r.dryRun}
+	settled, progress := map[string]bool{}, r.progress(r.verb(), time.Time{})
 	for _, id := range picked {
-		before := r.result.Changed
-		if err := r.apply(ctx, r.only(id)); err != nil {
+		req.Filter.IDs = []string{id}
+		done, err := r.admin.Repair(ctx, req)
+		if r.result.Changed += done; err != nil {
 			return err
 		}
-		settled[id] = r.result.Changed > before
+		settled[id] = done > 0
+		progress(r.result.Changed)
 	}
 	for _, id := range r.filter.IDs {
 		if settled[id] {
@@ -210,14 +218,19 @@ func (r *repair) whyUnchanged(found []evtoutbox.Record) string {
 	case r.action == evtoutbox.ActionReplay && found[0].Topic == evtoutbox.SeenTopic:
 		return "its ID was only marked as seen, and no message was kept"
 	}
-	return "a relay changed it meanwhile; try again"
+	return "it changed after it was counted; look at it, and try again"
 }
 
-func (r *repair) confirm(ctx context.Context, count int) error {
-	what := display.Count(count, "undelivered message")
+// confirm asks before a deletion.
+func (r *repair) confirm(ctx context.Context, counted inspect.Counted) error {
+	if !r.deletes || r.dryRun || r.approved || counted.Len() == 0 {
+		return nil
+	}
+	what := display.Count(counted.Len(), "undelivered message")
 	if !r.process.StdinIsTerminal {
 		return connect.Misuse("this would delete %s for good, and there is no terminal to ask on; add --yes", what)
 	}
+	counted.AwaitUnique(ctx)
 	fmt.Fprintf(r.stderr, "Delete %s from %q in %s, for good? [y/N] ", what, r.Table, r.Name)
 	answer, err := interruptible(ctx, func() (string, error) { return bufio.NewReader(r.process.Stdin).ReadString('\n') })
 	if answer = strings.ToLower(strings.TrimSpace(answer)); err != nil || answer != "y" && answer != "yes" {
@@ -234,6 +247,8 @@ func (r *repair) report(failure error) (err error) {
 		_, err = fmt.Fprint(r.stdout, r.resultText())
 	}
 	switch {
+	case failure != nil && r.action == evtoutbox.ActionReplay && !r.dryRun && r.result.Changed > 0:
+		return fmt.Errorf("%w; the same command would send those again too, so narrow it to the rest with --since or by IDs", failure)
 	case failure != nil:
 		return fmt.Errorf("%w; run the same command again for the rest", failure)
 	case err == nil && len(r.result.Unchanged) > 0:
@@ -252,7 +267,9 @@ func (r *repair) verb() string {
 func (r *repair) resultText() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s %s.\n", r.verb(), display.Count(r.result.Changed, "message"))
-	if r.result.Changed == 0 && len(r.filter.IDs) == 0 {
+	if r.result.Left > 0 {
+		fmt.Fprintf(&text, "Left %d that had changed since the count.\n", r.result.Left)
+	} else if r.result.Changed == 0 && len(r.filter.IDs) == 0 {
 		fmt.Fprintf(&text, "It looked among those that are %s.\n", oneOf(r.filter.Statuses))
 	}
 	for _, u := range r.result.Unchanged {

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,131 +9,82 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 )
 
-var errReadOnly = errors.New("this dashboard is read-only; enable its actions, or use the command line")
-
-const (
-	repairStep      = 500
-	maxErrorsListed = 1000
+var (
+	errReadOnly     = errors.New("this dashboard is read-only; enable its actions, or use the command line")
+	errCountUnknown = errors.New("the messages that were counted cannot be told any more")
 )
 
-// repairOf reads a repair from an address. It always names the status that the viewer
-// saw, so that a message that has moved on since is left alone.
-func repairOf(r *http.Request) (evtoutbox.Action, selection, error) {
-	// URL.Query would drop a part that it cannot read, and so widen the selection.
-	query, err := url.ParseQuery(r.URL.RawQuery)
-	if err != nil {
-		return "", selection{}, fmt.Errorf("%w: %w", evtoutbox.ErrInvalidRequest, err)
-	}
-	action, picked := evtoutbox.Action(query.Get("action")), selectionOf(query)
-	if query.Has("id") {
-		if picked.ID = query.Get("id"); picked.ID == "" { // A bad row's may have spaces.
-			return "", selection{}, fmt.Errorf("%w: the address names no message", evtoutbox.ErrInvalidRequest)
-		}
-	}
-	if !slices.Contains(action.AppliesTo(), picked.Status) {
-		return "", selection{}, fmt.Errorf("%w: the action %.20q does not apply to the status %.20q", evtoutbox.ErrInvalidRequest, action, picked.Status)
-	}
-	return action, picked, nil
-}
-
-type confirmView struct {
-	Action    string
-	Selection selection
-	Count     int
-	Groups    []errorGroup
-}
-
-// confirmPage shows exactly what a repair would touch.
-func (d *Dashboard) confirmPage(w http.ResponseWriter, r *http.Request) error {
-	action, picked, err := repairOf(r)
+// repair acts on a confirmation, once.
+func (d *Dashboard) repair(w http.ResponseWriter, r *http.Request) error {
+	c, err := confirmationOf(r)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), queryTimeout)
-	defer cancel()
-	groups, err := d.admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: picked.filter(), By: evtoutbox.GroupByError, Limit: maxErrorsListed})
-	if err != nil {
-		return err
-	}
-	view := confirmView{Action: string(action), Selection: picked}
-	for _, group := range groups {
-		if picked.admits(group.Value) {
-			view.Count += group.ByStatus[picked.Status]
-			view.Groups = append(view.Groups, errorGroup{Error: group.Value, Count: group.ByStatus[picked.Status]})
-		}
-	}
-	if len(groups) == maxErrorsListed && picked.Exact == "" {
-		// Errors that name their message make too many groups to add up.
-		if view.Count, err = d.admin.Repair(ctx, evtoutbox.RepairRequest{Action: action, Filter: picked.filter(), DryRun: true}); err != nil {
+	retriesOne := c.Selection.ID != "" && c.Action == evtoutbox.ActionRetry
+	if retriesOne && c.digest == "" { // This needs no confirmation, so a script can ask for it by ID alone.
+		began := time.Now()
+		counted, err := d.count(r.Context(), c.Action, c.Selection, func(evtoutbox.Record, int) bool { return true })
+		if err != nil {
 			return err
 		}
+		c = newConfirmation(c.Action, c.Selection, counted, began)
 	}
-	return d.render(w, r, page{Template: "confirm", Title: "Confirm", Data: view})
-}
+	followed := retriesOne || c.Selection.ID != "" && c.Action == evtoutbox.ActionReplay
+	if followed {
+		d.activity.await(c.Selection.ID)
+	}
+	r.Body = http.MaxBytesReader(w, r.Body, maxFormLength)
+	inForm := r.PostFormValue("fingerprints")
 
-func (d *Dashboard) repair(w http.ResponseWriter, r *http.Request) error {
-	action, picked, err := repairOf(r)
-	if err != nil {
-		return err
+	run, isNew := d.repairs.begin(c)
+	if isNew {
+		// A browser drops the request at a second click, and a proxy at its time limit.
+		d.runRepair(context.WithoutCancel(r.Context()), run, inForm)
 	}
-	limit, err := strconv.Atoi(r.URL.Query().Get("limit"))
-	if err != nil || limit < 1 {
-		return fmt.Errorf("%w: limit must be the number of messages that was confirmed", evtoutbox.ErrInvalidRequest)
+	select {
+	case <-run.ended:
+	case <-r.Context().Done():
+		return r.Context().Err()
 	}
-	followed := picked.ID != "" && (action == evtoutbox.ActionRetry || action == evtoutbox.ActionReplay)
-	if followed {
-		d.activity.await(picked.ID)
+
+	next, query := "", url.Values{}
+	switch unknown := errors.Is(run.err, errCountUnknown); {
+	case run.err != nil && !unknown:
+		return fmt.Errorf("stopped after %s of %s; confirm it again for the rest: %w", number(run.result.Done), plural(run.Count, "message", "messages"), run.err)
+	case followed:
+		next, query = "message", url.Values{"id": {c.Selection.ID}}
+	case unknown:
+		next, query = "confirm", c.Selection.values()
+		query.Set("action", string(c.Action))
 	}
-	done, err := d.repairUpTo(r.Context(), action, picked, limit)
-	d.snapshots.Expire()
-	if err != nil {
-		return fmt.Errorf("stopped after %s, and can be run again for the rest: %w", plural(done, "message", "messages"), err)
-	}
-	next, outcome := "", url.Values{"done": {string(action)}, "count": {strconv.Itoa(done)}}
-	if followed {
-		next = "message"
-		outcome.Set("id", picked.ID)
-	}
-	redirect(w, address(next, outcome))
+	redirect(w, address(next, withOutcome(query, run, isNew)))
 	return nil
 }
 
-// repairUpTo repairs the oldest of the selection. The limit keeps it from going on to
-// messages that failed after the viewer had looked.
-func (d *Dashboard) repairUpTo(ctx context.Context, action evtoutbox.Action, picked selection, limit int) (done int, err error) {
-	list := evtoutbox.ListRequest{Filter: picked.filter(), Limit: repairStep}
-	for {
-		found, err := d.admin.List(ctx, list)
-		if err != nil {
-			return done, err
-		}
-		step := picked.filter()
-		step.IDs = nil
-		for _, record := range found.Records {
-			if picked.admits(record.LastError) && len(step.IDs) < limit {
-				step.IDs = append(step.IDs, record.ID)
-			}
-		}
-		picks := len(step.IDs)
-		if picks == 1 && picked.ID == "" {
-			// Admin retries a message that was set aside if its ID is the only one given,
-			// and the viewer did not ask for this one by its ID.
-			step.IDs = append(step.IDs, step.IDs[0])
-		}
-		if picks > 0 {
-			n, err := d.admin.Repair(ctx, evtoutbox.RepairRequest{Action: action, Filter: step})
-			if done += n; err != nil {
-				return done, err
-			}
-		}
-		if limit -= picks; limit == 0 || found.Next == "" {
-			return done, nil
-		}
-		list.After = found.Next
+func (d *Dashboard) runRepair(ctx context.Context, run *repairRun, inForm string) {
+	defer d.repairs.end(run)
+	defer d.snapshots.Expire()
+	counted, err := d.recall(ctx, run.confirmation, inForm)
+	taken, ok := d.repairs.reserve(run, counted)
+	if err != nil || !ok || counted.Len() == 0 {
+		run.err = cmp.Or(err, errCountUnknown)
+		return
+	}
+	ctx, watch := newStepWatch(ctx)
+	defer watch.stop()
+	req := run.Selection.request(run.Action)
+	req.Progress, req.Only = watch.nextStep, func(r evtoutbox.Record) bool {
+		return run.Selection.admits(r.LastError) && !slices.ContainsFunc(taken, func(other inspect.Counted) bool { return other.Has(r) })
+	}
+	if run.result, run.err = counted.Repair(ctx, d.admin, req); run.err != nil {
+		// There may be nobody left to read the page.
+		d.cfg.Logger.ErrorContext(ctx, "a repair stopped early", "action", string(run.Action), "done", run.result.Done, "counted", run.Count, "error", run.err)
 	}
 }
 
@@ -147,6 +99,19 @@ func (d *Dashboard) setPaused(set func(ctx context.Context, topic string) error)
 	}
 }
 
+// withOutcome adds what noticeOf reads.
+func withOutcome(query url.Values, run *repairRun, isNew bool) url.Values {
+	query.Set("done", string(run.Action))
+	query.Set("count", strconv.Itoa(run.result.Done))
+	query.Set("left", strconv.Itoa(run.result.Left))
+	if !isNew {
+		query.Set("note", "repeat")
+	} else if run.result.Others {
+		query.Set("note", "others")
+	}
+	return query
+}
+
 // noticeOf says how the repair that led to a page went.
 func noticeOf(query url.Values) string {
 	verb := map[evtoutbox.Action]string{
@@ -157,7 +122,14 @@ func noticeOf(query url.Values) string {
 	case verb == "" || err != nil || count < 0:
 		return ""
 	case count == 0:
-		return "Nothing was changed: the messages had already moved on. One that an inbox set aside is retried only from its own page."
+		return "Nothing was changed: the messages are no longer those that were counted."
 	}
-	return verb + " " + plural(count, "message", "messages") + "."
+	notice := verb + " " + plural(count, "message", "messages") + "."
+	if left, _ := strconv.Atoi(query.Get("left")); left > 0 {
+		notice += " Left " + number(left) + " that had changed since the count."
+	}
+	return notice + map[string]string{
+		"others": " Other messages match now, and were not touched.",
+		"repeat": " An earlier click did that. Nothing more was changed.",
+	}[query.Get("note")]
 }

@@ -107,6 +107,7 @@ func TestRetryOfAGroupLeavesAMessageThatWasSetAside(t *testing.T) {
 	s.Dashboard, err = dashboard.New(inbox, dashboard.Config{Actions: true})
 	require.NoError(t, err)
 
+	assert.Regexp(t, "Nothing to retry .* only from its own page", s.read(retryAbandoned))
 	assert.Contains(t, s.follow("repair?action=retry&status=abandoned&limit=5"), "Nothing was changed")
 	assert.Contains(t, s.follow("repair?action=retry&status=abandoned&limit=1&id="+arrivals[1].ID), "Retried 1 message.")
 }

@@ -51,6 +51,10 @@ type Dashboard struct {
 	snapshots *sample.Cache[snapshot]
 	history   *history
 	activity  *activity
+
+	counts      recentCounts
+	repairs     recentRepairs
+	largeCounts chan struct{}
 }
 
 // route answers a request, or returns an error that becomes the page.
@@ -78,7 +82,7 @@ func New(store evtoutbox.Store, cfg Config) (*Dashboard, error) {
 	cfg.SampleInterval = cmp.Or(cfg.SampleInterval, 2*time.Second)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 
-	d := &Dashboard{cfg: cfg, history: &history{}, activity: &activity{}}
+	d := &Dashboard{cfg: cfg, history: &history{}, activity: &activity{}, largeCounts: make(chan struct{}, maxLargeCounts)}
 	var err error
 	if d.guard, err = newGuard(cfg); err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 )
 
 const (
@@ -45,6 +46,7 @@ type messageView struct {
 	evtoutbox.Details
 
 	Selection  selection
+	Retry      confirmation
 	HeaderRows []headerRow
 	Body       payloadView
 }
@@ -70,6 +72,7 @@ func (d *Dashboard) show(r *http.Request) (evtoutbox.Details, error) {
 }
 
 func (d *Dashboard) messagePage(w http.ResponseWriter, r *http.Request) error {
+	began := time.Now()
 	details, err := d.show(r)
 	if errors.Is(err, evtoutbox.ErrNotFound) {
 		return d.gonePage(w, r)
@@ -77,12 +80,14 @@ func (d *Dashboard) messagePage(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	picked := selectRecord(details.Record)
 	return d.render(w, r, page{
 		Template: "message", Title: "Message",
 		Live: details.Status != evtoutbox.StatusPublished && details.Status != evtoutbox.StatusAbandoned,
 		Data: messageView{
-			Details: details, Selection: selectRecord(details.Record), HeaderRows: headerRows(details.Headers),
-			Body: viewPayload(details.Payload, r.URL.Query().Get("view") == "hex"),
+			Details: details, Selection: picked, HeaderRows: headerRows(details.Headers),
+			Retry: newConfirmation(evtoutbox.ActionRetry, picked, inspect.CountedFrom(details.Record), began),
+			Body:  viewPayload(details.Payload, r.URL.Query().Get("view") == "hex"),
 		},
 	})
 }

@@ -75,6 +75,11 @@ func (s selection) admits(lastError string) bool {
 	return s.Exact == "" || s.Exact == digest(lastError)
 }
 
+// request is the repair of exactly the selection.
+func (s selection) request(action evtoutbox.Action) evtoutbox.RepairRequest {
+	return evtoutbox.RepairRequest{Action: action, Filter: s.filter(), Only: func(r evtoutbox.Record) bool { return s.admits(r.LastError) }}
+}
+
 // Link is the address of a page for the selection, with more names and values.
 func (s selection) Link(page string, more ...string) string {
 	values := s.values()

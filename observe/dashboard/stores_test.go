@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -20,6 +21,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox/outboxtest"
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/observe/dashboard"
+	"github.com/evtoutbox/outbox/stores/memory"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 	"github.com/evtoutbox/outbox/stores/postgres"
 	"github.com/evtoutbox/outbox/stores/sqlite"
@@ -82,6 +84,18 @@ func openSQLite(tb testing.TB) database {
 			return err
 		}
 		defer tx.Rollback()
+		if _, err := store.Enqueue(ctx, tx, msgs...); err != nil {
+			return err
+		}
+		return tx.Commit()
+	}}
+}
+
+func inMemory(tb testing.TB) database {
+	store, err := memory.New(memory.Config{Retention: time.Hour})
+	require.NoError(tb, err)
+	return database{store, func(ctx context.Context, msgs ...evtoutbox.Message) error {
+		tx := store.Begin()
 		if _, err := store.Enqueue(ctx, tx, msgs...); err != nil {
 			return err
 		}

@@ -123,11 +123,25 @@ document.addEventListener("click", ({ target }) => {
   if (target instanceof Element && target.matches("[data-copy]")) void copy(target);
 });
 
+// The second click of two may land on a page that the first has opened, and nobody has read.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target instanceof Element && event.target.matches("form[method=post] button")) event.preventDefault();
+});
+
+// A second request could reach another replica, which knows nothing of the first.
+document.addEventListener("submit", ({ submitter }) => {
+  if (submitter?.matches("#confirm, #retry")) submitter.toggleAttribute("disabled", true);
+});
+
+// A page that the back button brings out of the browser's memory has an old count.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted && document.querySelector("#confirm, #retry")) location.reload();
+});
+
 // The notice of a repair is shown once, not after every reload.
 const address = new URL(location.href);
 if (address.searchParams.has("done")) {
-  address.searchParams.delete("done");
-  address.searchParams.delete("count");
+  for (const name of ["done", "count", "left", "note"]) address.searchParams.delete(name);
   history.replaceState(null, "", address);
 }
 
