@@ -79,7 +79,8 @@ func TestRemediesDoNotMakeAnOutboxOfAnInbox(t *testing.T) {
 
 		require.Contains(t, run(t, 0, "migrate", "--store", store, "--inbox").stdout.String(), `The inbox "inbox"`)
 		require.Contains(t, run(t, 1, "status", "--store", store).stderr.String(), `an inbox is named "inbox"`)
-		require.Contains(t, run(t, 1, "migrate", "--store", store, "--table", "inbox").stderr.String(), "add --inbox")
+		require.Contains(t, run(t, 0, "migrate", "--store", store, "--table", "inbox").stdout.String(), `The inbox "inbox"`)
+		require.Contains(t, run(t, 1, "migrate", "--store", store, "--table", "inbox", "--inbox=false").stderr.String(), `of kind "inbox"`)
 	})
 }
 
