@@ -85,6 +85,7 @@ func TestExitCodesAndJSONAreAsRecorded(t *testing.T) {
 		"show --json parked-0", "show --json shelved-0", "show --json full", "check --json",
 		"enqueue --json --topic orders --payload {}", "pause --json mail orders", "resume --json orders other",
 		"retry --json abandoned absent", "discard --json --yes skipped", "cancel --json scheduled", "replay --json retained",
+		"purge --json", "purge --table absent", "migrate --print --from 1", "migrate --from 1",
 	} {
 		var stdout, stderr bytes.Buffer
 		p := process(store, line)
