@@ -3,6 +3,8 @@ package webhook
 import (
 	"cmp"
 	"net/http"
+	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -12,6 +14,11 @@ const (
 	pingAfter   = time.Second
 	pingTimeout = 2500 * time.Millisecond
 
+	// An endpoint with one thread answers no ping while it handles a request, and would
+	// be cut off each time. So after a lost ping, pings are given longer for a while.
+	longPingTimeout = 25 * time.Second
+	longPingsKept   = time.Minute
+
 	// maxIdle is short because HTTP/1.1 has no ping. A request on a connection that
 	// died while it was idle would look like a slow endpoint.
 	maxIdle = 2 * time.Second
@@ -19,9 +26,9 @@ const (
 	handshakeTimeout = 10 * time.Second
 )
 
-// ownClient copies the caller's client, so as to change it. The pool is nil if the
+// ownClient copies the caller's client, so as to change it. The pools are nil if the
 // client has some other kind of RoundTripper, whose connections are out of reach.
-func ownClient(client *http.Client, maxConnections int) (own *http.Client, pool *http.Transport) {
+func ownClient(client *http.Client, maxConnections int) (own *http.Client, ownPools *pools) {
 	own = new(http.Client)
 	if client != nil {
 		*own = *client
@@ -33,13 +40,42 @@ func ownClient(client *http.Client, maxConnections int) (own *http.Client, pool 
 		own.Transport = http.DefaultTransport
 	}
 	if given, ok := own.Transport.(*http.Transport); ok {
-		pool = ownPool(given, maxConnections)
-		own.Transport = pool
+		ownPools = &pools{usual: ownPool(given, maxConnections, pingTimeout), longPings: ownPool(given, maxConnections, longPingTimeout)}
+		own.Transport = ownPools
 	}
-	return own, pool
+	return own, ownPools
 }
 
-func ownPool(given *http.Transport, maxConnections int) *http.Transport {
+// pools are two, since a pool's timeouts cannot be changed once it is in use.
+type pools struct {
+	usual, longPings *http.Transport
+	pingLostAt       atomic.Pointer[time.Time]
+}
+
+func (p *pools) RoundTrip(request *http.Request) (*http.Response, error) {
+	pool := p.usual
+	if at := p.pingLostAt.Load(); at != nil && time.Since(*at) < longPingsKept {
+		pool = p.longPings
+	}
+	reply, err := pool.RoundTrip(request)
+	if isLostPing(err) {
+		p.pingLostAt.Store(new(time.Now()))
+	}
+	return reply, err
+}
+
+// closeIdle also ends the dials that nothing waits for.
+func (p *pools) closeIdle() {
+	p.usual.CloseIdleConnections()
+	p.longPings.CloseIdleConnections()
+}
+
+// isLostPing goes by the text, since the error has no type.
+func isLostPing(err error) bool {
+	return err != nil && strings.HasSuffix(err.Error(), "http2: client connection lost")
+}
+
+func ownPool(given *http.Transport, maxConnections int, pingTimeout time.Duration) *http.Transport {
 	pool := given.Clone()
 	if given.TLSNextProto["h2"] != nil {
 		// Otherwise a clone may offer HTTP/2 and not speak it, or share the original's connections.

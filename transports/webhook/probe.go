@@ -14,21 +14,21 @@ import (
 func (t *Transport) probe(ctx context.Context, last route) bool {
 	var err error
 	switch endpoint := t.request.URL; {
-	case t.pool == nil:
+	case t.pools == nil:
 		if last.socket != "" { // The client's dialer is unknown, but not where it went.
 			err = knock(ctx, new(net.Dialer).DialContext, last.socket)
 		}
 	case endpoint.Scheme == "https":
 		// With a MaxConnsPerHost, Go 1.26 panics when such a connection is closed.
-		unlimited := t.pool.Clone()
+		unlimited := t.pools.usual.Clone()
 		unlimited.MaxConnsPerHost = 0
 		var conn io.Closer
 		if conn, err = unlimited.NewClientConn(ctx, "https", net.JoinHostPort(endpoint.Hostname(), cmp.Or(endpoint.Port(), "443"))); err == nil {
 			_ = conn.Close()
 		}
-	case t.pool.DialContext != nil:
-		err = knock(ctx, t.pool.DialContext, last.hostPort)
-	case t.pool.Dial == nil: //nolint:staticcheck // A client that has one must not be dialled around.
+	case t.pools.usual.DialContext != nil:
+		err = knock(ctx, t.pools.usual.DialContext, last.hostPort)
+	case t.pools.usual.Dial == nil: //nolint:staticcheck // A client that has one must not be dialled around.
 		err = knock(ctx, new(net.Dialer).DialContext, last.hostPort)
 	}
 	return !isUnanswered(err)

@@ -1,6 +1,7 @@
 package webhook_test
 
 import (
+	"compress/gzip"
 	"encoding/base64"
 	"fmt"
 	"html"
@@ -93,4 +94,33 @@ func TestASecretInAMalformedReplyIsNotInTheError(t *testing.T) {
 		})
 		assert.NotContains(t, text, marker, strconv.Quote(reply))
 	}
+}
+
+type roundTripperFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripperFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func TestASecretThatTheClientAddsIsNotInTheError(t *testing.T) {
+	endpoint := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		echo := r.Header.Get("Authorization") + " and " + r.Header.Get("X-Key") + " for " + r.Header.Get("Outbox-Topic")
+		http.Error(w, strings.ReplaceAll(echo, "/", `\/`), http.StatusUnauthorized)
+	})
+	client := &http.Client{Transport: roundTripperFunc(func(r *http.Request) (*http.Response, error) {
+		r = r.Clone(r.Context())
+		r.Header.Set("Authorization", "Bearer Zq7/oauth")
+		r.Header.Set("X-Key", "Zq7/key")
+		return endpoint.Client().Transport.RoundTrip(r)
+	})}
+	err := transporttest.Publish(t, newTransport(t, client, webhook.Config{URL: endpoint.URL}), transporttest.Message(topic))
+	assert.ErrorContains(t, err, `"*** and *** for `+topic+`"`)
+}
+
+func TestACompressedReplyIsNotQuoted(t *testing.T) {
+	assert.Regexp(t, "401 Unauthorized$", errorOf(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		w.WriteHeader(http.StatusUnauthorized)
+		packed := gzip.NewWriter(w)
+		defer packed.Close()
+		_, _ = io.WriteString(packed, r.RequestURI)
+	}))
 }

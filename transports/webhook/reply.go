@@ -25,7 +25,7 @@ const (
 	maxRetryAfter = time.Hour
 )
 
-func (t *Transport) classifyReply(reply *http.Response) error {
+func (t *Transport) classifyReply(reply *http.Response, given http.Header) error {
 	body, whole := readBody(reply)
 	status := reply.StatusCode
 	if status/100 == 2 {
@@ -35,7 +35,7 @@ func (t *Transport) classifyReply(reply *http.Response) error {
 	text := strings.TrimSpace(fmt.Sprintf("webhook: %s answered %d %s", t.host, status, http.StatusText(status)))
 	if status/100 == 3 {
 		text += "; redirects are not followed, so configure the final URL"
-	} else if quote := t.maskedStart(body, whole); quote != "" {
+	} else if quote := t.quote(reply, given, body, whole); quote != "" {
 		text += fmt.Sprintf(": %.*q", maxQuoteRunes, quote)
 	}
 	err := errors.New(text)
@@ -52,13 +52,17 @@ func (t *Transport) classifyReply(reply *http.Response) error {
 	return err
 }
 
-// maskedStart returns more than enough of the body to quote, with no secret.
-func (t *Transport) maskedStart(body []byte, whole bool) string {
-	body = bytes.TrimSpace(body)
-	if whole && len(body) <= maxMaskedBytes {
-		return t.secrets.Text(string(body))
+// quote returns more than enough of the body to quote, with no secret.
+func (t *Transport) quote(reply *http.Response, given http.Header, body []byte, whole bool) string {
+	if encoding := reply.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
+		return "" // No secret can be found in compressed bytes, but a reader could unpack one.
 	}
-	return t.secrets.Head(string(body[:min(len(body), maxMaskedBytes)]))
+	body = bytes.TrimSpace(body)
+	added := addedSecrets(reply.Request, given)
+	if whole && len(body) <= maxMaskedBytes {
+		return added.Text(t.secrets.Text(string(body)))
+	}
+	return added.Head(t.secrets.Head(string(body[:min(len(body), maxMaskedBytes)])))
 }
 
 // readBody returns what it can: the status has already decided the outcome.

@@ -3,6 +3,7 @@ package webhook
 import (
 	"cmp"
 	"encoding/base64"
+	"net/http"
 	"net/url"
 	"strings"
 
@@ -21,15 +22,7 @@ func (c Config) secretFilter(endpoint *url.URL) *secret.Filter {
 		credentials = append(credentials, values...)
 	}
 	for _, value := range c.Headers {
-		_, token, _ := strings.Cut(value, " ") // As in "Bearer TOKEN".
-		credentials = append(credentials, value, token)
-		if login, err := base64.StdEncoding.DecodeString(token); err == nil {
-			user, password, _ := strings.Cut(string(login), ":")
-			credentials = append(credentials, loginSecrets(url.UserPassword(user, password))...)
-		}
-		for field := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ';' || r == ',' }) {
-			credentials = append(credentials, strings.Trim(valueOf(field), `" `)) // As in a cookie.
-		}
+		credentials = append(credentials, headerSecrets(value)...)
 	}
 	for _, signing := range c.Secrets {
 		key, _ := base64.StdEncoding.DecodeString(strings.TrimPrefix(signing, secretPrefix)) // New has checked it.
@@ -40,6 +33,34 @@ func (c Config) secretFilter(endpoint *url.URL) *secret.Filter {
 	filter.Add(names...)
 	filter.AddEvenWords(credentials...)
 	return filter
+}
+
+// addedSecrets masks what the client itself put in a request, as an OAuth client or a
+// cookie jar does.
+func addedSecrets(sent *http.Request, given http.Header) *secret.Filter {
+	filter := new(secret.Filter)
+	if sent == nil { // A RoundTripper need not say.
+		return filter
+	}
+	for name, values := range sent.Header {
+		if given[name] == nil || name == "Authorization" || name == "Cookie" { // These two may be added in place.
+			filter.AddEvenWords(headerSecrets(strings.Join(values, ", "))...)
+		}
+	}
+	return filter
+}
+
+func headerSecrets(value string) []string {
+	_, token, _ := strings.Cut(value, " ") // As in "Bearer TOKEN".
+	secrets := []string{value, token}
+	if login, err := base64.StdEncoding.DecodeString(token); err == nil {
+		user, password, _ := strings.Cut(string(login), ":")
+		secrets = append(secrets, loginSecrets(url.UserPassword(user, password))...)
+	}
+	for field := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ';' || r == ',' }) {
+		secrets = append(secrets, strings.Trim(valueOf(field), `" `)) // As in a cookie.
+	}
+	return secrets
 }
 
 // loginSecrets takes a user with no password to be a token.

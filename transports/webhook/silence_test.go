@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 	"github.com/evtoutbox/outbox/transports/webhook"
@@ -69,12 +70,14 @@ func forEachKind(test func(*testing.T, clientKind)) func(*testing.T) {
 func TestResilientToASilentLink(t *testing.T) {
 	t.Parallel()
 	transporttest.AtOnce(t, map[string]func(*testing.T){
-		"in_use":             forEachKind(testSilenceInUse),
-		"connecting":         forEachKind(testSilenceWhileConnecting),
-		"idle":               forEachKind(testSilenceWhileIdle),
-		"uses_no_budget":     forEachKind(testSilenceUsesNoBudget),
-		"slow_is_not_silent": forEachKind(testSlowIsNotSilent),
-		"busy_is_not_silent": testBusyIsNotSilent,
+		"in_use":              forEachKind(testSilenceInUse),
+		"connecting":          forEachKind(testSilenceWhileConnecting),
+		"idle":                forEachKind(testSilenceWhileIdle),
+		"uses_no_budget":      forEachKind(testSilenceUsesNoBudget),
+		"slow_is_not_silent":  forEachKind(testSlowIsNotSilent),
+		"busy_is_not_silent":  testBusyIsNotSilent,
+		"one_dead_connection": testOneDeadHTTP2Connection,
+		"late_pings":          testEndpointThatAnswersPingsLate,
 	})
 }
 
@@ -120,6 +123,59 @@ func testSlowIsNotSilent(t *testing.T, kind clientKind) {
 	})
 	transporttest.RequirePlain(t, transporttest.PublishWithin(t, 5*time.Second, transport, transporttest.Message(topic)), "no reply")
 	assert.EqualValues(t, 1, requests.Load())
+}
+
+// New connections work throughout, so only a ping can tell.
+func testOneDeadHTTP2Connection(t *testing.T) {
+	transport, proxy := clientKinds["http2"].behindProxy(t, accept)
+	require.NoError(t, transporttest.Publish(t, transport, transporttest.Message(topic)))
+	proxy.Swallow()
+	proxy.Restore()
+	if err := transporttest.PublishWithin(t, 10*time.Second, transport, transporttest.Message(topic)); err != nil { // Unless it had closed as idle.
+		transporttest.RequireUnavailable(t, err, "went silent")
+	}
+	require.NoError(t, transporttest.Publish(t, transport, transporttest.Message(topic)))
+}
+
+// blocking has connections that write nothing while it is locked.
+type blocking struct {
+	net.Listener
+	*sync.RWMutex
+}
+
+type blockingConn struct {
+	net.Conn
+	*sync.RWMutex
+}
+
+func (l blocking) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return blockingConn{conn, l.RWMutex}, err
+}
+
+func (c blockingConn) Write(p []byte) (int, error) {
+	c.RLock()
+	defer c.RUnlock()
+	return c.Conn.Write(p)
+}
+
+func testEndpointThatAnswersPingsLate(t *testing.T) {
+	var thread sync.RWMutex
+	endpoint := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		thread.Lock()
+		defer thread.Unlock()
+		<-time.After(4 * time.Second)
+	}))
+	endpoint.Listener, endpoint.EnableHTTP2, endpoint.Config.ErrorLog = blocking{endpoint.Listener, &thread}, true, log.New(io.Discard, "", 0)
+	endpoint.StartTLS()
+	defer endpoint.Close()
+
+	transport, err := newTransport(t, endpoint.Client(), webhook.Config{URL: endpoint.URL}), evtoutbox.ErrUnavailable
+	for attempts := 0; err != nil; attempts++ {
+		require.ErrorIs(t, err, evtoutbox.ErrUnavailable)
+		require.Less(t, attempts, 4, err)
+		err = transporttest.PublishWithin(t, 20*time.Second, transport, transporttest.Message(topic))
+	}
 }
 
 // oneAtATime accepts no connection while the one before it is open.

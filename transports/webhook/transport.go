@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -19,7 +18,7 @@ import (
 // Transport posts messages to one endpoint. It is an [evtoutbox.Transport].
 type Transport struct {
 	client      *http.Client
-	pool        *http.Transport // The client's, if it has one of our own.
+	pools       *pools // Nil if the client's connections are out of reach.
 	link        linkWatch
 	droppedAt   atomic.Pointer[time.Time] // When a connection was last closed as dead.
 	request     *http.Request             // Copied for each message.
@@ -60,7 +59,7 @@ func New(client *http.Client, cfg Config) (*Transport, error) {
 		secrets:     cfg.secretFilter(endpoint),
 		slots:       make(chan struct{}, maxConnections),
 	}
-	t.client, t.pool = ownClient(client, maxConnections)
+	t.client, t.pools = ownClient(client, maxConnections)
 	t.link = linkWatch{probe: t.probe, waiting: map[*exchange]struct{}{}}
 	return t, nil
 }
@@ -89,7 +88,7 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 	link := t.link.end(exchange, err == nil)
 	if err == nil {
 		defer reply.Body.Close()
-		return t.classifyReply(reply)
+		return t.classifyReply(reply, header)
 	}
 	healed := errors.Is(context.Cause(watched), errLinkHealed)
 	t.dropDeadConnections(link, healed, errors.Is(err, context.DeadlineExceeded))
@@ -110,12 +109,12 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 // dropDeadConnections keeps the next attempt off what a failed one has shown to be dead.
 func (t *Transport) dropDeadConnections(link ending, healed, timedOut bool) {
 	// An HTTP/2 connection outlives its requests, and another's pool may have no pings.
-	if link.conn != nil && (healed || t.pool == nil && timedOut && link.alone) {
+	if link.conn != nil && (healed || t.pools == nil && timedOut && link.alone) {
 		t.droppedAt.Store(new(time.Now()))
 		_ = link.conn.Close()
 	}
-	if healed && t.pool != nil {
-		t.pool.CloseIdleConnections() // It also ends the dials that nothing waits for.
+	if healed && t.pools != nil {
+		t.pools.closeIdle()
 	}
 }
 
@@ -124,7 +123,7 @@ func (t *Transport) gaveUpConnection(err error) bool {
 	if at := t.droppedAt.Load(); at != nil && time.Since(*at) < time.Second && errors.Is(err, net.ErrClosed) {
 		return true
 	}
-	return strings.HasSuffix(err.Error(), "http2: client connection lost") // A ping had no answer. The error has no type.
+	return isLostPing(err)
 }
 
 // takeSlot waits for room in flight, and reports whether that took over a tenth
