@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -40,6 +41,10 @@ type Intake struct {
 	Config
 	name  string
 	inbox evtoutbox.Inbox
+
+	// callBytes is the most for one call of Receive. It shrinks after a timeout, since
+	// a batch that is too large for a slow link would otherwise fail for ever.
+	callBytes atomic.Int64
 }
 
 // New returns the intake of a receiver. Errors begin with its name.
@@ -52,11 +57,13 @@ func New(name string, inbox evtoutbox.Inbox, cfg Config) (*Intake, error) {
 	case cfg.ShutdownTimeout < 0:
 		return nil, fmt.Errorf("%s: %w: ShutdownTimeout is negative; leave it zero for the default", name, evtoutbox.ErrSetup)
 	}
-	return &Intake{name: name, inbox: inbox, Config: Config{
+	in := &Intake{name: name, inbox: inbox, Config: Config{
 		BatchSize:       cmp.Or(cfg.BatchSize, defaultBatchSize),
 		ShutdownTimeout: cmp.Or(cfg.ShutdownTimeout, defaultShutdownTimeout),
 		Logger:          cmp.Or(cfg.Logger, slog.Default()).With("receiver", name),
-	}}, nil
+	}}
+	in.callBytes.Store(maxCallBytes)
+	return in, nil
 }
 
 // A Session receives from a broker until something fails or ctx ends. It stores
@@ -140,8 +147,14 @@ func (in *Intake) Store(ctx, finish context.Context, msgs []evtoutbox.Message) e
 // Try makes one attempt to commit the messages in order, and says how many it did.
 func (in *Intake) Try(ctx context.Context, msgs []evtoutbox.Message) (stored int, err error) {
 	for stored < len(msgs) {
-		part := firstCall(msgs[stored:])
+		limit, began := in.callBytes.Load(), time.Now()
+		part, size := firstCall(msgs[stored:], limit)
 		arrivals, err := callInbox(ctx, func(ctx context.Context) ([]evtoutbox.Arrival, error) { return in.inbox.Receive(ctx, part...) })
+		if took := time.Since(began); err != nil && took >= callTimeout {
+			in.callBytes.Store(max(size/4, 1))
+		} else if err == nil && took < callTimeout/10 {
+			in.callBytes.Store(min(max(limit, 2*size), maxCallBytes))
+		}
 		if err != nil {
 			return stored, err
 		}
@@ -155,12 +168,13 @@ func (in *Intake) Try(ctx context.Context, msgs []evtoutbox.Message) (stored int
 	return stored, nil
 }
 
-func firstCall(msgs []evtoutbox.Message) []evtoutbox.Message {
-	size := 0
+func firstCall(msgs []evtoutbox.Message, limit int64) (part []evtoutbox.Message, size int64) {
 	for i, msg := range msgs {
-		if size += msg.Size(); size > maxCallBytes && i > 0 {
-			return msgs[:i]
+		next := size + int64(msg.Size())
+		if next > limit && i > 0 {
+			return msgs[:i], size
 		}
+		size = next
 	}
-	return msgs
+	return msgs, size
 }
