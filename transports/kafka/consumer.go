@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -119,6 +120,22 @@ func (c *consumer) stuckOn(ctx context.Context, fetches kgo.Fetches) (stuck erro
 		}
 	})
 	return stuck
+}
+
+// logGaps reports records that expired unread, which the client skips without a word.
+// All that was polled before these fetches must have been committed.
+func (c *consumer) logGaps(ctx context.Context, fetches kgo.Fetches) {
+	committed := sync.OnceValue(c.client.CommittedOffsets)
+	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+		if len(p.Records) == 0 || p.LogStartOffset <= 0 {
+			return
+		}
+		// Zero is what a partition has until its first commit.
+		if next := committed()[p.Topic][p.Partition].Offset; 0 < next && next < p.LogStartOffset && p.LogStartOffset <= p.Records[0].Offset {
+			c.logger.ErrorContext(ctx, "records were deleted before they were received; raise the topic's retention",
+				"topic", p.Topic, "partition", p.Partition, "from_offset", next, "to_offset", p.LogStartOffset-1)
+		}
+	})
 }
 
 // commit leaves out partitions that have passed to another member meanwhile.

@@ -120,6 +120,9 @@ func (r *Receiver) consume(ctx, finish context.Context, c *consumer) error {
 		if isClosed(r.given) && ctx.Err() == nil {
 			return errClosed
 		}
+		if !uncommitted {
+			c.logGaps(ctx, fetches)
+		}
 		msgs := make([]evtoutbox.Message, 0, fetches.NumRecords())
 		for record := range fetches.RecordsAll() {
 			msgs = append(msgs, r.message(record))

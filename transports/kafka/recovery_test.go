@@ -65,6 +65,7 @@ func TestResilientOnAPlainClient(t *testing.T) {
 		"receiver/late_commit":          testLateCommitToARecreatedTopic,
 		"receiver/silent_link":          testReceiveAfterSilence,
 		"receiver/missing_topic":        testMissingTopicIsLogged,
+		"receiver/expired_records":      testExpiredRecordsAreLogged,
 		"receiver/no_offset":            testNoOffsetStopsTheReceiver,
 	})
 }
@@ -195,6 +196,31 @@ func testMissingTopicIsLogged(t *testing.T) {
 	topic.create(t)
 	send(t, topic, 1)
 	inbox.Await(t, 1)
+}
+
+func testExpiredRecordsAreLogged(t *testing.T) {
+	topic, inbox := newTopic(t, anyCluster(t), 1), transporttest.NewInbox(t)
+	receiveAfterDeleting := func(upTo int64, total int, log *spotter) {
+		request := kmsg.NewPtrDeleteRecordsRequest()
+		request.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: topic.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: upTo}}}}
+		_, err := request.RequestWith(t.Context(), newClient(t, topic.brokers))
+		require.NoError(t, err)
+		client := plainClient(t, topic, kgo.ConsumerGroup(topic.name), kgo.ConsumeTopics(topic.name), kgo.DisableAutoCommit())
+		defer client.Close()
+		receiver, err := kafka.NewReceiver(client, inbox, kafka.ReceiverConfig{Logger: slog.New(slog.NewTextHandler(log, nil)), BatchSize: 1})
+		require.NoError(t, err)
+		defer transporttest.Start(t, receiver)()
+		inbox.Await(t, total)
+	}
+	log := &spotter{text: "were deleted"}
+	send(t, topic, 3)
+	receiveAfterDeleting(1, 2, log)
+	assert.False(t, log.seen.Load(), "a new group has missed nothing")
+
+	log = &spotter{text: "from_offset=3 to_offset=4"}
+	send(t, topic, 3)
+	receiveAfterDeleting(5, 3, log)
+	assert.True(t, log.seen.Load())
 }
 
 func testNoOffsetStopsTheReceiver(t *testing.T) {
