@@ -1,9 +1,11 @@
 package storekit_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"math/big"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -12,8 +14,29 @@ import (
 	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
+func TestHeadersThatJSONWouldAlterAreRefused(t *testing.T) {
+	for column, fault := range map[string]string{
+		`{"a":"\ud800"}`:          "surrogate",
+		`{"\uDC00":""}`:           "surrogate",
+		`{"a":"\ud83d\u0041"}`:    "surrogate",
+		`{"a":"\ud83d\\ude42"}`:   "surrogate",
+		"{\"a\":\"\xff\"}":        "UTF-8",
+		`{"a":"1","\u0061":"2"}`:  "twice",
+		`{"a":[1],"a":"2"}`:       "twice",
+		`{"a":1,"a":1,"a":"\""}`:  "twice",
+		`{"a":"\ud83d\ude42\"é"}`: "",
+		`{"a":"\\ud800\ufffd\\"}`: "",
+	} {
+		if _, err := storekit.DecodeHeaders([]byte(column)); fault == "" {
+			assert.NoError(t, err, column)
+		} else {
+			assert.ErrorContains(t, err, fault, column)
+		}
+	}
+}
+
 func FuzzStoredHeaders(f *testing.F) {
-	for _, seed := range []string{`{"a":"b","c":""}`, `{}`, `null`, `{"a":null}`, `{"a":1}`, `["a"]`, `{"é":"\u0000<\ud83d\ude42"}`, `{"a":"b"}x`} {
+	for _, seed := range []string{`{"a":"b","c":""}`, `{}`, `null`, `{"a":null}`, `{"a":1}`, `["a"]`, `{"é":"\u0000<\ud83d\ude42"}`, `{"a":"b"}x`, `{"a":"\ud800"}`, `{"a":"","a":""}`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, column []byte) {
@@ -29,6 +52,9 @@ func FuzzStoredHeaders(f *testing.F) {
 		}
 		encoded := storekit.EncodeHeaders(headers)
 		assert.JSONEq(t, string(column), *encoded, "nothing is dropped or changed")
+		if !bytes.Contains(bytes.ToLower(column), []byte("fffd")) && !bytes.ContainsRune(column, utf8.RuneError) {
+			assert.NotContains(t, *encoded, string(utf8.RuneError), "no character is replaced")
+		}
 		var strict map[string]string
 		require.NoError(t, json.Unmarshal([]byte(*encoded), &strict))
 		assert.Equal(t, headers, strict)
