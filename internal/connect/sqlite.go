@@ -89,8 +89,12 @@ func sqliteFormat(ctx context.Context, db *sql.DB, table string) (format storeki
 	return format, err
 }
 
+// openAsFound leaves the journal mode alone. Without WAL, only EXTRA makes a commit durable.
 func openAsFound(path string) (*sql.DB, error) {
-	uri, err := sqlitefile.URI(path, url.Values{"mode": {"rw"}, "_txlock": {"immediate"}, "_pragma": {"busy_timeout(10000)"}})
+	uri, err := sqlitefile.URI(path, url.Values{
+		"mode": {"rw"}, "_txlock": {"immediate"},
+		"_pragma": {"busy_timeout(10000)", "synchronous(EXTRA)", "fullfsync(ON)"},
+	})
 	if err != nil {
 		return nil, err
 	}

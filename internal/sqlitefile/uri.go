@@ -1,4 +1,5 @@
-// Package sqlitefile turns the path of a SQLite database into the driver's URI.
+// Package sqlitefile deals with a SQLite database as a file: it names the file to the
+// driver, and notices when the file is replaced.
 package sqlitefile
 
 import (

@@ -24,7 +24,15 @@ func (s *table) Check(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return format.CheckUsable(s.names.quoted(""), s.names.kind, formatVersion)
+		if err := format.CheckUsable(s.names.quoted(""), s.names.kind, formatVersion); err != nil {
+			return err
+		}
+		missing, err := missingObjects(db, s.names.indexes())
+		if len(missing) > 0 {
+			return fmt.Errorf("%w: %s lacks the index %q, as after CREATE TABLE AS; migrate a new table, and copy the rows into it in order of seq",
+				evtoutbox.ErrSetup, s.names.quoted(""), missing[0])
+		}
+		return err
 	})
 	if err != nil {
 		return err
@@ -35,45 +43,21 @@ func (s *table) Check(ctx context.Context) error {
 	})
 }
 
-const settingsSQL = `
-SELECT (SELECT file FROM pragma_database_list WHERE name = 'main'),
-       (SELECT timeout FROM pragma_busy_timeout),
-       (SELECT journal_mode FROM pragma_journal_mode),
-       (SELECT encoding FROM pragma_encoding),
-       EXISTS (SELECT 1 FROM pragma_function_list WHERE name = 'octet_length')`
+const missingSQL = "SELECT value FROM json_each(?1) WHERE value COLLATE NOCASE NOT IN (SELECT name FROM sqlite_master) ORDER BY key"
 
-// checkSettings refuses a database that was opened in a way that would break a
-// rule, or make the caller's own writes fail.
-func (s *table) checkSettings(db *session) error {
-	var (
-		file, journal, encoding string
-		busyTimeout             int
-		recent                  bool
-	)
-	if err := db.query(settingsSQL, nil, []any{&file, &busyTimeout, &journal, &encoding, &recent}, nil); err != nil {
-		return err
-	}
-	var fault string
-	switch pooled := s.db.Stats().MaxOpenConnections != 1; {
-	case !recent:
-		fault = "the driver's SQLite is older than 3.43; open the database with sqlite.Open"
-	case file == "" && pooled:
-		fault = "the database is in memory, where each connection may get one of its own; use a file, or call SetMaxOpenConns(1)"
-	case busyTimeout == 0 && pooled:
-		fault = "the database has no busy timeout, so your writes would fail whenever a relay wrote; open it with sqlite.Open, or add _pragma=busy_timeout(10000) to its DSN"
-	case journal == "off" || journal == "memory" && file != "":
-		fault = "with journal_mode " + journal + " a transaction is not atomic; open the database with sqlite.Open, or use journal_mode WAL"
-	case encoding != "UTF-8":
-		fault = "the database's encoding is " + encoding + ", which would alter text payloads; use a UTF-8 database"
-	default:
-		return nil
-	}
-	return fmt.Errorf("%w: %s", evtoutbox.ErrSetup, fault)
+// missingObjects returns the names that the schema lacks.
+func missingObjects(db *session, names []string) ([]string, error) {
+	return values[string](db, missingSQL, jsonList(names))
 }
 
 // explain adds the remedy to an error that comes from a mistake in set-up.
 func (n *names) explain(err error) error {
-	if err != nil && strings.Contains(err.Error(), "no such table") {
+	switch {
+	case err == nil:
+		return nil
+	case strings.HasSuffix(err.Error(), "sql: database is closed"): // The error is not exported.
+		return evtoutbox.ClientUnusable(fmt.Errorf("%w; stop the relay before you close its database, or make a new store on an open one", err))
+	case strings.Contains(err.Error(), "no such table"):
 		return fmt.Errorf("%w: %w; check the name %s, and %s", evtoutbox.ErrSetup, err, n.quoted(""), storekit.MigrateRemedy(n.kind))
 	}
 	return explainFile(err)
@@ -85,7 +69,7 @@ func explainFile(err error) error {
 	case sqlite3.SQLITE_CANTOPEN:
 		remedy = "check that the path names a file in a directory that exists, and that this user may write both"
 	case sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM:
-		remedy = "open the database for writing, as a user who may write the file and its directory"
+		remedy = "open the database for writing, without query_only, as a user who may write the file and its directory"
 	case sqlite3.SQLITE_NOTADB:
 		remedy = "check the path"
 	default:
@@ -103,7 +87,12 @@ func resultCode(err error) int {
 	return coded.Code() & 0xff
 }
 
-// isLocked also goes by the text, which is the same under every driver.
+// isLocked goes by the text, which is the same under every driver. The second is a
+// shared cache's.
 func isLocked(err error) bool {
-	return resultCode(err) == sqlite3.SQLITE_BUSY || err != nil && strings.Contains(err.Error(), "database is locked")
+	if err == nil || errors.Is(err, evtoutbox.ErrSetup) {
+		return false
+	}
+	text := fmt.Sprint(err)
+	return strings.Contains(text, "database is locked") || strings.Contains(text, "database table is locked")
 }

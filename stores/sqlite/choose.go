@@ -25,7 +25,7 @@ const hiddenNextSQL = `CASE WHEN deliver_after IS NULL THEN (
 
 const (
 	// Unlike length, octet_length does not read the value.
-	candidateColumns = `seq, CAST(priority AS INTEGER), topic, CAST(started - finished AS INTEGER),
+	candidateColumns = `seq, CAST(priority AS INTEGER), topic, coalesce(CAST(started - finished AS INTEGER), 0),
        octet_length(id) + octet_length(topic) + octet_length(payload)
            + coalesce(octet_length(ordering_key), 0) + coalesce(octet_length(headers), 0),
        ` + previousSQL + ", " + hiddenNextSQL

@@ -66,15 +66,7 @@ func inboxHarnessOn(openDB func(testing.TB) *sql.DB) conformance.InboxHarness[*s
 					return sqlInbox{migratedInbox(tb, db, sqlite.InboxConfig{Table: name, Retention: opts.Retention})}
 				},
 				Transact: func(ctx context.Context, work func(context.Context, *sql.Tx) error) error {
-					tx, err := db.BeginTx(ctx, nil)
-					if err != nil {
-						return err
-					}
-					defer tx.Rollback()
-					if err := work(ctx, tx); err != nil {
-						return err
-					}
-					return tx.Commit()
+					return inTransaction(ctx, db, work)
 				},
 			}
 		},

@@ -28,7 +28,7 @@ SELECT value, json_group_object(status, messages),
        coalesce(max(waited) FILTER (WHERE status IN ('pending', 'processing', 'retrying')), 0)
 FROM (
     SELECT %s AS value, ` + statusSQL + ` AS status, count(*) AS messages,
-           max(CAST({now} - min(max(created_at, coalesce(deliver_after, created_at))) AS INTEGER), 0) AS waited
+           max({now} - CAST(min(max(created_at, coalesce(deliver_after, created_at), 0)) AS INTEGER), 0) AS waited
     FROM {outbox} WHERE %s
     GROUP BY 1, 2
 )

@@ -31,6 +31,7 @@ type SQLTx interface {
 type Producer struct {
 	names  *names
 	config evtoutbox.EnqueueConfig
+	guard  *txGuard
 }
 
 // NewProducer returns a producer for a process that only enqueues. Of the
@@ -43,7 +44,7 @@ func NewProducer(cfg Config) (*Producer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Producer{names: names, config: cfg.Enqueue}, nil
+	return &Producer{names: names, config: cfg.Enqueue, guard: &txGuard{}}, nil
 }
 
 const (
@@ -57,6 +58,11 @@ const (
 	insertRowSQL = "(?, ?, nullif(?, ''), ?, ?, ?, ?)"
 
 	rowsPerInsert = 32
+
+	// A commit that changes nothing flushes nothing, though the message that it found
+	// stored may not be on the disk yet. An insert of the stored ID ?1 adds no row, but
+	// uses up a seq, which is a change.
+	confirmSQL = "INSERT INTO {outbox} (id, topic, payload) VALUES (?1, 'outbox.copy', x'') ON CONFLICT (id) DO NOTHING"
 )
 
 var errNoTransaction = fmt.Errorf("%w: call this between Begin and Commit", evtoutbox.ErrNoTransaction)
@@ -71,7 +77,7 @@ func (p *Producer) Enqueue(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Mess
 	if err != nil || len(msgs) == 0 {
 		return nil, err
 	}
-	if err := checkOpen(ctx, tx); err != nil {
+	if err := p.guard.check(ctx, tx); err != nil {
 		return nil, fmt.Errorf("enqueue: %w", err)
 	}
 	stored, err := p.findStored(ctx, tx, msgs)
@@ -81,6 +87,11 @@ func (p *Producer) Enqueue(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Mess
 	fresh, receipts, err := evtoutbox.Deduplicate(msgs, stored)
 	if err != nil {
 		return nil, err
+	}
+	if len(fresh) == 0 {
+		if _, err := tx.ExecContext(ctx, p.names.sql(confirmSQL), stored[0].ID); err != nil {
+			return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
+		}
 	}
 	for chunk := range slices.Chunk(fresh, rowsPerInsert) {
 		if err := p.insert(ctx, tx, chunk); err != nil {

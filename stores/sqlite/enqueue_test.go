@@ -2,7 +2,6 @@ package sqlite_test
 
 import (
 	"log/slog"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -43,20 +42,13 @@ func TestAtomicWithASavepoint(t *testing.T) {
 }
 
 func TestFaithfulToPlainInsertsFromTheSQLiteShell(t *testing.T) {
-	shell, err := exec.LookPath("sqlite3")
-	if err != nil {
-		t.Skip("the sqlite3 shell is not installed")
-	}
 	path := newPath(t)
 	scripts, err := sqlite.Migrations(sqlite.Config{})
 	require.NoError(t, err)
-	cmd := exec.CommandContext(t.Context(), shell, "-bail", path)
-	cmd.Stdin = strings.NewReader(strings.Join(scripts, "") + `
+	shellOutput(t, path, strings.Join(scripts, "")+`
 		INSERT INTO outbox (topic, payload) VALUES ('text', '{"é":1}'), ('blob', x'00ff'), ('empty', '');
 		INSERT INTO outbox (id, topic, payload, ordering_key, headers, priority, deliver_after)
 		VALUES ('full', 'all', x'', 'k', '{"a":"b"}', -1, 1700000000123);`)
-	output, err := cmd.CombinedOutput()
-	require.NoError(t, err, "%s", output)
 
 	store, err := sqlite.New(open(t, path), sqlite.Config{})
 	require.NoError(t, err)

@@ -2,7 +2,6 @@ package sqlite_test
 
 import (
 	"fmt"
-	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -103,13 +102,9 @@ func TestBoundedRowsAreRefusedByTheDatabase(t *testing.T) {
 }
 
 func TestBoundedRowsFromTheSQLiteShellAreRefused(t *testing.T) {
-	shell, err := exec.LookPath("sqlite3")
-	if err != nil {
-		t.Skip("the sqlite3 shell is not installed")
-	}
 	store, _, path := newOutbox(t)
 	checkGuard(t, store, func(statement string) error {
-		if output, err := exec.CommandContext(t.Context(), shell, path, statement).CombinedOutput(); err != nil {
+		if output, err := shell(t, path, statement).CombinedOutput(); err != nil {
 			return fmt.Errorf("%w: %s", err, output)
 		}
 		return nil

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sqlitefile"
 	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
@@ -19,47 +21,65 @@ const (
 	leaveHandlerSQL = "RELEASE evtoutbox_handler"
 )
 
+// lockedTries is how often in a row a handler is run that finds a database locked.
+const lockedTries = 3
+
 // Handler makes a transport of a handler, for a relay on this inbox.
 //
 // The handler holds the file's write lock while it runs, so it should be short, and
 // must write only through tx. When its context ends, the transaction is rolled back
 // and the lock freed, whether or not the handler returns. Only a statement that was
 // started without that context runs on to its end.
+//
+// A handler that returns SQLite's "database is locked" is run again, at no cost to its
+// message's retry budget.
 func (in *Inbox) Handler(handler evtoutbox.Handler[*sql.Tx]) evtoutbox.Transport {
 	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 		claim, ok := msg.Handle.(handle)
 		if !ok || claim.names.kind != in.names.kind || !strings.EqualFold(claim.names.table, in.names.table) {
 			return storekit.ForeignMessage(in.names.quoted(""))
 		}
-		tx, end, err := in.begin(ctx)
-		if err != nil {
-			return storekit.HandlerNotBegun(in.names.explain(err))
+		for tries, began := 1, time.Now(); ; tries++ {
+			err := in.handle(ctx, handler, claim, msg)
+			if !isLocked(err) || errors.Is(err, evtoutbox.ErrPermanent) || errors.Is(err, evtoutbox.ErrUnavailable) {
+				return err
+			}
+			if tries == lockedTries || time.Since(began) > lockTimeout || ctx.Err() != nil {
+				return evtoutbox.Unavailable(err)
+			}
 		}
-		defer end()
-		defer context.AfterFunc(ctx, end)()
-
-		// Nothing else can write before the commit, so the mark can come first, and
-		// a handler whose claim was lost never runs.
-		if err := in.markDone(ctx, tx, claim, msg); err != nil {
-			return err
-		}
-		if err := handler(ctx, tx, msg); err != nil {
-			return err
-		}
-		return commitHandler(ctx, tx)
 	})
+}
+
+func (in *Inbox) handle(ctx context.Context, handler evtoutbox.Handler[*sql.Tx], claim handle, msg evtoutbox.ClaimedMessage) error {
+	db, tx, end, err := in.begin(ctx)
+	if err != nil {
+		return storekit.HandlerNotBegun(in.names.explain(err))
+	}
+	defer end()
+	defer context.AfterFunc(ctx, end)()
+
+	// Nothing else can write before the commit, so the mark can come first, and
+	// a handler whose claim was lost never runs.
+	if err := in.markDone(ctx, tx, claim, msg); err != nil {
+		return err
+	}
+	if err := handler(ctx, tx, msg); err != nil {
+		return err
+	}
+	return commitHandler(ctx, db, tx)
 }
 
 // begin returns a transaction that holds the write lock. Calling end, from any
 // goroutine, rolls back what is left of it and passes the turn on.
-func (in *Inbox) begin(ctx context.Context) (tx *sql.Tx, end func(), err error) {
+func (in *Inbox) begin(ctx context.Context) (db *session, tx *sql.Tx, end func(), err error) {
 	if err := in.turns.take(ctx); err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
-	db, err := in.openSession(ctx)
+	db, err = in.openSession(ctx)
 	if err != nil {
 		in.turns.endHandler(lockUse{})
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
 	db.ctx = context.WithoutCancel(ctx)
 	end = sync.OnceFunc(func() {
@@ -82,7 +102,7 @@ func (in *Inbox) begin(ctx context.Context) (tx *sql.Tx, end func(), err error) 
 	if err != nil {
 		end()
 	}
-	return tx, end, err
+	return db, tx, end, err
 }
 
 func (in *Inbox) markDone(ctx context.Context, tx *sql.Tx, claim handle, msg evtoutbox.ClaimedMessage) error {
@@ -104,10 +124,10 @@ func (in *Inbox) markDone(ctx context.Context, tx *sql.Tx, claim handle, msg evt
 	return nil
 }
 
-func commitHandler(ctx context.Context, tx *sql.Tx) error {
+func commitHandler(ctx context.Context, db *session, tx *sql.Tx) error {
 	_, err := tx.ExecContext(ctx, leaveHandlerSQL)
 	if err == nil {
-		err = tx.Commit()
+		err = db.commit(tx.Commit)
 	}
 	switch {
 	case err == nil:
@@ -119,7 +139,7 @@ func commitHandler(ctx context.Context, tx *sql.Tx) error {
 	case strings.Contains(err.Error(), "no such savepoint"):
 		return evtoutbox.Permanent(errors.New("the handler's transaction ended early, most likely at an error that it ignored, " +
 			"so its later writes may have committed without the done mark; it must return such errors"))
-	case isLocked(err): // Without WAL, by a reader.
+	case isLocked(err), errors.Is(err, sqlitefile.ErrUnsettled): // Without WAL, a reader holds a lock.
 		err = evtoutbox.Unavailable(err)
 	}
 	return fmt.Errorf("commit the handler's work: %w", err)

@@ -116,6 +116,34 @@ func TestHandledOnceThoughTheHandlerCommits(t *testing.T) {
 	require.Equal(t, "published", scalar[string](t, db, "SELECT state FROM inbox"))
 }
 
+func TestHandledAgainAndUncountedWhenAnotherFileIsLocked(t *testing.T) {
+	t.Parallel()
+	inbox := newInbox(t, openNew(t), "a")
+	msg := claim(t, inbox, evtoutbox.ClaimRequest{Limit: 1}).Messages()[0]
+	_, ledger, path := newOutbox(t)
+	impatient := openDSN(t, path)
+	lock, err := ledger.BeginTx(t.Context(), nil)
+	require.NoError(t, err)
+	defer lock.Rollback()
+	writeLedger := func(ctx context.Context) error {
+		_, err := impatient.ExecContext(ctx, "DELETE FROM outbox")
+		return err
+	}
+
+	err = inbox.Handler(func(ctx context.Context, _ *sql.Tx, _ evtoutbox.ClaimedMessage) error {
+		return writeLedger(ctx)
+	}).Publish(t.Context(), msg)
+	require.ErrorIs(t, err, evtoutbox.ErrUnavailable)
+
+	runs := 0
+	require.NoError(t, inbox.Handler(func(ctx context.Context, _ *sql.Tx, _ evtoutbox.ClaimedMessage) error {
+		runs++
+		defer lock.Rollback()
+		return writeLedger(ctx)
+	}).Publish(t.Context(), msg))
+	require.Equal(t, 2, runs)
+}
+
 func TestLeasedThroughAHandlerThatOutlastsTheLease(t *testing.T) {
 	const lease = 250 * time.Millisecond
 	inbox := newInbox(t, openNew(t), "dead", "slow", "mate")

@@ -32,6 +32,8 @@ func (c InboxConfig) tableConfig() Config {
 // into handlers. It is safe for concurrent use.
 type Inbox struct {
 	*table
+
+	guard *txGuard
 }
 
 var _ storekit.Inbox[*sql.Tx] = (*Inbox)(nil)
@@ -42,7 +44,7 @@ func NewInbox(db *sql.DB, cfg InboxConfig) (*Inbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Inbox{table: table}, nil
+	return &Inbox{table: table, guard: &txGuard{table: table}}, nil
 }
 
 // MaxConcurrency implements [evtoutbox.Limiter]. It is one, since a handler holds
@@ -54,8 +56,6 @@ const (
 
 	receiveSQL  = insertSQL + insertRowSQL
 	setAsideSQL = "UPDATE {outbox} SET state = 'abandoned', reason = 'invalid', last_error = ?2 WHERE id = ?1"
-
-	synchronousFull = 2
 )
 
 // Receive implements [evtoutbox.Inbox].
@@ -64,17 +64,11 @@ func (in *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evto
 }
 
 func (in *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known []evtoutbox.Record, err error) {
-	err = in.inTurn(ctx, func(db *session) error {
-		// The broker is about to be told that it can forget these messages.
-		undo, err := db.setPragma("synchronous", func(level int) int { return max(level, synchronousFull) })
-		if err != nil {
-			return err
+	err = in.write(ctx, func(db *session) (err error) {
+		if known, err = insertUnknown(db, intakes); err == nil && len(known) == len(intakes) {
+			_, err = db.exec(confirmSQL, known[0].ID)
 		}
-		defer undo()
-		return db.transact(ctx, func(db *session) (err error) {
-			known, err = insertUnknown(db, intakes)
-			return err
-		})
+		return err
 	})
 	return known, err
 }
@@ -99,6 +93,7 @@ func insertUnknown(db *session, intakes []evtoutbox.Intake) (known []evtoutbox.R
 	return known, nil
 }
 
+// As with confirmSQL, a copy changes the file too, so its commit flushes the first.
 const markSeenSQL = `
 INSERT INTO {outbox} (id, topic, payload, state, published_at, expires_at)
 VALUES (?1, '` + evtoutbox.SeenTopic + `', x'', 'published', {now}, {now} + ?2)
@@ -107,7 +102,7 @@ ON CONFLICT (id) DO NOTHING`
 // MarkSeen is for consumers that want no queue. It records an ID in the caller's
 // transaction, and says whether it had been recorded or received before.
 //
-// Expired IDs are deleted by a relay on this inbox, or by calling Purge.
+// Each new ID deletes up to two that have expired, so the inbox needs no relay.
 func (in *Inbox) MarkSeen(ctx context.Context, tx SQLTx, id string) (seenBefore bool, err error) {
 	if isNil(tx) {
 		return false, errNoTransaction
@@ -116,7 +111,7 @@ func (in *Inbox) MarkSeen(ctx context.Context, tx SQLTx, id string) (seenBefore 
 		return false, err
 	}
 	var inserted int64
-	if err = checkOpen(ctx, tx); err == nil {
+	if err = in.guard.check(ctx, tx); err == nil {
 		inserted, err = rowsChanged(tx.ExecContext(ctx, in.names.sql(markSeenSQL), id, milliseconds(in.retention)))
 	}
 	if err != nil {

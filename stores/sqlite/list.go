@@ -3,6 +3,7 @@ package sqlite
 import (
 	"context"
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -17,8 +18,12 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 	if err != nil {
 		return evtoutbox.Page{}, err
 	}
+	position := "seq > ?"
+	if req.After == "" {
+		position, after = "seq >= ?", math.MinInt64 // Format 1 let an insert choose any seq.
+	}
 	condition, args := where(req.Filter)
-	template := "SELECT " + listColumns + " FROM {outbox} WHERE " + condition + " AND seq > ? ORDER BY seq LIMIT ?"
+	template := "SELECT " + listColumns + " FROM {outbox} WHERE " + condition + " AND " + position + " ORDER BY seq LIMIT ?"
 	var page evtoutbox.Page
 	err = s.read(ctx, func(db *session) error {
 		records, seqs, err := queryRecords(db, template, append(args, after, req.Limit+1)...)

@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"database/sql/driver"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -16,6 +15,11 @@ const lockTimeout = 10 * time.Second
 // read runs work, which takes no write lock and may be run more than once.
 func (s *table) read(ctx context.Context, work func(*session) error) error {
 	return s.withSession(ctx, func(db *session) error {
+		if db.file.readsUncommitted {
+			if err := db.pin("read_uncommitted", func(int) int { return 0 }); err != nil {
+				return err
+			}
+		}
 		return whileLocked(ctx, func() error { return work(db) })
 	})
 }
@@ -27,13 +31,9 @@ func (s *table) exists(ctx context.Context, template string, args ...any) (found
 	return found, err
 }
 
-// write runs work in a transaction that holds the write lock throughout.
+// write runs work, when this process's earlier writes are over, in a durable
+// transaction that holds the write lock throughout.
 func (s *table) write(ctx context.Context, work func(*session) error) error {
-	return s.inTurn(ctx, func(db *session) error { return db.transact(ctx, work) })
-}
-
-// inTurn runs work, which writes once, when this process's earlier writes are over.
-func (s *table) inTurn(ctx context.Context, work func(*session) error) error {
 	if err := s.turns.take(ctx); err != nil {
 		return err
 	}
@@ -44,12 +44,13 @@ func (s *table) inTurn(ctx context.Context, work func(*session) error) error {
 		// short, so the context only cuts short the waits for a lock.
 		db.ctx = context.WithoutCancel(ctx)
 		defer func() { use = db.lockUse }()
-		return work(db)
+		return db.transact(ctx, work)
 	})
 }
 
-// awaitLock repeats try until it gets the write lock. SQLite's own waiting backs
-// off to ten tries a second, at which busy producers would keep a relay out.
+// awaitLock readies the session for a durable write, and repeats try until it gets the
+// write lock. SQLite's own waiting backs off to ten tries a second, at which busy
+// producers would keep a relay out.
 func (db *session) awaitLock(ctx context.Context, try func() error) error {
 	undo, err := db.setPragma("busy_timeout", func(int) int { return 0 })
 	if err != nil {
@@ -57,12 +58,18 @@ func (db *session) awaitLock(ctx context.Context, try func() error) error {
 	}
 	defer undo()
 	// Only refusals count as waiting: a busy machine is no sign of other relays.
-	began, waited := time.Now(), time.Duration(0)
+	began, waited, durable := time.Now(), time.Duration(0), false
 	err = whileLocked(ctx, func() error {
 		if !sleep.For(ctx, time.Until(nextTurn(time.Now(), waited))) {
 			return ctx.Err()
 		}
-		err := try()
+		var err error
+		if !durable {
+			err = db.pinDurability()
+		}
+		if durable = err == nil; durable {
+			err = try()
+		}
 		if err != nil {
 			waited = time.Since(began)
 		}
@@ -74,20 +81,10 @@ func (db *session) awaitLock(ctx context.Context, try func() error) error {
 	return err
 }
 
-// setPragma changes one of the connection's settings until undo is called.
-func (db *session) setPragma(name string, change func(int) int) (undo func(), err error) {
-	var old int
-	if err := db.query("PRAGMA "+name, nil, []any{&old}, nil); err != nil || change(old) == old {
-		return func() {}, err
-	}
-	set := func(value int) string { return fmt.Sprintf("PRAGMA %s = %d", name, value) }
-	return func() { db.restore(set(old)) }, db.run(set(change(old)))
-}
-
 // transact sends BEGIN itself, because BeginTx takes the lock at once only if
 // the database was opened to do so.
 func (db *session) transact(ctx context.Context, work func(*session) error) error {
-	if err := db.awaitLock(ctx, func() error { return db.run("BEGIN IMMEDIATE") }); err != nil {
+	if err := db.awaitLock(ctx, func() error { return db.beginImmediate(ctx) }); err != nil {
 		return err
 	}
 	committed := false
@@ -99,9 +96,31 @@ func (db *session) transact(ctx context.Context, work func(*session) error) erro
 	if err := work(db); err != nil {
 		return err
 	}
-	// Without WAL, a commit has to wait for readers.
-	err := whileLocked(ctx, func() error { return db.run("COMMIT") })
+	err := db.commit(func() error {
+		// Without WAL, a commit has to wait for readers.
+		return whileLocked(ctx, func() error { return db.run("COMMIT") })
+	})
 	committed = err == nil
+	return err
+}
+
+// beginImmediate takes the context because, on a shared cache, the driver waits for the
+// lock by itself.
+func (db *session) beginImmediate(ctx context.Context) error {
+	_, err := db.conn.ExecContext(ctx, "BEGIN IMMEDIATE")
+	if err != nil && ctx.Err() != nil {
+		_ = db.run("ROLLBACK") // It may have begun all the same.
+	}
+	return err
+}
+
+// commit calls send, unless the file has been replaced since the session was opened.
+func (db *session) commit(send func() error) error {
+	err := db.file.watch.Check()
+	if err == nil {
+		err = send()
+		_ = db.file.watch.Check() // The commit may have started the log again.
+	}
 	return err
 }
 
@@ -109,15 +128,6 @@ func (db *session) transact(ctx context.Context, work func(*session) error) erro
 func (db *session) run(sql string) error {
 	_, err := db.conn.ExecContext(db.ctx, sql)
 	return err
-}
-
-// restore puts the connection back as its owner had it, or else has the pool
-// drop it.
-func (db *session) restore(sql string) {
-	if db.run(sql) != nil {
-		db.closeStatements()
-		_ = db.conn.Raw(func(any) error { return driver.ErrBadConn })
-	}
 }
 
 // whileLocked repeats try for as long as another connection's lock refuses it.

@@ -18,8 +18,8 @@ const statusSQL = `
        END`
 
 const stateColumns = statusSQL + `,
-       CASE WHEN state <> 'claimed' THEN retry_at END, coalesce(last_error, ''), coalesce(reason, ''),
-       state = 'abandoned' AND {is in line} IS 1, published_at, expires_at`
+       CASE WHEN state <> 'claimed' THEN CAST(retry_at AS INTEGER) END, coalesce(last_error, ''), coalesce(reason, ''),
+       state = 'abandoned' AND {is in line} IS 1, CAST(published_at AS INTEGER), CAST(expires_at AS INTEGER)`
 
 const lookupSQL = "SELECT " + messageColumns + "," + stateColumns + " FROM " + byIDsSQL
 

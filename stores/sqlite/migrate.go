@@ -15,8 +15,14 @@ var version1SQL string
 //go:embed migrations/guard.sql
 var guardSQL string
 
+//go:embed migrations/2.sql
+var version2SQL string
+
+//go:embed migrations/purge.sql
+var inboxPurgeSQL string
+
 // formatVersion is the number of migrations that this release knows.
-const formatVersion = 1
+const formatVersion = 2
 
 // Migrations returns the SQL that [Store.Migrate] runs, for use with another
 // migration tool. The first script makes format version 1, and each later one
@@ -40,12 +46,19 @@ func migrations(kind string, cfg Config) ([]string, error) {
 }
 
 func (n *names) migrations() []string {
-	return []string{n.sql(version1SQL) + "\n" + n.sql(guardSQL)}
+	version2 := version2SQL
+	if n.kind == storekit.KindInbox {
+		version2 = inboxPurgeSQL + "\n" + version2
+	}
+	return []string{n.scripts.Replace(version1SQL + "\n" + guardSQL), n.scripts.Replace(version2)}
 }
 
 // Migrate creates the tables, or brings them up to this release's format. Any
 // number of processes may call it at once. When there is nothing to do, it takes
 // no write lock. It refuses the same settings as [Store.Check].
+//
+// After an upgrade it reads the whole table, with no lock, and mends the rows that an
+// insert had left where no relay would find them.
 func (s *table) Migrate(ctx context.Context) error {
 	var scripts []string
 	err := s.read(ctx, func(db *session) (err error) {
@@ -62,6 +75,9 @@ func (s *table) Migrate(ctx context.Context) error {
 			}
 			return err
 		})
+		if err == nil {
+			err = s.mendAll(ctx)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("migrate: %w", err)
@@ -77,14 +93,22 @@ func (s *table) missingMigrations(db *session) ([]string, error) {
 	if err := format.CheckMigratable(s.names.quoted(""), s.names.kind, formatVersion); err != nil {
 		return nil, err
 	}
-	scripts := s.names.migrations()
-	return scripts[min(format.Version, len(scripts)):], nil
+	if format.Version >= formatVersion {
+		return nil, nil
+	}
+	hiding, err := values[string](db, hidingSQL, s.names.table)
+	if len(hiding) > 0 {
+		return nil, fmt.Errorf("%w: the temporary table %q would be migrated in place of the real one; drop it, or migrate on another connection", evtoutbox.ErrSetup, hiding[0])
+	}
+	return s.names.migrations()[max(format.Version, 0):], err
 }
 
 const (
 	inspectSQL = `
 SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = ?1 COLLATE NOCASE),
        EXISTS (SELECT 1 FROM sqlite_master WHERE name = (?1 || '_format') COLLATE NOCASE)`
+
+	hidingSQL = "SELECT name FROM sqlite_temp_master WHERE type IN ('table', 'view') AND name COLLATE NOCASE IN (?1, ?1 || '_format')"
 
 	readFormatSQL = "SELECT kind, version, oldest_compatible FROM {format}"
 )

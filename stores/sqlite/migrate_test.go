@@ -1,6 +1,7 @@
 package sqlite_test
 
 import (
+	"context"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -12,7 +13,7 @@ import (
 func TestResilientCheckOfTheFormat(t *testing.T) {
 	for change, remedy := range map[string]string{
 		"UPDATE outbox_format SET version = 7":                        "",
-		"UPDATE outbox_format SET version = 7, oldest_compatible = 2": "upgrade evtoutbox",
+		"UPDATE outbox_format SET version = 7, oldest_compatible = 3": "upgrade evtoutbox",
 		"UPDATE outbox_format SET kind = 'inbox'":                     "use another name",
 		"DELETE FROM outbox_format":                                   "give it the one row",
 		"DROP TABLE outbox_format":                                    "not made by evtoutbox",
@@ -31,6 +32,35 @@ func TestResilientCheckOfTheFormat(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestResilientFormat1TakesMessagesButAsksForMigrateToDeliver(t *testing.T) {
+	t.Parallel()
+	ctx, msg := t.Context(), evtoutbox.Message{ID: "a", Topic: "t"}
+	store, db := openFormat1(t)
+	scripts, err := sqlite.InboxMigrations(sqlite.InboxConfig{})
+	require.NoError(t, err)
+	execute(t, db, scripts[0])
+	inbox, err := sqlite.NewInbox(db, sqlite.InboxConfig{})
+	require.NoError(t, err)
+	for range 2 {
+		require.NoError(t, commit(ctx, db, store, msg))
+		_, err = inbox.Receive(ctx, msg)
+		require.NoError(t, err)
+	}
+	for _, table := range []interface {
+		evtoutbox.AdminStore
+		evtoutbox.Checker
+		Migrate(context.Context) error
+	}{store, inbox} {
+		page, err := table.List(ctx, evtoutbox.ListRequest{Limit: 10})
+		require.NoError(t, err)
+		require.Len(t, page.Records, 1)
+		require.ErrorContains(t, table.Check(ctx), "evtoutbox migrate")
+		require.NoError(t, table.Migrate(ctx))
+		require.NoError(t, table.Check(ctx))
+	}
+	require.Equal(t, "2 1", scalar[string](t, db, "SELECT version || ' ' || oldest_compatible FROM outbox_format"))
 }
 
 func TestResilientWithoutMigrating(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // reservedName matches what SQLite keeps for itself, and the tables that would hide,
@@ -21,7 +22,8 @@ type names struct {
 	kind     string
 	table    string
 	replacer *strings.Replacer
-	expanded sync.Map // template → SQL
+	scripts  *strings.Replacer // For migrations, where a table's name takes no schema.
+	expanded sync.Map          // template → SQL
 }
 
 func newNames(kind string, cfg Config) (*names, error) {
@@ -33,11 +35,10 @@ func newNames(kind string, cfg Config) (*names, error) {
 		return nil, fmt.Errorf("%w: Table %q is reserved by SQLite or by the store's queries; choose another name", evtoutbox.ErrSetup, n.table)
 	}
 	pairs := []string{
-		"{outbox}", n.quoted(""),
-		"{claims}", n.quoted("_claims"),
-		"{format}", n.quoted("_format"),
-		"{paused}", n.quoted("_paused"),
 		"{guard}", n.quoted("_guard"),
+		"{columns guard}", n.quoted("_guard_columns"),
+		"{seq guard}", n.quoted("_guard_seq"),
+		"{purge}", n.quoted("_purge"),
 		"{kind}", kind,
 
 		// The plus drops the cast's type affinity, with which a comparison could
@@ -54,11 +55,40 @@ func newNames(kind string, cfg Config) (*names, error) {
 		"{is in line}", "(ordering_key <> '' AND deliver_after IS NULL AND state <> 'published' AND frees_key = 0)",
 		"{is interrupted}", "(started > finished AND state <> 'claimed' AND state <> 'abandoned' AND state <> 'published')",
 	}
-	for _, index := range []string{"id", "ready", "timed", "line", "parked", "shelved", "isolated", "interrupted", "claimed", "abandoned", "expiry"} {
+	for _, index := range indexes {
 		pairs = append(pairs, "{"+index+" index}", n.quoted("_"+index))
 	}
-	n.replacer = strings.NewReplacer(pairs...)
+	tables := func(schema string) []string {
+		return []string{
+			"{outbox}", schema + n.quoted(""),
+			"{claims}", schema + n.quoted("_claims"),
+			"{format}", schema + n.quoted("_format"),
+			"{paused}", schema + n.quoted("_paused"),
+		}
+	}
+	// A bare name would find a temporary table first, and an attached one last.
+	n.replacer = strings.NewReplacer(append(tables("main."), pairs...)...)
+	n.scripts = strings.NewReplacer(append(tables(""), pairs...)...)
 	return n, nil
+}
+
+var indexes = []string{"id", "ready", "timed", "line", "parked", "shelved", "isolated", "interrupted", "claimed", "abandoned", "expiry"}
+
+func (n *names) indexes() []string { return n.siblings(indexes...) }
+
+func (n *names) triggers() []string {
+	if n.kind == storekit.KindInbox {
+		return n.siblings("guard", "guard_columns", "guard_seq", "purge")
+	}
+	return n.siblings("guard", "guard_columns", "guard_seq")
+}
+
+func (n *names) siblings(suffixes ...string) []string {
+	names := make([]string, len(suffixes))
+	for i, suffix := range suffixes {
+		names[i] = n.table + "_" + suffix
+	}
+	return names
 }
 
 // quoted returns the quoted name of the table, or of a sibling with the suffix.

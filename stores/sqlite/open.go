@@ -3,10 +3,14 @@ package sqlite
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"fmt"
 	"net/url"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
 
-	_ "modernc.org/sqlite" // The driver.
+	modernc "modernc.org/sqlite"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/sqlitefile"
@@ -20,9 +24,24 @@ import (
 // each connection a commit is flushed to disk before it returns, a writer waits
 // up to ten seconds for another, and a transaction that is not read-only takes
 // the write lock when it begins.
+//
+// If the file is replaced, as by a restore, the database makes no connection to the
+// new one. Close it and call Open again.
 func Open(path string) (*sql.DB, error) {
 	if path == "" || path == ":memory:" {
 		return nil, fmt.Errorf("%w: %q is not the path of a file; for an outbox in memory, use package memory", evtoutbox.ErrSetup, path)
+	}
+	db, err := openFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("open %q: %w", path, explainFile(err))
+	}
+	return db, nil
+}
+
+func openFile(path string) (*sql.DB, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
 	}
 	uri, err := sqlitefile.URI(path, url.Values{
 		"_txlock": {"immediate"},
@@ -30,22 +49,53 @@ func Open(path string) (*sql.DB, error) {
 		"_pragma": {fmt.Sprintf("busy_timeout(%d)", lockTimeout.Milliseconds()), "synchronous(FULL)", "fullfsync(ON)"},
 	})
 	if err != nil {
-		return nil, fmt.Errorf("open %q: %w", path, err)
+		return nil, err
 	}
-	db, err := sql.Open("sqlite", uri)
-	if err != nil {
-		return nil, fmt.Errorf("open %q: %w", path, err)
+	c := &connector{}
+	if c.Connector, err = modernc.NewConnector(uri); err != nil {
+		return nil, err
 	}
+	c.watch.Store(&sqlitefile.Watch{})
+	c.db = sql.OpenDB(c)
+
 	// The mode is stored in the file. When two processes set it at once, one is
-	// refused without the busy timeout being applied.
+	// refused without the busy timeout being applied. The read opens the log, for the
+	// watch to find.
 	ctx := context.Background()
 	err = whileLocked(ctx, func() error {
-		_, err := db.ExecContext(ctx, "PRAGMA journal_mode = WAL")
+		_, err := c.db.ExecContext(ctx, "PRAGMA journal_mode = WAL; PRAGMA schema_version")
 		return err
 	})
 	if err != nil {
-		_ = db.Close()
-		return nil, fmt.Errorf("open %q: %w", path, explainFile(err))
+		_ = c.db.Close()
+		return nil, err
 	}
-	return db, nil
+	c.watch.Store(sqlitefile.NewWatch(path, true))
+	watches.Store(c.db, c.watch.Load())
+	return c.db, nil
+}
+
+// watches has the *sqlitefile.Watch of each *sql.DB from Open, until it is closed.
+var watches sync.Map
+
+// connector keeps a pool to the one file. Its connections are the driver's own.
+type connector struct {
+	driver.Connector
+
+	db    *sql.DB
+	watch atomic.Pointer[sqlitefile.Watch]
+}
+
+func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
+	if err := c.watch.Load().Check(); err != nil {
+		return nil, err
+	}
+	return c.Connector.Connect(ctx)
+}
+
+// Close takes a last look, since SQLite leaves the log of a replaced file behind.
+func (c *connector) Close() error {
+	_ = c.watch.Load().Check()
+	watches.Delete(c.db)
+	return nil
 }

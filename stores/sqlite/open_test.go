@@ -42,6 +42,7 @@ func TestResilientCheckRefusesUnsafeSettingsWithTheRemedy(t *testing.T) {
 		"busy_timeout(10000)": newPath(t),
 		"SetMaxOpenConns(1)":  ":memory:" + patient,
 		"journal_mode WAL":    newPath(t) + patient + "&_pragma=journal_mode(OFF)",
+		"locking_mode NORMAL": newPath(t) + patient + "&_pragma=locking_mode(EXCLUSIVE)",
 		"UTF-8 database":      newPath(t) + patient + "&_pragma=encoding('UTF-16')",
 	} {
 		store, err := sqlite.New(openDSN(t, dsn), sqlite.Config{})
@@ -55,11 +56,13 @@ func TestResilientCheckRefusesUnsafeSettingsWithTheRemedy(t *testing.T) {
 
 func TestResilientCheckRefusesAReadOnlyDatabase(t *testing.T) {
 	_, _, path := newOutbox(t)
-	store, err := sqlite.New(openDSN(t, "file:"+path+"?mode=ro&_pragma=busy_timeout(1000)"), sqlite.Config{})
-	require.NoError(t, err)
-	err = store.Check(t.Context())
-	require.ErrorIs(t, err, evtoutbox.ErrSetup)
-	require.ErrorContains(t, err, "for writing")
+	for _, setting := range []string{"mode=ro", "_pragma=query_only(ON)"} {
+		store, err := sqlite.New(openDSN(t, "file:"+path+"?_pragma=busy_timeout(1000)&"+setting), sqlite.Config{})
+		require.NoError(t, err)
+		err = store.Check(t.Context())
+		require.ErrorIs(t, err, evtoutbox.ErrSetup)
+		require.ErrorContains(t, err, "for writing")
+	}
 }
 
 func TestAnInMemoryDatabaseOfOneConnectionWorks(t *testing.T) {

@@ -20,7 +20,8 @@ const sortStep = 1000
 const (
 	dueSQL = `
 SELECT seq FROM {outbox} INDEXED BY {timed index}
-WHERE {is timed} AND coalesce(retry_at, deliver_after) <= {now}`
+WHERE {is timed} AND coalesce(retry_at, deliver_after) <= {now}
+ORDER BY coalesce(retry_at, deliver_after)`
 
 	clearedSQL = `
 SELECT seq FROM {outbox} INDEXED BY {isolated index}
@@ -36,7 +37,7 @@ WITH RECURSIVE evtoutbox_shelf (name) AS (
 )
 SELECT name FROM evtoutbox_shelf WHERE name IS NOT NULL AND name NOT IN (` + skippedTopicsSQL + `)`
 
-	restorableSQL = dueSQL + " UNION ALL " + clearedSQL + " UNION ALL SELECT 1 FROM (" + wantedTopicsSQL + ")"
+	restorableSQL = "SELECT 1 FROM (" + dueSQL + ") UNION ALL " + clearedSQL + " UNION ALL SELECT 1 FROM (" + wantedTopicsSQL + ")"
 )
 
 const (

@@ -27,15 +27,15 @@ func TestNoStatementScansTheBacklog(t *testing.T) {
 		suspectSource.anySQL, suspectSource.candidatesSQL, candidateSQL, takeSQL, readClaimedSQL,
 		dueSQL, clearedSQL, wantedTopicsSQL, shelfFrontSQL, setStateSQL, unparkSQL, sweepSQL,
 		deleteSQL, retainSQL, retrySQL, abandonSQL, releaseSQL, freeSQL, purgeableSQL, purgeSQL, lookupSQL, findStoredSQL,
-		restartSQL, replaySQL, hastenSQL, discardSQL, findReceivedSQL, setAsideSQL,
+		restartSQL, replaySQL, hastenSQL, discardSQL, findReceivedSQL, setAsideSQL, mendSQL, findStraysSQL,
 	}
 	// Statistics from a nearly empty table make a scan look free.
 	for _, setUp := range []string{
 		"SELECT 1",
 		"INSERT INTO outbox (topic, ordering_key, payload) VALUES ('t', 'k', ''); ANALYZE",
 		`WITH RECURSIVE series (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM series WHERE n < 2000)
-		 INSERT INTO outbox (topic, ordering_key, payload, state, claim)
-		 SELECT 't', 'k', '', json_extract('["parked", "shelved", "claimed", "published"]', '$[' || (n % 4) || ']'), 1 FROM series;
+		 INSERT INTO outbox (seq, topic, ordering_key, payload, state, claim)
+		 SELECT n + 1, 't', 'k', '', json_extract('["parked", "shelved", "claimed", "published"]', '$[' || (n % 4) || ']'), 1 FROM series;
 		 ANALYZE`,
 	} {
 		require.NoError(t, store.withSession(t.Context(), func(db *session) error {
@@ -45,7 +45,7 @@ func TestNoStatementScansTheBacklog(t *testing.T) {
 				steps, args := 0, []any{1, 1, 1, 1, 1, 1}
 				require.NoError(t, db.query("EXPLAIN QUERY PLAN "+statement, args, []any{new(int), new(int), new(int), &step}, func() error {
 					steps++
-					assert.NotRegexp(t, `^SCAN (outbox|message)$|^SCAN (outbox|message) USING (COVERING )?INDEX outbox_(id|timed|line|parked|isolated|claimed|expiry)|AUTOMATIC|BLOOM FILTER ON`, step, statement)
+					assert.NotRegexp(t, `^SCAN (main.outbox|message)$|^SCAN (main.outbox|message) USING (COVERING )?INDEX outbox_(id|timed|line|parked|isolated|claimed|expiry)|AUTOMATIC|BLOOM FILTER ON`, step, statement)
 					if statement != idSource.candidatesSQL {
 						assert.NotContains(t, step, "TEMP B-TREE", statement)
 					}

@@ -34,6 +34,9 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 			return unpark(db, stranded)
 		})
 	}
+	if err == nil {
+		err = s.mendSome(ctx)
+	}
 	if err != nil {
 		return 0, fmt.Errorf("recover stuck claims: %w", err)
 	}

@@ -17,11 +17,16 @@ import (
 const byIDsSQL = `(SELECT value AS wanted FROM json_each(?1))
 CROSS JOIN {outbox} AS message INDEXED BY {id index} ON id = wanted`
 
-// A writer can switch triggers off, and a column then holds any type. The
+// After an update by hand, or with triggers off, a column holds any type. The
 // casts keep such a row from failing the claim that reads it.
 const messageColumns = `seq, id, topic, coalesce(ordering_key, ''), CAST(payload AS BLOB), headers,
        CAST(priority AS INTEGER), CAST(deliver_after AS INTEGER), CAST(created_at AS INTEGER),
-       CAST(started AS INTEGER), CAST(finished AS INTEGER), CAST(failed AS INTEGER), CAST(replays AS INTEGER)`
+       CAST(started AS INTEGER), CAST(finished AS INTEGER), CAST(failed AS INTEGER), CAST(replays AS INTEGER),
+       CASE WHEN typeof(payload) NOT IN ('blob', 'text') THEN 'payload is not a blob or text'
+            WHEN typeof(deliver_after) NOT IN ('null', 'integer') THEN 'deliver_after is not whole Unix milliseconds'
+            WHEN deliver_after NOT BETWEEN -62135596799999 AND 253402300799999 THEN 'deliver_after is not in the years 1 to 9999'
+            ELSE ''
+       END`
 
 // messageRow receives messageColumns.
 type messageRow struct {
@@ -29,13 +34,14 @@ type messageRow struct {
 
 	seq                     int64
 	headers                 []byte
+	fault                   string
 	deliverAfter, createdAt sql.NullInt64
 }
 
 func (r *messageRow) targets() []any {
 	return []any{
 		&r.seq, &r.ID, &r.Topic, &r.Key, &r.Payload, &r.headers, &r.Priority, &r.deliverAfter, &r.createdAt,
-		&r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed, &r.Replays,
+		&r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed, &r.Replays, &r.fault,
 	}
 }
 
@@ -45,20 +51,21 @@ func (r *messageRow) decode() evtoutbox.ClaimedMessage {
 	if msg.Payload == nil {
 		msg.Payload = []byte{}
 	}
-	// SQLite stores any bytes as text, and decoding would replace the bad ones.
-	if utf8.Valid(r.headers) {
-		msg.Headers, msg.Invalid = storekit.DecodeHeaders(r.headers)
-	} else {
-		msg.Invalid = fmt.Errorf("%w: headers is not JSON text in UTF-8", evtoutbox.ErrInvalidMessage)
+	msg.Headers, msg.Invalid = storekit.DecodeHeaders(r.headers)
+	if r.fault != "" {
+		msg.Invalid = fmt.Errorf("%w: %s", evtoutbox.ErrInvalidMessage, r.fault)
 	}
 	return msg
 }
+
+// The years 1 to 9999, in Unix milliseconds. JSON has no form for other times.
+const earliestTime, latestTime = -62135596799999, 253402300799999
 
 func timeOf(unixMilli sql.NullInt64) time.Time {
 	if !unixMilli.Valid {
 		return time.Time{}
 	}
-	return time.UnixMilli(unixMilli.Int64).UTC()
+	return time.UnixMilli(min(max(unixMilli.Int64, earliestTime), latestTime)).UTC()
 }
 
 // milliseconds rounds up, so that a short wait does not become none.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 )
 
 // session runs the outbox's SQL templates on one connection.
@@ -13,17 +14,33 @@ type session struct {
 	names    *names
 	prepared map[string]*sql.Stmt
 	lockUse  lockUse
+	file     *file
+	undo     []func() // Puts back the settings that were pinned.
 }
 
 func (s *table) openSession(ctx context.Context) (*session, error) {
+	if err := s.checkFile(); err != nil {
+		return nil, err
+	}
 	conn, err := s.db.Conn(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &session{ctx: ctx, conn: conn, names: s.names, prepared: map[string]*sql.Stmt{}}, nil
+	db := &session{ctx: ctx, conn: conn, names: s.names, prepared: map[string]*sql.Stmt{}}
+	if db.file, err = s.learnFile(db); err == nil && db.file.watch.CachesAreStale() {
+		err = db.run("PRAGMA shrink_memory")
+	}
+	if err != nil {
+		db.close()
+		return nil, err
+	}
+	return db, nil
 }
 
 func (db *session) close() {
+	for _, undo := range slices.Backward(db.undo) {
+		undo()
+	}
 	db.closeStatements()
 	_ = db.conn.Close()
 }

@@ -45,5 +45,6 @@ func New(db *sql.DB, cfg Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	producer.guard.table = table
 	return &Store{Producer: producer, table: table}, nil
 }

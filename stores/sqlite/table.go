@@ -16,9 +16,11 @@ type table struct {
 	db        *sql.DB
 	retention time.Duration
 	turns     *turns
+	file      atomic.Pointer[file]
 
-	// sweptKey is where the next sweep of parked keys goes on from.
+	// These are where the next sweeps, of parked keys and for strays, go on from.
 	sweptKey atomic.Pointer[string]
+	sweptID  atomic.Pointer[any]
 }
 
 func newTable(db *sql.DB, kind string, cfg Config) (*table, error) {
@@ -34,5 +36,6 @@ func newTable(db *sql.DB, kind string, cfg Config) (*table, error) {
 	}
 	s := &table{names: names, db: db, retention: cfg.Retention, turns: &turns{taken: make(chan struct{}, 1)}}
 	s.sweptKey.Store(new(""))
+	s.sweptID.Store(new(any("")))
 	return s, nil
 }
