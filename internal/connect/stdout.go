@@ -2,8 +2,12 @@ package connect
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -15,10 +19,18 @@ func (c Connector) openStdout(addr address, _ TransportSettings) (*Transport, er
 		return nil, Misuse(`--transport takes nothing after "stdout:"; redirect the output to write to a file`)
 	}
 	broken := make(chan error, 1)
-	return &Transport{
-		Name: "stdout:", Broken: broken, Close: func() {},
-		inner: &lineWriter{out: c.Stdout, turn: make(chan struct{}, 1), broken: broken},
-	}, nil
+	inner := &lineWriter{out: c.Stdout, turn: make(chan struct{}, 1), broken: broken}
+	if file, ok := c.Stdout.(diskFile); ok {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			inner.file = file
+		}
+	}
+	return &Transport{Name: "stdout:", Broken: broken, Close: func() {}, inner: inner}, nil
+}
+
+type diskFile interface {
+	Stat() (fs.FileInfo, error)
+	Sync() error
 }
 
 // lineWriter is a transport that writes each message as one line of JSON.
@@ -26,9 +38,18 @@ type lineWriter struct {
 	out    io.Writer
 	broken chan<- error
 
-	// turn is held during a write, and guards err.
-	turn chan struct{}
-	err  error
+	// turn is held during a write.
+	turn  chan struct{}
+	lines atomic.Int64
+
+	// failure is final: a write may have left half a line, and a failed sync drops what
+	// it could not store.
+	failure atomic.Pointer[error]
+
+	// file is set if the output is one. Its lines count only once they are on the disk.
+	file    diskFile
+	syncing sync.Mutex
+	synced  int64
 }
 
 func (w *lineWriter) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
@@ -42,7 +63,13 @@ func (w *lineWriter) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) 
 	select {
 	case w.turn <- struct{}{}:
 		// A write to a full pipe cannot be cancelled, so it may outlive this call.
-		go func() { written <- w.write(line) }()
+		go func() {
+			number, err := w.write(line)
+			if <-w.turn; err == nil && w.file != nil {
+				err = w.sync(number)
+			}
+			written <- err
+		}()
 	case <-ctx.Done():
 	}
 	select {
@@ -53,16 +80,41 @@ func (w *lineWriter) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) 
 	}
 }
 
-// write fails for good after one failure, which may have left half a line.
-func (w *lineWriter) write(line []byte) error {
-	defer func() { <-w.turn }()
-	if w.err == nil {
-		if _, err := w.out.Write(line); err != nil {
-			w.err = evtoutbox.Unavailable(fmt.Errorf("write to standard output: %w", err))
-			w.broken <- w.err
-		}
+// write returns the line's number.
+func (w *lineWriter) write(line []byte) (int64, error) {
+	if failure := w.failure.Load(); failure != nil {
+		return 0, *failure
 	}
-	return w.err
+	if _, err := w.out.Write(line); err != nil {
+		return 0, w.fail(err)
+	}
+	return w.lines.Add(1), nil
+}
+
+// sync returns once that line is on the disk. Those written during one sync share the next.
+func (w *lineWriter) sync(number int64) error {
+	w.syncing.Lock()
+	defer w.syncing.Unlock()
+	if number <= w.synced {
+		return nil
+	}
+	if failure := w.failure.Load(); failure != nil {
+		return *failure
+	}
+	covered := w.lines.Load()
+	if err := w.file.Sync(); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		return w.fail(err)
+	}
+	w.synced = covered
+	return nil
+}
+
+func (w *lineWriter) fail(cause error) error {
+	err := evtoutbox.Unavailable(fmt.Errorf("write to standard output: %w", cause))
+	if w.failure.CompareAndSwap(nil, &err) {
+		w.broken <- err
+	}
+	return err
 }
 
 type messageLine struct {

@@ -1,0 +1,62 @@
+package connect_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/secret"
+)
+
+// syncedFile knows what a power cut would leave of it.
+type syncedFile struct {
+	*os.File
+
+	durable   atomic.Value
+	failsOnce atomic.Bool
+}
+
+func (f *syncedFile) Sync() error {
+	if f.failsOnce.Swap(false) {
+		return syscall.EIO
+	}
+	content, err := os.ReadFile(f.Name())
+	f.durable.Store(string(content))
+	return err
+}
+
+func TestALineInAFileIsPublishedOnlyOnceItIsOnTheDisk(t *testing.T) {
+	file, err := os.Create(filepath.Join(t.TempDir(), "events.jsonl"))
+	require.NoError(t, err)
+	defer file.Close()
+	out := &syncedFile{File: file}
+	out.durable.Store("")
+	transport, err := connect.Connector{Secrets: new(secret.Filter), Stdout: out}.OpenTransport(connect.TransportSettings{URL: connect.Secret{Value: "stdout:"}})
+	require.NoError(t, err)
+	publish := func(id string) error {
+		return transport.Publish(t.Context(), evtoutbox.ClaimedMessage{Message: evtoutbox.Message{ID: id, Topic: "orders"}})
+	}
+
+	var publishing sync.WaitGroup
+	for i := range 50 {
+		publishing.Go(func() {
+			assert.NoError(t, publish(fmt.Sprint("m", i)))
+			assert.Contains(t, out.durable.Load(), fmt.Sprintf(`"m%d"`, i))
+		})
+	}
+	publishing.Wait()
+
+	out.failsOnce.Store(true)
+	require.ErrorIs(t, publish("dropped"), evtoutbox.ErrUnavailable)
+	require.ErrorIs(t, publish("next"), evtoutbox.ErrUnavailable)
+	require.ErrorIs(t, <-transport.Broken, syscall.EIO)
+}
