@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 
 	"github.com/evtoutbox/outbox/internal/testkit"
@@ -69,4 +70,17 @@ func TestASecretThatAWebhookRepeatsReachesNoAlarmOrTrace(t *testing.T) {
 		assert.Contains(t, text, "want ***")
 		assert.NotContains(t, text, "Secret-")
 	}
+}
+
+func TestAWeakServerPassesTheCheckWithAWarning(t *testing.T) {
+	t.Parallel()
+	store, broker := filled(t, sqliteURL(t)), testkit.NATS(t).URL()
+	must(jetStream(t, broker).CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders", Storage: jetstream.MemoryStorage}))
+	assert.Regexp(t, `(?m)^warning .*"orders" .*memory`, on(t, store)(0, "check", "--transport", broker))
+	assert.Contains(t, on(t, store)(0, "check", "--transport", broker, "--json"), `"verdict":"warning"`)
+
+	relay := unforgiving(t, store, broker)
+	relay.delivers(store)
+	relay.prints("could lose messages")
+	assert.Equal(t, 1, strings.Count(relay.stop().String(), "could lose messages"))
 }

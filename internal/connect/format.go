@@ -37,6 +37,12 @@ func (s *Store) judge(format storekit.Format) (isInbox bool, _ error) {
 	return format.Kind == storekit.KindInbox, format.CheckMigratable(fmt.Sprintf("%q", s.Table), format.Kind, s.knownVersion)
 }
 
+// IsOutdated reports whether it is an outbox that migrate would bring up to date.
+func (s *Store) IsOutdated(ctx context.Context) bool {
+	format, err := s.readFormat(ctx)
+	return err == nil && format.Kind == storekit.KindOutbox && format.Version < s.knownVersion
+}
+
 // OpenExisting returns the outbox or inbox that has the settings' name, whichever it
 // is, and leaves a SQLite file as it was found.
 func (c Connector) OpenExisting(ctx context.Context, settings StoreSettings) (*Store, error) {

@@ -81,6 +81,8 @@ func (o *outbox) examine(ctx context.Context) (findings []Finding) {
 	switch missing := errors.Is(err, connect.ErrNotMigrated) || errors.Is(err, fs.ErrNotExist); {
 	case missing && o.settings.Migrate:
 		findings = []Finding{{name, "store", Skipped, "the outbox is not there yet, and the relay will create it"}, wakeUps}
+	case err != nil && store != nil && o.settings.Migrate && store.IsOutdated(ctx):
+		findings = []Finding{{name, "store", Skipped, "the outbox has an older format, and the relay will migrate it"}, wakeUps}
 	case err != nil:
 		findings = []Finding{finding(name, "store", err, ""), wakeUps}
 	default:
