@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"log/slog"
 
 	"github.com/spf13/cobra"
@@ -45,15 +46,23 @@ func (a *app) withSession(cmd *cobra.Command, work func(session) error) error {
 	if err != nil {
 		return err
 	}
-	store, err := a.connect.OpenExisting(cmd.Context(), target.Store)
-	if err != nil {
-		return target.Origin.Explain(err)
-	}
-	defer store.Close()
-	// The command prints its own result, so only the record of each deletion is logged.
-	admin, err := evtoutbox.NewAdmin(store.Outbox, evtoutbox.AdminConfig{Logger: a.newLog("text", slog.LevelWarn)})
+	open, err := a.openSession(cmd.Context(), target)
 	if err != nil {
 		return err
 	}
-	return work(session{Store: store, admin: admin})
+	defer open.Close()
+	return work(open)
+}
+
+func (a *app) openSession(ctx context.Context, target *config.Outbox) (session, error) {
+	store, err := a.connect.OpenExisting(ctx, target.Store)
+	if err != nil {
+		return session{}, target.Origin.Explain(err)
+	}
+	// The command prints its own result, so only the record of each deletion is logged.
+	admin, err := evtoutbox.NewAdmin(store.Outbox, evtoutbox.AdminConfig{Logger: a.newLog("text", slog.LevelWarn)})
+	if err != nil {
+		store.Close()
+	}
+	return session{Store: store, admin: admin}, err
 }

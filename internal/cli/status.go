@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -69,10 +68,10 @@ counted exactly.`,
 			s.maxAbandoned = maxAbandoned
 		}
 		s.details = s.details || !s.asJSON
+		if s.watch {
+			return s.keepWatching(cmd)
+		}
 		return a.withSession(cmd, func(open session) error {
-			if s.watch {
-				return s.keepWatching(cmd.Context(), open.admin)
-			}
 			found, err := takeSurvey(cmd.Context(), open.admin, s.surveyRequest)
 			if err == nil {
 				err = s.write("", found)
@@ -86,11 +85,28 @@ counted exactly.`,
 	return cmd
 }
 
-// keepWatching goes on through a breach or a database that is down.
-func (s *status) keepWatching(ctx context.Context, admin *evtoutbox.Admin) error {
+// keepWatching goes on through a breach, a database that is down, or a new secret.
+func (s *status) keepWatching(cmd *cobra.Command) error {
+	target, err := s.target(cmd)
+	if err != nil {
+		return err
+	}
+	ctx, files := cmd.Context(), target.Store.Files()
+	open, err := s.openSession(ctx, target)
+	if err != nil {
+		return err
+	}
+	defer func() { open.Close() }()
 	for {
+		now := target.Store.Files()
+		if _, gone := now.ChangesSince(files); gone == nil && !now.Equal(files) {
+			if fresh, err := s.openSession(ctx, target); err == nil {
+				open.Close()
+				open, files = fresh, now
+			}
+		}
 		began := time.Now()
-		found, trouble := takeSurvey(ctx, admin, s.surveyRequest)
+		found, trouble := takeSurvey(ctx, open.admin, s.surveyRequest)
 		if ctx.Err() != nil {
 			return nil
 		}

@@ -17,8 +17,19 @@ const AlarmPrefix = "alarm-"
 
 // AddSecretFlags adds a flag, and its twin that names a file.
 func AddSecretFlags(flags *pflag.FlagSet, secret *connect.Secret, name, usage string) {
-	flags.StringVar(&secret.Value, name, "", usage)
+	flags.Var(secretValue{secret}, name, usage)
 	flags.StringVar(&secret.File, name+FileSuffix, "", "read --"+name+" from this `FILE`")
+}
+
+// secretValue is a flag of text that leads back to its secret.
+type secretValue struct{ *connect.Secret }
+
+func (s secretValue) String() string { return s.Value }
+func (secretValue) Type() string     { return "string" }
+
+func (s secretValue) Set(text string) error {
+	s.Value = text
+	return nil
 }
 
 // AddStoreFlags adds what it takes to find one outbox, on its own or in a file. A

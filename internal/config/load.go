@@ -20,6 +20,9 @@ type Loader struct {
 	top    section
 	given  []entry
 
+	// written is nil unless the file has secrets that can be followed.
+	written *writtenSecrets
+
 	// chosen are the outboxes that the command is about.
 	chosen []section
 }
@@ -30,9 +33,14 @@ func NewLoader(flags *pflag.FlagSet, getenv func(string) string) (_ *Loader, err
 	l := &Loader{getenv: getenv}
 	flags.Visit(func(flag *pflag.Flag) { l.given = append(l.given, entry{key: flag.Name, value: valueOf(flag)}) })
 	if path := valueOf(flags.Lookup("config")); path != "" {
-		if l.top, err = parse(path); err != nil {
+		saved, err := file{path}.read()
+		if err != nil {
 			return nil, err
 		}
+		if l.top, err = (file{path}).parse(saved); err != nil {
+			return nil, err
+		}
+		l.written = followSecrets(file{path}, saved, l.top)
 	}
 	wanted := valueOf(flags.Lookup("outbox"))
 	switch l.chosen = l.top.outboxes; {
@@ -81,6 +89,9 @@ func (l *Loader) Store() (*Outbox, error) {
 // Daemon returns every setting of a relay, once they are valid on their face.
 func (l *Loader) Daemon() (d *Daemon, err error) {
 	d = new(Daemon)
+	if l.written != nil {
+		d.FileFault = l.written.fault
+	}
 	if d.Origin, err = l.apply(flagsOf(d.flags), l.top.place, l.top.entries, l.given); err != nil {
 		return nil, err
 	}
@@ -187,8 +198,12 @@ func (l *Loader) apply(flags *pflag.FlagSet, place string, layers ...[]entry) (O
 				return origin, connect.Misuse("%s: %s %s", e.place, e.key, fault)
 			}
 		}
-		if flag := flags.Lookup(e.key); !Set(flags, flag, e.value) {
+		flag := flags.Lookup(e.key)
+		if !Set(flags, flag, e.value) {
 			return origin, origin.Explain(connect.Misuse("--%s must be %s", e.key, Expectation(flag, e.value)))
+		}
+		if secret, ok := flag.Value.(secretValue); ok && e.place != "" {
+			secret.Latest = l.written.source(e.index)
 		}
 	}
 	return origin, nil

@@ -23,6 +23,9 @@ type entry struct {
 
 	// place is its line in the file. It is empty for a flag or a variable.
 	place string
+
+	// index counts the file's entries before this one. An anchor gives several one line.
+	index int
 }
 
 // section is the top of the file, an outbox or a route.
@@ -69,11 +72,13 @@ func Keys() map[string][]string {
 type parser struct {
 	file
 	levels
+
+	entries *int
 }
 
-func parse(path string) (section, error) {
-	p := parser{file: file{path}, levels: newLevels()}
-	root, err := p.read()
+func (f file) parse(saved []byte) (section, error) {
+	p := parser{file: f, levels: newLevels(), entries: new(int)}
+	root, err := p.decode(saved)
 	if err != nil {
 		return section{}, err
 	}
@@ -100,7 +105,8 @@ func (p parser) section(node *yaml.Node, at level) (section, error) {
 		case key == routesKey:
 			s.routes, err = p.routes(pair)
 		default:
-			e := entry{key: key, place: p.at(pair.key.Line)}
+			e := entry{key: key, place: p.at(pair.key.Line), index: *p.entries}
+			*p.entries++
 			e.value, err = p.text(key, pair)
 			s.entries = append(s.entries, e)
 		}

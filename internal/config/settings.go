@@ -20,6 +20,10 @@ type Daemon struct {
 	Alarm    Alarm
 	Outboxes []*Outbox
 	Origin   Origin
+
+	// FileFault says why the secrets that are written in the file cannot be followed at
+	// present. It is nil if there are none.
+	FileFault func() error
 }
 
 // Alarm says where and when people are told of trouble.

@@ -29,12 +29,16 @@ func (f file) fault(node *yaml.Node, format string, args ...any) error {
 	return connect.Misuse("%s: %s", f.at(node.Line), fmt.Sprintf(format, args...))
 }
 
-// read returns the file's one document.
-func (f file) read() (*yaml.Node, error) {
+func (f file) read() ([]byte, error) {
 	saved, err := os.ReadFile(f.path)
 	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
 		return nil, fmt.Errorf("%w: --config: %w; give the path of a YAML file that this user can read", evtoutbox.ErrSetup, pathErr.Err)
 	}
+	return saved, err
+}
+
+// decode returns the file's one document.
+func (f file) decode(saved []byte) (*yaml.Node, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
 	if err != nil {
 		return nil, f.syntaxError(saved, err)

@@ -70,7 +70,13 @@ func (misuseError) Is(target error) bool { return target == ErrMisuse }
 // Secret is a setting that is given either as it is or as the path of a file.
 type Secret struct {
 	Value, File string
+
+	// Latest takes the place of a Value that is written in the configuration file.
+	Latest Source
 }
+
+// Source gives a value that can change. It must be comparable.
+type Source interface{ Text() string }
 
 // IsSet reports whether it is given in either way.
 func (s Secret) IsSet() bool {
@@ -81,6 +87,9 @@ func (s Secret) IsSet() bool {
 // secret stores add line endings, to variables as to files, so no form keeps the white
 // space around it.
 func (s Secret) read(flag string) (string, error) {
+	if s.Latest != nil {
+		s.Value = s.Latest.Text()
+	}
 	switch {
 	case s.File == "":
 		text := Trim(s.Value)

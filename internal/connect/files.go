@@ -61,6 +61,15 @@ func (f Files) Add(name, path string) {
 	}
 }
 
+// AddSecret reads a secret that comes from a file of its own, or from the configuration file.
+func (f Files) AddSecret(flag string, secret Secret) {
+	f.Add(flag+"-file", secret.File)
+	if secret.Latest != nil {
+		name := flag + " in --config"
+		f[name] = file{name, secret.Latest.Text()}
+	}
+}
+
 // Equal reports whether no file differs.
 func (f Files) Equal(other Files) bool { return maps.Equal(f, other) }
 
@@ -88,9 +97,9 @@ func (s TransportSettings) Files() Files {
 	f.Add("--tls-cert", s.TLS.CertFile)
 	f.Add("--tls-key", s.TLS.KeyFile)
 	f.Add("--nats-creds", s.NATSCredentialsFile)
-	f.Add("--bearer-token-file", s.BearerToken.File)
-	f.Add("--sasl-password-file", s.SASLPassword.File)
-	f.Add("--webhook-secret-file", s.WebhookSecrets.File)
+	f.AddSecret("--bearer-token", s.BearerToken)
+	f.AddSecret("--sasl-password", s.SASLPassword)
+	f.AddSecret("--webhook-secret", s.WebhookSecrets)
 	f.addURL("--transport", s.URL)
 	return f
 }
@@ -105,7 +114,7 @@ func (s StoreSettings) Files() Files {
 
 // addURL adds the file that holds a URL, and those that the URL names.
 func (f Files) addURL(flag string, source Secret) {
-	f.Add(flag+"-file", source.File)
+	f.AddSecret(flag, source)
 	raw, _ := source.read(flag)
 	scheme, rest, _ := strings.Cut(raw, ":")
 	addr := address{scheme: strings.ToLower(scheme)}

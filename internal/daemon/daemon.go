@@ -170,8 +170,11 @@ func (d *daemon) relay(ctx context.Context) (err error) {
 	if d.alarms != nil {
 		alarms.Go(func() { d.alarms.watch(alarming, d.outboxes[0].checkInterval()) })
 	}
-	if d.web.servesDashboard && d.Settings.DashboardToken.File != "" {
+	if d.web.servesDashboard && len(d.web.tokenFile) > 0 {
 		relays.Go(func() { d.followToken(relaying) })
+	}
+	if d.Settings.FileFault != nil {
+		relays.Go(func() { d.watchConfigFile(relaying) })
 	}
 	for _, o := range d.outboxes {
 		if o.alarm != nil {

@@ -21,6 +21,8 @@ const (
 	// A refused value is tried again, since a server may learn of it after its file does.
 	retryRefused = 3 * time.Second
 	logRefused   = time.Minute
+
+	refusedText = "a file has changed and cannot be used; the old value stays"
 )
 
 // follower keeps a client in step with the files of its secrets and certificates.
@@ -63,7 +65,7 @@ func (f *follower) step(ctx context.Context, inUse connect.Files, adopt func(con
 	case !known || time.Since(f.lastWarn) >= logRefused:
 		f.refused.Store(&files)
 		f.lastWarn = time.Now()
-		f.log.WarnContext(ctx, "a file has changed and cannot be used; the old value stays", "files", names, "error", f.daemon.printable(err.Error()))
+		f.log.WarnContext(ctx, refusedText, "files", names, "error", f.daemon.printable(err.Error()))
 	}
 	return err == nil
 }
@@ -89,4 +91,22 @@ func (f *follower) isBehind(inUse connect.Files) bool {
 func (f *follower) wasRefused(files connect.Files) bool {
 	refused := f.refused.Load()
 	return refused != nil && refused.Equal(files)
+}
+
+// watchConfigFile says why a secret that was changed there is not in use.
+func (d *daemon) watchConfigFile(ctx context.Context) {
+	var last, logged string
+	for sleep.For(ctx, min(d.outboxes[0].checkInterval(), filePoll)) {
+		var fault string
+		if err := d.Settings.FileFault(); err != nil {
+			fault = d.printable(err.Error())
+		}
+		// A fault that is seen only once comes of a file that is being written.
+		if fault == last && fault != logged {
+			if logged = fault; fault != "" {
+				d.log.WarnContext(ctx, refusedText, "files", "--config", "error", fault)
+			}
+		}
+		last = fault
+	}
 }

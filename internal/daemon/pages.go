@@ -97,7 +97,7 @@ func before[Event any](next, first func(context.Context, Event)) func(context.Co
 
 func tokenFile(token connect.Secret) connect.Files {
 	files := connect.Files{}
-	files.Add("--dashboard-token-file", token.File)
+	files.AddSecret("--dashboard-token", token)
 	return files
 }
 
