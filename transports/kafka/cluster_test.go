@@ -34,11 +34,11 @@ func fakeCluster(t testing.TB, options ...kfake.Opt) *kfake.Cluster {
 	return cluster
 }
 
-func anyCluster(t testing.TB) (brokers []string) {
+func anyCluster(t testing.TB, ifFake ...kfake.Opt) (brokers []string) {
 	if list := os.Getenv(realBrokersVariable); list != "" {
 		return strings.Split(list, ",")
 	}
-	return fakeCluster(t).ListenAddrs()
+	return fakeCluster(t, ifFake...).ListenAddrs()
 }
 
 func newClient(t testing.TB, brokers []string, options ...kgo.Opt) *kgo.Client {
@@ -85,11 +85,17 @@ func (topic testTopic) create(t testing.TB) {
 	created, err := create.RequestWith(transporttest.Context(t), admin)
 	require.NoError(t, err)
 	require.NoError(t, kerr.ErrorForCode(created.Topics[0].ErrorCode))
-	t.Cleanup(func() {
-		remove := kmsg.NewPtrDeleteTopicsRequest()
-		remove.TopicNames, remove.Topics = []string{topic.name}, []kmsg.DeleteTopicsRequestTopic{{Topic: &topic.name}}
-		_, _ = remove.RequestWith(context.Background(), admin) // A leftover harms no other test.
-	})
+	t.Cleanup(func() { _ = topic.remove(context.Background(), admin) }) // A leftover harms no other test.
+}
+
+func (topic testTopic) remove(ctx context.Context, admin *kgo.Client) error {
+	request := kmsg.NewPtrDeleteTopicsRequest()
+	request.TopicNames, request.Topics = []string{topic.name}, []kmsg.DeleteTopicsRequestTopic{{Topic: &topic.name}}
+	reply, err := request.RequestWith(ctx, admin)
+	if err != nil {
+		return err
+	}
+	return kerr.ErrorForCode(reply.Topics[0].ErrorCode)
 }
 
 // read returns all the topic's records.

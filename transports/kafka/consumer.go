@@ -28,8 +28,11 @@ const (
 	metadataEvery = 10 * time.Second
 
 	// commitRetry is how soon a failed commit is tried again if no records come.
-	commitRetry  = time.Second
-	leaveTimeout = 3 * time.Second
+	commitRetry = time.Second
+
+	// A member leaves only after any rebalance in progress. If it is cut off first, its
+	// partitions wait for the session timeout.
+	leaveTimeout = 10 * time.Second
 
 	watchEvery   = time.Second
 	watchTimeout = 5 * time.Second

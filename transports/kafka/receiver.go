@@ -13,6 +13,9 @@ import (
 	"github.com/evtoutbox/outbox/transports/internal/intake"
 )
 
+// givenLeaveWait covers the three seconds for which Kafka holds a new group's first join.
+const givenLeaveWait = 4 * time.Second
+
 // ReceiverConfig holds the options of a [Receiver]. The zero value is ready to use.
 type ReceiverConfig struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
@@ -40,9 +43,10 @@ type ReceiverConfig struct {
 // share the inbox too. A rebalance cannot break the order, since each stores an
 // unbroken run of a partition, from an offset up to which all is stored.
 type Receiver struct {
-	given    *kgo.Client
-	idHeader string
-	intake   *intake.Intake
+	given     *kgo.Client
+	givenLeft chan struct{} // Closed once that client has left the group.
+	idHeader  string
+	intake    *intake.Intake
 }
 
 // NewReceiver returns a receiver that joins the client's group in its place, and
@@ -56,8 +60,12 @@ func NewReceiver(client *kgo.Client, inbox evtoutbox.Inbox, cfg ReceiverConfig) 
 	if err != nil {
 		return nil, err
 	}
-	go client.LeaveGroup() // Or it would hold partitions that nothing polls.
-	return &Receiver{given: client, idHeader: cfg.IDHeader, intake: in}, nil
+	r := &Receiver{given: client, givenLeft: make(chan struct{}), idHeader: cfg.IDHeader, intake: in}
+	go func() {
+		defer close(r.givenLeft)
+		client.LeaveGroup() // Or it would hold partitions that nothing polls.
+	}()
+	return r, nil
 }
 
 func consumerFault(client *kgo.Client) string {
@@ -90,9 +98,11 @@ func followsTheEnd(offset kgo.Offset) bool {
 // and made again. It fails only with [evtoutbox.ErrSetup].
 func (r *Receiver) Run(ctx context.Context) error {
 	// A member that is still leaving would cost the group a second rebalance.
-	leaving, cancel := context.WithTimeout(ctx, leaveTimeout)
-	_ = r.given.LeaveGroupContext(leaving)
-	cancel()
+	select {
+	case <-r.givenLeft:
+	case <-time.After(givenLeaveWait):
+	case <-ctx.Done():
+	}
 
 	checked := false
 	return r.intake.Run(ctx, func(ctx, finish context.Context) error {

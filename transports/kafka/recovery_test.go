@@ -47,9 +47,9 @@ func send(t *testing.T, topic testTopic, count int) {
 	}
 }
 
-func recreate(t *testing.T, cluster *kfake.Cluster, topic testTopic) {
-	require.NoError(t, cluster.DeleteTopic(topic.name))
-	require.NoError(t, cluster.CreateTopic(topic.name, topic.partitions, nil))
+func recreate(t *testing.T, topic testTopic) {
+	require.NoError(t, topic.remove(t.Context(), newClient(t, topic.brokers)))
+	topic.create(t)
 }
 
 func TestResilientOnAPlainClient(t *testing.T) {
@@ -66,18 +66,18 @@ func TestResilientOnAPlainClient(t *testing.T) {
 		"receiver/silent_link":          testReceiveAfterSilence,
 		"receiver/missing_topic":        testMissingTopicIsLogged,
 		"receiver/expired_records":      testExpiredRecordsAreLogged,
+		"receiver/slow_join":            testGivenClientLeavesAfterASlowJoin,
 		"receiver/no_offset":            testNoOffsetStopsTheReceiver,
 	})
 }
 
 func testPublishToARecreatedTopic(t *testing.T) {
-	cluster := fakeCluster(t)
-	topic := newTopic(t, cluster.ListenAddrs(), 1)
+	topic := newTopic(t, anyCluster(t), 1)
 	transport := newTransport(t, plainClient(t, topic))
 	for range 2 {
 		transporttest.PublishEventually(t, transport, transporttest.Message(topic.name))
 		assert.Len(t, topic.records(t), 1)
-		recreate(t, cluster, topic)
+		recreate(t, topic)
 	}
 }
 
@@ -138,25 +138,23 @@ func testClosedClientStopsTheRelay(t *testing.T) {
 }
 
 func testReceiveFromARecreatedTopic(t *testing.T) {
-	cluster, inbox := fakeCluster(t), transporttest.NewInbox(t)
-	topic := newTopic(t, cluster.ListenAddrs(), 1)
+	topic, inbox := newTopic(t, anyCluster(t), 1), transporttest.NewInbox(t)
 	transporttest.Start(t, plainReceiver(t, topic, inbox, transporttest.Quiet))
 	send(t, topic, 2)
 	inbox.Await(t, 2)
-	recreate(t, cluster, topic)
+	recreate(t, topic)
 	send(t, topic, 3)
 	inbox.Await(t, 5)
 }
 
 // The batch in hand is stored, and so committed, after the topic is made anew.
 func testLateCommitToARecreatedTopic(t *testing.T) {
-	cluster, inbox := fakeCluster(t, kfake.MaxVersions(kversion.V4_0_0())), transporttest.NewInbox(t)
-	topic := newTopic(t, cluster.ListenAddrs(), 1)
+	topic, inbox := newTopic(t, anyCluster(t, kfake.MaxVersions(kversion.V4_0_0())), 1), transporttest.NewInbox(t)
 	send(t, topic, 2)
 	frozen, thaw := transporttest.Frozen(inbox)
 	transporttest.Start(t, plainReceiver(t, topic, frozen, transporttest.Quiet, kgo.MaxConcurrentFetches(0)))
 	frozen.AwaitCalls(t, 1)
-	recreate(t, cluster, topic)
+	recreate(t, topic)
 	send(t, topic, 3)
 	thaw()
 	inbox.Await(t, 5)
@@ -221,6 +219,28 @@ func testExpiredRecordsAreLogged(t *testing.T) {
 	send(t, topic, 3)
 	receiveAfterDeleting(5, 3, log)
 	assert.True(t, log.seen.Load())
+}
+
+// If it stayed, its partitions would wait 45 seconds for its session to end.
+func testGivenClientLeavesAfterASlowJoin(t *testing.T) {
+	cluster, inbox := fakeCluster(t), transporttest.NewInbox(t)
+	topic := newTopic(t, cluster.ListenAddrs(), 1)
+	send(t, topic, 1)
+	var joining atomic.Bool
+	cluster.ControlKey(kmsg.JoinGroup.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		if request.(*kmsg.JoinGroupRequest).MemberID != "" && !joining.Swap(true) {
+			cluster.SleepControl(func() { <-time.After(4500 * time.Millisecond) })
+		}
+		return nil, nil, false
+	})
+	left := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.LeaveGroup}, Observe: true})
+	client := groupClient(t, topic)
+	transporttest.Eventually(t, joining.Load)
+	receiver, err := kafka.NewReceiver(client, inbox, kafka.ReceiverConfig{Logger: transporttest.Quiet})
+	require.NoError(t, err)
+	transporttest.Start(t, receiver)
+	transporttest.Eventually(t, func() bool { return left.Hits() > 0 })
+	inbox.Await(t, 1)
 }
 
 func testNoOffsetStopsTheReceiver(t *testing.T) {
