@@ -2,81 +2,92 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
-const missingPrivilegesSQL = `
+const (
+	missingPrivilegesSQL = `
 SELECT privilege || ' ON ' || name
-FROM (VALUES ($1::text, '{SELECT,UPDATE,DELETE}'::text[]), ($2::text, '{SELECT,INSERT,UPDATE,DELETE}'), ($3::text, '{SELECT}'))
-         AS need (name, privileges),
+FROM (VALUES ($1::text, '{SELECT,UPDATE,DELETE}'::text[]), ($2::text, '{SELECT,INSERT,UPDATE,DELETE}'),
+             ($3::text, '{SELECT}'), ($4::text, '{SELECT}')) AS need (name, privileges),
      unnest(privileges) AS privilege
 WHERE NOT has_table_privilege(name, privilege)`
 
+	// With row security off, merely naming a table whose rows are hidden is an error.
+	touchTablesSQL = "SELECT FROM {outbox}, {claims}, {paused}, {copied} WHERE false"
+
+	numbersInOrderSQL = `
+SELECT seqcache = 1 AND seqincrement > 0 FROM pg_sequence WHERE seqrelid = pg_get_serial_sequence({outbox text}, 'seq')::regclass`
+)
+
 // Check reports whether a relay can use the table: that the login works, the
-// tables exist in a format that this release knows, and the role may change
-// them. It implements [evtoutbox.Checker].
+// tables exist in this release's format, the role may see and change all their
+// rows, and the rows are numbered in order. It implements [evtoutbox.Checker].
 func (s *table) Check(ctx context.Context) error {
-	return s.converse(ctx, pinsSQL, func(tx pgx.Tx) error {
+	return s.converse(ctx, relayPinsSQL, func(tx pgx.Tx) error {
 		found, err := s.inspect(ctx, tx)
 		if err != nil {
 			return err
 		}
-		table := s.names.qualified("")
-		if err := found.format.CheckUsable(table, s.names.kind, formatVersion); err != nil {
+		if err := found.format.CheckUsable(s.names.qualified(""), s.names.kind, formatVersion); err != nil {
 			return err
 		}
-		rows, _ := tx.Query(ctx, missingPrivilegesSQL, table, s.names.qualified("_claims"), s.names.qualified("_paused"))
-		missing, err := pgx.CollectRows(rows, pgx.RowTo[string])
-		if len(missing) > 0 {
-			return fmt.Errorf("%w: this role cannot relay; grant it %s", evtoutbox.ErrSetup, strings.Join(missing, ", "))
+		if err := s.checkAccess(ctx, tx); err != nil {
+			return err
 		}
-		return err
+		return s.checkNumbering(ctx, tx)
 	})
 }
 
-// explain adds the remedy to an error that comes from a mistake in set-up.
-func (n *names) explain(err error) error {
-	var coded interface{ SQLState() string } // pgx's and lib/pq's errors both have it
-	if !errors.As(err, &coded) || errors.Is(err, evtoutbox.ErrSetup) {
-		return err
+func (s *table) checkAccess(ctx context.Context, tx pgx.Tx) error {
+	name := s.names.qualified
+	rows, _ := tx.Query(ctx, missingPrivilegesSQL, name(""), name("_claims"), name("_paused"), name("_copied"))
+	missing, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if len(missing) > 0 {
+		return fmt.Errorf("%w: this role cannot relay; grant it %s", evtoutbox.ErrSetup, strings.Join(missing, ", "))
 	}
-	var remedy string
-	switch coded.SQLState() {
-	case "28000", "28P01": // invalid_authorization_specification, invalid_password
-		remedy = "check the user and password in the URL, and pg_hba.conf"
-	case "3D000": // invalid_catalog_name
-		remedy = "create the database, or correct its name in the URL"
-	case "42P01", "3F000": // undefined_table, invalid_schema_name
-		remedy = "check the name " + n.qualified("") + ", and " + storekit.MigrateRemedy(n.kind)
-	case "42704": // undefined_object, as for the ?schema= in Prisma's URLs
-		if _, atLogin := errors.AsType[*pgconn.ConnectError](err); !atLogin {
-			return err
-		}
-		remedy = "take that parameter out of the URL; to choose a schema, set Schema (--schema)"
-	case "42501": // insufficient_privilege
-		remedy = "grant the privilege, or use a role that has it"
-	case "42P05", "26000": // duplicate_prepared_statement, invalid_sql_statement_name
-		remedy = "behind a pooler without prepared statements, add default_query_exec_mode=exec to the URL"
-	default:
-		if !isPoolerLoginRefusal(err) {
-			return err
-		}
-		remedy = "check the user, password and database in the URL against the pooler's configuration"
+	if err == nil {
+		_, err = tx.Exec(ctx, s.names.sql(touchTablesSQL))
 	}
-	return fmt.Errorf("%w: %w; %s", evtoutbox.ErrSetup, err, remedy)
+	return err
 }
 
-// PgBouncer gives every error one code, passing or not, so only its text tells.
-func isPoolerLoginRefusal(err error) bool {
-	var pgErr *pgconn.PgError
-	return errors.As(err, &pgErr) && pgErr.Code == "08P01" &&
-		(strings.Contains(pgErr.Message, "authentication failed") || strings.HasPrefix(pgErr.Message, "no such "))
+func (s *table) checkNumbering(ctx context.Context, tx pgx.Tx) error {
+	var inOrder, copied bool
+	if err := tx.QueryRow(ctx, s.names.sql("SELECT ("+numbersInOrderSQL+") IS TRUE, "+wasCopiedSQL)).Scan(&inOrder, &copied); err != nil {
+		return err
+	}
+	switch {
+	case !inOrder:
+		return fmt.Errorf("%w: the column seq of %s would number messages out of order; make it an identity column with CACHE 1 that counts up",
+			evtoutbox.ErrSetup, s.names.qualified(""))
+	case copied:
+		return s.names.copiedIn()
+	}
+	return nil
+}
+
+const warningsSQL = `
+SELECT warning FROM (VALUES
+    (current_setting('fsync') = 'off',
+     'PostgreSQL runs with fsync off, so a power cut can undo a commit whose message was sent; turn it on'),
+    (EXISTS (SELECT FROM pg_class WHERE oid = to_regclass({outbox text}) AND relpersistence <> 'p'),
+     {outbox text} || ' is unlogged, so a crash or a failover empties it; run ALTER TABLE with SET LOGGED'),
+    (EXISTS (SELECT FROM pg_trigger WHERE tgrelid = to_regclass({outbox text}) AND starts_with(tgname, 'evtoutbox_')
+                                      AND tgname <> 'evtoutbox_notify' AND tgenabled = 'D'),
+     {outbox text} || ' has a disabled trigger, so bad rows and copied rows can get in unnoticed; enable those whose names begin with evtoutbox_'),
+    (` + schemaRenamedSQL + `,
+     'the schema of ' || {outbox text} || ' was renamed, and its enqueue function still writes to the old name; run ` + "`evtoutbox migrate`" + `')
+) AS weakness (applies, warning)
+WHERE applies`
+
+// Warnings implements [evtoutbox.Warner].
+func (s *table) Warnings(ctx context.Context) []string {
+	warnings, _ := askAll(ctx, s, warningsSQL, query{}, pgx.RowTo[string])
+	return warnings
 }

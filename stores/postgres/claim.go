@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -42,9 +43,13 @@ func (s *table) fill(ctx context.Context, claimed *batch, req evtoutbox.ClaimReq
 			from = s.bookmark.take()
 		}
 		found, err := s.claimOnce(ctx, claimed.token, req, from, step)
-		if err != nil {
+		// A commit whose wait for the standby is cancelled reports success, with a mere warning.
+		if err = cmp.Or(err, ctx.Err()); err != nil {
 			claimed.abort(ctx, err)
 			return err
+		}
+		if found.copied {
+			return s.names.copiedIn()
 		}
 		if len(found.messages) != found.chosen {
 			// A row changed while the statement ran, or moved before it was read, and so
@@ -79,6 +84,8 @@ type claimRound struct {
 	messages []evtoutbox.ClaimedMessage
 	crowding blockedKeys
 	restored int64
+	// copied says that nothing may be claimed until the outbox has been migrated.
+	copied bool
 	// backlog says that the window was full, and of one priority. Then next is the
 	// first place that may hold something for another claim.
 	backlog bool
@@ -110,7 +117,7 @@ func (s *table) claimOnce(ctx context.Context, token string, req evtoutbox.Claim
 		}
 		args := append([]any{token, req.Lease, window, req.Limit, int64(req.MaxBytes), skip, req.SuspectGap}, sourceArgs...)
 		batch.Queue(s.names.sql(sql), args...).QueryRow(func(row pgx.Row) error {
-			return row.Scan(&round.chosen, &round.crowding.keys, &round.crowding.seqs, &round.backlog, &round.next.priority, &round.next.seq)
+			return row.Scan(&round.chosen, &round.crowding.keys, &round.crowding.seqs, &round.backlog, &round.next.priority, &round.next.seq, &round.copied)
 		})
 	})
 	// The bodies follow the commit, in the same round trip. Were they returned

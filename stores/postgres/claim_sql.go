@@ -9,13 +9,15 @@ import "strings"
 const claimSQL = `
 WITH skipped (topic) AS (
     SELECT unnest($6::text[]) UNION ALL SELECT topic FROM {paused}
+), halt (copied) AS MATERIALIZED (
+    SELECT EXISTS (SELECT FROM {copied} WHERE only_row)
 ), candidate AS MATERIALIZED (
     SELECT ctid AS address, seq, priority,
            CASE WHEN deliver_after IS NULL THEN nullif(ordering_key, '') END AS key,
            octet_length(id) + octet_length(topic) + octet_length(payload)
                + coalesce(octet_length(ordering_key), 0) + coalesce(octet_length(headers::text), 0) AS size
     FROM {outbox} AS message
-    WHERE claim IS NULL
+    WHERE claim IS NULL AND NOT (SELECT copied FROM halt)
       AND topic NOT IN (SELECT topic FROM skipped)
       AND {source}
     ORDER BY priority DESC, seq
@@ -35,7 +37,7 @@ WITH skipped (topic) AS (
     LATERAL (
         SELECT seq, CASE WHEN claim IS NOT NULL THEN claimed_at < now() - interval '500 milliseconds'
                          ELSE state NOT IN ('new', 'ready') OR priority < line.priority
-                              OR started - finished >= $7::integer OR topic IN (SELECT topic FROM skipped)
+                              OR started::bigint - finished >= $7::integer OR topic IN (SELECT topic FROM skipped)
                     END AS stalled
         FROM {outbox}
         WHERE {is in line} AND ordering_key = line.key AND seq < line.last
@@ -62,7 +64,7 @@ WITH skipped (topic) AS (
         WHERE place <= $4::integer AND (bytes <= $5::bigint OR place = 1)
     ) END
 ), taken AS (
-    UPDATE {outbox} SET claim = $1::uuid, claimed_at = now(), started = started + 1
+    UPDATE {outbox} SET claim = $1::uuid, claimed_at = now(), started = least(started, 2147483646) + 1
     WHERE ctid = ANY ((SELECT addresses FROM chosen)::tid[])
     RETURNING id, ctid
 ), leased AS (
@@ -79,12 +81,12 @@ WITH skipped (topic) AS (
 )
 SELECT cardinality(addresses), keys, seqs,
        (candidates = $3::integer AND lowest = highest) IS TRUE, coalesce(lowest, 0),
-       coalesce(CASE WHEN cardinality(addresses) = candidates THEN last + 1 ELSE first END, 0)
-FROM chosen, crowding, survey`
+       coalesce(CASE WHEN cardinality(addresses) = candidates THEN last + 1 ELSE first END, 0), copied
+FROM chosen, crowding, survey, halt`
 
 // Where candidates come from.
 const (
-	fromReadySQL = `{is ready} AND started - finished < $7::integer`
+	fromReadySQL = `{is ready} AND started::bigint - finished < $7::integer`
 
 	// A bookmark is $8 and $9. It gives way to anything of a higher priority.
 	fromBookmarkSQL = fromReadySQL + ` AND priority = $8::smallint AND seq >= $9::bigint AND (
@@ -97,10 +99,10 @@ const (
 	// steer discovery.
 	isDueSQL = `state NOT IN ('published', 'abandoned') AND coalesce(retry_at, deliver_after, now()) <= now()`
 
-	fromIDsSQL = `id = ANY ($8::text[]) AND started - finished < $7::integer AND ` + isDueSQL
+	fromIDsSQL = `id = ANY ($8::text[]) AND started::bigint - finished < $7::integer AND ` + isDueSQL
 
 	// Suspects are not parked, so the window must hold only heads of their keys.
-	fromSuspectsSQL = `interrupted AND started - finished >= $7::integer AND ` + isDueSQL + `
+	fromSuspectsSQL = `interrupted AND started::bigint - finished >= $7::integer AND ` + isDueSQL + `
       AND ($8::text[] IS NULL OR id = ANY ($8::text[]))
       AND (deliver_after IS NOT NULL OR (
           SELECT true FROM {outbox}

@@ -26,23 +26,22 @@ func TestConformance(t *testing.T) {
 func TestConformanceThroughPgBouncer(t *testing.T) {
 	t.Parallel()
 	direct := testkit.Postgres(t)
-	conformance.RunStoreConformance(t, harness(testkit.PgBouncer(t, direct), direct))
+	conformance.RunStoreConformance(t, harness(testkit.PgBouncer(t, direct), direct, inMode(pgx.QueryExecModeExec)))
 }
 
 // harness makes each store in a table of its own. If there is a direct URL, the
 // other is a pooler's.
-func harness(url, directURL string) conformance.StoreHarness {
+func harness(url, directURL string, tweaks ...func(*pgxpool.Config)) conformance.StoreHarness {
 	var tables atomic.Int64
 	return conformance.StoreHarness{New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
 		cfg := postgres.Config{Table: fmt.Sprint("outbox", tables.Add(1)), Retention: opts.Retention, Enqueue: opts.Enqueue}
-		mode := pgx.QueryExecModeCacheStatement
 		if directURL != "" {
-			mode, cfg.ListenPool = pgx.QueryExecModeExec, connect(tb, directURL)
+			cfg.ListenPool = connect(tb, directURL)
 		}
-		pool := connect(tb, url, inMode(mode))
+		pool := connect(tb, url, tweaks...)
 		store := migrated(tb, pool, cfg)
 		return conformance.StoreFixture{Store: store, Begin: func(ctx context.Context) (conformance.Tx, error) {
-			tx, err := pool.Begin(ctx)
+			tx, err := pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
 			if err != nil {
 				return conformance.Tx{}, err
 			}

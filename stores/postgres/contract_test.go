@@ -1,6 +1,8 @@
 package postgres_test
 
 import (
+	"fmt"
+	"log/slog"
 	"testing"
 	"time"
 
@@ -111,4 +113,70 @@ func TestFaithfulThroughTheEnqueueFunction(t *testing.T) {
 		{ID: "one", Topic: "json", Key: "k", Payload: []byte(`{"b":"\"", "a":1}`), Headers: map[string]string{"h": "v"}},
 		{ID: "two", Topic: "jsonb", Payload: []byte(`{"a": 1}`), Priority: -1},
 	}, drain(t, store))
+}
+
+// storesOwnColumns are values that a plain insert could give, by the column that is at fault.
+var storesOwnColumns = map[string][]string{
+	"created_at": {"'infinity'", "'-infinity'", "'10000-01-01'"},
+	"state":      {"'pending'", "'waiting'", "'parked'", "'published'", "'abandoned'", "'READY'"},
+	"retry_at":   {"'infinity'"},
+	"claim":      {"gen_random_uuid()"},
+	"frees_key":  {"true"},
+	"started":    {"2147483647", "-1", "1"},
+	"failed":     {"2147483647"},
+}
+
+func insertWith(column, value string) string {
+	return fmt.Sprintf("INSERT INTO outbox (id, topic, payload, %s) VALUES ($$%[1]s = %[2]s$$, 't', '', %[2]s)", column, value)
+}
+
+func TestBoundedInsertThatSetsTheStoresColumnsIsRefused(t *testing.T) {
+	t.Parallel()
+	pool := connect(t, testkit.Postgres(t))
+	migrated(t, pool, postgres.Config{})
+	for column, values := range storesOwnColumns {
+		for _, value := range values {
+			_, err := pool.Exec(t.Context(), insertWith(column, value))
+			assert.ErrorContains(t, err, "belongs to the store", "%s = %s", column, value) //nolint:testifylint // Each is worth seeing.
+		}
+	}
+}
+
+func TestCompleteWhenFormat1LetSuchRowsIn(t *testing.T) {
+	t.Parallel()
+	pool := connect(t, testkit.Postgres(t))
+	scripts, err := postgres.Migrations(postgres.Config{})
+	require.NoError(t, err)
+	exec(t, pool, scripts[0])
+	inserted := 0
+	for column, values := range storesOwnColumns {
+		for _, value := range values {
+			exec(t, pool, insertWith(column, value))
+			inserted++
+		}
+	}
+	store := migrated(t, pool, postgres.Config{})
+	assert.ElementsMatch(t, []string{"state = 'pending'", "claim = gen_random_uuid()"}, drainedIDs(t, store))
+
+	admin, err := evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	retried, err := admin.Repair(t.Context(), evtoutbox.RepairRequest{Action: evtoutbox.ActionRetry, All: true})
+	require.NoError(t, err)
+	assert.Equal(t, inserted-2, retried, "the rest are abandoned, where an operator sees them")
+	assert.Len(t, drain(t, store), retried)
+}
+
+func TestIndependentOfAValueThatWasUpdatedIn(t *testing.T) {
+	t.Parallel()
+	pool := connect(t, testkit.Postgres(t))
+	store := migrated(t, pool, postgres.Config{})
+	for _, change := range []string{"created_at = 'infinity'", "deliver_after = '-infinity'", "started = 2147483647, finished = 2147483647"} {
+		exec(t, pool, "INSERT INTO outbox (id, topic, payload) VALUES ($1, 't', '')", change)
+		exec(t, pool, "UPDATE outbox SET "+change+" WHERE id = $1", change)
+	}
+	exec(t, pool, "INSERT INTO outbox (id, topic, payload) VALUES ('good', 't', '')")
+	page, err := store.List(t.Context(), evtoutbox.ListRequest{Limit: 10})
+	require.NoError(t, err)
+	assert.Len(t, page.Records, 4)
+	assert.Contains(t, drainedIDs(t, store), "good")
 }

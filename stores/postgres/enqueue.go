@@ -2,10 +2,11 @@ package postgres
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -33,23 +34,35 @@ func NewProducer(cfg Config) (*Producer, error) {
 	return &Producer{names: names, config: cfg.Enqueue}, nil
 }
 
+// These statements run in the caller's transaction, whose settings are not ours to
+// change. So text goes in as bytes and comes out as hex, which no client_encoding
+// converts, and arrays hold no NULL, which array_nulls could turn into a word.
+//
 // The guard looks only at new rows, so a message that has been validated here begins
 // in the next state. Any error would abort the caller's transaction, hence ON CONFLICT.
 const (
 	validStateSQL = "CASE WHEN deliver_after IS NULL THEN 'ready' ELSE 'waiting' END"
 
+	identitySQL = `encode(convert_to(id, {encoding}), 'hex'), encode(convert_to(topic, {encoding}), 'hex'),
+          encode(convert_to(coalesce(ordering_key, ''), {encoding}), 'hex')`
+
 	insertUniqueSQL = `
 INSERT INTO {outbox} (id, topic, ordering_key, payload, headers, priority, deliver_after, state)
-VALUES ($1::text, $2::text, nullif($3::text, ''), $4::bytea, $5::text::jsonb, $6::smallint, $7::timestamptz,
-        CASE WHEN $7::timestamptz IS NULL THEN 'ready' ELSE 'waiting' END)`
+VALUES (convert_from($1::bytea, {encoding}), convert_from($2::bytea, {encoding}), nullif(convert_from($3::bytea, {encoding}), ''),
+        $4::bytea, nullif(convert_from($5::bytea, {encoding}), '')::jsonb, $6::smallint, nullif($7::text, '')::timestamptz,
+        CASE WHEN $7::text = '' THEN 'ready' ELSE 'waiting' END)`
 
 	insertOneSQL = insertUniqueSQL + `
 ON CONFLICT (id) DO NOTHING
-RETURNING id, topic, coalesce(ordering_key, '')`
+RETURNING ` + identitySQL
 
 	unnestMessagesSQL = `
-    SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[], $6::smallint[], $7::timestamptz[])
-    WITH ORDINALITY AS message (id, topic, ordering_key, payload, headers, priority, deliver_after, place)
+    SELECT convert_from(id, {encoding}) AS id, convert_from(topic, {encoding}) AS topic,
+           convert_from(ordering_key, {encoding}) AS ordering_key, payload,
+           nullif(convert_from(headers, {encoding}), '') AS headers, priority,
+           nullif(deliver_after, '')::timestamptz AS deliver_after, place
+    FROM unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::bytea[], $5::bytea[], $6::smallint[], $7::text[])
+    WITH ORDINALITY AS given (id, topic, ordering_key, payload, headers, priority, deliver_after, place)
 `
 
 	insertManySQL = `
@@ -65,10 +78,11 @@ WHERE NOT EXISTS (
 )
 ORDER BY place
 ON CONFLICT (id) DO NOTHING
-RETURNING id, topic, coalesce(ordering_key, '')`
+RETURNING ` + identitySQL
 
-	findStoredSQL = "SELECT id, topic, coalesce(ordering_key, '') FROM {outbox} WHERE id = ANY ($1::text[])"
-	undoInsertSQL = "DELETE FROM {outbox} WHERE id = ANY ($1::text[]) RETURNING id, topic, coalesce(ordering_key, '')"
+	hasIDSQL      = " WHERE id = ANY (ARRAY(SELECT convert_from(unnest($1::bytea[]), {encoding})))"
+	findStoredSQL = "SELECT " + identitySQL + " FROM {outbox}" + hasIDSQL
+	undoInsertSQL = "DELETE FROM {outbox}" + hasIDSQL + " RETURNING " + identitySQL
 )
 
 // queryFunc runs, in the caller's transaction, a statement that returns the ID,
@@ -98,9 +112,21 @@ func queryPgx(ctx context.Context, tx pgx.Tx) queryFunc {
 
 var errNoTransaction = fmt.Errorf("%w: call this between Begin and Commit", evtoutbox.ErrNoTransaction)
 
-func scanIdentity(row pgx.CollectableRow) (msg evtoutbox.Message, err error) {
-	err = row.Scan(&msg.ID, &msg.Topic, &msg.Key)
-	return msg, err
+func scanIdentity(row pgx.CollectableRow) (evtoutbox.Message, error) { return readIdentity(row.Scan) }
+
+// readIdentity reads identitySQL.
+func readIdentity(scan func(...any) error) (msg evtoutbox.Message, err error) {
+	if err := scan(&msg.ID, &msg.Topic, &msg.Key); err != nil {
+		return msg, err
+	}
+	for _, field := range []*string{&msg.ID, &msg.Topic, &msg.Key} {
+		text, err := hex.DecodeString(*field)
+		if err != nil {
+			return msg, err
+		}
+		*field = string(text)
+	}
+	return msg, nil
 }
 
 func (p *Producer) enqueue(ctx context.Context, msgs []evtoutbox.Message, query queryFunc) ([]evtoutbox.Receipt, error) {
@@ -145,7 +171,7 @@ func (p *Producer) insertUnlessStored(msgs []evtoutbox.Message, query queryFunc)
 			break
 		}
 		added, unplaced = append(added, inserted...), without(unplaced, inserted)
-		found, err := query(p.names.sql(findStoredSQL), idsOf(unplaced))
+		found, err := query(p.names.sql(findStoredSQL), idBytes(unplaced))
 		if err != nil {
 			return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
 		}
@@ -165,7 +191,7 @@ func (p *Producer) undo(query queryFunc, added []evtoutbox.Message, conflict err
 	if len(added) == 0 {
 		return conflict
 	}
-	if _, err := query(p.names.sql(undoInsertSQL), idsOf(added)); err != nil {
+	if _, err := query(p.names.sql(undoInsertSQL), idBytes(added)); err != nil {
 		// Not ErrIDConflict, which would promise a usable transaction.
 		return fmt.Errorf("enqueue: %s; taking back the other messages failed: %w", conflict.Error(), err)
 	}
@@ -180,31 +206,43 @@ func (p *Producer) insert(msgs []evtoutbox.Message) (sql string, args []any) {
 }
 
 func messageArgs(m evtoutbox.Message) []any {
-	return []any{m.ID, m.Topic, m.Key, m.Payload, headersOrNull(m), int64(m.Priority), deliverAfterOrNull(m)}
+	return []any{[]byte(m.ID), []byte(m.Topic), []byte(m.Key), m.Payload, headerBytes(m), int64(m.Priority), deliverAfterText(m)}
 }
 
 // messageArrays returns the arguments of unnestMessagesSQL.
 func messageArrays(msgs []evtoutbox.Message) []any {
 	return []any{
-		idsOf(msgs),
-		column(msgs, func(m evtoutbox.Message) string { return m.Topic }),
-		column(msgs, func(m evtoutbox.Message) string { return m.Key }),
+		idBytes(msgs),
+		column(msgs, func(m evtoutbox.Message) []byte { return []byte(m.Topic) }),
+		column(msgs, func(m evtoutbox.Message) []byte { return []byte(m.Key) }),
 		column(msgs, func(m evtoutbox.Message) []byte { return m.Payload }),
-		column(msgs, headersOrNull),
+		column(msgs, headerBytes),
 		column(msgs, func(m evtoutbox.Message) int64 { return int64(m.Priority) }),
-		column(msgs, deliverAfterOrNull),
+		column(msgs, deliverAfterText),
 	}
 }
 
-func headersOrNull(m evtoutbox.Message) *string {
-	return storekit.EncodeHeaders(m.Headers)
+func idBytes(msgs []evtoutbox.Message) [][]byte {
+	return column(msgs, func(m evtoutbox.Message) []byte { return []byte(m.ID) })
 }
 
-func deliverAfterOrNull(m evtoutbox.Message) *time.Time {
+// unescapeSeparators undoes encoding/json's only escapes beyond ASCII, which PostgreSQL
+// would convert to the database's encoding.
+var unescapeSeparators = strings.NewReplacer(`\\`, `\\`, `\u2028`, "\u2028", `\u2029`, "\u2029")
+
+func headerBytes(m evtoutbox.Message) []byte {
+	if encoded := storekit.EncodeHeaders(m.Headers); encoded != nil {
+		return []byte(unescapeSeparators.Replace(*encoded))
+	}
+	return []byte{}
+}
+
+// deliverAfterText is in the one form that every DateStyle reads alike.
+func deliverAfterText(m evtoutbox.Message) string {
 	if m.DeliverAfter.IsZero() {
-		return nil
+		return ""
 	}
-	return &m.DeliverAfter
+	return m.DeliverAfter.UTC().Format("2006-01-02T15:04:05.999999-07")
 }
 
 // column turns rows into one array parameter, for unnest or ANY.

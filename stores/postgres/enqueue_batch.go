@@ -38,7 +38,7 @@ func (p *Producer) Queue(ctx context.Context, batch *pgx.Batch, msg evtoutbox.Me
 		receipt.Duplicate = err == nil && len(inserted) == 0
 		return p.names.explain(err)
 	})
-	batch.Queue(p.names.sql(findStoredSQL), idsOf(msgs)).Query(func(rows pgx.Rows) error {
+	batch.Queue(p.names.sql(findStoredSQL), idBytes(msgs)).Query(func(rows pgx.Rows) error {
 		stored, err := pgx.CollectRows(rows, scanIdentity)
 		if err != nil {
 			return p.names.explain(err)

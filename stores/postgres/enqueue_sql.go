@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -47,8 +46,8 @@ func querySQL(ctx context.Context, tx SQLTx) queryFunc {
 		defer rows.Close()
 		var found []evtoutbox.Message
 		for rows.Next() {
-			var msg evtoutbox.Message
-			if err := rows.Scan(&msg.ID, &msg.Topic, &msg.Key); err != nil {
+			msg, err := readIdentity(rows.Scan)
+			if err != nil {
 				return nil, err
 			}
 			found = append(found, msg)
@@ -63,14 +62,12 @@ func arraysToText(args []any) error {
 	for i, arg := range args {
 		var oid uint32
 		switch arg.(type) {
-		case []string, []*string:
+		case []string:
 			oid = pgtype.TextArrayOID
 		case [][]byte:
 			oid = pgtype.ByteaArrayOID
 		case []int64:
 			oid = pgtype.Int8ArrayOID
-		case []*time.Time:
-			oid = pgtype.TimestamptzArrayOID
 		default:
 			continue
 		}

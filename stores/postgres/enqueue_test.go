@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"log/slog"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -20,43 +19,6 @@ import (
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
-
-type message = evtoutbox.Message
-
-const patience = time.Minute
-
-func begin(t *testing.T, pool *pgxpool.Pool) pgx.Tx {
-	t.Helper()
-	tx, err := pool.Begin(t.Context())
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
-	return tx
-}
-
-func exec(t *testing.T, pool *pgxpool.Pool, sql string, args ...any) {
-	t.Helper()
-	_, err := pool.Exec(t.Context(), sql, args...)
-	require.NoError(t, err)
-}
-
-// drain returns what a relay publishes from the store, one message at a time.
-func drain(t *testing.T, store evtoutbox.Store) []message {
-	t.Helper()
-	var published []message
-	relay, err := evtoutbox.NewRelay(store, evtoutbox.TransportFunc(func(_ context.Context, msg evtoutbox.ClaimedMessage) error {
-		msg.DeliverAfter = msg.DeliverAfter.UTC()
-		published = append(published, msg.Message)
-		return nil
-	}), evtoutbox.Config{MaxInFlight: 1, Logger: slog.New(slog.DiscardHandler)})
-	require.NoError(t, err)
-	for {
-		sum, err := relay.PublishOnce(t.Context())
-		require.NoError(t, err)
-		if sum == (evtoutbox.Outcomes{}) {
-			return published
-		}
-	}
-}
 
 func awkwardMessages(prefix string) []message {
 	allBytes := make([]byte, 256)

@@ -12,8 +12,8 @@ import (
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
-// Whatever the names, the script is the same but for quoted identifiers, and no name
-// ends the quoting of a function's body.
+// Whatever the names, the script is the same but for quoted identifiers and literals,
+// and no name ends the quoting of a function's body.
 func FuzzNamesStayIdentifiers(f *testing.F) {
 	f.Add("Billing-EU", "order")
 	f.Add(`"; DROP SCHEMA public; --`, `a"'{claims}`)
@@ -36,9 +36,15 @@ func FuzzNamesStayIdentifiers(f *testing.F) {
 			return
 		}
 		opened := func(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) }
-		renamed := strings.NewReplacer(opened(plainSchema), opened(schema), opened(plainTable), opened(table))
+		asNames := strings.NewReplacer(opened(plainSchema), opened(schema), opened(plainTable), opened(table))
+		escape := strings.NewReplacer(`\`, `\\`, "'", "''").Replace
+		inLiteral := func(schema, table string) string { return "E'" + escape(opened(schema)+`".`+opened(table)) }
 		for i, script := range scripts {
-			assert.Equal(t, renamed.Replace(plain[i]), script)
+			parts := strings.Split(plain[i], inLiteral(plainSchema, plainTable))
+			for j, part := range parts {
+				parts[j] = asNames.Replace(part)
+			}
+			assert.Equal(t, strings.Split(strings.Join(parts, inLiteral(schema, table)), "\n"), strings.Split(script, "\n"))
 			assert.Equal(t, strings.Count(plain[i], "$body$"), strings.Count(script, "$body$"))
 		}
 	})

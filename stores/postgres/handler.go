@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"strings"
 	"sync"
 	"time"
@@ -14,21 +15,26 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 const (
 	// The mark comes last, so a handler that hangs has no lock on its message, which
 	// can be recovered as usual. The mark then finds it gone.
-	markDoneSQL = markPublishedSQL + " WHERE id = $2::text AND claim = $1::uuid"
+	markDoneSQL = markPublishedSQL + " WHERE id = convert_from($2::bytea, {encoding}) AND claim = $1::uuid"
 
 	// The handler's own statements are over by now, and do not feel this.
-	markByIndexSQL = "SET LOCAL enable_seqscan = off"
+	beforeMarkSQL = "SET LOCAL enable_seqscan = off"
+
+	// It has the shape that a queryFunc reads.
+	findRowSecuritySQL = "SELECT '', '', '' WHERE row_security_active({outbox text})"
 )
 
 // Handler makes a transport of a handler, for a relay on this inbox. The handler
 // runs in a transaction on the inbox's pool. For a stricter isolation level, let its
-// first statement be SET TRANSACTION.
+// first statement be SET TRANSACTION. After a serialization failure or a deadlock
+// it is run again at once, which counts as no failure.
 func (in *Inbox) Handler(handler evtoutbox.Handler[pgx.Tx]) evtoutbox.Transport {
 	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 		token, err := in.tokenOf(msg)
@@ -40,23 +46,50 @@ func (in *Inbox) Handler(handler evtoutbox.Handler[pgx.Tx]) evtoutbox.Transport 
 			return storekit.HandlerNotBegun(err)
 		}
 		defer release()
-		tx, err := conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "BEGIN;" + deadlineSQL(ctx)})
-		if err != nil {
-			return storekit.HandlerNotBegun(err)
-		}
-		defer tx.Rollback(ctx)
-		if err := handler(ctx, tx, msg); err != nil {
-			return handlerFailed(ctx, err, tx.Rollback(ctx))
-		}
-		var (
-			batch  pgx.Batch
-			marked int64
-		)
-		batch.Queue(markByIndexSQL)
-		batch.Queue(in.names.sql(markDoneSQL), token, msg.ID, in.retention).Exec(countInto(&marked))
-		err = tx.SendBatch(ctx, &batch).Close()
-		return commitIfMarked(ctx, marked, err, func() error { return tx.Commit(ctx) })
+		return rerunConflicts(ctx, func() error {
+			tx, err := conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "BEGIN;" + deadlineSQL(ctx)})
+			if err != nil {
+				return storekit.HandlerNotBegun(err)
+			}
+			defer tx.Rollback(ctx)
+			if err := handler(ctx, tx, msg); err != nil {
+				return handlerFailed(ctx, err, tx.Rollback(ctx))
+			}
+			var (
+				batch  pgx.Batch
+				marked int64
+			)
+			batch.Queue(beforeMarkSQL)
+			batch.Queue(in.names.sql(markDoneSQL), token, []byte(msg.ID), in.retention).Exec(countInto(&marked))
+			err = tx.SendBatch(ctx, &batch).Close()
+			return in.commitIfMarked(ctx, marked, err, queryPgx(ctx, tx), func() error { return tx.Commit(ctx) })
+		})
 	})
+}
+
+// rerunConflicts repeats a transaction that lost to another, which is no fault of its
+// message. One that loses every time fails in the end, like any other.
+func rerunConflicts(ctx context.Context, transaction func() error) error {
+	const (
+		maxRuns      = 100
+		longestPause = 50 * time.Millisecond
+	)
+	for run := 1; ; run++ {
+		err := transaction()
+		if run == maxRuns || !isConflict(err) {
+			return err
+		}
+		// Without a random pause, the same transactions would meet again.
+		if !sleep.For(ctx, rand.N(min(time.Duration(run*run)*time.Millisecond, longestPause))) { //nolint:gosec // It need not be unpredictable.
+			return err
+		}
+	}
+}
+
+func isConflict(err error) bool {
+	var coded interface{ SQLState() string }
+	return errors.As(err, &coded) && !errors.Is(err, evtoutbox.ErrPermanent) &&
+		(coded.SQLState() == "40001" || coded.SQLState() == "40P01") // serialization_failure, deadlock_detected
 }
 
 // borrow takes a connection for a handler. If the handler is still holding it a
@@ -99,33 +132,36 @@ func (in *Inbox) borrow(ctx context.Context) (conn *pgx.Conn, release func(), er
 // HandlerSQL is [Inbox.Handler] for database/sql. The handler runs in a transaction
 // on db, which must reach the inbox's database, and should not draw on its pool.
 func (in *Inbox) HandlerSQL(db *sql.DB, handler evtoutbox.Handler[*sql.Tx]) evtoutbox.Transport {
-	retention := fmt.Sprintf("%d microseconds", in.retention.Microseconds())
 	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 		token, err := in.tokenOf(msg)
 		if err != nil {
 			return err
 		}
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return storekit.HandlerNotBegun(err)
-		}
-		defer tx.Rollback()
-		if _, err := tx.ExecContext(ctx, deadlineSQL(ctx)); err != nil {
-			return storekit.HandlerNotBegun(err)
-		}
-		if err := handler(ctx, tx, msg); err != nil {
-			return handlerFailed(ctx, err, tx.Rollback())
-		}
-		var marked int64
-		result, err := tx.ExecContext(ctx, markByIndexSQL)
-		if err == nil {
-			result, err = tx.ExecContext(ctx, in.names.sql(markDoneSQL), token, msg.ID, retention)
-		}
-		if err == nil {
-			marked, err = result.RowsAffected()
-		}
-		return commitIfMarked(ctx, marked, err, tx.Commit)
+		return rerunConflicts(ctx, func() error { return in.handleSQL(ctx, db, handler, msg, token) })
 	})
+}
+
+func (in *Inbox) handleSQL(ctx context.Context, db *sql.DB, handler evtoutbox.Handler[*sql.Tx], msg evtoutbox.ClaimedMessage, token string) error {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return storekit.HandlerNotBegun(err)
+	}
+	defer tx.Rollback()
+	if _, err := tx.ExecContext(ctx, deadlineSQL(ctx)); err != nil {
+		return storekit.HandlerNotBegun(err)
+	}
+	if err := handler(ctx, tx, msg); err != nil {
+		return handlerFailed(ctx, err, tx.Rollback())
+	}
+	var marked int64
+	result, err := tx.ExecContext(ctx, beforeMarkSQL)
+	if err == nil {
+		result, err = tx.ExecContext(ctx, in.names.sql(markDoneSQL), token, []byte(msg.ID), fmt.Sprintf("%d microseconds", in.retention.Microseconds()))
+	}
+	if err == nil {
+		marked, err = result.RowsAffected()
+	}
+	return in.commitIfMarked(ctx, marked, err, querySQL(ctx, tx), tx.Commit)
 }
 
 func (in *Inbox) tokenOf(msg evtoutbox.ClaimedMessage) (string, error) {
@@ -160,13 +196,17 @@ func endedByHandler(ctx context.Context, err error) bool {
 	return ctx.Err() == nil && (errors.Is(err, pgx.ErrTxClosed) || errors.Is(err, sql.ErrTxDone))
 }
 
-func commitIfMarked(ctx context.Context, marked int64, err error, commit func() error) error {
+func (in *Inbox) commitIfMarked(ctx context.Context, marked int64, err error, query queryFunc, commit func() error) error {
 	switch {
 	case endedByHandler(ctx, err):
 		return storekit.HandlerEndedTransaction()
 	case err != nil:
 		return classifyHandlerError(ctx, fmt.Errorf("mark the message as done: %w", err))
 	case marked == 0:
+		// The handler's role may not be the relay's.
+		if hidden, _ := query(in.names.sql(findRowSecuritySQL)); len(hidden) > 0 {
+			return evtoutbox.Unavailable(fmt.Errorf("%w: mark the message as done: %s", evtoutbox.ErrSetup, rowSecurityRemedy))
+		}
 		return fmt.Errorf("%w: the handler's work was rolled back", evtoutbox.ErrClaimLost)
 	}
 	if err := commit(); err != nil {

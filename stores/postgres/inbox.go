@@ -126,16 +126,17 @@ const receivePinsSQL = relayPinsSQL + ", set_config('idle_in_transaction_session
 
 const markSeenSQL = `
 INSERT INTO {outbox} (id, topic, payload, state, created_at, published_at, expires_at)
-VALUES ($1::text, '` + evtoutbox.SeenTopic + `', '', 'published', statement_timestamp(), statement_timestamp(),
+VALUES (convert_from($1::bytea, {encoding}), '` + evtoutbox.SeenTopic + `', '', 'published', statement_timestamp(), statement_timestamp(),
         statement_timestamp() + $2::bigint * interval '1 microsecond')
 ON CONFLICT (id) DO NOTHING
-RETURNING id, topic, ''`
+RETURNING '', '', ''`
 
 // MarkSeen is for consumers that want no queue. It records an ID in the caller's
 // transaction, and says whether it had been recorded or received before. If another
 // transaction is recording the same ID, it waits to see whether that commits.
 //
-// Expired IDs are deleted by a relay on this inbox, or by calling Purge.
+// Some calls also delete a few expired IDs, so the inbox needs no relay. Under
+// SERIALIZABLE none does: call Purge instead.
 func (in *Inbox) MarkSeen(ctx context.Context, tx pgx.Tx, id string) (seenBefore bool, err error) {
 	return in.markSeen(queryPgx(ctx, tx), id)
 }
@@ -149,7 +150,7 @@ func (in *Inbox) markSeen(query queryFunc, id string) (bool, error) {
 	if err := storekit.ValidateSeenID(id); err != nil {
 		return false, err
 	}
-	inserted, err := query(in.names.sql(markSeenSQL), id, in.retention.Microseconds())
+	inserted, err := query(in.names.sql(markSeenSQL), []byte(id), in.retention.Microseconds())
 	if err != nil {
 		return false, fmt.Errorf("mark an ID as seen: %w", in.names.explain(err))
 	}

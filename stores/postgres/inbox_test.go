@@ -32,9 +32,12 @@ func migratedInbox(tb testing.TB, pool *pgxpool.Pool, cfg postgres.InboxConfig) 
 
 func TestInboxConformance(t *testing.T) {
 	t.Parallel()
-	url := testkit.Postgres(t)
+	conformance.RunInboxConformance(t, inboxHarness(testkit.Postgres(t)))
+}
+
+func inboxHarness(url string) conformance.InboxHarness[pgx.Tx] {
 	var schemas atomic.Int64
-	conformance.RunInboxConformance(t, conformance.InboxHarness[pgx.Tx]{
+	return conformance.InboxHarness[pgx.Tx]{
 		New: func(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[pgx.Tx] {
 			pool, schema := connect(tb, url), fmt.Sprint("case", schemas.Add(1))
 			return conformance.InboxFixture[pgx.Tx]{
@@ -43,11 +46,11 @@ func TestInboxConformance(t *testing.T) {
 					return migratedInbox(tb, pool, postgres.InboxConfig{Schema: schema, Table: name, Retention: opts.Retention})
 				},
 				Transact: func(ctx context.Context, work func(context.Context, pgx.Tx) error) error {
-					return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error { return work(ctx, tx) })
+					return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error { return work(ctx, tx) })
 				},
 			}
 		},
-	})
+	}
 }
 
 // sqlInbox and sqlOutbox put the database/sql methods where the kit looks.
@@ -213,4 +216,20 @@ func TestRememberedFromTheMarkAndNotFromTheStartOfItsTransaction(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, records, 1)
 	assert.False(t, records[0].ExpiresAt.Before(before.Add(time.Hour)))
+}
+
+func TestBoundedInboxThatOnlyMarksIDsPurgesItself(t *testing.T) {
+	t.Parallel()
+	pool := connect(t, testkit.Postgres(t))
+	migratedInbox(t, pool, postgres.InboxConfig{})
+	seen := func(prefix string, ids int, retention string) {
+		exec(t, pool, `INSERT INTO inbox (id, topic, payload, state, published_at, expires_at)
+			SELECT $1::text || n, 'seen', '', 'published', now(), now() + $3::text::interval FROM generate_series(1, $2::int) AS n
+			ON CONFLICT (id) DO NOTHING`, prefix, ids, retention)
+	}
+	seen("old", 200, "1 hour")
+	exec(t, pool, "UPDATE inbox SET expires_at = now() - interval '1 second'")
+	seen("new", 1000, "1 hour")
+	assert.Zero(t, count(t, pool, "inbox WHERE id LIKE 'old%'"))
+	assert.Equal(t, 1000, count(t, pool, "inbox"))
 }

@@ -41,15 +41,22 @@ func newNames(kind string, cfg Config) (*names, error) {
 		"{claims}", n.qualified("_claims"),
 		"{format}", n.qualified("_format"),
 		"{paused}", n.qualified("_paused"),
-		"{guard}", n.qualified("_guard"),
-		"{enqueue}", n.qualified("_enqueue"),
+		"{copied}", n.qualified("_copied"),
+		"{commit barrier}", n.qualified("_commit_barrier"),
+		"{outbox text}", literal(n.qualified("")),
+		"{copied text}", literal(n.qualified("_copied")),
+		"{schema}", pgx.Identifier{n.schema}.Sanitize(),
 		"{kind}", kind,
+		// A function's body names no schema, so that it outlives a rename.
+		"{bare outbox}", pgx.Identifier{n.table}.Sanitize(),
+		"{bare enqueue}", pgx.Identifier{n.table + "_enqueue"}.Sanitize(),
+		"{bare utf8}", pgx.Identifier{n.table + "_utf8"}.Sanitize(),
+		"{faulty column}", faultyColumnSQL,
+		"{is storable}", isStorableSQL,
 
 		// The encoding in which text is stored as its UTF-8 bytes, unconverted. So a
 		// database in LATIN1 or the like can hold any message. Only EUC cannot store them.
 		"{encoding}", "(CASE WHEN starts_with(getdatabaseencoding(), 'EUC') THEN 'UTF8' ELSE getdatabaseencoding() END)",
-		"{notify}", n.qualified("_notify"),
-		"{schema}", pgx.Identifier{n.schema}.Sanitize(),
 
 		// PostgreSQL uses a partial index only for a query that repeats its
 		// condition, so each condition is written once, here.
@@ -61,6 +68,9 @@ func newNames(kind string, cfg Config) (*names, error) {
 	}
 	for _, index := range []string{"ready", "timed", "line", "parked", "shelved", "interrupted", "outcome", "expiry"} {
 		pairs = append(pairs, "{"+index+" index}", pgx.Identifier{n.table + "_" + index}.Sanitize())
+	}
+	for _, function := range []string{"admit", "durable", "encode", "enqueue", "guard", "notify", "purge", "utf8"} {
+		pairs = append(pairs, "{"+function+"}", n.qualified("_"+function))
 	}
 	n.replacer = strings.NewReplacer(pairs...)
 	return n, nil
@@ -84,6 +94,11 @@ func (n *names) qualified(suffix string) string {
 		return pgx.Identifier{n.table + suffix}.Sanitize()
 	}
 	return pgx.Identifier{n.schema, n.table + suffix}.Sanitize()
+}
+
+// literal quotes text in the way that no setting changes.
+func literal(text string) string {
+	return "E'" + strings.NewReplacer(`\`, `\\`, "'", "''").Replace(text) + "'"
 }
 
 func (n *names) sql(template string) string {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/internal/testkit"
@@ -61,4 +62,30 @@ func TestResilientToAPoolWhoseQueueIsAlwaysLong(t *testing.T) {
 
 	_, err := store.RecoverStuck(ctx)
 	require.NoError(t, err)
+}
+
+// Each try is what a relay's would be during the silence, and leaves a dial hanging in the pool.
+func TestResilientToAPlainPoolWhoseDialsWereSwallowed(t *testing.T) {
+	t.Parallel()
+	address, err := url.Parse(testkit.Postgres(t))
+	require.NoError(t, err)
+	proxy := testkit.NewProxy(t, address.Host)
+	address.Host = proxy.Addr()
+	pool := connect(t, address.String(), func(cfg *pgxpool.Config) { cfg.MaxConns = 2 })
+	store := migrated(t, pool, postgres.Config{})
+	defer proxy.Cut()
+	pool.Reset()
+	proxy.Swallow()
+	await(t, func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer cancel()
+		require.Error(t, errorOf(store.RecoverStuck(ctx)))
+		return pool.Stat().ConstructingConns() == 2
+	})
+	proxy.Restore()
+
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	require.NoError(t, errorOf(store.RecoverStuck(ctx)))
+	assert.EqualValues(t, 2, pool.Stat().ConstructingConns(), "it did not wait for the pool's dials to time out")
 }

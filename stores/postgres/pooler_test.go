@@ -36,3 +36,12 @@ func TestResilientDefaultQueryModeThroughAPoolerWorksOrNamesTheRemedy(t *testing
 	}
 	assert.Len(t, drain(t, store), left, "a refused claim took nothing")
 }
+
+func TestResilientNamesAParameterThatThePoolerRefuses(t *testing.T) {
+	t.Parallel()
+	store, err := postgres.New(connect(t, testkit.PgBouncer(t, testkit.Postgres(t))+"&pgbouncer=true"), postgres.Config{})
+	require.NoError(t, err)
+	err = store.Check(t.Context())
+	require.ErrorIs(t, err, evtoutbox.ErrSetup)
+	require.ErrorContains(t, err, "parameter: pgbouncer")
+}

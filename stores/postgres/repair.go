@@ -18,7 +18,8 @@ WHERE id = ANY ($1::text[]) AND ` + statusSQL + ` = ($2::text[])[array_position(
 
 const afreshSQL = `
 UPDATE {outbox}
-SET state = 'ready', started = 0, finished = 0, failed = 0, interrupted = false, frees_key = false,
+SET state = CASE WHEN deliver_after > now() THEN 'waiting' ELSE 'ready' END,
+    started = 0, finished = 0, failed = 0, interrupted = false, frees_key = false,
     last_error = NULL, reason = NULL, published_at = NULL, expires_at = NULL`
 
 var repairSQL = map[evtoutbox.Action]string{

@@ -2,8 +2,10 @@ package postgres
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
@@ -20,15 +22,15 @@ const messageColumns = `id, topic, coalesce(ordering_key, ''), payload, headers,
 type messageRow struct {
 	evtoutbox.ClaimedMessage
 
-	seq          int64
-	headers      []byte
-	deliverAfter pgtype.Timestamptz
+	seq                     int64
+	headers                 []byte
+	createdAt, deliverAfter pgtype.Timestamptz
 }
 
 func (r *messageRow) targets() []any {
 	return []any{
 		&r.ID, &r.Topic, &r.Key, &r.Payload, &r.headers, &r.Priority, &r.deliverAfter,
-		&r.seq, &r.CreatedAt, &r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed, &r.Replays,
+		&r.seq, &r.createdAt, &r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed, &r.Replays,
 	}
 }
 
@@ -36,7 +38,19 @@ func (r *messageRow) decode() evtoutbox.ClaimedMessage {
 	msg := r.ClaimedMessage
 	msg.DeliverAfter = r.deliverAfter.Time
 	msg.Headers, msg.Invalid = storekit.DecodeHeaders(r.headers)
+	if msg.CreatedAt = r.createdAt.Time; !hasFourDigitYear(r.createdAt) {
+		msg.CreatedAt, msg.Invalid = time.Time{}, fmt.Errorf("%w: created_at must lie in the years 1 to 9999", evtoutbox.ErrInvalidMessage)
+	}
+	if r.deliverAfter.Valid && !hasFourDigitYear(r.deliverAfter) {
+		msg.DeliverAfter, msg.Invalid = time.Time{}, fmt.Errorf("%w: deliver_after must lie in the years 1 to 9999", evtoutbox.ErrInvalidMessage)
+	}
 	return msg
+}
+
+// hasFourDigitYear reports whether RFC 3339 can write the time.
+func hasFourDigitYear(t pgtype.Timestamptz) bool {
+	year := t.Time.UTC().Year()
+	return t.InfinityModifier == pgtype.Finite && year >= 1 && year <= 9999
 }
 
 // collectClaimed returns the rows in the order of the claim's ranking: by

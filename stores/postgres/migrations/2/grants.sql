@@ -1,0 +1,18 @@
+DO $body$
+DECLARE
+    owner CONSTANT text := (SELECT relowner::regrole::text FROM pg_class WHERE oid = {outbox text}::regclass);
+    made regprocedure;
+BEGIN
+    -- Whoever runs this, what it made belongs with the table.
+    EXECUTE format('ALTER TABLE %s OWNER TO %s', {copied text}, owner);
+    FOR made IN SELECT oid FROM pg_proc WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = {outbox text}::regclass)
+        AND proname IN (SELECT relname || suffix FROM pg_class, unnest('{_admit,_durable,_encode,_purge,_utf8}'::text[]) AS suffix
+                        WHERE pg_class.oid = {outbox text}::regclass)
+    LOOP
+        EXECUTE format('ALTER FUNCTION %s OWNER TO %s', made, owner);
+    END LOOP;
+    -- Relays keep working with the grants that they have. These show only how many messages there have been.
+    GRANT SELECT ON {copied} TO PUBLIC;
+    EXECUTE format('GRANT SELECT ON SEQUENCE %s TO PUBLIC', pg_get_serial_sequence({outbox text}, 'seq'));
+END
+$body$;

@@ -1,0 +1,111 @@
+package postgres
+
+import (
+	"embed"
+	"strings"
+
+	"github.com/evtoutbox/outbox/internal/storekit"
+)
+
+//go:embed migrations
+var migrationFiles embed.FS
+
+// script joins files under migrations/.
+func script(files ...string) string {
+	return strings.Join(column(files, func(file string) string {
+		content, err := migrationFiles.ReadFile("migrations/" + file + ".sql")
+		if err != nil {
+			panic(err) // Only a misspelt name can cause it.
+		}
+		return string(content)
+	}), "\n")
+}
+
+// migrations returns a script for each version of the format.
+func (n *names) migrations(createSchema, notify bool) []string {
+	first, second := script("1/tables", "1/guard"), script("2/functions", "2/purge")
+	if n.kind == storekit.KindOutbox {
+		first, second = first+"\n"+script("1/enqueue"), script("2/functions", "2/enqueue")
+	}
+	if createSchema {
+		first = "CREATE SCHEMA IF NOT EXISTS {schema};\n\n" + first
+	}
+	if notify {
+		first += "\n" + script("1/notify")
+	}
+	second += "\n" + script("2/grants", "2/mend", "2/upgrade", "2/triggers")
+	second = strings.Replace(second, "{lock out writers}", lockSQL("SHARE ROW EXCLUSIVE"), 1)
+	return []string{n.sql(first), n.sql(inOwnSchema(second))}
+}
+
+// inOwnSchema has a script create things beside the table, wherever the search
+// path would put them. It works outside a transaction too, as under psql.
+func inOwnSchema(script string) string {
+	return `DO $body$
+BEGIN
+    PERFORM set_config('evtoutbox.search_path', current_setting('search_path'), false);
+    PERFORM set_config('search_path', relnamespace::regnamespace || ', pg_temp', false)
+    FROM pg_class WHERE oid = {outbox text}::regclass;
+END
+$body$;
+
+` + script + `
+DO $body$ BEGIN PERFORM set_config('search_path', current_setting('evtoutbox.search_path'), false); END $body$;
+`
+}
+
+const rebindEnqueueSQL = `
+ALTER FUNCTION {enqueue}(text, text, text, jsonb, integer, timestamptz, text) SET search_path FROM CURRENT;
+ALTER FUNCTION {enqueue}(text, json, text, jsonb, integer, timestamptz, text) SET search_path FROM CURRENT;
+ALTER FUNCTION {enqueue}(text, jsonb, text, jsonb, integer, timestamptz, text) SET search_path FROM CURRENT;`
+
+// lockSQL is PL/pgSQL that locks the table. Producers queue behind a lock that is
+// waiting for a long transaction, so it waits in short spells.
+func lockSQL(mode string) string {
+	return `-- This lock holds no producer up, and ends any autovacuum that is in the way.
+    LOCK TABLE {outbox} IN SHARE UPDATE EXCLUSIVE MODE;
+    DECLARE
+        usual CONSTANT text := current_setting('lock_timeout');
+    BEGIN
+        FOR attempt IN 1..60 LOOP
+            BEGIN
+                SET LOCAL lock_timeout = '300ms';
+                LOCK TABLE {outbox} IN ` + mode + ` MODE;
+                EXIT;
+            EXCEPTION WHEN lock_not_available THEN
+                IF attempt = 60 THEN
+                    RAISE lock_not_available USING MESSAGE =
+                        'a transaction has been using ' || {outbox text} || ' for a minute; let it end, and migrate again';
+                END IF;
+                PERFORM pg_sleep(0.7);
+            END;
+        END LOOP;
+        PERFORM set_config('lock_timeout', usual, true);
+    END;`
+}
+
+// exclusively runs a statement that needs the table to itself.
+func exclusively(statement string) string {
+	return "DO $body$ BEGIN\n" + lockSQL("ACCESS EXCLUSIVE") + "\nEND $body$;\n" + statement
+}
+
+const isStorableSQL = "BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00'"
+
+// faultyColumnSQL names the column of an unclaimed row that would keep it from being
+// sent, send it out of turn, or hide it from an operator. It is null for a sound row.
+const faultyColumnSQL = `(CASE
+        WHEN created_at NOT ` + isStorableSQL + ` THEN 'created_at'
+        WHEN retry_at NOT ` + isStorableSQL + ` THEN 'retry_at'
+        WHEN least(started, finished, failed, replays) < 0 OR greatest(started, finished, failed, replays) > 1000000000
+            OR started > finished AND NOT interrupted AND state NOT IN ('abandoned', 'published') THEN 'counter'
+        WHEN frees_key AND state NOT IN ('abandoned', 'published') THEN 'frees_key'
+        WHEN (CASE state
+            WHEN 'new' THEN true
+            WHEN 'ready' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'shelved' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'waiting' THEN coalesce(retry_at, deliver_after) ` + isStorableSQL + `
+            WHEN 'parked' THEN ordering_key <> '' AND deliver_after IS NULL
+            WHEN 'abandoned' THEN reason IS NOT NULL AND retry_at IS NULL
+            WHEN 'published' THEN published_at IS NOT NULL AND expires_at IS NOT NULL
+        END) IS NOT TRUE THEN 'state'
+    END)`
