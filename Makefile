@@ -86,8 +86,9 @@ fuzz: ## Run each fuzz test on new inputs, for 10 s or FUZZTIME
 RECORD ?= additions
 
 .PHONY: record
-record: ## Record additions to the API and the command line, which are then kept for good
-	@$(call in-each,internal/compat internal/compat/api,EVTOUTBOX_TEST_RECORD=$(RECORD) go test -count=1 .); exit $$status
+record: ## Record additions to the API and the command line (RECORD=undocumented or breaking accepts more)
+	@[ "$(RECORD)" != breaking ] || ! git diff --quiet HEAD -- CHANGELOG.md || { echo 'Write the upgrade step in CHANGELOG.md first.'; exit 1; }
+	@$(call in-each,internal/compat internal/compat/api,EVTOUTBOX_TEST_RECORD=$(RECORD:undocumented=breaking) go test -count=1 .); exit $$status
 
 .PHONY: lint
 lint: ## Run go vet and golangci-lint on every module, and check that each is tidy

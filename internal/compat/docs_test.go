@@ -20,9 +20,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
-func pages(t *testing.T) (paths []string) {
+func pages(t *testing.T, root string) (paths []string) {
 	require.NoError(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
@@ -60,8 +62,8 @@ type compiler struct {
 	importer types.Importer
 }
 
-func newCompiler(t *testing.T) compiler {
-	c := compiler{prelude: read(t, "testdata/prelude.go.txt"), files: token.NewFileSet()}
+func newCompiler(t *testing.T, root string) compiler {
+	c := compiler{prelude: read(t, filepath.Join(root, "internal/compat/testdata/prelude.go.txt")), files: token.NewFileSet()}
 	exports := map[string]string{}
 	args := append([]string{"-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, captured(`(?m)^\t(?:\w+ )?"(.+)"$`, c.prelude)...)
 	for _, line := range goList(t, args...) {
@@ -115,8 +117,8 @@ func (c compiler) check(source string, whole bool) (faults error) {
 
 func TestGoInTheDocsCompiles(t *testing.T) {
 	t.Parallel()
-	c := newCompiler(t)
-	for _, path := range pages(t) {
+	c := newCompiler(t, root)
+	for _, path := range pages(t, root) {
 		assert.NoError(t, c.checkPage(path, read(t, path)), "if the page leaves a name to the reader, declare it in testdata/prelude.go.txt")
 	}
 	for _, wrong := range []string{
@@ -127,6 +129,18 @@ func TestGoInTheDocsCompiles(t *testing.T) {
 		"package main\nimport \"fmt\"",
 	} {
 		assert.Error(t, c.checkPage("page", "```go\n"+wrong+"\n```\n"), wrong)
+	}
+}
+
+func TestGoInTheReleasesDocsStillCompiles(t *testing.T) {
+	t.Parallel()
+	release := testkit.ReleaseSource(t)
+	c := newCompiler(t, release)
+	for _, path := range pages(t, release) {
+		// Contributors' code may use internal packages.
+		if filepath.Base(path) != "CONTRIBUTING.md" {
+			assert.NoError(t, c.checkPage(path, read(t, path)), "a program that follows the release's docs would break")
+		}
 	}
 }
 
@@ -159,7 +173,7 @@ func brokenLinks(path, page string) (broken []string) {
 
 func TestLinksInTheDocsResolve(t *testing.T) {
 	readme := filepath.Join(root, "README.md")
-	for _, path := range pages(t) {
+	for _, path := range pages(t, root) {
 		assert.Empty(t, brokenLinks(path, read(t, path)), path)
 		if filepath.Dir(path) == filepath.Join(root, "docs") {
 			assert.Contains(t, captured(`\(docs/([\w.-]+)\)`, read(t, readme)), filepath.Base(path), "the README must link to each page")

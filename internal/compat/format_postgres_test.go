@@ -2,6 +2,7 @@ package compat
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -75,7 +76,9 @@ func (db postgresDB) dump(kind string) string {
 		scripts, err = postgres.InboxMigrations(postgres.InboxConfig{})
 	}
 	require.NoError(db.t, err)
-	lines := []string{scripts[0], "-- The rows, which no trigger may change.", "SET LOCAL session_replication_role = replica;"}
+	lines := slices.Concat(scripts, []string{
+		"-- The rows, which no trigger may see.", "SET LOCAL session_replication_role = replica;", "ALTER TABLE " + kind + " DISABLE TRIGGER evtoutbox_admit;",
+	})
 	for _, table := range db.texts("SELECT tablename::text FROM pg_tables WHERE schemaname = 'public' ORDER BY 1") {
 		columns := db.texts(`SELECT quote_ident(attname) FROM pg_attribute
 			WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum`, table)
@@ -86,6 +89,7 @@ func (db postgresDB) dump(kind string) string {
 			lines = append(lines, fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES\n%s;", table, strings.Join(columns, ", "), strings.Join(rows, ",\n")))
 		}
 	}
+	lines = append(lines, "ALTER TABLE "+kind+" ENABLE ALWAYS TRIGGER evtoutbox_admit;")
 	lines = append(lines, db.texts("SELECT format('SELECT setval(%L, %s);', sequencename, last_value) FROM pg_sequences WHERE last_value IS NOT NULL ORDER BY 1")...)
 	return strings.Join(lines, "\n") + "\n"
 }

@@ -2,6 +2,8 @@ package compat
 
 import (
 	"context"
+	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -18,6 +20,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/evtoutbox/outboxtest"
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
 const (
@@ -81,43 +84,72 @@ func handlerOf[Tx any](wrap func(evtoutbox.Handler[Tx]) evtoutbox.Transport) fun
 var products = []struct {
 	name, extension string
 	empty           func(*testing.T) database
+	// format is the latest version.
+	format int
 
 	// states are in both fixtures, and inserted in the outbox's at least.
 	states, inserted string
 }{
-	{"postgres", ".sql", newPostgres, "abandoned parked published ready shelved waiting", "new"},
-	{"mongodb", ".jsonl", newMongoDB, "abandoned parked published ready shelved waiting", "pending"},
-	{"sqlite", ".sql", newSQLite, "abandoned claimed isolated parked published ready shelved waiting", "new"},
+	{"postgres", ".sql", newPostgres, 2, "abandoned parked published ready shelved waiting", "new"},
+	{"mongodb", ".jsonl", newMongoDB, 1, "abandoned parked published ready shelved waiting", "pending"},
+	{"sqlite", ".sql", newSQLite, 1, "abandoned claimed isolated parked published ready shelved waiting", "new"},
 }
 
-func TestFormatVersion1(t *testing.T) {
+func TestEveryStoredFormatOpensWhole(t *testing.T) {
 	t.Parallel()
 	for _, product := range products {
-		for _, kind := range []string{outbox, inbox} {
-			t.Run(product.name+"/"+kind, func(t *testing.T) {
-				t.Parallel()
-				file := filepath.Join("testdata", "format-1", product.name+"-"+kind+product.extension)
-				if recordMode() == recordBreaking {
-					source := product.empty(t)
-					play(t, source, kind)
-					require.NoError(t, os.WriteFile(file, []byte(backdate(source.dump(kind), time.Now())), 0o644))
-				}
-				db, fresh := product.empty(t), product.empty(t)
-				db.load(read(t, file))
-				assert.Subset(t, db.states(kind), strings.Fields(product.states))
-				if kind == outbox {
-					assert.Contains(t, db.states(kind), product.inserted)
-				}
-
-				b := db.open(kind, century)
-				require.NoError(t, b.Migrate(t.Context()))
-				require.NoError(t, b.Check(t.Context()))
-				require.NoError(t, fresh.open(kind, century).Migrate(t.Context()))
-				assert.Equal(t, db.schema(), fresh.schema(), "version 1 is released; make the change in a new migration")
-				assertHoldsScene(t, b, kind)
-				assertDrains(t, b)
-			})
+		for version := 1; version <= product.format; version++ {
+			for _, kind := range []string{outbox, inbox} {
+				file := filepath.Join("testdata", fmt.Sprint("format-", version), product.name+"-"+kind+product.extension)
+				t.Run(fmt.Sprint(product.name, "/", version, "/", kind), func(t *testing.T) {
+					t.Parallel()
+					if version == product.format {
+						recordIfMissing(t, file, product.empty, kind)
+					}
+					db := product.empty(t)
+					db.load(read(t, file))
+					assert.Subset(t, db.states(kind), strings.Fields(product.states))
+					if kind == outbox {
+						assert.Contains(t, db.states(kind), product.inserted)
+					}
+					assertOpensWhole(t, db, product.empty(t), kind)
+				})
+			}
 		}
+	}
+}
+
+// recordIfMissing never replaces a fixture, whatever the mode.
+func recordIfMissing(t *testing.T, file string, empty func(*testing.T) database, kind string) {
+	if _, err := os.Stat(file); err == nil || recordMode() == "" {
+		return
+	}
+	source := empty(t)
+	play(t, source, kind)
+	require.NoError(t, os.MkdirAll(filepath.Dir(file), 0o755))
+	require.NoError(t, os.WriteFile(file, []byte(backdate(source.dump(kind), time.Now())), 0o644))
+}
+
+func assertOpensWhole(t *testing.T, db, fresh database, kind string) {
+	b := db.open(kind, century)
+	require.NoError(t, b.Migrate(t.Context()))
+	require.NoError(t, b.Check(t.Context()))
+	require.NoError(t, fresh.open(kind, century).Migrate(t.Context()))
+	assert.Equal(t, db.schema(), fresh.schema(), "change a released format in a new migration; for an unreleased one, delete its fixture and run `make record`")
+	assertHoldsScene(t, b, kind)
+	assertDrains(t, b)
+}
+
+func TestReleasedFixturesAreUnchanged(t *testing.T) {
+	t.Parallel()
+	released := os.DirFS(filepath.Join(testkit.ReleaseSource(t), "internal/compat"))
+	files, err := fs.Glob(released, "testdata/format-*/*")
+	require.NoError(t, err)
+	require.NotEmpty(t, files)
+	for _, file := range files {
+		want, err := fs.ReadFile(released, file)
+		require.NoError(t, err)
+		assert.Equal(t, string(want), read(t, file), file)
 	}
 }
 

@@ -60,7 +60,7 @@ func (f facts) hold(mode, file string) error {
 	case len(gone)+len(added) == 0:
 		return nil
 	case mode != recordAdditions && mode != recordBreaking:
-		return fmt.Errorf("%s lacks these; if they are to be kept for good, run `make record`:\n%s", file, strings.Join(added, "\n"))
+		return fmt.Errorf("%s lacks these; if they are meant for users, run `make record`:\n%s", file, strings.Join(added, "\n"))
 	}
 	return os.WriteFile(file, []byte(strings.Join(f, "\n")+"\n"), 0o644)
 }

@@ -23,19 +23,20 @@ var builds sync.Map // from a package to the func() (string, error) that builds 
 // run the test with -count=1.
 func BuildBinary(t testing.TB, pkg string) string {
 	t.Helper()
-	once, _ := builds.LoadOrStore(pkg, sync.OnceValues(func() (string, error) { return build(pkg) }))
+	once, _ := builds.LoadOrStore(pkg, sync.OnceValues(func() (string, error) { return build("", pkg) }))
 	path, err := once.(func() (string, error))()
 	require.NoError(t, err, "build %s", pkg)
 	return path
 }
 
-func build(pkg string) (string, error) {
+func build(workDir, pkg string) (string, error) {
 	dir, err := scratchDir("bin")
 	if err != nil {
 		return "", err
 	}
 	// Given a directory, go names the program as it would for a user.
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", dir+string(filepath.Separator), pkg)
+	cmd.Dir = workDir
 	if err := runToEnd(cmd, buildTimeout); err != nil {
 		return "", err
 	}

@@ -18,6 +18,6 @@ func TestBuildBinaryBuildsOnce(t *testing.T) {
 }
 
 func TestBuildShowsWhatGoSaid(t *testing.T) {
-	_, err := build("./testdata/absent")
+	_, err := build("", "./testdata/absent")
 	assert.ErrorContains(t, err, "directory not found")
 }

@@ -130,7 +130,7 @@ func (w world) hold(mode, file string, pkg *types.Package) error {
 	case string(saved) == current:
 		return nil
 	case mode != "additions" && mode != "breaking":
-		return fmt.Errorf("%s is out of date; if the change is to be kept for good, run `make record`:\n%s", file, strings.Join(additions, "\n"))
+		return fmt.Errorf("%s is out of date; if the change is meant for users, run `make record`:\n%s", file, strings.Join(additions, "\n"))
 	}
 	return os.WriteFile(file, []byte(current), 0o644)
 }

@@ -1,0 +1,599 @@
+CREATE TABLE "outbox" (
+    -- Producers write id, topic, payload, ordering_key, headers, priority and
+    -- deliver_after. The rest belong to the store. The order is for speed: a column
+    -- is found by stepping over those before it, and claims read the indexed ones most.
+
+    -- A sequence cache above 1 would let one connection draw a lower number after
+    -- another had committed a higher one.
+    seq           bigint GENERATED ALWAYS AS IDENTITY (CACHE 1),
+    priority      smallint NOT NULL DEFAULT 0,
+    interrupted   boolean NOT NULL DEFAULT false,
+    frees_key     boolean NOT NULL DEFAULT false,
+    started       integer NOT NULL DEFAULT 0,
+    finished      integer NOT NULL DEFAULT 0,
+    failed        integer NOT NULL DEFAULT 0,
+    created_at    timestamptz NOT NULL DEFAULT clock_timestamp(),
+    replays       integer NOT NULL DEFAULT 0,
+    -- One of new, ready, waiting, parked, shelved, abandoned and published.
+    state         text COLLATE "C" NOT NULL DEFAULT 'new',
+    id            text COLLATE "C" PRIMARY KEY DEFAULT (
+                      -- A UUIDv7: the time, the version, and the tail of a random UUID.
+                      lpad(to_hex((extract(epoch FROM clock_timestamp()) * 1000)::bigint), 12, '0')
+                      || '7' || right(replace(gen_random_uuid()::text, '-', ''), 19)
+                  )::uuid::text,
+    topic         text COLLATE "C" NOT NULL,
+    ordering_key  text COLLATE "C",
+    deliver_after timestamptz,
+    claim         uuid,
+    claimed_at    timestamptz,
+    payload       bytea NOT NULL,
+    headers       jsonb,
+    retry_at      timestamptz,
+    last_error    text,
+    reason        text,
+    published_at  timestamptz,
+    expires_at    timestamptz
+) WITH (
+    -- A claim changes no indexed column, so with room for a second version of
+    -- each row on its page it touches no index.
+    fillfactor = 45,
+    -- Truncating an emptied table would lock producers out.
+    vacuum_truncate = false,
+    vacuum_index_cleanup = on,
+    autovacuum_vacuum_scale_factor = 0.02
+);
+
+CREATE INDEX "outbox_ready" ON "outbox" (priority DESC, seq)
+    WHERE (state = 'ready' OR state = 'new' AND deliver_after IS NULL);
+CREATE INDEX "outbox_timed" ON "outbox" (coalesce(retry_at, deliver_after))
+    WHERE (state = 'waiting' OR state = 'new' AND deliver_after IS NOT NULL);
+CREATE INDEX "outbox_line" ON "outbox" (ordering_key, seq)
+    WHERE (ordering_key <> '' AND deliver_after IS NULL AND state <> 'published' AND NOT frees_key);
+CREATE INDEX "outbox_parked" ON "outbox" (ordering_key, seq)
+    WHERE state = 'parked';
+CREATE INDEX "outbox_shelved" ON "outbox" (topic, priority DESC, seq)
+    WHERE state = 'shelved';
+CREATE INDEX "outbox_interrupted" ON "outbox" (priority DESC, seq)
+    WHERE interrupted;
+CREATE INDEX "outbox_outcome" ON "outbox" ((CASE WHEN retry_at IS NOT NULL THEN 'retrying' ELSE state END), seq)
+    WHERE (published_at IS NOT NULL OR reason IS NOT NULL OR retry_at IS NOT NULL);
+CREATE INDEX "outbox_expiry" ON "outbox" (expires_at)
+    WHERE state = 'published';
+
+-- One row for each open claim, so that renewing a lease or finding an expired
+-- one costs the same whatever the backlog.
+CREATE TABLE "outbox_claims" (
+    token       uuid PRIMARY KEY,
+    lease_until timestamptz NOT NULL,
+    ids         text[] COLLATE "C" NOT NULL,
+    -- Where the rows were as they were claimed, for reading them just afterwards.
+    addresses   tid[] NOT NULL
+);
+ALTER TABLE "outbox_claims" ALTER ids SET STORAGE EXTERNAL, ALTER addresses SET STORAGE EXTERNAL;
+
+CREATE TABLE "outbox_paused" (
+    topic text COLLATE "C" PRIMARY KEY
+);
+
+CREATE TABLE "outbox_format" (
+    kind              text PRIMARY KEY,
+    version           integer NOT NULL,
+    oldest_compatible integer NOT NULL
+);
+INSERT INTO "outbox_format" (kind, version, oldest_compatible) VALUES ('outbox', 1, 1);
+
+-- Refuses a bad message inside its producer's transaction. CHECK constraints
+-- would run again on every claim, and could not say what is wrong.
+CREATE OR REPLACE FUNCTION "outbox_guard"() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    -- Short printable ASCII, the usual case, needs no closer look.
+    plain CONSTANT boolean := NEW.id <> '' AND NEW.topic <> ''
+        AND octet_length(NEW.id || NEW.topic || coalesce(NEW.ordering_key, '')) <= 255
+        AND NEW.id || NEW.topic || coalesce(NEW.ordering_key, '') !~ '[^!-~]';
+BEGIN
+    IF plain AND NEW.headers IS NULL AND NEW.deliver_after IS NULL AND octet_length(NEW.payload) <= 8388608 - 255 THEN
+        RETURN NEW;
+    END IF;
+    DECLARE
+        bad_text CONSTANT text := '[\x01-\x1f\x7f]|^ | $';
+        -- These are control characters only where they are not parts of others.
+        bad_multibyte_text CONSTANT text := '[\x80-\x9f]';
+        size bigint := octet_length(NEW.id) + octet_length(NEW.topic) + coalesce(octet_length(NEW.ordering_key), 0);
+        field text;
+        fault text;
+    BEGIN
+        IF NOT plain THEN
+            SELECT name, why INTO field, fault
+            FROM (VALUES ('id', NEW.id), ('topic', NEW.topic), ('ordering_key', nullif(NEW.ordering_key, ''))) AS given (name, value),
+            LATERAL (SELECT CASE
+                WHEN octet_length(value) NOT BETWEEN 1 AND 255 THEN 'must be 1 to 255 bytes long'
+                WHEN value ~ bad_text OR octet_length(value) > length(value) AND value ~ bad_multibyte_text
+                    THEN 'must have no control characters and no space at either end'
+            END) AS verdict (why)
+            WHERE why IS NOT NULL;
+        END IF;
+
+        IF fault IS NULL AND jsonb_typeof(NEW.headers) NOT IN ('object', 'null') THEN
+            field := 'headers';
+            fault := 'must be a JSON object of strings';
+        ELSIF fault IS NULL AND jsonb_typeof(NEW.headers) = 'object' THEN
+            SELECT 'headers', size + coalesce(sum(bytes), 0), CASE
+                WHEN bool_or(jsonb_typeof(value) <> 'string') THEN 'must be a JSON object of strings'
+                WHEN count(*) > 128 THEN 'must have at most 128 entries'
+                WHEN sum(bytes) > 32768 THEN 'must hold at most 32768 bytes'
+                WHEN bool_or(name !~ '^[A-Za-z0-9!#$%&''*+.^_`|~-]+$') THEN 'must have names that are HTTP tokens'
+                WHEN bool_or(name LIKE 'outbox-%') THEN 'must have no name that begins with Outbox-'
+                WHEN count(DISTINCT name) < count(*) THEN 'must have names that differ by more than case'
+                WHEN bool_or(content ~ bad_text OR octet_length(content) > length(content) AND content ~ bad_multibyte_text)
+                    THEN 'must have values with no control characters and no space at either end'
+            END INTO field, size, fault
+            FROM jsonb_each(NEW.headers),
+            LATERAL (SELECT lower(key COLLATE "C"), value #>> '{}', octet_length(key) + octet_length(value #>> '{}')) AS header (name, content, bytes);
+        END IF;
+
+        IF fault IS NULL AND size + octet_length(NEW.payload) > 8388608 THEN
+            field := 'payload';
+            fault := 'must leave the whole message within 8388608 bytes';
+        ELSIF fault IS NULL AND NEW.deliver_after NOT BETWEEN '0001-01-01 00:00:00.001Z' AND '9999-12-31 23:59:59.999Z' THEN
+            field := 'deliver_after';
+            fault := 'must be null or lie in the years 1 to 9999';
+        END IF;
+
+        IF fault IS NOT NULL THEN
+            RAISE check_violation USING MESSAGE = 'invalid message: ' || field || ' ' || fault,
+                SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME, COLUMN = field;
+        END IF;
+        RETURN NEW;
+    END;
+END
+$$;
+
+CREATE TRIGGER evtoutbox_guard BEFORE INSERT ON "outbox"
+    FOR EACH ROW WHEN (NEW.state = 'new') EXECUTE FUNCTION "outbox_guard"();
+
+-- Enqueues text as its UTF-8 bytes. A cast to bytea would read its backslashes as
+-- escapes. An ID that is stored with another topic or key raises unique_violation.
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic text, payload text, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    INOUT id text DEFAULT NULL, OUT duplicate boolean
+) LANGUAGE plpgsql SET search_path FROM CURRENT AS $body$
+#variable_conflict use_variable
+DECLARE
+    same boolean;
+BEGIN
+    duplicate := false;
+    IF id IS NULL THEN
+        INSERT INTO "outbox" AS stored (topic, payload, ordering_key, headers, priority, deliver_after)
+        VALUES (topic, convert_to(payload, 'UTF8'), ordering_key, headers, priority, deliver_after)
+        RETURNING stored.id INTO id;
+        RETURN;
+    END IF;
+    -- The row that is in the way may be published and deleted before it is read.
+    FOR round IN 1..5 LOOP
+        INSERT INTO "outbox" (id, topic, payload, ordering_key, headers, priority, deliver_after)
+        VALUES (id, topic, convert_to(payload, 'UTF8'), ordering_key, headers, priority, deliver_after)
+        ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            RETURN;
+        END IF;
+        SELECT stored.topic = topic COLLATE "C" AND coalesce(stored.ordering_key, '') = coalesce(ordering_key, '') COLLATE "C" INTO same
+        FROM "outbox" AS stored WHERE stored.id = id COLLATE "C";
+        EXIT WHEN FOUND;
+    END LOOP;
+    IF same IS NOT TRUE THEN
+        RAISE unique_violation USING COLUMN = 'id',
+            MESSAGE = format('message ID conflict: id %L already names a message with another topic or key', id);
+    END IF;
+    duplicate := true;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic text, payload json, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    INOUT id text DEFAULT NULL, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic, payload::text, ordering_key, headers, priority, deliver_after, id)
+$body$;
+
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic text, payload jsonb, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    INOUT id text DEFAULT NULL, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic, payload::text, ordering_key, headers, priority, deliver_after, id)
+$body$;
+
+-- NOTIFY holds a cluster-wide lock until its commit is on disk, which would make
+-- producers commit one at a time. So only one at a time notifies, at the last
+-- moment, and a relay that it wakes looks again shortly for the others.
+CREATE OR REPLACE FUNCTION "outbox_notify"() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_try_advisory_xact_lock(1702261871, TG_RELID::integer) THEN
+        PERFORM pg_notify('evtoutbox_' || TG_RELID, '');
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+CREATE CONSTRAINT TRIGGER evtoutbox_notify AFTER INSERT ON "outbox"
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.published_at IS NULL) EXECUTE FUNCTION "outbox_notify"();
+
+DO $body$
+BEGIN
+    PERFORM set_config('evtoutbox.search_path', current_setting('search_path'), false);
+    PERFORM set_config('search_path', relnamespace::regnamespace || ', pg_temp', false)
+    FROM pg_class WHERE oid = E'"outbox"'::regclass;
+END
+$body$;
+
+-- Has a row from when messages are copied in with their own numbers until
+-- `evtoutbox migrate` has put them in order. Nothing is claimed meanwhile.
+CREATE TABLE IF NOT EXISTS "outbox_copied" (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    copies   bigint NOT NULL DEFAULT 1
+);
+
+-- Its value means nothing. Setting it is the cheapest write that takes no lock.
+CREATE SEQUENCE IF NOT EXISTS "outbox_commit_barrier" OWNED BY "outbox_copied".copies;
+
+-- A commit waits for the disk and the standby only if its transaction wrote something.
+-- An insert that meets a duplicate writes nothing, and would vouch for a first copy
+-- that a failover can still undo.
+CREATE OR REPLACE FUNCTION "outbox_durable"() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $body$
+BEGIN
+    PERFORM setval(to_regclass(format('%I.%I', TG_TABLE_SCHEMA, TG_TABLE_NAME || '_commit_barrier')), 1);
+    RETURN NEW;
+END
+$body$;
+
+-- Notes a row that was copied in, as by COPY or logical replication, and refuses
+-- any other that sets the store's columns so that it would be lost or stuck.
+CREATE OR REPLACE FUNCTION "outbox_admit"() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $body$
+DECLARE
+    noted CONSTANT text := 'evtoutbox.copying_' || TG_RELID;
+    numbered_here boolean := true;
+    fault text;
+BEGIN
+    IF current_setting(noted, true) = 'on' THEN
+        RETURN NEW;
+    END IF;
+    IF NEW.created_at NOT BETWEEN statement_timestamp() AND clock_timestamp() THEN
+        BEGIN
+            numbered_here := NEW.seq = currval(pg_get_serial_sequence(TG_RELID::regclass::text, 'seq'));
+        EXCEPTION WHEN object_not_in_prerequisite_state THEN
+            numbered_here := false;
+        END;
+    END IF;
+    IF NOT numbered_here THEN
+        -- Anyone could attach this function to a table of their own, to borrow its owner's rights.
+        IF (SELECT pg_has_role(relowner, current_user, 'MEMBER') FROM pg_class WHERE oid = TG_RELID) THEN
+            EXECUTE format('INSERT INTO %I.%I AS note DEFAULT VALUES ON CONFLICT (only_row) DO UPDATE SET copies = note.copies + 1',
+                           TG_TABLE_SCHEMA, TG_TABLE_NAME || '_copied');
+        END IF;
+        PERFORM set_config(noted, 'on', true);
+        RETURN NEW;
+    END IF;
+
+    SELECT CASE WHEN claim IS NOT NULL THEN 'claim' ELSE (CASE
+        WHEN created_at NOT BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN 'created_at'
+        WHEN retry_at NOT BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN 'retry_at'
+        WHEN least(started, finished, failed, replays) < 0 OR greatest(started, finished, failed, replays) > 1000000000
+            OR started > finished AND NOT interrupted AND state NOT IN ('abandoned', 'published') THEN 'counter'
+        WHEN frees_key AND state NOT IN ('abandoned', 'published') THEN 'frees_key'
+        WHEN (CASE state
+            WHEN 'new' THEN true
+            WHEN 'ready' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'shelved' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'waiting' THEN coalesce(retry_at, deliver_after) BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00'
+            WHEN 'parked' THEN ordering_key <> '' AND deliver_after IS NULL
+            WHEN 'abandoned' THEN reason IS NOT NULL AND retry_at IS NULL
+            WHEN 'published' THEN published_at IS NOT NULL AND expires_at IS NOT NULL
+        END) IS NOT TRUE THEN 'state'
+    END) END INTO fault FROM (SELECT NEW.*) AS message;
+    IF fault IS NOT NULL THEN
+        RAISE check_violation USING MESSAGE = 'invalid message: ' || fault || ' belongs to the store; leave it out of the insert',
+            SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME, COLUMN = fault;
+    END IF;
+    RETURN NEW;
+END
+$body$;
+
+-- In a database that is not UTF-8, text is stored as its UTF-8 bytes all the same,
+-- which is how drivers that name no encoding send it. This undoes the conversion
+-- that other drivers get.
+CREATE OR REPLACE FUNCTION "outbox_utf8"(value text) RETURNS text LANGUAGE plpgsql STABLE STRICT AS $body$
+BEGIN
+    PERFORM convert(convert_to(value, (CASE WHEN starts_with(getdatabaseencoding(), 'EUC') THEN 'UTF8' ELSE getdatabaseencoding() END)), 'UTF8', 'UTF8');
+    RETURN value;
+EXCEPTION WHEN character_not_in_repertoire THEN
+    RETURN convert_from(convert_to(value, 'UTF8'), (CASE WHEN starts_with(getdatabaseencoding(), 'EUC') THEN 'UTF8' ELSE getdatabaseencoding() END));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION "outbox_encode"() RETURNS trigger LANGUAGE plpgsql AS $body$
+BEGIN
+    IF concat(NEW.id, NEW.topic, NEW.ordering_key, NEW.headers) ~ '[^ -~]' THEN
+        EXECUTE format('SELECT %1$I.%2$I($1), %1$I.%2$I($2), %1$I.%2$I($3), %1$I.%2$I($4::text)::jsonb', TG_TABLE_SCHEMA, TG_TABLE_NAME || '_utf8')
+        INTO NEW.id, NEW.topic, NEW.ordering_key, NEW.headers USING NEW.id, NEW.topic, NEW.ordering_key, NEW.headers;
+    END IF;
+    RETURN NEW;
+END
+$body$;
+
+-- Its patterns have backslashes.
+ALTER FUNCTION "outbox_guard"() SET standard_conforming_strings = on;
+
+-- Enqueues text as its UTF-8 bytes. A cast to bytea would read its backslashes as
+-- escapes. An ID that is stored with another topic or key raises unique_violation.
+-- The search path makes it the table beside this function, whoever calls.
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic text, payload text, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    INOUT id text DEFAULT NULL, OUT duplicate boolean
+) LANGUAGE plpgsql SET search_path FROM CURRENT AS $body$
+#variable_conflict use_variable
+DECLARE
+    body bytea;
+    stored_id text := id;
+    same boolean;
+BEGIN
+    IF getdatabaseencoding() <> 'UTF8' THEN
+        SELECT "outbox_utf8"(id), "outbox_utf8"(topic), "outbox_utf8"(ordering_key), "outbox_utf8"(payload) INTO stored_id, topic, ordering_key, payload;
+    END IF;
+    body := convert_to(payload, (CASE WHEN starts_with(getdatabaseencoding(), 'EUC') THEN 'UTF8' ELSE getdatabaseencoding() END));
+    duplicate := false;
+    IF id IS NULL THEN
+        INSERT INTO "outbox" AS stored (topic, payload, ordering_key, headers, priority, deliver_after)
+        VALUES (topic, body, ordering_key, headers, priority, deliver_after)
+        RETURNING stored.id INTO id;
+        RETURN;
+    END IF;
+    -- The row that is in the way may be published and deleted before it is read.
+    FOR round IN 1..5 LOOP
+        INSERT INTO "outbox" (id, topic, payload, ordering_key, headers, priority, deliver_after)
+        VALUES (stored_id, topic, body, ordering_key, headers, priority, deliver_after)
+        ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            RETURN;
+        END IF;
+        SELECT stored.topic = topic COLLATE "C" AND coalesce(stored.ordering_key, '') = coalesce(ordering_key, '') COLLATE "C" INTO same
+        FROM "outbox" AS stored WHERE stored.id = stored_id COLLATE "C";
+        EXIT WHEN FOUND;
+    END LOOP;
+    IF same IS NOT TRUE THEN
+        RAISE unique_violation USING COLUMN = 'id',
+            MESSAGE = format('message ID conflict: id %L already names a message with another topic or key', id);
+    END IF;
+    duplicate := true;
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic text, payload json, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    INOUT id text DEFAULT NULL, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic, payload::text, ordering_key, headers, priority, deliver_after, id)
+$body$;
+
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic text, payload jsonb, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    INOUT id text DEFAULT NULL, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic, payload::text, ordering_key, headers, priority, deliver_after, id)
+$body$;
+
+DO $body$
+DECLARE
+    owner CONSTANT text := (SELECT relowner::regrole::text FROM pg_class WHERE oid = E'"outbox"'::regclass);
+    made regprocedure;
+BEGIN
+    -- Whoever runs this, what it made belongs with the table.
+    EXECUTE format('ALTER TABLE %s OWNER TO %s', E'"outbox_copied"', owner);
+    FOR made IN SELECT oid FROM pg_proc WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = E'"outbox"'::regclass)
+        AND proname IN (SELECT relname || suffix FROM pg_class, unnest('{_admit,_durable,_encode,_purge,_utf8}'::text[]) AS suffix
+                        WHERE pg_class.oid = E'"outbox"'::regclass)
+    LOOP
+        EXECUTE format('ALTER FUNCTION %s OWNER TO %s', made, owner);
+    END LOOP;
+    -- Relays keep working with the grants that they have. These show only how many messages there have been.
+    GRANT SELECT ON "outbox_copied" TO PUBLIC;
+    EXECUTE format('GRANT SELECT ON SEQUENCE %s TO PUBLIC', pg_get_serial_sequence(E'"outbox"', 'seq'));
+END
+$body$;
+
+-- Frees messages whose claim is not there to expire.
+UPDATE "outbox" SET claim = NULL, interrupted = true
+WHERE claim IS NOT NULL AND claim NOT IN (SELECT token FROM "outbox_claims");
+
+UPDATE "outbox" SET state = 'new' WHERE state = 'pending';
+
+-- Shows an operator the other rows that no relay would get to, in a state from which they can be retried.
+UPDATE "outbox"
+SET state = 'abandoned', reason = 'invalid', last_error = 'invalid message: it was inserted with a bad ' || (CASE
+        WHEN created_at NOT BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN 'created_at'
+        WHEN retry_at NOT BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN 'retry_at'
+        WHEN least(started, finished, failed, replays) < 0 OR greatest(started, finished, failed, replays) > 1000000000
+            OR started > finished AND NOT interrupted AND state NOT IN ('abandoned', 'published') THEN 'counter'
+        WHEN frees_key AND state NOT IN ('abandoned', 'published') THEN 'frees_key'
+        WHEN (CASE state
+            WHEN 'new' THEN true
+            WHEN 'ready' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'shelved' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'waiting' THEN coalesce(retry_at, deliver_after) BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00'
+            WHEN 'parked' THEN ordering_key <> '' AND deliver_after IS NULL
+            WHEN 'abandoned' THEN reason IS NOT NULL AND retry_at IS NULL
+            WHEN 'published' THEN published_at IS NOT NULL AND expires_at IS NOT NULL
+        END) IS NOT TRUE THEN 'state'
+    END),
+    created_at = CASE WHEN created_at BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN created_at ELSE now() END,
+    started = 0, finished = 0, failed = 0, replays = 0, interrupted = false, frees_key = false,
+    retry_at = NULL, published_at = NULL, expires_at = NULL
+WHERE claim IS NULL AND (CASE
+        WHEN created_at NOT BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN 'created_at'
+        WHEN retry_at NOT BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN 'retry_at'
+        WHEN least(started, finished, failed, replays) < 0 OR greatest(started, finished, failed, replays) > 1000000000
+            OR started > finished AND NOT interrupted AND state NOT IN ('abandoned', 'published') THEN 'counter'
+        WHEN frees_key AND state NOT IN ('abandoned', 'published') THEN 'frees_key'
+        WHEN (CASE state
+            WHEN 'new' THEN true
+            WHEN 'ready' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'shelved' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'waiting' THEN coalesce(retry_at, deliver_after) BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00'
+            WHEN 'parked' THEN ordering_key <> '' AND deliver_after IS NULL
+            WHEN 'abandoned' THEN reason IS NOT NULL AND retry_at IS NULL
+            WHEN 'published' THEN published_at IS NOT NULL AND expires_at IS NOT NULL
+        END) IS NOT TRUE THEN 'state'
+    END) IS NOT NULL;
+
+-- Text that was converted on its way in, before there was a trigger to undo that.
+UPDATE "outbox"
+SET id = CASE WHEN claim IS NULL THEN "outbox_utf8"(id) ELSE id END, topic = "outbox_utf8"(topic),
+    ordering_key = "outbox_utf8"(ordering_key), headers = "outbox_utf8"(headers::text)::jsonb
+WHERE getdatabaseencoding() NOT IN ('UTF8', 'SQL_ASCII')
+  AND CASE WHEN concat(id, topic, ordering_key, headers) ~ '[^ -~]'
+           THEN "outbox_utf8"(concat(id, topic, ordering_key, headers)) <> concat(id, topic, ordering_key, headers) END;
+
+-- Messages that were copied in before there was a trigger to notice.
+INSERT INTO "outbox_copied" (copies)
+SELECT 1 FROM "outbox"
+HAVING max(seq) > coalesce(pg_sequence_last_value(pg_get_serial_sequence(E'"outbox"', 'seq')), 0) OR count(DISTINCT seq) < count(*)
+ON CONFLICT DO NOTHING;
+
+-- The rest holds producers up, so it comes last and is quick.
+DO $body$
+BEGIN
+    -- This lock holds no producer up, and ends any autovacuum that is in the way.
+    LOCK TABLE "outbox" IN SHARE UPDATE EXCLUSIVE MODE;
+    DECLARE
+        usual CONSTANT text := current_setting('lock_timeout');
+    BEGIN
+        FOR attempt IN 1..60 LOOP
+            BEGIN
+                SET LOCAL lock_timeout = '300ms';
+                LOCK TABLE "outbox" IN SHARE ROW EXCLUSIVE MODE;
+                EXIT;
+            EXCEPTION WHEN lock_not_available THEN
+                IF attempt = 60 THEN
+                    RAISE lock_not_available USING MESSAGE =
+                        'a transaction has been using ' || E'"outbox"' || ' for a minute; let it end, and migrate again';
+                END IF;
+                PERFORM pg_sleep(0.7);
+            END;
+        END LOOP;
+        PERFORM set_config('lock_timeout', usual, true);
+    END;
+
+    CREATE TRIGGER evtoutbox_admit BEFORE INSERT ON "outbox" FOR EACH ROW
+    WHEN (NEW.state <> 'new' AND (NEW.state <> 'ready' OR NEW.deliver_after IS NOT NULL)
+          OR NEW.created_at NOT BETWEEN statement_timestamp() AND clock_timestamp()
+          OR num_nonnulls(NEW.claim, NEW.retry_at) > 0 OR NEW.frees_key
+          OR NEW.started | NEW.finished | NEW.failed | NEW.replays <> 0)
+    EXECUTE FUNCTION "outbox_admit"();
+    -- Logical replication fires no other kind.
+    ALTER TABLE "outbox" ENABLE ALWAYS TRIGGER evtoutbox_admit;
+
+    CREATE TRIGGER evtoutbox_durable BEFORE INSERT ON "outbox" FOR EACH ROW
+    WHEN (pg_current_xact_id_if_assigned() IS NULL) EXECUTE FUNCTION "outbox_durable"();
+
+    IF getdatabaseencoding() NOT IN ('UTF8', 'SQL_ASCII') THEN
+        CREATE TRIGGER evtoutbox_encode BEFORE INSERT ON "outbox" FOR EACH ROW EXECUTE FUNCTION "outbox_encode"();
+    END IF;
+
+    IF 'outbox' = 'inbox' THEN
+        -- Under SERIALIZABLE the purge's reads could fail the commit, which nothing here can catch.
+        CREATE TRIGGER evtoutbox_purge AFTER INSERT ON "outbox" FOR EACH ROW
+        WHEN (NEW.state = 'published' AND NEW.created_at >= statement_timestamp() AND random() < 0.0625
+              AND current_setting('transaction_isolation') <> 'serializable')
+        EXECUTE FUNCTION "outbox_purge"();
+    END IF;
+
+    UPDATE "outbox_format" SET version = 2;
+END
+$body$;
+
+DO $body$ BEGIN PERFORM set_config('search_path', current_setting('evtoutbox.search_path'), false); END $body$;
+
+-- The rows, which no trigger may see.
+SET LOCAL session_replication_role = replica;
+ALTER TABLE outbox DISABLE TRIGGER evtoutbox_admit;
+DELETE FROM outbox;
+INSERT INTO outbox (seq, priority, interrupted, frees_key, started, finished, failed, created_at, replays, state, id, topic, ordering_key, deliver_after, claim, claimed_at, payload, headers, retry_at, last_error, reason, published_at, expires_at) OVERRIDING SYSTEM VALUE VALUES
+('1', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.337855+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2024-12-31 23:59:59.906368+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2024-12-31 23:59:59.913714+00', '2124-12-07 23:59:59.913714+00'),
+('10', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.474433+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.011804+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL),
+('11', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:59.476913+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2024-12-31 23:59:59.991667+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL),
+('12', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.484192+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
+('13', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.491775+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
+('14', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.505225+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL),
+('15', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.510129+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL),
+('16', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.515653+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL),
+('17', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.522001+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL),
+('18', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.52487+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL),
+('19', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.527369+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL),
+('2', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.355337+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2024-12-31 23:59:59.937085+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2024-12-31 23:59:59.951062+00', '2024-12-31 23:59:59.952062+00'),
+('20', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.529916+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL),
+('21', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.533251+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL),
+('22', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.536653+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
+('23', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.542221+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
+('24', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.548173+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
+('25', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.553686+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
+('26', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.554798+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
+('27', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.558189+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
+('28', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.56914+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
+('29', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.573219+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
+('3', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.371728+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.011804+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL),
+('30', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.582744+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
+('31', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.587313+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
+('32', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.591657+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL),
+('33', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.594261+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL),
+('34', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.612117+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL),
+('35', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.618192+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL),
+('36', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.626748+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL),
+('37', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.646469+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL),
+('38', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.654877+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL),
+('39', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.658558+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL),
+('4', '0', 'true', 'false', '2', '0', '0', '2024-12-31 23:59:59.387426+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2024-12-31 23:59:59.893416+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
+('40', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.662828+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL),
+('41', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.666532+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL),
+('42', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.672422+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
+('43', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.675575+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
+('44', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.688848+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
+('45', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.69814+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
+('46', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.703331+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
+('47', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.723601+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
+('48', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.729656+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
+('49', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.731542+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
+('5', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.399716+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
+('50', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.743494+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
+('51', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.751374+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
+('52', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.787471+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '947d2ada-3bf8-4b45-a1fd-bf0ec6573f5f', '2025-01-01 00:00:00.070245+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
+('53', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.80421+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '947d2ada-3bf8-4b45-a1fd-bf0ec6573f5f', '2025-01-01 00:00:00.070245+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
+('54', '9', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.808389+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.011804+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL),
+('55', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.8207+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL),
+('56', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.832339+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.011804+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL),
+('57', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.850354+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.011804+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL),
+('58', '-7', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.853798+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.011804+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL),
+('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.079314+00', '0', 'new', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL),
+('6', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:59.412309+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2024-12-31 23:59:59.964259+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-07 23:59:59.973032+00', 'timed out', NULL, NULL, NULL),
+('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.082228+00', '0', 'new', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL),
+('7', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.432348+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL),
+('8', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.443265+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.050625+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.064126+00', 'broker down', NULL, NULL, NULL),
+('9', '0', 'false', 'true', '1', '1', '1', '2024-12-31 23:59:59.449263+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2024-12-31 23:59:59.978259+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL);
+DELETE FROM outbox_claims;
+INSERT INTO outbox_claims (token, lease_until, ids, addresses) OVERRIDING SYSTEM VALUE VALUES
+('947d2ada-3bf8-4b45-a1fd-bf0ec6573f5f', '2025-01-01 00:01:00.070914+00', '{claimed-0,claimed-1}', '{"(1,50)","(1,51)"}');
+DELETE FROM outbox_copied;
+DELETE FROM outbox_format;
+INSERT INTO outbox_format (kind, version, oldest_compatible) OVERRIDING SYSTEM VALUE VALUES
+('outbox', '2', '1');
+DELETE FROM outbox_paused;
+INSERT INTO outbox_paused (topic) OVERRIDING SYSTEM VALUE VALUES
+('mail');
+ALTER TABLE outbox ENABLE ALWAYS TRIGGER evtoutbox_admit;
+SELECT setval('outbox_commit_barrier', 1);
+SELECT setval('outbox_seq_seq', 60);
