@@ -26,11 +26,9 @@ import (
 // riggedRole is the real relay, between a store and a transport that are wrapped. A
 // line on standard input arms a trap, and the relay prints its name when it springs.
 type riggedRole struct {
-	Lease     time.Duration
-	Store     connect.StoreSettings
-	Transport string
-	Listen    string
-	Defect    defect
+	Lease, Retention         time.Duration
+	Store, Transport, Listen string
+	Defect                   defect
 }
 
 // A trap is a fault at one step of a relay's work.
@@ -56,18 +54,15 @@ var errTrapped = errors.New("the harness failed this call")
 const poolSize = 8
 
 func (r riggedRole) play() error {
-	store, err := connector().OpenStore(r.Store, connect.Tune)
+	store, err := plainStore(r.Store, r.Retention)
 	if err != nil {
 		return err
 	}
-	transport, err := connector().OpenTransport(connect.TransportSettings{URL: connect.Secret{Value: r.Transport}})
+	transport, err := plainTransport(r.Transport)
 	if err != nil {
 		return err
 	}
-	rigged := &riggedStore{Store: store.Outbox, client: store, path: strings.TrimPrefix(r.Store.URL.Value, "sqlite:")}
-	if store.SQLite != nil {
-		store.SQLite.SetMaxOpenConns(poolSize)
-	}
+	rigged := &riggedStore{Store: store.Outbox, client: store, path: strings.TrimPrefix(r.Store, "sqlite:")}
 	publish := evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 		err := transport.Publish(ctx, msg)
 		if err == nil {

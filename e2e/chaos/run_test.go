@@ -149,9 +149,10 @@ func (r *run) startRelay(number int, program string) {
 			"--lease", r.lease.String(), "--max-in-flight", strconv.Itoa(maxInFlight), "--retention", r.retention.String()), nil
 	}
 	if program == "" {
-		store := storeAt(withPoolSize(storeURL))
-		store.Retention = r.retention
-		command = role{Relay: &riggedRole{Store: store, Transport: brokerURL, Listen: rel.metricsAddr, Lease: r.lease, Defect: r.defect}}.command
+		command = role{Relay: &riggedRole{
+			Store: withPoolSize(storeURL) + r.database.driverNeeds, Transport: brokerURL, Listen: rel.metricsAddr,
+			Lease: r.lease, Retention: r.retention, Defect: r.defect,
+		}}.command
 	}
 	rel.process = r.newProcess(fmt.Sprint("relay-", number), command, func(line string) { rel.sprung <- line })
 	r.relays = append(r.relays, rel)

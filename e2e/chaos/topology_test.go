@@ -28,23 +28,27 @@ type topology struct {
 	rate int
 	// lease replaces the short one.
 	lease time.Duration
+	// silences are too long for any run but the long one.
+	silences []strike
 }
 
 var topologies = []topology{
-	{"postgres", "jetstream-cluster", postgresAlone, 3, 150_000, 60, 1500, 0},
-	{"postgres", "standby", postgresWithStandby, 1, 200_000, 80, 2000, 0},
-	{"postgres", "pgbouncer", postgresBehindPgBouncer, 1, 150_000, 60, 2000, 0},
-	{"mongodb", "replica-set", mongoReplicaSet, 1, 150_000, 80, 1500, mongoLease},
-	{"mongodb", "mongos", mongoBehindMongos, 1, 350_000, 120, 1500, mongoLease},
-	{"sqlite", "file", sqliteFile, 1, 100_000, 50, 1000, 0},
+	{"postgres", "jetstream-cluster", postgresAlone, 3, 150_000, 60, 1500, 0, []strike{libraryWithoutBroker, libraryWithoutDatabase, binariesWithoutEither}},
+	{"postgres", "standby", postgresWithStandby, 1, 200_000, 80, 2000, 0, []strike{libraryWithoutDatabase}},
+	{"postgres", "pgbouncer", postgresBehindPgBouncer, 1, 150_000, 60, 2000, 0, []strike{libraryWithoutDatabase}},
+	{"mongodb", "replica-set", mongoReplicaSet, 1, 150_000, 80, 1500, mongoLease, nil},
+	{"mongodb", "mongos", mongoBehindMongos, 1, 350_000, 120, 1500, mongoLease, []strike{libraryWithoutDatabase, binariesWithoutEither}},
+	{"sqlite", "file", sqliteFile, 1, 100_000, 50, 1000, 0, []strike{libraryWithoutBroker}},
 }
 
 // A database is the servers behind a store's URL, and what can befall them.
 type database struct {
 	url string
 	// addrs are those in the URL that a relay can reach by way of a proxy.
-	addrs  []string
-	faults []fault
+	addrs []string
+	// driverNeeds is what the URL lacks for a plain client to work at all.
+	driverNeeds string
+	faults      []fault
 }
 
 func postgresAlone(t *testing.T) database {
@@ -83,7 +87,9 @@ func postgresBehindPgBouncer(t *testing.T) database {
 	cluster := testkit.PostgresAlone(t)
 	pooled, err := url.Parse(testkit.PgBouncer(t, cluster.URL()))
 	require.NoError(t, err)
-	return database{url: pooled.String(), addrs: []string{pooled.Host}, faults: []fault{postgresKilled(cluster)}}
+	return database{
+		url: pooled.String(), addrs: []string{pooled.Host}, driverNeeds: "&default_query_exec_mode=exec", faults: []fault{postgresKilled(cluster)},
+	}
 }
 
 // mongoReplicaSet has no proxies, since a driver goes by the members' own addresses.

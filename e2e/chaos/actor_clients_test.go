@@ -1,0 +1,70 @@
+//go:build unix
+
+package chaos
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/nats-io/nats.go"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/stores/mongodb"
+	"github.com/evtoutbox/outbox/stores/postgres"
+	"github.com/evtoutbox/outbox/stores/sqlite"
+	"github.com/evtoutbox/outbox/transports/natsjs"
+)
+
+// The library's relay has clients as the drivers make them, with no option set. The
+// binary's are made by each adapter's Connect.
+
+func plainStore(address string, retention time.Duration) (_ *connect.Store, err error) {
+	var store connect.Store
+	switch scheme, path, _ := strings.Cut(address, ":"); scheme {
+	case "postgres":
+		if store.Postgres, err = pgxpool.New(context.Background(), address); err == nil {
+			store.Outbox, err = postgres.New(store.Postgres, postgres.Config{Retention: retention})
+		}
+	case "mongodb":
+		if store.MongoDB, err = plainMongoDB(address); err == nil {
+			store.Outbox, err = mongodb.New(store.MongoDB, mongodb.Config{Retention: retention})
+		}
+	default:
+		if store.SQLite, err = sqlite.Open(path); err == nil {
+			store.SQLite.SetMaxOpenConns(poolSize)
+			store.Outbox, err = sqlite.New(store.SQLite, sqlite.Config{Retention: retention})
+		}
+	}
+	return &store, err
+}
+
+func plainMongoDB(address string) (*mongo.Database, error) {
+	parsed, err := connstring.Parse(address)
+	if err != nil {
+		return nil, err
+	}
+	client, err := mongo.Connect(options.Client().ApplyURI(address))
+	if err != nil {
+		return nil, err
+	}
+	return client.Database(parsed.Database), nil
+}
+
+// plainTransport waits for the broker, as a supervisor that restarts the service would.
+func plainTransport(address string) (evtoutbox.Transport, error) {
+	var conn *nats.Conn
+	err := await("the broker takes a connection", func(context.Context) (err error) {
+		conn, err = nats.Connect(address)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return natsjs.New(conn, natsjs.Config{})
+}
