@@ -41,7 +41,7 @@ func TestMisuseExitsTwoWithTheCauseAndNoSecret(t *testing.T) {
 		"status --store postgres://127.0.0.1:99999/db":                         "65535",
 		"status --store postgres://127.0.0.1/db?sslpassword=Zq7x&sslmode=nope": "sslmode",
 		"status --store mongodb://u:Zq7x@127.0.0.1":                            "names no database",
-		"status --store mongodb://u:Zq7x@127.0.0.1/db?directConnection=nope":   "check its options",
+		"status --store mongodb://u:Zq7x@127.0.0.1/db?directConnection=nope":   "check its option",
 		"migrate --store sqlite:":                                              "path of a file",
 		"migrate --store sqlite:app.db?mode=rwc":                               "no settings",
 		"migrate --store sqlite:app.db --table sqlite_x":                       "reserved",
