@@ -4,6 +4,7 @@ package postgres_test
 
 import (
 	"context"
+	"syscall"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -84,13 +85,18 @@ func TestAtomicWhenTheServerCrashesJustAfterADelivery(t *testing.T) {
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, "CREATE TABLE orders (item text)")
 	exec(t, pool, "ALTER SYSTEM SET wal_writer_delay = '10s'")
+	exec(t, pool, "SELECT pg_reload_conf()")
 	exec(t, pool, "CHECKPOINT")
-	server.Kill()
-	require.NoError(t, server.Restart())
-	pool.Reset()
+	// Killing a process loses only what the WAL writer has yet to write, so it is held back.
+	var walWriter int
+	await(t, func() bool {
+		return pool.QueryRow(t.Context(), "SELECT pid FROM pg_stat_activity WHERE wait_event = 'WalWriterMain'").Scan(&walWriter) == nil
+	})
+	require.NoError(t, syscall.Kill(walWriter, syscall.SIGSTOP))
 
 	exec(t, pool, "INSERT INTO orders VALUES ('tea'); INSERT INTO outbox (topic, payload) VALUES ('ordered', 'tea')")
 	require.Len(t, drain(t, store), 1)
+	require.NoError(t, syscall.Kill(walWriter, syscall.SIGKILL))
 	server.Kill()
 	require.NoError(t, server.Restart())
 	assert.Equal(t, 1, count(t, connect(t, server.URL()), "orders"), "a message was sent for an order that does not exist")
