@@ -9,6 +9,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -39,7 +41,8 @@ func (Connector) openMongoDB(addr address, settings StoreSettings, _ Access) (*S
 	} else if err != nil {
 		return nil, fmt.Errorf("find the servers of %s: %w", addr.server(), err)
 	}
-	store := &Store{Name: addr.database(), MongoDB: client.Database(addr.path), Close: func() {
+	db := client.Database(addr.path, options.Database().SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()))
+	store := &Store{Name: addr.database(), MongoDB: db, Close: func() {
 		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()
 		_ = client.Disconnect(ctx)
@@ -63,11 +66,12 @@ func (Connector) openMongoDB(addr address, settings StoreSettings, _ Access) (*S
 		}
 		defer session.EndSession(ctx)
 		// WithTransaction would spend two minutes on a server that is down.
-		if err := client.Ping(ctx, nil); err != nil {
+		if err := client.Ping(ctx, readpref.Primary()); err != nil {
 			return err
 		}
 		_, err = session.WithTransaction(ctx, func(ctx context.Context) (any, error) { return nil, work(ctx, within(outbox, session)) },
-			options.Transaction().SetWriteConcern(writeconcern.Majority()))
+			options.Transaction().SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()).
+				SetWriteConcern(&writeconcern.WriteConcern{W: "majority", Journal: new(true)}))
 		return err
 	}
 	return store, nil

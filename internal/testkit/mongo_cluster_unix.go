@@ -54,11 +54,25 @@ func MongoSharded(t testing.TB) *MongoCluster {
 	forming.Go(func() error { return formReplicaSet(replicaSetName, c.Members) })
 	require.NoError(t, forming.Wait())
 	require.NoError(t, c.Router.Start())
-	require.NoError(t, retry(startTimeout, nil, func(ctx context.Context) error {
-		_, err := mongoCommand(ctx, mongoURL(c.Router.port), "addShard", replicaSetName+"/"+c.Members[0].Addr())
-		return err
-	}))
+	require.NoError(t, c.addShard(replicaSetName, c.Members[0]))
 	return c
+}
+
+// AddShard starts one more shard, of one member, and returns its name.
+func (c *MongoCluster) AddShard(t testing.TB) string {
+	t.Helper()
+	name := uniqueName()
+	members := newMongoMembers(t, name, 1, "--shardsvr")
+	require.NoError(t, formReplicaSet(name, members))
+	require.NoError(t, c.addShard(name, members[0]))
+	return name
+}
+
+func (c *MongoCluster) addShard(name string, member *Node) error {
+	return retry(startTimeout, nil, func(ctx context.Context) error {
+		_, err := mongoCommand(ctx, mongoURL(c.Router.port), "addShard", name+"/"+member.Addr())
+		return err
+	})
 }
 
 func newMongoMembers(t testing.TB, setName string, count int, extraArgs ...string) (members []*Node) {

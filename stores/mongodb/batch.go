@@ -152,14 +152,15 @@ func (b *batch) settle(ctx context.Context, msgs, leavingLine []evtoutbox.Claime
 	return b.settleTickets(ctx, column(msgs, ticketOf), keys, write)
 }
 
-func (b *batch) settleTickets(ctx context.Context, tickets []ticket, keys []string, write fencedWrite) error {
+func (b *batch) settleTickets(ctx context.Context, tickets []ticket, keys []string, write fencedWrite) (err error) {
 	if len(tickets) == 0 {
 		return nil
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	ctx = withoutSession(ctx)
+	ctx, done := b.store.reviver.watch(withoutSession(ctx))
+	defer done(&err)
 	// Recovery frees one message at a time. Asking first keeps a
 	// relay that wakes half-way through from settling the rest.
 	if !time.Now().Before(b.safeUntil) {

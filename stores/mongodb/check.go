@@ -2,23 +2,21 @@ package mongodb
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/storekit"
 )
 
 // Check reports whether a relay can use the store: that the login works, the
-// server has transactions, the collection is unsharded and in a format that this
-// release knows, and the user may change it. It implements [evtoutbox.Checker].
-func (s *table) Check(ctx context.Context) error {
-	ctx = withoutSession(ctx)
+// server has transactions, the collections are on one shard, in a format that this
+// release knows and with nothing that would lose a message, and the user may change
+// them. It implements [evtoutbox.Checker].
+func (s *table) Check(ctx context.Context) (err error) {
+	ctx, done := s.reviver.watch(withoutSession(ctx))
+	defer done(&err)
 	found, err := s.inspect(ctx)
 	if err != nil {
 		return s.explain(err)
@@ -54,127 +52,20 @@ func (s *table) tryWrites(ctx context.Context) error {
 	return probe.end(ctx)
 }
 
-// installation is what the database holds under the outbox's names.
-type installation struct {
-	format    storekit.Format
-	exists    bool
-	validator bson.Raw
-	lacks     string // The first part that is missing, if any.
-}
-
-// minWireVersion is that of MongoDB 7.0.
-const minWireVersion = 21
-
-func (s *table) inspect(ctx context.Context) (found installation, err error) {
-	hello, err := s.db.RunCommand(ctx, doc("hello", 1)).Raw()
-	if err != nil {
-		return found, err
+// Warnings names the server's defaults under which a commit can be undone. The store's
+// own writes do not depend on them. It implements [evtoutbox.Warner].
+func (s *table) Warnings(ctx context.Context) (warnings []string) {
+	ask := func(command string) bson.Raw {
+		reply, _ := s.db.Client().Database("admin").RunCommand(withoutSession(ctx), doc(command, 1)).Raw() // The user may not be allowed to.
+		return reply
 	}
-	routed := text(hello.Lookup("msg")) == "isdbgrid"
-	switch {
-	case !routed && hello.Lookup("setName").IsZero():
-		return found, fmt.Errorf("%w: %s", evtoutbox.ErrSetup, standaloneRemedy)
-	case count(hello.Lookup("maxWireVersion")) < minWireVersion:
-		return found, fmt.Errorf("%w: the server is older than MongoDB 7.0; upgrade it", evtoutbox.ErrSetup)
+	if count(ask("getDefaultRWConcern").Lookup("defaultWriteConcern", "w")) > 0 {
+		warnings = append(warnings, `MongoDB's default write concern is not "majority", so a failover can undo a transaction that names none, `+
+			`and its messages with it; commit with w: "majority", or change the default with setDefaultRWConcern`)
 	}
-	// The format is read first and written last, so what it records is there.
-	format, err := s.format.FindOne(ctx, doc("_id", formatID)).Raw()
-	if err == nil {
-		found.format = storekit.Format{
-			Kind:             text(format.Lookup("kind")),
-			Version:          count(format.Lookup("version")),
-			OldestCompatible: count(format.Lookup("oldest_compatible")),
-		}
-	} else if !errors.Is(err, mongo.ErrNoDocuments) {
-		return found, err
+	if journaled, known := ask("replSetGetConfig").Lookup("config", "writeConcernMajorityJournalDefault").BooleanOK(); known && !journaled {
+		warnings = append(warnings, "the replica set has writeConcernMajorityJournalDefault off, so a power cut can undo a majority commit, "+
+			"and its messages with it; commit with j: true, or turn it on")
 	}
-	if err := s.inspectCollection(ctx, &found); err != nil || !found.exists || !routed {
-		return found, err
-	}
-	stats, err := s.db.RunCommand(ctx, doc("collStats", s.collection)).Raw()
-	if sharded, _ := stats.Lookup("sharded").BooleanOK(); sharded {
-		return found, fmt.Errorf("%w: %s is sharded, and shards do not agree on the order of messages; use an unsharded collection, which can be in the same cluster",
-			evtoutbox.ErrSetup, s.qualified())
-	}
-	return found, err
-}
-
-func (s *table) inspectCollection(ctx context.Context, found *installation) error {
-	specs, err := s.db.ListCollectionSpecifications(ctx, doc("name", s.collection))
-	if err != nil || len(specs) == 0 {
-		found.lacks = "its collection"
-		return err
-	}
-	found.exists = true
-	// A collation would merge distinct IDs and keys, and the rest lose messages.
-	for _, option := range []string{"viewOn", "timeseries", "capped", "collation", "expireAfterSeconds", "clusteredIndex"} {
-		if !specs[0].Options.Lookup(option).IsZero() {
-			return fmt.Errorf("%w: %s was created with the option %s, which an outbox cannot have; choose another collection name", evtoutbox.ErrSetup, s.qualified(), option)
-		}
-	}
-	found.validator, _ = specs[0].Options.Lookup("validator").DocumentOK()
-	for c, wanted := range map[*mongo.Collection][]string{
-		s.messages.Collection: column(indexes, func(i index) string { return i.name }),
-		s.claims.Collection:   {ticketsIndex},
-	} {
-		present, err := c.Indexes().ListSpecifications(ctx)
-		if err != nil {
-			return err
-		}
-		for _, name := range wanted {
-			if !slices.ContainsFunc(present, func(spec mongo.IndexSpecification) bool { return spec.Name == name }) {
-				found.lacks = fmt.Sprintf("the index %q", name)
-			}
-		}
-	}
-	if found.validator == nil {
-		found.lacks = "its validator"
-	}
-	return nil
-}
-
-const (
-	codeBadValue             = 2
-	codeUnauthorized         = 13
-	codeAuthenticationFailed = 18
-	codeIllegalOperation     = 20
-	codeNamespaceExists      = 48
-	codeNeedsReplicaSet      = 40573 // From $changeStream.
-
-	standaloneRemedy = "the server is not in a replica set, so it has no transactions; " +
-		"start mongod with --replSet rs0 and run rs.initiate() once in mongosh (one member is enough)"
-)
-
-// explain adds the remedy to an error that comes from a mistake in set-up. The
-// driver's error, with its labels, stays in the chain.
-func (n *names) explain(err error) error {
-	var remedy string
-	switch {
-	case err == nil || errors.Is(err, evtoutbox.ErrSetup):
-		return err
-	case isLoginRefusal(err):
-		remedy = "check the user, password and authSource in the URL"
-	case hasCode(err, codeUnauthorized):
-		remedy = "log in as a user that has this privilege, or grant it"
-	case hasCode(err, codeNeedsReplicaSet), hasCode(err, codeIllegalOperation) && strings.Contains(err.Error(), "Transaction numbers"):
-		remedy = standaloneRemedy
-	case hasCode(err, codeBadValue) && strings.Contains(err.Error(), "hint"):
-		// The server's text would repeat the whole query.
-		return fmt.Errorf("%w: %s lacks an index; %s", evtoutbox.ErrSetup, n.qualified(), storekit.MigrateRemedy(n.kind))
-	default:
-		return err
-	}
-	return fmt.Errorf("%w: %w; %s", evtoutbox.ErrSetup, err, remedy)
-}
-
-func hasCode(err error, code int) bool {
-	var serverErr mongo.ServerError
-	return errors.As(err, &serverErr) && serverErr.HasErrorCode(code)
-}
-
-// A refusal during the handshake comes in a type that the driver keeps out of its
-// stable API, so only its text tells.
-func isLoginRefusal(err error) bool {
-	return hasCode(err, codeAuthenticationFailed) ||
-		strings.Contains(err.Error(), "auth error") && strings.Contains(strings.ToLower(err.Error()), "authentication failed")
+	return warnings
 }

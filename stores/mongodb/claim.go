@@ -29,10 +29,12 @@ const (
 
 // Claim implements [evtoutbox.Store]. It returns only when a majority of the
 // replica set has the claim, and so the messages too.
-func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
+func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (_ evtoutbox.Batch, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	ctx, done := s.reviver.watch(ctx)
+	defer done(&err)
 	ctx, req = withoutSession(ctx), req.WithDefaults()
 	req.Limit = min(req.Limit, maxIDs)
 	for race := 0; req.Limit > 0 && race < maxRaces; race++ {
@@ -43,6 +45,13 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 		}
 		if len(chosen) == 0 {
 			break
+		}
+		if moved, err := s.checkClock(ctx); errors.Is(err, errBeingRenumbered) {
+			break
+		} else if err != nil {
+			return nil, fmt.Errorf("claim: %w", s.explain(err))
+		} else if moved {
+			continue
 		}
 		claimed := s.newBatch(req.Lease)
 		switch err := claimed.take(ctx, chosen); {
@@ -101,7 +110,7 @@ func (s *table) findNamed(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 // more of them than crashed relays had in hand.
 func (s *table) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
 	for skip, size := 0, minWindow; ; skip, size = skip+size, wideWindow {
-		window, err := s.readWindow(ctx, interruptedIndex.name, match(isAllowed(req)), sortBy(byRank), doc("$skip", skip), limit(size))
+		window, err := s.readSuspects(ctx, match(isAllowed(req)), sortBy(byRank), doc("$skip", skip), limit(size))
 		if err != nil {
 			return nil, err
 		}
@@ -111,11 +120,25 @@ func (s *table) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([
 	}
 }
 
+// readSuspects uses the best index that the client may. The last has every unfinished message.
+func (s *table) readSuspects(ctx context.Context, pipeline ...bson.D) ([]candidate, error) {
+	for _, hint := range []index{interruptedIndex, suspectsIndex} {
+		if window, err := s.readWindow(ctx, hint.name, pipeline...); !isMissingIndex(err) {
+			return window, err
+		}
+	}
+	return s.readWindow(ctx, listedIndex.name, slices.Insert(pipeline, 0, match(isUnfinished))...)
+}
+
 func (s *table) claimable(ctx context.Context, window []candidate) ([]candidate, error) {
 	window, err := s.unowned(ctx, window)
 	if err != nil || len(window) == 0 {
 		return nil, err
 	}
+	if _, err := s.mend(ctx, window, time.Time{}); err != nil {
+		return nil, err
+	}
+	window = slices.DeleteFunc(window, func(c candidate) bool { return c.misfit }) // The next claim finds them.
 	paused, err := s.PausedTopics(ctx)
 	if err != nil {
 		return nil, err
@@ -146,6 +169,11 @@ func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 			match(isReady, isSuspect(req), areNotCurrent(v.held.tickets())), sortBy(byRank), limit(size))
 		if err != nil {
 			return nil, err
+		}
+		if mended, err := s.mend(ctx, window, v.now); err != nil {
+			return nil, err
+		} else if mended {
+			continue
 		}
 		full := len(window) == size
 		var skipped []candidate
@@ -181,8 +209,9 @@ func (b *batch) take(ctx context.Context, chosen []candidate) error {
 	}
 	// Another relay may have claimed and settled a message since it was chosen, or
 	// a failover undone it. Its ticket is then obsolete, and it is not found here.
+	// Reading at a majority keeps that true of a collection that is moved to another shard.
 	won := make(map[ticket]evtoutbox.ClaimedMessage, len(chosen))
-	err := b.store.messages.each(ctx, idIndex, []bson.D{match(areCurrent(tickets))}, func(stored bson.Raw) {
+	err := b.store.messages.committed().each(ctx, idIndex, []bson.D{match(areCurrent(tickets))}, func(stored bson.Raw) {
 		msg := b.store.decode(stored)
 		msg.Attempts.Started++ // The claim stands for this start until it is settled.
 		won[ticketOf(msg)] = msg

@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -19,23 +21,27 @@ import (
 // takes longer than most cases do.
 type databases struct {
 	owner *testing.T
+	open  func() *mongo.Database
 	idle  chan *mongo.Database
 }
 
-func newDatabases(t *testing.T) databases { return databases{t, make(chan *mongo.Database, 64)} }
+func newDatabases(t *testing.T) databases {
+	return databases{t, func() *mongo.Database { return connect(t, testkit.MongoDB(t)) }, make(chan *mongo.Database, 64)}
+}
 
 func (d databases) borrow(tb testing.TB) (db *mongo.Database) {
 	select {
 	case db = <-d.idle:
 	default:
-		db = connect(d.owner, testkit.MongoDB(d.owner))
+		db = d.open()
 	}
 	tb.Cleanup(func() {
 		names, err := db.ListCollectionNames(d.owner.Context(), bson.M{})
 		require.NoError(tb, err)
 		for _, name := range names {
 			if !strings.HasSuffix(name, ".format") {
-				_, err := db.Collection(name).DeleteMany(d.owner.Context(), bson.M{})
+				all := db.Collection(name, options.Collection().SetWriteConcern(writeconcern.W1()))
+				_, err := all.DeleteMany(d.owner.Context(), bson.M{}, options.DeleteMany().SetHint("_id_"))
 				require.NoError(tb, err)
 			}
 		}

@@ -9,7 +9,6 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
-	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -23,7 +22,7 @@ import (
 // The options override those defaults, and what the URL says overrides both. An
 // error wraps [evtoutbox.ErrSetup], unless the lookup of a mongodb+srv:// name failed.
 func Connect(url string, opts ...*options.ClientOptions) (*mongo.Client, error) {
-	defaults := options.Client().SetWriteConcern(writeconcern.Majority()).
+	defaults := options.Client().SetWriteConcern(journaledMajority()).
 		SetConnectTimeout(3 * time.Second).SetServerSelectionTimeout(5 * time.Second).SetHeartbeatInterval(time.Second)
 	client, err := mongo.Connect(options.MergeClientOptions(slices.Insert(slices.Clone(opts), 0, defaults)...).ApplyURI(url))
 	if err != nil {

@@ -126,9 +126,18 @@ func (o *outbox) isMongoDB7() bool {
 	return strings.HasPrefix(info.Lookup("version").StringValue(), "7.")
 }
 
+func TestTheCheckForAMoveReadsNoBacklog(t *testing.T) {
+	t.Parallel()
+	o := newOutbox(t, mongodb.Config{})
+	o.fill("m", 2000, func(int) bson.M { return nil })
+	first := o.profile(func() { require.Len(t, o.claim(evtoutbox.ClaimRequest{Limit: 1}).Messages(), 1) })
+	assert.Less(t, first.Keys+first.Docs, 500)
+}
+
 func TestBusyKeysAreNotParked(t *testing.T) {
 	o := newOutbox(t, mongodb.Config{})
 	o.fill("m", 3000, func(i int) bson.M { return onKey(fmt.Sprint("key-", i%1000)) })
+	o.TrustTheClock()
 	taking := o.profile(func() {
 		for range 2 {
 			require.Len(t, o.claim(evtoutbox.ClaimRequest{Limit: 500}).Messages(), 500)

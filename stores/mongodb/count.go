@@ -29,19 +29,22 @@ func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (
 	if _, known := groupValues[req.By]; !known {
 		return nil, fmt.Errorf("%w: cannot group by %.64q", evtoutbox.ErrInvalidRequest, req.By)
 	}
-	groups, err := s.summarize(withoutSession(ctx), req)
+	groups, err := s.summarize(withoutSession(ctx), req, true)
+	if hasCode(err, codeNoPlan) { // The server has notablescan on.
+		groups, err = s.summarize(withoutSession(ctx), req, false)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("count messages: %w", s.explain(err))
 	}
 	return groups, nil
 }
 
-func (s *table) summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (groups []evtoutbox.Group, err error) {
+func (s *table) summarize(ctx context.Context, req evtoutbox.SummarizeRequest, mayScan bool) (groups []evtoutbox.Group, err error) {
 	sel, err := s.selectBy(ctx, req.Filter)
 	if err != nil {
 		return nil, err
 	}
-	sources, err := s.planSources(ctx, sel, req.Estimate)
+	sources, err := s.planSources(ctx, sel, req.Estimate, mayScan)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +117,7 @@ func defaultSampling() sampling {
 	return sampling{exactUpTo: 100_000, size: 4000, smallPart: 25_000, front: 1000}
 }
 
-func (s *table) planSources(ctx context.Context, sel selection, estimate bool) (sources []source, err error) {
+func (s *table) planSources(ctx context.Context, sel selection, estimate, mayScan bool) (sources []source, err error) {
 	var total int64
 	if estimate && !sel.isNarrow() {
 		if total, err = s.messages.EstimatedDocumentCount(ctx); err != nil {
@@ -122,7 +125,7 @@ func (s *table) planSources(ctx context.Context, sel selection, estimate bool) (
 		}
 	}
 	parts, isLarge := sel.parts(), total > s.sampling.exactUpTo
-	if sel.isNarrow() || !isLarge && len(sel.Statuses) == 0 {
+	if sel.isNarrow() || mayScan && !isLarge && len(sel.Statuses) == 0 {
 		parts = []part{sel.whole()} // One scan is quicker, and meets each message once.
 	}
 	var large []bson.D

@@ -2,11 +2,14 @@ package mongodb
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/storekit"
@@ -35,7 +38,8 @@ func NewProducer(database string, cfg Config) (*Producer, error) {
 
 // Enqueue adds messages to the session's running transaction, as
 // [evtoutbox.Enqueuer] describes, whether or not ctx carries that session. Any
-// number of them cost one round trip, and one more if any has its own ID.
+// number of them cost one round trip, and one more if any has its own ID. A
+// duplicate is reported only once a majority has the first.
 //
 // Errors keep the driver's labels, so return them from the callback of
 // [mongo.Session.WithTransaction], which retries a write conflict.
@@ -49,6 +53,7 @@ func (p *Producer) Enqueue(ctx context.Context, session *mongo.Session, msgs ...
 		return nil, err
 	}
 	outbox := p.through(session)
+	defer readFromPrimary(session)()
 
 	// A duplicate key would abort the transaction, so duplicates are looked for
 	// first. One that this snapshot cannot see gives a write conflict instead.
@@ -62,6 +67,11 @@ func (p *Producer) Enqueue(ctx context.Context, session *mongo.Session, msgs ...
 		}
 	}
 	fresh, receipts, err := evtoutbox.Deduplicate(msgs, stored)
+	if err == nil && len(stored) > 0 {
+		if err := p.awaitMajority(ctx, session); err != nil {
+			return nil, fmt.Errorf("enqueue: %w", p.explain(err))
+		}
+	}
 	if err != nil || len(fresh) == 0 {
 		return receipts, err
 	}
@@ -69,6 +79,29 @@ func (p *Producer) Enqueue(ctx context.Context, session *mongo.Session, msgs ...
 		return nil, fmt.Errorf("enqueue: %w", p.explain(err))
 	}
 	return receipts, nil
+}
+
+// awaitMajority returns once no failover can undo what the session's transaction has
+// read. A caller who is told of a duplicate may roll back, or commit without a
+// majority, and then tell its own sender that the first is safe.
+func (n *names) awaitMajority(ctx context.Context, session *mongo.Session) error {
+	outside, err := session.Client().StartSession(options.Session().SetCausalConsistency(true))
+	if err != nil {
+		return err
+	}
+	defer outside.EndSession(ctx)
+	if err := errors.Join(outside.AdvanceClusterTime(session.ClusterTime()), outside.AdvanceOperationTime(session.OperationTime())); err != nil {
+		return err
+	}
+	nothing := match(among([]documentID{noID}, nil))
+	committed := collection{Collection: n.through(session).Clone(options.Collection().SetReadConcern(readconcern.Majority()))}
+	if _, err := committed.ids(mongo.NewSessionContext(ctx, outside), idIndex, nothing); err != nil {
+		return err
+	}
+	// A new primary reaches that time too, but has never heard of the transaction.
+	defer readFromPrimary(session)()
+	_, err = n.through(session).ids(mongo.NewSessionContext(ctx, session), idIndex, nothing)
+	return err
 }
 
 func checkTransaction(session *mongo.Session) error {

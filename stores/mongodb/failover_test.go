@@ -2,12 +2,14 @@ package mongodb_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
@@ -80,6 +82,67 @@ func TestWhileAFailoverCouldRollBack(t *testing.T) {
 				_, err := in.Receive(ctx, evtoutbox.Message{ID: "unreplicated", Topic: "orders"})
 				return err
 			}, has(in, "unreplicated", evtoutbox.StatusPending)), context.Canceled)
+		}
+	})
+
+	// The caller commits with the client's w: 1, so only the call itself can wait.
+	for name, confirm := range map[string]func(context.Context, *mongo.Session) (isCopy bool, err error){
+		"seen/no copy is reported": func(ctx context.Context, session *mongo.Session) (bool, error) {
+			return in.MarkSeen(ctx, session, "seen")
+		},
+		"idempotent/no duplicate is reported": func(ctx context.Context, session *mongo.Session) (bool, error) {
+			receipts, err := o.Enqueue(ctx, session, evtoutbox.Message{ID: "twice", Topic: "orders"})
+			return err == nil && receipts[0].Duplicate, err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			attempt := func(ctx context.Context) (isCopy bool, err error) {
+				session := o.session()
+				require.NoError(t, session.StartTransaction(options.Transaction().SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local())))
+				if isCopy, err = confirm(ctx, session); err != nil {
+					return false, errors.Join(err, session.AbortTransaction(t.Context()))
+				}
+				return isCopy, session.CommitTransaction(ctx)
+			}
+			resume := stopReplication(t)
+			defer resume()
+			isCopy, err := attempt(t.Context())
+			require.NoError(t, err)
+			require.False(t, isCopy)
+			require.ErrorIs(t, outcomeOf(t, func(ctx context.Context) error {
+				_, err := attempt(ctx)
+				return err
+			}, func() bool { return true }), context.Canceled)
+			resume()
+			isCopy, err = attempt(t.Context())
+			require.NoError(t, err)
+			assert.True(t, isCopy)
+		})
+	}
+
+	t.Run("seen/a majority commit waits though it changes nothing", func(t *testing.T) {
+		defer stopReplication(t)()
+		mark := func(ctx context.Context) error {
+			session := o.session()
+			require.NoError(t, session.StartTransaction(options.Transaction().SetReadConcern(readconcern.Local()).SetWriteConcern(writeconcern.Majority())))
+			_, err := in.effects.UpdateByID(mongo.NewSessionContext(ctx, session), "plain", bson.A{bson.M{"$replaceWith": "$$ROOT"}}, options.UpdateOne().SetUpsert(true))
+			require.NoError(t, err)
+			return session.CommitTransaction(ctx)
+		}
+		effects := in.effects.Clone(options.Collection().SetReadPreference(readpref.Primary()))
+		for range 2 {
+			require.ErrorIs(t, outcomeOf(t, mark, func() bool { return o.number(effects, bson.M{"_id": "plain"}) == 1 }), context.Canceled)
+		}
+	})
+
+	t.Run("paused/a write that matches nothing waits too", func(t *testing.T) {
+		require.NoError(t, o.SetPaused(t.Context(), "idle", true))
+		defer stopReplication(t)()
+		for range 2 {
+			require.ErrorIs(t, outcomeOf(t, func(ctx context.Context) error { return o.SetPaused(ctx, "idle", false) }, func() bool {
+				paused, err := o.PausedTopics(t.Context())
+				return err == nil && len(paused) == 0
+			}), context.Canceled)
 		}
 	})
 

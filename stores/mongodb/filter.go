@@ -47,7 +47,8 @@ func (sel selection) where(conditions ...bson.D) bson.D {
 	add(sel.Key != "", doc("ordering_key", sel.Key))
 	add(!sel.Since.IsZero(), doc("seq", doc("$gte", firstFrom(sel.Since))))
 	add(!sel.Before.IsZero(), doc("seq", doc("$lt", firstFrom(sel.Before))))
-	add(sel.ErrorContains != "", doc("$expr", op("$gte", op("$indexOfBytes", "$last_error", literal(sel.ErrorContains)), 0)))
+	lastError := op("$cond", op("$eq", doc("$type", "$last_error"), "string"), "$last_error", "")
+	add(sel.ErrorContains != "", doc("$expr", op("$gte", op("$indexOfBytes", lastError, literal(sel.ErrorContains)), 0)))
 	// This is not isInLine, lest the planner read every key's line.
 	add(sel.InLine, join(notIn("ordering_key", []any{nil, ""}), doc("deliver_after", nil), doc("frees_key", nil)))
 	return match(doc("$and", append(conditions, bson.D{})))

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
-	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/storekit"
@@ -41,7 +41,7 @@ const (
 // After a transient error, such as a write conflict, it is run again until the
 // context ends. So it should return the driver's errors, wrapped with %w if at all.
 func (ib *Inbox) Handler(handler evtoutbox.Handler[*mongo.Session]) evtoutbox.Transport {
-	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) (err error) {
 		h, ok := msg.Handle.(handle)
 		if !ok || h.from.kind != ib.kind || h.from.database != ib.database || h.from.collection != ib.collection {
 			return storekit.ForeignMessage(ib.qualified())
@@ -51,12 +51,13 @@ func (ib *Inbox) Handler(handler evtoutbox.Handler[*mongo.Session]) evtoutbox.Tr
 			return storekit.HandlerNotBegun(err)
 		}
 		defer session.EndSession(ctx)
-		ctx = mongo.NewSessionContext(ctx, session)
+		ctx, done := ib.reviver.watch(mongo.NewSessionContext(ctx, session))
+		defer done(&err)
 
 		aborts := 0
 		err = retry(ctx, labelTransient, func() error {
 			if err := session.StartTransaction(options.Transaction().SetReadPreference(readpref.Primary()).
-				SetReadConcern(readconcern.Snapshot()).SetWriteConcern(writeconcern.Majority())); err != nil {
+				SetReadConcern(readconcern.Snapshot()).SetWriteConcern(journaledMajority())); err != nil {
 				return err
 			}
 			defer rollBack(ctx, session)
@@ -151,8 +152,11 @@ func retry(ctx context.Context, label string, attempt func() error) error {
 }
 
 func hasLabel(err error, label string) bool {
-	var labeled mongo.LabeledError
-	return errors.As(err, &labeled) && labeled.HasErrorLabel(label)
+	if labeled, ok := errors.AsType[mongo.LabeledError](err); ok {
+		return labeled.HasErrorLabel(label)
+	}
+	// A handler may have kept only the text of the driver's error.
+	return label == labelTransient && strings.Contains(err.Error(), "WriteConflict")
 }
 
 // isUnreachable spares a message's retry budget when the primary went away.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -43,6 +44,7 @@ type Inbox struct {
 	*table
 
 	maxHandlers int
+	marks       atomic.Uint64
 }
 
 var _ storekit.Inbox[*mongo.Session] = (*Inbox)(nil)
@@ -65,11 +67,13 @@ func (ib *Inbox) MaxConcurrency() int { return ib.maxHandlers }
 
 // Receive implements [evtoutbox.Inbox]. It returns only when a majority of the
 // replica set has every message, whoever stored it.
-func (ib *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Arrival, error) {
+func (ib *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) (_ []evtoutbox.Arrival, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	return evtoutbox.ReceiveWith(withoutSession(ctx), msgs, ib.insert)
+	ctx, done := ib.reviver.watch(withoutSession(ctx))
+	defer done(&err)
+	return evtoutbox.ReceiveWith(ctx, msgs, ib.insert)
 }
 
 // insert needs no transaction, so a receiver that freezes holds no lock. An ordered
@@ -146,7 +150,8 @@ func (ib *Inbox) findReceived(ctx context.Context, intakes []evtoutbox.Intake) (
 // another transaction is recording the same ID, the error is a write conflict, which
 // [mongo.Session.WithTransaction] retries.
 //
-// Expired IDs are deleted by a relay on this inbox, or by calling Purge.
+// A copy is reported only once a majority has the first. Some calls also start a purge
+// of expired IDs, outside the transaction, so the inbox needs no relay.
 func (ib *Inbox) MarkSeen(ctx context.Context, session *mongo.Session, id string) (seenBefore bool, err error) {
 	if err := checkTransaction(session); err != nil {
 		return false, err
@@ -161,8 +166,25 @@ func (ib *Inbox) MarkSeen(ctx context.Context, session *mongo.Session, id string
 	)
 	result, err := ib.through(session).UpdateOne(mongo.NewSessionContext(ctx, session), doc("_id", id),
 		[]bson.D{doc("$replaceWith", op("$cond", "$status", "$$ROOT", seen))}, options.UpdateOne().SetUpsert(true))
+	if err == nil && result.UpsertedID == nil {
+		err = ib.awaitMajority(ctx, session)
+	}
 	if err != nil {
 		return false, fmt.Errorf("mark an ID as seen: %w", ib.explain(err))
 	}
+	if ib.marks.Add(1)%marksPerPurge == 1 {
+		go ib.purgeSeen()
+	}
 	return result.UpsertedID == nil, nil
+}
+
+// marksPerPurge is how many calls of MarkSeen share a purge. The first call has one,
+// for the sake of processes that live briefly.
+const marksPerPurge = 100
+
+// purgeSeen deletes more IDs than are marked before the next, so a backlog shrinks.
+func (ib *Inbox) purgeSeen() {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	_, _ = ib.purge(ctx, 20*marksPerPurge) // The next one tries again.
 }

@@ -2,6 +2,7 @@ package mongodb_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"testing"
@@ -78,6 +79,22 @@ func TestInbox(t *testing.T) {
 		assert.Equal(t, evtoutbox.ArrivalNew, arrivals[0].State)
 		assert.Equal(t, evtoutbox.ArrivalProcessed, arrivals[1].State)
 		assert.Equal(t, evtoutbox.ArrivalSetAside, arrivals[2].State)
+	})
+
+	t.Run("a write conflict is retried though the handler keeps only its text", func(t *testing.T) {
+		write := func(ctx context.Context) error {
+			_, err := in.effects.UpdateByID(ctx, "flattened", bson.M{"$inc": bson.M{"n": 1}}, options.UpdateOne().SetUpsert(true))
+			return err
+		}
+		rival := beginOn(t, in.db)
+		require.NoError(t, write(mongo.NewSessionContext(t.Context(), rival)))
+		require.NoError(t, in.Handler(func(ctx context.Context, _ *mongo.Session, _ evtoutbox.ClaimedMessage) error {
+			if err := write(ctx); err != nil {
+				require.NoError(t, rival.CommitTransaction(t.Context()))
+				return errors.New("book the order: " + err.Error())
+			}
+			return nil
+		}).Publish(t.Context(), in.claimNew("flattened")))
 	})
 
 	t.Run("a write conflict is retried, until the deadline", func(t *testing.T) {
@@ -210,4 +227,22 @@ func TestOutageOfAnInboxsDatabase(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
 	require.ErrorIs(t, in.Handler(in.leaveEffect).Publish(ctx, msg), evtoutbox.ErrUnavailable)
+}
+
+func TestSeenIDsArePurgedWithNoRelay(t *testing.T) {
+	t.Parallel()
+	in := newInbox(t, connect(t, testkit.MongoDB(t)), mongodb.InboxConfig{})
+	o := unmigrated(t, in.db, mongodb.Config{Collection: "inbox"})
+	o.fill("old", 1500, func(int) bson.M { return bson.M{"status": "published", "expires_at": time.Now().Add(-time.Hour)} })
+	o.insert(plain("unprocessed", nil))
+
+	// The transaction is older than the purge, and marks an ID that the purge takes.
+	session := beginOn(t, in.db)
+	_, err := in.MarkSeen(t.Context(), session, "new")
+	require.NoError(t, err)
+	require.Eventually(t, func() bool { return o.number(o.messages, bson.M{}) == 1 }, patience/4, tick)
+	_, err = in.MarkSeen(t.Context(), session, "old000000")
+	require.NoError(t, err)
+	require.NoError(t, session.CommitTransaction(t.Context()))
+	assert.Equal(t, 2, o.number(o.messages, bson.M{}))
 }

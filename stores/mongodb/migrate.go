@@ -61,8 +61,9 @@ func (m migration) script() (string, error) {
 
 // Migrate creates the collections, or brings them up to this release's format. It keeps
 // messages that were enqueued before it first ran, and puts back an index or
-// validator that has been dropped. Any number of processes may call it at once.
-// When there is nothing to do, it needs no more privileges than a relay.
+// validator that has been dropped. After a move, it puts the messages in order.
+// Any number of processes may call it at once. When there is nothing to do, it needs
+// no more privileges than a relay.
 func (s *table) Migrate(ctx context.Context) error {
 	if err := s.migrate(withoutSession(ctx)); err != nil {
 		return fmt.Errorf("migrate: %w", s.explain(err))
@@ -81,7 +82,7 @@ func (s *table) migrate(ctx context.Context) error {
 	from := found.format.Version
 	switch {
 	case found.lacks == "" && from >= formatVersion:
-		return nil
+		return s.adapt(ctx)
 	case from > formatVersion:
 		return fmt.Errorf("%w: %s lacks %s; migrate with the release that made its format, %d", evtoutbox.ErrSetup, s.qualified(), found.lacks, from)
 	case found.lacks != "":
@@ -98,12 +99,37 @@ func (s *table) migrate(ctx context.Context) error {
 			if hasCode(err, codeNamespaceExists) && c.ifExists != nil {
 				err = s.db.RunCommand(ctx, c.ifExists).Err()
 			}
+			if hasCode(err, codeAPIStrict) && c.ifStrict != nil {
+				err = s.db.RunCommand(ctx, c.ifStrict).Err()
+			}
 			if err != nil {
 				return err
 			}
 		}
 	}
+	return s.adapt(ctx)
+}
+
+// adapt does what the format does not need, and a relay can do without or do for itself,
+// so a user who lacks the privileges still migrates.
+func (s *table) adapt(ctx context.Context) error {
+	if err := s.indexSuspects(ctx); err != nil && !hasCode(err, codeUnauthorized) {
+		return err
+	}
+	if _, err := s.renumberIfMoved(ctx); !hasCode(err, codeUnauthorized) && !errors.Is(err, errBeingRenumbered) {
+		return err
+	}
 	return nil
+}
+
+// indexSuspects is for a client that may not use the sparse index which another made.
+func (s *table) indexSuspects(ctx context.Context) error {
+	for _, hint := range []index{interruptedIndex, suspectsIndex} {
+		if _, err := s.messages.ids(ctx, hint.name, match(suspectsIndex.filter), limit(1)); !isMissingIndex(err) {
+			return err
+		}
+	}
+	return s.db.RunCommand(ctx, createIndexes(s.collection, suspectsIndex.spec())).Err()
 }
 
 // checkAdoptable tells a collection that MongoDB made for an early insert from

@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -43,7 +44,7 @@ func newNames(database, kind string, cfg Config) (names, error) {
 // through returns the messages as the session's own client reaches them.
 func (n *names) through(session *mongo.Session) collection {
 	return collection{Collection: session.Client().Database(n.database).Collection(n.collection,
-		options.Collection().SetRegistry(n.registry).SetBSONOptions(&options.BSONOptions{}))}
+		options.Collection().SetReadPreference(readpref.Primary()).SetRegistry(n.registry).SetBSONOptions(&options.BSONOptions{}))}
 }
 
 func collectionName(kind string, cfg Config) (string, error) {

@@ -45,11 +45,16 @@ func (s *table) restore(ctx context.Context, v survey, step int) error {
 		if !v.found[timed.field] {
 			continue
 		}
-		ids, err := s.messages.ids(ctx, timedIndex.name, match(timed.dueBy(v.now)), sortBy(timedIndex.key), limit(wideWindow))
+		from := timed.dueBy(v.now)
+		ids, err := s.messages.ids(ctx, timedIndex.name, match(from), sortBy(timedIndex.key), limit(wideWindow))
+		if err == nil && len(ids) == 0 {
+			from = timed.filter
+			ids, err = s.misdated(ctx, timed)
+		}
 		if err != nil {
 			return err
 		}
-		if _, err := s.move(ctx, ids, timed.dueBy(v.now), stateReady); err != nil {
+		if _, err := s.move(ctx, ids, from, stateReady); err != nil {
 			return err
 		}
 	}

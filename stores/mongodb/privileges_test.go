@@ -59,6 +59,9 @@ func TestLeastPrivileges(t *testing.T) {
 
 	_, err := producer.enqueue(evtoutbox.Message{ID: "a", Topic: "orders", Key: "k"}, evtoutbox.Message{ID: "b", Topic: "orders", Key: "k"})
 	require.NoError(t, err)
+	receipts, err := producer.enqueue(evtoutbox.Message{ID: "a", Topic: "orders", Key: "k"})
+	require.NoError(t, err)
+	assert.True(t, receipts[0].Duplicate)
 	wantRefused(relay.Migrate(ctx))
 	require.NoError(t, migrator.Migrate(ctx), "it adopts the producer's collection")
 	require.NoError(t, root.Collection("outbox").Drop(ctx))
@@ -66,6 +69,7 @@ func TestLeastPrivileges(t *testing.T) {
 	require.NoError(t, relay.Migrate(ctx), "there is nothing to do")
 
 	require.NoError(t, relay.Check(ctx))
+	assert.Empty(t, relay.Warnings(ctx), "it may not ask")
 	wakes, _ := relay.listen()
 	_, err = producer.enqueue(evtoutbox.Message{ID: "a", Topic: "orders", Key: "k"}, evtoutbox.Message{ID: "b", Topic: "orders", Key: "k"})
 	require.NoError(t, err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
@@ -14,13 +15,14 @@ import (
 const maxFreeing = 16
 
 // RecoverStuck implements [evtoutbox.Store].
-func (s *table) RecoverStuck(ctx context.Context) (int, error) {
+func (s *table) RecoverStuck(ctx context.Context) (freed int, err error) {
 	if err := ctx.Err(); err != nil {
 		return 0, err
 	}
-	ctx = withoutSession(ctx)
+	ctx, done := s.reviver.watch(withoutSession(ctx))
+	defer done(&err)
 	sweepErr := s.sweepParked(ctx) // First, since freeing can use up the time.
-	freed, err := s.freeExpired(ctx)
+	freed, err = s.freeExpired(ctx)
 	if err := cmp.Or(err, sweepErr); err != nil {
 		return freed, fmt.Errorf("recover stuck claims: %w", s.explain(err))
 	}
@@ -30,7 +32,9 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 // freeExpired marks a claim, which settles the race with its renewal, then frees
 // its messages, then deletes it. Any relay can finish what another began.
 func (s *table) freeExpired(ctx context.Context) (freed int, err error) {
-	hasExpired, isFreed := doc("$expr", op("$lt", "$lease_until", "$$NOW")), doc("freed", true)
+	// A claim from the future was restored from a cluster whose clock is ahead.
+	hasExpired := doc("$expr", op("$or", op("$lt", "$lease_until", "$$NOW"), op("$gt", "$claimed_at", fromNow(time.Minute))))
+	isFreed := doc("freed", true)
 	tokens, err := s.claims.ids(ctx, idIndex, match(op("$or", hasExpired, isFreed)), limit(maxIDs))
 	if err != nil || len(tokens) == 0 {
 		return 0, err

@@ -146,8 +146,7 @@ func (b *batch) apply(ctx context.Context, action evtoutbox.Action, targets []ta
 
 func repairOf(action evtoutbox.Action, t target) mongo.WriteModel {
 	current := areCurrent([]ticket{t.ticket})
-	change := join(isPending, unset("outcome", "started", "finished", "failed", "interrupted",
-		"retry_at", "last_error", "reason", "frees_key", "published_at", "expires_at"))
+	change := join(isPending, unset(bookkeeping...))
 	switch {
 	case action == evtoutbox.ActionDiscard || action == evtoutbox.ActionCancel:
 		return mongo.NewDeleteOneModel().SetHint(idIndex).SetFilter(current)

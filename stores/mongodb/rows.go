@@ -67,7 +67,7 @@ func (n *names) decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
 			msg.Priority, hasPriority = wholeNumber(value)
 		case "deliver_after":
 			msg.DeliverAfter = date(value)
-			want(value.Type == bson.TypeDateTime || value.Type == bson.TypeNull, "deliver_after", "a date")
+			want(!msg.DeliverAfter.IsZero() || value.Type == bson.TypeNull, "deliver_after", "a date in the years 1 to 9999")
 		case "started":
 			msg.Attempts.Started = count(value)
 		case "finished":
@@ -178,7 +178,10 @@ func text(value bson.RawValue) string {
 	return s
 }
 
+// date also reads one as zero that JSON and RFC 3339 cannot write.
 func date(value bson.RawValue) time.Time {
-	t, _ := value.TimeOK()
-	return t.UTC()
+	if t, _ := value.TimeOK(); t.UTC().Year() >= 1 && t.UTC().Year() <= 9999 {
+		return t.UTC()
+	}
+	return time.Time{}
 }

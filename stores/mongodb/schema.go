@@ -2,6 +2,7 @@ package mongodb
 
 import (
 	"math"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -51,6 +52,8 @@ var (
 	nowRetrying  = join(isWaiting, doc("outcome", evtoutbox.StatusRetrying))
 	nowAbandoned = join(isAbandoned, doc("outcome", evtoutbox.StatusAbandoned))
 	nowPublished = join(isPublished, doc("outcome", evtoutbox.StatusPublished))
+
+	isUnfinished = in("outcome", []any{nil, evtoutbox.StatusRetrying, evtoutbox.StatusAbandoned})
 )
 
 type index struct {
@@ -82,6 +85,9 @@ var (
 		filter: op("$or", isScheduled, in("status", []string{stateWaiting, stateAbandoned, statePublished})),
 	}
 	interruptedIndex = index{name: "interrupted", key: ascending("interrupted"), sparse: true}
+	// suspectsIndex stands in for that one under the strict Stable API, which has no
+	// sparse indexes. Only a client in that mode makes it, and the format does not need it.
+	suspectsIndex = index{name: "suspects", key: doc("interrupted", -1), filter: doc("interrupted", doc("$gte", 1))}
 
 	indexes = []index{readyIndex, lineIndex, listedIndex, datedIndex, parkedIndex, shelvedIndex, timedIndex, interruptedIndex}
 )
@@ -107,19 +113,34 @@ type command struct {
 
 	// ifExists is run if body finds that its collection exists.
 	ifExists bson.D
+	// ifStrict is run if the strict Stable API refuses body.
+	ifStrict bson.D
 }
 
 const formatID = "format"
 
+func (i index) spec() bson.D {
+	if i.filter == nil {
+		return join(doc("name", i.name), doc("key", i.key), doc("sparse", i.sparse))
+	}
+	return join(doc("name", i.name), doc("key", i.key), doc("partialFilterExpression", i.filter))
+}
+
+// strictSpec does without the option sparse, which the strict Stable API refuses even if it is false.
+func (i index) strictSpec() bson.D {
+	if i.name == interruptedIndex.name {
+		i = suspectsIndex
+	}
+	return slices.DeleteFunc(i.spec(), func(option bson.E) bool { return option.Key == "sparse" })
+}
+
+func createIndexes(collection string, specs ...bson.D) bson.D {
+	return join(doc("createIndexes", collection), doc("indexes", specs))
+}
+
 func migrations(kind, name string) []migration {
 	// "moderate" lets the relay abandon a document that bypassed the validator.
 	validation := join(doc("validator", validator()), doc("validationLevel", "moderate"), doc("validationAction", "error"))
-	specs := column(indexes, func(i index) bson.D {
-		if i.filter == nil {
-			return join(doc("name", i.name), doc("key", i.key), doc("sparse", i.sparse))
-		}
-		return join(doc("name", i.name), doc("key", i.key), doc("partialFilterExpression", i.filter))
-	})
 	record := join(
 		doc("q", doc("_id", formatID)),
 		doc("u", join(
@@ -130,7 +151,7 @@ func migrations(kind, name string) []migration {
 	)
 	return []migration{{
 		{body: join(doc("create", name), validation), ifExists: join(doc("collMod", name), validation)},
-		{body: join(doc("createIndexes", name), doc("indexes", specs))},
+		{body: createIndexes(name, column(indexes, index.spec)...), ifStrict: createIndexes(name, column(indexes, index.strictSpec)...)},
 		{body: join(doc("createIndexes", name+claimsSuffix),
 			op("indexes", join(doc("name", ticketsIndex), doc("key", ascending("tickets")), doc("unique", true))))},
 		{body: join(doc("update", name+formatSuffix), doc("updates", []bson.D{record}), doc("writeConcern", doc("w", "majority")))},

@@ -25,6 +25,7 @@ type table struct {
 	messages, claims, paused, format collection
 	retention                        time.Duration
 	sampling                         sampling
+	reviver                          *reviver
 
 	// progress is how acks are written and lines are read. In an outbox, a failover
 	// that undoes an ack costs a duplicate. In an inbox it undoes the handler's work, so
@@ -37,6 +38,8 @@ type table struct {
 	lastPaused atomic.Pointer[[]string]
 	// probing says that messages were shelved after a claim had taken them in vain.
 	probing atomic.Bool
+	// clockGoodUntil is when a claim next compares the newest seq with the cluster's clock.
+	clockGoodUntil atomic.Pointer[time.Time]
 }
 
 func newTable(db *mongo.Database, kind string, cfg Config) (*table, error) {
@@ -61,17 +64,23 @@ func newTable(db *mongo.Database, kind string, cfg Config) (*table, error) {
 		return collection{
 			Collection: db.Collection(name),
 			durable: db.Collection(name, options.Collection().
-				SetWriteConcern(writeconcern.Majority()).SetReadConcern(readconcern.Majority())),
+				SetWriteConcern(journaledMajority()).SetReadConcern(readconcern.Majority())),
 		}
 	}
 	s := &table{
-		names: names, db: db, retention: cfg.Retention, sampling: defaultSampling(),
+		names: names, db: db, retention: cfg.Retention, sampling: defaultSampling(), reviver: newReviver(db.Client()),
 		messages: open(""), claims: open(claimsSuffix), paused: open(pausedSuffix), format: open(formatSuffix),
 	}
 	if s.progress = s.messages; kind == storekit.KindInbox {
 		s.progress = s.messages.committed()
 	}
 	return s, nil
+}
+
+// journaledMajority names the journal, which a replica set can be told to leave out
+// of a plain majority.
+func journaledMajority() *writeconcern.WriteConcern {
+	return &writeconcern.WriteConcern{W: "majority", Journal: new(true)}
 }
 
 // collection reads the primary's latest state. Its own writes wait only for the

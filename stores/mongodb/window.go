@@ -18,6 +18,9 @@ type candidate struct {
 	key   string // Empty unless the message has a place in a line.
 	size  int
 
+	deliverAfter time.Time
+	misfit       bool // One of the store's own fields holds what the store does not write.
+
 	// rank starts as the priority, and is lowered to that of any earlier
 	// candidate on the key.
 	rank int
@@ -109,6 +112,7 @@ func isAllowed(req evtoutbox.ClaimRequest) bson.D {
 
 var projectCandidate = doc("$project", join(
 	ascending("seq", "epoch", "topic", "ordering_key", "priority", "deliver_after", "frees_key"),
+	ascending("started", "finished", "failed", "interrupted", "replays", "retry_at", "expires_at"),
 	doc("size", doc("$bsonSize", "$$ROOT")),
 ))
 
@@ -123,6 +127,7 @@ func (s *table) readWindow(ctx context.Context, index string, pipeline ...bson.D
 func decodeCandidate(found bson.Raw) (c candidate) {
 	unordered := false
 	for name, value := range fieldsOf(found) {
+		c.misfit = c.misfit || isMisfit(name, value)
 		switch string(name) {
 		case "topic":
 			c.topic = text(value)
@@ -132,8 +137,8 @@ func decodeCandidate(found bson.Raw) (c candidate) {
 			c.rank = count(value)
 		case "size":
 			c.size = count(value)
-		case "deliver_after", "frees_key":
-			unordered = unordered || value.Type != bson.TypeNull
+		case "deliver_after":
+			c.deliverAfter, unordered = date(value), value.Type != bson.TypeNull
 		default:
 			c.read(name, value)
 		}

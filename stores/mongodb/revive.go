@@ -1,0 +1,183 @@
+package mongodb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/event"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/description"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// After a link has been silent, a client lends its dead connections one by one, and by
+// default waits 30 seconds on each dial that was swallowed. This file gets it going
+// again, whoever configured it. The client is the user's, so it is touched only when
+// a new connection reaches the server and the client still cannot.
+
+const (
+	// callOverdue is how long a call waits before each probe.
+	callOverdue = time.Second
+	// trialDialTimeout allows for a slow link, and so bounds the trials under way.
+	trialDialTimeout = 5 * time.Second
+)
+
+var errSilentConnections = errors.New("the client's connections had gone silent, and have been replaced")
+
+// reviver watches one store's calls.
+type reviver struct {
+	client *mongo.Client
+
+	mu        sync.Mutex
+	lastProbe time.Time
+	// era ends when the connections are replaced.
+	era    context.Context
+	endEra context.CancelFunc
+}
+
+func newReviver(client *mongo.Client) *reviver {
+	r := &reviver{client: client}
+	r.era, r.endEra = context.WithCancel(context.Background())
+	return r
+}
+
+// watch probes the client for as long as a call is overdue. If its connections are
+// replaced, the call is cut off, since it may be waiting on a dead one. The caller
+// defers done, which explains that in the call's error.
+func (r *reviver) watch(ctx context.Context) (watched context.Context, done func(*error)) {
+	watched, cancel := context.WithCancelCause(ctx)
+	era := r.currentEra()
+	stopCutting := context.AfterFunc(era, func() { cancel(errSilentConnections) })
+	overdue := time.AfterFunc(callOverdue, func() { r.keepProbing(watched) })
+	return watched, func(err *error) {
+		overdue.Stop()
+		stopCutting()
+		cancel(nil)
+		if *err != nil && errors.Is(context.Cause(watched), errSilentConnections) {
+			*err = evtoutbox.Unavailable(fmt.Errorf("%w: %w", errSilentConnections, *err))
+		}
+	}
+}
+
+func (r *reviver) currentEra() context.Context {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.era
+}
+
+func (r *reviver) keepProbing(call context.Context) {
+	ticker := time.NewTicker(callOverdue / 4)
+	defer ticker.Stop()
+	for ; call.Err() == nil; <-ticker.C {
+		r.mu.Lock()
+		if time.Since(r.lastProbe) >= callOverdue {
+			r.lastProbe = time.Now()
+			go r.probe(r.era)
+		}
+		r.mu.Unlock()
+	}
+}
+
+func (r *reviver) probe(era context.Context) {
+	servers, settings, ok := topologyOf(r.client)
+	if !ok || !mongo.IsTimeout(r.ping(era, callOverdue)) {
+		return
+	}
+	began := time.Now()
+	if tryNewConnection(era, *settings, servers.Description().Servers) != nil {
+		return
+	}
+	// The first ping may have met a server that was stalled for everyone.
+	if err := r.ping(era, callOverdue/2+2*time.Since(began)); mongo.IsTimeout(err) {
+		r.replaceConnections(era, servers, errors.As(err, new(topology.WaitQueueTimeoutError)))
+	}
+}
+
+func (r *reviver) ping(ctx context.Context, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return r.client.Ping(ctx, readpref.Primary())
+}
+
+// tryNewConnection logs in to one of the servers as the client would, unseen by its monitors.
+func tryNewConnection(ctx context.Context, settings topology.Config, known []description.Server) error {
+	ctx, cancel := context.WithTimeout(ctx, trialDialTimeout)
+	defer cancel()
+	if len(known) == 0 {
+		return topology.ErrTopologyClosed
+	}
+	settings.URI, settings.ServerMonitor = "", nil
+	settings.SeedList = column(known, func(server description.Server) string { return server.Addr.String() })
+	settings.ServerOpts = append(slices.Clip(settings.ServerOpts),
+		topology.WithMinConnections(func(uint64) uint64 { return 0 }),
+		topology.WithServerMonitor(func(*event.ServerMonitor) *event.ServerMonitor { return nil }),
+		topology.WithConnectionPoolMonitor(func(*event.PoolMonitor) *event.PoolMonitor { return nil }))
+	trial, err := topology.New(&settings)
+	if err == nil {
+		err = trial.Connect()
+	}
+	if err != nil {
+		return err
+	}
+	defer func() { go trial.Disconnect(context.WithoutCancel(ctx)) }() //nolint:errcheck // It can wait on a dead server.
+	server, err := trial.SelectServer(ctx, writable{})
+	if err != nil {
+		return err
+	}
+	connection, err := server.Connection(ctx)
+	if err != nil {
+		return err
+	}
+	return connection.Close()
+}
+
+// writable selects the servers that take writes.
+type writable struct{}
+
+func (writable) SelectServer(_ description.Topology, servers []description.Server) ([]description.Server, error) {
+	return slices.DeleteFunc(slices.Clone(servers), func(server description.Server) bool {
+		return server.Kind != description.ServerKindRSPrimary && server.Kind != description.ServerKindMongos &&
+			server.Kind != description.ServerKindLoadBalancer
+	}), nil
+}
+
+// replaceConnections has the driver do what it does after a network error, which is to
+// drop its idle connections and look for the servers afresh, and ends its dials.
+func (r *reviver) replaceConnections(era context.Context, servers *topology.Topology, pingGotNoConnection bool) {
+	var (
+		found []*topology.Server
+		dials []dial
+	)
+	for _, known := range servers.Description().Servers {
+		if server, _ := servers.FindServer(known); server != nil {
+			found, dials = append(found, server.Server), append(dials, dialsOf(server.Server)...)
+		}
+	}
+	if pingGotNoConnection && len(dials) == 0 {
+		return // The pool is only busy.
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if era.Err() != nil {
+		return
+	}
+	const anyGeneration = math.MaxUint64
+	for _, server := range found {
+		server.ProcessHandshakeError(topology.ConnectionError{Wrapped: errSilentConnections}, anyGeneration, nil)
+	}
+	for _, opening := range dials {
+		opening.StopListening()
+	}
+	servers.RequestImmediateCheck()
+	r.endEra()
+	r.era, r.endEra = context.WithCancel(context.Background())
+	r.lastProbe = time.Now()
+}
