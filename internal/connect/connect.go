@@ -19,12 +19,6 @@ const (
 	// clientName is what servers are told that this program is called.
 	clientName = "evtoutbox"
 
-	connectTimeout = 5 * time.Second
-
-	// dialTimeout is for one connection to a database. A dial that the network has
-	// swallowed holds its place in the pool for so long.
-	dialTimeout = 3 * time.Second
-
 	// closeTimeout keeps a server that has gone silent from holding up an exit.
 	closeTimeout = time.Second
 )

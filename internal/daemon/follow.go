@@ -39,19 +39,19 @@ type follower struct {
 var errStillChanging = errors.New("the files changed again while they were read")
 
 // step calls adopt if the files differ from those in use. If that fails, what is in use
-// must stay so. It reports whether the new files were adopted.
-func (f *follower) step(ctx context.Context, inUse connect.Files, adopt func(connect.Files) error) bool {
+// must stay so.
+func (f *follower) step(ctx context.Context, inUse connect.Files, adopt func(connect.Files) error) {
 	files := f.read()
 	known := f.wasRefused(files)
 	if files.Equal(inUse) {
 		f.refused.Store(nil)
-		return false
+		return
 	}
 	if known && time.Since(f.lastTry) < retryRefused {
-		return false
+		return
 	}
 	if !sleep.For(ctx, settleTime) || !f.read().Equal(files) {
-		return false
+		return
 	}
 	names, err := files.ChangesSince(inUse)
 	if err == nil {
@@ -67,7 +67,6 @@ func (f *follower) step(ctx context.Context, inUse connect.Files, adopt func(con
 		f.lastWarn = time.Now()
 		f.log.WarnContext(ctx, refusedText, "files", names, "error", f.daemon.printable(err.Error()))
 	}
-	return err == nil
 }
 
 // confirm returns an error if the files no longer hold what they did. What was read
