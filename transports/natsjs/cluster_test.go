@@ -4,6 +4,8 @@ package natsjs_test
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,6 +68,16 @@ func TestOnAClusterOfTheOldestServer(t *testing.T) {
 		transporttest.Start(t, receiver)
 		transporttest.PublishEventually(t, transport, early)
 		assert.Equal(t, early.ID, inbox.Await(t, 1)[0].ID)
+	})
+
+	t.Run("one replica is a weakness", func(t *testing.T) {
+		js, err := jetstream.New(conn)
+		require.NoError(t, err)
+		_, err = js.CreateStream(transporttest.Context(t), jetstream.StreamConfig{Name: "single"})
+		require.NoError(t, err)
+		transporttest.Eventually(t, func() bool {
+			return slices.ContainsFunc(warnings(t, transport), func(w string) bool { return strings.Contains(w, `"single" has one replica`) })
+		})
 	})
 
 	t.Run("a message without a quorum is not a duplicate", func(t *testing.T) {

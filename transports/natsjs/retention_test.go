@@ -56,6 +56,25 @@ func TestInterestRetentionDropsARetryOfWhatItStillHolds(t *testing.T) {
 	assert.Equal(t, 1, stored(t, stream))
 }
 
+func TestInterestRetentionRepeatsNothingThatIsConsumedAtOnce(t *testing.T) {
+	t.Parallel()
+	s, inbox := newSource(t, interest, jetstream.ConsumerConfig{}), transporttest.NewInbox(t)
+	s.Send(t, 1)
+	transporttest.Start(t, s.Connect(inbox, time.Second))
+	s.Send(t, 20)
+	s.RequireAllInOrder(t, inbox)
+	info, err := s.stream.Info(t.Context())
+	require.NoError(t, err)
+	assert.EqualValues(t, 21*8, info.State.LastSeq)
+}
+
+func TestInterestRetentionInADomain(t *testing.T) {
+	t.Parallel()
+	conn := connect(t, testkit.NATS(t, func(o *server.Options) { o.JetStreamDomain = "hub" }).URL())
+	createStream(t, conn, interest)
+	transporttest.RequireUnavailable(t, transporttest.Publish(t, newTransport(t, conn), transporttest.Message(topic)), "no consumer")
+}
+
 func TestInterestRetentionWithAConsumerMadeDuringThePublish(t *testing.T) {
 	t.Parallel()
 	broker := testkit.NATS(t)

@@ -22,6 +22,7 @@ const (
 var (
 	errReturned = errors.New("no queue is bound for it; bind one, or with no exchange set, declare a queue of that name")
 	errNacked   = errors.New("a queue refused it; it may be full, or short of replicas")
+	errSilent   = errors.New("the connection stopped answering, and was dropped")
 )
 
 // A channel is an AMQP channel in confirm mode. Its own goroutines make all the
@@ -62,7 +63,9 @@ func openChannel(conn *connection, exchange string) *channel {
 		discard:  make(chan struct{}), ended: make(chan struct{}),
 	}
 	go func() {
-		c.err = c.run()
+		if c.err = c.run(); conn.silent.Load() {
+			c.err = errSilent
+		}
 		close(c.ended)
 	}()
 	return c

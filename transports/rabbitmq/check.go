@@ -40,8 +40,6 @@ func (t *Transport) Check(ctx context.Context) error {
 		remedy = "create the virtual host, and give the user access to it"
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		remedy = "the broker's certificate is not trusted; supply its CA"
-	case errors.Is(err, errTransportClosed):
-		remedy = "make a new transport"
 	default:
 		return fmt.Errorf("rabbitmq: %w", err)
 	}
@@ -53,10 +51,5 @@ func (t *Transport) awaitConnection(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	select {
-	case <-shared.conn.dialed:
-		return shared.conn.err
-	case <-ctx.Done():
-		return fmt.Errorf("cannot connect: %w", ctx.Err())
-	}
+	return shared.conn.awaitDial(ctx)
 }

@@ -16,7 +16,13 @@ import (
 const (
 	dialTimeout  = 30 * time.Second
 	closeTimeout = 2 * time.Second
+
+	// A dial that the network has swallowed lasts 30 s and cannot be cancelled, so
+	// another begins beside it after redialAfter.
+	redialAfter = 2 * time.Second
 )
+
+var errUnparsableURL = fmt.Errorf("%w: the URL does not parse; percent-encode the user and password", evtoutbox.ErrSetup)
 
 // A connection is one dial and what came of it. It is replaced, never reopened.
 type connection struct {
@@ -26,6 +32,7 @@ type connection struct {
 
 	ended     chan struct{}          // Closed once the dial has failed or the socket is closed.
 	blockedBy atomic.Pointer[string] // The broker's reason, during an alarm.
+	silent    atomic.Bool            // It was dropped for not answering.
 }
 
 // connect dials in the background. The connection lasts until the context ends.
@@ -33,11 +40,11 @@ func connect(ctx context.Context, dial DialFunc) *connection {
 	c := &connection{dialed: make(chan struct{}), ended: make(chan struct{})}
 	go func() {
 		defer close(c.ended)
-		if c.amqp, c.err = dialChecked(ctx, dial); c.err != nil {
+		if c.amqp, c.err = dialUntilAnswered(ctx, dial); c.err != nil {
 			close(c.dialed)
 			return
 		}
-		defer context.AfterFunc(ctx, func() { _ = c.amqp.CloseDeadline(time.Now().Add(closeTimeout)) })()
+		defer context.AfterFunc(ctx, func() { hangUp(c.amqp) })()
 		alarms := c.amqp.NotifyBlocked(make(chan amqp.Blocking, 1))
 		close(c.dialed)
 		for alarm := range alarms {
@@ -51,13 +58,43 @@ func connect(ctx context.Context, dial DialFunc) *connection {
 	return c
 }
 
-func dialChecked(ctx context.Context, dial DialFunc) (*amqp.Connection, error) {
+// dialUntilAnswered returns the outcome of the first dial to have one.
+func dialUntilAnswered(ctx context.Context, dial DialFunc) (*amqp.Connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
+	type outcome struct {
+		conn *amqp.Connection
+		err  error
+	}
+	first := make(chan outcome)
+	for {
+		go func() {
+			conn, err := dialChecked(ctx, dial)
+			select {
+			case first <- outcome{conn, err}:
+			case <-ctx.Done():
+				if err == nil {
+					hangUp(conn)
+				}
+			}
+		}()
+		select {
+		case got := <-first:
+			return got.conn, got.err
+		case <-ctx.Done():
+			return nil, fmt.Errorf("cannot connect: %w", ctx.Err())
+		case <-time.After(redialAfter):
+		}
+	}
+}
+
+func hangUp(conn *amqp.Connection) { _ = conn.CloseDeadline(time.Now().Add(closeTimeout)) }
+
+func dialChecked(ctx context.Context, dial DialFunc) (*amqp.Connection, error) {
 	conn, err := dial(ctx)
 	if urlErr, ok := errors.AsType[*url.Error](err); ok && urlErr.Op == "parse" {
 		// The parser's own error repeats the URL, password and all.
-		return nil, fmt.Errorf("%w: the URL does not parse; percent-encode the user and password", evtoutbox.ErrSetup)
+		return nil, errUnparsableURL
 	}
 	switch {
 	case err != nil:
@@ -65,10 +102,19 @@ func dialChecked(ctx context.Context, dial DialFunc) (*amqp.Connection, error) {
 	case conn == nil:
 		return nil, fmt.Errorf("%w: the dial function returned neither a connection nor an error", evtoutbox.ErrSetup)
 	case conn.IsRecoveryEnabled():
-		_ = conn.CloseDeadline(time.Now().Add(closeTimeout))
+		hangUp(conn)
 		return nil, fmt.Errorf("%w: the transport reconnects by itself and must see each close; leave amqp.Config.Recovery nil", evtoutbox.ErrSetup)
 	}
 	return conn, nil
+}
+
+func (c *connection) awaitDial(ctx context.Context) error {
+	select {
+	case <-c.dialed:
+		return c.err
+	case <-ctx.Done():
+		return fmt.Errorf("cannot connect: %w", ctx.Err())
+	}
 }
 
 // broken reports whether the connection is known to be of no more use.

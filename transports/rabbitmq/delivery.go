@@ -39,7 +39,7 @@ func received(queue string, d *amqp.Delivery) evtoutbox.Message {
 // isBrokerHeader goes by name, since users' headers begin with "x-" too.
 func isBrokerHeader(name string) bool {
 	switch name {
-	case "CC", "x-death", "x-delivery-count", "x-acquired-count", "x-received-from", "x-shovelled", "x-shovelled-timestamp",
+	case "CC", "x-death", deliveryCountHeader, "x-acquired-count", "x-received-from", "x-shovelled", "x-shovelled-timestamp",
 		"x-routed-by", "timestamp_in_ms":
 		return true
 	}

@@ -5,9 +5,9 @@
 // least one queue has taken it. You declare the exchange, queues and bindings.
 // Use quorum queues: a classic queue confirms before the message is on disk.
 //
-// A connection does not reopen, so the transport takes a function that dials,
-// and calls it again after each failure. Close the transport when the relay has
-// stopped.
+// A connection does not reopen, so the transport takes a function that dials, such
+// as [Connect] returns, and calls it again after each failure. Close the transport
+// when the relay has stopped.
 //
 // At the other end, a [Receiver] moves messages from a queue into an inbox.
 package rabbitmq

@@ -6,8 +6,6 @@ import (
 	"os"
 	"os/signal"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/memory"
 	"github.com/evtoutbox/outbox/transports/rabbitmq"
@@ -15,27 +13,25 @@ import (
 
 // This needs a broker at AMQP_URL, with a queue bound to the exchange "events".
 func Example() { //nolint:testableexamples // RabbitMQ cannot be embedded.
-	dial := func(context.Context) (*amqp.Connection, error) { return amqp.Dial(os.Getenv("AMQP_URL")) }
+	dial, err := rabbitmq.Connect(os.Getenv("AMQP_URL"))
+	must(err)
 	transport, err := rabbitmq.New(dial, rabbitmq.Config{Exchange: "events"})
-	if err != nil {
-		log.Panic(err)
-	}
+	must(err)
 	defer transport.Close()
 
 	// A relay makes this call for each message.
 	err = transport.Publish(context.Background(), evtoutbox.ClaimedMessage{
 		Message: evtoutbox.Message{ID: "1", Topic: "orders.placed", Payload: []byte("{}")},
 	})
-	if err != nil {
-		log.Panic(err)
-	}
+	must(err)
 }
 
 // This needs a broker at AMQP_URL, with the queue "billing".
 func ExampleReceiver() { //nolint:testableexamples // RabbitMQ cannot be embedded.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	dial := func(context.Context) (*amqp.Connection, error) { return amqp.Dial(os.Getenv("AMQP_URL")) }
+	dial, err := rabbitmq.Connect(os.Getenv("AMQP_URL"))
+	must(err)
 
 	inbox, err := memory.NewInbox(memory.InboxConfig{})
 	must(err)

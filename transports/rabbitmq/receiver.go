@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,6 +21,11 @@ const (
 	// lockSuffix ends the name of the exclusive queue that the active receiver holds.
 	lockSuffix = ".evtoutbox-lock"
 	lockPoll   = time.Second
+
+	consumerTag = "evtoutbox"
+
+	// consumerPoll is how often a busy receiver looks for a consumer that has joined it.
+	consumerPoll = 3 * time.Second
 
 	// batchWait is how long a batch stays open after its first message.
 	batchWait = 2 * time.Millisecond
@@ -51,8 +57,10 @@ type ReceiverConfig struct {
 // one holds an empty exclusive queue, named like the queue with ".evtoutbox-lock"
 // added, which the user must be allowed to configure.
 //
-// Give a quorum queue a delivery limit of -1. RabbitMQ 4 otherwise drops a message
-// that has come back 20 times, and AMQP does not let the receiver see the limit.
+// RabbitMQ 4 drops a message that has come back to a quorum queue 20 times, as it does
+// while receivers keep dying. After ten, the receiver logs that and moves the messages
+// in hand to a queue with ".evtoutbox-held" added, which it empties first. The user
+// must be allowed to configure and read that one, and write to the default exchange.
 type Receiver struct {
 	dial   DialFunc
 	queue  string
@@ -73,7 +81,10 @@ func NewReceiver(dial DialFunc, inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Rec
 	if err != nil {
 		return nil, err
 	}
-	return &Receiver{dial: dial, queue: cfg.Queue, intake: in}, nil
+	asReceiver := func(ctx context.Context) (*amqp.Connection, error) {
+		return dial(context.WithValue(ctx, forReceiver{}, true))
+	}
+	return &Receiver{dial: asReceiver, queue: cfg.Queue, intake: in}, nil
 }
 
 // Run receives until the context ends, and then returns nil. It outlasts any outage
@@ -88,22 +99,32 @@ func (r *Receiver) Run(ctx context.Context) error {
 		if err := r.intake.CheckInbox(ctx); err != nil {
 			return err
 		}
-		life, hangUp := context.WithCancel(finish)
+		life, disconnect := context.WithCancel(finish)
 		conn := connect(life, r.dial)
 		defer conn.awaitEnd()
-		defer hangUp()
-		keep := context.AfterFunc(ctx, hangUp) // Until there are messages to finish.
-		ch, deliveries, err := r.subscribe(ctx, conn)
-		if keep(); err != nil {
+		defer disconnect()
+		keep := context.AfterFunc(ctx, disconnect) // Until there are messages to finish.
+		ch, err := r.lock(ctx, conn)
+		if keep(); err == nil {
+			// This returns once the broker has the acks, and has requeued the rest.
+			defer ch.Close()
+			err = r.emptyHeld(ctx, finish, conn.amqp)
+		}
+		if err == nil {
+			_, err = unconsumed(ch, r.queue)
+		}
+		var sub *subscription
+		if err == nil {
+			sub, err = r.subscribe(ch, r.queue)
+		}
+		if err != nil {
 			if started {
 				return err
 			}
 			return r.explain(err)
 		}
 		started = true
-		// This returns once the broker has the acks, and has requeued the rest.
-		defer ch.Close()
-		return r.consume(ctx, finish, deliveries, ch.NotifyClose(make(chan *amqp.Error, 1)))
+		return r.consume(ctx, finish, sub)
 	})
 }
 
@@ -119,7 +140,7 @@ func (r *Receiver) checkLogin(ctx context.Context) error {
 // explain marks the errors that at start are mistakes in set-up.
 func (r *Receiver) explain(err error) error {
 	switch code := replyCode(err); {
-	case code == amqp.NotFound && strings.Contains(err.Error(), "no queue"): // Not one whose node is down.
+	case isMissingQueue(err):
 		return fmt.Errorf("%w: declare the queue: %w", evtoutbox.ErrSetup, err)
 	case code == amqp.AccessRefused:
 		return fmt.Errorf("%w: let the user read %q and configure %q: %w", evtoutbox.ErrSetup, r.queue, r.queue+lockSuffix, err)
@@ -127,40 +148,59 @@ func (r *Receiver) explain(err error) error {
 	return err
 }
 
-// subscribe waits to be the queue's only consumer, since two would each get part of
-// a key's messages. An exclusive consumer would not do: quorum queues have none.
-func (r *Receiver) subscribe(ctx context.Context, conn *connection) (*amqp.Channel, <-chan amqp.Delivery, error) {
-	select {
-	case <-conn.dialed:
-	case <-ctx.Done():
-		return nil, nil, ctx.Err()
+// isMissingQueue is false for a queue whose node is down.
+func isMissingQueue(err error) bool {
+	return replyCode(err) == amqp.NotFound && strings.Contains(err.Error(), "no queue")
+}
+
+type subscription struct {
+	ch         *amqp.Channel
+	deliveries <-chan amqp.Delivery
+	closed     <-chan *amqp.Error
+}
+
+// unconsumed returns the queue's length. It fails if the queue has a consumer, since two
+// would each get part of a key's messages. An exclusive consumer would not do: quorum
+// queues have none. The broker may free a dead receiver's lock before its consumer.
+func unconsumed(ch *amqp.Channel, name string) (int, error) {
+	queue, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
+	if err == nil && queue.Consumers > 0 {
+		err = anotherConsumer(name)
 	}
-	if conn.err != nil {
-		return nil, nil, conn.err
-	}
-	ch, err := r.lock(ctx, conn.amqp)
-	if err != nil {
-		return nil, nil, err
-	}
-	// The broker may free a dead receiver's lock before it requeues its messages.
-	queue, err := ch.QueueDeclarePassive(r.queue, false, false, false, false, nil)
-	if err != nil {
-		return nil, nil, err
-	}
-	if queue.Consumers > 0 {
-		return nil, nil, fmt.Errorf("the queue %q has another consumer, which would take messages and break their order; stop it", r.queue)
-	}
+	return queue.Messages, err
+}
+
+func anotherConsumer(name string) error {
+	return fmt.Errorf("the queue %q has another consumer, which would take messages and break their order; stop it", name)
+}
+
+func (r *Receiver) subscribe(ch *amqp.Channel, name string) (_ *subscription, err error) {
 	if err := ch.Qos(2*min(r.intake.BatchSize, math.MaxInt16), 0, false); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	deliveries, err := ch.Consume(r.queue, "", false, false, false, false, nil)
-	return ch, deliveries, err
+	sub := &subscription{ch: ch, closed: ch.NotifyClose(make(chan *amqp.Error, 1))}
+	sub.deliveries, err = ch.Consume(name, consumerTag, false, false, false, false, nil)
+	return sub, err
+}
+
+func (s *subscription) endReason() error {
+	select {
+	case reason := <-s.closed:
+		if reason != nil {
+			return reason
+		}
+	default:
+	}
+	return errors.New("the broker ended the subscription; the queue may have been deleted")
 }
 
 // lock returns a channel once the connection holds the lock, as it will until it closes.
-func (r *Receiver) lock(ctx context.Context, conn *amqp.Connection) (*amqp.Channel, error) {
+func (r *Receiver) lock(ctx context.Context, conn *connection) (*amqp.Channel, error) {
+	if err := conn.awaitDial(ctx); err != nil {
+		return nil, err
+	}
 	for first := true; ; first = false {
-		ch, err := conn.Channel()
+		ch, err := conn.amqp.Channel()
 		if err != nil {
 			return nil, err
 		}
@@ -178,35 +218,50 @@ func (r *Receiver) lock(ctx context.Context, conn *amqp.Connection) (*amqp.Chann
 	}
 }
 
-func (r *Receiver) consume(ctx, finish context.Context, deliveries <-chan amqp.Delivery, closed <-chan *amqp.Error) error {
+func (r *Receiver) consume(ctx, finish context.Context, sub *subscription) error {
+	looked := time.Now()
 	for ctx.Err() == nil {
-		batch := r.nextBatch(ctx, deliveries)
+		batch := r.nextBatch(ctx, sub.deliveries)
 		if len(batch) == 0 {
 			break
 		}
-		msgs := make([]evtoutbox.Message, len(batch))
-		for i := range batch {
-			if _, ok := batch[i].Headers[streamOffsetHeader].(int64); ok {
-				return fmt.Errorf("%w: %q is a stream, which does not remember what was acknowledged; use a quorum queue", evtoutbox.ErrSetup, r.queue)
-			}
-			msgs[i] = received(r.queue, &batch[i])
+		if slices.ContainsFunc(batch, nearsLimit) {
+			return r.rescue(ctx, finish, sub, batch)
 		}
-		if err := r.intake.Store(ctx, finish, msgs); err != nil {
+		if err := r.store(ctx, finish, batch); err != nil {
 			return err
 		}
-		const andAllBefore = true
-		if err := batch[len(batch)-1].Ack(andAllBefore); err != nil {
-			return fmt.Errorf("ack: %w", err)
+		if time.Since(looked) > consumerPoll {
+			// To stop would leave all the messages to the stranger.
+			if queue, err := sub.ch.QueueDeclarePassive(r.queue, false, false, false, false, nil); err == nil && queue.Consumers > 1 {
+				r.intake.Logger.ErrorContext(ctx, "messages may bypass the inbox", "error", anotherConsumer(r.queue))
+			}
+			looked = time.Now()
 		}
 	}
-	select {
-	case reason := <-closed:
-		if reason != nil {
-			return reason
+	return sub.endReason()
+}
+
+func (r *Receiver) store(ctx, finish context.Context, batch []amqp.Delivery) error {
+	msgs := make([]evtoutbox.Message, len(batch))
+	for i := range batch {
+		if _, ok := batch[i].Headers[streamOffsetHeader].(int64); ok {
+			return fmt.Errorf("%w: %q is a stream, which does not remember what was acknowledged; use a quorum queue", evtoutbox.ErrSetup, r.queue)
 		}
-	default:
+		msgs[i] = received(r.queue, &batch[i])
 	}
-	return errors.New("the broker ended the subscription; the queue may have been deleted")
+	if err := r.intake.Store(ctx, finish, msgs); err != nil {
+		return err
+	}
+	return ackAll(batch)
+}
+
+func ackAll(batch []amqp.Delivery) error {
+	const andAllBefore = true
+	if err := batch[len(batch)-1].Ack(andAllBefore); err != nil {
+		return fmt.Errorf("ack: %w", err)
+	}
+	return nil
 }
 
 // nextBatch is empty only when the context or the subscription has ended.

@@ -2,6 +2,7 @@ package rabbitmq_test
 
 import (
 	"context"
+	"log/slog"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -83,6 +84,32 @@ func testReceiverWaitsForAnotherConsumer(t *testing.T, brokerURL string) {
 	s.RequireAllInOrder(t, inbox)
 }
 
+func testReceiverNamesAConsumerThatJoins(t *testing.T, brokerURL string) {
+	s, inbox, log := newSource(t, brokerURL, amqp.QueueTypeClassic), transporttest.NewInbox(t), make(logLines, 100)
+	receiver, err := rabbitmq.NewReceiver(func(context.Context) (*amqp.Connection, error) { return amqp.Dial(brokerURL) },
+		inbox, rabbitmq.ReceiverConfig{Queue: s.Topic, Logger: slog.New(slog.NewTextHandler(log, nil))})
+	require.NoError(t, err)
+	transporttest.Start(t, receiver)
+	s.Send(t, 1)
+	inbox.Await(t, 8)
+	withChannel(t, brokerURL, func(ch *amqp.Channel) {
+		_, err := ch.Consume(s.Topic, "", true, false, false, false, nil)
+		require.NoError(t, err)
+		transporttest.Eventually(t, func() bool {
+			require.NoError(t, transporttest.Publish(t, s.Transport, transporttest.Message(s.Topic)))
+			return len(log) > 0
+		})
+	})
+	assert.Contains(t, <-log, "has another consumer")
+}
+
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	l <- string(line)
+	return len(line), nil
+}
+
 // A checkedInbox counts its checks, of which a receiver makes one before each dial.
 type checkedInbox struct {
 	evtoutbox.Inbox
@@ -115,34 +142,4 @@ func testReceiverRefusesBadSetup(t *testing.T, brokerURL string) {
 	transporttest.RequireSetup(t, err, "nil")
 	_, err = rabbitmq.NewReceiver(func(context.Context) (*amqp.Connection, error) { return nil, amqp.ErrClosed }, inbox, rabbitmq.ReceiverConfig{})
 	transporttest.RequireSetup(t, err, "set Queue")
-}
-
-// The docs advise -1, since a receiver cannot see the limit.
-func testDeliveryLimit(t *testing.T, brokerURL string) {
-	// redeliver drops the connection each time that it gets the first message, and
-	// stops at the one behind it.
-	redeliver := func(limit, most int) (times int) {
-		queue := declareQueue(t, brokerURL, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, "x-delivery-limit": limit})
-		sendRaw(t, brokerURL, queue, amqp.Publishing{MessageId: "first"})
-		sendRaw(t, brokerURL, queue, amqp.Publishing{MessageId: "second"})
-		for ; times < most; times++ {
-			var got amqp.Delivery
-			withChannel(t, brokerURL, func(ch *amqp.Channel) {
-				transporttest.Eventually(t, func() bool {
-					state, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
-					return err == nil && state.Consumers == 0
-				})
-				require.NoError(t, ch.Qos(1, 0, false))
-				deliveries, err := ch.Consume(queue, "", false, false, false, false, nil)
-				require.NoError(t, err)
-				got = <-deliveries
-			})
-			if got.MessageId != "first" {
-				break
-			}
-		}
-		return times
-	}
-	assert.Equal(t, 3, redeliver(2, 25))
-	assert.Equal(t, 25, redeliver(-1, 25), "more than RabbitMQ 4 allows by default")
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // DialFunc opens a new connection, which the transport then owns. The context is
-// for the dial alone.
+// for the dial alone. It may be called concurrently. [Connect] makes one from a URL.
 type DialFunc func(ctx context.Context) (*amqp.Connection, error)
 
 // Config holds the options of a [Transport]. The zero value is ready to use.
@@ -28,8 +28,8 @@ type Config struct {
 const maxPrivateChannels = 16
 
 var (
-	errTransportClosed = errors.New("the transport is closed")
-	errNoDial          = fmt.Errorf("rabbitmq: %w: the dial function is nil; pass one that calls amqp.Dial", evtoutbox.ErrSetup)
+	errTransportClosed = evtoutbox.ClientUnusable(errors.New("the transport is closed; keep it open while Run lasts"))
+	errNoDial          = fmt.Errorf("rabbitmq: %w: the dial function is nil; pass one from rabbitmq.Connect", evtoutbox.ErrSetup)
 )
 
 // Transport publishes to RabbitMQ. It is an [evtoutbox.Transport] and an
@@ -40,6 +40,7 @@ type Transport struct {
 	life     context.Context
 	end      context.CancelFunc
 
+	liveness     liveness
 	privateSlots chan struct{}
 	forbidden    sync.Map // The topics that were last refused for want of permission.
 
@@ -49,7 +50,7 @@ type Transport struct {
 }
 
 // New returns a transport that dials when it is first used, and again whenever
-// it has lost its connection.
+// its connection is lost or silent.
 func New(dial DialFunc, cfg Config) (*Transport, error) {
 	switch {
 	case dial == nil:
@@ -92,7 +93,10 @@ func (t *Transport) publishShared(ctx context.Context, topic string, p amqp.Publ
 	if err != nil {
 		return err
 	}
-	return shared.publish(ctx, topic, p)
+	if err = shared.publish(ctx, topic, p); err == nil {
+		t.liveness.detector.Heard()
+	}
+	return err
 }
 
 func (t *Transport) publishAlone(ctx context.Context, topic string, p amqp.Publishing) error {
@@ -121,6 +125,7 @@ func (t *Transport) sharedChannel() (*channel, error) {
 	}
 	if t.conn == nil || t.conn.broken() {
 		t.conn, t.shared = connect(t.life, t.dial), nil
+		go t.liveness.watch(t.life, t.conn, t.dial)
 	}
 	if t.shared == nil || isClosed(t.shared.ended) {
 		t.shared = openChannel(t.conn, t.exchange)

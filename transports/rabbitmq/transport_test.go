@@ -51,12 +51,19 @@ func TestOnABroker(t *testing.T) {
 		"replay": func(t *testing.T, brokerURL string) {
 			transporttest.TestReplay(t, destination(t, brokerURL, newTransport(t, brokerURL, ""), nil), 2)
 		},
-		"receiver/classic":                receiveFrom(amqp.QueueTypeClassic),
-		"receiver/quorum":                 receiveFrom(amqp.QueueTypeQuorum),
-		"receiver/another_producer":       testReceiverTakesAnotherProducersMessage,
-		"receiver/ordered/other_consumer": testReceiverWaitsForAnotherConsumer,
-		"receiver/delivery_limit":         testDeliveryLimit,
-		"receiver/bad_setup":              testReceiverRefusesBadSetup,
+		"receiver/classic":                 receiveFrom(amqp.QueueTypeClassic),
+		"receiver/quorum":                  receiveFrom(amqp.QueueTypeQuorum),
+		"receiver/another_producer":        testReceiverTakesAnotherProducersMessage,
+		"receiver/ordered/other_consumer":  testReceiverWaitsForAnotherConsumer,
+		"receiver/delivery_limit":          testReceiversThatKeepDying,
+		"receiver/delivery_limit_no_move":  testDeliveryLimitWhenMessagesCannotMove,
+		"receiver/delivery_limit_faithful": testMovedMessageIsUnchanged,
+		"resilient/full_socket":            testFullSocket,
+		"resilient/connect":                testConnect,
+		"resilient/silent_link":            testSilentLink,
+		"resilient/silent_link_receiver":   testReceiverOnASilentLink,
+		"receiver/later_consumer":          testReceiverNamesAConsumerThatJoins,
+		"receiver/bad_setup":               testReceiverRefusesBadSetup,
 	} {
 		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, broker.URL()) }) })
 	}
@@ -195,7 +202,9 @@ func testClose(t *testing.T, brokerURL string) {
 	transport := newTransport(t, brokerURL, "")
 	require.NoError(t, transporttest.Publish(t, transport, transporttest.Message(queue)))
 	require.NoError(t, transport.Close())
-	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, transporttest.Message(queue)), "closed")
+	err := transporttest.Publish(t, transport, transporttest.Message(queue))
+	transporttest.RequireUnavailable(t, err, "closed")
+	transporttest.RequireSetup(t, err, "keep it open")
 }
 
 func testMemoryAlarm(t *testing.T, broker *testkit.RabbitServer) {

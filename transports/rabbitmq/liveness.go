@@ -1,0 +1,70 @@
+package rabbitmq
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/transports/internal/silence"
+)
+
+// liveness drops a transport's connection when it has gone silent and the broker
+// answers a new one. Heartbeats would take 15 s or more with the client's defaults.
+type liveness struct {
+	detector silence.Detector
+	watching sync.Mutex // Held for one connection at a time.
+}
+
+// watch returns when the connection has ended.
+func (l *liveness) watch(ctx context.Context, c *connection, dial DialFunc) {
+	if <-c.dialed; c.err != nil {
+		return
+	}
+	l.watching.Lock()
+	defer l.watching.Unlock()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		<-c.ended
+		cancel()
+	}()
+	go l.ping(ctx, c.amqp)
+
+	l.detector.Heard()
+	for sleep.For(ctx, silence.Interval) {
+		if c.blockedBy.Load() != nil { // The broker has said that it will not read.
+			l.detector.Heard()
+		}
+		if !l.detector.Tick() {
+			continue
+		}
+		proof, err := dialUntilAnswered(ctx, dial)
+		if err != nil {
+			continue
+		}
+		go hangUp(proof)
+		if !l.detector.Answered() && c.blockedBy.Load() == nil {
+			l.detector.Replaced()
+			c.silent.Store(true)
+			_ = c.amqp.CloseDeadline(time.Now())
+			return
+		}
+	}
+}
+
+// ping sets a prefetch limit on an idle channel, since AMQP has no ping.
+func (l *liveness) ping(ctx context.Context, conn *amqp.Connection) {
+	ch, err := conn.Channel()
+	for err == nil && sleep.For(ctx, silence.Interval) {
+		if err = ch.Qos(1, 0, false); err == nil {
+			l.detector.Heard()
+		}
+	}
+	// Without a channel to spare, only heartbeats can tell.
+	for !conn.IsClosed() && sleep.For(ctx, silence.Interval/2) {
+		l.detector.Heard()
+	}
+}
