@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
 func inUTF16(text string) string {
@@ -62,4 +64,13 @@ func TestCertificatesAsWindowsSavesThem(t *testing.T) {
 	relay := unforgiving(t, store, front.with("https", nil), "--tls-ca", fileOf(t, "\ufeff"+cert), "--tls-cert", fileOf(t, inUTF16(cert)), "--tls-key", fileOf(t, "\ufeff"+key))
 	relay.delivers(store)
 	require.NotContains(t, relay.stop().String(), "WARN")
+}
+
+func TestAnORMsParameterIsIgnoredOrNamed(t *testing.T) {
+	t.Parallel()
+	direct := filled(t, testkit.Postgres(t))
+	for _, store := range []string{direct, testkit.PgBouncer(t, direct)} {
+		run(t, 0, "check", "--no-notify", "--store", store+"&pgbouncer=true&connection_limit=1&pool_timeout=5")
+		assert.Contains(t, run(t, 1, relayArgs(store+"&schema=public", "stdout:")...).stderr.String(), "schema")
+	}
 }
