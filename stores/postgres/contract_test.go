@@ -137,7 +137,7 @@ func TestBoundedInsertThatSetsTheStoresColumnsIsRefused(t *testing.T) {
 	for column, values := range storesOwnColumns {
 		for _, value := range values {
 			_, err := pool.Exec(t.Context(), insertWith(column, value))
-			assert.ErrorContains(t, err, "belongs to the store", "%s = %s", column, value) //nolint:testifylint // Each is worth seeing.
+			assert.ErrorContains(t, err, "belongs to the store", "%s = %s", column, value)
 		}
 	}
 }
