@@ -135,8 +135,7 @@ RETURNING '', '', ''`
 // transaction, and says whether it had been recorded or received before. If another
 // transaction is recording the same ID, it waits to see whether that commits.
 //
-// Some calls also delete a few expired IDs, so the inbox needs no relay. Under
-// SERIALIZABLE none does: call Purge instead.
+// Some calls also delete a few expired IDs, so the inbox needs no relay.
 func (in *Inbox) MarkSeen(ctx context.Context, tx pgx.Tx, id string) (seenBefore bool, err error) {
 	return in.markSeen(queryPgx(ctx, tx), id)
 }

@@ -220,16 +220,23 @@ func TestRememberedFromTheMarkAndNotFromTheStartOfItsTransaction(t *testing.T) {
 
 func TestBoundedInboxThatOnlyMarksIDsPurgesItself(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
-	migratedInbox(t, pool, postgres.InboxConfig{})
-	seen := func(prefix string, ids int, retention string) {
-		exec(t, pool, `INSERT INTO inbox (id, topic, payload, state, published_at, expires_at)
-			SELECT $1::text || n, 'seen', '', 'published', now(), now() + $3::text::interval FROM generate_series(1, $2::int) AS n
-			ON CONFLICT (id) DO NOTHING`, prefix, ids, retention)
+	for _, isolation := range []string{"read committed", "serializable"} {
+		pool := connect(t, databaseWith(t, "", "default_transaction_isolation = '"+isolation+"'"))
+		migratedInbox(t, pool, postgres.InboxConfig{})
+		marked := 0
+		mark := func(ids int) {
+			exec(t, pool, `INSERT INTO inbox (id, topic, payload, state, published_at, expires_at)
+				SELECT $1::int + n, 'outbox.seen', '', 'published', now(), now() + interval '1 hour' FROM generate_series(1, $2::int) AS n
+				ON CONFLICT (id) DO NOTHING`, marked, ids)
+			marked += ids
+		}
+		const expired = 200
+		mark(expired)
+		exec(t, pool, "UPDATE inbox SET expires_at = now() - interval '1 second'")
+		for count(t, pool, "inbox WHERE expires_at < now()") > 0 {
+			require.Less(t, marked, 10_000, "nothing purges under %s", isolation)
+			mark(100)
+		}
+		assert.Equal(t, marked-expired, count(t, pool, "inbox"))
 	}
-	seen("old", 200, "1 hour")
-	exec(t, pool, "UPDATE inbox SET expires_at = now() - interval '1 second'")
-	seen("new", 1000, "1 hour")
-	assert.Zero(t, count(t, pool, "inbox WHERE id LIKE 'old%'"))
-	assert.Equal(t, 1000, count(t, pool, "inbox"))
 }

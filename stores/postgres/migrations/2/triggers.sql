@@ -20,10 +20,10 @@ BEGIN
     END IF;
 
     IF '{kind}' = 'inbox' THEN
-        -- Under SERIALIZABLE the purge's reads could fail the commit, which nothing here can catch.
+        -- Under SERIALIZABLE two purges that overlap can fail a commit, so there they are rarer and larger.
         CREATE TRIGGER evtoutbox_purge AFTER INSERT ON {outbox} FOR EACH ROW
-        WHEN (NEW.state = 'published' AND NEW.created_at >= statement_timestamp() AND random() < 0.0625
-              AND current_setting('transaction_isolation') <> 'serializable')
+        WHEN (NEW.state = 'published' AND NEW.created_at >= statement_timestamp()
+              AND random() * CASE current_setting('transaction_isolation') WHEN 'serializable' THEN 256 ELSE 16 END < 1)
         EXECUTE FUNCTION {purge}();
     END IF;
 
