@@ -131,7 +131,6 @@ func play(t *testing.T, db database, kind string) {
 	}
 	ack(b.store, "retained")
 	ack(b.store, "replayed")
-	ack(db.open(kind, time.Millisecond).store, "expired")
 	repair(ctx, t, b, evtoutbox.ActionReplay, "replayed")
 	fail("retrying")
 	fail("skipped")
@@ -158,6 +157,7 @@ func play(t *testing.T, db database, kind string) {
 		_, err := b.markSeen("seen")
 		require.NoError(t, err)
 	}
+	ack(db.open(kind, time.Millisecond).store, "expired") // Last, since marking an ID may purge.
 }
 
 func adminOf(t *testing.T, b box) *evtoutbox.Admin {

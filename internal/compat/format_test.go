@@ -92,7 +92,7 @@ var products = []struct {
 }{
 	{"postgres", ".sql", newPostgres, 2, "abandoned parked published ready shelved waiting", "new"},
 	{"mongodb", ".jsonl", newMongoDB, 1, "abandoned parked published ready shelved waiting", "pending"},
-	{"sqlite", ".sql", newSQLite, 1, "abandoned claimed isolated parked published ready shelved waiting", "new"},
+	{"sqlite", ".sql", newSQLite, 2, "abandoned claimed isolated parked published ready shelved waiting", "new"},
 }
 
 func TestEveryStoredFormatOpensWhole(t *testing.T) {

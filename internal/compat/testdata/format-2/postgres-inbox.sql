@@ -274,12 +274,12 @@ $body$;
 ALTER FUNCTION "inbox_guard"() SET standard_conforming_strings = on;
 
 -- An inbox that only records IDs as seen has no relay to purge it, so some of those
--- inserts do. Tidying up must never fail the consumer's transaction.
+-- inserts do. A purge that fails is left to a later one.
 CREATE OR REPLACE FUNCTION "inbox_purge"() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $body$
 BEGIN
     EXECUTE format('DELETE FROM %1$s WHERE id = ANY (ARRAY(
-        SELECT id FROM %1$s WHERE expires_at <= now() AND state = ''published'' ORDER BY expires_at LIMIT 64 FOR UPDATE SKIP LOCKED))',
-        TG_RELID::regclass);
+        SELECT id FROM %1$s WHERE expires_at <= now() AND state = ''published'' ORDER BY expires_at LIMIT %2$s FOR UPDATE SKIP LOCKED))',
+        TG_RELID::regclass, CASE current_setting('transaction_isolation') WHEN 'serializable' THEN 1024 ELSE 64 END);
     RETURN NULL;
 EXCEPTION WHEN insufficient_privilege OR serialization_failure THEN
     RETURN NULL;
@@ -404,10 +404,10 @@ BEGIN
     END IF;
 
     IF 'inbox' = 'inbox' THEN
-        -- Under SERIALIZABLE the purge's reads could fail the commit, which nothing here can catch.
+        -- Under SERIALIZABLE two purges that overlap can fail a commit, so there they are rarer and larger.
         CREATE TRIGGER evtoutbox_purge AFTER INSERT ON "inbox" FOR EACH ROW
-        WHEN (NEW.state = 'published' AND NEW.created_at >= statement_timestamp() AND random() < 0.0625
-              AND current_setting('transaction_isolation') <> 'serializable')
+        WHEN (NEW.state = 'published' AND NEW.created_at >= statement_timestamp()
+              AND random() * CASE current_setting('transaction_isolation') WHEN 'serializable' THEN 256 ELSE 16 END < 1)
         EXECUTE FUNCTION "inbox_purge"();
     END IF;
 
@@ -422,71 +422,71 @@ SET LOCAL session_replication_role = replica;
 ALTER TABLE inbox DISABLE TRIGGER evtoutbox_admit;
 DELETE FROM inbox;
 INSERT INTO inbox (seq, priority, interrupted, frees_key, started, finished, failed, created_at, replays, state, id, topic, ordering_key, deliver_after, claim, claimed_at, payload, headers, retry_at, last_error, reason, published_at, expires_at) OVERRIDING SYSTEM VALUE VALUES
-('1', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.550195+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2024-12-31 23:59:59.944771+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2024-12-31 23:59:59.951208+00', '2124-12-07 23:59:59.951208+00'),
-('10', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.59136+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.033093+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL),
-('11', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:59.594373+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.008627+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL),
-('12', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.609418+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
-('13', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.617747+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
-('14', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.627432+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL),
-('15', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.63383+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL),
-('16', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.650326+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL),
-('17', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.658234+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL),
-('18', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.663663+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL),
-('19', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.673565+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL),
-('2', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.555543+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2024-12-31 23:59:59.963072+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2024-12-31 23:59:59.966208+00', '2024-12-31 23:59:59.967208+00'),
-('20', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.677559+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL),
-('21', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.678902+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL),
-('22', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.68492+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
-('23', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.695436+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
-('24', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.697829+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
-('25', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.704464+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
-('26', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.707306+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
-('27', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.711406+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
-('28', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.718973+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
-('29', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.728647+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
-('3', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.559558+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.033093+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL),
-('30', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.74713+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
-('31', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.756802+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
-('32', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.761071+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL),
-('33', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.767225+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL),
-('34', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.770217+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL),
-('35', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.773348+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL),
-('36', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.775191+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL),
-('37', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.77925+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL),
-('38', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.785129+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL),
-('39', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.789363+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL),
-('4', '0', 'true', 'false', '2', '0', '0', '2024-12-31 23:59:59.562762+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2024-12-31 23:59:59.93833+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
-('40', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.793006+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL),
-('41', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.793943+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL),
-('42', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.796028+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
-('43', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.797615+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
-('44', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.79965+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
-('45', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.80436+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
-('46', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.806595+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
-('47', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.818417+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
-('48', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.834855+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
-('49', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.840293+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
-('5', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.568932+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
-('50', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.850692+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
-('51', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.855941+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
-('52', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.861108+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '77988017-60ba-4ecc-827d-a1035726ced8', '2025-01-01 00:00:00.081383+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
-('53', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.868309+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '77988017-60ba-4ecc-827d-a1035726ced8', '2025-01-01 00:00:00.081383+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
-('54', '9', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.872434+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.033093+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL),
-('55', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.877874+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL),
-('56', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.886114+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.033093+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL),
-('57', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.890264+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.033093+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL),
-('58', '-7', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.900268+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.033093+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL),
-('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.090721+00', '0', 'ready', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL),
-('6', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:59.574401+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2024-12-31 23:59:59.983858+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-07 23:59:59.99324+00', 'timed out', NULL, NULL, NULL),
-('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.099612+00', '0', 'waiting', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL),
-('62', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.109375+00', '0', 'abandoned', 'set-aside-311b26b11b0ff63e0fd3fd2eb77b2eec', 'refunds', NULL, NULL, NULL, NULL, E'\\x616e6f74686572', NULL, NULL, 'arrived with the ID "full": message ID conflict: it already names a message with topic "orders" and key "clé"', 'invalid', NULL, NULL),
-('63', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.116237+00', '0', 'published', 'seen', 'outbox.seen', NULL, NULL, NULL, NULL, E'\\x', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.116237+00', '2124-12-08 00:00:00.116237+00'),
-('7', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.578026+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL),
-('8', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.583003+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.06971+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.080256+00', 'broker down', NULL, NULL, NULL),
-('9', '0', 'false', 'true', '1', '1', '1', '2024-12-31 23:59:59.586365+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2024-12-31 23:59:59.998367+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL);
+('1', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.578458+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.182444+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.188505+00', '2124-12-08 00:00:00.188505+00'),
+('10', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.691306+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.329899+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL),
+('11', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:59.696814+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.30019+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL),
+('12', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.707909+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
+('13', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.716781+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
+('14', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.727486+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL),
+('15', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.733976+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL),
+('16', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.746011+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL),
+('17', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.754077+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL),
+('18', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.761825+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL),
+('19', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.769736+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL),
+('2', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.607392+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.463733+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.468979+00', '2025-01-01 00:00:00.469979+00'),
+('20', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.77683+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL),
+('21', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.782304+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL),
+('22', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.787316+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
+('23', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.793731+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
+('24', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.800894+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
+('25', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.806931+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
+('26', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.817412+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
+('27', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.822357+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
+('28', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.831435+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
+('29', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.840002+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
+('3', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.618702+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.329899+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL),
+('30', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.846339+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
+('31', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.854297+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
+('32', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.86656+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL),
+('33', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.875609+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL),
+('34', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.882422+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL),
+('35', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.890184+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL),
+('36', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.897972+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL),
+('37', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.908459+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL),
+('38', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.914223+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL),
+('39', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.924495+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL),
+('4', '0', 'true', 'false', '2', '0', '0', '2024-12-31 23:59:59.627059+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2025-01-01 00:00:00.163476+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
+('40', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.936865+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL),
+('41', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.953024+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL),
+('42', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.959968+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
+('43', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.974899+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
+('44', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.980766+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
+('45', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.986756+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
+('46', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.993677+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
+('47', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.005337+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
+('48', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.009423+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
+('49', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.019292+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
+('5', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.639262+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
+('50', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.026824+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
+('51', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.03483+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
+('52', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.042964+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '79cae9f6-020a-4287-9c60-110a3865be3c', '2025-01-01 00:00:00.38628+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
+('53', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.054234+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '79cae9f6-020a-4287-9c60-110a3865be3c', '2025-01-01 00:00:00.38628+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
+('54', '9', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.06203+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.329899+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL),
+('55', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.072785+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL),
+('56', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.08676+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.329899+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL),
+('57', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.096437+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.329899+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL),
+('58', '-7', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.105381+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.329899+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL),
+('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.400117+00', '0', 'ready', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL),
+('6', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:59.647499+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2025-01-01 00:00:00.265862+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-08 00:00:00.278761+00', 'timed out', NULL, NULL, NULL),
+('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.412965+00', '0', 'waiting', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL),
+('62', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.44261+00', '0', 'abandoned', 'set-aside-311b26b11b0ff63e0fd3fd2eb77b2eec', 'refunds', NULL, NULL, NULL, NULL, E'\\x616e6f74686572', NULL, NULL, 'arrived with the ID "full": message ID conflict: it already names a message with topic "orders" and key "clé"', 'invalid', NULL, NULL),
+('63', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.456034+00', '0', 'published', 'seen', 'outbox.seen', NULL, NULL, NULL, NULL, E'\\x', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.456034+00', '2124-12-08 00:00:00.456034+00'),
+('7', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.656889+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL),
+('8', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.666241+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.375795+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.381068+00', 'broker down', NULL, NULL, NULL),
+('9', '0', 'false', 'true', '1', '1', '1', '2024-12-31 23:59:59.67885+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.288607+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL);
 DELETE FROM inbox_claims;
 INSERT INTO inbox_claims (token, lease_until, ids, addresses) OVERRIDING SYSTEM VALUE VALUES
-('77988017-60ba-4ecc-827d-a1035726ced8', '2025-01-01 00:01:00.081945+00', '{claimed-0,claimed-1}', '{"(1,63)","(1,64)"}');
+('79cae9f6-020a-4287-9c60-110a3865be3c', '2025-01-01 00:01:00.387191+00', '{claimed-0,claimed-1}', '{"(1,50)","(1,51)"}');
 DELETE FROM inbox_copied;
 DELETE FROM inbox_format;
 INSERT INTO inbox_format (kind, version, oldest_compatible) OVERRIDING SYSTEM VALUE VALUES

@@ -1,0 +1,218 @@
+CREATE TABLE "outbox" (
+    -- These belong to the store. With one writer at a time, seq is commit order.
+    seq           INTEGER PRIMARY KEY AUTOINCREMENT,
+    created_at    INTEGER NOT NULL DEFAULT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)),
+    -- One of new, ready, waiting, parked, shelved, isolated, claimed, abandoned
+    -- and published.
+    state         TEXT NOT NULL DEFAULT 'new',
+    started       INTEGER NOT NULL DEFAULT 0,
+    finished      INTEGER NOT NULL DEFAULT 0,
+    failed        INTEGER NOT NULL DEFAULT 0,
+    replays       INTEGER NOT NULL DEFAULT 0,
+    frees_key     INTEGER NOT NULL DEFAULT 0,
+    claim         INTEGER,
+    retry_at      INTEGER,
+    reason        TEXT,
+    published_at  INTEGER,
+    expires_at    INTEGER,
+
+    -- Producers write these, and headers and payload.
+    id            TEXT NOT NULL DEFAULT (
+                      -- A UUIDv7: the time, the version, and random bits.
+                      printf('%08x-%04x-7%03x-%04x-%012x',
+                          CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) >> 16,
+                          CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) & 65535,
+                          random() & 4095, 32768 + (random() & 16383), random() & 281474976710655)
+                  ),
+    topic         TEXT NOT NULL,
+    ordering_key  TEXT,
+    priority      INTEGER NOT NULL DEFAULT 0,
+    deliver_after INTEGER,
+
+    -- Long values come last, since reading a column means walking past those
+    -- before it.
+    last_error    TEXT,
+    headers       TEXT,
+    payload       BLOB NOT NULL
+);
+CREATE UNIQUE INDEX "outbox_id" ON "outbox" (id);
+CREATE INDEX "outbox_ready" ON "outbox" (priority DESC, seq)
+    WHERE (state = 'ready' OR state = 'new' AND deliver_after IS NULL);
+CREATE INDEX "outbox_timed" ON "outbox" (coalesce(retry_at, deliver_after))
+    WHERE (state = 'waiting' OR state = 'new' AND deliver_after IS NOT NULL);
+CREATE INDEX "outbox_line" ON "outbox" (ordering_key, seq)
+    WHERE (ordering_key <> '' AND deliver_after IS NULL AND state <> 'published' AND frees_key = 0);
+CREATE INDEX "outbox_parked" ON "outbox" (ordering_key)
+    WHERE state = 'parked';
+CREATE INDEX "outbox_shelved" ON "outbox" (topic, priority DESC, seq)
+    WHERE state = 'shelved';
+CREATE INDEX "outbox_isolated" ON "outbox" (started - finished)
+    WHERE state = 'isolated';
+CREATE INDEX "outbox_interrupted" ON "outbox" (priority DESC, seq)
+    WHERE (started > finished AND state <> 'claimed' AND state <> 'abandoned' AND state <> 'published');
+CREATE INDEX "outbox_claimed" ON "outbox" (claim)
+    WHERE state = 'claimed';
+CREATE INDEX "outbox_abandoned" ON "outbox" (seq)
+    WHERE state = 'abandoned';
+CREATE INDEX "outbox_expiry" ON "outbox" (expires_at)
+    WHERE state = 'published';
+CREATE TABLE "outbox_claims" (
+    token       INTEGER PRIMARY KEY,
+    lease_until INTEGER NOT NULL
+);
+CREATE TABLE "outbox_paused" (
+    topic TEXT NOT NULL PRIMARY KEY
+) WITHOUT ROWID;
+CREATE TABLE "outbox_format" (
+    kind              TEXT NOT NULL,
+    version           INTEGER NOT NULL,
+    oldest_compatible INTEGER NOT NULL
+);
+INSERT INTO outbox (seq, created_at, state, started, finished, failed, replays, frees_key, claim, retry_at, reason, published_at, expires_at, id, topic, ordering_key, priority, deliver_after, last_error, headers, payload) VALUES
+(1, 1735689598974, 'published', 1, 1, 0, 0, 0, NULL, NULL, NULL, 1735689599841, 4889289599841, 'retained', 'orders', NULL, 0, NULL, NULL, NULL, X'626F6479206F662072657461696E6564'),
+(2, 1735689598990, 'published', 1, 1, 0, 0, 0, NULL, NULL, NULL, 1735689600572, 1735689600573, 'expired', 'orders', NULL, 0, NULL, NULL, NULL, X'626F6479206F662065787069726564'),
+(3, 1735689598994, 'ready', 0, 0, 0, 1, 0, NULL, NULL, NULL, NULL, NULL, 'replayed', 'orders', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207265706C61796564'),
+(4, 1735689599005, 'isolated', 2, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'suspect', 'orders', 'crash', 0, NULL, NULL, NULL, X'626F6479206F662073757370656374'),
+(5, 1735689599017, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-suspect', 'orders', 'crash', 0, NULL, NULL, NULL, X'626F6479206F6620626568696E642D73757370656374'),
+(6, 1735689599025, 'waiting', 1, 1, 1, 0, 0, NULL, 4889289599941, NULL, NULL, NULL, 'retrying', 'orders', 'retry', 0, NULL, 'timed out', NULL, X'626F6479206F66207265747279696E67'),
+(7, 1735689599033, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-retry', 'orders', 'retry', 0, NULL, NULL, NULL, X'626F6479206F6620626568696E642D7265747279'),
+(8, 1735689599051, 'waiting', 1, 1, 0, 0, 0, NULL, 1735689600510, NULL, NULL, NULL, 'retry-due', 'orders', NULL, 0, NULL, 'broker down', NULL, X'626F6479206F662072657472792D647565'),
+(9, 1735689599056, 'abandoned', 1, 1, 1, 0, 1, NULL, NULL, 'permanent', NULL, NULL, 'skipped', 'orders', 'freed', 0, NULL, 'too large', NULL, X'626F6479206F6620736B6970706564'),
+(10, 1735689599061, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-skipped', 'orders', 'freed', 0, NULL, NULL, NULL, X'626F6479206F6620626568696E642D736B6970706564'),
+(11, 1735689599073, 'abandoned', 1, 1, 1, 0, 0, NULL, NULL, 'exhausted', NULL, NULL, 'abandoned', 'orders', 'held', 0, NULL, 'it''s «broken»', NULL, X'626F6479206F66206162616E646F6E6564'),
+(12, 1735689599089, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-0', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D30'),
+(13, 1735689599100, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-1', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D31'),
+(14, 1735689599107, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-2', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D32'),
+(15, 1735689599120, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-3', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D33'),
+(16, 1735689599136, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-4', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D34'),
+(17, 1735689599141, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-5', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D35'),
+(18, 1735689599146, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-6', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D36'),
+(19, 1735689599172, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-7', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D37'),
+(20, 1735689599181, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-8', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D38'),
+(21, 1735689599210, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-9', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D39'),
+(22, 1735689599231, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-10', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3130'),
+(23, 1735689599236, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-11', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3131'),
+(24, 1735689599242, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-12', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3132'),
+(25, 1735689599250, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-13', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3133'),
+(26, 1735689599262, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-14', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3134'),
+(27, 1735689599269, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-15', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3135'),
+(28, 1735689599275, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-16', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3136'),
+(29, 1735689599287, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-17', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3137'),
+(30, 1735689599294, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-18', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3138'),
+(31, 1735689599298, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-19', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3139'),
+(32, 1735689599320, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-0', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D30'),
+(33, 1735689599324, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-1', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D31'),
+(34, 1735689599332, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-2', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D32'),
+(35, 1735689599342, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-3', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D33'),
+(36, 1735689599347, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-4', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D34'),
+(37, 1735689599363, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-5', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D35'),
+(38, 1735689599372, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-6', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D36'),
+(39, 1735689599402, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-7', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D37'),
+(40, 1735689599417, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-8', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D38'),
+(41, 1735689599431, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-9', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D39'),
+(42, 1735689599450, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-10', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3130'),
+(43, 1735689599473, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-11', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3131'),
+(44, 1735689599484, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-12', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3132'),
+(45, 1735689599492, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-13', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3133'),
+(46, 1735689599507, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-14', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3134'),
+(47, 1735689599517, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-15', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3135'),
+(48, 1735689599523, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-16', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3136'),
+(49, 1735689599547, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-17', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3137'),
+(50, 1735689599582, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-18', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3138'),
+(51, 1735689599609, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-19', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3139'),
+(52, 1735689599619, 'claimed', 1, 0, 0, 0, 0, 7383261217238282848, NULL, NULL, NULL, NULL, 'claimed-0', 'orders', 'open', 0, NULL, NULL, NULL, X'626F6479206F6620636C61696D65642D30'),
+(53, 1735689599625, 'claimed', 1, 0, 0, 0, 0, 7383261217238282848, NULL, NULL, NULL, NULL, 'claimed-1', 'orders', 'open', 0, NULL, NULL, NULL, X'626F6479206F6620636C61696D65642D31'),
+(54, 1735689599638, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-claim', 'orders', 'open', 9, NULL, NULL, NULL, X'626F6479206F6620626568696E642D636C61696D'),
+(55, 1735689599652, 'new', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'scheduled', 'orders', 'held', 0, 7258215845006, NULL, NULL, X'626F6479206F66207363686564756C6564'),
+(56, 1735689599672, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'come-due', 'orders', 'held', 0, 1577934245006, NULL, NULL, X'626F6479206F6620636F6D652D647565'),
+(57, 1735689599695, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'empty', 'orders', NULL, 0, NULL, NULL, NULL, X''),
+(58, 1735689599701, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'full', 'orders', 'clé', -7, NULL, NULL, '{"Content-Type":"image/png","a.b":"\"é\" \\"}', X'00FF275C0A'),
+(59, 1735689600526, 'new', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'foreign-due', 'orders', 'other', 0, NULL, NULL, NULL, 'body of foreign-due'),
+(60, 1735689600530, 'new', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'foreign-later', 'orders', 'other', 0, 7258118400000, NULL, NULL, 'body of foreign-later');
+INSERT INTO outbox_claims (token, lease_until) VALUES
+(7383261217238282848, 1735689660518);
+INSERT INTO outbox_format (kind, version, oldest_compatible) VALUES
+('outbox', 2, 1);
+INSERT INTO outbox_paused (topic) VALUES
+('mail');
+DELETE FROM sqlite_sequence;
+INSERT INTO sqlite_sequence (name, seq) VALUES
+('outbox', 60);
+CREATE TRIGGER "outbox_guard" BEFORE INSERT ON "outbox" BEGIN
+    SELECT CASE
+        WHEN typeof(NEW.id) <> 'text' OR length(CAST(NEW.id AS BLOB)) NOT BETWEEN 1 AND 255
+            THEN RAISE(ABORT, 'invalid message: id must be 1 to 255 bytes of text')
+        WHEN typeof(NEW.topic) <> 'text' OR length(CAST(NEW.topic AS BLOB)) NOT BETWEEN 1 AND 255
+            THEN RAISE(ABORT, 'invalid message: topic must be 1 to 255 bytes of text')
+        WHEN typeof(NEW.ordering_key) = 'blob' OR length(CAST(NEW.ordering_key AS BLOB)) > 255
+            THEN RAISE(ABORT, 'invalid message: ordering_key must be null or at most 255 bytes of text')
+
+        -- GLOB stops at a NUL, so that is looked for apart.
+        WHEN instr(NEW.id, char(0)) OR NEW.id GLOB char(42, 91, 1, 45, 31, 127, 45, 159, 93, 42) OR NEW.id <> trim(NEW.id)
+            THEN RAISE(ABORT, 'invalid message: id must have no control characters and no space at either end')
+        WHEN instr(NEW.topic, char(0)) OR NEW.topic GLOB char(42, 91, 1, 45, 31, 127, 45, 159, 93, 42) OR NEW.topic <> trim(NEW.topic)
+            THEN RAISE(ABORT, 'invalid message: topic must have no control characters and no space at either end')
+        WHEN instr(NEW.ordering_key, char(0)) OR NEW.ordering_key GLOB char(42, 91, 1, 45, 31, 127, 45, 159, 93, 42) OR NEW.ordering_key <> trim(NEW.ordering_key)
+            THEN RAISE(ABORT, 'invalid message: ordering_key must have no control characters and no space at either end')
+
+        WHEN typeof(NEW.priority) <> 'integer' OR NEW.priority NOT BETWEEN -32768 AND 32767
+            THEN RAISE(ABORT, 'invalid message: priority must be a whole number from -32768 to 32767')
+        WHEN typeof(NEW.deliver_after) NOT IN ('null', 'integer') OR NEW.deliver_after NOT BETWEEN -62135596799999 AND 253402300799999
+            THEN RAISE(ABORT, 'invalid message: deliver_after must be null or whole Unix milliseconds in the years 1 to 9999')
+        WHEN typeof(NEW.payload) NOT IN ('blob', 'text')
+            THEN RAISE(ABORT, 'invalid message: payload must be a blob or text')
+
+        WHEN length(CAST(NEW.id || NEW.topic || coalesce(NEW.ordering_key, '') AS BLOB)) + length(CAST(NEW.payload AS BLOB)) + CASE
+            WHEN NEW.headers IS NULL OR NEW.headers = 'null' THEN 0
+            WHEN length(CAST(NEW.headers AS BLOB)) > 262144
+                THEN RAISE(ABORT, 'invalid message: headers must hold at most 32768 bytes, in at most 262144 bytes of JSON')
+            WHEN typeof(NEW.headers) <> 'text' OR instr(NEW.headers, char(0)) OR NOT json_valid(NEW.headers) OR json_type(NEW.headers) <> 'object'
+                THEN RAISE(ABORT, 'invalid message: headers must be a JSON object of strings, as text')
+            ELSE (
+                SELECT CASE
+                    WHEN max(type <> 'text')
+                        THEN RAISE(ABORT, 'invalid message: headers must be a JSON object of strings')
+                    WHEN count(*) > 128
+                        THEN RAISE(ABORT, 'invalid message: headers must have at most 128 entries')
+                    WHEN total(length(CAST(key || value AS BLOB))) > 32768
+                        THEN RAISE(ABORT, 'invalid message: headers must hold at most 32768 bytes')
+                    WHEN max(key = '' OR key GLOB '*[^A-Za-z0-9!#$%&''*+.^_`|~-]*')
+                        THEN RAISE(ABORT, 'invalid message: headers must have names that are HTTP tokens')
+                    WHEN max(lower(key) GLOB 'outbox-*')
+                        THEN RAISE(ABORT, 'invalid message: headers must have no name that begins with Outbox-')
+                    WHEN count(DISTINCT lower(key)) < count(*)
+                        THEN RAISE(ABORT, 'invalid message: headers must have names that differ by more than case')
+                    WHEN max(value GLOB char(42, 91, 1, 45, 31, 127, 45, 159, 93, 42) OR value <> trim(value)) OR instr(replace(NEW.headers, '\\', ''), '\u0000')
+                        THEN RAISE(ABORT, 'invalid message: headers must have values with no control characters and no space at either end')
+                    ELSE total(length(CAST(key || value AS BLOB)))
+                END
+                FROM json_each(NEW.headers)
+            )
+        END > 8388608
+            THEN RAISE(ABORT, 'invalid message: payload must leave the whole message within 8388608 bytes')
+    END;
+END;
+CREATE TRIGGER "outbox_guard_columns" BEFORE INSERT ON "outbox" BEGIN
+    SELECT CASE
+        WHEN typeof(NEW.created_at) <> 'integer' OR NEW.created_at NOT BETWEEN 0 AND 253402300799999
+            THEN RAISE(ABORT, 'invalid message: created_at belongs to the store; leave it out, or give whole Unix milliseconds')
+        WHEN NEW.seq <> -1 THEN CASE
+            WHEN NEW.seq > 9007199254740991 OR NEW.seq <= (SELECT max(seq) FROM "outbox")
+                THEN RAISE(ABORT, 'invalid message: seq belongs to the store; leave it out, or copy rows in order of seq into an empty table')
+            WHEN coalesce(NEW.state, '') NOT IN ('new', 'ready', 'waiting', 'parked', 'shelved', 'isolated', 'claimed', 'abandoned', 'published')
+                THEN RAISE(ABORT, 'invalid message: state belongs to the store; leave it out')
+        END
+        -- This is how an ID is marked as seen.
+        WHEN 'outbox' = 'inbox' AND NEW.state = 'published' AND typeof(NEW.published_at) = 'integer' AND typeof(NEW.expires_at) = 'integer'
+            THEN NULL
+        WHEN NEW.state IS NOT 'new'
+            THEN RAISE(ABORT, 'invalid message: state belongs to the store; leave it out')
+        WHEN NEW.started IS NOT 0 OR NEW.finished IS NOT 0 OR NEW.failed IS NOT 0 OR NEW.replays IS NOT 0 OR NEW.frees_key IS NOT 0
+            THEN RAISE(ABORT, 'invalid message: started, finished, failed, replays and frees_key belong to the store; leave them out')
+        WHEN coalesce(NEW.claim, NEW.retry_at, NEW.reason, NEW.last_error, NEW.published_at, NEW.expires_at) IS NOT NULL
+            THEN RAISE(ABORT, 'invalid message: claim, retry_at, reason, last_error, published_at and expires_at belong to the store; leave them out')
+    END;
+END;
+CREATE TRIGGER "outbox_guard_seq" AFTER INSERT ON "outbox" WHEN NEW.seq < 1 BEGIN
+    SELECT RAISE(ABORT, 'invalid message: seq belongs to the store; leave it out');
+END;
