@@ -60,8 +60,8 @@ func (c Connector) natsLogin(addr address, settings TransportSettings) (nats.Opt
 	return nats.Token(token), nil
 }
 
-// natsCredentials has the client read the file on each connect, so that it can be
-// replaced while the relay runs.
+// natsCredentials gives the client the file's text. With its path, the client would read
+// a file that has since been spoiled, at its next reconnect.
 func natsCredentials(path string) (nats.Option, error) {
 	content, err := readFile("--nats-creds", path)
 	if err != nil {
@@ -70,5 +70,5 @@ func natsCredentials(path string) (nats.Option, error) {
 	if text := string(content); !strings.Contains(text, "BEGIN NATS USER JWT") || !strings.Contains(text, "BEGIN USER NKEY SEED") {
 		return nil, fmt.Errorf("%w: the file of --nats-creds lacks a user's JWT or seed; give a .creds file", evtoutbox.ErrSetup)
 	}
-	return nats.UserCredentials(path), nil
+	return nats.UserCredentialBytes(content), nil
 }
