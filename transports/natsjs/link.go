@@ -98,7 +98,7 @@ func (l *link) dial() (*nats.Conn, error) {
 	o := l.options
 	o.AllowReconnect, o.RetryOnFailedConnect = false, false
 	o.ConnectedCB, o.DisconnectedErrCB, o.ClosedCB, o.DiscoveredServersCB, o.LameDuckModeHandler = nil, nil, nil, nil, nil
-	o.DisconnectedCB = nil //nolint:staticcheck // The caller may have set it.
+	o.DisconnectedCB = nil
 	o.Servers = slices.Clone(o.Servers)
 	for _, server := range *l.servers.Load() {
 		if !slices.Contains(o.Servers, server) {

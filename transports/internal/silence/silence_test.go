@@ -24,8 +24,8 @@ func TestDetectorWaitsLongerOnlyOnALinkThatMayBeSlow(t *testing.T) {
 		time.Sleep(time.Minute) // No new connection could be made, so the link was down.
 		detector.Replaced()
 
-		for _, seconds := range []time.Duration{2, 4, 8, 16, 32, 60, 60} {
-			assert.Equal(t, seconds*time.Second, timeToSilence())
+		for _, seconds := range []float64{2, 4, 8, 16, 32, 60, 60} {
+			assert.InDelta(t, seconds, timeToSilence().Seconds(), 0)
 			detector.Replaced()
 		}
 		for range 200 {
