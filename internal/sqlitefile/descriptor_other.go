@@ -9,5 +9,7 @@ type descriptor struct{}
 
 func (*descriptor) read(fs.FileInfo, int) []byte { return nil }
 
-// holdsFormerFile is false, as Windows lets nobody move or delete an open database.
+// Windows lets nobody move or delete an open database.
+
+func holdsDeleted(string, fs.FileInfo) bool    { return false }
 func holdsFormerFile(string, fs.FileInfo) bool { return false }

@@ -5,10 +5,13 @@ package sqlitefile
 import (
 	"io/fs"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // descriptor reads a database file through a descriptor that SQLite has open. One of
@@ -21,16 +24,17 @@ type descriptor struct {
 // searchPause keeps a search that fails from being repeated at every call.
 const searchPause = time.Second
 
-// read returns the start of the file, or nil.
+// read returns up to size bytes from the start of the file, or nil.
 func (d *descriptor) read(file fs.FileInfo, size int) []byte {
 	if !isOpenAs(d.number, file) && !d.search(file) {
 		return nil
 	}
 	start := make([]byte, size)
-	if n, _ := syscall.Pread(d.number, start, 0); n < size || !isOpenAs(d.number, file) {
+	n, err := syscall.Pread(d.number, start, 0)
+	if err != nil || !isOpenAs(d.number, file) {
 		return nil
 	}
-	return start
+	return start[:n]
 }
 
 func (d *descriptor) search(file fs.FileInfo) bool {
@@ -51,14 +55,39 @@ func (d *descriptor) search(file fs.FileInfo) bool {
 // or any file that was deleted from the path.
 func holdsFormerFile(path string, old fs.FileInfo) bool {
 	for _, number := range openDescriptors() {
-		name, _ := os.Readlink("/dev/fd/" + strconv.Itoa(number)) // Only Linux tells.
+		name := nameOf(number)
 		// The new file's log may have been given the old file's inode.
-		isLog := strings.HasSuffix(name, "-wal") || strings.HasSuffix(name, "-shm")
+		isLog := strings.HasSuffix(name, logSuffix) || strings.HasSuffix(name, shmSuffix)
 		if name == path+" (deleted)" || old != nil && !isLog && isOpenAs(number, old) {
 			return true
 		}
 	}
 	return false
+}
+
+// holdsDeleted reports whether the process has the file open for writing, though it was
+// deleted from the path. A mere reader may be another Watch.
+func holdsDeleted(path string, file fs.FileInfo) bool {
+	for _, number := range openDescriptors() {
+		var open syscall.Stat_t
+		if syscall.Fstat(number, &open) != nil || open.Nlink != 0 || !isOpenAs(number, file) {
+			continue
+		}
+		if flags, err := unix.FcntlInt(uintptr(number), unix.F_GETFL, 0); err != nil || flags&unix.O_ACCMODE != unix.O_RDWR {
+			continue
+		}
+		// A temporary file may have been given the inode, except on macOS.
+		if nameOf(number) == path+" (deleted)" || runtime.GOOS == "darwin" {
+			return true
+		}
+	}
+	return false
+}
+
+// nameOf returns "" except on Linux.
+func nameOf(number int) string {
+	name, _ := os.Readlink("/dev/fd/" + strconv.Itoa(number))
+	return name
 }
 
 func openDescriptors() (numbers []int) {

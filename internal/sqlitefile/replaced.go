@@ -31,7 +31,7 @@ func (w *Watch) moveLogAside() error {
 		return missing(w.path)
 	}
 	whole := file.Size() >= smallestDatabase
-	if !w.canLock {
+	if !w.isOurs {
 		return nil
 	}
 	if whole {
@@ -40,8 +40,7 @@ func (w *Watch) moveLogAside() error {
 		switch text := fmt.Sprint(err); {
 		case strings.Contains(text, "database is locked") && w.logIsLeft():
 			// The log may hold that program's commits by now.
-			return fmt.Errorf("%w %q was replaced while it was open, and a program has opened the new file with the old one's log, which can damage it; "+
-				"stop every program that uses it, delete its -wal and -shm files, and restore it again", ErrUnsettled, w.path)
+			return damaged(w.path, "was replaced while it was open, and a program has opened the new file with the old one's log")
 		case strings.Contains(text, "malformed"), strings.Contains(text, "not a database"):
 			whole = false
 		}
@@ -55,7 +54,7 @@ func (w *Watch) moveLogAside() error {
 			err = errors.Join(err, os.Rename(w.logPath(), w.stalePath()))
 		}
 		if err != nil && w.logIsLeft() {
-			return fmt.Errorf("%w %q was replaced while it was open; delete its -wal and -shm files, which are the old file's: %w", ErrUnsettled, w.path, err)
+			return unsettled(w.path, fmt.Sprintf("was replaced while it was open, and its old log cannot be moved (%v); delete its -wal and -shm files", err))
 		}
 	}
 	if !whole {
@@ -81,7 +80,7 @@ func lock(path string) (unlock func(), err error) {
 	}
 	return func() {
 		_ = db.Close()
-		_ = os.Remove(link + "-wal")
+		_ = os.Remove(link + logSuffix)
 		_ = os.Remove(link)
 	}, err
 }

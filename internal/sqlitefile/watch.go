@@ -11,21 +11,23 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// ErrUnsettled marks a file that is missing, half copied or otherwise not yet fit to be
-// opened again.
-var ErrUnsettled = fmt.Errorf("%w: the database file", evtoutbox.ErrSetup)
+// ErrUnsettled marks a file that is missing, half copied or otherwise not fit to be opened
+// again. Such an error is an [evtoutbox.ErrSetup] too.
+var ErrUnsettled = errors.New("the database file is unsettled")
+
+const logSuffix, shmSuffix = "-wal", "-shm"
 
 // Watch notices when the file that a pool has open is replaced, as by a restore.
 // SQLite does not: its connections go on with the old file, and the old write-ahead
 // log, which it finds by name, is applied to the new one. So a Watch also takes that
-// log out of the way.
+// log out of the way. It never changes the contents of a file.
 //
 // The zero value watches nothing. A Watch holds no descriptor, and is safe for
 // concurrent use.
 type Watch struct {
 	path     string
 	resolved string // The path without symbolic links, beside which the log lies.
-	canLock  bool
+	isOurs   bool
 
 	mu             sync.Mutex
 	file, log, shm fs.FileInfo // As last seen. The last two may be nil.
@@ -33,21 +35,23 @@ type Watch struct {
 	cachesAreStale bool
 
 	replaced, overwritten bool
+	damage                error // It lasts until another file takes the name.
 	verdict               error
 }
 
 // NewWatch watches the file that is at the path now, if any.
 //
 // Closing a file drops every POSIX lock that the process has on it, unless the SQLite
-// that took them does the closing. So canLock must be true only if the pool uses the
-// driver named "sqlite". Otherwise a log that is left behind stays for the operator.
-func NewWatch(path string, canLock bool) *Watch {
+// that took them does the closing. So isOurs must be true only if the pool uses the
+// driver named "sqlite". Otherwise a log that is left behind stays for the operator, and
+// the file's contents, which that driver may encode, are not read.
+func NewWatch(path string, isOurs bool) *Watch {
 	resolved, err := filepath.EvalSymlinks(path)
 	file := stat(path)
 	if err != nil || file == nil {
 		return &Watch{}
 	}
-	w := &Watch{path: path, resolved: resolved, canLock: canLock, file: file}
+	w := &Watch{path: path, resolved: resolved, isOurs: isOurs, file: file}
 	w.look(file)
 	return w
 }
@@ -74,22 +78,23 @@ func (w *Watch) Check() error {
 		w.replaced = true
 	case file.Size() == 0 && w.file.Size() > 0:
 		return incomplete(w.path)
-	case !w.replaced && !w.overwritten:
+	case !w.replaced:
 		w.look(file)
 	}
 	switch {
 	case w.replaced:
-		err = w.moveLogAside()
-	case w.overwritten:
-		err = w.emptyLog(file)
-	default:
+		if err := w.moveLogAside(); err != nil {
+			return err
+		}
+	case w.damage != nil:
+		return w.damage
+	case !w.overwritten:
 		return nil
+	case !w.contents.isWhole(file):
+		return incomplete(w.path)
 	}
-	if err == nil {
-		w.verdict = replaced(w.path, w.replaced && w.logIsLeft())
-		return w.verdict
-	}
-	return err
+	w.verdict = replaced(w.path, w.replaced && w.logIsLeft())
+	return w.verdict
 }
 
 // CachesAreStale reports whether, at the last Check, the file had changed more
@@ -102,21 +107,35 @@ func (w *Watch) CachesAreStale() bool {
 
 // look notes how things stand while the path still names the same file.
 func (w *Watch) look(file fs.FileInfo) {
-	log := stat(w.logPath())
+	log, shm := stat(w.logPath()), w.shm
 	fileChanged, logChanged := !unchanged(file, w.file), !unchanged(log, w.log)
-	if log != nil && (fileChanged || logChanged) {
-		w.overwritten = w.contents.overwritten(file, w.resolved, w.logPath())
+	if !os.SameFile(log, w.log) || shm == nil {
+		shm = stat(w.shmPath())
 	}
-	if !os.SameFile(log, w.log) || w.shm == nil {
-		w.shm = stat(w.shmPath())
+	// SQLite closes a log before it deletes it. A new pool would cure neither kind of damage,
+	// since closing this one applies its log to the file.
+	if w.log != nil && !os.SameFile(log, w.log) && holdsDeleted(w.logPath(), w.log) {
+		w.damage = damaged(w.path, "had its -wal file deleted while it was open")
+	}
+	if w.isOurs && log != nil && (fileChanged || logChanged) && w.contents.overwritten(w.resolved, file, fileChanged) {
+		w.overwritten = true
+	}
+	if w.overwritten && w.damage == nil && log != nil && log.Size() > 0 {
+		w.damage = damaged(w.path, "was overwritten while it was open, and the old one's log is beside it")
+	}
+	if logChanged || shm != w.shm {
+		if now := stat(w.path); !os.SameFile(now, file) {
+			w.replaced = now != nil
+			return // The log may be a new file's.
+		}
 	}
 	w.cachesAreStale = !logChanged && (fileChanged || w.cachesAreStale)
-	w.file, w.log = file, log
+	w.file, w.log, w.shm = file, log, shm
 }
 
-func (w *Watch) logPath() string   { return w.resolved + "-wal" }
-func (w *Watch) shmPath() string   { return w.resolved + "-shm" }
-func (w *Watch) stalePath() string { return w.resolved + "-wal.stale" }
+func (w *Watch) logPath() string   { return w.resolved + logSuffix }
+func (w *Watch) shmPath() string   { return w.resolved + shmSuffix }
+func (w *Watch) stalePath() string { return w.logPath() + ".stale" }
 
 // stat returns nil for a file that is not there.
 func stat(path string) fs.FileInfo {
@@ -128,12 +147,25 @@ func unchanged(a, b fs.FileInfo) bool {
 	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())
 }
 
+type unsettledError struct{ error }
+
+func (e unsettledError) Unwrap() error      { return e.error }
+func (unsettledError) Is(target error) bool { return target == ErrUnsettled }
+
+func unsettled(path, what string) error {
+	return unsettledError{fmt.Errorf("%w: the database file %q %s", evtoutbox.ErrSetup, path, what)}
+}
+
 func missing(path string) error {
-	return fmt.Errorf("%w %q has been moved or deleted; put it back, or restore it", ErrUnsettled, path)
+	return unsettled(path, "has been moved or deleted; put it back, or restore it")
 }
 
 func incomplete(path string) error {
-	return fmt.Errorf("%w %q is being replaced, and is not a whole database yet; finish the copy", ErrUnsettled, path)
+	return unsettled(path, "is being replaced, and is not a whole database yet; finish the copy")
+}
+
+func damaged(path, how string) error {
+	return unsettled(path, how+", which can damage it; stop every program that uses it, and only then restore it, with no -wal or -shm file beside it")
 }
 
 func replaced(path string, logIsLeft bool) error {

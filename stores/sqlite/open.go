@@ -46,7 +46,7 @@ func openFile(path string) (*sql.DB, error) {
 	uri, err := sqlitefile.URI(path, url.Values{
 		"_txlock": {"immediate"},
 		// On macOS only fullfsync reaches the disk. Elsewhere it does nothing.
-		"_pragma": {fmt.Sprintf("busy_timeout(%d)", lockTimeout.Milliseconds()), "synchronous(FULL)", "fullfsync(ON)"},
+		"_pragma": {fmt.Sprintf("busy_timeout(%d)", lockTimeout.Milliseconds()), "fullfsync(ON)"},
 	})
 	if err != nil {
 		return nil, err
@@ -86,11 +86,25 @@ type connector struct {
 	watch atomic.Pointer[sqlitefile.Watch]
 }
 
+// Connect reads nothing until it knows which file it has opened, since a read would join
+// a new file to the old log. Setting synchronous is a read.
 func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
-	if err := c.watch.Load().Check(); err != nil {
+	watch := c.watch.Load()
+	if err := watch.Check(); err != nil {
 		return nil, err
 	}
-	return c.Connector.Connect(ctx)
+	conn, err := c.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err = watch.Check(); err == nil {
+		_, err = conn.(driver.ExecerContext).ExecContext(context.WithoutCancel(ctx), "PRAGMA synchronous = FULL", nil)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
 }
 
 // Close takes a last look, since SQLite leaves the log of a replaced file behind.

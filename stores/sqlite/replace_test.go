@@ -6,8 +6,8 @@ import (
 	"context"
 	"database/sql"
 	"os"
-	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -31,6 +31,12 @@ func copyFile(t *testing.T, from, to string) {
 	require.NoError(t, os.WriteFile(to, content, 0o600))
 }
 
+func remove(t *testing.T, paths ...string) {
+	for _, path := range paths {
+		require.NoError(t, os.Remove(path))
+	}
+}
+
 func requireRestored(t *testing.T, path string) {
 	t.Helper()
 	db := open(t, path)
@@ -46,20 +52,18 @@ var restores = map[string]func(t *testing.T, backup, path string){
 		copyFile(t, backup, path)
 	},
 	"deleted with its log": func(t *testing.T, backup, path string) {
-		files, err := filepath.Glob(path + "*")
-		require.NoError(t, err)
-		for _, file := range files {
-			require.NoError(t, os.Remove(file))
-		}
+		remove(t, path+"-wal", path+"-shm", path)
 		copyFile(t, backup, path)
 	},
-	"overwritten": copyFile,
 }
 
 var handles = map[string]func(testing.TB, string) *sql.DB{
 	"Open": open,
 	"own handle": func(tb testing.TB, path string) *sql.DB {
-		return openDSN(tb, path+"?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)")
+		// Only Open can keep a connection that is made during the restore from the old log.
+		db := openDSN(tb, path+"?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)")
+		db.SetMaxOpenConns(1)
+		return db
 	},
 }
 
@@ -185,11 +189,71 @@ func TestResilientNeverTakesALogThatTheNewFileIsUsing(t *testing.T) {
 	requireRestored(t, path)
 }
 
-func TestCompleteAfterAnOverwriteThatLeavesTheHeaderAlone(t *testing.T) {
+func TestResilientNothingIsWrittenOnceTheLogNoLongerFitsTheFile(t *testing.T) {
 	t.Parallel()
+	for name, damage := range map[string]func(t *testing.T, backup, path string){
+		"overwritten": copyFile,
+		"overwritten without its log": func(t *testing.T, backup, path string) {
+			remove(t, path+"-wal", path+"-shm")
+			copyFile(t, backup, path)
+		},
+		"log deleted": func(t *testing.T, _, path string) { remove(t, path+"-wal") },
+	} {
+		for handle, openDB := range handles {
+			t.Run(name+"/"+handle, func(t *testing.T) {
+				t.Parallel()
+				backup, path := newBackup(t), newPath(t)
+				db := openDB(t, path)
+				store := migrated(t, db, sqlite.Config{})
+				execute(t, db, "PRAGMA wal_checkpoint")
+				fill(t, db, 1, "t", "NULL")
+				require.NoError(t, store.Check(t.Context()))
+				tx, err := db.BeginTx(t.Context(), nil)
+				require.NoError(t, err)
+				defer tx.Rollback()
+
+				damage(t, backup, path)
+				_, enqueueErr := store.Enqueue(t.Context(), tx, evtoutbox.Message{Topic: "t"})
+				require.NoError(t, tx.Rollback())
+				_, claimErr := store.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 1})
+				for _, err := range []error{claimErr, store.Check(t.Context()), enqueueErr} {
+					require.ErrorIs(t, err, evtoutbox.ErrSetup)
+					require.ErrorContains(t, err, "stop every program")
+					require.NotErrorIs(t, err, evtoutbox.ErrClientUnusable, "a new pool would hide the damage")
+				}
+
+				require.NoError(t, os.Rename(backup, path))
+				require.ErrorIs(t, store.Check(t.Context()), evtoutbox.ErrClientUnusable)
+				require.NoError(t, db.Close())
+				requireRestored(t, path)
+			})
+		}
+	}
+}
+
+func TestResilientAfterAnOverwriteBesideAnEmptyLog(t *testing.T) {
+	t.Parallel()
+	backup := newBackup(t)
 	_, db, path := newOutbox(t)
 	require.NoError(t, db.Close())
-	backup := newPath(t)
+	db = open(t, path)
+	store := migrated(t, db, sqlite.Config{})
+	require.Empty(t, claim(t, store, evtoutbox.ClaimRequest{Limit: 1}).Messages())
+
+	copyFile(t, backup, path)
+	require.NoError(t, os.Chtimes(path, time.Time{}, time.Now().Add(time.Second))) // File times are coarse.
+	require.ErrorIs(t, store.Check(t.Context()), evtoutbox.ErrClientUnusable)
+	require.NoError(t, db.Close())
+	requireRestored(t, path)
+}
+
+func TestCompleteAfterAnOverwriteThatLeavesTheFilesStartAlone(t *testing.T) {
+	t.Parallel()
+	path, backup := newPath(t), newPath(t)
+	db := open(t, path)
+	execute(t, db, "CREATE TABLE ballast AS SELECT zeroblob(1 << 20)")
+	migrated(t, db, sqlite.Config{})
+	require.NoError(t, db.Close())
 	copyFile(t, path, backup)
 	db = open(t, backup)
 	execute(t, db, "INSERT INTO outbox (id, topic, payload) VALUES ('restored', 't', '')")
@@ -203,28 +267,36 @@ func TestCompleteAfterAnOverwriteThatLeavesTheHeaderAlone(t *testing.T) {
 
 func TestResilientUpkeepOfTheFileIsNoReplacement(t *testing.T) {
 	t.Parallel()
-	store, db, path := newOutbox(t)
-	stopped, other := make(chan error), open(t, path)
-	ctx, stop := context.WithCancel(t.Context())
-	defer stop()
-	go func() {
-		var err error
-		for err == nil {
-			_, err = store.Lookup(ctx, "a")
-		}
-		stopped <- err
-	}()
-	for range 10 {
-		for _, upkeep := range []string{
-			"PRAGMA wal_checkpoint(PASSIVE)", "PRAGMA wal_checkpoint(TRUNCATE)", "PRAGMA wal_checkpoint(RESTART)",
-			"DELETE FROM outbox; VACUUM", "ANALYZE",
-		} {
-			fill(t, other, 30, "t", "n")
-			execute(t, other, upkeep)
-		}
+	for name, idle := range map[string]int{"kept connections": 2, "passing connections": 0} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			store, db, path := newOutbox(t)
+			stopped, other := make(chan error, 1), open(t, path)
+			db.SetMaxIdleConns(idle)
+			other.SetMaxIdleConns(idle)
+			ctx, stop := context.WithCancel(t.Context())
+			defer stop()
+			go func() {
+				var err error
+				for err == nil && ctx.Err() == nil {
+					_, err = store.Lookup(t.Context(), "a")
+				}
+				stopped <- err
+			}()
+			for range 5 {
+				for _, upkeep := range []string{
+					"PRAGMA wal_checkpoint(PASSIVE)", "PRAGMA wal_checkpoint(TRUNCATE)", "PRAGMA wal_checkpoint(RESTART)",
+					"DELETE FROM outbox; VACUUM", "ANALYZE",
+				} {
+					fill(t, other, 30, "t", "n")
+					execute(t, other, upkeep)
+				}
+				require.NoError(t, os.Chtimes(path, time.Now(), time.Now()))
+			}
+			stop()
+			require.NoError(t, <-stopped)
+			require.NoError(t, store.Check(t.Context()))
+			require.Equal(t, 30, scalar[int](t, db, "SELECT count(*) FROM outbox"))
+		})
 	}
-	stop()
-	require.ErrorIs(t, <-stopped, context.Canceled)
-	require.NoError(t, store.Check(t.Context()))
-	require.Equal(t, 30, scalar[int](t, db, "SELECT count(*) FROM outbox"))
 }
