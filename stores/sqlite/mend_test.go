@@ -97,7 +97,7 @@ func TestScheduledRowIsNotSentEarlyWhateverItsState(t *testing.T) {
 
 func TestBoundedNoValueInAnyColumnStallsAnything(t *testing.T) {
 	t.Parallel()
-	for _, columns := range strings.Fields(`seq created_at state started finished started,finished failed replays frees_key claim retry_at
+	for columns := range strings.FieldsSeq(`seq created_at state started finished started,finished failed replays frees_key claim retry_at
 		reason published_at expires_at id topic ordering_key priority deliver_after last_error headers payload`) {
 		t.Run(columns, func(t *testing.T) {
 			db := openInMemory(t)

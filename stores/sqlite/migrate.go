@@ -54,8 +54,8 @@ func (n *names) migrations() []string {
 }
 
 // Migrate creates the tables, or brings them up to this release's format. Any
-// number of processes may call it at once. When there is nothing to do, it takes
-// no write lock. It refuses the same settings as [Store.Check].
+// number of processes may call it at once. When there is nothing to do, it waits
+// for no writer. It refuses the same settings as [Store.Check].
 //
 // After an upgrade it reads the whole table, with no lock, and mends the rows that an
 // insert had left where no relay would find them.

@@ -43,6 +43,8 @@ func TestResilientCheckRefusesUnsafeSettingsWithTheRemedy(t *testing.T) {
 		"SetMaxOpenConns(1)":  ":memory:" + patient,
 		"journal_mode WAL":    newPath(t) + patient + "&_pragma=journal_mode(OFF)",
 		"locking_mode NORMAL": newPath(t) + patient + "&_pragma=locking_mode(EXCLUSIVE)",
+		"nolock=1":            "file:" + newPath(t) + patient + "&nolock=1",
+		"vfs=unix-none":       "file:" + newPath(t) + patient + "&vfs=unix-none",
 		"UTF-8 database":      newPath(t) + patient + "&_pragma=encoding('UTF-16')",
 	} {
 		store, err := sqlite.New(openDSN(t, dsn), sqlite.Config{})

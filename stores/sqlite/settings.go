@@ -5,6 +5,7 @@ import (
 	"database/sql/driver"
 	"fmt"
 	"runtime"
+	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -102,10 +103,34 @@ func (s *table) checkSettings(db *session) error {
 		fault = "with locking_mode EXCLUSIVE one connection locks the pool's others out for good; use locking_mode NORMAL, or call SetMaxOpenConns(1)"
 	case encoding != "UTF-8":
 		fault = "the database's encoding is " + encoding + ", which would alter text payloads; use a UTF-8 database"
+	case journal != "wal" && pooled && s.locksAreOff(db): // WAL cannot be used without locks.
+		fault = "two connections can write at once, as with nolock=1 or vfs=unix-none, which corrupts the file; leave that out of the DSN"
 	default:
 		return checkJournal(journal, db.file.path)
 	}
 	return fmt.Errorf("%w: %s", evtoutbox.ErrSetup, fault)
+}
+
+// locksAreOff tries to take the write lock twice, since no pragma tells. It says no when
+// in doubt, as when the pool is slow to give a second connection.
+func (s *table) locksAreOff(first *session) bool {
+	ctx, cancel := context.WithTimeout(first.ctx, time.Second)
+	defer cancel()
+	second, err := s.openSession(ctx)
+	if err != nil {
+		return false
+	}
+	defer second.close()
+	second.ctx = context.WithoutCancel(ctx)
+	for _, db := range []*session{first, second} {
+		undo, err := db.setPragma("busy_timeout", func(int) int { return 0 })
+		defer undo()
+		if err != nil || db.beginImmediate(ctx) != nil {
+			return false
+		}
+		defer db.restore("ROLLBACK")
+	}
+	return true
 }
 
 // Warnings implements [evtoutbox.Warner].
