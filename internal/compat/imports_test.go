@@ -35,7 +35,8 @@ var layers = []layer{
 	{pattern: `transports/(natsjs)`, ours: ofTransports, drivers: []string{"nats"}},
 	{pattern: `transports/(kafka)`, ours: ofTransports, drivers: []string{"franz-go"}},
 	{pattern: `transports/(rabbitmq)`, ours: ofTransports, drivers: []string{"amqp"}},
-	{pattern: `transports/(webhook|cloudevents)`, ours: ofTransports},
+	{pattern: `transports/(webhook)`, ours: ofTransports + `|internal/secret`},
+	{pattern: `transports/(cloudevents)`, ours: ofTransports},
 	{pattern: `observe/dashboard`, ours: `observe/internal/.*|internal/inspect`},
 	{pattern: `observe/telemetry`, ours: `observe/internal/.*|internal/inspect`, drivers: []string{"otel"}},
 }
