@@ -22,7 +22,8 @@ const connectTimeout = 3 * time.Second
 // Connect returns a pool for the URL, which is the caller's to close. The server
 // need not be up. Unless the URL says otherwise, the pool gives up a dial after
 // three seconds, takes the writable one of several hosts, and uses no prepared
-// statements through a pooler. Errors wrap [evtoutbox.ErrSetup], and quote no secret.
+// statements through a pooler. Each new connection reads the certificates and the
+// password file anew. Errors wrap [evtoutbox.ErrSetup], and quote no secret.
 func Connect(url string) (*pgxpool.Pool, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
@@ -38,10 +39,31 @@ func Connect(url string) (*pgxpool.Pool, error) {
 	if mayReachAStandby(conn) && !strings.Contains(url, "target_session_attrs") {
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
-	if !strings.Contains(url, "default_query_exec_mode") {
-		config.BeforeConnect = new(poolerProbe).chooseMode
+	secrets, probe := secretFiles{url: url}, poolerProbe{}
+	config.BeforeConnect = func(ctx context.Context, conn *pgx.ConnConfig) error {
+		secrets.reread(conn)
+		if strings.Contains(url, "default_query_exec_mode") {
+			return nil
+		}
+		return probe.chooseMode(ctx, conn)
 	}
 	return pgxpool.NewWithConfig(context.Background(), config)
+}
+
+// secretFiles follows the certificates and the password file, which pgx reads only
+// when it parses the URL. While one cannot be used, the last good ones stay.
+type secretFiles struct {
+	url      string
+	lastGood atomic.Pointer[pgconn.Config]
+}
+
+func (s *secretFiles) reread(conn *pgx.ConnConfig) {
+	if fresh, err := pgconn.ParseConfig(s.url); err == nil {
+		s.lastGood.Store(fresh)
+	}
+	if good := s.lastGood.Load(); good != nil {
+		conn.Password, conn.TLSConfig, conn.Fallbacks = good.Password, good.TLSConfig, good.Fallbacks
+	}
 }
 
 // parseFault leaves out the copy of the URL, in which pgx masks only some secrets.
