@@ -259,7 +259,7 @@ func openSQLite(t *testing.T, path string, with settings) *outbox {
 		},
 		fill: func(count int, key string) { insert(count, "ordering_key", "?3", key) },
 		fillExpired: func(count int) {
-			insert(count, "state, published_at, expires_at", "'published', ?3, ?3", longAgo.UnixMilli())
+			insert(count, "seq, state, published_at, expires_at", "n + (SELECT coalesce(max(seq), 0) FROM outbox), 'published', ?3, ?3", longAgo.UnixMilli())
 		},
 		size: func() (n int) {
 			require.NoError(t, db.QueryRowContext(ctx, "SELECT count(*) FROM outbox").Scan(&n))

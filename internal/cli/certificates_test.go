@@ -170,7 +170,7 @@ func TestNATSCredentialsFollowTheirFile(t *testing.T) {
 	require.NoError(t, accounts.Store(system, must(jwt.NewAccountClaims(system).Encode(operator))))
 	broker := testkit.NATS(t, func(o *server.Options) {
 		o.TrustedKeys, o.AccountResolver, o.SystemAccount, o.AuthTimeout = []string{must(operator.PublicKey())}, accounts, system, 30
-	}).URL()
+	})
 	newUser := func(denied string) string {
 		key := must(nkeys.CreateUser())
 		user := jwt.NewUserClaims(must(key.PublicKey()))
@@ -178,12 +178,18 @@ func TestNATSCredentialsFollowTheirFile(t *testing.T) {
 		return string(must(jwt.FormatUserConfig(must(user.Encode(account)), must(key.Seed()))))
 	}
 	path, store := fileOf(t, newUser("orders")), filled(t, sqliteURL(t))
-	must(jetStream(t, broker, nats.UserCredentials(fileOf(t, newUser("none")))).CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders"}))
-	relay := unforgiving(t, store, broker, "--nats-creds", path)
+	must(jetStream(t, broker.URL(), nats.UserCredentials(fileOf(t, newUser("none")))).CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders"}))
+	relay := unforgiving(t, store, broker.URL(), "--nats-creds", path)
 	relay.prints("relay starting")
 
 	overwrite(t, path, "\ufeff"+strings.ReplaceAll(newUser("none"), "\n", "\r\n"))
 	relay.prints(adopted)
+	relay.delivers(store)
+
+	overwrite(t, path, "")
+	relay.prints(refused)
+	broker.Stop()
+	broker.Start()
 	relay.delivers(store)
 	relay.stop()
 }
