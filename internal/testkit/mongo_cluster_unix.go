@@ -42,7 +42,8 @@ func MongoMembers(t testing.TB, count int, extraArgs ...string) *MongoCluster {
 func MongoSharded(t testing.TB) *MongoCluster {
 	t.Helper()
 	const configSetName = "config"
-	config := newMongoMembers(t, configSetName, 1, "--configsvr")
+	// By default, moving a collection takes at least five minutes.
+	config := newMongoMembers(t, configSetName, 1, "--configsvr", "--setParameter", "reshardingMinimumOperationDurationMillis=0")
 	c := &MongoCluster{Members: newMongoMembers(t, replicaSetName, 1, "--shardsvr")}
 	mongos := filepath.Join(mongoProduct.binaries(t), "mongos")
 	c.Router = NewNode(t, "mongos", func(n *Node) (*exec.Cmd, error) {

@@ -182,9 +182,10 @@ func (ib *Inbox) MarkSeen(ctx context.Context, session *mongo.Session, id string
 // for the sake of processes that live briefly.
 const marksPerPurge = 100
 
-// purgeSeen deletes more IDs than are marked before the next, so a backlog shrinks.
+// purgeSeen deletes more IDs than are marked before the next, so a backlog shrinks. It
+// leaves the last minute's to a caller who uses Purge, and counts what that deletes.
 func (ib *Inbox) purgeSeen() {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	_, _ = ib.purge(ctx, 20*marksPerPurge) // The next one tries again.
+	_, _ = ib.purge(ctx, 20*marksPerPurge, time.Minute) // The next one tries again.
 }

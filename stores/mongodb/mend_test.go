@@ -51,7 +51,7 @@ func (o *outbox) wantNothingStuck(t *testing.T, total int) {
 	crashed := claim(evtoutbox.ClaimRequest{Lease: time.Millisecond})
 	o.awaitRecovery(len(crashed.Messages()))
 	settled := 0
-	for round := 0; round < 8; round++ {
+	for round := range 8 {
 		batch := claim(evtoutbox.ClaimRequest{})
 		for _, msg := range batch.Messages() {
 			switch {

@@ -17,6 +17,9 @@ import (
 // cluster's clock was ahead, what is enqueued on the new one sorts before what was
 // moved. This file finds that, and gives the moved messages earlier numbers.
 
+// second is the difference between seqs that are a second apart.
+const second sequence = 1 << 32
+
 // clockCheckInterval spares a busy relay a command for each claim.
 const clockCheckInterval = time.Second
 
@@ -124,9 +127,8 @@ func (s *table) renumber(ctx context.Context) error {
 // here, oldest first, and the seq after which they belong.
 func planRenumbering(stored []numbered, now sequence) (late []numbered, after sequence) {
 	moved, firstOwn := splitMoved(stored)
-	const second, upperHalf = sequence(1 << 32), sequence(1 << 31)
-	limit := min(firstOwn, now) / second * second
-	after = limit - upperHalf // No cluster counts that far within a second.
+	limit := max(min(firstOwn, now)/second, 1) * second
+	after = limit - second/2 // No cluster counts that far within a second.
 	for _, m := range moved {
 		if m.seq >= limit {
 			late = append(late, m)
@@ -147,12 +149,14 @@ func splitMoved(stored []numbered) (moved []numbered, firstOwn sequence) {
 		end--
 	}
 	var (
-		lastOnKey    = map[string]sequence{}
-		shuffled     bool
-		newestPassed sequence
+		lastOnKey            = map[string]sequence{}
+		shuffled             bool
+		newest, newestPassed sequence
 	)
 	for _, m := range stored[:end] {
-		shuffled = shuffled || m.key != "" && m.seq < lastOnKey[m.key]
+		// Writers on different keys can pass each other, though only by a moment.
+		newest = max(newest, m.seq)
+		shuffled = shuffled || m.key != "" && m.seq < lastOnKey[m.key] || newest-m.seq > 2*second
 		if lastOnKey[m.key] = m.seq; !m.ahead {
 			newestPassed = max(newestPassed, m.seq)
 		}

@@ -48,8 +48,9 @@ func TestOrderedWhenSeveralRelaysFindAMove(t *testing.T) {
 	o.insert(plain("new", onKey("0")))
 	claims := make(chan error)
 	for range 3 {
+		relay := unmigrated(t, o.db, mongodb.Config{})
 		go func() {
-			batch, err := unmigrated(t, o.db, mongodb.Config{}).Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 1})
+			batch, err := relay.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 1})
 			if err == nil {
 				err = batch.Close(t.Context())
 			}

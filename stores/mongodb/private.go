@@ -6,7 +6,6 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
-	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/session"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
 )
 
@@ -70,12 +69,13 @@ func dialsOf(server *topology.Server) (dials []dial) {
 
 // readFromPrimary lets a transaction read though it has inherited a preference for
 // secondaries, which the driver allows only to its writes.
-func readFromPrimary(s *mongo.Session) (restore func()) {
-	state, ok := private[*session.Client](s, "clientSession")
-	if !ok {
+func readFromPrimary(session *mongo.Session) (restore func()) {
+	state, _ := private[any](session, "clientSession")
+	inherited, ok := private[*readpref.ReadPref](state, "CurrentRp")
+	if !ok || inherited == nil || inherited.Mode() == readpref.PrimaryMode {
 		return func() {}
 	}
-	inherited := state.CurrentRp
-	state.CurrentRp = readpref.Primary()
-	return func() { state.CurrentRp = inherited }
+	preference := privateField(state, "CurrentRp")
+	preference.Set(reflect.ValueOf(readpref.Primary()))
+	return func() { preference.Set(reflect.ValueOf(inherited)) }
 }

@@ -13,20 +13,21 @@ func (s *table) Purge(ctx context.Context, limit int) (int, error) {
 	if err := ctx.Err(); err != nil || limit <= 0 {
 		return 0, err
 	}
-	purged, err := s.purge(withoutSession(ctx), limit)
+	purged, err := s.purge(withoutSession(ctx), limit, 0)
 	if err != nil {
 		return purged, fmt.Errorf("purge: %w", s.explain(err))
 	}
 	return purged, nil
 }
 
-func (s *table) purge(ctx context.Context, most int) (purged int, err error) {
+// purge deletes what has been expired for at least the grace.
+func (s *table) purge(ctx context.Context, most int, grace time.Duration) (purged int, err error) {
 	var now time.Time
 	err = s.messages.each(ctx, timedIndex.name, expiryTimer.firstIfDue(), func(due bson.Raw) { now = date(due.Lookup("now")) })
 	if err != nil || now.IsZero() {
 		return 0, err
 	}
-	expired := expiryTimer.dueBy(now)
+	expired := expiryTimer.dueBy(now.Add(-grace))
 	for purged < most {
 		wanted := min(most-purged, maxIDs)
 		ids, err := s.messages.ids(ctx, timedIndex.name, match(expired), sortBy(timedIndex.key), limit(wanted))

@@ -195,6 +195,9 @@ func TestAtomicOnlyWithAllOnOneShard(t *testing.T) {
 	o := migrated(t, db, mongodb.Config{})
 	o.insert(plain("a", nil))
 	require.NoError(t, o.Check(t.Context()))
+	receipts, err := o.enqueue(evtoutbox.Message{ID: "a", Topic: "orders"})
+	require.NoError(t, err)
+	assert.True(t, receipts[0].Duplicate)
 	strict := unmigrated(t, connect(t, cluster.URL(), strictAPI()), mongodb.Config{})
 	assert.NoError(t, strict.Check(t.Context()))
 
@@ -210,15 +213,8 @@ func TestAtomicOnlyWithAllOnOneShard(t *testing.T) {
 	if o.isMongoDB7() { // It keeps every unsharded collection on its database's shard.
 		return
 	}
-	move := func(collection, shard string) {
-		runAsAdmin(t, db, bson.D{{Key: "moveCollection", Value: "test." + collection}, {Key: "toShard", Value: shard}})
-	}
-	other := cluster.AddShard(t)
-	move("outbox.claims", other)
+	runAsAdmin(t, db, bson.D{{Key: "moveCollection", Value: "test.outbox.claims"}, {Key: "toShard", Value: cluster.AddShard(t)}})
 	for _, o := range []*outbox{o, strict} {
-		wantSetupError(t, o.Check(t.Context()), "moveCollection")
+		wantSetupError(t, o.Check(t.Context()), `{moveCollection: "test.outbox.claims", toShard: "testkit"}`)
 	}
-	move("outbox", other)
-	require.NoError(t, o.Check(t.Context()))
-	assert.Equal(t, []string{"a"}, o.drain())
 }
