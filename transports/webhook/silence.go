@@ -20,6 +20,12 @@ const (
 
 	// lateReplyWait lets a reply that was sent just before a probe's answer arrive.
 	lateReplyWait = 200 * time.Millisecond
+
+	// patienceKept is how long an endpoint that has proved to stall is not cut off.
+	patienceKept = time.Minute
+
+	// maxCutOff bounds the IDs remembered, since another relay may deliver their messages.
+	maxCutOff = 4096
 )
 
 var errLinkHealed = errors.New("the link went silent, and works again on a new connection")
@@ -27,6 +33,9 @@ var errLinkHealed = errors.New("the link went silent, and works again on a new c
 // A linkWatch tells a silent link from a slow endpoint. While requests go unanswered
 // it probes with new connections. If probes have no answer either, the link is silent.
 // When one is answered again, the requests from before are cut off, to be sent anew.
+//
+// An endpoint with no thread to spare looks the same, and would be cut off for ever.
+// So a second silence during the same message is put down to the endpoint.
 type linkWatch struct {
 	// probe reports whether anything answered before the context ended.
 	probe func(ctx context.Context, last route) bool
@@ -39,6 +48,9 @@ type linkWatch struct {
 	// doubtedSince is when the first probe began that has had no answer, and silentUntil
 	// is when the last of those gave up. Both are zero while the link is known to work.
 	doubtedSince, silentUntil time.Time
+
+	cutOff       map[string]bool // The IDs of messages that were, and have had no reply since.
+	patientUntil time.Time
 }
 
 // A route is where a request's connection led: to the endpoint or to a proxy.
@@ -49,6 +61,7 @@ type route struct {
 
 // An exchange is a request in flight. The watch's mutex guards it.
 type exchange struct {
+	id         string // The message's.
 	began      time.Time
 	cancel     context.CancelCauseFunc
 	conn       net.Conn // Beneath any TLS, whose farewell could block a Close.
@@ -57,8 +70,8 @@ type exchange struct {
 }
 
 // begin returns the context to send with. Call end, and cancel once the reply is read.
-func (w *linkWatch) begin(ctx context.Context) (context.Context, *exchange) {
-	e := &exchange{began: time.Now()}
+func (w *linkWatch) begin(ctx context.Context, id string) (context.Context, *exchange) {
+	e := &exchange{id: id, began: time.Now()}
 	ctx, e.cancel = context.WithCancelCause(ctx)
 	locked := func(change func()) {
 		w.mu.Lock()
@@ -109,11 +122,14 @@ func (w *linkWatch) end(e *exchange, replied bool) ending {
 	delete(w.waiting, e)
 	if replied {
 		w.lastReply = time.Now()
+		delete(w.cutOff, e.id)
 		if e.began.Before(w.doubtedSince) { // The endpoint was only too busy to take a new connection.
 			w.doubtedSince, w.silentUntil = time.Time{}, time.Time{}
 		}
 	}
-	return ending{conn: e.conn, connecting: e.connecting, silent: !w.silentUntil.IsZero(), alone: w.lastReply.Before(e.began)}
+	// A request that ends sooner starts no probe, so the silence may be long over.
+	silent := !w.silentUntil.IsZero() && time.Since(e.began) > probePause
+	return ending{conn: e.conn, connecting: e.connecting, silent: silent, alone: w.lastReply.Before(e.began)}
 }
 
 // watch runs again and again for as long as any request waits.
@@ -164,9 +180,24 @@ func (w *linkWatch) noteSilence() {
 func (w *linkWatch) cutStranded(probeBegan time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	var sent []*exchange
 	for e := range w.waiting {
-		overtaken := e.connecting && e.dialing && probeBegan.Sub(e.began) >= probeAfter
-		if overtaken || e.began.Before(w.silentUntil) {
+		stranded := e.began.Before(w.silentUntil)
+		switch {
+		case e.connecting && (stranded || e.dialing && probeBegan.Sub(e.began) >= probeAfter):
+			e.cancel(errLinkHealed)
+		case stranded && w.cutOff[e.id]:
+			w.patientUntil = time.Now().Add(patienceKept)
+		case stranded:
+			sent = append(sent, e)
+		}
+	}
+	if time.Now().After(w.patientUntil) {
+		if len(w.cutOff) > maxCutOff {
+			clear(w.cutOff)
+		}
+		for _, e := range sent {
+			w.cutOff[e.id] = true
 			e.cancel(errLinkHealed)
 		}
 	}

@@ -3,6 +3,7 @@ package webhook_test
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"log"
 	"net"
@@ -78,6 +79,8 @@ func TestResilientToASilentLink(t *testing.T) {
 		"busy_is_not_silent":  testBusyIsNotSilent,
 		"one_dead_connection": testOneDeadHTTP2Connection,
 		"late_pings":          testEndpointThatAnswersPingsLate,
+		"stalls_each_time":    testEndpointThatStallsOnAMessage,
+		"silence_is_over":     testFailureAfterASilenceIsPlain,
 	})
 }
 
@@ -175,6 +178,54 @@ func testEndpointThatAnswersPingsLate(t *testing.T) {
 		require.ErrorIs(t, err, evtoutbox.ErrUnavailable)
 		require.Less(t, attempts, 4, err)
 		err = transporttest.PublishWithin(t, 20*time.Second, transport, transporttest.Message(topic))
+	}
+}
+
+// stalling has connections that notice nothing while it is locked.
+type stalling blocking
+
+type stallingConn blockingConn
+
+func (l stalling) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return stallingConn{conn, l.RWMutex}, err
+}
+
+func (c stallingConn) Close() error {
+	c.RLock()
+	defer c.RUnlock()
+	return c.Conn.Close()
+}
+
+// As an event loop does that computes for a while, and then waits for its database.
+func testEndpointThatStallsOnAMessage(t *testing.T) {
+	var thread sync.RWMutex
+	endpoint := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		thread.Lock()
+		<-time.After(3500 * time.Millisecond)
+		thread.Unlock()
+		<-time.After(time.Second)
+	}))
+	endpoint.Listener = stalling{endpoint.Listener, &thread}
+	endpoint.Start()
+	defer endpoint.Close()
+
+	transport, msg := newTransport(t, nil, webhook.Config{URL: endpoint.URL}), transporttest.Message(topic)
+	if err := transporttest.PublishWithin(t, 20*time.Second, transport, msg); err != nil {
+		transporttest.RequireUnavailable(t, err, "went silent")
+		require.NoError(t, transporttest.PublishWithin(t, 20*time.Second, transport, msg))
+	}
+}
+
+func testFailureAfterASilenceIsPlain(t *testing.T) {
+	transport, proxy := clientKinds["http"].behindProxy(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	proxy.Swallow()
+	transporttest.RequireUnavailable(t, transporttest.PublishWithin(t, 5*time.Second, transport, transporttest.Message(topic)), "went silent")
+	<-time.After(2500 * time.Millisecond) // No probe is left to see the link heal.
+	proxy.Restore()
+	for attempts := 1; errors.Is(transporttest.Publish(t, transport, transporttest.Message(topic)), evtoutbox.ErrUnavailable); attempts++ {
+		require.Less(t, attempts, 3, "an endpoint that hangs up is still taken for a silent link")
+		<-time.After(time.Second)
 	}
 }
 

@@ -60,7 +60,7 @@ func New(client *http.Client, cfg Config) (*Transport, error) {
 		slots:       make(chan struct{}, maxConnections),
 	}
 	t.client, t.pools = ownClient(client, maxConnections)
-	t.link = linkWatch{probe: t.probe, waiting: map[*exchange]struct{}{}}
+	t.link = linkWatch{probe: t.probe, waiting: map[*exchange]struct{}{}, cutOff: map[string]bool{}}
 	return t, nil
 }
 
@@ -77,7 +77,7 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 		return evtoutbox.Permanent(err)
 	}
 
-	watched, exchange := t.link.begin(ctx)
+	watched, exchange := t.link.begin(ctx, msg.ID)
 	defer exchange.cancel(nil)
 	request := t.request.WithContext(watched)
 	setBody(request, msg.Payload)
