@@ -90,7 +90,7 @@ func (a *api) request(ctx context.Context, subject string, body []byte) ([]byte,
 		return <-replies, nil
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, context.Canceled):
+	case errors.Is(err, context.Canceled):
 		return nil, errCannotAsk
 	case errors.Is(err, context.DeadlineExceeded) && answersPing(ctx, conn.Conn):
 		return nil, fmt.Errorf("%w to %s", errNoAnswer, subject)

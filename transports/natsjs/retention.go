@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -71,7 +72,7 @@ func (s *streams) kept(ctx context.Context, subject string, ack pubAck, began ti
 	var giveUp <-chan time.Time
 	if before != nil && !before.interest {
 		if began.Before(before.expires) {
-			return true, nil
+			return !stream.lacksFirstCopy(ctx, before, ack), nil
 		}
 		giveUp = time.After(refreshWait)
 	}
@@ -79,7 +80,7 @@ func (s *streams) kept(ctx context.Context, subject string, ack pubAck, began ti
 	select {
 	case <-lookup.done:
 	case <-giveUp:
-		return true, nil
+		return !stream.lacksFirstCopy(ctx, before, ack), nil
 	case <-ctx.Done():
 		return false, fmt.Errorf("look up the stream %q: %w", ack.Stream, ctx.Err())
 	}
@@ -87,13 +88,14 @@ func (s *streams) kept(ctx context.Context, subject string, ack pubAck, began ti
 	case lookup.err != nil:
 		return false, fmt.Errorf("look up the stream %q, to learn whether it kept the message: %w", ack.Stream, lookup.err)
 	case !now.interest:
-		return true, nil
+		return !stream.lacksFirstCopy(ctx, now, ack), nil
 	case !now.takes(subject, time.Now()):
 		return false, fmt.Errorf("the stream %q has interest retention and no consumer for %q, so it discards the message; create the consumer", ack.Stream, subject)
 	case !ack.Duplicate && now.takes(subject, began) && (before == nil || !before.interest || before.takes(subject, began)):
 		return true, nil
 	}
-	return stream.holds(ctx, ack.Sequence), nil
+	// This fails too for a message that has been consumed, which at worst repeats it.
+	return stream.get(ctx, ack.Sequence) == nil, nil
 }
 
 func (s *streams) stream(name streamName) *stream {
@@ -105,9 +107,18 @@ func (s *streams) stream(name streamName) *stream {
 	return known
 }
 
-// holds is false too for a message that has been consumed, which at worst repeats it.
-func (s *stream) holds(ctx context.Context, sequence uint64) bool {
-	return s.api.ask(ctx, s.domain, "STREAM.MSG.GET."+s.name, map[string]uint64{"seq": sequence}, new(struct{})) == nil
+// lacksFirstCopy is for a stream that was changed from interest retention to limits,
+// and still remembers the IDs that it discarded. A work queue cannot be changed.
+func (s *stream) lacksFirstCopy(ctx context.Context, state *streamState, ack pubAck) bool {
+	if !ack.Duplicate || state.config.Name == "" || state.config.Retention != jetstream.LimitsPolicy {
+		return false
+	}
+	refusal, ok := errors.AsType[*jetstream.APIError](s.get(ctx, ack.Sequence))
+	return ok && refusal.ErrorCode == jetstream.JSErrCodeMessageNotFound
+}
+
+func (s *stream) get(ctx context.Context, sequence uint64) error {
+	return s.api.ask(ctx, s.domain, "STREAM.MSG.GET."+s.name, map[string]uint64{"seq": sequence}, new(struct{}))
 }
 
 // lookUp returns a lookup that begins after the call.
@@ -151,7 +162,7 @@ func (s *stream) read(ctx context.Context) (*streamState, error) {
 	err := s.api.ask(ctx, s.domain, "STREAM.INFO."+s.name, struct{}{}, &info)
 	// The stream may be in another account, or behind a server that drops the question.
 	_, refused := errors.AsType[*jetstream.APIError](err)
-	if errors.Is(err, errCannotAsk) || !wasInterest && (refused || errors.Is(err, errNoAnswer)) {
+	if errors.Is(err, errCannotAsk) || !wasInterest && (refused || errors.Is(err, errNoAnswer) || errors.Is(err, nats.ErrNoResponders)) {
 		age := settingsAge
 		if errors.Is(err, errNoAnswer) {
 			age = unknownAge

@@ -109,6 +109,41 @@ func TestInterestRetentionIsNoticedWhenAStreamChangesToIt(t *testing.T) {
 	transporttest.Eventually(t, func() bool { return transporttest.Publish(t, transport, transporttest.Message(topic)) != nil })
 }
 
+func TestInterestRetentionIsMendedByChangingToLimits(t *testing.T) {
+	t.Parallel()
+	conn := connect(t, testkit.NATS(t).URL())
+	createStream(t, conn, interest)
+	msg := transporttest.Message(topic)
+	transporttest.RequireUnavailable(t, transporttest.Publish(t, newTransport(t, conn), msg), "no consumer")
+
+	stream, transport := createStream(t, conn, jetstream.StreamConfig{}), newTransport(t, conn)
+	for range 2 {
+		require.NoError(t, transporttest.Publish(t, transport, msg))
+		assert.Equal(t, 1, stored(t, stream))
+	}
+}
+
+// A server that is shutting down ends JetStream before its connections.
+func TestInterestRetentionIsNotForgottenWhenTheAPIGoesAway(t *testing.T) {
+	t.Parallel()
+	conn := connect(t, testkit.NATS(t, func(o *server.Options) { o.JetStream = false }).URL())
+	answer := func(subject, reply string) *nats.Subscription {
+		sub, err := conn.Subscribe(subject, func(m *nats.Msg) { assert.NoError(t, m.Respond([]byte(reply))) })
+		require.NoError(t, err)
+		return sub
+	}
+	answer(topic, `{"stream":"S","seq":1}`)
+	api := answer("$JS.API.STREAM.INFO.S", `{"config":{"name":"S","retention":"interest"}}`)
+	transport := newTransport(t, conn)
+	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, transporttest.Message(topic)), "no consumer")
+
+	require.NoError(t, api.Unsubscribe())
+	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, transporttest.Message(topic)), "no responders")
+
+	// A stream in another account never answers, which must not stop delivery.
+	require.NoError(t, transporttest.Publish(t, newTransport(t, conn), transporttest.Message(topic)))
+}
+
 // restricted returns an administrator's connection, and one that may not publish to the subject.
 func restricted(t *testing.T, denied string) (admin, user *nats.Conn, refusals *atomic.Int64) {
 	broker := testkit.NATS(t, func(o *server.Options) {
