@@ -50,7 +50,7 @@ func Connect(url string) (*pgxpool.Pool, error) {
 	return pgxpool.NewWithConfig(context.Background(), config)
 }
 
-// secretFiles follows the certificates and the password file, which pgx reads only
+// secretFiles follows the authorities and the password file, which pgx reads only
 // when it parses the URL. While one cannot be used, the last good ones stay.
 type secretFiles struct {
 	url      string
@@ -62,7 +62,10 @@ func (s *secretFiles) reread(conn *pgx.ConnConfig) {
 		s.lastGood.Store(fresh)
 	}
 	if good := s.lastGood.Load(); good != nil {
-		conn.Password, conn.TLSConfig, conn.Fallbacks = good.Password, good.TLSConfig, good.Fallbacks
+		// pgx keeps the client's certificate beside TLSConfig, in a field that is not exported.
+		whole := *good.Copy()
+		whole.ConnectTimeout, whole.RuntimeParams, whole.ValidateConnect = conn.ConnectTimeout, conn.RuntimeParams, conn.ValidateConnect
+		conn.Config = whole
 	}
 }
 
