@@ -126,3 +126,18 @@ func TestOrderedByInsertWhenAProducerGivesItsOwnTime(t *testing.T) {
 	require.NoError(t, store.Check(t.Context()))
 	assert.Equal(t, []string{"first", "second", "third"}, drainedIDs(t, store))
 }
+
+// A clock that stepped back, or a producer that gives its own time, leaves such rows.
+func TestOrderedByNumberWhenNothingWasEnqueuedBesideTheCopy(t *testing.T) {
+	t.Parallel()
+	old, pool := connect(t, testkit.Postgres(t)), connect(t, testkit.Postgres(t))
+	migrated(t, old, postgres.Config{})
+	store := migrated(t, pool, postgres.Config{})
+	exec(t, old, `INSERT INTO outbox (id, topic, ordering_key, payload, created_at)
+		VALUES ('first', 't', 'k', '', '2020-01-02'), ('second', 't', 'k', '', '2020-01-01')`)
+
+	copyOutbox(t, old, pool)
+	requireStoppedUntilMigrated(t, store)
+	insertOnKey(t, pool, "third")
+	assert.Equal(t, []string{"first", "second", "third"}, drainedIDs(t, store))
+}
