@@ -196,9 +196,10 @@ END
 $body$;
 
 -- Notes a row that was copied in, as by COPY or logical replication, and refuses
--- any other that sets the store's columns so that it would be lost or stuck.
+-- any other that sets the store's columns so that it would be lost or stuck. It has only
+-- its caller's rights, since anyone can attach it to a table whose types run their code.
 CREATE OR REPLACE FUNCTION "inbox_admit"() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $body$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
 DECLARE
     noted CONSTANT text := 'evtoutbox.copying_' || TG_RELID;
     numbered_here boolean := true;
@@ -210,16 +211,15 @@ BEGIN
     IF NEW.created_at NOT BETWEEN statement_timestamp() AND clock_timestamp() THEN
         BEGIN
             numbered_here := NEW.seq = currval(pg_get_serial_sequence(TG_RELID::regclass::text, 'seq'));
-        EXCEPTION WHEN object_not_in_prerequisite_state THEN
-            numbered_here := false;
+        EXCEPTION
+            WHEN object_not_in_prerequisite_state THEN numbered_here := false;
+            -- A restore without privileges must not fail a producer that gives its own time.
+            WHEN insufficient_privilege THEN NULL;
         END;
     END IF;
     IF NOT numbered_here THEN
-        -- Anyone could attach this function to a table of their own, to borrow its owner's rights.
-        IF (SELECT pg_has_role(relowner, current_user, 'MEMBER') FROM pg_class WHERE oid = TG_RELID) THEN
-            EXECUTE format('INSERT INTO %I.%I AS note DEFAULT VALUES ON CONFLICT (only_row) DO UPDATE SET copies = note.copies + 1',
-                           TG_TABLE_SCHEMA, TG_TABLE_NAME || '_copied');
-        END IF;
+        EXECUTE format('INSERT INTO %I.%I AS note DEFAULT VALUES ON CONFLICT (only_row) DO UPDATE SET copies = note.copies + 1',
+                       TG_TABLE_SCHEMA, TG_TABLE_NAME || '_copied');
         PERFORM set_config(noted, 'on', true);
         RETURN NEW;
     END IF;
@@ -302,6 +302,8 @@ BEGIN
     -- Relays keep working with the grants that they have. These show only how many messages there have been.
     GRANT SELECT ON "inbox_copied" TO PUBLIC;
     EXECUTE format('GRANT SELECT ON SEQUENCE %s TO PUBLIC', pg_get_serial_sequence(E'"inbox"', 'seq'));
+    -- Inserts keep working if the tables are given to another owner, and the functions are not.
+    GRANT UPDATE ON SEQUENCE "inbox_commit_barrier" TO PUBLIC;
 END
 $body$;
 
@@ -422,71 +424,71 @@ SET LOCAL session_replication_role = replica;
 ALTER TABLE inbox DISABLE TRIGGER evtoutbox_admit;
 DELETE FROM inbox;
 INSERT INTO inbox (seq, priority, interrupted, frees_key, started, finished, failed, created_at, replays, state, id, topic, ordering_key, deliver_after, claim, claimed_at, payload, headers, retry_at, last_error, reason, published_at, expires_at) OVERRIDING SYSTEM VALUE VALUES
-('1', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.578458+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.182444+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.188505+00', '2124-12-08 00:00:00.188505+00'),
-('10', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.691306+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.329899+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL),
-('11', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:59.696814+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.30019+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL),
-('12', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.707909+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
-('13', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.716781+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
-('14', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.727486+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL),
-('15', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.733976+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL),
-('16', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.746011+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL),
-('17', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.754077+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL),
-('18', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.761825+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL),
-('19', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.769736+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL),
-('2', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.607392+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.463733+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.468979+00', '2025-01-01 00:00:00.469979+00'),
-('20', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.77683+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL),
-('21', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.782304+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL),
-('22', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.787316+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
-('23', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.793731+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
-('24', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.800894+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
-('25', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.806931+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
-('26', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.817412+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
-('27', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.822357+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
-('28', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.831435+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
-('29', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.840002+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
-('3', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.618702+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.329899+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL),
-('30', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.846339+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
-('31', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.854297+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
-('32', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.86656+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL),
-('33', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.875609+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL),
-('34', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.882422+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL),
-('35', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.890184+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL),
-('36', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.897972+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL),
-('37', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.908459+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL),
-('38', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.914223+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL),
-('39', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.924495+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL),
-('4', '0', 'true', 'false', '2', '0', '0', '2024-12-31 23:59:59.627059+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2025-01-01 00:00:00.163476+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
-('40', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.936865+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL),
-('41', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.953024+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL),
-('42', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.959968+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
-('43', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.974899+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
-('44', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.980766+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
-('45', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.986756+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
-('46', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.993677+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
-('47', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.005337+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
-('48', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.009423+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
-('49', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.019292+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
-('5', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.639262+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
-('50', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.026824+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
-('51', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.03483+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
-('52', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.042964+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '79cae9f6-020a-4287-9c60-110a3865be3c', '2025-01-01 00:00:00.38628+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
-('53', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.054234+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '79cae9f6-020a-4287-9c60-110a3865be3c', '2025-01-01 00:00:00.38628+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
-('54', '9', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.06203+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.329899+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL),
-('55', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.072785+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL),
-('56', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.08676+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.329899+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL),
-('57', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.096437+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.329899+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL),
-('58', '-7', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.105381+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.329899+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL),
-('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.400117+00', '0', 'ready', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL),
-('6', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:59.647499+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2025-01-01 00:00:00.265862+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-08 00:00:00.278761+00', 'timed out', NULL, NULL, NULL),
-('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.412965+00', '0', 'waiting', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL),
-('62', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.44261+00', '0', 'abandoned', 'set-aside-311b26b11b0ff63e0fd3fd2eb77b2eec', 'refunds', NULL, NULL, NULL, NULL, E'\\x616e6f74686572', NULL, NULL, 'arrived with the ID "full": message ID conflict: it already names a message with topic "orders" and key "clé"', 'invalid', NULL, NULL),
-('63', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.456034+00', '0', 'published', 'seen', 'outbox.seen', NULL, NULL, NULL, NULL, E'\\x', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.456034+00', '2124-12-08 00:00:00.456034+00'),
-('7', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.656889+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL),
-('8', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.666241+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.375795+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.381068+00', 'broker down', NULL, NULL, NULL),
-('9', '0', 'false', 'true', '1', '1', '1', '2024-12-31 23:59:59.67885+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.288607+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL);
+('1', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.243335+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.327985+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.329518+00', '2124-12-08 00:00:00.329518+00'),
+('10', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.254703+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.351418+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL),
+('11', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.255267+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.348549+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL),
+('12', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.255856+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
+('13', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.257015+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
+('14', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.260172+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL),
+('15', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.26132+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL),
+('16', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.263258+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL),
+('17', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.264081+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL),
+('18', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.264838+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL),
+('19', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.265526+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL),
+('2', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.247451+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.362329+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.363144+00', '2025-01-01 00:00:00.364144+00'),
+('20', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.266198+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL),
+('21', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.26676+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL),
+('22', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.267344+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
+('23', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.268008+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
+('24', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.268581+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
+('25', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.269318+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
+('26', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.270243+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
+('27', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.271567+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
+('28', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.273066+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
+('29', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.274981+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
+('3', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.248504+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.351418+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL),
+('30', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.27596+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
+('31', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.276588+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
+('32', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.279366+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL),
+('33', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.280887+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL),
+('34', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.281551+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL),
+('35', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.282089+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL),
+('36', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.282795+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL),
+('37', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.283369+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL),
+('38', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.283922+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL),
+('39', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.28451+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL),
+('4', '0', 'true', 'false', '2', '0', '0', '2025-01-01 00:00:00.249265+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2025-01-01 00:00:00.32077+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
+('40', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.285054+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL),
+('41', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.285587+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL),
+('42', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.286135+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
+('43', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.286653+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
+('44', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.287244+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
+('45', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.287785+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
+('46', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.288324+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
+('47', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.288903+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
+('48', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.289737+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
+('49', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.29057+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
+('5', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.250752+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
+('50', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.291934+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
+('51', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.292723+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
+('52', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.293884+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '5d9c542a-3e9e-48b6-98b0-1de03e357243', '2025-01-01 00:00:00.357338+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
+('53', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.294755+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '5d9c542a-3e9e-48b6-98b0-1de03e357243', '2025-01-01 00:00:00.357338+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
+('54', '9', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.298869+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.351418+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL),
+('55', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.300612+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL),
+('56', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.302715+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.351418+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL),
+('57', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.304873+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.351418+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL),
+('58', '-7', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.307704+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.351418+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL),
+('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.358322+00', '0', 'ready', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL),
+('6', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.251404+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2025-01-01 00:00:00.345315+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-08 00:00:00.346638+00', 'timed out', NULL, NULL, NULL),
+('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.359011+00', '0', 'waiting', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL),
+('62', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.360553+00', '0', 'abandoned', 'set-aside-311b26b11b0ff63e0fd3fd2eb77b2eec', 'refunds', NULL, NULL, NULL, NULL, E'\\x616e6f74686572', NULL, NULL, 'arrived with the ID "full": message ID conflict: it already names a message with topic "orders" and key "clé"', 'invalid', NULL, NULL),
+('63', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.361207+00', '0', 'published', 'seen', 'outbox.seen', NULL, NULL, NULL, NULL, E'\\x', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.361207+00', '2124-12-08 00:00:00.361207+00'),
+('7', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.252957+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL),
+('8', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.253604+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.356293+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.357982+00', 'broker down', NULL, NULL, NULL),
+('9', '0', 'false', 'true', '1', '1', '1', '2025-01-01 00:00:00.254169+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.34733+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL);
 DELETE FROM inbox_claims;
 INSERT INTO inbox_claims (token, lease_until, ids, addresses) OVERRIDING SYSTEM VALUE VALUES
-('79cae9f6-020a-4287-9c60-110a3865be3c', '2025-01-01 00:01:00.387191+00', '{claimed-0,claimed-1}', '{"(1,50)","(1,51)"}');
+('5d9c542a-3e9e-48b6-98b0-1de03e357243', '2025-01-01 00:01:00.357636+00', '{claimed-0,claimed-1}', '{"(1,63)","(1,64)"}');
 DELETE FROM inbox_copied;
 DELETE FROM inbox_format;
 INSERT INTO inbox_format (kind, version, oldest_compatible) OVERRIDING SYSTEM VALUE VALUES

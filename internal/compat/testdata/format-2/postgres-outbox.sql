@@ -250,9 +250,10 @@ END
 $body$;
 
 -- Notes a row that was copied in, as by COPY or logical replication, and refuses
--- any other that sets the store's columns so that it would be lost or stuck.
+-- any other that sets the store's columns so that it would be lost or stuck. It has only
+-- its caller's rights, since anyone can attach it to a table whose types run their code.
 CREATE OR REPLACE FUNCTION "outbox_admit"() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $body$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
 DECLARE
     noted CONSTANT text := 'evtoutbox.copying_' || TG_RELID;
     numbered_here boolean := true;
@@ -264,16 +265,15 @@ BEGIN
     IF NEW.created_at NOT BETWEEN statement_timestamp() AND clock_timestamp() THEN
         BEGIN
             numbered_here := NEW.seq = currval(pg_get_serial_sequence(TG_RELID::regclass::text, 'seq'));
-        EXCEPTION WHEN object_not_in_prerequisite_state THEN
-            numbered_here := false;
+        EXCEPTION
+            WHEN object_not_in_prerequisite_state THEN numbered_here := false;
+            -- A restore without privileges must not fail a producer that gives its own time.
+            WHEN insufficient_privilege THEN NULL;
         END;
     END IF;
     IF NOT numbered_here THEN
-        -- Anyone could attach this function to a table of their own, to borrow its owner's rights.
-        IF (SELECT pg_has_role(relowner, current_user, 'MEMBER') FROM pg_class WHERE oid = TG_RELID) THEN
-            EXECUTE format('INSERT INTO %I.%I AS note DEFAULT VALUES ON CONFLICT (only_row) DO UPDATE SET copies = note.copies + 1',
-                           TG_TABLE_SCHEMA, TG_TABLE_NAME || '_copied');
-        END IF;
+        EXECUTE format('INSERT INTO %I.%I AS note DEFAULT VALUES ON CONFLICT (only_row) DO UPDATE SET copies = note.copies + 1',
+                       TG_TABLE_SCHEMA, TG_TABLE_NAME || '_copied');
         PERFORM set_config(noted, 'on', true);
         RETURN NEW;
     END IF;
@@ -404,6 +404,8 @@ BEGIN
     -- Relays keep working with the grants that they have. These show only how many messages there have been.
     GRANT SELECT ON "outbox_copied" TO PUBLIC;
     EXECUTE format('GRANT SELECT ON SEQUENCE %s TO PUBLIC', pg_get_serial_sequence(E'"outbox"', 'seq'));
+    -- Inserts keep working if the tables are given to another owner, and the functions are not.
+    GRANT UPDATE ON SEQUENCE "outbox_commit_barrier" TO PUBLIC;
 END
 $body$;
 
@@ -524,69 +526,69 @@ SET LOCAL session_replication_role = replica;
 ALTER TABLE outbox DISABLE TRIGGER evtoutbox_admit;
 DELETE FROM outbox;
 INSERT INTO outbox (seq, priority, interrupted, frees_key, started, finished, failed, created_at, replays, state, id, topic, ordering_key, deliver_after, claim, claimed_at, payload, headers, retry_at, last_error, reason, published_at, expires_at) OVERRIDING SYSTEM VALUE VALUES
-('1', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.432327+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.074129+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.082241+00', '2124-12-08 00:00:00.082241+00'),
-('10', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.522666+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.208237+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL),
-('11', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:59.52795+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.1717+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL),
-('12', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.537878+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
-('13', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.54561+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
-('14', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.554264+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL),
-('15', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.570406+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL),
-('16', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.575469+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL),
-('17', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.581671+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL),
-('18', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.597616+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL),
-('19', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.611504+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL),
-('2', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.444435+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.318463+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.32517+00', '2025-01-01 00:00:00.32617+00'),
-('20', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.622963+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL),
-('21', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.627776+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL),
-('22', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.637423+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
-('23', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.651912+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
-('24', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.66309+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
-('25', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.675785+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
-('26', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.687853+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
-('27', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.707728+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
-('28', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.714785+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
-('29', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.724057+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
-('3', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.462035+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.208237+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL),
-('30', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.730719+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
-('31', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.739834+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
-('32', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.755516+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL),
-('33', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.770957+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL),
-('34', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.778697+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL),
-('35', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.785722+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL),
-('36', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.794698+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL),
-('37', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.806124+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL),
-('38', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.810393+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL),
-('39', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.815897+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL),
-('4', '0', 'true', 'false', '2', '0', '0', '2024-12-31 23:59:59.471878+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2025-01-01 00:00:00.059491+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
-('40', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.820641+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL),
-('41', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.831443+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL),
-('42', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.839618+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
-('43', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.851592+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
-('44', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.859056+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
-('45', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.866277+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
-('46', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.872262+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
-('47', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.878733+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
-('48', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.888437+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
-('49', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.896789+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
-('5', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.479003+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
-('50', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.901521+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
-('51', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.914684+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
-('52', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.920654+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '1fdc2415-1617-413b-a8e0-84595c7a914b', '2025-01-01 00:00:00.282098+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
-('53', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.931402+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '1fdc2415-1617-413b-a8e0-84595c7a914b', '2025-01-01 00:00:00.282098+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
-('54', '9', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.943717+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.208237+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL),
-('55', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.952603+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL),
-('56', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.971401+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.208237+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL),
-('57', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.981188+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.208237+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL),
-('58', '-7', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.987863+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.208237+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL),
-('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.29729+00', '0', 'new', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL),
-('6', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:59.492663+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2025-01-01 00:00:00.132103+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-08 00:00:00.146174+00', 'timed out', NULL, NULL, NULL),
-('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.30651+00', '0', 'new', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL),
-('7', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.504684+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL),
-('8', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:59.510684+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.271712+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.279005+00', 'broker down', NULL, NULL, NULL),
-('9', '0', 'false', 'true', '1', '1', '1', '2024-12-31 23:59:59.517296+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.158022+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL);
+('1', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.647835+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.704784+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.706263+00', '2124-12-08 00:00:00.706263+00'),
+('10', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.658229+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.718792+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL),
+('11', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.659412+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.715374+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL),
+('12', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.659923+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
+('13', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.66025+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
+('14', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.660589+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL),
+('15', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.661712+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL),
+('16', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.662097+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL),
+('17', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.662408+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL),
+('18', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.66272+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL),
+('19', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.663053+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL),
+('2', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.649922+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.728735+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.729525+00', '2025-01-01 00:00:00.730525+00'),
+('20', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.663529+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL),
+('21', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.66529+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL),
+('22', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.666339+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
+('23', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.667253+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
+('24', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.66907+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
+('25', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.670228+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
+('26', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.671406+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
+('27', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.672312+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
+('28', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.672883+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
+('29', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.673214+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
+('3', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.650781+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.718792+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL),
+('30', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.673521+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
+('31', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.673798+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
+('32', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.674339+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL),
+('33', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.674725+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL),
+('34', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.675079+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL),
+('35', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.67574+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL),
+('36', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.676112+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL),
+('37', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.676931+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL),
+('38', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.677324+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL),
+('39', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.677825+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL),
+('4', '0', 'true', 'false', '2', '0', '0', '2025-01-01 00:00:00.651468+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2025-01-01 00:00:00.697721+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
+('40', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.678421+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL),
+('41', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.679212+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL),
+('42', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.679793+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL),
+('43', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.680182+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL),
+('44', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.681094+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL),
+('45', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.68165+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL),
+('46', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.681991+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL),
+('47', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.682301+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL),
+('48', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.68308+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL),
+('49', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.68346+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL),
+('5', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.652795+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL),
+('50', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.684065+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL),
+('51', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.684688+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL),
+('52', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.686594+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, 'f01b7b66-5ec6-4ceb-accb-597bc99cf23f', '2025-01-01 00:00:00.725921+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL),
+('53', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.687085+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, 'f01b7b66-5ec6-4ceb-accb-597bc99cf23f', '2025-01-01 00:00:00.725921+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL),
+('54', '9', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.687534+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.718792+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL),
+('55', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.687887+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL),
+('56', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.689012+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.718792+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL),
+('57', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.689573+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.718792+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL),
+('58', '-7', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.689942+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.718792+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL),
+('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.726709+00', '0', 'new', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL),
+('6', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.654688+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2025-01-01 00:00:00.711316+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-08 00:00:00.712722+00', 'timed out', NULL, NULL, NULL),
+('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.727722+00', '0', 'new', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL),
+('7', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.655097+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL),
+('8', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.655778+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.724682+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.726528+00', 'broker down', NULL, NULL, NULL),
+('9', '0', 'false', 'true', '1', '1', '1', '2025-01-01 00:00:00.65693+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.714088+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL);
 DELETE FROM outbox_claims;
 INSERT INTO outbox_claims (token, lease_until, ids, addresses) OVERRIDING SYSTEM VALUE VALUES
-('1fdc2415-1617-413b-a8e0-84595c7a914b', '2025-01-01 00:01:00.282847+00', '{claimed-0,claimed-1}', '{"(1,63)","(1,64)"}');
+('f01b7b66-5ec6-4ceb-accb-597bc99cf23f', '2025-01-01 00:01:00.726225+00', '{claimed-0,claimed-1}', '{"(1,50)","(1,51)"}');
 DELETE FROM outbox_copied;
 DELETE FROM outbox_format;
 INSERT INTO outbox_format (kind, version, oldest_compatible) OVERRIDING SYSTEM VALUE VALUES

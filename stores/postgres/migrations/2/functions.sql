@@ -20,9 +20,10 @@ END
 $body$;
 
 -- Notes a row that was copied in, as by COPY or logical replication, and refuses
--- any other that sets the store's columns so that it would be lost or stuck.
+-- any other that sets the store's columns so that it would be lost or stuck. It has only
+-- its caller's rights, since anyone can attach it to a table whose types run their code.
 CREATE OR REPLACE FUNCTION {admit}() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $body$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
 DECLARE
     noted CONSTANT text := 'evtoutbox.copying_' || TG_RELID;
     numbered_here boolean := true;
@@ -34,16 +35,15 @@ BEGIN
     IF NEW.created_at NOT BETWEEN statement_timestamp() AND clock_timestamp() THEN
         BEGIN
             numbered_here := NEW.seq = currval(pg_get_serial_sequence(TG_RELID::regclass::text, 'seq'));
-        EXCEPTION WHEN object_not_in_prerequisite_state THEN
-            numbered_here := false;
+        EXCEPTION
+            WHEN object_not_in_prerequisite_state THEN numbered_here := false;
+            -- A restore without privileges must not fail a producer that gives its own time.
+            WHEN insufficient_privilege THEN NULL;
         END;
     END IF;
     IF NOT numbered_here THEN
-        -- Anyone could attach this function to a table of their own, to borrow its owner's rights.
-        IF (SELECT pg_has_role(relowner, current_user, 'MEMBER') FROM pg_class WHERE oid = TG_RELID) THEN
-            EXECUTE format('INSERT INTO %I.%I AS note DEFAULT VALUES ON CONFLICT (only_row) DO UPDATE SET copies = note.copies + 1',
-                           TG_TABLE_SCHEMA, TG_TABLE_NAME || '_copied');
-        END IF;
+        EXECUTE format('INSERT INTO %I.%I AS note DEFAULT VALUES ON CONFLICT (only_row) DO UPDATE SET copies = note.copies + 1',
+                       TG_TABLE_SCHEMA, TG_TABLE_NAME || '_copied');
         PERFORM set_config(noted, 'on', true);
         RETURN NEW;
     END IF;
