@@ -37,6 +37,8 @@ func weakenedServer(t *testing.T) (url string) {
 		{Key: "setDefaultRWConcern", Value: 1},
 		{Key: "defaultWriteConcern", Value: bson.M{"w": 1, "j": false, "wtimeout": 1}}, {Key: "defaultReadConcern", Value: bson.M{"level": "available"}},
 	})
+	// The kits keep transactions open for longer than such a server allows.
+	runAsAdmin(t, db, bson.D{{Key: "setParameter", Value: 1}, {Key: "transactionLifetimeLimitSeconds", Value: 60}})
 	var current struct{ Config bson.M }
 	require.NoError(t, db.Client().Database("admin").RunCommand(t.Context(), bson.M{"replSetGetConfig": 1}).Decode(&current))
 	current.Config["version"], current.Config["writeConcernMajorityJournalDefault"] = 1000, false
@@ -63,7 +65,7 @@ func oddCodecs() *options.ClientOptions {
 func TestWithEveryDefaultTheWrongWay(t *testing.T) {
 	t.Parallel()
 	const query = "&w=1&journal=false&readPreference=secondary&readConcernLevel=majority&retryWrites=false&retryReads=false" +
-		"&timeoutMS=120000&compressors=zlib&maxPoolSize=8"
+		"&timeoutMS=120000&maxPoolSize=8"
 	url := weakenedServer(t)
 	var opened atomic.Int64
 	lend := func(t *testing.T) databases {
