@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats-server/v2/server"
@@ -22,6 +23,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/stores/mongodb"
+	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
 // tlsFront puts mutual TLS in front of a server, and has files for its clients.
@@ -143,6 +146,32 @@ func TestCertificatesThatAStoresURLNamesFollowTheirFiles(t *testing.T) {
 			relay.stop()
 		})
 	}
+}
+
+func TestTheLibrarysClientsFollowTheirCertificatesToo(t *testing.T) {
+	t.Parallel()
+	survivesARotation := func(t *testing.T, front *tlsFront, ping func(context.Context) error) {
+		require.NoError(t, ping(t.Context()))
+		front.rotate()
+		require.EventuallyWithT(t, func(c *assert.CollectT) { assert.NoError(c, ping(t.Context())) }, time.Minute, 50*time.Millisecond)
+	}
+	t.Run("postgres", func(t *testing.T) {
+		front := newTLSFront(t, testkit.Postgres(t))
+		pool := must(postgres.Connect(front.with("postgres", url.Values{
+			"sslmode": {"verify-full"}, "sslnegotiation": {"direct"}, "sslrootcert": {front.ca}, "sslcert": {front.cert}, "sslkey": {front.key},
+		})))
+		defer pool.Close()
+		survivesARotation(t, front, pool.Ping)
+	})
+	t.Run("mongodb", func(t *testing.T) {
+		front := newTLSFront(t, testkit.MongoDB(t))
+		// The driver keeps its authorities for good, and the front's change too.
+		client := must(mongodb.Connect(front.with("mongodb", url.Values{
+			"directConnection": {"true"}, "tlsInsecure": {"true"}, "tlsCertificateKeyFile": {front.pair},
+		})))
+		defer client.Disconnect(t.Context()) //nolint:errcheck // The test is over.
+		survivesARotation(t, front, func(ctx context.Context) error { return client.Ping(ctx, nil) })
+	})
 }
 
 func TestCertificatesThatAnAMQPURLNamesFollowTheirFiles(t *testing.T) {

@@ -1,10 +1,12 @@
 package mongodb
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -17,18 +19,41 @@ import (
 // Connect returns a client for a mongodb:// or mongodb+srv:// URL, which is the
 // caller's to disconnect. The server need not be up. Unlike the driver's own, the
 // client commits with a majority whatever the server's default, gives up a dial
-// after three seconds, and waits five for a primary.
+// after three seconds, and waits five for a primary. Each new connection reads the
+// URL's client certificate anew.
 //
 // The options override those defaults, and what the URL says overrides both. An
 // error wraps [evtoutbox.ErrSetup], unless the lookup of a mongodb+srv:// name failed.
 func Connect(url string, opts ...*options.ClientOptions) (*mongo.Client, error) {
 	defaults := options.Client().SetWriteConcern(journaledMajority()).
 		SetConnectTimeout(3 * time.Second).SetServerSelectionTimeout(5 * time.Second).SetHeartbeatInterval(time.Second)
-	client, err := mongo.Connect(options.MergeClientOptions(slices.Insert(slices.Clone(opts), 0, defaults)...).ApplyURI(url))
+	merged := options.MergeClientOptions(slices.Insert(slices.Clone(opts), 0, defaults)...).ApplyURI(url)
+	followCertificate(merged, url)
+	client, err := mongo.Connect(merged)
 	if err != nil {
 		return nil, explainURL(url, err)
 	}
 	return client, nil
+}
+
+// followCertificate has the driver read the URL's TLS options again for each
+// handshake. While the file cannot be used, the last good certificate stays.
+func followCertificate(opts *options.ClientOptions, url string) {
+	_, query, _ := strings.Cut(url, "?")
+	ofTLS := slices.DeleteFunc(strings.Split(query, "&"), func(option string) bool {
+		return !strings.HasPrefix(strings.ToLower(option), "tls") && !strings.HasPrefix(strings.ToLower(option), "ssl")
+	})
+	var lastGood atomic.Pointer[tls.Certificate]
+	reread := func() *tls.Certificate {
+		fresh := options.Client().ApplyURI("mongodb://host/?" + strings.Join(ofTLS, "&"))
+		if fresh.Validate() == nil && fresh.TLSConfig != nil && len(fresh.TLSConfig.Certificates) > 0 {
+			lastGood.Store(&fresh.TLSConfig.Certificates[0])
+		}
+		return lastGood.Load()
+	}
+	if opts.Validate() == nil && reread() != nil {
+		opts.TLSConfig.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return reread(), nil }
+	}
 }
 
 // explainURL finds out what the driver leaves unsaid. Lest it quote a password, it
