@@ -8,7 +8,7 @@ import (
 )
 
 // SpecVersion is the version of docs/spec.md that the trials follow.
-const SpecVersion = "1.0"
+const SpecVersion = "1.1"
 
 type verdict string
 
