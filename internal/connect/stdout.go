@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,7 @@ func (c Connector) openStdout(addr address, _ TransportSettings) (*Transport, er
 }
 
 type diskFile interface {
+	Name() string
 	Stat() (fs.FileInfo, error)
 	Sync() error
 }
@@ -85,10 +87,28 @@ func (w *lineWriter) write(line []byte) (int64, error) {
 	if failure := w.failure.Load(); failure != nil {
 		return 0, *failure
 	}
+	if w.file != nil && w.lines.Load() == 0 && endsMidLine(w.file) {
+		line = append([]byte{'\n'}, line...)
+	}
 	if _, err := w.out.Write(line); err != nil {
 		return 0, w.fail(err)
 	}
 	return w.lines.Add(1), nil
+}
+
+// endsMidLine finds what a full disk or a crash has left, which would spoil the next line.
+// The output is open only for writing, so this opens it again, as Linux allows.
+func endsMidLine(file diskFile) bool {
+	again, err := os.Open(file.Name())
+	if err != nil {
+		return false
+	}
+	defer again.Close()
+	last := []byte{'\n'}
+	if info, err := file.Stat(); err == nil {
+		_, _ = again.ReadAt(last, info.Size()-1) // It fails for an empty file.
+	}
+	return last[0] != '\n'
 }
 
 // sync returns once that line is on the disk. Those written during one sync share the next.

@@ -60,3 +60,22 @@ func TestALineInAFileIsPublishedOnlyOnceItIsOnTheDisk(t *testing.T) {
 	require.ErrorIs(t, publish("next"), evtoutbox.ErrUnavailable)
 	require.ErrorIs(t, <-transport.Broken, syscall.EIO)
 }
+
+func TestHalfALineInAFileDoesNotSpoilTheNext(t *testing.T) {
+	const line = `{"id":"m","topic":"orders","created_at":"0001-01-01T00:00:00Z","payload":"x"}` + "\n"
+	for found, want := range map[string]string{"": "", line: line, line[:9]: line[:9] + "\n"} {
+		path := filepath.Join(t.TempDir(), "events.jsonl")
+		require.NoError(t, os.WriteFile(path, []byte(found), 0o600))
+		out, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+		require.NoError(t, err)
+		transport, err := connect.Connector{Secrets: new(secret.Filter), Stdout: out}.OpenTransport(connect.TransportSettings{URL: connect.Secret{Value: "stdout:"}})
+		require.NoError(t, err)
+		for range 2 {
+			require.NoError(t, transport.Publish(t.Context(), evtoutbox.ClaimedMessage{Message: evtoutbox.Message{ID: "m", Topic: "orders", Payload: []byte("x")}}))
+		}
+		require.NoError(t, out.Close())
+		content, err := os.ReadFile(path)
+		require.NoError(t, err)
+		assert.Equal(t, want+line+line, string(content))
+	}
+}
