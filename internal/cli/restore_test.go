@@ -29,3 +29,13 @@ func TestResilientRelayFollowsASQLiteFileThatIsRestored(t *testing.T) {
 	relay.delivers(store)
 	relay.stop()
 }
+
+func TestStatusWatchFollowsASQLiteFileThatIsRestored(t *testing.T) {
+	t.Parallel()
+	store, backup := filled(t, sqliteURL(t)), filled(t, sqliteURL(t), linesOf("a", "b")...)
+	watch := start(t, "status", "--store", store, "--watch", "--json", "--interval=10ms")
+	watch.prints(`"pending":0`)
+	require.NoError(t, os.Rename(strings.TrimPrefix(backup, "sqlite:"), strings.TrimPrefix(store, "sqlite:")))
+	watch.prints(`"pending":2`)
+	watch.stop()
+}

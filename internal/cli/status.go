@@ -85,7 +85,7 @@ counted exactly.`,
 	return cmd
 }
 
-// keepWatching goes on through a breach, a database that is down, or a new secret.
+// keepWatching goes on through a breach, a database that is down or replaced, or a new secret.
 func (s *status) keepWatching(cmd *cobra.Command) error {
 	target, err := s.target(cmd)
 	if err != nil {
@@ -97,9 +97,9 @@ func (s *status) keepWatching(cmd *cobra.Command) error {
 		return err
 	}
 	defer func() { open.Close() }()
-	for {
+	for unusable := false; ; {
 		now := target.Store.Files()
-		if _, gone := now.ChangesSince(files); gone == nil && !now.Equal(files) {
+		if _, gone := now.ChangesSince(files); unusable || gone == nil && !now.Equal(files) {
 			if fresh, err := s.openSession(ctx, target); err == nil {
 				open.Close()
 				open, files = fresh, now
@@ -110,6 +110,7 @@ func (s *status) keepWatching(cmd *cobra.Command) error {
 		if ctx.Err() != nil {
 			return nil
 		}
+		unusable = errors.Is(trouble, evtoutbox.ErrClientUnusable)
 		if trouble == nil {
 			heading := "\n" + timeText(began) + "\n\n"
 			if s.process.StdoutIsTerminal {
