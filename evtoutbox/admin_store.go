@@ -26,6 +26,9 @@ type AdminStore interface {
 	// it, and so never one in flight. The records come in the order of List, and a
 	// claim must not see a later one changed before an earlier one. What becomes
 	// ready is found by the next claim, or for a relay by the next poll at the latest.
+	//
+	// Where a record has a CreatedAt, it should also leave a message with another,
+	// which has taken over the ID since the listing.
 	Repair(ctx context.Context, action Action, records ...Record) ([]string, error)
 
 	// SetPaused pauses or resumes a topic for every relay. Claims that begin after

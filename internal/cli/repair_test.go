@@ -13,6 +13,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/cli"
 	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/internal/secret"
 )
 
@@ -133,5 +134,21 @@ func TestDiscardWithYesDoesNotChaseWhatIsAbandonedMeanwhile(t *testing.T) {
 		}))
 		assert.Equal(t, "Discarded 501 messages.\n", stdout.String())
 		assert.Equal(t, []string{"follower"}, listed(t, store))
+	})
+}
+
+// A repair's write can wait behind a producer that replaces the message which was listed.
+func TestAStoreSparesAMessageThatTookOverAListedID(t *testing.T) {
+	t.Parallel()
+	eachStore(t, func(t *testing.T, store string) {
+		s := opened(t, filled(t, store, linesOf("reused", "same")...), connect.StoreSettings{})
+		admin, _ := evtoutbox.As[evtoutbox.AdminStore](s.Outbox)
+		before := must(admin.List(t.Context(), evtoutbox.ListRequest{Limit: 2})).Records
+		inspect.CountedFrom(before...).AwaitUnique(t.Context())
+		on(t, store)(0, "discard", "reused", "--yes")
+		filled(t, store, linesOf("reused")...)
+
+		assert.Equal(t, []string{"same"}, must(admin.Repair(t.Context(), evtoutbox.ActionDiscard, before...)))
+		assert.Equal(t, []string{"reused"}, listed(t, store))
 	})
 }

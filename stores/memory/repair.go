@@ -23,6 +23,9 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 		if e == nil || met[e.ID] || e.status(now) != record.Status || !slices.Contains(statuses, record.Status) {
 			continue
 		}
+		if !record.CreatedAt.IsZero() && !record.CreatedAt.Equal(e.createdAt) {
+			continue // A new message has the ID.
+		}
 		switch {
 		case action == evtoutbox.ActionDiscard || action == evtoutbox.ActionCancel:
 			s.remove(e, now)

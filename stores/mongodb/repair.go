@@ -36,10 +36,10 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 		return nil, err
 	}
 	for some := range slices.Chunk(records, wideWindow) {
-		listed := map[string]evtoutbox.Status{}
+		listed := map[string]evtoutbox.Record{}
 		for _, record := range some {
 			if slices.Contains(action.AppliesTo(), record.Status) {
-				listed[record.ID] = record.Status
+				listed[record.ID] = record
 			}
 		}
 		ids, err := s.repair(withoutSession(ctx), action, listed)
@@ -57,7 +57,7 @@ type target struct {
 	status evtoutbox.Status
 }
 
-func (s *table) repair(ctx context.Context, action evtoutbox.Action, listed map[string]evtoutbox.Status) ([]string, error) {
+func (s *table) repair(ctx context.Context, action evtoutbox.Action, listed map[string]evtoutbox.Record) ([]string, error) {
 	hold, tickets, err := s.hold(ctx, listed)
 	if err != nil || len(tickets) == 0 {
 		return nil, err
@@ -83,7 +83,7 @@ func (s *table) repair(ctx context.Context, action evtoutbox.Action, listed map[
 }
 
 // hold claims those of the listed messages that nobody else has.
-func (s *table) hold(ctx context.Context, listed map[string]evtoutbox.Status) (*batch, []ticket, error) {
+func (s *table) hold(ctx context.Context, listed map[string]evtoutbox.Record) (*batch, []ticket, error) {
 	named := in("_id", storedIDs(slices.Collect(maps.Keys(listed))))
 	for range 4 * maxRaces {
 		targets, err := s.stillAsListed(ctx, named, listed)
@@ -108,13 +108,14 @@ func (s *table) hold(ctx context.Context, listed map[string]evtoutbox.Status) (*
 
 // stillAsListed returns the messages that match and have their listed statuses,
 // oldest first. It does not know which are in flight.
-func (s *table) stillAsListed(ctx context.Context, filter bson.D, listed map[string]evtoutbox.Status) (targets []target, err error) {
+func (s *table) stillAsListed(ctx context.Context, filter bson.D, listed map[string]evtoutbox.Record) (targets []target, err error) {
 	err = s.messages.each(ctx, idIndex, []bson.D{
 		match(filter),
 		doc("$project", join(ascending("seq", "epoch", "ordering_key"), doc("status", publicStatus()))),
 		sortBy(byWriting),
 	}, func(found bson.Raw) {
-		if t := (target{decodeCandidate(found), evtoutbox.Status(text(found.Lookup("status")))}); listed[t.id.String()] == t.status {
+		t := target{decodeCandidate(found), evtoutbox.Status(text(found.Lookup("status")))}
+		if was := listed[t.id.String()]; was.Status == t.status && (was.CreatedAt.IsZero() || was.CreatedAt.Equal(t.seq.time())) {
 			targets = append(targets, t)
 		}
 	})

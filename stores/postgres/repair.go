@@ -11,10 +11,11 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// stillAsListedSQL: $1 is the IDs and $2 their statuses. If a claim gets to a row
-// first, this waits for it and then finds the row processing.
+// stillAsListedSQL: $1 is the IDs, $2 their statuses and $3 their times of writing, or
+// nulls. If a claim gets to a row first, this waits for it and then finds the row processing.
 const stillAsListedSQL = `
-WHERE id = ANY ($1::text[]) AND ` + statusSQL + ` = ($2::text[])[array_position($1::text[], id)]`
+WHERE id = ANY ($1::text[]) AND ` + statusSQL + ` = ($2::text[])[array_position($1::text[], id)]
+  AND coalesce(created_at = ($3::timestamptz[])[array_position($1::text[], id)], true)`
 
 const afreshSQL = `
 UPDATE {outbox}
@@ -43,14 +44,16 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 		return nil, fmt.Errorf("%w: there is no action %.64q", evtoutbox.ErrInvalidRequest, action)
 	}
 	var ids, statuses, changed []string
+	var times []pgtype.Timestamptz
 	for _, record := range records {
 		if slices.Contains(action.AppliesTo(), record.Status) && isStorable(record.ID) {
 			ids, statuses = append(ids, record.ID), append(statuses, string(record.Status))
+			times = append(times, pgtype.Timestamptz{Time: record.CreatedAt, Valid: !record.CreatedAt.IsZero()})
 		}
 	}
 	var keys []string
 	err := s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(s.names.sql(sql), ids, statuses).Query(func(rows pgx.Rows) error {
+		batch.Queue(s.names.sql(sql), ids, statuses, times).Query(func(rows pgx.Rows) error {
 			var id, key pgtype.Text
 			_, err := pgx.ForEachRow(rows, []any{&id, &key}, func() error {
 				changed, keys = append(changed, id.String), append(keys, key.String)

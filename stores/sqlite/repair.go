@@ -9,8 +9,11 @@ import (
 )
 
 const (
-	// stillAsListedSQL: ?1 is the message's ID and ?2 the status that it had.
-	stillAsListedSQL = " WHERE id = ?1 AND " + statusSQL + " = ?2 RETURNING coalesce(ordering_key, '')"
+	// stillAsListedSQL: ?1 is the message's ID, ?2 the status that it had, and ?3 its
+	// time of writing as timeOf reads it, or null.
+	stillAsListedSQL = " WHERE id = ?1 AND " + statusSQL + ` = ?2
+AND coalesce(min(max(CAST(created_at AS INTEGER), -62135596799999), 253402300799999) = ?3, true)
+RETURNING coalesce(ordering_key, '')`
 
 	afreshSQL = `
 UPDATE {outbox}
@@ -48,7 +51,11 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 			if !slices.Contains(statuses, record.Status) {
 				continue
 			}
-			key, err := values[string](db, repairSQL(action, record.Status), record.ID, string(record.Status))
+			var createdAt any
+			if !record.CreatedAt.IsZero() {
+				createdAt = record.CreatedAt.UnixMilli()
+			}
+			key, err := values[string](db, repairSQL(action, record.Status), record.ID, string(record.Status), createdAt)
 			if err != nil {
 				return err
 			}
