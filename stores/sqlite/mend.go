@@ -57,11 +57,14 @@ WHERE seq = ?1 AND ` + isStraySQL
 // mendAll goes through the whole table.
 func (s *table) mendAll(ctx context.Context) (err error) {
 	for from := any(""); ; {
-		if from, err = s.mendStep(ctx, from); err != nil || from == "" {
+		if from, err = s.mendStep(ctx, from, sortStep); err != nil || from == "" {
 			return err
 		}
 	}
 }
+
+// sweepStep is small, since every recovery and every PublishOnce pays for it.
+const sweepStep = 100
 
 // mendSome goes on from where its last call stopped, round and round the table.
 func (s *table) mendSome(ctx context.Context) error {
@@ -73,7 +76,7 @@ func (s *table) mendSome(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next, err := s.mendStep(ctx, *s.sweptID.Load())
+	next, err := s.mendStep(ctx, *s.sweptID.Load(), sweepStep)
 	if err == nil {
 		s.sweptID.Store(&next)
 	}
@@ -82,18 +85,18 @@ func (s *table) mendSome(ctx context.Context) error {
 
 // mendStep returns the ID to go on from, which after the last row is "". An ID that was
 // changed by hand may be a blob.
-func (s *table) mendStep(ctx context.Context, from any) (next any, err error) {
+func (s *table) mendStep(ctx context.Context, from any, limit int) (next any, err error) {
 	var (
 		rows   int
 		strays []byte
 	)
 	err = s.read(ctx, func(db *session) error {
-		return db.query(findStraysSQL, []any{from, sortStep}, []any{&next, &rows, &strays}, nil)
+		return db.query(findStraysSQL, []any{from, limit}, []any{&next, &rows, &strays}, nil)
 	})
 	if err != nil {
 		return nil, err
 	}
-	if rows < sortStep {
+	if rows < limit {
 		next = ""
 	}
 	return next, s.mend(ctx, strays)
