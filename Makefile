@@ -27,7 +27,7 @@ help: ## List these targets
 
 .PHONY: test
 test: ## Run the tests of the library and the binary, on real servers (TESTFLAGS go to go test)
-	$(call go-test,. internal/compat/api,-p=3 $(TESTFLAGS) ./...)
+	$(call go-test,. internal/compat/api,-p=3 -short $(TESTFLAGS) ./...)
 
 .PHONY: test-e2e
 test-e2e: ## Run the tests that kill processes, or need Node, Chromium, kcat or an ORM

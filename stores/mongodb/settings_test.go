@@ -76,6 +76,9 @@ func TestWithEveryDefaultTheWrongWay(t *testing.T) {
 		return d
 	}
 	t.Run("store", func(t *testing.T) {
+		if testing.Short() {
+			t.Skip("make test-race runs this")
+		}
 		t.Parallel()
 		conformance.RunStoreConformance(t, conformance.StoreHarness{New: lend(t).newFixture})
 	})

@@ -23,9 +23,10 @@ func TestConformance(t *testing.T) {
 	conformance.RunStoreConformance(t, harness(testkit.Postgres(t), ""))
 }
 
-func TestConformanceThroughPgBouncer(t *testing.T) {
+// In this query mode results come as text, which more settings can change.
+func TestConformanceThroughPgBouncerWithEveryDefaultWrong(t *testing.T) {
 	t.Parallel()
-	direct := testkit.Postgres(t)
+	direct := wrongDefaults(t)
 	conformance.RunStoreConformance(t, harness(testkit.PgBouncer(t, direct), direct, inMode(pgx.QueryExecModeExec)))
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/evtoutbox/outboxtest"
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
@@ -47,17 +48,19 @@ func TestConnectQuotesNoSecret(t *testing.T) {
 
 func TestResilientRunEndsWhenThePoolIsClosed(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
-	store := migrated(t, pool, postgres.Config{})
-	exec(t, pool, "INSERT INTO outbox (topic, payload) VALUES ('t', '')")
-	relay, err := evtoutbox.NewRelay(store, evtoutbox.TransportFunc(func(context.Context, evtoutbox.ClaimedMessage) error {
-		pool.Close()
-		return nil
-	}), evtoutbox.Config{Logger: slog.New(slog.DiscardHandler)})
+	address := testkit.Postgres(t)
+	pool, other := connect(t, address), connect(t, address)
+	relay, err := evtoutbox.NewRelay(migrated(t, pool, postgres.Config{}), new(outboxtest.Transport), evtoutbox.Config{Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	require.ErrorIs(t, relay.Run(ctx), evtoutbox.ErrClientUnusable)
+	ended := make(chan error, 1)
+	go func() { ended <- relay.Run(ctx) }()
+	exec(t, other, "INSERT INTO outbox (topic, payload) VALUES ('t', '')")
+	await(t, func() bool { return count(t, other, "outbox") == 0 })
+
+	pool.Close()
+	require.ErrorIs(t, <-ended, evtoutbox.ErrClientUnusable)
 }
 
 func TestWarningsNameWhatTheOwnerHasWeakened(t *testing.T) {

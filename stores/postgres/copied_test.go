@@ -86,13 +86,13 @@ func TestOrderedAfterTheOutboxIsMovedByLogicalReplication(t *testing.T) {
 	useNumbers(t, old, 50)
 	insertOnKey(t, old, "copied")
 
-	exec(t, old, "CREATE PUBLICATION everything FOR TABLE outbox, outbox_claims, outbox_paused")
+	exec(t, old, "CREATE PUBLICATION everything FOR TABLE outbox")
 	exec(t, old, "SELECT pg_create_logical_replication_slot('move', 'pgoutput')")
 	exec(t, pool, fmt.Sprintf("CREATE SUBSCRIPTION move CONNECTION '%s' PUBLICATION everything WITH (create_slot = false)", server.URL()))
-	await(t, func() bool { return count(t, pool, "outbox") == 1 })
+	await(t, func() bool { return count(t, pool, "pg_subscription_rel WHERE srsubstate IN ('s', 'r')") == 1 })
 	insertOnKey(t, old, "streamed")
 	await(t, func() bool { return count(t, pool, "outbox") == 2 })
-	exec(t, pool, "DROP SUBSCRIPTION move")
+	exec(t, pool, "ALTER SUBSCRIPTION move DISABLE") // Within one server, a drop can wait on itself.
 
 	insertOnKey(t, pool, "new")
 	requireStoppedUntilMigrated(t, store)

@@ -32,12 +32,9 @@ func migratedInbox(tb testing.TB, pool *pgxpool.Pool, cfg postgres.InboxConfig) 
 
 func TestInboxConformance(t *testing.T) {
 	t.Parallel()
-	conformance.RunInboxConformance(t, inboxHarness(testkit.Postgres(t)))
-}
-
-func inboxHarness(url string) conformance.InboxHarness[pgx.Tx] {
+	url := testkit.Postgres(t)
 	var schemas atomic.Int64
-	return conformance.InboxHarness[pgx.Tx]{
+	conformance.RunInboxConformance(t, conformance.InboxHarness[pgx.Tx]{
 		New: func(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[pgx.Tx] {
 			pool, schema := connect(tb, url), fmt.Sprint("case", schemas.Add(1))
 			return conformance.InboxFixture[pgx.Tx]{
@@ -46,11 +43,11 @@ func inboxHarness(url string) conformance.InboxHarness[pgx.Tx] {
 					return migratedInbox(tb, pool, postgres.InboxConfig{Schema: schema, Table: name, Retention: opts.Retention})
 				},
 				Transact: func(ctx context.Context, work func(context.Context, pgx.Tx) error) error {
-					return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error { return work(ctx, tx) })
+					return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error { return work(ctx, tx) })
 				},
 			}
 		},
-	}
+	})
 }
 
 // sqlInbox and sqlOutbox put the database/sql methods where the kit looks.
@@ -74,9 +71,9 @@ func (out sqlOutbox) Enqueue(ctx context.Context, tx *sql.Tx, msgs ...message) (
 	return out.EnqueueSQL(ctx, tx, msgs...)
 }
 
-func TestInboxConformanceWithDatabaseSQLThroughPgBouncer(t *testing.T) {
+func TestInboxConformanceWithDatabaseSQLThroughPgBouncerWithEveryDefaultWrong(t *testing.T) {
 	t.Parallel()
-	direct := testkit.Postgres(t)
+	direct := wrongDefaults(t)
 	url := testkit.PgBouncer(t, direct)
 	var schemas atomic.Int64
 	conformance.RunInboxConformance(t, conformance.InboxHarness[*sql.Tx]{
@@ -92,7 +89,7 @@ func TestInboxConformanceWithDatabaseSQLThroughPgBouncer(t *testing.T) {
 					return sqlInbox{migratedInbox(tb, pool, cfg), db}
 				},
 				Transact: func(ctx context.Context, work func(context.Context, *sql.Tx) error) error {
-					tx, err := db.BeginTx(ctx, nil)
+					tx, err := db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 					if err != nil {
 						return err
 					}

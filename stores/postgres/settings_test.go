@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/stores/postgres"
@@ -58,17 +57,6 @@ func wrongDefaults(t *testing.T) string {
 		"standard_conforming_strings = off", "backslash_quote = off", "bytea_output = escape", "quote_all_identifiers = on",
 		"array_nulls = off", "transform_null_equals = on", "plpgsql.variable_conflict = use_column",
 		"search_path = public, pg_catalog", "enable_indexscan = off", "enable_tidscan = off")
-}
-
-func TestConformanceWithEveryDefaultWrong(t *testing.T) {
-	t.Parallel()
-	// In this mode results come as text, which more settings can change.
-	conformance.RunStoreConformance(t, harness(wrongDefaults(t), "", inMode(pgx.QueryExecModeExec)))
-}
-
-func TestInboxConformanceWithEveryDefaultWrong(t *testing.T) {
-	t.Parallel()
-	conformance.RunInboxConformance(t, inboxHarness(wrongDefaults(t)))
 }
 
 func TestFaithfulWhateverTheEncodings(t *testing.T) {
