@@ -227,6 +227,11 @@ func idsOf(msgs []message) []string {
 
 // take is a publish that lasts that long, unless its context ends first.
 func take(ctx context.Context, d time.Duration) error {
+	// A bubble's timers share one context of the race detector, which can crash when
+	// two goroutines run timers that are already due.
+	if d <= 0 {
+		return nil
+	}
 	select {
 	case <-time.After(d):
 		return nil
