@@ -26,17 +26,17 @@ const (
 
 	markPublishedSQL = `
 UPDATE {outbox}
-SET state = 'published', claim = NULL, finished = least(finished, 2147483646) + 1, interrupted = false, retry_at = NULL,
+SET state = 'published', claim = NULL, finished = least(finished, ` + counterCeilingSQL + `) + 1, interrupted = false, retry_at = NULL,
     published_at = statement_timestamp(), expires_at = statement_timestamp() + $3::interval`
 
 	findClaimSQL = "SELECT FROM {claims} WHERE token = $1::uuid"
 
 	failSQL = `
 UPDATE {outbox}
-SET claim = NULL, finished = least(finished, 2147483646) + 1,
+SET claim = NULL, finished = least(finished, ` + counterCeilingSQL + `) + 1,
     (state, failed, last_error, reason, frees_key, retry_at, interrupted) = (
         SELECT CASE WHEN why = '' THEN 'waiting' ELSE 'abandoned' END,
-               least(failed, 2147483646) + ($5::boolean[])[place]::integer,
+               least(failed, ` + counterCeilingSQL + `) + ($5::boolean[])[place]::integer,
                ($3::text[])[place],
                nullif(why, ''),
                why <> '' AND ($7::boolean[])[place],

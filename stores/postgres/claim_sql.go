@@ -64,7 +64,7 @@ WITH skipped (topic) AS (
         WHERE place <= $4::integer AND (bytes <= $5::bigint OR place = 1)
     ) END
 ), taken AS (
-    UPDATE {outbox} SET claim = $1::uuid, claimed_at = now(), started = least(started, 2147483646) + 1
+    UPDATE {outbox} SET claim = $1::uuid, claimed_at = now(), started = least(started, ` + counterCeilingSQL + `) + 1
     WHERE ctid = ANY ((SELECT addresses FROM chosen)::tid[])
     RETURNING id, ctid
 ), leased AS (

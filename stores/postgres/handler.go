@@ -27,7 +27,7 @@ const (
 	// The handler's own statements are over by now, and do not feel this.
 	beforeMarkSQL = "SET LOCAL enable_seqscan = off"
 
-	// It has the shape that a queryFunc reads.
+	// It returns a row if row-level security applies. A queryFunc reads three columns.
 	findRowSecuritySQL = "SELECT '', '', '' WHERE row_security_active({outbox text})"
 )
 

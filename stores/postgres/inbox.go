@@ -124,6 +124,7 @@ func (in *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known 
 // A receiver that freezes must not keep others waiting on its IDs.
 const receivePinsSQL = relayPinsSQL + ", set_config('idle_in_transaction_session_timeout', '10s', true)"
 
+// markSeenSQL returns a row if the ID is new. A queryFunc reads three columns.
 const markSeenSQL = `
 INSERT INTO {outbox} (id, topic, payload, state, created_at, published_at, expires_at)
 VALUES (convert_from($1::bytea, {encoding}), '` + evtoutbox.SeenTopic + `', '', 'published', statement_timestamp(), statement_timestamp(),

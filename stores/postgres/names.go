@@ -52,7 +52,7 @@ func newNames(kind string, cfg Config) (*names, error) {
 		"{bare enqueue}", pgx.Identifier{n.table + "_enqueue"}.Sanitize(),
 		"{bare utf8}", pgx.Identifier{n.table + "_utf8"}.Sanitize(),
 		"{faulty column}", faultyColumnSQL,
-		"{is storable}", isStorableSQL,
+		"{in four-digit years}", inFourDigitYearsSQL,
 
 		// The encoding in which text is stored as its UTF-8 bytes, unconverted. So a
 		// database in LATIN1 or the like can hold any message. Only EUC cannot store them.

@@ -47,6 +47,10 @@ func (r *messageRow) decode() evtoutbox.ClaimedMessage {
 	return msg
 }
 
+// counterCeilingSQL is the most that a counter may be before it is raised. One that
+// was set to the largest integer by hand would overflow, and fail its whole batch.
+const counterCeilingSQL = "2147483646"
+
 // hasFourDigitYear reports whether RFC 3339 can write the time.
 func hasFourDigitYear(t pgtype.Timestamptz) bool {
 	year := t.Time.UTC().Year()

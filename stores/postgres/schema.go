@@ -89,13 +89,13 @@ func exclusively(statement string) string {
 	return "DO $body$ BEGIN\n" + lockSQL("ACCESS EXCLUSIVE") + "\nEND $body$;\n" + statement
 }
 
-const isStorableSQL = "BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00'"
+const inFourDigitYearsSQL = "BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00'"
 
 // faultyColumnSQL names the column of an unclaimed row that would keep it from being
 // sent, send it out of turn, or hide it from an operator. It is null for a sound row.
 const faultyColumnSQL = `(CASE
-        WHEN created_at NOT ` + isStorableSQL + ` THEN 'created_at'
-        WHEN retry_at NOT ` + isStorableSQL + ` THEN 'retry_at'
+        WHEN created_at NOT ` + inFourDigitYearsSQL + ` THEN 'created_at'
+        WHEN retry_at NOT ` + inFourDigitYearsSQL + ` THEN 'retry_at'
         WHEN least(started, finished, failed, replays) < 0 OR greatest(started, finished, failed, replays) > 1000000000
             OR started > finished AND NOT interrupted AND state NOT IN ('abandoned', 'published') THEN 'counter'
         WHEN frees_key AND state NOT IN ('abandoned', 'published') THEN 'frees_key'
@@ -103,7 +103,7 @@ const faultyColumnSQL = `(CASE
             WHEN 'new' THEN true
             WHEN 'ready' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
             WHEN 'shelved' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
-            WHEN 'waiting' THEN coalesce(retry_at, deliver_after) ` + isStorableSQL + `
+            WHEN 'waiting' THEN coalesce(retry_at, deliver_after) ` + inFourDigitYearsSQL + `
             WHEN 'parked' THEN ordering_key <> '' AND deliver_after IS NULL
             WHEN 'abandoned' THEN reason IS NOT NULL AND retry_at IS NULL
             WHEN 'published' THEN published_at IS NOT NULL AND expires_at IS NOT NULL
