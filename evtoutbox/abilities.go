@@ -39,11 +39,22 @@ type Counter interface {
 	Count(ctx context.Context) (Counts, error)
 }
 
-// Limiter is a [Store] that can serve only so many publishes at once. An inbox is
-// one, since each of its handlers holds a connection that the relay may need.
+// Limiter is a [Store] or [Transport] that can serve only so many publishes at
+// once. An inbox is one, since each of its handlers holds a connection that the
+// relay may need. The relay does the waiting, and never passes the limit.
 type Limiter interface {
-	// MaxConcurrency caps [Config.Concurrency]. Zero or less is no cap.
+	// MaxConcurrency caps [Config.Concurrency] for a store, and for a transport the
+	// routes that use it, together. Zero or less is no cap.
 	MaxConcurrency() int
+}
+
+// SoftLimiter is a [Transport] whose destination should not get all that is in
+// flight at once, unless the user says so.
+type SoftLimiter interface {
+	// DefaultConcurrency is the limit of a route that sets no [Route.Concurrency].
+	// Publishes that hang while others are answered stop counting against it, so
+	// that they do not hold up healthy keys. Zero or less is no limit.
+	DefaultConcurrency() int
 }
 
 // As finds an optional ability, such as [Listener], in a store or transport. It

@@ -43,6 +43,11 @@ type Config struct {
 	// them, or the store if it is a [Limiter].
 	Concurrency int
 
+	// Rate is the most publishes that this relay begins in a second, on each route.
+	// They are evenly spaced, and may be fewer than one. Waiting for a turn is not
+	// part of an attempt. The default is no limit.
+	Rate float64
+
 	// MaxInFlight is the most messages that the relay holds at once. The default is
 	// 2,000, or 64 for each concurrent publish or route if that is less.
 	MaxInFlight int

@@ -33,18 +33,36 @@ type Hooks struct {
 	// copy, which means that an earlier message had its ID. See [ReportDuplicate].
 	OnDuplicate func(ctx context.Context, msg ClaimedMessage)
 
-	// OnOutage is called when a topic's destination is found to be unavailable,
-	// and again when it is back.
+	// OnOutage is called when an outage is found, and again when it ends or Run
+	// returns. The calls come one at a time, in order. [Relay.Outages] lists those
+	// that are open.
 	OnOutage func(ctx context.Context, outage Outage)
 }
 
-// Outage is a time during which a topic's destination is [Unavailable].
-type Outage struct {
-	Topic string
+// OutageScope says how much an [Outage] stops.
+type OutageScope string
 
-	// Error is the text of the latest failure.
+// The scopes of an outage. A relay blames the narrowest that explains what it sees.
+const (
+	OutageOfTopic OutageScope = "topic" // Publishes on one topic fail.
+	OutageOfRoute OutageScope = "route" // Publishes on several topics of a route fail, and none succeeds.
+	OutageOfStore OutageScope = "store" // Claims fail, or outcomes cannot be stored.
+)
+
+// Outage is a time during which messages are due and none of them can go. It ends
+// with a success, or a few seconds after there is nothing left to try.
+type Outage struct {
+	Scope OutageScope
+
+	// Route is the pattern of the route, and "*" for the transport given to
+	// [NewRelay]. Topic is that too if the whole route is out. For the store, both
+	// are empty.
+	Route, Topic string
+
+	// Err is the latest failure, and Error its text after [CleanErrorText].
+	Err   error
 	Error string
 
-	// Began is when the first publish failed. Ended is zero while the outage lasts.
+	// Began is when the first attempt failed. Ended is zero while the outage lasts.
 	Began, Ended time.Time
 }

@@ -95,6 +95,10 @@ type ClaimedMessage struct {
 	// Attempts includes the start of this attempt.
 	Attempts Attempts
 
+	// Cleared is the part of the [Attempts.Gap] that no longer makes the message a
+	// suspect, since a later attempt reported back. See [Failure.ClearsSuspicion].
+	Cleared int
+
 	// Replays counts the times that an operator has had the message sent again
 	// after it was published.
 	Replays int

@@ -24,6 +24,9 @@ type Record struct {
 	Attempts  Attempts
 	Replays   int
 
+	// Cleared is as in [ClaimedMessage].
+	Cleared int
+
 	// RetryAt is when a retrying message is next due. Otherwise it is zero.
 	RetryAt time.Time
 

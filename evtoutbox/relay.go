@@ -122,6 +122,18 @@ func (r *Relay) Wake() {
 	r.bell.ring()
 }
 
+// Outages returns the outages that are open, the oldest first. While there is none,
+// whatever is due can go, so a readiness probe needs nothing else. It asks no server.
+func (r *Relay) Outages() []Outage {
+	r.breakers.mu.Lock()
+	defer r.breakers.mu.Unlock()
+	var open []Outage
+	for _, b := range r.breakers.topics {
+		open = append(open, b.Outage)
+	}
+	return open
+}
+
 // keepClaiming is the head of the pipeline. It claims whenever there is room, and
 // each batch goes on in a goroutine of its own.
 func (r *Relay) keepClaiming(life lifetime, flights *sync.WaitGroup) {

@@ -20,6 +20,13 @@ type Route struct {
 	// Backoff replaces [Config.Backoff] for this route.
 	Backoff Backoff
 
+	// Rate replaces [Config.Rate] for this route.
+	Rate float64
+
+	// Concurrency is the most publishes at once on this route. The default is the
+	// transport's, if it is a [SoftLimiter], and otherwise no limit.
+	Concurrency int
+
 	// MaxInFlight is the route's part of [Config.MaxInFlight]. Routes that leave
 	// it at zero get equal parts of what the others leave over.
 	MaxInFlight int
@@ -28,9 +35,6 @@ type Route struct {
 // route is a Route with its defaults filled in.
 type route struct {
 	Route
-
-	// literals is the pattern, split at each *.
-	literals []string
 }
 
 func newRoutes(fallback Transport, cfg Config) ([]*route, error) {
@@ -55,7 +59,7 @@ func newRoutes(fallback Transport, cfg Config) ([]*route, error) {
 		if spare -= want.MaxInFlight; want.MaxInFlight == 0 {
 			sharing++
 		}
-		routes[i] = &route{Route: want, literals: strings.Split(want.Topic, "*")}
+		routes[i] = &route{Route: want}
 	}
 	if spare < sharing {
 		return nil, fmt.Errorf("%w: MaxInFlight is %d, and the routes need at least %d; raise it or lower theirs",
@@ -90,23 +94,9 @@ func routeFault(r Route, earlier []*route) string {
 // findRoute returns the first route that matches the topic, or nil.
 func findRoute(routes []*route, topic string) *route {
 	for _, r := range routes {
-		if r.matches(topic) {
+		if matchTopic(r.Topic, topic) {
 			return r
 		}
 	}
 	return nil
-}
-
-func (r *route) matches(topic string) bool {
-	last := len(r.literals) - 1
-	rest, ok := strings.CutPrefix(topic, r.literals[0])
-	if !ok || last == 0 {
-		return ok && rest == ""
-	}
-	for _, literal := range r.literals[1:last] {
-		if _, rest, ok = strings.Cut(rest, literal); !ok {
-			return false
-		}
-	}
-	return strings.HasSuffix(rest, r.literals[last])
 }

@@ -3,6 +3,7 @@ package evtoutbox
 import (
 	"context"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -76,9 +77,39 @@ type ClaimRequest struct {
 	// suspects are ruled out, and keep their places on their keys.
 	Suspect bool
 
-	// SuspectGap is the [Attempts.Gap], read before the claim adds to it, from
-	// which a message is a suspect. The default is 2.
+	// SuspectGap is the [Attempts.Gap], read before the claim adds to it and less
+	// [ClaimedMessage.Cleared], from which a message is a suspect. The default is 2.
 	SuspectGap int
+
+	// The remaining fields are hints. A store that ignores them is still right, but
+	// one destination's failure then costs it more writes, and the others more time.
+
+	// SkipPatterns rules out topics as SkipTopics does. It names the routes that
+	// are down or full, however many topics they have.
+	SkipPatterns []TopicPattern
+
+	// Only, unless nil, rules out every topic that it does not match. The relay asks
+	// so for topics that its other claims skip: for one message to probe with, or for
+	// what a slow route has room for. Such a claim should not set other topics aside,
+	// nor bring back more than it takes.
+	Only *TopicPattern
+
+	// Newest asks for a recently written message in place of the oldest, so that a
+	// probe is not always made with the keys that failed first. It comes with Only
+	// and a Limit of one. If no recent message is ready, take any that is.
+	Newest bool
+
+	// Peek comes with Suspect, and asks only whether there is one. The store should
+	// return it without owning it or counting a start, and need fill in only its ID.
+	// The relay does nothing with the batch but close it.
+	Peek bool
+}
+
+// AllowsTopic reports whether SkipTopics, SkipPatterns and Only all let a claim
+// take messages on the topic.
+func (r ClaimRequest) AllowsTopic(topic string) bool {
+	return (r.Only == nil || r.Only.Matches(topic)) && !slices.Contains(r.SkipTopics, topic) &&
+		!slices.ContainsFunc(r.SkipPatterns, func(p TopicPattern) bool { return p.Matches(topic) })
 }
 
 // WithDefaults is the first step of a store's Claim. It fills in Lease,
@@ -155,6 +186,11 @@ type Failure struct {
 
 	// Counted adds one to the message's Failed count.
 	Counted bool
+
+	// ClearsSuspicion is a hint that the attempt ran to its end, so this message is
+	// not what killed any earlier relay. The store should keep the gap that is left
+	// as [ClaimedMessage.Cleared]. The counters change as for any failure.
+	ClearsSuspicion bool
 
 	// Abandon, unless empty, gives the message up for that reason. It stays
 	// stored and is not claimed again.

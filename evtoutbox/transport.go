@@ -30,6 +30,14 @@ func ReportDuplicate(ctx context.Context, msg ClaimedMessage) {
 	}
 }
 
+// IsLimited reports whether the relay is keeping to a concurrency limit for this
+// publish's route. Pass Publish's own context. It is false for a [SoftLimiter] that
+// is called directly, or through a wrapper that hides it from [As], which must then
+// protect its destination by itself.
+func IsLimited(ctx context.Context) bool { return ctx.Value(limitedKey{}) != nil }
+
+type limitedKey struct{}
+
 // reporterKey finds the relay's reporter in the context of a publish.
 type reporterKey struct{}
 
