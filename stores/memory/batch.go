@@ -43,6 +43,9 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 			return b.settleHandled(failure.Message.ID)
 		}
 		e.attempts.Finished++
+		if failure.ClearsSuspicion {
+			e.cleared = e.attempts.Gap()
+		}
 		if failure.Counted {
 			e.attempts.Failed++
 		}
@@ -109,7 +112,7 @@ func (b *batch) take(e *entry, now time.Time) {
 	e.attempts.Started++
 	b.owned[e.ID] = e
 	b.messages = append(b.messages, evtoutbox.ClaimedMessage{
-		Message: clone(e.Message), CreatedAt: e.createdAt, Attempts: e.attempts, Replays: e.replays, Handle: b,
+		Message: clone(e.Message), CreatedAt: e.createdAt, Attempts: e.attempts, Cleared: e.cleared, Replays: e.replays, Handle: b,
 	})
 	b.store.reindex(e, now)
 }

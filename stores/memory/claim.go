@@ -4,10 +4,14 @@ import (
 	"container/heap"
 	"context"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
+
+// recentEntries is how far back a claim looks for the newest message.
+const recentEntries = 10_000
 
 // Claim takes ownership of ready messages, as [evtoutbox.Store] describes.
 func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
@@ -24,6 +28,9 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 
 	b := &batch{store: s, lease: req.Lease, expiresAt: now.Add(req.Lease), owned: map[string]*entry{}}
 	search := s.newSearch(req, now)
+	if req.Suspect && req.Peek && search.candidates.Len() > 0 {
+		b.messages = []evtoutbox.ClaimedMessage{{Message: evtoutbox.Message{ID: search.candidates.entries[0].ID}}}
+	}
 	for bytes := 0; len(b.messages) < req.Limit && search.candidates.Len() > 0; {
 		e := search.candidates.entries[0]
 		if bytes += e.Size(); bytes > req.MaxBytes && len(b.messages) > 0 {
@@ -47,6 +54,8 @@ type search struct {
 	req        evtoutbox.ClaimRequest
 	now        time.Time
 	ids        map[string]bool
+	skipped    map[string]bool
+	routes     evtoutbox.ClaimRequest // The request's patterns alone.
 	candidates *queue
 	lenders    map[*entry]*queue // The lane that a candidate was the best of.
 }
@@ -54,40 +63,82 @@ type search struct {
 func (s *table) newSearch(req evtoutbox.ClaimRequest, now time.Time) *search {
 	c := &search{
 		store: s, req: req, now: now,
-		ids:        map[string]bool{},
+		ids:        setOf(req.IDs),
+		skipped:    setOf(req.SkipTopics),
+		routes:     evtoutbox.ClaimRequest{Only: req.Only, SkipPatterns: req.SkipPatterns},
 		candidates: &queue{before: goesFirst},
 		lenders:    map[*entry]*queue{},
 	}
-	if len(req.IDs) > 0 {
-		for _, id := range req.IDs {
-			c.ids[id] = true
-		}
+	switch {
+	case req.Limit <= 0:
+	case len(req.IDs) > 0:
 		for id := range c.ids {
 			if e := s.entries[id]; e != nil && e.first() && c.allows(e) {
 				c.borrow(e)
 			}
 		}
-		return c
-	}
-	for key, entries := range s.lanes {
-		if entries.Len() == 0 {
-			delete(s.lanes, key)
-		} else if c.allows(entries.entries[0]) {
+	case req.Newest && req.Limit == 1 && c.borrowNewest():
+	default:
+		for _, entries := range c.bestLanes() {
 			c.borrowBest(entries)
 		}
 	}
 	return c
 }
 
+func setOf(values []string) map[string]bool {
+	set := make(map[string]bool, len(values))
+	for _, value := range values {
+		set[value] = true
+	}
+	return set
+}
+
+// bestLanes returns the allowed lanes whose best entries go first. A claim cannot
+// reach more lanes than its limit.
+func (c *search) bestLanes() []*queue {
+	var best []*queue
+	for key, entries := range c.store.viewOf(c.routes).lanes {
+		if entries.Len() == 0 {
+			c.store.removeLane(key)
+			continue
+		}
+		head := entries.entries[0]
+		if len(best) == c.req.Limit && goesFirst(best[len(best)-1].entries[0], head) || !c.allowsLane(key) {
+			continue
+		}
+		at := sort.Search(len(best), func(i int) bool { return goesFirst(head, best[i].entries[0]) })
+		best = slices.Insert(best, at, entries)
+		best = best[:min(len(best), c.req.Limit)]
+	}
+	return best
+}
+
+// borrowNewest offers the last written of the recent entries that are ready, and
+// reports whether there is one.
+func (c *search) borrowNewest() bool {
+	written := c.store.written
+	for _, e := range slices.Backward(written[max(0, len(written)-recentEntries):]) {
+		if !e.deleted && e.first() && c.allows(e) {
+			c.borrow(e)
+			return true
+		}
+	}
+	return false
+}
+
 // allows holds every condition for being ready, except the order of a key.
 func (c *search) allows(e *entry) bool {
-	suspect := e.attempts.Gap() >= c.req.SuspectGap
 	return e.free() &&
 		!e.dueAt.After(c.now) &&
-		suspect == c.req.Suspect &&
 		(len(c.ids) == 0 || c.ids[e.ID]) &&
-		!c.store.paused[e.Topic] &&
-		!slices.Contains(c.req.SkipTopics, e.Topic)
+		c.allowsLane(lane{topic: e.Topic, suspicion: e.suspicion()}) &&
+		c.routes.AllowsTopic(e.Topic)
+}
+
+func (c *search) allowsLane(key lane) bool {
+	suspect := key.suspicion >= c.req.SuspectGap
+	return suspect == c.req.Suspect && !c.store.paused[key.topic] && !c.skipped[key.topic]
 }
 
 // advancePast offers what comes after an entry that was taken. This is the only

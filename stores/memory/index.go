@@ -12,8 +12,8 @@ import (
 
 // lane groups the entries that a request allows or rules out together.
 type lane struct {
-	topic string
-	gap   int
+	topic     string
+	suspicion int
 }
 
 // free reports whether the entry is unowned and still has to be delivered.
@@ -53,9 +53,9 @@ func (s *table) reindex(e *entry, now time.Time) {
 	case e.dueAt.After(now):
 		heap.Push(s.notDue, e)
 	default:
-		key := lane{topic: e.Topic, gap: e.attempts.Gap()}
+		key := lane{topic: e.Topic, suspicion: e.suspicion()}
 		if s.lanes[key] == nil {
-			s.lanes[key] = &queue{before: goesFirst}
+			s.addLane(key)
 		}
 		heap.Push(s.lanes[key], e)
 	}

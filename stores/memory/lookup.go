@@ -36,6 +36,7 @@ func (s *table) record(e *entry, now time.Time) evtoutbox.Record {
 		Status:    e.status(now),
 		CreatedAt: e.createdAt,
 		Attempts:  e.attempts,
+		Cleared:   e.cleared,
 		Replays:   e.replays,
 		LastError: e.lastError,
 	}

@@ -48,7 +48,7 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 
 // startAfresh makes the entry as it was when written, in its old place on its key.
 func (s *table) startAfresh(e *entry, now time.Time) {
-	e.attempts, e.dueAt, e.publishedAt = evtoutbox.Attempts{}, e.DeliverAfter, time.Time{}
+	e.attempts, e.cleared, e.dueAt, e.publishedAt = evtoutbox.Attempts{}, 0, e.DeliverAfter, time.Time{}
 	e.hasFailed, e.lastError, e.abandoned = false, "", ""
 	s.joinLine(e, now)
 	s.reindex(e, now)

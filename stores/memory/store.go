@@ -41,6 +41,7 @@ type table struct {
 	lines     map[string]*list.List // By key, the entries that still have to be waited for, in order.
 	rejoined  *entry                // The last one that a repair put back in its line.
 	lanes     map[lane]*queue       // The entries that a claim can start from; see index.go.
+	views     []*view               // Those lanes by route, the last used first; see view.go.
 	notDue    *queue                // Those that will join a lane when their time comes.
 	retained  *queue                // The published entries, the first to expire first.
 	claims    map[*batch]struct{}   // The batches that have something to settle.
@@ -118,6 +119,7 @@ type entry struct {
 	createdAt time.Time
 	dueAt     time.Time // DeliverAfter at first, then the end of the last failure's delay.
 	attempts  evtoutbox.Attempts
+	cleared   int // The part of the gap that makes it no suspect.
 	replays   int
 	owner     *batch
 
@@ -130,6 +132,11 @@ type entry struct {
 	place *list.Element // Where it stands in its key's line, if it does.
 	queue *queue        // The lane, notDue or retained, if it is in one,
 	index int           // and where.
+}
+
+// suspicion counts the attempts that never reported back and are still held against the entry.
+func (e *entry) suspicion() int {
+	return e.attempts.Gap() - e.cleared
 }
 
 func (e *entry) status(now time.Time) evtoutbox.Status {

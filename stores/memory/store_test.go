@@ -112,3 +112,29 @@ func BenchmarkClaimPastABacklog(b *testing.B) {
 		})
 	}
 }
+
+// The time for a healthy route's claim should not grow with a dead route's topics.
+func BenchmarkClaimBesideADeadRoute(b *testing.B) {
+	dead := evtoutbox.TopicPattern{Pattern: "dead.*"}
+	for _, topics := range []int{1, 10_000} {
+		msgs := []evtoutbox.Message{{Topic: "orders"}}
+		for i := range 20_000 {
+			msgs = append(msgs, evtoutbox.Message{Topic: fmt.Sprint("dead.", i%topics)})
+		}
+		for name, req := range map[string]evtoutbox.ClaimRequest{
+			"healthy": {Limit: 100, SkipPatterns: []evtoutbox.TopicPattern{dead}},
+			"probe":   {Limit: 1, Only: &dead},
+			"newest":  {Limit: 1, Only: &dead, Newest: true},
+		} {
+			b.Run(fmt.Sprintf("%s/%d", name, topics), func(b *testing.B) {
+				store := newStore(b, msgs...)
+				for b.Loop() {
+					batch, err := store.Claim(b.Context(), req)
+					require.NoError(b, err)
+					require.Len(b, batch.Messages(), 1)
+					require.NoError(b, batch.Close(b.Context()))
+				}
+			})
+		}
+	}
+}
