@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"cmp"
+	"math"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -28,7 +29,7 @@ const (
 
 // ownClient copies the caller's client, so as to change it. The pools are nil if the
 // client has some other kind of RoundTripper, whose connections are out of reach.
-func ownClient(client *http.Client, maxConnections int) (own *http.Client, ownPools *pools) {
+func ownClient(client *http.Client) (own *http.Client, ownPools *pools) {
 	own = new(http.Client)
 	if client != nil {
 		*own = *client
@@ -40,7 +41,7 @@ func ownClient(client *http.Client, maxConnections int) (own *http.Client, ownPo
 		own.Transport = http.DefaultTransport
 	}
 	if given, ok := own.Transport.(*http.Transport); ok {
-		ownPools = &pools{usual: ownPool(given, maxConnections, pingTimeout), longPings: ownPool(given, maxConnections, longPingTimeout)}
+		ownPools = &pools{usual: ownPool(given, pingTimeout), longPings: ownPool(given, longPingTimeout)}
 		own.Transport = ownPools
 	}
 	return own, ownPools
@@ -64,6 +65,14 @@ func (p *pools) RoundTrip(request *http.Request) (*http.Response, error) {
 	return reply, err
 }
 
+// maxConnections is the limit that the caller's client has, or zero.
+func (p *pools) maxConnections() int {
+	if p == nil {
+		return 0
+	}
+	return max(p.usual.MaxConnsPerHost, 0)
+}
+
 // closeIdle also ends the dials that nothing waits for.
 func (p *pools) closeIdle() {
 	p.usual.CloseIdleConnections()
@@ -75,20 +84,21 @@ func isLostPing(err error) bool {
 	return err != nil && strings.HasSuffix(err.Error(), "http2: client connection lost")
 }
 
-func ownPool(given *http.Transport, maxConnections int, pingTimeout time.Duration) *http.Transport {
+func ownPool(given *http.Transport, pingTimeout time.Duration) *http.Transport {
 	pool := given.Clone()
 	if given.TLSNextProto["h2"] != nil {
 		// Otherwise a clone may offer HTTP/2 and not speak it, or share the original's connections.
 		pool.TLSNextProto, pool.ForceAttemptHTTP2 = nil, true
 	}
-	// The default pool keeps two idle connections, and would dial for the rest.
-	pool.MaxIdleConnsPerHost, pool.MaxIdleConns = maxConnections, maxConnections
-	pool.MaxConnsPerHost = cmp.Or(pool.MaxConnsPerHost, maxConnections)
+	// The default pool keeps two idle connections, and would dial for the rest. Only
+	// the relay knows how many there will be, so they are bounded by time alone.
+	pool.MaxIdleConnsPerHost, pool.MaxIdleConns = math.MaxInt, 0
 	pool.IdleConnTimeout = min(cmp.Or(pool.IdleConnTimeout, maxIdle), maxIdle)
 	pool.TLSHandshakeTimeout = cmp.Or(pool.TLSHandshakeTimeout, handshakeTimeout)
 	pool.MaxResponseHeaderBytes = cmp.Or(pool.MaxResponseHeaderBytes, maxReplyBytes)
 	pool.DisableCompression = true
 	pool.HTTP2 = cmp.Or(pool.HTTP2, new(http.HTTP2Config))
+	pool.HTTP2.StrictMaxConcurrentRequests = false // Dial again rather than wait for a stream.
 	pool.HTTP2.SendPingTimeout = cmp.Or(pool.HTTP2.SendPingTimeout, pingAfter)
 	pool.HTTP2.PingTimeout = cmp.Or(pool.HTTP2.PingTimeout, pingTimeout)
 	return pool

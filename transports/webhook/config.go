@@ -11,10 +11,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-const (
-	defaultMaxConnections = 64
-	defaultContentType    = "application/json"
-)
+const defaultContentType = "application/json"
 
 // Config holds the options of a [Transport]. Only URL is required.
 type Config struct {
@@ -35,7 +32,9 @@ type Config struct {
 	// default is "application/json".
 	ContentType string
 
-	// MaxConnections bounds the requests in flight. The default is 64.
+	// MaxConnections is a hard limit on the requests in flight, those that hang
+	// included. Without it the limit is the route's [evtoutbox.Route.Concurrency],
+	// or else 64, not counting requests that hang while others are answered.
 	MaxConnections int
 }
 

@@ -21,7 +21,7 @@ const (
 	maxQuoteRunes  = 256
 	maxMaskedBytes = 8 << 10
 
-	// maxRetryAfter keeps one mistaken reply from stopping a topic for days.
+	// maxRetryAfter keeps one mistaken reply from holding a key for days.
 	maxRetryAfter = time.Hour
 )
 
@@ -40,16 +40,31 @@ func (t *Transport) classifyReply(reply *http.Response, given http.Header) error
 	}
 	err := errors.New(text)
 
-	switch status {
-	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity:
+	switch {
+	// Not 400 or 415, which a bad deploy or a wrong secret gives to every message.
+	case status == http.StatusRequestEntityTooLarge || status == http.StatusUnprocessableEntity:
 		return evtoutbox.Permanent(err)
-	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+	case isOutage(status):
 		if delay := retryAfter(reply.Header); delay > 0 {
 			return evtoutbox.RetryAfter(delay, evtoutbox.Unavailable(err))
 		}
 		return evtoutbox.Unavailable(err)
 	}
 	return err
+}
+
+// isOutage reports whether a status says that the endpoint is overloaded or out of reach.
+// 520 and 524 are left out: the endpoint took the request, and gave the proxy no usable reply.
+func isOutage(status int) bool {
+	switch status {
+	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
+		http.StatusProxyAuthRequired, http.StatusNetworkAuthenticationRequired, // The way there is barred.
+		521, 522, 523, 527, 530, // Cloudflare cannot connect to the endpoint,
+		525, 526, // or cannot agree on TLS with it.
+		529: // Overloaded.
+		return true
+	}
+	return false
 }
 
 // quote returns more than enough of the body to quote, with no secret.

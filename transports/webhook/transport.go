@@ -27,7 +27,7 @@ type Transport struct {
 	fixedHeader http.Header
 	contentType string
 	secrets     *secret.Filter
-	slots       chan struct{} // Holds a value for each request in flight.
+	limit       limit
 }
 
 // New returns a transport that sends through a copy of the client, which may be nil.
@@ -49,7 +49,6 @@ func New(client *http.Client, cfg Config) (*Transport, error) {
 	if err != nil {
 		return nil, fmt.Errorf("webhook: %w: %w", evtoutbox.ErrSetup, withoutURL(err))
 	}
-	maxConnections := cmp.Or(cfg.MaxConnections, defaultMaxConnections)
 	t := &Transport{
 		request:     request,
 		host:        endpoint.Host,
@@ -57,21 +56,28 @@ func New(client *http.Client, cfg Config) (*Transport, error) {
 		fixedHeader: fixedHeader,
 		contentType: cmp.Or(cfg.ContentType, defaultContentType),
 		secrets:     cfg.secretFilter(endpoint),
-		slots:       make(chan struct{}, maxConnections),
 	}
-	t.client, t.pools = ownClient(client, maxConnections)
+	t.client, t.pools = ownClient(client)
+	t.limit = newLimit(cfg.MaxConnections, t.pools.maxConnections())
 	t.link = linkWatch{probe: t.probe, waiting: map[*exchange]struct{}{}, cutOff: map[string]bool{}}
 	return t, nil
 }
 
+// MaxConcurrency is [Config.MaxConnections] or the client's MaxConnsPerHost, whichever
+// is lower, and zero if neither is set. It makes the transport an [evtoutbox.Limiter].
+func (t *Transport) MaxConcurrency() int { return t.limit.hard }
+
+// DefaultConcurrency is 64, or zero if [Config.MaxConnections] is set. It makes the
+// transport an [evtoutbox.SoftLimiter].
+func (t *Transport) DefaultConcurrency() int { return t.limit.soft }
+
 // Publish posts one message and classifies the reply.
 func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
-	delayed, err := t.takeSlot(ctx)
+	waited, err := t.limit.acquire(ctx)
 	if err != nil {
 		return evtoutbox.Unavailable(fmt.Errorf("webhook: not sent to %s: %w", t.host, err))
 	}
-	defer func() { <-t.slots }()
-	// Only now, so that the many that wait for a slot hold nothing.
+	defer t.limit.release(ctx)
 	header, err := t.header(msg)
 	if err != nil {
 		return evtoutbox.Permanent(err)
@@ -99,7 +105,7 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 		return evtoutbox.Unavailable(fmt.Errorf("webhook: cannot connect to %s: %w", t.host, err))
 	case healed || link.silent || t.gaveUpConnection(err):
 		return evtoutbox.Unavailable(fmt.Errorf("webhook: the connection to %s went silent: %w", t.host, err))
-	case delayed && ctx.Err() != nil:
+	case waited && ctx.Err() != nil:
 		// The endpoint was not given its full time, so this is not the message's failure.
 		return evtoutbox.Unavailable(fmt.Errorf("webhook: no reply from %s in the time left after waiting for a connection: %w", t.host, ctx.Err()))
 	}
@@ -124,38 +130,6 @@ func (t *Transport) gaveUpConnection(err error) bool {
 		return true
 	}
 	return isLostPing(err)
-}
-
-// takeSlot waits for room in flight, and reports whether that took over a tenth
-// of the attempt's time. It gives up at half: a request sent later would likely
-// be cut off after the endpoint had begun on it.
-func (t *Transport) takeSlot(ctx context.Context) (delayed bool, err error) {
-	if err := ctx.Err(); err != nil {
-		return false, err
-	}
-	select {
-	case t.slots <- struct{}{}:
-		return false, nil
-	default:
-	}
-
-	start := time.Now()
-	deadline, limited := ctx.Deadline()
-	allowed := deadline.Sub(start)
-	var giveUp <-chan time.Time
-	if limited {
-		timer := time.NewTimer(allowed / 2)
-		defer timer.Stop()
-		giveUp = timer.C
-	}
-	select {
-	case t.slots <- struct{}{}:
-		return limited && time.Since(start) > allowed/10, nil
-	case <-giveUp:
-	case <-ctx.Done():
-	}
-	return false, fmt.Errorf("all %d connections stayed busy; speed up the endpoint or raise MaxConnections: %w",
-		cap(t.slots), cmp.Or(ctx.Err(), context.DeadlineExceeded))
 }
 
 // withoutURL strips the address, which may hold a token, from a client's error.

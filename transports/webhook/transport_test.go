@@ -73,9 +73,9 @@ func TestClassifiedStatuses(t *testing.T) {
 		require  func(testing.TB, error, string)
 	}{
 		{[]int{200, 201, 202, 204, 299}, func(t testing.TB, err error, _ string) { require.NoError(t, err) }},
-		{[]int{400, 413, 415, 422}, transporttest.RequirePermanent},
-		{[]int{429, 502, 503, 504}, transporttest.RequireUnavailable},
-		{[]int{304, 401, 403, 404, 408, 409, 410, 500, 501}, transporttest.RequirePlain},
+		{[]int{413, 422}, transporttest.RequirePermanent},
+		{[]int{407, 429, 502, 503, 504, 511, 521, 522, 523, 525, 526, 527, 529, 530}, transporttest.RequireUnavailable},
+		{[]int{304, 400, 401, 403, 404, 405, 408, 409, 410, 415, 500, 501, 520, 524}, transporttest.RequirePlain},
 	} {
 		for _, status := range class.statuses {
 			class.require(t, post(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }), strconv.Itoa(status))
@@ -181,18 +181,15 @@ func TestOutageWaitingForAConnectionUsesNoBudget(t *testing.T) {
 	})
 }
 
-func TestOutageWaitingInTheClientsOwnPoolUsesNoBudget(t *testing.T) {
-	arrived, release := make(chan struct{}), make(chan struct{})
-	endpoint := serve(t, func(http.ResponseWriter, *http.Request) { arrived <- struct{}{}; <-release })
-	transport := newTransport(t, &http.Client{Transport: &http.Transport{MaxConnsPerHost: 1}}, webhook.Config{URL: endpoint.URL})
-	first := make(chan error)
-	go func() { first <- transporttest.Publish(t, transport, transporttest.Message(topic)) }()
-	<-arrived
-
-	err := transporttest.PublishWithin(t, 50*time.Millisecond, transport, transporttest.Message(topic))
-	close(release)
-	require.NoError(t, <-first)
-	transporttest.RequireUnavailable(t, err, "deadline")
+func TestDeclaredLimits(t *testing.T) {
+	for _, c := range []struct{ configured, ofClient, hard, soft int }{
+		{0, 0, 0, 64}, {200, 0, 200, 0}, {0, 8, 8, 64}, {200, 8, 8, 0}, {8, 200, 8, 0}, {0, -1, 0, 64},
+	} {
+		client := &http.Client{Transport: &http.Transport{MaxConnsPerHost: c.ofClient}}
+		transport := newTransport(t, client, webhook.Config{URL: "http://127.0.0.1", MaxConnections: c.configured})
+		assert.Equal(t, c.hard, transport.MaxConcurrency(), "%+v", c)
+		assert.Equal(t, c.soft, transport.DefaultConcurrency(), "%+v", c)
+	}
 }
 
 func TestReplyBodyIsBounded(t *testing.T) {
