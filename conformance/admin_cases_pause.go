@@ -10,6 +10,7 @@ import (
 
 func pauseCases() []storeCase {
 	return []storeCase{
+		{name: "paused/beats_hints", run: pauseBeatsHints},
 		{name: "paused/until_resumed", run: func(s *scene) {
 			s.wantDrain(claimRequest{}, s.commit(note("before"))...)
 			s.commit(note("a"), note("flows").topic(otherTopic), note("skipped").topic("down"))

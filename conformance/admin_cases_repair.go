@@ -56,6 +56,7 @@ func repairCases() []storeCase {
 			s.wantNothingReady(claimRequest{Suspect: true})
 			s.wantDrain(claimRequest{}, "a", "b")
 		}},
+		{name: "repaired/resets_Cleared", run: repairResetsCleared},
 		{name: "repaired/keeps_its_place", run: repairKeepsThePlace},
 		{name: "repaired/discard_in_the_middle_of_a_key", run: func(s *scene) {
 			s.commit(note("a").key("k"), note("b").key("k"), note("c").key("k"))

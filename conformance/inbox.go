@@ -17,8 +17,9 @@ type InboxHarness[T any] struct {
 	// goroutines at once.
 	New func(tb testing.TB, opts InboxOptions) InboxFixture[T]
 
-	// SingleWriter and Parallel are as in [StoreHarness].
+	// SingleWriter, RequireHints and Parallel are as in [StoreHarness].
 	SingleWriter bool
+	RequireHints bool
 	Parallel     int
 }
 
@@ -89,12 +90,13 @@ var casesForAnInboxToo = []string{
 	"abandoned/holds_its_key", "retained/kept_with_its_times", "retained/nothing_undelivered_is_purged",
 	"status/counts", "prompt/wakes_after_each_commit", "resilient/check",
 	"listed/each_filter", "summarized/each_grouping", "repaired/keeps_its_place", "paused/until_resumed",
+	"outage/skipped_patterns", "outage/newest", "isolated/peek", "isolated/cleared", "repaired/resets_Cleared",
 }
 
 // asStoreHarness hides the type of the transaction, so that cases need no type
 // parameter, and presents Receive as a transaction's commit.
 func (h InboxHarness[T]) asStoreHarness() StoreHarness {
-	return StoreHarness{SingleWriter: h.SingleWriter, Parallel: h.Parallel, New: func(tb testing.TB, opts StoreOptions) StoreFixture {
+	return StoreHarness{SingleWriter: h.SingleWriter, RequireHints: h.RequireHints, Parallel: h.Parallel, New: func(tb testing.TB, opts StoreOptions) StoreFixture {
 		fixture := h.New(tb, InboxOptions{Retention: opts.Retention})
 		if fixture.NewInbox == nil || fixture.Outbox == nil || fixture.Transact == nil {
 			tb.Fatal("conformance: InboxHarness.New returned a fixture without NewInbox, Outbox or Transact; set all three")

@@ -22,8 +22,8 @@ const (
 // in subtests named "rule/case". Each case gets a store of its own.
 //
 // It finds optional abilities with [evtoutbox.As]. A case that needs one that
-// the store lacks, or that [StoreHarness.SingleWriter] rules out, is skipped
-// with the reason and listed again in the test's log at the end.
+// the store lacks, or a hint that it ignores, or that [StoreHarness.SingleWriter]
+// rules out, is skipped with the reason and listed again in the test's log at the end.
 func RunStoreConformance(t *testing.T, harness StoreHarness) {
 	t.Helper()
 	if harness.New == nil {
@@ -83,7 +83,7 @@ type storeCase struct {
 func storeCases() []storeCase {
 	// The long cases go first, so that the short ones fill in around them.
 	return slices.Concat(
-		modelCases(), historyCases(), crowdCases(), adminCases(),
+		modelCases(), historyCases(), crowdCases(), hintCases(), adminCases(),
 		enqueueCases(), claimCases(), orderCases(), leaseCases(), attemptCases(), upkeepCases(),
 	)
 }

@@ -141,8 +141,15 @@ func (h *history) relay(ctx context.Context, random *rand.Rand) {
 		if random.IntN(4) == 0 {
 			req.Lease = moment
 		}
-		if random.IntN(6) == 0 {
+		switch random.IntN(12) {
+		case 0:
 			req.SkipTopics = []string{otherTopic}
+		case 1:
+			req.SkipPatterns = []pattern{{Pattern: "m*"}}
+		case 2:
+			req.Only = &pattern{Pattern: "m*"}
+		case 3:
+			req.Only, req.Newest, req.Limit = &liveRoute, true, 1
 		}
 		asked := h.ticks.Add(1)
 		batch, err := h.Store.Claim(h.ctx, req)

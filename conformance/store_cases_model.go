@@ -155,6 +155,16 @@ func drawRequest(t *rapid.T) claimRequest {
 		Suspect:    evenly(t, 6) == 0,
 		SuspectGap: oneOf(t, 0, 0, 0, 1),
 	}
+	route := oneOf(t, pattern{Pattern: "m*"}, pattern{Pattern: "*", Except: []string{"m*"}})
+	switch evenly(t, 8) {
+	case 0:
+		req.SkipPatterns = []pattern{route}
+	case 1:
+		req.Only = &route
+	case 2:
+		req.Only, req.Newest, req.Limit = &route, true, 1
+	}
+	req.Peek = req.Suspect && evenly(t, 2) == 0
 	if evenly(t, 6) == 0 {
 		for range modelIDs / 2 {
 			req.IDs = append(req.IDs, modelID(evenly(t, modelIDs)))
@@ -167,7 +177,7 @@ func drawRequest(t *rapid.T) claimRequest {
 // it still owns, or on any one message that it claimed.
 func drawBatchStep(t *rapid.T) modelStep {
 	age, position, whole := oneOf(t, 0, 0, 0, 1, 1, 2), evenly(t, 12), evenly(t, 3) == 0
-	failure := oneOf(t, retryNow, retryNow, retryNow, evtoutbox.Failure{Error: "down"}, retryLater, holdKey, freeKey, freeKey)
+	failure := oneOf(t, retryNow, reportBack, reportBack, evtoutbox.Failure{Error: "down"}, retryLater, holdKey, freeKey, freeKey)
 	action := oneOf(t, "ack", "ack", "ack", "fail", "fail", "fail", "release", "release", "extend", "close", "close")
 	return func(m *model) {
 		if len(m.batches) == 0 {

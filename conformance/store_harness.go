@@ -20,6 +20,10 @@ type StoreHarness struct {
 	// transaction are then listed as not run.
 	SingleWriter bool
 
+	// RequireHints fails a store that ignores a hint of [evtoutbox.ClaimRequest] or
+	// [evtoutbox.Failure]. Otherwise the cases for that hint are listed as not run.
+	RequireHints bool
+
 	// Parallel is the most cases to run at once. The default is 4.
 	Parallel int
 

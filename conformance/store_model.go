@@ -24,6 +24,7 @@ type modelRow struct {
 	evtoutbox.Message
 
 	attempts  evtoutbox.Attempts
+	cleared   int
 	owner     *modelBatch
 	failure   *evtoutbox.Failure // The latest.
 	published bool
@@ -75,8 +76,8 @@ func (m *model) whyNotReady(r *modelRow, req claimRequest, into *modelBatch) str
 		return "it is " + string(status)
 	case r.failure != nil && r.failure.Delay > 0:
 		return "the delay of its failure has not passed"
-	case len(req.IDs) > 0 && !slices.Contains(req.IDs, r.ID), slices.Contains(req.SkipTopics, r.Topic),
-		req.Suspect != (r.attempts.Gap() >= req.SuspectGap):
+	case len(req.IDs) > 0 && !slices.Contains(req.IDs, r.ID),
+		req.Suspect != (r.attempts.Gap()-r.cleared >= req.SuspectGap), !req.AllowsTopic(r.Topic):
 		return "the request rules it out"
 	}
 	for _, earlier := range m.rows[:slices.Index(m.rows, r)] {
@@ -125,7 +126,7 @@ func (m *model) enqueue(drafts []draft, rollBack bool) {
 	}
 }
 
-// take makes a claim, and returns nil if it is rightly empty.
+// take makes a claim, and returns nil if it is rightly empty or only a peek.
 func (m *model) take(req claimRequest) *modelBatch {
 	c := m.claimOnce(req)
 	if c.empty() && m.firstReady(req) != nil && slices.ContainsFunc(m.rows, func(r *modelRow) bool { return r.owner != nil }) {
@@ -142,7 +143,9 @@ func (m *model) take(req claimRequest) *modelBatch {
 	}
 
 	b := &modelBatch{claim: c, shortLease: req.Lease == moment}
-	m.batches = append(m.batches, b)
+	if !m.harness.RequireHints {
+		req.SkipPatterns, req.Only = nil, nil // They excuse an empty claim, but need not bind this one.
+	}
 	for _, msg := range c.Messages() {
 		r, why := m.row(msg.ID), "it is not stored"
 		if r != nil {
@@ -151,11 +154,17 @@ func (m *model) take(req claimRequest) *modelBatch {
 		if why != "" {
 			m.breach(fmt.Sprintf("%q is not claimed, since %s", msg.ID, why), "it is in the batch")
 		}
+		if req.Peek {
+			c.close() // Whether or not it owned the message, that leaves no trace.
+			return nil
+		}
 		r.owner = b
 		r.attempts.Started++
 		m.wantSameMessage("Claim", msg.Message, draft(r.Message))
 		m.wantEqual("the Attempts of "+msg.ID+" in the batch", msg.Attempts, r.attempts)
+		m.wantEqual("the Cleared of "+msg.ID+" in the batch", msg.Cleared, r.cleared)
 	}
+	m.batches = append(m.batches, b)
 	return b
 }
 
@@ -187,6 +196,9 @@ func (m *model) ack(b *modelBatch, ids []string) {
 func (m *model) fail(b *modelBatch, ids []string, failure evtoutbox.Failure) {
 	m.settle(b, "Fail", ids, b.tryFail(failure, ids...), func(r *modelRow) {
 		r.failure = &failure
+		if failure.ClearsSuspicion && (m.harness.RequireHints || m.record(r.ID).Cleared != 0) {
+			r.cleared = r.attempts.Gap()
+		}
 		if failure.Counted {
 			r.attempts.Failed++
 		}
@@ -297,5 +309,8 @@ func (m *model) compare(ids []string) {
 			modelled.LastError, modelled.Reason = r.failure.Error, r.failure.Abandon
 		}
 		m.wantEqual("the state of "+r.ID, state{record.Status, record.Attempts, record.LastError, record.Reason, record.HoldsKey}, modelled)
+		if !r.published {
+			m.wantEqual("the Cleared of "+r.ID, record.Cleared, r.cleared)
+		}
 	}
 }

@@ -20,9 +20,9 @@ var storeRules = map[string]string{
 	"leased":     "RecoverStuck frees the claims whose leases have run out, and no others, and changes no counter.",
 	"fenced":     "Nothing done through a freed claim changes the store, and settling twice does no harm.",
 	"counted":    "Claim adds one to Started, Ack and Fail add one to Finished, and Release and Close take a start back.",
-	"isolated":   "A suspect is handed out only alone, and only when one is asked for.",
+	"isolated":   "A suspect is handed out only alone, and only when one is asked for. A peek changes nothing, and what is Cleared does not count.",
 	"backoff":    "A failure moves the due time by its delay.",
-	"outage":     "A claim leaves skipped topics alone. Their messages keep their places, and other topics flow.",
+	"outage":     "A claim leaves skipped topics alone. Their messages keep their places, and other topics flow. In a pattern, only * is special.",
 	"abandoned":  "An abandoned message stays, with its reason and last error, and holds its key unless it freed it.",
 	"independent": "However many messages are not ready, they do not hide one that is, " +
 		"and they all come back when their turn does.",

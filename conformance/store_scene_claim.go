@@ -62,7 +62,7 @@ func (c *claim) wantWithin(req claimRequest) {
 		s.breach(fmt.Sprintf("a batch of %d at most", limit), "a batch of %d", len(c.ids))
 	}
 	for _, msg := range c.Messages() {
-		gap := msg.Attempts.Gap() - 1
+		gap := msg.Attempts.Gap() - 1 - msg.Cleared
 		switch {
 		case seen[msg.ID]:
 			s.breach("each message once in a batch", "%q twice", msg.ID)
@@ -70,12 +70,13 @@ func (c *claim) wantWithin(req claimRequest) {
 			s.breach("a message from Enqueue is not Invalid", "%q is: %v", msg.ID, msg.Invalid)
 		case len(req.IDs) > 0 && !slices.Contains(req.IDs, msg.ID):
 			s.breach("only messages among "+brief(req.IDs), "%q", msg.ID)
+		case req.Peek: // It need have only its ID.
 		case slices.Contains(req.SkipTopics, msg.Topic):
 			s.breach("nothing on a skipped topic", "%q, on %q", msg.ID, msg.Topic)
 		case gap < 0:
-			s.breach("a claimed message's Attempts include the start of this attempt", "%q has %+v", msg.ID, msg.Attempts)
+			s.breach("a claimed message's Attempts include the start of this attempt", "%q has %+v, and %d Cleared", msg.ID, msg.Attempts, msg.Cleared)
 		case req.Suspect != (gap >= req.SuspectGap):
-			s.breach(fmt.Sprintf("a gap of %d or more before the claim if and only if Suspect is set", req.SuspectGap), "%q had a gap of %d", msg.ID, gap)
+			s.breach(fmt.Sprintf("a gap of %d or more, less Cleared, before the claim if and only if Suspect is set", req.SuspectGap), "%q had a gap of %d", msg.ID, gap)
 		}
 		seen[msg.ID] = true
 		bytes += msg.Size()
@@ -295,14 +296,24 @@ func describeRequest(req claimRequest) string {
 	field(req.Lease != 0 && req.Lease != forever, "Lease", req.Lease)
 	field(len(req.IDs) > 0, "IDs", brief(req.IDs))
 	field(len(req.SkipTopics) > 0, "SkipTopics", brief(req.SkipTopics))
+	field(len(req.SkipPatterns) > 0, "SkipPatterns", fmt.Sprintf("%q", req.SkipPatterns))
+	if req.Only != nil {
+		field(true, "Only", fmt.Sprintf("%q", *req.Only))
+	}
+	field(req.Newest, "Newest", true)
 	field(req.Suspect, "Suspect", true)
+	field(req.Peek, "Peek", true)
 	field(req.SuspectGap != 0, "SuspectGap", req.SuspectGap)
 	return text.String()
 }
 
 func describeFailure(f evtoutbox.Failure) string {
+	when := fmt.Sprint("Delay: ", f.Delay)
 	if f.Abandon != "" {
-		return fmt.Sprintf("{Error: %.40q, Counted: %t, Abandon: %s, FreesKey: %t}", f.Error, f.Counted, f.Abandon, f.FreesKey)
+		when = fmt.Sprint("Abandon: ", f.Abandon)
 	}
-	return fmt.Sprintf("{Error: %.40q, Counted: %t, Delay: %s, FreesKey: %t}", f.Error, f.Counted, f.Delay, f.FreesKey)
+	if f.ClearsSuspicion {
+		when += ", ClearsSuspicion: true"
+	}
+	return fmt.Sprintf("{Error: %.40q, Counted: %t, %s, FreesKey: %t}", f.Error, f.Counted, when, f.FreesKey)
 }

@@ -41,7 +41,7 @@ func checkCase(t *testing.T, cases []storeCase, name string, harness StoreHarnes
 }
 
 func allStoreFaults() []storeFault {
-	return slices.Concat(enqueueFaults(), claimFaults(), leaseFaults(), attemptFaults(), upkeepFaults(), adminFaults())
+	return slices.Concat(enqueueFaults(), claimFaults(), leaseFaults(), attemptFaults(), upkeepFaults(), hintFaults(), adminFaults())
 }
 
 func TestBrokenStoresAreCaught(t *testing.T) {
@@ -86,6 +86,7 @@ func TestLawfulStoresPass(t *testing.T) {
 		"clock is ten minutes off":   clockAhead,
 		"CreatedAt in whole seconds": coarseCreatedAt,
 		"an open claim hides all":    openClaimHides,
+		"every hint is ignored":      ignoresEveryHint,
 		"slow": func(r *rig) {
 			withRequest(func(*claimRequest) { time.Sleep(span + moment) })(r)
 		},
@@ -238,6 +239,7 @@ func TestModelShrinksToAShortStory(t *testing.T) {
 
 func TestModelAgreesWithTheMemoryStoreOnOtherSeeds(t *testing.T) {
 	harness := riggedHarness(func(*rig) {})
+	harness.RequireHints = true
 	for harness.Seed = 1; harness.Seed <= 10; harness.Seed++ {
 		for _, c := range slices.Concat(modelCases(), historyCases()) {
 			if result := checkStoreCase(t, c.name, harness); result.breach != nil {

@@ -12,6 +12,7 @@ import (
 )
 
 var harness = conformance.StoreHarness{
+	RequireHints: true,
 	New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
 		store, err := memory.New(memory.Config{Retention: opts.Retention, Enqueue: opts.Enqueue})
 		require.NoError(tb, err)
@@ -35,6 +36,7 @@ func TestConformance(t *testing.T) {
 
 func TestInboxConformance(t *testing.T) {
 	conformance.RunInboxConformance(t, conformance.InboxHarness[*memory.Tx]{
+		RequireHints: true,
 		New: func(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*memory.Tx] {
 			outbox := newStore(tb)
 			return conformance.InboxFixture[*memory.Tx]{
