@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"strconv"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -26,15 +28,42 @@ func blamesAMessage(err error) bool {
 	return code == amqp.PreconditionFailed || code == amqp.AccessRefused
 }
 
-// classify takes an error that blames a message to be that of a message sent alone.
+var (
+	sizeReason  = regexp.MustCompile(`^PRECONDITION_FAILED - message size \d+ is larger than (?:configured )?max size (\d+)$`)
+	topicReason = regexp.MustCompile(`^ACCESS_REFUSED - (?:write )?access to topic '(.*?)' in exchange '`)
+)
+
+// sizeLimit returns the largest body that the broker takes, if the error states it.
+func sizeLimit(err error) (limit int, ok bool) {
+	digits, _ := inReason(err, sizeReason)
+	limit, err = strconv.Atoi(digits)
+	return limit, err == nil
+}
+
+// forbiddenTopic returns the routing key that was refused, if the error names one.
+func forbiddenTopic(err error) (topic string, ok bool) { return inReason(err, topicReason) }
+
+func inReason(err error, pattern *regexp.Regexp) (string, bool) {
+	if reply, ok := errors.AsType[*amqp.Error](err); ok {
+		if match := pattern.FindStringSubmatch(reply.Reason); match != nil {
+			return match[1], true
+		}
+	}
+	return "", false
+}
+
+// classify takes an error that blames a message to be that message's own.
 func (t *Transport) classify(topic string, cause error) error {
 	if cause == nil {
 		return nil
 	}
 	class, advice := evtoutbox.Unavailable, ""
+	_, tooLarge := sizeLimit(cause)
 	switch code := replyCode(cause); {
-	case code == amqp.PreconditionFailed:
-		class, advice = evtoutbox.Permanent, "the broker refused it; if for its size, shrink it or raise max_message_size: "
+	case tooLarge:
+		class, advice = evtoutbox.Permanent, "shrink the message, or raise max_message_size: "
+	case code == amqp.PreconditionFailed: // A plug-in or a policy may say this of every message.
+		class, advice = func(err error) error { return err }, "the broker refused it: "
 	case code == amqp.NotFound:
 		advice = "declare the exchange: "
 	case code == amqp.AccessRefused:

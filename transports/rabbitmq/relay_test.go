@@ -2,7 +2,10 @@ package rabbitmq_test
 
 import (
 	"context"
+	"errors"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
@@ -48,6 +51,34 @@ func testUntilMended(t *testing.T, brokerURL string) {
 	})
 	outbox.Await(evtoutbox.StatusPublished, msg.ID)
 	assert.Len(t, drain(t, brokerURL, queue), 1)
+}
+
+func testOneFullQueueOfTwo(t *testing.T, brokerURL string) {
+	exchange, healthy := newName(), declareQueue(t, brokerURL, nil)
+	full := declareQueue(t, brokerURL, amqp.Table{"x-max-length": 1, "x-overflow": "reject-publish"})
+	require.NoError(t, transporttest.Publish(t, newTransport(t, brokerURL, ""), transporttest.Message(full)))
+	withChannel(t, brokerURL, func(ch *amqp.Channel) {
+		require.NoError(t, ch.ExchangeDeclare(exchange, amqp.ExchangeFanout, true, false, false, false, nil))
+		require.NoError(t, errors.Join(ch.QueueBind(healthy, "", exchange, false, nil), ch.QueueBind(full, "", exchange, false, nil)))
+	})
+	transport, msg, outbox := newTransport(t, brokerURL, exchange), transporttest.Message("orders"), transporttest.NewOutbox(t)
+	var nacks atomic.Int32
+	outbox.Enqueue(msg.Message)
+	outbox.Relay(evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+		err := transport.Publish(ctx, msg)
+		if retry, ok := errors.AsType[*evtoutbox.RetryAfterError](err); ok {
+			assert.ErrorIs(t, err, evtoutbox.ErrUnavailable)
+			assert.Equal(t, time.Second<<nacks.Add(1), retry.Delay)
+		}
+		return err
+	}), evtoutbox.Config{PollInterval: 50 * time.Millisecond})
+
+	transporttest.Eventually(t, func() bool { return nacks.Load() > 0 })
+	outbox.AwaitFailure(msg.ID, "may be full")
+	assert.Len(t, drain(t, brokerURL, full), 1)
+	outbox.Await(evtoutbox.StatusPublished, msg.ID)
+	assert.Len(t, drain(t, brokerURL, healthy), int(nacks.Load())+1)
+	assert.Len(t, drain(t, brokerURL, full), 1)
 }
 
 // The docs warn of this, since nothing in the confirm shows it.

@@ -24,12 +24,18 @@ type Config struct {
 	Exchange string
 }
 
-// maxPrivateChannels bounds the messages that are being tried on their own.
-const maxPrivateChannels = 16
+const (
+	// maxPrivateChannels bounds the messages that are being tried on their own.
+	maxPrivateChannels = 16
+
+	// maxSharedTries bounds the copies of a message whose channel others keep closing.
+	maxSharedTries = 3
+)
 
 var (
-	errTransportClosed = evtoutbox.ClientUnusable(errors.New("the transport is closed; keep it open while Run lasts"))
-	errNoDial          = fmt.Errorf("rabbitmq: %w: the dial function is nil; pass one from rabbitmq.Connect", evtoutbox.ErrSetup)
+	errTransportClosed  = evtoutbox.ClientUnusable(errors.New("the transport is closed; keep it open while Run lasts"))
+	errNoPrivateChannel = errors.New("the broker is refusing messages, and others are being tried alone to find which; check their size, and the user's write access")
+	errNoDial           = fmt.Errorf("rabbitmq: %w: the dial function is nil; pass one from rabbitmq.Connect", evtoutbox.ErrSetup)
 )
 
 // Transport publishes to RabbitMQ. It is an [evtoutbox.Transport] and an
@@ -41,6 +47,7 @@ type Transport struct {
 	end      context.CancelFunc
 
 	liveness     liveness
+	throttle     throttle
 	privateSlots chan struct{}
 	forbidden    sync.Map // The topics that were last refused for want of permission.
 
@@ -70,22 +77,42 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 	if err != nil {
 		return evtoutbox.Permanent(fmt.Errorf("rabbitmq: %w", err))
 	}
-	// The broker refuses a message by closing its channel, which fails all the
-	// others on it with the same error. Only a try alone shows who is at fault.
+	if t.exchange == "" { // It routes to one queue, so a nack leaves no copy.
+		return t.classify(msg.Topic, t.send(ctx, msg.Topic, p))
+	}
+	return t.classify(msg.Topic, t.throttle.publish(ctx, msg.Topic, msg.ID, func() error { return t.send(ctx, msg.Topic, p) }))
+}
+
+// send returns an error that blames a message only if it is this one's. The broker refuses
+// a message by closing its channel, which fails all the others on it with the same error.
+// Where its words do not show who is at fault, only a try alone does.
+func (t *Transport) send(ctx context.Context, topic string, p amqp.Publishing) error {
 	// A topic known to be forbidden goes alone from the start, or each probe of
 	// it would make duplicates of other topics' messages.
-	if _, forbidden := t.forbidden.Load(msg.Topic); !forbidden {
-		if err = t.publishShared(ctx, msg.Topic, p); !blamesAMessage(err) {
-			return t.classify(msg.Topic, err)
+	_, alone := t.forbidden.Load(topic)
+	for tries := 1; !alone; tries++ {
+		err := t.publishShared(ctx, topic, p)
+		if !blamesAMessage(err) {
+			return err
 		}
+		limit, isSize := sizeLimit(err)
+		if isSize && len(p.Body) > limit {
+			return err
+		}
+		forbidden, isTopic := forbiddenTopic(err)
+		if isTopic && forbidden == topic {
+			t.forbidden.Store(topic, nil)
+			return err
+		}
+		alone = !isSize && !isTopic || tries == maxSharedTries
 	}
-	err = t.publishAlone(ctx, msg.Topic, p)
+	err := t.publishAlone(ctx, topic, p)
 	if replyCode(err) == amqp.AccessRefused {
-		t.forbidden.Store(msg.Topic, nil)
-	} else {
-		t.forbidden.Delete(msg.Topic)
+		t.forbidden.Store(topic, nil)
+	} else if err == nil {
+		t.forbidden.Delete(topic)
 	}
-	return t.classify(msg.Topic, err)
+	return err
 }
 
 func (t *Transport) publishShared(ctx context.Context, topic string, p amqp.Publishing) error {
@@ -103,8 +130,8 @@ func (t *Transport) publishAlone(ctx context.Context, topic string, p amqp.Publi
 	select {
 	case t.privateSlots <- struct{}{}:
 		defer func() { <-t.privateSlots }()
-	case <-ctx.Done():
-		return ctx.Err()
+	default:
+		return errNoPrivateChannel // The relay does the waiting.
 	}
 	shared, err := t.sharedChannel()
 	if err != nil {

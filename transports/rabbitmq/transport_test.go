@@ -45,6 +45,8 @@ func TestOnABroker(t *testing.T) {
 		"classified/returns_among_confirms":   testReturnsAmongConfirms,
 		"classified/full_queue":               testFullQueue,
 		"classified/full_queue_drops_oldest":  testFullQueueDropsItsOldest,
+		"outage/one_full_queue_of_two":        testOneFullQueueOfTwo,
+		"classified/oversize_among_many":      testOversizeAmongMany,
 		"classified/forbidden":                testForbidden,
 		"classified/permanent":                testPermanent,
 		"abandoned/oversize":                  testOversize,
@@ -137,6 +139,27 @@ func testFullQueue(t *testing.T, brokerURL string) {
 	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, second), "may be full")
 	assert.Len(t, drain(t, brokerURL, queue), 1)
 	require.NoError(t, transporttest.Publish(t, transport, second))
+}
+
+// Far more are in flight than could each be tried on a channel of its own.
+func testOversizeAmongMany(t *testing.T, brokerURL string) {
+	const keys = 100
+	queue, transport := declareQueue(t, brokerURL, nil), newTransport(t, brokerURL, "")
+	var refused atomic.Bool
+	var running sync.WaitGroup
+	for range keys {
+		running.Go(func() {
+			for !refused.Load() && assert.NoError(t, transporttest.Publish(t, transport, transporttest.Message(queue))) {
+				continue
+			}
+		})
+	}
+	large := transporttest.Message(queue)
+	large.Payload = make([]byte, overMaxMessageSize)
+	err := transporttest.Publish(t, transport, large)
+	refused.Store(true)
+	running.Wait()
+	transporttest.RequirePermanent(t, err, "max_message_size")
 }
 
 // An internal exchange is refused with the same code as a missing permission.
