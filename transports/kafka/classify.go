@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -28,15 +29,18 @@ func classify(topic string, cause error) error {
 	case isAny(cause, kerr.MessageTooLarge, kerr.RecordListTooLarge):
 		return evtoutbox.Permanent(failed("the message and its headers are too large; shrink it, or raise the topic's max.message.bytes and kgo.ProducerBatchMaxBytes"))
 	case isAny(cause, kerr.InvalidRecord):
-		return evtoutbox.Permanent(failed("the broker refused the record; a compacted topic, for one, needs a key"))
+		// A wrong setting of the topic gives this to every record.
+		return failed("the broker refused the record; a compacted topic, for one, needs a key")
 	case isAny(cause, kerr.InvalidTopicException):
-		return evtoutbox.Permanent(failed("the broker refused the name"))
+		return evtoutbox.Unavailable(failed(`the broker refused the name; it may differ from another topic's only in "." and "_"`))
 	case blamesARecord(cause):
 		return failed("the broker refused the record")
 	case isAny(cause, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID):
 		return evtoutbox.Unavailable(failed("no such topic; create it"))
 	case isAny(cause, kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed):
 		return evtoutbox.Unavailable(failed("not allowed; grant the user WRITE on the topic"))
+	case isAny(cause, kgo.ErrMaxBuffered):
+		return evtoutbox.Unavailable(failed("the buffer is full of records that no broker has acknowledged; check that every partition has a leader"))
 	case isAny(cause, context.DeadlineExceeded, context.Canceled):
 		return evtoutbox.Unavailable(failed("no acknowledgement in time; check that the brokers are reachable, and that the topic exists and has enough replicas in sync"))
 	}

@@ -20,6 +20,11 @@ const (
 
 	// retireTimeout is how long a replaced client has to finish its other topics' records.
 	retireTimeout = 5 * time.Second
+
+	// bufferedRecords is twice the declared limit, since a record that was sent stays in the
+	// buffer until it is answered, even after its publish has ended.
+	bufferedRecords = 2 * maxConcurrency
+	maxConcurrency  = 25_000
 )
 
 // A producer is a client of the transport's own. franz-go's defaults make it wait for
@@ -37,6 +42,7 @@ func newProducer(given *kgo.Client) (*producer, error) {
 		timeout = same(given, kgo.ProduceRequestTimeout) // Each repeat would be stored.
 	}
 	options := append(flagsOf(given, kgo.DisableIdempotentWrite, kgo.RackAwarePartitioning), timeout,
+		kgo.MaxBufferedRecords(bufferedRecords),
 		same(given, kgo.RecordPartitioner), same(given, kgo.ProducerOnDataLossDetected),
 		kgo.MetadataMaxAge(max(valueOf[time.Duration](given, kgo.MetadataMaxAge), time.Second)),
 		kgo.ProducerBatchCompression(valueOf[[]kgo.CompressionCodec](given, kgo.ProducerBatchCompression)...),

@@ -21,7 +21,7 @@ const (
 )
 
 // Transport produces to Kafka. It is an [evtoutbox.Transport], an
-// [evtoutbox.Checker] and an [evtoutbox.Warner].
+// [evtoutbox.Checker], an [evtoutbox.Limiter] and an [evtoutbox.Warner].
 type Transport struct {
 	given     *kgo.Client
 	cfg       Config
@@ -44,6 +44,9 @@ func New(client *kgo.Client, cfg Config) (*Transport, error) {
 	t.current.Store(first)
 	return t, nil
 }
+
+// MaxConcurrency is 25,000, for which the client's buffer has room.
+func (t *Transport) MaxConcurrency() int { return maxConcurrency }
 
 // Publish produces one record and waits for the replicas, or for the context to
 // end. A record that was already sent may still be stored after that.
@@ -107,8 +110,9 @@ func (t *Transport) produce(ctx context.Context, p *producer, topic string, msg 
 	a := t.attempts.Get().(*attempt)
 	a.gate, a.share = gate, share
 	a.fill(topic, t.cfg.KeyHeader, msg)
-	// ProduceSync would not do: it outlives its context once the batch is sent.
-	p.client.Produce(ctx, &a.record, a.promise)
+	// ProduceSync would not do: it outlives its context once the batch is sent. Produce
+	// would wait for room in the buffer.
+	p.client.TryProduce(ctx, &a.record, a.promise)
 	p.hurry()
 	select {
 	case err := <-a.outcome:

@@ -134,15 +134,49 @@ func TestIndependentOfABatchMatesContext(t *testing.T) {
 	require.NoError(t, <-patient)
 }
 
+// A record stays in the buffer after its publish has ended, behind one that still waits.
+func TestIndependentFullBufferFailsAtOnce(t *testing.T) {
+	t.Parallel()
+	cluster := fakeCluster(t)
+	topic := newTopic(t, cluster.ListenAddrs(), 1)
+	buffer, msg := new(buffered), transporttest.Message(topic.name)
+	client := newClient(t, topic.brokers, kgo.WithHooks(buffer, endsPublish{}), kgo.MaxBufferedRecords(1))
+	transport, release := newTransport(t, client), holdMetadata(cluster)
+	defer release()
+
+	var waiting []<-chan error
+	for range 2 {
+		waiting = append(waiting, buffer.publish(transporttest.Context(t), t, transport, msg))
+		for range transport.MaxConcurrency() - 1 {
+			ctx, cancel := context.WithCancel(t.Context())
+			require.Error(t, transport.Publish(context.WithValue(ctx, endsPublish{}, cancel), msg))
+		}
+	}
+	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, msg), "the buffer is full")
+	release()
+	for _, outcome := range waiting {
+		require.NoError(t, <-outcome)
+	}
+}
+
+// endsPublish cancels a publish as the client takes its record. It is its own context key.
+type endsPublish struct{}
+
+func (key endsPublish) OnProduceRecordBuffered(record *kgo.Record) {
+	if cancel, ok := record.Context.Value(key).(context.CancelFunc); ok {
+		cancel()
+	}
+}
+
 func TestClassifiedBrokerErrors(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
 		err     *kerr.Error
 		require func(testing.TB, error, string)
 	}{
-		{kerr.InvalidRecord, transporttest.RequirePermanent},
+		{kerr.InvalidRecord, transporttest.RequirePlain},
 		{kerr.RecordListTooLarge, transporttest.RequirePermanent},
-		{kerr.InvalidTopicException, transporttest.RequirePermanent},
+		{kerr.InvalidTopicException, transporttest.RequireUnavailable},
 		{kerr.CorruptMessage, transporttest.RequirePlain},
 		{kerr.UnknownServerError, transporttest.RequirePlain},
 		{kerr.TopicAuthorizationFailed, transporttest.RequireUnavailable},

@@ -22,6 +22,7 @@ const (
 	codeStreamSealed    jetstream.ErrorCode = 10109
 	codeSameIDInProcess jetstream.ErrorCode = 10158
 	codeTooManyRequests jetstream.ErrorCode = 10167
+	codeCounterStream   jetstream.ErrorCode = 10169
 )
 
 // errNotStoredYet is how a cluster answers a copy while it has the first in hand. It
@@ -83,7 +84,7 @@ func classifyRefusal(subject string, refusal *jetstream.APIError) error {
 		return evtoutbox.Permanent(err)
 	case codeSameIDInProcess:
 		return evtoutbox.Unavailable(fmt.Errorf("%w: %w", err, errNotStoredYet))
-	case codeAccountFull, codeStreamSealed, codeTooManyRequests:
+	case codeAccountFull, codeStreamSealed, codeTooManyRequests, codeCounterStream:
 		return evtoutbox.Unavailable(err)
 	}
 	if refusal.Code >= http.StatusInternalServerError { // A full stream is among these.

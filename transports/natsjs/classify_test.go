@@ -75,6 +75,12 @@ func TestClassifiedUnavailableUntilMended(t *testing.T) {
 	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, transporttest.Message(topic)), "10109")
 }
 
+func TestClassifiedStreamOfCountersIsUnavailable(t *testing.T) {
+	conn := connect(t, testkit.NATS(t).URL())
+	createStream(t, conn, jetstream.StreamConfig{AllowMsgCounter: true})
+	transporttest.RequireUnavailable(t, transporttest.Publish(t, newTransport(t, conn), transporttest.Message(topic)), "10169")
+}
+
 func TestClassifiedForbiddenSubjectNamesThePermission(t *testing.T) {
 	broker := testkit.NATS(t, func(o *server.Options) {
 		o.Users = []*server.User{{Username: "relay", Password: "p", Permissions: &server.Permissions{

@@ -25,7 +25,7 @@ type Config struct {
 	Secrets []string
 
 	// Headers go with every request, such as an Authorization. A message that has
-	// a header of the same name is refused.
+	// a header of the same name fails, and is retried.
 	Headers map[string]string
 
 	// ContentType is for messages with no Content-Type header of their own. The

@@ -61,7 +61,8 @@ func isOutage(status int) bool {
 		http.StatusProxyAuthRequired, http.StatusNetworkAuthenticationRequired, // The way there is barred.
 		521, 522, 523, 527, 530, // Cloudflare cannot connect to the endpoint,
 		525, 526, // or cannot agree on TLS with it.
-		529: // Overloaded.
+		509, 529, // Over its quota, or overloaded.
+		599: // Another proxy's timeout in connecting.
 		return true
 	}
 	return false

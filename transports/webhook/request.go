@@ -26,9 +26,11 @@ func (t *Transport) header(msg evtoutbox.ClaimedMessage) (http.Header, error) {
 		name = http.CanonicalHeaderKey(name)
 		switch {
 		case isProtocolHeader(name):
-			return nil, fmt.Errorf("webhook: the header %.64q is refused, since it would steer the request; rename it", name)
-		case name == "Authorization" || name == "Cookie" || t.fixedHeader[name] != nil:
-			return nil, fmt.Errorf("webhook: the header %.64q is refused, since only the transport's configuration may set it; rename it", name)
+			return nil, evtoutbox.Permanent(fmt.Errorf("webhook: the header %.64q is refused, since it would steer the request; rename it", name))
+		case name == "Authorization" || name == "Cookie":
+			return nil, evtoutbox.Permanent(fmt.Errorf("webhook: the header %.64q is refused, since only the transport's configuration may set it; rename it", name))
+		case t.fixedHeader[name] != nil: // Not permanent: the mistake may be in the setting.
+			return nil, fmt.Errorf("webhook: the header %.64q is refused, since the transport's configuration sets it too; remove one of them", name)
 		}
 		values = append(values, value)
 		header[name] = slices.Clip(values[len(values)-1:])

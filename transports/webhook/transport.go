@@ -80,7 +80,7 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 	defer t.limit.release(ctx)
 	header, err := t.header(msg)
 	if err != nil {
-		return evtoutbox.Permanent(err)
+		return err
 	}
 
 	watched, exchange := t.link.begin(ctx, msg.ID)

@@ -74,8 +74,8 @@ func TestClassifiedStatuses(t *testing.T) {
 	}{
 		{[]int{200, 201, 202, 204, 299}, func(t testing.TB, err error, _ string) { require.NoError(t, err) }},
 		{[]int{413, 422}, transporttest.RequirePermanent},
-		{[]int{407, 429, 502, 503, 504, 511, 521, 522, 523, 525, 526, 527, 529, 530}, transporttest.RequireUnavailable},
-		{[]int{304, 400, 401, 403, 404, 405, 408, 409, 410, 415, 500, 501, 520, 524}, transporttest.RequirePlain},
+		{[]int{407, 429, 502, 503, 504, 509, 511, 521, 522, 523, 525, 526, 527, 529, 530, 599}, transporttest.RequireUnavailable},
+		{[]int{304, 400, 401, 403, 404, 405, 408, 409, 410, 415, 500, 501, 520, 524, 598}, transporttest.RequirePlain},
 	} {
 		for _, status := range class.statuses {
 			class.require(t, post(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }), strconv.Itoa(status))
@@ -273,9 +273,10 @@ func TestHeadersOfAMessage(t *testing.T) {
 		return transporttest.Publish(t, transport, msg)
 	}
 
-	for _, name := range []string{"host", "Content-Length", "transfer-encoding", "Connection", "webhook-signature", "Proxy-Authorization", "X-HTTP-Method-Override", "authorization", "x-api-key"} {
+	for _, name := range []string{"host", "Content-Length", "transfer-encoding", "Connection", "webhook-signature", "Proxy-Authorization", "X-HTTP-Method-Override", "authorization"} {
 		transporttest.RequirePermanent(t, publish(name, "x"), http.CanonicalHeaderKey(name)+`" is refused`)
 	}
+	transporttest.RequirePlain(t, publish("x-api-key", "x"), "configuration sets it too")
 	assert.Nil(t, got, "nothing was sent")
 
 	require.NoError(t, publish("Tenant", "7"))
