@@ -204,7 +204,7 @@ func TestIsolatedSuspectsRunAloneAndLeaveHalfTheTime(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		suspects := series(20, "suspect", "")
 		r.enqueue(suspects...)
-		r.crash(2, idsOf(suspects)...)
+		r.crash(3, idsOf(suspects)...)
 		for key := range 4 {
 			for i := range 500 {
 				r.enqueue(message{ID: fmt.Sprint(key, "/", i), Topic: "ordinary", Key: fmt.Sprint(key)})
@@ -230,7 +230,7 @@ func TestIsolatedSuspectsRunAloneAndLeaveHalfTheTime(t *testing.T) {
 		assert.Len(t, told.all(), 20)
 		alone := r.tried("suspect")
 		for _, suspect := range alone {
-			assert.Equal(t, 3, suspect.Attempts.Started, "looking for suspects costs them nothing")
+			assert.Equal(t, 4, suspect.Attempts.Started, "looking for suspects costs them nothing")
 			for _, other := range r.tried() {
 				overlaps := other.ID != suspect.ID && other.ended.After(suspect.began) && other.began.Before(suspect.ended)
 				require.False(t, overlaps, "%s ran beside %s", other.ID, suspect.ID)
@@ -268,7 +268,7 @@ func TestIsolatedPoisonIsAbandonedUnsent(t *testing.T) {
 func TestIsolatedSuspectBehindAFailingHeadIsFoundLater(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		r.enqueue(series(3, "a", "k")...)
-		r.crash(2, "a-0", "a-1")
+		r.crash(3, "a-0", "a-1")
 		r.onPublish(when("a-0", fails(errRefused)))
 		r.run(config{})
 		pass(time.Minute)

@@ -4,6 +4,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
 // Backoff is a retry schedule. Given the number of counted failures so far,
@@ -25,7 +27,7 @@ func Exponential(first, longest time.Duration, maxFailures int) Backoff {
 			return 0, false
 		}
 		jitter := 0.8 + 0.4*rand.Float64() //nolint:gosec // Jitter need not be unpredictable.
-		delay := float64(doubled(first, longest, failures-1)) * jitter
+		delay := float64(schedule.Doubled(first, longest, failures-1)) * jitter
 		return time.Duration(min(delay, math.MaxInt64/2)), true
 	}
 }
@@ -34,16 +36,8 @@ func Exponential(first, longest time.Duration, maxFailures int) Backoff {
 func (b Backoff) survivingPanic(failures int) (delay time.Duration, retry bool) {
 	defer func() {
 		if recover() != nil {
-			delay, retry = doubled(time.Second, 15*time.Minute, failures-1), true
+			delay, retry = schedule.Doubled(time.Second, 15*time.Minute, failures-1), true
 		}
 	}()
 	return b(failures)
-}
-
-// doubled returns first, doubled that many times, but no more than longest.
-func doubled(first, longest time.Duration, times int) time.Duration {
-	if times = max(times, 0); first > longest>>times {
-		return longest
-	}
-	return first << times
 }

@@ -3,98 +3,145 @@ package evtoutbox
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
-// claimYield says how much a claim found, and so how soon another is worth making.
-type claimYield int
+// activeBatch does the I/O for one of the scheduler's batches. One goroutine makes the
+// claim (this file) and stores the outcomes (settle.go), while others publish (publish.go).
+type activeBatch struct {
+	relay *Relay
+	life  lifetime
+	plan  *schedule.Batch
+	batch Batch
+	size  int
 
-const (
-	emptyClaim claimYield = iota
-	shortClaim
-	fullClaim
-)
+	// publishing ends with the lifetime's, or when the claim is lost.
+	publishing     context.Context
+	stopPublishing context.CancelFunc
+	deadline       atomic.Pointer[deadline]
+	changed        chan struct{}
 
-// claimAll makes the planned claims. It starts publishing each batch, and hands
-// it to launch, which must see that it is finished.
-func (r *Relay) claimAll(life lifetime, plans []claimPlan, launch func(*flight)) (claimYield, error) {
-	best := emptyClaim
-	for _, plan := range plans {
-		if life.claiming.Err() != nil || !r.room.enter() {
-			break
-		}
-		f, err := r.claim(life, plan.request)
-		if err != nil {
-			r.room.leave()
-			return best, err
-		}
-		yield := f.yield(plan.request)
-		best = max(best, yield)
-		if plan.turnOf != nil && yield != fullClaim {
-			r.room.caughtUp(plan.turnOf)
-		}
-		f.whenFinished = r.room.leave
-		f.start()
-		if yield == emptyClaim {
-			f.finish()
-		} else {
-			launch(f)
-		}
-	}
-	return best, nil
+	// onSettled, if set, is told of each message as the relay lets go of it.
+	onSettled func(*trackedMessage)
+
+	leasedAt          time.Time
+	settles, renewals schedule.AdaptiveTimeout
+	lost              bool
+	// err is why the batch gave up on the store.
+	err error
 }
 
-// claim returns a flight that has not started.
-func (r *Relay) claim(life lifetime, req ClaimRequest) (*flight, error) {
-	req.Lease = r.config.Lease
-	req.SuspectGap = r.config.SuspectGap
-	req.SkipTopics = append(req.SkipTopics, r.breakers.skippedTopics(time.Now())...)
+// trackedMessage is a claimed message, and what became of it.
+type trackedMessage struct {
+	ClaimedMessage
 
-	// The lease is reckoned from before the request, so it runs out here first.
-	leasedAt := time.Now()
+	state schedule.Message
+	batch *activeBatch
+	route *route
+	// refusal is the failure of a message that must not be sent, and failure is what is stored.
+	refusal, failure *Failure
+	stored           bool
+}
+
+func tracked(m *schedule.Message) *trackedMessage {
+	return m.Ref.(*trackedMessage) //nolint:forcetypeassert // track set it.
+}
+
+func (r *Relay) newBatch(life lifetime, plan *schedule.Batch) *activeBatch {
+	b := &activeBatch{relay: r, life: life, plan: plan, changed: make(chan struct{}, 1), leasedAt: time.Now()}
+	plan.Ref = b
+	return b
+}
+
+// claim makes the planned claim, of just these IDs if there are any. Unless it fails,
+// the batch must then be finished.
+func (b *activeBatch) claim(ids []string) (err error) {
+	r, req := b.relay, b.request(ids)
 	// A stop does not cut a claim short: it might commit with nobody to give it back.
-	batch, err := callStore(life.settling, func(ctx context.Context) (Batch, error) { return r.store.Claim(ctx, req) })
-	if errors.Is(err, ErrClientUnusable) {
-		life.abort(err)
-	}
+	b.batch, err = callStore(b.life.settling, func(ctx context.Context) (Batch, error) { return r.store.Claim(ctx, req) })
 	if err != nil {
-		return nil, err
+		if errors.Is(err, ErrClientUnusable) {
+			b.life.abort(err)
+		}
+		r.tell(func(now time.Time) { r.scheduler.ClaimFailed(b.plan, err, now) })
+		return err
 	}
-	r.claims.note(leasedAt)
-	return newFlight(r, life, batch, leasedAt), nil
+	b.publishing, b.stopPublishing = context.WithCancel(context.WithValue(b.life.publishing, reporterKey{}, r.report))
+	claimed := b.batch.Messages()
+	msgs := make([]*schedule.Message, len(claimed))
+	for i, msg := range claimed {
+		msgs[i] = b.track(msg)
+		claimed[i].Payload, claimed[i].Headers = nil, nil
+	}
+	b.size = len(msgs)
+	r.tell(func(now time.Time) {
+		if b.life.claiming.Err() != nil {
+			r.scheduler.Halt(b.plan)
+		}
+		r.scheduler.Claimed(b.plan, msgs, now)
+	})
+	return nil
 }
 
-func (f *flight) yield(req ClaimRequest) claimYield {
-	bytes := 0
-	for _, p := range f.unstarted {
-		bytes += p.size
+func (b *activeBatch) request(ids []string) ClaimRequest {
+	plan, routes := b.plan, b.relay.routes
+	req := ClaimRequest{
+		Limit: plan.Limit, MaxBytes: plan.MaxBytes, Lease: b.relay.config.Lease, IDs: ids, SkipTopics: plan.SkipTopics, Newest: plan.Newest,
+		SuspectGap: plan.SuspectGap, Suspect: plan.Kind == schedule.Peek || plan.Kind == schedule.Alone, Peek: plan.Kind == schedule.Peek,
 	}
 	switch {
-	case len(f.unstarted) == 0:
-		return emptyClaim
-	case len(f.unstarted) >= req.Limit || bytes >= req.MaxBytes/2:
-		return fullClaim
+	case plan.Topic != "":
+		req.Only = &TopicPattern{Pattern: plan.Topic}
+	case plan.Only:
+		req.Only = new(routes[plan.Route].topics)
+	default:
+		for _, skipped := range plan.SkipRoutes {
+			req.SkipPatterns = append(req.SkipPatterns, routes[skipped].topics)
+		}
 	}
-	return shortClaim
+	return req
 }
 
-// keyShortage remembers how much the relay held when a claim last found nothing.
-// A backlog whose keys are all in flight makes an empty claim as costly as a full
-// one, so at that level the next claim waits briefly for a settle or a wake-up.
-type keyShortage struct {
-	held  int
-	until time.Time
-}
-
-func (k *keyShortage) note(held int, yield claimYield, now time.Time) {
-	switch {
-	case yield == emptyClaim && held > 0:
-		*k = keyShortage{held: held, until: now.Add(time.Second)}
-	case yield != emptyClaim && held >= k.held:
-		*k = keyShortage{}
+func (b *activeBatch) track(msg ClaimedMessage) *schedule.Message {
+	m := &trackedMessage{ClaimedMessage: msg, batch: b, route: findRoute(b.relay.routes, msg.Topic)}
+	m.state = schedule.Message{
+		Ref: m, ID: msg.ID, Topic: msg.Topic, Priority: msg.Priority, Size: msg.Size(),
+		Finished: msg.Attempts.Finished, Failed: msg.Attempts.Failed, Crashes: msg.Attempts.Gap() - 1 - msg.Cleared,
 	}
+	if msg.Ordered() {
+		m.state.Key = msg.Key
+	}
+	if m.route != nil {
+		m.state.Route = m.route.index
+	}
+	if b.plan.Kind != schedule.Peek {
+		m.refusal = b.relay.config.refusal(m)
+		m.state.Refused = m.refusal != nil
+	}
+	return &m.state
 }
 
-func (k *keyShortage) likely(held int, now time.Time) bool {
-	return held >= k.held && now.Before(k.until)
+func callStore[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, schedule.StoreTimeout)
+	defer cancel()
+	return call(ctx)
+}
+
+func tellStore(ctx context.Context, call func(context.Context) error) error {
+	_, err := callStore(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, call(ctx) })
+	return err
+}
+
+// callUntilOverdue makes a call that is safe to cut off and repeat.
+func (r *Relay) callUntilOverdue(ctx context.Context, timeout *schedule.AdaptiveTimeout, call func(context.Context) error) error {
+	r.mu.Lock()
+	limit := max(timeout.Limit(), r.scheduler.ClaimTimeout())
+	r.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	defer func(began time.Time) { timeout.LastTook = time.Since(began) }(time.Now())
+	return call(ctx)
 }

@@ -39,8 +39,9 @@ type Config struct {
 	// The default is ten seconds.
 	ShutdownTimeout time.Duration
 
-	// Concurrency is the most publishes at once. By default only MaxInFlight limits
-	// them, or the store if it is a [Limiter].
+	// Concurrency is the most publishes at once, on all routes together. By default
+	// only MaxInFlight limits them, or the store if it is a [Limiter]. See also
+	// [Route.Concurrency].
 	Concurrency int
 
 	// Rate is the most publishes that this relay begins in a second, on each route.
@@ -56,11 +57,13 @@ type Config struct {
 	// for each route. The default is 32 MiB.
 	MaxInFlightBytes int
 
-	// BatchSize is the most messages in one claim. The default is 500.
+	// BatchSize is the most messages in one claim, which takes fewer if the destination
+	// or the link to the store is slow. The default is 500.
 	BatchSize int
 
 	// SuspectGap is the [Attempts.Gap] from which a message is suspected of
-	// killing relays, and is tried with nothing else in flight. The default is 2.
+	// killing relays. It is then tried in a small group, and after one more crash
+	// with nothing else in flight. The default is 2.
 	SuspectGap int
 
 	// PoisonGap is the gap at which a suspect is abandoned, unsent. It must be
@@ -114,6 +117,7 @@ func (c Config) validate() error {
 		atLeast("PublishTimeout", c.PublishTimeout, time.Millisecond),
 		atLeast("ShutdownTimeout", c.ShutdownTimeout, time.Millisecond),
 		atLeast("Concurrency", c.Concurrency, 0),
+		atLeast("Rate", c.Rate, 0),
 		atLeast("MaxInFlight", c.MaxInFlight, 1),
 		atLeast("MaxInFlightBytes", c.MaxInFlightBytes, 1),
 		atLeast("BatchSize", c.BatchSize, 1),
@@ -123,8 +127,8 @@ func (c Config) validate() error {
 	)
 }
 
-func atLeast[T int | time.Duration](field string, value, least T) error {
-	if value < least {
+func atLeast[T int | float64 | time.Duration](field string, value, least T) error {
+	if cmp.Less(value, least) { // Which NaN is too.
 		return fmt.Errorf("%w: %s is %v; use at least %v, or zero for the default", ErrSetup, field, value, least)
 	}
 	return nil

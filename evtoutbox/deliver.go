@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
 // Delivery says where one message stands after [Relay.Deliver].
@@ -32,7 +34,8 @@ const deliverGrace = time.Second
 //
 // It breaks no rule to do so. A message is left untried, for a relay to deliver,
 // if it is not due, is behind another on its key, is claimed by someone else, is
-// a suspect, or is on a topic in outage; or if the relay has no room for it.
+// a suspect, or is on a topic that an outage has paused; or if the relay has no room
+// for it. It waits for its route's rate and concurrency limits.
 //
 // When the context ends, publishes are cut off at once. The error is the store's
 // or the context's. With an error, an empty Status means only that it is not
@@ -62,37 +65,19 @@ func (r *Relay) Deliver(ctx context.Context, ids ...string) ([]Delivery, error) 
 // deliverAll claims again while that gets anywhere, as one batch may not hold all.
 func (r *Relay) deliverAll(life lifetime, ids []string, byID map[string]*Delivery) error {
 	for untried := slices.Clone(ids); len(untried) > 0; {
-		var settleErr error
 		concluded := map[string]bool{}
-		request := ClaimRequest{IDs: untried, Limit: r.room.batch.messages, MaxBytes: r.room.batch.bytes}
-		_, err := r.claimAll(life, []claimPlan{{request: request}}, func(f *flight) {
-			f.onSettled = func(p *parcel) {
-				if delivery := byID[p.ID]; delivery != nil && p.fate != toRelease {
-					concluded[p.ID] = true
-					delivery.Tried, delivery.Err, delivery.Status = p.tried, p.err, p.storedStatus()
-				}
+		_, err := r.round(life, schedule.Named, untried, func(m *trackedMessage) {
+			if delivery, result := byID[m.ID], m.state.Result; delivery != nil && result.Class != schedule.Untried {
+				concluded[m.ID] = true
+				delivery.Tried, delivery.Err, delivery.Status = result.Class >= schedule.Interrupted, result.Err, m.status()
 			}
-			f.finish()
-			settleErr = f.err
 		})
-		if err = cmp.Or(err, settleErr); err != nil || len(concluded) == 0 {
+		if err != nil || len(concluded) == 0 {
 			return err
 		}
 		untried = slices.DeleteFunc(untried, func(id string) bool { return concluded[id] })
 	}
 	return nil
-}
-
-func (p *parcel) storedStatus() Status {
-	switch {
-	case !p.stored:
-		return ""
-	case p.fate == toAck:
-		return StatusPublished
-	case p.failure.Abandon != "":
-		return StatusAbandoned
-	}
-	return StatusRetrying
 }
 
 func (r *Relay) lookUpStatuses(life lifetime, byID map[string]*Delivery) error {

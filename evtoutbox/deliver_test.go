@@ -77,13 +77,19 @@ func TestInstantTakesMoreThanOneBatch(t *testing.T) {
 func TestInstantRespectsAnOutage(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		r.onPublish(when("a", fails(errDown)))
-		r.enqueue(series(2, "a", "")...)
+		r.enqueue(series(4, "a", "")...)
 		relay := r.relay(config{})
-		_, err := relay.Deliver(t.Context(), "a-0")
+		_, err := relay.Deliver(t.Context(), "a-0", "a-1", "a-2")
 		require.NoError(t, err)
-		got, err := relay.Deliver(t.Context(), "a-1")
+		got, err := relay.Deliver(t.Context(), "a-3")
 		require.NoError(t, err)
-		assert.Equal(t, []evtoutbox.Delivery{{ID: "a-1", Status: evtoutbox.StatusPending}}, got)
+		assert.Equal(t, []evtoutbox.Delivery{{ID: "a-3", Status: evtoutbox.StatusPending}}, got)
+
+		r.onPublish(nil)
+		pass(time.Second)
+		got, err = relay.Deliver(t.Context(), "a-3")
+		require.NoError(t, err)
+		assert.Equal(t, evtoutbox.StatusPublished, got[0].Status, "with no Run, it is the probe")
 	})
 }
 
@@ -122,8 +128,8 @@ func TestInstantAndPublishOnceReturnTheStoresError(t *testing.T) {
 func TestPublishOnceDrainsInRounds(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		r.enqueue(series(7, "a", "k")...)
-		r.crash(1, "a-0")
-		_, err := r.memory.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 1, Lease: time.Second})
+		r.crash(2, "a-0")
+		_, err := r.memory.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 1, Lease: time.Second, SuspectGap: 3})
 		require.NoError(t, err)
 		time.Sleep(2 * time.Second)
 

@@ -49,9 +49,9 @@ func Permanent(err error) error {
 	return classify(ErrPermanent, err)
 }
 
-// Unavailable marks a transport's error as an outage of the destination. It uses
-// none of the message's retry budget, and the relay only probes the topic until
-// a publish succeeds. Unavailable(nil) is still an error.
+// Unavailable marks a transport's error as the destination's fault. It uses none of
+// the message's retry budget. Once several keys fail so, the relay only probes their
+// topic until it is answered. Unavailable(nil) is still an error.
 func Unavailable(err error) error {
 	return classify(ErrUnavailable, err)
 }
@@ -77,10 +77,10 @@ func (e *classifiedError) Error() string        { return e.cause.Error() }
 func (e *classifiedError) Unwrap() error        { return e.cause }
 func (e *classifiedError) Is(target error) bool { return target == e.class }
 
-// RetryAfter says how long the destination asked to be left alone. On a plain
-// error the delay replaces the backoff's, and the failure still counts. On an
-// [Unavailable] one it is the time to the next probe. A delay of zero or less
-// is ignored.
+// RetryAfter says how long the destination asked this message to wait. The delay
+// becomes the message's due time, so it holds that key and no other. On a plain error
+// the failure still counts, and on an [Unavailable] one it does not. A delay of zero
+// or less is ignored.
 func RetryAfter(delay time.Duration, err error) error {
 	return &RetryAfterError{Delay: delay, Err: err}
 }

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
+
+	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
 // Outcomes counts what became of the messages in one round, as it was stored.
@@ -13,20 +16,20 @@ type Outcomes struct {
 	Abandoned int
 }
 
-func (s *Outcomes) add(p *parcel) {
-	switch {
-	case !p.stored || p.fate == toRelease:
-	case p.fate == toAck:
+func (s *Outcomes) add(m *trackedMessage) {
+	switch m.status() {
+	case StatusPublished:
 		s.Published++
-	case p.failure.Abandon == "":
+	case StatusRetrying:
 		s.Failed++
-	default:
+	case StatusAbandoned:
 		s.Abandoned++
+	default:
 	}
 }
 
 // PublishOnce does one round of what [Relay.Run] does without end, for a cron job
-// or a test. It frees expired claims, delivers one batch, tries one suspect, and
+// or a test. It frees expired claims, delivers one batch, tries one suspect alone, and
 // purges a step of what has expired. To deliver all that is ready, call it until
 // the outcomes are all zero.
 //
@@ -43,33 +46,44 @@ func (r *Relay) PublishOnce(ctx context.Context) (Outcomes, error) {
 		return Outcomes{}, err
 	}
 
-	var (
-		sum       Outcomes
-		settleErr error
-	)
-	plans, _ := r.room.plan(true)
-	_, err := r.claimAll(life, plans, func(f *flight) {
-		f.onSettled = sum.add
-		f.finish()
-		settleErr = cmp.Or(settleErr, f.err)
-	})
-	if err = cmp.Or(err, settleErr, ctx.Err()); err != nil {
-		return sum, fmt.Errorf("publish once: %w", err)
+	var sum Outcomes
+	b, err := r.round(life, schedule.Round, nil, sum.add)
+	if b != nil && b.plan.TurnedAway {
+		_, err = r.round(life, schedule.Round, nil, sum.add) // This one is sized for suspects.
 	}
-
-	var suspect Outcomes
-	yield, err := r.peekAtSuspects(life)
-	if yield != emptyClaim {
-		suspect, err = r.trySuspects(life, 0)
-	}
-	sum.Published += suspect.Published
-	sum.Failed += suspect.Failed
-	sum.Abandoned += suspect.Abandoned
 	if err == nil {
+		if b, err = r.round(life, schedule.Peek, nil, nil); b != nil && b.size > 0 {
+			_, err = r.round(life, schedule.Alone, nil, sum.add)
+		}
+	}
+	if err = cmp.Or(err, ctx.Err()); err == nil {
 		_, err = r.purge(ctx)
 	}
 	if err != nil {
 		return sum, fmt.Errorf("publish once: %w", err)
 	}
 	return sum, nil
+}
+
+// round makes one claim and sees it through, in the caller's goroutine. It returns no
+// batch if it fails, or if none may be made now.
+func (r *Relay) round(life lifetime, kind schedule.Kind, ids []string, onSettled func(*trackedMessage)) (b *activeBatch, _ error) {
+	if life.claiming.Err() == nil {
+		r.tell(func(now time.Time) {
+			if plan := r.scheduler.Begin(kind, now); plan != nil {
+				b = r.newBatch(life, plan)
+			}
+		})
+	}
+	if b == nil {
+		return nil, nil
+	}
+	b.onSettled = onSettled
+	if err := b.claim(ids); err != nil {
+		return nil, err
+	}
+	if b.finish(); b.err != nil {
+		return nil, b.err
+	}
+	return b, nil
 }

@@ -1,116 +1,65 @@
 package evtoutbox
 
 import (
-	"errors"
 	"fmt"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
-// This file decides what becomes of a message. It does no I/O.
-
-type attemptClass int
-
-const (
-	published attemptClass = iota
-	failed
-	permanent
-	unavailable
-	// interrupted: the relay cut the attempt off, so it says nothing of the message.
-	interrupted
-)
-
-// attemptResult is a transport's answer, classified.
-type attemptResult struct {
-	class      attemptClass
-	err        error
-	text       string
-	retryAfter time.Duration
-
-	clientUnusable bool
-}
-
-func classifyAttempt(err error, cutOff bool) (result attemptResult) {
-	if err == nil {
-		return attemptResult{class: published}
-	}
-	// The methods of a typed nil may panic. Sprint survives that, and what is left
-	// is a plain failure.
-	result = attemptResult{class: failed, err: err, text: CleanErrorText(fmt.Sprint(err))}
-	defer func() { _ = recover() }()
-	switch {
-	case errors.Is(err, ErrPermanent):
-		result.class = permanent
-	case cutOff:
-		result.class = interrupted
-	case errors.Is(err, ErrUnavailable):
-		result.class = unavailable
-	}
-	result.clientUnusable = errors.Is(err, ErrClientUnusable)
-	if wish, ok := errors.AsType[*RetryAfterError](err); ok {
-		result.retryAfter = max(wish.Delay, 0)
-	}
-	return result
-}
+// This file says what to store for each result. It does no I/O.
 
 // refusal returns the failure of a message that must not be sent, or nil.
-func (c *Config) refusal(p *parcel) *Failure {
-	if unreported := p.Attempts.Gap() - 1; unreported >= c.PoisonGap {
-		return c.abandonment(p, ReasonPoison,
-			fmt.Sprintf("%d attempts never reported back, so this message may be what kills the relay", unreported))
+func (c *Config) refusal(m *trackedMessage) *Failure {
+	if m.state.Crashes >= c.PoisonGap {
+		return c.abandonment(m, ReasonPoison,
+			fmt.Sprintf("%d attempts never reported back, so this message may be what kills the relay", m.state.Crashes))
 	}
-	fault := p.Invalid
+	fault := m.Invalid
 	if fault == nil {
-		fault = p.Validate()
+		fault = m.Validate()
 	}
 	if fault != nil {
-		return c.abandonment(p, ReasonInvalid, CleanErrorText(fault.Error()))
+		return c.abandonment(m, ReasonInvalid, errorText(fault))
 	}
-	if p.route == nil {
-		text := fmt.Sprintf("no route matches the topic %q; add one, or a transport for all other topics", p.Topic)
-		return c.countedFailure(p, c.Backoff, attemptResult{text: text})
+	if m.route == nil {
+		text := fmt.Sprintf("no route matches the topic %q; add one, or a transport for all other topics", m.Topic)
+		return c.countedFailure(m, c.Backoff, text, 0)
 	}
 	return nil
 }
 
-// failure returns what to store for an attempt, or nil if it published the message.
-func (c *Config) failure(p *parcel, result attemptResult, news breakerNews) *Failure {
-	switch result.class {
-	case published:
+// failure returns what to store for a message, or nil if it was published or not tried.
+func (c *Config) failure(m *trackedMessage) (failure *Failure) {
+	result := m.state.Result
+	switch result.Class {
+	case schedule.Untried, schedule.Published:
 		return nil
-	case permanent:
-		failure := c.abandonment(p, ReasonPermanent, result.text)
+	case schedule.Refused:
+		return m.refusal
+	case schedule.PutOff:
+		return &Failure{Message: m.ClaimedMessage, Error: fmt.Sprintf("not tried: the route %q is down or has no room in flight", m.route.Topic), Delay: m.state.Delay}
+	case schedule.Interrupted:
+		return &Failure{Message: m.ClaimedMessage, Error: "cut off as the relay stopped: " + errorText(result.Err)}
+	case schedule.Unavailable:
+		failure = &Failure{Message: m.ClaimedMessage, Error: errorText(result.Err), Delay: m.state.Delay}
+	case schedule.Permanent:
+		failure = c.abandonment(m, ReasonPermanent, errorText(result.Err))
 		failure.Counted = true
-		return failure
-	case interrupted:
-		return &Failure{Message: p.ClaimedMessage, Error: "cut off as the relay stopped: " + result.text}
-	case unavailable:
-		delay := result.retryAfter
-		if delay == 0 {
-			delay = outageDelay(p, news.untracked)
-		}
-		return &Failure{Message: p.ClaimedMessage, Error: result.text, Delay: delay}
-	default:
-		return c.countedFailure(p, p.route.Backoff, result)
+	case schedule.Failed:
+		failure = c.countedFailure(m, m.route.Backoff, errorText(result.Err), result.RetryAfter)
 	}
+	failure.ClearsSuspicion = m.state.Crashes > 0
+	return failure
 }
 
-// outageDelay is longer than the pause between probes, so that another message
-// gets the next one. On a topic with no breaker, it is all that paces retries.
-func outageDelay(p *parcel, untracked bool) time.Duration {
-	longest := 2 * time.Second
-	if untracked {
-		longest = time.Minute
-	}
-	return doubled(500*time.Millisecond, longest, p.Attempts.Finished-p.Attempts.Failed)
-}
-
-func (c *Config) countedFailure(p *parcel, backoff Backoff, result attemptResult) *Failure {
-	failure := &Failure{Message: p.ClaimedMessage, Error: result.text}
-	switch delay, retry := backoff.survivingPanic(p.Attempts.Failed + 1); {
+func (c *Config) countedFailure(m *trackedMessage, backoff Backoff, text string, retryAfter time.Duration) *Failure {
+	failure := &Failure{Message: m.ClaimedMessage, Error: text}
+	switch delay, retry := backoff.survivingPanic(m.Attempts.Failed + 1); {
 	case !retry:
-		failure = c.abandonment(p, ReasonExhausted, result.text)
-	case result.retryAfter > 0:
-		failure.Delay = result.retryAfter
+		failure = c.abandonment(m, ReasonExhausted, text)
+	case retryAfter > 0:
+		failure.Delay = retryAfter
 	default:
 		failure.Delay = max(delay, 0)
 	}
@@ -118,12 +67,19 @@ func (c *Config) countedFailure(p *parcel, backoff Backoff, result attemptResult
 	return failure
 }
 
-func (c *Config) abandonment(p *parcel, reason Reason, text string) *Failure {
-	return &Failure{Message: p.ClaimedMessage, Error: text, Abandon: reason, FreesKey: c.SkipAbandoned}
+func (c *Config) abandonment(m *trackedMessage, reason Reason, text string) *Failure {
+	return &Failure{Message: m.ClaimedMessage, Error: text, Abandon: reason, FreesKey: c.SkipAbandoned}
 }
 
-// postponement moves a message out of the way of claims for other routes.
-func postponement(p *parcel) *Failure {
-	text := fmt.Sprintf("not tried: the route %q has no room in flight", p.route.Topic)
-	return &Failure{Message: p.ClaimedMessage, Error: text, Delay: outageDelay(p, true)}
+// status is where the message stands by what the relay stored, or empty if that is nothing.
+func (m *trackedMessage) status() Status {
+	switch {
+	case !m.stored || m.state.Result.Class == schedule.Untried:
+		return ""
+	case m.failure == nil:
+		return StatusPublished
+	case m.failure.Abandon != "":
+		return StatusAbandoned
+	}
+	return StatusRetrying
 }

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
 // Relay moves messages from a store to transports. Its methods are safe for
@@ -17,19 +17,19 @@ type Relay struct {
 	store  Store
 	config Config
 	routes []*route
-
-	room     *room
-	slots    *slots
-	breakers *breakers
-	bell     *bell
-	report   *reporter
-	// claims goes by those that were answered, and so tells a slow store from a silent one.
-	claims patience
+	report *reporter
 
 	running      atomic.Bool
 	storeChecked atomic.Bool
-	// recovered says that claims were freed, so there may be new suspects.
-	recovered atomic.Bool
+
+	// mu guards the scheduler, which makes every decision, and what follows it.
+	mu        sync.Mutex
+	scheduler *schedule.Scheduler
+	timer     *time.Timer
+	timerAt   time.Time
+	// life and workers are the latest Run's.
+	life    lifetime
+	workers *sync.WaitGroup
 }
 
 // NewRelay returns a relay that publishes the store's messages to the transport.
@@ -48,19 +48,17 @@ func NewRelay(store Store, transport Transport, cfg Config) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Relay{
-		store:    store,
-		config:   cfg,
-		routes:   routes,
-		room:     newRoom(routes, cfg),
-		slots:    newSlots(cfg.Concurrency, routes),
-		breakers: newBreakers(),
-		bell:     newBell(),
-		report:   newReporter(cfg),
-	}, nil
+	scheduler := schedule.New(schedule.Config{
+		Routes:    routeLimits(routes, cfg),
+		BatchSize: cfg.BatchSize, MaxInFlight: cfg.MaxInFlight, MaxInFlightBytes: cfg.MaxInFlightBytes,
+		SuspectGap: cfg.SuspectGap, PoisonGap: cfg.PoisonGap,
+		PollInterval: cfg.PollInterval, Lease: cfg.Lease, PublishTimeout: cfg.PublishTimeout,
+		Overdue: overdueResult(store),
+	})
+	return &Relay{store: store, config: cfg, routes: routes, report: newReporter(cfg), scheduler: scheduler}, nil
 }
 
-// Run delivers messages until the context ends. It then stops claiming, lets
+// Run delivers messages until the context ends. It then begins nothing new, lets
 // publishes finish for [Config.ShutdownTimeout], stores their outcomes, gives
 // back the rest and returns nil.
 //
@@ -73,6 +71,8 @@ func (r *Relay) Run(ctx context.Context) error {
 		return fmt.Errorf("%w: this relay is already running; make another with NewRelay", ErrSetup)
 	}
 	defer r.running.Store(false)
+	defer r.report.awaitOutages()
+	defer r.tell(r.scheduler.EndOutages)
 	if err := r.awaitStore(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
@@ -107,7 +107,12 @@ func (r *Relay) Run(ctx context.Context) error {
 	workers.Go(func() { r.keepListening(ctx) })
 	workers.Go(func() { r.keepRecovering(ctx) })
 	workers.Go(func() { r.keepPurging(ctx) })
-	r.keepClaiming(life, &workers)
+	r.tell(func(now time.Time) {
+		r.life, r.workers = life, &workers
+		r.scheduler.Start(now)
+	})
+	<-ctx.Done()
+	r.tell(func(time.Time) { r.scheduler.Stop() })
 	workers.Wait()
 
 	if err := fault.Load(); err != nil {
@@ -117,76 +122,82 @@ func (r *Relay) Run(ctx context.Context) error {
 }
 
 // Wake makes a running relay look for messages now. Stores that can listen do
-// this by themselves; with any other, call it after a commit. It never blocks.
-func (r *Relay) Wake() {
-	r.bell.ring()
-}
+// this by themselves; with any other, call it after a commit. It waits for nothing.
+func (r *Relay) Wake() { r.tell(r.scheduler.Wake) }
 
 // Outages returns the outages that are open, the oldest first. While there is none,
 // whatever is due can go, so a readiness probe needs nothing else. It asks no server.
-func (r *Relay) Outages() []Outage {
-	r.breakers.mu.Lock()
-	defer r.breakers.mu.Unlock()
-	var open []Outage
-	for _, b := range r.breakers.topics {
-		open = append(open, b.Outage)
+func (r *Relay) Outages() (open []Outage) {
+	r.tell(func(time.Time) {}) // With no Run, nothing else tells the scheduler the time.
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, outage := range r.scheduler.Outages() {
+		open = append(open, r.describe(outage))
 	}
 	return open
 }
 
-// keepClaiming is the head of the pipeline. It claims whenever there is room, and
-// each batch goes on in a goroutine of its own.
-func (r *Relay) keepClaiming(life lifetime, flights *sync.WaitGroup) {
-	launch := func(f *flight) { flights.Go(f.finish) }
-	suspects := suspectSchedule{poll: r.config.PollInterval}
-	stragglers := newStragglers(flights)
-	var (
-		lastClaim time.Time
-		keys      keyShortage
-	)
-	for failures := 0; life.claiming.Err() == nil; {
-		r.bell.answer()
-		if began := time.Now(); suspects.due(began, r.recovered.Swap(false)) {
-			yield, err := stragglers.await(r.claims.limit(), func() (claimYield, error) { return r.peekAtSuspects(life) })
-			found := yield != emptyClaim
-			if found {
-				_, err = r.trySuspects(life, suspectTurn)
-			}
-			r.report.trouble(life.claiming, "could not try suspect messages", err)
-			suspects.turnEnded(began, time.Now(), found)
-		}
-
-		held := r.room.held()
-		plans, cramped := r.room.plan(time.Since(lastClaim) >= patienceForRoom)
-		if len(plans) > 0 {
-			lastClaim = time.Now()
-		}
-		yield, err := stragglers.await(r.claims.limit(), func() (claimYield, error) { return r.claimAll(life, plans, launch) })
-		if err != nil {
-			// Wake-ups must not turn a failing database into a busy loop.
-			r.report.trouble(life.claiming, "could not claim messages", err)
-			if !errors.Is(err, errOverdue) {
-				sleep.For(life.claiming, retryPause(failures))
-				failures++
-			}
-			continue
-		}
-		failures = 0
-		if len(plans) > 0 {
-			keys.note(held, yield, lastClaim)
-		}
-
-		pause := min(r.config.PollInterval, time.Until(suspects.next))
-		switch {
-		case yield == fullClaim && !keys.likely(r.room.held(), time.Now()):
-			continue
-		case yield != emptyClaim || cramped:
-			pause = min(pause, patienceForRoom)
-		}
-		r.bell.wait(life.claiming, pause)
+// tell gives the scheduler an event, and carries out its commands.
+func (r *Relay) tell(event func(now time.Time)) {
+	if first := r.step(event); first != nil {
+		go r.publish(first)
 	}
 }
 
-// patienceForRoom is how long the relay holds out for room for a whole batch,
-// which is much cheaper than several small ones.
-const patienceForRoom = 50 * time.Millisecond
+// step is tell, except that it leaves one publish to its caller, who may have a
+// goroutine to spare.
+func (r *Relay) step(event func(now time.Time)) (first *trackedMessage) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	event(now)
+	commands := r.scheduler.Step(now)
+	for _, plan := range commands.Claim {
+		b := r.newBatch(r.life, plan)
+		r.workers.Go(func() {
+			if err := b.claim(nil); err != nil {
+				r.report.trouble(b.life.claiming, "could not claim messages", err)
+			} else {
+				b.finish()
+			}
+		})
+	}
+	for i, m := range commands.Publish {
+		if i == 0 {
+			first = tracked(m)
+		} else {
+			go r.publish(tracked(m))
+		}
+	}
+	for _, plan := range commands.Settle {
+		plan.Ref.(*activeBatch).notify() //nolint:forcetypeassert // newBatch set it.
+	}
+	for _, outage := range commands.Outages {
+		r.report.queueOutage(r.life.settling, r.describe(outage))
+	}
+	r.setTimer(commands.WakeAt, now)
+	return first
+}
+
+// setTimer leaves an earlier time as it is, since a spare step costs less than a reset.
+func (r *Relay) setTimer(at, now time.Time) {
+	if at.IsZero() || r.timerAt.After(now) && !at.Before(r.timerAt) {
+		return
+	}
+	if r.timerAt = at; r.timer == nil {
+		r.timer = time.AfterFunc(at.Sub(now), func() { r.tell(func(time.Time) {}) })
+	} else {
+		r.timer.Reset(at.Sub(now))
+	}
+}
+
+func (r *Relay) describe(o schedule.Outage) Outage {
+	outage := Outage{Scope: OutageOfStore, Err: o.Err, Error: errorText(o.Err), Began: o.Began, Ended: o.Ended}
+	if o.Route != schedule.TheStore {
+		outage.Scope, outage.Route, outage.Topic = OutageOfTopic, r.routes[o.Route].Topic, o.Topic
+		if o.Topic == "" {
+			outage.Scope, outage.Topic = OutageOfRoute, outage.Route
+		}
+	}
+	return outage
+}

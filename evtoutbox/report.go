@@ -1,12 +1,15 @@
 package evtoutbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"runtime/debug"
 	"sync"
 	"time"
+
+	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
 // reporter tells the log and the hooks what happens. Payloads and headers are
@@ -17,21 +20,28 @@ type reporter struct {
 
 	mu         sync.Mutex
 	lastLogged map[string]time.Time
+	// outagesTold is closed once the latest outage has been reported.
+	outagesTold chan struct{}
 }
 
 // quietPeriod is the least time between two lines about the same trouble.
 const quietPeriod = 10 * time.Second
 
 func newReporter(cfg Config) *reporter {
-	return &reporter{log: cfg.Logger, hooks: cfg.Hooks, lastLogged: map[string]time.Time{}}
+	r := &reporter{log: cfg.Logger, hooks: cfg.Hooks, lastLogged: map[string]time.Time{}, outagesTold: make(chan struct{})}
+	close(r.outagesTold)
+	return r
 }
 
 // trouble logs an error that the relay will get over, unless there is none or it
 // comes of the context's end.
 func (r *reporter) trouble(ctx context.Context, what string, err error) {
-	if err == nil || ctx.Err() != nil {
-		return
+	if err != nil && ctx.Err() == nil {
+		r.warnSeldom(ctx, what, "error", errorText(err))
 	}
+}
+
+func (r *reporter) warnSeldom(ctx context.Context, what string, args ...any) {
 	r.mu.Lock()
 	last, seen := r.lastLogged[what]
 	quiet := seen && time.Since(last) < quietPeriod
@@ -40,7 +50,7 @@ func (r *reporter) trouble(ctx context.Context, what string, err error) {
 	}
 	r.mu.Unlock()
 	if !quiet {
-		r.log.WarnContext(ctx, what, "error", CleanErrorText(err.Error()))
+		r.log.WarnContext(ctx, what, args...)
 	}
 }
 
@@ -52,10 +62,14 @@ func (r *reporter) recovered(ctx context.Context, freed int) {
 	r.log.WarnContext(ctx, "freed messages whose lease ran out; some may be delivered twice", "count", freed)
 }
 
-func (r *reporter) suspect(ctx context.Context, msg ClaimedMessage) {
-	r.log.WarnContext(ctx, "isolating a suspect message",
-		"id", CleanErrorText(msg.ID), "topic", CleanErrorText(msg.Topic), "unreported_attempts", msg.Attempts.Gap()-1)
-	callHook(ctx, r.log, r.hooks.OnSuspect, msg)
+func (r *reporter) suspect(ctx context.Context, m *trackedMessage) {
+	if m.batch.plan.Kind == schedule.Alone {
+		r.log.WarnContext(ctx, "isolating a suspect message",
+			"id", CleanErrorText(m.ID), "topic", CleanErrorText(m.Topic), "unreported_attempts", m.state.Crashes)
+	} else {
+		r.warnSeldom(ctx, "trying suspect messages in small groups", "unreported_attempts", m.state.Crashes)
+	}
+	callHook(ctx, r.log, r.hooks.OnSuspect, m.ClaimedMessage)
 }
 
 func (r *reporter) duplicate(ctx context.Context, msg ClaimedMessage) {
@@ -68,39 +82,63 @@ func (r *reporter) weakness(ctx context.Context, warning string) {
 	r.log.WarnContext(ctx, "a server is set up so that it could lose messages", "warning", CleanErrorText(warning))
 }
 
-func (r *reporter) outage(ctx context.Context, outage Outage) {
-	if outage.Ended.IsZero() {
-		r.log.WarnContext(ctx, "destination unavailable; probing until it is back", "topic", outage.Topic, "error", outage.Error)
-	} else {
-		r.log.InfoContext(ctx, "destination is back", "topic", outage.Topic, "after", outage.Ended.Sub(outage.Began).Round(time.Millisecond))
-	}
-	callHook(ctx, r.log, r.hooks.OnOutage, outage)
+// queueOutage reports an outage after all before it, and does not wait.
+func (r *reporter) queueOutage(ctx context.Context, outage Outage) {
+	ctx = context.WithoutCancel(cmp.Or(ctx, context.Background()))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	earlier, told := r.outagesTold, make(chan struct{})
+	r.outagesTold = told
+	go func() {
+		defer close(told)
+		<-earlier
+		log := r.log.With("scope", string(outage.Scope))
+		if outage.Scope != OutageOfStore {
+			log = log.With("route", outage.Route, "topic", outage.Topic)
+		}
+		if outage.Ended.IsZero() {
+			log.WarnContext(ctx, "outage: messages cannot go; retrying until they can", "error", outage.Error)
+		} else {
+			log.InfoContext(ctx, "outage ended", "after", outage.Ended.Sub(outage.Began).Round(time.Millisecond))
+		}
+		callHook(ctx, r.log, r.hooks.OnOutage, outage)
+	}()
+}
+
+func (r *reporter) awaitOutages() {
+	r.mu.Lock()
+	told := r.outagesTold
+	r.mu.Unlock()
+	<-told
 }
 
 // outcomes reports messages that were settled together.
-func (r *reporter) outcomes(ctx context.Context, parcels []*parcel, claimLost bool) {
+func (r *reporter) outcomes(ctx context.Context, msgs []*trackedMessage, claimLost bool) {
 	var (
 		lost   int
 		groups failureGroups
 	)
-	for _, p := range parcels {
-		switch {
-		case p.fate == toRelease:
-		case !p.stored:
+	for _, m := range msgs {
+		switch class := m.state.Result.Class; {
+		case class == schedule.Untried:
+		case !m.stored:
 			if claimLost {
 				lost++
-				callHook(ctx, r.log, r.hooks.OnClaimLost, p.ClaimedMessage)
+				callHook(ctx, r.log, r.hooks.OnClaimLost, m.ClaimedMessage)
 			}
-		case p.fate == toAck:
-			callHook(ctx, r.log, r.hooks.OnPublished, p.ClaimedMessage)
-		case p.failure.Abandon != "":
-			groups.add(p.failure)
-			callHook(ctx, r.log, r.hooks.OnAbandoned, *p.failure)
+		case m.failure == nil:
+			callHook(ctx, r.log, r.hooks.OnPublished, m.ClaimedMessage)
+		case m.failure.Abandon != "":
+			groups.add(m.failure)
+			callHook(ctx, r.log, r.hooks.OnAbandoned, *m.failure)
 		default:
-			if p.failure.Counted { // An outage has a line of its own.
-				groups.add(p.failure)
+			if m.failure.Counted {
+				groups.add(m.failure)
+			} else if class == schedule.Unavailable && m.state.Finished == 0 && !m.state.Probe { // An outage has a line of its own.
+				r.warnSeldom(ctx, "destination unavailable for a message; will retry",
+					"id", m.ID, "topic", m.Topic, "retry_in", m.failure.Delay, "error", m.failure.Error)
 			}
-			callHook(ctx, r.log, r.hooks.OnFailed, *p.failure)
+			callHook(ctx, r.log, r.hooks.OnFailed, *m.failure)
 		}
 	}
 	if lost > 0 {

@@ -1,9 +1,13 @@
 package evtoutbox
 
 import (
+	"cmp"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
 // Route sends some topics to a transport. Each route has room in flight of its
@@ -35,6 +39,11 @@ type Route struct {
 // route is a Route with its defaults filled in.
 type route struct {
 	Route
+
+	index  int
+	topics TopicPattern
+	// limited says that the relay keeps to a concurrency limit that is meant for this route.
+	limited bool
 }
 
 func newRoutes(fallback Transport, cfg Config) ([]*route, error) {
@@ -59,7 +68,10 @@ func newRoutes(fallback Transport, cfg Config) ([]*route, error) {
 		if spare -= want.MaxInFlight; want.MaxInFlight == 0 {
 			sharing++
 		}
-		routes[i] = &route{Route: want}
+		routes[i] = &route{Route: want, index: i, topics: TopicPattern{Pattern: want.Topic}}
+		for _, earlier := range wanted[:i] {
+			routes[i].topics.Except = append(routes[i].topics.Except, earlier.Topic)
+		}
 	}
 	if spare < sharing {
 		return nil, fmt.Errorf("%w: MaxInFlight is %d, and the routes need at least %d; raise it or lower theirs",
@@ -73,6 +85,37 @@ func newRoutes(fallback Transport, cfg Config) ([]*route, error) {
 	return routes, nil
 }
 
+// routeLimits gathers the limits that the user, the store and the transports have set.
+func routeLimits(routes []*route, cfg Config) []schedule.RouteConfig {
+	limits := make([]schedule.RouteConfig, len(routes))
+	pools := map[any]*schedule.Pool{}
+	join := func(r *route, owner any, size int) {
+		if pools[owner] == nil {
+			pools[owner] = &schedule.Pool{Size: size}
+		}
+		pools[owner].Routes++
+		limits[r.index].Pools = append(limits[r.index].Pools, pools[owner])
+	}
+	for i, r := range routes {
+		limits[i] = schedule.RouteConfig{MaxInFlight: r.MaxInFlight, Rate: cmp.Or(r.Rate, cfg.Rate), Concurrency: r.Concurrency}
+		if soft, ok := As[SoftLimiter](r.Transport); ok && r.Concurrency == 0 {
+			limits[i].SoftConcurrency = max(soft.DefaultConcurrency(), 0)
+		}
+		if limiter, ok := As[Limiter](r.Transport); ok && limiter.MaxConcurrency() > 0 {
+			var owner any = r
+			if reflect.ValueOf(limiter).Comparable() {
+				owner = limiter // Routes that share a transport share its limit.
+			}
+			join(r, owner, limiter.MaxConcurrency())
+		}
+		r.limited = r.Concurrency > 0 || limits[i].SoftConcurrency > 0 || len(limits[i].Pools) > 0
+		if cfg.Concurrency > 0 {
+			join(r, nil, cfg.Concurrency)
+		}
+	}
+	return limits
+}
+
 func routeFault(r Route, earlier []*route) string {
 	switch {
 	case r.Topic == "":
@@ -81,6 +124,10 @@ func routeFault(r Route, earlier []*route) string {
 		return "ends in a broker's wildcard; use *, which matches dots too"
 	case r.Transport == nil:
 		return "has no Transport"
+	case cmp.Less(r.Rate, 0):
+		return "has a Rate that is not positive; use zero for the relay's"
+	case r.Concurrency < 0:
+		return "has a negative Concurrency; use zero for the transport's default"
 	case r.MaxInFlight < 0:
 		return "has a negative MaxInFlight; use zero for an equal part"
 	}

@@ -5,180 +5,169 @@ import (
 	"errors"
 	"time"
 
+	"github.com/evtoutbox/outbox/internal/schedule"
 	"github.com/evtoutbox/outbox/internal/sleep"
 )
-
-// settlement is the part of a flight that only its settling goroutine touches.
-type settlement struct {
-	// cutOffAt is when the flight's publishes were first seen to be cancelled.
-	cutOffAt time.Time
-	lost     bool
-
-	settles, renewals patience
-	// err is why the flight gave up on the store.
-	err error
-}
 
 const (
 	// linger is how long an outcome waits for others to share its round trip.
 	linger = 10 * time.Millisecond
-	// patrolInterval is how often a flight sees to its lease and its slow runs.
-	patrolInterval = 250 * time.Millisecond
 	// impatientTries is how often PublishOnce and Deliver try to store an outcome.
 	impatientTries = 3
 )
 
 // finish stores the outcomes as they come and keeps the lease alive, until every
-// message is settled.
-func (f *flight) finish() {
-	if f.size > 0 {
-		f.settleAll()
+// message is settled. Then it closes the batch.
+func (b *activeBatch) finish() {
+	r := b.relay
+	switch {
+	case b.size == 0:
+	case b.plan.Kind == schedule.Peek:
+		b.persist(b.batch.Close) // A store that ignores the hint has counted a start.
+	default:
+		halt := context.AfterFunc(b.life.claiming, func() { r.tell(func(time.Time) { r.scheduler.Halt(b.plan) }) })
+		cutOff := context.AfterFunc(b.publishing, func() { r.tell(func(now time.Time) { r.scheduler.CutOff(b.plan, now) }) })
+		b.settleAll()
+		halt()
+		cutOff()
 	}
-	f.close()
-}
-
-// close ends the flight. On one that never started, it gives everything back.
-func (f *flight) close() {
 	// After an outcome that could not be stored, Close would pass a tried message
 	// off as untried. The lease is left to run out.
-	if f.err == nil {
-		f.relay.report.trouble(f.life.settling, "could not close a claim", tellStore(f.life.settling, f.batch.Close))
+	if b.err == nil {
+		r.report.trouble(b.life.settling, "could not close a claim", tellStore(b.life.settling, b.batch.Close))
 	}
-	f.stopPublishing()
-	f.relay.room.remember(-f.size)
-	if f.whenFinished != nil {
-		f.whenFinished()
+	b.stopPublishing()
+	r.tell(func(now time.Time) { r.scheduler.Closed(b.plan, now) })
+}
+
+func (b *activeBatch) notify() {
+	select {
+	case b.changed <- struct{}{}:
+	default:
 	}
 }
 
-func (f *flight) settleAll() {
-	patrols := time.NewTicker(min(patrolInterval, f.relay.config.Lease/6))
-	defer patrols.Stop()
-	stopping := f.life.claiming.Done()
+func (b *activeBatch) settleAll() {
+	renewals := time.NewTicker(min(time.Second, b.relay.config.Lease/6))
+	defer renewals.Stop()
 	var lingering <-chan time.Time
-	for {
+	for ended := false; !ended; {
 		due := false
 		select {
-		case <-f.changed:
+		case <-b.changed:
+			if lingering == nil {
+				lingering = time.After(linger)
+			}
 		case <-lingering:
-			due = true
-		case <-patrols.C:
-			f.renew()
-			f.patrol()
-		case <-stopping:
-			stopping = nil
-			f.patrol()
+			due, lingering = true, nil
+		case <-renewals.C:
+			b.renew()
 		}
-
-		f.mu.Lock()
-		outcomes, last := f.outcomes, len(f.runs) == 0
-		if due || last {
-			f.outcomes, lingering = nil, nil
+		var outcomes []*schedule.Message
+		b.relay.mu.Lock()
+		if ended = b.plan.Ended(); ended || due {
+			outcomes = b.plan.TakeOutcomes()
 		}
-		f.mu.Unlock()
-
-		switch {
-		case last:
-			f.settle(outcomes)
-			return
-		case due:
-			f.settle(outcomes)
-		case len(outcomes) > 0 && lingering == nil:
-			lingering = time.After(linger)
+		b.relay.mu.Unlock()
+		if len(outcomes) > 0 {
+			b.settle(outcomes)
 		}
 	}
 }
 
 // settle stores outcomes, frees their room and reports them.
-func (f *flight) settle(outcomes []*parcel) {
+func (b *activeBatch) settle(outcomes []*schedule.Message) {
 	var (
+		r        = b.relay
+		msgs     = make([]*trackedMessage, len(outcomes))
 		acks     = make([]ClaimedMessage, 0, len(outcomes))
 		failures []Failure
 		releases []ClaimedMessage
 	)
-	for _, p := range outcomes {
-		switch p.fate {
-		case toAck:
-			acks = append(acks, p.ClaimedMessage)
-		case toFail:
-			failures = append(failures, *p.failure)
-		case toRelease:
-			releases = append(releases, p.ClaimedMessage)
+	for i, state := range outcomes {
+		m := tracked(state)
+		msgs[i] = m
+		if state.Result.Class == schedule.Refused && state.Crashes >= r.config.SuspectGap {
+			r.report.suspect(b.life.settling, m)
+		}
+		switch m.failure = r.config.failure(m); {
+		case m.failure != nil:
+			state.Delay, failures = m.failure.Delay, append(failures, *m.failure)
+		case state.Result.Class == schedule.Published:
+			acks = append(acks, m.ClaimedMessage)
+		default:
+			releases = append(releases, m.ClaimedMessage)
 		}
 	}
-	stored := [...]bool{
-		toAck:     len(acks) > 0 && f.persist(func(ctx context.Context) error { return f.batch.Ack(ctx, acks...) }),
-		toFail:    len(failures) > 0 && f.persist(func(ctx context.Context) error { return f.batch.Fail(ctx, failures...) }),
-		toRelease: len(releases) > 0 && f.persist(func(ctx context.Context) error { return f.batch.Release(ctx, releases...) }),
+	acked := len(acks) > 0 && b.persist(func(ctx context.Context) error { return b.batch.Ack(ctx, acks...) })
+	failed := len(failures) > 0 && b.persist(func(ctx context.Context) error { return b.batch.Fail(ctx, failures...) })
+	if len(releases) > 0 {
+		b.persist(func(ctx context.Context) error { return b.batch.Release(ctx, releases...) })
 	}
-	for _, p := range outcomes {
-		p.stored = stored[p.fate]
-		if p.stored && p.fate == toFail && p.failure.Abandon == "" {
-			f.relay.bell.ringAfter(p.failure.Delay)
-		}
-		if f.onSettled != nil {
-			f.onSettled(p)
+	for _, m := range msgs {
+		m.stored = m.failure == nil && acked || m.failure != nil && failed
+		if b.onSettled != nil {
+			b.onSettled(m)
 		}
 	}
-	f.relay.room.vacate(outcomes)
-	f.relay.bell.ring()
-	f.relay.report.outcomes(f.life.settling, outcomes, f.lost)
+	r.tell(func(now time.Time) { r.scheduler.Settled(b.plan, outcomes, now) })
+	r.report.outcomes(b.life.settling, msgs, b.lost)
 }
 
 // persist repeats one settle until it is stored, and reports whether it was.
-func (f *flight) persist(settle func(context.Context) error) bool {
-	for failures := 0; !f.lost && f.err == nil; failures++ {
-		err := f.relay.hurry(f.life.settling, &f.settles, settle)
+func (b *activeBatch) persist(settle func(context.Context) error) bool {
+	r := b.relay
+	for failures := 0; !b.lost && b.err == nil; failures++ {
+		err := r.callUntilOverdue(b.life.settling, &b.settles, settle)
 		switch {
 		case err == nil:
 			return true
-		case errors.Is(err, ErrClaimLost) && failures > 0 && time.Since(f.leasedAt) < f.relay.config.Lease:
+		case errors.Is(err, ErrClaimLost) && failures > 0 && time.Since(b.leasedAt) < r.config.Lease:
 			// Nobody can have freed the claim, so an earlier try was stored and only its
 			// reply was lost.
 			return true
 		case errors.Is(err, ErrClaimLost):
-			f.lose()
+			b.lose()
 			return false
 		}
-		f.relay.report.trouble(context.WithoutCancel(f.life.settling), "could not store outcomes", err)
-		if !f.life.patient && failures+1 >= impatientTries || !sleep.For(f.life.settling, retryPause(failures)) {
-			f.err = err
-			f.stopPublishing()
+		r.tell(func(now time.Time) { b.plan.SettleFailed(err, now) })
+		r.report.trouble(context.WithoutCancel(b.life.settling), "could not store outcomes", err)
+		if !b.life.patient && failures+1 >= impatientTries || !sleep.For(b.life.settling, schedule.RetryPause(failures)) {
+			b.err = err
+			b.stopPublishing()
 			return false
 		}
 		// If the claim is gone, the next try will say so.
-		_ = f.extendIfDue()
-		f.patrol()
+		_ = b.extendIfDue()
 	}
 	return false
 }
 
-func (f *flight) renew() {
-	if f.lost || f.err != nil {
+func (b *activeBatch) renew() {
+	if b.lost || b.err != nil {
 		return
 	}
-	if err := f.extendIfDue(); errors.Is(err, ErrClaimLost) {
-		f.lose()
+	if err := b.extendIfDue(); errors.Is(err, ErrClaimLost) {
+		b.lose()
 	} else {
-		f.relay.report.trouble(f.life.settling, "could not renew a lease", err)
+		b.relay.report.trouble(b.life.settling, "could not renew a lease", err)
 	}
 }
 
-func (f *flight) extendIfDue() error {
-	now := time.Now()
-	if now.Sub(f.leasedAt) < f.relay.config.Lease/3 {
+func (b *activeBatch) extendIfDue() error {
+	asked := time.Now()
+	if asked.Sub(b.leasedAt) < b.relay.config.Lease/3 {
 		return nil
 	}
-	if err := f.relay.hurry(f.life.settling, &f.renewals, f.batch.Extend); err != nil {
+	if err := b.relay.callUntilOverdue(b.life.settling, &b.renewals, b.batch.Extend); err != nil {
 		return err
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.leasedAt = now
+	b.leasedAt = asked
+	b.relay.tell(func(time.Time) { b.plan.Renewed(asked) })
 	return nil
 }
 
-func (f *flight) lose() {
-	f.lost = true
-	f.stopPublishing()
+func (b *activeBatch) lose() {
+	b.lost = true
+	b.stopPublishing()
 }

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/evtoutbox/outbox/internal/schedule"
 	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
@@ -17,8 +18,11 @@ func (r *Relay) awaitStore(ctx context.Context) error {
 		if err == nil || errors.Is(err, ErrSetup) {
 			return err
 		}
+		if ctx.Err() == nil {
+			r.tell(func(now time.Time) { r.scheduler.StoreFailed(err, now) })
+		}
 		r.report.trouble(ctx, "waiting for the store", err)
-		if !sleep.For(ctx, retryPause(failures)) {
+		if !sleep.For(ctx, schedule.RetryPause(failures)) {
 			return nil
 		}
 	}
@@ -65,7 +69,7 @@ func (r *Relay) logWarnings(ctx context.Context, storeOrTransport any) {
 	if !ok || ctx.Err() != nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, schedule.StoreTimeout)
 	defer cancel()
 	for _, warning := range warner.Warnings(ctx) {
 		r.report.weakness(ctx, warning)
@@ -89,7 +93,7 @@ func (r *Relay) keepListening(ctx context.Context) {
 		if time.Since(began) > 2*longestPause {
 			failures = 0
 		}
-		pause := doubled(100*time.Millisecond, longestPause, failures)
+		pause := schedule.Doubled(100*time.Millisecond, longestPause, failures)
 		if errors.Is(err, ErrSetup) {
 			if pause = setupPause; !warned {
 				r.report.noWakeUps(ctx, err)
@@ -107,12 +111,17 @@ func (r *Relay) keepListening(ctx context.Context) {
 func (r *Relay) keepRecovering(ctx context.Context) {
 	// Never more often than a poll, which keeps an idle relay cheap.
 	interval := min(4*r.config.PollInterval, max(r.config.PollInterval, r.config.Lease/2))
-	var recoveries patience
+	var timeout schedule.AdaptiveTimeout
 	for failures := 0; ; {
 		pause := interval
-		if err := r.hurry(ctx, &recoveries, r.recoverStuck); err != nil {
+		r.mu.Lock()
+		allowed := r.scheduler.MayRecover(time.Now())
+		r.mu.Unlock()
+		if !allowed {
+			pause = min(pause, time.Second/2)
+		} else if err := r.callUntilOverdue(ctx, &timeout, r.recoverStuck); err != nil {
 			r.report.trouble(ctx, "could not free expired claims", err)
-			pause = min(pause, retryPause(failures))
+			pause = min(pause, schedule.RetryPause(failures))
 			failures++
 		} else {
 			failures = 0
@@ -127,8 +136,7 @@ func (r *Relay) recoverStuck(ctx context.Context) error {
 	freed, err := r.store.RecoverStuck(ctx)
 	if freed > 0 {
 		r.report.recovered(ctx, freed)
-		r.recovered.Store(true)
-		r.bell.ring()
+		r.tell(r.scheduler.Recovered)
 	}
 	return err
 }

@@ -42,7 +42,7 @@ var layers = []layer{
 }
 
 // drivers has the packages of each library, with what they bring along. Any other from
-// outside the standard library is refused, except uuid.
+// outside the standard library is refused, except uuid and the rate limiter.
 var drivers = map[string]string{
 	"testing":  `testing`,
 	"rapid":    `pgregory.net/rapid`,
@@ -67,9 +67,9 @@ func forbidden(pkg string, deps []string) (found []string) {
 	ours := regexp.MustCompile(l.pattern).ReplaceAllString(pkg, l.ours)
 	for _, dep := range deps {
 		host, _, _ := strings.Cut(dep, "/")
-		allowed := !strings.Contains(host, ".") && dep != "testing" || dep == "github.com/google/uuid"
+		allowed := !strings.Contains(host, ".") && dep != "testing" || dep == "github.com/google/uuid" || dep == "golang.org/x/time/rate"
 		if inner, ok := strings.CutPrefix(dep, module); ok {
-			allowed = matches("^(evtoutbox|internal/sleep|"+ours+")$", inner)
+			allowed = matches("^(evtoutbox|internal/(sleep|schedule)|"+ours+")$", inner)
 		}
 		if !allowed && !slices.ContainsFunc(l.drivers, func(name string) bool { return matches("^("+drivers[name]+")", dep) }) {
 			found = append(found, dep)

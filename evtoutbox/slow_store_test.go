@@ -92,7 +92,7 @@ func TestResilientToADatabaseThatIsSlowAtEverything(t *testing.T) {
 		r.mu.Lock()
 		claims := r.calls["Claim"]
 		r.mu.Unlock()
-		assert.LessOrEqual(t, claims, 10, "claims no longer overlap")
+		assert.LessOrEqual(t, claims, 10+4, "claims no longer overlap, but for a look for suspects")
 		for _, a := range r.tried() {
 			assert.Equal(t, 1, a.Attempts.Started, "no claim was cut off")
 		}

@@ -1,0 +1,106 @@
+package evtoutbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/evtoutbox/outbox/internal/schedule"
+)
+
+// publish makes one attempt, and then whichever the scheduler has next.
+func (r *Relay) publish(m *trackedMessage) {
+	for m != nil {
+		state, result := &m.state, m.attempt()
+		m = r.step(func(now time.Time) { r.scheduler.Finished(state, result, now) })
+	}
+}
+
+func (m *trackedMessage) attempt() schedule.Result {
+	b := m.batch
+	if m.state.Crashes >= b.relay.config.SuspectGap {
+		b.relay.report.suspect(b.life.settling, m)
+	}
+	if b.life.claiming.Err() != nil || b.publishing.Err() != nil {
+		return schedule.Result{Class: schedule.Untried} // The scheduler is about to hear of it.
+	}
+	err := m.send()
+	result, unusable := classifyAttempt(err, b.publishing.Err() != nil)
+	if unusable {
+		b.life.abort(b.relay.nameRoute(m.route, err))
+	}
+	return result
+}
+
+func (m *trackedMessage) send() (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the transport panicked: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	ctx := m.batch.attemptContext()
+	if m.route.limited {
+		ctx = context.WithValue(ctx, limitedKey{}, true)
+	}
+	return m.route.Transport.Publish(ctx, m.ClaimedMessage)
+}
+
+// deadline is a context for the attempts that begin before stale.
+type deadline struct {
+	ctx   context.Context
+	stale time.Time
+}
+
+// attemptContext lets attempts that begin together share a timer, since one each
+// was a tenth of the relay's work. It ends with the batch, if not before.
+func (b *activeBatch) attemptContext() context.Context {
+	now := time.Now()
+	if shared := b.deadline.Load(); shared != nil && now.Before(shared.stale) {
+		return shared.ctx
+	}
+	timeout := b.relay.config.PublishTimeout
+	ctx, cancel := context.WithTimeout(b.publishing, timeout)
+	_ = cancel
+	b.deadline.Store(&deadline{ctx: ctx, stale: now.Add(timeout / 1000)})
+	return ctx
+}
+
+func classifyAttempt(err error, cutOff bool) (result schedule.Result, clientUnusable bool) {
+	if err == nil {
+		return schedule.Result{Class: schedule.Published}, false
+	}
+	// The methods of a typed nil may panic. What is left then is a plain failure.
+	result = schedule.Result{Class: schedule.Failed, Err: err}
+	defer func() {
+		if recover() != nil {
+			result.Err = errors.New(errorText(err))
+		}
+	}()
+	switch {
+	case errors.Is(err, ErrPermanent):
+		result.Class = schedule.Permanent
+	case cutOff:
+		result.Class = schedule.Interrupted
+	case errors.Is(err, ErrUnavailable):
+		result.Class = schedule.Unavailable
+	}
+	if wish, ok := errors.AsType[*RetryAfterError](err); ok {
+		result.RetryAfter = max(wish.Delay, 0)
+	}
+	return result, errors.Is(err, ErrClientUnusable)
+}
+
+// errorText survives an Error method that panics.
+func errorText(err error) string { return CleanErrorText(fmt.Sprint(err)) }
+
+// overdueResult blames a broker that does not answer on the broker, and a handler
+// that does not return on its message.
+func overdueResult(store Store) schedule.Result {
+	if _, isInbox := As[Inbox](store); isInbox {
+		return schedule.Result{Class: schedule.Failed, Err: fmt.Errorf("the handler did not return when its context ended: %w", context.DeadlineExceeded)}
+	}
+	err := Unavailable(fmt.Errorf("the transport did not return when its context ended: %w", context.DeadlineExceeded))
+	return schedule.Result{Class: schedule.Unavailable, Err: err}
+}

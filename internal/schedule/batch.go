@@ -1,0 +1,284 @@
+package schedule
+
+import (
+	"slices"
+	"time"
+)
+
+// Kind says what a claim is for.
+type Kind int
+
+// The kinds of claim.
+const (
+	Ordinary Kind = iota
+	Probe         // One message of a paused topic or route.
+	Round         // What a caller who does not wait for Start can deliver now.
+	Named         // A round of given IDs, which takes no suspect.
+	Peek          // Whether there is a suspect who must go alone.
+	Alone         // That suspect.
+)
+
+// Batch is a claim to make, and then the messages that it brought.
+type Batch struct {
+	Ref any // The caller's.
+
+	Kind                        Kind
+	Limit, MaxBytes, SuspectGap int
+	SkipTopics                  []string
+	SkipRoutes                  []int
+	// Only says that the claim is just for Route, or for Topic if that is set.
+	Only, Newest bool
+	Route        int
+	Topic        string
+
+	// TurnedAway says that the claim brought too many suspects, and all were given back.
+	TurnedAway bool
+
+	lane *claimLane
+	// sizedFor is the route whose appetite set the limit, if it was just one's.
+	sizedFor *route
+	probes   *failures
+
+	asked, leasedAt, cutOffAt time.Time
+	answered, halted          bool
+	size, heldWhenAsked       int
+	settleTrouble             trouble
+
+	queues   []*keyQueue
+	live     int // The queues that have not ended.
+	outcomes []*Message
+}
+
+// Message is a claimed message, and what became of it.
+type Message struct {
+	Ref any // The caller's.
+
+	ID, Topic string
+	Key       string // Empty if the message has no place in a line.
+	Route     int
+	// Refused marks a message that must fail unsent. It needs no route.
+	Refused bool
+
+	Priority, Size int
+	// Finished and Failed are its counters, and Crashes its uncleared gap before the claim.
+	Finished, Failed, Crashes int
+
+	Result Result
+	// Delay is when the message is next due. For a plain failure the caller sets it.
+	Delay time.Duration
+	Probe bool
+
+	queue *keyQueue
+	route *route // Set while the message takes up room.
+	// suspect says that it counts towards its route's group of suspects.
+	suspect bool
+}
+
+// Result is how a message's time in the relay ended.
+type Result struct {
+	Class      Class
+	Err        error
+	RetryAfter time.Duration
+}
+
+// Class is a kind of [Result].
+type Class int
+
+// Those from Interrupted on were attempts, and those after it ran to their end.
+const (
+	Untried Class = iota
+	Refused
+	PutOff // Untried, and to be kept from the next claims.
+	Interrupted
+	Published
+	Failed
+	Permanent
+	Unavailable
+)
+
+// keyQueue is one batch's messages of one key, which go one after the other, or one
+// message that has no place in a line.
+type keyQueue struct {
+	batch    *Batch
+	messages []*Message // Not yet begun.
+	arrival  int
+	attempt  attempt
+
+	// While it waits for its turn, these say where.
+	heap  *queueHeap
+	index int
+}
+
+// Claimed takes what a claim brought, in the store's order.
+func (s *Scheduler) Claimed(b *Batch, msgs []*Message, now time.Time) {
+	b.answered, b.size = true, len(msgs)
+	s.remembered += b.size
+	bytes := 0
+	for _, m := range msgs {
+		bytes += m.Size
+	}
+	s.link.claimAnswered(b, bytes, now)
+	s.claimEnded(b, b.size >= b.Limit || b.size > 0 && bytes >= b.MaxBytes/2, now)
+	if b.probes != nil && !slices.ContainsFunc(msgs, b.probes.covers) {
+		b.probes.probeAt = now.Add(emptyProbePause)
+	}
+	if b.Kind != Peek {
+		s.screenSuspects(b, msgs)
+		s.admit(b, msgs, now)
+	}
+	s.watchStore(now)
+}
+
+// admit forms the key queues of what there is room for, and gives back the rest.
+func (s *Scheduler) admit(b *Batch, msgs []*Message, now time.Time) {
+	allowance := make([]int, len(s.routes))
+	for i, r := range s.routes {
+		if allowance[i] = b.size; b.Kind == Ordinary && r != b.sizedFor {
+			allowance[i] = r.appetite().messages
+		}
+	}
+	byKey, broken := make(map[string]*keyQueue, len(msgs)), map[string]bool{}
+	for _, m := range msgs {
+		q := byKey[m.Key]
+		if broken[m.Key] || !m.Refused && !s.takeRoom(b, m, allowance, now) || b.halted || b.TurnedAway {
+			if q != nil {
+				m.Result = Result{} // Only the head of a key is put off.
+			}
+			broken[m.Key] = m.Key != ""
+			s.conclude(b, m)
+			continue
+		}
+		if q == nil {
+			s.arrivals++
+			q = &keyQueue{batch: b, arrival: s.arrivals}
+			b.queues = append(b.queues, q)
+			if m.Key != "" {
+				byKey[m.Key] = q
+			}
+		}
+		m.queue, q.messages = q, append(q.messages, m)
+	}
+	b.live = len(b.queues)
+	for _, q := range b.queues {
+		s.enqueue(q)
+	}
+}
+
+func (s *Scheduler) takeRoom(b *Batch, m *Message, allowance []int, now time.Time) bool {
+	r := s.routes[m.Route]
+	switch {
+	case slices.Contains(b.SkipRoutes, m.Route):
+		// The store ignores patterns, so it must be told each topic. Past the most that
+		// a claim can name, giving a message back would only bring it here again.
+		if len(r.skippedTopics) < maxTopics || r.skippedTopics[m.Topic] {
+			r.skippedTopics[m.Topic] = true
+		} else {
+			m.putOff()
+		}
+		return false
+	case allowance[m.Route] == 0 || r.room.free().messages == 0:
+		if b.Kind == Ordinary && len(s.routes) > 1 {
+			r.crowded = true
+			r.lane.wakeBy(now)
+		}
+		return false
+	}
+	allowance[m.Route]--
+	m.route = r
+	r.room.add(m, 1)
+	if m.suspect = m.Crashes >= s.config.SuspectGap; m.suspect {
+		r.suspects++
+	}
+	return true
+}
+
+func (m *Message) putOff() {
+	m.Result.Class, m.Delay = PutOff, Doubled(firstRetryDelay, time.Minute, m.Finished)
+}
+
+// conclude queues a message to be settled as its result says.
+func (s *Scheduler) conclude(b *Batch, m *Message) {
+	if b.outcomes = append(b.outcomes, m); len(b.outcomes) == 1 {
+		s.next.Settle = append(s.next.Settle, b)
+	}
+}
+
+// giveBackFrom concludes the messages of a queue from that place on.
+func (s *Scheduler) giveBackFrom(q *keyQueue, place int) {
+	if place >= len(q.messages) {
+		return
+	}
+	if q.heap != nil {
+		q.heap.messages -= len(q.messages) - place
+	}
+	for _, m := range q.messages[place:] {
+		s.conclude(q.batch, m)
+	}
+	q.messages = slices.Delete(q.messages, place, len(q.messages))
+}
+
+// end gives back what is left of a queue that has no attempt running.
+func (s *Scheduler) end(q *keyQueue) {
+	q.leaveHeap()
+	s.giveBackFrom(q, 0)
+	if q.batch.live--; q.batch.live == 0 {
+		s.next.Settle = append(s.next.Settle, q.batch)
+	}
+}
+
+// Halt gives back every message of the batch that has not begun.
+func (s *Scheduler) Halt(b *Batch) {
+	b.halted = true
+	for _, q := range b.queues {
+		if q.heap != nil {
+			s.end(q)
+		} else {
+			s.giveBackFrom(q, 0)
+		}
+	}
+}
+
+// CutOff says that the contexts of the batch's attempts have ended.
+func (s *Scheduler) CutOff(b *Batch, now time.Time) {
+	b.cutOffAt = now
+	s.Halt(b)
+}
+
+// Ended reports whether every message of the batch has its result.
+func (b *Batch) Ended() bool { return b.live == 0 }
+
+// TakeOutcomes returns the messages that have got their results since the last call.
+// The caller stores them, and then calls Settled.
+func (b *Batch) TakeOutcomes() (outcomes []*Message) {
+	outcomes, b.outcomes = b.outcomes, nil
+	return outcomes
+}
+
+// Renewed says that the batch's lease began again no earlier than that.
+func (b *Batch) Renewed(at time.Time) { b.leasedAt = at }
+
+// Settled frees the room of messages that were stored, or never will be.
+func (s *Scheduler) Settled(b *Batch, msgs []*Message, now time.Time) {
+	for _, m := range msgs {
+		if m.Delay > 0 {
+			s.expectRetry(now.Add(m.Delay))
+		}
+		if r := m.route; r != nil {
+			r.room.add(m, -1)
+			r.acquit(m)
+			if m.Delay > 0 {
+				r.outages.keepUntil(m.Topic, now.Add(min(m.Delay, time.Minute)))
+			}
+		}
+	}
+	b.settleTrouble, s.link.progressAt = trouble{}, now
+	s.watchStore(now)
+	s.Wake(now) // What waited behind them may be ready.
+}
+
+// Closed forgets a batch whose outcomes are all settled.
+func (s *Scheduler) Closed(b *Batch, now time.Time) {
+	s.batches = slices.DeleteFunc(s.batches, func(open *Batch) bool { return open == b })
+	s.remembered -= b.size
+	s.suspectClaimClosed(b, now)
+}

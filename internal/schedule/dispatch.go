@@ -1,0 +1,85 @@
+package schedule
+
+import "time"
+
+// enqueue has a queue wait for its next message's turn, or ends it.
+func (s *Scheduler) enqueue(q *keyQueue) {
+	switch {
+	case len(q.messages) == 0:
+		s.end(q)
+	case q.messages[0].Refused:
+		q.messages[0].Result.Class = Refused
+		s.end(q)
+	default:
+		q.messages[0].route.waiting.add(q)
+	}
+}
+
+// dispatch begins all that may begin. Routes take turns, since they may share a pool.
+func (s *Scheduler) dispatch(now time.Time) {
+	for idle := 0; idle < len(s.routes); s.nextRoute = (s.nextRoute + 1) % len(s.routes) {
+		if idle++; s.serve(s.routes[s.nextRoute], now) {
+			idle = 0
+		}
+	}
+}
+
+// serve reports whether it began one of the route's queues, or gave one back.
+func (s *Scheduler) serve(r *route, now time.Time) bool {
+	var q *keyQueue
+	scouting := r.slots.counted >= r.slots.limit
+	switch {
+	case r.slots.atHardLimit():
+	case !scouting:
+		q = r.waiting.best(r.slots.allowsRetry())
+	case r.slots.allowsScout(now):
+		q = r.waiting.scout()
+	}
+	if q == nil {
+		return false
+	}
+	m := q.messages[0]
+	paused := r.outages.pauseOf(m.Topic)
+	if now.Sub(q.batch.leasedAt) >= s.config.Lease || paused != nil && paused != q.batch.probes && now.Before(paused.probeAt) {
+		s.end(q)
+		return true
+	}
+	if ok, at := r.takeToken(now); !ok {
+		s.reached(at, now)
+		return false
+	}
+	if m.Probe = paused != nil; m.Probe {
+		paused.probeAt = now.Add(unansweredProbePause)
+	}
+	if scouting {
+		r.waiting.scouts++
+	}
+	r.waiting.lastWasRetry = m.Finished > 0
+	q.leaveHeap()
+	q.messages[0], q.messages = nil, q.messages[1:] // So that the queue does not keep its payload.
+	q.attempt = attempt{message: m, began: now}
+	r.slots.begin(&q.attempt)
+	s.next.Publish = append(s.next.Publish, m)
+	return true
+}
+
+// Finished takes the result of an attempt, unless the scheduler has given up on it.
+// Untried says that the caller did not begin it after all.
+func (s *Scheduler) Finished(m *Message, result Result, now time.Time) {
+	q, r := m.queue, m.route
+	if q.attempt.message != m {
+		return
+	}
+	m.Result = result
+	r.slots.finish(&q.attempt, result.Class, now)
+	if r.outages.record(m, q.attempt.began, now) {
+		s.Wake(now)
+	}
+	q.attempt = attempt{}
+	s.conclude(q.batch, m)
+	if result.Class == Published {
+		s.enqueue(q)
+	} else {
+		s.end(q)
+	}
+}

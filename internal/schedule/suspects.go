@@ -1,0 +1,113 @@
+package schedule
+
+import "time"
+
+// A message that was in hand at several crashes may be their cause. At SuspectGap it
+// goes in a small group, beside other work, so that one more crash leaves few suspects.
+// Those go alone, and only a crash then can convict one.
+
+const (
+	// suspectGroup is the most suspects that a route holds at once.
+	suspectGroup = 64
+	// suspectTurn is how long suspects go alone, one after another, before other work has its turn.
+	suspectTurn = time.Second
+)
+
+// aloneGap is the gap from which a suspect goes alone.
+func (s *Scheduler) aloneGap() int { return min(s.config.SuspectGap+1, s.config.PoisonGap-1) }
+
+// fitSuspects makes a claim small enough for the route's group, or else free of suspects.
+func (s *Scheduler) fitSuspects(b *Batch, r *route) {
+	switch {
+	case !r.hasSuspects:
+	case r.suspects <= suspectGroup/2:
+		b.Limit = min(b.Limit, suspectGroup-r.suspects)
+	default:
+		b.SuspectGap = s.config.SuspectGap
+	}
+}
+
+// screenSuspects turns a whole batch away if it would overfill a group. Were any of it
+// sent before the rest had been given back, a crash would count against them all.
+func (s *Scheduler) screenSuspects(b *Batch, msgs []*Message) {
+	if b.Kind != Ordinary && b.Kind != Round || b.SuspectGap == s.config.SuspectGap {
+		return
+	}
+	found := make([]int, len(s.routes))
+	for _, m := range msgs {
+		if !m.Refused && m.Crashes >= s.config.SuspectGap {
+			found[m.Route]++
+		}
+	}
+	for i, r := range s.routes {
+		if found[i] > 0 {
+			r.hasSuspects = true
+			r.lane.wakeBy(b.asked)
+			b.TurnedAway = b.TurnedAway || r.suspects+found[i] > suspectGroup
+		} else if r.hasSuspects && r.suspects == 0 && (b.lane == &r.lane || b.Kind == Round) {
+			r.hasSuspects = false
+			s.shared.wakeBy(b.asked)
+		}
+	}
+}
+
+func (r *route) acquit(m *Message) {
+	if m.suspect {
+		m.suspect = false
+		r.suspects--
+	}
+}
+
+// suspectTurns says when to look for those who go alone: soon while there are signs of
+// them, seldom otherwise, and never so that they take over half of the time.
+type suspectTurns struct {
+	next time.Time
+	// earliest is when other work has had as long as the last turn took.
+	earliest time.Time
+	misses   int
+
+	peek      *Batch
+	isolating bool
+	began     time.Time
+}
+
+// Recovered says that expired claims were freed, so there may be new suspects.
+func (s *Scheduler) Recovered(now time.Time) {
+	s.turns.next, s.turns.misses = s.turns.earliest, 0
+	s.Wake(now)
+}
+
+// planSuspectClaim reports whether all other claims must wait.
+func (s *Scheduler) planSuspectClaim(now time.Time) bool {
+	t := &s.turns
+	switch {
+	case t.isolating && len(s.batches) == 0:
+		s.next.Claim = append(s.next.Claim, s.openUnpaced(Alone, now))
+	case !t.isolating && t.peek == nil && s.reached(t.next, now):
+		t.peek = s.openUnpaced(Peek, now)
+		t.next = now.Add(Doubled(s.config.PollInterval, 16*s.config.PollInterval, t.misses))
+		t.misses++
+		s.next.Claim = append(s.next.Claim, t.peek)
+	}
+	return t.isolating
+}
+
+func (s *Scheduler) suspectClaimClosed(b *Batch, now time.Time) {
+	t := &s.turns
+	switch {
+	case b == t.peek:
+		if t.peek = nil; b.size > 0 && s.running {
+			t.isolating, t.began = true, now
+			for _, other := range s.batches {
+				s.Halt(other)
+			}
+		}
+	case b.Kind == Alone && (b.size == 0 || !s.running || now.Sub(t.began) >= suspectTurn):
+		t.isolating = false
+		if !t.began.IsZero() {
+			t.earliest = now.Add(now.Sub(t.began))
+			t.next, t.misses, t.began = t.earliest, 0, time.Time{}
+		}
+		s.Wake(now)
+	}
+}
