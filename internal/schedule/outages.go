@@ -32,8 +32,9 @@ const (
 	// forgetAfter is how long failures outlast the last message that could be tried again.
 	forgetAfter = 5 * time.Second
 
-	// The first probe is quick, since a few keys may be all that is wrong.
-	firstProbePause, longestProbePause = 50 * time.Millisecond, time.Second
+	// The first probe is quick, since a few keys may be all that is wrong. Later ones are
+	// few, since each writes some pages, and several topics share them.
+	firstProbePause, longestProbePause = 50 * time.Millisecond, 1400 * time.Millisecond
 	emptyProbePause                    = 250 * time.Millisecond
 	unansweredProbePause               = 2500 * time.Millisecond
 
@@ -218,7 +219,11 @@ func (t *outageTracker) delay(m *Message, now time.Time) {
 		f.probeAt = now.Add(2 * firstProbePause)
 	default:
 		f.failedProbes++
-		f.probeAt = now.Add(Doubled(firstProbePause, longestProbePause, f.failedProbes))
+		longest := longestProbePause
+		if f.Topic != "" && t.paused > 1 {
+			longest *= 2
+		}
+		f.probeAt = now.Add(Doubled(firstProbePause, longest, f.failedProbes))
 	}
 }
 
