@@ -43,6 +43,11 @@ type TransportHarness struct {
 	// stream, queue or handler.
 	UnroutedTopic string
 
+	// Hold is optional, for a destination that can take a message and keep its answer
+	// back. It makes the destination do that with all that arrives, and returns a
+	// function that counts those, and one that answers them and ends the hold.
+	Hold func() (held func() int, answer func())
+
 	// Missing gives, by field name, the reason why this destination cannot
 	// supply Stop, Hang, Spoil or UnroutedTopic. The cases that need the field
 	// are skipped with that reason. Without one they fail.

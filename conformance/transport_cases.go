@@ -24,6 +24,7 @@ func transportCases() []transportCase {
 		{"faithful/message_untouched", "Publish does not change the payload or headers", "", transportTrial.untouched},
 		{"faithful/replay", "a retry succeeds, and a replay is a new message at the destination", "", transportTrial.replay},
 		{"ordered/concurrent_keys", "concurrent calls each deliver their own message, once, and each key keeps its order", "", transportTrial.concurrentKeys},
+		{"independent/limit", "as many publishes as the transport declares go at once, and none waits for another's answer", "", transportTrial.limit},
 		{"classified/nil_means_stored", "nil means that the destination has the message", "", transportTrial.stored},
 		{"classified/unrouted", "a message with nowhere to go is neither delivered nor abandoned: it waits for the mend", "UnroutedTopic", transportTrial.unrouted},
 		{"classified/refused", "a message that can never be accepted is Permanent, and takes no other with it", "Spoil", transportTrial.refused},
@@ -152,6 +153,41 @@ func (tr transportTrial) concurrentKeys() error {
 		}
 	}
 	return nil
+}
+
+// limit tries transportCrowd publishes at once, or fewer if the transport says so.
+func (tr transportTrial) limit() error {
+	count := transportCrowd
+	if limiter, ok := evtoutbox.As[evtoutbox.Limiter](tr.Transport); ok && limiter.MaxConcurrency() > 0 {
+		count = min(count, limiter.MaxConcurrency())
+	}
+	if limiter, ok := evtoutbox.As[evtoutbox.SoftLimiter](tr.Transport); ok && limiter.DefaultConcurrency() > 0 {
+		count = min(count, limiter.DefaultConcurrency())
+	}
+	msgs, what := make([]evtoutbox.ClaimedMessage, count), fmt.Sprintf("%d messages at once", count)
+	for i := range msgs {
+		msgs[i] = tr.message()
+		msgs[i].Key = msgs[i].ID
+	}
+
+	held, answer := func() int { return count }, func() {}
+	if tr.Hold != nil {
+		held, answer = tr.Hold()
+	}
+	published := make(chan error, 1)
+	go func() { published <- transportTogether(count, func(i int) error { return tr.publish(what, msgs[i]) }) }()
+	for deadline := time.Now().Add(tr.patience / 2); held() < count && time.Now().Before(deadline); {
+		time.Sleep(transportPoll)
+	}
+	arrived := held()
+	answer()
+	if err := <-published; arrived < count {
+		return transportFinding("published "+what+" while the destination answered none",
+			"all to arrive; declare a lower limit as an evtoutbox.Limiter, and give each wrapper an Unwrap", fmt.Sprint(arrived, " arrived"))
+	} else if err != nil {
+		return err
+	}
+	return tr.holds(what, msgs...)
 }
 
 func (tr transportTrial) stored() error {

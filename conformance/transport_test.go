@@ -22,7 +22,8 @@ var errTransportTooLarge = errors.New("too large")
 
 // transportBroker is a de-duplicating broker in memory, with a sound transport.
 type transportBroker struct {
-	down, hung atomic.Bool
+	down, hung, holding atomic.Bool
+	unanswered          atomic.Int32
 
 	mu   sync.Mutex
 	held []WireMessage
@@ -34,6 +35,11 @@ func (b *transportBroker) Publish(ctx context.Context, msg evtoutbox.ClaimedMess
 }
 
 func (b *transportBroker) send(ctx context.Context, msg evtoutbox.ClaimedMessage, wire WireMessage) error {
+	if b.holding.Load() {
+		for b.unanswered.Add(1); b.holding.Load(); {
+			time.Sleep(transportPoll)
+		}
+	}
 	if b.hung.Load() {
 		<-ctx.Done()
 	}
@@ -71,8 +77,11 @@ func newTransportBroker() (*transportBroker, TransportHarness) {
 			defer b.mu.Unlock()
 			return slices.Clone(b.held), nil
 		},
-		Stop:  toggle(&b.down),
-		Hang:  toggle(&b.hung),
+		Stop: toggle(&b.down),
+		Hang: toggle(&b.hung),
+		Hold: func() (func() int, func()) {
+			return func() int { return int(b.unanswered.Load()) }, toggle(&b.holding)()
+		},
 		Spoil: func(msg *evtoutbox.Message) { msg.Payload = make([]byte, 2<<20) },
 	}
 }
@@ -81,6 +90,12 @@ func TestTransportConformancePassesASoundTransport(t *testing.T) {
 	t.Parallel()
 	_, harness := newTransportBroker()
 	RunTransportConformance(t, harness)
+
+	t.Run("that declares a limit", func(t *testing.T) {
+		broker, harness := newTransportBroker()
+		harness.Transport = transportPooling(8, 8)(broker)
+		require.NoError(t, transportTrial{harness, t.Context(), transportPatience}.limit())
+	})
 }
 
 // A transportFault makes a broken transport for the broker.
@@ -136,6 +151,27 @@ func (c transportHastyChecker) Check(context.Context) error {
 	return nil
 }
 
+// transportPool queues what is over its size, whatever limit it declares.
+type transportPool struct {
+	*transportBroker
+	slots    chan struct{}
+	declared int
+}
+
+func transportPooling(size, declared int) transportFault {
+	return func(b *transportBroker) evtoutbox.Transport {
+		return transportPool{b, make(chan struct{}, size), declared}
+	}
+}
+
+func (p transportPool) MaxConcurrency() int { return p.declared }
+
+func (p transportPool) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+	p.slots <- struct{}{}
+	defer func() { <-p.slots }()
+	return p.transportBroker.Publish(ctx, msg)
+}
+
 func TestTransportConformanceCatchesBrokenTransports(t *testing.T) {
 	t.Parallel()
 	type claimed = evtoutbox.ClaimedMessage
@@ -181,6 +217,8 @@ func TestTransportConformanceCatchesBrokenTransports(t *testing.T) {
 			time.AfterFunc(time.Minute, func() { _ = b.Publish(context.WithoutCancel(ctx), msg) })
 			return nil
 		})},
+		"queues and declares nothing": {"independent/limit", "200 messages at once", transportPooling(8, 0)},
+		"queues within its limit":     {"independent/limit", "9 messages at once", transportPooling(8, 9)},
 		"ignores the context": {"outage/hang", "no return", transportAround(func(ctx context.Context, b *transportBroker, msg claimed) error {
 			for b.hung.Load() {
 				time.Sleep(transportPoll)
@@ -214,7 +252,7 @@ func TestTransportConformanceCatchesBrokenTransports(t *testing.T) {
 
 			// Only the faults that show by waiting need to run out of patience.
 			patience := transportPatience
-			if name == "never reconnects" || name == "ignores the context" || name == "heeds only deadlines" {
+			if name == "never reconnects" || name == "ignores the context" || name == "heeds only deadlines" || strings.HasPrefix(name, "queues") {
 				patience /= 10
 			}
 			finding := c.check(t.Context(), harness, patience)

@@ -20,6 +20,9 @@ const (
 	// transportDeadline is given to a publish that cannot succeed.
 	transportDeadline = 300 * time.Millisecond
 
+	// transportCrowd is more than the pools of common clients hold by default.
+	transportCrowd = 200
+
 	transportPoll = 20 * time.Millisecond
 )
 

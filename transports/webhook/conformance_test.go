@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/evtoutbox/outbox/conformance"
@@ -20,8 +21,12 @@ func TestConformance(t *testing.T) {
 	const maxBody = 128 << 10
 	var mu sync.Mutex
 	var held []conformance.WireMessage
+	var holding atomic.Pointer[hold]
 	endpoint := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
+		if h := holding.Load(); h != nil {
+			h.wait()
+		}
 		switch {
 		case err != nil:
 			w.WriteHeader(http.StatusInternalServerError)
@@ -54,5 +59,10 @@ func TestConformance(t *testing.T) {
 		Hang:           transporttest.Hang(proxy),
 		Spoil:          func(msg *evtoutbox.Message) { msg.Payload = make([]byte, maxBody+1) },
 		NoReplyIsPlain: true,
+		Hold: func() (func() int, func()) {
+			h := newHold()
+			holding.Store(h)
+			return h.count, h.answer
+		},
 	})
 }

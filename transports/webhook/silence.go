@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"net/http/httptrace"
+	"reflect"
 	"strings"
 	"sync"
 	"time"
@@ -63,6 +64,7 @@ type route struct {
 type exchange struct {
 	id         string // The message's.
 	began      time.Time
+	connSince  time.Time // The connection is at least this old.
 	cancel     context.CancelCauseFunc
 	conn       net.Conn // Beneath any TLS, whose farewell could block a Close.
 	connecting bool     // It has no connection, so nothing is sent.
@@ -88,7 +90,7 @@ func (w *linkWatch) begin(ctx context.Context, id string) (context.Context, *exc
 		GetConn: func(hostPort string) { locked(func() { e.connecting, w.lastRoute.hostPort = true, hostPort }) },
 		GotConn: func(got httptrace.GotConnInfo) {
 			locked(func() {
-				e.connecting, e.conn = false, got.Conn
+				e.connecting, e.conn, e.connSince = false, got.Conn, time.Now().Add(-got.IdleTime)
 				if secured, ok := got.Conn.(*tls.Conn); ok {
 					e.conn = secured.NetConn()
 				}
@@ -123,13 +125,33 @@ func (w *linkWatch) end(e *exchange, replied bool) ending {
 	if replied {
 		w.lastReply = time.Now()
 		delete(w.cutOff, e.id)
-		if e.began.Before(w.doubtedSince) { // The endpoint was only too busy to take a new connection.
+		if w.predatesDoubt(e) { // The endpoint was only too busy to take a new connection.
 			w.doubtedSince, w.silentUntil = time.Time{}, time.Time{}
 		}
 	}
 	// A request that ends sooner starts no probe, so the silence may be long over.
 	silent := !w.silentUntil.IsZero() && time.Since(e.began) > probePause
 	return ending{conn: e.conn, connecting: e.connecting, silent: silent, alone: w.lastReply.Before(e.began)}
+}
+
+// predatesDoubt reports whether a request or its connection is older than the first
+// unanswered probe. A reply on a newer one may mean that a silent link has healed.
+func (w *linkWatch) predatesDoubt(e *exchange) bool {
+	if w.doubtedSince.IsZero() {
+		return false
+	}
+	if e.began.Before(w.doubtedSince) || e.conn != nil && e.connSince.Before(w.doubtedSince) {
+		return true
+	}
+	if e.conn == nil || !reflect.ValueOf(e.conn).Comparable() { // A dialer's own type could make == panic.
+		return false
+	}
+	for other := range w.waiting { // HTTP/2 shares connections.
+		if other.conn == e.conn && other.connSince.Before(w.doubtedSince) {
+			return true
+		}
+	}
+	return false
 }
 
 // watch runs again and again for as long as any request waits.
@@ -158,9 +180,12 @@ func (w *linkWatch) watch() {
 func (w *linkWatch) probeIsDue() (last route, due bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	silent := !w.silentUntil.IsZero()
+	if w.lastRoute.hostPort == "" || !silent && time.Since(w.lastReply) < probeAfter {
+		return route{}, false
+	}
 	for e := range w.waiting {
-		overdue := time.Since(e.began) >= probeAfter && time.Since(w.lastReply) >= probeAfter
-		if (overdue || !w.silentUntil.IsZero()) && w.lastRoute.hostPort != "" {
+		if silent || time.Since(e.began) >= probeAfter {
 			w.doubtedSince = cmp.Or(w.doubtedSince, time.Now())
 			return w.lastRoute, true
 		}
