@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 )
 
@@ -29,6 +30,22 @@ type finding struct {
 
 	// Output is the last of what the relays printed in a trial that went badly.
 	Output []string `json:"output,omitempty"`
+}
+
+// combine gives a rule the worst verdict of its trials, with the detail of each that had it.
+func combine(rule string, trials []finding) finding {
+	worstFirst := []verdict{failed, inconclusive, unchecked, partial, passed}
+	whole := slices.MinFunc(trials, func(a, b finding) int {
+		return slices.Index(worstFirst, a.Verdict) - slices.Index(worstFirst, b.Verdict)
+	})
+	var details []string
+	for _, f := range trials {
+		if whole.Seconds = max(whole.Seconds, f.Seconds); f.Verdict == whole.Verdict {
+			details = append(details, f.Detail)
+		}
+	}
+	whole.Rule, whole.Detail = rule, strings.Join(slices.Compact(details), ". Also, ")
+	return whole
 }
 
 type report struct {

@@ -62,17 +62,26 @@ func (s *suite) run(ctx context.Context, chosen []rule) (result *report, err err
 		return nil, fmt.Errorf("no rule was tested, since a first message was not delivered: %s", first.Detail)
 	}
 
-	result = &report{Spec: SpecVersion, Store: name, Rules: make([]finding, len(chosen))}
+	var parts []rule
+	for _, r := range chosen {
+		parts = append(parts, r.parts()...)
+	}
 	// The outboxes are made first, since on MongoDB that holds up running relays' writes.
 	// An error here comes again in the trial.
-	s.sideBySide(chosen, func(_ int, r rule) {
+	s.sideBySide(parts, func(_ int, r rule) {
 		if r.trial != nil {
 			s.try(ctx, rule{name: r.name, trial: func(*trial) {}}, 1)
 		}
 	})
-	s.sideBySide(chosen, func(i int, r rule) { result.Rules[i] = s.judge(ctx, r) })
+	found := make([]finding, len(parts))
+	s.sideBySide(parts, func(i int, r rule) { found[i] = s.judge(ctx, r) })
 	if ctx.Err() != nil {
 		return nil, errInterrupted
+	}
+	result = &report{Spec: SpecVersion, Store: name}
+	for _, r := range chosen {
+		n := len(r.parts())
+		result.Rules, found = append(result.Rules, combine(r.name, found[:n])), found[n:]
 	}
 	return result, nil
 }

@@ -3,7 +3,6 @@ package conform
 import (
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -29,37 +28,76 @@ func counted(t *trial) {
 	during(3, "after a crash", evtoutbox.Attempts{Started: 3, Finished: 1, Failed: 1})
 }
 
+// poisonGap is the number of crashes that convict a message.
+const poisonGap = 4
+
 func isolated(t *trial) {
-	const poisonGap = 4
+	// The others are slow enough to die with the poison, unless they are sent apart.
+	const othersTake = 500 * time.Millisecond
 	t.config.lease = t.slowed(time.Second)
 	t.webhook.follow(func(r *request) reply {
 		if r.name == "poison" {
 			return hang()
 		}
-		// They are slow enough to die with it, unless they are sent apart.
-		return reply{status: http.StatusOK, delay: 500 * time.Millisecond}
+		return reply{status: http.StatusOK, delay: othersTake}
 	})
 	t.commit(message{name: "poison"}, message{name: "mate1"}, message{name: "mate2"})
-	for attempt := 1; attempt <= poisonGap; attempt++ {
-		relay := t.startRelay()
-		t.await(fmt.Sprintf("attempt %d at a message that kills its relay", attempt), func() bool {
-			if t.record("poison").Status == evtoutbox.StatusAbandoned {
-				t.suspectf("a message was abandoned after only %d crashes", attempt-1)
-			}
-			return len(t.webhook.requestsFor("poison")) >= attempt
-		})
-		relay.kill()
+	for attempt := 1; attempt < poisonGap; attempt++ {
+		t.startUntilAttempt("poison", attempt, fmt.Sprintf("after only %d crashes", attempt-1)).kill()
 	}
+
+	last := t.startUntilAttempt("poison", poisonGap, fmt.Sprintf("after only %d crashes", poisonGap-1))
+	fatal := t.awaitRequest("poison", poisonGap)
+	t.commit(message{name: "newcomer"})
+	t.pause(3 * t.config.poll)
+	for _, r := range t.webhook.allRequests() {
+		if r != fatal && r.relay == fatal.relay && r.at.Add(othersTake).After(fatal.at) {
+			t.convictf("the message %s was in flight beside a suspect that one more crash would convict", r.name)
+		}
+	}
+	last.kill()
+
 	t.startRelay()
 	t.awaitAbandoned("poison", evtoutbox.ReasonPoison, poisonGap)
-	for _, mate := range []string{"mate1", "mate2"} {
+	for _, other := range []string{"mate1", "mate2", "newcomer"} {
 		t.await("the poison message's batch-mates", func() bool {
-			if t.record(mate).Status == evtoutbox.StatusAbandoned {
+			if t.record(other).Status == evtoutbox.StatusAbandoned {
 				t.suspectf("a message was abandoned for the crashes that another in its batch caused")
 			}
-			return t.settled(mate)
+			return t.settled(other)
 		})
 	}
+}
+
+// cleared has a message in flight at as many crashes as would convict it, but lets it
+// report back between them.
+func cleared(t *trial) {
+	const reportsBack = 3
+	t.config.lease = t.slowed(time.Second)
+	t.webhook.follow(func(r *request) reply {
+		if r.attempt == reportsBack {
+			return reply{status: http.StatusInternalServerError}
+		}
+		return hang()
+	})
+	t.commit(message{name: "unlucky"})
+	for attempt := 1; attempt <= poisonGap+2; attempt++ {
+		if attempt != reportsBack {
+			t.startUntilAttempt("unlucky", attempt, "though it had reported back between its crashes").kill()
+		}
+	}
+}
+
+// startUntilAttempt starts a relay, and returns it once it is sending the message.
+func (t *trial) startUntilAttempt(name string, attempt int, ifAbandoned string) *relay {
+	relay := t.startRelay()
+	t.await(fmt.Sprintf("attempt %d at a message that was in flight when relays were killed", attempt), func() bool {
+		if t.record(name).Status == evtoutbox.StatusAbandoned {
+			t.suspectf("a message was abandoned %s", ifAbandoned)
+		}
+		return len(t.webhook.requestsFor(name)) >= attempt
+	})
+	return relay
 }
 
 func backoff(t *trial) {
@@ -81,8 +119,8 @@ func backoff(t *trial) {
 func classified(t *trial) {
 	// With a budget of one, each class has an outcome of its own.
 	t.config.maxFailures = 1
-	delivered, unavailable := []int{200, 201, 202, 204}, []int{429, 502, 503, 504}
-	permanent, plain := []int{400, 413, 415, 422}, []int{302, 307, 401, 404, 409, 500}
+	delivered, unavailable := []int{200, 201, 202, 204}, []int{429, 502, 503, 504, 521, 522, 523, 530}
+	permanent, plain := []int{413, 422}, []int{302, 307, 400, 401, 404, 409, 415, 500}
 	nameOf := func(status int) string { return fmt.Sprint("answered-", status) }
 	statuses := map[string]int{}
 	var msgs []message
@@ -124,57 +162,6 @@ func classified(t *trial) {
 func (t *trial) requireNotAbandoned(name string) {
 	if record := t.record(name); record.Status == evtoutbox.StatusAbandoned {
 		t.convictf("the message %s was abandoned as %.32q, though it had used none of its budget", name, record.Reason)
-	}
-}
-
-func outage(t *trial) {
-	const probeTakes = 100 * time.Millisecond
-	t.config.maxFailures = 1
-	whileDown := func(r *request) reply {
-		switch {
-		case strings.HasPrefix(r.name, "down"):
-			return reply{status: http.StatusServiceUnavailable, delay: probeTakes}
-		case r.name == "throttled" && r.attempt == 1:
-			return reply{status: http.StatusTooManyRequests, header: http.Header{"Retry-After": {"3600"}}}
-		}
-		return accept()
-	}
-	t.webhook.follow(whileDown)
-	down := numbered("down", 5, message{topic: "conform.down"})
-	t.commit(message{name: "throttled", topic: "conform.throttled"})
-	t.commit(down...)
-	t.startRelay()
-
-	// A first attempt may have begun before the outage was known. Any other is a probe.
-	t.await("three probes of a topic that is down", func() bool {
-		t.requireNotAbandoned("down1")
-		var probes []*request
-		for _, r := range t.webhook.allRequests() {
-			if r.attempt > 1 && r.name != "throttled" {
-				if len(probes) > 0 && r.at.Sub(probes[len(probes)-1].at).Abs() < probeTakes {
-					t.convictf("during an outage, several messages were retried at once")
-				}
-				probes = append(probes, r)
-			}
-		}
-		return len(probes) >= 3
-	})
-	t.commit(message{name: "elsewhere"})
-	t.awaitRequest("elsewhere", 1)
-	t.webhook.follow(func(*request) reply { return accept() })
-	for _, m := range down {
-		t.await("the flow to resume after an outage", func() bool {
-			t.requireNotAbandoned(m.name)
-			return t.settled(m.name)
-		})
-		if slices.Contains(t.ledger.Report().Lost, m.name) {
-			t.convictf("the message %s was taken for delivered during an outage", m.name)
-		}
-	}
-	t.awaitRequest("throttled", 1)
-	t.pause(3 * t.config.poll)
-	if requests := t.webhook.requestsFor("throttled"); len(requests) > 1 {
-		t.convictf("Retry-After asked for an hour, and the next attempt came after %v", requests[1].at.Sub(requests[0].at).Round(time.Millisecond))
 	}
 }
 

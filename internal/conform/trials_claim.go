@@ -185,7 +185,7 @@ func fenced(t *trial) {
 	}) {
 		t.skip("no relay took over from a frozen one, so no claim was lost; see leased")
 	}
-	first.answer(http.StatusBadRequest)
+	first.answer(http.StatusUnprocessableEntity)
 	stale.signal(thawGroup)
 
 	var record evtoutbox.Record

@@ -19,6 +19,28 @@ func independent(t *trial) {
 	}
 }
 
+// hangingMessages is more than a webhook is usually sent at once, and less than a relay
+// usually has room for.
+const hangingMessages = 200
+
+func manyHang(t *trial) {
+	t.webhook.follow(func(r *request) reply {
+		if r.name == "healthy" {
+			return accept()
+		}
+		return hang()
+	})
+	msgs := numbered("hanging", hangingMessages, message{})
+	for i, m := range msgs {
+		msgs[i].key = m.name
+	}
+	t.commit(msgs...)
+	t.startRelay()
+	t.await("a first request", func() bool { return len(t.webhook.allRequests()) > 0 })
+	t.commit(message{name: "healthy", key: "healthy"})
+	t.await(fmt.Sprintf("a message to be sent and settled while %d other keys hung", len(msgs)), func() bool { return t.webhook.has("healthy") && t.settled("healthy") })
+}
+
 func prompt(t *trial) {
 	t.config.poll = forever
 	t.commit(message{name: "waiting"})
@@ -35,26 +57,39 @@ func graceful(t *trial) {
 	if !canSignal {
 		t.skip("this system has no SIGTERM")
 	}
-	t.webhook.follow(hangOn("sending"))
-	t.commit(message{name: "sending", key: "a"}, message{name: "next", key: "a"})
+	t.webhook.follow(func(*request) reply { return hang() })
+	// One waits for its turn on a key, and many may wait for a connection.
+	msgs := append([]message{{name: "sending", key: "a"}, {name: "next", key: "a"}}, numbered("other", hangingMessages, message{})...)
+	t.commit(msgs[:2]...)
 	stopping := t.startRelay()
-	sending := t.awaitRequest("sending", 1)
+	t.awaitRequest("sending", 1)
+	t.commit(msgs[2:]...)
+	t.pause(t.slowed(500 * time.Millisecond))
 	stopping.mayExit = true
 	stopping.signal(terminateGroup)
-	t.pause(500 * time.Millisecond)
+	t.pause(t.slowed(500 * time.Millisecond))
 	if stopping.exited() {
 		t.failf("on SIGTERM the command ended (%s) without waiting for a publish; a script that wraps the relay should exec it", stopping.state)
 	}
-	sending.answer(http.StatusOK)
+	t.webhook.follow(func(*request) reply { return accept() })
+	begun := t.webhook.allRequests()
+	for _, r := range begun {
+		r.answer(http.StatusOK)
+	}
 	t.await("the relay to exit after SIGTERM", stopping.exited)
+	if late := len(t.webhook.allRequests()) - len(begun); late > 0 {
+		t.suspectf("requests began after SIGTERM, %d in all", late)
+	}
 	if !stopping.state.Success() {
 		t.failf("after SIGTERM the relay ended with %s, and not with 0", stopping.state)
 	}
-	if !t.settled("sending") {
-		t.failf("a message that was delivered during the stop was left %s", describe(t.record("sending")))
-	}
-	if next := t.record("next"); !t.settled("next") && (next.Status != evtoutbox.StatusPending || next.Attempts.Gap() != 0) {
-		t.failf("a message that was not tried was left %s", describe(next))
+	for _, m := range msgs {
+		switch record, sent := t.record(m.name), t.webhook.has(m.name); {
+		case sent && !t.settled(m.name):
+			t.failf("a message that was delivered during the stop was left %s", describe(record))
+		case !sent && (record.Status != evtoutbox.StatusPending || record.Attempts.Gap() != 0):
+			t.failf("a message that was not tried was left %s", describe(record))
+		}
 	}
 	t.startRelay()
 	if report := t.awaitAll(); len(report.Duplicates) > 0 {
