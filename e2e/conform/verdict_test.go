@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
 func TestOurRelayConforms(t *testing.T) {
@@ -53,7 +55,7 @@ func TestTextbookRelayFailsTheRulesThatItLacks(t *testing.T) {
 		"isolated":    "abandoned as poison",
 		"backoff":     "should",
 		"classified":  "should have been abandoned as permanent",
-		"outage":      "Retry-After",
+		"outage":      "Retry-After asked for",
 		"abandoned":   "should have been abandoned as permanent",
 		"independent": "while another key's hung",
 		"prompt":      "a commit to wake the relay",
@@ -91,6 +93,29 @@ func TestEachFurtherFlawIsCaught(t *testing.T) {
 			result := run(t, conform(t, postgresDatabase(t).url, "--patience", "2s", "--rules", c.rule, "--", textbook(t), c.flaw))
 			assert.Regexp(t, "^"+c.rule+" +FAILED ", result.stdout)
 			assert.Contains(t, result.stdout, c.cause)
+			assert.Equal(t, 1, result.code)
+		})
+	}
+}
+
+// Each of these relays keeps the plainer trials of its rule, which the textbook's does not.
+func TestAFailureThatCostsOthersIsCaught(t *testing.T) {
+	t.Parallel()
+	flawed := testkit.BuildBinary(t, "./testdata/flawed")
+	cases := sideBySide(t)
+	defer cases.Wait()
+	for _, c := range []struct{ flaw, rule, cause string }{
+		{"never-clears", "isolated", "though it had reported back"},
+		{"two-workers", "isolated", "in flight beside a suspect"},
+		{"few-slots", "independent", "while 200 other keys hung"},
+		{"queues", "graceful", "requests began after SIGTERM"},
+		{"retry-after-stops-all", "outage", "while some had Retry-After"},
+		{"hammers", "outage", "a topic that was down got .* 300 topics that were down got "},
+		{"wants-a-success", "outage", "answered with rejections"},
+	} {
+		cases.run(c.flaw, func(t *testing.T) {
+			result := run(t, conform(t, postgresDatabase(t).url, "--patience", "5s", "--rules", c.rule, "--", flawed, c.flaw))
+			assert.Regexp(t, "^"+c.rule+" +FAILED .*"+c.cause, result.stdout)
 			assert.Equal(t, 1, result.code)
 		})
 	}

@@ -49,7 +49,7 @@ func isolated(t *trial) {
 	last := t.startUntilAttempt("poison", poisonGap, fmt.Sprintf("after only %d crashes", poisonGap-1))
 	fatal := t.awaitRequest("poison", poisonGap)
 	t.commit(message{name: "newcomer"})
-	t.pause(3 * t.config.poll)
+	t.pause(othersTake)
 	for _, r := range t.webhook.allRequests() {
 		if r != fatal && r.relay == fatal.relay && r.at.Add(othersTake).After(fatal.at) {
 			t.convictf("the message %s was in flight beside a suspect that one more crash would convict", r.name)
