@@ -45,7 +45,7 @@ func AddRelayFlags(flags *pflag.FlagSet) {
 	AddStoreFlags(flags)
 	new(Outbox).wakeFlags(flags)
 	new(Outbox).tuningFlags(flags)
-	new(Retry).flags(flags)
+	new(Route).inheritedFlags(flags)
 	destinationFlags(flags, new(connect.TransportSettings))
 	new(Daemon).flags(flags)
 }
@@ -68,7 +68,7 @@ func (o *Outbox) tuningFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&o.Relay.PublishTimeout, "publish-timeout", 30*time.Second, "the limit on one attempt")
 	flags.DurationVar(&o.Relay.ShutdownTimeout, "shutdown-timeout", 10*time.Second, "how long publishes may go on after SIGTERM")
 	flags.IntVar(&o.Relay.MaxInFlight, "max-in-flight", 0, "the most messages held at once (default: 2000, or less with --concurrency)")
-	flags.IntVar(&o.Relay.Concurrency, "concurrency", 0, "the most publishes at once (default: as --max-in-flight)")
+	flags.IntVar(&o.Relay.Concurrency, "concurrency", 0, "the most publishes at once, on all routes together (default: as --max-in-flight)")
 	flags.DurationVar(&o.Store.Retention, "retention", 0, "how long to keep a published message (default: delete it at once)")
 	flags.BoolVar(&o.Relay.SkipAbandoned, "skip-abandoned", false, "let a key move on past an abandoned message")
 }
@@ -82,8 +82,15 @@ func (r *Retry) flags(flags *pflag.FlagSet) {
 func (r *Route) flags(flags *pflag.FlagSet) {
 	flags.StringVar(&r.Topic, "topic", "", "")
 	flags.IntVar(&r.MaxInFlight, "max-in-flight", 0, "")
-	r.Retry.flags(flags)
+	flags.IntVar(&r.Concurrency, "concurrency", 0, "")
+	r.inheritedFlags(flags)
 	destinationFlags(flags, &r.Transport)
+}
+
+// inheritedFlags are what a route takes from its outbox, unless it has its own.
+func (r *Route) inheritedFlags(flags *pflag.FlagSet) {
+	flags.Var(&rateValue{perSecond: &r.Rate}, "rate", "the highest `RATE` of publishes on each route, such as 20/s or 600/m (default: unlimited)")
+	r.Retry.flags(flags)
 }
 
 // AddTransportFlags adds what it takes to reach NATS, which other destinations share

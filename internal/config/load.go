@@ -113,20 +113,21 @@ func (l *Loader) Daemon() (d *Daemon, err error) {
 
 func (l *Loader) outbox(s section) (o *Outbox, err error) {
 	o, own := new(Outbox), &Route{Topic: "*"}
-	flags := flagsOf(o.placeFlags, o.wakeFlags, o.tuningFlags, o.Retry.flags)
+	flags := flagsOf(o.placeFlags, o.wakeFlags, o.tuningFlags, own.inheritedFlags)
 	destinationFlags(flags, &own.Transport)
 	if o.Origin, err = l.apply(flags, s.place, l.top.entries, s.entries, l.given); err != nil {
 		return nil, err
 	}
+	o.Retry = own.Retry
 	if err := o.validate(); err != nil {
 		return nil, o.Origin.Explain(err)
 	}
 	o.Name, o.Relay.PollOnly = cmp.Or(s.name, o.Store.Table, "outbox"), o.Store.NoNotify
 
-	retry := flagsOf(new(Retry).flags)
+	inherited := flagsOf(new(Route).inheritedFlags)
 	for _, rs := range s.routes {
 		route := new(Route)
-		route.Origin, err = l.apply(flagsOf(route.flags), rs.place, only(l.top.entries, retry), only(s.entries, retry), rs.entries, only(l.given, retry))
+		route.Origin, err = l.apply(flagsOf(route.flags), rs.place, only(l.top.entries, inherited), only(s.entries, inherited), rs.entries, only(l.given, inherited))
 		if err != nil {
 			return nil, err
 		}
@@ -135,7 +136,7 @@ func (l *Loader) outbox(s section) (o *Outbox, err error) {
 		}
 	}
 	if own.Transport != (connect.TransportSettings{}) {
-		own.Retry, own.Origin = o.Retry, o.Origin
+		own.Origin = o.Origin
 		if slices.ContainsFunc(o.Routes, func(r *Route) bool { return strings.Trim(r.Topic, "*") == "" }) {
 			return nil, o.Origin.Explain(connect.Misuse(`--transport is for topics that match no route, and the route "*" matches all; remove one of them`))
 		}
@@ -151,6 +152,7 @@ func (o *Outbox) addRoute(route *Route) error {
 	}
 	return cmp.Or(
 		route.Retry.validate(),
+		atLeast("--concurrency", route.Concurrency, 0),
 		atLeast("--max-in-flight", route.MaxInFlight, 0),
 		tryRoutes(o.Routes, evtoutbox.Config{MaxInFlight: math.MaxInt}, "--topic"),
 	)

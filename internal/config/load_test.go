@@ -150,6 +150,10 @@ func TestMistakesNameTheirLineAndNoSecret(t *testing.T) {
 		"routes:\n- transport: a":           "line 2: the route has no topic",
 		"routes:\n- topic: a*\n- topic: ab": "line 3: topic: route 2 (\"ab\") can never match",
 
+		"store: a\nrate: Zq7x":                   "line 2: rate must be a number for each second, minute, hour or day, such as 20/s",
+		"routes:\n- {topic: a, rate: 0/s}":       "line 2: rate must be above zero",
+		"routes:\n- {topic: a, concurrency: -1}": "line 2: concurrency is -1",
+
 		"max-in-flight: 5\nroutes:\n- {topic: a, max-in-flight: 9}": "line 1: max-in-flight: it is 5, and the routes need at least 9",
 	} {
 		t.Run(want, func(t *testing.T) {

@@ -52,7 +52,7 @@ func ownDestinationFlags(flags *pflag.FlagSet) {
 func newLevels() levels {
 	o := new(Outbox)
 	process := names(flagsOf(new(Daemon).flags))
-	tuning := names(flagsOf(o.tuningFlags, o.Retry.flags))
+	tuning := names(flagsOf(o.tuningFlags, new(Route).inheritedFlags))
 	own := append(names(flagsOf(o.placeFlags, o.wakeFlags, ownDestinationFlags)), routesKey)
 	return levels{
 		single:  level{"the top level", slices.Concat(process, tuning, own, []string{outboxesKey})},

@@ -44,8 +44,10 @@ type Outbox struct {
 	Store   connect.StoreSettings
 	Migrate bool
 
-	// Relay has no routes, backoff, hooks or logger.
+	// Relay has no routes, rate, backoff, hooks or logger.
 	Relay evtoutbox.Config
+
+	// Retry is for a message that matches no route.
 	Retry Retry
 
 	// Routes end with the outbox's own transport, if it has one.
@@ -58,6 +60,8 @@ type Route struct {
 	Topic       string
 	Transport   connect.TransportSettings
 	Retry       Retry
+	Rate        float64 // For each second. Zero is no limit.
+	Concurrency int
 	MaxInFlight int
 	Origin      Origin
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"regexp"
 	"strconv"
@@ -76,6 +77,9 @@ func Expectation(flag *pflag.Flag, typed string) string {
 		return "true or false" + spelling.Hint(typed, []string{"true", "false"})
 	case "int":
 		return "a whole number, in digits alone"
+	case "rate":
+		_, err := parseRate(connect.Trim(typed))
+		return cmp.Or(err, errRateForm).Error()
 	}
 	return "valid text"
 }

@@ -54,6 +54,15 @@ type lineWriter struct {
 	synced  int64
 }
 
+// MaxConcurrency implements [evtoutbox.Limiter], so that messages wait for a slow reader
+// in the relay. A file takes any number, and they share its syncs.
+func (w *lineWriter) MaxConcurrency() int {
+	if w.file != nil {
+		return 0
+	}
+	return 1
+}
+
 func (w *lineWriter) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 	line, err := display.JSONLine(messageLine{
 		ID: msg.ID, Topic: msg.Topic, Key: msg.Key, Headers: msg.Headers, CreatedAt: msg.CreatedAt.UTC(), Payload: display.PayloadOf(msg.Payload),

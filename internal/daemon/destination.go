@@ -37,6 +37,10 @@ type destination struct {
 
 	// stale rings when the link may need replacing, and renewed when it was replaced.
 	stale, renewed chan struct{}
+
+	// limits are those of the latest link, and outlive it.
+	limits        atomic.Pointer[limits]
+	limitsChanged chan<- struct{} // Nil for the alarm's destination.
 }
 
 // link is an open transport.
@@ -86,6 +90,7 @@ func (d *destination) newLink(files connect.Files) (*link, error) {
 // use makes the link the current one. The one before is closed when its calls have ended.
 func (d *destination) use(fresh *link) {
 	d.address.Store(&fresh.Name)
+	d.takeLimits(fresh.Transport)
 	if old := d.link.Swap(fresh); old != nil {
 		go func() {
 			old.inUse.Lock()
@@ -130,7 +135,7 @@ func (d *destination) close() {
 func (d *destination) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 	select {
 	case <-d.checked:
-	case <-ctx.Done():
+	default:
 		return evtoutbox.Unavailable(errUnchecked)
 	}
 	if fault := d.condition.fault(); fault != nil {

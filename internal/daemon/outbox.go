@@ -28,6 +28,9 @@ type outbox struct {
 	pages        pages
 	breakers     openBreakers
 
+	// limitsChanged rings when a destination's limits are not those that the relay has read.
+	limitsChanged chan struct{}
+
 	// hasWorked says that the store has once been found in order.
 	hasWorked atomic.Bool
 
@@ -38,7 +41,7 @@ type outbox struct {
 
 func (d *daemon) newOutbox(settings *config.Outbox) *outbox {
 	o := &outbox{daemon: d, settings: settings, log: d.log.With("outbox", settings.Name), openStore: d.Connector.OpenStore}
-	o.store = newCondition(settings.Origin.Explain)
+	o.store, o.limitsChanged = newCondition(settings.Origin.Explain), make(chan struct{}, 1)
 	for _, route := range settings.Routes {
 		role := "destination"
 		if len(settings.Routes) > 1 {
@@ -46,6 +49,7 @@ func (d *daemon) newOutbox(settings *config.Outbox) *outbox {
 		}
 		dest := d.newDestination(role, route.Transport, route.Origin.Explain, o.log)
 		dest.outages.memory = settings.Relay.PublishTimeout + 30*time.Second // A probe may hang.
+		dest.limitsChanged = o.limitsChanged
 		o.destinations = append(o.destinations, dest)
 	}
 	return o
@@ -113,7 +117,10 @@ func (o *outbox) relayConfig() evtoutbox.Config {
 	cfg := o.settings.Relay
 	cfg.Logger, cfg.Backoff = o.log, o.settings.Retry.Backoff()
 	for i, route := range o.settings.Routes {
-		cfg.Routes = append(cfg.Routes, evtoutbox.Route{Topic: route.Topic, Transport: o.destinations[i], Backoff: route.Retry.Backoff(), MaxInFlight: route.MaxInFlight})
+		cfg.Routes = append(cfg.Routes, evtoutbox.Route{
+			Topic: route.Topic, Transport: o.destinations[i], Backoff: route.Retry.Backoff(),
+			Rate: route.Rate, Concurrency: route.Concurrency, MaxInFlight: route.MaxInFlight,
+		})
 	}
 	if o.alarm != nil {
 		cfg.Hooks.OnAbandoned = o.alarm.Abandoned

@@ -155,10 +155,6 @@ func (o *outbox) relay(ctx context.Context, store *connect.Store) error {
 	}
 	cfg.Hooks.OnOutage = o.breakers.track(cfg.Hooks.OnOutage)
 	defer o.breakers.endAll(ctx, cfg.Hooks.OnOutage)
-	relay, err := evtoutbox.NewRelay(store.Outbox, nil, cfg)
-	if err != nil {
-		return err
-	}
 	// A new client may pass its check and fail its first claim as the old one did, so
 	// it must last a moment before the store counts as back.
 	firstCheck := min(o.checkInterval(), time.Second)
@@ -169,11 +165,59 @@ func (o *outbox) relay(ctx context.Context, store *connect.Store) error {
 	if o.daemon.isWatched() {
 		checking.Go(func() { stop(o.keepChecking(ctx, store, firstCheck)) })
 	}
+	o.awaitFirstChecks(ctx)
 	o.log.InfoContext(ctx, "relay starting", "store", store.Name, "table", store.Table, "transport", o.addresses(), "version", o.daemon.Version)
-	if err := relay.Run(ctx); err != nil {
+	if err := o.runRelay(ctx, store.Outbox, cfg); err != nil {
 		return err
 	}
 	return context.Cause(ctx)
+}
+
+// awaitFirstChecks spares the first messages an attempt on a destination that takes none
+// yet. One that is slow to answer holds up the others for only a moment.
+func (o *outbox) awaitFirstChecks(ctx context.Context) {
+	const grace = time.Second
+	var waiting sync.WaitGroup
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	for _, dest := range o.destinations {
+		waiting.Go(func() {
+			select {
+			case <-dest.checked:
+				time.AfterFunc(grace, stop)
+			case <-ctx.Done():
+			}
+		})
+	}
+	waiting.Wait()
+}
+
+// runRelay starts afresh whenever a destination's limits change, since a relay reads
+// them once. That takes a destination that opens late, or whose URL changes its scheme.
+func (o *outbox) runRelay(ctx context.Context, store evtoutbox.Store, cfg evtoutbox.Config) (err error) {
+	for err == nil && ctx.Err() == nil {
+		select {
+		case <-o.limitsChanged:
+		default:
+		}
+		var relay *evtoutbox.Relay
+		if relay, err = evtoutbox.NewRelay(store, nil, cfg); err != nil {
+			return err
+		}
+		var watching sync.WaitGroup
+		running, stop := context.WithCancel(ctx)
+		watching.Go(func() {
+			select {
+			case <-o.limitsChanged:
+				stop()
+			case <-running.Done():
+			}
+		})
+		err = relay.Run(running)
+		stop()
+		watching.Wait()
+	}
+	return err
 }
 
 // keepChecking returns when the context ends, or a check finds the client unusable.
