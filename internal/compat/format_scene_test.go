@@ -137,10 +137,14 @@ func play(t *testing.T, db database, kind string) {
 	fail("abandoned")
 	require.NoError(t, adminOf(t, b).Pause(ctx, pausedTopic))
 
-	// A claim that meets the blocked and the paused moves them aside.
+	// The blocked and the paused that a claim meets are moved aside, by it or by the upkeep after it.
 	batch, err := b.Claim(ctx, evtoutbox.ClaimRequest{Limit: 100})
 	require.NoError(t, err)
 	require.NoError(t, batch.Close(ctx))
+	for range 2 {
+		_, err = b.RecoverStuck(ctx)
+		require.NoError(t, err)
+	}
 
 	fail("retry-due")
 	claim(b.store, time.Minute, "claimed-0", "claimed-1")

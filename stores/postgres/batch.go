@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/storekit"
@@ -34,14 +33,15 @@ SET state = 'published', claim = NULL, finished = least(finished, ` + counterCei
 	failSQL = `
 UPDATE {outbox}
 SET claim = NULL, finished = least(finished, ` + counterCeilingSQL + `) + 1,
-    (state, failed, last_error, reason, frees_key, retry_at, interrupted) = (
+    (state, failed, last_error, reason, frees_key, retry_at, interrupted, cleared) = (
         SELECT CASE WHEN why = '' THEN 'waiting' ELSE 'abandoned' END,
                least(failed, ` + counterCeilingSQL + `) + ($5::boolean[])[place]::integer,
                ($3::text[])[place],
                nullif(why, ''),
                why <> '' AND ($7::boolean[])[place],
                CASE WHEN why = '' THEN now() + ($4::bigint[])[place] * interval '1 microsecond' END,
-               why = '' AND interrupted
+               why = '' AND interrupted,
+               CASE WHEN ($8::boolean[])[place] THEN greatest(started::bigint - finished - 1, 0) ELSE cleared END
         FROM array_position($2::text[], id) AS place, LATERAL (SELECT ($6::text[])[place]) AS abandon (why)
     )` + isOwnedSQL
 
@@ -51,8 +51,9 @@ SET claim = NULL, finished = least(finished, ` + counterCeilingSQL + `) + 1,
 
 	endClaimSQL = "DELETE FROM {claims} WHERE token = $1::uuid"
 
+	// A row with no IDs is a reserved token, which has to stay.
 	closeSQL = `
-WITH ended AS (DELETE FROM {claims} WHERE token = $1::uuid RETURNING ids)
+WITH ended AS (DELETE FROM {claims} WHERE token = $1::uuid AND cardinality(ids) > 0 RETURNING ids)
 UPDATE {outbox} SET claim = NULL, started = started - 1
 WHERE id = ANY ((SELECT ids FROM ended)::text[]) AND claim = $1::uuid`
 )
@@ -87,6 +88,10 @@ type batch struct {
 
 	// unsettled lets the last settle end the claim, which saves Close a round trip.
 	unsettled map[string]bool
+	// unparkStep is how many of a key's parked messages come back when their turn comes.
+	unparkStep int
+	// inDoubt says that a settle failed, and may have committed all the same.
+	inDoubt bool
 }
 
 func (b *batch) hold(messages []evtoutbox.ClaimedMessage) {
@@ -119,6 +124,7 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 		column(failures, func(f evtoutbox.Failure) bool { return f.Counted }),
 		column(failures, func(f evtoutbox.Failure) string { return string(f.Abandon) }),
 		column(failures, func(f evtoutbox.Failure) bool { return f.FreesKey }),
+		column(failures, func(f evtoutbox.Failure) bool { return f.ClearsSuspicion }),
 	)
 }
 
@@ -136,25 +142,37 @@ func (b *batch) settle(ctx context.Context, msgs []evtoutbox.ClaimedMessage, sql
 	if len(msgs) == 0 {
 		return nil
 	}
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("settle: %w", err)
+	}
 	ids := column(msgs, func(m evtoutbox.ClaimedMessage) string { return m.ID })
 	last := b.areAllThatIsLeft(ids)
 	var settled int64
-	err := b.store.transact(ctx, func(batch *pgx.Batch) {
+	transact := b.store.transact
+	if sql == releaseSQL {
+		transact = b.store.transactLocally
+	}
+	unshield := b.store.unheard.shield(b.token)
+	err := transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(b.store.names.sql(sql), append([]any{b.token, ids}, args...)...).Exec(countInto(&settled))
-		if b.store.names.kind == storekit.KindInbox {
-			// Handlers settle their own messages, so only the claim can tell.
+		if b.store.names.kind == storekit.KindInbox || b.inDoubt {
+			// A handler or the last try may have settled these, so only the claim can tell.
 			batch.Queue(b.store.names.sql(findClaimSQL), b.token).Exec(countInto(&settled))
 		}
 		if keys := orderedKeys(msgs); len(keys) > 0 {
-			batch.Queue(b.store.names.sql(unparkSQL), keys)
+			batch.Queue(b.store.names.sql(unparkSQL), keys, b.unparkStep)
 		}
 		if last {
 			batch.Queue(b.store.names.sql(endClaimSQL), b.token)
 		}
 	})
 	if err != nil {
+		// The wait kept the caller from renewing the lease, so it gets another to try again in.
+		unshield(b.lease)
+		b.inDoubt = true
 		return fmt.Errorf("settle: %w", err)
 	}
+	unshield(0)
 	for _, id := range ids {
 		delete(b.unsettled, id)
 	}
@@ -191,7 +209,7 @@ func orderedKeys(msgs []evtoutbox.ClaimedMessage) []string {
 
 func (b *batch) Extend(ctx context.Context) error {
 	var extended int64
-	err := b.store.transact(ctx, func(batch *pgx.Batch) {
+	err := b.store.transactLocally(ctx, func(batch *pgx.Batch) {
 		batch.Queue(b.store.names.sql(extendSQL), b.token, b.lease).Exec(countInto(&extended))
 	})
 	if err != nil {
@@ -207,7 +225,11 @@ func (b *batch) Close(ctx context.Context) error {
 	if len(b.unsettled) == 0 {
 		return nil
 	}
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("close claim: %w", err)
+	}
 	if err := b.giveBack(ctx); err != nil {
+		b.store.unheard.add(b.token)
 		return fmt.Errorf("close claim: %w", err)
 	}
 	b.unsettled = nil
@@ -216,17 +238,5 @@ func (b *batch) Close(ctx context.Context) error {
 
 func (b *batch) giveBack(ctx context.Context) error {
 	defer b.store.bookmark.drop()
-	return b.store.transact(ctx, func(batch *pgx.Batch) { batch.Queue(b.store.names.sql(closeSQL), b.token) })
-}
-
-// abort gives back a claim that may have committed although its reply never came.
-// If that fails too, the lease runs out, at the price of one unreported attempt.
-func (b *batch) abort(ctx context.Context, cause error) {
-	var connectErr *pgconn.ConnectError
-	if pgconn.SafeToRetry(cause) || errors.As(cause, &connectErr) {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	_ = b.giveBack(ctx)
+	return b.store.transactLocally(ctx, func(batch *pgx.Batch) { batch.Queue(b.store.names.sql(closeSQL), b.token) })
 }

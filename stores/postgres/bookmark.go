@@ -1,27 +1,32 @@
 package postgres
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 )
 
-// place is a position in the ready index.
+// place is a position in the ready index, or in a topic's part of the shelf.
 type place struct {
-	priority int16
+	priority int32
 	seq      int64
+}
+
+func (p place) compare(other place) int {
+	return cmp.Or(cmp.Compare(other.priority, p.priority), cmp.Compare(p.seq, other.seq))
 }
 
 // bookmark lets a claim on a backlog begin where the last one ended. The front of
 // the index holds what is in flight, and under an old snapshot every row that has
 // been deleted since.
 //
-// It decides nothing about what is delivered. It serves only beside an open claim,
-// where the order among keys is best effort, and claims start from the front again
-// at short intervals and before they come back empty.
+// It decides nothing about what is delivered. It serves only beside an open claim or
+// behind a crowd of blocked messages, where the order among keys is best effort. Claims
+// start from the front again at short intervals, and before they come back empty.
 type bookmark struct {
 	place
 
-	// leftBy is the token of the claim that it serves beside.
+	// leftBy is the token of the claim that it serves beside, or empty behind a crowd.
 	leftBy  string
 	expires time.Time
 }
@@ -44,8 +49,8 @@ func (s *bookmarkSlot) take() *bookmark {
 
 // leave is for a claim that began at that time, from a bookmark or else the front.
 // The slower the walk from the front, the longer it is put off.
-func (s *bookmarkSlot) leave(by *batch, next place, from *bookmark, began time.Time) {
-	mark := &bookmark{place: next, leftBy: by.token}
+func (s *bookmarkSlot) leave(by string, next place, from *bookmark, began time.Time) {
+	mark := &bookmark{place: next, leftBy: by}
 	if from != nil {
 		mark.expires = from.expires
 	} else {

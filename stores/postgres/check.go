@@ -1,10 +1,14 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
+	"time"
 
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -18,8 +22,9 @@ FROM (VALUES ($1::text, '{SELECT,UPDATE,DELETE}'::text[]), ($2::text, '{SELECT,I
      unnest(privileges) AS privilege
 WHERE NOT has_table_privilege(name, privilege)`
 
-	// With row security off, merely naming a table whose rows are hidden is an error.
-	touchTablesSQL = "SELECT FROM {outbox}, {claims}, {paused}, {copied} WHERE false"
+	// With row security off, merely naming a table whose rows are hidden is an error. So
+	// is a write to no rows, where writing is not allowed.
+	tryWritingSQL = "UPDATE {outbox} SET claim = NULL FROM {claims}, {paused}, {copied} WHERE false"
 
 	numbersInOrderSQL = `
 SELECT seqcache = 1 AND seqincrement > 0 FROM pg_sequence WHERE seqrelid = pg_get_serial_sequence({outbox text}, 'seq')::regclass`
@@ -27,9 +32,14 @@ SELECT seqcache = 1 AND seqincrement > 0 FROM pg_sequence WHERE seqrelid = pg_ge
 
 // Check reports whether a relay can use the table: that the login works, the
 // tables exist in this release's format, the role may see and change all their
-// rows, and the rows are numbered in order. It implements [evtoutbox.Checker].
+// rows, the rows are numbered in order, and a claim could commit. It implements
+// [evtoutbox.Checker].
+//
+// A standby, a read-only database and an absent synchronous standby can pass, so
+// their errors do not wrap [evtoutbox.ErrSetup].
 func (s *table) Check(ctx context.Context) error {
-	return s.converse(ctx, relayPinsSQL, func(tx pgx.Tx) error {
+	var synchronous bool
+	err := s.converse(ctx, relayPinsSQL, func(tx pgx.Tx) error {
 		found, err := s.inspect(ctx, tx)
 		if err != nil {
 			return err
@@ -40,7 +50,41 @@ func (s *table) Check(ctx context.Context) error {
 		if err := s.checkAccess(ctx, tx); err != nil {
 			return err
 		}
-		return s.checkNumbering(ctx, tx)
+		if err := s.checkNumbering(ctx, tx); err != nil {
+			return err
+		}
+		return tx.QueryRow(ctx, "SELECT "+wantsStandbySQL).Scan(&synchronous)
+	})
+	if err != nil || !synchronous {
+		return err
+	}
+	return s.checkCommit(ctx)
+}
+
+const (
+	wantsStandbySQL = "current_setting('synchronous_standby_names') <> ''"
+
+	commitTimeout = 3 * time.Second
+)
+
+var errNoStandby = errors.New("commits are waiting for a synchronous standby; bring it back, or take it out of synchronous_standby_names")
+
+// checkCommit makes a write that leaves nothing behind, and waits for it as a claim would.
+func (s *table) checkCommit(ctx context.Context) error {
+	waiting, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
+	var batch pgx.Batch
+	token := uuid.NewString()
+	s.queueTransaction(&batch, func() {
+		batch.Queue(s.names.sql(reserveTokenSQL), token)
+		batch.Queue(s.names.sql(endClaimSQL), token)
+	})
+	return s.use(waiting, func(conn connection) error {
+		err := cmp.Or(conn.SendBatch(waiting, &batch).Close(), waiting.Err())
+		if err != nil && errors.Is(waiting.Err(), context.DeadlineExceeded) {
+			return fmt.Errorf("%w: %w", err, errNoStandby)
+		}
+		return err
 	})
 }
 
@@ -52,7 +96,7 @@ func (s *table) checkAccess(ctx context.Context, tx pgx.Tx) error {
 		return fmt.Errorf("%w: this role cannot relay; grant it %s", evtoutbox.ErrSetup, strings.Join(missing, ", "))
 	}
 	if err == nil {
-		_, err = tx.Exec(ctx, s.names.sql(touchTablesSQL))
+		_, err = tx.Exec(ctx, s.names.sql(tryWritingSQL))
 	}
 	return err
 }

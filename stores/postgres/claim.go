@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -12,8 +13,14 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// minWindow lets a small claim see past a few blocked messages.
-const minWindow = 64
+const (
+	// minWindow lets a small claim see past a few blocked messages.
+	minWindow = 64
+
+	// parkBusyKeysFor is how long a claim parks the queues of keys that are moving,
+	// before it reads past the rest.
+	parkBusyKeysFor = 250 * time.Millisecond
+)
 
 // Claim implements [evtoutbox.Store].
 func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
@@ -21,113 +28,272 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 		return nil, err
 	}
 	req = req.WithDefaults()
-	claimed := &batch{store: s, token: uuid.NewString(), lease: req.Lease}
-	if req.Limit <= 0 {
-		return claimed, nil
-	}
 	req.Limit = min(req.Limit, 1<<20)
-	if err := s.fill(ctx, claimed, req); err != nil {
+	c := &claimer{
+		table: s, req: req, filter: filterOf(req), began: time.Now(),
+		claimed: &batch{store: s, token: uuid.NewString(), lease: req.Lease, unparkStep: min(req.Limit, maxUnparkStep)},
+	}
+	if req.Limit <= 0 {
+		return c.claimed, nil
+	}
+	if err := c.run(ctx); err != nil {
 		return nil, fmt.Errorf("claim: %w", err)
 	}
-	return claimed, nil
+	return c.claimed, nil
 }
 
-// fill looks at the window until it has claimed something, or looking again would
-// find nothing new.
-func (s *table) fill(ctx context.Context, claimed *batch, req evtoutbox.ClaimRequest) error {
-	began := time.Now()
-	ordinary := len(req.IDs) == 0 && !req.Suspect
-	for step := req.Limit; ; step = max(step, shelfStep) {
-		var from *bookmark
-		if ordinary {
-			from = s.bookmark.take()
-		}
-		found, err := s.claimOnce(ctx, claimed.token, req, from, step)
-		// A commit whose wait for the standby is cancelled reports success, with a mere warning.
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			claimed.abort(ctx, err)
+// claimer is one call of Claim.
+type claimer struct {
+	*table
+
+	req     evtoutbox.ClaimRequest
+	filter  topicFilter
+	began   time.Time
+	claimed *batch
+
+	// outdated says that the claim went by a directory of the shelf that had missed something.
+	outdated bool
+	// crowded says that enough messages were left in the way to be worth setting aside.
+	crowded bool
+}
+
+func (c *claimer) found() bool { return len(c.claimed.messages) > 0 }
+
+// outOfTime leaves half of the caller's time, so that no backlog makes a claim fail.
+func (c *claimer) outOfTime(ctx context.Context) bool {
+	deadline, limited := ctx.Deadline()
+	return limited && time.Until(deadline) < time.Since(c.began)
+}
+
+func (c *claimer) run(ctx context.Context) error {
+	if err := c.giveBackUnheard(ctx, false); err != nil {
+		return err
+	}
+	defer c.unheard.shield(c.claimed.token)(0)
+	var ids []string
+	if len(c.req.IDs) > 0 {
+		ids = storable(c.req.IDs)
+	}
+	var err error
+	switch {
+	case c.req.Suspect && c.req.Peek:
+		err = c.peek(ctx, ids)
+	case c.req.Suspect:
+		_, err = c.take(ctx, source{sql: fromSuspectsSQL, args: []any{ids}, window: 1})
+	case ids != nil:
+		_, err = c.take(ctx, fromIDs(ids))
+	default:
+		err = c.discover(ctx)
+	}
+	return err
+}
+
+func (c *claimer) peek(ctx context.Context, ids []string) error {
+	q := query{args: []any{c.req.SuspectGap, ids}}
+	sql := c.names.sql(q.filtered(peekSQL, c.filter))
+	return c.transact(ctx, func(batch *pgx.Batch) {
+		batch.Queue(sql, q.args...).Query(func(rows pgx.Rows) (err error) {
+			c.claimed.messages, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (msg evtoutbox.ClaimedMessage, err error) {
+				err = row.Scan(&msg.ID)
+				return msg, err
+			})
+			return err
+		})
+	})
+}
+
+// discover claims whatever is ready. Only a claim that finds nothing has time to set
+// messages aside, and one that asks for some topics leaves that to the others.
+func (c *claimer) discover(ctx context.Context) error {
+	c.clutter.noteSkips(c.filter)
+	for again := true; again; again = c.outdated && !c.outOfTime(ctx) {
+		if err := c.surveyShelf(ctx); err != nil {
 			return err
 		}
-		if found.copied {
-			return s.names.copiedIn()
+		c.outdated = false
+		var err error
+		if shelved := c.shelf.allowedBy(c.filter); len(shelved) > 0 || c.req.Only != nil {
+			err = c.search(ctx, shelved)
+		} else {
+			err = c.takeFront(ctx)
 		}
-		if len(found.messages) != found.chosen {
-			// A row changed while the statement ran, or moved before it was read, and so
-			// a key's run may have a hole in it.
-			if err := claimed.giveBack(ctx); err != nil {
-				return err
-			}
-			continue
-		}
-		var parked int64
-		if ordinary {
-			parked, err = s.park(ctx, found.crowding)
-		}
-		if len(found.messages) > 0 {
-			claimed.hold(found.messages)
-			if ordinary && found.backlog && found.restored == 0 {
-				s.bookmark.leave(claimed, found.next, from, began)
-			}
-			return nil // Parking can wait for the next claim, so its error is dropped.
-		}
-		// Being cut off in the middle of a claim would cost its messages an attempt.
-		deadline, limited := ctx.Deadline()
-		if err != nil || from == nil && parked+found.restored == 0 || limited && time.Until(deadline) < time.Since(began) {
+		if err != nil || c.found() {
 			return err
 		}
 	}
+	if c.req.Only != nil || !c.crowded || c.outOfTime(ctx) {
+		return nil
+	}
+	_, err := c.setAside(ctx)
+	return err
 }
 
-// claimRound is the result of one look at the window.
+func (c *claimer) surveyShelf(ctx context.Context) (err error) {
+	for err == nil && !c.shelf.isComplete() && !c.outOfTime(ctx) {
+		err = c.transact(ctx, func(batch *pgx.Batch) {
+			c.queueSurvey(batch)
+			c.queueGlance(batch, &c.outdated)
+		})
+	}
+	return err
+}
+
+// takeFront is the usual claim, which takes one round trip unless its window is full
+// of blocked messages.
+func (c *claimer) takeFront(ctx context.Context) error {
+	for again := true; again; again = !c.outOfTime(ctx) {
+		window := source{sql: fromReadySQL, window: max(c.req.Limit, minWindow), front: true}
+		from := c.bookmark.take()
+		if from != nil {
+			window.sql, window.args = fromBookmarkSQL, []any{from.priority, from.seq}
+		}
+		round, err := c.take(ctx, window)
+		if err != nil {
+			return err
+		}
+		blocked := len(round.crowding.keys) > 0
+		if blocked {
+			c.crowded = true
+			c.clutter.noteBlocked(round.crowding)
+		}
+		switch {
+		case c.found():
+			c.leaveBookmark(round, from)
+			if blocked && round.full {
+				// The next claims would be short too. This much costs about what the claim did.
+				_, _ = c.parkNoted(ctx, window.window)
+			}
+			return nil
+		case from != nil || round.woken == setAsideStep:
+			continue
+		case !blocked || !round.full:
+			return nil
+		case !round.stalled && time.Since(c.began) < parkBusyKeysFor:
+			if parked, err := c.parkNoted(ctx, parkStep); err != nil {
+				return err
+			} else if parked {
+				continue
+			}
+		}
+		return c.search(ctx, nil)
+	}
+	return nil
+}
+
+func (c *claimer) leaveBookmark(round claimRound, from *bookmark) {
+	switch {
+	case round.woken > 0:
+	case from != nil && from.leftBy == "":
+		c.bookmark.leave("", round.next, from, c.began)
+	case round.full && round.onePriority:
+		c.bookmark.leave(c.claimed.token, round.next, from, c.began)
+	}
+}
+
+// source says where a claim's candidates come from.
+type source struct {
+	sql    string
+	args   []any
+	window int
+	// front says that it reads the ready index, which first gets what has come due.
+	front bool
+	// shelved are the topics whose places on the shelf the claim may change.
+	shelved []string
+}
+
+func fromIDs(ids []string) source { return source{sql: fromIDsSQL, args: []any{ids}, window: len(ids)} }
+
+// take claims from the source, and puts what it gets in the batch.
+func (c *claimer) take(ctx context.Context, from source) (claimRound, error) {
+	for {
+		round, err := c.claimOnce(ctx, from)
+		// A commit whose wait for the standby is cancelled reports success, with a mere warning.
+		if err = cmp.Or(err, ctx.Err()); err == nil && len(round.messages) != round.chosen {
+			// A row changed while the statement ran, or moved before it was read, and so
+			// a key's run may have a hole in it.
+			if err = c.claimed.giveBack(ctx); err == nil {
+				continue
+			}
+		}
+		switch {
+		case err != nil && round.sent:
+			return round, c.abandonClaim(ctx, c.claimed.token, err)
+		case err != nil:
+			return round, err
+		case round.copied:
+			return round, c.names.copiedIn()
+		}
+		c.claimed.hold(round.messages)
+		return round, nil
+	}
+}
+
+// claimRound is the result of one look at a window.
 type claimRound struct {
+	// sent says that the claim may have reached the server.
+	sent     bool
 	chosen   int
 	messages []evtoutbox.ClaimedMessage
-	crowding blockedKeys
-	restored int64
+	woken    int64
 	// copied says that nothing may be claimed until the outbox has been migrated.
 	copied bool
-	// backlog says that the window was full, and of one priority. Then next is the
-	// first place that may hold something for another claim.
-	backlog bool
-	next    place
+
+	crowding blockedKeys
+	// stalled says that some of those keys are not moving.
+	stalled           bool
+	full, onePriority bool
+	// next is the first place that may hold something for another claim, if the
+	// window is of one priority.
+	next place
 }
 
-func (s *table) claimOnce(ctx context.Context, token string, req evtoutbox.ClaimRequest, from *bookmark, step int) (claimRound, error) {
+func (c *claimer) claimOnce(ctx context.Context, from source) (claimRound, error) {
 	var (
 		round claimRound
 		batch pgx.Batch
-		ids   []string
+		token = c.claimed.token
 	)
-	if len(req.IDs) > 0 {
-		ids = storable(req.IDs)
-	}
-	sql, window, sourceArgs := claimReadySQL, max(req.Limit, minWindow), []any(nil)
-	switch {
-	case req.Suspect:
-		sql, window, sourceArgs = claimSuspectSQL, 1, []any{ids}
-	case ids != nil:
-		sql, window, sourceArgs = claimIDsSQL, len(ids), []any{ids}
-	case from != nil:
-		sql, sourceArgs = claimBookmarkSQL, []any{from.priority, from.seq}
-	}
-	skip := storable(req.SkipTopics)
-	s.queueTransaction(&batch, func() {
-		if ids == nil && !req.Suspect {
-			s.queueSorting(&batch, skip, step, &round.restored)
+	c.queueTransaction(&batch, func() {
+		if from.front {
+			wake := query{args: []any{setAsideStep}}
+			sql := wake.filtered(wakeSQL, c.filter)
+			batch.Queue(c.names.sql(sql), wake.args...).Exec(countInto(&round.woken))
 		}
-		args := append([]any{token, req.Lease, window, req.Limit, int64(req.MaxBytes), skip, req.SuspectGap}, sourceArgs...)
-		batch.Queue(s.names.sql(sql), args...).QueryRow(func(row pgx.Row) error {
-			return row.Scan(&round.chosen, &round.crowding.keys, &round.crowding.seqs, &round.backlog, &round.next.priority, &round.next.seq, &round.copied)
+		q := query{args: append([]any{token, c.req.Lease, from.window, c.req.Limit, int64(c.req.MaxBytes), c.req.SuspectGap}, from.args...)}
+		sql := q.filtered(strings.Replace(claimSQL, "{source}", from.sql, 1), c.filter)
+		batch.Queue(c.names.sql(sql), q.args...).QueryRow(func(row pgx.Row) error {
+			return row.Scan(&round.chosen, &round.crowding.keys, &round.crowding.seqs, &round.stalled,
+				&round.full, &round.onePriority, &round.next.priority, &round.next.seq, &round.copied)
 		})
 	})
 	// The bodies follow the commit, in the same round trip. Were they returned
 	// before it, a client that froze while reading them would keep its locks.
-	s.queueTransaction(&batch, func() {
-		batch.Queue(s.names.sql(readClaimedSQL), token).Query(func(rows pgx.Rows) (err error) {
+	c.queueTransaction(&batch, func() {
+		batch.Queue(c.names.sql(readClaimedSQL), token).Query(func(rows pgx.Rows) (err error) {
 			round.messages, err = collectClaimed(rows, round.chosen)
 			return err
 		})
+		c.queueRefresh(&batch, from.shelved)
+		if from.front {
+			c.queueLookAround(&batch)
+		}
 	})
-	err := s.send(ctx, &batch)
+	err := c.use(ctx, func(conn connection) error {
+		round.sent = true
+		return conn.SendBatch(ctx, &batch).Close()
+	})
 	return round, err
+}
+
+// queueLookAround finds out what to do next, should the claim be empty.
+func (c *claimer) queueLookAround(batch *pgx.Batch) {
+	c.queueGlance(batch, &c.outdated)
+	if c.req.Only == nil && (c.filter.skipsAny() || c.shelf.anyPaused()) {
+		batch.Queue(c.names.sql(isCrowdedSQL), c.claimed.token, minCrowd).QueryRow(func(row pgx.Row) error {
+			var crowded bool
+			err := row.Scan(&crowded)
+			c.crowded = c.crowded || crowded
+			return err
+		})
+	}
 }

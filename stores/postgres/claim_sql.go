@@ -1,24 +1,20 @@
 package postgres
 
-import "strings"
-
 // claimSQL takes a window of candidates, and claims those that have nothing
 // before them on their keys except other candidates. Its arguments: $1 token,
-// $2 lease, $3 window, $4 limit, $5 bytes, $6 topics to skip, $7 suspect gap.
-// The source has any more.
+// $2 lease, $3 window, $4 limit, $5 bytes, $6 suspect gap. The source's follow,
+// and then those of the topic filter.
 const claimSQL = `
-WITH skipped (topic) AS (
-    SELECT unnest($6::text[]) UNION ALL SELECT topic FROM {paused}
-), halt (copied) AS MATERIALIZED (
+WITH halt (copied) AS MATERIALIZED (
     SELECT EXISTS (SELECT FROM {copied} WHERE only_row)
 ), candidate AS MATERIALIZED (
     SELECT ctid AS address, seq, priority,
-           CASE WHEN deliver_after IS NULL THEN nullif(ordering_key, '') END AS key,
+           {key} AS key,
            octet_length(id) + octet_length(topic) + octet_length(payload)
                + coalesce(octet_length(ordering_key), 0) + coalesce(octet_length(headers::text), 0) AS size
     FROM {outbox} AS message
     WHERE claim IS NULL AND NOT (SELECT copied FROM halt)
-      AND topic NOT IN (SELECT topic FROM skipped)
+      AND {topic is allowed}
       AND {source}
     ORDER BY priority DESC, seq
     LIMIT $3::integer
@@ -35,9 +31,9 @@ WITH skipped (topic) AS (
            jsonb_object_agg(line.key, true) FILTER (WHERE first.stalled) AS stalled_keys
     FROM (SELECT key, max(seq) AS last, max(priority) AS priority FROM candidate WHERE key IS NOT NULL GROUP BY key) AS line,
     LATERAL (
-        SELECT seq, CASE WHEN claim IS NOT NULL THEN claimed_at < now() - interval '500 milliseconds'
+        SELECT seq, CASE WHEN claim IS NOT NULL THEN {claimed long ago}
                          ELSE state NOT IN ('new', 'ready') OR priority < line.priority
-                              OR started::bigint - finished >= $7::integer OR topic IN (SELECT topic FROM skipped)
+                              OR {suspicion} >= $6::integer OR NOT {topic is allowed}
                     END AS stalled
         FROM {outbox}
         WHERE {is in line} AND ordering_key = line.key AND seq < line.last
@@ -64,7 +60,7 @@ WITH skipped (topic) AS (
         WHERE place <= $4::integer AND (bytes <= $5::bigint OR place = 1)
     ) END
 ), taken AS (
-    UPDATE {outbox} SET claim = $1::uuid, claimed_at = now(), started = least(started, ` + counterCeilingSQL + `) + 1
+    UPDATE {outbox} SET claim = $1::uuid, claimed_at = now(), cleared = {cleared}, started = least(started, ` + counterCeilingSQL + `) + 1
     WHERE ctid = ANY ((SELECT addresses FROM chosen)::tid[])
     RETURNING id, ctid
 ), leased AS (
@@ -75,35 +71,36 @@ WITH skipped (topic) AS (
 ), crowding AS (
     -- The keys worth parking: those that are stalled or have a long queue, once
     -- they crowd the window.
-    SELECT array_agg(key) AS keys, array_agg(seq) AS seqs
+    SELECT array_agg(key) AS keys, array_agg(seq) AS seqs, bool_or((SELECT stalled_keys FROM blocker) ? key) AS stalled
     FROM queue
     WHERE (SELECT sum(length) >= 16 FROM queue) AND (length >= 16 OR (SELECT stalled_keys FROM blocker) ? key)
 )
-SELECT cardinality(addresses), keys, seqs,
-       (candidates = $3::integer AND lowest = highest) IS TRUE, coalesce(lowest, 0),
+SELECT cardinality(addresses), keys, seqs, stalled IS TRUE,
+       candidates = $3::integer, (lowest = highest) IS TRUE, coalesce(lowest, 0),
        coalesce(CASE WHEN cardinality(addresses) = candidates THEN last + 1 ELSE first END, 0), copied
 FROM chosen, crowding, survey, halt`
 
 // Where candidates come from.
 const (
-	fromReadySQL = `{is ready} AND started::bigint - finished < $7::integer`
+	fromReadySQL = `{is ready} AND {suspicion} < $6::integer`
 
-	// A bookmark is $8 and $9. It gives way to anything of a higher priority.
-	fromBookmarkSQL = fromReadySQL + ` AND priority = $8::smallint AND seq >= $9::bigint AND (
+	// A bookmark is $7 and $8. It gives way to anything of a higher priority.
+	fromBookmarkSQL = fromReadySQL + ` AND priority = $7::smallint AND seq >= $8::bigint AND (
           SELECT true FROM {outbox}
-          WHERE {is ready} AND priority > $8::smallint AND claim IS NULL
+          WHERE {is ready} AND priority > $7::smallint AND claim IS NULL
           ORDER BY priority DESC, seq LIMIT 1
       ) IS NULL`
 
-	// The other two take IDs as $8, and read past parking and shelving, which only
+	// The other two take IDs as $7, and read past parking and shelving, which only
 	// steer discovery.
+	fromIDsSQL = `id = ANY ($7::text[]) AND {suspicion} < $6::integer AND ` + isDueSQL
+
+	fromSuspectsSQL = `{suspicion} >= $6::integer AND ($7::text[] IS NULL OR id = ANY ($7::text[])) AND ` + mayGoAloneSQL
+
 	isDueSQL = `state NOT IN ('published', 'abandoned') AND coalesce(retry_at, deliver_after, now()) <= now()`
 
-	fromIDsSQL = `id = ANY ($8::text[]) AND started::bigint - finished < $7::integer AND ` + isDueSQL
-
 	// Suspects are not parked, so the window must hold only heads of their keys.
-	fromSuspectsSQL = `interrupted AND started::bigint - finished >= $7::integer AND ` + isDueSQL + `
-      AND ($8::text[] IS NULL OR id = ANY ($8::text[]))
+	mayGoAloneSQL = `interrupted AND ` + isDueSQL + `
       AND (deliver_after IS NOT NULL OR (
           SELECT true FROM {outbox}
           WHERE {is in line} AND ordering_key = message.ordering_key AND seq < message.seq
@@ -111,15 +108,28 @@ const (
       ) IS NULL)`
 )
 
-var (
-	claimReadySQL    = strings.Replace(claimSQL, "{source}", fromReadySQL, 1)
-	claimBookmarkSQL = strings.Replace(claimSQL, "{source}", fromBookmarkSQL, 1)
-	claimIDsSQL      = strings.Replace(claimSQL, "{source}", fromIDsSQL, 1)
-	claimSuspectSQL  = strings.Replace(claimSQL, "{source}", fromSuspectsSQL, 1)
-)
+// peekSQL finds a suspect that a claim could take. $1 is the suspect gap and $2 the IDs.
+const peekSQL = `
+SELECT id FROM {outbox} AS message
+WHERE claim IS NULL AND {topic is allowed}
+  AND {suspicion} >= $1::integer AND ($2::text[] IS NULL OR id = ANY ($2::text[])) AND ` + mayGoAloneSQL + `
+ORDER BY priority DESC, seq
+LIMIT 1`
+
+// wakeSQL makes ready up to $1 messages that have come due. Those that the claim may
+// not take stay, to be shelved from where they are.
+const wakeSQL = `
+UPDATE {outbox} SET state = 'ready'
+WHERE id = ANY (ARRAY(
+    SELECT id FROM {outbox}
+    WHERE {has come due} AND claim IS NULL AND {topic is allowed}
+    ORDER BY coalesce(retry_at, deliver_after)
+    LIMIT $1::integer
+    FOR NO KEY UPDATE SKIP LOCKED
+))`
 
 // readClaimedSQL finds rows by address, which is much cheaper than by ID.
 const readClaimedSQL = `
-SELECT ` + messageColumns + `
+SELECT ` + messageColumns + `, cleared
 FROM {outbox}
 WHERE ctid = ANY ((SELECT addresses FROM {claims} WHERE token = $1::uuid)::tid[]) AND claim = $1::uuid`

@@ -150,6 +150,7 @@ func TestLeasedClientThatFreezesDuringAClaimHoldsNoLock(t *testing.T) {
 			return freezingConn{conn, &frozen, thaw}, err
 		}
 	}), postgres.Config{})
+	require.NoError(t, errorOf(sleeper.RecoverStuck(t.Context()))) // Its claim then begins with no other round trip.
 	frozen.Store(true)
 	go func() {
 		defer close(done)

@@ -34,7 +34,7 @@ func TestConformanceThroughPgBouncerWithEveryDefaultWrong(t *testing.T) {
 // other is a pooler's.
 func harness(url, directURL string, tweaks ...func(*pgxpool.Config)) conformance.StoreHarness {
 	var tables atomic.Int64
-	return conformance.StoreHarness{New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
+	return conformance.StoreHarness{RequireHints: true, New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
 		cfg := postgres.Config{Table: fmt.Sprint("outbox", tables.Add(1)), Retention: opts.Retention, Enqueue: opts.Enqueue}
 		if directURL != "" {
 			cfg.ListenPool = connect(tb, directURL)

@@ -209,6 +209,7 @@ func TestRoundTrips(t *testing.T) {
 	assert.EqualValues(t, 1, writes.Swap(0), "a change and a message")
 	require.NoError(t, tx.Commit(ctx))
 
+	require.NoError(t, errorOf(store.RecoverStuck(ctx))) // A store's first call also surveys the shelf.
 	writes.Store(0)
 	batch, err := store.Claim(ctx, evtoutbox.ClaimRequest{Limit: 10})
 	require.NoError(t, err)

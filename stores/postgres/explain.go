@@ -47,6 +47,20 @@ func (n *names) explain(err error) error {
 	return fmt.Errorf("%w: %w; %s", evtoutbox.ErrSetup, err, remedy)
 }
 
+// explainReadOnly makes no mistake in set-up of it, which would stop a relay. A failover
+// passes through both states, and hosts make a database read-only while its disk is full.
+func explainReadOnly(err error, standby bool) error {
+	if standby {
+		return fmt.Errorf("%w; this server is a standby, so connect to the primary, or list every host in the URL", err)
+	}
+	return fmt.Errorf("%w; the database is read-only, so turn default_transaction_read_only off for the server, the database, the role and the URL", err)
+}
+
+func hasCode(err error, code string) bool {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && pgErr.Code == code
+}
+
 // PgBouncer gives every error one code, passing or not, so only its text tells.
 func poolerRemedy(err error) string {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)

@@ -35,6 +35,7 @@ func TestInboxConformance(t *testing.T) {
 	url := testkit.Postgres(t)
 	var schemas atomic.Int64
 	conformance.RunInboxConformance(t, conformance.InboxHarness[pgx.Tx]{
+		RequireHints: true,
 		New: func(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[pgx.Tx] {
 			pool, schema := connect(tb, url), fmt.Sprint("case", schemas.Add(1))
 			return conformance.InboxFixture[pgx.Tx]{
@@ -77,6 +78,7 @@ func TestInboxConformanceWithDatabaseSQLThroughPgBouncerWithEveryDefaultWrong(t 
 	url := testkit.PgBouncer(t, direct)
 	var schemas atomic.Int64
 	conformance.RunInboxConformance(t, conformance.InboxHarness[*sql.Tx]{
+		RequireHints: true,
 		New: func(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*sql.Tx] {
 			pool, schema := connect(tb, url, inMode(pgx.QueryExecModeExec)), fmt.Sprint("case", schemas.Add(1))
 			db := stdlib.OpenDB(*pool.Config().ConnConfig)

@@ -47,7 +47,7 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 		}
 		return "(SELECT id, seq FROM {outbox} WHERE " + where + " AND " + part + first + ")"
 	})
-	sql := "SELECT " + listColumns + " FROM {outbox} WHERE id = ANY (ARRAY(" +
+	sql := "SELECT " + listColumns + " FROM {outbox} AS message WHERE id = ANY (ARRAY(" +
 		"SELECT id FROM (" + strings.Join(fronts, " UNION ALL ") + ") AS front" + first + ")) ORDER BY seq"
 
 	var page evtoutbox.Page

@@ -19,12 +19,14 @@ const statusSQL = `
             ELSE 'pending'
        END`
 
-// stateColumns follow messageColumns in a row that collectRecords reads.
-const stateColumns = statusSQL + `,
+// stateColumns follow messageColumns in a row that collectRecords reads. Operators also
+// read format 1, which has no column called cleared. There the name means the outer zero.
+const stateColumns = `
+       (SELECT (SELECT {cleared} FROM (SELECT message.*) AS stored) FROM (SELECT 0 AS cleared) AS format_1),` + statusSQL + `,
        CASE WHEN claim IS NULL THEN retry_at END, coalesce(last_error, ''), coalesce(reason, ''),
        state = 'abandoned' AND {is in line} IS TRUE, published_at, expires_at`
 
-const lookupSQL = "SELECT " + messageColumns + "," + stateColumns + " FROM {outbox} WHERE id = ANY ($1::text[])"
+const lookupSQL = "SELECT " + messageColumns + "," + stateColumns + " FROM {outbox} AS message WHERE id = ANY ($1::text[])"
 
 // Lookup implements [evtoutbox.Store].
 func (s *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
@@ -52,6 +54,7 @@ func collectRecords(rows pgx.Rows) (records []evtoutbox.Record, seqs []int64, er
 	_, err = pgx.ForEachRow(rows, targets, func() error {
 		msg := row.decode()
 		record.Message, record.CreatedAt, record.Attempts, record.Replays = msg.Message, msg.CreatedAt, msg.Attempts, msg.Replays
+		record.Cleared = msg.Cleared
 		record.RetryAt, record.PublishedAt, record.ExpiresAt = retryAt.Time, publishedAt.Time, expiresAt.Time
 		records, seqs = append(records, record), append(seqs, row.seq)
 		return nil

@@ -58,10 +58,19 @@ func newNames(kind string, cfg Config) (*names, error) {
 		// database in LATIN1 or the like can hold any message. Only EUC cannot store them.
 		"{encoding}", "(CASE WHEN starts_with(getdatabaseencoding(), 'EUC') THEN 'UTF8' ELSE getdatabaseencoding() END)",
 
+		// The key on which a message is in line, or null.
+		"{key}", "(CASE WHEN deliver_after IS NULL THEN nullif(ordering_key, '') END)",
+		// Until then, a key that is in a claim counts as moving.
+		"{claimed long ago}", "(claimed_at < now() - interval '500 milliseconds')",
+		"{cleared}", clearedSQL,
+		// The gap that counts against a message. The usual case reads no late column.
+		"{suspicion}", "(CASE WHEN started = finished THEN 0 ELSE started::bigint - finished - " + clearedSQL + " END)",
+
 		// PostgreSQL uses a partial index only for a query that repeats its
 		// condition, so each condition is written once, here.
 		"{is ready}", "(state = 'ready' OR state = 'new' AND deliver_after IS NULL)",
 		"{is timed}", "(state = 'waiting' OR state = 'new' AND deliver_after IS NOT NULL)",
+		"{has come due}", "((state = 'waiting' OR state = 'new' AND deliver_after IS NOT NULL) AND coalesce(retry_at, deliver_after) <= now())",
 		"{is in line}", "(ordering_key <> '' AND deliver_after IS NULL AND state <> 'published' AND NOT frees_key)",
 		"{has outcome}", "(published_at IS NOT NULL OR reason IS NOT NULL OR retry_at IS NOT NULL)",
 		"{outcome}", "(CASE WHEN retry_at IS NOT NULL THEN 'retrying' ELSE state END)",

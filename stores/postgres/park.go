@@ -2,80 +2,195 @@ package postgres
 
 import (
 	"context"
+	"slices"
+	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 // A claim looks at a bounded window of the ready index, so messages that cannot
 // go yet are kept out of that index:
 //
 //   - waiting, or new with a deliver_after: until their time comes;
-//   - shelved: while their topic is paused, or skipped by claims;
-//   - parked: while they are behind a blocked message on their key.
+//   - parked: while they are behind a blocked message on their key;
+//   - shelved: once their topic is paused or skipped, until they are claimed from there.
 //
-// This only steers what a claim finds. Order never depends on it.
+// This only steers what a claim finds. Order never depends on it. Reading past a
+// message is far cheaper than moving it, so claims do that first, and the moving is
+// left to RecoverStuck and to claims that found nothing.
 
 const (
-	shelfStep = 2000 // Messages shelved or restored by one claim.
-	parkStep  = 5000 // Messages parked by one statement, over all its keys.
+	setAsideStep  = 2000 // Messages that one statement looks at, to shelve or wake them.
+	parkStep      = 4000 // Messages parked by one statement, over all its keys.
+	maxUnparkStep = 64   // Messages of one key that come back together.
+
+	// minCrowd is the fewest skipped messages that are worth moving.
+	minCrowd = 16
+
+	// tidyTime is how long one RecoverStuck goes on setting messages aside.
+	tidyTime = 750 * time.Millisecond
 )
 
-const skippedSQL = "SELECT unnest($1::text[]) UNION ALL SELECT topic FROM {paused}"
+// clutter is what claims have had to read past.
+type clutter struct {
+	mu sync.Mutex
+	// skips is nil until there has been a claim.
+	skips *topicFilter
+	// blocked has the seq from which to park each key.
+	blocked map[string]int64
+}
 
-// restoreSQL makes ready what has come due, and the front of each shelved topic
-// that is no longer skipped. Each topic costs one step down the index.
-const restoreSQL = `
-WITH RECURSIVE shelf (topic) AS (
-    (SELECT topic FROM {outbox} WHERE state = 'shelved' ORDER BY topic LIMIT 1)
-    UNION ALL
-    SELECT (SELECT topic FROM {outbox} WHERE state = 'shelved' AND topic > shelf.topic ORDER BY topic LIMIT 1)
-    FROM shelf WHERE topic IS NOT NULL
-)
-UPDATE {outbox} SET state = 'ready'
-WHERE id = ANY (ARRAY(
-    SELECT id FROM {outbox}
-    WHERE {is timed} AND coalesce(retry_at, deliver_after) <= now() AND claim IS NULL
-    ORDER BY coalesce(retry_at, deliver_after)
-    LIMIT $3::integer
-    FOR NO KEY UPDATE SKIP LOCKED
-) || ARRAY(
-    SELECT id
-    FROM (SELECT topic FROM shelf WHERE topic NOT IN (` + skippedSQL + `)) AS wanted,
-    LATERAL (
-        SELECT id FROM {outbox}
-        WHERE state = 'shelved' AND topic = wanted.topic AND claim IS NULL
-        ORDER BY priority DESC, seq
-        LIMIT $2::integer
-        FOR NO KEY UPDATE SKIP LOCKED
+// noteSkips goes by the last ordinary claim. While every route is paused there is
+// none, but what a probe asks for is what an ordinary claim would skip.
+func (c *clutter) noteSkips(filter topicFilter) {
+	const maxPatterns = 64
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if filter.only == nil {
+		c.skips = &filter
+		return
+	}
+	var skips topicFilter
+	if c.skips != nil {
+		skips = *c.skips
+	}
+	known := slices.ContainsFunc(skips.skipPatterns, func(p evtoutbox.TopicPattern) bool { return samePattern(p, *filter.only) })
+	if !known && len(skips.skipPatterns) < maxPatterns {
+		skips.skipPatterns = append(slices.Clip(skips.skipPatterns), *filter.only)
+	}
+	c.skips = &skips
+}
+
+// noteBlocked adds keys to be parked, each from the earliest message that was met.
+func (c *clutter) noteBlocked(blocked blockedKeys) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.blocked == nil {
+		c.blocked = map[string]int64{}
+	}
+	for i, key := range blocked.keys {
+		if seq, known := c.blocked[key]; known {
+			c.blocked[key] = min(seq, blocked.seqs[i])
+		} else if len(c.blocked) < maxSearchStep {
+			c.blocked[key] = blocked.seqs[i]
+		}
+	}
+}
+
+// takeBlocked removes up to limit of the noted keys.
+func (c *clutter) takeBlocked(limit int) (blocked blockedKeys) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for key, seq := range c.blocked {
+		if len(blocked.keys) == limit {
+			break
+		}
+		blocked.keys, blocked.seqs = append(blocked.keys, key), append(blocked.seqs, seq)
+		delete(c.blocked, key)
+	}
+	return blocked
+}
+
+func (c *clutter) skipped() *topicFilter {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.skips
+}
+
+// tidy sets messages aside for tidyTime, or for less than half of the caller's time.
+func (s *table) tidy(ctx context.Context, began time.Time) error {
+	until := began.Add(tidyTime)
+	if deadline, limited := ctx.Deadline(); limited {
+		until = began.Add(min(tidyTime, deadline.Sub(began)/3))
+	}
+	for {
+		// However slow the rest of the call was, each makes some progress.
+		if moved, err := s.setAside(ctx); err != nil || !moved || time.Now().After(until) {
+			return err
+		}
+	}
+}
+
+// setAside takes one step, and reports whether there may be more to do.
+func (s *table) setAside(ctx context.Context) (bool, error) {
+	if shelved, err := s.shelve(ctx); shelved || err != nil {
+		return shelved, err
+	}
+	return s.parkNoted(ctx, parkStep)
+}
+
+// isCrowdedSQL says whether $2 messages are left in the way, if the claim $1 took none.
+const isCrowdedSQL = `
+SELECT CASE WHEN EXISTS (SELECT FROM {claims} WHERE token = $1::uuid) THEN false ELSE (
+    SELECT count(*) >= $2::integer
+    FROM (
+        (SELECT FROM {outbox} WHERE {is ready} AND claim IS NULL ORDER BY priority DESC, seq LIMIT $2::integer)
+        UNION ALL
+        (SELECT FROM {outbox} WHERE {has come due} AND claim IS NULL ORDER BY coalesce(retry_at, deliver_after) LIMIT $2::integer)
     ) AS front
-    LIMIT greatest($2::integer, $3::integer)
-))`
+) END`
 
-// shelveSQL looks only at the front of the index, so that it stays cheap when the
-// backlog is on other topics.
+// shelveSQL sets aside the skipped among the first $1 messages, if there are $2 of them.
+// Looking only at the front keeps it cheap when the backlog is on other topics.
+//
+// A message with another before it on its key is parked, under the same lock as in
+// parkSQL. On the shelf, probes would have to read past it or move it a second time.
 const shelveSQL = `
-UPDATE {outbox} SET state = 'shelved'
-WHERE id = ANY (ARRAY(
-    SELECT id FROM {outbox}
-    WHERE claim IS NULL AND state IN ('new', 'ready') AND id = ANY (ARRAY(
-        SELECT id
-        FROM (
-            SELECT id, topic FROM {outbox}
-            WHERE {is ready} AND claim IS NULL
-            ORDER BY priority DESC, seq
-            LIMIT $2::integer
-        ) AS front
-        WHERE topic = ANY (ARRAY(` + skippedSQL + `))
-    ))
-    FOR NO KEY UPDATE SKIP LOCKED
-)) AND EXISTS (` + skippedSQL + `)`
+WITH skipped AS MATERIALIZED (
+    SELECT id
+    FROM (
+        (SELECT id, topic FROM {outbox} WHERE {is ready} AND claim IS NULL ORDER BY priority DESC, seq LIMIT $1::integer)
+        UNION ALL
+        (SELECT id, topic FROM {outbox} WHERE {has come due} AND claim IS NULL ORDER BY coalesce(retry_at, deliver_after) LIMIT $1::integer)
+    ) AS front
+    WHERE NOT {topic is allowed}
+), crowd AS MATERIALIZED (
+    SELECT id, (
+        SELECT true FROM {outbox}
+        WHERE {is in line} AND ordering_key = message.key AND seq < message.seq
+        ORDER BY seq
+        LIMIT 1
+        FOR SHARE SKIP LOCKED
+    ) IS TRUE AS follows
+    FROM (
+        SELECT id, seq, {key} AS key FROM {outbox}
+        WHERE id = ANY (ARRAY(SELECT id FROM skipped)) AND (SELECT count(*) >= $2::integer FROM skipped)
+          AND claim IS NULL AND (state IN ('new', 'ready', 'waiting') AND ` + isDueSQL + `) IS TRUE
+        FOR NO KEY UPDATE SKIP LOCKED
+    ) AS message
+), moved AS (
+    UPDATE {outbox} SET state = CASE WHEN id IN (SELECT unnest(ARRAY(SELECT id FROM crowd WHERE follows))) THEN 'parked' ELSE 'shelved' END
+    WHERE id = ANY (ARRAY(SELECT id FROM crowd))
+    RETURNING state, topic, priority, seq
+)
+-- The parked come as one row with no topic.
+SELECT CASE state WHEN 'shelved' THEN topic ELSE '' END, max(priority), min(seq), max(seq) FROM moved GROUP BY 1`
 
-// queueSorting brings the ready index up to date for a claim that skips the
-// topics. It restores up to step messages of each other topic.
-func (s *table) queueSorting(batch *pgx.Batch, skip []string, step int, restored *int64) {
-	batch.Queue(s.names.sql(restoreSQL), skip, step, shelfStep).Exec(countInto(restored))
-	batch.Queue(s.names.sql(shelveSQL), skip, shelfStep)
+func (s *table) shelve(ctx context.Context) (moved bool, err error) {
+	skips := s.clutter.skipped()
+	if skips == nil || !skips.skipsAny() && !s.shelf.anyPaused() {
+		return false, nil
+	}
+	var topics []shelvedTopic
+	q := query{args: []any{setAsideStep, minCrowd}}
+	sql := s.names.sql(q.filtered(shelveSQL, *skips))
+	err = s.transactLocally(ctx, func(batch *pgx.Batch) {
+		batch.Queue(sql, q.args...).Query(func(rows pgx.Rows) (err error) {
+			topics, err = collectShelved(rows)
+			return err
+		})
+	})
+	if err != nil {
+		s.shelf.doubt() // It may have committed.
+		return false, err
+	}
+	moved = len(topics) > 0
+	s.shelf.add(slices.DeleteFunc(topics, func(t shelvedTopic) bool { return t.name == "" }), false)
+	return moved, nil
 }
 
 func countInto(count *int64) func(pgconn.CommandTag) error {
@@ -93,41 +208,56 @@ type blockedKeys struct {
 
 // parkSQL parks a key's messages only while it holds a lock on an earlier one.
 // Settling that one has to wait for this to commit, and so finds them to unpark.
+// It returns the keys that may have more than the $3 that it looked at, and from where.
 const parkSQL = `
-UPDATE {outbox} SET state = 'parked'
-WHERE id = ANY (ARRAY(
-    SELECT id FROM {outbox}
-    WHERE claim IS NULL AND state IN ('new', 'ready') AND id = ANY (ARRAY(
-        SELECT follower.id
-        FROM unnest($1::text[], $2::bigint[]) AS blocked (key, seq),
-        LATERAL (
-            SELECT ordering_key FROM {outbox}
-            WHERE {is in line} AND ordering_key = blocked.key AND seq < blocked.seq
-            ORDER BY seq
-            LIMIT 1
-            FOR SHARE SKIP LOCKED
-        ) AS earlier,
-        LATERAL (
-            SELECT id FROM {outbox}
-            WHERE {is in line} AND ordering_key = earlier.ordering_key AND seq >= blocked.seq
-            ORDER BY seq
-            LIMIT $3::integer
-        ) AS follower
+WITH follower AS MATERIALIZED (
+    SELECT next.*
+    FROM unnest($1::text[], $2::bigint[]) AS blocked (key, seq),
+    LATERAL (
+        SELECT ordering_key FROM {outbox}
+        WHERE {is in line} AND ordering_key = blocked.key AND seq < blocked.seq
+        ORDER BY seq
+        LIMIT 1
+        FOR SHARE SKIP LOCKED
+    ) AS earlier,
+    LATERAL (
+        SELECT id, ordering_key, seq FROM {outbox}
+        WHERE {is in line} AND ordering_key = earlier.ordering_key AND seq >= blocked.seq
+        ORDER BY seq
+        LIMIT $3::integer
+    ) AS next
+), moved AS (
+    UPDATE {outbox} SET state = 'parked'
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM {outbox}
+        WHERE claim IS NULL AND state IN ('new', 'ready', 'shelved') AND id = ANY (ARRAY(SELECT id FROM follower))
+        FOR NO KEY UPDATE SKIP LOCKED
     ))
-    FOR NO KEY UPDATE SKIP LOCKED
-))`
+    RETURNING 1
+)
+SELECT array_agg(ordering_key), array_agg(seq), EXISTS (TABLE moved)
+FROM (SELECT ordering_key, max(seq) + 1 AS seq FROM follower GROUP BY ordering_key HAVING count(*) = $3::integer) AS rest`
 
-func (s *table) park(ctx context.Context, blocked blockedKeys) (parked int64, err error) {
+// parkNoted parks about step messages of the keys that claims found blocked, and
+// reports whether it parked any.
+func (s *table) parkNoted(ctx context.Context, step int) (parked bool, err error) {
+	blocked := s.clutter.takeBlocked(step)
 	if len(blocked.keys) == 0 {
-		return 0, nil
+		return false, nil
 	}
-	err = s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(s.names.sql(parkSQL), blocked.keys, blocked.seqs, parkStep/len(blocked.keys)+1).Exec(countInto(&parked))
+	var rest blockedKeys
+	err = s.transactLocally(ctx, func(batch *pgx.Batch) {
+		batch.Queue(s.names.sql(parkSQL), blocked.keys, blocked.seqs, step/len(blocked.keys)+1).QueryRow(func(row pgx.Row) error {
+			return row.Scan(&rest.keys, &rest.seqs, &parked)
+		})
 	})
+	if parked {
+		s.clutter.noteBlocked(rest)
+	}
 	return parked, err
 }
 
-// unparkSQL brings back the next few messages of each key whose first in line is
+// unparkSQL brings back the next $2 messages of each key whose first in line is
 // parked. When nothing is parked, it costs one look at an empty index.
 const unparkSQL = `
 UPDATE {outbox} SET state = 'ready'
@@ -144,7 +274,7 @@ WHERE id = ANY (ARRAY(
         SELECT id FROM {outbox}
         WHERE state = 'parked' AND ordering_key = head.ordering_key AND head.state = 'parked'
         ORDER BY seq
-        LIMIT 64
+        LIMIT $2::integer
         FOR NO KEY UPDATE
     ) AS next
     WHERE EXISTS (SELECT FROM {outbox} WHERE state = 'parked')
@@ -154,5 +284,5 @@ func (s *table) unpark(ctx context.Context, keys []string) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	return s.transact(ctx, func(batch *pgx.Batch) { batch.Queue(s.names.sql(unparkSQL), keys) })
+	return s.transactLocally(ctx, func(batch *pgx.Batch) { batch.Queue(s.names.sql(unparkSQL), keys, maxUnparkStep) })
 }

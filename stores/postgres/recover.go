@@ -3,16 +3,17 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
 
 // Only here does a gap in the counters outlive a claim, so only interrupted
-// messages can be suspects.
+// messages can be suspects. $1 has the claims to spare.
 const recoverSQL = `
 WITH expired AS (
     DELETE FROM {claims}
-    WHERE token = ANY (ARRAY(SELECT token FROM {claims} WHERE lease_until < now() FOR UPDATE SKIP LOCKED))
+    WHERE token = ANY (ARRAY(SELECT token FROM {claims} WHERE lease_until < now() AND token::text <> ALL ($1::text[]) FOR UPDATE SKIP LOCKED))
     RETURNING token, ids
 )
 UPDATE {outbox} SET claim = NULL, interrupted = true
@@ -33,18 +34,25 @@ const sweepStep = 5000
 
 // RecoverStuck implements [evtoutbox.Store].
 func (s *table) RecoverStuck(ctx context.Context) (int, error) {
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	// Those that cannot be given back yet are spared, and every claim reports the cause.
+	_ = s.giveBackUnheard(ctx, true)
 	var (
 		freed  int64
 		parked []string
 	)
 	after, _ := s.sweptUpTo.Load().(string)
 	var batch pgx.Batch
-	s.queueTransaction(&batch, func() { batch.Queue(s.names.sql(recoverSQL)).Exec(countInto(&freed)) })
+	s.queueTransaction(&batch, func() { batch.Queue(s.names.sql(recoverSQL), s.unheard.spared()).Exec(countInto(&freed)) })
 	s.queueTransaction(&batch, func() {
 		batch.Queue(s.names.sql(parkedKeysSQL), after, sweepStep).Query(func(rows pgx.Rows) (err error) {
 			parked, err = pgx.CollectRows(rows, pgx.RowTo[string])
 			return err
 		})
+		s.queueSurvey(&batch)
 	})
 	if err := s.send(ctx, &batch); err != nil {
 		return 0, fmt.Errorf("recover stuck claims: %w", err)
@@ -59,6 +67,9 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 	s.sweptUpTo.Store(after)
 	if err := s.unpark(ctx, parked); err != nil {
 		return int(freed), fmt.Errorf("sweep parked messages: %w", err)
+	}
+	if err := s.tidy(ctx, began); err != nil {
+		return int(freed), fmt.Errorf("set waiting messages aside: %w", err)
 	}
 	return int(freed), nil
 }

@@ -68,7 +68,7 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 	slices.Sort(keys)
 	// The repair is stored. If this fails, the sweep and the next poll make up for it.
 	_ = s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(s.names.sql(unparkSQL), slices.Compact(keys))
+		batch.Queue(s.names.sql(unparkSQL), slices.Compact(keys), maxUnparkStep)
 		batch.Queue(wakeRelaysSQL, s.names.qualified(""))
 	})
 	return changed, nil
@@ -90,6 +90,7 @@ func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error 
 		batch.Queue(s.names.sql(resumeSQL), topic)
 		batch.Queue(wakeRelaysSQL, s.names.qualified(""))
 	})
+	s.shelf.doubt()
 	if err != nil {
 		return fmt.Errorf("pause or resume a topic: %w", err)
 	}

@@ -18,7 +18,11 @@ import (
 const messageColumns = `id, topic, coalesce(ordering_key, ''), payload, headers, priority, deliver_after,
        seq, created_at, started, finished, failed, replays`
 
-// messageRow receives messageColumns.
+// clearedSQL is never more than the gap. So whatever resets the counters resets it too,
+// as a release that knows only format 1 may, and the next claim stores that.
+const clearedSQL = "greatest(least(cleared, started::bigint - finished), 0)"
+
+// messageRow receives messageColumns, and then what is cleared.
 type messageRow struct {
 	evtoutbox.ClaimedMessage
 
@@ -30,7 +34,7 @@ type messageRow struct {
 func (r *messageRow) targets() []any {
 	return []any{
 		&r.ID, &r.Topic, &r.Key, &r.Payload, &r.headers, &r.Priority, &r.deliverAfter,
-		&r.seq, &r.createdAt, &r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed, &r.Replays,
+		&r.seq, &r.createdAt, &r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed, &r.Replays, &r.Cleared,
 	}
 }
 

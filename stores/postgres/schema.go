@@ -34,7 +34,7 @@ func (n *names) migrations(createSchema, notify bool) []string {
 		first += "\n" + script("1/notify")
 	}
 	second += "\n" + script("2/grants", "2/mend", "2/upgrade", "2/triggers")
-	second = strings.Replace(second, "{lock out writers}", lockSQL("SHARE ROW EXCLUSIVE"), 1)
+	second = strings.Replace(second, "{lock the table}", lockSQL("ACCESS EXCLUSIVE"), 1)
 	return []string{n.sql(first), n.sql(inOwnSchema(second))}
 }
 

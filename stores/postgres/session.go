@@ -2,10 +2,8 @@ package postgres
 
 import (
 	"context"
-	"errors"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // A server, a database, a role and a URL can each set defaults. This file overrides
@@ -61,6 +59,15 @@ func (s *table) transact(ctx context.Context, queueStatements func(*pgx.Batch)) 
 	return s.send(ctx, &batch)
 }
 
+// transactLocally is transact for what no message's safety depends on. It waits for
+// no standby, so it works while one is absent.
+func (s *table) transactLocally(ctx context.Context, queueStatements func(*pgx.Batch)) error {
+	return s.transact(ctx, func(batch *pgx.Batch) {
+		batch.Queue("SET LOCAL synchronous_commit = local")
+		queueStatements(batch)
+	})
+}
+
 func (s *table) send(ctx context.Context, batch *pgx.Batch) error {
 	return s.use(ctx, func(conn connection) error { return conn.SendBatch(ctx, batch).Close() })
 }
@@ -96,8 +103,9 @@ func (s *table) use(ctx context.Context, work func(connection) error) error {
 	}
 	defer conn.release()
 	err = work(conn)
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "25006" { // read_only_sql_transaction
+	if hasCode(err, "25006") { // read_only_sql_transaction
 		// After a failover, the same address may lead a new connection to the new primary.
+		err = explainReadOnly(err, conn.Conn.Conn().PgConn().ParameterStatus("in_hot_standby") == "on")
 		_ = conn.Conn.Conn().Close(ctx)
 	}
 	return s.names.explain(err)

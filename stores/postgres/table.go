@@ -21,6 +21,9 @@ type table struct {
 	noNotify          bool
 
 	bookmark bookmarkSlot
+	shelf    shelfDirectory
+	clutter  clutter
+	unheard  unheardClaims
 	// sweptUpTo is the parked key after which the next sweep goes on.
 	sweptUpTo atomic.Value
 }

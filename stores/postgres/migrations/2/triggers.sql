@@ -1,7 +1,10 @@
 -- The rest holds producers up, so it comes last and is quick.
 DO $body$
 BEGIN
-    {lock out writers}
+    {lock the table}
+
+    -- The part of started - finished that a later attempt has cleared of suspicion.
+    ALTER TABLE {outbox} ADD COLUMN cleared integer NOT NULL DEFAULT 0;
 
     CREATE TRIGGER evtoutbox_admit BEFORE INSERT ON {outbox} FOR EACH ROW
     WHEN (NEW.state <> 'new' AND (NEW.state <> 'ready' OR NEW.deliver_after IS NOT NULL)

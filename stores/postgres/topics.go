@@ -1,0 +1,64 @@
+package postgres
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// topicFilter is the part of a claim's request that rules topics out.
+type topicFilter struct {
+	skipTopics   []string
+	skipPatterns []evtoutbox.TopicPattern
+	only         *evtoutbox.TopicPattern
+}
+
+// filterOf copies the lists, since the store remembers a filter after its claim.
+func filterOf(req evtoutbox.ClaimRequest) topicFilter {
+	return topicFilter{skipTopics: storable(req.SkipTopics), skipPatterns: slices.Clone(req.SkipPatterns), only: req.Only}
+}
+
+func (f topicFilter) skipsAny() bool { return len(f.skipTopics)+len(f.skipPatterns) > 0 }
+
+func (f topicFilter) sameSkips(other topicFilter) bool {
+	return slices.Equal(f.skipTopics, other.skipTopics) && slices.EqualFunc(f.skipPatterns, other.skipPatterns, samePattern)
+}
+
+func samePattern(a, b evtoutbox.TopicPattern) bool {
+	return a.Pattern == b.Pattern && slices.Equal(a.Except, b.Except)
+}
+
+// matcher is for asking about many topics.
+func (f topicFilter) matcher() func(topic string) bool {
+	skipped := slices.Sorted(slices.Values(f.skipTopics))
+	patterns := evtoutbox.ClaimRequest{SkipPatterns: f.skipPatterns, Only: f.only}
+	return func(topic string) bool {
+		_, skip := slices.BinarySearch(skipped, topic)
+		return !skip && patterns.AllowsTopic(topic)
+	}
+}
+
+// filtered fills in a template's {topic is allowed}, which also rules out the paused
+// topics. The text varies only with the number of patterns, so it can be prepared.
+func (q *query) filtered(template string, f topicFilter) string {
+	var conditions []string
+	if f.only != nil {
+		conditions = append(conditions, q.matches(*f.only))
+	}
+	for _, pattern := range f.skipPatterns {
+		conditions = append(conditions, "NOT "+q.matches(pattern))
+	}
+	conditions = append(conditions, "topic NOT IN (SELECT unnest("+q.arg(storable(f.skipTopics), "text[]")+") UNION ALL SELECT topic FROM {paused})")
+	return strings.ReplaceAll(template, "{topic is allowed}", "("+strings.Join(conditions, " AND ")+")")
+}
+
+var asLikePattern = strings.NewReplacer("*", "%", "%", `\%`, "_", `\_`, `\`, `\\`)
+
+func (q *query) matches(p evtoutbox.TopicPattern) string {
+	like := func(patterns ...string) string {
+		return q.arg(append([]string{}, column(storable(patterns), asLikePattern.Replace)...), "text[]")
+	}
+	return fmt.Sprintf("(topic LIKE ANY (%s) AND NOT topic LIKE ANY (%s))", like(p.Pattern), like(p.Except...))
+}

@@ -1,0 +1,138 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// A claim can commit although its caller gets an error: its reply is lost or too slow,
+// or no standby confirms it. If its lease then ran out, its messages would look as if
+// they had killed a relay, and four such claims would make them poison. So the store
+// remembers the claim until the database confirms that it has been given back.
+
+// unheardClaims holds the tokens that this store's RecoverStuck must not free.
+type unheardClaims struct {
+	mu sync.Mutex
+	// owed are to be given back. Those that are true hold up other claims until then.
+	owed map[string]bool
+	// shielded has a call under way, or else the time until which one may be repeated.
+	shielded map[string]time.Time
+}
+
+func (u *unheardClaims) add(token string) { u.set(token, true) }
+
+func (u *unheardClaims) set(token string, holdsUpClaims bool) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.owed == nil {
+		u.owed = map[string]bool{}
+	}
+	u.owed[token] = holdsUpClaims
+}
+
+func (u *unheardClaims) remove(token string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	delete(u.owed, token)
+}
+
+func (u *unheardClaims) list() map[string]bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return maps.Clone(u.owed)
+}
+
+// shield spares a claim until the function is called, and for the grace after that.
+func (u *unheardClaims) shield(token string) func(grace time.Duration) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.shielded == nil {
+		u.shielded = map[string]time.Time{}
+	}
+	u.shielded[token] = time.Time{}
+	return func(grace time.Duration) {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		if delete(u.shielded, token); grace > 0 {
+			u.shielded[token] = time.Now().Add(grace)
+		}
+	}
+}
+
+// spared is never nil, which would be sent as NULL.
+func (u *unheardClaims) spared() []string {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	maps.DeleteFunc(u.shielded, func(_ string, until time.Time) bool { return !until.IsZero() && time.Now().After(until) })
+	return slices.AppendSeq(slices.AppendSeq([]string{}, maps.Keys(u.owed)), maps.Keys(u.shielded))
+}
+
+const (
+	// Finding no claim proves nothing while it may still commit. This insert waits for one
+	// that is committing, and makes one that is still on its way fail.
+	reserveTokenSQL = `
+INSERT INTO {claims} (token, lease_until, ids, addresses) VALUES ($1::uuid, now() + interval '1 minute', '{}', '{}')
+ON CONFLICT DO NOTHING`
+
+	// A backend goes on waiting after its client has left.
+	briefWaitSQL = "SET LOCAL lock_timeout = '500ms'"
+
+	standbyAbsentSQL = "SELECT " + wantsStandbySQL + " AND NOT EXISTS (SELECT FROM pg_stat_replication)"
+)
+
+// abandonClaim gives back a claim that failed for the cause, and returns the error to report.
+func (s *table) abandonClaim(ctx context.Context, token string, cause error) error {
+	s.unheard.add(token)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	if s.giveBack(ctx, token) != nil || !errors.Is(cause, context.DeadlineExceeded) && !pgconn.Timeout(cause) {
+		return cause
+	}
+	if absent, _ := askAll(ctx, s, standbyAbsentSQL, query{}, pgx.RowTo[bool]); slices.Contains(absent, true) {
+		return fmt.Errorf("%w: %w", cause, errNoStandby)
+	}
+	return cause
+}
+
+func (s *table) giveBack(ctx context.Context, token string) error {
+	err := s.transactLocally(ctx, func(batch *pgx.Batch) {
+		batch.Queue(briefWaitSQL)
+		batch.Queue(s.names.sql(reserveTokenSQL), token)
+		batch.Queue(s.names.sql(closeSQL), token)
+	})
+	if err == nil {
+		s.unheard.remove(token)
+		s.bookmark.drop()
+	}
+	return err
+}
+
+// giveBackUnheard fails unless every claim that holds up others has been given back.
+// With all, it tries the rest too.
+func (s *table) giveBackUnheard(ctx context.Context, all bool) error {
+	for token, holdsUpClaims := range s.unheard.list() {
+		if !holdsUpClaims && !all {
+			continue
+		}
+		err := s.giveBack(ctx, token)
+		if hasCode(err, "55P03") && !all { // lock_not_available
+			// If others can commit, the claim is not waiting for a standby. Its COMMIT was lost
+			// on the way, and the server may take hours to notice. Only its own rows need wait.
+			if err = s.checkCommit(ctx); err == nil {
+				s.unheard.set(token, false)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("give back a claim whose commit went unheard: %w", err)
+		}
+	}
+	return nil
+}
