@@ -1,0 +1,206 @@
+package evtoutbox_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// endpoint has a default limit, as a webhook has.
+type endpoint struct{ *rig }
+
+func (endpoint) DefaultConcurrency() int { return 64 }
+
+func (r *rig) asEndpoint() config {
+	return config{Routes: []evtoutbox.Route{{Topic: "*", Transport: endpoint{r}}}}
+}
+
+// onKeys returns n messages, each on a key of its own, which is also its ID.
+func onKeys(n int, topic, prefix string) []message {
+	msgs := make([]message, n)
+	for i := range msgs {
+		id := fmt.Sprint(prefix, "-", i)
+		msgs[i] = message{ID: id, Topic: topic, Key: id}
+	}
+	return msgs
+}
+
+// onBadKeys gives the answer to keys that begin with "bad", and accepts the rest after 10 ms.
+func onBadKeys(answer func(context.Context) error) func(context.Context, claimed) error {
+	return func(ctx context.Context, msg claimed) error {
+		if err := take(ctx, 10*time.Millisecond); err != nil || !strings.HasPrefix(msg.Key, "bad") {
+			return err
+		}
+		return answer(ctx)
+	}
+}
+
+func hang(ctx context.Context) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+// trickle writes healthy messages at that pace, and returns their waits in ascending order.
+func (r *rig) trickle(topic string, n int, gap time.Duration) (waits []time.Duration) {
+	r.t.Helper()
+	prefix := fmt.Sprint("good", time.Now().UnixNano())
+	for _, msg := range onKeys(n, topic, prefix) {
+		r.enqueue(msg)
+		time.Sleep(gap)
+	}
+	pass(10 * time.Second)
+	for _, a := range r.tried(topic) {
+		if strings.HasPrefix(a.ID, prefix) && a.err == nil {
+			waits = append(waits, a.began.Sub(a.CreatedAt))
+		}
+	}
+	require.Len(r.t, waits, n)
+	slices.Sort(waits)
+	return waits
+}
+
+func TestIndependentOfHundredsOfHangingKeys(t *testing.T) {
+	for _, each := range []int{1, 20} {
+		t.Run(fmt.Sprint(each, " messages on each"), func(t *testing.T) {
+			inBubble(t, func(t *testing.T, r *rig) {
+				r.onPublish(onBadKeys(hang))
+				for _, head := range onKeys(500, "a", "bad") {
+					for range each {
+						r.enqueue(message{Topic: "a", Key: head.Key})
+					}
+				}
+				relay := r.relay(r.asEndpoint())
+				r.start(relay)
+				waits := r.trickle("a", 500, 200*time.Millisecond) // Through three rounds of retries.
+				assert.Zero(t, waits[len(waits)*3/4])
+				assert.Less(t, waits[len(waits)-1], 8*time.Second)
+				assert.NotContains(t, r.logged(), "outage")
+			})
+		})
+	}
+}
+
+func TestOutageRetryAfterBindsOnlyItsKeys(t *testing.T) {
+	for _, keys := range []int{1, 3000} {
+		t.Run(fmt.Sprint(keys, " keys"), func(t *testing.T) {
+			inBubble(t, func(t *testing.T, r *rig) {
+				r.onPublish(onBadKeys(fails(evtoutbox.RetryAfter(time.Hour, errDown))))
+				r.enqueue(slices.Concat(onKeys(keys, "a", "bad"), onKeys(10, "a", "between"), onKeys(keys, "a", "bad2"))...)
+				r.run(r.asEndpoint())
+				pass(5 * time.Second)
+				assert.Len(t, r.published(), 10)
+				waits := r.trickle("a", 10, 3*time.Second)
+				assert.Less(t, waits[len(waits)-1], time.Second)
+				assert.Len(t, r.tried(), 2*keys+20, "none is sent again early")
+
+				r.onPublish(nil)
+				admin, err := evtoutbox.NewAdmin(r.memory, evtoutbox.AdminConfig{Logger: r.logger()})
+				require.NoError(t, err)
+				_, err = admin.Repair(t.Context(), evtoutbox.RepairRequest{Action: evtoutbox.ActionRetry, Filter: evtoutbox.Filter{IDs: []string{"bad-0"}}})
+				require.NoError(t, err)
+				pass(time.Second)
+				assert.Contains(t, r.published(), "bad-0")
+			})
+		})
+	}
+}
+
+func TestOutageOfARouteIsProbedOnceHoweverManyTopics(t *testing.T) {
+	for _, topics := range []int{20, 10_000} {
+		t.Run(fmt.Sprint(topics, " topics"), func(t *testing.T) {
+			inBubble(t, func(t *testing.T, r *rig) {
+				r.onPublish(onBadKeys(fails(errDown)))
+				for i, msg := range onKeys(10_000, "", "bad") {
+					msg.Topic = fmt.Sprint("dead.", i%topics)
+					r.enqueue(msg)
+				}
+				relay := r.relay(config{Routes: []evtoutbox.Route{{Topic: "dead.*", Transport: endpoint{r}}}})
+				r.start(relay)
+				waits := r.trickle("live", 20, time.Second)
+				assert.Zero(t, waits[len(waits)-1])
+				assert.Less(t, len(r.tried()), 20+64+30)
+				require.Len(t, relay.Outages(), 1)
+				outage := relay.Outages()[0]
+				assert.Equal(t, evtoutbox.Outage{
+					Scope: evtoutbox.OutageOfRoute, Route: "dead.*", Topic: "dead.*", Err: errDown, Error: "refused", Began: outage.Began,
+				}, outage)
+
+				r.onPublish(nil)
+				pass(3 * time.Second)
+				assert.Len(t, r.published(), 10_020)
+				assert.Empty(t, relay.Outages())
+			})
+		})
+	}
+}
+
+func TestOutageEndsWithARejection(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.onPublish(when("a", fails(errDown)))
+		r.enqueue(append(onKeys(1000, "a", "bad"), onKeys(1, "a", "good")...)...)
+		r.run(r.asEndpoint())
+		pass(time.Second)
+		r.onPublish(onBadKeys(fails(evtoutbox.Permanent(errRefused))))
+		pass(3 * time.Second)
+		assert.Equal(t, []string{"good-0"}, r.published())
+		assert.Equal(t, 1000, r.count(evtoutbox.StatusAbandoned))
+	})
+}
+
+func TestIsolatedFirstTimeSuspectsClearAtTheUsualRate(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		suspects := onKeys(1000, "slow", "suspect")
+		r.enqueue(suspects...)
+		r.crash(2, idsOf(suspects)...)
+		r.onPublish(when("slow", takes(time.Second)))
+		var told events[claimed]
+		r.run(config{Routes: []evtoutbox.Route{{Topic: "slow", Transport: endpoint{r}}}, Hooks: evtoutbox.Hooks{OnSuspect: told.add}})
+		waits := r.trickle("other", 8, time.Second)
+		assert.Zero(t, waits[len(waits)-1])
+		assert.Len(t, r.published("slow"), 1000, "undisturbed, they take 16 s")
+		assert.Len(t, told.all(), 1000)
+	})
+}
+
+func TestIsolatedSuspectThatReportsAFailureIsCleared(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.enqueue(onKeys(1, "a", "bad")...)
+		r.crash(3, "bad-0")
+		r.onPublish(onBadKeys(hang))
+		var told events[claimed]
+		stop := r.run(config{Hooks: evtoutbox.Hooks{OnSuspect: told.add}})
+		pass(31 * time.Second)
+		waits := r.trickle("a", 100, time.Second)
+		assert.Zero(t, waits[len(waits)-1])
+		assert.Len(t, told.all(), 1)
+		stop()
+		assert.Equal(t, 3, r.record("bad-0").Attempts.Gap(), "the counters keep their meaning")
+
+		r.crash(1, "bad-0")
+		r.onPublish(nil)
+		r.run(config{})
+		pass(time.Second)
+		assert.Contains(t, r.published(), "bad-0", "a fourth crash is its first since then")
+	})
+}
+
+func TestIsolatedPublishOnceTakesSuspectsInGroups(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		suspects := onKeys(100, "a", "suspect")
+		r.enqueue(suspects...)
+		r.crash(2, idsOf(suspects)...)
+		for _, want := range []int{64, 36, 0} {
+			sum, err := r.relay(config{}).PublishOnce(t.Context())
+			require.NoError(t, err)
+			assert.Equal(t, evtoutbox.Outcomes{Published: want}, sum)
+		}
+	})
+}
