@@ -2,9 +2,14 @@ package webhook
 
 import (
 	"cmp"
-	"math"
+	"context"
+	"errors"
+	"fmt"
 	"net/http"
+	"net/http/httptrace"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -25,6 +30,11 @@ const (
 	maxIdle = 2 * time.Second
 
 	handshakeTimeout = 10 * time.Second
+
+	// poolRequests is under the 100 streams that HTTP/2 asks a server to allow. When one
+	// pool has more than fit a connection, Go dials for each of the rest, keeps one of
+	// those connections, and starts over.
+	poolRequests = 64
 )
 
 // ownClient copies the caller's client, so as to change it. The pools are nil if the
@@ -41,28 +51,79 @@ func ownClient(client *http.Client) (own *http.Client, ownPools *pools) {
 		own.Transport = http.DefaultTransport
 	}
 	if given, ok := own.Transport.(*http.Transport); ok {
-		ownPools = &pools{usual: ownPool(given, pingTimeout), longPings: ownPool(given, longPingTimeout)}
+		ownPools = &pools{template: ownPool(given, 0)}
 		own.Transport = ownPools
 	}
 	return own, ownPools
 }
 
-// pools are two, since a pool's timeouts cannot be changed once it is in use.
+var errNoConnection = errors.New("no connection in time")
+
+// pools spreads requests over as many pools as they need.
 type pools struct {
+	template   *http.Transport // It sends nothing.
+	pingLostAt atomic.Pointer[time.Time]
+	isHTTP1    atomic.Bool // The last reply was.
+
+	mu  sync.Mutex
+	all []*pool
+}
+
+// A pool is two, since timeouts cannot be changed once it is in use.
+type pool struct {
 	usual, longPings *http.Transport
-	pingLostAt       atomic.Pointer[time.Time]
+	requests         atomic.Int32
+
+	// The mutex of the pools guards these.
+	lastTaken time.Time
+	dialed    context.Context // Ends once the first request after a rest has a connection.
 }
 
 func (p *pools) RoundTrip(request *http.Request) (*http.Response, error) {
-	pool := p.usual
-	if at := p.pingLostAt.Load(); at != nil && time.Since(*at) < longPingsKept {
-		pool = p.longPings
+	pool, dialed, markDialed := p.take(request.URL.Scheme == "https" && !p.isHTTP1.Load())
+	defer pool.requests.Add(-1)
+	if ctx := request.Context(); markDialed != nil {
+		defer markDialed()
+		request = request.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { markDialed() }}))
+	} else if dialed != nil && dialed.Err() == nil {
+		select {
+		case <-dialed.Done():
+		case <-ctx.Done():
+			return nil, fmt.Errorf("%w: %w", errNoConnection, ctx.Err())
+		}
 	}
-	reply, err := pool.RoundTrip(request)
-	if isLostPing(err) {
+
+	sender := pool.usual
+	if at := p.pingLostAt.Load(); at != nil && time.Since(*at) < longPingsKept {
+		sender = pool.longPings
+	}
+	reply, err := sender.RoundTrip(request)
+	if err == nil {
+		p.isHTTP1.Store(reply.ProtoMajor == 1)
+	} else if isLostPing(err) {
 		p.pingLostAt.Store(new(time.Now()))
 	}
 	return reply, err
+}
+
+// take counts a request in the first pool that has room. A client that limits its
+// connections keeps to one pool, which enforces that.
+//
+// If the pool may have to dial an HTTP/2 connection, one request is given markDialed and
+// the others share its dial. Go would make a handshake for each, and keep one.
+func (p *pools) take(mayBeHTTP2 bool) (taken *pool, dialed context.Context, markDialed func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	i := slices.IndexFunc(p.all, func(pool *pool) bool { return pool.requests.Load() < poolRequests || p.maxConnections() > 0 })
+	if i < 0 {
+		i, p.all = len(p.all), append(p.all, &pool{usual: ownPool(p.template, pingTimeout), longPings: ownPool(p.template, longPingTimeout)})
+	}
+	taken = p.all[i]
+	if taken.requests.Add(1) == 1 && mayBeHTTP2 && time.Since(taken.lastTaken) >= p.template.IdleConnTimeout {
+		taken.dialed, markDialed = context.WithCancel(context.Background())
+	}
+	taken.lastTaken = time.Now()
+	return taken, taken.dialed, markDialed
 }
 
 // maxConnections is the limit that the caller's client has, or zero.
@@ -70,13 +131,18 @@ func (p *pools) maxConnections() int {
 	if p == nil {
 		return 0
 	}
-	return max(p.usual.MaxConnsPerHost, 0)
+	return max(p.template.MaxConnsPerHost, 0)
 }
 
 // closeIdle also ends the dials that nothing waits for.
 func (p *pools) closeIdle() {
-	p.usual.CloseIdleConnections()
-	p.longPings.CloseIdleConnections()
+	p.mu.Lock()
+	all := p.all
+	p.mu.Unlock()
+	for _, pool := range all {
+		pool.usual.CloseIdleConnections()
+		pool.longPings.CloseIdleConnections()
+	}
 }
 
 // isLostPing goes by the text, since the error has no type.
@@ -90,9 +156,8 @@ func ownPool(given *http.Transport, pingTimeout time.Duration) *http.Transport {
 		// Otherwise a clone may offer HTTP/2 and not speak it, or share the original's connections.
 		pool.TLSNextProto, pool.ForceAttemptHTTP2 = nil, true
 	}
-	// The default pool keeps two idle connections, and would dial for the rest. Only
-	// the relay knows how many there will be, so they are bounded by time alone.
-	pool.MaxIdleConnsPerHost, pool.MaxIdleConns = math.MaxInt, 0
+	// The default pool keeps two idle connections, and would dial for the rest.
+	pool.MaxIdleConnsPerHost, pool.MaxIdleConns = max(poolRequests, pool.MaxConnsPerHost), 0
 	pool.IdleConnTimeout = min(cmp.Or(pool.IdleConnTimeout, maxIdle), maxIdle)
 	pool.TLSHandshakeTimeout = cmp.Or(pool.TLSHandshakeTimeout, handshakeTimeout)
 	pool.MaxResponseHeaderBytes = cmp.Or(pool.MaxResponseHeaderBytes, maxReplyBytes)

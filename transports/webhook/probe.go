@@ -20,15 +20,15 @@ func (t *Transport) probe(ctx context.Context, last route) bool {
 		}
 	case endpoint.Scheme == "https":
 		// With a MaxConnsPerHost, Go 1.26 panics when such a connection is closed.
-		unlimited := t.pools.usual.Clone()
+		unlimited := t.pools.template.Clone()
 		unlimited.MaxConnsPerHost = 0
 		var conn io.Closer
 		if conn, err = unlimited.NewClientConn(ctx, "https", net.JoinHostPort(endpoint.Hostname(), cmp.Or(endpoint.Port(), "443"))); err == nil {
 			_ = conn.Close()
 		}
-	case t.pools.usual.DialContext != nil:
-		err = knock(ctx, t.pools.usual.DialContext, last.hostPort)
-	case t.pools.usual.Dial == nil: //nolint:staticcheck // A client that has one must not be dialled around.
+	case t.pools.template.DialContext != nil:
+		err = knock(ctx, t.pools.template.DialContext, last.hostPort)
+	case t.pools.template.Dial == nil: //nolint:staticcheck // A client that has one must not be dialled around.
 		err = knock(ctx, new(net.Dialer).DialContext, last.hostPort)
 	}
 	return !isUnanswered(err)

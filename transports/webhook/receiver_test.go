@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -84,6 +85,21 @@ func TestReceiverRotatesSecrets(t *testing.T) {
 	require.NoError(t, publish([]string{secret}, otherSecret, secret))
 	transporttest.RequirePlain(t, publish([]string{secret}, otherSecret), "check the secret")
 	transporttest.RequirePlain(t, publish([]string{secret}), "is missing")
+}
+
+func TestClassifiedWrongDeployOfTheReceiverAbandonsNothing(t *testing.T) {
+	publish := func(url string) error {
+		return transporttest.Publish(t, newTransport(t, nil, webhook.Config{URL: url, Secrets: []string{secret}}), transporttest.Message(topic))
+	}
+	noTable := newReceiver(t, transporttest.Failing(fmt.Errorf("%w: no table", evtoutbox.ErrSetup)), webhook.ReceiverConfig{})
+	transporttest.RequireUnavailable(t, publish(serve(t, noTable.ServeHTTP).URL), "503")
+
+	secured := httptest.NewUnstartedServer(newReceiver(t, transporttest.NewInbox(t), webhook.ReceiverConfig{}))
+	secured.Config.ErrorLog = log.New(io.Discard, "", 0)
+	secured.StartTLS()
+	defer secured.Close()
+	// The server answers 400, and its close may overtake that.
+	transporttest.RequirePlain(t, publish(strings.Replace(secured.URL, "https:", "http:", 1)), "")
 }
 
 func TestReceiverStoresOnlyWhatItVerifies(t *testing.T) {

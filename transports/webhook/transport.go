@@ -99,9 +99,10 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 	healed := errors.Is(context.Cause(watched), errLinkHealed)
 	t.dropDeadConnections(link, healed, errors.Is(err, context.DeadlineExceeded))
 
+	unsent := link.connecting || errors.Is(err, errNoConnection)
 	err = t.secrets.Error(withoutURL(err)) // It may quote a malformed reply.
 	switch {
-	case link.connecting || isTLSAlert(err):
+	case unsent || isTLSAlert(err):
 		return evtoutbox.Unavailable(fmt.Errorf("webhook: cannot connect to %s: %w", t.host, err))
 	case healed || link.silent || t.gaveUpConnection(err):
 		return evtoutbox.Unavailable(fmt.Errorf("webhook: the connection to %s went silent: %w", t.host, err))
