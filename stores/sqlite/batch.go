@@ -23,15 +23,18 @@ UPDATE {outbox}
 SET state = 'published', claim = NULL, finished = finished + 1, retry_at = NULL,
     published_at = {now}, expires_at = {now} + ?3` + isOwnedSQL
 
+	// The gap that is left does not include this attempt.
+	clearSuspicionSQL = "cleared = iif(?5, coalesce(started - finished - 1, 0), cleared)"
+
 	retrySQL = `
 UPDATE {outbox}
 SET state = 'waiting', claim = NULL, finished = finished + 1, failed = failed + ?3, last_error = ?4,
-    retry_at = {now} + ?5` + isOwnedSQL
+    ` + clearSuspicionSQL + `, retry_at = {now} + ?6` + isOwnedSQL
 
 	abandonSQL = `
 UPDATE {outbox}
 SET state = 'abandoned', claim = NULL, finished = finished + 1, failed = failed + ?3, last_error = ?4,
-    retry_at = NULL, reason = ?5, frees_key = ?6` + isOwnedSQL
+    ` + clearSuspicionSQL + `, retry_at = NULL, reason = ?6, frees_key = ?7` + isOwnedSQL
 
 	releaseSQL = "UPDATE {outbox} SET state = 'ready', claim = NULL, started = started - 1" + isOwnedSQL
 
@@ -94,9 +97,9 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 	for i, f := range failures {
 		text := evtoutbox.CleanErrorText(f.Error)
 		if f.Abandon == "" {
-			outcomes[i] = outcome{msg: f.Message, sql: retrySQL, args: []any{f.Counted, text, milliseconds(f.Delay)}}
+			outcomes[i] = outcome{msg: f.Message, sql: retrySQL, args: []any{f.Counted, text, f.ClearsSuspicion, milliseconds(f.Delay)}}
 		} else {
-			outcomes[i] = outcome{msg: f.Message, sql: abandonSQL, args: []any{f.Counted, text, string(f.Abandon), f.FreesKey}, leavesLine: f.FreesKey}
+			outcomes[i] = outcome{msg: f.Message, sql: abandonSQL, args: []any{f.Counted, text, f.ClearsSuspicion, string(f.Abandon), f.FreesKey}, leavesLine: f.FreesKey}
 		}
 	}
 	return b.settle(ctx, outcomes)
@@ -127,10 +130,12 @@ func (b *batch) settle(ctx context.Context, outcomes []outcome) error {
 	if len(outcomes) == 0 {
 		return nil
 	}
-	var settled int
+	var (
+		settled int
+		ready   freed
+	)
 	rest := maps.Clone(b.unsettled)
 	err := b.store.write(ctx, func(db *session) error {
-		var keys []string
 		for _, o := range outcomes {
 			changed, err := db.exec(o.sql, append([]any{seqOf(o.msg), b.token}, o.args...)...)
 			if err != nil {
@@ -139,7 +144,10 @@ func (b *batch) settle(ctx context.Context, outcomes []outcome) error {
 			settled += changed
 			delete(rest, seqOf(o.msg))
 			if changed > 0 && o.leavesLine && o.msg.Ordered() {
-				keys = append(keys, o.msg.Key)
+				ready.keys = append(ready.keys, o.msg.Key)
+			}
+			if changed > 0 && o.sql == releaseSQL {
+				ready.seqs = append(ready.seqs, seqOf(o.msg))
 			}
 		}
 		if settled == 0 && b.store.names.kind == storekit.KindInbox {
@@ -153,9 +161,11 @@ func (b *batch) settle(ctx context.Context, outcomes []outcome) error {
 				return err
 			}
 		}
-		slices.Sort(keys)
-		return unpark(db, slices.Compact(keys))
+		slices.Sort(ready.keys)
+		ready.keys = slices.Compact(ready.keys)
+		return unpark(db, ready.keys)
 	})
+	b.store.finder.report(ready)
 	if err != nil {
 		return fmt.Errorf("settle: %w", err)
 	}

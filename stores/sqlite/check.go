@@ -13,8 +13,8 @@ import (
 )
 
 // Check reports whether a relay can use the table: that the database's settings
-// are safe, the tables exist in a format that this release knows, and the file
-// can be written. It implements [evtoutbox.Checker].
+// are safe, the tables exist in a format that this release knows, and messages
+// can be claimed and settled. It implements [evtoutbox.Checker].
 func (s *table) Check(ctx context.Context) error {
 	err := s.read(ctx, func(db *session) error {
 		if err := s.checkSettings(db); err != nil {
@@ -37,9 +37,14 @@ func (s *table) Check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// A null matches no row, so this tries what a relay does and changes nothing.
 	return s.write(ctx, func(db *session) error {
-		_, err := db.exec(takeLockSQL)
-		return err
+		for _, template := range []string{takeSQL, retrySQL, abandonSQL, retainSQL, deleteSQL, extendSQL, endClaimSQL, surveySQL} {
+			if _, err := db.exec(template, make([]any, 7)...); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
@@ -57,7 +62,7 @@ func (n *names) explain(err error) error {
 		return nil
 	case strings.HasSuffix(err.Error(), "sql: database is closed"): // The error is not exported.
 		return evtoutbox.ClientUnusable(fmt.Errorf("%w; stop the relay before you close its database, or make a new store on an open one", err))
-	case strings.Contains(err.Error(), "no such table"):
+	case strings.Contains(err.Error(), "no such table"), strings.Contains(err.Error(), "no such column: cleared"):
 		return fmt.Errorf("%w: %w; check the name %s, and %s", evtoutbox.ErrSetup, err, n.quoted(""), storekit.MigrateRemedy(n.kind))
 	}
 	return explainFile(err)

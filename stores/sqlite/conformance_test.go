@@ -58,6 +58,7 @@ func (in sqlInbox) MarkSeen(ctx context.Context, tx *sql.Tx, id string) (bool, e
 func inboxHarnessOn(openDB func(testing.TB) *sql.DB) conformance.InboxHarness[*sql.Tx] {
 	return conformance.InboxHarness[*sql.Tx]{
 		SingleWriter: true,
+		RequireHints: true,
 		New: func(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*sql.Tx] {
 			db := openDB(tb)
 			return conformance.InboxFixture[*sql.Tx]{
@@ -76,6 +77,7 @@ func inboxHarnessOn(openDB func(testing.TB) *sql.DB) conformance.InboxHarness[*s
 func harnessOn(openDB func(testing.TB) *sql.DB) conformance.StoreHarness {
 	return conformance.StoreHarness{
 		SingleWriter: true,
+		RequireHints: true,
 		New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
 			db := openDB(tb)
 			store := migrated(tb, db, sqlite.Config{Retention: opts.Retention, Enqueue: opts.Enqueue})

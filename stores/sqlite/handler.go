@@ -67,6 +67,9 @@ func (in *Inbox) handle(ctx context.Context, handler evtoutbox.Handler[*sql.Tx],
 	if err := handler(ctx, tx, msg); err != nil {
 		return err
 	}
+	if msg.Ordered() {
+		defer in.finder.report(freed{keys: []string{msg.Key}})
+	}
 	return commitHandler(ctx, db, tx)
 }
 

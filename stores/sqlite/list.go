@@ -23,7 +23,7 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 		position, after = "seq >= ?", math.MinInt64 // Format 1 let an insert choose any seq.
 	}
 	condition, args := where(req.Filter)
-	template := "SELECT " + listColumns + " FROM {outbox} WHERE " + condition + " AND " + position + " ORDER BY seq LIMIT ?"
+	template := "SELECT " + listColumns + " FROM {outbox} AS message WHERE " + condition + " AND " + position + " ORDER BY seq LIMIT ?"
 	var page evtoutbox.Page
 	err = s.read(ctx, func(db *session) error {
 		records, seqs, err := queryRecords(db, template, append(args, after, req.Limit+1)...)

@@ -24,13 +24,6 @@ func (s *table) read(ctx context.Context, work func(*session) error) error {
 	})
 }
 
-// exists lets a caller find that there is nothing to do without taking the
-// write lock. The query returns one boolean.
-func (s *table) exists(ctx context.Context, template string, args ...any) (found bool, err error) {
-	err = s.read(ctx, func(db *session) error { return db.query(template, args, []any{&found}, nil) })
-	return found, err
-}
-
 // write runs work, when this process's earlier writes are over, in a durable
 // transaction that holds the write lock throughout.
 func (s *table) write(ctx context.Context, work func(*session) error) error {
@@ -100,7 +93,9 @@ func (db *session) transact(ctx context.Context, work func(*session) error) erro
 		// Without WAL, a commit has to wait for readers.
 		return whileLocked(ctx, func() error { return db.run("COMMIT") })
 	})
-	committed = err == nil
+	if committed = err == nil; !committed && db.onFailedCommit != nil {
+		db.onFailedCommit()
+	}
 	return err
 }
 

@@ -17,7 +17,12 @@ const statusSQL = `
             ELSE 'pending'
        END`
 
-const stateColumns = statusSQL + `,
+// anyFormatsClearedSQL works on format 1 too, where the name finds the outer query's zero.
+const anyFormatsClearedSQL = `iif(started > finished, (
+    SELECT (SELECT ` + clearedColumn + ` FROM {outbox} WHERE seq = message.seq) FROM (SELECT 0 AS cleared)
+), 0)`
+
+const stateColumns = anyFormatsClearedSQL + "," + statusSQL + `,
        CASE WHEN state <> 'claimed' THEN CAST(retry_at AS INTEGER) END, coalesce(last_error, ''), coalesce(reason, ''),
        state = 'abandoned' AND {is in line} IS 1, CAST(published_at AS INTEGER), CAST(expires_at AS INTEGER)`
 
@@ -47,6 +52,7 @@ func queryRecords(db *session, template string, args ...any) (records []evtoutbo
 	err = db.query(template, args, targets, func() error {
 		msg := row.decode()
 		record.Message, record.CreatedAt, record.Attempts, record.Replays = msg.Message, msg.CreatedAt, msg.Attempts, msg.Replays
+		record.Cleared = msg.Cleared
 		record.RetryAt, record.PublishedAt, record.ExpiresAt = timeOf(retryAt), timeOf(publishedAt), timeOf(expiresAt)
 		records, seqs = append(records, record), append(seqs, row.seq)
 		return nil

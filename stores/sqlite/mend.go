@@ -43,6 +43,11 @@ FROM (SELECT id, seq, ` + isStraySQL + ` AS stray FROM {outbox} INDEXED BY {id i
 	// These hold up their keys and are cheap to find, so they need not wait for the sweep.
 	findOrphansSQL = "SELECT json_group_array(seq) FROM {outbox} INDEXED BY {claimed index} WHERE state = 'claimed' AND " + isOrphanSQL
 
+	// A relay that knows only format 1 isolates a message by its whole gap, and so where
+	// claims that allow for what was cleared do not look.
+	findClearedSQL  = "SELECT json_group_array(seq) FROM {outbox} INDEXED BY {isolated index} WHERE state = 'isolated' AND " + clearedColumn + " > 0"
+	endIsolationSQL = "UPDATE {outbox} SET state = 'ready' WHERE seq = ?1 AND state = 'isolated'"
+
 	// A message keeps its place on its key, and what its producer wrote. If that is not
 	// valid, the relay abandons it.
 	mendSQL = `
@@ -68,10 +73,15 @@ const sweepStep = 100
 
 // mendSome goes on from where its last call stopped, round and round the table.
 func (s *table) mendSome(ctx context.Context) error {
-	var orphans []byte
-	err := s.read(ctx, func(db *session) error { return db.query(findOrphansSQL, nil, []any{&orphans}, nil) })
+	var orphans, cleared []byte
+	err := s.read(ctx, func(db *session) error {
+		return db.query("SELECT ("+findOrphansSQL+"), ("+findClearedSQL+")", nil, []any{&orphans, &cleared}, nil)
+	})
 	if err == nil {
-		err = s.mend(ctx, orphans)
+		err = s.mend(ctx, mendSQL, orphans)
+	}
+	if err == nil {
+		err = s.mend(ctx, endIsolationSQL, cleared)
 	}
 	if err != nil {
 		return err
@@ -99,18 +109,19 @@ func (s *table) mendStep(ctx context.Context, from any, limit int) (next any, er
 	if rows < limit {
 		next = ""
 	}
-	return next, s.mend(ctx, strays)
+	return next, s.mend(ctx, mendSQL, strays)
 }
 
-// mend takes a JSON list of seqs.
-func (s *table) mend(ctx context.Context, strays []byte) error {
+// mend runs the statement for each of a JSON list of seqs.
+func (s *table) mend(ctx context.Context, template string, strays []byte) error {
 	var seqs []int64
 	if err := json.Unmarshal(strays, &seqs); err != nil || len(seqs) == 0 {
 		return err
 	}
+	defer s.finder.report(freed{anything: true})
 	return s.write(ctx, func(db *session) error {
 		for _, seq := range seqs {
-			if _, err := db.exec(mendSQL, seq); err != nil {
+			if _, err := db.exec(template, seq); err != nil {
 				return err
 			}
 		}

@@ -58,7 +58,7 @@ func TestBoundedInsertsThatSetTheStoresColumnsAreRefused(t *testing.T) {
 	fill(t, db, 3, "t", "'k'")
 	execute(t, db, "DELETE FROM outbox WHERE seq = 1")
 	for _, c := range append([][2]string{
-		{"state", "'published'"}, {"state", "'abandoned'"}, {"state", "'ready'"}, {"state", "NULL"}, {"started", "4"}, {"claim", "1"},
+		{"state", "'published'"}, {"state", "'abandoned'"}, {"state", "'ready'"}, {"state", "NULL"}, {"started", "4"}, {"cleared", "1"}, {"claim", "1"},
 		{"seq", "0"}, {"seq", "-1"}, {"seq", "1"}, {"seq", "3"}, {"seq", "9223372036854775807"},
 	}, strayValues...) {
 		_, err := db.ExecContext(t.Context(), insertWith("a", c[0], c[1]))
@@ -97,7 +97,7 @@ func TestScheduledRowIsNotSentEarlyWhateverItsState(t *testing.T) {
 
 func TestBoundedNoValueInAnyColumnStallsAnything(t *testing.T) {
 	t.Parallel()
-	for columns := range strings.FieldsSeq(`seq created_at state started finished started,finished failed replays frees_key claim retry_at
+	for columns := range strings.FieldsSeq(`seq created_at state started finished started,finished failed cleared started,cleared replays frees_key claim retry_at
 		reason published_at expires_at id topic ordering_key priority deliver_after last_error headers payload`) {
 		t.Run(columns, func(t *testing.T) {
 			db := openInMemory(t)

@@ -48,6 +48,7 @@ func TestResilientFormat1TakesMessagesButAsksForMigrateToDeliver(t *testing.T) {
 		_, err = inbox.Receive(ctx, msg)
 		require.NoError(t, err)
 	}
+	execute(t, db, "UPDATE outbox SET started = 1") // A gap is when cleared would be read.
 	for _, table := range []interface {
 		evtoutbox.AdminStore
 		evtoutbox.Checker

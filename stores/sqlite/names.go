@@ -15,7 +15,7 @@ import (
 
 // reservedName matches what SQLite keeps for itself, and the tables that would hide,
 // or be hidden by, something that our queries name.
-var reservedName = regexp.MustCompile(`^(?i)(sqlite$|sqlite_|pragma_|json_each$|evtoutbox_(shelf|parked)$)`)
+var reservedName = regexp.MustCompile(`^(?i)(sqlite$|sqlite_|pragma_|json_each$|evtoutbox_parked$)`)
 
 // names fills in the SQL of one outbox or inbox.
 type names struct {
@@ -38,6 +38,7 @@ func newNames(kind string, cfg Config) (*names, error) {
 		"{guard}", n.quoted("_guard"),
 		"{columns guard}", n.quoted("_guard_columns"),
 		"{seq guard}", n.quoted("_guard_seq"),
+		"{reset}", n.quoted("_reset"),
 		"{purge}", n.quoted("_purge"),
 		"{kind}", kind,
 
@@ -78,9 +79,9 @@ func (n *names) indexes() []string { return n.siblings(indexes...) }
 
 func (n *names) triggers() []string {
 	if n.kind == storekit.KindInbox {
-		return n.siblings("guard", "guard_columns", "guard_seq", "purge")
+		return n.siblings("guard", "guard_columns", "guard_seq", "reset", "purge")
 	}
-	return n.siblings("guard", "guard_columns", "guard_seq")
+	return n.siblings("guard", "guard_columns", "guard_seq", "reset")
 }
 
 func (n *names) siblings(suffixes ...string) []string {

@@ -64,6 +64,26 @@ func TestResilientCheckRefusesAReadOnlyDatabase(t *testing.T) {
 		err = store.Check(t.Context())
 		require.ErrorIs(t, err, evtoutbox.ErrSetup)
 		require.ErrorContains(t, err, "for writing")
+
+		_, err = store.List(t.Context(), evtoutbox.ListRequest{Limit: 1})
+		require.NoError(t, err)
+		_, err = store.Count(t.Context())
+		require.NoError(t, err)
+	}
+}
+
+func TestResilientCheckTriesWhatARelayDoes(t *testing.T) {
+	t.Parallel()
+	for change, cause := range map[string]string{
+		"DROP TABLE outbox_claims": "outbox_claims",
+		"DROP TABLE outbox_paused": "outbox_paused",
+		"CREATE TRIGGER audit AFTER DELETE ON outbox BEGIN INSERT INTO history VALUES (OLD.id); END": "history",
+	} {
+		store, db, _ := newOutbox(t)
+		execute(t, db, change)
+		err := store.Check(t.Context())
+		require.ErrorIs(t, err, evtoutbox.ErrSetup)
+		require.ErrorContains(t, err, cause)
 	}
 }
 

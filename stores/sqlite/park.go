@@ -1,93 +1,80 @@
 package sqlite
 
+import (
+	"context"
+	"slices"
+)
+
 // A claim walks the ready index, so messages that cannot go yet are kept out of
 // that index:
 //
 //   - waiting, or new with a deliver_after: until their time comes;
 //   - parked: until they are first on their key, or a claim that takes the
 //     message before them follows on to them;
-//   - shelved: while their topic is paused, or claims skip it;
-//   - isolated: while claims count them as suspects.
+//   - shelved, since their topic was paused or skipped, and isolated, since they were
+//     suspects: until a claim that allows them takes them from there.
 //
 // This only steers what a claim finds. Order never depends on it. It also leaves
 // the index empty when nothing can go, which a relay can see without a lock.
-
-// sortStep bounds the messages that one transaction sets aside or restores, and
-// so the time for which it holds the write lock.
-const sortStep = 1000
-
-// These take a claim's arguments.
-const (
-	dueSQL = `
-SELECT seq FROM {outbox} INDEXED BY {timed index}
-WHERE {is timed} AND coalesce(retry_at, deliver_after) <= {now}
-ORDER BY coalesce(retry_at, deliver_after)`
-
-	clearedSQL = `
-SELECT seq FROM {outbox} INDEXED BY {isolated index}
-WHERE state = 'isolated' AND started - finished < ?3`
-
-	// Each shelved topic costs one step down the index.
-	wantedTopicsSQL = `
-WITH RECURSIVE evtoutbox_shelf (name) AS (
-    SELECT (SELECT topic FROM {outbox} INDEXED BY {shelved index} WHERE state = 'shelved' ORDER BY topic LIMIT 1)
-    UNION ALL
-    SELECT (SELECT topic FROM {outbox} INDEXED BY {shelved index} WHERE state = 'shelved' AND topic > name ORDER BY topic LIMIT 1)
-    FROM evtoutbox_shelf WHERE name IS NOT NULL
-)
-SELECT name FROM evtoutbox_shelf WHERE name IS NOT NULL AND name NOT IN (` + skippedTopicsSQL + `)`
-
-	restorableSQL = "SELECT 1 FROM (" + dueSQL + ") UNION ALL " + clearedSQL + " UNION ALL SELECT 1 FROM (" + wantedTopicsSQL + ")"
-)
+//
+// Reading past a message is far cheaper than rewriting it. So a claim bookmarks a
+// backlog that it meets, and sweeps set it aside later.
 
 const (
-	shelfFrontSQL = `
-SELECT seq FROM {outbox} INDEXED BY {shelved index}
-WHERE state = 'shelved' AND topic = ?1
-ORDER BY priority DESC, seq`
+	// fewRows are too few to bookmark, or to delay a claim that sets them aside.
+	fewRows = 100
 
-	setStateSQL = "UPDATE {outbox} SET state = ?2 WHERE seq = ?1"
+	// asideStep bounds the messages that one transaction sets aside, and sortStep those
+	// that it passes over or makes ready. So they bound its hold on the write lock.
+	asideStep = 500
+	sortStep  = 1000
+
+	// readStep bounds what is read at one go without that lock.
+	readStep = 5000
 )
 
-// restore makes ready what has come due, what is no longer a suspect, and the
-// front of each shelved topic that the claim allows. It returns their number.
-func restore(db *session, claimArgs []any, claimLimit int) (int, error) {
-	states := map[int64]string{}
-	collect := func(template string, args []any, limit int) error {
-		var seq int64
-		return db.query(template, args, []any{&seq}, func() error {
-			states[seq] = "ready"
-			if limit--; limit == 0 {
-				return errEnough
-			}
-			return nil
-		})
+// moves returns the writes that would take what was passed over out of the view's way.
+func (s *search) moves() []move {
+	if !s.view.sorts() {
+		return nil
 	}
-	for _, template := range []string{dueSQL, clearedSQL} {
-		if err := collect(template, claimArgs, sortStep); err != nil {
-			return 0, err
-		}
-	}
-	topics, err := values[any](db, wantedTopicsSQL, claimArgs...)
-	if err != nil {
-		return 0, err
-	}
-	topics = topics[:min(len(topics), sortStep)]
-	for _, topic := range topics {
-		// Even a small claim restores a good few, as they may turn out blocked.
-		if err := collect(shelfFrontSQL, []any{topic}, min(max(claimLimit, 64), sortStep/len(topics))); err != nil {
-			return 0, err
-		}
-	}
-	return len(states), setStates(db, states)
+	return slices.DeleteFunc(slices.Clone(s.passed), func(m move) bool {
+		// A shelved suspect would go back and forth. One that was cleared would be lost to
+		// claims with a higher gap, since the isolated index has the whole gap.
+		return s.took(m.seq) || m.to == m.state || m.to == "isolated" && (m.state == "shelved" || m.cleared > 0)
+	})
 }
 
-func setStates(db *session, states map[int64]string) error {
-	for seq, state := range states {
-		if _, err := db.exec(setStateSQL, seq, state); err != nil {
+// sort is a write that the finder learns from.
+func (s *table) sort(ctx context.Context, work func(*session) error) error {
+	began := false
+	err := s.write(ctx, func(db *session) error {
+		began = true
+		return work(db)
+	})
+	if err != nil && began {
+		s.finder.forget()
+	}
+	return err
+}
+
+const setStateSQL = "UPDATE {outbox} SET state = ?2 WHERE seq = ?1"
+
+func (f *finder) setStates(db *session, moves []move) error {
+	var ready []int64
+	for _, m := range moves {
+		if _, err := db.exec(setStateSQL, m.seq, m.to); err != nil {
 			return err
 		}
+		switch m.to {
+		case "shelved":
+			shelf := f.addShelf(m.topic, m.rank)
+			shelf.newest = max(shelf.newest, m.seq)
+		case "ready":
+			ready = append(ready, m.seq)
+		}
 	}
+	f.report(freed{seqs: ready})
 	return nil
 }
 
@@ -109,9 +96,9 @@ func unpark(db *session, keys []string) error {
 	return nil
 }
 
-// sweepSQL lists the keys after ?1 that have parked messages, and says of each
+// parkedKeysSQL lists the keys after ?1 that have parked messages, and says of each
 // whether its first in line is one of them.
-const sweepSQL = `
+const parkedKeysSQL = `
 WITH RECURSIVE evtoutbox_parked (name) AS (
     SELECT ?1
     UNION ALL
@@ -134,7 +121,7 @@ func (s *table) strandedKeys(db *session) (stranded []string, err error) {
 		isStranded  bool
 		seen        int
 	)
-	err = db.query(sweepSQL, []any{*s.sweptKey.Load()}, []any{&key, &isStranded}, func() error {
+	err = db.query(parkedKeysSQL, []any{*s.sweptKey.Load()}, []any{&key, &isStranded}, func() error {
 		if isStranded {
 			stranded = append(stranded, key)
 		}

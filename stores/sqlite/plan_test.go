@@ -23,9 +23,9 @@ func newStore(t *testing.T) *Store {
 func TestNoStatementScansTheBacklog(t *testing.T) {
 	store := newStore(t)
 	statements := []string{
-		readySource.anySQL, readySource.candidatesSQL, idSource.anySQL, idSource.candidatesSQL,
-		suspectSource.anySQL, suspectSource.candidatesSQL, candidateSQL, takeSQL, readClaimedSQL,
-		dueSQL, clearedSQL, wantedTopicsSQL, shelfFrontSQL, setStateSQL, unparkSQL, sweepSQL,
+		surveySQL, readyFrontSQL, restOfPrioritySQL, belowPrioritySQL, dueSQL, isolatedSQL, shelfSQL, nextShelfSQL, recentSQL,
+		chosenSQL, suspectsSQL, candidateSQL, rankSQL, headRankSQL, peekSQL, takeSQL, readClaimedSQL,
+		setStateSQL, unparkSQL, parkedKeysSQL, giveBackSQL, endIsolationSQL,
 		deleteSQL, retainSQL, retrySQL, abandonSQL, releaseSQL, freeSQL, purgeableSQL, purgeSQL, lookupSQL, findStoredSQL,
 		restartSQL, replaySQL, hastenSQL, discardSQL, findReceivedSQL, setAsideSQL, mendSQL, findStraysSQL,
 	}
@@ -42,11 +42,14 @@ func TestNoStatementScansTheBacklog(t *testing.T) {
 			require.NoError(t, db.run(setUp))
 			for _, statement := range statements {
 				var step string
-				steps, args := 0, []any{1, 1, 1, 1, 1, 1}
+				steps, args := 0, []any{1, 1, 1, 1, 1, 1, 1}
 				require.NoError(t, db.query("EXPLAIN QUERY PLAN "+statement, args, []any{new(int), new(int), new(int), &step}, func() error {
 					steps++
+					if statement == recentSQL && step == "SCAN message" { // Backwards, to its limit.
+						return nil
+					}
 					assert.NotRegexp(t, `^SCAN (main.outbox|message)$|^SCAN (main.outbox|message) USING (COVERING )?INDEX outbox_(id|timed|line|parked|isolated|claimed|expiry)|AUTOMATIC|BLOOM FILTER ON`, step, statement)
-					if statement != idSource.candidatesSQL {
+					if statement != chosenSQL {
 						assert.NotContains(t, step, "TEMP B-TREE", statement)
 					}
 					return nil

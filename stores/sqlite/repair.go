@@ -15,6 +15,7 @@ const (
 AND coalesce(min(max(CAST(created_at AS INTEGER), -62135596799999), 253402300799999) = ?3, true)
 RETURNING coalesce(ordering_key, '')`
 
+	// A trigger resets cleared, which format 1 and its programs lack.
 	afreshSQL = `
 UPDATE {outbox}
 SET state = 'ready', started = 0, finished = 0, failed = 0, frees_key = 0,
@@ -22,7 +23,7 @@ SET state = 'ready', started = 0, finished = 0, failed = 0, frees_key = 0,
 
 	restartSQL = afreshSQL + stillAsListedSQL
 	replaySQL  = afreshSQL + ", replays = replays + 1" + stillAsListedSQL
-	hastenSQL  = "UPDATE {outbox} SET state = 'ready', retry_at = min(retry_at, {now})" + stillAsListedSQL
+	hastenSQL  = "UPDATE {outbox} SET retry_at = min(retry_at, {now})" + stillAsListedSQL
 	discardSQL = "DELETE FROM {outbox}" + stillAsListedSQL
 )
 
@@ -65,6 +66,7 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 		}
 		return unpark(db, keys)
 	})
+	s.finder.report(freed{anything: len(changed) > 0})
 	if err != nil {
 		return nil, fmt.Errorf("%s messages: %w", action, err)
 	}

@@ -28,7 +28,10 @@ const messageColumns = `seq, id, topic, coalesce(ordering_key, ''), CAST(payload
             ELSE ''
        END`
 
-// messageRow receives messageColumns.
+// clearedColumn is read only when there is a gap, since it is stored after the payload.
+const clearedColumn = "iif(started > finished, coalesce(CAST(max(min(cleared, started - finished), 0) AS INTEGER), 0), 0)"
+
+// messageRow receives messageColumns and clearedColumn.
 type messageRow struct {
 	evtoutbox.ClaimedMessage
 
@@ -41,7 +44,7 @@ type messageRow struct {
 func (r *messageRow) targets() []any {
 	return []any{
 		&r.seq, &r.ID, &r.Topic, &r.Key, &r.Payload, &r.headers, &r.Priority, &r.deliverAfter, &r.createdAt,
-		&r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed, &r.Replays, &r.fault,
+		&r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed, &r.Replays, &r.fault, &r.Cleared,
 	}
 }
 

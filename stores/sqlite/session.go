@@ -16,6 +16,9 @@ type session struct {
 	lockUse  lockUse
 	file     *file
 	undo     []func() // Puts back the settings that were pinned.
+
+	// onFailedCommit, unless nil, is called before the next write of the table can begin.
+	onFailedCommit func()
 }
 
 func (s *table) openSession(ctx context.Context) (*session, error) {

@@ -16,11 +16,15 @@ type table struct {
 	db        *sql.DB
 	retention time.Duration
 	turns     *turns
+	finder    *finder
 	file      atomic.Pointer[file]
 
-	// These are where the next sweeps, of parked keys and for strays, go on from.
-	sweptKey atomic.Pointer[string]
-	sweptID  atomic.Pointer[any]
+	// doubtful is the token of a claim whose commit failed, and may have happened all the same.
+	doubtful atomic.Pointer[int64]
+
+	// These are where recovery goes on from, among parked keys, shelved topics and IDs.
+	sweptKey, sweptTopic atomic.Pointer[string]
+	sweptID              atomic.Pointer[any]
 }
 
 func newTable(db *sql.DB, kind string, cfg Config) (*table, error) {
@@ -34,8 +38,9 @@ func newTable(db *sql.DB, kind string, cfg Config) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &table{names: names, db: db, retention: cfg.Retention, turns: &turns{taken: make(chan struct{}, 1)}}
+	s := &table{names: names, db: db, retention: cfg.Retention, turns: &turns{taken: make(chan struct{}, 1)}, finder: newFinder()}
 	s.sweptKey.Store(new(""))
+	s.sweptTopic.Store(new(""))
 	s.sweptID.Store(new(any("")))
 	return s, nil
 }

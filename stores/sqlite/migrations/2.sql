@@ -1,3 +1,13 @@
+-- The part of started - finished that no longer makes a message a suspect. Adding it
+-- rewrites no row.
+ALTER TABLE {outbox} ADD COLUMN cleared INTEGER NOT NULL DEFAULT 0;
+
+-- A retry or a replay resets the counters and the reason. A program that knows only
+-- version 1 would leave cleared as it was, to hide the next crashes.
+CREATE TRIGGER {reset} AFTER UPDATE OF reason ON {outbox} WHEN NEW.started = 0 AND NEW.cleared <> 0 BEGIN
+    UPDATE {outbox} SET cleared = 0 WHERE seq = NEW.seq;
+END;
+
 -- Refuses an insert that sets the store's own columns, after which the row might
 -- never be sent. A row that comes with its seq is a copy from another outbox or inbox,
 -- and keeps its state. Before an insert, a seq that is yet to be chosen reads as -1.
@@ -16,8 +26,8 @@ CREATE TRIGGER {columns guard} BEFORE INSERT ON {outbox} BEGIN
             THEN NULL
         WHEN NEW.state IS NOT 'new'
             THEN RAISE(ABORT, 'invalid message: state belongs to the store; leave it out')
-        WHEN NEW.started IS NOT 0 OR NEW.finished IS NOT 0 OR NEW.failed IS NOT 0 OR NEW.replays IS NOT 0 OR NEW.frees_key IS NOT 0
-            THEN RAISE(ABORT, 'invalid message: started, finished, failed, replays and frees_key belong to the store; leave them out')
+        WHEN NEW.started IS NOT 0 OR NEW.finished IS NOT 0 OR NEW.failed IS NOT 0 OR NEW.cleared IS NOT 0 OR NEW.replays IS NOT 0 OR NEW.frees_key IS NOT 0
+            THEN RAISE(ABORT, 'invalid message: started, finished, failed, cleared, replays and frees_key belong to the store; leave them out')
         WHEN coalesce(NEW.claim, NEW.retry_at, NEW.reason, NEW.last_error, NEW.published_at, NEW.expires_at) IS NOT NULL
             THEN RAISE(ABORT, 'invalid message: claim, retry_at, reason, last_error, published_at and expires_at belong to the store; leave them out')
     END;

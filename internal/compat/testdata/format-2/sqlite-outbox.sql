@@ -34,7 +34,7 @@ CREATE TABLE "outbox" (
     last_error    TEXT,
     headers       TEXT,
     payload       BLOB NOT NULL
-);
+, cleared INTEGER NOT NULL DEFAULT 0);
 CREATE UNIQUE INDEX "outbox_id" ON "outbox" (id);
 CREATE INDEX "outbox_ready" ON "outbox" (priority DESC, seq)
     WHERE (state = 'ready' OR state = 'new' AND deliver_after IS NULL);
@@ -68,69 +68,69 @@ CREATE TABLE "outbox_format" (
     version           INTEGER NOT NULL,
     oldest_compatible INTEGER NOT NULL
 );
-INSERT INTO outbox (seq, created_at, state, started, finished, failed, replays, frees_key, claim, retry_at, reason, published_at, expires_at, id, topic, ordering_key, priority, deliver_after, last_error, headers, payload) VALUES
-(1, 1735689598974, 'published', 1, 1, 0, 0, 0, NULL, NULL, NULL, 1735689599841, 4889289599841, 'retained', 'orders', NULL, 0, NULL, NULL, NULL, X'626F6479206F662072657461696E6564'),
-(2, 1735689598990, 'published', 1, 1, 0, 0, 0, NULL, NULL, NULL, 1735689600572, 1735689600573, 'expired', 'orders', NULL, 0, NULL, NULL, NULL, X'626F6479206F662065787069726564'),
-(3, 1735689598994, 'ready', 0, 0, 0, 1, 0, NULL, NULL, NULL, NULL, NULL, 'replayed', 'orders', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207265706C61796564'),
-(4, 1735689599005, 'isolated', 2, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'suspect', 'orders', 'crash', 0, NULL, NULL, NULL, X'626F6479206F662073757370656374'),
-(5, 1735689599017, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-suspect', 'orders', 'crash', 0, NULL, NULL, NULL, X'626F6479206F6620626568696E642D73757370656374'),
-(6, 1735689599025, 'waiting', 1, 1, 1, 0, 0, NULL, 4889289599941, NULL, NULL, NULL, 'retrying', 'orders', 'retry', 0, NULL, 'timed out', NULL, X'626F6479206F66207265747279696E67'),
-(7, 1735689599033, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-retry', 'orders', 'retry', 0, NULL, NULL, NULL, X'626F6479206F6620626568696E642D7265747279'),
-(8, 1735689599051, 'waiting', 1, 1, 0, 0, 0, NULL, 1735689600510, NULL, NULL, NULL, 'retry-due', 'orders', NULL, 0, NULL, 'broker down', NULL, X'626F6479206F662072657472792D647565'),
-(9, 1735689599056, 'abandoned', 1, 1, 1, 0, 1, NULL, NULL, 'permanent', NULL, NULL, 'skipped', 'orders', 'freed', 0, NULL, 'too large', NULL, X'626F6479206F6620736B6970706564'),
-(10, 1735689599061, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-skipped', 'orders', 'freed', 0, NULL, NULL, NULL, X'626F6479206F6620626568696E642D736B6970706564'),
-(11, 1735689599073, 'abandoned', 1, 1, 1, 0, 0, NULL, NULL, 'exhausted', NULL, NULL, 'abandoned', 'orders', 'held', 0, NULL, 'it''s «broken»', NULL, X'626F6479206F66206162616E646F6E6564'),
-(12, 1735689599089, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-0', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D30'),
-(13, 1735689599100, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-1', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D31'),
-(14, 1735689599107, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-2', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D32'),
-(15, 1735689599120, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-3', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D33'),
-(16, 1735689599136, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-4', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D34'),
-(17, 1735689599141, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-5', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D35'),
-(18, 1735689599146, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-6', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D36'),
-(19, 1735689599172, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-7', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D37'),
-(20, 1735689599181, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-8', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D38'),
-(21, 1735689599210, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-9', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D39'),
-(22, 1735689599231, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-10', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3130'),
-(23, 1735689599236, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-11', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3131'),
-(24, 1735689599242, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-12', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3132'),
-(25, 1735689599250, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-13', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3133'),
-(26, 1735689599262, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-14', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3134'),
-(27, 1735689599269, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-15', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3135'),
-(28, 1735689599275, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-16', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3136'),
-(29, 1735689599287, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-17', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3137'),
-(30, 1735689599294, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-18', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3138'),
-(31, 1735689599298, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-19', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3139'),
-(32, 1735689599320, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-0', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D30'),
-(33, 1735689599324, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-1', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D31'),
-(34, 1735689599332, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-2', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D32'),
-(35, 1735689599342, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-3', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D33'),
-(36, 1735689599347, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-4', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D34'),
-(37, 1735689599363, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-5', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D35'),
-(38, 1735689599372, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-6', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D36'),
-(39, 1735689599402, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-7', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D37'),
-(40, 1735689599417, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-8', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D38'),
-(41, 1735689599431, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-9', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D39'),
-(42, 1735689599450, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-10', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3130'),
-(43, 1735689599473, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-11', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3131'),
-(44, 1735689599484, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-12', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3132'),
-(45, 1735689599492, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-13', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3133'),
-(46, 1735689599507, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-14', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3134'),
-(47, 1735689599517, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-15', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3135'),
-(48, 1735689599523, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-16', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3136'),
-(49, 1735689599547, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-17', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3137'),
-(50, 1735689599582, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-18', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3138'),
-(51, 1735689599609, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-19', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3139'),
-(52, 1735689599619, 'claimed', 1, 0, 0, 0, 0, 7383261217238282848, NULL, NULL, NULL, NULL, 'claimed-0', 'orders', 'open', 0, NULL, NULL, NULL, X'626F6479206F6620636C61696D65642D30'),
-(53, 1735689599625, 'claimed', 1, 0, 0, 0, 0, 7383261217238282848, NULL, NULL, NULL, NULL, 'claimed-1', 'orders', 'open', 0, NULL, NULL, NULL, X'626F6479206F6620636C61696D65642D31'),
-(54, 1735689599638, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-claim', 'orders', 'open', 9, NULL, NULL, NULL, X'626F6479206F6620626568696E642D636C61696D'),
-(55, 1735689599652, 'new', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'scheduled', 'orders', 'held', 0, 7258215845006, NULL, NULL, X'626F6479206F66207363686564756C6564'),
-(56, 1735689599672, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'come-due', 'orders', 'held', 0, 1577934245006, NULL, NULL, X'626F6479206F6620636F6D652D647565'),
-(57, 1735689599695, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'empty', 'orders', NULL, 0, NULL, NULL, NULL, X''),
-(58, 1735689599701, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'full', 'orders', 'clé', -7, NULL, NULL, '{"Content-Type":"image/png","a.b":"\"é\" \\"}', X'00FF275C0A'),
-(59, 1735689600526, 'new', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'foreign-due', 'orders', 'other', 0, NULL, NULL, NULL, 'body of foreign-due'),
-(60, 1735689600530, 'new', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'foreign-later', 'orders', 'other', 0, 7258118400000, NULL, NULL, 'body of foreign-later');
+INSERT INTO outbox (seq, created_at, state, started, finished, failed, replays, frees_key, claim, retry_at, reason, published_at, expires_at, id, topic, ordering_key, priority, deliver_after, last_error, headers, payload, cleared) VALUES
+(1, 1735689599132, 'published', 1, 1, 0, 0, 0, NULL, NULL, NULL, 1735689599822, 4889289599822, 'retained', 'orders', NULL, 0, NULL, NULL, NULL, X'626F6479206F662072657461696E6564', 0),
+(2, 1735689599141, 'published', 1, 1, 0, 0, 0, NULL, NULL, NULL, 1735689600159, 1735689600160, 'expired', 'orders', NULL, 0, NULL, NULL, NULL, X'626F6479206F662065787069726564', 0),
+(3, 1735689599151, 'ready', 0, 0, 0, 1, 0, NULL, NULL, NULL, NULL, NULL, 'replayed', 'orders', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207265706C61796564', 0),
+(4, 1735689599163, 'isolated', 2, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'suspect', 'orders', 'crash', 0, NULL, NULL, NULL, X'626F6479206F662073757370656374', 0),
+(5, 1735689599168, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-suspect', 'orders', 'crash', 0, NULL, NULL, NULL, X'626F6479206F6620626568696E642D73757370656374', 0),
+(6, 1735689599172, 'waiting', 1, 1, 1, 0, 0, NULL, 4889289599891, NULL, NULL, NULL, 'retrying', 'orders', 'retry', 0, NULL, 'timed out', NULL, X'626F6479206F66207265747279696E67', 0),
+(7, 1735689599183, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-retry', 'orders', 'retry', 0, NULL, NULL, NULL, X'626F6479206F6620626568696E642D7265747279', 0),
+(8, 1735689599188, 'waiting', 1, 1, 0, 0, 0, NULL, 1735689600090, NULL, NULL, NULL, 'retry-due', 'orders', NULL, 0, NULL, 'broker down', NULL, X'626F6479206F662072657472792D647565', 0),
+(9, 1735689599193, 'abandoned', 1, 1, 1, 0, 1, NULL, NULL, 'permanent', NULL, NULL, 'skipped', 'orders', 'freed', 0, NULL, 'too large', NULL, X'626F6479206F6620736B6970706564', 0),
+(10, 1735689599195, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-skipped', 'orders', 'freed', 0, NULL, NULL, NULL, X'626F6479206F6620626568696E642D736B6970706564', 0),
+(11, 1735689599205, 'abandoned', 1, 1, 1, 0, 0, NULL, NULL, 'exhausted', NULL, NULL, 'abandoned', 'orders', 'held', 0, NULL, 'it''s «broken»', NULL, X'626F6479206F66206162616E646F6E6564', 0),
+(12, 1735689599209, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-0', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D30', 0),
+(13, 1735689599211, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-1', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D31', 0),
+(14, 1735689599222, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-2', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D32', 0),
+(15, 1735689599232, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-3', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D33', 0),
+(16, 1735689599251, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-4', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D34', 0),
+(17, 1735689599259, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-5', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D35', 0),
+(18, 1735689599272, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-6', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D36', 0),
+(19, 1735689599276, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-7', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D37', 0),
+(20, 1735689599288, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-8', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D38', 0),
+(21, 1735689599293, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-9', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D39', 0),
+(22, 1735689599300, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-10', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3130', 0),
+(23, 1735689599306, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-11', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3131', 0),
+(24, 1735689599319, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-12', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3132', 0),
+(25, 1735689599331, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-13', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3133', 0),
+(26, 1735689599335, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-14', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3134', 0),
+(27, 1735689599341, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-15', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3135', 0),
+(28, 1735689599342, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-16', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3136', 0),
+(29, 1735689599347, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-17', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3137', 0),
+(30, 1735689599350, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-18', 'orders', 'held', 0, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3138', 0),
+(31, 1735689599363, 'parked', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'parked-19', 'orders', 'held', 1, NULL, NULL, NULL, X'626F6479206F66207061726B65642D3139', 0),
+(32, 1735689599371, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-0', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D30', 0),
+(33, 1735689599385, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-1', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D31', 0),
+(34, 1735689599389, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-2', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D32', 0),
+(35, 1735689599403, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-3', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D33', 0),
+(36, 1735689599418, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-4', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D34', 0),
+(37, 1735689599420, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-5', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D35', 0),
+(38, 1735689599433, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-6', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D36', 0),
+(39, 1735689599437, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-7', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D37', 0),
+(40, 1735689599444, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-8', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D38', 0),
+(41, 1735689599451, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-9', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D39', 0),
+(42, 1735689599470, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-10', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3130', 0),
+(43, 1735689599474, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-11', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3131', 0),
+(44, 1735689599483, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-12', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3132', 0),
+(45, 1735689599497, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-13', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3133', 0),
+(46, 1735689599509, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-14', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3134', 0),
+(47, 1735689599517, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-15', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3135', 0),
+(48, 1735689599523, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-16', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3136', 0),
+(49, 1735689599531, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-17', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3137', 0),
+(50, 1735689599541, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-18', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3138', 0),
+(51, 1735689599571, 'shelved', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'shelved-19', 'mail', NULL, 0, NULL, NULL, NULL, X'626F6479206F66207368656C7665642D3139', 0),
+(52, 1735689599585, 'claimed', 1, 0, 0, 0, 0, 1000669195456446150, NULL, NULL, NULL, NULL, 'claimed-0', 'orders', 'open', 0, NULL, NULL, NULL, X'626F6479206F6620636C61696D65642D30', 0),
+(53, 1735689599589, 'claimed', 1, 0, 0, 0, 0, 1000669195456446150, NULL, NULL, NULL, NULL, 'claimed-1', 'orders', 'open', 0, NULL, NULL, NULL, X'626F6479206F6620636C61696D65642D31', 0),
+(54, 1735689599618, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'behind-claim', 'orders', 'open', 9, NULL, NULL, NULL, X'626F6479206F6620626568696E642D636C61696D', 0),
+(55, 1735689599637, 'new', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'scheduled', 'orders', 'held', 0, 7258215845006, NULL, NULL, X'626F6479206F66207363686564756C6564', 0),
+(56, 1735689599643, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'come-due', 'orders', 'held', 0, 1577934245006, NULL, NULL, X'626F6479206F6620636F6D652D647565', 0),
+(57, 1735689599651, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'empty', 'orders', NULL, 0, NULL, NULL, NULL, X'', 0),
+(58, 1735689599671, 'ready', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'full', 'orders', 'clé', -7, NULL, NULL, '{"Content-Type":"image/png","a.b":"\"é\" \\"}', X'00FF275C0A', 0),
+(59, 1735689600119, 'new', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'foreign-due', 'orders', 'other', 0, NULL, NULL, NULL, 'body of foreign-due', 0),
+(60, 1735689600125, 'new', 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL, NULL, 'foreign-later', 'orders', 'other', 0, 7258118400000, NULL, NULL, 'body of foreign-later', 0);
 INSERT INTO outbox_claims (token, lease_until) VALUES
-(7383261217238282848, 1735689660518);
+(1000669195456446150, 1735689660102);
 INSERT INTO outbox_format (kind, version, oldest_compatible) VALUES
 ('outbox', 2, 1);
 INSERT INTO outbox_paused (topic) VALUES
@@ -192,6 +192,9 @@ CREATE TRIGGER "outbox_guard" BEFORE INSERT ON "outbox" BEGIN
             THEN RAISE(ABORT, 'invalid message: payload must leave the whole message within 8388608 bytes')
     END;
 END;
+CREATE TRIGGER "outbox_reset" AFTER UPDATE OF reason ON "outbox" WHEN NEW.started = 0 AND NEW.cleared <> 0 BEGIN
+    UPDATE "outbox" SET cleared = 0 WHERE seq = NEW.seq;
+END;
 CREATE TRIGGER "outbox_guard_columns" BEFORE INSERT ON "outbox" BEGIN
     SELECT CASE
         WHEN typeof(NEW.created_at) <> 'integer' OR NEW.created_at NOT BETWEEN 0 AND 253402300799999
@@ -207,8 +210,8 @@ CREATE TRIGGER "outbox_guard_columns" BEFORE INSERT ON "outbox" BEGIN
             THEN NULL
         WHEN NEW.state IS NOT 'new'
             THEN RAISE(ABORT, 'invalid message: state belongs to the store; leave it out')
-        WHEN NEW.started IS NOT 0 OR NEW.finished IS NOT 0 OR NEW.failed IS NOT 0 OR NEW.replays IS NOT 0 OR NEW.frees_key IS NOT 0
-            THEN RAISE(ABORT, 'invalid message: started, finished, failed, replays and frees_key belong to the store; leave them out')
+        WHEN NEW.started IS NOT 0 OR NEW.finished IS NOT 0 OR NEW.failed IS NOT 0 OR NEW.cleared IS NOT 0 OR NEW.replays IS NOT 0 OR NEW.frees_key IS NOT 0
+            THEN RAISE(ABORT, 'invalid message: started, finished, failed, cleared, replays and frees_key belong to the store; leave them out')
         WHEN coalesce(NEW.claim, NEW.retry_at, NEW.reason, NEW.last_error, NEW.published_at, NEW.expires_at) IS NOT NULL
             THEN RAISE(ABORT, 'invalid message: claim, retry_at, reason, last_error, published_at and expires_at belong to the store; leave them out')
     END;

@@ -1,0 +1,162 @@
+package sqlite
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"time"
+)
+
+const (
+	// sweepTime is for how long one recovery goes on sweeping.
+	sweepTime = 500 * time.Millisecond
+
+	// readingSweeps bounds its steps for a view that sets nothing aside, and so is never done.
+	readingSweeps = 4
+
+	// shelvesStep is how many topics it lists.
+	shelvesStep = 2000
+
+	// idleSweepsKept is how many recoveries a view outlasts unused.
+	idleSweepsKept = 3
+)
+
+// sweepSome is the finder's share of a recovery: it looks for what other processes have
+// shelved, and sweeps the views that are in use. Running out of time is no error.
+func (s *table) sweepSome(ctx context.Context) error {
+	began, whole := time.Now(), ctx
+	if deadline, limited := ctx.Deadline(); limited {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	views, err := s.refreshFinder(ctx)
+	for round := 1; len(views) > 0 && err == nil; round++ {
+		views = slices.DeleteFunc(views, func(v *view) bool {
+			more := false
+			if err == nil {
+				err = s.finder.use(ctx, func() (err error) {
+					more, err = s.sweep(ctx, v)
+					more = more && (v.sorts() || round < readingSweeps)
+					return err
+				})
+			}
+			return !more || time.Since(began) > sweepTime
+		})
+	}
+	if ctx.Err() != nil && whole.Err() == nil {
+		return nil
+	}
+	return err
+}
+
+// refreshFinder returns the views that claims have used since its last call.
+func (s *table) refreshFinder(ctx context.Context) (used []*view, err error) {
+	var (
+		found []shelf
+		next  string
+	)
+	err = s.read(ctx, func(db *session) (err error) {
+		found, next, err = listShelves(db, *s.sweptTopic.Load(), shelvesStep)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	f := s.finder
+	err = f.use(ctx, func() error {
+		s.sweptTopic.Store(&next)
+		if f.shelves != nil {
+			f.addShelves(found)
+		}
+		maps.DeleteFunc(f.views, func(_ string, v *view) bool {
+			if v.idleSweeps++; v.idleSweeps == 1 {
+				used = append(used, v)
+			}
+			return v.idleSweeps > idleSweepsKept
+		})
+		return nil
+	})
+	return used, err
+}
+
+// sweep takes one step through what a view's claims jump over. It makes loose what can go
+// after all, and sets the rest aside if the view sorts. The caller has the finder.
+func (s *table) sweep(ctx context.Context, v *view) (more bool, err error) {
+	if len(v.marks) == 0 && (!v.dueIsCrowded || !v.sorts()) {
+		return false, nil
+	}
+	in, most := s.read, readStep
+	if v.sorts() {
+		in, most = s.sort, asideStep
+	}
+	err = in(ctx, func(db *session) error {
+		found, err := s.finder.newSearch(db, v.asked, true)
+		if err != nil {
+			return err
+		}
+		if len(found.view.marks) > 0 {
+			more, err = found.rereadBookmarked(most)
+		} else if found.view.sorts() {
+			_, err = found.offerFirst(dueSQL, sortStep)
+			found.remember(false)
+		}
+		if err != nil {
+			return err
+		}
+		moves := found.moves()
+		more = more || len(moves) > 0 && found.view.dueIsCrowded
+		return s.finder.setStates(db, moves[:min(len(moves), most)])
+	})
+	return more, err
+}
+
+// rereadBookmarked reports whether it stopped short of the bookmark's end.
+func (s *search) rereadBookmarked(most int) (more bool, err error) {
+	var (
+		v     = s.view
+		at    = v.swept
+		loose []rank
+	)
+	for _, priority := range slices.Backward(slices.Sorted(maps.Keys(v.marks))) {
+		if priority > at.priority {
+			continue
+		}
+		if priority < at.priority {
+			at = rank{priority, math.MinInt64}
+		}
+		fromStart, read := at.seq == math.MinInt64, 0
+		err := s.each(restOfPrioritySQL, func(m candidate) error {
+			if more = v.hides(m.rank) && read >= most; more || !v.hides(m.rank) {
+				return errEnough
+			}
+			if at, read = m.rank, read+1; s.passOver(m) {
+				v.notePassed(s.passed[len(s.passed)-1])
+			} else {
+				loose = append(loose, m.rank)
+			}
+			return nil
+		}, at.priority, at.seq)
+		if err != nil {
+			return false, err
+		}
+		if more {
+			break
+		}
+		if most -= read; v.sorts() || fromStart && read <= fewRows {
+			delete(v.marks, priority)
+		}
+	}
+	switch {
+	case len(v.marks) == 0:
+		v.bookmark = newBookmark()
+		return false, nil
+	case !more:
+		v.swept = topRank
+	case len(s.moves()) == 0: // Otherwise the same place has other rows next time.
+		v.swept = at
+	}
+	v.addLoose(loose)
+	return more, nil
+}
