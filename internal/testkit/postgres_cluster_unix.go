@@ -84,8 +84,12 @@ func (c *PostgresCluster) Restart() error {
 	return retry(startTimeout, nil, func(context.Context) error { return c.nodes[c.primary].Start() })
 }
 
-// CutReplication leaves the standby behind, and commits waiting, until FailOver.
+// CutReplication leaves the standby behind, and commits waiting, until FailOver or
+// RestoreReplication.
 func (c *PostgresCluster) CutReplication() { c.replication[c.primary].Cut() }
+
+// RestoreReplication lets the standby catch up.
+func (c *PostgresCluster) RestoreReplication() { c.replication[c.primary].Restore() }
 
 // FailOver stops the primary with no checkpoint, promotes the standby, and makes the
 // old primary a copy of it. It returns when writes are accepted again.

@@ -6,8 +6,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
 // A Proxy passes TCP connections to a server, until it is told to fail.
@@ -16,6 +19,8 @@ type Proxy struct {
 	addr   string
 	target string
 	work   sync.WaitGroup
+
+	toServer, toClient bandwidth
 
 	mu         sync.Mutex
 	listener   net.Listener // nil while cut
@@ -74,6 +79,37 @@ func (p *Proxy) Restore() {
 	p.serve(false)
 }
 
+// Throttle limits each direction to so many bytes a second, which all connections
+// share. Zero lifts the limit.
+func (p *Proxy) Throttle(bytesPerSecond int) {
+	p.toServer.bytesPerSecond.Store(int64(bytesPerSecond))
+	p.toClient.bytesPerSecond.Store(int64(bytesPerSecond))
+}
+
+// bandwidth is one direction of a wire, which carries one chunk at a time.
+type bandwidth struct {
+	bytesPerSecond atomic.Int64
+
+	mu     sync.Mutex
+	freeAt time.Time
+}
+
+// carry returns when the bytes would have crossed the wire.
+func (b *bandwidth) carry(ctx context.Context, bytes int) {
+	rate := b.bytesPerSecond.Load()
+	if rate == 0 {
+		return
+	}
+	b.mu.Lock()
+	if now := time.Now(); b.freeAt.Before(now) {
+		b.freeAt = now
+	}
+	b.freeAt = b.freeAt.Add(time.Duration(int64(bytes) * int64(time.Second) / rate))
+	wait := time.Until(b.freeAt)
+	b.mu.Unlock()
+	sleep.For(ctx, wait)
+}
+
 func (p *Proxy) serve(swallow bool) {
 	p.t.Helper()
 	p.mu.Lock()
@@ -110,7 +146,7 @@ func (p *Proxy) accept(listener net.Listener) {
 		p.mu.Unlock()
 
 		p.work.Go(func() {
-			l.run(client, p.target)
+			l.run(client, p)
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			delete(p.links, l)
@@ -118,7 +154,7 @@ func (p *Proxy) accept(listener net.Listener) {
 	}
 }
 
-func (l *link) run(client net.Conn, target string) {
+func (l *link) run(client net.Conn, p *Proxy) {
 	var pumps sync.WaitGroup
 	defer pumps.Wait()
 	defer l.close()
@@ -127,21 +163,22 @@ func (l *link) run(client net.Conn, target string) {
 	var server net.Conn // stays nil for a link that is swallowed from the start
 	if !l.swallowed.Load() {
 		var err error
-		if server, err = new(net.Dialer).DialContext(l.ctx, "tcp", target); err != nil {
+		if server, err = new(net.Dialer).DialContext(l.ctx, "tcp", p.target); err != nil {
 			return
 		}
 		defer server.Close()
-		pumps.Go(func() { l.pump(client, server) })
+		pumps.Go(func() { l.pump(client, server, &p.toClient) })
 	}
-	pumps.Go(func() { l.pump(server, client) })
+	pumps.Go(func() { l.pump(server, client, &p.toServer) })
 	<-l.ctx.Done()
 }
 
 // pump copies one direction, and closes the link when either end closes.
-func (l *link) pump(to, from net.Conn) {
+func (l *link) pump(to, from net.Conn, wire *bandwidth) {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := from.Read(buffer)
+		wire.carry(l.ctx, n)
 		if l.swallowed.Load() {
 			if err != nil {
 				return

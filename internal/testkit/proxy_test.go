@@ -100,3 +100,22 @@ func TestProxySwallowsAConnectionForGood(t *testing.T) {
 	proxy.Cut()
 	assert.ErrorIs(t, readByte(server, patience), io.EOF)
 }
+
+func TestProxyThrottleIsSharedByItsConnections(t *testing.T) {
+	const bytesEach, bytesPerSecond = 5_000, 100_000
+	p := newProxied(t)
+	p.Throttle(bytesPerSecond)
+	firstClient, firstServer := p.connect(t)
+	secondClient, secondServer := p.connect(t)
+
+	began := time.Now()
+	for _, server := range []net.Conn{firstServer, secondServer} {
+		_, err := server.Write(make([]byte, bytesEach))
+		require.NoError(t, err)
+	}
+	for _, client := range []net.Conn{firstClient, secondClient} {
+		_, err := io.ReadFull(client, make([]byte, bytesEach))
+		require.NoError(t, err)
+	}
+	require.GreaterOrEqual(t, time.Since(began), 2*bytesEach*time.Second/bytesPerSecond)
+}
