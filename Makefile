@@ -42,6 +42,13 @@ DURATION ?= 20m
 chaos: ## Run the long fault test (STORE picks postgres, mongodb or sqlite; SEED replays; SCALE shortens)
 	$(call go-test,e2e,./chaos -timeout=0 -v -run='^TestLongRun$$/$(STORE)' -seed=$(SEED) -scale=$(SCALE) $(TESTFLAGS))
 
+ROWS    ?=
+RELEASE ?=
+
+.PHONY: partial
+partial: ## Measure what one failure costs the rest (STORE and ROWS pick some; RELEASE=1 runs the last release)
+	$(call go-test,e2e,./partial -timeout=0 -v -run='^$$' -bench=. -benchtime=1x -store='$(STORE)' -rows='$(ROWS)' $(if $(RELEASE),-release) $(TESTFLAGS))
+
 .PHONY: soak
 soak: ## Look for leaks on all three stores at once, for 20 minutes or DURATION
 	$(call go-test,e2e,./chaos -timeout=0 -v -parallel=3 -run='^TestSoak$$/$(STORE)' -seed=$(SEED) -soak=$(DURATION) $(TESTFLAGS))
