@@ -5,6 +5,7 @@ package chaos
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +24,7 @@ const (
 	damages       defect = "damages"
 	abandonsEarly defect = "abandons early"
 	leaks         defect = "leaks"
+	takesTurns    defect = "sends one request at a time"
 )
 
 type defectiveStore struct {
@@ -38,7 +40,7 @@ func (s *defectiveStore) Claim(ctx context.Context, req evtoutbox.ClaimRequest) 
 		return nil, err
 	}
 	switch msgs := batch.Messages(); {
-	case len(msgs) == 0:
+	case len(msgs) == 0 || req.Peek:
 	case s.defect == acksEarly:
 		// This loses nothing until the relay dies.
 		return ackedBatch{batch}, batch.Ack(ctx, msgs...)
@@ -72,6 +74,19 @@ func (d defect) spoil(transport evtoutbox.Transport, store *connect.Store) evtou
 		case d == leaks:
 			leak(store)
 		}
+		return transport.Publish(ctx, msg)
+	})
+}
+
+// queue has one request that hangs hold up the rest of its route.
+func (d defect) queue(transport evtoutbox.Transport) evtoutbox.Transport {
+	if d != takesTurns {
+		return transport
+	}
+	var turn sync.Mutex
+	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+		turn.Lock()
+		defer turn.Unlock()
 		return transport.Publish(ctx, msg)
 	})
 }

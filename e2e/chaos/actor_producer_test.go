@@ -3,18 +3,23 @@
 package chaos
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"os"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 )
 
 // producerRole posts to accounts that it shares with the other producers. It prints
-// the outcome, ID and number of messages of each posting.
+// the outcome, ID and number of messages of each posting. A number on standard input
+// is a rate to keep whatever the relays do, or with zero ends that.
 type producerRole struct {
 	Store string
 	Seed  uint64
@@ -48,9 +53,24 @@ func (r producerRole) play() error {
 	if err != nil {
 		return err
 	}
-	var slow atomic.Bool
+	var (
+		slow  atomic.Bool
+		paced atomic.Int64
+	)
+	go func() {
+		for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
+			rate, _ := strconv.ParseInt(orders.Text(), 10, 64) // The harness printed it.
+			paced.Store(rate)
+		}
+	}()
+	currentRate := func() int {
+		if slow.Load() {
+			return cmp.Or(int(paced.Load()), trickle)
+		}
+		return cmp.Or(int(paced.Load()), r.Rate)
+	}
 	for teller := range uint64(tellers) {
-		go r.keepPosting(books, rand.New(rand.NewPCG(r.Seed, teller)), &slow)
+		go keepPosting(books, rand.New(rand.NewPCG(r.Seed, teller)), currentRate)
 	}
 	// On a machine that is too slow for the rate, the backlog would grow without end.
 	for ; ; time.Sleep(time.Second) {
@@ -61,12 +81,9 @@ func (r producerRole) play() error {
 	}
 }
 
-func (r producerRole) keepPosting(books books, random *rand.Rand, slow *atomic.Bool) {
+func keepPosting(books books, random *rand.Rand, currentRate func() int) {
 	for {
-		began, rate := time.Now(), r.Rate
-		if slow.Load() {
-			rate = trickle
-		}
+		began, rate := time.Now(), currentRate()
 		usual := max(2, rate/(tellers*postingsPerSecond))
 		p := newPosting(random.IntN(accounts), 1+random.IntN(2*usual-1))
 		dice := random.IntN(20)

@@ -21,14 +21,15 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/stores/sqlite"
+	"github.com/evtoutbox/outbox/transports/webhook"
 )
 
 // riggedRole is the real relay, between a store and a transport that are wrapped. A
 // line on standard input arms a trap, and the relay prints its name when it springs.
 type riggedRole struct {
-	Lease, Retention         time.Duration
-	Store, Transport, Listen string
-	Defect                   defect
+	Lease, Retention                   time.Duration
+	Store, Transport, Webhooks, Listen string
+	Defect                             defect
 }
 
 // A trap is a fault at one step of a relay's work.
@@ -70,7 +71,15 @@ func (r riggedRole) play() error {
 		}
 		return err
 	})
-	relay, err := evtoutbox.NewRelay(&defectiveStore{riggedStore: rigged, defect: r.Defect}, r.Defect.spoil(publish, store), evtoutbox.Config{Lease: r.Lease, MaxInFlight: maxInFlight})
+	cfg := evtoutbox.Config{Lease: r.Lease, MaxInFlight: maxInFlight}
+	for _, route := range webhookRoutes {
+		hook, err := webhook.New(nil, webhook.Config{URL: r.Webhooks})
+		if err != nil {
+			return err
+		}
+		cfg.Routes = append(cfg.Routes, evtoutbox.Route{Topic: route + ".*", Transport: r.Defect.queue(hook)})
+	}
+	relay, err := evtoutbox.NewRelay(&defectiveStore{riggedStore: rigged, defect: r.Defect}, r.Defect.spoil(publish, store), cfg)
 	if err != nil {
 		return err
 	}
@@ -144,7 +153,7 @@ func (s *riggedStore) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (ev
 		return nil, err
 	}
 	msgs := batch.Messages()
-	if len(msgs) > 0 {
+	if len(msgs) > 0 && !req.Peek { // A peek owns nothing.
 		s.signalIf(crashAfterClaim, syscall.SIGKILL)
 		s.signalIf(freezeAfterClaim, syscall.SIGSTOP)
 		if hold, armed := s.lies(poolExhausted); armed && s.exhaustPool(hold) {

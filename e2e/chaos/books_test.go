@@ -8,6 +8,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -41,12 +42,16 @@ func newPosting(account, messages int) posting {
 	return posting{ID: rand.Text()[:16], Account: account, Messages: messages}
 }
 
-// messages spreads over two topics, two priorities, four keys and no key.
+// messages spreads over four topics of its route, two priorities, four keys and no key.
 func (p posting) messages() []evtoutbox.Message {
 	msgs := make([]evtoutbox.Message, p.Messages)
 	for i := range msgs {
 		id := fmt.Sprint(p.ID, "-", i)
-		msgs[i] = evtoutbox.Message{ID: id, Topic: []string{"bank.debited", "bank.credited"}[i%2], Payload: payloadOf(id)}
+		topic := routeOf(p.Account) + []string{".debited", ".credited", ".held", ".freed"}[i%4]
+		msgs[i] = evtoutbox.Message{ID: id, Topic: topic, Payload: payloadOf(id)}
+		if routeOf(p.Account) != bankRoute {
+			msgs[i].Headers = map[string]string{accountHeader: strconv.Itoa(p.Account)}
+		}
 		switch {
 		case p.Account == canaryAccount:
 			msgs[i].Priority = 10

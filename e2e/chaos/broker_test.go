@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
+	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
@@ -58,7 +59,7 @@ func startBroker(t *testing.T, size int) *broker {
 	}
 	require.NoError(t, b.await("the stream is made", nil, func(ctx context.Context, js jetstream.JetStream) error {
 		_, err := js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: streamName, Subjects: []string{"bank.>", probeSubject}, Replicas: size, Duplicates: b.window,
+			Name: streamName, Subjects: []string{bankRoute + ".>", probeSubject}, Replicas: size, Duplicates: b.window,
 		})
 		return err
 	}))
@@ -115,8 +116,8 @@ func (b *broker) leader() (leader *testkit.Node, err error) {
 	return leader, err
 }
 
-// readAll returns the headers and payloads that the stream holds, in its order.
-func (b *broker) readAll(visit func(header nats.Header, payload []byte)) error {
+// readAll visits what the stream holds, in its order.
+func (b *broker) readAll(visit func(arrival)) error {
 	next := uint64(1)
 	for done := false; !done; {
 		// Each try goes on from where the last one ended.
@@ -135,7 +136,7 @@ func (b *broker) readAll(visit func(header nats.Header, payload []byte)) error {
 	return nil
 }
 
-func readFrom(ctx context.Context, js jetstream.JetStream, next *uint64, visit func(nats.Header, []byte)) error {
+func readFrom(ctx context.Context, js jetstream.JetStream, next *uint64, visit func(arrival)) error {
 	stream, err := js.Stream(ctx, streamName)
 	if err != nil {
 		return err
@@ -152,11 +153,12 @@ func readFrom(ctx context.Context, js jetstream.JetStream, next *uint64, visit f
 			return err
 		}
 		for msg := range batch.Messages() {
-			if meta, err := msg.Metadata(); err != nil || meta.Sequence.Stream != *next {
+			meta, err := msg.Metadata()
+			if err != nil || meta.Sequence.Stream != *next {
 				return errors.Join(fmt.Errorf("entry %d did not come next", *next), err)
 			}
 			if *next++; msg.Subject() != probeSubject {
-				visit(msg.Headers(), msg.Data())
+				visit(arrival{msg.Headers().Get(evtoutbox.HeaderID), msg.Data(), meta.Timestamp})
 			}
 		}
 	}

@@ -43,9 +43,32 @@ func TestCheckerCatchesARelayThat(t *testing.T) {
 	}
 }
 
+func TestCheckerCatchesARelayThatHoldsUpHealthyMessages(t *testing.T) {
+	t.Parallel()
+	r := startRun(t, onSQLite, settings{seed: 1, rate: shortRate, defect: takesTurns, troubleAlone: healthyWait.limit(0) + 2*time.Second})
+	require.NoError(t, r.inflict(strike{fault: webhookFaults()[0], alone: true}))
+	v, err := r.finish()
+	require.NoError(t, err)
+	assert.NoError(t, v.err())
+	assert.ErrorContains(t, v.slowRecoveries(), `healthy wait after "some keys hang"`)
+}
+
+func TestOnlyHealthyMessagesInASpellAreTimed(t *testing.T) {
+	at := func(second int64) time.Time { return time.Unix(second, 0) }
+	s := spell{afflicts: func(account int) bool { return account == 1 }, began: at(10), ended: at(20)}
+	postings := []posting{{ID: "before", Messages: 1}, {ID: "afflicted", Account: 1, Messages: 1}, {ID: "after", Messages: 1}, {ID: "healthy", Messages: 2}}
+	committed := map[string]time.Time{"before": at(9), "afflicted": at(11), "after": at(21), "healthy": at(19)}
+	arrived := map[string]time.Time{"before-0": at(99), "afflicted-0": at(99), "after-0": at(99), "healthy-0": at(20), "healthy-1": at(22)}
+
+	longest, _ := s.longestWait(postings, committed, arrived)
+	assert.Equal(t, 3*time.Second, longest)
+	_, found := s.longestWait(postings[:3], committed, arrived)
+	assert.False(t, found)
+}
+
 func TestCheckerCatchesACommitThatTheDatabaseUndid(t *testing.T) {
 	t.Parallel()
-	r := &run{t: t, broker: startBroker(t, 1)}
+	r := &run{t: t, broker: startBroker(t, 1), webhooks: new(webhooks)}
 	r.tally.hearProducer(saidCommitted + " GONE 3")
 	v, err := r.judge(nil)
 	require.NoError(t, err)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -33,6 +34,7 @@ const (
 	plainRelay
 	aProducer
 	theServers
+	theWebhooks
 	// theNetwork is every relay's link at once, so no other fault may overlap.
 	theNetwork
 )
@@ -68,7 +70,7 @@ func (r *run) faults() []fault {
 	if len(r.wrongClocks) > 0 {
 		faults = append(faults, fault{name: "relay's clock wrong", target: plainRelay, do: spoilClock})
 	}
-	return append(append(faults, r.broker.faults()...), r.database.faults...)
+	return slices.Concat(faults, webhookFaults(), r.broker.faults(), r.database.faults)
 }
 
 // spring arms the trap, and waits until the relay has walked into it.

@@ -20,6 +20,8 @@ const (
 	takeover recoveryKind = "takeover"
 	// resumption runs from a server's accepting writes again until a new message is published.
 	resumption recoveryKind = "resumption"
+	// healthyWait is the longest that a message waits while a webhook fails for others.
+	healthyWait recoveryKind = "healthy wait"
 )
 
 func (k recoveryKind) limit(lease time.Duration) time.Duration {

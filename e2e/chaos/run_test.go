@@ -30,7 +30,7 @@ const (
 	// On a busy machine, a call to MongoDB can outlast the short one.
 	mongoLease  = 5 * time.Second
 	poll        = time.Second
-	maxInFlight = 100
+	maxInFlight = 300 // Each of the three routes has a third.
 
 	relayCount    = 3
 	producerCount = 3
@@ -41,6 +41,8 @@ type settings struct {
 	// rate is the messages a second of all producers together. At zero there are none.
 	rate      int
 	retention time.Duration
+	// troubleAlone is how long a webhook's trouble lasts when it is the only fault.
+	troubleAlone time.Duration
 	// defect, if set, is in the only relay.
 	defect defect
 	// plain has every relay be the real binary. Otherwise the first is rigged.
@@ -55,6 +57,7 @@ type run struct {
 	lease       time.Duration
 	database    database
 	broker      *broker
+	webhooks    *webhooks
 	relays      []*relay
 	producers   []*process
 	wrongClocks []string
@@ -82,6 +85,7 @@ type relay struct {
 func startRun(t *testing.T, topology topology, s settings) *run {
 	t.Helper()
 	r := &run{t: t, settings: s, lease: cmp.Or(topology.lease, shortLease), database: topology.start(t), broker: startBroker(t, topology.brokers)}
+	r.webhooks = startWebhooks(t)
 	r.openLogs()
 	r.openStore()
 
@@ -144,13 +148,14 @@ func (r *run) startRelay(number int, program string) {
 	rel.toStore, storeURL = newLink(r.t, r.database.url, r.database.addrs)
 	rel.toBroker, brokerURL = newLink(r.t, r.broker.url(), r.broker.addrs)
 
+	routes := r.webhooks.routesFile(r.t)
 	command := func() (*exec.Cmd, error) {
-		return exec.Command(rel.program, "relay", "--store", storeURL, "--transport", brokerURL, "--listen", rel.metricsAddr,
+		return exec.Command(rel.program, "relay", "--config", routes, "--store", storeURL, "--transport", brokerURL, "--listen", rel.metricsAddr,
 			"--lease", r.lease.String(), "--max-in-flight", strconv.Itoa(maxInFlight), "--retention", r.retention.String()), nil
 	}
 	if program == "" {
 		command = role{Relay: &riggedRole{
-			Store: withPoolSize(storeURL) + r.database.driverNeeds, Transport: brokerURL, Listen: rel.metricsAddr,
+			Store: withPoolSize(storeURL) + r.database.driverNeeds, Transport: brokerURL, Webhooks: r.webhooks.url, Listen: rel.metricsAddr,
 			Lease: r.lease, Retention: r.retention, Defect: r.defect,
 		}}.command
 	}

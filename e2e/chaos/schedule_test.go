@@ -34,6 +34,7 @@ type round struct {
 const (
 	producerLane = relayCount + iota
 	serverLane
+	webhookLane
 	laneCount
 )
 
@@ -52,6 +53,9 @@ func (s *schedule) next(timed ...recoveryKind) (r round) {
 		case theServers:
 			st.pause *= 10
 			r.lanes[serverLane] = append(r.lanes[serverLane], st)
+		case theWebhooks:
+			st.pause *= 5
+			r.lanes[webhookLane] = append(r.lanes[webhookLane], st)
 		case theNetwork:
 		}
 	}

@@ -12,8 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/conform/ledger"
 )
@@ -24,18 +22,20 @@ type tally struct {
 	messages, diskFull atomic.Int64
 
 	mu         sync.Mutex
-	outcomes   map[string]string // by posting
+	outcomes   map[string]string    // by posting
+	heardAt    map[string]time.Time // when each outcome was
 	faults     map[string]int
 	faultCount int
 	abandoned  []evtoutbox.Record
 	recoveries []recovery
+	spells     []spell
 }
 
 func (t *tally) update(change func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.outcomes == nil {
-		t.outcomes, t.faults = map[string]string{}, map[string]int{}
+		t.outcomes, t.heardAt, t.faults = map[string]string{}, map[string]time.Time{}, map[string]int{}
 	}
 	change()
 }
@@ -52,7 +52,7 @@ func (t *tally) hearProducer(line string) {
 	case saidDiskFull:
 		t.diskFull.Add(1)
 	}
-	t.update(func() { t.outcomes[id] = outcome })
+	t.update(func() { t.outcomes[id], t.heardAt[id] = outcome, time.Now() })
 }
 
 func (t *tally) noteFault(name string) {
@@ -63,7 +63,7 @@ func (t *tally) noteAbandoned(record evtoutbox.Record) {
 	t.update(func() { t.abandoned = append(t.abandoned, record) })
 }
 
-// A verdict compares the business table with the stream.
+// A verdict compares the business table with the stream and the webhooks.
 type verdict struct {
 	ledger.Report
 
@@ -119,12 +119,20 @@ func (r *run) judge(postings []posting) (verdict, error) {
 			v.misjudged = append(v.misjudged, fmt.Sprintf("%s as %s after %+v: %s", record.ID, record.Reason, record.Attempts, record.LastError))
 		}
 	}
-	err := r.broker.readAll(func(header nats.Header, payload []byte) {
-		id := header.Get(evtoutbox.HeaderID)
-		if book.Arrived(id); !bytes.Equal(payload, payloadOf(id)) {
-			v.damaged = append(v.damaged, id)
+	arrived := map[string]time.Time{}
+	note := func(a arrival) {
+		if book.Arrived(a.id); !bytes.Equal(a.payload, payloadOf(a.id)) {
+			v.damaged = append(v.damaged, a.id)
 		}
-	})
+		arrived[a.id] = cmp.Or(arrived[a.id], a.at)
+	}
+	r.webhooks.readAll(note)
+	err := r.broker.readAll(note)
+	for _, s := range r.tally.spells {
+		if took, found := s.longestWait(postings, r.tally.heardAt, arrived); found {
+			v.recoveries = append(v.recoveries, recovery{healthyWait, s.fault, took})
+		}
+	}
 	v.Report = book.Report()
 	return v, err
 }
