@@ -113,7 +113,7 @@ func (r *run) judge(postings []posting) (verdict, error) {
 		}
 	}
 	for _, record := range r.tally.abandoned {
-		if record.Reason == evtoutbox.ReasonPoison && record.Attempts.Gap() >= poisonGap {
+		if record.Reason == evtoutbox.ReasonPoison && record.Attempts.Gap()-record.Cleared >= poisonGap {
 			v.poisoned++
 		} else {
 			v.misjudged = append(v.misjudged, fmt.Sprintf("%s as %s after %+v: %s", record.ID, record.Reason, record.Attempts, record.LastError))

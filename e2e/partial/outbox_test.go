@@ -72,6 +72,12 @@ func (t *trial) outboxAt(url, binary string) *outbox {
 	o.store, err = connector.OpenStore(connect.StoreSettings{URL: connect.Secret{Value: url}}, connect.Tune)
 	require.NoError(t, err)
 	t.Cleanup(o.store.Close)
+	t.Cleanup(func() {
+		if t.Failed() {
+			left, _ := exec.Command(binary, "list", "--limit", "5", "--store", url).CombinedOutput() // It prints its own error.
+			t.Logf("the oldest messages in the store:\n%s", left)
+		}
+	})
 	return o
 }
 
