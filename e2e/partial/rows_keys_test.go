@@ -88,7 +88,7 @@ func retryAfter(keys int) func(*trial) {
 
 			t.await("the rest are retried", func() bool {
 				if box.stored(evtoutbox.StatusRetrying) > 0 {
-					box.command("retry", "--all")
+					box.command("retry", "--status", "retrying")
 				}
 				return box.undelivered() == 0
 			})
