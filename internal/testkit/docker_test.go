@@ -113,6 +113,7 @@ func TestDockerProvidesAMongoReplicaSet(t *testing.T) {
 }
 
 func TestDockerProvidesRabbitMQ(t *testing.T) {
+	skipIfShort(t)
 	binDir := localBinDir(t, rabbitRecipe.product)
 	engine := newFakeEngine(t)
 	var inside rabbitNode

@@ -124,13 +124,23 @@ func TestNothingOutlivesAKilledTestBinary(t *testing.T) {
 		return
 	}
 	skipIfSet(t, postgresRecipe.urlVariable) // the run would leave a database there
-	for _, server := range []string{"pgbouncer", "mongodb", "rabbitmq"} {
+	for _, server := range []string{"pgbouncer", "mongodb"} {
 		t.Run(server, func(t *testing.T) {
 			run := startDoomed(t, server+" nats family")
 			run.Kill()
 			run.requireNothingLeft(t)
 		})
 	}
+}
+
+func TestRabbitMQDoesNotOutliveAKilledTestBinary(t *testing.T) {
+	if beDoomed(t) {
+		return
+	}
+	skipIfShort(t)
+	run := startDoomed(t, "rabbitmq nats family")
+	run.Kill()
+	run.requireNothingLeft(t)
 }
 
 func TestNothingOutlivesATestTimeout(t *testing.T) {

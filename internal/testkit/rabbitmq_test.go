@@ -8,6 +8,16 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// skipIfShort is for tests that boot RabbitMQ, which take most of this package's time.
+// make test-e2e runs them, and finds them by "RabbitMQ" in their names.
+func skipIfShort(t *testing.T) {
+	t.Helper()
+	require.Contains(t, t.Name(), "RabbitMQ")
+	if testing.Short() {
+		t.Skip("make test-e2e runs this")
+	}
+}
+
 func openRabbitChannel(t *testing.T, brokerURL string) (*amqp.Connection, *amqp.Channel) {
 	t.Helper()
 	conn, err := amqp.Dial(brokerURL)
@@ -34,6 +44,7 @@ func publishOrder(t *testing.T, channel *amqp.Channel) *amqp.DeferredConfirmatio
 }
 
 func TestRabbitMQKeepsDurableMessagesAcrossARestart(t *testing.T) {
+	skipIfShort(t)
 	skipIfSet(t, rabbitRecipe.urlVariable)
 	broker := RabbitMQ(t)
 	_, channel := openRabbitChannel(t, broker.URL())
@@ -50,6 +61,7 @@ func TestRabbitMQKeepsDurableMessagesAcrossARestart(t *testing.T) {
 }
 
 func TestRabbitMQBlocksPublishersDuringAMemoryAlarm(t *testing.T) {
+	skipIfShort(t)
 	skipIfSet(t, rabbitRecipe.urlVariable)
 	broker := RabbitMQ(t)
 	conn, channel := openRabbitChannel(t, broker.URL())
@@ -66,6 +78,7 @@ func TestRabbitMQBlocksPublishersDuringAMemoryAlarm(t *testing.T) {
 }
 
 func TestRabbitMQPassesAMendedBrokerToTheNextTest(t *testing.T) {
+	skipIfShort(t)
 	skipIfSet(t, rabbitRecipe.urlVariable)
 	var nodeURL string
 	t.Run("leaves a message and an alarm", func(t *testing.T) {
