@@ -87,16 +87,22 @@ func (r *Relay) lookUpStatuses(life lifetime, byID map[string]*Delivery) error {
 			unknown = append(unknown, id)
 		}
 	}
-	// Records carry their payloads, so not too many at once.
-	for ids := range slices.Chunk(unknown, 100) {
-		records, err := callStore(life.settling, func(ctx context.Context) ([]Record, error) { return r.store.Lookup(ctx, ids...) })
+	return r.lookUp(life.settling, unknown, func(record Record) {
+		if delivery := byID[record.ID]; delivery != nil {
+			delivery.Status = record.Status
+		}
+	})
+}
+
+// lookUp asks for a few records at a time, since they carry their payloads.
+func (r *Relay) lookUp(ctx context.Context, ids []string, found func(Record)) error {
+	for some := range slices.Chunk(ids, 100) {
+		records, err := callStore(ctx, func(ctx context.Context) ([]Record, error) { return r.store.Lookup(ctx, some...) })
 		if err != nil {
 			return err
 		}
 		for _, record := range records {
-			if delivery := byID[record.ID]; delivery != nil {
-				delivery.Status = record.Status
-			}
+			found(record)
 		}
 	}
 	return nil

@@ -88,6 +88,29 @@ func TestHealthOutageEndsWhenAnotherRelaySendsTheLastMessage(t *testing.T) {
 	})
 }
 
+func TestHealthOutageOutlastsALongBackoffUntilItsMessagesAreGone(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.onPublish(onBadKeys(fails(errRefused)))
+		r.enqueue(onKeys(1, "a", "good")...)
+		relay := r.relay(config{Backoff: evtoutbox.Exponential(10*time.Minute, time.Hour, 20)})
+		r.start(relay)
+		pass(time.Second)
+		r.enqueue(onKeys(5, "a", "bad")...)
+		for range 100 {
+			pass(9 * time.Second)
+			require.Len(t, relay.Outages(), 1)
+		}
+		admin, err := evtoutbox.NewAdmin(r.memory, evtoutbox.AdminConfig{Logger: r.logger()})
+		require.NoError(t, err)
+		_, err = admin.Repair(t.Context(), evtoutbox.RepairRequest{
+			Action: evtoutbox.ActionDiscard, Filter: evtoutbox.Filter{Statuses: []evtoutbox.Status{evtoutbox.StatusRetrying}},
+		})
+		require.NoError(t, err)
+		pass(9 * time.Second)
+		assert.Empty(t, relay.Outages())
+	})
+}
+
 func TestHealthNamesAStoreThatFails(t *testing.T) {
 	errLate := errors.New("cannot execute UPDATE in a read-only transaction")
 	for name, tc := range map[string]struct {

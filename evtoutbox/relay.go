@@ -107,6 +107,7 @@ func (r *Relay) Run(ctx context.Context) error {
 	workers.Go(func() { r.keepListening(ctx) })
 	workers.Go(func() { r.keepRecovering(ctx) })
 	workers.Go(func() { r.keepPurging(ctx) })
+	workers.Go(func() { r.keepCheckingWitnesses(ctx) })
 	r.tell(func(now time.Time) {
 		r.life, r.workers = life, &workers
 		r.scheduler.Start(now)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/evtoutbox/outbox/internal/schedule"
@@ -139,6 +140,22 @@ func (r *Relay) recoverStuck(ctx context.Context) error {
 		r.tell(r.scheduler.Recovered)
 	}
 	return err
+}
+
+// keepCheckingWitnesses ends the outages whose messages were discarded, or sent by another relay.
+func (r *Relay) keepCheckingWitnesses(ctx context.Context) {
+	for sleep.For(ctx, 3*time.Second) {
+		var ids []string
+		r.tell(func(now time.Time) { ids = r.scheduler.Witnesses(now) })
+		err := r.lookUp(ctx, slices.Clone(ids), func(record Record) {
+			if record.Status == StatusRetrying || record.Status == StatusProcessing {
+				ids = slices.DeleteFunc(ids, func(id string) bool { return id == record.ID })
+			}
+		})
+		if err == nil && len(ids) > 0 {
+			r.tell(func(now time.Time) { r.scheduler.WitnessesGone(ids, now) })
+		}
+	}
 }
 
 // purgeStep is small enough that no writer waits long behind it.

@@ -266,9 +266,7 @@ func (s *Scheduler) Settled(b *Batch, msgs []*Message, now time.Time) {
 		if r := m.route; r != nil {
 			r.room.add(m, -1)
 			r.acquit(m)
-			if m.Delay > 0 {
-				r.outages.keepUntil(m.Topic, now.Add(min(m.Delay, time.Minute)))
-			}
+			r.outages.awaitRetry(m, now)
 		}
 	}
 	b.settleTrouble, s.link.progressAt = trouble{}, now

@@ -33,7 +33,7 @@ var defects = map[string]defect{
 	"Retry-After is ignored":                        {"outages.go", "m.Delay = cmp.Or(m.Result.RetryAfter, ", "m.Delay = cmp.Or(0, ", "backoff"},
 	"an outage is not reported":                     {"outages.go", "f.report(stopped && ", "f.report(stopped && false && ", "health"},
 	"a last suspect has company":                    {"suspects.go", "case t.isolating && len(s.batches) == 0:", "case t.isolating:", "poison"},
-	"claims ignore a slow link":                     {"store.go", "firstClaimBytes, leastClaimBytes = 1 << 20, 128 << 10", "firstClaimBytes, leastClaimBytes = 8 << 20, 8 << 20", "liveness"},
+	"claims ignore a slow link":                     {"store.go", "firstClaimBytes, leastClaimBytes = 1 << 20, 128 << 10", "firstClaimBytes, leastClaimBytes = 8 << 20, 8 << 20", "health|liveness"},
 }
 
 func TestSimulationCatchesBrokenSchedulers(t *testing.T) {

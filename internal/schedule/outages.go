@@ -50,8 +50,11 @@ var errSilence = errors.New("the destination has not answered for several second
 type failures struct {
 	Outage
 
+	// latest is the time of the last failure, or of the retry that it has caused.
 	latest, wantedUntil time.Time
 	reported            bool
+	// witness is the message whose retry, at wantedUntil, keeps this from being forgotten.
+	witness string
 	// failing are the culprits that were not failing before.
 	failing []string
 	// onset is when an attempt began whose failure is an outage by itself, if nothing
@@ -177,12 +180,16 @@ func (t *outageTracker) blame(m *Message, result Result, began, now time.Time) {
 }
 
 func (t *outageTracker) charge(f *failures, culprit string, m *Message, result Result, began, now time.Time) {
-	if f.latest = now; f.Err == nil || !errors.Is(result.Err, errSilence) {
+	if f.Err == nil || !errors.Is(result.Err, errSilence) {
 		f.Err = result.Err
 	}
+	if now.After(f.latest) {
+		f.latest = now
+	}
 	f.keepUntil(now)
-	// A message that went on failing while others succeeded is a bad message, and no news.
-	first, unproven, unavailable := m.Finished == 0, t.lastSuccess.IsZero(), result.Class == Unavailable
+	// A message that went on failing or hanging while others succeeded is a bad message, and no news.
+	first := m.Finished == 0 && t.lastSuccess.Sub(began) < time.Second
+	unproven, unavailable := t.lastSuccess.IsZero(), result.Class == Unavailable
 	if first || unproven {
 		f.failing = addCulprit(f.failing, culprit)
 		if f.Topic != "" && (unavailable || first && unproven) {
@@ -233,9 +240,48 @@ func (t *outageTracker) keepUntil(topic string, until time.Time) {
 	t.topics[topic].keepUntil(until)
 }
 
-func (f *failures) keepUntil(until time.Time) {
-	if f != nil && until.After(f.wantedUntil) {
+func (f *failures) keepUntil(until time.Time) bool {
+	later := f != nil && until.After(f.wantedUntil)
+	if later {
 		f.wantedUntil = until
+	}
+	return later
+}
+
+// awaitRetry keeps failures in mind until their message is due again. A destination that
+// refuses everything is out however long the backoff, but a Retry-After proves less.
+func (t *outageTracker) awaitRetry(m *Message, now time.Time) {
+	if m.Result.Class == Unavailable {
+		t.keepUntil(m.Topic, now.Add(min(m.Delay, time.Minute)))
+	} else if m.Result.Class == Failed {
+		for _, f := range [...]*failures{t.route, t.topics[m.Topic]} {
+			if f.keepUntil(now.Add(m.Delay)) {
+				f.witness, f.latest = m.ID, f.wantedUntil
+			}
+		}
+	}
+}
+
+// Witnesses returns the IDs of the messages whose distant retries keep outages open.
+func (s *Scheduler) Witnesses(now time.Time) (ids []string) {
+	for _, r := range s.routes {
+		for f := range r.outages.all {
+			if f.reported && f.witness != "" && f.wantedUntil.Sub(now) > forgetAfter {
+				ids = append(ids, f.witness)
+			}
+		}
+	}
+	return ids
+}
+
+// WitnessesGone says that these will not be tried again, as when another relay has sent them.
+func (s *Scheduler) WitnessesGone(ids []string, now time.Time) {
+	for _, r := range s.routes {
+		for f := range r.outages.all {
+			if slices.Contains(ids, f.witness) {
+				f.witness, f.wantedUntil = "", now
+			}
+		}
 	}
 }
 
@@ -278,7 +324,7 @@ func (t *outageTracker) review(now time.Time) (resumed bool) {
 			t.forget(f, now)
 		case f.Topic == "" || f.reported || t.route == nil || !t.route.reported:
 			stopped := f.paused || len(f.failing) >= several || f.onset.After(t.lastSuccess) || f.onset.Equal(t.lastSuccess) && !f.onset.IsZero()
-			f.report(stopped && f.latest.Sub(f.Began) >= reportAfter, t.news, now)
+			f.report(stopped && min(f.latest.Sub(f.Began), now.Sub(f.Began)) >= reportAfter, t.news, now)
 		}
 	}
 	return t.paused < wasPaused

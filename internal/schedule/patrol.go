@@ -66,9 +66,7 @@ func (s *Scheduler) checkRunning(q *keyQueue, now time.Time) bool {
 		return false
 	}
 	r.acquit(m) // It must not keep the next suspects waiting.
-	if overtaken := r.slots.lastPrompt.Sub(q.attempt.began) > time.Second; !overtaken {
-		r.outages.noteSilence(m, q.attempt.began, now)
-	}
+	r.outages.noteSilence(m, q.attempt.began, now)
 	return true
 }
 

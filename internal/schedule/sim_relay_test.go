@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -129,7 +130,11 @@ func (r *simRelay) keepRenewing(b *Batch, shell *simBatch) {
 		return
 	}
 	r.later(r.config.Lease/6, func() {
-		if !r.storeDown() && !shell.closed {
+		switch {
+		case r.storeDown() || shell.closed:
+		case !slices.Contains(r.store.leases, shell.lease):
+			r.scheduler.Halt(b)
+		default:
 			shell.lease.until = r.now.Add(r.config.Lease)
 			b.Renewed(r.now)
 		}

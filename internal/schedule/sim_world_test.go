@@ -77,7 +77,7 @@ func newWorld(seed uint64) *world {
 	w.now = w.start
 	w.config = Config{
 		BatchSize: pick(w, 500, 500, 50), MaxInFlight: 2000, MaxInFlightBytes: pick(w, 32<<20, 32<<20, 2<<20), SuspectGap: 2, PoisonGap: 4,
-		PollInterval: time.Second, Lease: 30 * time.Second, PublishTimeout: 30 * time.Second,
+		PollInterval: time.Second, Lease: pick(w, 30*time.Second, 2*time.Second), PublishTimeout: 30 * time.Second,
 	}
 	w.store.hints = pick(w, true, true, true, false)
 	w.storeLatency = pick(w, time.Millisecond, time.Millisecond, 5*time.Millisecond, 40*time.Millisecond)
