@@ -20,18 +20,18 @@ type defect struct{ file, right, wrong, check string }
 
 var defects = map[string]defect{
 	"a key goes on after a failure":                 {"dispatch.go", "if result.Class == Published {", "if true {", "order"},
-	"a key goes on past a message that had no room": {"batch.go", `broken[m.Key] = m.Key != ""`, "", "order"},
+	"a key goes on past a message that had no room": {"admit.go", `broken[m.Key] = m.Key != ""`, "", "order"},
 	"the lease is not checked":                      {"dispatch.go", "now.Sub(q.batch.leasedAt) >= s.config.Lease", "false", "lease"},
 	"room is not checked":                           {"route.go", "b.used.bytes += sign * m.Size", "", "memory"},
 	"the rate is not kept":                          {"dispatch.go", "r.takeToken(now); !ok", "r.takeToken(now); !ok && false", "limits"},
 	"a hard limit is passed":                        {"dispatch.go", "case r.slots.atHardLimit():", "case false:", "limits"},
 	"hung attempts keep counting":                   {"concurrency.go", "if !a.excused && !a.began.After(evidence) {", "if false {", "independence"},
 	"nothing is claimed past hung":                  {"route.go", "case r.slots.stalled:", "case false:", "independence"},
-	"probes take only the oldest":                   {"claims.go", "b.Newest = f.probeClaims%2 == 0", "", "independence"},
-	"nothing is ever paused":                        {"outages.go", "if !f.paused && len(f.down) >= several", "if false && len(f.down) >= several", "probes"},
+	"probes take only the oldest":                   {"pause.go", "b.Newest = f.probeClaims%2 == 0", "", "independence"},
+	"nothing is ever paused":                        {"pause.go", "if !f.paused && len(f.down) >= several", "if false && len(f.down) >= several", "probes"},
 	"a pause is never probed":                       {"claims.go", "s.planProbe(r, now)", "", "independence|probes|health"},
-	"Retry-After is ignored":                        {"outages.go", "m.Delay = cmp.Or(m.Result.RetryAfter, ", "m.Delay = cmp.Or(0, ", "backoff"},
-	"an outage is not reported":                     {"outages.go", "f.report(stopped && ", "f.report(stopped && false && ", "health"},
+	"Retry-After is ignored":                        {"pause.go", "m.Delay = cmp.Or(m.Result.RetryAfter, ", "m.Delay = cmp.Or(0, ", "backoff"},
+	"an outage is not reported":                     {"health.go", "f.report(stopped && ", "f.report(stopped && false && ", "health"},
 	"a last suspect has company":                    {"suspects.go", "case t.isolating && len(s.batches) == 0:", "case t.isolating:", "poison"},
 	"claims ignore a slow link":                     {"store.go", "firstClaimBytes, leastClaimBytes = 1 << 20, 128 << 10", "firstClaimBytes, leastClaimBytes = 8 << 20, 8 << 20", "health|liveness"},
 }

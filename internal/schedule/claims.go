@@ -22,13 +22,9 @@ type claimLane struct {
 	emptyHeld int
 }
 
-const (
-	// claimLinger is how long a claim waits for room for a whole batch, which is much
-	// cheaper than several small ones.
-	claimLinger = 50 * time.Millisecond
-	// probeSpacing is the least time between a route's probes, however many topics it has.
-	probeSpacing = 50 * time.Millisecond
-)
+// claimLinger is how long a claim waits for room for a whole batch, which is much
+// cheaper than several small ones.
+const claimLinger = 50 * time.Millisecond
 
 func (l *claimLane) wakeBy(t time.Time) {
 	if t.Before(l.due) {
@@ -91,32 +87,6 @@ func (s *Scheduler) planOrdinary(lane *claimLane, only *route, now time.Time) {
 	}
 	s.skip(b, func(r *route) bool { return r != only && r.skipped() }, func(*failures) bool { return true })
 	s.ask(lane, b, now)
-}
-
-// planProbe claims one message for the paused topic or route that is most due a probe.
-func (s *Scheduler) planProbe(r *route, now time.Time) {
-	if r.outages.paused == 0 || !s.reached(r.outages.nextProbe, now) {
-		return
-	}
-	f := r.outages.mostDue()
-	r.outages.nextProbe = now.Add(probeSpacing)
-	s.reached(r.outages.nextProbe, now)
-	if now.Before(f.probeAt) || !s.mayAsk(&r.lane, now, now) || r.room.free().messages == 0 || !r.slots.stalled && r.waiting.fresh.messages+r.waiting.retries.messages > 2*r.backlog() {
-		return
-	}
-	b := s.open(Probe, load{1, r.room.free().bytes}, now)
-	b.Only, b.Route, b.Topic, b.probes = true, r.index, f.Topic, f
-	// The keys that failed first are at the front, and the topics that failed may hide
-	// one that works. So every second probe is the newest, and some are of a new topic.
-	b.Newest = f.probeClaims%2 == 0
-	s.skip(b, func(other *route) bool { return other != r && other.skipped() },
-		func(other *failures) bool { return other != f && (f.Topic != "" || other.Route != r.index) })
-	if f.Topic == "" && f.probeClaims%4 == 1 {
-		b.SkipTopics = slices.AppendSeq(b.SkipTopics, maps.Keys(r.outages.topics))
-	}
-	f.probeClaims++
-	f.probeAt = now.Add(unansweredProbePause)
-	s.ask(&r.lane, b, now)
 }
 
 // Begin opens a claim that its caller asks for: a Round, Named, Peek or Alone. It returns

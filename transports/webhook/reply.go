@@ -46,7 +46,8 @@ func (t *Transport) classifyReply(reply *http.Response, given http.Header) error
 		return evtoutbox.Permanent(err)
 	case isOutage(status):
 		if delay := retryAfter(reply.Header); delay > 0 {
-			return evtoutbox.RetryAfter(delay, evtoutbox.Unavailable(err))
+			// Without the number, so that such failures are grouped by their text.
+			return evtoutbox.RetryAfter(delay, evtoutbox.Unavailable(fmt.Errorf("%w; it asked for a wait (Retry-After)", err)))
 		}
 		return evtoutbox.Unavailable(err)
 	}

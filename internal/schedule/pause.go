@@ -1,0 +1,130 @@
+package schedule
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+// A topic or route that is unavailable is paused: claims skip it, and it gets one
+// message at a time, as a probe, until one is answered.
+
+const (
+	// pauseAfter is how long a destination that was answering just now has to show that
+	// only some keys fail. Until then it gets no more than it was getting.
+	pauseAfter = 2 * time.Second
+
+	// The first probe is quick, since a few keys may be all that is wrong. Later ones are
+	// few, since each writes some pages, and several topics share them.
+	firstProbePause, longestProbePause = 50 * time.Millisecond, 1400 * time.Millisecond
+	emptyProbePause                    = 250 * time.Millisecond
+	unansweredProbePause               = 2500 * time.Millisecond
+	// probeSpacing is the least time between a route's probes, however many topics it has.
+	probeSpacing = 50 * time.Millisecond
+
+	firstRetryDelay, longestRetryDelay = 500 * time.Millisecond, 2 * time.Second
+	// retrySpacing paces keys that stay unavailable while their destination is up.
+	retrySpacing = 10 * time.Millisecond
+)
+
+// considerPause follows a result of Unavailable.
+func (t *outageTracker) considerPause(f *failures, culprit string, result Result, now time.Time) {
+	if len(f.down) == 0 {
+		f.downSince = now
+	}
+	f.down = addCulprit(f.down, culprit)
+	// Retry-After is an answer of a kind, and often meant for just some keys.
+	alive := result.RetryAfter > 0 || now.Sub(t.lastAnswer) < pauseAfter
+	if !f.paused && len(f.down) >= several && (!alive || now.Sub(f.downSince) >= pauseAfter) {
+		f.paused, f.probeAt, f.failedProbes = true, now.Add(firstProbePause), 0
+		t.paused++
+	}
+}
+
+func (t *outageTracker) routePaused() bool { return t.route != nil && t.route.paused }
+
+// pauseOf returns what holds a topic back, or nil.
+func (t *outageTracker) pauseOf(topic string) *failures {
+	if t.routePaused() {
+		return t.route
+	}
+	if f := t.topics[topic]; f != nil && f.paused {
+		return f
+	}
+	return nil
+}
+
+// mostDue returns the paused route, or else the paused topic that is next to be probed.
+func (t *outageTracker) mostDue() (due *failures) {
+	if t.routePaused() {
+		return t.route
+	}
+	for _, f := range t.topics {
+		if f.paused && (due == nil || cmp.Or(f.probeAt.Compare(due.probeAt), cmp.Compare(f.Topic, due.Topic)) < 0) {
+			due = f
+		}
+	}
+	return due
+}
+
+func (t *outageTracker) resume(f *failures) {
+	if f.down = nil; f.paused {
+		f.paused = false
+		t.paused--
+	}
+}
+
+// delay sets when an unavailable message is next due, and when the next probe is.
+func (t *outageTracker) delay(m *Message, now time.Time) {
+	outages := m.Finished - m.Failed
+	m.Delay = cmp.Or(m.Result.RetryAfter, Doubled(firstRetryDelay, longestRetryDelay, outages))
+	switch f := t.pauseOf(m.Topic); {
+	case f == nil && outages >= several:
+		// However many such keys there are, they come back at a steady, low rate.
+		wait := min(max(t.lastRetryDue.Sub(now), 0)+retrySpacing, time.Minute)
+		t.lastRetryDue, m.Delay = now.Add(wait), max(m.Delay, wait)
+	case f == nil || !m.Probe:
+	case m.Result.RetryAfter > 0 && m.Finished == 0:
+		// Each such probe moves one more key out of the way of the healthy.
+		f.probeAt = now.Add(2 * firstProbePause)
+	default:
+		f.failedProbes++
+		longest := longestProbePause
+		if f.Topic != "" && t.paused > 1 {
+			longest *= 2
+		}
+		f.probeAt = now.Add(Doubled(firstProbePause, longest, f.failedProbes))
+	}
+}
+
+func (f *failures) covers(m *Message) bool {
+	return !m.Refused && m.Route == f.Route && (f.Topic == "" || f.Topic == m.Topic)
+}
+
+// planProbe claims one message for the paused topic or route that is most due a probe.
+func (s *Scheduler) planProbe(r *route, now time.Time) {
+	if r.outages.paused == 0 || !s.reached(r.outages.nextProbe, now) {
+		return
+	}
+	f := r.outages.mostDue()
+	r.outages.nextProbe = now.Add(probeSpacing)
+	s.reached(r.outages.nextProbe, now)
+	full := r.room.free().messages == 0 || !r.slots.stalled && r.waiting.fresh.messages+r.waiting.retries.messages > 2*r.backlog()
+	if full || now.Before(f.probeAt) || !s.mayAsk(&r.lane, now, now) {
+		return
+	}
+	b := s.open(Probe, load{1, r.room.free().bytes}, now)
+	b.Only, b.Route, b.Topic, b.probes = true, r.index, f.Topic, f
+	// The keys that failed first are at the front, and the topics that failed may hide
+	// one that works. So every second probe is the newest, and some are of a new topic.
+	b.Newest = f.probeClaims%2 == 0
+	s.skip(b, func(other *route) bool { return other != r && other.skipped() },
+		func(other *failures) bool { return other != f && (f.Topic != "" || other.Route != r.index) })
+	if f.Topic == "" && f.probeClaims%4 == 1 {
+		b.SkipTopics = slices.AppendSeq(b.SkipTopics, maps.Keys(r.outages.topics))
+	}
+	f.probeClaims++
+	f.probeAt = now.Add(unansweredProbePause)
+	s.ask(&r.lane, b, now)
+}
