@@ -43,6 +43,12 @@ DURATION ?= 20m
 chaos: ## Run the long fault test (STORE picks postgres, mongodb or sqlite; SEED replays; SCALE shortens)
 	$(call go-test,e2e,./chaos -timeout=0 -v -run='^TestLongRun$$/$(STORE)' -seed=$(SEED) -scale=$(SCALE) $(TESTFLAGS))
 
+SEEDS ?= 120
+
+.PHONY: simulate
+simulate: ## Simulate the scheduler under SEEDS mixes of faults from SEED on, and check that broken ones are caught
+	go test -count=1 -timeout=0 $(TESTFLAGS) ./internal/schedule -seed=$(SEED) -seeds=$(SEEDS)
+
 ROWS    ?=
 RELEASE ?=
 
