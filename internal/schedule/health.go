@@ -81,14 +81,16 @@ func (f *failures) keepUntil(until time.Time) bool {
 // awaitRetry keeps failures in mind until their message is due again. A destination that
 // refuses everything is out however long the backoff, but a Retry-After proves less.
 func (t *outageTracker) awaitRetry(m *Message, now time.Time) {
-	if m.Result.Class == Unavailable {
+	switch m.Result.Class {
+	case Unavailable:
 		t.keepUntil(m.Topic, now.Add(min(m.Delay, time.Minute)))
-	} else if m.Result.Class == Failed {
+	case Failed:
 		for _, f := range [...]*failures{t.route, t.topics[m.Topic]} {
 			if f.keepUntil(now.Add(m.Delay)) {
 				f.witness, f.latest = m.ID, f.wantedUntil
 			}
 		}
+	default:
 	}
 }
 
