@@ -33,17 +33,24 @@ groups:
           summary: "{{ $labels.outbox }} has a message on {{ $labels.topic }} that has waited over five minutes"
           description: "Look for failures and blocked keys. If there are none, check that a relay is running and keeping up."
 
-      # A breaker stays open for want of a probe when another relay has sent the rest.
+      # If a whole route is out, the topic is its pattern.
       - alert: OutboxDestinationDown
-        expr: |
-          max by (job, outbox, topic) (evtoutbox_open_breakers) > 0
-          unless on (outbox, topic) max by (outbox, topic) (evtoutbox_backlog) == 0
+        expr: max by (job, outbox, topic) (evtoutbox_open_breakers) > 0
         for: 2m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.outbox }} cannot reach the destination of {{ $labels.topic }}"
-          description: "Nothing is abandoned meanwhile, and delivery resumes when the destination is back."
+          summary: "{{ $labels.outbox }} can publish nothing on {{ $labels.topic }}"
+          description: "The relay's log has the error. Delivery resumes by itself when the cause is mended."
+
+      - alert: OutboxStoreFailing
+        expr: max by (job, outbox) (evtoutbox_outages{scope="store"}) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox }} has a relay that cannot claim or settle messages"
+          description: "Its database is down, read-only or a standby, or refuses its role. The relay's log has the error."
 
       - alert: OutboxPublishesFailing
         expr: |

@@ -59,26 +59,39 @@ tests:
               summary: shop has a message on orders that has waited over five minutes
               description: Look for failures and blocked keys. If there are none, check that a relay is running and keeping up.
 
-  - name: a breaker is open, on a topic that has messages
+  - name: one route stays out, and a topic comes back
     interval: 1m
     input_series:
-      - series: 'evtoutbox_open_breakers{outbox="shop", topic="orders"}'
+      - series: 'evtoutbox_open_breakers{outbox="shop", topic="orders.*"}'
         values: 1x5
-      - series: 'evtoutbox_backlog{outbox="shop", topic="orders"}'
-        values: 7x5
       - series: 'evtoutbox_open_breakers{outbox="shop", topic="mail"}'
-        values: 1x5
-      - series: 'evtoutbox_backlog{outbox="shop", topic="mail"}'
-        values: '0x5'
+        values: 1 1 0x3
     alert_rule_test:
       - {alertname: OutboxDestinationDown, eval_time: 1m, exp_alerts: []}
       - alertname: OutboxDestinationDown
         eval_time: 3m
         exp_alerts:
-          - exp_labels: {severity: critical, outbox: shop, topic: orders}
+          - exp_labels: {severity: critical, outbox: shop, topic: orders.*}
             exp_annotations:
-              summary: shop cannot reach the destination of orders
-              description: Nothing is abandoned meanwhile, and delivery resumes when the destination is back.
+              summary: shop can publish nothing on orders.*
+              description: The relay's log has the error. Delivery resumes by itself when the cause is mended.
+
+  - name: a store can be read and not written
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_outages{outbox="shop", scope="store"}'
+        values: 1x5
+      - series: 'evtoutbox_outages{outbox="mail", scope="route"}'
+        values: 1x5
+    alert_rule_test:
+      - {alertname: OutboxStoreFailing, eval_time: 1m, exp_alerts: []}
+      - alertname: OutboxStoreFailing
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, outbox: shop}
+            exp_annotations:
+              summary: shop has a relay that cannot claim or settle messages
+              description: Its database is down, read-only or a standby, or refuses its role. The relay's log has the error.
 
   - name: failures count, and an outage does not
     interval: 1m

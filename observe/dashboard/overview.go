@@ -2,12 +2,12 @@ package dashboard
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/observe/internal/sample"
 )
 
@@ -44,12 +44,12 @@ func (d *Dashboard) viewStore(r *http.Request) (storeView, error) {
 	if result.Err != nil {
 		view.Stale = evtoutbox.CleanErrorText(result.Err.Error())
 	}
-	for _, outage := range d.activity.outages.Open() {
-		// A breaker stays open for want of a probe when another relay has sent the rest.
-		if inspect.Backlog(view.Topic(outage.Topic)) > 0 || outage.Began.After(result.At) {
-			view.Outages = append(view.Outages, outage)
-		}
-	}
+	// The widest come first, since the overview has room for only a few.
+	widestFirst := []evtoutbox.OutageScope{evtoutbox.OutageOfStore, evtoutbox.OutageOfRoute, evtoutbox.OutageOfTopic}
+	view.Outages = d.activity.outages.Open()
+	slices.SortStableFunc(view.Outages, func(a, b evtoutbox.Outage) int {
+		return slices.Index(widestFirst, a.Scope) - slices.Index(widestFirst, b.Scope)
+	})
 	return view, nil
 }
 
@@ -86,7 +86,7 @@ func (v storeView) verdict(late []evtoutbox.Group) (level, headline string) {
 	case v.Stale != "":
 		return "bad", "The store cannot be read"
 	case len(v.Outages) > 0:
-		return "bad", plural(len(v.Outages), "topic cannot reach its destination", "topics cannot reach their destination")
+		return "bad", v.outageHeadline()
 	case abandoned > 0:
 		return "bad", plural(abandoned, "message is abandoned", "messages are abandoned")
 	case len(late) > 0:
@@ -101,11 +101,29 @@ func (v storeView) verdict(late []evtoutbox.Group) (level, headline string) {
 	return "ok", "Nothing is stuck"
 }
 
+func (v storeView) outageHeadline() string {
+	widest := v.Outages[0].Scope
+	count := len(slices.DeleteFunc(slices.Clone(v.Outages), func(o evtoutbox.Outage) bool { return o.Scope != widest }))
+	switch widest {
+	case evtoutbox.OutageOfStore:
+		return "The relay cannot use the store"
+	case evtoutbox.OutageOfRoute:
+		return plural(count, "route cannot deliver", "routes cannot deliver")
+	default:
+		return plural(count, "topic cannot be delivered", "topics cannot be delivered")
+	}
+}
+
+// usesRetries reports whether the outage's failures count against their messages.
+func usesRetries(outage evtoutbox.Outage) bool {
+	return outage.Scope != evtoutbox.OutageOfStore && !errors.Is(outage.Err, evtoutbox.ErrUnavailable)
+}
+
 // lateTopics returns the topics whose wait nothing else on the page explains, the
 // longest first.
 func (v storeView) lateTopics() []evtoutbox.Group {
-	if v.HeldKeys > 0 || len(v.Blocked) > 0 {
-		return nil // A key holds messages on any topic.
+	if v.HeldKeys > 0 || len(v.Blocked) > 0 || len(v.Outages) > 0 && v.Outages[0].Scope != evtoutbox.OutageOfTopic {
+		return nil // A key, a route or the store holds messages on any topic.
 	}
 	var late []evtoutbox.Group
 	for _, topic := range v.Topics {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
@@ -69,7 +70,8 @@ func TestPagesSayWhatIsStuckAndWhy(t *testing.T) {
 	for _, want := range []string{"1 message is abandoned", "1 key is held", "1 message abandoned unknown currency On orders", "1 message being retried HTTP 500"} {
 		assert.Contains(t, overview, want)
 	}
-	assert.Contains(t, s.read("topics"), "order-7 2 abandoned orders unknown currency order-8 0 retrying orders HTTP 500")
+	assert.Contains(t, s.read("topics"), "order-7 2 abandoned orders unknown currency order-8 0 retrying orders due in ")
+	assert.Contains(t, s.read("topics"), "HTTP 500")
 	s.enqueue(evtoutbox.Message{ID: "reminder", Topic: "orders", Key: "order-7", DeliverAfter: time.Now().Add(time.Hour)})
 	line := s.read(target(t, s.get("topics"), "messages?key=order-7"))
 	assert.Regexp(t, "head abandoned.*second pending.*third pending", line)
@@ -89,23 +91,61 @@ func TestBacklogWithNoRelayIsPointedOut(t *testing.T) {
 }
 
 func TestOutageIsShownWhileItLasts(t *testing.T) {
+	for name, c := range map[string]struct {
+		topics   []string
+		failure  error
+		headline string
+		card     string
+	}{
+		"topic": {
+			[]string{"orders"}, evtoutbox.Unavailable(errors.New("no responders")), "1 topic cannot be delivered",
+			"The topic orders began to fail 10 s ago no responders 1 waiting. Mend the cause, and delivery resumes by itself. This outage abandons nothing.",
+		},
+		"route": {
+			[]string{"a", "b", "c"}, errors.New("401"), "1 route cannot deliver",
+			"The route * began to fail 10 s ago 401 Mend the cause, and delivery resumes by itself. Until then, each failure uses one of its message's retries.",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newSite(t, dashboard.Config{})
+				var back atomic.Bool
+				relay, err := evtoutbox.NewRelay(s.store, evtoutbox.TransportFunc(func(context.Context, evtoutbox.ClaimedMessage) error {
+					if back.Load() {
+						return nil
+					}
+					return c.failure
+				}), evtoutbox.Config{Hooks: s.Hooks(evtoutbox.Hooks{}), Logger: slog.New(slog.DiscardHandler)})
+				require.NoError(t, err)
+				go func() { assert.NoError(t, relay.Run(t.Context())) }()
+				for _, topic := range c.topics {
+					s.enqueue(evtoutbox.Message{Topic: topic})
+				}
+				time.Sleep(10 * time.Second)
+				assert.Contains(t, s.read(""), c.headline)
+				assert.Contains(t, s.read(""), c.card)
+				assert.Contains(t, s.read("failures"), c.card)
+
+				back.Store(true)
+				time.Sleep(30 * time.Second)
+				assert.Contains(t, s.read(""), "Nothing is stuck")
+			})
+		})
+	}
+}
+
+func TestALongWaitShowsWhenItEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, dashboard.Config{})
-		var back atomic.Bool
-		relay := s.relay(s.Hooks(evtoutbox.Hooks{}), func(context.Context, evtoutbox.ClaimedMessage) error {
-			if back.Load() {
-				return nil
-			}
-			return evtoutbox.Unavailable(errors.New("no responders"))
-		})
-		go func() { assert.NoError(t, relay.Run(t.Context())) }()
-		s.enqueue(order("m1"))
-		time.Sleep(10 * time.Second)
-		assert.Contains(t, s.read(""), "The destination of orders went down 10 s ago no responders")
-
-		back.Store(true)
-		time.Sleep(10 * time.Second)
-		assert.Contains(t, s.read(""), "Nothing is stuck")
+		s.enqueue(evtoutbox.Message{ID: "first", Topic: "orders", Key: "k"}, evtoutbox.Message{ID: "second", Topic: "orders", Key: "k"})
+		_, err := s.relay(evtoutbox.Hooks{}, func(context.Context, evtoutbox.ClaimedMessage) error {
+			return evtoutbox.RetryAfter(time.Hour, evtoutbox.Unavailable(errors.New("too many")))
+		}).PublishOnce(t.Context())
+		require.NoError(t, err)
+		for _, page := range []string{"", "failures", "topics", "message?id=first", "message?id=second"} {
+			assert.Contains(t, s.read(page), "due in 1 h", page)
+			assert.Contains(t, s.read(page), "too many", page)
+		}
 	})
 }
 

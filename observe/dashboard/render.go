@@ -43,7 +43,7 @@ func (p page) With(data any) page {
 func parseTemplates() (*template.Template, error) {
 	return template.New("").Funcs(template.FuncMap{
 		"text": visible, "number": number, "plural": plural, "duration": duration, "size": byteSize, "roughly": roughly,
-		"count": countOf, "backlog": backlogOf, "word": shellWord, "statuses": inspect.Statuses, "first": first,
+		"count": countOf, "backlog": backlogOf, "word": shellWord, "statuses": inspect.Statuses, "first": first, "usesRetries": usesRetries,
 		"ago":   func(at time.Time) string { return relative(time.Since(at)) },
 		"stamp": func(at time.Time) string { return at.UTC().Format("2006-01-02 15:04:05 UTC") },
 		"has":   func(counts evtoutbox.Counts, status evtoutbox.Status) bool { return counts.ByStatus[status] > 0 },

@@ -53,14 +53,28 @@ func (t *Telemetry) countIn(counter metric.Int64Counter) func(context.Context, e
 	return func(ctx context.Context, _ evtoutbox.ClaimedMessage) { counter.Add(ctx, 1, outbox) }
 }
 
-func (t *Telemetry) observeBreakers(gauge metric.Float64Observable) metric.Callback {
+func (t *Telemetry) observeOutages(outages, breakers metric.Float64Observable) metric.Callback {
 	return func(_ context.Context, observer metric.Observer) error {
-		open := map[*topic]float64{}
-		for _, outage := range t.outages.Open() {
-			open[t.topics.get(outage.Topic)]++
-		}
+		byScope := map[evtoutbox.OutageScope]float64{evtoutbox.OutageOfTopic: 0, evtoutbox.OutageOfRoute: 0, evtoutbox.OutageOfStore: 0}
+		byLabel := map[string]float64{}
 		for _, topic := range t.topics.all() {
-			observer.ObserveFloat64(gauge, open[topic], topic.plain)
+			byLabel[topic.label] = 0
+		}
+		for _, outage := range t.outages.Open() {
+			switch byScope[outage.Scope]++; outage.Scope {
+			case evtoutbox.OutageOfTopic:
+				byLabel[t.topics.get(outage.Topic).label]++
+			case evtoutbox.OutageOfRoute:
+				// A pattern is not taken for a topic, which would give it a backlog of zero.
+				byLabel[evtoutbox.CleanErrorText(outage.Route)]++
+			default:
+			}
+		}
+		for scope, count := range byScope {
+			observer.ObserveFloat64(outages, count, metric.WithAttributes(t.name, attribute.String("scope", string(scope))))
+		}
+		for label, count := range byLabel {
+			observer.ObserveFloat64(breakers, count, t.topics.attributes(label))
 		}
 		return nil
 	}

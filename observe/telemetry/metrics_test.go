@@ -65,7 +65,6 @@ func TestMetricsOfATroubledOutbox(t *testing.T) {
 			`evtoutbox_backlog{outbox="shop",topic="good"}`:                            0,
 			`evtoutbox_held_keys{outbox="shop"}`:                                       1,
 			`evtoutbox_paused_topics{outbox="shop",topic="paused"}`:                    1,
-			`evtoutbox_open_breakers{outbox="shop",topic="down"}`:                      1,
 			`evtoutbox_open_breakers{outbox="shop",topic="flaky"}`:                     0,
 			`evtoutbox_lost_claims_total{outbox="shop"}`:                               0,
 			`evtoutbox_store_up{outbox="shop"}`:                                        1,
@@ -110,18 +109,50 @@ func TestHooksCountAndPassOn(t *testing.T) {
 	hooks.OnSuspect(t.Context(), msg)
 	hooks.OnClaimLost(t.Context(), msg)
 	hooks.OnClaimLost(t.Context(), msg)
-	began := time.Now()
-	hooks.OnOutage(t.Context(), evtoutbox.Outage{Topic: "orders", Began: began, Ended: began.Add(time.Second)})
-	hooks.OnOutage(t.Context(), evtoutbox.Outage{Topic: "orders", Began: began}) // Overtaken by its end.
 
 	got := r.scrape()
 	assert.Equal(t, 4, calls)
 	assert.Subset(t, got, map[string]float64{
-		`evtoutbox_suspects_total{outbox="outbox"}`:               1,
-		`evtoutbox_lost_claims_total{outbox="outbox"}`:            2,
-		`evtoutbox_open_breakers{outbox="outbox",topic="orders"}`: 0,
+		`evtoutbox_suspects_total{outbox="outbox"}`:    1,
+		`evtoutbox_lost_claims_total{outbox="outbox"}`: 2,
 	})
 	assert.NotContains(t, got, `evtoutbox_delivery_lag_seconds_count{outbox="outbox",topic="orders"}`, "a replay has no lag")
+}
+
+func TestOutagesOfEachScopeLastUntilTheirOwnEnds(t *testing.T) {
+	r := newRig(t, telemetry.Config{})
+	r.observe(r.store)
+	note, began := r.Hooks(evtoutbox.Hooks{}).OnOutage, time.Now()
+	topic := evtoutbox.Outage{Scope: evtoutbox.OutageOfTopic, Route: "*", Topic: "orders", Began: began}
+	atAnotherRelay := topic
+	atAnotherRelay.Began = began.Add(time.Second)
+	route := evtoutbox.Outage{Scope: evtoutbox.OutageOfRoute, Route: "mail.*", Topic: "mail.*", Began: began}
+	store := evtoutbox.Outage{Scope: evtoutbox.OutageOfStore, Began: began}
+	gauges := func() (values []float64) {
+		got := r.scrape()
+		assert.NotContains(t, got, `evtoutbox_backlog{outbox="outbox",topic="mail.*"}`)
+		for _, scope := range []string{"topic", "route", "store"} {
+			series := fmt.Sprintf(`evtoutbox_outages{outbox="outbox",scope=%q}`, scope)
+			require.Contains(t, got, series)
+			values = append(values, got[series])
+		}
+		return append(values, got[`evtoutbox_open_breakers{outbox="outbox",topic="orders"}`], got[`evtoutbox_open_breakers{outbox="outbox",topic="mail.*"}`])
+	}
+	end := func(outages ...evtoutbox.Outage) {
+		for _, outage := range outages {
+			outage.Ended = began.Add(time.Minute)
+			note(t.Context(), outage)
+		}
+	}
+
+	for _, outage := range []evtoutbox.Outage{topic, atAnotherRelay, route, store} {
+		note(t.Context(), outage)
+	}
+	assert.Equal(t, []float64{1, 1, 1, 1, 1}, gauges())
+	end(topic, route)
+	assert.Equal(t, []float64{1, 0, 1, 1, 0}, gauges())
+	end(atAnotherRelay, store)
+	assert.Equal(t, []float64{0, 0, 0, 0, 0}, gauges())
 }
 
 func TestAFirstAttemptThatIsDroppedAsADuplicateIsCounted(t *testing.T) {

@@ -126,11 +126,12 @@ func (t *Telemetry) makeInstruments() error {
 		duration: build.seconds("messaging.process.duration", "Duration of processing operation.", durations...),
 	}
 
-	breakers := build.gauge("evtoutbox.open_breakers", "{topic}", "Topics whose destination this relay has found unavailable.")
+	breakers := build.gauge("evtoutbox.open_breakers", "{topic}", "Topics, and patterns of routes, on which this relay can publish nothing.")
+	outages := build.gauge("evtoutbox.outages", "{outage}", "This relay's open outages of a topic, of a route or of the store.")
 	if build.err != nil {
 		return build.err
 	}
-	_, err := t.meter.RegisterCallback(t.observeBreakers(breakers), breakers)
+	_, err := t.meter.RegisterCallback(t.observeOutages(outages, breakers), outages, breakers)
 	return err
 }
 

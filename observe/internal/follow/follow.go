@@ -5,7 +5,6 @@ package follow
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -32,46 +31,36 @@ func Lag(msg evtoutbox.ClaimedMessage, now time.Time) (lag time.Duration, ok boo
 	return max(min(now.Sub(msg.CreatedAt), now.Sub(msg.DeliverAfter)), 0), msg.Replays == 0
 }
 
-// maxOutages bounds the set, since a relay may forget an outage without ending it.
-const maxOutages = 1024
-
-// Outages keeps each topic's latest outage. The zero value is ready to use.
+// Outages keeps those that are open. The zero value is ready to use.
 type Outages struct {
-	mu     sync.Mutex
-	latest map[string]evtoutbox.Outage
+	mu   sync.Mutex
+	open []evtoutbox.Outage
 }
 
-// Note is an OnOutage hook.
+// Note is an OnOutage hook. Several relays may share it, so an end is matched to its
+// own beginning.
 func (o *Outages) Note(_ context.Context, outage evtoutbox.Outage) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	known, ok := o.latest[outage.Topic]
-	switch {
-	case o.latest == nil:
-		o.latest = map[string]evtoutbox.Outage{}
-	case ok && (outage.Began.Before(known.Began) || outage.Began.Equal(known.Began) && !known.Ended.IsZero()):
-		return // Hooks run concurrently, so an end can overtake its beginning.
-	case !ok && len(o.latest) >= maxOutages:
-		o.makeRoom()
-	}
-	o.latest[outage.Topic] = outage
-}
-
-func (o *Outages) makeRoom() {
-	maps.DeleteFunc(o.latest, func(_ string, outage evtoutbox.Outage) bool { return !outage.Ended.IsZero() })
-	if len(o.latest) >= maxOutages {
-		delete(o.latest, slices.MinFunc(slices.Collect(maps.Values(o.latest)), byAge).Topic)
+	o.open = slices.DeleteFunc(o.open, func(known evtoutbox.Outage) bool { return sameScope(known, outage) && known.Began.Equal(outage.Began) })
+	if outage.Ended.IsZero() {
+		o.open = append(o.open, outage)
 	}
 }
 
-// Open returns the outages that have not ended, the oldest first.
+// Open returns the outages that have not ended, the oldest first. What several relays
+// report is listed once.
 func (o *Outages) Open() []evtoutbox.Outage {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return slices.DeleteFunc(slices.SortedFunc(maps.Values(o.latest), byAge),
-		func(outage evtoutbox.Outage) bool { return !outage.Ended.IsZero() })
+	open := slices.SortedFunc(slices.Values(o.open), func(a, b evtoutbox.Outage) int {
+		return cmp.Or(cmp.Compare(a.Scope, b.Scope), cmp.Compare(a.Route, b.Route), cmp.Compare(a.Topic, b.Topic), a.Began.Compare(b.Began))
+	})
+	open = slices.CompactFunc(open, sameScope)
+	slices.SortStableFunc(open, func(a, b evtoutbox.Outage) int { return a.Began.Compare(b.Began) })
+	return open
 }
 
-func byAge(a, b evtoutbox.Outage) int {
-	return cmp.Or(a.Began.Compare(b.Began), cmp.Compare(a.Topic, b.Topic))
+func sameScope(a, b evtoutbox.Outage) bool {
+	return a.Scope == b.Scope && a.Route == b.Route && a.Topic == b.Topic
 }
