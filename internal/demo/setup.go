@@ -63,12 +63,16 @@ message beside the order, in an outbox, and a relay carries it to the broker.
 // storyHooks let the story wait for what the relay does.
 func (s *story) storyHooks() evtoutbox.Hooks {
 	// There is room for every event of the story, so a hook never has to wait.
-	s.published, s.abandoned, s.outages = make(chan string, 64), make(chan evtoutbox.Failure, 64), make(chan evtoutbox.Outage, 64)
+	s.published, s.abandoned, s.postponed = make(chan string, 64), make(chan evtoutbox.Failure, 64), make(chan evtoutbox.Failure, 1)
 	return evtoutbox.Hooks{
 		OnPublished: func(_ context.Context, msg evtoutbox.ClaimedMessage) { offer(s.published, msg.ID) },
 		OnAbandoned: func(_ context.Context, failure evtoutbox.Failure) { offer(s.abandoned, failure) },
-		OnOutage:    func(_ context.Context, outage evtoutbox.Outage) { offer(s.outages, outage) },
-		OnFailed:    func(_ context.Context, failure evtoutbox.Failure) { s.lastFailure.Store(&failure.Error) },
+		OnFailed: func(_ context.Context, failure evtoutbox.Failure) {
+			s.lastFailure.Store(&failure.Error)
+			if !failure.Counted {
+				offer(s.postponed, failure)
+			}
+		},
 	}
 }
 

@@ -27,7 +27,7 @@ type story struct {
 	// What the relay reports.
 	published   chan string
 	abandoned   chan evtoutbox.Failure
-	outages     chan evtoutbox.Outage
+	postponed   chan evtoutbox.Failure
 	lastFailure atomic.Pointer[string]
 
 	stopRelay  func()
@@ -87,7 +87,7 @@ func (s *story) outage(ctx context.Context) error {
 	if err := s.place(ctx, orders...); err != nil {
 		return err
 	}
-	if _, err := await(ctx, s, s.outages, "notice the outage"); err != nil {
+	if _, err := await(ctx, s, s.postponed, "notice the outage"); err != nil {
 		return err
 	}
 	s.line(ctx, "relay", "cannot reach the broker, and keeps trying")
