@@ -79,7 +79,7 @@ func TestFencedRelayFrozenPastItsLease(t *testing.T) {
 			case <-answer:
 			case <-t.Context().Done():
 			}
-			w.WriteHeader(map[string]int{"order-0": 200, "order-1": 400, "order-2": 500}[r.Header.Get(evtoutbox.HeaderKey)])
+			w.WriteHeader(map[string]int{"order-0": 200, "order-1": 422, "order-2": 500}[r.Header.Get(evtoutbox.HeaderKey)])
 		}))
 		t.Cleanup(toSleeper.Close)
 		flags := []string{"--lease", "2s", "--poll", "100ms", "--retention", "1h", "--backoff-min", "1h", "--backoff-max", "1h", "--publish-timeout", "5m"}

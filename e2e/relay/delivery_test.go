@@ -86,7 +86,7 @@ func TestOutageOfEachBrokerLosesAndReordersNothing(t *testing.T) {
 				box.insert(written[100:1200])
 				destination.stop() // These are in flight about now.
 				box.insert(written[1200:])
-				r.awaitLog(t, "destination unavailable")
+				r.awaitLog(t, "outage: messages cannot go")
 				destination.start()
 				await(t, "the rest are published", func() bool { return box.holds(t, nil) })
 				r.stop(t)

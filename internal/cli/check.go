@@ -17,7 +17,9 @@ func (a *app) checkCommand() *cobra.Command {
 		Short: "Try a relay's settings, connections, format and wake-ups",
 		Long: `Try a relay's settings, connections, stored format and wake-ups, and say how to
 mend what fails. It takes the flags of relay, and migrates and delivers nothing.
-A server that is set up so that it could lose messages gets a warning, and passes.`,
+A server that is set up so that it could lose messages gets a warning, and passes.
+So does a route whose stored messages are failing: only a running relay's /readyz
+can tell whether others still go.`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			settings, err := a.daemonSettings(cmd)

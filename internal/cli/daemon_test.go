@@ -2,9 +2,12 @@ package cli_test
 
 import (
 	"fmt"
+	"html"
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -109,26 +112,56 @@ func TestCheckTriesWakeUpsAndConnections(t *testing.T) {
 	})
 }
 
-func TestOutageRaisesAnAlarmThatIsRetried(t *testing.T) {
+func TestOutageRaisesAnAlarmThatIsRetriedAndOpenPagesQuoteNoWebhook(t *testing.T) {
 	t.Parallel()
-	store := filled(t, sqliteURL(t), `{"topic":"a","payload":1}`, `{"topic":"b","payload":1}`)
+	store := filled(t, sqliteURL(t), `{"topic":"a","payload":1}`, `{"topic":"b","payload":1}`, `{"topic":"c","payload":1}`)
 	main, pager := newEndpoint(t, http.StatusServiceUnavailable), newEndpoint(t, http.StatusInternalServerError)
-	relay := start(t, "relay", "--store", store, "--transport", main.URL, "--listen", anyPort,
+	relay := start(t, "relay", "--store", store, "--transport", main.URL, "--listen", anyPort, "--dashboard-token", oldSecret,
 		"--alarm-transport", pager.URL, "--alarm-bearer-token", hidden, "--alarm-outage-after", "200ms")
-	relay.serves("readyz", http.StatusServiceUnavailable, "destination "+main.URL+": unavailable for the topic")
-	relay.until(func() bool { return pager.refused.Load() >= 2 })
+	relay.serves("readyz", http.StatusServiceUnavailable, "destination "+main.URL+": nothing can go on any topic: it answers 503 Service Unavailable")
+	relay.serves("readyz", http.StatusServiceUnavailable, "alarm destination "+pager.URL+": an alarm cannot go: it answers 500")
+	assert.NotContains(t, relay.openPages(), refusalText)
+	relay.prints(refusalText)
 	pager.refusal.Store(0)
-	relay.until(pager.has(1))
+	// On a busy machine, a slow start may raise alarms about the store too.
+	var alarms []request
+	raised := func(count int) func() bool {
+		return func() bool {
+			alarms = slices.DeleteFunc(pager.requests(), func(r request) bool { return !strings.Contains(r.body, `"part":"destination`) })
+			return len(alarms) >= count && strings.Contains(alarms[len(alarms)-count].body, "503")
+		}
+	}
+	relay.until(raised(1))
 	main.refusal.Store(0)
-	relay.until(pager.has(2))
+	relay.until(raised(2))
 	relay.serves("readyz", http.StatusOK, "^ready")
 	relay.drains(store)
 
-	alarms := pager.requests()
-	require.Len(t, alarms, 2)
+	alarms = alarms[len(alarms)-2:]
 	assert.Contains(t, alarms[0].body, `"kind":"outage"`)
 	assert.Contains(t, alarms[1].body, `"kind":"recovered"`)
 	assert.Equal(t, "Bearer "+hidden, alarms[0].Get("Authorization"))
+}
+
+func TestCommandsSayWhyAMessageWaits(t *testing.T) {
+	t.Parallel()
+	store := filled(t, sqliteURL(t), `{"id":"first","topic":"t","key":"k","payload":1}`, `{"id":"second","topic":"t","key":"k","payload":1}`)
+	do, webhook := on(t, store), newEndpoint(t, http.StatusInternalServerError)
+	assert.NotContains(t, do(0, "check", "--transport", webhook.URL), "warning")
+	relay := start(t, "relay", "--store", store, "--transport", webhook.URL, "--poll=1h", "--backoff-min=9h", "--backoff-max=9h", "--listen", anyPort, "--dashboard-actions")
+	relay.until(func() bool { return status(t, store)["retrying"] == 1 })
+
+	assert.Regexp(t, `\nk +1 +first +retrying, due in \d+h(?s:.*)\n1 +first +in \d+h\S* +webhook: .* 500 .*\n.evtoutbox retry ID`, do(0, "status"))
+	assert.Regexp(t, `"retrying_by_error":\[\{"count":1,"error":"webhook[^}]*"oldest_id":"first","oldest_retry_at":"2`, do(0, "status", "--json", "--details"))
+	assert.Regexp(t, `\nnext attempt +\S+, in \d+h`, do(0, "show", "first"))
+	assert.Regexp(t, `its next attempt +\S+, in \d+h`, do(0, "show", "second"))
+	assert.Regexp(t, `warning +outbox +destination http.*: the topic t has 1 message retrying.* 500 `, do(0, "check", "--transport", webhook.URL))
+
+	// SQLite announces no repair, and the next poll is an hour away.
+	webhook.refusal.Store(0)
+	form := regexp.MustCompile(`action="\./(repair\?[^"]*)"`).FindStringSubmatch(relay.serves("message?id=first", http.StatusOK, "Retry now"))
+	fetch(t, http.MethodPost, relay.url()+html.UnescapeString(form[1]))
+	relay.drains(store)
 }
 
 func TestReadinessAndTheAlarmFollowTheStore(t *testing.T) {
@@ -141,7 +174,7 @@ func TestReadinessAndTheAlarmFollowTheStore(t *testing.T) {
 	relay.serves("readyz", http.StatusOK, "^ready")
 	proxy.Cut()
 	relay.serves("readyz", http.StatusServiceUnavailable, "outbox outbox: store: ")
-	relay.until(func() bool { return strings.Contains(fmt.Sprint(pager.requests()), `"part":"store","error":"fail`) })
+	relay.until(func() bool { return strings.Contains(fmt.Sprint(pager.requests()), `"part":"store","error":`) })
 	proxy.Restore()
 	relay.serves("readyz", http.StatusOK, "^ready")
 	relay.stop()

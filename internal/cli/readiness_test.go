@@ -21,16 +21,6 @@ func (c *command) openPages() (all string) {
 	return all
 }
 
-func TestPagesWithoutATokenQuoteNoWebhook(t *testing.T) {
-	t.Parallel()
-	webhook := newEndpoint(t, http.StatusServiceUnavailable)
-	relay := unforgiving(t, outboxWith(t, "a"), webhook.URL, "--listen", anyPort, "--dashboard-token", oldSecret)
-	relay.serves("readyz", http.StatusServiceUnavailable, "the topic orders: .*503 Service Unavailable")
-	assert.NotContains(t, relay.openPages(), refusalText)
-	relay.prints(refusalText)
-	relay.stop()
-}
-
 func TestAMistakeWhileRunningIsNamedInOurOwnWordsAndMendsByItself(t *testing.T) {
 	t.Parallel()
 	store, pager := filled(t, testkit.Postgres(t)), newEndpoint(t, 0)
@@ -58,7 +48,7 @@ func TestAMistakeWhileRunningIsNamedInOurOwnWordsAndMendsByItself(t *testing.T) 
 }
 
 func TestASecretThatAWebhookRepeatsReachesNoAlarmOrTrace(t *testing.T) {
-	collector, pager, webhook := newEndpoint(t, 0), newEndpoint(t, 0), newGuarded(t, http.StatusBadRequest)
+	collector, pager, webhook := newEndpoint(t, 0), newEndpoint(t, 0), newGuarded(t, http.StatusUnprocessableEntity)
 	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.URL)
 	store := outboxWith(t, "a")
 	// Each destination knows only its own token.

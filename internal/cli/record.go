@@ -75,5 +75,13 @@ func timeText(t time.Time) string {
 	return t.UTC().Format(time.RFC3339)
 }
 
+// dueText goes by this machine's clock.
+func dueText(at time.Time) string {
+	if wait := time.Until(at); wait > 0 {
+		return "in " + display.Age(wait)
+	}
+	return "now"
+}
+
 // errorWidth is how much of an error a table shows.
 const errorWidth = 120

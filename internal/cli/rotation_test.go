@@ -117,8 +117,9 @@ func TestARotationCostsNoRetryWhicheverEndIsFirst(t *testing.T) {
 	relay := unforgiving(t, store, webhook.URL, "--bearer-token-file", path, "--listen", anyPort)
 	relay.delivers(store)
 	awaitRefusal := func() {
+		before := webhook.refusals.Load()
 		insert(t, store, []byte("a"))
-		relay.serves("readyz", http.StatusServiceUnavailable, "401 Unauthorized")
+		relay.until(func() bool { return webhook.refusals.Load() > before })
 	}
 
 	overwrite(t, path, newSecret)
@@ -136,7 +137,7 @@ func TestARotationCostsNoRetryWhicheverEndIsFirst(t *testing.T) {
 	assert.NotContains(t, relay.stop().String(), "Secret-")
 }
 
-func TestAMessageThatOvertakesTheNewSecretIsNotAbandoned(t *testing.T) {
+func TestAMessageThatOvertakesTheNewSecretIsRetried(t *testing.T) {
 	t.Parallel()
 	store, path := filled(t, sqliteURL(t)), fileOf(t, oldSecret)
 	webhook := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -146,7 +147,7 @@ func TestAMessageThatOvertakesTheNewSecretIsNotAbandoned(t *testing.T) {
 		}
 	}))
 	defer webhook.Close()
-	relay := unforgiving(t, store, webhook.URL, "--bearer-token-file", path)
+	relay := start(t, relayArgs(store, webhook.URL, "--bearer-token-file", path, "--poll=20ms", "--backoff-min=200ms")...)
 	relay.delivers(store)
 	relay.stop()
 }
@@ -166,11 +167,6 @@ func TestAFileThatCannotBeUsedKeepsTheOldValue(t *testing.T) {
 		relay.delivers(store)
 	}
 	assert.Zero(t, webhook.refusals.Load())
-
-	// A message's own fault is not put down to the file for ever.
-	webhook.token.Store(newSecret)
-	insert(t, store, []byte("a"))
-	relay.until(func() bool { return status(t, store)["abandoned"] == 1 })
 	relay.stop()
 }
 
@@ -263,8 +259,8 @@ func TestAPostgresPasswordFollowsItsFile(t *testing.T) {
 			webhook := newEndpoint(t, http.StatusServiceUnavailable)
 			relay := start(t, append([]string{"relay", "--transport", webhook.URL, "--poll=20ms", "--listen", anyPort}, args...)...)
 			insert(t, store, []byte("a"))
-			relay.serves("metrics", http.StatusOK, `evtoutbox_open_breakers\{.*"orders"\} 1`)
-			run(t, 0, "pause", "--store", store, "orders") // So that this relay never sees the outage end.
+			relay.until(func() bool { return webhook.refused.Load() > 0 })
+			run(t, 0, "pause", "--store", store, "orders") // So that the message waits for the next client.
 			relay.until(func() bool { return status(t, store)["processing"] == 0 })
 
 			exec("ALTER ROLE $role PASSWORD '" + newSecret + "'")
@@ -276,7 +272,7 @@ func TestAPostgresPasswordFollowsItsFile(t *testing.T) {
 			run(t, 0, "resume", "--store", store, "orders")
 			relay.until(webhook.has(1))
 			relay.serves("readyz", http.StatusOK, "^ready")
-			relay.serves("metrics", http.StatusOK, `evtoutbox_open_breakers\{.*"orders"\} 0`)
+			relay.serves("metrics", http.StatusOK, `evtoutbox_outages\{.*"store"\} 0`)
 			relay.serves("", http.StatusOK, "<html")
 			assert.NotContains(t, relay.stop().String(), "Secret-")
 		})

@@ -40,11 +40,17 @@ func TestASecretIsTheSameFromEverySource(t *testing.T) {
 func TestVariablesMayEndAsLinesDo(t *testing.T) {
 	t.Parallel()
 	store := filled(t, sqliteURL(t))
-	run(t, 0, "EVTOUTBOX_STORE="+store+"\r", "EVTOUTBOX_TABLE=outbox\n", "EVTOUTBOX_POLL=1s\r", "EVTOUTBOX_LOG_LEVEL=warn\r", "EVTOUTBOX_MAX_FAILURES= 3\r",
+	run(t, 0, "EVTOUTBOX_STORE="+store+"\r", "EVTOUTBOX_TABLE=outbox\n", "EVTOUTBOX_POLL=1s\r", "EVTOUTBOX_RATE=20/s\r", "EVTOUTBOX_LOG_LEVEL=warn\r", "EVTOUTBOX_MAX_FAILURES= 3\r",
 		"EVTOUTBOX_SKIP_ABANDONED=yes\r", "EVTOUTBOX_CONFIG="+fileOf(t, "transport: http://${HOST}/hook")+"\r", "HOST="+parse(t, newEndpoint(t, 0).URL).Host+"\n", "check")
 
 	id := run(t, 0, "EVTOUTBOX_PAYLOAD= a\n", "enqueue", "--store", store, "--topic", "t").stdout.String()
 	assert.Equal(t, " a\n", run(t, 0, "show", "--store", store, "--raw", strings.TrimSpace(id)).stdout.String(), "a payload is no setting")
+}
+
+func TestABadRateNamesItsSource(t *testing.T) {
+	t.Parallel()
+	assert.Contains(t, run(t, 2, "relay", "--rate", "20s").String(), "--rate must be a number for each second, minute, hour or day, such as 20/s")
+	assert.Contains(t, run(t, 2, "EVTOUTBOX_RATE=1,000/h", "relay").String(), "EVTOUTBOX_RATE must be written with no comma")
 }
 
 func TestASecretThatIsNotOneValueIsRefused(t *testing.T) {

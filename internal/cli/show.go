@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -79,6 +80,7 @@ func detailsText(d evtoutbox.Details) string {
 	if head := d.WaitsBehind; head != nil {
 		row("waits behind", fmt.Sprintf("%s, which is %s", head.ID, statusText(*head)))
 		row("  its error", head.LastError)
+		row("  its next attempt", nextAttemptText(*head))
 	}
 	row("last error", d.LastError)
 	row("attempts", fmt.Sprintf("%d started, %d finished, %d failed", d.Attempts.Started, d.Attempts.Finished, d.Attempts.Failed))
@@ -86,7 +88,7 @@ func detailsText(d evtoutbox.Details) string {
 	row("priority", d.Priority)
 	row("created", timeText(d.CreatedAt))
 	row("deliver after", timeText(d.DeliverAfter))
-	row("next attempt", timeText(d.RetryAt))
+	row("next attempt", nextAttemptText(d.Record))
 	row("published", timeText(d.PublishedAt))
 	row("expires", timeText(d.ExpiresAt))
 	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
@@ -101,6 +103,13 @@ func detailsText(d evtoutbox.Details) string {
 	}
 	row("payload", size)
 	return table.String() + "\n" + payloadText(shown)
+}
+
+func nextAttemptText(r evtoutbox.Record) string {
+	if time.Until(r.RetryAt) <= 0 {
+		return timeText(r.RetryAt)
+	}
+	return fmt.Sprintf("%s, %s; `evtoutbox retry` ends the wait", timeText(r.RetryAt), dueText(r.RetryAt))
 }
 
 func statusText(r evtoutbox.Record) string {

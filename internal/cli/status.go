@@ -35,7 +35,8 @@ func (a *app) statusCommand() *cobra.Command {
 		Use:   "status --store URL",
 		Short: "Show what is waiting, what is stuck, and why",
 		Long: `Show what is waiting, what is stuck, and why: counts by status and topic, paused
-topics, blocked keys, and abandoned messages by error. It changes nothing.
+topics, blocked keys, and retrying and abandoned messages by error. It changes
+nothing.
 
 In a large outbox, numbers marked ~ are estimates. Abandoned messages are always
 counted exactly.`,

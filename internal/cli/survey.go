@@ -10,7 +10,7 @@ import (
 	"github.com/evtoutbox/outbox/internal/inspect"
 )
 
-const shownErrors = 10
+const shownErrors, shownRetryErrors = 10, 5
 
 type surveyRequest struct {
 	filter         evtoutbox.Filter
@@ -24,7 +24,17 @@ type survey struct {
 	paused []string
 	errors []evtoutbox.Group
 
+	retries []retryGroup
+
 	inspect.BlockedKeys
+}
+
+// retryGroup is the retrying messages that have one last error.
+type retryGroup struct {
+	evtoutbox.Group
+
+	// oldest is nil if it is not known.
+	oldest *evtoutbox.Record
 }
 
 func takeSurvey(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) (s survey, _ error) {
@@ -32,7 +42,11 @@ func takeSurvey(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) 
 		parts sync.WaitGroup
 		errs  [4]error
 	)
-	parts.Go(func() { errs[0] = s.count(ctx, admin, req) })
+	parts.Go(func() {
+		if errs[0] = s.count(ctx, admin, req); errs[0] == nil && req.details && s.total.ByStatus[evtoutbox.StatusRetrying] > 0 {
+			errs[0] = s.groupRetries(ctx, admin, req)
+		}
+	})
 	if req.details {
 		parts.Go(func() { s.paused, errs[1] = admin.PausedTopics(ctx) })
 		parts.Go(func() { errs[2] = s.findBlockedKeys(ctx, admin, req) })
@@ -73,6 +87,28 @@ func (s *survey) count(ctx context.Context, admin *evtoutbox.Admin, req surveyRe
 		inspect.Add(&s.total, group.Counts)
 	}
 	return err
+}
+
+// groupRetries says why messages wait. Blocked keys alone would leave out those with no key.
+func (s *survey) groupRetries(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) error {
+	filter, _ := narrow(req.filter, evtoutbox.StatusRetrying)
+	groups, err := admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: filter, By: evtoutbox.GroupByError, Limit: shownRetryErrors, Estimate: !req.exact})
+	if err != nil {
+		return err
+	}
+	for _, group := range groups {
+		filter.ErrorContains = group.Value
+		page, err := admin.List(ctx, evtoutbox.ListRequest{Filter: filter, Limit: 1})
+		if err != nil {
+			return err
+		}
+		retries := retryGroup{Group: group}
+		if len(page.Records) > 0 && page.Records[0].LastError == group.Value {
+			retries.oldest = &page.Records[0]
+		}
+		s.retries = append(s.retries, retries)
+	}
+	return nil
 }
 
 // findBlockedKeys lists the oldest, and those that need an operator first.

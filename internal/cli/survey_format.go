@@ -34,6 +34,15 @@ func (s survey) object(details bool) object {
 	for _, group := range s.errors {
 		errors = append(errors, object{"error": group.Value, "count": sum(group.Counts)})
 	}
+	retries := []object{}
+	for _, group := range s.retries {
+		entry := object{"error": group.Value, "count": sum(group.Counts)}
+		if group.oldest != nil {
+			entry["oldest_id"], entry["oldest_retry_at"] = group.oldest.ID, jsonTime(group.oldest.RetryAt)
+		}
+		retries = append(retries, entry)
+	}
+	whole["retrying_by_error"] = retries
 	whole["topics"], whole["paused_topics"] = topics, append([]string{}, s.paused...)
 	whole["blocked_keys"], whole["more_blocked_keys"], whole["abandoned_by_error"] = blocked, s.MoreBlocked, errors
 	return whole
@@ -57,12 +66,12 @@ func (s survey) text() string {
 	}
 	fmt.Fprintf(&totals, "\n%-18s %10s\n", "oldest undelivered", display.Age(s.total.OldestUndelivered))
 
-	sections := []string{totals.String(), s.topicsText(), "", s.blockedText(), s.errorsText(), ""}
+	sections := []string{totals.String(), s.topicsText(), "", s.blockedText(), s.retriesText(), s.errorsText(), ""}
 	if len(s.paused) > 0 {
 		sections[2] = "Paused topics: " + display.Text(strings.Join(s.paused, ", ")) + "\n"
 	}
 	if s.total.Estimated {
-		sections[5] = "~ marks an estimate from a sample; --exact counts every message.\n"
+		sections[6] = "~ marks an estimate from a sample; --exact counts every message.\n"
 	}
 	return strings.Join(slices.DeleteFunc(sections, func(section string) bool { return section == "" }), "\n")
 }
@@ -115,12 +124,32 @@ func (s survey) blockedText() string {
 		if b.More {
 			waiting += "+"
 		}
-		table.Row(b.Head.Key, waiting, b.Head.ID, b.Head.Status, display.Clip(b.Head.LastError, errorWidth))
+		state := string(b.Head.Status)
+		if !b.Head.RetryAt.IsZero() {
+			state += ", due " + dueText(b.Head.RetryAt)
+		}
+		table.Row(b.Head.Key, waiting, b.Head.ID, state, display.Clip(b.Head.LastError, errorWidth))
 	}
 	if s.MoreBlocked {
 		return table.String() + "There are more; see `evtoutbox list --status abandoned,retrying`.\n"
 	}
 	return table.String()
+}
+
+func (s survey) retriesText() string {
+	if len(s.retries) == 0 {
+		return ""
+	}
+	var table display.Table
+	table.Row("RETRYING", "OLDEST", "DUE", "ERROR")
+	for _, group := range s.retries {
+		id, due := "-", "-"
+		if group.oldest != nil {
+			id, due = group.oldest.ID, dueText(group.oldest.RetryAt)
+		}
+		table.Row(countText(group.Counts, evtoutbox.StatusRetrying), id, due, display.Clip(group.Value, 4*errorWidth))
+	}
+	return table.String() + "`evtoutbox retry ID` ends a message's wait.\n"
 }
 
 func (s survey) errorsText() string {

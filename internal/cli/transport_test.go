@@ -153,7 +153,7 @@ func TestWebhookOverMutualTLSWithItsSecretsHidden(t *testing.T) {
 	requests := make(chan http.Header, 1)
 	endpoint := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		requests <- r.Header
-		http.Error(w, fmt.Sprintf("no use for %s at %s", r.Header.Get("Authorization"), r.URL), http.StatusBadRequest)
+		http.Error(w, fmt.Sprintf("no use for %s at %s", r.Header.Get("Authorization"), r.URL), http.StatusUnprocessableEntity)
 	}))
 	secure := newMutualTLS(t)
 	endpoint.TLS = secure.server

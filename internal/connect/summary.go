@@ -69,6 +69,7 @@ func mistakeIn(err error) string {
 
 var (
 	webhookReply = regexp.MustCompile(`^webhook: \S+ answered (\d{3})\b`)
+	silence      = regexp.MustCompile(`^the (destination|store) has not answered`) // The relay's own words.
 	sqlState     = regexp.MustCompile(`^[0-9A-Z]{5}$`)
 )
 
@@ -100,7 +101,13 @@ func kindOf(err error) string {
 	if status := WebhookStatus(err); status != 0 {
 		return strings.TrimSpace(fmt.Sprintf("it answers %d %s", status, http.StatusText(status)))
 	}
+	if silence.MatchString(err.Error()) {
+		return "it does not answer"
+	}
 	if code := codeOf(err); code != "" {
+		if IsReadOnly(err) {
+			code += " (it is read-only, or a standby)"
+		}
 		return "it answers with the error " + code
 	}
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
@@ -121,6 +128,19 @@ func kindOf(err error) string {
 		}
 	}
 	return "an error whose text is in the log"
+}
+
+// IsReadOnly reports whether a database refused a write because it takes none.
+func IsReadOnly(err error) bool {
+	const postgresReadOnly, sqliteReadOnly, mongodbNotPrimary = "25006", 8, 10107
+	var (
+		postgres interface{ SQLState() string }
+		sqlite   interface{ Code() int }
+		mongodb  mongo.CommandError
+	)
+	return errors.As(err, &postgres) && postgres.SQLState() == postgresReadOnly ||
+		errors.As(err, &sqlite) && sqlite.Code()&0xff == sqliteReadOnly ||
+		errors.As(err, &mongodb) && mongodb.Code == mongodbNotPrimary
 }
 
 func codeOf(err error) string {

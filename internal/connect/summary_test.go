@@ -35,6 +35,8 @@ func TestASummaryHasOurWordsAndNoneOfAServers(t *testing.T) {
 		{fmt.Errorf("%w: %s", kerr.NotEnoughReplicas, said), "it answers with the error NOT_ENOUGH_REPLICAS"},
 		{&amqp.Error{Code: 404, Reason: said}, "it answers with the error 404"},
 		{mongo.CommandError{Code: 13, Name: said, Message: said}, "it answers with the error 13"},
+		{&pgconn.PgError{Code: "25006", Message: said}, "it answers with the error 25006 (it is read-only, or a standby)"},
+		{mongo.CommandError{Code: 10107, Message: said}, "it answers with the error 10107 (it is read-only, or a standby)"},
 		{&pgconn.PgError{Code: said}, "an error whose text is in the log"},
 		{evtoutbox.ClientUnusable(errors.New(said)), "its client has failed, and is being replaced"},
 		{fmt.Errorf("%s: %w", said, mistake(&pgconn.PgError{Code: "42501", Message: said})), "bad set-up: it answers with the error 42501; mend it"},

@@ -9,6 +9,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/display"
 )
 
 // Verdict is the outcome of one check.
@@ -61,7 +62,7 @@ func finding(outbox, part string, err error, whenWell string) Finding {
 	switch {
 	case err == nil:
 		return Finding{outbox, part, Passed, whenWell}
-	case !isMistake(err):
+	case !isMistake(err) && !connect.IsReadOnly(err):
 		err = fmt.Errorf("%w; check the address, and that the server is up and can be reached from here", err)
 	}
 	return Finding{outbox, part, Failed, err.Error()}
@@ -90,12 +91,60 @@ func (o *outbox) examine(ctx context.Context) (findings []Finding) {
 			wakeUps = finding(name, "wake-ups", o.settings.Origin.Explain(tryWakeUps(ctx, store)), "the store's listener works")
 		}
 		usable := finding(name, "store", nil, fmt.Sprintf("%q in %s is usable, in a format that this release knows", store.Table, store.Name))
-		findings = append(withWarnings(ctx, usable, store.Outbox), wakeUps)
+		findings = slices.Concat(withWarnings(ctx, usable, store.Outbox), []Finding{wakeUps}, o.storedFailures(ctx, store))
 	}
 	if len(o.destinations) == 0 {
 		findings = append(findings, Finding{name, "destination", Skipped, "none is given, and a relay needs one"})
 	}
 	return findings
+}
+
+// storedFailures warns of each route that has retrying messages. They cannot fail the
+// check: a success leaves no record to set against them, and they may come of the very
+// settings that are being replaced.
+func (o *outbox) storedFailures(ctx context.Context, store *connect.Store) (findings []Finding) {
+	if len(o.destinations) == 0 {
+		return nil
+	}
+	unread := func(err error) []Finding {
+		return append(findings, Finding{o.settings.Name, "stored failures", Skipped, "they could not be read: " + err.Error()})
+	}
+	admin, err := evtoutbox.NewAdmin(store.Outbox, evtoutbox.AdminConfig{Logger: o.log})
+	if err != nil {
+		return unread(err)
+	}
+	retrying := evtoutbox.Filter{Statuses: []evtoutbox.Status{evtoutbox.StatusRetrying}}
+	topics, err := admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: retrying, By: evtoutbox.GroupByTopic, Limit: 1000, Estimate: true})
+	if err != nil {
+		return unread(err)
+	}
+	warned := map[string]bool{}
+	for _, topic := range topics { // The largest comes first.
+		part := o.partFor(topic.Value)
+		if warned[part] {
+			continue
+		}
+		warned[part], retrying.Topic = true, topic.Value
+		commonest, err := admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: retrying, By: evtoutbox.GroupByError, Limit: 1, Estimate: true})
+		if err != nil {
+			return unread(err)
+		}
+		for _, group := range commonest {
+			findings = append(findings, Finding{o.settings.Name, part, Warning, fmt.Sprintf("the topic %s has %s retrying; the commonest error: %s",
+				topic.Value, display.Count(topic.ByStatus[evtoutbox.StatusRetrying], "message"), group.Value)})
+		}
+	}
+	return findings
+}
+
+// partFor names the destination of a topic.
+func (o *outbox) partFor(topic string) string {
+	for i, route := range o.settings.Routes {
+		if (evtoutbox.TopicPattern{Pattern: route.Topic}).Matches(topic) {
+			return o.destinations[i].name()
+		}
+	}
+	return "no route"
 }
 
 // tryWakeUps relies on a listener's first call, which comes once it can hear.
@@ -120,7 +169,7 @@ func (d *destination) examine(ctx context.Context, outbox string) []Finding {
 	open := d.link.Load()
 	err, whenWell := d.explain(open.Probe(ctx)), "it accepts this client"
 	if open.System == "webhook" {
-		whenWell = "it accepts a connection; no request was sent, so its path and login are untried"
+		whenWell = "it accepts a connection; no request was sent, so its path, login and replies are untried, and only a relay's /readyz can vouch for them"
 	}
 	if errors.Is(err, connect.ErrBehindProxy) {
 		return []Finding{{outbox, d.name(), Skipped, err.Error()}}

@@ -35,6 +35,9 @@ type daemon struct {
 	alarms   *destination // Nil without one.
 	web      webSettings
 
+	// unsentAlarm is why the latest alarm is still being retried, or nil.
+	unsentAlarm atomic.Pointer[error]
+
 	// token is the dashboard's, which follows its file.
 	token atomic.Pointer[string]
 

@@ -29,7 +29,6 @@ type destination struct {
 	link      atomic.Pointer[link] // Nil only while the condition is fatal.
 	address   atomic.Pointer[string]
 	condition *condition
-	outages   outages
 	follower  follower
 
 	// checked is closed once the first check is over.
@@ -60,9 +59,9 @@ type link struct {
 func (d *daemon) newDestination(role string, settings connect.TransportSettings, explain func(error) error, log *slog.Logger) *destination {
 	return &destination{
 		daemon: d, role: role, settings: settings, explain: explain, log: log,
-		condition: newCondition(explain), outages: outages{memory: time.Minute},
-		follower: follower{daemon: d, log: log.With("part", role), read: settings.Files},
-		checked:  make(chan struct{}), stale: make(chan struct{}, 1), renewed: make(chan struct{}, 1),
+		condition: newCondition(explain),
+		follower:  follower{daemon: d, log: log.With("part", role), read: settings.Files},
+		checked:   make(chan struct{}), stale: make(chan struct{}, 1), renewed: make(chan struct{}, 1),
 	}
 }
 
@@ -148,26 +147,23 @@ func (d *destination) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage)
 	case errors.Is(err, evtoutbox.ErrClientUnusable):
 		d.report(ctx, open, err)
 		err = d.asOutage(err)
-	case err != nil && !errors.Is(err, evtoutbox.ErrUnavailable) && d.isRotating(open, err):
+	case err != nil && open.isRotating(err):
 		ring(d.stale)
 		err = d.asOutage(err)
 	}
-	d.outages.note(msg.Topic, err)
 	return err
 }
 
-// isRotating reports whether a failure may come of a secret that is being replaced,
-// which is no fault of the message.
-func (d *destination) isRotating(open *link, err error) bool {
+// isRotating reports whether a refusal may come of a secret that is being replaced. As an
+// outage, that is probed, so delivery resumes at once and not after a long backoff.
+func (l *link) isRotating(err error) bool {
 	// The file and the server seldom change at one moment. Kubernetes takes over a minute.
 	const longestRotation = 2 * time.Minute
-	if len(open.files) > 0 && connect.WebhookStatus(err) == http.StatusUnauthorized {
-		open.firstRefusal.CompareAndSwap(nil, new(time.Now()))
-		if time.Since(*open.firstRefusal.Load()) < longestRotation {
-			return true
-		}
+	if len(l.files) == 0 || connect.WebhookStatus(err) != http.StatusUnauthorized {
+		return false
 	}
-	return open != d.link.Load() || d.follower.isBehind(open.files)
+	l.firstRefusal.CompareAndSwap(nil, new(time.Now()))
+	return time.Since(*l.firstRefusal.Load()) < longestRotation
 }
 
 func (d *destination) asOutage(err error) error {
@@ -333,14 +329,6 @@ func (d *destination) adopt(ctx context.Context, files connect.Files) error {
 	}
 	d.use(fresh)
 	return nil
-}
-
-func (d *destination) problem() *problem {
-	checked, seen := d.condition.problem(d.name()), d.outages.problem(d.name())
-	if checked == nil || seen != nil && seen.since.Before(checked.since) {
-		return seen
-	}
-	return checked
 }
 
 // ring never blocks, given a channel with room for one.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"github.com/evtoutbox/outbox/internal/connect"
@@ -32,7 +31,7 @@ type follower struct {
 	read   func() connect.Files
 
 	// refused is the latest contents that could not be used.
-	refused           atomic.Pointer[connect.Files]
+	refused           connect.Files
 	lastTry, lastWarn time.Time
 }
 
@@ -42,9 +41,9 @@ var errStillChanging = errors.New("the files changed again while they were read"
 // must stay so.
 func (f *follower) step(ctx context.Context, inUse connect.Files, adopt func(connect.Files) error) {
 	files := f.read()
-	known := f.wasRefused(files)
+	known := f.refused != nil && f.refused.Equal(files)
 	if files.Equal(inUse) {
-		f.refused.Store(nil)
+		f.refused = nil
 		return
 	}
 	if known && time.Since(f.lastTry) < retryRefused {
@@ -59,11 +58,11 @@ func (f *follower) step(ctx context.Context, inUse connect.Files, adopt func(con
 	}
 	switch f.lastTry = time.Now(); {
 	case err == nil:
-		f.refused.Store(nil)
+		f.refused = nil
 		f.log.InfoContext(ctx, "a file has changed, and its new value is in use", "files", names)
 	case ctx.Err() != nil || errors.Is(err, errStillChanging):
 	case !known || time.Since(f.lastWarn) >= logRefused:
-		f.refused.Store(&files)
+		f.refused = files
 		f.lastWarn = time.Now()
 		f.log.WarnContext(ctx, refusedText, "files", names, "error", f.daemon.printable(err.Error()))
 	}
@@ -76,20 +75,6 @@ func (f *follower) confirm(files connect.Files) error {
 		return errStillChanging
 	}
 	return nil
-}
-
-// isBehind reports whether the files hold something new that is yet to be tried.
-func (f *follower) isBehind(inUse connect.Files) bool {
-	if len(inUse) == 0 {
-		return false
-	}
-	files := f.read()
-	return !files.Equal(inUse) && !f.wasRefused(files)
-}
-
-func (f *follower) wasRefused(files connect.Files) bool {
-	refused := f.refused.Load()
-	return refused != nil && refused.Equal(files)
 }
 
 // watchConfigFile says why a secret that was changed there is not in use.

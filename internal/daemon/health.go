@@ -1,17 +1,18 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/display"
 	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
@@ -22,88 +23,100 @@ type problem struct {
 
 	// The cause may quote a server, and the summary never does.
 	cause, summary string
+	isMistake      bool
 }
 
-func isMistake(err error) bool {
-	return errors.Is(err, evtoutbox.ErrSetup) || errors.Is(err, connect.ErrMisuse)
-}
-
-var errUnchecked = errors.New("it has not answered yet")
-
-// condition is what the latest check of a store or destination found.
-type condition struct {
-	// explain rewords an error for the place where the part's settings were given.
-	explain func(error) error
-
-	mu         sync.Mutex
-	err        error
-	since      time.Time
-	lastLogged time.Time
-	lastKind   string
-
-	// fatal marks an error that would stop a relay that had nothing else to do.
-	fatal bool
-}
-
-func newCondition(explain func(error) error) *condition {
-	return &condition{explain: explain, err: errUnchecked, since: time.Now()}
-}
-
-func (c *condition) set(err error, fatal bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.err == nil {
-		c.since = time.Now()
-	}
-	if c.err, c.fatal = err, fatal; err == nil {
-		c.lastLogged = time.Time{}
-	}
-}
-
-// logCondition logs the error, if there is one and it was not logged just now.
-func (d *daemon) logCondition(ctx context.Context, c *condition, log *slog.Logger, whenDown, whenMistaken string) {
-	const quietPeriod = 30 * time.Second
-	c.mu.Lock()
-	err := c.err
-	// /readyz sends people to the log, so another kind of trouble is not held back.
-	quiet := err == nil || time.Since(c.lastLogged) < quietPeriod && connect.Summary(err) == c.lastKind
-	if !quiet {
-		c.lastLogged, c.lastKind = time.Now(), connect.Summary(err)
-	}
-	c.mu.Unlock()
-	switch {
-	case quiet:
-	case isMistake(err):
-		log.ErrorContext(ctx, whenMistaken, "error", d.printable(err.Error()))
-	default:
-		log.WarnContext(ctx, whenDown, "error", d.printable(err.Error()))
-	}
-}
-
-func (c *condition) fault() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.fatal {
-		return c.err
+// outages are the relay's, the oldest first.
+func (o *outbox) outages() []evtoutbox.Outage {
+	if relay := o.running.Load(); relay != nil {
+		return relay.Outages()
 	}
 	return nil
 }
 
-func (c *condition) problem(part string) *problem {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.err == nil {
-		return nil
+// problems has one for each part that fails its check or is in an outage. Readiness,
+// its gauge and the alarms all come from here.
+func (o *outbox) problems() (all []problem) {
+	byRoute := map[string][]evtoutbox.Outage{} // The store's route is empty.
+	for _, outage := range o.outages() {
+		byRoute[outage.Route] = append(byRoute[outage.Route], outage)
 	}
-	summary := c.err
-	if !errors.Is(c.err, errUnchecked) {
-		summary = c.explain(errors.New(connect.Summary(c.err)))
+	add := func(part string, checked *condition, route string) {
+		if p := combine(checked.problem(part), outageProblem(part, byRoute[route])); p != nil {
+			all = append(all, *p)
+		}
 	}
-	return &problem{part: part, since: c.since, cause: c.err.Error(), summary: summary.Error()}
+	add("store", o.store, "")
+	for i, dest := range o.destinations {
+		add(dest.name(), dest.condition, o.settings.Routes[i].Topic)
+	}
+	return all
 }
 
-func (d *daemon) printable(text string) string {
-	return evtoutbox.CleanErrorText(d.Connector.Secrets.Text(text))
+// combine prefers the check's words for a mistake, since they have the remedy.
+func combine(checked, seen *problem) *problem {
+	if checked == nil || seen == nil {
+		return cmp.Or(checked, seen)
+	}
+	both := *seen
+	if checked.isMistake {
+		both = *checked
+	}
+	both.since = slices.MinFunc([]time.Time{checked.since, seen.since}, time.Time.Compare)
+	return &both
+}
+
+// outageProblem describes the widest of one part's outages, which come oldest first.
+func outageProblem(part string, outages []evtoutbox.Outage) *problem {
+	if len(outages) == 0 {
+		return nil
+	}
+	widest := outages[max(slices.IndexFunc(outages, func(o evtoutbox.Outage) bool { return o.Scope != evtoutbox.OutageOfTopic }), 0)]
+	var lead string
+	switch {
+	case widest.Scope == evtoutbox.OutageOfStore:
+		lead = "messages cannot be claimed or settled: "
+	case widest.Scope == evtoutbox.OutageOfRoute:
+		lead = "nothing can go on any topic: "
+	case len(outages) > 1:
+		lead = fmt.Sprintf("nothing can go on the topic %s and %s: ", widest.Topic, display.Count(len(outages)-1, "other"))
+	default:
+		lead = fmt.Sprintf("nothing can go on the topic %s: ", widest.Topic)
+	}
+	return &problem{part: part, since: outages[0].Began, cause: lead + widest.Error, summary: lead + summarize(widest.Err)}
+}
+
+// summarize is [connect.Summary], with the daemon's own errors.
+func summarize(err error) string {
+	if made, ok := errors.AsType[*outageError](err); ok {
+		err = made.cause
+	}
+	if errors.Is(err, errUnchecked) {
+		return errUnchecked.Error()
+	}
+	return connect.Summary(err)
+}
+
+// sendAlarm notes how it went, since no relay watches the alarm's destination.
+func (d *daemon) sendAlarm(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+	err := d.alarms.Publish(ctx, msg)
+	if err == nil || errors.Is(err, evtoutbox.ErrPermanent) {
+		d.unsentAlarm.Store(nil)
+	} else {
+		d.unsentAlarm.Store(&err)
+	}
+	return err
+}
+
+func (d *daemon) alarmProblem() *problem {
+	if d.alarms == nil {
+		return nil
+	}
+	p := d.alarms.condition.problem(d.alarms.name())
+	if err := d.unsentAlarm.Load(); p == nil && err != nil {
+		p = &problem{part: d.alarms.name(), summary: "an alarm cannot go: " + summarize(*err)}
+	}
+	return p
 }
 
 // serveReadiness answers from what is already known, so a probe costs the servers
@@ -115,10 +128,8 @@ func (d *daemon) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 			lines = append(lines, d.printable(fmt.Sprintf("outbox %s: %s: %s", o.settings.Name, p.part, p.summary)))
 		}
 	}
-	if d.alarms != nil {
-		if p := d.alarms.problem(); p != nil {
-			lines = append(lines, d.printable(p.part+": "+p.summary))
-		}
+	if p := d.alarmProblem(); p != nil {
+		lines = append(lines, d.printable(p.part+": "+p.summary))
 	}
 	if len(lines) > 0 {
 		writeText(w, http.StatusServiceUnavailable, "not ready\n"+strings.Join(lines, "\n"))

@@ -26,7 +26,9 @@ type outbox struct {
 	store        *condition
 	destinations []*destination // One for each of the settings' routes.
 	pages        pages
-	breakers     openBreakers
+
+	// running is nil while there is no relay.
+	running atomic.Pointer[evtoutbox.Relay]
 
 	// limitsChanged rings when a destination's limits are not those that the relay has read.
 	limitsChanged chan struct{}
@@ -44,11 +46,10 @@ func (d *daemon) newOutbox(settings *config.Outbox) *outbox {
 	o.store, o.limitsChanged = newCondition(settings.Origin.Explain), make(chan struct{}, 1)
 	for _, route := range settings.Routes {
 		role := "destination"
-		if len(settings.Routes) > 1 {
+		if len(settings.Routes) > 1 || route.Topic != "*" {
 			role = fmt.Sprintf("route %q", route.Topic)
 		}
 		dest := d.newDestination(role, route.Transport, route.Origin.Explain, o.log)
-		dest.outages.memory = settings.Relay.PublishTimeout + 30*time.Second // A probe may hang.
 		dest.limitsChanged = o.limitsChanged
 		o.destinations = append(o.destinations, dest)
 	}
@@ -71,7 +72,7 @@ func (o *outbox) trySettings() error {
 
 func (o *outbox) observe(observers *observers) (err error) {
 	if settings := o.daemon.Settings.Alarm; o.daemon.alarms != nil {
-		o.alarm = alarm.New(alarm.Config{Outbox: o.settings.Name, Transport: o.daemon.alarms, Topic: settings.Topic, Interval: settings.Interval, Log: o.log})
+		o.alarm = alarm.New(alarm.Config{Outbox: o.settings.Name, Transport: evtoutbox.TransportFunc(o.daemon.sendAlarm), Topic: settings.Topic, Interval: settings.Interval, Log: o.log})
 	}
 	o.telemetry, err = observers.telemetry(o.settings.Name, o.daemon.log)
 	for _, dest := range o.destinations {
@@ -99,18 +100,6 @@ func (o *outbox) fault() error {
 		faults = append(faults, fault)
 	}
 	return errors.Join(faults...)
-}
-
-func (o *outbox) problems() (all []problem) {
-	if p := o.store.problem("store"); p != nil {
-		all = append(all, *p)
-	}
-	for _, dest := range o.destinations {
-		if p := dest.problem(); p != nil {
-			all = append(all, *p)
-		}
-	}
-	return all
 }
 
 func (o *outbox) relayConfig() evtoutbox.Config {

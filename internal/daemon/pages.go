@@ -32,7 +32,7 @@ func (o *outbox) showPages(ctx context.Context, store evtoutbox.Store) error {
 	o.pages.mu.Lock()
 	defer o.pages.mu.Unlock()
 	admin, _ := evtoutbox.As[evtoutbox.AdminStore](store)
-	masked := maskedStore{store, admin, o.daemon.Connector.Secrets}
+	masked := maskedStore{store, admin, o.daemon.Connector.Secrets, o.wake}
 	o.pages.build = func() error {
 		cfg := o.daemon.web.dashboard
 		cfg.Name, cfg.Logger, cfg.Token = o.settings.Name, o.log, *o.daemon.token.Load()
@@ -45,8 +45,8 @@ func (o *outbox) showPages(ctx context.Context, store evtoutbox.Store) error {
 		history.Go(func() { fresh.KeepHistory(ctx) })
 		shown := &shownPages{fresh, fresh.Hooks(evtoutbox.Hooks{}), func() { stop(); history.Wait() }}
 		o.pages.replace(shown)
-		for _, outage := range o.breakers.all() {
-			shown.hooks.OnOutage(ctx, outage)
+		for _, outage := range o.outages() {
+			o.showOutage(ctx, outage)
 		}
 		return nil
 	}
@@ -75,14 +75,31 @@ func (p *pages) rebuild() error {
 	return p.build()
 }
 
-// hooks tell whichever dashboard is current what the relay does, and then call next.
-func (p *pages) hooks(next evtoutbox.Hooks) evtoutbox.Hooks {
-	current := func() *evtoutbox.Hooks { return &p.current.Load().hooks }
+// pageHooks tell whichever dashboard is current what the relay does, and then call next.
+func (o *outbox) pageHooks(next evtoutbox.Hooks) evtoutbox.Hooks {
+	current := func() *evtoutbox.Hooks { return &o.pages.current.Load().hooks }
 	next.OnPublished = before(next.OnPublished, func(ctx context.Context, msg evtoutbox.ClaimedMessage) { current().OnPublished(ctx, msg) })
 	next.OnFailed = before(next.OnFailed, func(ctx context.Context, failure evtoutbox.Failure) { current().OnFailed(ctx, failure) })
 	next.OnAbandoned = before(next.OnAbandoned, func(ctx context.Context, failure evtoutbox.Failure) { current().OnAbandoned(ctx, failure) })
-	next.OnOutage = before(next.OnOutage, func(ctx context.Context, outage evtoutbox.Outage) { current().OnOutage(ctx, outage) })
+	next.OnOutage = before(next.OnOutage, func(ctx context.Context, outage evtoutbox.Outage) {
+		// Otherwise a new dashboard could hear of an end before it is told what is open.
+		o.pages.mu.Lock()
+		defer o.pages.mu.Unlock()
+		o.showOutage(ctx, outage)
+	})
 	return next
+}
+
+func (o *outbox) showOutage(ctx context.Context, outage evtoutbox.Outage) {
+	outage.Error = o.daemon.printable(outage.Error)
+	o.pages.current.Load().hooks.OnOutage(ctx, outage)
+}
+
+// wake spares a repair the wait for a poll, since not every store announces one.
+func (o *outbox) wake() {
+	if relay := o.running.Load(); relay != nil {
+		relay.Wake()
+	}
 }
 
 func before[Event any](next, first func(context.Context, Event)) func(context.Context, Event) {
@@ -133,6 +150,7 @@ type maskedStore struct {
 
 	admin   evtoutbox.AdminStore
 	secrets *secret.Filter
+	changed func()
 }
 
 func (s maskedStore) Unwrap() evtoutbox.Store { return s.Store }
@@ -153,11 +171,13 @@ func (s maskedStore) Summarize(ctx context.Context, req evtoutbox.SummarizeReque
 }
 
 func (s maskedStore) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) ([]string, error) {
+	defer s.changed()
 	ids, err := s.admin.Repair(ctx, action, records...)
 	return ids, s.secrets.Error(err)
 }
 
 func (s maskedStore) SetPaused(ctx context.Context, topic string, paused bool) error {
+	defer s.changed()
 	return s.secrets.Error(s.admin.SetPaused(ctx, topic, paused))
 }
 

@@ -137,7 +137,8 @@ func (o *outbox) relay(ctx context.Context, store *connect.Store) error {
 		}
 		defer func() { _ = stop() }()
 	}
-	if err := o.awaitStore(ctx, store); err != nil {
+	passed, err := o.awaitStore(ctx, store)
+	if err != nil {
 		return err
 	}
 
@@ -151,14 +152,12 @@ func (o *outbox) relay(ctx context.Context, store *connect.Store) error {
 			return err
 		}
 		defer o.hidePages()
-		cfg.Hooks = o.pages.hooks(cfg.Hooks)
+		cfg.Hooks = o.pageHooks(cfg.Hooks)
 	}
-	cfg.Hooks.OnOutage = o.breakers.track(cfg.Hooks.OnOutage)
-	defer o.breakers.endAll(ctx, cfg.Hooks.OnOutage)
 	// A new client may pass its check and fail its first claim as the old one did, so
 	// it must last a moment before the store counts as back.
 	firstCheck := min(o.checkInterval(), time.Second)
-	if !o.hasWorked.Swap(true) {
+	if !o.hasWorked.Swap(true) && passed {
 		firstCheck = o.checkInterval()
 		o.report(ctx, nil, false)
 	}
@@ -213,7 +212,9 @@ func (o *outbox) runRelay(ctx context.Context, store evtoutbox.Store, cfg evtout
 			case <-running.Done():
 			}
 		})
+		o.running.Store(relay)
 		err = relay.Run(running)
+		o.running.Store(nil)
 		stop()
 		watching.Wait()
 	}
@@ -231,8 +232,10 @@ func (o *outbox) keepChecking(ctx context.Context, store *connect.Store, first t
 	return nil
 }
 
-// awaitStore returns when the store is usable, shows a mistake, or the context ends.
-func (o *outbox) awaitStore(ctx context.Context, store *connect.Store) error {
+// awaitStore returns when the store passes its check, shows a mistake, or the context
+// ends. It also returns for one that can only be read, such as a standby: the relay
+// waits for that, and the dashboard works meanwhile.
+func (o *outbox) awaitStore(ctx context.Context, store *connect.Store) (passed bool, _ error) {
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 3*time.Second) {
 		var err error
 		if o.migrates() {
@@ -242,10 +245,13 @@ func (o *outbox) awaitStore(ctx context.Context, store *connect.Store) error {
 			err = checkStore(ctx, store)
 		}
 		if err == nil || isMistake(err) {
-			return err
+			return err == nil, err
 		}
-		if o.report(ctx, err, false); !sleep.For(ctx, pause) {
-			return ctx.Err()
+		if o.report(ctx, err, false); connect.IsReadOnly(err) && !o.migrates() {
+			return false, nil
+		}
+		if !sleep.For(ctx, pause) {
+			return false, ctx.Err()
 		}
 	}
 }
