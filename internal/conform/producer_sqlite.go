@@ -35,18 +35,26 @@ type sqliteTransaction struct {
 }
 
 func (s sqliteTransaction) insert(ctx context.Context, msgs []message) ([]string, error) {
+	// SQLite takes longer to compile an insert, with the table's checks, than to run it.
+	full, err := s.tx.PrepareContext(ctx, "INSERT INTO "+s.table+
+		" (topic, payload, id, ordering_key, headers, priority, deliver_after) VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id")
+	if err != nil {
+		return nil, err
+	}
+	defer full.Close()
 	ids := make([]string, len(msgs))
 	for i, m := range msgs {
-		columns, args := "(topic, payload) VALUES (?, ?)", []any{m.topic, string(m.payload)}
-		if !m.plain {
+		var row *sql.Row
+		if m.plain {
+			row = s.tx.QueryRowContext(ctx, "INSERT INTO "+s.table+" (topic, payload) VALUES (?, ?) RETURNING id", m.topic, string(m.payload))
+		} else {
 			var deliverAfter any
 			if !m.deliverAfter.IsZero() {
 				deliverAfter = m.deliverAfter.UnixMilli()
 			}
-			columns = "(topic, payload, id, ordering_key, headers, priority, deliver_after) VALUES (?, ?, ?, ?, ?, ?, ?)"
-			args = []any{m.topic, m.payload, m.id, orNull(m.key), headersJSON(m.headers), m.priority, deliverAfter}
+			row = full.QueryRowContext(ctx, m.topic, m.payload, m.id, orNull(m.key), headersJSON(m.headers), m.priority, deliverAfter)
 		}
-		if err := s.tx.QueryRowContext(ctx, "INSERT INTO "+s.table+columns+" RETURNING id", args...).Scan(&ids[i]); err != nil {
+		if err := row.Scan(&ids[i]); err != nil {
 			return nil, err
 		}
 	}
