@@ -71,13 +71,16 @@ func (r *relay) get(path string) (status int, body string) {
 	return reply.StatusCode, string(text)
 }
 
-func (r *relay) isReady() bool {
+func (r *relay) isUnready() bool {
 	status, _ := r.get("/readyz")
-	return status == http.StatusOK
+	return status == http.StatusServiceUnavailable
 }
 
 func (r *relay) awaitReady() *relay {
-	r.t.await("the relay is ready", r.isReady)
+	r.t.await("the relay is ready", func() bool {
+		status, _ := r.get("/readyz")
+		return status == http.StatusOK
+	})
 	return r
 }
 

@@ -80,7 +80,7 @@ func allRefused(status int) func(*trial) {
 		t.besideOthers(func() {
 			hook.awaitFirstRequest(t)
 			began, lasts := time.Now(), scaled(t, 15*time.Second, time.Second/2)
-			noticed := t.await("the relay is not ready", func() bool { return !r.isReady() || time.Since(began) > lasts })
+			noticed := t.await("the relay is not ready", func() bool { return r.isUnready() || time.Since(began) > lasts })
 			t.timed("unready-after-s", noticed.Sub(began).Seconds(), 10)
 			time.Sleep(time.Until(began.Add(lasts)))
 
@@ -105,9 +105,19 @@ func outageSeenByThree(t *trial) {
 		relays = append(relays, box.startRelay(fmt.Sprint(hook.URL, "/", i)).awaitReady())
 	}
 	waiting := box.write(backlog{name: "waiting", messages: 30, keys: 30})
+	countUnready := func() (count int) {
+		for _, r := range relays {
+			if r.isUnready() {
+				count++
+			}
+		}
+		return count
+	}
 
 	t.besideOthers(func() {
-		t.await("all three report the outage", func() bool { return !slices.ContainsFunc(relays, (*relay).isReady) })
+		began := time.Now()
+		seen := t.await("all three report the outage", func() bool { return countUnready() == len(relays) })
+		t.timed("all-unready-s", seen.Sub(began).Seconds(), 10)
 		hook.switchTo(func(r request) int {
 			if r.URL.Path != "/0" {
 				return http.StatusServiceUnavailable
@@ -117,7 +127,7 @@ func outageSeenByThree(t *trial) {
 		_, last := box.span(waiting)
 		var unready int
 		over := t.await("none reports it, or half a minute has passed", func() bool {
-			unready = len(slices.DeleteFunc(slices.Clone(relays), (*relay).isReady))
+			unready = countUnready()
 			return unready == 0 || time.Since(last) > scaled(t, 30*time.Second, 0)
 		})
 		t.count("still-unready", float64(unready), 0)
