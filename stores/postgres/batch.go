@@ -152,7 +152,7 @@ func (b *batch) settle(ctx context.Context, msgs []evtoutbox.ClaimedMessage, sql
 	if sql == releaseSQL {
 		transact = b.store.transactLocally
 	}
-	unshield := b.store.unheard.shield(b.token)
+	unshield := b.store.unheard.shield(b)
 	err := transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(b.store.names.sql(sql), append([]any{b.token, ids}, args...)...).Exec(countInto(&settled))
 		if b.store.names.kind == storekit.KindInbox || b.inDoubt {
@@ -166,13 +166,11 @@ func (b *batch) settle(ctx context.Context, msgs []evtoutbox.ClaimedMessage, sql
 			batch.Queue(b.store.names.sql(endClaimSQL), b.token)
 		}
 	})
+	unshield(err)
 	if err != nil {
-		// The wait kept the caller from renewing the lease, so it gets another to try again in.
-		unshield(b.lease)
 		b.inDoubt = true
-		return fmt.Errorf("settle: %w", err)
+		return fmt.Errorf("settle: %w", b.store.explainTimeout(ctx, err))
 	}
-	unshield(0)
 	for _, id := range ids {
 		delete(b.unsettled, id)
 	}

@@ -3,12 +3,14 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -65,16 +67,15 @@ func (c *claimer) outOfTime(ctx context.Context) bool {
 	return limited && time.Until(deadline) < time.Since(c.began)
 }
 
-func (c *claimer) run(ctx context.Context) error {
+func (c *claimer) run(ctx context.Context) (err error) {
 	if err := c.giveBackUnheard(ctx, false); err != nil {
 		return err
 	}
-	defer c.unheard.shield(c.claimed.token)(0)
+	unshield := c.unheard.shield(c.claimed)
 	var ids []string
 	if len(c.req.IDs) > 0 {
 		ids = storable(c.req.IDs)
 	}
-	var err error
 	switch {
 	case c.req.Suspect && c.req.Peek:
 		err = c.peek(ctx, ids)
@@ -85,6 +86,7 @@ func (c *claimer) run(ctx context.Context) error {
 	default:
 		err = c.discover(ctx)
 	}
+	unshield(err)
 	return err
 }
 
@@ -216,7 +218,7 @@ func (c *claimer) take(ctx context.Context, from source) (claimRound, error) {
 			}
 		}
 		switch {
-		case err != nil && round.sent:
+		case err != nil && round.mayHaveCommitted:
 			return round, c.abandonClaim(ctx, c.claimed.token, err)
 		case err != nil:
 			return round, err
@@ -230,8 +232,8 @@ func (c *claimer) take(ctx context.Context, from source) (claimRound, error) {
 
 // claimRound is the result of one look at a window.
 type claimRound struct {
-	// sent says that the claim may have reached the server.
-	sent     bool
+	mayHaveCommitted bool
+
 	chosen   int
 	messages []evtoutbox.ClaimedMessage
 	woken    int64
@@ -249,9 +251,10 @@ type claimRound struct {
 
 func (c *claimer) claimOnce(ctx context.Context, from source) (claimRound, error) {
 	var (
-		round claimRound
-		batch pgx.Batch
-		token = c.claimed.token
+		round    claimRound
+		batch    pgx.Batch
+		token    = c.claimed.token
+		answered bool
 	)
 	c.queueTransaction(&batch, func() {
 		if from.front {
@@ -262,8 +265,10 @@ func (c *claimer) claimOnce(ctx context.Context, from source) (claimRound, error
 		q := query{args: append([]any{token, c.req.Lease, from.window, c.req.Limit, int64(c.req.MaxBytes), c.req.SuspectGap}, from.args...)}
 		sql := q.filtered(strings.Replace(claimSQL, "{source}", from.sql, 1), c.filter)
 		batch.Queue(c.names.sql(sql), q.args...).QueryRow(func(row pgx.Row) error {
-			return row.Scan(&round.chosen, &round.crowding.keys, &round.crowding.seqs, &round.stalled,
+			err := row.Scan(&round.chosen, &round.crowding.keys, &round.crowding.seqs, &round.stalled,
 				&round.full, &round.onePriority, &round.next.priority, &round.next.seq, &round.copied)
+			answered = err == nil
+			return err
 		})
 	})
 	// The bodies follow the commit, in the same round trip. Were they returned
@@ -279,8 +284,11 @@ func (c *claimer) claimOnce(ctx context.Context, from source) (claimRound, error
 		}
 	})
 	err := c.use(ctx, func(conn connection) error {
-		round.sent = true
-		return conn.SendBatch(ctx, &batch).Close()
+		err := conn.SendBatch(ctx, &batch).Close()
+		// The server answers in order, so an ordinary error ahead of the claim's reply rolled it back.
+		pgErr, refused := errors.AsType[*pgconn.PgError](err)
+		round.mayHaveCommitted = answered || !refused || pgErr.SeverityUnlocalized != "ERROR"
+		return err
 	})
 	return round, err
 }

@@ -48,6 +48,10 @@ func TestNoTableIsHiddenByANameInOurQueries(t *testing.T) {
 			_, err = store.RecoverStuck(ctx)
 			require.NoError(t, err)
 			claim(t, store, evtoutbox.ClaimRequest{Limit: 1, SkipTopics: []string{"t"}})
+			for _, newest := range []bool{false, true} {
+				probe, _ := claim(t, store, evtoutbox.ClaimRequest{Limit: 1, Only: &evtoutbox.TopicPattern{Pattern: "t"}, Newest: newest})
+				require.NoError(t, probe.Close(ctx))
+			}
 			head, _ := claim(t, store, evtoutbox.ClaimRequest{Limit: 1})
 			require.NoError(t, head.Fail(ctx, evtoutbox.Failure{Message: head.Messages()[0], Abandon: evtoutbox.ReasonPermanent}))
 

@@ -18,7 +18,7 @@ const (
 	maxSearchLanes = 2048  // Shelved topics read by one statement.
 
 	// longSearch is how many blocked messages are worth a bookmark behind them.
-	longSearch = 10000
+	longSearch = 4096
 )
 
 // lane is the ready index or one shelved topic, and how far it has been read.
@@ -33,9 +33,10 @@ var beforeAll = place{priority: math.MaxInt16 + 1}
 
 // searchRound is the result of one step along the lanes.
 type searchRound struct {
-	// ids can be claimed together, and first is the place of the best.
-	ids   []string
-	first place
+	// ids can be claimed together.
+	ids []string
+	// onward is where they begin, or else the last place read in the ready index.
+	onward place
 
 	// The lanes that have more, by number, and the last place read in each.
 	numbers, priorities []int32
@@ -78,12 +79,13 @@ func (c *claimer) search(ctx context.Context, shelved []shelvedTopic) error {
 			c.crowded = true
 			c.clutter.noteBlocked(round.crowding)
 		}
+		if readPast >= longSearch && round.onward.seq > 0 {
+			c.bookmark.leave("", round.onward, nil, c.began)
+		}
 		if len(round.ids) > 0 {
 			from := fromIDs(round.ids)
 			from.shelved = topics
-			if _, err = c.take(ctx, from); c.found() && readPast >= longSearch {
-				c.bookmark.leave("", round.first, nil, c.began)
-			}
+			_, err = c.take(ctx, from)
 			if lost = append(lost, round.ids...); err != nil || c.found() || c.outOfTime(ctx) {
 				return err
 			}
@@ -138,7 +140,7 @@ func (c *claimer) searchOnce(ctx context.Context, ready *lane, lanes []lane, ste
 	sql := c.names.sql(q.filtered(searchSQL, c.filter))
 	err = c.transact(ctx, func(batch *pgx.Batch) {
 		batch.Queue(sql, q.args...).QueryRow(func(row pgx.Row) error {
-			return row.Scan(&round.ids, &round.first.priority, &round.first.seq, &round.numbers, &round.priorities, &round.seqs,
+			return row.Scan(&round.ids, &round.onward.priority, &round.onward.seq, &round.numbers, &round.priorities, &round.seqs,
 				&round.crowding.keys, &round.crowding.seqs, &round.stalled, &round.anyBlocked)
 		})
 		c.queueLookAround(batch)

@@ -56,13 +56,14 @@ WITH seen AS MATERIALIZED (
         SELECT id FROM {outbox} WHERE state = 'parked' AND ordering_key = line.key ORDER BY seq LIMIT (SELECT (spare + keys - 1) / keys FROM room)
     ) AS next
     LIMIT (SELECT spare FROM room)
-), unfinished AS (
-    SELECT lane, max(ARRAY[-priority::bigint, seq]) AS last FROM seen
-    GROUP BY lane HAVING count(*) = CASE WHEN lane > 0 THEN $7::integer ELSE $4::integer END
+), progress AS MATERIALIZED (
+    SELECT lane, (-last[1])::integer AS priority, last[2] AS seq, length = CASE WHEN lane > 0 THEN $7::integer ELSE $4::integer END AS has_more
+    FROM (SELECT lane, max(ARRAY[-priority::bigint, seq]) AS last, count(*) AS length FROM seen GROUP BY lane) AS lanes
 )
-SELECT ARRAY(SELECT id FROM picked UNION ALL SELECT id FROM follower), best.*, rest.*, crowding.*, EXISTS (TABLE blocked)
-FROM (SELECT coalesce(max(rank), 0), coalesce(min(seq), 0) FROM picked) AS best,
-     (SELECT array_agg(lane), array_agg((-last[1])::integer), array_agg(last[2]) FROM unfinished) AS rest,
+SELECT ARRAY(SELECT id FROM picked UNION ALL SELECT id FROM follower), onward.*, rest.*, crowding.*, EXISTS (TABLE blocked)
+FROM (SELECT coalesce(max(rank), (SELECT priority FROM progress WHERE lane = 0), 0),
+             coalesce(min(seq), (SELECT seq FROM progress WHERE lane = 0), 0) FROM picked) AS onward,
+     (SELECT array_agg(lane), array_agg(priority), array_agg(seq) FROM progress WHERE has_more) AS rest,
      (SELECT array_agg(key), array_agg(first), bool_or(stalled) IS TRUE
       FROM (SELECT * FROM blocked WHERE stalled OR length >= 16 LIMIT 4000) AS worth_parking) AS crowding`
 

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // A claim can commit although its caller gets an error: its reply is lost or too slow,
@@ -23,7 +22,7 @@ type unheardClaims struct {
 	mu sync.Mutex
 	// owed are to be given back. Those that are true hold up other claims until then.
 	owed map[string]bool
-	// shielded has a call under way, or else the time until which one may be repeated.
+	// shielded has a call under way, or else the time until which its lease may be renewed.
 	shielded map[string]time.Time
 }
 
@@ -50,19 +49,23 @@ func (u *unheardClaims) list() map[string]bool {
 	return maps.Clone(u.owed)
 }
 
-// shield spares a claim until the function is called, and for the grace after that.
-func (u *unheardClaims) shield(token string) func(grace time.Duration) {
+// shield spares a claim during a call, whose error the function takes. Waiting for a
+// call that fails or is slow keeps the caller from renewing the lease, so it then gets
+// the time of another lease to do that in.
+func (u *unheardClaims) shield(b *batch) func(error) {
+	began := time.Now()
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.shielded == nil {
 		u.shielded = map[string]time.Time{}
 	}
-	u.shielded[token] = time.Time{}
-	return func(grace time.Duration) {
+	u.shielded[b.token] = time.Time{}
+	return func(err error) {
 		u.mu.Lock()
 		defer u.mu.Unlock()
-		if delete(u.shielded, token); grace > 0 {
-			u.shielded[token] = time.Now().Add(grace)
+		delete(u.shielded, b.token)
+		if len(b.unsettled) > 0 && (err != nil || time.Since(began) > max(b.lease/3, time.Second)) {
+			u.shielded[b.token] = time.Now().Add(b.lease)
 		}
 	}
 }
@@ -93,9 +96,19 @@ func (s *table) abandonClaim(ctx context.Context, token string, cause error) err
 	s.unheard.add(token)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	if s.giveBack(ctx, token) != nil || !errors.Is(cause, context.DeadlineExceeded) && !pgconn.Timeout(cause) {
+	if s.giveBack(ctx, token) != nil {
 		return cause
 	}
+	return s.explainTimeout(ctx, cause)
+}
+
+// explainTimeout says so if a commit timed out because no standby is connected.
+func (s *table) explainTimeout(ctx context.Context, cause error) error {
+	if !errors.Is(cause, context.DeadlineExceeded) {
+		return cause
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pingTimeout)
+	defer cancel()
 	if absent, _ := askAll(ctx, s, standbyAbsentSQL, query{}, pgx.RowTo[bool]); slices.Contains(absent, true) {
 		return fmt.Errorf("%w: %w", cause, errNoStandby)
 	}
