@@ -36,8 +36,8 @@ func (s *table) newBatch(lease time.Duration) *batch {
 	return &batch{store: s, token: documentID{kind: kind, encoded: string(encoded)}, lease: lease}
 }
 
-// isLive matches the claim until recovery starts on it.
-func (b *batch) isLive() bson.D { return join(doc("_id", b.token.value()), doc("freed", nil)) }
+// isLive matches a claim until recovery starts on it.
+func isLive(token documentID) bson.D { return join(doc("_id", token.value()), doc("freed", nil)) }
 
 // open is an upsert because only an update can read the server's clock. It names
 // the unique index so as to fail if that has been dropped.
@@ -50,7 +50,7 @@ func (b *batch) open(ctx context.Context, claims *mongo.Collection, tickets []ti
 }
 
 func (b *batch) end(ctx context.Context) error {
-	_, err := remove(ctx, b.store.claims.Collection, b.isLive())
+	_, err := remove(ctx, b.store.claims.Collection, isLive(b.token))
 	return err
 }
 
@@ -97,10 +97,17 @@ func storeFailure(f evtoutbox.Failure) mongo.WriteModel {
 	if f.Counted {
 		change = join(change, increment("failed"))
 	}
+	if f.ClearsSuspicion {
+		gap := op("$subtract", op("$ifNull", "$started", 0), op("$ifNull", "$finished", 0))
+		change = join(change, doc("cleared", op("$cond", op("$gt", gap, 0), gap, "$$REMOVE")))
+	}
+	if f.ClearsSuspicion || f.Abandon != "" {
+		change = join(change, unset("interrupted"))
+	}
 	if f.Abandon == "" {
 		change = join(change, nowRetrying, doc("retry_at", fromNow(f.Delay)))
 	} else {
-		change = join(change, nowAbandoned, doc("reason", literal(string(f.Abandon))), unset("retry_at", "interrupted"))
+		change = join(change, nowAbandoned, doc("reason", literal(string(f.Abandon))), unset("retry_at"))
 		if f.FreesKey {
 			change = join(change, doc("frees_key", true))
 		}
@@ -114,9 +121,12 @@ func (b *batch) Release(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) e
 }
 
 func (b *batch) Close(ctx context.Context) error {
+	tried := ctx.Err() == nil
 	err := unlessLost(b.settleTickets(ctx, slices.Collect(maps.Keys(b.unsettled)), nil, b.giveBack))
 	if err == nil {
 		b.unsettled = nil
+	} else if tried {
+		b.store.withdrawals.add(b) // A relay that is stopping will not try again.
 	}
 	return err
 }
@@ -196,7 +206,7 @@ func (b *batch) settleTickets(ctx context.Context, tickets []ticket, keys []stri
 }
 
 func (b *batch) checkLive(ctx context.Context) error {
-	switch err := b.store.claims.FindOne(ctx, b.isLive(), options.FindOne().SetProjection(ascending("_id"))).Err(); {
+	switch err := b.store.claims.FindOne(ctx, isLive(b.token), options.FindOne().SetProjection(ascending("_id"))).Err(); {
 	case errors.Is(err, mongo.ErrNoDocuments):
 		return evtoutbox.ErrClaimLost
 	case err != nil:
@@ -211,7 +221,7 @@ func (b *batch) Extend(ctx context.Context) error {
 	}
 	safeUntil := time.Now().Add(b.lease)
 	// A primary that has been replaced without knowing it cannot reach a majority.
-	extended, err := update(withoutSession(ctx), b.store.claims.durable, b.isLive(), []bson.D{set(doc("lease_until", fromNow(b.lease)))})
+	extended, err := update(withoutSession(ctx), b.store.claims.durable, isLive(b.token), []bson.D{set(doc("lease_until", fromNow(b.lease)))})
 	if err != nil {
 		return fmt.Errorf("extend: %w", b.store.explain(err))
 	}

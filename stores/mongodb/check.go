@@ -12,8 +12,8 @@ import (
 
 // Check reports whether a relay can use the store: that the login works, the
 // server has transactions, the collections are on one shard, in a format that this
-// release knows and with nothing that would lose a message, and the user may change
-// them. It implements [evtoutbox.Checker].
+// release knows and with nothing that would lose a message, and that a claim can be
+// written to them and reach a majority. It implements [evtoutbox.Checker].
 func (s *table) Check(ctx context.Context) (err error) {
 	ctx, done := s.reviver.watch(withoutSession(ctx))
 	defer done(&err)
@@ -27,8 +27,8 @@ func (s *table) Check(ctx context.Context) (err error) {
 	if found.lacks != "" {
 		return fmt.Errorf("%w: %s lacks %s; %s", evtoutbox.ErrSetup, s.qualified(), found.lacks, storekit.MigrateRemedy(s.kind))
 	}
-	if _, err := s.PausedTopics(ctx); err != nil {
-		return err
+	if _, err := s.survey(ctx, evtoutbox.ClaimRequest{}); err != nil {
+		return s.explain(err)
 	}
 	return s.explain(s.tryWrites(ctx))
 }
@@ -49,7 +49,8 @@ func (s *table) tryWrites(ctx context.Context) error {
 	if err := probe.open(ctx, s.claims.Collection, []ticket{{id: probe.token}}); err != nil {
 		return err
 	}
-	return probe.end(ctx)
+	_, err := remove(ctx, s.claims.durable, isLive(probe.token))
+	return explainNoMajority(err)
 }
 
 // Warnings names the server's defaults under which a commit can be undone. The store's

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -19,6 +20,8 @@ import (
 const (
 	// minWindow lets a small claim see past a few blocked messages.
 	minWindow = 64
+	// recentWindow is the number of messages among which a claim looks for the newest.
+	recentWindow = 256
 	// wideWindow is for a claim that has a crowd of them to clear away.
 	wideWindow = 2000
 	// maxIDs keeps a command that lists IDs or keys under MongoDB's 16 MiB.
@@ -37,35 +40,78 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (_ evtout
 	defer done(&err)
 	ctx, req = withoutSession(ctx), req.WithDefaults()
 	req.Limit = min(req.Limit, maxIDs)
-	for race := 0; req.Limit > 0 && race < maxRaces; race++ {
-		began := time.Now()
-		chosen, err := s.choose(ctx, req)
-		if err != nil {
-			return nil, fmt.Errorf("claim: %w", s.explain(err))
+	claimed, err := s.claim(ctx, req)
+	if err != nil {
+		return nil, fmt.Errorf("claim: %w", s.explain(err))
+	}
+	if claimed == nil {
+		claimed = s.newBatch(req.Lease)
+	}
+	return claimed, nil
+}
+
+// claim returns nil if there is nothing to take.
+func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest) (*batch, error) {
+	// The rest of the time is for taking, since a claim that is cut off is wasted.
+	within := newBudget(ctx, unlimited)
+	if req.Only == nil && !req.Suspect && len(req.IDs) == 0 {
+		endTurn, ok := s.awaitTurn(ctx, within)
+		if !ok {
+			return nil, ctx.Err()
 		}
-		if len(chosen) == 0 {
-			break
+		defer endTurn()
+	}
+	for race := 0; req.Limit > 0 && race < maxRaces && (race == 0 || within.left() > 0); race++ {
+		if err := s.withdrawAll(ctx); err != nil {
+			return nil, err
+		}
+		began := time.Now()
+		chosen, err := s.choose(ctx, req, within)
+		if err != nil || len(chosen) == 0 {
+			return nil, err
+		}
+		claimed := s.newBatch(req.Lease)
+		if req.Suspect && req.Peek {
+			claimed.messages = []evtoutbox.ClaimedMessage{{Message: evtoutbox.Message{ID: chosen[0].id.String()}}}
+			return claimed, nil
 		}
 		if moved, err := s.checkClock(ctx); errors.Is(err, errBeingRenumbered) {
 			break
 		} else if err != nil {
-			return nil, fmt.Errorf("claim: %w", s.explain(err))
+			return nil, err
 		} else if moved {
+			s.bookmarks.dropAll()
+			within = newBudget(ctx, unlimited)
 			continue
 		}
-		claimed := s.newBatch(req.Lease)
 		switch err := claimed.take(ctx, chosen); {
 		case mongo.IsDuplicateKeyError(err):
 			standBack(ctx, time.Since(began))
 		case errors.Is(err, evtoutbox.ErrClaimLost):
+		case isMissingIndex(err): // Nothing was written.
+			return nil, err
 		case err != nil:
 			claimed.abort(ctx)
-			return nil, fmt.Errorf("claim: %w", s.explain(err))
+			return nil, err
 		case len(claimed.messages) > 0:
 			return claimed, nil
 		}
 	}
-	return s.newBatch(req.Lease), nil
+	return nil, nil //nolint:nilnil // See above.
+}
+
+// awaitTurn has a store's ordinary claims go one at a time. Together they would all choose
+// the same messages, and all but one start again, which slows a slow server further. One
+// that gets no turn within its budget has lost a race.
+func (s *table) awaitTurn(ctx context.Context, within budget) (endTurn func(), ok bool) {
+	waiting, cancel := context.WithTimeout(ctx, within.left())
+	defer cancel()
+	if !s.turn.TryAcquire(1) && s.turn.Acquire(waiting, 1) != nil {
+		return nil, false
+	}
+	release := sync.OnceFunc(func() { s.turn.Release(1) })
+	overdue := time.AfterFunc(s.maxTurn, release)
+	return func() { overdue.Stop(); release() }, true
 }
 
 // standBack follows a lost race that took so long. Relays that try again at once
@@ -75,14 +121,14 @@ func standBack(ctx context.Context, took time.Duration) {
 }
 
 // choose returns the messages that a claim should try to take, best first.
-func (s *table) choose(ctx context.Context, req evtoutbox.ClaimRequest) (unblocked []candidate, err error) {
+func (s *table) choose(ctx context.Context, req evtoutbox.ClaimRequest, within budget) (unblocked []candidate, err error) {
 	switch {
 	case len(req.IDs) > 0:
 		unblocked, err = s.findNamed(ctx, req)
 	case req.Suspect:
 		unblocked, err = s.findSuspects(ctx, req)
 	default:
-		unblocked, err = s.findReady(ctx, req)
+		unblocked, err = s.findReady(ctx, req, within)
 	}
 	unblocked = unblocked[:min(len(unblocked), req.Limit)]
 	bytes := 0
@@ -97,7 +143,7 @@ func (s *table) choose(ctx context.Context, req evtoutbox.ClaimRequest) (unblock
 func (s *table) findNamed(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
 	var window []candidate
 	for ids := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(req.IDs))), maxIDs) {
-		found, err := s.readWindow(ctx, idIndex, match(in("_id", storedIDs(ids)), isAllowed(req)))
+		found, err := s.readWindow(ctx, idIndex, match(in("_id", storedIDs(ids)), isAllowed(req, newTopicFilter(req, nil))))
 		if err != nil {
 			return nil, err
 		}
@@ -110,7 +156,7 @@ func (s *table) findNamed(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 // more of them than crashed relays had in hand.
 func (s *table) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
 	for skip, size := 0, minWindow; ; skip, size = skip+size, wideWindow {
-		window, err := s.readSuspects(ctx, match(isAllowed(req)), sortBy(byRank), doc("$skip", skip), limit(size))
+		window, err := s.readSuspects(ctx, match(isAllowed(req, newTopicFilter(req, nil))), sortBy(byRank), doc("$skip", skip), limit(size))
 		if err != nil {
 			return nil, err
 		}
@@ -147,65 +193,11 @@ func (s *table) claimable(ctx context.Context, window []candidate) ([]candidate,
 	return unblocked, err
 }
 
-// findReady looks at the front of the ready index, again and again for as long
-// as it finds nothing to take but something to move into or out of that index.
-func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
-	began, most := time.Now(), req.Limit
-	for size, step := max(req.Limit, minWindow), req.Limit; ; size, step = max(size, wideWindow), max(step, wideWindow) {
-		v, err := s.survey(ctx, req)
-		if err != nil || len(v.found) == 0 {
-			return nil, err
-		}
-		// A probe needs one message, and the rest cost three writes each to bring back,
-		// give back and shelve again, while other topics wait. So it comes back short.
-		if v.found[shelvedIndex.name] && s.probing.Swap(false) {
-			most, step = min(most, probeStep), min(step, probeStep)
-			size = minWindow
-		}
-		if err := s.restore(ctx, v, step); err != nil {
-			return nil, err
-		}
-		window, err := s.readWindow(ctx, readyIndex.name,
-			match(isReady, isSuspect(req), areNotCurrent(v.held.tickets())), sortBy(byRank), limit(size))
-		if err != nil {
-			return nil, err
-		}
-		if mended, err := s.mend(ctx, window, v.now); err != nil {
-			return nil, err
-		} else if mended {
-			continue
-		}
-		full := len(window) == size
-		var skipped []candidate
-		allowed := slices.DeleteFunc(window, func(c candidate) bool {
-			skip := slices.Contains(v.skip, c.topic)
-			if skip {
-				skipped = append(skipped, c)
-			}
-			return skip
-		})
-		unblocked, blocked, err := s.lineUp(ctx, allowed)
-		if err != nil {
-			return nil, err
-		}
-		moved, err := s.setAside(ctx, skipped, blocked, full, v)
-		if err != nil {
-			return nil, err
-		}
-		more := full && moved > 0 || !full && v.incomplete()
-		// Being cut off in the middle of a claim would cost its messages an attempt.
-		deadline, limited := ctx.Deadline()
-		if len(unblocked) > 0 || !more || limited && time.Until(deadline) < time.Since(began) {
-			return unblocked[:min(len(unblocked), most)], nil
-		}
-	}
-}
-
 // take fails with a duplicate key if another claim has any of the chosen.
 func (b *batch) take(ctx context.Context, chosen []candidate) error {
 	tickets := column(chosen, func(c candidate) ticket { return c.ticket })
 	if err := b.open(ctx, b.store.claims.durable, tickets); err != nil {
-		return err
+		return explainNoMajority(err)
 	}
 	// Another relay may have claimed and settled a message since it was chosen, or
 	// a failover undone it. Its ticket is then obsolete, and it is not found here.
@@ -241,21 +233,9 @@ func (b *batch) take(ctx context.Context, chosen []candidate) error {
 	// current, and this claim would own a message that it does not know of.
 	if len(b.unsettled) < len(chosen) {
 		kept := encodeTickets(slices.Collect(maps.Keys(b.unsettled)))
-		if _, err := update(ctx, b.store.claims.Collection, b.isLive(), set(doc("tickets", kept))); err != nil {
+		if _, err := update(ctx, b.store.claims.Collection, isLive(b.token), set(doc("tickets", kept))); err != nil {
 			return err
 		}
 	}
 	return b.settleTickets(ctx, followers, nil, b.giveBack)
-}
-
-// abort withdraws a claim that may have been written although it failed. If that
-// fails too, the lease runs out, at the price of one unreported attempt.
-func (b *batch) abort(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	if len(b.unsettled) > 0 {
-		_ = b.Close(ctx)
-	} else {
-		_ = b.end(ctx) // The claim may never have been written, so its tickets may be another's.
-	}
 }

@@ -52,7 +52,7 @@ func (d databases) borrow(tb testing.TB) (db *mongo.Database) {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	conformance.RunStoreConformance(t, conformance.StoreHarness{New: newDatabases(t).newFixture})
+	conformance.RunStoreConformance(t, conformance.StoreHarness{New: newDatabases(t).newFixture, RequireHints: true})
 }
 
 func (d databases) newFixture(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
@@ -76,7 +76,7 @@ func (d databases) newFixture(tb testing.TB, opts conformance.StoreOptions) conf
 
 func TestInboxConformance(t *testing.T) {
 	t.Parallel()
-	conformance.RunInboxConformance(t, conformance.InboxHarness[*mongo.Session]{New: newDatabases(t).newInboxFixture})
+	conformance.RunInboxConformance(t, conformance.InboxHarness[*mongo.Session]{New: newDatabases(t).newInboxFixture, RequireHints: true})
 }
 
 func (d databases) newInboxFixture(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*mongo.Session] {

@@ -89,7 +89,7 @@ func TestIndependentOfTheBacklog(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			o := newOutbox(t, mongodb.Config{})
 			build(o)
-			require.Empty(t, o.claim(skipDead).Messages(), "this claim moves the backlog aside, once")
+			o.setAside(skipDead)
 
 			idle := o.profile(func() { require.Empty(t, o.claim(skipDead).Messages()) })
 			assert.Equal(t, 1, idle.Commands, "an idle claim")
@@ -147,8 +147,7 @@ func TestBusyKeysAreNotParked(t *testing.T) {
 	assert.Zero(t, taking.Writes, "a claim leaves its messages alone")
 
 	// However slow this machine is, the claims stay fresh.
-	_, err := o.claims.UpdateMany(t.Context(), bson.M{}, bson.M{"$set": bson.M{"claimed_at": time.Now().Add(time.Hour)}})
-	require.NoError(t, err)
+	o.dateClaims(time.Now().Add(time.Hour))
 	blocked := o.profile(func() { require.Empty(t, o.claim(evtoutbox.ClaimRequest{Limit: 500}).Messages()) })
 	assert.Equal(t, 3, blocked.Commands)
 	assert.Zero(t, blocked.Writes)

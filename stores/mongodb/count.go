@@ -58,7 +58,7 @@ func (s *table) summarize(ctx context.Context, req evtoutbox.SummarizeRequest, m
 		group("$_id.value", doc("total", doc("$sum", "$count")), doc("statuses", doc("$push", "$$ROOT"))),
 		sortBy(join(doc("total", -1), doc("_id", 1))), limit(max(req.Limit, 1)), set(doc("now", "$$NOW")),
 	)
-	estimated := slices.ContainsFunc(sources, func(from source) bool { return from.weight != 1 })
+	estimated := slices.ContainsFunc(sources, func(from countSource) bool { return from.weight != 1 })
 	err = s.messages.each(ctx, idIndex, pipeline, func(found bson.Raw) { groups = append(groups, decodeGroup(found, estimated)) })
 	return groups, err
 }
@@ -81,14 +81,14 @@ func isUndelivered(status evtoutbox.Status) bool {
 	return status == evtoutbox.StatusPending || status == evtoutbox.StatusProcessing || status == evtoutbox.StatusRetrying
 }
 
-// source is a pipeline of messages, each of which stands for weight of them.
-type source struct {
+// countSource is a pipeline of messages, each of which stands for weight of them.
+type countSource struct {
 	pipeline []bson.D
 	status   evtoutbox.Status // As in a part.
 	weight   float64
 }
 
-func (from source) tally(value any) []bson.D {
+func (from countSource) tally(value any) []bson.D {
 	status := literal(from.status)
 	if from.status == "" {
 		status = publicStatus()
@@ -117,7 +117,7 @@ func defaultSampling() sampling {
 	return sampling{exactUpTo: 100_000, size: 4000, smallPart: 25_000, front: 1000}
 }
 
-func (s *table) planSources(ctx context.Context, sel selection, estimate, mayScan bool) (sources []source, err error) {
+func (s *table) planSources(ctx context.Context, sel selection, estimate, mayScan bool) (sources []countSource, err error) {
 	var total int64
 	if estimate && !sel.isNarrow() {
 		if total, err = s.messages.EstimatedDocumentCount(ctx); err != nil {
@@ -141,17 +141,17 @@ func (s *table) planSources(ctx context.Context, sel selection, estimate, maySca
 			}
 		}
 		if size <= s.sampling.smallPart {
-			sources = append(sources, source{[]bson.D{sel.within(p)}, p.status, 1})
+			sources = append(sources, countSource{[]bson.D{sel.within(p)}, p.status, 1})
 			continue
 		}
 		large = append(large, p.condition)
 		if isUndelivered(p.status) { // A sample would miss the one message that has been stuck for a day.
-			sources = append(sources, source{[]bson.D{match(p.condition), sortBy(p.order), limit(int(s.sampling.front)), sel.within(p)}, p.status, 0})
+			sources = append(sources, countSource{[]bson.D{match(p.condition), sortBy(p.order), limit(int(s.sampling.front)), sel.within(p)}, p.status, 0})
 		}
 	}
 	if len(large) > 0 {
 		sample := []bson.D{doc("$sample", doc("size", s.sampling.size)), sel.where(doc("$or", large), sel.whole().condition)}
-		sources = append(sources, source{sample, "", float64(total) / float64(s.sampling.size)})
+		sources = append(sources, countSource{sample, "", float64(total) / float64(s.sampling.size)})
 	}
 	return sources, nil
 }

@@ -19,6 +19,8 @@ const (
 	codeNamespaceExists      = 48
 	codeNoPlan               = 291
 	codeAPIStrict            = 323
+	codeWritesBlocked        = 371
+	codeNotPrimary           = 10107
 	codeNeedsReplicaSet      = 40573 // From $changeStream.
 
 	standaloneRemedy = "the server is not in a replica set, so it has no transactions; " +
@@ -45,10 +47,24 @@ func (n *names) explain(err error) error {
 	case isMissingIndex(err):
 		// The server's text would repeat the whole query.
 		return fmt.Errorf("%w: %s lacks an index; %s", evtoutbox.ErrSetup, n.qualified(), storekit.MigrateRemedy(n.kind))
+	// A failover or a migration ends these two, so they stop no relay.
+	case hasCode(err, codeNotPrimary):
+		return fmt.Errorf("%w; the server is a secondary, which is read-only; unless a failover is under way, "+
+			"name the replica set's members in the URL, without directConnection", err)
+	case hasCode(err, codeWritesBlocked):
+		return fmt.Errorf("%w; the cluster has been made read-only; lift that with setUserWriteBlockMode", err)
 	default:
 		return err
 	}
 	return fmt.Errorf("%w: %w; %s", evtoutbox.ErrSetup, err, remedy)
+}
+
+// explainNoMajority is for a write that waited for a majority just after the primary had answered.
+func explainNoMajority(err error) error {
+	if mongo.IsTimeout(err) {
+		return fmt.Errorf("no majority of the replica set confirmed a write in time; see in rs.status() that its members are up and keeping up: %w", err)
+	}
+	return err
 }
 
 func isMissingIndex(err error) bool {

@@ -1,6 +1,11 @@
 package mongodb
 
-import "time"
+import (
+	"context"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
 
 // TrustTheClock stops the check for a move, whose number of commands depends on timing.
 func (s *table) TrustTheClock() { s.clockGoodUntil.Store(new(time.Now().Add(time.Hour))) }
@@ -9,4 +14,25 @@ func (s *table) TrustTheClock() { s.clockGoodUntil.Store(new(time.Now().Add(time
 // messages.
 func (s *table) SampleSooner(by int64) {
 	s.sampling = sampling{s.sampling.exactUpTo / by, s.sampling.size / by, s.sampling.smallPart / by / 10, s.sampling.front / by}
+}
+
+// HasMoreToSetAside reports whether a claim has left that for RecoverStuck.
+func (s *table) HasMoreToSetAside() bool {
+	return s.crowdedFor.Load() != nil || s.crowdedForOnly.Load() != nil
+}
+
+// KeepBookmarks stops those that exist from expiring on a slow machine.
+func (s *table) KeepBookmarks() {
+	for _, mark := range s.bookmarks.byName {
+		mark.expires = time.Now().Add(time.Hour)
+	}
+}
+
+// WaitOutEveryTurn keeps a slow machine from looking like a dead connection.
+func (s *table) WaitOutEveryTurn() { s.maxTurn = time.Hour }
+
+// FindWithNoTimeToSpare returns what a claim would choose if its budget were used up at once.
+func (s *table) FindWithNoTimeToSpare(ctx context.Context, req evtoutbox.ClaimRequest) ([]string, error) {
+	chosen, err := s.choose(ctx, req.WithDefaults(), newBudget(ctx, 0))
+	return column(chosen, func(c candidate) string { return c.id.String() }), err
 }

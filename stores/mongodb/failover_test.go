@@ -3,6 +3,7 @@ package mongodb_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,6 +67,42 @@ func TestWhileAFailoverCouldRollBack(t *testing.T) {
 		}
 		resume()
 		assert.Equal(t, []string{"unreplicated"}, o.drain())
+	})
+
+	t.Run("counted/claims that time out leave no gap, and Check says why", func(t *testing.T) {
+		resume := stopReplication(t)
+		defer resume()
+		o.insert(plain("waiting", nil))
+		for name, call := range map[string]func(context.Context) error{
+			"Claim": func(ctx context.Context) error {
+				_, err := o.Claim(ctx, evtoutbox.ClaimRequest{Limit: 1, Lease: time.Millisecond})
+				return err
+			},
+			"Check": o.Check,
+		} {
+			// On a slow machine the time can run out before the write.
+			for timeout, named := 250*time.Millisecond, false; !named; timeout *= 2 {
+				require.Less(t, timeout, patience, name)
+				ctx, cancel := context.WithTimeout(t.Context(), timeout)
+				err := call(ctx)
+				cancel()
+				require.NotErrorIs(t, err, evtoutbox.ErrSetup, name)
+				named = err != nil && strings.Contains(err.Error(), "no majority")
+			}
+		}
+		resume()
+		assert.Zero(t, o.recoverStuck())
+		assert.Zero(t, o.record("waiting").Attempts)
+		assert.Equal(t, []string{"waiting"}, o.drain())
+	})
+
+	t.Run("resilient/Check names a secondary, which can still be read", func(t *testing.T) {
+		replica := unmigrated(t, secondary.Client().Database(o.db.Name()), mongodb.Config{})
+		err := replica.Check(t.Context())
+		require.ErrorContains(t, err, "the server is a secondary")
+		require.NotErrorIs(t, err, evtoutbox.ErrSetup)
+		_, err = replica.Count(t.Context())
+		require.NoError(t, err)
 	})
 
 	t.Run("counted/no release returns", func(t *testing.T) {

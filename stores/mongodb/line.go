@@ -1,7 +1,6 @@
 package mongodb
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -43,7 +42,7 @@ func (r *run) decided() bool { return r.blocker != 0 || r.clear == len(r.candida
 // lineUp sorts candidates into runs by key. It returns those that have nothing
 // before them except each other, best first, and the runs that are blocked.
 func (s *table) lineUp(ctx context.Context, candidates []candidate) (unblocked []candidate, blocked map[string]*run, err error) {
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.seq, b.seq) })
+	slices.SortStableFunc(candidates, bySeq)
 	runs := make(map[string]*run, len(candidates))
 	unblocked = make([]candidate, 0, len(candidates))
 	for _, c := range candidates {
@@ -67,7 +66,7 @@ func (s *table) lineUp(ctx context.Context, candidates []candidate) (unblocked [
 			delete(runs, key)
 		}
 	}
-	slices.SortStableFunc(unblocked, func(a, b candidate) int { return cmp.Or(cmp.Compare(b.rank, a.rank), cmp.Compare(a.seq, b.seq)) })
+	slices.SortStableFunc(unblocked, byBestRank)
 	return unblocked, runs, nil
 }
 

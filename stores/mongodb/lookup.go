@@ -49,7 +49,7 @@ func (s *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, 
 func (s *table) decodeRecord(stored bson.Raw, held holdings) evtoutbox.Record {
 	msg := s.decode(stored)
 	record := evtoutbox.Record{
-		Message: msg.Message, CreatedAt: msg.CreatedAt, Attempts: msg.Attempts, Replays: msg.Replays,
+		Message: msg.Message, CreatedAt: msg.CreatedAt, Attempts: msg.Attempts, Replays: msg.Replays, Cleared: msg.Cleared,
 		Status:      evtoutbox.Status(text(stored.Lookup("status"))),
 		LastError:   text(stored.Lookup("last_error")),
 		Reason:      evtoutbox.Reason(text(stored.Lookup("reason"))),

@@ -167,6 +167,25 @@ func (o *outbox) recoverStuck() int {
 	return freed
 }
 
+// crowd is the least that the store sets aside at a time.
+const crowd = 16
+
+// setAside has a claim that finds nothing meet what is in its way, and RecoverStuck move that.
+func (o *outbox) setAside(req evtoutbox.ClaimRequest) {
+	o.tb.Helper()
+	require.Empty(o.tb, o.claim(req).Messages())
+	for o.HasMoreToSetAside() {
+		o.recoverStuck()
+	}
+}
+
+// dateClaims makes the open claims fresh or stalled, however fast this machine is.
+func (o *outbox) dateClaims(claimedAt time.Time) {
+	o.tb.Helper()
+	_, err := o.claims.UpdateMany(o.tb.Context(), bson.M{}, bson.M{"$set": bson.M{"claimed_at": claimedAt}})
+	require.NoError(o.tb, err)
+}
+
 func (o *outbox) number(of *mongo.Collection, filter bson.M) int {
 	o.tb.Helper()
 	count, err := of.CountDocuments(o.tb.Context(), filter)

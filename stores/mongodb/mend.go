@@ -17,7 +17,7 @@ const maxCounter = 1 << 30
 
 // bookkeeping is the fields that a message loses when it is started afresh.
 var bookkeeping = []string{
-	"outcome", "started", "finished", "failed", "interrupted",
+	"outcome", "started", "finished", "failed", "interrupted", "cleared",
 	"retry_at", "last_error", "reason", "frees_key", "published_at", "expires_at",
 }
 
@@ -60,12 +60,6 @@ func (s *table) mend(ctx context.Context, window []candidate, now time.Time) (bo
 	mended, err := update(ctx, s.messages.Collection,
 		join(among(slices.Concat(misfits, early), op("$or", among(misfits, nil), isEarly)), notIn("status", []string{statePublished, stateAbandoned})),
 		[]bson.D{set(unset(bookkeeping...), unset("replays"), doc("status", status), doc("epoch", op("$cond", fits, op("$add", "$epoch", 1), 1)))})
+	s.bookmarks.dropAll()
 	return mended > 0, err
-}
-
-// misdated returns the messages at the front of a timer whose time is not one date. They
-// would signal that something is due for ever.
-func (s *table) misdated(ctx context.Context, timed timer) ([]documentID, error) {
-	return s.messages.ids(ctx, timedIndex.name, match(timed.filter), sortBy(timedIndex.key), limit(minWindow),
-		match(doc("$expr", op("$ne", doc("$type", "$"+timed.field), "date"))))
 }

@@ -4,16 +4,19 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// A claim looks at a bounded window of the ready index, so messages that cannot
-// go yet are kept out of that index:
+// A claim reads past what cannot go yet. So that it need not do so for long, such
+// messages are kept out of the ready index:
 //
 //   - waiting, or pending with a deliver_after: until their time comes;
-//   - shelved: while claims skip their topic;
+//   - shelved: once claims have skipped their topic;
 //   - parked: while they are behind a blocked message on their key.
 //
 // This only steers what a claim finds. Order never depends on it.
@@ -25,112 +28,131 @@ const (
 	stalledAfter = 900 * time.Millisecond
 	// unparkStep is the most messages of one key to bring back at a time.
 	unparkStep = 256
-	// probeStep is the size of a claim that probably probes a topic that is down.
-	probeStep = 2 * crowd
 	// sweepStep is the number of parked keys that one sweep looks at.
 	sweepStep = 1000
+
+	// idleUpkeep and recoveryUpkeep are the time for setting aside in a claim that has
+	// found nothing, and in RecoverStuck.
+	idleUpkeep     = 100 * time.Millisecond
+	recoveryUpkeep = time.Second
 )
 
-func (s *table) move(ctx context.Context, ids []documentID, from bson.D, to string) (int, error) {
-	if len(ids) == 0 {
-		return 0, nil
-	}
-	return update(ctx, s.messages.Collection, among(ids, from), set(doc("status", to)))
-}
-
-// restore makes ready what has come due, and up to step messages from the front
-// of each shelved topic that is not skipped.
-func (s *table) restore(ctx context.Context, v survey, step int) error {
-	for _, timed := range []timer{scheduledTimer, retryTimer} {
-		if !v.found[timed.field] {
-			continue
-		}
-		from := timed.dueBy(v.now)
-		ids, err := s.messages.ids(ctx, timedIndex.name, match(from), sortBy(timedIndex.key), limit(wideWindow))
-		if err == nil && len(ids) == 0 {
-			from = timed.filter
-			ids, err = s.misdated(ctx, timed)
-		}
-		if err != nil {
-			return err
-		}
-		if _, err := s.move(ctx, ids, from, stateReady); err != nil {
-			return err
-		}
-	}
-	if !v.found[shelvedIndex.name] {
+func (s *table) move(ctx context.Context, messages []candidate, from bson.D, to string) error {
+	if len(messages) == 0 {
 		return nil
 	}
-	var ids []documentID
-	for done := slices.Clone(v.skip); len(ids)+step <= maxIDs; {
-		var topics []string
-		err := s.messages.each(ctx, shelvedIndex.name, []bson.D{
-			match(isShelved, notIn("topic", done)), sortBy(byShelf), limit(step), project("_id", "topic"),
-		}, func(found bson.Raw) {
-			ids, topics = append(ids, idOf(found.Lookup("_id"))), append(topics, text(found.Lookup("topic")))
-		})
-		if err != nil {
-			return err
-		}
-		if len(topics) < step {
-			break
-		}
-		// The last topic has not had its share, unless it had the whole step.
-		topics = slices.Compact(topics)
-		done = append(done, topics[:max(1, len(topics)-1)]...)
+	_, err := update(ctx, s.messages.Collection, among(column(messages, func(c candidate) documentID { return c.id }), from), set(doc("status", to)))
+	switch to { // A write that failed may have moved some.
+	case stateReady:
+		s.bookmarks.moveBack(readyIndex.name, messages)
+	case stateShelved:
+		s.bookmarks.moveBack(shelvedIndex.name, messages)
+		s.shelf.add(column(messages, func(c candidate) string { return c.topic }))
 	}
-	_, err := s.move(ctx, ids, isShelved, stateReady)
 	return err
 }
 
-// setAside shelves and parks what a claim could not take, once it crowds the
-// window, and returns the number of messages moved.
-func (s *table) setAside(ctx context.Context, skipped []candidate, blocked map[string]*run, full bool, v survey) (int, error) {
-	total := len(skipped)
-	for _, r := range blocked {
-		total += len(r.candidates) - r.clear
+// noteCrowd leaves RecoverStuck what the search would have set aside. A claim with Only
+// relies on its bookmark instead, unless no bookmark can serve.
+func (q *search) noteCrowd() {
+	note := &q.crowdedFor
+	if q.req.Only != nil {
+		if note = &q.crowdedForOnly; !q.crowded || !q.sprawling {
+			return
+		}
+	} else if !q.crowded {
+		note.Store(nil)
+		return
 	}
-	if total < crowd {
-		return 0, nil
-	}
-	shelved, err := s.move(ctx, column(skipped, func(c candidate) documentID { return c.id }), isReady, stateShelved)
-	if err != nil {
-		return 0, err
-	}
-	if slices.ContainsFunc(skipped, func(c candidate) bool { return c.epoch > 0 }) {
-		s.probing.Store(true)
-	}
-	keys := worthParking(blocked, full, v)
-	var followers []documentID
-	for _, key := range keys {
-		r := blocked[key]
-		for _, c := range r.candidates[r.clear:] {
-			followers = append(followers, c.id)
+	note.Store(&evtoutbox.ClaimRequest{
+		Only: q.topics.only, SkipPatterns: q.topics.patterns, SkipTopics: slices.Clone(q.req.SkipTopics), SuspectGap: q.req.SuspectGap,
+	})
+}
+
+// setAsideNoted sets aside what was in the way of the latest claims.
+func (s *table) setAsideNoted(ctx context.Context) error {
+	within := newBudget(ctx, recoveryUpkeep)
+	for _, note := range []*atomic.Pointer[evtoutbox.ClaimRequest]{&s.crowdedFor, &s.crowdedForOnly} {
+		req := note.Load()
+		if req == nil || within.left() <= 0 {
+			continue
+		}
+		q, err := s.newSearch(ctx, *req, within)
+		if err != nil {
+			return err
+		}
+		if finished, err := q.setAside(ctx, within); err != nil {
+			return err
+		} else if finished {
+			note.CompareAndSwap(req, nil)
 		}
 	}
-	parked, err := s.move(ctx, followers, isReady, stateParked)
+	return nil
+}
+
+// setAside clears crowds from the fronts of the timers and the sources.
+func (q *search) setAside(ctx context.Context, within budget) (finished bool, err error) {
+	if !q.settingAside.TryLock() {
+		return false, nil
+	}
+	defer q.settingAside.Unlock()
+	return within.inSteps(2*minWindow, wideWindow, func(size int) (more bool, err error) {
+		if more, err = q.shelveDue(ctx, size); err != nil {
+			return false, err
+		}
+		shelves, err := q.shelves(ctx)
+		if err != nil {
+			return false, err
+		}
+		for _, src := range append(shelves[:min(len(shelves), 1)], readySource) {
+			crowded, err := q.clearFront(ctx, src, size)
+			if more = more || crowded; err != nil {
+				return false, err
+			}
+		}
+		return more, nil
+	})
+}
+
+func (q *search) shelveDue(ctx context.Context, size int) (more bool, err error) {
+	for _, t := range dueTimers {
+		if !q.found[t.field] || q.req.Only != nil {
+			continue
+		}
+		due, err := q.readDue(ctx, t, limit(size))
+		due = slices.DeleteFunc(due, func(c candidate) bool { return c.topic == "" || q.topics.allows(c.topic) })
+		if err == nil {
+			more, err = more || len(due) >= crowd, q.move(ctx, due, t.dueBy(q.now), stateShelved)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return more, nil
+}
+
+func (q *search) clearFront(ctx context.Context, src source, size int) (more bool, err error) {
+	front, err := q.readFront(ctx, src, size)
 	if err != nil {
-		return 0, err
+		return false, err
+	}
+	seen, err := q.sift(ctx, front)
+	if q.req.Only != nil {
+		seen.skipped = nil // Other claims may be taking those.
+	}
+	if err != nil {
+		return false, err
+	}
+	if err := q.move(ctx, seen.skipped, src.where(nil), stateShelved); err != nil {
+		return false, err
+	}
+	if err := q.move(ctx, seen.stalled, src.where(nil), stateParked); err != nil {
+		return false, err
 	}
 	// A settle looks for parked messages after its write, and this looks for
 	// settled heads after its own, so one of the two sees the other.
-	return shelved + parked, s.unpark(ctx, keys)
-}
-
-// worthParking returns the keys that have a stalled blocker, or a long queue that may
-// hide others beyond a full window. A queue behind a fresh claim is how a busy outbox
-// always looks.
-func worthParking(blocked map[string]*run, full bool, v survey) (keys []string) {
-	fresh := make(map[sequence]bool, len(v.held))
-	for t, claimedAt := range v.held {
-		fresh[t.seq] = fresh[t.seq] || v.now.Sub(claimedAt) < stalledAfter
-	}
-	for key, r := range blocked {
-		if full && len(r.candidates)-r.clear >= crowd || !fresh[r.blocker] {
-			keys = append(keys, key)
-		}
-	}
-	return keys
+	keys, _ := split(column(seen.stalled, queueOf))
+	return len(seen.skipped)+len(seen.stalled) >= crowd, q.unpark(ctx, keys)
 }
 
 // unpark brings back the next few messages of each key whose first in line is
@@ -175,24 +197,17 @@ func (s *table) unparkHeads(ctx context.Context, parked map[string]sequence) err
 	}
 	keys = slices.DeleteFunc(keys, func(key string) bool { return heads[key] < parked[key] })
 	for len(keys) > 0 {
-		var (
-			ids   []documentID
-			asked = keys[:min(len(keys), unparkStep)]
-			last  string
-		)
-		err := s.messages.each(ctx, parkedIndex.name, []bson.D{
-			match(isParked, in("ordering_key", asked)), sortBy(byLine), limit(unparkStep), project("_id", "ordering_key"),
-		}, func(found bson.Raw) {
-			ids, last = append(ids, idOf(found.Lookup("_id"))), text(found.Lookup("ordering_key"))
-		})
+		asked := keys[:min(len(keys), unparkStep)]
+		next, err := s.readWindow(ctx, parkedIndex.name, match(isParked, in("ordering_key", asked)), sortBy(byLine), limit(unparkStep))
 		if err != nil {
 			return err
 		}
-		if _, err := s.move(ctx, ids, isParked, stateReady); err != nil {
+		if err := s.move(ctx, next, isParked, stateReady); err != nil {
 			return err
 		}
-		if len(ids) < unparkStep {
-			last = asked[len(asked)-1]
+		last := asked[len(asked)-1]
+		if len(next) == unparkStep {
+			last = next[unparkStep-1].key
 		}
 		keys = keysAfter(keys, max(last, asked[0]))
 	}

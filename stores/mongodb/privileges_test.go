@@ -101,6 +101,15 @@ func TestLeastPrivileges(t *testing.T) {
 		return err == nil && purged == 1
 	}, patience, tick)
 
+	blockWrites := func(on bool) {
+		runAsAdmin(t, root, bson.D{{Key: "setUserWriteBlockMode", Value: 1}, {Key: "global", Value: on}})
+	}
+	blockWrites(true)
+	err = relay.Check(ctx)
+	require.ErrorContains(t, err, "setUserWriteBlockMode")
+	require.NotErrorIs(t, err, evtoutbox.ErrSetup)
+	blockWrites(false)
+
 	wantRefused(producer.Check(ctx))
 	wantRefused(migrator.Check(ctx))
 	wantRefused(relay.SetPaused(ctx, "orders", true))

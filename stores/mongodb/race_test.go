@@ -187,6 +187,7 @@ func TestCompleteWhenAHeadIsSettledWhileItsFollowersAreParked(t *testing.T) {
 	parking, other, freeze := twoClients(t)
 	other.fill("m", 100, func(int) bson.M { return onKey("k") })
 	head := other.claim(evtoutbox.ClaimRequest{Limit: 1})
+	other.dateClaims(time.Now().Add(-time.Hour))
 	freeze.before("update", "outbox", func() { require.NoError(t, head.Ack(t.Context(), head.Messages()...)) })
 	require.NoError(t, parking.claim(evtoutbox.ClaimRequest{Limit: 64}).Close(t.Context()))
 	assert.Len(t, other.drain(), 99)
@@ -199,11 +200,12 @@ func TestCompleteWhenAHeadIsDeletedByHand(t *testing.T) {
 		return bson.M{"ordering_key": fmt.Sprint(i), "status": "abandoned", "reason": "permanent"}
 	})
 	o.fill("next", keys, func(i int) bson.M { return onKey(fmt.Sprint(i)) })
-	require.Empty(t, o.drain())
+	o.setAside(evtoutbox.ClaimRequest{})
 	require.Equal(t, keys, o.number(o.messages, bson.M{"status": "parked"}))
 
 	_, err := o.messages.DeleteMany(t.Context(), bson.M{"status": "abandoned", "ordering_key": bson.M{"$gte": "9"}})
 	require.NoError(t, err)
+	o = unmigrated(t, o.db, mongodb.Config{}) // Its sweep starts at the first key.
 	o.recoverStuck()
 	o.recoverStuck()
 	assert.Len(t, o.drain(), 111, "the keys that sort last")

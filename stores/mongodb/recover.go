@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -21,12 +22,29 @@ func (s *table) RecoverStuck(ctx context.Context) (freed int, err error) {
 	}
 	ctx, done := s.reviver.watch(withoutSession(ctx))
 	defer done(&err)
-	sweepErr := s.sweepParked(ctx) // First, since freeing can use up the time.
-	freed, err = s.freeExpired(ctx)
-	if err := cmp.Or(err, sweepErr); err != nil {
+	if freed, err = s.recoverStuck(ctx); err != nil {
 		return freed, fmt.Errorf("recover stuck claims: %w", s.explain(err))
 	}
 	return freed, nil
+}
+
+func (s *table) recoverStuck(ctx context.Context) (freed int, err error) {
+	if err := s.withdrawAll(ctx); err != nil {
+		return 0, err
+	}
+	sweepErr := s.sweepParked(ctx) // First, since freeing can use up the time.
+	freed, err = s.freeExpired(ctx)
+	if err := cmp.Or(err, sweepErr); err != nil {
+		return freed, err
+	}
+	// What is left can wait for the next call, so running out of time is no failure.
+	if err = s.refreshShelfTopics(ctx); err == nil {
+		err = s.setAsideNoted(ctx)
+	}
+	if mongo.IsTimeout(err) {
+		err = nil
+	}
+	return freed, err
 }
 
 // freeExpired marks a claim, which settles the race with its renewal, then frees

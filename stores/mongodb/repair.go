@@ -71,6 +71,7 @@ func (s *table) repair(ctx context.Context, action evtoutbox.Action, listed map[
 		hold.abort(ctx)
 		return nil, err
 	}
+	s.bookmarks.dropAll()
 	_ = hold.end(ctx) // The changes are stored, and recovery removes a claim that is left over.
 
 	var keys []string

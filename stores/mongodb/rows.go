@@ -50,6 +50,7 @@ func (n *names) decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
 	var (
 		current         ticket
 		hasPriority, ok bool
+		interrupted     int
 	)
 	for name, value := range fieldsOf(stored) {
 		switch string(name) {
@@ -74,12 +75,18 @@ func (n *names) decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
 			msg.Attempts.Finished = count(value)
 		case "failed":
 			msg.Attempts.Failed = count(value)
+		case "interrupted":
+			interrupted = count(value)
+		case "cleared":
+			msg.Cleared = count(value)
 		case "replays":
 			msg.Replays = count(value)
 		default:
 			current.read(name, value)
 		}
 	}
+	// A repair by a release that does not know the field leaves it behind.
+	msg.Cleared = max(0, min(msg.Cleared, msg.Attempts.Gap()-interrupted))
 	msg.ID, msg.CreatedAt, msg.Handle = current.id.String(), current.seq.time(), handle{current, n}
 	want(current.id.kind == bson.TypeString || current.id.kind == bson.TypeObjectID, "_id", "a string or an ObjectId")
 	want(msg.Topic != "", "topic", "a string of at least one character")
@@ -145,6 +152,9 @@ func sequenceOf(value bson.RawValue) sequence {
 	seconds, tick, _ := value.TimestampOK()
 	return sequence(seconds)<<32 | sequence(tick)
 }
+
+// sequenceAt is the lowest seq of the second that t is in.
+func sequenceAt(t time.Time) sequence { return sequence(firstFrom(t.Truncate(time.Second)).T) << 32 }
 
 func (s sequence) timestamp() bson.Timestamp {
 	return bson.Timestamp{T: uint32(s >> 32), I: uint32(s)} //nolint:gosec // These are its two halves.

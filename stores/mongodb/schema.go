@@ -15,7 +15,7 @@ const formatVersion = 1
 // The values of a document's status field. A claim does not change it.
 const (
 	statePending   = "pending" // As a producer wrote it.
-	stateReady     = "ready"   // Back from one of the next three, or come due.
+	stateReady     = "ready"   // Come due, or no longer parked.
 	stateWaiting   = "waiting"
 	stateParked    = "parked"
 	stateShelved   = "shelved"
@@ -26,7 +26,7 @@ const (
 // MongoDB uses a partial index only for a query that repeats its filter, so each
 // filter is written once, here. Equality with null also matches a missing field.
 var (
-	isReady     = op("$or", doc("status", stateReady), join(doc("status", statePending), doc("deliver_after", nil)))
+	isReady     = isReadyAnd(nil)
 	isDated     = doc("deliver_after", doc("$gte", bson.DateTime(math.MinInt64)))
 	isScheduled = join(isPending, isDated)
 	isPending   = doc("status", statePending)
@@ -45,6 +45,11 @@ var (
 	byDelivery = join(ascending("deliver_after"), byWriting)
 )
 
+// isReadyAnd repeats the condition in each branch. Beside the $or, it would not narrow the scan.
+func isReadyAnd(condition bson.D) bson.D {
+	return op("$or", join(doc("status", stateReady), condition), join(isPending, doc("deliver_after", nil), condition))
+}
+
 // The outcome field repeats the last settle for the sake of lists. Unlike the status
 // it survives parking and shelving, and no claim's query names it, so the planner
 // never weighs its indexes for one.
@@ -53,6 +58,7 @@ var (
 	nowAbandoned = join(isAbandoned, doc("outcome", evtoutbox.StatusAbandoned))
 	nowPublished = join(isPublished, doc("outcome", evtoutbox.StatusPublished))
 
+	isToBeSent   = in("outcome", []any{nil, evtoutbox.StatusRetrying})
 	isUnfinished = in("outcome", []any{nil, evtoutbox.StatusRetrying, evtoutbox.StatusAbandoned})
 )
 

@@ -80,11 +80,11 @@ func TestWithEveryDefaultTheWrongWay(t *testing.T) {
 			t.Skip("make test-race runs this")
 		}
 		t.Parallel()
-		conformance.RunStoreConformance(t, conformance.StoreHarness{New: lend(t).newFixture})
+		conformance.RunStoreConformance(t, conformance.StoreHarness{New: lend(t).newFixture, RequireHints: true})
 	})
 	t.Run("inbox", func(t *testing.T) {
 		t.Parallel()
-		conformance.RunInboxConformance(t, conformance.InboxHarness[*mongo.Session]{New: lend(t).newInboxFixture})
+		conformance.RunInboxConformance(t, conformance.InboxHarness[*mongo.Session]{New: lend(t).newInboxFixture, RequireHints: true})
 	})
 	t.Run("the owner is warned", func(t *testing.T) {
 		assert.Empty(t, newOutbox(t, mongodb.Config{}).Warnings(t.Context()))
@@ -218,8 +218,13 @@ func TestAtomicOnlyWithAllOnOneShard(t *testing.T) {
 	if o.isMongoDB7() { // It keeps every unsharded collection on its database's shard.
 		return
 	}
-	runAsAdmin(t, db, bson.D{{Key: "moveCollection", Value: "test.outbox.claims"}, {Key: "toShard", Value: cluster.AddShard(t)}})
-	for _, o := range []*outbox{o, strict} {
-		wantSetupError(t, o.Check(t.Context()), `{moveCollection: "test.outbox.claims", toShard: "testkit"}`)
-	}
+	t.Run("on two shards", func(t *testing.T) {
+		if testing.Short() {
+			t.Skip("make test-race runs this")
+		}
+		runAsAdmin(t, db, bson.D{{Key: "moveCollection", Value: "test.outbox.claims"}, {Key: "toShard", Value: cluster.AddShard(t)}})
+		for _, o := range []*outbox{o, strict} {
+			wantSetupError(t, o.Check(t.Context()), `{moveCollection: "test.outbox.claims", toShard: "testkit"}`)
+		}
+	})
 }

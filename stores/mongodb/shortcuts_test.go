@@ -12,31 +12,6 @@ import (
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
-func TestOutageProbesMoveFewMessages(t *testing.T) {
-	t.Parallel()
-	const limit = 500
-	o := newOutbox(t, mongodb.Config{})
-	o.fill("m", 3*limit, func(int) bson.M { return bson.M{"topic": "dead"} })
-	probe := func() {
-		batch := o.claim(evtoutbox.ClaimRequest{Limit: limit})
-		require.Equal(t, "m000000", idsIn(batch)[0])
-		require.NoError(t, batch.Close(t.Context()))
-		require.Empty(t, o.claim(evtoutbox.ClaimRequest{Limit: limit, SkipTopics: []string{"dead"}}).Messages())
-	}
-	probe()
-	for range 2 {
-		assert.Less(t, o.profile(probe).Writes, limit/4)
-	}
-
-	// The topic is back, so the probe's batch is not given back.
-	short := idsIn(o.claim(evtoutbox.ClaimRequest{Limit: limit}))
-	full := idsIn(o.claim(evtoutbox.ClaimRequest{Limit: limit}))
-	require.Len(t, full, limit)
-	for i, id := range append(short, full...) {
-		require.Equal(t, fmt.Sprintf("m%06d", i), id)
-	}
-}
-
 func TestASearchByKeyReadsOnlyItsLine(t *testing.T) {
 	t.Parallel()
 	const keys, each = 500, 4

@@ -3,6 +3,7 @@ package mongodb
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/storekit"
@@ -32,12 +34,23 @@ type table struct {
 	// a message must stay in its line until a majority has seen it leave.
 	progress collection
 
+	// turn is held by an ordinary claim, for at most maxTurn, lest one on a dead
+	// connection hold up the next.
+	turn    *semaphore.Weighted
+	maxTurn time.Duration
+
+	settingAside sync.Mutex
+	withdrawals  withdrawals
+	bookmarks    bookmarks
+	shelf        shelfTopics
+
 	// sweptTo is the key after which the next sweep of parked keys goes on.
 	sweptTo atomic.Pointer[string]
 	// lastPaused is the paused topics as the latest survey found them.
 	lastPaused atomic.Pointer[[]string]
-	// probing says that messages were shelved after a claim had taken them in vain.
-	probing atomic.Bool
+	// crowdedFor and crowdedForOnly are the latest claims, without and with Only, that
+	// met something to set aside.
+	crowdedFor, crowdedForOnly atomic.Pointer[evtoutbox.ClaimRequest]
 	// clockGoodUntil is when a claim next compares the newest seq with the cluster's clock.
 	clockGoodUntil atomic.Pointer[time.Time]
 }
@@ -70,6 +83,7 @@ func newTable(db *mongo.Database, kind string, cfg Config) (*table, error) {
 	s := &table{
 		names: names, db: db, retention: cfg.Retention, sampling: defaultSampling(), reviver: newReviver(db.Client()),
 		messages: open(""), claims: open(claimsSuffix), paused: open(pausedSuffix), format: open(formatSuffix),
+		turn: semaphore.NewWeighted(1), maxTurn: 1500 * time.Millisecond,
 	}
 	if s.progress = s.messages; kind == storekit.KindInbox {
 		s.progress = s.messages.committed()

@@ -14,9 +14,10 @@ import (
 type candidate struct {
 	ticket
 
-	topic string
-	key   string // Empty unless the message has a place in a line.
-	size  int
+	topic    string
+	key      string // Empty unless the message has a place in a line.
+	priority int
+	size     int
 
 	deliverAfter time.Time
 	misfit       bool // One of the store's own fields holds what the store does not write.
@@ -30,17 +31,14 @@ type candidate struct {
 type survey struct {
 	found map[string]bool // By the index's name or the timer's field.
 	held  holdings
-	skip  []string  // The request's SkipTopics, and the paused ones.
 	now   time.Time // The server's. It is zero if nothing was found.
+
+	topics       topicFilter
+	firstShelved string // A topic that is on the shelf.
 }
 
-// incomplete reports whether something outside the ready index belongs in it.
-func (v survey) incomplete() bool {
-	return v.found[scheduledTimer.field] || v.found[retryTimer.field] || v.found[shelvedIndex.name]
-}
-
-// survey looks at the first entry of the ready index and of each range that feeds
-// it, and reads the open claims and the paused topics. It is the only command of an
+// survey looks at the first entry of the ready index, the timers and the shelf,
+// and reads the open claims and the paused topics. It is the only command of an
 // idle claim, unless the paused topics have changed since the last one.
 func (s *table) survey(ctx context.Context, req evtoutbox.ClaimRequest) (survey, error) {
 	var assumed []string
@@ -49,18 +47,25 @@ func (s *table) survey(ctx context.Context, req evtoutbox.ClaimRequest) (survey,
 	}
 	for {
 		var paused []string
-		v := survey{found: map[string]bool{}, held: holdings{}, skip: slices.Concat(req.SkipTopics, assumed)}
+		v := survey{found: map[string]bool{}, held: holdings{}, topics: newTopicFilter(req, assumed)}
+		onShelf := isShelved
+		if v.topics.isShortList() {
+			onShelf = join(isShelved, notIn("topic", v.topics.skipped))
+		}
 		err := s.messages.each(ctx, readyIndex.name, []bson.D{
 			match(isReady), sortBy(byRank), limit(1), signal(readyIndex.name),
 			unionWith(s.messages, scheduledTimer.firstIfDue()...),
 			unionWith(s.messages, retryTimer.firstIfDue()...),
-			unionWith(s.messages, match(isShelved, notIn("topic", v.skip)), sortBy(byShelf), limit(1), signal(shelvedIndex.name)),
+			unionWith(s.messages, match(onShelf), sortBy(byShelf), limit(1), signal(shelvedIndex.name)),
 			unionWith(s.claims, sortBy(ascending("_id"))),
 			unionWith(s.paused, sortBy(ascending("_id")), set(doc("paused", true))),
 		}, func(found bson.Raw) {
 			switch name, isSignal := found.Lookup("signal").StringValueOK(); {
 			case isSignal:
 				v.found[name], v.now = true, date(found.Lookup("now"))
+				if name == shelvedIndex.name {
+					v.firstShelved = text(found.Lookup("topic"))
+				}
 			case !found.Lookup("paused").IsZero():
 				paused = append(paused, text(found.Lookup("_id")))
 			default:
@@ -75,26 +80,12 @@ func (s *table) survey(ctx context.Context, req evtoutbox.ClaimRequest) (survey,
 	}
 }
 
-// signal reduces a document to a name and the server's time.
+// signal reduces a document to a name, its topic and the server's time.
 func signal(name string) bson.D {
-	return doc("$project", join(doc("_id", 0), doc("signal", literal(name)), doc("now", "$$NOW")))
+	return doc("$project", join(doc("_id", 0), ascending("topic"), doc("signal", literal(name)), doc("now", "$$NOW")))
 }
 
-// firstIfDue signals if the earliest time has come. A bound of $$NOW would not
-// reliably narrow the scan of a partial index.
-func (t timer) firstIfDue() []bson.D {
-	return []bson.D{
-		match(t.filter), sortBy(timedIndex.key), limit(1),
-		match(doc("$expr", op("$lte", "$"+t.field, "$$NOW"))), signal(t.field),
-	}
-}
-
-// dueBy matches what has come due by a reading of the server's clock.
-func (t timer) dueBy(now time.Time) bson.D {
-	return op("$and", t.filter, doc(t.field, doc("$lte", now)))
-}
-
-// isSuspect reads the gap from interrupted, which equals it.
+// isSuspect reads interrupted, which is the gap less what has been cleared.
 func isSuspect(req evtoutbox.ClaimRequest) bson.D {
 	if req.Suspect {
 		return doc("interrupted", doc("$gte", req.SuspectGap))
@@ -103,9 +94,9 @@ func isSuspect(req evtoutbox.ClaimRequest) bson.D {
 }
 
 // isAllowed reads past parking and shelving, which only steer discovery.
-func isAllowed(req evtoutbox.ClaimRequest) bson.D {
+func isAllowed(req evtoutbox.ClaimRequest, topics topicFilter) bson.D {
 	return join(
-		notIn("status", []string{statePublished, stateAbandoned}), isSuspect(req), notIn("topic", req.SkipTopics),
+		notIn("status", []string{statePublished, stateAbandoned}), isSuspect(req), topics.condition(),
 		doc("$expr", op("$lte", op("$max", "$retry_at", "$deliver_after"), "$$NOW")),
 	)
 }
@@ -134,7 +125,8 @@ func decodeCandidate(found bson.Raw) (c candidate) {
 		case "ordering_key":
 			c.key = text(value)
 		case "priority":
-			c.rank = count(value)
+			c.priority = count(value)
+			c.rank = c.priority
 		case "size":
 			c.size = count(value)
 		case "deliver_after":

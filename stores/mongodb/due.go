@@ -1,0 +1,102 @@
+package mongodb
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+var dueTimers = []timer{scheduledTimer, retryTimer}
+
+// firstIfDue signals if the earliest time has come. A bound of $$NOW would not
+// reliably narrow the scan of a partial index.
+func (t timer) firstIfDue() []bson.D {
+	return []bson.D{
+		match(t.filter), sortBy(timedIndex.key), limit(1),
+		match(doc("$expr", op("$lte", "$"+t.field, "$$NOW"))), signal(t.field),
+	}
+}
+
+// dueBy matches what has come due by a reading of the server's clock.
+func (t timer) dueBy(now time.Time) bson.D {
+	return op("$and", t.filter, doc(t.field, doc("$lte", now)))
+}
+
+func (q *search) readDue(ctx context.Context, t timer, stages ...bson.D) ([]candidate, error) {
+	front := []bson.D{match(t.dueBy(q.now)), sortBy(timedIndex.key)}
+	if q.req.Only != nil {
+		front = append(front, match(q.isFree()))
+	}
+	return q.readWindow(ctx, timedIndex.name, append(front, stages...)...)
+}
+
+// readTimers makes ready what has come due on the allowed topics, so that it is ranked
+// with the rest. A claim with Only moves nothing, and gets them as candidates instead.
+// Buried timers have more due behind messages on other topics.
+func (q *search) readTimers(ctx context.Context) (due []candidate, buried []timer, err error) {
+	size := wideWindow
+	if q.req.Only != nil {
+		size = q.size
+	}
+	for _, t := range dueTimers {
+		if !q.found[t.field] {
+			continue
+		}
+		window, err := q.readDue(ctx, t, limit(size))
+		if err == nil && len(window) == 0 {
+			err = q.restoreMisdated(ctx, t)
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		read := len(window)
+		window = slices.DeleteFunc(window, func(c candidate) bool { return !q.topics.allows(c.topic) })
+		q.crowded = q.crowded || read-len(window) >= crowd
+		if read == size && len(window) < read {
+			buried = append(buried, t)
+		}
+		if q.req.Only != nil {
+			due = append(due, window...)
+		} else if err := q.restore(ctx, window, t.dueBy(q.now)); err != nil {
+			return nil, nil, err
+		}
+	}
+	return due, buried, nil
+}
+
+// findDue reads past the other topics in a buried timer, for as long as the budget lasts.
+func (q *search) findDue(ctx context.Context, t timer) ([]candidate, error) {
+	reading, cancel := context.WithTimeout(ctx, q.time.left())
+	defer cancel()
+	due, err := q.readDue(reading, t, match(q.topics.condition()), match(q.isFree()), limit(q.size))
+	if err != nil && (q.hasTime() || ctx.Err() != nil) {
+		return nil, err
+	}
+	return q.findIn(ctx, due)
+}
+
+func (q *search) restore(ctx context.Context, due []candidate, from bson.D) error {
+	if len(due) == 0 {
+		return nil
+	}
+	q.found[readyIndex.name], q.again = true, true
+	_, err := q.time.inSteps(unparkStep, wideWindow, func(size int) (bool, error) {
+		step := due[:min(size, len(due))]
+		due = due[len(step):]
+		return len(due) > 0, q.move(ctx, step, from, stateReady)
+	})
+	return err
+}
+
+// restoreMisdated moves on the messages at the front of a timer whose time is not one
+// date. They would signal that something is due for ever.
+func (q *search) restoreMisdated(ctx context.Context, t timer) error {
+	misdated, err := q.readWindow(ctx, timedIndex.name, match(t.filter), sortBy(timedIndex.key), limit(minWindow),
+		match(doc("$expr", op("$ne", doc("$type", "$"+t.field), "date"))))
+	if err != nil {
+		return err
+	}
+	return q.restore(ctx, misdated, t.filter)
+}

@@ -1,0 +1,232 @@
+package mongodb
+
+import (
+	"context"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// source is a part of an index that a claim can read in order of rank.
+type source struct {
+	index  string
+	topics []string // Those of a part of the shelf.
+
+	// oneOfMany marks a part that changes from claim to claim, and so has no bookmark.
+	oneOfMany bool
+}
+
+var readySource = source{index: readyIndex.name}
+
+// where matches the source's messages that meet a condition on their rank.
+func (src source) where(rank bson.D) bson.D {
+	if src.index == readyIndex.name {
+		return isReadyAnd(rank)
+	}
+	return join(isShelved, in("topic", src.topics), rank)
+}
+
+// search is one look for messages to claim. It reads the front of each source, and reads
+// past what cannot go. Only a search that finds nothing spends time on setting that aside.
+type search struct {
+	*table
+	survey
+
+	req  evtoutbox.ClaimRequest
+	time budget
+	size int // Of a window.
+
+	again     bool // It has changed what another search would find.
+	crowded   bool // It met enough to be worth setting aside.
+	metBusy   bool // It met a key that a fresh claim holds.
+	sprawling bool // It read past more than a bookmark can sum up.
+	outOfTime bool
+}
+
+func (s *table) newSearch(ctx context.Context, req evtoutbox.ClaimRequest, within budget) (*search, error) {
+	v, err := s.survey(ctx, req)
+	return &search{table: s, survey: v, req: req, time: within, size: max(req.Limit, minWindow)}, err
+}
+
+func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest, within budget) ([]candidate, error) {
+	for {
+		q, err := s.newSearch(ctx, req, within)
+		if err != nil {
+			return nil, err
+		}
+		found, err := q.run(ctx)
+		if err != nil || len(found) > 0 || !q.again || within.left() <= 0 {
+			return found, err
+		}
+	}
+}
+
+func (q *search) run(ctx context.Context) (found []candidate, err error) {
+	if q.req.Newest {
+		if found, err = q.findRecent(ctx); err != nil || len(found) > 0 {
+			return found, err
+		}
+	}
+	found, err = q.findOldest(ctx)
+	if err == nil && len(found) == 0 && q.outOfTime {
+		found, err = q.findRecent(ctx) // What can go is most often at the far end.
+	}
+	if err != nil {
+		return nil, err
+	}
+	q.noteCrowd()
+	if len(found) == 0 && q.crowded && q.req.Only == nil {
+		_, err = q.setAside(ctx, newBudget(ctx, max(idleUpkeep, q.time.used()/2)))
+	}
+	return found, err
+}
+
+func (q *search) findOldest(ctx context.Context) (found []candidate, err error) {
+	extra, buriedTimers, err := q.readTimers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var sources []source
+	if q.found[readyIndex.name] {
+		sources = append(sources, readySource)
+	}
+	shelves, err := q.shelves(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var oldest []candidate
+	if q.sprawling = len(shelves) > 1; q.sprawling {
+		if oldest, err = q.readOldestShelved(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if len(shelves) > 0 && len(oldest) <= q.size/2 {
+		sources, shelves = append(sources, shelves[0]), shelves[1:]
+	}
+	found, err = q.findIn(ctx, append(extra, oldest...), sources...)
+	// A claim may come back empty behind a fresh one, which is how a drain always looks.
+	for ; err == nil && len(found) == 0 && len(shelves) > 0 && !q.metBusy && q.hasTime(); shelves = shelves[1:] {
+		found, err = q.findIn(ctx, nil, shelves[0])
+	}
+	for ; err == nil && len(found) == 0 && len(buriedTimers) > 0 && q.hasTime(); buriedTimers = buriedTimers[1:] {
+		found, err = q.findDue(ctx, buriedTimers[0])
+	}
+	return found, err
+}
+
+func (q *search) hasTime() bool {
+	q.outOfTime = q.outOfTime || q.time.left() <= 0
+	return !q.outOfTime
+}
+
+// findIn chooses among some candidates and those of the sources.
+func (q *search) findIn(ctx context.Context, window []candidate, sources ...source) ([]candidate, error) {
+	var full []source
+	for _, src := range sources {
+		front, err := q.readFront(ctx, src, q.size)
+		if err != nil {
+			return nil, err
+		}
+		if window = append(window, front...); len(front) == q.size {
+			full = append(full, src)
+		}
+	}
+	seen, err := q.sift(ctx, window)
+	if err != nil {
+		return nil, err
+	}
+	crowded := len(seen.skipped)+len(seen.stalled) >= crowd
+	q.crowded = q.crowded || crowded
+	found := seen.unblocked
+	for _, src := range full {
+		buried := len(found) == 0 && (crowded || seen.longQueue)
+		if diluted := crowded && 2*len(found) < q.req.Limit; !buried && !diluted {
+			break
+		}
+		if found, err = q.readPast(ctx, src, found); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+// isFree matches the messages that no claim owns, and that are not suspects.
+func (q *search) isFree() bson.D { return join(isSuspect(q.req), areNotCurrent(q.held.tickets())) }
+
+func (q *search) readFront(ctx context.Context, src source, size int) ([]candidate, error) {
+	front, err := q.readWindow(ctx, src.index, match(src.where(nil), q.isFree()), sortBy(byRank), limit(size))
+	if err == nil && src.oneOfMany && len(front) < size {
+		err = q.forgetEmptyTopics(ctx, src.topics)
+	}
+	return front, err
+}
+
+// sifted is a window, by what keeps each message from going.
+type sifted struct {
+	unblocked []candidate // Best first.
+	skipped   []candidate // For their topics.
+	stalled   []candidate // Behind a message that no fresh claim has.
+
+	// longQueue says that a crowd waits behind one message of a fresh claim.
+	longQueue bool
+}
+
+func (q *search) sift(ctx context.Context, window []candidate) (seen sifted, err error) {
+	var (
+		allowed = make([]candidate, 0, len(window))
+		met     = make(map[documentID]bool, len(window))
+	)
+	for _, c := range window {
+		switch {
+		case met[c.id]:
+		case q.topics.allows(c.topic):
+			allowed = append(allowed, c)
+		case c.topic != "": // The shelf has no place for a topic that is not text.
+			seen.skipped = append(seen.skipped, c)
+		}
+		met[c.id] = true
+	}
+	if mended, err := q.mend(ctx, allowed, q.now); err != nil || mended {
+		q.again = true
+		return sifted{}, err
+	}
+	unblocked, blocked, err := q.lineUp(ctx, allowed)
+	if seen.unblocked = unblocked; err != nil || len(blocked) == 0 {
+		return seen, err
+	}
+	fresh := make(map[sequence]bool, len(q.held))
+	for t, claimedAt := range q.held {
+		fresh[t.seq] = fresh[t.seq] || q.now.Sub(claimedAt) < stalledAfter
+	}
+	for _, r := range blocked {
+		if queue := r.candidates[r.clear:]; fresh[r.blocker] {
+			q.metBusy, seen.longQueue = true, seen.longQueue || len(queue) >= crowd
+		} else {
+			seen.stalled = append(seen.stalled, queue...)
+		}
+	}
+	return seen, nil
+}
+
+// findRecent returns what can go of the latest messages that have not failed, or of
+// those first in line on their keys, newest first.
+func (q *search) findRecent(ctx context.Context) ([]candidate, error) {
+	if len(q.found) == 0 {
+		return nil, nil
+	}
+	recent, err := q.readWindow(ctx, listedIndex.name,
+		match(doc("outcome", nil), doc("deliver_after", nil)), sortBy(doc("seq", -1)), limit(wideWindow),
+		match(q.topics.condition()), limit(recentWindow))
+	if err != nil {
+		return nil, err
+	}
+	heads, err := q.readHeads(ctx, column(recent, queueOf))
+	if err != nil {
+		return nil, err
+	}
+	seen, err := q.sift(ctx, heads)
+	slices.SortFunc(seen.unblocked, func(a, b candidate) int { return bySeq(b, a) })
+	return seen.unblocked, err
+}
