@@ -28,19 +28,19 @@ func (s *table) purge(ctx context.Context, most int, grace time.Duration) (purge
 		return 0, err
 	}
 	expired := expiryTimer.dueBy(now.Add(-grace))
-	for purged < most {
-		wanted := min(most-purged, maxIDs)
+	// Relays that purge at once choose the same messages, and conflict over each. Small
+	// steps keep that short. There is no time limit, since a short count means the end.
+	_, err = budget{time.Now(), unlimited}.inSteps(minWindow, maxIDs, func(size int) (more bool, err error) {
+		wanted := min(most-purged, size)
 		ids, err := s.messages.ids(ctx, timedIndex.name, match(expired), sortBy(timedIndex.key), limit(wanted))
 		if err != nil {
-			return purged, err
+			return false, err
 		}
 		count, err := remove(ctx, s.messages.Collection, among(ids, expired))
-		// Relays that purge at once choose the same messages. One that got none leaves
-		// the work to the others; one that got some goes on, or all would take the
-		// short count for the end.
-		if purged += count; err != nil || len(ids) < wanted || count == 0 {
-			return purged, err
-		}
-	}
-	return purged, nil
+		purged += count
+		// One that got none leaves the work to the others. One that got some goes on, or
+		// all would take the short count for the end.
+		return purged < most && len(ids) == wanted && count > 0, err
+	})
+	return purged, err
 }
