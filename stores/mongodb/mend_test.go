@@ -53,18 +53,24 @@ func (o *outbox) wantNothingStuck(t *testing.T, total int) {
 	settled := 0
 	for round := range 8 {
 		batch := claim(evtoutbox.ClaimRequest{})
+		var (
+			failures []evtoutbox.Failure
+			acked    []evtoutbox.ClaimedMessage
+		)
 		for _, msg := range batch.Messages() {
 			switch {
 			case msg.Invalid != nil || msg.Validate() != nil:
 				settled++
-				require.NoError(t, batch.Fail(t.Context(), evtoutbox.Failure{Message: msg, Abandon: evtoutbox.ReasonInvalid}), msg.ID)
+				failures = append(failures, evtoutbox.Failure{Message: msg, Abandon: evtoutbox.ReasonInvalid})
 			case round == 0:
-				require.NoError(t, batch.Fail(t.Context(), evtoutbox.Failure{Message: msg, Counted: true}), msg.ID)
+				failures = append(failures, evtoutbox.Failure{Message: msg, Counted: true, ClearsSuspicion: true})
 			default:
 				settled++
-				require.NoError(t, batch.Ack(t.Context(), msg), msg.ID)
+				acked = append(acked, msg)
 			}
 		}
+		require.NoError(t, batch.Fail(t.Context(), failures...))
+		require.NoError(t, batch.Ack(t.Context(), acked...))
 	}
 	assert.Equal(t, total, settled, "left: %q", o.listAll(evtoutbox.Filter{Statuses: only(evtoutbox.StatusPending, evtoutbox.StatusRetrying)}, total))
 	counts, err := o.Count(t.Context())
@@ -78,7 +84,7 @@ func TestBoundedWhateverAFieldHolds(t *testing.T) {
 	o := newOutbox(t, mongodb.Config{})
 	for _, field := range []string{
 		"topic", "ordering_key", "priority", "deliver_after", "seq", "outcome",
-		"epoch", "started", "failed", "interrupted", "retry_at", "expires_at", "frees_key", "last_error",
+		"epoch", "started", "failed", "interrupted", "cleared", "retry_at", "expires_at", "frees_key", "last_error",
 	} {
 		t.Run(field, func(t *testing.T) {
 			_, err := o.messages.DeleteMany(t.Context(), bson.M{})
