@@ -90,6 +90,8 @@ type batch struct {
 	unsettled map[string]bool
 	// unparkStep is how many of a key's parked messages come back when their turn comes.
 	unparkStep int
+	// behindCrowd says that settling these lets nothing go that is ready ahead of a crowd's mark.
+	behindCrowd bool
 	// inDoubt says that a settle failed, and may have committed all the same.
 	inDoubt bool
 }
@@ -129,7 +131,7 @@ func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
 }
 
 func (b *batch) Release(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
-	defer b.store.bookmark.drop()
+	defer b.store.backToTheFront()
 	if err := b.settle(ctx, msgs, releaseSQL); !errors.Is(err, evtoutbox.ErrClaimLost) {
 		return err
 	}
@@ -147,7 +149,7 @@ func (b *batch) settle(ctx context.Context, msgs []evtoutbox.ClaimedMessage, sql
 	}
 	ids := column(msgs, func(m evtoutbox.ClaimedMessage) string { return m.ID })
 	last := b.areAllThatIsLeft(ids)
-	var settled int64
+	var settled, unparked int64
 	transact := b.store.transact
 	if sql == releaseSQL {
 		transact = b.store.transactLocally
@@ -160,13 +162,16 @@ func (b *batch) settle(ctx context.Context, msgs []evtoutbox.ClaimedMessage, sql
 			batch.Queue(b.store.names.sql(findClaimSQL), b.token).Exec(countInto(&settled))
 		}
 		if keys := orderedKeys(msgs); len(keys) > 0 {
-			batch.Queue(b.store.names.sql(unparkSQL), keys, b.unparkStep)
+			batch.Queue(b.store.names.sql(unparkSQL), keys, b.unparkStep).Exec(countInto(&unparked))
 		}
 		if last {
 			batch.Queue(b.store.names.sql(endClaimSQL), b.token)
 		}
 	})
 	unshield(err)
+	if unparked > 0 || !b.behindCrowd {
+		b.store.crowdMark.drop()
+	}
 	if err != nil {
 		b.inDoubt = true
 		return fmt.Errorf("settle: %w", b.store.explainTimeout(ctx, err))
@@ -235,6 +240,6 @@ func (b *batch) Close(ctx context.Context) error {
 }
 
 func (b *batch) giveBack(ctx context.Context) error {
-	defer b.store.bookmark.drop()
+	defer b.store.backToTheFront()
 	return b.store.transactLocally(ctx, func(batch *pgx.Batch) { batch.Queue(b.store.names.sql(closeSQL), b.token) })
 }

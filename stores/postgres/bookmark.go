@@ -20,13 +20,13 @@ func (p place) compare(other place) int {
 // the index holds what is in flight, and under an old snapshot every row that has
 // been deleted since.
 //
-// It decides nothing about what is delivered. It serves only beside an open claim or
-// behind a crowd of blocked messages, where the order among keys is best effort. Claims
-// start from the front again at short intervals, and before they come back empty.
+// It decides nothing about what is delivered. It serves only beside an open claim,
+// where the order among keys is best effort, and claims start from the front again
+// at short intervals and before they come back empty.
 type bookmark struct {
 	place
 
-	// leftBy is the token of the claim that it serves beside, or empty behind a crowd.
+	// leftBy is the token of the claim that it serves beside.
 	leftBy  string
 	expires time.Time
 }
@@ -48,15 +48,19 @@ func (s *bookmarkSlot) take() *bookmark {
 }
 
 // leave is for a claim that began at that time, from a bookmark or else the front.
-// The slower the walk from the front, the longer it is put off.
-func (s *bookmarkSlot) leave(by string, next place, from *bookmark, began time.Time) {
-	mark := &bookmark{place: next, leftBy: by}
+func (s *bookmarkSlot) leave(by *batch, next place, from *bookmark, began time.Time) {
+	mark := &bookmark{place: next, leftBy: by.token}
 	if from != nil {
 		mark.expires = from.expires
 	} else {
-		mark.expires = time.Now().Add(min(max(8*time.Since(began), shortestBookmark), longestBookmark))
+		mark.expires = bookmarkExpiry(began)
 	}
 	s.current.Store(mark)
+}
+
+// bookmarkExpiry puts the next walk from the front off for longer, the slower this one was.
+func bookmarkExpiry(began time.Time) time.Time {
+	return time.Now().Add(min(max(8*time.Since(began), shortestBookmark), longestBookmark))
 }
 
 // claimEnded drops the bookmark that the claim left.

@@ -114,9 +114,12 @@ func (c *claimer) discover(ctx context.Context) error {
 		}
 		c.outdated = false
 		var err error
-		if shelved := c.shelf.allowedBy(c.filter); len(shelved) > 0 || c.req.Only != nil {
+		switch shelved := c.shelf.allowedBy(c.filter); {
+		case c.req.Only != nil:
+			err = c.takeOnly(ctx, shelved)
+		case len(shelved) > 0:
 			err = c.search(ctx, shelved)
-		} else {
+		default:
 			err = c.takeFront(ctx)
 		}
 		if err != nil || c.found() {
@@ -143,6 +146,9 @@ func (c *claimer) surveyShelf(ctx context.Context) (err error) {
 // takeFront is the usual claim, which takes one round trip unless its window is full
 // of blocked messages.
 func (c *claimer) takeFront(ctx context.Context) error {
+	if done, err := c.takeBehindCrowd(ctx); done || err != nil {
+		return err
+	}
 	for again := true; again; again = !c.outOfTime(ctx) {
 		window := source{sql: fromReadySQL, window: max(c.req.Limit, minWindow), front: true}
 		from := c.bookmark.take()
@@ -153,14 +159,10 @@ func (c *claimer) takeFront(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		blocked := len(round.crowding.keys) > 0
-		if blocked {
-			c.crowded = true
-			c.clutter.noteBlocked(round.crowding)
-		}
+		c.leaveMarks(ctx, round, from)
+		blocked := c.noteCrowding(round.crowding)
 		switch {
 		case c.found():
-			c.leaveBookmark(round, from)
 			if blocked && round.full {
 				// The next claims would be short too. This much costs about what the claim did.
 				_, _ = c.parkNoted(ctx, window.window)
@@ -182,13 +184,24 @@ func (c *claimer) takeFront(ctx context.Context) error {
 	return nil
 }
 
-func (c *claimer) leaveBookmark(round claimRound, from *bookmark) {
+// noteCrowding has the keys parked later, and reports whether there are any.
+func (c *claimer) noteCrowding(blocked blockedKeys) bool {
+	if len(blocked.keys) == 0 {
+		return false
+	}
+	c.crowded = true
+	c.clutter.noteBlocked(blocked)
+	return true
+}
+
+// leaveMarks tells later claims where to begin.
+func (c *claimer) leaveMarks(ctx context.Context, round claimRound, from *bookmark) {
 	switch {
-	case round.woken > 0:
-	case from != nil && from.leftBy == "":
-		c.bookmark.leave("", round.next, from, c.began)
-	case round.full && round.onePriority:
-		c.bookmark.leave(c.claimed.token, round.next, from, c.began)
+	case round.woken > 0 || c.outdated:
+	case c.found() && round.full && round.onePriority:
+		c.bookmark.leave(c.claimed, round.next, from, c.began)
+	case from == nil && !round.full && round.tookAll:
+		c.markSkippedCrowd(ctx)
 	}
 }
 
@@ -199,8 +212,8 @@ type source struct {
 	window int
 	// front says that it reads the ready index, which first gets what has come due.
 	front bool
-	// shelved are the topics whose places on the shelf the claim may change.
-	shelved []string
+	// afterwards, unless nil, adds reads that follow the claim in its round trip.
+	afterwards func(*pgx.Batch)
 }
 
 func fromIDs(ids []string) source { return source{sql: fromIDsSQL, args: []any{ids}, window: len(ids)} }
@@ -242,8 +255,8 @@ type claimRound struct {
 
 	crowding blockedKeys
 	// stalled says that some of those keys are not moving.
-	stalled           bool
-	full, onePriority bool
+	stalled                    bool
+	full, onePriority, tookAll bool
 	// next is the first place that may hold something for another claim, if the
 	// window is of one priority.
 	next place
@@ -266,7 +279,7 @@ func (c *claimer) claimOnce(ctx context.Context, from source) (claimRound, error
 		sql := q.filtered(strings.Replace(claimSQL, "{source}", from.sql, 1), c.filter)
 		batch.Queue(c.names.sql(sql), q.args...).QueryRow(func(row pgx.Row) error {
 			err := row.Scan(&round.chosen, &round.crowding.keys, &round.crowding.seqs, &round.stalled,
-				&round.full, &round.onePriority, &round.next.priority, &round.next.seq, &round.copied)
+				&round.full, &round.onePriority, &round.tookAll, &round.next.priority, &round.next.seq, &round.copied)
 			answered = err == nil
 			return err
 		})
@@ -278,7 +291,9 @@ func (c *claimer) claimOnce(ctx context.Context, from source) (claimRound, error
 			round.messages, err = collectClaimed(rows, round.chosen)
 			return err
 		})
-		c.queueRefresh(&batch, from.shelved)
+		if from.afterwards != nil {
+			from.afterwards(&batch)
+		}
 		if from.front {
 			c.queueLookAround(&batch)
 		}

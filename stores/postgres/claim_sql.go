@@ -76,7 +76,7 @@ WITH halt (copied) AS MATERIALIZED (
     WHERE (SELECT sum(length) >= 16 FROM queue) AND (length >= 16 OR (SELECT stalled_keys FROM blocker) ? key)
 )
 SELECT cardinality(addresses), keys, seqs, stalled IS TRUE,
-       candidates = $3::integer, (lowest = highest) IS TRUE, coalesce(lowest, 0),
+       candidates = $3::integer, (lowest = highest) IS TRUE, cardinality(addresses) = candidates, coalesce(lowest, 0),
        coalesce(CASE WHEN cardinality(addresses) = candidates THEN last + 1 ELSE first END, 0), copied
 FROM chosen, crowding, survey, halt`
 

@@ -57,6 +57,7 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 	if err := s.send(ctx, &batch); err != nil {
 		return 0, fmt.Errorf("recover stuck claims: %w", err)
 	}
+	defer s.crowdMark.drop()
 	if freed > 0 {
 		s.bookmark.drop()
 	}

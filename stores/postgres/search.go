@@ -16,9 +16,6 @@ import (
 const (
 	maxSearchStep  = 32768 // Messages read from one index by one statement.
 	maxSearchLanes = 2048  // Shelved topics read by one statement.
-
-	// longSearch is how many blocked messages are worth a bookmark behind them.
-	longSearch = 4096
 )
 
 // lane is the ready index or one shelved topic, and how far it has been read.
@@ -35,7 +32,7 @@ var beforeAll = place{priority: math.MaxInt16 + 1}
 type searchRound struct {
 	// ids can be claimed together.
 	ids []string
-	// onward is where they begin, or else the last place read in the ready index.
+	// onward is where they begin, or else the place after what was read of the ready index.
 	onward place
 
 	// The lanes that have more, by number, and the last place read in each.
@@ -50,17 +47,20 @@ type searchRound struct {
 // These are the numbers of the lanes that are not topics, which count from one.
 const readyLane, dueLane = 0, -1
 
-// search reads ever longer steps until it has claimed something or read everything.
-func (c *claimer) search(ctx context.Context, shelved []shelvedTopic) error {
-	if c.req.Only != nil {
-		// A search takes parked followers where they lie, so only heads need come back.
-		c.claimed.unparkStep = 1
-	}
+// takeOnly is for a probe, or for a route that other claims skip.
+func (c *claimer) takeOnly(ctx context.Context, shelved []shelvedTopic) error {
+	// A search takes parked followers where they lie, so only heads need come back.
+	c.claimed.unparkStep, c.claimed.behindCrowd = 1, true
 	if c.req.Newest {
 		if err := c.takeNewest(ctx, shelved); err != nil || c.found() {
 			return err
 		}
 	}
+	return c.search(ctx, shelved)
+}
+
+// search reads ever longer steps until it has claimed something or read everything.
+func (c *claimer) search(ctx context.Context, shelved []shelvedTopic) error {
 	var (
 		ready    = &lane{after: beforeAll}
 		lanes    = column(shelved, func(t shelvedTopic) lane { return lane{topic: t.name, after: beforeAll, next: t.first} })
@@ -75,16 +75,12 @@ func (c *claimer) search(ctx context.Context, shelved []shelvedTopic) error {
 		if err != nil {
 			return err
 		}
-		if len(round.crowding.keys) > 0 {
-			c.crowded = true
-			c.clutter.noteBlocked(round.crowding)
-		}
-		if readPast >= longSearch && round.onward.seq > 0 {
-			c.bookmark.leave("", round.onward, nil, c.began)
+		if readPast >= largeCrowd && round.onward.seq > 0 {
+			c.markCrowd(round.onward)
 		}
 		if len(round.ids) > 0 {
 			from := fromIDs(round.ids)
-			from.shelved = topics
+			from.afterwards = func(batch *pgx.Batch) { c.queueRefresh(batch, topics) }
 			_, err = c.take(ctx, from)
 			if lost = append(lost, round.ids...); err != nil || c.found() || c.outOfTime(ctx) {
 				return err
@@ -145,10 +141,11 @@ func (c *claimer) searchOnce(ctx context.Context, ready *lane, lanes []lane, ste
 		})
 		c.queueLookAround(batch)
 	})
+	c.noteCrowding(round.crowding)
 	return round, err
 }
 
-// takeNewest claims the newest message that is first on its key, if a recent one leads to it.
+// takeNewest claims the first message on a recent one's key: the least tried, and then the newest.
 func (c *claimer) takeNewest(ctx context.Context, shelved []shelvedTopic) error {
 	slices.SortFunc(shelved, func(a, b shelvedTopic) int {
 		return cmp.Compare(max(b.newest, b.first.seq), max(a.newest, a.first.seq))

@@ -62,7 +62,7 @@ WITH seen AS MATERIALIZED (
 )
 SELECT ARRAY(SELECT id FROM picked UNION ALL SELECT id FROM follower), onward.*, rest.*, crowding.*, EXISTS (TABLE blocked)
 FROM (SELECT coalesce(max(rank), (SELECT priority FROM progress WHERE lane = 0), 0),
-             coalesce(min(seq), (SELECT seq FROM progress WHERE lane = 0), 0) FROM picked) AS onward,
+             coalesce(min(seq), (SELECT seq + 1 FROM progress WHERE lane = 0), 0) FROM picked) AS onward,
      (SELECT array_agg(lane), array_agg(priority), array_agg(seq) FROM progress WHERE has_more) AS rest,
      (SELECT array_agg(key), array_agg(first), bool_or(stalled) IS TRUE
       FROM (SELECT * FROM blocked WHERE stalled OR length >= 16 LIMIT 4000) AS worth_parking) AS crowding`
@@ -97,6 +97,6 @@ SELECT ARRAY(
     WHERE id = ANY (ARRAY(
         SELECT coalesce((SELECT id FROM {outbox} WHERE {is in line} AND ordering_key = recent.key ORDER BY seq LIMIT 1), id) FROM recent
     )) AND claim IS NULL AND {suspicion} < $1::integer AND {topic is allowed} AND ` + isDueSQL + `
-    ORDER BY seq DESC
+    ORDER BY finished, seq DESC
     LIMIT 1
 )`

@@ -20,10 +20,11 @@ type table struct {
 	retention         time.Duration
 	noNotify          bool
 
-	bookmark bookmarkSlot
-	shelf    shelfDirectory
-	clutter  clutter
-	unheard  unheardClaims
+	bookmark  bookmarkSlot
+	crowdMark crowdMarkSlot
+	shelf     shelfDirectory
+	clutter   clutter
+	unheard   unheardClaims
 	// sweptUpTo is the parked key after which the next sweep goes on.
 	sweptUpTo atomic.Value
 }

@@ -123,7 +123,7 @@ func (s *table) giveBack(ctx context.Context, token string) error {
 	})
 	if err == nil {
 		s.unheard.remove(token)
-		s.bookmark.drop()
+		s.backToTheFront()
 	}
 	return err
 }

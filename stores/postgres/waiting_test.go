@@ -156,7 +156,9 @@ func TestOutageProbeFindsAFreshKeyOnTheShelf(t *testing.T) {
 	exec(t, m.pool, "INSERT INTO outbox (id, topic, ordering_key, payload) VALUES ('fresh', '7.dead', 'fresh', ''), ('next', '8.dead', 'fresh', '')")
 	require.Empty(t, m.ackAll(besideDead))
 	require.Zero(t, count(t, m.pool, "outbox WHERE state IN ('new', 'ready')"))
-	assert.Equal(t, []string{"fresh"}, m.ackAll(newestProbe))
+	assert.Equal(t, []string{"fresh"}, m.failAll(newestProbe, 0))
+	exec(t, m.pool, "UPDATE outbox SET state = 'ready' WHERE id = 'fresh'")
+	assert.Equal(t, []string{"1000"}, m.ackAll(newestProbe), "the least tried goes first")
 }
 
 func TestIndependentSlowRouteTakesAKeysQueueWhereItLies(t *testing.T) {
@@ -255,18 +257,41 @@ func TestOperatorsReadAndRepairFormat1(t *testing.T) {
 	assert.Equal(t, evtoutbox.StatusPending, records[0].Status)
 }
 
-func TestIndependentLaterMessagesSkipALongSearch(t *testing.T) {
+func TestIndependentLaterClaimsBeginBehindACrowd(t *testing.T) {
 	t.Parallel()
-	const backlog = 7500
-	m := newMetered(t)
-	m.addDead(backlog, 1, 1)
-	exec(t, m.pool, "UPDATE outbox SET state = 'abandoned', reason = 'permanent' WHERE seq = 1")
-	least := backlog
-	for n := 0; n < 10 && least > 20; n++ { // On a slow machine, a bookmark may expire unused.
-		m.addHealthy("healthy")
-		read, _ := m.cost(func() { assert.Equal(t, []string{"healthy"}, m.ackAll(hundred)) })
-		least = min(least, read)
+	for name, keys := range map[string]int{"paused": 0, "blocked": 1} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m := newMetered(t)
+			m.addDead(7500, 1, keys)
+			exec(t, m.pool, "UPDATE outbox SET state = 'abandoned', reason = 'permanent' WHERE seq = 1")
+			require.NoError(t, m.SetPaused(t.Context(), "0.dead", keys == 0))
+			// Only a slow claim looks for a crowd, so each is made slow, however fast the machine.
+			exec(t, m.pool, `CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(0.02); RETURN NULL; END $$;
+				CREATE TRIGGER pause AFTER INSERT ON outbox_claims FOR EACH ROW EXECUTE FUNCTION pause()`)
+			healthy := func() {
+				m.addHealthy("healthy")
+				require.Equal(t, []string{"healthy"}, m.ackAll(hundred))
+			}
+			await(t, func() bool { // On a slow machine, a mark may expire unused.
+				healthy()
+				read, updated := m.cost(func() {
+					healthy()
+					require.Empty(t, m.ackAll(hundred))
+				})
+				return read < 1000 && updated == 1
+			})
+
+			// The mark hides no other priority, and nothing that comes due.
+			for id, sql := range map[string]string{
+				"urgent": "INSERT INTO outbox (id, topic, payload, priority) VALUES ('urgent', 'live', '', 1)",
+				"lowly":  "INSERT INTO outbox (id, topic, payload, priority) VALUES ('lowly', 'live', '', -1)",
+				"7000":   "UPDATE outbox SET topic = 'live', ordering_key = NULL, state = 'waiting', retry_at = now() WHERE id = '7000'",
+			} {
+				healthy()
+				exec(t, m.pool, sql)
+				assert.Equal(t, []string{id}, m.ackAll(hundred))
+			}
+		})
 	}
-	assert.LessOrEqual(t, least, 20)
-	assert.Zero(t, count(t, m.pool, "outbox WHERE state = 'parked'"))
 }
