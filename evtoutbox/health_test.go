@@ -64,6 +64,24 @@ func TestHealthIgnoresOneBadMessageAmongGoodOnes(t *testing.T) {
 	}
 }
 
+func TestHealthIsNotFooledByTheLastSuccessBeforeAnOutage(t *testing.T) {
+	for keys, failure := range map[int]error{2: errDown, 50: errRefused} {
+		inBubble(t, func(t *testing.T, r *rig) {
+			r.onPublish(func(ctx context.Context, msg claimed) error {
+				if msg.ID == "last" {
+					return take(ctx, 20*time.Millisecond)
+				}
+				return onBadKeys(fails(failure))(ctx, msg)
+			})
+			r.enqueue(append(onKeys(keys, "a", "bad"), message{ID: "last", Topic: "a"})...)
+			relay := r.relay(config{})
+			r.start(relay)
+			pass(9 * time.Second)
+			assert.Len(t, relay.Outages(), 1, "%v", failure)
+		})
+	}
+}
+
 func TestHealthOutageEndsWhenAnotherRelaySendsTheLastMessage(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		var relays []*evtoutbox.Relay
@@ -77,8 +95,6 @@ func TestHealthOutageEndsWhenAnotherRelaySendsTheLastMessage(t *testing.T) {
 		for _, relay := range relays {
 			require.Len(t, relay.Outages(), 1)
 		}
-		_, err := r.relay(config{Routes: []evtoutbox.Route{{Topic: "a", Transport: r}}}).PublishOnce(t.Context())
-		require.NoError(t, err)
 		r.onPublish(nil)
 		pass(10 * time.Second)
 		assert.Len(t, r.published(), 30)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -202,5 +203,140 @@ func TestIsolatedPublishOnceTakesSuspectsInGroups(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, evtoutbox.Outcomes{Published: want}, sum)
 		}
+	})
+}
+
+// editedStore changes each request before the store sees it.
+type editedStore struct {
+	evtoutbox.Store
+
+	edit func(*evtoutbox.ClaimRequest) error
+}
+
+func (s editedStore) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
+	if err := s.edit(&req); err != nil {
+		return nil, err
+	}
+	return s.Store.Claim(ctx, req)
+}
+
+func (r *rig) runEdited(edit func(*evtoutbox.ClaimRequest) error) {
+	r.t.Helper()
+	relay, err := evtoutbox.NewRelay(editedStore{r.memory, edit}, r, config{Logger: r.logger()})
+	require.NoError(r.t, err)
+	r.start(relay)
+}
+
+func TestOutageProbesGetPastKeysThatKeepFailing(t *testing.T) {
+	for name, tc := range map[string]struct {
+		before, after int
+		hints         bool
+	}{"between two crowds": {100, 5, true}, "with a store that ignores hints": {3, 0, false}} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, r *rig) {
+				r.onPublish(onBadKeys(fails(errDown)))
+				r.enqueue(onKeys(tc.before, "a", "bad")...)
+				r.runEdited(func(req *evtoutbox.ClaimRequest) error {
+					if !tc.hints {
+						req.SkipPatterns, req.Only, req.Newest, req.Peek = nil, nil, false, false
+					}
+					return nil
+				})
+				pass(20 * time.Second)
+				r.enqueue(append(onKeys(10, "a", "good"), onKeys(tc.after, "a", "bad2")...)...)
+				pass(25 * time.Second)
+				assert.Len(t, r.published(), 10)
+			})
+		})
+	}
+}
+
+func TestOutageOfTooFewKeysForAPauseClaimsLittle(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.onPublish(onBadKeys(fails(errDown)))
+		r.enqueue(append(series(600, "a", "bad-a"), series(600, "b", "bad-b")...)...)
+		var largest atomic.Int64
+		r.runEdited(func(req *evtoutbox.ClaimRequest) error {
+			largest.Store(max(largest.Load(), int64(req.Limit)))
+			return nil
+		})
+		pass(5 * time.Second)
+		largest.Store(0)
+		pass(time.Minute)
+		assert.EqualValues(t, 1, largest.Load())
+		r.onPublish(nil)
+		pass(3 * time.Second)
+		assert.Len(t, r.published(), 1200)
+	})
+}
+
+func TestOutageOfDeadTopicsOutlastsAHealthyOnesSuccesses(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.onPublish(onBadKeys(fails(errDown)))
+		for topic := range 3 {
+			r.enqueue(onKeys(100, fmt.Sprint("dead.", topic), fmt.Sprint("bad", topic))...)
+		}
+		r.run(config{})
+		r.trickle("live", 2, 10*time.Second)
+		logged, tried := r.logged(), len(r.tried())
+		r.trickle("live", 5, 10*time.Second)
+		assert.Equal(t, logged, r.logged())
+		assert.Less(t, len(r.tried())-tried, 5+3*30, "each is only probed")
+	})
+}
+
+func TestIndependentOfRetriesThatWouldUseUpARate(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.onPublish(onBadKeys(fails(errDown)))
+		r.run(config{Rate: 20})
+		for i := range 300 {
+			r.enqueue(append(onKeys(1, "a", fmt.Sprint("bad", i)), onKeys(1, "a", fmt.Sprint("good", i))...)...)
+			pass(200 * time.Millisecond)
+		}
+		assert.Len(t, r.published(), 300)
+	})
+}
+
+func TestIsolatedSuspectsInLongQueuesClearAtNearTheUsualRate(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		var suspects []message
+		for key := range 50 {
+			suspects = append(suspects, series(20, fmt.Sprint("t", key), fmt.Sprint(key))...)
+		}
+		r.enqueue(suspects...)
+		r.crash(2, idsOf(suspects)...)
+		r.onPublish(func(ctx context.Context, _ claimed) error { return take(ctx, time.Second) })
+		r.run(r.asEndpoint())
+		pass(50 * time.Second)
+		assert.Len(t, r.published(), 1000, "undisturbed, they take 20 s")
+	})
+}
+
+func TestIsolatedSuspectDoesNotWaitForItsRateAlone(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		suspects := onKeys(3, "limited", "suspect")
+		r.enqueue(suspects...)
+		r.crash(3, idsOf(suspects)...)
+		r.run(config{Routes: []evtoutbox.Route{{Topic: "limited", Transport: r, Rate: 1.0 / 60}}})
+		waits := r.trickle("other", 40, 5*time.Second)
+		assert.Less(t, waits[len(waits)-1], 2*time.Second)
+		assert.Len(t, r.published("limited"), 3)
+	})
+}
+
+func TestIsolatedSuspectThatCannotBeClaimedMakesNoBusyLoop(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.enqueue(series(1, "a", "")...)
+		r.crash(3, "a-0")
+		var claims atomic.Int64
+		r.runEdited(func(req *evtoutbox.ClaimRequest) error {
+			claims.Add(1)
+			if time.Sleep(time.Millisecond); req.Peek {
+				return nil
+			}
+			return errNoDatabase
+		})
+		pass(10 * time.Second)
+		assert.Less(t, claims.Load(), int64(100))
 	})
 }

@@ -95,8 +95,9 @@ type ClaimRequest struct {
 	Only *TopicPattern
 
 	// Newest asks for a recently written message in place of the oldest, so that a
-	// probe is not always made with the keys that failed first. It comes with Only
-	// and a Limit of one. If no recent message is ready, take any that is.
+	// probe is not always made with the keys that failed first. Of the recent ones
+	// that are ready, take the least tried, and of those the newest. If none is ready,
+	// take any that is. It comes with Only and a Limit of one.
 	Newest bool
 
 	// Peek comes with Suspect, and asks only whether there is one. The store should

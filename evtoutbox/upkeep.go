@@ -15,12 +15,13 @@ import (
 // awaitStore waits until the store answers. It returns a mistake in set-up, or nil.
 func (r *Relay) awaitStore(ctx context.Context) error {
 	for failures := 0; ; failures++ {
+		asked := time.Now()
 		err := r.checkStore(ctx)
 		if err == nil || errors.Is(err, ErrSetup) {
 			return err
 		}
 		if ctx.Err() == nil {
-			r.tell(func(now time.Time) { r.scheduler.StoreFailed(err, now) })
+			r.tell(func(time.Time) { r.scheduler.StoreFailed(err, asked) })
 		}
 		r.report.trouble(ctx, "waiting for the store", err)
 		if !sleep.For(ctx, schedule.RetryPause(failures)) {

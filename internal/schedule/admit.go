@@ -15,8 +15,8 @@ func (s *Scheduler) Claimed(b *Batch, msgs []*Message, now time.Time) {
 	}
 	s.link.claimAnswered(b, bytes, now)
 	s.claimEnded(b, b.size >= b.Limit || b.size > 0 && bytes >= b.MaxBytes/2, now)
-	if b.probes != nil && !slices.ContainsFunc(msgs, b.probes.covers) {
-		b.probes.probeAt = now.Add(emptyProbePause)
+	if b.probes != nil {
+		b.probes.probeClaimed(b, msgs, now)
 	}
 	if b.Kind != Peek {
 		s.screenSuspects(b, msgs)
@@ -53,6 +53,10 @@ func (s *Scheduler) admit(b *Batch, msgs []*Message, now time.Time) {
 			}
 		}
 		m.queue, q.messages = q, append(q.messages, m)
+		if q.group == nil && m.route != nil && m.Crashes >= s.config.SuspectGap {
+			q.group = m.route
+			q.group.suspects++
+		}
 	}
 	b.live = len(b.queues)
 	for _, q := range b.queues {
@@ -82,9 +86,6 @@ func (s *Scheduler) takeRoom(b *Batch, m *Message, allowance []int, now time.Tim
 	allowance[m.Route]--
 	m.route = r
 	r.room.add(m, 1)
-	if m.suspect = m.Crashes >= s.config.SuspectGap; m.suspect {
-		r.suspects++
-	}
 	return true
 }
 

@@ -70,8 +70,6 @@ type Message struct {
 
 	queue *keyQueue
 	route *route // Set while the message takes up room.
-	// suspect says that it counts towards its route's group of suspects.
-	suspect bool
 }
 
 // Result is how a message's time in the relay ended.
@@ -103,6 +101,8 @@ type keyQueue struct {
 	messages []*Message // Not yet begun.
 	arrival  int
 	attempt  attempt
+	// group is the route among whose suspects it counts, if any.
+	group *route
 
 	// While it waits for its turn, these say where.
 	heap  *queueHeap
@@ -133,6 +133,7 @@ func (s *Scheduler) giveBackFrom(q *keyQueue, place int) {
 // end gives back what is left of a queue that has no attempt running.
 func (s *Scheduler) end(q *keyQueue) {
 	q.leaveHeap()
+	q.leaveGroup()
 	s.giveBackFrom(q, 0)
 	if q.batch.live--; q.batch.live == 0 {
 		s.next.Settle = append(s.next.Settle, q.batch)
@@ -178,7 +179,6 @@ func (s *Scheduler) Settled(b *Batch, msgs []*Message, now time.Time) {
 		}
 		if r := m.route; r != nil {
 			r.room.add(m, -1)
-			r.acquit(m)
 			r.outages.awaitRetry(m, now)
 		}
 	}

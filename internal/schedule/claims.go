@@ -116,7 +116,10 @@ func (s *Scheduler) openUnpaced(kind Kind, now time.Time) *Batch {
 		}
 	}
 	waits := func(f *failures) bool { return now.Before(f.probeAt) }
-	s.skip(b, func(r *route) bool { return r.outages.routePaused() && waits(r.outages.route) }, waits)
+	s.skip(b, func(r *route) bool {
+		// No other work may wait while a suspect waits for its route's rate.
+		return r.outages.routePaused() && waits(r.outages.route) || (kind == Peek || kind == Alone) && r.tokenWait(now) > suspectTurn
+	}, waits)
 	return b
 }
 

@@ -39,9 +39,11 @@ type concurrencyLimit struct {
 	// lastPrompt is when the latest attempt began that was answered promptly.
 	lastPrompt time.Time
 
-	// The last patrol found so many attempts hung, and whether they fill a soft limit.
+	// The last patrol found so many attempts hung, and whether a soft limit is full with as many.
 	hung    int
 	stalled bool
+	// scouts is how many fresh messages may pass the limit, to show whether any is answered.
+	scouts int
 }
 
 func newConcurrencyLimit(cfg RouteConfig) concurrencyLimit {
@@ -49,7 +51,7 @@ func newConcurrencyLimit(cfg RouteConfig) concurrencyLimit {
 	for _, pool := range cfg.Pools {
 		hard = min(hard, max(pool.Size-pool.Routes+1, 1)) // A route that hangs leaves a slot for each of the others.
 	}
-	return concurrencyLimit{limit: min(cmp.Or(cfg.SoftConcurrency, hard), hard), hard: hard, pools: cfg.Pools, typical: 500 * time.Millisecond}
+	return concurrencyLimit{limit: min(cmp.Or(cfg.SoftConcurrency, hard), hard), hard: hard, pools: cfg.Pools, typical: 400 * time.Millisecond}
 }
 
 // hangsAfter is the age from which an attempt counts as hung.
@@ -63,13 +65,6 @@ func (c *concurrencyLimit) atHardLimit() bool {
 func (c *concurrencyLimit) allowsRetry() bool {
 	share := func(slots int) int { return max(slots-max(slots/4, 1), 1) }
 	return c.retriesCounted < share(c.limit) && c.retriesRunning < share(c.hard)
-}
-
-// allowsScout reports whether one message may pass the limit, since every attempt
-// hangs. The more scouts hang too, the longer the next one waits.
-func (c *concurrencyLimit) allowsScout(now time.Time) bool {
-	wait := c.hangsAfter()
-	return now.Sub(c.lastBegan) >= min(wait*time.Duration(1+c.counted-c.limit), max(wait, time.Second))
 }
 
 func (c *concurrencyLimit) begin(a *attempt) {
@@ -116,22 +111,31 @@ func (c *concurrencyLimit) count(a *attempt, sign int) {
 
 // review is given the attempts that hang, and excuses them once they fill half of a
 // soft limit. Fewer do little harm, and may only be slow.
-func (c *concurrencyLimit) review(hung []*attempt) {
-	c.hung, c.stalled = len(hung), false
+func (c *concurrencyLimit) review(hung []*attempt, now time.Time) {
+	c.hung, c.scouts = len(hung), 0
+	c.stalled = c.limit < c.hard && c.hung >= c.limit && c.counted >= c.limit
 	excused := c.running - c.counted
 	if c.limit == c.hard || 2*(len(hung)-excused) < c.limit {
 		return
 	}
-	c.stalled = len(hung)-excused >= c.limit
 	evidence := c.lastPrompt
 	if 2*excused >= c.limit {
 		// It is known by now that some keys hang, so each wave need not wait for a scout.
-		evidence = evidence.Add(5 * time.Second)
+		evidence = evidence.Add(5*time.Second + c.hangsAfter())
 	}
 	for _, a := range hung {
 		if !a.excused && !a.began.After(evidence) {
 			a.excused = true
 			c.count(a, -1)
 		}
+	}
+	switch past := c.counted - c.limit; {
+	case !c.stalled || len(hung) < c.running:
+	case past < 0:
+		c.scouts = excused // So the waves double while keys that hang come first.
+	case past < c.limit/2:
+		c.scouts = past + 1
+	case now.Sub(c.lastBegan) >= time.Second:
+		c.scouts = 1 // The destination may be overloaded after all.
 	}
 }

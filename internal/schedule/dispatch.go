@@ -32,7 +32,7 @@ func (s *Scheduler) serve(r *route, now time.Time) bool {
 	case r.slots.atHardLimit():
 	case !scouting:
 		q = r.waiting.best(r.slots.allowsRetry())
-	case r.slots.allowsScout(now):
+	case r.slots.scouts > 0:
 		q = r.waiting.scout()
 	}
 	if q == nil {
@@ -44,17 +44,18 @@ func (s *Scheduler) serve(r *route, now time.Time) bool {
 		s.end(q)
 		return true
 	}
-	if ok, at := r.takeToken(now); !ok {
-		s.reached(at, now)
+	if r.rate != nil && !r.rate.AllowN(now, 1) {
+		s.reached(now.Add(r.tokenWait(now)+time.Microsecond), now)
 		return false
 	}
 	if m.Probe = paused != nil; m.Probe {
-		paused.probeAt = now.Add(unansweredProbePause)
+		paused.probeAt, q.batch.probes = now.Add(unansweredProbePause), nil
 	}
 	if scouting {
+		r.slots.scouts--
 		r.waiting.scouts++
 	}
-	r.waiting.lastWasRetry = m.Finished > 0
+	r.waiting.freshIsNext = m.Finished > 0 || m.Probe
 	q.leaveHeap()
 	q.messages[0], q.messages = nil, q.messages[1:] // So that the queue does not keep its payload.
 	q.attempt = attempt{message: m, began: now}
@@ -72,7 +73,7 @@ func (s *Scheduler) Finished(m *Message, result Result, now time.Time) {
 	}
 	m.Result = result
 	r.slots.finish(&q.attempt, result.Class, now)
-	if r.outages.record(m, q.attempt.began, now) {
+	if r.outages.record(m, q.attempt.began, r.backlog, now) {
 		s.Wake(now)
 	}
 	q.attempt = attempt{}

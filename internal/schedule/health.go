@@ -43,14 +43,21 @@ func (t *outageTracker) review(now time.Time) (resumed bool) {
 	wasPaused := t.paused
 	for f := range t.all {
 		switch {
-		case now.Sub(f.wantedUntil) >= forgetAfter && (f == t.route || !t.routePaused()):
+		case now.Sub(f.wantedUntil) >= forgetAfter+2*probeSpacing*time.Duration(t.paused) && (f == t.route || !t.routePaused()):
 			t.forget(f, now)
 		case f.Topic == "" || f.reported || t.route == nil || !t.route.reported:
-			stopped := f.paused || len(f.failing) >= several || !f.onset.IsZero() && !f.onset.Before(t.lastSuccess)
-			f.report(stopped && min(f.latest.Sub(f.Began), now.Sub(f.Began)) >= reportAfter, t.news, now)
+			f.report(t.hasStopped(f) && min(f.latest.Sub(f.since), now.Sub(f.since)) >= reportAfter, t.news, now)
 		}
 	}
 	return t.paused < wasPaused
+}
+
+// hasStopped tells an outage from a bad message or two.
+func (t *outageTracker) hasStopped(f *failures) bool {
+	if f.paused || len(f.failing) >= several {
+		return true
+	}
+	return !f.onset.IsZero() && (len(f.failing) > 1 && len(f.down) > 1 || !f.onset.Before(t.lastSuccess))
 }
 
 func (f *failures) report(out bool, news *[]Outage, now time.Time) {

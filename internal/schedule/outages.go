@@ -15,9 +15,9 @@ const several = 3
 type failures struct {
 	Outage
 
-	// latest is the time of the last failure, or of the retry that it has caused.
-	latest, wantedUntil time.Time
-	reported            bool
+	// Failures have gone on from since until latest, which may be a retry that is yet to come.
+	since, latest, wantedUntil time.Time
+	reported                   bool
 	// witness is the message whose retry, at wantedUntil, keeps this from being forgotten.
 	witness string
 	// failing are the culprits that were not failing before.
@@ -33,6 +33,8 @@ type failures struct {
 	paused                    bool
 	probeAt                   time.Time
 	probeClaims, failedProbes int
+	// staleProbes counts those since one was last made with an untried message.
+	staleProbes int
 }
 
 func addCulprit(culprits []string, name string) []string {
@@ -54,37 +56,52 @@ type outageTracker struct {
 
 	lastSuccess, lastAnswer time.Time
 	nextProbe, lastRetryDue time.Time
+	routePausedUntil        time.Time
+	// futile says that nothing is answered, and the same messages keep failing.
+	futile bool
 }
 
 // record takes the result of an attempt, and reports whether that ended a pause.
-func (t *outageTracker) record(m *Message, began, now time.Time) (resumed bool) {
+func (t *outageTracker) record(m *Message, began time.Time, backlog func() int, now time.Time) (resumed bool) {
 	wasPaused := t.paused
 	switch m.Result.Class {
 	case Published:
-		t.lastSuccess, t.lastAnswer = now, now
-		t.lift(m.Topic, func(f *failures) { t.forget(f, now) })
+		t.lastSuccess = now
+		t.answered(m.Topic, now, func(f *failures) {
+			if t.resume(f); began.Before(f.Began) {
+				f.since = now // It may be the last success before a real outage.
+			} else {
+				t.forget(f, now)
+			}
+		})
 	case Failed, Permanent:
-		t.lastAnswer = now
-		t.lift(m.Topic, t.resume)
+		t.answered(m.Topic, now, t.resume)
 		t.blame(m, m.Result, began, now)
 	case Unavailable:
+		t.futile = m.Finished > 0 && now.Sub(t.lastAnswer) >= pauseAfter
 		t.blame(m, m.Result, began, now)
-		t.delay(m, now)
+		t.delay(m, backlog(), now)
 	default:
 	}
 	return t.paused < wasPaused
 }
 
-// lift follows an answer. If the whole route was down, so were all its topics.
-func (t *outageTracker) lift(topic string, undo func(*failures)) {
+// answered lifts what an answer disproves. If a failing topic comes back with its route,
+// the others were down for the same reason, and need not wait for probes of their own.
+func (t *outageTracker) answered(topic string, now time.Time, lift func(*failures)) {
+	t.lastAnswer, t.futile = now, false
 	if t.routePaused() {
+		t.routePausedUntil = now
+	}
+	if now.Sub(t.routePausedUntil) < time.Second && (t.topics[topic] != nil || len(t.topics) >= maxTopics) {
+		t.routePausedUntil = time.Time{}
 		for _, f := range t.topics {
-			undo(f)
+			lift(f)
 		}
 	}
 	for _, f := range [...]*failures{t.topics[topic], t.route} {
 		if f != nil {
-			undo(f)
+			lift(f)
 		}
 	}
 }
@@ -92,13 +109,13 @@ func (t *outageTracker) lift(topic string, undo func(*failures)) {
 func (t *outageTracker) blame(m *Message, result Result, began, now time.Time) {
 	topic := t.topics[m.Topic]
 	if topic == nil && len(t.topics) < maxTopics {
-		topic = &failures{Outage: Outage{Route: t.index, Topic: m.Topic, Began: now}}
+		topic = &failures{Outage: Outage{Route: t.index, Topic: m.Topic, Began: now}, since: now}
 		t.topics[m.Topic] = topic
 	}
 	// A topic that is known to be out says nothing more about its route.
 	if t.route != nil && (t.route.paused || t.route.reported) || topic == nil || !topic.paused && !topic.reported {
 		if t.route == nil {
-			t.route = &failures{Outage: Outage{Route: t.index, Began: now}}
+			t.route = &failures{Outage: Outage{Route: t.index, Began: now}, since: now}
 		}
 		t.charge(t.route, m.Topic, m, result, began, now)
 	}
@@ -125,7 +142,7 @@ func (t *outageTracker) charge(f *failures, culprit string, m *Message, result R
 		}
 	}
 	if unavailable {
-		t.considerPause(f, culprit, result, now)
+		t.considerPause(f, culprit, m, now)
 	}
 }
 

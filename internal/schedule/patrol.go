@@ -27,7 +27,7 @@ func (s *Scheduler) patrol(now time.Time) {
 		}
 	}
 	for i, r := range s.routes {
-		r.slots.review(hung[i])
+		r.slots.review(hung[i], now)
 		s.shed(r)
 		if r.outages.review(now) {
 			s.Wake(now)
@@ -65,7 +65,7 @@ func (s *Scheduler) checkRunning(q *keyQueue, now time.Time) bool {
 	if !hangs {
 		return false
 	}
-	r.acquit(m) // It must not keep the next suspects waiting.
+	q.leaveGroup() // It must not keep the next suspects waiting.
 	r.outages.noteSilence(m, q.attempt.began, now)
 	return true
 }

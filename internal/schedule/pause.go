@@ -14,6 +14,8 @@ const (
 	// pauseAfter is how long a destination that was answering just now has to show that
 	// only some keys fail. Until then it gets no more than it was getting.
 	pauseAfter = 2 * time.Second
+	// A first Retry-After is often meant for just some keys, and moves its key out of the way.
+	pauseAfterRetryAfter = 10 * time.Second
 
 	// The first probe is quick, since a few keys may be all that is wrong. Later ones are
 	// few, since each writes some pages, and several topics share them.
@@ -29,14 +31,18 @@ const (
 )
 
 // considerPause follows a result of Unavailable.
-func (t *outageTracker) considerPause(f *failures, culprit string, result Result, now time.Time) {
+func (t *outageTracker) considerPause(f *failures, culprit string, m *Message, now time.Time) {
 	if len(f.down) == 0 {
 		f.downSince = now
 	}
 	f.down = addCulprit(f.down, culprit)
-	// Retry-After is an answer of a kind, and often meant for just some keys.
-	alive := result.RetryAfter > 0 || now.Sub(t.lastAnswer) < pauseAfter
-	if !f.paused && len(f.down) >= several && (!alive || now.Sub(f.downSince) >= pauseAfter) {
+	var grace time.Duration
+	if m.Result.RetryAfter > 0 && m.Finished == 0 {
+		grace = pauseAfterRetryAfter
+	} else if m.Result.RetryAfter > 0 || now.Sub(t.lastAnswer) < pauseAfter {
+		grace = pauseAfter
+	}
+	if !f.paused && len(f.down) >= several && now.Sub(f.downSince) >= grace {
 		f.paused, f.probeAt, f.failedProbes = true, now.Add(firstProbePause), 0
 		t.paused++
 	}
@@ -76,13 +82,14 @@ func (t *outageTracker) resume(f *failures) {
 }
 
 // delay sets when an unavailable message is next due, and when the next probe is.
-func (t *outageTracker) delay(m *Message, now time.Time) {
+func (t *outageTracker) delay(m *Message, perSecond int, now time.Time) {
 	outages := m.Finished - m.Failed
 	m.Delay = cmp.Or(m.Result.RetryAfter, Doubled(firstRetryDelay, longestRetryDelay, outages))
+	alone := outages > 0 && now.Sub(t.lastSuccess) < firstRetryDelay/2 || outages >= several && !t.futile
 	switch f := t.pauseOf(m.Topic); {
-	case f == nil && outages >= several:
-		// However many such keys there are, they come back at a steady, low rate.
-		wait := min(max(t.lastRetryDue.Sub(now), 0)+retrySpacing, time.Minute)
+	case f == nil && alone:
+		// The key fails while others succeed. However many do, they take at most a quarter of the route's time.
+		wait := min(max(t.lastRetryDue.Sub(now), 0)+max(retrySpacing, 4*time.Second/time.Duration(perSecond)), 15*time.Minute)
 		t.lastRetryDue, m.Delay = now.Add(wait), max(m.Delay, wait)
 	case f == nil || !m.Probe:
 	case m.Result.RetryAfter > 0 && m.Finished == 0:
@@ -102,6 +109,21 @@ func (f *failures) covers(m *Message) bool {
 	return !m.Refused && m.Route == f.Route && (f.Topic == "" || f.Topic == m.Topic)
 }
 
+// probeClaimed follows the answer to a probe's claim.
+func (f *failures) probeClaimed(b *Batch, msgs []*Message, now time.Time) {
+	if !slices.ContainsFunc(msgs, f.covers) {
+		f.probeAt = now.Add(emptyProbePause)
+	}
+	switch fresh := slices.ContainsFunc(msgs, func(m *Message) bool { return m.Finished == 0 }); {
+	case !fresh:
+		f.staleProbes++
+	case b.Limit == 1:
+		f.staleProbes = 0
+	default:
+		f.staleProbes-- // The next large claim is of this size again.
+	}
+}
+
 // planProbe claims one message for the paused topic or route that is most due a probe.
 func (s *Scheduler) planProbe(r *route, now time.Time) {
 	if r.outages.paused == 0 || !s.reached(r.outages.nextProbe, now) {
@@ -114,11 +136,16 @@ func (s *Scheduler) planProbe(r *route, now time.Time) {
 	if full || now.Before(f.probeAt) || !s.mayAsk(&r.lane, now, now) {
 		return
 	}
-	b := s.open(Probe, load{1, r.room.free().bytes}, now)
-	b.Only, b.Route, b.Topic, b.probes = true, r.index, f.Topic, f
 	// The keys that failed first are at the front, and the topics that failed may hide
 	// one that works. So every second probe is the newest, and some are of a new topic.
-	b.Newest = f.probeClaims%2 == 0
+	newest, size := f.probeClaims%2 == 0, 1
+	if n := f.staleProbes / 2; !newest && n > 0 {
+		// A store may have no other way past the same few keys than a larger claim, of which
+		// the least tried is sent. Each size is half as frequent as the one before.
+		size = min(n&-n, r.room.free().messages)
+	}
+	b := s.open(Probe, load{size, r.room.free().bytes}, now)
+	b.Only, b.Newest, b.Route, b.Topic, b.probes = true, newest, r.index, f.Topic, f
 	s.skip(b, func(other *route) bool { return other != r && other.skipped() },
 		func(other *failures) bool { return other != f && (f.Topic != "" || other.Route != r.index) })
 	if f.Topic == "" && f.probeClaims%4 == 1 {

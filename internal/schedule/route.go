@@ -31,7 +31,7 @@ type route struct {
 	// skippedTopics stand in for the route's pattern, with a store that ignores patterns.
 	skippedTopics map[string]bool
 
-	suspects    int  // Those that it holds.
+	suspects    int  // The keys that it holds with suspects.
 	hasSuspects bool // Whether the store may have more.
 }
 
@@ -78,19 +78,21 @@ func (r *route) appetite() load {
 	case r.slots.stalled: // A healthy key may be anywhere behind those that hang.
 	case waiting > backlog/2:
 		return load{}
+	case r.outages.futile: // Too few keys for a pause, but their queues would be claimed in vain.
+		free.messages = min(free.messages, 1)
 	default:
 		free.messages = min(free.messages, backlog-waiting+min(max(r.slots.limit-r.slots.counted, 0), backlog))
 	}
 	return free
 }
 
-// takeToken reports whether the rate allows an attempt, or else when it will.
-func (r *route) takeToken(now time.Time) (ok bool, at time.Time) {
-	if r.rate == nil || r.rate.AllowN(now, 1) {
-		return true, now
+// tokenWait is how long it is until the rate allows an attempt.
+func (r *route) tokenWait(now time.Time) time.Duration {
+	if r.rate == nil {
+		return 0
 	}
 	seconds := (1 - r.rate.TokensAt(now)) / float64(r.rate.Limit())
-	return false, now.Add(time.Duration(min(seconds, 3600)*float64(time.Second)) + time.Microsecond)
+	return time.Duration(min(max(seconds, 0), 3600) * float64(time.Second))
 }
 
 type load struct{ messages, bytes int }

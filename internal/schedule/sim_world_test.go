@@ -184,7 +184,7 @@ func (w *world) writeKeysAcrossRoutes() {
 
 func (w *world) writeLargeMessages() {
 	const count = 100
-	w.disturb(2 * count * largestMessage * time.Second / time.Duration(w.linkSpeed))
+	w.disturb(w.storeOutage.to + 2*count*largestMessage*time.Second/time.Duration(w.linkSpeed))
 	for range count {
 		w.write(w.newLine(0, healthy, w.routes[0].topics[0]), largestMessage).line.excused = true
 	}

@@ -87,14 +87,16 @@ func (l *storeLink) claimAnswered(b *Batch, bytes int, now time.Time) {
 }
 
 func (l *storeLink) claimFailed(b *Batch, err error, now time.Time) {
-	l.claimTrouble.note(err, now)
+	if b.Kind != Peek {
+		l.claimTrouble.note(err, now)
+	}
 	if now.Sub(b.asked) >= storeOverdue {
 		l.shrink()
 	}
 }
 
 // StoreFailed says that the store cannot be used yet, so no claim will be made.
-func (s *Scheduler) StoreFailed(err error, now time.Time) { s.link.claimTrouble.note(err, now) }
+func (s *Scheduler) StoreFailed(err error, asked time.Time) { s.link.claimTrouble.note(err, asked) }
 
 // SettleFailed says that some of the batch's outcomes could not be stored yet.
 func (b *Batch) SettleFailed(err error, now time.Time) { b.settleTrouble.note(err, now) }

@@ -7,9 +7,10 @@ import "time"
 // Those go alone, and only a crash then can convict one.
 
 const (
-	// suspectGroup is the most suspects that a route holds at once.
+	// suspectGroup is the most keys with suspects that a route holds at once.
 	suspectGroup = 64
-	// suspectTurn is how long suspects go alone, one after another, before other work has its turn.
+	// suspectTurn is how long suspects go alone, one after another, before other work has
+	// its turn. They get longer if it took longer to empty the relay for them.
 	suspectTurn = time.Second
 )
 
@@ -33,9 +34,10 @@ func (s *Scheduler) screenSuspects(b *Batch, msgs []*Message) {
 	if b.Kind != Ordinary && b.Kind != Round || b.SuspectGap == s.config.SuspectGap {
 		return
 	}
-	found := make([]int, len(s.routes))
+	found, keys := make([]int, len(s.routes)), map[string]bool{}
 	for _, m := range msgs {
-		if !m.Refused && m.Crashes >= s.config.SuspectGap {
+		if !m.Refused && m.Crashes >= s.config.SuspectGap && !keys[m.Key] {
+			keys[m.Key] = m.Key != ""
 			found[m.Route]++
 		}
 	}
@@ -51,10 +53,11 @@ func (s *Scheduler) screenSuspects(b *Batch, msgs []*Message) {
 	}
 }
 
-func (r *route) acquit(m *Message) {
-	if m.suspect {
-		m.suspect = false
-		r.suspects--
+// leaveGroup makes way for more suspects.
+func (q *keyQueue) leaveGroup() {
+	if q.group != nil {
+		q.group.suspects--
+		q.group = nil
 	}
 }
 
@@ -68,7 +71,8 @@ type suspectTurns struct {
 
 	peek      *Batch
 	isolating bool
-	began     time.Time
+	// The turn began when other work was halted, and had the relay to itself from emptied on.
+	began, emptied time.Time
 }
 
 // Recovered says that expired claims were freed, so there may be new suspects.
@@ -82,6 +86,9 @@ func (s *Scheduler) planSuspectClaim(now time.Time) bool {
 	t := &s.turns
 	switch {
 	case t.isolating && len(s.batches) == 0:
+		if t.emptied.Before(t.began) {
+			t.emptied = now
+		}
 		s.next.Claim = append(s.next.Claim, s.openUnpaced(Alone, now))
 	case !t.isolating && t.peek == nil && s.reached(t.next, now):
 		t.peek = s.openUnpaced(Peek, now)
@@ -102,10 +109,10 @@ func (s *Scheduler) suspectClaimClosed(b *Batch, now time.Time) {
 				s.Halt(other)
 			}
 		}
-	case b.Kind == Alone && (b.size == 0 || !s.running || now.Sub(t.began) >= suspectTurn):
+	case b.Kind == Alone && (b.size == 0 || !s.running || now.Sub(t.emptied) >= max(suspectTurn, t.emptied.Sub(t.began))):
 		t.isolating = false
 		if !t.began.IsZero() {
-			t.earliest = now.Add(now.Sub(t.began))
+			t.earliest = now.Add(max(now.Sub(t.began), suspectTurn))
 			t.next, t.misses, t.began = t.earliest, 0, time.Time{}
 		}
 		s.Wake(now)

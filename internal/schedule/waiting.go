@@ -9,7 +9,7 @@ import (
 // waitingKeys are the key queues that wait for a route's slot or rate.
 type waitingKeys struct {
 	fresh, retries queueHeap
-	lastWasRetry   bool
+	freshIsNext    bool
 	scouts         int
 }
 
@@ -39,7 +39,7 @@ func (w *waitingKeys) best(allowRetry bool) *keyQueue {
 	case fresh == nil:
 		return retry
 	}
-	if lead := retry.messages[0].Priority - fresh.messages[0].Priority; lead > 0 || lead == 0 && !w.lastWasRetry {
+	if lead := retry.messages[0].Priority - fresh.messages[0].Priority; lead > 0 || lead == 0 && !w.freshIsNext {
 		return retry
 	}
 	return fresh

@@ -114,17 +114,20 @@ func (c *search) bestLanes() []*queue {
 	return best
 }
 
-// borrowNewest offers the last written of the recent entries that are ready, and
-// reports whether there is one.
+// borrowNewest offers the least tried, and then the last written, of the recent entries
+// that are ready, and reports whether there is one.
 func (c *search) borrowNewest() bool {
+	var best *entry
 	written := c.store.written
 	for _, e := range slices.Backward(written[max(0, len(written)-recentEntries):]) {
-		if !e.deleted && e.first() && c.allows(e) {
-			c.borrow(e)
-			return true
+		if (best == nil || e.attempts.Finished < best.attempts.Finished) && !e.deleted && e.first() && c.allows(e) {
+			best = e
 		}
 	}
-	return false
+	if best != nil {
+		c.borrow(best)
+	}
+	return best != nil
 }
 
 // allows holds every condition for being ready, except the order of a key.
