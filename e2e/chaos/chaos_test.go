@@ -65,7 +65,7 @@ func TestLongRun(t *testing.T) {
 			schedule := newSchedule(seed+uint64(i), r.faults())
 			messages, faults := int64(float64(topology.messages)**scaleFlag), int(float64(topology.faults)**scaleFlag)
 			require.NoError(t, r.play(round{alone: topology.silences}))
-			for r.tally.messages.Load() < messages || r.tally.faultCount < faults {
+			for rounds := 0; rounds == 0 || r.tally.messages.Load() < messages || r.tally.faultCount < faults; rounds++ {
 				require.NoError(t, r.play(schedule.next(takeover, resumption, resumption, resumption, healthyWait, healthyWait)))
 				t.Logf("%s: %d of %d messages, %d of %d faults", time.Since(r.began).Round(time.Second), r.tally.messages.Load(), messages, r.tally.faultCount, faults)
 			}
