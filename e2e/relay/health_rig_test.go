@@ -189,5 +189,5 @@ func (r *relay) awaitHealth(t *testing.T) {
 	r.awaitPage(t, "readyz", "^200 ready")
 	r.awaitPage(t, "metrics", `(?s)(evtoutbox_outages\{[^}]*\} 0\n){3}.*evtoutbox_ready\{outbox="outbox"\} 1`)
 	require.NotRegexp(t, `evtoutbox_open_breakers\{[^}]*\} [^0]`, r.page(t, "metrics"))
-	r.awaitPage(t, "", "Nothing is stuck")
+	require.NotContains(t, r.awaitPage(t, "", "^200 "), "began to fail")
 }

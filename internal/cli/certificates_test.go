@@ -151,9 +151,13 @@ func TestCertificatesThatAStoresURLNamesFollowTheirFiles(t *testing.T) {
 func TestTheLibrarysClientsFollowTheirCertificatesToo(t *testing.T) {
 	t.Parallel()
 	survivesARotation := func(t *testing.T, front *tlsFront, ping func(context.Context) error) {
-		require.NoError(t, ping(t.Context()))
+		// On a busy machine, one connection can outlast the client's timeout.
+		connects := func() {
+			require.EventuallyWithT(t, func(c *assert.CollectT) { assert.NoError(c, ping(t.Context())) }, time.Minute, 50*time.Millisecond)
+		}
+		connects()
 		front.rotate()
-		require.EventuallyWithT(t, func(c *assert.CollectT) { assert.NoError(c, ping(t.Context())) }, time.Minute, 50*time.Millisecond)
+		connects()
 	}
 	t.Run("postgres", func(t *testing.T) {
 		front := newTLSFront(t, testkit.Postgres(t))

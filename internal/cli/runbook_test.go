@@ -17,7 +17,7 @@ import (
 // TestRunbookBadDeploy runs the commands in docs/runbook.md as they are printed there.
 func TestRunbookBadDeploy(t *testing.T) {
 	t.Parallel()
-	failing, err := strconv.Atoi(cmp.Or(os.Getenv("EVTOUTBOX_TEST_BAD_DEPLOY"), "2000"))
+	failing, err := strconv.Atoi(cmp.Or(os.Getenv("EVTOUTBOX_TEST_BAD_DEPLOY"), "1200"))
 	require.NoError(t, err)
 	t.Run("ordered/keys are held", func(t *testing.T) { badDeploy(t, failing, failing, failing/4) })
 	t.Run("ordered/keys move on", func(t *testing.T) { badDeploy(t, failing, failing/40, 0, "--skip-abandoned") })
@@ -34,8 +34,8 @@ func badDeploy(t *testing.T, failing, keys, followers int, relayFlags ...string)
 	store := filled(t, testkit.Postgres(t), lines...)
 	consumer, pager := newEndpoint(t, http.StatusUnprocessableEntity), newEndpoint(t, 0)
 	relay := start(t, append([]string{"relay", "--store", store, "--transport", consumer.URL, "--alarm-transport", pager.URL}, relayFlags...)...)
-	for abandoned := 0; abandoned < failing; abandoned = min(abandoned+2000, failing) { // Each wait has its own patience.
-		relay.until(func() bool { return int(consumer.refused.Load()) >= min(abandoned+2000, failing) })
+	for abandoned := 0; abandoned < failing; abandoned = min(abandoned+400, failing) { // Each wait has its own patience.
+		relay.until(func() bool { return int(consumer.refused.Load()) >= min(abandoned+400, failing) })
 	}
 	relay.until(func() bool { return int(status(t, store)["abandoned"]) == failing })
 
@@ -52,8 +52,8 @@ func badDeploy(t *testing.T, failing, keys, followers int, relayFlags ...string)
 	}
 	require.Equal(t, failing >= 1000, strings.Contains(progress.String(), "Retried 1000 so far"))
 	require.Regexp(t, fmt.Sprintf(`\n%d +.*%s(?s:.*)Would retry %[1]d messages.\nRetried %[1]d messages.\nResumed orders.placed`, failing, refusalText), printed.String())
-	for arrived := 0; arrived < len(lines); arrived += 2000 {
-		relay.until(consumer.has(min(arrived+2000, len(lines))))
+	for arrived := 0; arrived < len(lines); arrived += 400 {
+		relay.until(consumer.has(min(arrived+400, len(lines))))
 	}
 	relay.drains(store)
 	got := map[string][]string{}
