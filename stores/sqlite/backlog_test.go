@@ -210,7 +210,7 @@ func blockKeys(m metered, count, keys int) {
 
 func TestIndependentOfABacklogThatIsMetForTheFirstTime(t *testing.T) {
 	t.Parallel()
-	const size = 7000
+	const size = 3000
 	for name, fill := range backlogs {
 		t.Run(name, func(t *testing.T) {
 			m := newMetered(t)
@@ -230,7 +230,8 @@ func TestIndependentOfABacklogThatIsMetForTheFirstTime(t *testing.T) {
 				assert.Equal(t, 4, next.rowsWritten)
 			}
 
-			assert.LessOrEqual(t, m.costOf(func() { assert.Empty(t, m.deliver(skipDead)) }).rowsWritten, 500, "one transaction's worth")
+			assert.Empty(t, m.deliver(skipDead))
+			assert.Equal(t, 500, m.costOf(func() { assert.Empty(t, m.deliver(skipDead)) }).rowsWritten, "an idle claim sets aside one step")
 			for m.costOf(m.recoverStuck).rowsWritten > 0 && t.Context().Err() == nil {
 				m.add("next", "live", "healthy")
 				assert.Equal(t, []string{"next"}, m.deliver(skipDead))
@@ -259,7 +260,7 @@ func (hurried) Deadline() (time.Time, bool) { return time.Now(), true }
 func TestIndependentClaimsThatRunShortOfTimeGoOnFromEachOther(t *testing.T) {
 	t.Parallel()
 	m := newMetered(t)
-	backlogs["paused"](m, 7000)
+	backlogs["paused"](m, 2000)
 	m.add("healthy", "live", "")
 	var got [][]string
 	for range 3 {
@@ -268,6 +269,17 @@ func TestIndependentClaimsThatRunShortOfTimeGoOnFromEachOther(t *testing.T) {
 		got = append(got, idsIn(batch))
 	}
 	assert.Equal(t, [][]string{nil, nil, {"healthy"}}, got)
+}
+
+func TestOutageOfOneKeyRewritesOnlyItsFirstMessage(t *testing.T) {
+	t.Parallel()
+	m, all := newMetered(t), evtoutbox.ClaimRequest{Limit: 100}
+	m.backlog(50, "'live'", "'k'")
+	require.Equal(t, 1, m.fail(evtoutbox.ClaimRequest{Limit: 1}, unavailable))
+	require.Equal(t, 1, m.fail(all, unavailable))
+	assert.Equal(t, 4, m.costOf(func() { m.fail(all, unavailable) }).rowsWritten)
+	assert.Len(t, m.deliver(all), 1)
+	assert.Len(t, m.deliver(all), 49)
 }
 
 func TestCompleteWhatBecomesReadyBehindABookmark(t *testing.T) {

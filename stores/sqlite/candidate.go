@@ -3,6 +3,7 @@ package sqlite
 import (
 	"cmp"
 	"database/sql"
+	"math"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -31,7 +32,8 @@ const (
 	rankColumns = "iif(typeof(priority) = 'integer', priority, 1 << 40), seq"
 
 	// Unlike length, octet_length does not read the value.
-	selectCandidatesSQL = "SELECT " + rankColumns + `, state, topic, coalesce(CAST(started - finished AS INTEGER), 0), ` + clearedColumn + `,
+	selectCandidatesSQL = "SELECT " + rankColumns + `, state, topic, retry_at IS NOT NULL,
+       coalesce(CAST(started - finished AS INTEGER), 0), ` + clearedColumn + `,
        octet_length(id) + octet_length(topic) + octet_length(payload)
            + coalesce(octet_length(ordering_key), 0) + coalesce(octet_length(headers), 0),
        ` + previousSQL + ", " + hiddenNextSQL + "\nFROM "
@@ -39,6 +41,8 @@ const (
 
 // rank is a place in the order in which claims take messages.
 type rank struct{ priority, seq int64 }
+
+var topRank = rank{math.MaxInt64, math.MinInt64}
 
 // compare is negative if r goes first.
 func (r rank) compare(other rank) int {
@@ -50,6 +54,7 @@ type candidate struct {
 	rank
 
 	state, topic         string
+	hasFailed            bool
 	gap, cleared, size   int
 	previous, hiddenNext sql.NullInt64
 }
@@ -60,7 +65,7 @@ func (m *candidate) isInReadyIndex() bool { return m.state == "ready" || m.state
 // candidates runs a query that begins with selectCandidatesSQL.
 func (db *session) candidates(template string, args []any, each func(candidate) error) error {
 	var m candidate
-	targets := []any{&m.priority, &m.seq, &m.state, &m.topic, &m.gap, &m.cleared, &m.size, &m.previous, &m.hiddenNext}
+	targets := []any{&m.priority, &m.seq, &m.state, &m.topic, &m.hasFailed, &m.gap, &m.cleared, &m.size, &m.previous, &m.hiddenNext}
 	return db.query(template, args, targets, func() error { return each(m) })
 }
 

@@ -1,13 +1,15 @@
 package sqlite
 
-import (
-	"math"
-	"slices"
-)
+import "slices"
 
 // candidateSQL reads past whatever was set aside, which only steers discovery.
 const candidateSQL = selectCandidatesSQL + `{outbox} AS message
 WHERE seq = ?2 AND ({is ready} OR state IN ('parked', 'shelved', 'isolated') OR {is timed} AND coalesce(retry_at, deliver_after) <= {now})`
+
+// lineSQL lists a key's line from the seq ?2 on.
+const lineSQL = selectCandidatesSQL + `{outbox} AS message INDEXED BY {line index}
+WHERE {is in line} AND ordering_key = (SELECT ordering_key FROM {outbox} WHERE seq = ?2) AND seq >= ?2
+ORDER BY seq`
 
 // choice picks the messages of one claim from the candidates that it is shown. Under the
 // write lock nothing changes while it looks. Without the lock it is a trial, which only
@@ -20,11 +22,12 @@ type choice struct {
 	horizon any // As hiddenNextSQL takes it.
 
 	places map[int64]int // The place in the batch of each message taken, by seq.
+	runs   map[int64]int // For those that a follower may join, how many of the key have been taken.
 	bytes  int
 	full   bool
 
 	passed  []move              // Those that cannot go.
-	blocked map[int64]candidate // Those passed over for their key, by whom they wait for.
+	blocked map[int64]candidate // Those that have been read and are not first in line, by whom they wait for.
 	leads   []lead              // The best is last.
 }
 
@@ -46,7 +49,7 @@ func newChoice(db *session, r rules, trial bool) *choice {
 	if trial {
 		r.req.Limit = 1
 	}
-	return &choice{rules: r, db: db, trial: trial, places: map[int64]int{}, blocked: map[int64]candidate{}}
+	return &choice{rules: r, db: db, trial: trial, places: map[int64]int{}, runs: map[int64]int{}, blocked: map[int64]candidate{}}
 }
 
 // each runs a query for candidates, with arguments from ?2 on.
@@ -118,24 +121,45 @@ func (c *choice) consider(m candidate) {
 	c.bytes += m.size
 	c.full = len(c.places) == c.req.Limit
 
+	// A message that has failed may well fail again. Its followers would then be claimed,
+	// released and parked at every retry.
+	if m.hasFailed && len(c.req.IDs) == 0 {
+		return
+	}
+	c.runs[m.seq] = c.runs[m.previous.Int64] + 1
+
 	// The next on its key may now go too. Unless it is one of these, the walk will come to it.
 	if follower, passed := c.blocked[m.seq]; passed {
 		c.offer(follower.rank, follower)
 	} else if m.hiddenNext.Valid {
-		c.addLead(topRank, func() error {
-			return c.each(candidateSQL, func(follower candidate) error {
-				c.offer(follower.rank, follower)
-				return nil
-			}, m.hiddenNext.Int64)
-		})
+		// Until it is read, it is taken to have the same priority.
+		next, count := rank{m.priority, m.hiddenNext.Int64}, c.runs[m.seq]
+		c.addLead(next, func() error { return c.readFollowers(next.seq, count) })
 	}
 }
 
-var topRank = rank{math.MaxInt64, math.MinInt64}
+// readFollowers offers the first, and keeps the others until their turn. It is asked for as
+// many as the key has given so far, so that a long run takes few queries.
+func (c *choice) readFollowers(first int64, count int) error {
+	return c.each(lineSQL, func(m candidate) error {
+		switch {
+		case m.seq == first:
+			c.offer(m.rank, m)
+		case m.state == "parked" || m.isInReadyIndex():
+			c.blocked[m.previous.Int64] = m
+		default:
+			return errEnough
+		}
+		if count--; count == 0 {
+			return errEnough
+		}
+		return nil
+	}, first)
+}
 
 // passOver notes a candidate that cannot go, and reports whether it is one.
 func (c *choice) passOver(m candidate) bool {
-	to := c.obstacle(m, c.took(m.previous.Int64))
+	to := c.obstacle(m, c.runs[m.previous.Int64] > 0)
 	if to != "" {
 		c.passed = append(c.passed, move{m, to})
 	}

@@ -170,9 +170,11 @@ func (c *claim) takeBest(ctx context.Context) error {
 		return nil
 	}
 	return c.step(ctx, func() (err error) {
-		if len(last.view.marks) > 0 {
+		// Between claims that find work, those that are blocked are mostly about to go.
+		if len(last.view.marks) > 0 && !last.view.foundWork {
 			_, err = c.sweep(ctx, last.view)
 		}
+		last.view.foundWork = false
 		return err
 	})
 }
@@ -186,8 +188,8 @@ func (c *claim) searchOnce(ctx context.Context, beyond []rank) (s *search, err e
 		}
 		s.view.idleSweeps = 0
 		s.view.addLoose(beyond)
-		// The ready index has only what can go, or should be set aside, unless part of it is bookmarked.
-		if worthTheLock = s.hasReady && s.view.sorts() && len(s.view.marks) == 0; worthTheLock {
+		// What the ready index has outside a bookmark can go, or should be set aside.
+		if worthTheLock = s.hasReady && s.view.sorts() && (len(s.view.marks) == 0 || len(s.view.loose) > 0); worthTheLock {
 			return nil
 		}
 		if err := s.run(); err != nil {
@@ -196,7 +198,14 @@ func (c *claim) searchOnce(ctx context.Context, beyond []rank) (s *search, err e
 		bookmark := len(s.walked) > fewRows
 		s.remember(bookmark)
 		worthTheLock = s.full || !bookmark && len(s.moves()) > 0
-		return nil
+		if !s.unfinished {
+			return nil
+		}
+		last := s.walked[len(s.walked)-1]
+		if last.seq, err = s.skim(last); err == nil {
+			s.view.marks[last.priority] = last.seq
+		}
+		return err
 	})
 	if err != nil || !worthTheLock {
 		return s, err
@@ -222,6 +231,7 @@ func (c *claim) searchOnce(ctx context.Context, beyond []rank) (s *search, err e
 
 // finish writes what a search under the lock has decided.
 func (c *claim) finish(s *search) error {
+	s.view.foundWork = s.view.foundWork || len(s.places) > 0
 	moves, most := s.moves(), asideStep
 	if len(s.places) > 0 || s.unfinished {
 		most = fewRows

@@ -47,6 +47,9 @@ func newFinder() *finder {
 }
 
 func (f *finder) use(ctx context.Context, step func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	select {
 	case f.busy <- struct{}{}:
 	case <-ctx.Done():

@@ -29,8 +29,8 @@ const (
 	asideStep = 500
 	sortStep  = 1000
 
-	// readStep bounds what is read at one go without that lock.
-	readStep = 5000
+	// skimStep bounds what is read at one go without that lock.
+	skimStep = 20_000
 )
 
 // moves returns the writes that would take what was passed over out of the view's way.

@@ -23,8 +23,8 @@ func newStore(t *testing.T) *Store {
 func TestNoStatementScansTheBacklog(t *testing.T) {
 	store := newStore(t)
 	statements := []string{
-		surveySQL, readyFrontSQL, restOfPrioritySQL, belowPrioritySQL, dueSQL, isolatedSQL, shelfSQL, nextShelfSQL, recentSQL,
-		chosenSQL, suspectsSQL, candidateSQL, rankSQL, headRankSQL, peekSQL, takeSQL, readClaimedSQL,
+		surveySQL, readyFrontSQL, restOfPrioritySQL, belowPrioritySQL, skimSQL, dueSQL, isolatedSQL, shelfSQL, nextShelfSQL, recentSQL,
+		chosenSQL, suspectsSQL, candidateSQL, lineSQL, rankSQL, headRankSQL, peekSQL, takeSQL, readClaimedSQL,
 		setStateSQL, unparkSQL, parkedKeysSQL, giveBackSQL, endIsolationSQL,
 		deleteSQL, retainSQL, retrySQL, abandonSQL, releaseSQL, freeSQL, purgeableSQL, purgeSQL, lookupSQL, findStoredSQL,
 		restartSQL, replaySQL, hastenSQL, discardSQL, findReceivedSQL, setAsideSQL, mendSQL, findStraysSQL,

@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"maps"
 	"math"
 	"slices"
 )
@@ -10,6 +11,16 @@ const (
 	readyFrontSQL     = readySQL + " ORDER BY priority DESC, seq"
 	restOfPrioritySQL = readySQL + " AND priority = ?2 AND seq > ?3 ORDER BY seq"
 	belowPrioritySQL  = readySQL + " AND priority < ?2 ORDER BY priority DESC, seq"
+
+	// skimSQL returns the seq, from ?2 to ?3, up to which all of the priority ?1 is blocked
+	// or on the topics ?4.
+	skimSQL = `
+SELECT coalesce((
+    SELECT seq - 1 FROM {outbox} AS message INDEXED BY {ready index}
+    WHERE {is ready} AND priority = ?1 AND seq > ?2 AND seq <= ?3
+      AND topic NOT IN (SELECT value FROM json_each(?4)) AND ` + previousSQL + ` IS NULL
+    ORDER BY seq LIMIT 1
+), max(?2, min(?3, coalesce((SELECT max(seq) FROM {outbox}), 0))))`
 
 	// These two are not in the order of rank. Both are given the suspect gap as ?2.
 	fromDueSQL      = "{outbox} AS message INDEXED BY {timed index} WHERE {is timed} AND coalesce(retry_at, deliver_after) <= {now}"
@@ -47,14 +58,6 @@ type search struct {
 	crowded    []string       // The other queries that did.
 	gone       map[int64]bool // The view's loose messages that are no longer candidates.
 	overdue    []move         // What the ready index should have, since too many are due to compare.
-}
-
-// passLimit is how many candidates that cannot go a search reads from one query.
-func (s *search) passLimit() int {
-	if s.trial {
-		return readStep
-	}
-	return sortStep
 }
 
 func (s *search) run() error {
@@ -227,7 +230,7 @@ func (s *search) walkReady() error {
 				return err
 			}
 			s.walked = append(s.walked, m.rank)
-			if s.unfinished = len(s.walked) >= s.passLimit(); s.unfinished {
+			if s.unfinished = len(s.walked) >= sortStep; s.unfinished {
 				return errEnough
 			}
 			return nil
@@ -244,6 +247,17 @@ func (s *search) walkReady() error {
 		}
 	}
 	return nil
+}
+
+// skim returns how far beyond a place in the ready index there is nothing but more of what
+// the view's bookmark hides. That is several times faster than reading each candidate.
+func (s *search) skim(from rank) (seq int64, err error) {
+	var topics []string
+	if len(s.view.topics) <= skimStep { // Or the list would cost more than it saved.
+		topics = slices.Collect(maps.Keys(s.view.topics))
+	}
+	err = s.db.query(skimSQL, []any{from.priority, from.seq, from.seq + skimStep, jsonList(topics)}, []any{&seq}, nil)
+	return seq, err
 }
 
 // remember has the view keep what was learnt. With bookmark, later searches jump over

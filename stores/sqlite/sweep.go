@@ -13,7 +13,7 @@ const (
 	sweepTime = 500 * time.Millisecond
 
 	// readingSweeps bounds its steps for a view that sets nothing aside, and so is never done.
-	readingSweeps = 4
+	readingSweeps = 3
 
 	// shelvesStep is how many topics it lists.
 	shelvesStep = 2000
@@ -25,34 +25,40 @@ const (
 // sweepSome is the finder's share of a recovery: it looks for what other processes have
 // shelved, and sweeps the views that are in use. Running out of time is no error.
 func (s *table) sweepSome(ctx context.Context) error {
-	began, whole := time.Now(), ctx
+	// This ends waits for other claims and writers. It must not end a read, since the driver
+	// drops a connection that was interrupted, and with it a database in memory.
+	began, waiting := time.Now(), ctx
 	if deadline, limited := ctx.Deadline(); limited {
 		var cancel func()
-		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		waiting, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
 		defer cancel()
 	}
-	views, err := s.refreshFinder(ctx)
-	for round := 1; len(views) > 0 && err == nil; round++ {
+	views, err := s.refreshFinder(ctx, waiting)
+	for round := 1; len(views) > 0; round++ {
 		views = slices.DeleteFunc(views, func(v *view) bool {
-			more := false
-			if err == nil {
-				err = s.finder.use(ctx, func() (err error) {
-					more, err = s.sweep(ctx, v)
-					more = more && (v.sorts() || round < readingSweeps)
-					return err
-				})
+			if err != nil || round > 1 && time.Since(began) > sweepTime {
+				return true
 			}
-			return !more || time.Since(began) > sweepTime
+			more := false
+			err = s.finder.use(waiting, func() (err error) {
+				if v.sorts() {
+					more, err = s.sweep(waiting, v)
+				} else if round <= readingSweeps {
+					more, err = s.sweep(ctx, v)
+				}
+				return err
+			})
+			return !more
 		})
 	}
-	if ctx.Err() != nil && whole.Err() == nil {
+	if waiting.Err() != nil && ctx.Err() == nil {
 		return nil
 	}
 	return err
 }
 
 // refreshFinder returns the views that claims have used since its last call.
-func (s *table) refreshFinder(ctx context.Context) (used []*view, err error) {
+func (s *table) refreshFinder(ctx, waiting context.Context) (used []*view, err error) {
 	var (
 		found []shelf
 		next  string
@@ -65,7 +71,7 @@ func (s *table) refreshFinder(ctx context.Context) (used []*view, err error) {
 		return nil, err
 	}
 	f := s.finder
-	err = f.use(ctx, func() error {
+	err = f.use(waiting, func() error {
 		s.sweptTopic.Store(&next)
 		if f.shelves != nil {
 			f.addShelves(found)
@@ -87,7 +93,7 @@ func (s *table) sweep(ctx context.Context, v *view) (more bool, err error) {
 	if len(v.marks) == 0 && (!v.dueIsCrowded || !v.sorts()) {
 		return false, nil
 	}
-	in, most := s.read, readStep
+	in, most := s.read, fewRows
 	if v.sorts() {
 		in, most = s.sort, asideStep
 	}
@@ -154,9 +160,14 @@ func (s *search) rereadBookmarked(most int) (more bool, err error) {
 		return false, nil
 	case !more:
 		v.swept = topRank
-	case len(s.moves()) == 0: // Otherwise the same place has other rows next time.
+	case len(s.moves()) > 0: // The same place has other rows next time.
+	case v.sorts():
 		v.swept = at
+	default:
+		if at.seq, err = s.skim(at); err == nil {
+			v.swept = at
+		}
 	}
 	v.addLoose(loose)
-	return more, nil
+	return more, err
 }

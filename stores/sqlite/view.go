@@ -20,6 +20,7 @@ type view struct {
 	shelves []*shelf               // Those that the rules allow.
 
 	dueIsCrowded bool // Too many that have come due cannot go.
+	foundWork    bool // The last claim took something.
 	idleSweeps   int  // How often recovery has run since the last claim.
 }
 
