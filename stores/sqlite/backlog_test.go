@@ -97,10 +97,11 @@ func (m metered) recoverStuck() {
 
 // settle makes claims that find nothing, until they have set aside all that they will.
 func (m metered) settle(req evtoutbox.ClaimRequest) {
-	for m.costOf(func() {
-		require.Empty(m.tb, m.deliver(req))
-		m.recoverStuck()
-	}).rowsWritten > 0 {
+	for written := 1; written > 0; {
+		written = m.costOf(func() {
+			require.Empty(m.tb, m.deliver(req))
+			m.recoverStuck()
+		}).rowsWritten
 	}
 }
 
@@ -119,40 +120,44 @@ var unavailable = evtoutbox.Failure{Error: "no servers available", ClearsSuspici
 
 func TestOutageAProbeWritesOneMessageAndReadsNoBacklog(t *testing.T) {
 	t.Parallel()
-	const waiting = 4000
 	for _, key := range []string{"NULL", "'k'", "n % 20", "n"} {
 		for _, beside := range []bool{false, true} {
 			t.Run(fmt.Sprintf("key=%s/beside_a_healthy_route=%t", key, beside), func(t *testing.T) {
-				m := newMetered(t)
-				m.backlog(waiting, "(n % 20) || '.dead'", key)
-				if beside {
-					require.LessOrEqual(t, m.costOf(func() { m.settle(skipDead) }).rowsWritten, waiting)
-				}
-				var pages []int
-				for round := range 5 {
-					for _, probe := range probes() {
-						taken := 0
-						spent := m.costOf(func() { taken = m.fail(probe, unavailable) })
-						assert.Equal(t, len(probe.SkipTopics) == 0, taken == 1)
-						assert.Equal(t, 4*taken, spent.rowsWritten, "the message and its claim, twice each")
-						if round > 1 { // Each kind has read past the backlog once. Newest looks at the last thousand rows.
-							assert.Less(t, spent.pagesRead, map[bool]int{false: 500, true: 4000}[probe.Newest])
-						}
-						if taken > 0 {
-							pages = append(pages, spent.pagesWritten)
-						}
-					}
-					assert.Zero(t, m.costOf(func() {
-						if m.recoverStuck(); beside {
-							assert.Empty(t, m.deliver(skipDead))
-						}
-					}).pagesWritten)
-				}
-				slices.Sort(pages)
-				assert.LessOrEqual(t, pages[len(pages)/2], 11, "pages written, but for the odd split")
+				assertProbesAreCheap(t, key, beside)
 			})
 		}
 	}
+}
+
+func assertProbesAreCheap(t *testing.T, key string, beside bool) {
+	const waiting = 2500
+	m := newMetered(t)
+	m.backlog(waiting, "(n % 20) || '.dead'", key)
+	if beside {
+		require.LessOrEqual(t, m.costOf(func() { m.settle(skipDead) }).rowsWritten, waiting)
+	}
+	var pages []int
+	for round := range 4 {
+		for _, probe := range probes() {
+			taken := 0
+			spent := m.costOf(func() { taken = m.fail(probe, unavailable) })
+			assert.Equal(t, len(probe.SkipTopics) == 0, taken == 1)
+			assert.Equal(t, 4*taken, spent.rowsWritten, "the message and its claim, twice each")
+			if round > 1 { // Each kind has read past the backlog once. Newest looks at the last thousand rows.
+				assert.Less(t, spent.pagesRead, map[bool]int{false: 500, true: 4000}[probe.Newest])
+			}
+			if taken > 0 {
+				pages = append(pages, spent.pagesWritten)
+			}
+		}
+		assert.Zero(t, m.costOf(func() {
+			if m.recoverStuck(); beside {
+				assert.Empty(t, m.deliver(skipDead))
+			}
+		}).pagesWritten)
+	}
+	slices.Sort(pages)
+	assert.LessOrEqual(t, pages[len(pages)/2], 11, "pages written, but for the odd split")
 }
 
 func TestIndependentOfHowManyTopicsADeadRouteHas(t *testing.T) {

@@ -202,7 +202,7 @@ func (c *claim) searchOnce(ctx context.Context, beyond []rank) (s *search, err e
 			return nil
 		}
 		last := s.walked[len(s.walked)-1]
-		if last.seq, err = s.skim(last); err == nil {
+		if last.seq, err = s.skim(last, skimStep); err == nil {
 			s.view.marks[last.priority] = last.seq
 		}
 		return err

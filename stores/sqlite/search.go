@@ -251,12 +251,12 @@ func (s *search) walkReady() error {
 
 // skim returns how far beyond a place in the ready index there is nothing but more of what
 // the view's bookmark hides. That is several times faster than reading each candidate.
-func (s *search) skim(from rank) (seq int64, err error) {
+func (s *search) skim(from rank, most int64) (seq int64, err error) {
 	var topics []string
 	if len(s.view.topics) <= skimStep { // Or the list would cost more than it saved.
 		topics = slices.Collect(maps.Keys(s.view.topics))
 	}
-	err = s.db.query(skimSQL, []any{from.priority, from.seq, from.seq + skimStep, jsonList(topics)}, []any{&seq}, nil)
+	err = s.db.query(skimSQL, []any{from.priority, from.seq, from.seq + most, jsonList(topics)}, []any{&seq}, nil)
 	return seq, err
 }
 

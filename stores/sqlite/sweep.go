@@ -12,8 +12,8 @@ const (
 	// sweepTime is for how long one recovery goes on sweeping.
 	sweepTime = 500 * time.Millisecond
 
-	// readingSweeps bounds its steps for a view that sets nothing aside, and so is never done.
-	readingSweeps = 3
+	// A view that sets nothing aside is never done, so its steps are few and short.
+	readingSweeps, readingStep = 4, 5000
 
 	// shelvesStep is how many topics it lists.
 	shelvesStep = 2000
@@ -34,12 +34,13 @@ func (s *table) sweepSome(ctx context.Context) error {
 		defer cancel()
 	}
 	views, err := s.refreshFinder(ctx, waiting)
-	for round := 1; len(views) > 0; round++ {
+	for round, stepped := 1, false; len(views) > 0; round++ {
 		views = slices.DeleteFunc(views, func(v *view) bool {
-			if err != nil || round > 1 && time.Since(began) > sweepTime {
+			if err != nil || stepped && time.Since(began) > sweepTime {
 				return true
 			}
 			more := false
+			stepped = true
 			err = s.finder.use(waiting, func() (err error) {
 				if v.sorts() {
 					more, err = s.sweep(waiting, v)
@@ -164,7 +165,7 @@ func (s *search) rereadBookmarked(most int) (more bool, err error) {
 	case v.sorts():
 		v.swept = at
 	default:
-		if at.seq, err = s.skim(at); err == nil {
+		if at.seq, err = s.skim(at, readingStep); err == nil {
 			v.swept = at
 		}
 	}
