@@ -135,10 +135,10 @@ func besideADeadRoute(s *scene) {
 	var line []string
 	for i, d := range drafts {
 		d = d.topic(fmt.Sprint("down.", i%20))
-		switch i % 3 {
-		case 2:
+		switch {
+		case i%3 == 2 || i >= len(drafts)-5: // The newest must wait for their turn.
 			d, line = d.key("k"), append(line, d.ID)
-		case 1:
+		case i%3 == 1:
 			d = d.key(d.ID)
 		}
 		drafts[i] = d
