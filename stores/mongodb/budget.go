@@ -4,12 +4,15 @@ import (
 	"context"
 	"math"
 	"time"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
 )
 
 const (
 	unlimited time.Duration = math.MaxInt64
-	// quickStep is the duration under which the next step is made larger.
+	// A step under quickStep makes the next larger, and one over slowStep smaller.
 	quickStep = 50 * time.Millisecond
+	slowStep  = 500 * time.Millisecond
 )
 
 // budget is the time for work that grows with a backlog, and can be left unfinished.
@@ -44,6 +47,23 @@ func (b budget) inSteps(size, most int, step func(size int) (more bool, err erro
 		}
 		if took < quickStep {
 			size = min(2*size, most)
+		} else if took > slowStep {
+			size = max(size/2, 2*crowd)
 		}
 	}
+}
+
+// cutShort gives work half of the time that the context has left, since a budget cannot
+// stop a step that the server is slow over. Running out of that is no error.
+func cutShort(ctx context.Context, work func(context.Context) (finished bool, err error)) (finished bool, err error) {
+	deadline, limited := ctx.Deadline()
+	if !limited {
+		return work(ctx)
+	}
+	half, cancel := context.WithTimeout(ctx, time.Until(deadline)/2)
+	defer cancel()
+	if finished, err = work(half); mongo.IsTimeout(err) && ctx.Err() == nil {
+		return false, nil
+	}
+	return finished, err
 }

@@ -1,6 +1,7 @@
 package mongodb_test
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -181,6 +182,21 @@ func TestOutageOfMessagesThatComeDue(t *testing.T) {
 		assert.Len(t, o.claim(evtoutbox.ClaimRequest{Limit: 1, Only: &deadRoute}).Messages(), 1)
 	}).Writes)
 	assert.Equal(t, backlog, o.profile(func() { o.setAside(besideDead) }).Writes, "each goes straight to the shelf")
+}
+
+func TestIndependentOfAServerThatIsSlowToSetAside(t *testing.T) {
+	o := newOutbox(t, mongodb.Config{})
+	o.fillDead(2*crowd, 1, 0)
+	const timeout = 4 * time.Second
+	o.failPoint(bson.D{
+		{Key: "configureFailPoint", Value: "failCommand"}, {Key: "mode", Value: bson.M{"times": 1}},
+		{Key: "data", Value: bson.M{"failCommands": bson.A{"update"}, "blockConnection": true, "blockTimeMS": timeout.Milliseconds(), "appName": o.db.Name()}},
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
+	defer cancel()
+	batch, err := o.Claim(ctx, besideDead)
+	require.NoError(t, err)
+	assert.Empty(t, batch.Messages())
 }
 
 // BenchmarkBacklog reports the server's CPU time for the first healthy message behind

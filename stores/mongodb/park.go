@@ -96,7 +96,7 @@ func (q *search) setAside(ctx context.Context, within budget) (finished bool, er
 		return false, nil
 	}
 	defer q.settingAside.Unlock()
-	return within.inSteps(2*minWindow, wideWindow, func(size int) (more bool, err error) {
+	return within.inSteps(minWindow, wideWindow, func(size int) (more bool, err error) {
 		if more, err = q.shelveDue(ctx, size); err != nil {
 			return false, err
 		}

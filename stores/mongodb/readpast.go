@@ -69,7 +69,7 @@ func (q *search) readPast(ctx context.Context, src source, found []candidate) ([
 	if err != nil || !more {
 		return found, err
 	}
-	finished, err := q.time.inSteps(min(4*q.size, wideWindow), maxPage, func(size int) (more bool, err error) {
+	step := func(ctx context.Context, size int) (more bool, err error) {
 		queues, first, last, err := q.readPage(ctx, src.page(at, size), size, mark)
 		if err != nil {
 			return false, err
@@ -88,6 +88,9 @@ func (q *search) readPast(ctx context.Context, src source, found []candidate) ([
 		}
 		at, more, err = q.nextPriority(ctx, src, mark, doc("priority", doc("$lt", at.priority)))
 		return more, err
+	}
+	finished, err := cutShort(ctx, func(ctx context.Context) (bool, error) {
+		return q.time.inSteps(min(4*q.size, wideWindow/2), maxPage, func(size int) (bool, error) { return step(ctx, size) })
 	})
 	if err != nil {
 		return nil, err

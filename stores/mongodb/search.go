@@ -65,20 +65,21 @@ func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest, withi
 
 func (q *search) run(ctx context.Context) (found []candidate, err error) {
 	if q.req.Newest {
-		if found, err = q.findRecent(ctx); err != nil || len(found) > 0 {
+		if found, err = q.findRecent(ctx, wideWindow); err != nil || len(found) > 0 {
 			return found, err
 		}
 	}
 	found, err = q.findOldest(ctx)
 	if err == nil && len(found) == 0 && q.outOfTime {
-		found, err = q.findRecent(ctx) // What can go is most often at the far end.
+		found, err = q.findRecent(ctx, recentWindow) // What can go is most often at the far end.
 	}
 	if err != nil {
 		return nil, err
 	}
 	q.noteCrowd()
 	if len(found) == 0 && q.crowded && q.req.Only == nil {
-		_, err = q.setAside(ctx, newBudget(ctx, max(idleUpkeep, q.time.used()/2)))
+		within := newBudget(ctx, max(idleUpkeep, q.time.used()/2))
+		_, err = cutShort(ctx, func(ctx context.Context) (bool, error) { return q.setAside(ctx, within) })
 	}
 	return found, err
 }
@@ -212,12 +213,12 @@ func (q *search) sift(ctx context.Context, window []candidate) (seen sifted, err
 
 // findRecent returns what can go of the latest messages that have not failed, or of
 // those first in line on their keys, newest first.
-func (q *search) findRecent(ctx context.Context) ([]candidate, error) {
+func (q *search) findRecent(ctx context.Context, latest int) ([]candidate, error) {
 	if len(q.found) == 0 {
 		return nil, nil
 	}
 	recent, err := q.readWindow(ctx, listedIndex.name,
-		match(doc("outcome", nil), doc("deliver_after", nil)), sortBy(doc("seq", -1)), limit(wideWindow),
+		match(doc("outcome", nil), doc("deliver_after", nil)), sortBy(doc("seq", -1)), limit(latest),
 		match(q.topics.condition()), limit(recentWindow))
 	if err != nil {
 		return nil, err
