@@ -125,6 +125,11 @@ func newestIsReady(s *scene) {
 	s.claimFirst(probe, followers[0]).fail(retryLater)
 	s.wantNothingReady(probe)
 	s.wantDrainSet(claimRequest{}, "live head", "behind live", "skipped", "live")
+
+	// A message that keeps failing must not use up every probe.
+	s.commit(dead("untried"), dead("failing"))
+	s.claimOne("failing", forever).fail(retryNow)
+	s.claimFirst(probe, "untried")
 }
 
 // besideADeadRoute mixes the claims that a relay makes in an outage, over a backlog that

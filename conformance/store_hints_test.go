@@ -103,6 +103,16 @@ func hintFaults() []storeFault {
 				return r.inner.Claim(ctx, req)
 			}
 		}},
+		{"Newest takes a failing message again", "outage/newest", func(r *rig) {
+			r.claim = func(ctx context.Context, req claimRequest) (evtoutbox.Batch, error) {
+				if ids := r.writtenIDs(); req.Newest {
+					if last, _ := r.claimAmong(ctx, req, ids[len(ids)-1:]); len(last.Messages()) > 0 {
+						return last, nil
+					}
+				}
+				return r.inner.Claim(ctx, req)
+			}
+		}},
 		{"probe takes a paused topic", "paused/beats_hints", func(r *rig) {
 			withRequest(func(q *claimRequest) {
 				if q.Only != nil {
