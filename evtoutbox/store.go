@@ -33,7 +33,8 @@ type Store interface {
 	// are not ready, they must not hide one that is. A claim may come back
 	// short. It may even come back empty while something is ready, in two cases:
 	// for one second after another claim that is still open, and after a race
-	// with another call, until RecoverStuck has run.
+	// with another call, until RecoverStuck has run. A message that another process
+	// makes ready amid a large backlog may take several runs to be found.
 	Claim(ctx context.Context, req ClaimRequest) (Batch, error)
 
 	// RecoverStuck frees the claims whose leases have run out, and returns the
