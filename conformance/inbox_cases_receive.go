@@ -59,7 +59,8 @@ func receiveCases() []storeCase {
 				if purged += s.purge(roomy); purged > 0 {
 					s.wantNotSooner("a purge", start, span)
 				}
-				return purged >= 2
+				// On a slow machine, marking may have purged the first already.
+				return purged > 0 && len(s.stored("a", "marked")) == 0
 			})
 			s.wantOrder("Lookup finds", s.stored("a", "marked", "waiting", aside[0]), "waiting", aside[0])
 			s.wantArrival(evtoutbox.ArrivalNew, note("a"))
