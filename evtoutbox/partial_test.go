@@ -340,3 +340,32 @@ func TestIsolatedSuspectThatCannotBeClaimedMakesNoBusyLoop(t *testing.T) {
 		assert.Less(t, claims.Load(), int64(100))
 	})
 }
+
+// slowReleases lets the next claim overtake the release of a batch.
+type slowReleases struct{ evtoutbox.Store }
+
+type slowlyReleased struct{ evtoutbox.Batch }
+
+func (s slowReleases) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
+	time.Sleep(time.Millisecond)
+	batch, err := s.Store.Claim(ctx, req)
+	return slowlyReleased{batch}, err
+}
+
+func (b slowlyReleased) Release(ctx context.Context, msgs ...claimed) error {
+	time.Sleep(20 * time.Millisecond)
+	return b.Batch.Release(ctx, msgs...)
+}
+
+func TestIsolatedSuspectsAreNotTurnedAwayForEver(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		suspects := onKeys(135, "a", "suspect")
+		r.enqueue(suspects...)
+		r.crash(2, idsOf(suspects)...)
+		relay, err := evtoutbox.NewRelay(slowReleases{r.memory}, r, config{Logger: r.logger()})
+		require.NoError(t, err)
+		r.start(relay)
+		pass(time.Second)
+		assert.Len(t, r.published(), 135)
+	})
+}

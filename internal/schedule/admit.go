@@ -19,7 +19,7 @@ func (s *Scheduler) Claimed(b *Batch, msgs []*Message, now time.Time) {
 		b.probes.probeClaimed(b, msgs, now)
 	}
 	if b.Kind != Peek {
-		s.screenSuspects(b, msgs)
+		s.screenSuspects(b, msgs, now)
 		s.admit(b, msgs, now)
 	}
 	s.watchStore(now)

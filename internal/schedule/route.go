@@ -31,8 +31,9 @@ type route struct {
 	// skippedTopics stand in for the route's pattern, with a store that ignores patterns.
 	skippedTopics map[string]bool
 
-	suspects    int  // The keys that it holds with suspects.
-	hasSuspects bool // Whether the store may have more.
+	suspects      int  // The keys that it holds with suspects.
+	hasSuspects   bool // Whether the store may have more, which holds at least until suspectsUntil.
+	suspectsUntil time.Time
 }
 
 // maxTopics bounds each set of a route's topics.

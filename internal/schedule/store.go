@@ -51,7 +51,7 @@ func (t *trouble) note(err error, now time.Time) {
 // storeLink is what the relay has measured of its store.
 type storeLink struct {
 	claims AdaptiveTimeout
-	// bytes is what a claim can bring in about a second.
+	// bytes is what a claim can bring in a second or two.
 	bytes, mostBytes int
 
 	claimTrouble trouble
@@ -79,9 +79,10 @@ func (l *storeLink) claimAnswered(b *Batch, bytes int, now time.Time) {
 		return
 	}
 	l.progressAt = now
-	if took > time.Second {
-		l.resize(int(float64(bytes) / took.Seconds()))
-	} else if took < time.Second/2 && bytes >= l.bytes/2 {
+	// Much of a second may be the claim's own cost, which a smaller one would pay too.
+	if took > 2*time.Second {
+		l.resize(int(1.5 * float64(bytes) / took.Seconds()))
+	} else if took < time.Second && bytes >= l.bytes/2 {
 		l.resize(2 * l.bytes)
 	}
 }

@@ -30,7 +30,7 @@ func (s *Scheduler) fitSuspects(b *Batch, r *route) {
 
 // screenSuspects turns a whole batch away if it would overfill a group. Were any of it
 // sent before the rest had been given back, a crash would count against them all.
-func (s *Scheduler) screenSuspects(b *Batch, msgs []*Message) {
+func (s *Scheduler) screenSuspects(b *Batch, msgs []*Message, now time.Time) {
 	if b.Kind != Ordinary && b.Kind != Round || b.SuspectGap == s.config.SuspectGap {
 		return
 	}
@@ -43,12 +43,13 @@ func (s *Scheduler) screenSuspects(b *Batch, msgs []*Message) {
 	}
 	for i, r := range s.routes {
 		if found[i] > 0 {
-			r.hasSuspects = true
-			r.lane.wakeBy(b.asked)
+			// A claim that overtakes their release finds none, which proves nothing.
+			r.hasSuspects, r.suspectsUntil = true, now.Add(s.link.claims.Limit())
+			r.lane.wakeBy(now)
 			b.TurnedAway = b.TurnedAway || r.suspects+found[i] > suspectGroup
-		} else if r.hasSuspects && r.suspects == 0 && (b.lane == &r.lane || b.Kind == Round) {
+		} else if r.hasSuspects && r.suspects == 0 && b.asked.After(r.suspectsUntil) && (b.lane == &r.lane || b.Kind == Round) {
 			r.hasSuspects = false
-			s.shared.wakeBy(b.asked)
+			s.shared.wakeBy(now)
 		}
 	}
 }
