@@ -38,7 +38,6 @@ type bookmark struct {
 
 	resumed bool
 	opened  time.Time
-	from    map[int]sequence // What had been passed then.
 	horizon sequence
 	read    int
 }
@@ -64,12 +63,23 @@ func (b *bookmark) pass(priority int, last sequence, queues []queue) {
 	}
 }
 
+// moveBack puts the bookmark before messages that have entered its index.
+func (b *bookmark) moveBack(entered []candidate) {
+	for _, c := range entered {
+		if c.seq <= b.passed[c.priority] && !b.queues[queueOf(c)] && b.topics.allows(c.topic) {
+			b.passed[c.priority] = max(c.seq, 1) - 1
+		}
+	}
+}
+
 type bookmarks struct {
 	mu     sync.Mutex
 	byName map[bookmarkName]*bookmark
+	// inUse has the searches' copies, each with what has entered its index since it was opened.
+	inUse map[*bookmark][]candidate
 }
 
-// open returns a copy of the bookmark that holds for the search, or a new one.
+// open returns a copy of the bookmark that holds for the search, or a new one. The caller closes it.
 func (all *bookmarks) open(q *search, src source) *bookmark {
 	mark := &bookmark{
 		name: bookmarkName{index: src.index}, topics: q.topics, passed: map[int]sequence{}, queues: map[queue]bool{},
@@ -81,10 +91,20 @@ func (all *bookmarks) open(q *search, src source) *bookmark {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if kept := all.byName[mark.name]; kept != nil && !src.oneOfMany && mark.opened.Before(kept.expires) && q.topics.skipsAllOf(kept.topics) {
-		mark.passed, mark.from, mark.queues = maps.Clone(kept.passed), maps.Clone(kept.passed), maps.Clone(kept.queues)
+		mark.passed, mark.queues = maps.Clone(kept.passed), maps.Clone(kept.queues)
 		mark.resumed, mark.incomplete, mark.expires = true, kept.incomplete, kept.expires
 	}
+	if all.inUse == nil {
+		all.inUse = map[*bookmark][]candidate{}
+	}
+	all.inUse[mark] = nil
 	return mark
+}
+
+func (all *bookmarks) close(mark *bookmark) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	delete(all.inUse, mark)
 }
 
 // save keeps a bookmark if it is beyond a great crowd, or the search ran out of time.
@@ -101,13 +121,11 @@ func (all *bookmarks) save(mark *bookmark, unfinished bool) {
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if kept := all.byName[mark.name]; kept != nil {
-		for priority, from := range mark.from {
-			if kept.passed[priority] < from { // It was moved back meanwhile.
-				mark.passed[priority] = kept.passed[priority]
-			}
-		}
+	entered, valid := all.inUse[mark]
+	if !valid { // All were dropped meanwhile.
+		return
 	}
+	mark.moveBack(entered)
 	maps.DeleteFunc(all.byName, func(_ bookmarkName, kept *bookmark) bool { return kept.expires.Before(mark.opened) })
 	if all.byName == nil || len(all.byName) == maxBookmarks {
 		all.byName = map[bookmarkName]*bookmark{}
@@ -124,7 +142,7 @@ func (all *bookmarks) drop(mark *bookmark) {
 func (all *bookmarks) dropAll() {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	all.byName = nil
+	all.byName, all.inUse = nil, nil
 }
 
 // moveBack puts the bookmarks of an index before messages that have just entered it.
@@ -132,10 +150,13 @@ func (all *bookmarks) moveBack(index string, entered []candidate) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for name, mark := range all.byName {
-		for _, c := range entered {
-			if name.index == index && c.seq <= mark.passed[c.priority] && !mark.queues[queueOf(c)] && mark.topics.allows(c.topic) {
-				mark.passed[c.priority] = max(c.seq, 1) - 1
-			}
+		if name.index == index {
+			mark.moveBack(entered)
+		}
+	}
+	for mark, earlier := range all.inUse {
+		if mark.name.index == index {
+			all.inUse[mark] = append(earlier, entered...)
 		}
 	}
 }

@@ -52,6 +52,9 @@ func (q *search) readTimers(ctx context.Context) (due []candidate, buried []time
 			return nil, nil, err
 		}
 		read := len(window)
+		if only := q.req.Only; only != nil && read == size && !slices.ContainsFunc(window, func(c candidate) bool { return only.Matches(c.topic) }) {
+			q.buriedOnly.Store(q.topics.only)
+		}
 		window = slices.DeleteFunc(window, func(c candidate) bool { return !q.topics.allows(c.topic) })
 		q.crowded = q.crowded || read-len(window) >= crowd
 		if read == size && len(window) < read {

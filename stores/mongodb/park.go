@@ -87,7 +87,21 @@ func (s *table) setAsideNoted(ctx context.Context) error {
 			note.CompareAndSwap(req, nil)
 		}
 	}
-	return nil
+	return s.uncoverTimers(ctx, within)
+}
+
+// uncoverTimers shelves the due messages that hide those of a claim with Only. That claim
+// reads past them only when it finds nothing else, and there may be no ordinary claims.
+func (s *table) uncoverTimers(ctx context.Context, within budget) error {
+	only := s.buriedOnly.Swap(nil)
+	if only == nil {
+		return nil
+	}
+	q, err := s.newSearch(ctx, evtoutbox.ClaimRequest{Only: only}.WithDefaults(), within)
+	if err == nil {
+		_, err = within.inSteps(minWindow, wideWindow, func(size int) (bool, error) { return q.shelveDue(ctx, size) })
+	}
+	return err
 }
 
 // setAside clears crowds from the fronts of the timers and the sources.
@@ -97,8 +111,10 @@ func (q *search) setAside(ctx context.Context, within budget) (finished bool, er
 	}
 	defer q.settingAside.Unlock()
 	return within.inSteps(minWindow, wideWindow, func(size int) (more bool, err error) {
-		if more, err = q.shelveDue(ctx, size); err != nil {
-			return false, err
+		if q.req.Only == nil {
+			if more, err = q.shelveDue(ctx, size); err != nil {
+				return false, err
+			}
 		}
 		shelves, err := q.shelves(ctx)
 		if err != nil {
@@ -116,7 +132,7 @@ func (q *search) setAside(ctx context.Context, within budget) (finished bool, er
 
 func (q *search) shelveDue(ctx context.Context, size int) (more bool, err error) {
 	for _, t := range dueTimers {
-		if !q.found[t.field] || q.req.Only != nil {
+		if !q.found[t.field] {
 			continue
 		}
 		due, err := q.readDue(ctx, t, limit(size))

@@ -61,6 +61,7 @@ func (src source) page(from readingPlace, size int) []bson.D {
 // there are such, it adds only what is near.
 func (q *search) readPast(ctx context.Context, src source, found []candidate) ([]candidate, error) {
 	mark := q.bookmarks.open(q, src)
+	defer q.bookmarks.close(mark)
 	heads, err := q.readHeads(ctx, slices.Collect(maps.Keys(mark.queues)))
 	if err != nil {
 		return nil, err

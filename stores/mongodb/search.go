@@ -103,10 +103,15 @@ func (q *search) findOldest(ctx context.Context) (found []candidate, err error) 
 			return nil, err
 		}
 	}
-	if len(shelves) > 0 && len(oldest) <= q.size/2 {
+	byAgeAlone := len(oldest) > q.size/2
+	if len(shelves) > 0 && !byAgeAlone {
 		sources, shelves = append(sources, shelves[0]), shelves[1:]
 	}
 	found, err = q.findIn(ctx, append(extra, oldest...), sources...)
+	if err == nil && byAgeAlone && q.crowded { // The oldest may be blocked, and stay the oldest.
+		found, err = q.findIn(ctx, found, shelves[0])
+		shelves = shelves[1:]
+	}
 	// A claim may come back empty behind a fresh one, which is how a drain always looks.
 	for ; err == nil && len(found) == 0 && len(shelves) > 0 && !q.metBusy && q.hasTime(); shelves = shelves[1:] {
 		found, err = q.findIn(ctx, nil, shelves[0])

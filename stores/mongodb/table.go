@@ -51,6 +51,8 @@ type table struct {
 	// crowdedFor and crowdedForOnly are the latest claims, without and with Only, that
 	// met something to set aside.
 	crowdedFor, crowdedForOnly atomic.Pointer[evtoutbox.ClaimRequest]
+	// buriedOnly is the Only of the latest claim that met nothing but other topics in a timer.
+	buriedOnly atomic.Pointer[evtoutbox.TopicPattern]
 	// clockGoodUntil is when a claim next compares the newest seq with the cluster's clock.
 	clockGoodUntil atomic.Pointer[time.Time]
 }
