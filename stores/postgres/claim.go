@@ -126,11 +126,15 @@ func (c *claimer) discover(ctx context.Context) error {
 			return err
 		}
 	}
-	if c.req.Only != nil || !c.crowded || c.outOfTime(ctx) {
+	if c.req.Only != nil || !c.crowded {
 		return nil
 	}
-	_, err := c.setAside(ctx)
-	return err
+	// Even a claim that is out of time takes this step, or a process that makes just one
+	// would never get further than the last did. Being cut off here leaves it merely empty.
+	if _, err := c.setAside(ctx); ctx.Err() == nil {
+		return err
+	}
+	return nil
 }
 
 func (c *claimer) surveyShelf(ctx context.Context) (err error) {

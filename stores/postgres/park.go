@@ -147,7 +147,8 @@ WITH skipped AS MATERIALIZED (
         UNION ALL
         (SELECT id, topic FROM {outbox} WHERE {has come due} AND claim IS NULL ORDER BY coalesce(retry_at, deliver_after) LIMIT $1::integer)
     ) AS front
-    WHERE NOT {topic is allowed}
+    -- A bad row with no topic would never be found on the shelf.
+    WHERE NOT {topic is allowed} AND topic <> ''
 ), crowd AS MATERIALIZED (
     SELECT id, (
         SELECT true FROM {outbox}

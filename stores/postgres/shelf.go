@@ -173,6 +173,7 @@ func (s *table) queueGlance(batch *pgx.Batch, outdated *bool) {
 			for _, topic := range paused {
 				d.paused[topic] = true
 			}
+			s.backToTheFront() // Only this glance sees the change, and it may be a probe's or a survey's.
 		}
 		for _, end := range []*string{first, last} {
 			if end != nil && *end != "" && d.topics[*end].name == "" && d.complete {

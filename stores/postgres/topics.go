@@ -15,9 +15,12 @@ type topicFilter struct {
 	only         *evtoutbox.TopicPattern
 }
 
-// filterOf copies the lists, since the store remembers a filter after its claim.
+// filterOf copies the lists, since the store remembers a filter after its claim. The topics
+// are sorted, so that the same ones in another order make the same filter.
 func filterOf(req evtoutbox.ClaimRequest) topicFilter {
-	return topicFilter{skipTopics: storable(req.SkipTopics), skipPatterns: slices.Clone(req.SkipPatterns), only: req.Only}
+	topics := storable(req.SkipTopics)
+	slices.Sort(topics)
+	return topicFilter{skipTopics: topics, skipPatterns: slices.Clone(req.SkipPatterns), only: req.Only}
 }
 
 func (f topicFilter) skipsAny() bool { return len(f.skipTopics)+len(f.skipPatterns) > 0 }
@@ -32,10 +35,9 @@ func samePattern(a, b evtoutbox.TopicPattern) bool {
 
 // matcher is for asking about many topics.
 func (f topicFilter) matcher() func(topic string) bool {
-	skipped := slices.Sorted(slices.Values(f.skipTopics))
 	patterns := evtoutbox.ClaimRequest{SkipPatterns: f.skipPatterns, Only: f.only}
 	return func(topic string) bool {
-		_, skip := slices.BinarySearch(skipped, topic)
+		_, skip := slices.BinarySearch(f.skipTopics, topic)
 		return !skip && patterns.AllowsTopic(topic)
 	}
 }

@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -292,6 +293,41 @@ func TestIndependentLaterClaimsBeginBehindACrowd(t *testing.T) {
 				exec(t, m.pool, sql)
 				assert.Equal(t, []string{id}, m.ackAll(hundred))
 			}
+
+			if keys == 0 {
+				healthy()
+				require.NoError(t, m.SetPaused(t.Context(), "0.dead", false))
+				assert.Equal(t, []string{"2"}, m.ackAll(evtoutbox.ClaimRequest{Limit: 1}), "a resumed topic goes from its front")
+			}
 		})
 	}
+}
+
+// lateContext is always at its deadline, and never ends.
+type lateContext struct{ context.Context } //nolint:containedctx // It is one.
+
+func (lateContext) Deadline() (time.Time, bool) { return time.Now(), true }
+
+func TestCompleteWhenNoFreshProcessHasTimeToReadPastTheCrowd(t *testing.T) {
+	t.Parallel()
+	m := newMetered(t)
+	m.addDead(500, 1, 1)
+	exec(t, m.pool, "UPDATE outbox SET state = 'abandoned', reason = 'permanent' WHERE seq = 1")
+	m.addHealthy("healthy")
+	for range 2 {
+		fresh, err := postgres.New(m.pool, postgres.Config{})
+		require.NoError(t, err)
+		require.NoError(t, errorOf(fresh.Claim(lateContext{t.Context()}, hundred)))
+	}
+	assert.Equal(t, 1, count(t, m.pool, "outbox WHERE id = 'healthy' AND claim IS NOT NULL"))
+}
+
+func TestBoundedRowWithNoTopicIsFoundAfterAnOutage(t *testing.T) {
+	t.Parallel()
+	m := newMetered(t)
+	m.addDead(20, 1, 0)
+	exec(t, m.pool, "ALTER TABLE outbox DISABLE TRIGGER USER; INSERT INTO outbox (id, topic, payload) VALUES ('bad', '', '')")
+	require.Empty(t, m.ackAll(evtoutbox.ClaimRequest{Limit: 100, SkipPatterns: []evtoutbox.TopicPattern{{Pattern: "*"}}}))
+	require.Equal(t, 20, count(t, m.pool, "outbox WHERE state = 'shelved' AND id <> 'bad'"))
+	assert.Contains(t, m.ackAll(hundred), "bad")
 }
