@@ -39,6 +39,8 @@ type line struct {
 	// blockedIn is the last claim that could not take one of its messages.
 	blockedIn int
 	excused   bool
+	// held says that one of its messages was abandoned.
+	held bool
 }
 
 type lease struct {
@@ -124,6 +126,7 @@ func (s *simStore) settle(l *lease, m *Message, now time.Time) {
 	}
 	r.finished++
 	r.due, r.gone, r.abandoned = now.Add(m.Delay), m.Result.Class == Published, m.Result.Class == Refused
+	r.line.held = r.line.held || r.abandoned
 	if m.Result.Class == Failed {
 		r.failed++
 	}

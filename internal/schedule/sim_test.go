@@ -59,13 +59,13 @@ func (w *world) play() {
 		w.watchOutage(r)
 	}
 	const limit = 30 * time.Minute
-	elapsed, waiting := trafficEnd, func(r *row) bool { return !r.gone && !r.abandoned }
+	elapsed, waiting := trafficEnd, func(r *row) bool { return !r.gone && !r.line.held }
 	for w.runUntil(elapsed); elapsed < limit && slices.ContainsFunc(w.rows, waiting); w.runUntil(elapsed) {
 		elapsed += 10 * time.Second
 	}
 	w.runUntil(elapsed + 70*time.Second)
 	for _, r := range w.rows {
-		w.require(r.gone && r.arrived || r.abandoned, "liveness: %s was never delivered", r.id)
+		w.require(r.gone && r.arrived || r.line.held, "liveness: %s was never delivered", r.id)
 	}
 	for _, r := range w.relays {
 		w.require(len(r.reported) == 0, "health: an outage never ended")

@@ -51,8 +51,9 @@ func (t *trouble) note(err error, now time.Time) {
 // storeLink is what the relay has measured of its store.
 type storeLink struct {
 	claims AdaptiveTimeout
-	// bytes is what a claim can bring in a second or two.
+	// bytes is what a claim can bring within longestClaim, which leaves most of its lease.
 	bytes, mostBytes int
+	longestClaim     time.Duration
 
 	claimTrouble trouble
 	// progressAt is when messages were last claimed or settled.
@@ -63,7 +64,7 @@ type storeLink struct {
 
 func newStoreLink(cfg Config) storeLink {
 	most := max(cfg.MaxInFlightBytes/4, 1)
-	return storeLink{bytes: min(firstClaimBytes, most), mostBytes: most}
+	return storeLink{bytes: min(firstClaimBytes, most), mostBytes: most, longestClaim: min(storeOverdue, cfg.Lease/3)}
 }
 
 func (l *storeLink) resize(bytes int) { l.bytes = min(max(bytes, leastClaimBytes), l.mostBytes) }
@@ -79,10 +80,9 @@ func (l *storeLink) claimAnswered(b *Batch, bytes int, now time.Time) {
 		return
 	}
 	l.progressAt = now
-	// Much of a second may be the claim's own cost, which a smaller one would pay too.
-	if took > 2*time.Second {
-		l.resize(int(1.5 * float64(bytes) / took.Seconds()))
-	} else if took < time.Second && bytes >= l.bytes/2 {
+	if took > l.longestClaim {
+		l.resize(int(0.75 * float64(bytes) * float64(l.longestClaim) / float64(took)))
+	} else if took < l.longestClaim/2 && bytes >= l.bytes/2 {
 		l.resize(2 * l.bytes)
 	}
 }
