@@ -237,6 +237,19 @@ func TestPromptWakeUps(t *testing.T) {
 			assert.Equal(t, 1, strings.Count(r.logged(), "use a direct connection"))
 		})
 	})
+	t.Run("a trickle costs one claim for each message", func(t *testing.T) {
+		inBubble(t, func(t *testing.T, r *rig) {
+			r.run(config{})
+			for _, msg := range onKeys(100, "a", "k") {
+				r.enqueue(msg)
+				pass(10 * time.Millisecond)
+			}
+			assert.Len(t, r.published(), 100)
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			assert.Less(t, r.calls["Claim"], 110)
+		})
+	})
 	t.Run("an idle relay is cheap", func(t *testing.T) {
 		inBubble(t, func(t *testing.T, r *rig) {
 			r.run(config{})

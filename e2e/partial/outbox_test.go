@@ -139,7 +139,8 @@ func (o *outbox) writeHeld(b backlog) (ids []string) {
 }
 
 func (o *outbox) enqueue(msgs []evtoutbox.Message) {
-	for chunk := range slices.Chunk(msgs, 1000) {
+	// A transaction must fit the small cache of a test's MongoDB.
+	for chunk := range slices.Chunk(msgs, min(1000, 2<<20/(1+len(msgs[0].Payload)))) {
 		_, err := o.store.Enqueue(context.Background(), chunk)
 		require.NoError(o.t, err)
 	}

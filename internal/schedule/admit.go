@@ -14,7 +14,8 @@ func (s *Scheduler) Claimed(b *Batch, msgs []*Message, now time.Time) {
 		bytes += m.Size
 	}
 	s.link.claimAnswered(b, bytes, now)
-	s.claimEnded(b, b.size >= b.Limit || b.size > 0 && bytes >= b.MaxBytes/2, now)
+	b.full = b.size >= b.Limit || b.size > 0 && bytes >= b.MaxBytes/2
+	s.claimEnded(b, now)
 	if b.probes != nil {
 		b.probes.probeClaimed(b, msgs, now)
 	}

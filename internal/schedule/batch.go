@@ -40,7 +40,7 @@ type Batch struct {
 	probes   *failures
 
 	asked, leasedAt, cutOffAt time.Time
-	answered, halted          bool
+	answered, full, halted    bool
 	size, heldWhenAsked       int
 	settleTrouble             trouble
 
@@ -184,7 +184,18 @@ func (s *Scheduler) Settled(b *Batch, msgs []*Message, now time.Time) {
 	}
 	b.settleTrouble, s.link.progressAt = trouble{}, now
 	s.watchStore(now)
-	s.Wake(now) // What waited behind them may be ready.
+	if s.mayHaveBlocked(b, msgs) {
+		s.Wake(now)
+	}
+}
+
+// mayHaveBlocked reports whether other messages may have been waiting for these. If a claim
+// brought all there was, and none has been made since, one now would only be in the way of
+// the next commit's. The one that follows every claim by claimLinger makes sure.
+func (s *Scheduler) mayHaveBlocked(b *Batch, msgs []*Message) bool {
+	const few = 8 // A store may have cut a longer batch short.
+	return b.lane != &s.shared || b.size > few || b.full || s.shared.lastAsked.After(b.asked) ||
+		slices.ContainsFunc(msgs, func(m *Message) bool { return m.Result.Class != Published || m.Finished > 0 })
 }
 
 // Closed forgets a batch whose outcomes are all settled.

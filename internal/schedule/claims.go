@@ -168,7 +168,7 @@ func (l *claimLane) answered(b *Batch) {
 }
 
 // claimEnded decides from what a claim found how soon another is worth making.
-func (s *Scheduler) claimEnded(b *Batch, full bool, now time.Time) {
+func (s *Scheduler) claimEnded(b *Batch, now time.Time) {
 	l := b.lane
 	if l == nil {
 		return
@@ -184,11 +184,11 @@ func (s *Scheduler) claimEnded(b *Batch, full bool, now time.Time) {
 	} else if pause = min(pause, claimLinger); b.heldWhenAsked >= l.emptyHeld {
 		l.emptyHeld = 0
 	}
-	if full && (l.emptyHeld == 0 || s.held()+b.size < l.emptyHeld || now.Sub(l.emptyAt) >= time.Second) {
+	if b.full && (l.emptyHeld == 0 || s.held()+b.size < l.emptyHeld || now.Sub(l.emptyAt) >= time.Second) {
 		pause = 0
 	}
 	l.wakeBy(now.Add(pause))
-	if r := b.sizedFor; !full && r != nil && r.crowded && l == &r.lane {
+	if r := b.sizedFor; !b.full && r != nil && r.crowded && l == &r.lane {
 		r.crowded = false
 		s.shared.wakeBy(now.Add(pause))
 	}
