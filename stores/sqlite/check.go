@@ -62,7 +62,8 @@ func (n *names) explain(err error) error {
 		return nil
 	case strings.HasSuffix(err.Error(), "sql: database is closed"): // The error is not exported.
 		return evtoutbox.ClientUnusable(fmt.Errorf("%w; stop the relay before you close its database, or make a new store on an open one", err))
-	case strings.Contains(err.Error(), "no such table"), strings.Contains(err.Error(), "no such column: cleared"):
+	case strings.Contains(err.Error(), "no such table"),
+		strings.Contains(err.Error(), "no such column: cleared"), strings.Contains(err.Error(), "no such column: repairs"):
 		return fmt.Errorf("%w: %w; check the name %s, and %s", evtoutbox.ErrSetup, err, n.quoted(""), storekit.MigrateRemedy(n.kind))
 	}
 	return explainFile(err)

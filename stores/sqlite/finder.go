@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -21,6 +22,9 @@ type finder struct {
 	views   map[string]*view
 	shelves map[string]*shelf // By topic. Nil until they have been listed.
 	paused  []string
+
+	repairs      int64 // The stored count, when it was last acted on.
+	repairsNoted time.Time
 
 	// Settles report here, so that they never wait for a search.
 	mu    sync.Mutex
@@ -64,6 +68,22 @@ func (f *finder) report(more freed) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.freed = freed{append(f.freed.keys, more.keys...), append(f.freed.seqs, more.seqs...), f.freed.anything || more.anything}
+	// Only a search empties this, and a process that delivers by ID makes none.
+	if len(f.freed.keys)+len(f.freed.seqs) > mostLoose {
+		f.freed = freed{anything: true}
+	}
+}
+
+// repairsInterval leaves claims the time to read past a backlog while another process
+// repairs page after page.
+const repairsInterval = 2 * time.Second
+
+// noteRepairs drops the bookmarks after a repair, which may have freed anything.
+func (f *finder) noteRepairs(count int64, now time.Time) {
+	if count != f.repairs && now.Sub(f.repairsNoted) >= repairsInterval {
+		f.repairs, f.repairsNoted = count, now
+		f.report(freed{anything: true})
+	}
 }
 
 // forget is for when a transaction that the views had counted on has failed.
@@ -78,8 +98,9 @@ func (f *finder) newSearch(db *session, req evtoutbox.ClaimRequest, trial bool) 
 		s         = &search{gone: map[int64]bool{}}
 		hasPaused bool
 		paused    []string
+		repairs   int64
 	)
-	err := db.query(surveySQL, []any{nil, req.SuspectGap}, []any{&s.hasReady, &s.hasDue, &s.hasIsolated, &hasPaused}, nil)
+	err := db.query(surveySQL, []any{nil, req.SuspectGap}, []any{&s.hasReady, &s.hasDue, &s.hasIsolated, &hasPaused, &repairs}, nil)
 	if err == nil && hasPaused {
 		paused, err = values[string](db, listPausedSQL)
 	}
@@ -88,6 +109,7 @@ func (f *finder) newSearch(db *session, req evtoutbox.ClaimRequest, trial bool) 
 		err = f.listAllShelves(db)
 	}
 	if err == nil {
+		f.noteRepairs(repairs, time.Now())
 		err = f.loosenFreed(db)
 	}
 	if err != nil {

@@ -16,8 +16,9 @@ const listenInterval = 25 * time.Millisecond
 
 // The last seq given out rises with each insert and with nothing else, so a
 // relay's own writes do not wake it. PRAGMA data_version would, and it needs a
-// connection to itself. Loading a dump can leave the table two counters.
-const lastSeqSQL = "SELECT coalesce(sum(seq), 0) FROM main.sqlite_sequence WHERE name = ?1 COLLATE NOCASE"
+// connection to itself. Loading a dump can leave the table two counters. The count of
+// repairs is added, which only rises too.
+const lastSeqSQL = "SELECT coalesce(sum(seq), 0) + " + repairsSQL + " FROM main.sqlite_sequence WHERE name = ?1 COLLATE NOCASE"
 
 // Listen implements [evtoutbox.Listener]. SQLite cannot signal another process,
 // so this reads one counter 40 times a second. It takes no write lock, and holds

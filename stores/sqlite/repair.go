@@ -64,13 +64,32 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 				changed, keys = append(changed, record.ID), append(keys, key...)
 			}
 		}
-		return unpark(db, keys)
+		if err := unpark(db, keys); err != nil || len(changed) == 0 {
+			return err
+		}
+		return tellRelays(db)
 	})
 	s.finder.report(freed{anything: len(changed) > 0})
 	if err != nil {
 		return nil, fmt.Errorf("%s messages: %w", action, err)
 	}
 	return changed, nil
+}
+
+const (
+	hasRepairsSQL  = "SELECT version FROM {format} WHERE version >= 2"
+	countRepairSQL = "UPDATE {format} SET repairs = repairs + 1"
+	repairsSQL     = "coalesce((SELECT CAST(repairs AS INTEGER) FROM {format}), 0)"
+)
+
+// tellRelays wakes every process's listener, and has its claims look behind their
+// bookmarks. Format 1 has no counter, and no relay that reads one.
+func tellRelays(db *session) error {
+	versions, err := values[int](db, hasRepairsSQL)
+	if len(versions) > 0 {
+		_, err = db.exec(countRepairSQL)
+	}
+	return err
 }
 
 const (
@@ -86,8 +105,10 @@ func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error 
 		template = pauseSQL
 	}
 	err := s.write(ctx, func(db *session) error {
-		_, err := db.exec(template, topic)
-		return err
+		if changed, err := db.exec(template, topic); err != nil || changed == 0 || paused {
+			return err
+		}
+		return tellRelays(db)
 	})
 	if err != nil {
 		return fmt.Errorf("pause or resume a topic: %w", err)

@@ -33,7 +33,7 @@ SELECT coalesce((
 SELECT EXISTS (SELECT 1 FROM {outbox} INDEXED BY {ready index} WHERE {is ready}),
        EXISTS (SELECT 1 FROM ` + fromDueSQL + `),
        EXISTS (SELECT 1 FROM ` + fromIsolatedSQL + `),
-       EXISTS (SELECT 1 FROM {paused})`
+       EXISTS (SELECT 1 FROM {paused}), ` + repairsSQL
 
 	shelfSQL = selectCandidatesSQL + `{outbox} AS message INDEXED BY {shelved index}
 WHERE state = 'shelved' AND topic = ?2

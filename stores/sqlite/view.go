@@ -26,8 +26,8 @@ type view struct {
 
 // bookmark lets claims jump over messages that cannot go, and are in the ready index
 // all the same. Since seq is commit order, no new message lands behind it. An old one may
-// become ready there: this store then makes it loose, and if another process did that, a
-// sweep finds it.
+// become ready there: this store then makes it loose, a repair from anywhere drops the
+// bookmark, and a sweep finds what else another process did.
 type bookmark struct {
 	marks map[int64]int64 // For each priority, the seq up to which all has been read.
 	loose []rank          // The exceptions, best first.

@@ -37,4 +37,7 @@ CREATE TRIGGER {seq guard} AFTER INSERT ON {outbox} WHEN NEW.seq < 1 BEGIN
     SELECT RAISE(ABORT, 'invalid message: seq belongs to the store; leave it out');
 END;
 
+-- Rises with each repair and each resume, so that relays in other processes notice.
+ALTER TABLE {format} ADD COLUMN repairs INTEGER NOT NULL DEFAULT 0;
+
 UPDATE {format} SET version = 2;
