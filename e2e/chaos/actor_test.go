@@ -13,8 +13,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/secret"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // actorVariable makes a copy of the test binary play a role in place of testing.
@@ -58,7 +58,7 @@ func (r role) command() (*exec.Cmd, error) {
 }
 
 func connector() connect.Connector {
-	return connect.Connector{Secrets: new(secret.Filter), Log: slog.Default()}
+	return connect.Connector{Secrets: new(redact.Filter), Log: slog.Default()}
 }
 
 func storeAt(url string) connect.StoreSettings {

@@ -23,8 +23,8 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/conform/ledger"
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/secret"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // An outbox is a migrated store, with a record of what went in and what came out.
@@ -68,7 +68,7 @@ func (t *trial) outboxAt(url, binary string) *outbox {
 	o := &outbox{t: t, url: url, binary: binary, written: map[string]time.Time{}, arrived: map[string]time.Time{}}
 	o.command("migrate")
 	var err error
-	connector := connect.Connector{Secrets: new(secret.Filter), Log: slog.New(slog.DiscardHandler)}
+	connector := connect.Connector{Secrets: new(redact.Filter), Log: slog.New(slog.DiscardHandler)}
 	o.store, err = connector.OpenStore(connect.StoreSettings{URL: connect.Secret{Value: url}}, connect.Tune)
 	require.NoError(t, err)
 	t.Cleanup(o.store.Close)

@@ -16,7 +16,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 const (
@@ -75,7 +75,7 @@ type app struct {
 }
 
 func newApp(process Process) *app {
-	secrets := new(secret.Filter)
+	secrets := new(redact.Filter)
 	a := &app{
 		process: process, getenv: process.Getenv, stdout: process.Stdout, stderr: secrets.Writer(process.Stderr),
 		connect: connect.Connector{Secrets: secrets, Stdout: process.Stdout},

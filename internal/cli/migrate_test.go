@@ -9,14 +9,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 func TestMigratePrintsTheStepsAfterAVersion(t *testing.T) {
 	t.Parallel()
 	for _, store := range []string{sqliteURL(t), "postgres://127.0.0.1/shop", "mongodb://127.0.0.1/shop"} {
 		for _, inbox := range []bool{false, true} {
-			scripts, err := connect.Connector{Secrets: new(secret.Filter)}.Migrations(connect.StoreSettings{URL: connect.Secret{Value: store}, Inbox: inbox})
+			scripts, err := connect.Connector{Secrets: new(redact.Filter)}.Migrations(connect.StoreSettings{URL: connect.Secret{Value: store}, Inbox: inbox})
 			require.NoError(t, err)
 			printed := func(code int, args ...string) *command {
 				return run(t, code, append([]string{"migrate", "--print", "--store", store, "--inbox=" + strconv.FormatBool(inbox)}, args...)...)

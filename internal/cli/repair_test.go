@@ -14,14 +14,14 @@ import (
 	"github.com/evtoutbox/outbox/internal/cli"
 	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/internal/inspect"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // opened is the store as a service or a relay has it.
 func opened(t *testing.T, store string, settings connect.StoreSettings) *connect.Store {
 	t.Helper()
 	settings.URL = connect.Secret{Value: store}
-	s, err := connect.Connector{Secrets: new(secret.Filter)}.OpenStore(settings, connect.Tune)
+	s, err := connect.Connector{Secrets: new(redact.Filter)}.OpenStore(settings, connect.Tune)
 	require.NoError(t, err)
 	t.Cleanup(s.Close)
 	return s

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/secret"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 func TestFaithfulFromMigrateToStandardOutput(t *testing.T) {
@@ -72,7 +72,7 @@ func TestRemediesDoNotMakeAnOutboxOfAnInbox(t *testing.T) {
 		require.Contains(t, run(t, 0, "migrate", "--store", store, "--table", "another").stdout.String(), `The outbox "another"`)
 		require.Contains(t, run(t, 1, "status", "--store", store, "--table", "inbox").stderr.String(), "migrate --inbox")
 
-		opened, err := connect.Connector{Secrets: new(secret.Filter)}.OpenStore(connect.StoreSettings{URL: connect.Secret{Value: store}, Inbox: true}, connect.Tune)
+		opened, err := connect.Connector{Secrets: new(redact.Filter)}.OpenStore(connect.StoreSettings{URL: connect.Secret{Value: store}, Inbox: true}, connect.Tune)
 		require.NoError(t, err)
 		defer opened.Close()
 		require.ErrorContains(t, opened.Outbox.Check(t.Context()), "migrate --inbox")

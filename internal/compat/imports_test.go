@@ -20,12 +20,14 @@ type layer struct {
 }
 
 const (
-	ofStores     = `stores/$1(/.*)?|stores/internal/.*|internal/(storekit|sqlitefile)`
+	ofStores     = `stores/$1(/.*)?|stores/internal/.*|storekit|internal/sqlitefile`
 	ofTransports = `transports/$1(/.*)?|transports/internal/(await|intake|silence)`
 )
 
 var layers = []layer{
 	{pattern: `evtoutbox`},
+	{pattern: `storekit`},
+	{pattern: `redact`},
 	{pattern: `evtoutbox/outboxtest`, drivers: []string{"testing"}},
 	{pattern: `conformance`, ours: `conformance/.*`, drivers: []string{"testing", "rapid"}},
 	{pattern: `stores/(memory)`, ours: ofStores},
@@ -35,7 +37,7 @@ var layers = []layer{
 	{pattern: `transports/(natsjs)`, ours: ofTransports, drivers: []string{"nats"}},
 	{pattern: `transports/(kafka)`, ours: ofTransports, drivers: []string{"franz-go"}},
 	{pattern: `transports/(rabbitmq)`, ours: ofTransports, drivers: []string{"amqp"}},
-	{pattern: `transports/(webhook)`, ours: ofTransports + `|internal/secret`},
+	{pattern: `transports/(webhook)`, ours: ofTransports + `|redact`},
 	{pattern: `transports/(cloudevents)`, ours: ofTransports},
 	{pattern: `observe/dashboard`, ours: `observe/internal/.*|internal/inspect`},
 	{pattern: `observe/telemetry`, ours: `observe/internal/.*|internal/inspect`, drivers: []string{"otel"}},

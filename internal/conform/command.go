@@ -15,7 +15,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // settings are the command's flags and arguments.
@@ -48,7 +48,7 @@ webhook on this machine. Only its own processes are stopped, killed or frozen.`,
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			s.command = args
-			secrets := new(secret.Filter)
+			secrets := new(redact.Filter)
 			return secrets.Error(s.execute(cmd, secrets))
 		},
 	}
@@ -66,7 +66,7 @@ webhook on this machine. Only its own processes are stopped, killed or frozen.`,
 	return cmd
 }
 
-func (s settings) execute(cmd *cobra.Command, secrets *secret.Filter) error {
+func (s settings) execute(cmd *cobra.Command, secrets *redact.Filter) error {
 	chosen, err := s.chosenRules()
 	switch {
 	case err != nil:

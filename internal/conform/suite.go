@@ -15,7 +15,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // suite is one run of the command.
@@ -23,7 +23,7 @@ type suite struct {
 	settings
 
 	connector connect.Connector
-	secrets   *secret.Filter
+	secrets   *redact.Filter
 	progress  io.Writer
 
 	// prefix begins every scratch name and message ID.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 const (
@@ -39,7 +39,7 @@ func closeSoon(closeClient func()) {
 // Connector opens stores and transports.
 type Connector struct {
 	// Secrets is told of each secret that is read.
-	Secrets *secret.Filter
+	Secrets *redact.Filter
 
 	Log *slog.Logger
 

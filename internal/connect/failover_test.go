@@ -15,14 +15,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/secret"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 func newConnector() connect.Connector {
-	return connect.Connector{Secrets: new(secret.Filter), Log: slog.New(slog.DiscardHandler)}
+	return connect.Connector{Secrets: new(redact.Filter), Log: slog.New(slog.DiscardHandler)}
 }
 
 func TestResilientListOfHostsLeadsToThePrimary(t *testing.T) {

@@ -10,12 +10,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // These only parse. Nothing is connected to.
 func parseAddress(text string) (address, error) {
-	return Connector{Secrets: new(secret.Filter)}.address("--store", Secret{Value: text}, []string{"postgres", "mongodb", "nats", "https"}, StoreForms)
+	return Connector{Secrets: new(redact.Filter)}.address("--store", Secret{Value: text}, []string{"postgres", "mongodb", "nats", "https"}, StoreForms)
 }
 
 func FuzzAddressAgreesWithNetURL(f *testing.F) {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // syncedFile knows what a power cut would leave of it.
@@ -40,7 +40,7 @@ func TestALineInAFileIsPublishedOnlyOnceItIsOnTheDisk(t *testing.T) {
 	defer file.Close()
 	out := &syncedFile{File: file}
 	out.durable.Store("")
-	transport, err := connect.Connector{Secrets: new(secret.Filter), Stdout: out}.OpenTransport(connect.TransportSettings{URL: connect.Secret{Value: "stdout:"}})
+	transport, err := connect.Connector{Secrets: new(redact.Filter), Stdout: out}.OpenTransport(connect.TransportSettings{URL: connect.Secret{Value: "stdout:"}})
 	require.NoError(t, err)
 	publish := func(id string) error {
 		return transport.Publish(t.Context(), evtoutbox.ClaimedMessage{Message: evtoutbox.Message{ID: id, Topic: "orders"}})
@@ -68,7 +68,7 @@ func TestHalfALineInAFileDoesNotSpoilTheNext(t *testing.T) {
 		require.NoError(t, os.WriteFile(path, []byte(found), 0o600))
 		out, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 		require.NoError(t, err)
-		transport, err := connect.Connector{Secrets: new(secret.Filter), Stdout: out}.OpenTransport(connect.TransportSettings{URL: connect.Secret{Value: "stdout:"}})
+		transport, err := connect.Connector{Secrets: new(redact.Filter), Stdout: out}.OpenTransport(connect.TransportSettings{URL: connect.Secret{Value: "stdout:"}})
 		require.NoError(t, err)
 		for range 2 {
 			require.NoError(t, transport.Publish(t.Context(), evtoutbox.ClaimedMessage{Message: evtoutbox.Message{ID: "m", Topic: "orders", Payload: []byte("x")}}))

@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 	"github.com/evtoutbox/outbox/transports/cloudevents"
 )
 
@@ -69,7 +69,7 @@ type Transport struct {
 	Close func()
 
 	inner   evtoutbox.Transport
-	secrets *secret.Filter
+	secrets *redact.Filter
 
 	// These are for a webhook.
 	endpoint string

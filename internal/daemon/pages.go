@@ -8,9 +8,9 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/secret"
 	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/observe/dashboard"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // pages is an outbox's dashboard, which is made afresh for each token and each client.
@@ -149,7 +149,7 @@ type maskedStore struct {
 	evtoutbox.Store
 
 	admin   evtoutbox.AdminStore
-	secrets *secret.Filter
+	secrets *redact.Filter
 	changed func()
 }
 

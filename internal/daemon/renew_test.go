@@ -20,7 +20,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/config"
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // rig is a daemon that abandons a message at its first counted failure. The topic "a"
@@ -58,7 +58,7 @@ func newRig(t *testing.T) *rig {
 	settings, err := loader.Daemon()
 	require.NoError(t, err)
 
-	connector := connect.Connector{Secrets: new(secret.Filter), Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
+	connector := connect.Connector{Secrets: new(redact.Filter), Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
 	r.store, err = connector.OpenStore(settings.Outboxes[0].Store, connect.Create)
 	require.NoError(t, err)
 	t.Cleanup(r.store.Close)

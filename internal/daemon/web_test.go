@@ -10,7 +10,7 @@ import (
 
 	"github.com/evtoutbox/outbox/internal/config"
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // It opens no port, so that it can try addresses beyond loopback.
@@ -24,7 +24,7 @@ func TestBeyondLoopbackOnlyTheDashboardNeedsAToken(t *testing.T) {
 	} {
 		d, err := prepare(Config{
 			Settings:  &config.Daemon{Listen: c.listen, DashboardToken: connect.Secret{Value: c.token}},
-			Connector: connect.Connector{Secrets: new(secret.Filter), Log: slog.New(slog.DiscardHandler)},
+			Connector: connect.Connector{Secrets: new(redact.Filter), Log: slog.New(slog.DiscardHandler)},
 		})
 		require.NoError(t, err)
 		get := func(path string) int {

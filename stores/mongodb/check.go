@@ -7,7 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/storekit"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // Check reports whether a relay can use the store: that the login works, the

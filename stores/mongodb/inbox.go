@@ -14,7 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/storekit"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // InboxConfig names an inbox and tunes it. The zero value is ready to use.

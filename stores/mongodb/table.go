@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/storekit"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // table is all that an outbox and an inbox have in common.

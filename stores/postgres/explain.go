@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/storekit"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 const rowSecurityRemedy = "row-level security would hide rows from this role; give it BYPASSRLS, or turn row-level security off on the outbox's tables"

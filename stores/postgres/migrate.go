@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/evtoutbox/outbox/internal/storekit"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // formatVersion is the number of migrations that this release knows.

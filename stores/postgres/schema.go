@@ -4,7 +4,7 @@ import (
 	"embed"
 	"strings"
 
-	"github.com/evtoutbox/outbox/internal/storekit"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 //go:embed migrations

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/storekit"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // isOwnedSQL fences a settle: ?1 is the message's seq and ?2 the claim's token.

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/storekit"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // SQLTx is a database/sql transaction, such as a *sql.Tx or a *sqlx.Tx. Commit

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/storekit"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 var listColumns = strings.Replace(messageColumns, "CAST(payload AS BLOB)", "NULL", 1) + "," + stateColumns

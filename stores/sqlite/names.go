@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/storekit"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // reservedName matches what SQLite keeps for itself, and the tables that would hide,

@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/storekit"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // byIDsSQL is a FROM clause for the messages whose IDs are in the JSON list ?1.

@@ -7,11 +7,11 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // secretFilter masks whatever may be a credential, for a reply that echoes the request.
-func (c Config) secretFilter(endpoint *url.URL) *secret.Filter {
+func (c Config) secretFilter(endpoint *url.URL) *redact.Filter {
 	// A path is mostly names, such as "orders", which an error is easier to read with.
 	names := append(strings.Split(endpoint.Path, "/"), endpoint.Path, endpoint.RawQuery)
 	credentials := loginSecrets(endpoint.User)
@@ -29,7 +29,7 @@ func (c Config) secretFilter(endpoint *url.URL) *secret.Filter {
 		credentials = append(credentials, signing, string(key))
 	}
 
-	filter := new(secret.Filter)
+	filter := new(redact.Filter)
 	filter.Add(names...)
 	filter.AddEvenWords(credentials...)
 	return filter
@@ -37,8 +37,8 @@ func (c Config) secretFilter(endpoint *url.URL) *secret.Filter {
 
 // addedSecrets masks what the client itself put in a request, as an OAuth client or a
 // cookie jar does.
-func addedSecrets(sent *http.Request, given http.Header) *secret.Filter {
-	filter := new(secret.Filter)
+func addedSecrets(sent *http.Request, given http.Header) *redact.Filter {
+	filter := new(redact.Filter)
 	if sent == nil { // A RoundTripper need not say.
 		return filter
 	}

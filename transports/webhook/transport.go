@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // Transport posts messages to one endpoint. It is an [evtoutbox.Transport].
@@ -26,7 +26,7 @@ type Transport struct {
 	keys        signingKeys
 	fixedHeader http.Header
 	contentType string
-	secrets     *secret.Filter
+	secrets     *redact.Filter
 	limit       limit
 }
 

@@ -1,6 +1,7 @@
 package storekit
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -21,6 +22,16 @@ type Format struct {
 
 	// OldestCompatible is the lowest version whose code can still use it.
 	OldestCompatible int
+}
+
+// Formatted is a store that reports the format of its table.
+type Formatted interface {
+	// Format only reads, and needs none of a relay's privileges. It returns what the table
+	// records, of whichever kind, or the zero value if the table has not been set up.
+	Format(ctx context.Context) (Format, error)
+
+	// LatestFormat is the version that the store's Migrate brings a table to.
+	LatestFormat() int
 }
 
 // CheckMigratable refuses the wrong kind, and a format that has left behind the

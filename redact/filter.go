@@ -1,7 +1,7 @@
-// Package secret keeps passwords and tokens out of text. It is the second line
+// Package redact keeps passwords and tokens out of text. It is the second line
 // of defence, against servers and drivers that repeat what they were given. The
 // first is never to put a secret in a message.
-package secret
+package redact
 
 import (
 	"cmp"

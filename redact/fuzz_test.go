@@ -1,4 +1,4 @@
-package secret_test
+package redact_test
 
 import (
 	"log/slog"
@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 // marker is in each secret and nowhere else, so any of it in the output is a leak.
@@ -25,7 +25,7 @@ func FuzzFilter(f *testing.F) {
 			t.Skip("the text could hold the marker itself")
 		}
 		password := head + marker + tail
-		var told, untold secret.Filter
+		var told, untold redact.Filter
 		told.Add(password)
 		assert.NotContains(t, told.Text(before+password+after), marker)
 

@@ -1,13 +1,15 @@
 package storekit
 
 import (
-	"fmt"
+	"context"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
-// Table is what the outbox and the inbox of every database can do.
+// Table is every ability that an outbox and an inbox share. Assign a store to it, or
+// to [Outbox] or [Inbox], to have the compiler say what is missing.
 type Table interface {
 	evtoutbox.Store
 	evtoutbox.Listener
@@ -33,7 +35,10 @@ type Inbox[Tx any] interface {
 // NotNegative checks a setting whose zero is the default.
 func NotNegative[T int | time.Duration](field string, value T) error {
 	if value < 0 {
-		return fmt.Errorf("%w: %s is %v; make it positive, or zero for the default", evtoutbox.ErrSetup, field, value)
+		return evtoutbox.BadSetting(field, "is %v; make it positive, or zero for the default", value)
 	}
 	return nil
 }
+
+// Sleep reports whether the time passed before the context ended.
+func Sleep(ctx context.Context, duration time.Duration) bool { return sleep.For(ctx, duration) }

@@ -1,4 +1,4 @@
-package secret_test
+package redact_test
 
 import (
 	"encoding/base64"
@@ -14,7 +14,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 func each[T any](format string, units []T) (text string) {
@@ -47,7 +47,7 @@ var escapings = map[string]func(string) string{
 
 func TestASecretIsMaskedUnderAnyTwoEscapings(t *testing.T) {
 	for _, password := range []string{`a/b"c<1`, `é/😀 &\n%41`, "tok/en+with=all&the/rest"} {
-		var filter secret.Filter
+		var filter redact.Filter
 		filter.Add(password)
 		for innerName, inner := range escapings {
 			for outerName, outer := range escapings {
@@ -59,7 +59,7 @@ func TestASecretIsMaskedUnderAnyTwoEscapings(t *testing.T) {
 
 func TestASecretIsMaskedInOtherEncodings(t *testing.T) {
 	const password = "a b/c?>>~1"
-	var filter secret.Filter
+	var filter redact.Filter
 	filter.Add(password)
 	for _, spelling := range []string{url.QueryEscape(password), hex.EncodeToString([]byte(password)), each("%c\x00", []byte(password))} {
 		assert.Equal(t, "***", filter.Text(spelling))
@@ -74,25 +74,25 @@ func TestASecretIsMaskedInOtherEncodings(t *testing.T) {
 
 func TestALongPartOfASecretIsMasked(t *testing.T) {
 	const token = "sk_live_4eC39HqLyjWDarjtT1zdp7dc"
-	var filter secret.Filter
+	var filter redact.Filter
 	filter.Add(token)
 	assert.Equal(t, "***... ***, ***", filter.Text(token[:14]+"... "+token[10:]+", "+strings.ToUpper(token)))
 	assert.Equal(t, "use sk_live_ keys", filter.Text("use sk_live_ keys"))
 }
 
 func TestALoginInAnEscapedURLIsMasked(t *testing.T) {
-	assert.Equal(t, `amqp:\/\/***@broker\/`, new(secret.Filter).Text(`amqp:\/\/guest:hunter2@broker\/`))
+	assert.Equal(t, `amqp:\/\/***@broker\/`, new(redact.Filter).Text(`amqp:\/\/guest:hunter2@broker\/`))
 }
 
 func TestTextWithNoSecretIsLeftAlone(t *testing.T) {
 	const text = "100% of \\\"a&amp;b\\\" at C:\\new\\u00e9 %2F \xff shop--table.db"
-	var filter secret.Filter
+	var filter redact.Filter
 	filter.Add("hunter2")
 	assert.Equal(t, text, filter.Text(text))
 }
 
 func TestRotatedSecretsStayMasked(t *testing.T) {
-	var filter secret.Filter
+	var filter redact.Filter
 	token := func(i int) string { return strings.Repeat(fmt.Sprintf("T%03d", i), 1024) }
 	filter.Add("first/secret")
 	for i := range 12 {

@@ -1,4 +1,4 @@
-package secret_test
+package redact_test
 
 import (
 	"errors"
@@ -10,11 +10,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/secret"
+	"github.com/evtoutbox/outbox/redact"
 )
 
 func ExampleFilter() {
-	var filter secret.Filter
+	var filter redact.Filter
 	filter.Add("", "a", "localhost", "hunter2", "hunter2-twice")
 	fmt.Println(filter.Text("a hunter2-twice at amqp://guest:p@ss@localhost/"))
 	// Output: a *** at amqp://***@localhost/
@@ -22,7 +22,7 @@ func ExampleFilter() {
 
 func TestASecretIsMaskedAsALogQuotesIt(t *testing.T) {
 	var (
-		filter secret.Filter
+		filter redact.Filter
 		log    strings.Builder
 	)
 	filter.Add(`open"sesame\`)
@@ -31,7 +31,7 @@ func TestASecretIsMaskedAsALogQuotesIt(t *testing.T) {
 }
 
 func TestAMaskedErrorKeepsItsClass(t *testing.T) {
-	var filter secret.Filter
+	var filter redact.Filter
 	filter.Add("hunter2")
 	err := filter.Error(evtoutbox.Permanent(errors.New("hunter2 is wrong")))
 	require.EqualError(t, err, "*** is wrong")
