@@ -15,7 +15,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/storekit"
 )
 
@@ -80,7 +79,7 @@ func rerunConflicts(ctx context.Context, transaction func() error) error {
 			return err
 		}
 		// Without a random pause, the same transactions would meet again.
-		if !sleep.For(ctx, rand.N(min(time.Duration(run*run)*time.Millisecond, longestPause))) { //nolint:gosec // It need not be unpredictable.
+		if !storekit.Sleep(ctx, rand.N(min(time.Duration(run*run)*time.Millisecond, longestPause))) { //nolint:gosec // It need not be unpredictable.
 			return err
 		}
 	}

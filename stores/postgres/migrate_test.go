@@ -14,6 +14,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/storekit"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -71,9 +72,26 @@ func TestOutboxesWithAwkwardNamesNeverMeet(t *testing.T) {
 		"Retention is -1ns":     {Retention: -1},
 	} {
 		_, err := postgres.New(pool, cfg)
-		require.ErrorIs(t, err, evtoutbox.ErrSetup)
+		var setting *evtoutbox.SettingError
+		require.ErrorAs(t, err, &setting)
 		require.ErrorContains(t, err, want)
 	}
+}
+
+func TestFormatIsWhatTheTableRecords(t *testing.T) {
+	pool := connect(t, testkit.Postgres(t))
+	outbox, err := postgres.New(pool, postgres.Config{Table: "inbox"})
+	require.NoError(t, err)
+	format, err := outbox.Format(t.Context())
+	require.NoError(t, err)
+	assert.Zero(t, format)
+
+	inbox, err := postgres.NewInbox(pool, postgres.InboxConfig{})
+	require.NoError(t, err)
+	require.NoError(t, inbox.Migrate(t.Context()))
+	format, err = outbox.Format(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, storekit.Format{Kind: storekit.KindInbox, Version: inbox.LatestFormat(), OldestCompatible: 1}, format)
 }
 
 func TestResilientCheckTellsAMistakeFromAnOutage(t *testing.T) {

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"cmp"
-	"fmt"
 	"regexp"
 	"strings"
 	"sync"
@@ -88,11 +87,11 @@ func newNames(kind string, cfg Config) (*names, error) {
 func checkName(field, name string, maxBytes int) error {
 	switch {
 	case len(name) > maxBytes:
-		return fmt.Errorf("%w: %s is %d bytes long; the limit is %d", evtoutbox.ErrSetup, field, len(name), maxBytes)
+		return evtoutbox.BadSetting(field, "is %d bytes long; the limit is %d", len(name), maxBytes)
 	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
-		return fmt.Errorf("%w: %s %q must be UTF-8 with no control characters", evtoutbox.ErrSetup, field, name)
+		return evtoutbox.BadSetting(field, "%q must be UTF-8 with no control characters", name)
 	case strings.Contains(name, "$body"):
-		return fmt.Errorf("%w: %s %q must not contain $body, which quotes the functions that name it", evtoutbox.ErrSetup, field, name)
+		return evtoutbox.BadSetting(field, "%q must not contain $body, which quotes the functions that name it", name)
 	}
 	return nil
 }

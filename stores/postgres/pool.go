@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/puddle/v2"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // A connection that a firewall has forgotten never answers, and by default a dial
@@ -111,7 +111,7 @@ func (c *connections) dropDead(ctx context.Context) {
 // awaitSpare dials until it succeeds or the context ends. There is room for one
 // spare, and one more for each place in the pool that is only dialling.
 func (c *connections) awaitSpare(ctx context.Context) (connection, bool) {
-	for again := true; again; again = sleep.For(ctx, spareRetryPause) {
+	for again := true; again; again = storekit.Sleep(ctx, spareRetryPause) {
 		if c.spares.Load() > c.pool.Stat().ConstructingConns() {
 			continue
 		}
@@ -119,7 +119,7 @@ func (c *connections) awaitSpare(ctx context.Context) (connection, bool) {
 		if err == nil {
 			return spare, true
 		}
-		if !errors.Is(err, context.DeadlineExceeded) && !sleep.For(ctx, acquireOverdue) {
+		if !errors.Is(err, context.DeadlineExceeded) && !storekit.Sleep(ctx, acquireOverdue) {
 			break // A server that refuses is not asked twenty times a second.
 		}
 	}

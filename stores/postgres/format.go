@@ -58,15 +58,36 @@ func (s *table) inspect(ctx context.Context, tx pgx.Tx) (installation, error) {
 		return found, fmt.Errorf("%w: %s exists but %s does not; restore it, or drop %s, %s and %s and migrate again",
 			evtoutbox.ErrSetup, format, table, format, s.names.qualified("_claims"), s.names.qualified("_paused"))
 	}
+	found.format, err = s.readFormat(ctx, tx)
+	return found, err
+}
+
+func (s *table) readFormat(ctx context.Context, tx pgx.Tx) (storekit.Format, error) {
 	rows, _ := tx.Query(ctx, s.names.sql(readFormatSQL))
 	formats, err := pgx.CollectRows(rows, pgx.RowToStructByPos[storekit.Format])
 	if err != nil {
-		return found, err
+		return storekit.Format{}, err
 	}
 	if len(formats) != 1 {
-		return found, fmt.Errorf("%w: %s has %d rows, as after a schema-only restore; give it the one row that `evtoutbox migrate --print` shows",
-			evtoutbox.ErrSetup, format, len(formats))
+		return storekit.Format{}, fmt.Errorf("%w: %s has %d rows, as after a schema-only restore; give it the one row that `evtoutbox migrate --print` shows",
+			evtoutbox.ErrSetup, s.names.qualified("_format"), len(formats))
 	}
-	found.format = formats[0]
-	return found, nil
+	return formats[0], nil
 }
+
+var _ storekit.Formatted = (*table)(nil)
+
+// Format implements [storekit.Formatted].
+func (s *table) Format(ctx context.Context) (format storekit.Format, err error) {
+	err = s.converse(ctx, questionPinsSQL, func(tx pgx.Tx) (err error) {
+		var exists bool
+		if err = tx.QueryRow(ctx, "SELECT to_regclass($1::text) IS NOT NULL", s.names.qualified("_format")).Scan(&exists); exists {
+			format, err = s.readFormat(ctx, tx)
+		}
+		return err
+	})
+	return format, err
+}
+
+// LatestFormat implements [storekit.Formatted].
+func (s *table) LatestFormat() int { return formatVersion }
