@@ -14,7 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 const (
@@ -117,7 +117,7 @@ func (s *table) awaitTurn(ctx context.Context, within budget) (endTurn func(), o
 // standBack follows a lost race that took so long. Relays that try again at once
 // stay in step, and do each other's work over and over.
 func standBack(ctx context.Context, took time.Duration) {
-	sleep.For(ctx, rand.N(min(2*took, time.Second/4)+1)) //nolint:gosec // Jitter need not be unpredictable.
+	storekit.Sleep(ctx, rand.N(min(2*took, time.Second/4)+1)) //nolint:gosec // Jitter need not be unpredictable.
 }
 
 // choose returns the messages that a claim should try to take, best first.

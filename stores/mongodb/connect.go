@@ -23,7 +23,7 @@ import (
 // URL's client certificate anew.
 //
 // The options override those defaults, and what the URL says overrides both. An
-// error wraps [evtoutbox.ErrSetup], unless the lookup of a mongodb+srv:// name failed.
+// error is an [evtoutbox.SettingError], unless the lookup of a mongodb+srv:// name failed.
 func Connect(url string, opts ...*options.ClientOptions) (*mongo.Client, error) {
 	defaults := options.Client().SetWriteConcern(journaledMajority()).
 		SetConnectTimeout(3 * time.Second).SetServerSelectionTimeout(5 * time.Second).SetHeartbeatInterval(time.Second)
@@ -79,5 +79,5 @@ func explainURL(url string, err error) error {
 			}
 		}
 	}
-	return fmt.Errorf("%w: the MongoDB URL is not valid: %w; %s", evtoutbox.ErrSetup, err, remedy)
+	return evtoutbox.BadSetting("URL", "is not a valid MongoDB URL: %v; %s", err, remedy)
 }

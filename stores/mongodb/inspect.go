@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -38,14 +37,7 @@ func (s *table) inspect(ctx context.Context) (found installation, err error) {
 		return found, fmt.Errorf("%w: the server is older than MongoDB 7.0; upgrade it", evtoutbox.ErrSetup)
 	}
 	// The format is read first and written last, so what it records is there.
-	format, err := s.format.FindOne(ctx, doc("_id", formatID)).Raw()
-	if err == nil {
-		found.format = storekit.Format{
-			Kind:             text(format.Lookup("kind")),
-			Version:          count(format.Lookup("version")),
-			OldestCompatible: count(format.Lookup("oldest_compatible")),
-		}
-	} else if !errors.Is(err, mongo.ErrNoDocuments) {
+	if found.format, err = s.Format(ctx); err != nil {
 		return found, err
 	}
 	if err := s.inspectCollections(ctx, &found); err != nil || !found.exists {

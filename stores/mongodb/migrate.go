@@ -59,6 +59,18 @@ func (m migration) script() (string, error) {
 	return strings.Join(statements, "\n"), failure
 }
 
+// Format implements [storekit.Formatted].
+func (s *table) Format(ctx context.Context) (storekit.Format, error) {
+	stored, err := s.format.FindOne(withoutSession(ctx), doc("_id", formatID)).Raw()
+	if err != nil && !errors.Is(err, mongo.ErrNoDocuments) {
+		return storekit.Format{}, s.explain(err)
+	}
+	return storekit.Format{Kind: text(stored.Lookup("kind")), Version: count(stored.Lookup("version")), OldestCompatible: count(stored.Lookup("oldest_compatible"))}, nil
+}
+
+// LatestFormat implements [storekit.Formatted].
+func (*table) LatestFormat() int { return formatVersion }
+
 // Migrate creates the collections, or brings them up to this release's format. It keeps
 // messages that were enqueued before it first ran, and puts back an index or
 // validator that has been dropped. After a move, it puts the messages in order.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/storekit"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -20,6 +21,28 @@ func wantSetupError(t *testing.T, err error, text string) {
 	t.Helper()
 	require.ErrorIs(t, err, evtoutbox.ErrSetup)
 	require.ErrorContains(t, err, text)
+}
+
+func wantBadSetting(t *testing.T, err error, field string) {
+	t.Helper()
+	var bad *evtoutbox.SettingError
+	require.ErrorAs(t, err, &bad)
+	assert.Equal(t, field, bad.Field)
+}
+
+func TestFormatIsWhatTheCollectionRecords(t *testing.T) {
+	t.Parallel()
+	o := unmigrated(t, connect(t, testkit.MongoDB(t)), mongodb.Config{})
+	format, err := o.Format(t.Context())
+	require.NoError(t, err)
+	assert.Zero(t, format)
+
+	in, err := mongodb.NewInbox(o.db, mongodb.InboxConfig{Collection: "outbox"})
+	require.NoError(t, err)
+	require.NoError(t, in.Migrate(t.Context()))
+	format, err = o.Format(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, storekit.Format{Kind: storekit.KindInbox, Version: o.LatestFormat(), OldestCompatible: 1}, format)
 }
 
 func TestMigrateFromManyClientsAtOnce(t *testing.T) {
@@ -132,12 +155,17 @@ func TestResilientNamesEachMistake(t *testing.T) {
 	t.Run("names", func(t *testing.T) {
 		for _, name := range []string{"a$b", "system.x", ".a", "outbox.claims", "outbox.format", "a\x00", strings.Repeat("x", 200)} {
 			_, err := mongodb.NewProducer("shop", mongodb.Config{Collection: name})
-			wantSetupError(t, err, "Collection")
+			wantBadSetting(t, err, "Collection")
 		}
 		for _, name := range []string{"", "a.b", "admin"} {
 			_, err := mongodb.NewProducer(name, mongodb.Config{})
-			wantSetupError(t, err, "database")
+			wantBadSetting(t, err, "database")
 		}
+		db := connect(t, testkit.MongoDB(t))
+		_, err := mongodb.New(db, mongodb.Config{Retention: -1})
+		wantBadSetting(t, err, "Retention")
+		_, err = mongodb.NewInbox(db, mongodb.InboxConfig{MaxHandlers: -1})
+		wantBadSetting(t, err, "MaxHandlers")
 	})
 }
 

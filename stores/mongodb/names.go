@@ -54,10 +54,10 @@ func collectionName(kind string, cfg Config) (string, error) {
 	}
 	switch {
 	case strings.HasPrefix(name, ".") || strings.HasPrefix(name+".", "system."):
-		return "", fmt.Errorf("%w: Collection %q is a name that MongoDB reserves; choose another", evtoutbox.ErrSetup, name)
+		return "", evtoutbox.BadSetting("Collection", "%q is a name that MongoDB reserves; choose another", name)
 	case strings.HasSuffix(name, claimsSuffix) || strings.HasSuffix(name, pausedSuffix) || strings.HasSuffix(name, formatSuffix):
-		return "", fmt.Errorf("%w: Collection %q could belong to another outbox; choose a name that does not end in %q, %q or %q",
-			evtoutbox.ErrSetup, name, claimsSuffix, pausedSuffix, formatSuffix)
+		return "", evtoutbox.BadSetting("Collection", "%q could belong to another outbox; choose a name that does not end in %q, %q or %q",
+			name, claimsSuffix, pausedSuffix, formatSuffix)
 	}
 	return name, nil
 }
@@ -65,21 +65,21 @@ func collectionName(kind string, cfg Config) (string, error) {
 func checkDatabaseName(name string) error {
 	switch name {
 	case "":
-		return fmt.Errorf("%w: the database has no name; give one, as in mongodb://HOST/DATABASE", evtoutbox.ErrSetup)
+		return evtoutbox.BadSetting("database", "has no name; give one, as in mongodb://HOST/DATABASE")
 	case "admin", "config", "local":
-		return fmt.Errorf("%w: the database %q is MongoDB's own; use your application's", evtoutbox.ErrSetup, name)
+		return evtoutbox.BadSetting("database", "%q is MongoDB's own; use your application's", name)
 	}
-	return checkName("the database name", name, maxDatabaseBytes, `/\. "$`)
+	return checkName("database", name, maxDatabaseBytes, `/\. "$`)
 }
 
 func checkName(field, name string, maxBytes int, forbidden string) error {
 	switch {
 	case len(name) > maxBytes:
-		return fmt.Errorf("%w: %s is %d bytes long; the limit is %d", evtoutbox.ErrSetup, field, len(name), maxBytes)
+		return evtoutbox.BadSetting(field, "is %d bytes long; the limit is %d", len(name), maxBytes)
 	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
-		return fmt.Errorf("%w: %s %q must be UTF-8 with no control characters", evtoutbox.ErrSetup, field, name)
+		return evtoutbox.BadSetting(field, "%q must be UTF-8 with no control characters", name)
 	case strings.ContainsAny(name, forbidden):
-		return fmt.Errorf("%w: %s %q must contain none of %#q", evtoutbox.ErrSetup, field, name, forbidden)
+		return evtoutbox.BadSetting(field, "%q must contain none of %#q", name, forbidden)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -57,9 +56,11 @@ type table struct {
 	clockGoodUntil atomic.Pointer[time.Time]
 }
 
+var _ storekit.Formatted = (*table)(nil)
+
 func newTable(db *mongo.Database, kind string, cfg Config) (*table, error) {
 	if db == nil {
-		return nil, fmt.Errorf("%w: the database is nil; only NewProducer works without one", evtoutbox.ErrSetup)
+		return nil, evtoutbox.BadSetting("database", "is nil; only NewProducer works without one")
 	}
 	if err := storekit.NotNegative("Retention", cfg.Retention); err != nil {
 		return nil, err
