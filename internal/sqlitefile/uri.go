@@ -1,5 +1,4 @@
-// Package sqlitefile deals with a SQLite database as a file: it names the file to the
-// driver, and notices when the file is replaced.
+// Package sqlitefile names a SQLite file to the driver, for the binary.
 package sqlitefile
 
 import (

@@ -7,7 +7,7 @@ import (
 
 	modernc "modernc.org/sqlite"
 
-	"github.com/evtoutbox/outbox/internal/sqlitefile"
+	"github.com/evtoutbox/outbox/stores/sqlite/internal/sqlitefile"
 )
 
 // file is what a table learns about its database from its first connection.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/sqlitefile"
 	"github.com/evtoutbox/outbox/storekit"
+	"github.com/evtoutbox/outbox/stores/sqlite/internal/sqlitefile"
 )
 
 // SQLite may roll a transaction back by itself, unknown to database/sql. The

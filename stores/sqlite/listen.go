@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/sleep"
-	"github.com/evtoutbox/outbox/internal/sqlitefile"
+	"github.com/evtoutbox/outbox/storekit"
+	"github.com/evtoutbox/outbox/stores/sqlite/internal/sqlitefile"
 )
 
 // listenInterval is the longest that a commit goes unnoticed.
@@ -40,7 +40,7 @@ func (s *table) Listen(ctx context.Context, wake func()) error {
 				seen = last
 				wake()
 			}
-			sleep.For(ctx, listenInterval)
+			storekit.Sleep(ctx, listenInterval)
 			err = ctx.Err()
 		}
 		if err != nil {

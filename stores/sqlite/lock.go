@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // lockTimeout is how long a call waits for another writer.
@@ -53,7 +53,7 @@ func (db *session) awaitLock(ctx context.Context, try func() error) error {
 	// Only refusals count as waiting: a busy machine is no sign of other relays.
 	began, waited, durable := time.Now(), time.Duration(0), false
 	err = whileLocked(ctx, func() error {
-		if !sleep.For(ctx, time.Until(nextTurn(time.Now(), waited))) {
+		if !storekit.Sleep(ctx, time.Until(nextTurn(time.Now(), waited))) {
 			return ctx.Err()
 		}
 		var err error
@@ -137,7 +137,7 @@ func whileLocked(ctx context.Context, try func() error) error {
 			return fmt.Errorf("%w; another connection has kept a transaction open for over %s", err, lockTimeout)
 		}
 		pause := time.Millisecond + waited/500
-		if !sleep.For(ctx, pause/2+rand.N(pause)) {
+		if !storekit.Sleep(ctx, pause/2+rand.N(pause)) {
 			return ctx.Err()
 		}
 	}

@@ -113,27 +113,45 @@ SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = ?1 COLLATE NOCASE),
 	readFormatSQL = "SELECT kind, version, oldest_compatible FROM {format}"
 )
 
-// inspect returns the zero format if the outbox does not exist.
-func (s *table) inspect(db *session) (found storekit.Format, err error) {
-	var hasTable, hasFormat bool
-	table, format := s.names.quoted(""), s.names.quoted("_format")
-	switch err := db.query(inspectSQL, []any{s.names.table}, []any{&hasTable, &hasFormat}, nil); {
-	case err != nil || !hasTable && !hasFormat:
-		return found, err
-	case !hasFormat:
-		return found, fmt.Errorf("%w: the table %s exists but was not made by evtoutbox; choose another table name", evtoutbox.ErrSetup, table)
-	case !hasTable:
-		return found, fmt.Errorf("%w: %s exists but %s does not; restore it, or drop %s, %s and %s and migrate again",
-			evtoutbox.ErrSetup, format, table, format, s.names.quoted("_claims"), s.names.quoted("_paused"))
+// LatestFormat implements [storekit.Formatted].
+func (s *table) LatestFormat() int { return formatVersion }
+
+// Format implements [storekit.Formatted].
+func (s *table) Format(ctx context.Context) (format storekit.Format, err error) {
+	err = s.read(ctx, func(db *session) (err error) {
+		format, _, err = s.readFormat(db)
+		return err
+	})
+	return format, err
+}
+
+// readFormat returns the zero format if none is recorded, and says whether the messages' table exists.
+func (s *table) readFormat(db *session) (found storekit.Format, hasTable bool, err error) {
+	hasFormat, rows := false, 0
+	if err := db.query(inspectSQL, []any{s.names.table}, []any{&hasTable, &hasFormat}, nil); err != nil || !hasFormat {
+		return found, hasTable, err
 	}
-	rows := 0
 	err = db.query(readFormatSQL, nil, []any{&found.Kind, &found.Version, &found.OldestCompatible}, func() error {
 		rows++
 		return nil
 	})
 	if err == nil && rows != 1 {
 		err = fmt.Errorf("%w: %s has %d rows, as after a schema-only restore; give it the one row that `evtoutbox migrate --print` shows",
-			evtoutbox.ErrSetup, format, rows)
+			evtoutbox.ErrSetup, s.names.quoted("_format"), rows)
 	}
-	return found, err
+	return found, hasTable, err
+}
+
+// inspect is readFormat, but refuses either table without the other.
+func (s *table) inspect(db *session) (storekit.Format, error) {
+	found, hasTable, err := s.readFormat(db)
+	table, format := s.names.quoted(""), s.names.quoted("_format")
+	switch hasFormat := found != (storekit.Format{}); {
+	case err != nil || hasTable == hasFormat:
+		return found, err
+	case hasTable:
+		return found, fmt.Errorf("%w: the table %s exists but was not made by evtoutbox; choose another table name", evtoutbox.ErrSetup, table)
+	}
+	return found, fmt.Errorf("%w: %s exists but %s does not; restore it, or drop %s, %s and %s and migrate again",
+		evtoutbox.ErrSetup, format, table, format, s.names.quoted("_claims"), s.names.quoted("_paused"))
 }

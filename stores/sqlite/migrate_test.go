@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 	"github.com/evtoutbox/outbox/stores/sqlite"
 )
 
@@ -62,6 +63,24 @@ func TestResilientFormat1TakesMessagesButAsksForMigrateToDeliver(t *testing.T) {
 		require.NoError(t, table.Check(ctx))
 	}
 	require.Equal(t, "2 1", scalar[string](t, db, "SELECT version || ' ' || oldest_compatible FROM outbox_format"))
+}
+
+func TestFormatIsReportedWhateverItsKind(t *testing.T) {
+	t.Parallel()
+	_, db := openFormat1(t)
+	execute(t, db, "CREATE TABLE orders (id INTEGER)")
+	inbox := migratedInbox(t, db, sqlite.InboxConfig{})
+	for table, want := range map[string]storekit.Format{
+		"outbox": {Kind: storekit.KindOutbox, Version: 1, OldestCompatible: 1},
+		"inbox":  {Kind: storekit.KindInbox, Version: inbox.LatestFormat(), OldestCompatible: 1},
+		"orders": {}, "missing": {},
+	} {
+		store, err := sqlite.New(db, sqlite.Config{Table: table})
+		require.NoError(t, err)
+		format, err := store.Format(t.Context())
+		require.NoError(t, err, table)
+		require.Equal(t, want, format, table)
+	}
 }
 
 func TestResilientWithoutMigrating(t *testing.T) {

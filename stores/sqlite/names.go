@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"cmp"
-	"fmt"
 	"regexp"
 	"strings"
 	"sync"
@@ -30,9 +29,9 @@ func newNames(kind string, cfg Config) (*names, error) {
 	n := &names{kind: kind, table: cmp.Or(cfg.Table, kind)}
 	switch {
 	case !utf8.ValidString(n.table) || strings.ContainsFunc(n.table, unicode.IsControl):
-		return nil, fmt.Errorf("%w: Table %q must be UTF-8 with no control characters", evtoutbox.ErrSetup, n.table)
+		return nil, evtoutbox.BadSetting("Table", "%q must be UTF-8 with no control characters", n.table)
 	case reservedName.MatchString(n.table):
-		return nil, fmt.Errorf("%w: Table %q is reserved by SQLite or by the store's queries; choose another name", evtoutbox.ErrSetup, n.table)
+		return nil, evtoutbox.BadSetting("Table", "%q is reserved by SQLite or by the store's queries; choose another name", n.table)
 	}
 	pairs := []string{
 		"{guard}", n.quoted("_guard"),

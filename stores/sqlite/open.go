@@ -13,7 +13,7 @@ import (
 	modernc "modernc.org/sqlite"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/sqlitefile"
+	"github.com/evtoutbox/outbox/stores/sqlite/internal/sqlitefile"
 )
 
 // Open opens the database file at path, creating it if need be, for a service

@@ -27,6 +27,8 @@ type table struct {
 	sweptID              atomic.Pointer[any]
 }
 
+var _ storekit.Formatted = (*table)(nil)
+
 func newTable(db *sql.DB, kind string, cfg Config) (*table, error) {
 	if db == nil {
 		return nil, fmt.Errorf("%w: the database is nil; only NewProducer works without one", evtoutbox.ErrSetup)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 const (
@@ -60,7 +60,7 @@ func (t *turns) take(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if !sleep.For(ctx, time.Until(t.restUntil)) {
+	if !storekit.Sleep(ctx, time.Until(t.restUntil)) {
 		<-t.taken
 		return ctx.Err()
 	}
