@@ -30,7 +30,7 @@ const (
 //   - Priority fits an int16, and DeliverAfter lies in the years 1 to 9999.
 //   - The whole message holds 8 MiB. [EnqueueConfig] sets a lower limit.
 //
-// The error wraps [ErrInvalidMessage] and names the field.
+// The error is an [InvalidMessageError], which names the field.
 func (m Message) Validate() error {
 	switch {
 	case m.ID == "":
@@ -109,6 +109,23 @@ func isToken(name string) bool {
 	})
 }
 
+// InvalidMessageError is an [ErrInvalidMessage] that one field of a [Message] is to blame for.
+type InvalidMessageError struct {
+	// Field is the name of the field, as in "Topic".
+	Field string
+
+	// Problem reads on from that name: "is required". It quotes no header's value.
+	Problem string
+}
+
+// Error names the field, and says what is wrong with it.
+func (e *InvalidMessageError) Error() string {
+	return fmt.Sprintf("%v: %s %s", ErrInvalidMessage, e.Field, e.Problem)
+}
+
+// Unwrap returns [ErrInvalidMessage].
+func (e *InvalidMessageError) Unwrap() error { return ErrInvalidMessage }
+
 func invalid(field, format string, args ...any) error {
-	return fmt.Errorf("%w: %s %s", ErrInvalidMessage, field, fmt.Sprintf(format, args...))
+	return &InvalidMessageError{Field: field, Problem: fmt.Sprintf(format, args...)}
 }

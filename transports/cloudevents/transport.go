@@ -45,22 +45,22 @@ func New(next evtoutbox.Transport, cfg Config) (*Transport, error) {
 	cfg.ContentType = cmp.Or(cfg.ContentType, "application/json")
 	spelling, known := cfg.Binding.spelling()
 	_, sourceErr := url.Parse(cfg.Source)
-	var fault string
+	var err error
 	switch {
 	case next == nil:
-		fault = "the transport to wrap is nil; pass one"
+		err = fmt.Errorf("%w: the transport to wrap is nil; pass one", evtoutbox.ErrSetup)
 	case !known:
-		fault = fmt.Sprintf("Binding is %.64q; use %q, %q, %q or %q, to match the wrapped transport", cfg.Binding, HTTP, NATS, Kafka, AMQP)
+		err = evtoutbox.BadSetting("Binding", "is %.64q; use %q, %q, %q or %q, to match the wrapped transport", cfg.Binding, HTTP, NATS, Kafka, AMQP)
 	case cfg.Source == "" || sourceErr != nil || !isText(cfg.Source) || strings.Contains(cfg.Source, " "):
-		fault = fmt.Sprintf(`Source is %.64q; make it a URI reference such as "/shop/orders"`, cfg.Source)
+		err = evtoutbox.BadSetting("Source", `is %.64q; make it a URI reference such as "/shop/orders"`, cfg.Source)
 	case !isText(cfg.TypePrefix + "topic"):
-		fault = fmt.Sprintf(`TypePrefix is %.64q; make it plain text such as "com.example."`, cfg.TypePrefix)
+		err = evtoutbox.BadSetting("TypePrefix", `is %.64q; make it plain text such as "com.example."`, cfg.TypePrefix)
 	case !isDataType(cfg.ContentType):
-		fault = fmt.Sprintf("ContentType is %.64q; make it the media type of the payload", cfg.ContentType)
+		err = evtoutbox.BadSetting("ContentType", "is %.64q; make it the media type of the payload", cfg.ContentType)
 	default:
 		return &Transport{next: next, cfg: cfg, spelling: spelling}, nil
 	}
-	return nil, fmt.Errorf("cloudevents: %w: %s", evtoutbox.ErrSetup, fault)
+	return nil, fmt.Errorf("cloudevents: %w", err)
 }
 
 // Unwrap returns the wrapped transport.

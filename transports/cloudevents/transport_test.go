@@ -2,6 +2,7 @@ package cloudevents_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 	"time"
 
@@ -101,7 +102,7 @@ func TestNewRefusesBadSetup(t *testing.T) {
 		"ContentType":     {Binding: cloudevents.HTTP, Source: "/shop", ContentType: "a b"},
 	} {
 		_, err := cloudevents.New(&recorder{}, cfg)
-		transporttest.RequireSetup(t, err, says)
+		transporttest.RequireBadSetting(t, err, strings.Fields(says)[0], says)
 	}
 	_, err := cloudevents.New(nil, cloudevents.Config{Binding: cloudevents.HTTP, Source: "/shop"})
 	transporttest.RequireSetup(t, err, "nil")

@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 // Config holds the options of a [Transport]. The zero value is ready to use.
@@ -19,17 +21,18 @@ type Config struct {
 	KeyHeader string
 }
 
-// setupFault says why a client or config could reorder or strand messages.
-func setupFault(client *kgo.Client, cfg Config) string {
+// checkSetup refuses a client or config that could reorder or strand messages.
+func checkSetup(client *kgo.Client, cfg Config) error {
 	if client == nil {
-		return nilClient
+		return fmt.Errorf("%w: %s", evtoutbox.ErrSetup, nilClient)
 	}
 	if fault := topicFault(cfg.TopicPrefix + "topic"); fault != "" {
-		return fmt.Sprintf("TopicPrefix %.64q %s", cfg.TopicPrefix, fault)
+		return evtoutbox.BadSetting("TopicPrefix", "%.64q %s", cfg.TopicPrefix, fault)
 	}
 	partitioner, _ := client.OptValue(kgo.RecordPartitioner).(kgo.Partitioner)
 	if partitioner != nil && !partitioner.ForTopic("topic").RequiresConsistency(&kgo.Record{Key: []byte("key")}) {
-		return "the client's partitioner spreads a key over partitions, which loses its order; remove kgo.RecordPartitioner, or use one that hashes keys"
+		return fmt.Errorf("%w: the client's partitioner spreads a key over partitions, which loses its order; "+
+			"remove kgo.RecordPartitioner, or use one that hashes keys", evtoutbox.ErrSetup)
 	}
-	return ""
+	return nil
 }

@@ -33,8 +33,8 @@ type Transport struct {
 // New returns a transport that connects as the client does, until that is closed.
 // It refuses, with [evtoutbox.ErrSetup], a partitioner that would reorder a key.
 func New(client *kgo.Client, cfg Config) (*Transport, error) {
-	if fault := setupFault(client, cfg); fault != "" {
-		return nil, fmt.Errorf("kafka: %w: %s", evtoutbox.ErrSetup, fault)
+	if err := checkSetup(client, cfg); err != nil {
+		return nil, fmt.Errorf("kafka: %w", err)
 	}
 	first, err := newProducer(client)
 	if err != nil {

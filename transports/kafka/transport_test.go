@@ -243,7 +243,7 @@ func TestNewRefusesBadSetup(t *testing.T) {
 	_, err = kafka.New(nil, kafka.Config{})
 	transporttest.RequireSetup(t, err, "nil")
 	_, err = kafka.New(newClient(t, brokers), kafka.Config{TopicPrefix: "a/"})
-	transporttest.RequireSetup(t, err, "TopicPrefix")
+	transporttest.RequireBadSetting(t, err, "TopicPrefix", `"a/"`)
 }
 
 func TestResilientCheckTellsSetupFromOutage(t *testing.T) {

@@ -41,7 +41,7 @@ func New(conn *nats.Conn, cfg Config) (*Transport, error) {
 		return nil, fmt.Errorf("natsjs: %w: the connection is nil; pass one from natsjs.Connect", evtoutbox.ErrSetup)
 	}
 	if fault := subjectFault(cfg.SubjectPrefix + "topic"); fault != "" {
-		return nil, fmt.Errorf("natsjs: %w: SubjectPrefix %.64q %s", evtoutbox.ErrSetup, cfg.SubjectPrefix, fault)
+		return nil, fmt.Errorf("natsjs: %w", evtoutbox.BadSetting("SubjectPrefix", "%.64q %s", cfg.SubjectPrefix, fault))
 	}
 	life, end := context.WithCancel(context.Background())
 	link := newLink(life, conn)

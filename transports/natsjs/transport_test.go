@@ -176,7 +176,7 @@ func TestNewRefusesBadSetup(t *testing.T) {
 	conn := connect(t, testkit.NATS(t).URL())
 	for _, prefix := range []string{".", "a..", "*.", "a b."} {
 		_, err := natsjs.New(conn, natsjs.Config{SubjectPrefix: prefix})
-		transporttest.RequireSetup(t, err, "SubjectPrefix")
+		transporttest.RequireBadSetting(t, err, "SubjectPrefix", "")
 	}
 	_, err := natsjs.New(nil, natsjs.Config{})
 	transporttest.RequireSetup(t, err, "nil")

@@ -75,7 +75,7 @@ func NewReceiver(dial DialFunc, inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Rec
 	case dial == nil:
 		return nil, errNoDial
 	case cfg.Queue == "" || len(cfg.Queue) > longestQueue:
-		return nil, fmt.Errorf("rabbitmq: %w: set Queue to a queue's name, of at most %d bytes", evtoutbox.ErrSetup, longestQueue)
+		return nil, fmt.Errorf("rabbitmq: %w", evtoutbox.BadSetting("Queue", "has %d bytes; set it to a queue's name, of at most %d", len(cfg.Queue), longestQueue))
 	}
 	in, err := intake.New("rabbitmq", inbox, intake.Config{BatchSize: cfg.BatchSize, ShutdownTimeout: cfg.ShutdownTimeout, Logger: cfg.Logger})
 	if err != nil {

@@ -141,5 +141,5 @@ func testReceiverRefusesBadSetup(t *testing.T, brokerURL string) {
 	_, err := rabbitmq.NewReceiver(nil, inbox, rabbitmq.ReceiverConfig{Queue: "queue"})
 	transporttest.RequireSetup(t, err, "nil")
 	_, err = rabbitmq.NewReceiver(func(context.Context) (*amqp.Connection, error) { return nil, amqp.ErrClosed }, inbox, rabbitmq.ReceiverConfig{})
-	transporttest.RequireSetup(t, err, "set Queue")
+	transporttest.RequireBadSetting(t, err, "Queue", "a queue's name")
 }

@@ -63,7 +63,7 @@ func New(dial DialFunc, cfg Config) (*Transport, error) {
 	case dial == nil:
 		return nil, errNoDial
 	case len(cfg.Exchange) > maxShortString:
-		return nil, fmt.Errorf("rabbitmq: %w: Exchange is longer than AMQP's 255 bytes; shorten it", evtoutbox.ErrSetup)
+		return nil, fmt.Errorf("rabbitmq: %w", evtoutbox.BadSetting("Exchange", "is longer than AMQP's 255 bytes; shorten it"))
 	}
 	t := &Transport{dial: dial, exchange: cfg.Exchange, privateSlots: make(chan struct{}, maxPrivateChannels)}
 	t.life, t.end = context.WithCancel(context.Background())

@@ -285,7 +285,7 @@ func TestBadSetup(t *testing.T) {
 		return amqp.Dial("amqp://relay:s3cret%@127.0.0.1:port")
 	}
 	_, err = rabbitmq.New(dial, rabbitmq.Config{Exchange: strings.Repeat("a", 256)})
-	transporttest.RequireSetup(t, err, "Exchange")
+	transporttest.RequireBadSetting(t, err, "Exchange", "255 bytes")
 
 	err = dialing(t, "", dial).Check(t.Context())
 	transporttest.RequireSetup(t, err, "does not parse")

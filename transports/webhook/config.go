@@ -3,15 +3,16 @@ package webhook
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
-	"strings"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 const defaultContentType = "application/json"
+
+// errBadURL leaves out the parser's own error, which would repeat the URL.
+var errBadURL = evtoutbox.BadSetting("URL", "is not an address like https://example.com/hooks; correct it")
 
 // Config holds the options of a [Transport]. Only URL is required.
 type Config struct {
@@ -39,32 +40,40 @@ type Config struct {
 }
 
 func (c Config) endpoint() (*url.URL, error) {
-	// The parser's own error would repeat the URL.
 	endpoint, err := url.Parse(c.URL)
 	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Hostname() == "" {
-		return nil, errors.New("URL is not an address like https://example.com/hooks; correct it")
+		return nil, errBadURL
 	}
 	return endpoint, nil
 }
 
 // fixedHeader returns the headers that each request starts with.
 func (c Config) fixedHeader() (http.Header, error) {
-	contentType := cmp.Or(c.ContentType, defaultContentType)
-	for field, headers := range map[string]map[string]string{"Headers": c.Headers, "ContentType": {"Content-Type": contentType}} {
-		if err := (evtoutbox.Message{ID: "-", Topic: "-", Headers: headers}).Validate(); err != nil {
-			return nil, fmt.Errorf("%s cannot be sent: %s", field, strings.TrimPrefix(err.Error(), evtoutbox.ErrInvalidMessage.Error()+": "))
-		}
+	if err := cmp.Or(
+		checkAsMessage("Headers", evtoutbox.Message{Headers: c.Headers}),
+		checkAsMessage("ContentType", evtoutbox.Message{Headers: map[string]string{"Content-Type": c.ContentType}}),
+	); err != nil {
+		return nil, err
 	}
 	header := http.Header{}
 	for name, value := range c.Headers {
 		name = http.CanonicalHeaderKey(name)
 		if name == "Content-Type" {
-			return nil, errors.New("Content-Type is in Headers; set ContentType instead")
+			return nil, evtoutbox.BadSetting("Headers", "has a Content-Type; set ContentType instead")
 		}
 		if isProtocolHeader(name) {
-			return nil, fmt.Errorf("the transport manages the header %q; remove it from Headers", name)
+			return nil, evtoutbox.BadSetting("Headers", "has %q, which the transport manages; remove it", name)
 		}
 		header.Set(name, value)
 	}
 	return header, nil
+}
+
+// checkAsMessage holds a setting to the limits of the part of a message that it fills.
+func checkAsMessage(field string, part evtoutbox.Message) error {
+	part.ID, part.Topic = "-", cmp.Or(part.Topic, "-")
+	if invalid, ok := errors.AsType[*evtoutbox.InvalidMessageError](part.Validate()); ok {
+		return evtoutbox.BadSetting(field, "%s", invalid.Problem)
+	}
+	return nil
 }

@@ -69,7 +69,7 @@ type Receiver struct {
 func NewReceiver(inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
 	keys, secretsErr := parseSecrets(cfg.Secrets)
 	if err := cmp.Or(secretsErr, cfg.validate()); err != nil {
-		return nil, fmt.Errorf("webhook: %w: %w", evtoutbox.ErrSetup, err)
+		return nil, fmt.Errorf("webhook: %w", err)
 	}
 	in, err := intake.New("webhook", inbox, intake.Config{BatchSize: cfg.BatchSize, Logger: cfg.Logger})
 	if err != nil {
@@ -87,13 +87,15 @@ func NewReceiver(inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
 func (c ReceiverConfig) validate() error {
 	switch {
 	case len(c.Secrets) == 0 && !c.AllowUnsigned:
-		return errors.New("with no Secrets anyone could write to the inbox; set them, or AllowUnsigned if senders are checked elsewhere")
+		return evtoutbox.BadSetting("Secrets", "is empty, so anyone could write to the inbox; set it, or AllowUnsigned if senders are checked elsewhere")
 	case len(c.Secrets) > 0 && c.AllowUnsigned:
-		return errors.New("AllowUnsigned would make Secrets useless; set only one of them")
-	case c.Tolerance < 0 || c.MaxBodyBytes < 0:
-		return errors.New("a negative Tolerance or MaxBodyBytes lets nothing in; leave it zero for the default")
+		return evtoutbox.BadSetting("AllowUnsigned", "would make Secrets useless; set only one of them")
+	case c.Tolerance < 0:
+		return evtoutbox.BadSetting("Tolerance", "is negative, which lets nothing in; leave it zero for the default")
+	case c.MaxBodyBytes < 0:
+		return evtoutbox.BadSetting("MaxBodyBytes", "is negative, which lets nothing in; leave it zero for the default")
 	}
-	return evtoutbox.Message{ID: "-", Topic: cmp.Or(c.Topic, defaultTopic)}.Validate()
+	return checkAsMessage("Topic", evtoutbox.Message{Topic: c.Topic})
 }
 
 // ServeHTTP receives one message. Only 413 tells a [Transport] to give up.

@@ -209,14 +209,19 @@ func TestOrderedFromOutboxToInboxThroughFailures(t *testing.T) {
 }
 
 func TestReceiverRefusesBadSetup(t *testing.T) {
-	for remedy, cfg := range map[string]webhook.ReceiverConfig{
-		"anyone could write": {},
-		"only one of them":   {Secrets: []string{secret}, AllowUnsigned: true},
-		"secret 1":           {Secrets: []string{""}},
-		"Tolerance":          {AllowUnsigned: true, Tolerance: -1},
-		"Topic":              {AllowUnsigned: true, Topic: "a\n"},
+	for _, c := range []struct {
+		cfg         webhook.ReceiverConfig
+		field, says string
+	}{
+		{webhook.ReceiverConfig{}, "Secrets", "anyone could write"},
+		{webhook.ReceiverConfig{Secrets: []string{secret}, AllowUnsigned: true}, "AllowUnsigned", "only one of them"},
+		{webhook.ReceiverConfig{Secrets: []string{""}}, "Secrets", "number 1"},
+		{webhook.ReceiverConfig{AllowUnsigned: true, Tolerance: -1}, "Tolerance", "negative"},
+		{webhook.ReceiverConfig{AllowUnsigned: true, MaxBodyBytes: -1}, "MaxBodyBytes", "negative"},
+		{webhook.ReceiverConfig{AllowUnsigned: true, BatchSize: -1}, "BatchSize", "negative"},
+		{webhook.ReceiverConfig{AllowUnsigned: true, Topic: "a\n"}, "Topic", "control character"},
 	} {
-		_, err := webhook.NewReceiver(transporttest.NewInbox(t), cfg)
-		transporttest.RequireSetup(t, err, remedy)
+		_, err := webhook.NewReceiver(transporttest.NewInbox(t), c.cfg)
+		transporttest.RequireBadSetting(t, err, c.field, c.says)
 	}
 }

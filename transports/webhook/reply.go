@@ -25,6 +25,18 @@ const (
 	maxRetryAfter = time.Hour
 )
 
+// ReplyError is an endpoint's reply with a status other than 2xx. Find it in an error
+// from [Transport.Publish] with [errors.As].
+type ReplyError struct {
+	// StatusCode is the reply's HTTP status, such as 503.
+	StatusCode int
+
+	text string
+}
+
+// Error gives the host, the status and the start of the body, with secrets masked.
+func (e *ReplyError) Error() string { return e.text }
+
 func (t *Transport) classifyReply(reply *http.Response, given http.Header) error {
 	body, whole := readBody(reply)
 	status := reply.StatusCode
@@ -38,7 +50,7 @@ func (t *Transport) classifyReply(reply *http.Response, given http.Header) error
 	} else if quote := t.quote(reply, given, body, whole); quote != "" {
 		text += fmt.Sprintf(": %.*q", maxQuoteRunes, quote)
 	}
-	err := errors.New(text)
+	err := &ReplyError{StatusCode: status, text: text}
 
 	switch {
 	// Not 400 or 415, which a bad deploy or a wrong secret gives to every message.

@@ -4,7 +4,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
-	"fmt"
 	"hash"
 	"net/url"
 	"strconv"
@@ -37,7 +36,7 @@ func parseSecrets(secrets []string) (signingKeys, error) {
 		encoded, prefixed := strings.CutPrefix(secret, secretPrefix)
 		key, err := base64.StdEncoding.DecodeString(encoded)
 		if !prefixed || err != nil || len(key) < minKeyBytes || len(key) > maxKeyBytes {
-			return nil, fmt.Errorf("secret %d of Secrets is not %q and the base64 of %d to %d bytes; make one with: echo whsec_$(openssl rand -base64 32)",
+			return nil, evtoutbox.BadSetting("Secrets", "has a secret (number %d) that is not %q and the base64 of %d to %d bytes; make one with: echo whsec_$(openssl rand -base64 32)",
 				i+1, secretPrefix, minKeyBytes, maxKeyBytes)
 		}
 		keys[i] = &sync.Pool{New: func() any { return hmac.New(sha256.New, key) }}

@@ -40,14 +40,14 @@ func New(client *http.Client, cfg Config) (*Transport, error) {
 	keys, secretsErr := parseSecrets(cfg.Secrets)
 	fixedHeader, headerErr := cfg.fixedHeader()
 	if err := cmp.Or(endpointErr, secretsErr, headerErr); err != nil {
-		return nil, fmt.Errorf("webhook: %w: %w", evtoutbox.ErrSetup, err)
+		return nil, fmt.Errorf("webhook: %w", err)
 	}
 	if cfg.MaxConnections < 0 {
-		return nil, fmt.Errorf("webhook: %w: MaxConnections is %d; make it positive, or 0 for the default", evtoutbox.ErrSetup, cfg.MaxConnections)
+		return nil, fmt.Errorf("webhook: %w", evtoutbox.BadSetting("MaxConnections", "is %d; make it positive, or 0 for the default", cfg.MaxConnections))
 	}
 	request, err := http.NewRequest(http.MethodPost, cfg.URL, http.NoBody)
 	if err != nil {
-		return nil, fmt.Errorf("webhook: %w: %w", evtoutbox.ErrSetup, withoutURL(err))
+		return nil, fmt.Errorf("webhook: %w", errBadURL)
 	}
 	t := &Transport{
 		request:     request,

@@ -291,23 +291,36 @@ func TestHeadersOfAMessage(t *testing.T) {
 func TestNewRefusesBadSetup(t *testing.T) {
 	const url = "http://127.0.0.1"
 	for _, c := range []struct {
-		cfg  webhook.Config
-		says string
+		cfg         webhook.Config
+		field, says string
 	}{
-		{webhook.Config{}, "URL"},
-		{webhook.Config{URL: "ftp://127.0.0.1/s3cret"}, "URL"},
-		{webhook.Config{URL: "http://u:s3cret@127.0.0.1:port"}, "URL"},
-		{webhook.Config{URL: url, Secrets: []string{secret, "s3cret"}}, "secret 2"},
-		{webhook.Config{URL: url, Secrets: []string{"whsec_s3cretAA"}}, "24 to 64 bytes"},
-		{webhook.Config{URL: url, Headers: map[string]string{"Authorization": "s3cret\n"}}, "control character"},
-		{webhook.Config{URL: url, Headers: map[string]string{"Outbox-Id": "1"}}, "reserved"},
-		{webhook.Config{URL: url, Headers: map[string]string{"host": "a"}}, `"Host"`},
-		{webhook.Config{URL: url, Headers: map[string]string{"content-type": "a"}}, "set ContentType"},
-		{webhook.Config{URL: url, ContentType: "a\nb"}, "ContentType"},
-		{webhook.Config{URL: url, MaxConnections: -1}, "MaxConnections"},
+		{webhook.Config{}, "URL", "URL"},
+		{webhook.Config{URL: "ftp://127.0.0.1/s3cret"}, "URL", "URL"},
+		{webhook.Config{URL: "http://u:s3cret@127.0.0.1:port"}, "URL", "URL"},
+		{webhook.Config{URL: url, Secrets: []string{secret, "s3cret"}}, "Secrets", "number 2"},
+		{webhook.Config{URL: url, Secrets: []string{"whsec_s3cretAA"}}, "Secrets", "24 to 64 bytes"},
+		{webhook.Config{URL: url, Headers: map[string]string{"Authorization": "s3cret\n"}}, "Headers", "control character"},
+		{webhook.Config{URL: url, Headers: map[string]string{"Outbox-Id": "1"}}, "Headers", "reserved"},
+		{webhook.Config{URL: url, Headers: map[string]string{"host": "a"}}, "Headers", `"Host"`},
+		{webhook.Config{URL: url, Headers: map[string]string{"content-type": "a"}}, "Headers", "set ContentType"},
+		{webhook.Config{URL: url, ContentType: "a\nb"}, "ContentType", "ContentType"},
+		{webhook.Config{URL: url, MaxConnections: -1}, "MaxConnections", "MaxConnections"},
 	} {
 		_, err := webhook.New(nil, c.cfg)
-		transporttest.RequireSetup(t, err, c.says)
+		transporttest.RequireBadSetting(t, err, c.field, c.says)
 		assert.NotContains(t, err.Error(), "s3cret")
+	}
+}
+
+func TestAFailedReplyCarriesItsStatus(t *testing.T) {
+	for _, status := range []int{http.StatusFound, http.StatusUnauthorized, http.StatusUnprocessableEntity, http.StatusServiceUnavailable} {
+		endpoint := serve(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Retry-After", "1")
+			w.WriteHeader(status)
+		})
+		err := transporttest.Publish(t, newTransport(t, nil, webhook.Config{URL: endpoint.URL}), transporttest.Message("orders"))
+		var reply *webhook.ReplyError
+		require.ErrorAs(t, err, &reply)
+		assert.Equal(t, status, reply.StatusCode)
 	}
 }

@@ -53,9 +53,9 @@ func New(name string, inbox evtoutbox.Inbox, cfg Config) (*Intake, error) {
 	case inbox == nil:
 		return nil, fmt.Errorf("%s: %w: the inbox is nil; pass one from a store's NewInbox", name, evtoutbox.ErrSetup)
 	case cfg.BatchSize < 0:
-		return nil, fmt.Errorf("%s: %w: BatchSize is negative; leave it zero for the default", name, evtoutbox.ErrSetup)
+		return nil, fmt.Errorf("%s: %w", name, evtoutbox.BadSetting("BatchSize", "is negative; leave it zero for the default"))
 	case cfg.ShutdownTimeout < 0:
-		return nil, fmt.Errorf("%s: %w: ShutdownTimeout is negative; leave it zero for the default", name, evtoutbox.ErrSetup)
+		return nil, fmt.Errorf("%s: %w", name, evtoutbox.BadSetting("ShutdownTimeout", "is negative; leave it zero for the default"))
 	}
 	in := &Intake{name: name, inbox: inbox, Config: Config{
 		BatchSize:       cmp.Or(cfg.BatchSize, defaultBatchSize),

@@ -92,3 +92,12 @@ func RequireSetup(t testing.TB, err error, text string) {
 	require.ErrorIs(t, err, evtoutbox.ErrSetup)
 	require.ErrorContains(t, err, text)
 }
+
+// RequireBadSetting requires a set-up error that blames the field, and contains the text.
+func RequireBadSetting(t testing.TB, err error, field, text string) {
+	t.Helper()
+	RequireSetup(t, err, text)
+	var bad *evtoutbox.SettingError
+	require.ErrorAs(t, err, &bad)
+	require.Equal(t, field, bad.Field)
+}
