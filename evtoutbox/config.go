@@ -2,7 +2,6 @@ package evtoutbox
 
 import (
 	"cmp"
-	"fmt"
 	"log/slog"
 	"time"
 )
@@ -109,6 +108,17 @@ func (c Config) withDefaults(store Store) Config {
 	return c
 }
 
+// Validate reports what [NewRelay] would refuse whatever its store and transports, so
+// settings can be judged before anything is opened. The error is a [SettingError].
+func (c Config) Validate() error {
+	c = c.withDefaults(nil)
+	if err := c.validate(); err != nil {
+		return err
+	}
+	_, err := newRoutes(nil, c)
+	return err
+}
+
 func (c Config) validate() error {
 	return cmp.Or(
 		// A bare number is nanoseconds, which is never what was meant.
@@ -129,7 +139,7 @@ func (c Config) validate() error {
 
 func atLeast[T int | float64 | time.Duration](field string, value, least T) error {
 	if cmp.Less(value, least) { // Which NaN is too.
-		return fmt.Errorf("%w: %s is %v; use at least %v, or zero for the default", ErrSetup, field, value, least)
+		return BadSetting(field, "is %v; use at least %v, or zero for the default", value, least)
 	}
 	return nil
 }

@@ -52,10 +52,10 @@ type EnqueueConfig struct {
 }
 
 // Validate reports a setting that is out of range. Stores call it when they
-// are made. The error wraps [ErrSetup].
+// are made. The error is a [SettingError].
 func (c EnqueueConfig) Validate() error {
 	if c.MaxMessageBytes < 0 || c.MaxMessageBytes > maxMessageBytes {
-		return fmt.Errorf("%w: MaxMessageBytes is %d; use 0 for the default, or up to %d", ErrSetup, c.MaxMessageBytes, maxMessageBytes)
+		return BadSetting("MaxMessageBytes", "is %d; use 0 for the default, or up to %d", c.MaxMessageBytes, maxMessageBytes)
 	}
 	return nil
 }

@@ -48,6 +48,9 @@ func NewRelay(store Store, transport Transport, cfg Config) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkTransports(routes); err != nil {
+		return nil, err
+	}
 	scheduler := schedule.New(schedule.Config{
 		Routes:    routeLimits(routes, cfg),
 		BatchSize: cfg.BatchSize, MaxInFlight: cfg.MaxInFlight, MaxInFlightBytes: cfg.MaxInFlightBytes,

@@ -51,15 +51,12 @@ func newRoutes(fallback Transport, cfg Config) ([]*route, error) {
 	if fallback != nil {
 		wanted = append(wanted, Route{Topic: "*", Transport: fallback})
 	}
-	if len(wanted) == 0 {
-		return nil, fmt.Errorf("%w: there is nowhere to publish; give a transport or Config.Routes", ErrSetup)
-	}
 	spare, sharing := cfg.MaxInFlight, 0
 	routes := make([]*route, len(wanted))
 	for i, want := range wanted {
 		if i < len(cfg.Routes) {
-			if fault := routeFault(want, routes[:i]); fault != "" {
-				return nil, fmt.Errorf("%w: route %d (%q) %s", ErrSetup, i+1, want.Topic, fault)
+			if field, problem := routeFault(want, routes[:i]); problem != "" {
+				return nil, BadSetting(fmt.Sprintf("Routes[%d].%s", i, field), "%s", problem)
 			}
 		}
 		if want.Backoff == nil {
@@ -74,8 +71,7 @@ func newRoutes(fallback Transport, cfg Config) ([]*route, error) {
 		}
 	}
 	if spare < sharing {
-		return nil, fmt.Errorf("%w: MaxInFlight is %d, and the routes need at least %d; raise it or lower theirs",
-			ErrSetup, cfg.MaxInFlight, cfg.MaxInFlight-spare+sharing)
+		return nil, BadSetting("MaxInFlight", "is %d, and the routes need at least %d; raise it or lower theirs", cfg.MaxInFlight, cfg.MaxInFlight-spare+sharing)
 	}
 	for _, r := range routes {
 		if r.MaxInFlight == 0 {
@@ -116,26 +112,37 @@ func routeLimits(routes []*route, cfg Config) []schedule.RouteConfig {
 	return limits
 }
 
-func routeFault(r Route, earlier []*route) string {
+// checkTransports refuses routes that lead nowhere.
+func checkTransports(routes []*route) error {
+	if len(routes) == 0 {
+		return fmt.Errorf("%w: there is nowhere to publish; give a transport or Config.Routes", ErrSetup)
+	}
+	for i, r := range routes {
+		if r.Transport == nil {
+			return BadSetting(fmt.Sprintf("Routes[%d].Transport", i), "is nil; give one")
+		}
+	}
+	return nil
+}
+
+func routeFault(r Route, earlier []*route) (field, problem string) {
 	switch {
 	case r.Topic == "":
-		return `has no Topic; use "*" to match every one`
+		return "Topic", `is empty; use "*" to match every one`
 	case r.Topic == ">" || r.Topic == "#" || strings.HasSuffix(r.Topic, ".>") || strings.HasSuffix(r.Topic, ".#"):
-		return "ends in a broker's wildcard; use *, which matches dots too"
-	case r.Transport == nil:
-		return "has no Transport"
+		return "Topic", fmt.Sprintf("%q ends in a broker's wildcard; use *, which matches dots too", r.Topic)
 	case cmp.Less(r.Rate, 0):
-		return "has a Rate that is not positive; use zero for the relay's"
+		return "Rate", fmt.Sprintf("is %v; make it positive, or zero for the relay's", r.Rate)
 	case r.Concurrency < 0:
-		return "has a negative Concurrency; use zero for the transport's default"
+		return "Concurrency", fmt.Sprintf("is %d; make it positive, or zero for the transport's default", r.Concurrency)
 	case r.MaxInFlight < 0:
-		return "has a negative MaxInFlight; use zero for an equal part"
+		return "MaxInFlight", fmt.Sprintf("is %d; make it positive, or zero for an equal part", r.MaxInFlight)
 	}
 	// A pattern that matches another's text, stars and all, matches all its topics.
 	if shadow := findRoute(earlier, r.Topic); shadow != nil {
-		return fmt.Sprintf("can never match, since %q comes before it; put the narrower one first", shadow.Topic)
+		return "Topic", fmt.Sprintf("%q can never match, since %q comes before it; put the narrower one first", r.Topic, shadow.Topic)
 	}
-	return ""
+	return "", ""
 }
 
 // findRoute returns the first route that matches the topic, or nil.

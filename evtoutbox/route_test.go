@@ -58,8 +58,8 @@ func TestBadConfigNamesTheFieldAndTheRemedy(t *testing.T) {
 			"PollInterval is -1s":               {PollInterval: -time.Second},
 			"BatchSize is -1":                   {BatchSize: -1},
 			"PoisonGap is 2; use at least 3":    {PoisonGap: 2},
-			`route 1 ("") has no Topic`:         routes(evtoutbox.Route{Transport: r}),
-			"has no Transport":                  routes(evtoutbox.Route{Topic: "a"}),
+			"Routes[0].Topic is empty":          routes(evtoutbox.Route{Transport: r}),
+			"Routes[0].Transport is nil":        routes(evtoutbox.Route{Topic: "a"}),
 			"broker's wildcard":                 routes(evtoutbox.Route{Topic: "a.>", Transport: r}),
 			"the routes need at least 2001":     routes(evtoutbox.Route{Topic: "a", Transport: r, MaxInFlight: 2000}),
 			`"a*" comes before it`:              routes(evtoutbox.Route{Topic: "a*", Transport: r}, evtoutbox.Route{Topic: "a.*", Transport: r}),
@@ -67,7 +67,11 @@ func TestBadConfigNamesTheFieldAndTheRemedy(t *testing.T) {
 			_, err := evtoutbox.NewRelay(r.memory, r, cfg)
 			require.ErrorIs(t, err, evtoutbox.ErrSetup)
 			require.ErrorContains(t, err, want)
+			require.ErrorAs(t, err, new(*evtoutbox.SettingError))
 		}
+		require.NoError(t, routes(evtoutbox.Route{Topic: "a"}).Validate(), "it needs no transport")
+		require.ErrorContains(t, routes(evtoutbox.Route{Topic: "a", Rate: -1}).Validate(), "Routes[0].Rate is -1")
+		require.ErrorContains(t, config{Lease: 30}.Validate(), "Lease is 30ns")
 		_, err := evtoutbox.NewRelay(r.memory, nil, config{})
 		require.ErrorContains(t, err, "nowhere to publish")
 		_, err = evtoutbox.NewRelay(nil, r, config{})

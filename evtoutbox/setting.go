@@ -24,3 +24,23 @@ func (e *SettingError) Error() string { return fmt.Sprintf("%v: %s %s", ErrSetup
 
 // Unwrap returns [ErrSetup].
 func (e *SettingError) Unwrap() error { return ErrSetup }
+
+// SetupError is an [ErrSetup] that a server or a client reported. It keeps their words
+// apart from ours, so that a page which must quote no server can still give the remedy.
+type SetupError struct {
+	Cause error
+
+	// Remedy holds no secret, and nothing that a server said.
+	Remedy string
+}
+
+// BadSetup returns a [SetupError] whose Remedy is formatted as by [fmt.Sprintf].
+func BadSetup(cause error, format string, args ...any) error {
+	return &SetupError{Cause: cause, Remedy: fmt.Sprintf(format, args...)}
+}
+
+// Error gives the cause, and then the remedy.
+func (e *SetupError) Error() string { return fmt.Sprintf("%v: %v; %s", ErrSetup, e.Cause, e.Remedy) }
+
+// Unwrap returns [ErrSetup] and the cause.
+func (e *SetupError) Unwrap() []error { return []error{ErrSetup, e.Cause} }

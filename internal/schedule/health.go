@@ -3,6 +3,7 @@ package schedule
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -28,7 +29,10 @@ const (
 	forgetAfter = 5 * time.Second
 )
 
-var errSilence = errors.New("the destination has not answered for several seconds")
+// ErrNoAnswer marks the outage of a store or destination that has only been silent.
+var ErrNoAnswer = errors.New("has not answered")
+
+var errSilence = fmt.Errorf("the destination %w for several seconds", ErrNoAnswer)
 
 // noteSilence holds an attempt that hangs against its destination, if nothing succeeds.
 func (t *outageTracker) noteSilence(m *Message, began, now time.Time) {

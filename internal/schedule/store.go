@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -18,7 +19,7 @@ const (
 	firstClaimBytes, leastClaimBytes = 1 << 20, 128 << 10
 )
 
-var errStoreSilence = errors.New("the store has not answered a claim for several seconds")
+var errStoreSilence = fmt.Errorf("the store %w a claim for several seconds", ErrNoAnswer)
 
 // RetryPause is the wait after a store's error that follows so many others.
 func RetryPause(earlierFailures int) time.Duration {

@@ -3,7 +3,6 @@ package dashboard
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"html/template"
 	"log/slog"
 	"net/http"
@@ -41,6 +40,14 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// Validate reports a setting that [New] would refuse, as an [evtoutbox.SettingError].
+func (c Config) Validate() error {
+	if c.SampleInterval != 0 && c.SampleInterval < time.Millisecond {
+		return evtoutbox.BadSetting("SampleInterval", "is %v; use at least 1ms, or zero for the default", c.SampleInterval)
+	}
+	return checkGuard(c)
+}
+
 // Dashboard is the pages of one outbox or inbox. It is safe for concurrent use.
 type Dashboard struct {
 	cfg       Config
@@ -75,18 +82,15 @@ const (
 // New returns a dashboard. For a store that is not an [evtoutbox.AdminStore] the
 // error wraps [errors.ErrUnsupported], and for a bad setting [evtoutbox.ErrSetup].
 func New(store evtoutbox.Store, cfg Config) (*Dashboard, error) {
-	if cfg.SampleInterval != 0 && cfg.SampleInterval < time.Millisecond {
-		return nil, fmt.Errorf("%w: SampleInterval is %v; use at least 1ms, or zero for the default", evtoutbox.ErrSetup, cfg.SampleInterval)
+	if err := cfg.Validate(); err != nil {
+		return nil, err
 	}
 	cfg.Name = cmp.Or(cfg.Name, "outbox")
 	cfg.SampleInterval = cmp.Or(cfg.SampleInterval, 2*time.Second)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 
-	d := &Dashboard{cfg: cfg, history: &history{}, activity: &activity{}, largeCounts: make(chan struct{}, maxLargeCounts)}
+	d := &Dashboard{cfg: cfg, guard: newGuard(cfg), history: &history{}, activity: &activity{}, largeCounts: make(chan struct{}, maxLargeCounts)}
 	var err error
-	if d.guard, err = newGuard(cfg); err != nil {
-		return nil, err
-	}
 	if d.admin, err = evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: cfg.Logger}); err != nil {
 		return nil, err
 	}

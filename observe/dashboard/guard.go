@@ -1,7 +1,6 @@
 package dashboard
 
 import (
-	"fmt"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -19,24 +18,30 @@ type guard struct {
 	crossOrigin http.CrossOriginProtection
 }
 
-func newGuard(cfg Config) (*guard, error) {
+func checkGuard(cfg Config) error {
 	if strings.ContainsFunc(cfg.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return nil, fmt.Errorf("%w: Token must be printable ASCII with no spaces; if it came from a file, trim the line's end", evtoutbox.ErrSetup)
+		return evtoutbox.BadSetting("Token", "must be printable ASCII with no spaces; if it came from a file, trim the line's end")
 	}
-	// Cookies ignore ports, so two dashboards on one machine need two names.
-	g := &guard{token: cfg.Token, cookieName: "evtoutbox-" + digest(cfg.Name)[:8]}
 	for _, host := range cfg.Hosts {
 		name := canonicalHost(host)
 		_, notAddress := netip.ParseAddr(name)
 		switch {
 		case host == "*" && cfg.Token == "":
-			return nil, fmt.Errorf(`%w: Hosts has "*" and there is no Token, so any web site could read the messages; set a Token, or name the hosts`, evtoutbox.ErrSetup)
+			return evtoutbox.BadSetting("Hosts", `has "*" and there is no Token, so any web site could read the messages; set a Token, or name the hosts`)
 		case host != "*" && notAddress != nil && (name == "" || strings.ContainsAny(name, ":/*@ ")):
-			return nil, fmt.Errorf(`%w: each of Hosts must be a bare name or address, such as "ops.example.com", with no scheme, port or pattern`, evtoutbox.ErrSetup)
+			return evtoutbox.BadSetting("Hosts", `must each be a bare name or address, such as "ops.example.com", with no scheme, port or pattern`)
 		}
-		g.hosts = append(g.hosts, name)
 	}
-	return g, nil
+	return nil
+}
+
+func newGuard(cfg Config) *guard {
+	// Cookies ignore ports, so two dashboards on one machine need two names.
+	g := &guard{token: cfg.Token, cookieName: "evtoutbox-" + digest(cfg.Name)[:8]}
+	for _, host := range cfg.Hosts {
+		g.hosts = append(g.hosts, canonicalHost(host))
+	}
+	return g
 }
 
 func canonicalHost(host string) string {

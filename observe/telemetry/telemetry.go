@@ -67,11 +67,11 @@ type Telemetry struct {
 func New(cfg Config) (*Telemetry, error) {
 	switch {
 	case !utf8.ValidString(cfg.Name):
-		return nil, fmt.Errorf("%w: Name is %.64q; use valid UTF-8", evtoutbox.ErrSetup, cfg.Name)
+		return nil, evtoutbox.BadSetting("Name", "is %.64q; use valid UTF-8", cfg.Name)
 	case cfg.MaxTopics < 0:
-		return nil, fmt.Errorf("%w: MaxTopics is %d; use at least 1, or zero for the default", evtoutbox.ErrSetup, cfg.MaxTopics)
+		return nil, evtoutbox.BadSetting("MaxTopics", "is %d; use at least 1, or zero for the default", cfg.MaxTopics)
 	case cfg.SampleInterval != 0 && cfg.SampleInterval < time.Millisecond:
-		return nil, fmt.Errorf("%w: SampleInterval is %v; use at least 1ms, or zero for the default", evtoutbox.ErrSetup, cfg.SampleInterval)
+		return nil, evtoutbox.BadSetting("SampleInterval", "is %v; use at least 1ms, or zero for the default", cfg.SampleInterval)
 	}
 	cfg = cfg.withDefaults()
 	t := &Telemetry{

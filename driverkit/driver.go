@@ -1,0 +1,137 @@
+package driverkit
+
+import (
+	"log/slog"
+
+	"github.com/evtoutbox/outbox/transports/cloudevents"
+)
+
+// ClientName is what a driver should tell its server that the program is called.
+const ClientName = "evtoutbox"
+
+// Driver opens a store or a transport from a URL. It needs a Name, Schemes, a Form, and
+// either OpenStore or OpenTransport. The rest is optional.
+//
+// To refuse a setting, return an [evtoutbox.SettingError] whose field is "URL", a flag's
+// Name or its Field. The binary names the flag or the file's line, and exits with 2.
+// Any other [evtoutbox.ErrSetup] is a mistake too, and other errors may pass with time.
+// No error may quote the URL.
+type Driver struct {
+	// Name is for people, as in "PostgreSQL".
+	Name string
+
+	// Schemes are in lower case. No two stores, or two transports, may share one.
+	Schemes []string
+
+	// Form shows the URL in help and error texts, as in "postgres://HOST/DATABASE".
+	Form   string
+	Syntax Syntax
+
+	// Flags are refused when the URL is another driver's.
+	Flags []Flag
+
+	// Files returns the paths that the client reads because of a URL, each with the name
+	// of the parameter that gives it. The adapter is opened again when one changes.
+	Files func(URL) map[string]string
+
+	// Classify is given any error, and returns the zero value if it is not the client's.
+	Classify func(error) Cause
+
+	// OpenStore must not wait for the server, or change anything in it.
+	OpenStore func(StoreRequest) (*Store, error)
+
+	// Migrations returns a script for each version of the stored format, for
+	// `migrate --print`. It connects to nothing. It is also called before OpenStore, so
+	// that a bad name is refused before a file is made.
+	Migrations func(StoreRequest) ([]string, error)
+
+	// OneWriter says that an open transaction which has written blocks all others.
+	OneWriter bool
+
+	// OpenTransport must not wait for the server.
+	OpenTransport func(TransportRequest) (*Transport, error)
+
+	// TLSSchemes are those of Schemes that take the --tls flags.
+	TLSSchemes []string
+
+	// Events is the binding for the --cloudevents flags. The default is HTTP's.
+	Events cloudevents.Binding
+
+	// System is the messaging.system of OpenTelemetry. The default is the first scheme.
+	System string
+
+	// HasStreams says that OpenTransport sets [Transport.Streams], so `demo` can use it.
+	HasStreams bool
+
+	// Embed starts a broker in this process, with its files in the directory, for a
+	// `demo` that is given none.
+	Embed func(dir string) (*Embedded, error)
+}
+
+// Flag is a setting of a driver. It is also a variable and a key of the configuration
+// file, and for a transport it has an --alarm- twin. Several drivers may have flags of
+// one name and kind, which are then one flag, with the first one's usage.
+type Flag struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
+	// Name has no dashes before it, as in "topic-prefix".
+	Name string
+
+	// Usage is a phrase for the help. A word in backquotes names the value.
+	Usage string
+	Kind  FlagKind
+
+	// Field is the name that the adapter's own errors have for it, as in "TopicPrefix".
+	Field string
+
+	// RelayOnly leaves it out of the commands that do not relay as they are told to,
+	// such as status and demo.
+	RelayOnly bool
+}
+
+// FlagKind says how a flag's value is read.
+type FlagKind int
+
+// The kinds of flag. Each of the secret ones has a twin, whose name ends in -file, that
+// reads it from a file.
+const (
+	Text       FlagKind = iota // As it is.
+	File                       // A path. The driver gets the file's text.
+	Secret                     // Masked wherever it might be printed.
+	SecretList                 // Secrets between white space, or a list in the configuration file.
+	SecretURL                  // A second URL of the same driver.
+)
+
+// Request is the settings that a store or transport is opened with.
+type Request struct {
+	URL URL
+
+	// Flags has the value of each of the driver's flags that is set, by name.
+	Flags map[string]string
+
+	// Hide masks further secrets from now on. The URL's password and the secret flags
+	// already are.
+	Hide func(secrets ...string)
+
+	Log *slog.Logger
+}
+
+// Cause describes a client's error for pages that anyone may read, such as /readyz. It
+// must hold none of the server's words, since those can repeat a secret or a payload.
+type Cause struct {
+	_ [0]func() // Not comparable, so that it can gain any field.
+
+	// Code is the number of the server's error, or the client's own name for that.
+	Code string
+
+	// Text is for an error without a code, as in "the login was refused".
+	Text string
+
+	// ReadOnly says that the database takes no writes, as a standby does. The relay
+	// waits for it, and the dashboard works meanwhile.
+	ReadOnly bool
+
+	// Unauthorized says that the destination refused the login of one publish. While a
+	// secret's file may be changing, that uses none of the message's retries.
+	Unauthorized bool
+}
