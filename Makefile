@@ -32,7 +32,7 @@ test: ## Run the tests of the library and the binary, on real servers (TESTFLAGS
 .PHONY: test-e2e
 test-e2e: ## Run the tests that kill processes, or need Node, Chromium, kcat or an ORM, and the testkit's slow ones
 	$(call go-test,e2e,$(TESTFLAGS) ./...)
-	$(call go-test,.,-run=RabbitMQ $(TESTFLAGS) ./internal/testkit)
+	$(call go-test,.,-run=RabbitMQ $(TESTFLAGS) ./internal/testkit/...)
 
 STORE    ?=
 SEED     ?= 0

@@ -14,7 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -27,7 +27,7 @@ func openMongoDB(b *testing.B) mongoServer {
 	b.Helper()
 	m := mongoServer{url: mongoURL}
 	if m.url == "" {
-		m.url = testkit.MongoDB(b)
+		m.url = mongotest.Database(b)
 	}
 	m.admin = connectMongo(b, options.Client().ApplyURI(m.url)).Database("admin")
 	var build struct{ Version string }

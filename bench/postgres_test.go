@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -34,7 +34,7 @@ func openPostgres(b *testing.B) postgresServer {
 	b.Helper()
 	db := postgresServer{url: postgresURL}
 	if db.url == "" {
-		db.url = testkit.Postgres(b)
+		db.url = pgtest.Database(b)
 	}
 	var err error
 	db.admin, err = pgxpool.New(context.Background(), db.url)

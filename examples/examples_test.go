@@ -17,17 +17,20 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 func TestServicesAnnounceTheirOrders(t *testing.T) {
-	for name, database := range map[string]func(testing.TB) string{"postgres": testkit.Postgres, "mongodb": testkit.MongoDB} {
+	for name, database := range map[string]func(testing.TB) string{"postgres": pgtest.Database, "mongodb": mongotest.Database} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			address, err := url.Parse(database(t))
 			require.NoError(t, err)
-			broker := testkit.NATS(t).URL()
+			broker := natstest.NewServer(t).URL()
 			output, err := os.Create(filepath.Join(t.TempDir(), "output"))
 			require.NoError(t, err)
 			defer output.Close()

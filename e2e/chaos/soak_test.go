@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 )
 
 var soakFlag = flag.Duration("soak", 0, "soak for this long")
@@ -89,7 +89,7 @@ func mongoAlone(t *testing.T) database {
 	if !strings.HasPrefix(os.Getenv("EVTOUTBOX_TEST_MONGODB_VERSION"), "7") { // It has no such setting.
 		args = append(args, "--wiredTigerEngineConfigString", "checkpoint_cleanup=(wait=60)")
 	}
-	addr := testkit.MongoMembers(t, 1, args...).Members[0].Addr()
+	addr := mongotest.Members(t, 1, args...).Members[0].Addr()
 	return database{url: "mongodb://" + addr + "/test?directConnection=true", addrs: []string{addr}}
 }
 

@@ -16,6 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 // A topology is an arrangement of servers, with its share of the long run.
@@ -52,11 +54,11 @@ type database struct {
 }
 
 func postgresAlone(t *testing.T) database {
-	cluster := testkit.PostgresAlone(t)
+	cluster := pgtest.Alone(t)
 	return database{url: cluster.URL(), addrs: cluster.Addrs(), faults: []fault{postgresKilled(cluster)}}
 }
 
-func postgresKilled(cluster *testkit.PostgresCluster) fault {
+func postgresKilled(cluster *pgtest.Cluster) fault {
 	return serverFault("PostgreSQL killed", func(s *strike) error {
 		cluster.Kill()
 		time.Sleep(s.hold)
@@ -65,7 +67,7 @@ func postgresKilled(cluster *testkit.PostgresCluster) fault {
 }
 
 func postgresWithStandby(t *testing.T) database {
-	cluster := testkit.PostgresWithStandby(t)
+	cluster := pgtest.WithStandby(t)
 	return database{url: cluster.URL(), addrs: cluster.Addrs(), faults: []fault{
 		serverFault("standby promoted", func(s *strike) error { return s.serviceReturns(cluster.FailOver()) }),
 		// The restart shows relays the commits that were waiting for the standby, and the
@@ -84,8 +86,8 @@ func postgresWithStandby(t *testing.T) database {
 }
 
 func postgresBehindPgBouncer(t *testing.T) database {
-	cluster := testkit.PostgresAlone(t)
-	pooled, err := url.Parse(testkit.PgBouncer(t, cluster.URL()))
+	cluster := pgtest.Alone(t)
+	pooled, err := url.Parse(pgtest.PgBouncer(t, cluster.URL()))
 	require.NoError(t, err)
 	return database{
 		url: pooled.String(), addrs: []string{pooled.Host}, driverNeeds: "&default_query_exec_mode=exec", faults: []fault{postgresKilled(cluster)},
@@ -94,7 +96,7 @@ func postgresBehindPgBouncer(t *testing.T) database {
 
 // mongoReplicaSet has no proxies, since a driver goes by the members' own addresses.
 func mongoReplicaSet(t *testing.T) database {
-	set := testkit.MongoMembers(t, 3)
+	set := mongotest.Members(t, 3)
 	t.Cleanup(func() { t.Logf("members saved %d files of rolled-back writes", set.RolledBack()) })
 	losePrimary := func(name string, lose func(*strike, *testkit.Node) error, bringBack func(*testkit.Node) error) fault {
 		return serverFault(name, func(s *strike) error {
@@ -135,7 +137,7 @@ func mongoReplicaSet(t *testing.T) database {
 }
 
 func mongoBehindMongos(t *testing.T) database {
-	cluster := testkit.MongoSharded(t)
+	cluster := mongotest.Sharded(t)
 	killed := func(name string, node *testkit.Node) fault {
 		return serverFault(name, func(s *strike) error {
 			node.Kill()

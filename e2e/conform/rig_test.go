@@ -20,6 +20,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
@@ -56,7 +58,7 @@ type database struct {
 
 func postgresDatabase(t *testing.T) database {
 	t.Helper()
-	url := testkit.Postgres(t)
+	url := pgtest.Database(t)
 	return database{url: url, names: func() []string {
 		return query(t, url, `SELECT relname::text FROM pg_class WHERE relnamespace = 'public'::regnamespace
 			UNION ALL SELECT proname FROM pg_proc WHERE pronamespace = 'public'::regnamespace ORDER BY 1`)
@@ -76,7 +78,7 @@ func query(t *testing.T, url, sql string) []string {
 
 func mongoDatabase(t *testing.T) database {
 	t.Helper()
-	url := testkit.MongoDB(t)
+	url := mongotest.Database(t)
 	parsed, err := connstring.Parse(url)
 	require.NoError(t, err)
 	client, err := mongo.Connect(options.Client().ApplyURI(url))

@@ -23,7 +23,8 @@ import (
 	driver "modernc.org/sqlite"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 	"github.com/evtoutbox/outbox/stores/postgres"
 	"github.com/evtoutbox/outbox/stores/sqlite"
@@ -38,8 +39,8 @@ type database struct {
 }
 
 var (
-	onPostgres = database{"postgres", testkit.Postgres, openPostgres}
-	onMongoDB  = database{"mongodb", testkit.MongoDB, openMongoDB}
+	onPostgres = database{"postgres", pgtest.Database, openPostgres}
+	onMongoDB  = database{"mongodb", mongotest.Database, openMongoDB}
 	onSQLite   = database{"sqlite", func(tb testing.TB) string { return filepath.Join(tb.TempDir(), "app.db") }, openSQLite}
 )
 

@@ -15,6 +15,8 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 // watchedStore counts a relay's calls, and may listen through another client.
@@ -107,7 +109,7 @@ func TestPromptAgainAfterTheDatabaseRestarts(t *testing.T) {
 	t.Parallel()
 	t.Run(onPostgres.name, func(t *testing.T) {
 		t.Parallel()
-		server := testkit.PostgresAlone(t)
+		server := pgtest.Alone(t)
 		outlastListenerFault(t, onPostgres, server.URL(), server.URL(), func() func() {
 			server.Kill()
 			require.NoError(t, server.Restart())
@@ -116,7 +118,7 @@ func TestPromptAgainAfterTheDatabaseRestarts(t *testing.T) {
 	})
 	t.Run(onMongoDB.name, func(t *testing.T) {
 		t.Parallel()
-		set := testkit.MongoMembers(t, 1)
+		set := mongotest.Members(t, 1)
 		outlastListenerFault(t, onMongoDB, set.URL(), set.URL(), func() func() {
 			set.Members[0].Kill()
 			time.Sleep(6 * time.Second) // Longer than the driver may hide it from the listener.
@@ -131,7 +133,7 @@ func TestPromptAgainAfterTheDatabaseRestarts(t *testing.T) {
 func TestPromptAgainAfterTheOplogRollsOver(t *testing.T) {
 	t.Parallel()
 	const changeStreamHistoryLost, client = 286, "overrun"
-	address := testkit.MongoDB(t)
+	address := mongotest.Database(t)
 	admin := connectMongoDB(t, address).Client().Database("admin")
 	failPoint := func(mode string) {
 		require.NoError(t, admin.RunCommand(t.Context(), bson.D{

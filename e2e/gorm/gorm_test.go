@@ -17,6 +17,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -26,7 +27,7 @@ type order struct{ ID string }
 
 func openOutbox(t *testing.T) (*postgres.Store, string) {
 	t.Helper()
-	url := testkit.Postgres(t)
+	url := pgtest.Database(t)
 	pool, err := pgxpool.New(context.Background(), url)
 	require.NoError(t, err)
 	t.Cleanup(pool.Close)

@@ -17,7 +17,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/sleep"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 )
 
 // A webhook notes each message that it answers with 200 as having arrived.
@@ -127,7 +127,7 @@ func (w *webhook) awaitFirstRequest(t *trial) {
 // A broker is a JetStream server with one stream, for the healthy topic and those of
 // the backlog named "waiting".
 type broker struct {
-	*testkit.NATSServer
+	*natstest.Server
 
 	box  *outbox
 	read uint64
@@ -136,7 +136,7 @@ type broker struct {
 const streamName = "ALL"
 
 func (o *outbox) newBroker() *broker {
-	b := &broker{NATSServer: testkit.NATS(o.t), box: o}
+	b := &broker{Server: natstest.NewServer(o.t), box: o}
 	b.session(func(ctx context.Context, js jetstream.JetStream) {
 		_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: streamName, Subjects: []string{healthyTopic, "waiting.>"}})
 		require.NoError(o.t, err)

@@ -23,7 +23,8 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/conform/ledger"
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/redact"
 )
 
@@ -46,9 +47,9 @@ func (t *trial) newOutbox() *outbox { return t.outboxAt(t.sharedDatabase(), t.bi
 func (t *trial) sharedDatabase() string {
 	switch t.store {
 	case postgres:
-		return testkit.Postgres(t)
+		return pgtest.Database(t)
 	case mongodb:
-		return testkit.MongoDB(t)
+		return mongotest.Database(t)
 	}
 	return "sqlite:" + filepath.Join(t.TempDir(), "outbox.db")
 }
@@ -56,9 +57,9 @@ func (t *trial) sharedDatabase() string {
 func (t *trial) ownDatabase() string {
 	switch t.store {
 	case postgres:
-		return testkit.PostgresAlone(t).URL()
+		return pgtest.Alone(t).URL()
 	case mongodb:
-		return testkit.MongoReplicaSet(t, 1).URL()
+		return mongotest.NewReplicaSet(t, 1).URL()
 	}
 	return t.sharedDatabase()
 }

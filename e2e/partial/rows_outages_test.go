@@ -14,6 +14,8 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 // The rows in which a destination or the store is down, wrong or far away.
@@ -166,7 +168,7 @@ func noStandby(t *trial) {
 
 func (t *trial) replicatedDatabase() (address string, holdReplication func(bool)) {
 	if t.store == postgres {
-		cluster := testkit.PostgresWithStandby(t)
+		cluster := pgtest.WithStandby(t)
 		return cluster.URL(), func(hold bool) {
 			if hold {
 				cluster.CutReplication()
@@ -175,7 +177,7 @@ func (t *trial) replicatedDatabase() (address string, holdReplication func(bool)
 			}
 		}
 	}
-	set := testkit.MongoMembers(t, 2)
+	set := mongotest.Members(t, 2)
 	primary, err := set.Primary()
 	require.NoError(t, err)
 	return set.URL(), func(hold bool) { require.NoError(t, set.HoldReplication(primary, hold)) }

@@ -21,6 +21,8 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/conform/ledger"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
@@ -45,15 +47,15 @@ type producer func(deposit) error
 
 func TestOrderedAcrossLanguages(t *testing.T) {
 	t.Run("postgres/typescript", func(t *testing.T) {
-		url := migrated(t, testkit.Postgres(t))
+		url := migrated(t, pgtest.Database(t))
 		requireOrder(t, url, map[string]producer{"typescript": typescript(t, url), "go": goOnPostgres(t, url)})
 	})
 	t.Run("postgres/psql", func(t *testing.T) {
-		url := migrated(t, testkit.Postgres(t))
+		url := migrated(t, pgtest.Database(t))
 		requireOrder(t, url, map[string]producer{"psql": psql(t, url), "go": goOnPostgres(t, url)})
 	})
 	t.Run("mongodb/typescript", func(t *testing.T) {
-		url := migrated(t, testkit.MongoDB(t))
+		url := migrated(t, mongotest.Database(t))
 		requireOrder(t, url, map[string]producer{"typescript": typescript(t, url), "go": goOnMongoDB(t, url)})
 	})
 }
@@ -140,7 +142,7 @@ func (c *consumer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestAtomicWhenTheOutboxIsMissing(t *testing.T) {
-	url := testkit.Postgres(t)
+	url := pgtest.Database(t)
 	for language, produce := range map[string]producer{"typescript": typescript(t, url), "psql": psql(t, url)} {
 		require.Error(t, produce(deposit{Account: "ada", Amount: 5}), language)
 	}

@@ -19,6 +19,8 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
+	"github.com/evtoutbox/outbox/internal/testkit/rabbittest"
 )
 
 // broker is a destination that can be restarted and read back.
@@ -31,7 +33,7 @@ type broker struct {
 
 func openNATS(t *testing.T) broker {
 	t.Helper()
-	server := testkit.NATS(t)
+	server := natstest.NewServer(t)
 	connect := func() jetstream.JetStream {
 		conn, err := nats.Connect(server.URL())
 		require.NoError(t, err)
@@ -115,7 +117,7 @@ func openKafka(t *testing.T) broker {
 
 func openRabbitMQ(t *testing.T) broker {
 	t.Helper()
-	server := testkit.RabbitMQ(t)
+	server := rabbittest.NewServer(t)
 	declare := func() (*amqp.Channel, amqp.Queue) {
 		conn, err := amqp.Dial(server.URL())
 		require.NoError(t, err)

@@ -15,7 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 // together runs the cases at once, however few the processors, since they mostly wait.
@@ -120,7 +121,7 @@ func TestAnOutageEndsForRelaysThatDidNotSendTheLastMessage(t *testing.T) {
 	t.Parallel()
 	type outage struct{ status, messages int }
 	together(t, map[string]outage{"503": {503, 1}, "401": {401, 3}}, func(t *testing.T, c outage) {
-		box, webhook := migrated(t, testkit.Postgres(t)), newEndpoint(t, c.status)
+		box, webhook := migrated(t, pgtest.Database(t)), newEndpoint(t, c.status)
 		var relays []*relay
 		var pagers []*endpoint
 		box.enqueue(t, topic, names("bad", c.messages)...)
@@ -154,7 +155,7 @@ func TestAnOutageEndsForRelaysThatDidNotSendTheLastMessage(t *testing.T) {
 
 func TestRetryAfterIsExplainedAndRetryEndsTheWait(t *testing.T) {
 	t.Parallel()
-	stores := map[string]func(testing.TB) string{"sqlite": sqliteURL, "postgres": testkit.Postgres, "mongodb": testkit.MongoDB}
+	stores := map[string]func(testing.TB) string{"sqlite": sqliteURL, "postgres": pgtest.Database, "mongodb": mongotest.Database}
 	together(t, stores, func(t *testing.T, newStore func(testing.TB) string) {
 		box, webhook := migrated(t, newStore(t)), newEndpoint(t, http.StatusTooManyRequests)
 		r := box.startRelay(t, webhook.URL, "--listen=127.0.0.1:0")

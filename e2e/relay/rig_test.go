@@ -23,6 +23,8 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
@@ -81,7 +83,7 @@ var payload = bytes.Repeat([]byte("x"), 256)
 
 func openPostgres(t *testing.T) outbox {
 	t.Helper()
-	address := testkit.Postgres(t)
+	address := pgtest.Database(t)
 	pool, err := pgxpool.New(context.Background(), address)
 	require.NoError(t, err)
 	t.Cleanup(pool.Close)
@@ -107,7 +109,7 @@ func openPostgres(t *testing.T) outbox {
 
 func openMongoDB(t *testing.T) outbox {
 	t.Helper()
-	address, err := url.Parse(testkit.MongoDB(t))
+	address, err := url.Parse(mongotest.Database(t))
 	require.NoError(t, err)
 	client, err := mongo.Connect(options.Client().ApplyURI(address.String()))
 	require.NoError(t, err)

@@ -15,7 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 // postgresAdmin returns a function that runs SQL, in which $db is the database's name.
@@ -71,7 +72,7 @@ func TestAStoreThatRefusesClaimsMakesTheRelayUnready(t *testing.T) {
 		},
 		"no privilege": {"REVOKE UPDATE ON outbox FROM $db", "GRANT UPDATE ON outbox TO $db", "grant "},
 	}, func(t *testing.T, c fault) {
-		box, webhook, pager := migrated(t, testkit.Postgres(t)), newEndpoint(t, 0), newEndpoint(t, 0)
+		box, webhook, pager := migrated(t, pgtest.Database(t)), newEndpoint(t, 0), newEndpoint(t, 0)
 		asRelay, sql := asRole(t, box, relayGrants), postgresAdmin(t, box.url)
 		r := asRelay.startRelay(t, webhook.URL, watchedBy(pager)...)
 		r.awaitHealth(t)
@@ -99,7 +100,7 @@ func TestAStoreThatRefusesClaimsMakesTheRelayUnready(t *testing.T) {
 func TestTheCauseOfAClaimThatFailsLateIsLogged(t *testing.T) {
 	t.Parallel()
 	const cause = "refused after a long while"
-	box := migrated(t, testkit.Postgres(t))
+	box := migrated(t, pgtest.Database(t))
 	postgresAdmin(t, box.url)(`
 		CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(3); RAISE ''` + cause + `''; END';
 		CREATE TRIGGER refuse BEFORE INSERT ON outbox_claims FOR EACH ROW EXECUTE FUNCTION refuse()`)
@@ -127,15 +128,15 @@ func TestCheckFailsWhereReadingStillWorks(t *testing.T) {
 	}
 	together(t, map[string]place{
 		"postgres standby": {func(t *testing.T) outbox {
-			cluster := testkit.PostgresWithStandby(t)
+			cluster := pgtest.WithStandby(t)
 			filled(t, cluster.URL())
 			return outbox{url: strings.Replace(cluster.URL(), cluster.Addrs()[0]+",", "", 1)}
 		}, "standby"},
 		"postgres reader": {func(t *testing.T) outbox {
-			return asRole(t, filled(t, testkit.Postgres(t)), "GRANT SELECT ON outbox, outbox_format, outbox_paused TO $db")
+			return asRole(t, filled(t, pgtest.Database(t)), "GRANT SELECT ON outbox, outbox_format, outbox_paused TO $db")
 		}, "grant it UPDATE"},
 		"mongodb secondary": {func(t *testing.T) outbox {
-			set := testkit.MongoReplicaSet(t, 2)
+			set := mongotest.NewReplicaSet(t, 2)
 			filled(t, set.URL())
 			return outbox{url: set.MemberURLs()[1]}
 		}, "(?i)primary|secondary"},
@@ -163,7 +164,7 @@ func TestCheckFailsWhereReadingStillWorks(t *testing.T) {
 
 func TestARelayOnAStandbyIsUnreadyUntilItIsPromoted(t *testing.T) {
 	t.Parallel()
-	cluster, webhook, pager := testkit.PostgresWithStandby(t), newEndpoint(t, 0), newEndpoint(t, 0)
+	cluster, webhook, pager := pgtest.WithStandby(t), newEndpoint(t, 0), newEndpoint(t, 0)
 	migrated(t, cluster.URL()).enqueue(t, topic, "m")
 	standby := outbox{url: strings.Replace(cluster.URL(), cluster.Addrs()[0]+",", "", 1)}
 	standby.awaitReadable(t, "m")
@@ -181,7 +182,7 @@ func TestARelayOnAStandbyIsUnreadyUntilItIsPromoted(t *testing.T) {
 
 func TestAProducerNeedsOnlyItsOwnPrivileges(t *testing.T) {
 	t.Parallel()
-	box := migrated(t, testkit.Postgres(t))
+	box := migrated(t, pgtest.Database(t))
 	asRole(t, box, "GRANT INSERT, SELECT (id, topic, ordering_key) ON outbox TO $db").enqueue(t, topic, "m")
 	assert.Contains(t, box.command(t, "", 0, "show", "m"), "pending")
 }

@@ -20,6 +20,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
@@ -40,7 +43,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, l *ledger) *rig {
-	natsURL := testkit.NATS(t).URL()
+	natsURL := natstest.NewServer(t).URL()
 	r := &rig{ledger: l, t: t, copier: startCopier(t, natsURL)}
 	r.setUpOrders("NATS_URL=" + natsURL)
 	r.setUpBilling("NATS_URL=" + natsURL)
@@ -48,7 +51,7 @@ func newRig(t *testing.T, l *ledger) *rig {
 }
 
 func (r *rig) setUpOrders(natsEnv string) {
-	t, url := r.t, testkit.Postgres(r.t)
+	t, url := r.t, pgtest.Database(r.t)
 	pool, err := pgxpool.New(t.Context(), url)
 	require.NoError(t, err)
 	t.Cleanup(pool.Close)
@@ -62,7 +65,7 @@ func (r *rig) setUpOrders(natsEnv string) {
 }
 
 func (r *rig) setUpBilling(natsEnv string) {
-	t, url := r.t, testkit.MongoReplicaSet(r.t, 1).URL()
+	t, url := r.t, mongotest.NewReplicaSet(r.t, 1).URL()
 	client, err := mongo.Connect(options.Client().ApplyURI(url))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = client.Disconnect(t.Context()) })

@@ -21,6 +21,8 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 const (
@@ -40,8 +42,8 @@ func TestUpgradeUnderTheReleasesRelayAndProducer(t *testing.T) {
 		create func(testing.TB) string
 		lease  time.Duration
 	}{
-		{"postgres", testkit.Postgres, 2 * time.Second},
-		{"mongodb", testkit.MongoDB, 5 * time.Second},
+		{"postgres", pgtest.Database, 2 * time.Second},
+		{"mongodb", mongotest.Database, 5 * time.Second},
 		{"sqlite", func(tb testing.TB) string { return "sqlite:" + filepath.Join(tb.TempDir(), "app.db") }, 2 * time.Second},
 	} {
 		for _, kind := range []string{"outbox", "inbox"} {

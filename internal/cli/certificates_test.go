@@ -22,7 +22,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
+	"github.com/evtoutbox/outbox/internal/testkit/rabbittest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
@@ -127,7 +130,7 @@ func TestACertificateWaitsForItsKey(t *testing.T) {
 
 func TestCertificatesThatAStoresURLNamesFollowTheirFiles(t *testing.T) {
 	t.Parallel()
-	for scheme, newStore := range map[string]func(testing.TB) string{"postgres": testkit.Postgres, "mongodb": testkit.MongoDB} {
+	for scheme, newStore := range map[string]func(testing.TB) string{"postgres": pgtest.Database, "mongodb": mongotest.Database} {
 		t.Run(scheme, func(t *testing.T) {
 			t.Parallel()
 			store := filled(t, newStore(t))
@@ -160,7 +163,7 @@ func TestTheLibrarysClientsFollowTheirCertificatesToo(t *testing.T) {
 		connects()
 	}
 	t.Run("postgres", func(t *testing.T) {
-		front := newTLSFront(t, testkit.Postgres(t))
+		front := newTLSFront(t, pgtest.Database(t))
 		pool := must(postgres.Connect(front.with("postgres", url.Values{
 			"sslmode": {"verify-full"}, "sslnegotiation": {"direct"}, "sslrootcert": {front.ca}, "sslcert": {front.cert}, "sslkey": {front.key},
 		})))
@@ -168,7 +171,7 @@ func TestTheLibrarysClientsFollowTheirCertificatesToo(t *testing.T) {
 		survivesARotation(t, front, pool.Ping)
 	})
 	t.Run("mongodb", func(t *testing.T) {
-		front := newTLSFront(t, testkit.MongoDB(t))
+		front := newTLSFront(t, mongotest.Database(t))
 		// The driver keeps its authorities for good, and the front's change too.
 		client := must(mongodb.Connect(front.with("mongodb", url.Values{
 			"directConnection": {"true"}, "tlsInsecure": {"true"}, "tlsCertificateKeyFile": {front.pair},
@@ -180,7 +183,7 @@ func TestTheLibrarysClientsFollowTheirCertificatesToo(t *testing.T) {
 
 func TestCertificatesThatAnAMQPURLNamesFollowTheirFiles(t *testing.T) {
 	t.Parallel()
-	broker := testkit.RabbitMQ(t).URL()
+	broker := rabbittest.NewServer(t).URL()
 	conn := must(amqp.Dial(broker))
 	defer conn.Close()
 	must(must(conn.Channel()).QueueDeclare("orders", true, false, false, false, nil))
@@ -201,7 +204,7 @@ func TestNATSCredentialsFollowTheirFile(t *testing.T) {
 	accounts := new(server.MemAccResolver)
 	require.NoError(t, accounts.Store(claims.Subject, must(claims.Encode(operator))))
 	require.NoError(t, accounts.Store(system, must(jwt.NewAccountClaims(system).Encode(operator))))
-	broker := testkit.NATS(t, func(o *server.Options) {
+	broker := natstest.NewServer(t, func(o *server.Options) {
 		o.TrustedKeys, o.AccountResolver, o.SystemAccount, o.AuthTimeout = []string{must(operator.PublicKey())}, accounts, system, 30
 	})
 	newUser := func(denied string) string {

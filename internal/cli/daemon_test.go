@@ -15,7 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 const anyPort = "127.0.0.1:0"
@@ -76,7 +77,7 @@ outboxes:
 func TestResilientARouteWhoseCheckFailsStopsNoOther(t *testing.T) {
 	t.Parallel()
 	store := filled(t, sqliteURL(t), `{"id":"held","topic":"secure","payload":1}`, `{"topic":"open","payload":1}`)
-	broker := testkit.NATS(t, func(o *server.Options) { o.Authorization, o.AuthTimeout = hidden, 30 })
+	broker := natstest.NewServer(t, func(o *server.Options) { o.Authorization, o.AuthTimeout = hidden, 30 })
 	file := fmt.Sprintf("store: %s\nroutes:\n- topic: secure\n  transport: %s\n  bearer-token: wrong\n  max-failures: 1\n", store, broker.URL())
 	open := newEndpoint(t, 0)
 	relay := start(t, "relay", "--config", fileOf(t, file), "--transport", open.URL, "--listen", anyPort)
@@ -107,7 +108,7 @@ func TestCheckTriesWakeUpsAndConnections(t *testing.T) {
 		}
 		assert.NotContains(t, do(0, "check", "--transport", webhook.URL, "--json"), "skipped")
 		assert.Empty(t, webhook.requests())
-		cut, _ := behindProxy(t, testkit.NATS(t).URL())
+		cut, _ := behindProxy(t, natstest.NewServer(t).URL())
 		assert.Regexp(t, `failed +outbox +destination nats://`, do(1, "check", "--transport", cut))
 	})
 }
@@ -166,7 +167,7 @@ func TestCommandsSayWhyAMessageWaits(t *testing.T) {
 
 func TestReadinessAndTheAlarmFollowTheStore(t *testing.T) {
 	t.Parallel()
-	store, proxy := behindProxy(t, filled(t, testkit.Postgres(t)))
+	store, proxy := behindProxy(t, filled(t, pgtest.Database(t)))
 	proxy.Restore()
 	pager := newEndpoint(t, 0)
 	relay := start(t, "relay", "--store", store, "--transport", "stdout:", "--poll", "20ms", "--listen", anyPort,

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 )
 
 func TestDemoNeedsNothingAndLeavesNothing(t *testing.T) {
@@ -28,7 +28,7 @@ func TestDemoNeedsNothingAndLeavesNothing(t *testing.T) {
 
 func TestDemoOnOwnServersLeavesNothing(t *testing.T) {
 	eachStore(t, func(t *testing.T, store string) {
-		broker := testkit.NATS(t).URL()
+		broker := natstest.NewServer(t).URL()
 		js := jetStream(t, broker)
 		args := []string{"demo", "--store", store, "--transport", broker}
 
@@ -58,7 +58,7 @@ func TestDemoKeepsAnExistingSQLiteFile(t *testing.T) {
 
 func TestDemoFailsOnAServerThatIsDown(t *testing.T) {
 	t.Parallel()
-	broker := testkit.NATS(t)
+	broker := natstest.NewServer(t)
 	broker.Stop()
 	require.Contains(t, run(t, 1, "demo", "--transport", broker.URL()).stderr.String(), "reach "+broker.URL())
 }

@@ -8,14 +8,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 // onFormat1 runs the test on what the first release left, with messages in every state.
 // MongoDB has had no other format. The script is run as a migration tool would.
 func onFormat1(t *testing.T, kind string, test func(t *testing.T, store string, runScript func(string))) {
 	t.Parallel()
-	for name, newStore := range map[string]func(testing.TB) string{"sqlite": sqliteURL, "postgres": testkit.Postgres} {
+	for name, newStore := range map[string]func(testing.TB) string{"sqlite": sqliteURL, "postgres": pgtest.Database} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			store := newStore(t)

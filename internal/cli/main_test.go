@@ -22,6 +22,8 @@ import (
 
 	"github.com/evtoutbox/outbox/internal/cli"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 const patience = time.Minute
@@ -171,8 +173,8 @@ func outboxWith(t *testing.T, payload string) string {
 // eachStore runs the test on an empty database of each kind.
 func eachStore(t *testing.T, test func(t *testing.T, store string)) {
 	for name, newStore := range map[string]func(testing.TB) string{
-		"sqlite": sqliteURL, "postgres": testkit.Postgres, "mongodb": testkit.MongoDB,
-		"pgbouncer": func(t testing.TB) string { return testkit.PgBouncer(t, testkit.Postgres(t)) },
+		"sqlite": sqliteURL, "postgres": pgtest.Database, "mongodb": mongotest.Database,
+		"pgbouncer": func(t testing.TB) string { return pgtest.PgBouncer(t, pgtest.Database(t)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

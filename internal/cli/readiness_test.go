@@ -9,7 +9,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 // openPages returns all that a relay shows to someone without its token.
@@ -23,7 +24,7 @@ func (c *command) openPages() (all string) {
 
 func TestAMistakeWhileRunningIsNamedInOurOwnWordsAndMendsByItself(t *testing.T) {
 	t.Parallel()
-	store, pager := filled(t, testkit.Postgres(t)), newEndpoint(t, 0)
+	store, pager := filled(t, pgtest.Database(t)), newEndpoint(t, 0)
 	admin, role := openPostgres(t, store), "relay_"+strings.TrimPrefix(parse(t, store).Path, "/")
 	exec := func(sql string) { must(admin.Exec(t.Context(), strings.ReplaceAll(sql, "$role", role))) }
 	exec("CREATE ROLE $role SUPERUSER LOGIN PASSWORD '" + newSecret + "'")
@@ -64,7 +65,7 @@ func TestASecretThatAWebhookRepeatsReachesNoAlarmOrTrace(t *testing.T) {
 
 func TestAWeakServerPassesTheCheckWithAWarning(t *testing.T) {
 	t.Parallel()
-	store, broker := filled(t, sqliteURL(t)), testkit.NATS(t).URL()
+	store, broker := filled(t, sqliteURL(t)), natstest.NewServer(t).URL()
 	must(jetStream(t, broker).CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders", Storage: jetstream.MemoryStorage}))
 	assert.Regexp(t, `(?m)^warning .*"orders" .*memory`, on(t, store)(0, "check", "--transport", broker))
 	assert.Contains(t, on(t, store)(0, "check", "--transport", broker, "--json"), `"verdict":"warning"`)

@@ -19,7 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 const (
@@ -202,7 +203,7 @@ func TestARotationLetsAnAttemptFinish(t *testing.T) {
 func TestANATSTokenIsKeptUntilTheServerTakesTheNewOne(t *testing.T) {
 	t.Parallel()
 	var options *server.Options
-	broker := testkit.NATS(t, func(o *server.Options) { options, o.Authorization, o.AuthTimeout = o, oldSecret, 30 })
+	broker := natstest.NewServer(t, func(o *server.Options) { options, o.Authorization, o.AuthTimeout = o, oldSecret, 30 })
 	_, err := jetStream(t, strings.Replace(broker.URL(), "://", "://"+oldSecret+"@", 1)).CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders"})
 	require.NoError(t, err)
 	store, path := filled(t, sqliteURL(t)), fileOf(t, oldSecret)
@@ -244,7 +245,7 @@ func TestAPostgresPasswordFollowsItsFile(t *testing.T) {
 	for _, form := range []string{"store-file", "passfile"} {
 		t.Run(form, func(t *testing.T) {
 			t.Parallel()
-			store, path := filled(t, testkit.Postgres(t)), fileOf(t, "")
+			store, path := filled(t, pgtest.Database(t)), fileOf(t, "")
 			admin, role := openPostgres(t, store), "relay_"+strings.TrimPrefix(parse(t, store).Path, "/")
 			exec := func(sql string) { must(admin.Exec(t.Context(), strings.ReplaceAll(sql, "$role", role))) }
 			exec("CREATE ROLE $role SUPERUSER LOGIN PASSWORD '" + oldSecret + "'")

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 // TestRunbookBadDeploy runs the commands in docs/runbook.md as they are printed there.
@@ -31,7 +31,7 @@ func badDeploy(t *testing.T, failing, keys, followers int, relayFlags ...string)
 		lines = append(lines, fmt.Sprintf(`{"topic":"orders.placed","key":%q,"payload":%d}`, key, n))
 		want[key] = append(want[key], strconv.Itoa(n))
 	}
-	store := filled(t, testkit.Postgres(t), lines...)
+	store := filled(t, pgtest.Database(t), lines...)
 	consumer, pager := newEndpoint(t, http.StatusUnprocessableEntity), newEndpoint(t, 0)
 	relay := start(t, append([]string{"relay", "--store", store, "--transport", consumer.URL, "--alarm-transport", pager.URL}, relayFlags...)...)
 	for abandoned := 0; abandoned < failing; abandoned = min(abandoned+400, failing) { // Each wait has its own patience.

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 func inUTF16(text string) string {
@@ -74,8 +74,8 @@ func TestCertificatesAsWindowsSavesThem(t *testing.T) {
 
 func TestAnORMsParameterIsIgnoredOrNamed(t *testing.T) {
 	t.Parallel()
-	direct := filled(t, testkit.Postgres(t))
-	for _, store := range []string{direct, testkit.PgBouncer(t, direct)} {
+	direct := filled(t, pgtest.Database(t))
+	for _, store := range []string{direct, pgtest.PgBouncer(t, direct)} {
 		run(t, 0, "check", "--no-notify", "--store", store+"&pgbouncer=true&connection_limit=1&pool_timeout=5")
 		assert.Contains(t, run(t, 1, relayArgs(store+"&schema=public", "stdout:")...).stderr.String(), "schema")
 	}

@@ -11,7 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/redact"
 )
 
@@ -85,7 +86,7 @@ func TestRemediesDoNotMakeAnOutboxOfAnInbox(t *testing.T) {
 }
 
 func TestResilientUnknownPostgresParameterExitsOneWithTheRemedy(t *testing.T) {
-	store, err := url.Parse(testkit.Postgres(t))
+	store, err := url.Parse(pgtest.Database(t))
 	require.NoError(t, err)
 	query := store.Query()
 	query.Set("schema", "public")
@@ -115,7 +116,7 @@ func TestAMissingSQLiteFileIsNotCreated(t *testing.T) {
 }
 
 func TestPrintedMigrationsMakeAPostgresOutbox(t *testing.T) {
-	store := testkit.Postgres(t)
+	store := pgtest.Database(t)
 	names := []string{"--store", store, "--schema", "Billing-EU", "--table", "order"}
 	script := run(t, 0, append([]string{"migrate", "--print", "--no-notify"}, names...)...).stdout.String()
 	require.NotContains(t, script, "evtoutbox_notify")
@@ -125,7 +126,7 @@ func TestPrintedMigrationsMakeAPostgresOutbox(t *testing.T) {
 }
 
 func TestResilientDatabaseDownAtStart(t *testing.T) {
-	for name, newStore := range map[string]func(testing.TB) string{"postgres": testkit.Postgres, "mongodb": testkit.MongoDB} {
+	for name, newStore := range map[string]func(testing.TB) string{"postgres": pgtest.Database, "mongodb": mongotest.Database} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			direct := newStore(t)
@@ -166,8 +167,8 @@ func TestResilientWrongPasswordExitsOne(t *testing.T) {
 
 func TestPromptThroughAPoolerNeedsAWakeURL(t *testing.T) {
 	t.Parallel()
-	direct := testkit.Postgres(t)
-	args := []string{"relay", "--migrate", "--store", testkit.PgBouncer(t, direct), "--transport", "stdout:", "--poll", "1h"}
+	direct := pgtest.Database(t)
+	args := []string{"relay", "--migrate", "--store", pgtest.PgBouncer(t, direct), "--transport", "stdout:", "--poll", "1h"}
 	relay := start(t, args...)
 	relay.prints("--wake-url")
 	relay.stop()

@@ -17,7 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
+	"github.com/evtoutbox/outbox/internal/testkit/rabbittest"
 )
 
 func relayArgs(store, transport string, more ...string) []string {
@@ -34,7 +35,7 @@ func requireRefused(t *testing.T, remedy string, args []string) {
 func TestResilientNATSDownAtStartOverMutualTLS(t *testing.T) {
 	t.Parallel()
 	secure := newMutualTLS(t)
-	broker := testkit.NATS(t, func(o *server.Options) {
+	broker := natstest.NewServer(t, func(o *server.Options) {
 		o.TLSConfig, o.TLSVerify, o.TLSTimeout, o.AuthTimeout = secure.server, true, 30, 30
 		o.Username, o.Password = "relay", "p@ss/w:rd"
 	})
@@ -59,7 +60,7 @@ func TestResilientNATSDownAtStartOverMutualTLS(t *testing.T) {
 
 func TestNATSToken(t *testing.T) {
 	t.Parallel()
-	broker := testkit.NATS(t, func(o *server.Options) { o.Authorization, o.AuthTimeout = hidden, 30 }).URL()
+	broker := natstest.NewServer(t, func(o *server.Options) { o.Authorization, o.AuthTimeout = hidden, 30 }).URL()
 	inURL := strings.Replace(broker, "://", "://"+hidden+"@", 1)
 	_, err := jetStream(t, inURL).CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders"})
 	require.NoError(t, err)
@@ -84,7 +85,7 @@ func TestNATSCredentialsFile(t *testing.T) {
 	accounts := new(server.MemAccResolver)
 	require.NoError(t, accounts.Store(accountID, must(claims.Encode(operator))))
 	require.NoError(t, accounts.Store(systemID, must(jwt.NewAccountClaims(systemID).Encode(operator))))
-	broker := testkit.NATS(t, func(o *server.Options) {
+	broker := natstest.NewServer(t, func(o *server.Options) {
 		o.TrustedKeys, o.AccountResolver, o.SystemAccount, o.AuthTimeout = []string{operatorID}, accounts, systemID, 30
 	}).URL()
 	creds := fileOf(t, string(must(jwt.FormatUserConfig(must(jwt.NewUserClaims(userID).Encode(account)), must(user.Seed())))))
@@ -125,7 +126,7 @@ func TestKafkaWithSASLOverMutualTLS(t *testing.T) {
 
 func TestResilientRabbitMQDownAtStart(t *testing.T) {
 	t.Parallel()
-	broker := testkit.RabbitMQ(t).URL()
+	broker := rabbittest.NewServer(t).URL()
 	conn, err := amqp.Dial(broker)
 	require.NoError(t, err)
 	defer conn.Close()

@@ -10,12 +10,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
 func TestSecretsWrittenInTheConfigFileFollowIt(t *testing.T) {
 	t.Parallel()
-	store, webhook := filled(t, testkit.Postgres(t)), newGuarded(t, http.StatusUnauthorized)
+	store, webhook := filled(t, pgtest.Database(t)), newGuarded(t, http.StatusUnauthorized)
 	admin, role := openPostgres(t, store), "relay_"+strings.TrimPrefix(parse(t, store).Path, "/")
 	exec := func(sql string) { must(admin.Exec(t.Context(), strings.ReplaceAll(sql, "$role", role))) }
 	exec("CREATE ROLE $role SUPERUSER LOGIN PASSWORD '" + oldSecret + "'")

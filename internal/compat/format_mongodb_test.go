@@ -14,7 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -25,7 +25,7 @@ type mongoDB struct {
 }
 
 func newMongoDB(t *testing.T) database {
-	address, err := url.Parse(testkit.MongoDB(t))
+	address, err := url.Parse(mongotest.Database(t))
 	require.NoError(t, err)
 	client, err := mongo.Connect(options.Client().ApplyURI(address.String()))
 	require.NoError(t, err)

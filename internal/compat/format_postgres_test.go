@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -25,7 +25,7 @@ type postgresDB struct {
 func newPostgres(t *testing.T) database { return postgresDB{t, postgresPool(t)} }
 
 func postgresPool(t *testing.T) *pgxpool.Pool {
-	cfg, err := pgxpool.ParseConfig(testkit.Postgres(t))
+	cfg, err := pgxpool.ParseConfig(pgtest.Database(t))
 	require.NoError(t, err)
 	cfg.ConnConfig.RuntimeParams["timezone"], cfg.MaxConns = "UTC", 10
 	pool, err := pgxpool.NewWithConfig(t.Context(), cfg)

@@ -16,6 +16,9 @@ import (
 
 	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/redact"
 )
 
@@ -27,7 +30,7 @@ func newConnector() connect.Connector {
 
 func TestResilientListOfHostsLeadsToThePrimary(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.PostgresWithStandby(t)
+	cluster := pgtest.WithStandby(t)
 	require.NoError(t, cluster.FailOver()) // The first host is now the standby.
 	for query, wantStandby := range map[string]bool{"": false, "&target_session_attrs=any": true} {
 		store, err := newConnector().OpenStore(connect.StoreSettings{URL: connect.Secret{Value: cluster.URL() + query}}, connect.AsFound)
@@ -46,7 +49,7 @@ func TestResilientSwallowedDialIsGivenUp(t *testing.T) {
 	for name, server := range map[string]struct {
 		start    func(testing.TB) string
 		poolSize string
-	}{"postgres": {testkit.Postgres, "pool_max_conns"}, "mongodb": {testkit.MongoDB, "maxPoolSize"}} {
+	}{"postgres": {pgtest.Database, "pool_max_conns"}, "mongodb": {mongotest.Database, "maxPoolSize"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			address, err := url.Parse(server.start(t))
@@ -77,7 +80,7 @@ func TestResilientSwallowedDialIsGivenUp(t *testing.T) {
 func TestResilientToAPoolFullOfSilentMongoDBConnections(t *testing.T) {
 	t.Parallel()
 	const pooled = 12
-	address, err := url.Parse(testkit.MongoDB(t))
+	address, err := url.Parse(mongotest.Database(t))
 	require.NoError(t, err)
 	proxy := testkit.NewProxy(t, address.Host)
 	address.Host = proxy.Addr()
@@ -111,7 +114,7 @@ func TestResilientToAPoolFullOfSilentMongoDBConnections(t *testing.T) {
 
 func TestResilientSilentNATSConnectionIsReplaced(t *testing.T) {
 	t.Parallel()
-	broker, err := url.Parse(testkit.NATS(t).URL())
+	broker, err := url.Parse(natstest.NewServer(t).URL())
 	require.NoError(t, err)
 	proxy := testkit.NewProxy(t, broker.Host)
 	transport, err := newConnector().OpenTransport(connect.TransportSettings{URL: connect.Secret{Value: "nats://" + proxy.Addr()}})

@@ -10,12 +10,12 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/connect"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 )
 
 func TestEnqueueWhateverAMongoDBURLPrefers(t *testing.T) {
 	t.Parallel()
-	url := testkit.MongoDB(t) + "&readPreference=secondaryPreferred&readConcernLevel=available&w=0"
+	url := mongotest.Database(t) + "&readPreference=secondaryPreferred&readConcernLevel=available&w=0"
 	store, err := newConnector().OpenStore(connect.StoreSettings{URL: connect.Secret{Value: url}}, connect.AsFound)
 	require.NoError(t, err)
 	t.Cleanup(store.Close)

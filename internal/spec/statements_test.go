@@ -20,6 +20,8 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 	"github.com/evtoutbox/outbox/stores/postgres"
 	"github.com/evtoutbox/outbox/stores/sqlite"
@@ -109,7 +111,7 @@ func must[T any](value T, err error) T {
 
 func openPostgres(t *testing.T) database {
 	t.Helper()
-	pool := must(pgxpool.New(context.Background(), testkit.Postgres(t)))
+	pool := must(pgxpool.New(context.Background(), pgtest.Database(t)))
 	t.Cleanup(pool.Close)
 	db := sqlDatabase(t, stdlib.OpenDBFromPool(pool), codeBlocks(t, "### seen")[0])
 	db.outbox, db.inbox = must(postgres.New(pool, postgres.Config{})), must(postgres.NewInbox(pool, postgres.InboxConfig{}))
@@ -150,7 +152,7 @@ func sqlDatabase(t *testing.T, db *sql.DB, markSeen string) database {
 
 func openMongoDB(t *testing.T) database {
 	t.Helper()
-	url := testkit.MongoDB(t)
+	url := mongotest.Database(t)
 	client := must(mongo.Connect(options.Client().ApplyURI(url)))
 	t.Cleanup(func() { _ = client.Disconnect(context.Background()) })
 	db := client.Database(must(connstring.Parse(url)).Database)

@@ -7,12 +7,9 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 )
-
-const buildTimeout = 10 * time.Minute
 
 var builds sync.Map // from a package to the func() (string, error) that builds it once
 
@@ -30,14 +27,14 @@ func BuildBinary(t testing.TB, pkg string) string {
 }
 
 func build(workDir, pkg string) (string, error) {
-	dir, err := scratchDir("bin")
+	dir, err := ScratchDir("bin")
 	if err != nil {
 		return "", err
 	}
 	// Given a directory, go names the program as it would for a user.
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", dir+string(filepath.Separator), pkg)
 	cmd.Dir = workDir
-	if err := runToEnd(cmd, buildTimeout); err != nil {
+	if err := RunToEnd(cmd, BuildTimeout); err != nil {
 		return "", err
 	}
 	programs, err := os.ReadDir(dir)

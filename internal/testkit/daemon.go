@@ -10,15 +10,15 @@ import (
 
 const logTailBytes = 4 << 10
 
-// A daemon is a server process with a log file.
-type daemon struct {
+// A Daemon is a server process with a log file.
+type Daemon struct {
 	*child
 	logPath string
 }
 
-// startDaemon starts cmd, with its log in cmd.Dir, and waits until ready succeeds.
-func startDaemon(cmd *exec.Cmd, quitFirst bool, ready func(context.Context) error) (*daemon, error) {
-	d := &daemon{logPath: filepath.Join(cmd.Dir, filepath.Base(cmd.Path)+".log")}
+// StartDaemon starts cmd, with its log in cmd.Dir, and waits until ready succeeds.
+func StartDaemon(cmd *exec.Cmd, quitFirst bool, ready func(context.Context) error) (*Daemon, error) {
+	d := &Daemon{logPath: filepath.Join(cmd.Dir, filepath.Base(cmd.Path)+".log")}
 	log, err := os.Create(d.logPath)
 	if err != nil {
 		return nil, err
@@ -28,14 +28,17 @@ func startDaemon(cmd *exec.Cmd, quitFirst bool, ready func(context.Context) erro
 	if d.child, err = spawn(cmd, quitFirst); err != nil {
 		return nil, err
 	}
-	if err := retry(startTimeout, d.exited, ready); err != nil {
+	if err := Retry(StartTimeout, d.exited, ready); err != nil {
 		d.stop()
 		return nil, fmt.Errorf("%s did not start: %w\n%s", filepath.Base(cmd.Path), err, d.logTail())
 	}
 	return d, nil
 }
 
-func (d *daemon) logTail() string {
+// Stop ends the server, and waits for it to go.
+func (d *Daemon) Stop() { d.stop() }
+
+func (d *Daemon) logTail() string {
 	log, err := os.ReadFile(d.logPath)
 	if err != nil {
 		return err.Error()

@@ -12,16 +12,16 @@ import (
 // That takes root on Linux, so the caller needs another way if it fails.
 func SmallDisk(t testing.TB, bytes int) (string, error) {
 	t.Helper()
-	dir, err := scratchDir("disk")
+	dir, err := ScratchDir("disk")
 	require.NoError(t, err)
 	if err := mountSmallDisk(dir, bytes); err != nil {
 		return "", fmt.Errorf("mount a tmpfs: %w", err)
 	}
-	mount := leftover{Mount: dir}
+	mount := Leftover{Mount: dir}
 	t.Cleanup(func() {
 		assert.NoError(t, unmount(dir))
-		forget(mount)
+		Forget(mount)
 	})
-	require.NoError(t, watch(mount))
+	require.NoError(t, Watch(mount))
 	return dir, nil
 }

@@ -19,6 +19,10 @@ import (
 
 const janitorVariable = "EVTOUTBOX_TEST_JANITOR"
 
+// RemoveVariable holds the name of a container, a space and its engine. Package source
+// removes that container, and exits, in a copy of the test binary that has it set.
+const RemoveVariable = "EVTOUTBOX_TEST_REMOVE"
+
 // The janitor takes over here, before any TestMain can start servers of its own.
 func init() {
 	if os.Getenv(janitorVariable) == "" {
@@ -31,8 +35,8 @@ func init() {
 	os.Exit(0)
 }
 
-// A leftover is one process, container, mount or directory.
-type leftover struct {
+// A Leftover is one process, container, mount or directory.
+type Leftover struct {
 	PID       int
 	Quit      bool // let the process tidy up before it is killed
 	Container string
@@ -42,7 +46,7 @@ type leftover struct {
 }
 
 type janitorNote struct {
-	Leftover leftover
+	Leftover Leftover
 	Gone     bool
 }
 
@@ -52,11 +56,11 @@ var janitor struct {
 	pipe io.WriteCloser
 }
 
-// watch has the janitor remove l when the test binary ends.
-func watch(l leftover) error { return tellJanitor(janitorNote{Leftover: l}) }
+// Watch has the janitor remove l when the test binary ends.
+func Watch(l Leftover) error { return tellJanitor(janitorNote{Leftover: l}) }
 
-// forget undoes watch, so that the janitor never kills the next owner of a PID.
-func forget(l leftover) {
+// Forget undoes Watch, so that the janitor never kills the next owner of a PID.
+func Forget(l Leftover) {
 	_ = tellJanitor(janitorNote{Leftover: l, Gone: true}) // fails only if the janitor has already left
 }
 
@@ -72,15 +76,10 @@ func tellJanitor(note janitorNote) error {
 }
 
 func startJanitor() error {
-	self, err := os.Executable()
+	cmd, err := copyOfSelf(janitorVariable + "=1")
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(self)
-	// Under the race detector a process would otherwise sleep a second at exit.
-	cmd.Env = append(os.Environ(), janitorVariable+"=1", "GORACE=atexit_sleep_ms=0")
-	// Sharing stderr also makes `go test` wait for the clean-up after a crash.
-	cmd.Stderr = os.Stderr
 	ownProcessGroup(cmd) // out of reach of the Ctrl-C that ends the tests
 	pipe, err := cmd.StdinPipe()
 	if err != nil {
@@ -110,7 +109,7 @@ func dismissJanitor() error {
 }
 
 func runJanitor(notes io.Reader) error {
-	leftovers := map[leftover]bool{}
+	leftovers := map[Leftover]bool{}
 	for decoder := json.NewDecoder(notes); ; {
 		var note janitorNote
 		if decoder.Decode(&note) != nil {
@@ -129,7 +128,7 @@ func runJanitor(notes io.Reader) error {
 		case l.PID != 0:
 			endProcess(l)
 		case l.Container != "":
-			errs = append(errs, removeContainer(l.Engine, l.Container))
+			errs = append(errs, removeContainer(l))
 		case l.Mount != "":
 			errs = append(errs, unmount(l.Mount))
 		}
@@ -137,15 +136,38 @@ func runJanitor(notes io.Reader) error {
 	for l := range leftovers {
 		if l.Dir != "" {
 			// A process that was just killed can still finish a write.
-			errs = append(errs, retry(10*time.Second, nil, func(context.Context) error { return os.RemoveAll(l.Dir) }))
+			errs = append(errs, Retry(10*time.Second, nil, func(context.Context) error { return os.RemoveAll(l.Dir) }))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func endProcess(l leftover) {
+func endProcess(l Leftover) {
 	if l.Quit {
 		quit(l.PID)
 	}
 	killGroup(l.PID)
+}
+
+// removeContainer leaves the work to another copy of the binary, because the janitor
+// takes over before the package with Docker's client is initialised.
+func removeContainer(l Leftover) error {
+	cmd, err := copyOfSelf(janitorVariable+"=", RemoveVariable+"="+l.Container+" "+l.Engine)
+	if err != nil {
+		return err
+	}
+	return cmd.Run()
+}
+
+func copyOfSelf(variables ...string) (*exec.Cmd, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(self)
+	// Under the race detector a process would otherwise sleep a second at exit.
+	cmd.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), variables...)
+	// Sharing stderr also makes `go test` wait for the clean-up after a crash.
+	cmd.Stderr = os.Stderr
+	return cmd, nil
 }

@@ -1,4 +1,4 @@
-package testkit
+package testkit_test
 
 import (
 	"bufio"
@@ -13,8 +13,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ory/dockertest/v3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/internal/fakedocker"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
+	"github.com/evtoutbox/outbox/internal/testkit/rabbittest"
+	"github.com/evtoutbox/outbox/internal/testkit/source"
 )
 
 // doomedVariable lists what a doomed test binary starts.
@@ -23,7 +32,7 @@ const doomedVariable = "EVTOUTBOX_TEST_DOOMED"
 // A doomedRun is another run of this test binary, which has started its servers
 // and waits for its end.
 type doomedRun struct {
-	*Process
+	*testkit.Process
 	stdin      io.Closer
 	tempDir    string
 	janitorPID int
@@ -39,25 +48,38 @@ func beDoomed(t *testing.T) bool {
 	for name := range strings.FieldsSeq(wanted) {
 		doomedParts[name](t)
 	}
-	fmt.Println("janitor", janitor.cmd.Process.Pid)
+	fmt.Println("janitor", testkit.JanitorPID())
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	return true
 }
 
 var doomedParts = map[string]func(*testing.T){
-	"postgres":  func(t *testing.T) { Postgres(t) },
-	"pgbouncer": func(t *testing.T) { PgBouncer(t, Postgres(t)) },
-	"mongodb":   func(t *testing.T) { MongoStandalone(t) },
-	"rabbitmq":  func(t *testing.T) { RabbitMQ(t) },
-	"nats":      func(t *testing.T) { NATS(t) },
-	"container": func(t *testing.T) { runIdleContainer(t) },
-	"family":    func(t *testing.T) { Start(t, exec.Command("sh", "-c", "sleep 600 & wait")) },
+	"postgres":  func(t *testing.T) { pgtest.Database(t) },
+	"pgbouncer": func(t *testing.T) { pgtest.PgBouncer(t, pgtest.Database(t)) },
+	"mongodb":   func(t *testing.T) { mongotest.Standalone(t) },
+	"rabbitmq":  func(t *testing.T) { rabbittest.NewServer(t) },
+	"nats":      func(t *testing.T) { natstest.NewServer(t) },
+	"container": startContainer,
+	"family":    func(t *testing.T) { testkit.Start(t, exec.Command("sh", "-c", "sleep 600 & wait")) },
+}
+
+func startContainer(t *testing.T) {
+	t.Setenv("EVTOUTBOX_TEST_SOURCES", "docker")
+	t.Setenv(testkit.ReportVariable, "")
+	_, err := source.Recipe[*source.Container]{
+		Product: source.Product{DockerImage: "idle", DefaultVersion: "1"},
+		FromDocker: func(image source.Image) (*source.Container, string, error) {
+			c, err := image.Run(dockertest.RunOptions{}, nil)
+			return c, "1", err
+		},
+	}.Obtain()
+	require.NoError(t, err)
 }
 
 func startDoomed(t *testing.T, parts string, flags ...string) doomedRun {
 	t.Helper()
 	// Not t.TempDir, which a server that runs as nobody could not enter.
-	tempDir, err := scratchDir("doomed")
+	tempDir, err := testkit.ScratchDir("doomed")
 	require.NoError(t, err)
 	require.NoError(t, os.Chmod(tempDir, 0o711))
 
@@ -72,7 +94,7 @@ func startDoomed(t *testing.T, parts string, flags ...string) doomedRun {
 	cmd.Stdout, cmd.Stderr = input, input
 	stdin, err := cmd.StdinPipe()
 	require.NoError(t, err)
-	run := doomedRun{Process: Start(t, cmd), stdin: stdin, tempDir: tempDir}
+	run := doomedRun{Process: testkit.Start(t, cmd), stdin: stdin, tempDir: tempDir}
 	require.NoError(t, input.Close())
 
 	var transcript strings.Builder
@@ -116,14 +138,14 @@ func (r doomedRun) requireNothingLeft(t *testing.T) {
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		assert.Empty(t, r.processes())
 		assert.Empty(t, r.files())
-	}, patience, tick)
+	}, time.Minute, 10*time.Millisecond)
 }
 
 func TestNothingOutlivesAKilledTestBinary(t *testing.T) {
 	if beDoomed(t) {
 		return
 	}
-	skipIfSet(t, postgresRecipe.urlVariable) // the run would leave a database there
+	testkit.SkipIfSet(t, "EVTOUTBOX_TEST_POSTGRES_URL") // the run would leave a database there
 	for _, server := range []string{"pgbouncer", "mongodb"} {
 		t.Run(server, func(t *testing.T) {
 			run := startDoomed(t, server+" nats family")
@@ -137,7 +159,9 @@ func TestRabbitMQDoesNotOutliveAKilledTestBinary(t *testing.T) {
 	if beDoomed(t) {
 		return
 	}
-	skipIfShort(t)
+	if testing.Short() {
+		t.Skip("make test-e2e runs this")
+	}
 	run := startDoomed(t, "rabbitmq nats family")
 	run.Kill()
 	run.requireNothingLeft(t)
@@ -165,12 +189,12 @@ func TestNoContainerOutlivesAKilledTestBinary(t *testing.T) {
 	if beDoomed(t) {
 		return
 	}
-	engine := newFakeEngine(t)
+	engine := fakedocker.New(t)
 	run := startDoomed(t, "container nats family")
-	require.Len(t, engine.running(), 1)
+	require.Len(t, engine.Running(), 1)
 	run.Kill()
 	run.requireNothingLeft(t)
-	assert.Empty(t, engine.running())
+	assert.Empty(t, engine.Running())
 }
 
 func TestMainReturnsOnlyAfterTheCleanUp(t *testing.T) {
@@ -188,19 +212,19 @@ func TestServersDieAndFilesAreSweptIfTheJanitorIsKilledToo(t *testing.T) {
 	if beDoomed(t) {
 		return
 	}
-	t.Setenv(sourcesVariable, "installed") // a container has only the janitor
+	t.Setenv("EVTOUTBOX_TEST_SOURCES", "installed") // a container has only the janitor
 	t.Setenv("CI", "")
-	t.Setenv(reportVariable, "")
-	skipIfSet(t, postgresRecipe.urlVariable)
+	t.Setenv(testkit.ReportVariable, "")
+	testkit.SkipIfSet(t, "EVTOUTBOX_TEST_POSTGRES_URL")
 	run := startDoomed(t, "postgres")
 	longAgo := time.Now().Add(-time.Hour)
 	require.NoError(t, os.Chtimes(filepath.Join(run.files()[0], "lock"), longAgo, longAgo))
-	sweepScratch(run.tempDir)
+	testkit.SweepScratch(run.tempDir)
 	require.NotEmpty(t, run.files(), "swept while in use")
 
 	require.NoError(t, syscall.Kill(run.janitorPID, syscall.SIGKILL))
 	run.Kill()
-	require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Empty(t, run.processes()) }, patience, tick)
-	sweepScratch(run.tempDir)
+	require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Empty(t, run.processes()) }, time.Minute, 10*time.Millisecond)
+	testkit.SweepScratch(run.tempDir)
 	assert.Empty(t, run.files())
 }

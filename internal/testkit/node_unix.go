@@ -6,7 +6,6 @@ import (
 	"context"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"syscall"
 	"testing"
 
@@ -18,33 +17,36 @@ import (
 // it and bring it back. Its methods return errors, so any one goroutine at a time
 // can call them.
 type Node struct {
-	port      int
-	dir       string
-	quitFirst bool
-	command   func() (*exec.Cmd, error)
-	ready     func(context.Context) error
-	running   *daemon
+	Port int
+	Dir  string
+	// QuitFirst lets the server tidy up before it is killed at the end.
+	QuitFirst bool
+	// Ready succeeds once the server has started.
+	Ready func(context.Context) error
+
+	command func() (*exec.Cmd, error)
+	running *Daemon
 }
 
 // NewNode reserves a port and a directory for a server, which is not started yet.
 // The command is asked for at each start, and is ready once its port is open.
 func NewNode(t testing.TB, name string, command func(*Node) (*exec.Cmd, error)) *Node {
 	t.Helper()
-	port, err := freePort()
+	port, err := FreePort()
 	require.NoError(t, err)
-	dir, err := scratchDir(name)
+	dir, err := ScratchDir(name)
 	require.NoError(t, err)
-	n := &Node{port: port, dir: dir, ready: accepts(port)}
+	n := &Node{Port: port, Dir: dir, Ready: Accepts(port)}
 	n.command = func() (*exec.Cmd, error) { return command(n) }
 	t.Cleanup(func() {
-		n.stop()
-		assert.NoError(t, retry(commandTimeout, nil, func(context.Context) error { return os.RemoveAll(dir) }))
+		n.Stop()
+		assert.NoError(t, Retry(CommandTimeout, nil, func(context.Context) error { return os.RemoveAll(dir) }))
 	})
 	return n
 }
 
 // Addr returns the host and port, which never change.
-func (n *Node) Addr() string { return loopbackAddr(n.port) }
+func (n *Node) Addr() string { return LoopbackAddr(n.Port) }
 
 // Start starts the server in its directory, with whatever data is there.
 func (n *Node) Start() error {
@@ -52,8 +54,8 @@ func (n *Node) Start() error {
 	if err != nil {
 		return err
 	}
-	cmd.Dir = n.dir
-	n.running, err = startDaemon(cmd, n.quitFirst, n.ready)
+	cmd.Dir = n.Dir
+	n.running, err = StartDaemon(cmd, n.QuitFirst, n.Ready)
 	return err
 }
 
@@ -69,7 +71,11 @@ func (n *Node) Freeze() error { return n.running.cmd.Process.Signal(syscall.SIGS
 // Thaw undoes Freeze.
 func (n *Node) Thaw() error { return n.running.cmd.Process.Signal(syscall.SIGCONT) }
 
-func (n *Node) stop() {
+// LogTail returns the end of the log of the latest start.
+func (n *Node) LogTail() string { return n.running.logTail() }
+
+// Stop ends the server, if it is running.
+func (n *Node) Stop() {
 	if n.running != nil {
 		n.running.stop()
 	}
@@ -78,20 +84,7 @@ func (n *Node) stop() {
 // FreeAddr returns a free host and port on loopback, and never the same one twice.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
-	port, err := freePort()
+	port, err := FreePort()
 	require.NoError(t, err)
-	return loopbackAddr(port)
-}
-
-// binaries returns the directory of the product's programs. A container will not
-// do for a server that is to get signals.
-func (p product) binaries(t testing.TB) string {
-	t.Helper()
-	p.dockerImage = ""
-	binDir, err := recipe[string]{product: p, fromBinaries: func(binDir string) (string, string, error) {
-		version, err := p.installedVersion(filepath.Join(binDir, p.program))
-		return binDir, version, err
-	}}.obtain()
-	p.need(t, err)
-	return binDir
+	return LoopbackAddr(port)
 }

@@ -30,7 +30,7 @@ func ownProcessGroup(cmd *exec.Cmd) { processAttributes(cmd).Setsid = true }
 // its backends and frees its shared memory, which after SIGKILL stays for good.
 func quit(pid int) {
 	_ = syscall.Kill(pid, syscall.SIGQUIT)
-	_ = retry(5*time.Second, nil, func(context.Context) error { // the caller kills it next
+	_ = Retry(5*time.Second, nil, func(context.Context) error { // the caller kills it next
 		if syscall.Kill(pid, 0) == nil {
 			return errors.New("still running")
 		}
@@ -44,8 +44,8 @@ func killGroup(pid int) { _ = syscall.Kill(-pid, syscall.SIGKILL) }
 // killOrphans kills the descendants of a process that has exited.
 func killOrphans(pid int) { killGroup(pid) }
 
-// dropRoot makes cmd run as nobody, and gives nobody the paths, if we are root.
-func dropRoot(cmd *exec.Cmd, paths ...string) error {
+// DropRoot makes cmd run as nobody, and gives nobody the paths, if we are root.
+func DropRoot(cmd *exec.Cmd, paths ...string) error {
 	if os.Geteuid() != 0 {
 		return nil
 	}

@@ -30,8 +30,8 @@ func killGroup(pid int) {
 // killOrphans does nothing: Windows may already have reused the ID.
 func killOrphans(int) {}
 
-// dropRoot does nothing: Windows has no root.
-func dropRoot(*exec.Cmd, ...string) error { return nil }
+// DropRoot does nothing: Windows has no root.
+func DropRoot(*exec.Cmd, ...string) error { return nil }
 
 // tryLock locks the file until it is closed, or returns errLocked.
 func tryLock(path string) (*os.File, error) {

@@ -57,7 +57,7 @@ func (p *Process) PID() int { return p.child.leftover.PID }
 // A child is a process that dies with the test binary.
 type child struct {
 	cmd      *exec.Cmd
-	leftover leftover
+	leftover Leftover
 	exited   chan struct{}
 	err      error // set before exited closes
 }
@@ -80,8 +80,8 @@ func spawn(cmd *exec.Cmd, quitFirst bool) (*child, error) {
 			started <- err
 			return
 		}
-		c.leftover = leftover{PID: cmd.Process.Pid, Quit: quitFirst}
-		err := watch(c.leftover)
+		c.leftover = Leftover{PID: cmd.Process.Pid, Quit: quitFirst}
+		err := Watch(c.leftover)
 		if err != nil {
 			killGroup(c.leftover.PID)
 		}
@@ -90,7 +90,7 @@ func spawn(cmd *exec.Cmd, quitFirst bool) (*child, error) {
 		c.err = cmd.Wait()
 		killOrphans(c.leftover.PID)
 		close(c.exited)
-		forget(c.leftover)
+		Forget(c.leftover)
 	}()
 	if err := <-started; err != nil {
 		return nil, err
@@ -107,9 +107,9 @@ func (c *child) stop() {
 	}
 }
 
-// runToEnd runs a command that must not outlive the test binary either. An
+// RunToEnd runs a command that must not outlive the test binary either. An
 // error includes its output.
-func runToEnd(cmd *exec.Cmd, timeout time.Duration) error {
+func RunToEnd(cmd *exec.Cmd, timeout time.Duration) error {
 	var output bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &output
 	child, err := spawn(cmd, false)

@@ -38,9 +38,9 @@ type link struct {
 // NewProxy starts a proxy on loopback, which stops when the test ends.
 func NewProxy(t testing.TB, targetHostPort string) *Proxy {
 	t.Helper()
-	port, err := freePort()
+	port, err := FreePort()
 	require.NoError(t, err)
-	p := &Proxy{t: t, addr: loopbackAddr(port), target: targetHostPort, links: map[*link]struct{}{}}
+	p := &Proxy{t: t, addr: LoopbackAddr(port), target: targetHostPort, links: map[*link]struct{}{}}
 	t.Cleanup(func() {
 		p.Cut()
 		p.work.Wait()

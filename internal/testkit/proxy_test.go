@@ -19,7 +19,7 @@ type proxied struct {
 
 func newProxied(t *testing.T) proxied {
 	t.Helper()
-	target, err := net.Listen("tcp", loopbackAddr(0))
+	target, err := net.Listen("tcp", LoopbackAddr(0))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = target.Close() })
 	return proxied{NewProxy(t, target.Addr().String()), target}

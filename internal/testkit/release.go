@@ -18,7 +18,7 @@ const releaseCommit = "1649a94"
 func ReleaseSource(t testing.TB) string {
 	t.Helper()
 	dir, err := releaseSource()
-	product{name: "last release"}.need(t, err)
+	Need(t, "last release", err)
 	return dir
 }
 
@@ -38,15 +38,15 @@ var releaseSource = sync.OnceValues(func() (string, error) {
 	}
 	top, err := git("rev-parse", "--show-toplevel").Output()
 	if err != nil || git("cat-file", "-e", releaseCommit).Run() != nil {
-		return "", unavailable("commit %s is not here; use a clone with its whole history", releaseCommit)
+		return "", Unavailable("commit %s is not here; use a clone with its whole history", releaseCommit)
 	}
-	dir, err := scratchDir("release")
+	dir, err := ScratchDir("release")
 	if err != nil {
 		return "", err
 	}
 	archive := filepath.Join(dir, "release.tar")
-	if err := runToEnd(git("-C", strings.TrimSpace(string(top)), "archive", "--output", archive, releaseCommit), buildTimeout); err != nil {
+	if err := RunToEnd(git("-C", strings.TrimSpace(string(top)), "archive", "--output", archive, releaseCommit), BuildTimeout); err != nil {
 		return "", err
 	}
-	return dir, runToEnd(exec.Command("tar", "-xf", archive, "-C", dir), buildTimeout)
+	return dir, RunToEnd(exec.Command("tar", "-xf", archive, "-C", dir), BuildTimeout)
 })

@@ -9,16 +9,17 @@ import (
 	"sync"
 )
 
-// reportVariable names a file to which every test binary adds a line for each
+// ReportVariable names a file to which every test binary adds a line for each
 // server that it used or lacked. `make test` prints it last.
-const reportVariable = "EVTOUTBOX_TEST_REPORT"
+const ReportVariable = "EVTOUTBOX_TEST_REPORT"
 
-var (
-	reported sync.Map
-	notices  io.Writer = os.Stderr // for what must show without -v
-)
+// Notices takes what must show without -v.
+var Notices io.Writer = os.Stderr
 
-func reportUsed(server, version, source string) {
+var reported sync.Map
+
+// ReportUsed records a server that the tests ran against.
+func ReportUsed(server, version, source string) {
 	report(fmt.Sprintf("used     %s %s (%s)", server, version, source))
 }
 
@@ -26,18 +27,19 @@ func reportMissing(verdict, server string, reason error) {
 	summary, _, _ := strings.Cut(reason.Error(), "\n")
 	line := fmt.Sprintf("%-8s %s: %s", verdict, server, summary)
 	if report(line) {
-		fmt.Fprintln(notices, "testkit:", line)
+		fmt.Fprintln(Notices, "testkit:", line)
 	}
 }
 
 // report records the line once, and says whether it was new.
 func report(line string) bool {
-	if _, seen := reported.LoadOrStore(line, true); seen {
+	path := os.Getenv(ReportVariable)
+	if _, seen := reported.LoadOrStore([2]string{path, line}, true); seen {
 		return false
 	}
-	if path := os.Getenv(reportVariable); path != "" {
+	if path != "" {
 		if err := appendLine(path, line); err != nil {
-			fmt.Fprintln(notices, "testkit:", err)
+			fmt.Fprintln(Notices, "testkit:", err)
 		}
 	}
 	return true

@@ -9,16 +9,20 @@ import (
 
 // These are generous because test binaries share the machine with compilers.
 const (
-	startTimeout   = 2 * time.Minute
-	commandTimeout = time.Minute
+	CommandTimeout = time.Minute
+	StartTimeout   = 2 * time.Minute
+	InstallTimeout = 8 * time.Minute
+	BuildTimeout   = 10 * time.Minute
 )
 
-// A finalError ends a retry at once.
 type finalError struct{ error }
 
-// retry calls try until it succeeds, the time is up or exited closes. The
+// Final marks an error that ends a [Retry] at once.
+func Final(err error) error { return finalError{err} }
+
+// Retry calls try until it succeeds, the time is up or exited closes. The
 // context that try gets ends on either of the last two.
-func retry(timeout time.Duration, exited <-chan struct{}, try func(context.Context) error) error {
+func Retry(timeout time.Duration, exited <-chan struct{}, try func(context.Context) error) error {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), timeout, fmt.Errorf("gave up after %s", timeout))
 	defer cancel()
 	ctx, interrupt := context.WithCancelCause(ctx)

@@ -28,11 +28,11 @@ var scratchRoot = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	// Servers that refuse root run as another user, who must be able to pass.
-	return root, errors.Join(watch(leftover{Dir: root}), os.Chmod(root, 0o711))
+	return root, errors.Join(Watch(Leftover{Dir: root}), os.Chmod(root, 0o711))
 })
 
-// scratchDir makes an empty directory that lasts no longer than the test binary.
-func scratchDir(name string) (string, error) {
+// ScratchDir makes an empty directory that lasts no longer than the test binary.
+func ScratchDir(name string) (string, error) {
 	root, err := scratchRoot()
 	if err != nil {
 		return "", err

@@ -1,4 +1,7 @@
-// Package testkit gives tests real servers, child processes and network faults.
+// Package testkit gives tests child processes and network faults, and is what the packages
+// below it start real servers with: pgtest, mongotest, natstest and rabbittest.
+//
+// It imports no driver, because a user's go.sum takes in what the tests of their adapter import.
 //
 // A package that uses it calls [Main] from its TestMain. Servers start on first
 // use, listen on loopback only and end with the test binary, however that ends.
@@ -28,8 +31,8 @@ func Main(m *testing.M) {
 	os.Exit(code)
 }
 
-// uniqueName returns a name that needs no quoting in SQL, URLs or paths, and
+// UniqueName returns a name that needs no quoting in SQL, URLs or paths, and
 // that other test binaries on the same server will not choose.
-func uniqueName() string {
+func UniqueName() string {
 	return "test_" + strings.ToLower(rand.Text()[:16])
 }

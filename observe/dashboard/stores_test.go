@@ -20,6 +20,8 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/evtoutbox/outboxtest"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/observe/dashboard"
 	"github.com/evtoutbox/outbox/stores/memory"
 	"github.com/evtoutbox/outbox/stores/mongodb"
@@ -39,7 +41,7 @@ type database struct {
 var databases = map[string]func(testing.TB) database{"postgres": openPostgres, "mongodb": openMongoDB, "sqlite": openSQLite}
 
 func openPostgres(tb testing.TB) database {
-	pool, err := pgxpool.New(tb.Context(), testkit.Postgres(tb))
+	pool, err := pgxpool.New(tb.Context(), pgtest.Database(tb))
 	require.NoError(tb, err)
 	tb.Cleanup(pool.Close)
 	store, err := postgres.New(pool, postgres.Config{})
@@ -54,7 +56,7 @@ func openPostgres(tb testing.TB) database {
 }
 
 func openMongoDB(tb testing.TB) database {
-	address, err := url.Parse(testkit.MongoDB(tb))
+	address, err := url.Parse(mongotest.Database(tb))
 	require.NoError(tb, err)
 	client, err := mongo.Connect(options.Client().ApplyURI(address.String()))
 	require.NoError(tb, err)

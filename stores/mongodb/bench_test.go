@@ -9,7 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -37,7 +37,7 @@ func BenchmarkDrain(b *testing.B) {
 		measure(b, o, func() int { return len(o.drain()) })
 	})
 	b.Run("textbook", func(b *testing.B) {
-		o := unmigrated(b, connect(b, testkit.MongoDB(b)), mongodb.Config{})
+		o := unmigrated(b, connect(b, mongotest.Database(b)), mongodb.Config{})
 		_, err := o.messages.Indexes().CreateOne(b.Context(), mongo.IndexModel{Keys: bson.D{{Key: "status", Value: 1}, {Key: "seq", Value: 1}}})
 		require.NoError(b, err)
 		measure(b, o, o.drainByTheBook)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -26,7 +26,7 @@ type databases struct {
 }
 
 func newDatabases(t *testing.T) databases {
-	return databases{t, func() *mongo.Database { return connect(t, testkit.MongoDB(t)) }, make(chan *mongo.Database, 64)}
+	return databases{t, func() *mongo.Database { return connect(t, mongotest.Database(t)) }, make(chan *mongo.Database, 64)}
 }
 
 func (d databases) borrow(tb testing.TB) (db *mongo.Database) {

@@ -14,12 +14,13 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
 func TestConnectCommitsWithAMajorityUnlessTheURLSaysOtherwise(t *testing.T) {
 	t.Parallel()
-	url := testkit.MongoDB(t)
+	url := mongotest.Database(t)
 	for query, want := range map[string]string{"": `"majority"`, "&w=1": `{"$numberInt":"1"}`} {
 		var concern string
 		client, err := mongodb.Connect(url+query, options.Client().SetMonitor(&event.CommandMonitor{

@@ -17,7 +17,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -36,7 +36,7 @@ func outcomeOf(t *testing.T, call func(context.Context) error, written func() bo
 
 func TestWhileAFailoverCouldRollBack(t *testing.T) {
 	t.Parallel()
-	set := testkit.MongoReplicaSet(t, 2) // Both make a majority, and neither can be elected alone.
+	set := mongotest.NewReplicaSet(t, 2) // Both make a majority, and neither can be elected alone.
 	careless := options.Client().SetWriteConcern(writeconcern.W1()).SetReadConcern(readconcern.Available()).SetReadPreference(readpref.Secondary())
 	o := migrated(t, connect(t, set.URL(), careless), mongodb.Config{})
 	in := newInbox(t, o.db, mongodb.InboxConfig{})

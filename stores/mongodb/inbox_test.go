@@ -16,6 +16,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -66,7 +67,7 @@ func (in *inbox) effectsOf(id string) int {
 }
 
 func TestInbox(t *testing.T) {
-	in := newInbox(t, connect(t, testkit.MongoDB(t)), mongodb.InboxConfig{})
+	in := newInbox(t, connect(t, mongotest.Database(t)), mongodb.InboxConfig{})
 
 	t.Run("a handler's work commits once", func(t *testing.T) {
 		msg := in.claimNew("once")
@@ -209,7 +210,7 @@ func beginOn(t *testing.T, db *mongo.Database) *mongo.Session {
 
 func TestOutageOfAnInboxsDatabase(t *testing.T) {
 	t.Parallel()
-	address, err := url.Parse(testkit.MongoDB(t))
+	address, err := url.Parse(mongotest.Database(t))
 	require.NoError(t, err)
 	proxy := testkit.NewProxy(t, address.Host)
 	address.Host = proxy.Addr()
@@ -231,7 +232,7 @@ func TestOutageOfAnInboxsDatabase(t *testing.T) {
 
 func TestSeenIDsArePurgedWithNoRelay(t *testing.T) {
 	t.Parallel()
-	in := newInbox(t, connect(t, testkit.MongoDB(t)), mongodb.InboxConfig{})
+	in := newInbox(t, connect(t, mongotest.Database(t)), mongodb.InboxConfig{})
 	o := unmigrated(t, in.db, mongodb.Config{Collection: "inbox"})
 	o.fill("old", 1500, func(int) bson.M { return bson.M{"status": "published", "expires_at": time.Now().Add(-time.Hour)} })
 	o.insert(plain("unprocessed", nil))

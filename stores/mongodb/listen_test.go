@@ -14,6 +14,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -60,7 +61,7 @@ func TestPromptOnlyOnInsertsAndWithoutThePayload(t *testing.T) {
 
 func TestPromptNoticesASilentConnection(t *testing.T) {
 	t.Parallel()
-	address, err := url.Parse(testkit.MongoDB(t))
+	address, err := url.Parse(mongotest.Database(t))
 	require.NoError(t, err)
 	proxy := testkit.NewProxy(t, address.Host)
 	address.Host = proxy.Addr()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -51,7 +52,7 @@ type outbox struct {
 
 func newOutbox(tb testing.TB, cfg mongodb.Config, extra ...*options.ClientOptions) *outbox {
 	tb.Helper()
-	return migrated(tb, connect(tb, testkit.MongoDB(tb), extra...), cfg)
+	return migrated(tb, connect(tb, mongotest.Database(tb), extra...), cfg)
 }
 
 func migrated(tb testing.TB, db *mongo.Database, cfg mongodb.Config) *outbox {

@@ -12,7 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/storekit"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
@@ -32,7 +32,7 @@ func wantBadSetting(t *testing.T, err error, field string) {
 
 func TestFormatIsWhatTheCollectionRecords(t *testing.T) {
 	t.Parallel()
-	o := unmigrated(t, connect(t, testkit.MongoDB(t)), mongodb.Config{})
+	o := unmigrated(t, connect(t, mongotest.Database(t)), mongodb.Config{})
 	format, err := o.Format(t.Context())
 	require.NoError(t, err)
 	assert.Zero(t, format)
@@ -47,7 +47,7 @@ func TestFormatIsWhatTheCollectionRecords(t *testing.T) {
 
 func TestMigrateFromManyClientsAtOnce(t *testing.T) {
 	t.Parallel()
-	url := testkit.MongoDB(t)
+	url := mongotest.Database(t)
 	var running sync.WaitGroup
 	for range 8 {
 		o := unmigrated(t, connect(t, url), mongodb.Config{})
@@ -61,7 +61,7 @@ func TestMigrateFromManyClientsAtOnce(t *testing.T) {
 
 func TestMigrateKeepsEarlyMessagesAndRefusesOtherCollections(t *testing.T) {
 	t.Parallel()
-	ctx, db := t.Context(), connect(t, testkit.MongoDB(t))
+	ctx, db := t.Context(), connect(t, mongotest.Database(t))
 	early := unmigrated(t, db, mongodb.Config{})
 	_, err := early.enqueue(evtoutbox.Message{ID: "early", Topic: "orders"})
 	require.NoError(t, err)
@@ -84,7 +84,7 @@ func TestMigrateKeepsEarlyMessagesAndRefusesOtherCollections(t *testing.T) {
 // The commands of the script are run here without the shell.
 func TestMigrationsMakeAUsableOutbox(t *testing.T) {
 	cfg := mongodb.Config{Collection: `Billing-EU "out"\box`}
-	o := unmigrated(t, connect(t, testkit.MongoDB(t)), cfg)
+	o := unmigrated(t, connect(t, mongotest.Database(t)), cfg)
 	scripts, err := mongodb.Migrations(cfg)
 	require.NoError(t, err)
 	require.Len(t, scripts, 1)
@@ -106,7 +106,7 @@ func TestResilientNamesEachMistake(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
 	t.Run("standalone server", func(t *testing.T) {
-		o := unmigrated(t, connect(t, testkit.MongoStandalone(t)), mongodb.Config{})
+		o := unmigrated(t, connect(t, mongotest.Standalone(t)), mongodb.Config{})
 		_, err := o.enqueue(evtoutbox.Message{Topic: "orders"})
 		for _, err := range []error{err, o.Migrate(ctx), o.Check(ctx), o.Listen(ctx, func() {})} {
 			wantSetupError(t, err, "--replSet")
@@ -115,12 +115,12 @@ func TestResilientNamesEachMistake(t *testing.T) {
 	})
 	t.Run("wrong password", func(t *testing.T) {
 		login := options.Client().SetAuth(options.Credential{Username: "nobody", Password: "hunter2"})
-		err := unmigrated(t, connect(t, testkit.MongoDB(t), login), mongodb.Config{}).Check(ctx)
+		err := unmigrated(t, connect(t, mongotest.Database(t), login), mongodb.Config{}).Check(ctx)
 		wantSetupError(t, err, "password")
 		assert.NotContains(t, err.Error(), "hunter2")
 	})
 	t.Run("missing parts", func(t *testing.T) {
-		o := unmigrated(t, connect(t, testkit.MongoDB(t)), mongodb.Config{})
+		o := unmigrated(t, connect(t, mongotest.Database(t)), mongodb.Config{})
 		wantSetupError(t, o.Check(ctx), "has not been set up")
 		require.NoError(t, o.Migrate(ctx))
 		require.NoError(t, o.messages.Drop(ctx))
@@ -161,7 +161,7 @@ func TestResilientNamesEachMistake(t *testing.T) {
 			_, err := mongodb.NewProducer(name, mongodb.Config{})
 			wantBadSetting(t, err, "database")
 		}
-		db := connect(t, testkit.MongoDB(t))
+		db := connect(t, mongotest.Database(t))
 		_, err := mongodb.New(db, mongodb.Config{Retention: -1})
 		wantBadSetting(t, err, "Retention")
 		_, err = mongodb.NewInbox(db, mongodb.InboxConfig{MaxHandlers: -1})
@@ -180,7 +180,7 @@ func TestExclusiveToOneOutboxOfADatabase(t *testing.T) {
 }
 
 func TestOutboxesWithAwkwardNamesNeverMeet(t *testing.T) {
-	db := connect(t, testkit.MongoDB(t))
+	db := connect(t, mongotest.Database(t))
 	outboxes := map[string]*outbox{}
 	for _, name := range []string{"Billing-EU", "order"} {
 		outboxes[name] = migrated(t, db, mongodb.Config{Collection: name})

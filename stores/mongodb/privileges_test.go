@@ -15,7 +15,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -36,7 +36,7 @@ func documentedPrivileges(t *testing.T, user, database, collection string) (priv
 
 func TestLeastPrivileges(t *testing.T) {
 	t.Parallel()
-	ctx, url := t.Context(), testkit.MongoWithAuth(t)
+	ctx, url := t.Context(), mongotest.WithAuth(t)
 	root := connect(t, url)
 	logIn := func(user, collection string, rows ...string) *mongo.Database {
 		var privileges bson.A

@@ -16,7 +16,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -33,7 +33,7 @@ func (f *freezer) before(command, collection string, meanwhile func()) {
 
 // twoClients returns one outbox by two clients, the first of which can be frozen.
 func twoClients(t *testing.T) (slow, other *outbox, freeze *freezer) {
-	url, freeze := testkit.MongoDB(t), new(freezer)
+	url, freeze := mongotest.Database(t), new(freezer)
 	monitor := &event.CommandMonitor{Started: func(_ context.Context, e *event.CommandStartedEvent) {
 		if name, _ := e.Command.Lookup(e.CommandName).StringValueOK(); e.CommandName == freeze.command && name == freeze.collection {
 			meanwhile := freeze.meanwhile

@@ -21,7 +21,7 @@ import (
 
 	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -31,7 +31,7 @@ func strictAPI() *options.ClientOptions {
 
 // weakenedServer has every default of its own turned the wrong way.
 func weakenedServer(t *testing.T) (url string) {
-	url = testkit.MongoMembers(t, 1, "--notablescan").URL()
+	url = mongotest.Members(t, 1, "--notablescan").URL()
 	db := connect(t, url)
 	runAsAdmin(t, db, bson.D{
 		{Key: "setDefaultRWConcern", Value: 1},
@@ -108,7 +108,7 @@ func TestWithEveryDefaultTheWrongWay(t *testing.T) {
 
 func TestIsolatedUnderTheStrictStableAPI(t *testing.T) {
 	t.Parallel()
-	url := testkit.MongoDB(t)
+	url := mongotest.Database(t)
 	o, strict := migrated(t, connect(t, url), mongodb.Config{}), unmigrated(t, connect(t, url, strictAPI()), mongodb.Config{})
 	o.fill("m", 500, func(int) bson.M { return nil })
 	suspect := bson.M{"epoch": 2, "started": 2, "interrupted": 2}
@@ -126,7 +126,7 @@ func TestIsolatedUnderTheStrictStableAPI(t *testing.T) {
 
 func TestResilientNamesARequiredAPIVersion(t *testing.T) {
 	t.Parallel()
-	url := testkit.MongoMembers(t, 1).URL()
+	url := mongotest.Members(t, 1).URL()
 	runAsAdmin(t, connect(t, url), bson.D{{Key: "setParameter", Value: 1}, {Key: "requireApiVersion", Value: true}})
 	o := unmigrated(t, connect(t, url+"&serverSelectionTimeoutMS=500"), mongodb.Config{})
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
@@ -138,7 +138,7 @@ func TestResilientNamesARequiredAPIVersion(t *testing.T) {
 
 func TestIdempotentWhenTheClientPrefersSecondaries(t *testing.T) {
 	t.Parallel()
-	o := migrated(t, connect(t, testkit.MongoDB(t)+"&readPreference=secondaryPreferred"), mongodb.Config{})
+	o := migrated(t, connect(t, mongotest.Database(t)+"&readPreference=secondaryPreferred"), mongodb.Config{})
 	require.NoError(t, o.transact(t.Context(), func(ctx context.Context, session *mongo.Session) error {
 		for _, want := range []bool{false, true} {
 			receipts, err := o.Enqueue(ctx, session, evtoutbox.Message{ID: "a", Topic: "orders"})
@@ -153,7 +153,7 @@ func TestIdempotentWhenTheClientPrefersSecondaries(t *testing.T) {
 
 func TestCheckRefusesWhatWouldLoseOrMergeDocuments(t *testing.T) {
 	t.Parallel()
-	db := connect(t, testkit.MongoDB(t))
+	db := connect(t, mongotest.Database(t))
 	o := migrated(t, db, mongodb.Config{})
 	run := func(commands ...string) {
 		for _, text := range commands {
@@ -195,7 +195,7 @@ func TestCheckRefusesWhatWouldLoseOrMergeDocuments(t *testing.T) {
 
 func TestAtomicOnlyWithAllOnOneShard(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.MongoSharded(t)
+	cluster := mongotest.Sharded(t)
 	db := connect(t, cluster.URL())
 	o := migrated(t, db, mongodb.Config{})
 	o.insert(plain("a", nil))

@@ -18,6 +18,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -34,7 +35,7 @@ type plainClient struct {
 }
 
 func newPlainClient(t *testing.T, extra ...*options.ClientOptions) *plainClient {
-	address, err := url.Parse(testkit.MongoDB(t))
+	address, err := url.Parse(mongotest.Database(t))
 	require.NoError(t, err)
 	c := &plainClient{t: t, direct: connect(t, address.String()), proxy: testkit.NewProxy(t, address.Host)}
 	address.Host = c.proxy.Addr()
@@ -165,7 +166,7 @@ func TestABusyClientIsLeftAlone(t *testing.T) {
 
 func TestResilientRunEndsWithItsClient(t *testing.T) {
 	t.Parallel()
-	url := testkit.MongoDB(t)
+	url := mongotest.Database(t)
 	o, doomed := migrated(t, connect(t, url), mongodb.Config{}), unmigrated(t, connect(t, url), mongodb.Config{})
 	wantEnded := func(ended <-chan error) {
 		select {

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -18,7 +18,7 @@ const insertBacklog = "INSERT INTO outbox (id, topic, payload) SELECT n, 't', ''
 var hundred = evtoutbox.ClaimRequest{Limit: 100}
 
 func TestCompleteWhenAMessageCommitsBehindTheBookmark(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	late := begin(t, pool)
 	_, err := store.Enqueue(t.Context(), late, evtoutbox.Message{ID: "late", Topic: "t"})
@@ -33,7 +33,7 @@ func TestCompleteWhenAMessageCommitsBehindTheBookmark(t *testing.T) {
 }
 
 func TestPriorityAndWhatIsGivenBackGoBeforeTheBookmark(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, insertBacklog, 500)
 	first, _ := claim(t, store, hundred)
@@ -48,7 +48,7 @@ func TestPriorityAndWhatIsGivenBackGoBeforeTheBookmark(t *testing.T) {
 
 func TestIndependentOfTheDeadRowsThatASnapshotKeeps(t *testing.T) {
 	const dead = 5000
-	url := testkit.Postgres(t)
+	url := pgtest.Database(t)
 	pool := connect(t, url, func(cfg *pgxpool.Config) { cfg.MaxConns = 1 })
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, insertBacklog, dead+2000)

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -43,7 +43,7 @@ func TestIndependentOfTheBacklogWhateverTheStatistics(t *testing.T) {
 	for _, statistics := range []string{"of an empty table", "fresh"} {
 		t.Run(statistics, func(t *testing.T) {
 			ctx := t.Context()
-			pool := connect(t, testkit.Postgres(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 1 })
+			pool := connect(t, pgtest.Database(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 1 })
 			store := migrated(t, pool, postgres.Config{Retention: time.Hour})
 			exec(t, pool, "ALTER TABLE outbox SET (autovacuum_enabled = false)")
 			exec(t, pool, "VACUUM ANALYZE outbox")
@@ -99,7 +99,7 @@ func TestIndependentOfTheBacklogWhateverTheStatistics(t *testing.T) {
 }
 
 func TestOrderedWhenAKeysHeadIsLocked(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, "INSERT INTO outbox (id, topic, ordering_key, payload) SELECT n, 't', n / 4, '' FROM generate_series(0, 7) AS n")
 	_, err := begin(t, pool).Exec(t.Context(), "SELECT FROM outbox WHERE id IN ('0', '6') FOR UPDATE")
@@ -109,7 +109,7 @@ func TestOrderedWhenAKeysHeadIsLocked(t *testing.T) {
 }
 
 func TestCompleteAfterAParkedKeysHeadIsDeletedByHand(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, "INSERT INTO outbox (id, topic, ordering_key, payload) SELECT n, 't', 'k', '' FROM generate_series(0, 99) AS n")
 	head, _ := claim(t, store, evtoutbox.ClaimRequest{Limit: 1})
@@ -135,7 +135,7 @@ func (c freezingConn) Read(data []byte) (int, error) {
 }
 
 func TestLeasedClientThatFreezesDuringAClaimHoldsNoLock(t *testing.T) {
-	url := testkit.Postgres(t)
+	url := pgtest.Database(t)
 	pool := connect(t, url)
 	store := migrated(t, pool, postgres.Config{})
 	// Far more than the sockets can buffer.

@@ -13,6 +13,7 @@ import (
 	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -20,14 +21,14 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	conformance.RunStoreConformance(t, harness(testkit.Postgres(t), ""))
+	conformance.RunStoreConformance(t, harness(pgtest.Database(t), ""))
 }
 
 // In this query mode results come as text, which more settings can change.
 func TestConformanceThroughPgBouncerWithEveryDefaultWrong(t *testing.T) {
 	t.Parallel()
 	direct := wrongDefaults(t)
-	conformance.RunStoreConformance(t, harness(testkit.PgBouncer(t, direct), direct, inMode(pgx.QueryExecModeExec)))
+	conformance.RunStoreConformance(t, harness(pgtest.PgBouncer(t, direct), direct, inMode(pgx.QueryExecModeExec)))
 }
 
 // harness makes each store in a table of its own. If there is a direct URL, the

@@ -12,14 +12,14 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/evtoutbox/outboxtest"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
 func TestConnectTakesAPoolersURLAsPrismaWritesIt(t *testing.T) {
 	t.Parallel()
-	direct := testkit.Postgres(t)
-	pooled := testkit.PgBouncer(t, direct) + "&pgbouncer=true&connection_limit=1"
+	direct := pgtest.Database(t)
+	pooled := pgtest.PgBouncer(t, direct) + "&pgbouncer=true&connection_limit=1"
 	for address, mode := range map[string]pgx.QueryExecMode{direct: pgx.QueryExecModeCacheStatement, pooled: pgx.QueryExecModeExec} {
 		pool, err := postgres.Connect(address)
 		require.NoError(t, err)
@@ -48,7 +48,7 @@ func TestConnectQuotesNoSecret(t *testing.T) {
 
 func TestResilientRunEndsWhenThePoolIsClosed(t *testing.T) {
 	t.Parallel()
-	address := testkit.Postgres(t)
+	address := pgtest.Database(t)
 	pool, other := connect(t, address), connect(t, address)
 	relay, err := evtoutbox.NewRelay(migrated(t, pool, postgres.Config{}), new(outboxtest.Transport), evtoutbox.Config{Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
@@ -65,7 +65,7 @@ func TestResilientRunEndsWhenThePoolIsClosed(t *testing.T) {
 
 func TestWarningsNameWhatTheOwnerHasWeakened(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{Schema: "shop"})
 	// The test's server runs without fsync.
 	require.Len(t, store.Warnings(t.Context()), count(t, pool, "pg_settings WHERE name = 'fsync' AND setting = 'off'"))

@@ -11,12 +11,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
 func TestFaithfulToAPlainInsert(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, `INSERT INTO outbox (topic, payload) VALUES ('least', '')`)
 	exec(t, pool, `INSERT INTO outbox (id, topic, payload, ordering_key, headers, priority, deliver_after) VALUES
@@ -40,7 +40,7 @@ func TestFaithfulToAPlainInsert(t *testing.T) {
 }
 
 func TestBoundedBadRowIsRefusedOrAbandoned(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	const insert = "INSERT INTO outbox (id, topic, ordering_key, payload, headers, deliver_after) VALUES "
 	headers := func(json string) string { return "('i', 't', NULL, '', " + json + ", NULL)" }
@@ -89,7 +89,7 @@ func TestBoundedBadRowIsRefusedOrAbandoned(t *testing.T) {
 }
 
 func TestFaithfulThroughTheEnqueueFunction(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{Schema: "shop"})
 	call := func(args string) (id string, duplicate bool, err error) {
 		err = pool.QueryRow(t.Context(), "SELECT * FROM shop.outbox_enqueue("+args+")").Scan(&id, &duplicate)
@@ -132,7 +132,7 @@ func insertWith(column, value string) string {
 
 func TestBoundedInsertThatSetsTheStoresColumnsIsRefused(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	migrated(t, pool, postgres.Config{})
 	for column, values := range storesOwnColumns {
 		for _, value := range values {
@@ -144,7 +144,7 @@ func TestBoundedInsertThatSetsTheStoresColumnsIsRefused(t *testing.T) {
 
 func TestCompleteWhenFormat1LetSuchRowsIn(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	scripts, err := postgres.Migrations(postgres.Config{})
 	require.NoError(t, err)
 	exec(t, pool, scripts[0])
@@ -168,7 +168,7 @@ func TestCompleteWhenFormat1LetSuchRowsIn(t *testing.T) {
 
 func TestIndependentOfAValueThatWasUpdatedIn(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	for _, change := range []string{"created_at = 'infinity'", "deliver_after = '-infinity'", "started = 2147483647, finished = 2147483647"} {
 		exec(t, pool, "INSERT INTO outbox (id, topic, payload) VALUES ($1, 't', '')", change)

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -55,7 +55,7 @@ func TestOrderedAfterTheOutboxIsMovedByCopy(t *testing.T) {
 	for name, numbersUsed := range map[string]int{"with the sequence behind": 0, "once the sequence has caught up": 100} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			old, pool := connect(t, testkit.Postgres(t)), connect(t, testkit.Postgres(t))
+			old, pool := connect(t, pgtest.Database(t)), connect(t, pgtest.Database(t))
 			oldStore, store := migrated(t, old, postgres.Config{}), migrated(t, pool, postgres.Config{})
 			useNumbers(t, old, 50)
 			insertOnKey(t, old, "in flight")
@@ -74,7 +74,7 @@ func TestOrderedAfterTheOutboxIsMovedByCopy(t *testing.T) {
 
 func TestOrderedAfterTheOutboxIsMovedByLogicalReplication(t *testing.T) {
 	t.Parallel()
-	server := testkit.PostgresAlone(t)
+	server := pgtest.Alone(t)
 	exec(t, connect(t, server.URL()), "ALTER SYSTEM SET wal_level = logical")
 	server.Kill()
 	require.NoError(t, server.Restart())
@@ -101,7 +101,7 @@ func TestOrderedAfterTheOutboxIsMovedByLogicalReplication(t *testing.T) {
 
 func TestOrderedWhenTheCopyWasMadeBeforeTheUpgrade(t *testing.T) {
 	t.Parallel()
-	old, pool := connect(t, testkit.Postgres(t)), connect(t, testkit.Postgres(t))
+	old, pool := connect(t, pgtest.Database(t)), connect(t, pgtest.Database(t))
 	scripts, err := postgres.Migrations(postgres.Config{})
 	require.NoError(t, err)
 	exec(t, old, scripts[0])
@@ -117,7 +117,7 @@ func TestOrderedWhenTheCopyWasMadeBeforeTheUpgrade(t *testing.T) {
 // Such a row has a number of this outbox's own, whatever its time says.
 func TestOrderedByInsertWhenAProducerGivesItsOwnTime(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	insertOnKey(t, pool, "first")
 	exec(t, pool, `INSERT INTO outbox (id, topic, ordering_key, payload, created_at)
@@ -130,7 +130,7 @@ func TestOrderedByInsertWhenAProducerGivesItsOwnTime(t *testing.T) {
 // A clock that stepped back, or a producer that gives its own time, leaves such rows.
 func TestOrderedByNumberWhenNothingWasEnqueuedBesideTheCopy(t *testing.T) {
 	t.Parallel()
-	old, pool := connect(t, testkit.Postgres(t)), connect(t, testkit.Postgres(t))
+	old, pool := connect(t, pgtest.Database(t)), connect(t, pgtest.Database(t))
 	migrated(t, old, postgres.Config{})
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, old, `INSERT INTO outbox (id, topic, ordering_key, payload, created_at)

@@ -8,13 +8,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
 func TestSummarizedEstimateStillShowsTheFewThatAreStuck(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, `ALTER TABLE outbox DISABLE TRIGGER USER;
 		INSERT INTO outbox (id, topic, payload, created_at) VALUES ('old', 'busy', '', now() - interval '1 day');

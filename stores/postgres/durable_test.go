@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -24,7 +24,7 @@ func withSetting(name, value string) func(*pgxpool.Config) {
 // Each first copy is on the primary alone, as after a commit that timed out.
 func TestDurableNothingIsConfirmedThatAFailoverWouldUndo(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.PostgresWithStandby(t)
+	cluster := pgtest.WithStandby(t)
 	pool := connect(t, cluster.URL(), func(cfg *pgxpool.Config) { cfg.MaxConns = 16 })
 	hasty := connect(t, cluster.URL(), withSetting("synchronous_commit", "off"))
 	outbox, inbox := migrated(t, pool, postgres.Config{}), migratedInbox(t, pool, postgres.InboxConfig{})
@@ -80,7 +80,7 @@ func TestDurableNothingIsConfirmedThatAFailoverWouldUndo(t *testing.T) {
 
 func TestAtomicWhenTheServerCrashesJustAfterADelivery(t *testing.T) {
 	t.Parallel()
-	server := testkit.PostgresAlone(t)
+	server := pgtest.Alone(t)
 	pool := connect(t, server.URL(), withSetting("synchronous_commit", "off"))
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, "CREATE TABLE orders (item text)")
@@ -104,7 +104,7 @@ func TestAtomicWhenTheServerCrashesJustAfterADelivery(t *testing.T) {
 
 func TestResilientToAFailoverOnAPlainPool(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.PostgresWithStandby(t)
+	cluster := pgtest.WithStandby(t)
 	pool := connect(t, cluster.URL())
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, "INSERT INTO outbox (topic, payload) VALUES ('t', '')")

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -32,8 +32,8 @@ func awkwardMessages(prefix string) []message {
 }
 
 func TestFaithfulInEveryQueryModeAndThroughAPooler(t *testing.T) {
-	direct := testkit.Postgres(t)
-	pooled := testkit.PgBouncer(t, direct)
+	direct := pgtest.Database(t)
+	pooled := pgtest.PgBouncer(t, direct)
 	for i, tc := range []struct {
 		mode   pgx.QueryExecMode
 		pooler bool
@@ -103,7 +103,7 @@ func TestFaithfulInEveryQueryModeAndThroughAPooler(t *testing.T) {
 
 func TestAtomicNeedsALiveTransaction(t *testing.T) {
 	ctx, msg := t.Context(), message{Topic: "t"}
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 
 	_, err := store.Enqueue(ctx, nil, msg)
@@ -129,7 +129,7 @@ func TestAtomicNeedsALiveTransaction(t *testing.T) {
 
 func TestAtomicWithASavepoint(t *testing.T) {
 	ctx := t.Context()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	producer, err := postgres.NewProducer(postgres.Config{})
 	require.NoError(t, err)
@@ -148,7 +148,7 @@ func TestAtomicWithASavepoint(t *testing.T) {
 
 func TestIdempotentWhenTheConflictCommitsDuringTheInsert(t *testing.T) {
 	ctx := t.Context()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	first, second := begin(t, pool), begin(t, pool)
 	_, err := store.Enqueue(ctx, first, message{ID: "same", Topic: "first"})
@@ -185,7 +185,7 @@ func (c countingConn) Write(data []byte) (int, error) {
 func TestRoundTrips(t *testing.T) {
 	ctx := t.Context()
 	var writes atomic.Int64
-	pool := connect(t, testkit.Postgres(t), inMode(pgx.QueryExecModeExec), func(cfg *pgxpool.Config) {
+	pool := connect(t, pgtest.Database(t), inMode(pgx.QueryExecModeExec), func(cfg *pgxpool.Config) {
 		cfg.MaxConns = 1
 		cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
 		cfg.ConnConfig.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {

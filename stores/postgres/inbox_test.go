@@ -18,7 +18,7 @@ import (
 
 	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -32,7 +32,7 @@ func migratedInbox(tb testing.TB, pool *pgxpool.Pool, cfg postgres.InboxConfig) 
 
 func TestInboxConformance(t *testing.T) {
 	t.Parallel()
-	url := testkit.Postgres(t)
+	url := pgtest.Database(t)
 	var schemas atomic.Int64
 	conformance.RunInboxConformance(t, conformance.InboxHarness[pgx.Tx]{
 		RequireHints: true,
@@ -75,7 +75,7 @@ func (out sqlOutbox) Enqueue(ctx context.Context, tx *sql.Tx, msgs ...message) (
 func TestInboxConformanceWithDatabaseSQLThroughPgBouncerWithEveryDefaultWrong(t *testing.T) {
 	t.Parallel()
 	direct := wrongDefaults(t)
-	url := testkit.PgBouncer(t, direct)
+	url := pgtest.PgBouncer(t, direct)
 	var schemas atomic.Int64
 	conformance.RunInboxConformance(t, conformance.InboxHarness[*sql.Tx]{
 		RequireHints: true,
@@ -117,7 +117,7 @@ func (c frozenContext) Deadline() (time.Time, bool) { return c.deadline, true }
 
 func TestIndependentOfHandlersThatNeverReturn(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 2 })
+	pool := connect(t, pgtest.Database(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 2 })
 	inbox := migratedInbox(t, pool, postgres.InboxConfig{})
 	_, err := inbox.Receive(t.Context(), message{ID: "hangs", Topic: "t"})
 	require.NoError(t, err)
@@ -142,7 +142,7 @@ func TestIndependentOfHandlersThatNeverReturn(t *testing.T) {
 }
 
 func TestLeasedFrozenHandlerLosesItsLocks(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	inbox := migratedInbox(t, pool, postgres.InboxConfig{})
 	exec(t, pool, "CREATE TABLE account AS SELECT 0 AS balance")
 	_, err := inbox.Receive(t.Context(), message{ID: "1", Topic: "t"})
@@ -165,7 +165,7 @@ func TestLeasedFrozenHandlerLosesItsLocks(t *testing.T) {
 }
 
 func TestAbandonedWhenAHandlerEndsItsOwnTransaction(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	inbox := migratedInbox(t, pool, postgres.InboxConfig{})
 	db := stdlib.OpenDB(*pool.Config().ConnConfig)
 	defer db.Close()
@@ -185,7 +185,7 @@ func TestAbandonedWhenAHandlerEndsItsOwnTransaction(t *testing.T) {
 }
 
 func TestResilientRefusesTheWrongKind(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	scripts, err := postgres.InboxMigrations(postgres.InboxConfig{})
 	require.NoError(t, err)
 	exec(t, pool, scripts[0])
@@ -200,7 +200,7 @@ func TestResilientRefusesTheWrongKind(t *testing.T) {
 }
 
 func TestRememberedFromTheMarkAndNotFromTheStartOfItsTransaction(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	inbox, err := postgres.NewInbox(pool, postgres.InboxConfig{Retention: time.Hour})
 	require.NoError(t, err)
 	require.NoError(t, inbox.Migrate(t.Context()))

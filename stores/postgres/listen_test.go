@@ -10,14 +10,15 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
 func TestPromptSaysWhyWakeUpsCannotWork(t *testing.T) {
 	t.Parallel()
-	direct := testkit.Postgres(t)
+	direct := pgtest.Database(t)
 	pool := connect(t, direct)
-	pooled := connect(t, testkit.PgBouncer(t, direct))
+	pooled := connect(t, pgtest.PgBouncer(t, direct))
 	migrated(t, pool, postgres.Config{})
 	migrated(t, pool, postgres.Config{Table: "quiet", NoNotify: true})
 
@@ -39,7 +40,7 @@ func TestPromptSaysWhyWakeUpsCannotWork(t *testing.T) {
 
 func TestPromptListenerNoticesASilentConnection(t *testing.T) {
 	t.Parallel()
-	direct := testkit.Postgres(t)
+	direct := pgtest.Database(t)
 	address, err := url.Parse(direct)
 	require.NoError(t, err)
 	proxy := testkit.NewProxy(t, address.Host)
@@ -56,7 +57,7 @@ func TestPromptListenerNoticesASilentConnection(t *testing.T) {
 }
 
 func TestPromptEchoFindsACommitThatSentNoNotification(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
@@ -76,7 +77,7 @@ func TestPromptEchoFindsACommitThatSentNoNotification(t *testing.T) {
 }
 
 func TestNoNotifyAllowsPreparedTransactions(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	const prepare = "BEGIN; INSERT INTO outbox (topic, payload) VALUES ('t', ''); PREPARE TRANSACTION 'no notify'"
 	migrated(t, pool, postgres.Config{})
 	_, err := pool.Exec(t.Context(), prepare)

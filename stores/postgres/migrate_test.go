@@ -14,12 +14,13 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/storekit"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
 func TestMigrateFromManyConnectionsAtOnce(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t), func(cfg *pgxpool.Config) {
+	pool := connect(t, pgtest.Database(t), func(cfg *pgxpool.Config) {
 		cfg.ConnConfig.RuntimeParams["default_transaction_isolation"] = "serializable"
 	})
 	var migrations sync.WaitGroup
@@ -36,7 +37,7 @@ func TestMigrateFromManyConnectionsAtOnce(t *testing.T) {
 }
 
 func TestPrintedMigrationsMakeAWorkingOutbox(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	cfg := postgres.Config{Schema: "mine", Table: "events"}
 	scripts, err := postgres.Migrations(cfg)
 	require.NoError(t, err)
@@ -48,7 +49,7 @@ func TestPrintedMigrationsMakeAWorkingOutbox(t *testing.T) {
 }
 
 func TestOutboxesWithAwkwardNamesNeverMeet(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t), inMode(pgx.QueryExecModeSimpleProtocol))
+	pool := connect(t, pgtest.Database(t), inMode(pgx.QueryExecModeSimpleProtocol))
 	configs := []postgres.Config{
 		{Schema: "Billing-EU"}, {Schema: "order"}, {Table: `a"; DROP $1 $$ {claims} '`}, {Table: strings.Repeat("é", 24)},
 	}
@@ -79,7 +80,7 @@ func TestOutboxesWithAwkwardNamesNeverMeet(t *testing.T) {
 }
 
 func TestFormatIsWhatTheTableRecords(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	outbox, err := postgres.New(pool, postgres.Config{Table: "inbox"})
 	require.NoError(t, err)
 	format, err := outbox.Format(t.Context())
@@ -95,7 +96,7 @@ func TestFormatIsWhatTheTableRecords(t *testing.T) {
 }
 
 func TestResilientCheckTellsAMistakeFromAnOutage(t *testing.T) {
-	direct := testkit.Postgres(t)
+	direct := pgtest.Database(t)
 	pool := connect(t, direct)
 	check := func(pool *pgxpool.Pool, table string) error {
 		store, err := postgres.New(pool, postgres.Config{Table: table})
@@ -125,7 +126,7 @@ func TestResilientCheckTellsAMistakeFromAnOutage(t *testing.T) {
 		"restore it, or drop":           altered("d", "DROP TABLE d"),
 		"check the user and password":   check(at(direct, wrongPassword), "a"),
 		"create the database":           check(at(direct, func(u *url.URL) { u.Path = "/nowhere" }), "a"),
-		"against the pooler's configur": check(at(testkit.PgBouncer(t, direct), wrongPassword), "a"),
+		"against the pooler's configur": check(at(pgtest.PgBouncer(t, direct), wrongPassword), "a"),
 	} {
 		require.ErrorIs(t, err, evtoutbox.ErrSetup, remedy)
 		require.ErrorContains(t, err, remedy)

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -30,7 +30,7 @@ func TestNoTableIsHiddenByANameInOurQueries(t *testing.T) {
 	}
 	require.NotEmpty(t, names)
 
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	for name := range names {
 		t.Run(name, func(t *testing.T) {
 			ctx := t.Context()

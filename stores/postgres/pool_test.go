@@ -12,12 +12,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
 func TestResilientToAPoolFullOfSilentConnections(t *testing.T) {
 	t.Parallel()
-	address, err := url.Parse(testkit.Postgres(t))
+	address, err := url.Parse(pgtest.Database(t))
 	require.NoError(t, err)
 	proxy := testkit.NewProxy(t, address.Host)
 	address.Host = proxy.Addr()
@@ -45,7 +46,7 @@ func TestResilientToAPoolFullOfSilentConnections(t *testing.T) {
 
 func TestResilientToAPoolWhoseQueueIsAlwaysLong(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 1 })
+	pool := connect(t, pgtest.Database(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 1 })
 	store := migrated(t, pool, postgres.Config{})
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	var service sync.WaitGroup
@@ -67,7 +68,7 @@ func TestResilientToAPoolWhoseQueueIsAlwaysLong(t *testing.T) {
 // Each try is what a relay's would be during the silence, and leaves a dial hanging in the pool.
 func TestResilientToAPlainPoolWhoseDialsWereSwallowed(t *testing.T) {
 	t.Parallel()
-	address, err := url.Parse(testkit.Postgres(t))
+	address, err := url.Parse(pgtest.Database(t))
 	require.NoError(t, err)
 	proxy := testkit.NewProxy(t, address.Host)
 	address.Host = proxy.Addr()

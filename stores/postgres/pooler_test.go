@@ -8,14 +8,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
 // pgx's default mode needs a pooler that keeps track of prepared statements.
 func TestResilientDefaultQueryModeThroughAPoolerWorksOrNamesTheRemedy(t *testing.T) {
-	direct := testkit.Postgres(t)
-	pooled := testkit.PgBouncer(t, direct)
+	direct := pgtest.Database(t)
+	pooled := pgtest.PgBouncer(t, direct)
 	pool := connect(t, direct)
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, "INSERT INTO outbox (id, topic, payload) SELECT n, 't', '' FROM generate_series(1, 2) AS n")
@@ -39,7 +39,7 @@ func TestResilientDefaultQueryModeThroughAPoolerWorksOrNamesTheRemedy(t *testing
 
 func TestResilientNamesAParameterThatThePoolerRefuses(t *testing.T) {
 	t.Parallel()
-	store, err := postgres.New(connect(t, testkit.PgBouncer(t, testkit.Postgres(t))+"&pgbouncer=true"), postgres.Config{})
+	store, err := postgres.New(connect(t, pgtest.PgBouncer(t, pgtest.Database(t))+"&pgbouncer=true"), postgres.Config{})
 	require.NoError(t, err)
 	err = store.Check(t.Context())
 	require.ErrorIs(t, err, evtoutbox.ErrSetup)

@@ -16,13 +16,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
 // The grants are read from the manual, so that it cannot drift.
 func TestLeastPrivilegesAsDocumented(t *testing.T) {
-	ctx, address := t.Context(), testkit.Postgres(t)
+	ctx, address := t.Context(), pgtest.Database(t)
 	admin := connect(t, address)
 	manual, err := os.ReadFile("../../docs/postgres.md")
 	require.NoError(t, err)

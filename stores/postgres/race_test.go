@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -25,7 +25,7 @@ func requireWholeRun(t *testing.T, batch evtoutbox.Batch) {
 }
 
 func TestOrderedWhenARowChangesDuringTheClaim(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, insertThreeOnOneKey)
 	// The claim reads the paused topics after taking its snapshot, and before any lock.
@@ -56,7 +56,7 @@ func TestOrderedWhenARowChangesDuringTheClaim(t *testing.T) {
 }
 
 func TestOrderedWhenARowMovesBetweenTheClaimAndItsRead(t *testing.T) {
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, insertThreeOnOneKey)
 	exec(t, pool, `
@@ -73,7 +73,7 @@ func TestOrderedWhenARowMovesBetweenTheClaimAndItsRead(t *testing.T) {
 
 func TestFencedAckAfterVacuumFullMovedTheRows(t *testing.T) {
 	for _, retention := range []time.Duration{0, time.Hour} {
-		pool := connect(t, testkit.Postgres(t))
+		pool := connect(t, pgtest.Database(t))
 		store := migrated(t, pool, postgres.Config{Retention: retention})
 		exec(t, pool, "INSERT INTO outbox (id, topic, payload) SELECT n, 't', '' FROM generate_series(1, 400) AS n")
 		batch, ids := claim(t, store, evtoutbox.ClaimRequest{Limit: 400})

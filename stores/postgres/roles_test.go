@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -15,7 +15,7 @@ const copyOneRow = "INSERT INTO outbox (seq, topic, payload, created_at) OVERRID
 
 func TestTriggersWorkAfterTheTablesChangeOwner(t *testing.T) {
 	t.Parallel()
-	admin := connect(t, testkit.Postgres(t))
+	admin := connect(t, pgtest.Database(t))
 	migrator, migratorPool := newRole(t, admin)
 	owner, pool := newRole(t, admin)
 	exec(t, admin, "GRANT CREATE ON SCHEMA public TO "+migrator)
@@ -36,7 +36,7 @@ func TestTriggersWorkAfterTheTablesChangeOwner(t *testing.T) {
 
 func TestAProducerCannotStopClaims(t *testing.T) {
 	t.Parallel()
-	admin := connect(t, testkit.Postgres(t))
+	admin := connect(t, pgtest.Database(t))
 	store := migrated(t, admin, postgres.Config{})
 	producer, pool := newRole(t, admin)
 	exec(t, admin, "GRANT INSERT ON outbox TO "+producer)
@@ -56,7 +56,7 @@ func TestAProducerCannotStopClaims(t *testing.T) {
 // row then runs the casts of that table's types, which must not get its owner's rights.
 func TestNoFunctionReadsARowWithItsOwnersRights(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	migrated(t, pool, postgres.Config{})
 	const definers = "pg_proc WHERE pronamespace = 'public'::regnamespace AND prosecdef"
 	assert.Equal(t, 1, count(t, pool, definers))

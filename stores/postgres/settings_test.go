@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -26,7 +26,7 @@ func uniqueName(prefix string) string { return prefix + "_" + uuid.NewString()[:
 // databaseWith makes a database with the options of CREATE DATABASE and the defaults.
 func databaseWith(t *testing.T, options string, defaults ...string) string {
 	t.Helper()
-	address, err := url.Parse(testkit.Postgres(t))
+	address, err := url.Parse(pgtest.Database(t))
 	require.NoError(t, err)
 	admin, name := connect(t, address.String()), uniqueName("test")
 	exec(t, admin, "CREATE DATABASE "+name+" TEMPLATE template0 "+options)
@@ -93,7 +93,7 @@ func TestFaithfulWhateverTheEncodings(t *testing.T) {
 
 func TestFaithfulToTheTableBesideTheFunction(t *testing.T) {
 	t.Parallel()
-	admin := connect(t, testkit.Postgres(t))
+	admin := connect(t, pgtest.Database(t))
 	tenant, asTenant := newRole(t, admin)
 	other, asOther := newRole(t, admin)
 	exec(t, admin, "CREATE SCHEMA AUTHORIZATION "+tenant)
@@ -126,7 +126,7 @@ func TestResilientToAFunctionThatShadowsTheCatalogs(t *testing.T) {
 
 func TestResilientNamesRowSecurityThatHidesRows(t *testing.T) {
 	t.Parallel()
-	admin := connect(t, testkit.Postgres(t))
+	admin := connect(t, pgtest.Database(t))
 	migrated(t, admin, postgres.Config{})
 	exec(t, admin, "INSERT INTO outbox (topic, payload) VALUES ('t', '')")
 	role, pool := newRole(t, admin)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -90,7 +91,7 @@ func (s *hastyStore) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evt
 func TestIsolatedNoSuspectWhileTheSynchronousStandbyIsAbsent(t *testing.T) {
 	t.Parallel()
 	const backlog = 300
-	pool := connect(t, testkit.PostgresAlone(t).URL())
+	pool := connect(t, pgtest.Alone(t).URL())
 	store := &hastyStore{Store: migrated(t, pool, postgres.Config{Retention: time.Hour})}
 	require.NoError(t, store.Check(t.Context()))
 	relay, err := evtoutbox.NewRelay(store, evtoutbox.TransportFunc(func(context.Context, evtoutbox.ClaimedMessage) error { return nil }),
@@ -118,7 +119,7 @@ func TestIsolatedNoSuspectWhileTheSynchronousStandbyIsAbsent(t *testing.T) {
 
 func TestIsolatedCallsThatCommitUnheardLeaveNoGap(t *testing.T) {
 	t.Parallel()
-	server := testkit.PostgresAlone(t)
+	server := pgtest.Alone(t)
 	pool, proxy := connect(t, server.URL()), testkit.NewProxy(t, server.Addrs()[0])
 	store := migrated(t, connect(t, strings.Replace(server.URL(), server.Addrs()[0], proxy.Addr(), 1)), postgres.Config{})
 	exec(t, pool, insertBacklog, 30)
@@ -222,7 +223,7 @@ func heldClaim(t *testing.T, pool *pgxpool.Pool, upTo string, arrived func() boo
 
 func TestIsolatedClaimThatArrivesAfterItWasGivenBackTakesNothing(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	migrated(t, pool, postgres.Config{})
 	exec(t, pool, insertBacklog, 10)
 	store, arrive := heldClaim(t, pool, "", func() bool { return true })
@@ -237,7 +238,7 @@ func TestIsolatedClaimThatArrivesAfterItWasGivenBackTakesNothing(t *testing.T) {
 
 func TestResilientClaimWhoseCommitIsLostHoldsUpOnlyItsOwnRows(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	migrated(t, pool, postgres.Config{})
 	exec(t, pool, insertBacklog, minWindow+1)
 	store, arrive := heldClaim(t, pool, "COMMIT\x00", func() bool {
@@ -257,7 +258,7 @@ const minWindow = 64
 
 func TestIsolatedClaimCutOffWhileItsBodiesAreReadIsGivenBack(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	config := pool.Config().ConnConfig
 	proxy := testkit.NewProxy(t, net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))))
 	var frozen atomic.Bool
@@ -294,7 +295,7 @@ func TestIsolatedClaimCutOffWhileItsBodiesAreReadIsGivenBack(t *testing.T) {
 
 func TestResilientCheckFailsWhereNoClaimCouldCommit(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.PostgresWithStandby(t)
+	cluster := pgtest.WithStandby(t)
 	primary := connect(t, cluster.URL())
 	require.NoError(t, migrated(t, primary, postgres.Config{}).Check(t.Context()))
 	exec(t, primary, insertBacklog, 1)

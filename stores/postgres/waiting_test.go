@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -32,7 +32,7 @@ type metered struct {
 
 func newMetered(t *testing.T) metered {
 	t.Helper()
-	pool := connect(t, testkit.Postgres(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 1 })
+	pool := connect(t, pgtest.Database(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 1 })
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, "ALTER TABLE outbox SET (autovacuum_enabled = false)")
 	return metered{Store: store, t: t, pool: pool}
@@ -241,7 +241,7 @@ func TestOutageProbePassesOverALockedMessage(t *testing.T) {
 
 func TestOperatorsReadAndRepairFormat1(t *testing.T) {
 	t.Parallel()
-	pool := connect(t, testkit.Postgres(t))
+	pool := connect(t, pgtest.Database(t))
 	scripts, err := postgres.Migrations(postgres.Config{})
 	require.NoError(t, err)
 	exec(t, pool, scripts[0])

@@ -10,13 +10,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 )
 
 // BenchmarkPublish compares with nats.go's asynchronous publish of the same messages.
 func BenchmarkPublish(b *testing.B) {
-	conn := connect(b, testkit.NATS(b).URL())
+	conn := connect(b, natstest.NewServer(b).URL())
 	js, err := jetstream.New(conn)
 	require.NoError(b, err)
 	createStream(b, conn, jetstream.StreamConfig{})

@@ -13,13 +13,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 )
 
 func TestClassifiedPermanent(t *testing.T) {
 	const maxPayload, maxMsgSize = 200 << 10, 100 << 10
-	conn := connect(t, testkit.NATS(t, func(o *server.Options) { o.MaxPayload = maxPayload }).URL())
+	conn := connect(t, natstest.NewServer(t, func(o *server.Options) { o.MaxPayload = maxPayload }).URL())
 	stream := createStream(t, conn, jetstream.StreamConfig{MaxMsgSize: maxMsgSize, AllowRollup: true})
 	transport := newTransport(t, conn)
 
@@ -57,7 +57,7 @@ func TestClassifiedPermanent(t *testing.T) {
 }
 
 func TestClassifiedUnavailableUntilMended(t *testing.T) {
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	transport, first, second := newTransport(t, conn), transporttest.Message(topic), transporttest.Message(topic)
 
 	err := transporttest.Publish(t, transport, first)
@@ -76,13 +76,13 @@ func TestClassifiedUnavailableUntilMended(t *testing.T) {
 }
 
 func TestClassifiedStreamOfCountersIsUnavailable(t *testing.T) {
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	createStream(t, conn, jetstream.StreamConfig{AllowMsgCounter: true})
 	transporttest.RequireUnavailable(t, transporttest.Publish(t, newTransport(t, conn), transporttest.Message(topic)), "10169")
 }
 
 func TestClassifiedForbiddenSubjectNamesThePermission(t *testing.T) {
-	broker := testkit.NATS(t, func(o *server.Options) {
+	broker := natstest.NewServer(t, func(o *server.Options) {
 		o.Users = []*server.User{{Username: "relay", Password: "p", Permissions: &server.Permissions{
 			Publish: &server.SubjectPermission{Deny: []string{topic}},
 		}}}
@@ -103,7 +103,7 @@ func TestClassifiedReplies(t *testing.T) {
 		require.NoError(t, marshalErr)
 		return string(reply)
 	}
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	_, err := conn.Subscribe(topic, func(m *nats.Msg) { _ = m.Respond(m.Data) })
 	require.NoError(t, err)
 	transport := newTransport(t, conn)

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 	"github.com/evtoutbox/outbox/transports/natsjs"
 )
@@ -35,7 +35,7 @@ func replicated(t *testing.T, conn *nats.Conn, config jetstream.StreamConfig) (s
 
 func TestOnAClusterOfTheOldestServer(t *testing.T) {
 	t.Parallel()
-	nodes := testkit.OldestNATSCluster(t, 3)
+	nodes := natstest.OldestCluster(t, 3)
 	conn := connect(t, nodes[0].Addr())
 	transport := newTransport(t, conn)
 

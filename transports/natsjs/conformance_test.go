@@ -10,13 +10,14 @@ import (
 	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/transports/cloudevents"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 )
 
 func TestConformance(t *testing.T) {
 	const maxMsgSize = 128 << 10
-	broker := testkit.NATS(t)
+	broker := natstest.NewServer(t)
 	proxy := testkit.NewProxy(t, strings.TrimPrefix(broker.URL(), "nats://"))
 	stream := createStream(t, connect(t, broker.URL()), jetstream.StreamConfig{MaxMsgSize: maxMsgSize})
 

@@ -8,14 +8,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 	"github.com/evtoutbox/outbox/transports/natsjs"
 )
 
 func TestConnectNeedsNoServerYet(t *testing.T) {
 	t.Parallel()
-	broker := testkit.NATS(t)
+	broker := natstest.NewServer(t)
 	broker.Stop()
 	conn, err := natsjs.Connect(broker.URL(), nats.Name("shop"))
 	require.NoError(t, err)

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/stores/memory"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 )
@@ -34,7 +34,7 @@ func deliver(t *testing.T, transport evtoutbox.Transport, msg evtoutbox.Message)
 
 func TestAnIDThatIsUsedTwiceIsReported(t *testing.T) {
 	t.Parallel()
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	createStream(t, conn, jetstream.StreamConfig{})
 	transport := newTransport(t, conn)
 	assert.NotContains(t, deliver(t, transport, evtoutbox.Message{ID: "order-7", Topic: "orders.placed"}), "duplicate")
@@ -43,7 +43,7 @@ func TestAnIDThatIsUsedTwiceIsReported(t *testing.T) {
 
 func TestTheTransportsOwnSecondCopyIsNotReported(t *testing.T) {
 	t.Parallel()
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	leader, err := conn.SubscribeSync(topic)
 	require.NoError(t, err)
 	go func() {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/stores/memory"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 	"github.com/evtoutbox/outbox/transports/natsjs"
@@ -26,7 +27,7 @@ var outage = flag.Duration("outage", 0, "how long each outage of a plain connect
 // A pipeline is a relay and a receiver, which share a connection through a proxy.
 type pipeline struct {
 	t      *testing.T
-	broker *testkit.NATSServer
+	broker *natstest.Server
 	proxy  *testkit.Proxy
 	conn   *nats.Conn
 	outbox *transporttest.Outbox
@@ -36,7 +37,7 @@ type pipeline struct {
 }
 
 func startPipeline(t *testing.T, options ...nats.Option) *pipeline {
-	p := &pipeline{t: t, broker: testkit.NATS(t), outbox: transporttest.NewOutbox(t), inbox: transporttest.NewInbox(t)}
+	p := &pipeline{t: t, broker: natstest.NewServer(t), outbox: transporttest.NewOutbox(t), inbox: transporttest.NewInbox(t)}
 	p.proxy = testkit.NewProxy(t, strings.TrimPrefix(p.broker.URL(), "nats://"))
 	var err error
 	p.conn, err = nats.Connect(p.proxy.Addr(), options...)
@@ -118,7 +119,7 @@ func TestResilientSpareConnectionsEndWithTheirUse(t *testing.T) {
 // Closing a connection that has given up does nothing, so it cannot be noticed.
 func TestResilientSpareConnectionEndsWithItsTransport(t *testing.T) {
 	t.Parallel()
-	broker, dialer := testkit.NATS(t), new(stallingDialer)
+	broker, dialer := natstest.NewServer(t), new(stallingDialer)
 	conn := connect(t, broker.URL(), nats.SetCustomDialer(dialer), nats.MaxReconnects(1))
 	createStream(t, conn, jetstream.StreamConfig{})
 	transport := newTransport(t, conn)
@@ -131,15 +132,15 @@ func TestResilientSpareConnectionEndsWithItsTransport(t *testing.T) {
 
 func TestResilientRunFailsOnceTheOwnerClosesTheConnection(t *testing.T) {
 	t.Parallel()
-	for name, before := range map[string]func(*testing.T, *testkit.NATSServer, *nats.Conn){
-		"while connected": func(*testing.T, *testkit.NATSServer, *nats.Conn) {},
-		"while reconnecting": func(t *testing.T, broker *testkit.NATSServer, conn *nats.Conn) {
+	for name, before := range map[string]func(*testing.T, *natstest.Server, *nats.Conn){
+		"while connected": func(*testing.T, *natstest.Server, *nats.Conn) {},
+		"while reconnecting": func(t *testing.T, broker *natstest.Server, conn *nats.Conn) {
 			broker.Stop()
 			transporttest.Eventually(t, conn.IsReconnecting)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			broker := testkit.NATS(t)
+			broker := natstest.NewServer(t)
 			conn := connect(t, broker.URL())
 			createStream(t, conn, jetstream.StreamConfig{})
 			store, err := memory.New(memory.Config{})

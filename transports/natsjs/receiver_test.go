@@ -15,20 +15,21 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 	"github.com/evtoutbox/outbox/transports/natsjs"
 )
 
 type source struct {
 	*transporttest.Source
-	broker   *testkit.NATSServer
+	broker   *natstest.Server
 	conn     *nats.Conn
 	stream   jetstream.Stream
 	consumer jetstream.Consumer
 }
 
 func newSource(t *testing.T, streamConfig jetstream.StreamConfig, config jetstream.ConsumerConfig) source {
-	broker := testkit.NATS(t)
+	broker := natstest.NewServer(t)
 	conn := connect(t, broker.URL())
 	stream := createStream(t, conn, streamConfig)
 	config.Durable, config.AckWait = "billing", 1500*time.Millisecond

@@ -9,6 +9,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 )
 
@@ -18,7 +19,7 @@ func TestUnderARelay(t *testing.T) {
 	run := func(name string, test func(*testing.T, transporttest.Destination, *testkit.Proxy)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			broker := testkit.NATS(t)
+			broker := natstest.NewServer(t)
 			proxy := testkit.NewProxy(t, strings.TrimPrefix(broker.URL(), "nats://"))
 			reader := streamReader{stream: createStream(t, connect(t, broker.URL()), jetstream.StreamConfig{MaxMsgSize: maxMsgSize})}
 			test(t, transporttest.Destination{Transport: newTransport(t, connect(t, proxy.Addr())), Topic: topic, IDs: transporttest.IDs(t, reader.readAll)}, proxy)
@@ -35,7 +36,7 @@ func TestUnderARelay(t *testing.T) {
 
 func TestOutageOfNoStreamIsNotDelivery(t *testing.T) {
 	t.Parallel()
-	conn, outbox := connect(t, testkit.NATS(t).URL()), transporttest.NewOutbox(t)
+	conn, outbox := connect(t, natstest.NewServer(t).URL()), transporttest.NewOutbox(t)
 	outbox.Enqueue(evtoutbox.Message{ID: "1", Topic: topic})
 	outbox.Relay(newTransport(t, conn), evtoutbox.Config{})
 	outbox.AwaitFailure("1", "no stream takes")

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 )
 
@@ -27,7 +27,7 @@ func setConsumer(t *testing.T, stream jetstream.Stream, name string, filters ...
 
 func TestInterestRetentionIsAnOutageUntilAConsumerTakesTheSubject(t *testing.T) {
 	t.Parallel()
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	stream, transport, msg := createStream(t, conn, interest), newTransport(t, conn), transporttest.Message(topic)
 	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, msg), "no consumer")
 
@@ -47,7 +47,7 @@ func TestInterestRetentionIsAnOutageUntilAConsumerTakesTheSubject(t *testing.T) 
 
 func TestInterestRetentionDropsARetryOfWhatItStillHolds(t *testing.T) {
 	t.Parallel()
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	stream, transport, msg := createStream(t, conn, interest), newTransport(t, conn), transporttest.Message(topic)
 	setConsumer(t, stream, "billing")
 	for range 2 {
@@ -70,14 +70,14 @@ func TestInterestRetentionRepeatsNothingThatIsConsumedAtOnce(t *testing.T) {
 
 func TestInterestRetentionInADomain(t *testing.T) {
 	t.Parallel()
-	conn := connect(t, testkit.NATS(t, func(o *server.Options) { o.JetStreamDomain = "hub" }).URL())
+	conn := connect(t, natstest.NewServer(t, func(o *server.Options) { o.JetStreamDomain = "hub" }).URL())
 	createStream(t, conn, interest)
 	transporttest.RequireUnavailable(t, transporttest.Publish(t, newTransport(t, conn), transporttest.Message(topic)), "no consumer")
 }
 
 func TestInterestRetentionWithAConsumerMadeDuringThePublish(t *testing.T) {
 	t.Parallel()
-	broker := testkit.NATS(t)
+	broker := natstest.NewServer(t)
 	conn := connect(t, broker.URL())
 	stream := createStream(t, conn, interest)
 	dialer := &interceptingDialer{text: "$JS.API.STREAM.INFO", before: func() {
@@ -91,7 +91,7 @@ func TestInterestRetentionWithAConsumerMadeDuringThePublish(t *testing.T) {
 
 func TestInterestRetentionWithSubjectsThatTheStreamChanges(t *testing.T) {
 	t.Parallel()
-	conn, config := connect(t, testkit.NATS(t).URL()), interest
+	conn, config := connect(t, natstest.NewServer(t).URL()), interest
 	config.SubjectTransform = &jetstream.SubjectTransformConfig{Source: "orders.>", Destination: "shop.>"}
 	stream := createStream(t, conn, config)
 	setConsumer(t, stream, "billing", "shop.placed")
@@ -101,7 +101,7 @@ func TestInterestRetentionWithSubjectsThatTheStreamChanges(t *testing.T) {
 
 func TestInterestRetentionIsNoticedWhenAStreamChangesToIt(t *testing.T) {
 	t.Parallel()
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	createStream(t, conn, jetstream.StreamConfig{})
 	transport := newTransport(t, conn)
 	require.NoError(t, transporttest.Publish(t, transport, transporttest.Message(topic)))
@@ -111,7 +111,7 @@ func TestInterestRetentionIsNoticedWhenAStreamChangesToIt(t *testing.T) {
 
 func TestInterestRetentionIsMendedByChangingToLimits(t *testing.T) {
 	t.Parallel()
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	createStream(t, conn, interest)
 	msg := transporttest.Message(topic)
 	transporttest.RequireUnavailable(t, transporttest.Publish(t, newTransport(t, conn), msg), "no consumer")
@@ -126,7 +126,7 @@ func TestInterestRetentionIsMendedByChangingToLimits(t *testing.T) {
 // A server that is shutting down ends JetStream before its connections.
 func TestInterestRetentionIsNotForgottenWhenTheAPIGoesAway(t *testing.T) {
 	t.Parallel()
-	conn := connect(t, testkit.NATS(t, func(o *server.Options) { o.JetStream = false }).URL())
+	conn := connect(t, natstest.NewServer(t, func(o *server.Options) { o.JetStream = false }).URL())
 	answer := func(subject, reply string) *nats.Subscription {
 		sub, err := conn.Subscribe(subject, func(m *nats.Msg) { assert.NoError(t, m.Respond([]byte(reply))) })
 		require.NoError(t, err)
@@ -146,7 +146,7 @@ func TestInterestRetentionIsNotForgottenWhenTheAPIGoesAway(t *testing.T) {
 
 // restricted returns an administrator's connection, and one that may not publish to the subject.
 func restricted(t *testing.T, denied string) (admin, user *nats.Conn, refusals *atomic.Int64) {
-	broker := testkit.NATS(t, func(o *server.Options) {
+	broker := natstest.NewServer(t, func(o *server.Options) {
 		o.Users = []*server.User{{Username: "admin", Password: "p"}, {Username: "user", Password: "p", Permissions: &server.Permissions{
 			Publish: &server.SubjectPermission{Deny: []string{denied}},
 		}}}

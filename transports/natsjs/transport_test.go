@@ -13,6 +13,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 	"github.com/evtoutbox/outbox/transports/natsjs"
 )
@@ -61,7 +62,7 @@ func stored(t testing.TB, stream jetstream.Stream) int {
 }
 
 func TestSubjectIsThePrefixAndTopic(t *testing.T) {
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	stream := createStream(t, conn, jetstream.StreamConfig{Subjects: []string{"shop.>"}})
 	transport, err := natsjs.New(conn, natsjs.Config{SubjectPrefix: "shop."})
 	require.NoError(t, err)
@@ -77,7 +78,7 @@ func TestSubjectIsThePrefixAndTopic(t *testing.T) {
 }
 
 func TestStreamDropsARetryAndKeepsAReplay(t *testing.T) {
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	stream := createStream(t, conn, jetstream.StreamConfig{})
 	transport, msg := newTransport(t, conn), transporttest.Message(topic)
 
@@ -91,7 +92,7 @@ func TestStreamDropsARetryAndKeepsAReplay(t *testing.T) {
 }
 
 func TestOutageLeavesNothingInTheReconnectBuffer(t *testing.T) {
-	broker := testkit.NATS(t)
+	broker := natstest.NewServer(t)
 	conn := connect(t, broker.URL())
 	stream := createStream(t, conn, jetstream.StreamConfig{})
 	transport := newTransport(t, conn)
@@ -110,12 +111,12 @@ func TestOutageLeavesNothingInTheReconnectBuffer(t *testing.T) {
 }
 
 func TestOutageEndsTheWaitForAnAck(t *testing.T) {
-	for want, end := range map[error]func(*testkit.NATSServer, *nats.Conn){
-		nats.ErrDisconnected:     func(broker *testkit.NATSServer, _ *nats.Conn) { broker.Stop() },
-		nats.ErrConnectionClosed: func(_ *testkit.NATSServer, conn *nats.Conn) { conn.Close() },
+	for want, end := range map[error]func(*natstest.Server, *nats.Conn){
+		nats.ErrDisconnected:     func(broker *natstest.Server, _ *nats.Conn) { broker.Stop() },
+		nats.ErrConnectionClosed: func(_ *natstest.Server, conn *nats.Conn) { conn.Close() },
 	} {
 		t.Run(want.Error(), func(t *testing.T) {
-			broker := testkit.NATS(t)
+			broker := natstest.NewServer(t)
 			conn := connect(t, broker.URL())
 			transport := newTransport(t, conn)
 			silent, err := conn.SubscribeSync(topic)
@@ -137,7 +138,7 @@ func TestOutageEndsTheWaitForAnAck(t *testing.T) {
 
 func TestOutageOfALeaderIsMetBySendingAgain(t *testing.T) {
 	t.Parallel()
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	transport, msg := newTransport(t, conn), transporttest.Message(topic)
 	leader, err := conn.SubscribeSync(topic)
 	require.NoError(t, err)
@@ -157,7 +158,7 @@ func TestOutageOfALeaderIsMetBySendingAgain(t *testing.T) {
 
 func TestOutageMeetsDeadlinesWhileTheSocketIsFull(t *testing.T) {
 	dialer := &stallingDialer{release: make(chan struct{})}
-	conn := connect(t, testkit.NATS(t).URL(), nats.SetCustomDialer(dialer))
+	conn := connect(t, natstest.NewServer(t).URL(), nats.SetCustomDialer(dialer))
 	transport := newTransport(t, conn)
 	dialer.stallOpenConnections()
 	defer close(dialer.release)
@@ -173,7 +174,7 @@ func TestOutageMeetsDeadlinesWhileTheSocketIsFull(t *testing.T) {
 }
 
 func TestNewRefusesBadSetup(t *testing.T) {
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	for _, prefix := range []string{".", "a..", "*.", "a b."} {
 		_, err := natsjs.New(conn, natsjs.Config{SubjectPrefix: prefix})
 		transporttest.RequireBadSetting(t, err, "SubjectPrefix", "")
@@ -186,7 +187,7 @@ func TestNewRefusesBadSetup(t *testing.T) {
 }
 
 func TestResilientCheckTellsSetupFromOutage(t *testing.T) {
-	broker := testkit.NATS(t, func(o *server.Options) {
+	broker := natstest.NewServer(t, func(o *server.Options) {
 		o.Users = []*server.User{
 			{Username: "relay", Password: "right"},
 			{Username: "deaf", Password: "right", Permissions: &server.Permissions{Subscribe: &server.SubjectPermission{Deny: []string{">"}}}},

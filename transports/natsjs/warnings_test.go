@@ -7,14 +7,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 	"github.com/evtoutbox/outbox/transports/natsjs"
 )
 
 func TestWarningsNameWeakStreamsUnderThePrefix(t *testing.T) {
 	t.Parallel()
-	conn := connect(t, testkit.NATS(t).URL())
+	conn := connect(t, natstest.NewServer(t).URL())
 	js, err := jetstream.New(conn)
 	require.NoError(t, err)
 	_, err = js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "cache", Storage: jetstream.MemoryStorage})

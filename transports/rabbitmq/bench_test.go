@@ -9,14 +9,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/rabbittest"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 )
 
 // BenchmarkPublish compares with amqp091-go sending the same messages without a
 // pause, and collecting the confirms at the end.
 func BenchmarkPublish(b *testing.B) {
-	brokerURL := testkit.RabbitMQ(b).URL()
+	brokerURL := rabbittest.NewServer(b).URL()
 	queue := declareQueue(b, brokerURL, nil)
 	withChannel(b, brokerURL, func(ch *amqp.Channel) {
 		require.NoError(b, ch.Confirm(false))

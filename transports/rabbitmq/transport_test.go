@@ -16,7 +16,7 @@ import (
 
 	"github.com/evtoutbox/outbox/conformance"
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/rabbittest"
 	"github.com/evtoutbox/outbox/transports/cloudevents"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
 	"github.com/evtoutbox/outbox/transports/rabbitmq"
@@ -24,7 +24,7 @@ import (
 
 // The tests share one virtual host, since making one takes seconds.
 func TestOnABroker(t *testing.T) {
-	broker := testkit.RabbitMQ(t)
+	broker := rabbittest.NewServer(t)
 	// The broker takes six seconds to refuse two logins, so that overlaps the rest.
 	wrongLogin := parseURL(t, broker.URL())
 	wrongLogin.User = url.UserPassword(wrongLogin.User.Username(), "s3cret")
@@ -230,7 +230,7 @@ func testClose(t *testing.T, brokerURL string) {
 	transporttest.RequireSetup(t, err, "keep it open")
 }
 
-func testMemoryAlarm(t *testing.T, broker *testkit.RabbitServer) {
+func testMemoryAlarm(t *testing.T, broker *rabbittest.Server) {
 	d := destination(t, broker.URL(), newTransport(t, broker.URL(), ""), nil)
 	transporttest.TestNoAcks(t, d, func() func() {
 		broker.RaiseMemoryAlarm()
@@ -248,7 +248,7 @@ func testMemoryAlarm(t *testing.T, broker *testkit.RabbitServer) {
 	})
 }
 
-func testRestart(t *testing.T, broker *testkit.RabbitServer) {
+func testRestart(t *testing.T, broker *rabbittest.Server) {
 	queue := declareQueue(t, broker.URL(), nil)
 	transport := newTransport(t, broker.URL(), "")
 	before, after := transporttest.Message(queue), transporttest.Message(queue)

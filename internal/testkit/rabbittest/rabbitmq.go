@@ -1,4 +1,5 @@
-package testkit
+// Package rabbittest gives tests RabbitMQ. TestMain must call [testkit.Main].
+package rabbittest
 
 import (
 	"fmt"
@@ -6,10 +7,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
-// A RabbitServer is a RabbitMQ broker that one test has to itself.
-type RabbitServer struct {
+// A Server is a RabbitMQ broker that one test has to itself.
+type Server struct {
 	t    testing.TB
 	node rabbitNode
 	url  string
@@ -19,7 +22,7 @@ type RabbitServer struct {
 	alarmed bool
 }
 
-// RabbitMQ returns a broker with a new, empty virtual host.
+// NewServer returns a broker with a new, empty virtual host.
 //
 // A broker takes seconds to boot, so it passes to a later test when this one
 // ends, running and with no alarm. Each parallel test boots another.
@@ -27,21 +30,21 @@ type RabbitServer struct {
 // A broker named by the environment is the exception: all tests share the
 // virtual host in its URL, and one that would stop it or raise an alarm is
 // treated as lacking a server.
-func RabbitMQ(t testing.TB) *RabbitServer {
+func NewServer(t testing.TB) *Server {
 	t.Helper()
 	node, err := rabbitNodes.take()
-	rabbitRecipe.need(t, err)
-	s := &RabbitServer{t: t, node: node, url: node.url}
+	rabbitRecipe.Need(t, err)
+	s := &Server{t: t, node: node, url: node.url}
 	if node.control == nil {
 		return s
 	}
 
-	vhost := uniqueName()
+	vhost := testkit.UniqueName()
 	// One call in place of two, since each boots an Erlang machine.
 	s.control("eval", fmt.Sprintf(`ok = rabbit_vhost:add(<<%[1]q>>, <<%[2]q>>),
 		ok = rabbit_auth_backend_internal:set_permissions(<<%[2]q>>, <<%[1]q>>, <<".*">>, <<".*">>, <<".*">>, <<%[2]q>>).`,
 		vhost, rabbitUser))
-	s.url = withPath(t, node.url, vhost)
+	s.url = testkit.WithPath(t, node.url, vhost)
 	t.Cleanup(func() {
 		s.Start()
 		s.ClearMemoryAlarm()
@@ -52,35 +55,35 @@ func RabbitMQ(t testing.TB) *RabbitServer {
 }
 
 // URL returns the address of the virtual host, which stays the same across restarts.
-func (s *RabbitServer) URL() string { return s.url }
+func (s *Server) URL() string { return s.url }
 
 // Stop shuts the broker down in good order, if it is running. What is durable
 // stays, and a memory alarm does not.
-func (s *RabbitServer) Stop() {
+func (s *Server) Stop() {
 	s.t.Helper()
 	s.ClearMemoryAlarm()
 	s.change(&s.stopped, true, "stop_app")
 }
 
 // Start brings a stopped broker back, and returns when it takes connections.
-func (s *RabbitServer) Start() {
+func (s *Server) Start() {
 	s.t.Helper()
 	s.change(&s.stopped, false, "start_app")
 }
 
 // RaiseMemoryAlarm makes the broker block each connection that publishes.
-func (s *RabbitServer) RaiseMemoryAlarm() {
+func (s *Server) RaiseMemoryAlarm() {
 	s.t.Helper()
 	s.change(&s.alarmed, true, "set_vm_memory_high_watermark", "0")
 }
 
 // ClearMemoryAlarm unblocks the connections.
-func (s *RabbitServer) ClearMemoryAlarm() {
+func (s *Server) ClearMemoryAlarm() {
 	s.t.Helper()
 	s.change(&s.alarmed, false, "set_vm_memory_high_watermark", "0.6")
 }
 
-func (s *RabbitServer) change(state *bool, want bool, command ...string) {
+func (s *Server) change(state *bool, want bool, command ...string) {
 	s.t.Helper()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -90,10 +93,10 @@ func (s *RabbitServer) change(state *bool, want bool, command ...string) {
 	}
 }
 
-func (s *RabbitServer) control(command ...string) {
+func (s *Server) control(command ...string) {
 	s.t.Helper()
 	if s.node.control == nil {
-		rabbitRecipe.need(s.t, unavailable("the test must control its broker, so unset %s", rabbitRecipe.urlVariable))
+		rabbitRecipe.Need(s.t, testkit.Unavailable("the test must control its broker, so unset %s", rabbitRecipe.URLVariable))
 	}
 	require.NoError(s.t, s.node.control(command...))
 }
@@ -115,7 +118,7 @@ func (p *rabbitPool) take() (node rabbitNode, err error) {
 		return node, nil
 	}
 	if p.err == nil {
-		node, p.err = rabbitRecipe.obtain()
+		node, p.err = rabbitRecipe.Obtain()
 	}
 	return node, p.err
 }

@@ -1,6 +1,6 @@
 //go:build unix
 
-package testkit
+package mongotest
 
 import (
 	"context"
@@ -18,36 +18,38 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
-// A MongoCluster is a replica set, perhaps behind a mongos, whose processes one test
+// A Cluster is a replica set, perhaps behind a mongos, whose processes one test
 // may kill and freeze. It holds an election after two seconds, and ends a
 // transaction after five, so that a killed client's locks do not last.
-type MongoCluster struct {
+type Cluster struct {
 	// Members are those of the set that holds the data.
-	Members []*Node
+	Members []*testkit.Node
 	// Router is the mongos, or nil.
-	Router *Node
+	Router *testkit.Node
 }
 
-// MongoMembers starts a replica set of that many members, each with any extra arguments.
-func MongoMembers(t testing.TB, count int, extraArgs ...string) *MongoCluster {
+// Members starts a replica set of that many members, each with any extra arguments.
+func Members(t testing.TB, count int, extraArgs ...string) *Cluster {
 	t.Helper()
-	c := &MongoCluster{Members: newMongoMembers(t, replicaSetName, count, extraArgs...)}
+	c := &Cluster{Members: newMongoMembers(t, replicaSetName, count, extraArgs...)}
 	require.NoError(t, formReplicaSet(replicaSetName, c.Members))
 	return c
 }
 
-// MongoSharded starts a mongos, a config server and one shard of one member.
-func MongoSharded(t testing.TB) *MongoCluster {
+// Sharded starts a mongos, a config server and one shard of one member.
+func Sharded(t testing.TB) *Cluster {
 	t.Helper()
 	const configSetName = "config"
 	// By default, moving a collection takes at least five minutes.
 	config := newMongoMembers(t, configSetName, 1, "--configsvr", "--setParameter", "reshardingMinimumOperationDurationMillis=0")
-	c := &MongoCluster{Members: newMongoMembers(t, replicaSetName, 1, "--shardsvr")}
-	mongos := filepath.Join(mongoProduct.binaries(t), "mongos")
-	c.Router = NewNode(t, "mongos", func(n *Node) (*exec.Cmd, error) {
-		return exec.Command(mongos, "--port", strconv.Itoa(n.port), "--bind_ip", loopback, "--nounixsocket",
+	c := &Cluster{Members: newMongoMembers(t, replicaSetName, 1, "--shardsvr")}
+	mongos := filepath.Join(mongoProduct.BinDir(t), "mongos")
+	c.Router = testkit.NewNode(t, "mongos", func(n *testkit.Node) (*exec.Cmd, error) {
+		return exec.Command(mongos, "--port", strconv.Itoa(n.Port), "--bind_ip", testkit.Loopback, "--nounixsocket",
 			"--configdb", configSetName+"/"+config[0].Addr(), "--setParameter", "diagnosticDataCollectionEnabled=false"), nil
 	})
 	var forming errgroup.Group
@@ -60,43 +62,43 @@ func MongoSharded(t testing.TB) *MongoCluster {
 }
 
 // AddShard starts one more shard, of one member, and returns its name.
-func (c *MongoCluster) AddShard(t testing.TB) string {
+func (c *Cluster) AddShard(t testing.TB) string {
 	t.Helper()
-	name := uniqueName()
+	name := testkit.UniqueName()
 	members := newMongoMembers(t, name, 1, "--shardsvr")
 	require.NoError(t, formReplicaSet(name, members))
 	require.NoError(t, c.addShard(name, members[0]))
 	return name
 }
 
-func (c *MongoCluster) addShard(name string, member *Node) error {
-	return retry(startTimeout, nil, func(ctx context.Context) error {
-		_, err := mongoCommand(ctx, mongoURL(c.Router.port), "addShard", name+"/"+member.Addr())
+func (c *Cluster) addShard(name string, member *testkit.Node) error {
+	return testkit.Retry(testkit.StartTimeout, nil, func(ctx context.Context) error {
+		_, err := mongoCommand(ctx, mongoURL(c.Router.Port), "addShard", name+"/"+member.Addr())
 		return err
 	})
 }
 
-func newMongoMembers(t testing.TB, setName string, count int, extraArgs ...string) (members []*Node) {
+func newMongoMembers(t testing.TB, setName string, count int, extraArgs ...string) (members []*testkit.Node) {
 	t.Helper()
-	mongod := filepath.Join(mongoProduct.binaries(t), "mongod")
+	mongod := filepath.Join(mongoProduct.BinDir(t), "mongod")
 	// Frequent checkpoints keep recovery short.
-	own := []string{"--bind_ip", loopback, "--nounixsocket", "--syncdelay", "10", "--setParameter", "transactionLifetimeLimitSeconds=5"}
+	own := []string{"--bind_ip", testkit.Loopback, "--nounixsocket", "--syncdelay", "10", "--setParameter", "transactionLifetimeLimitSeconds=5"}
 	for range count {
-		members = append(members, NewNode(t, "mongod", func(n *Node) (*exec.Cmd, error) {
-			return exec.Command(mongod, slices.Concat(mongodArgs(n.port, n.dir, setName), own, extraArgs)...), nil
+		members = append(members, testkit.NewNode(t, "mongod", func(n *testkit.Node) (*exec.Cmd, error) {
+			return exec.Command(mongod, slices.Concat(mongodArgs(n.Port, n.Dir, setName), own, extraArgs)...), nil
 		}))
 	}
 	return members
 }
 
-func formReplicaSet(name string, members []*Node) error {
+func formReplicaSet(name string, members []*testkit.Node) error {
 	var (
 		starting errgroup.Group
 		servers  = mongoServers{electionTimeout: 2 * time.Second}
 	)
 	for _, member := range members {
 		starting.Go(member.Start)
-		servers.addrs, servers.urls = append(servers.addrs, member.Addr()), append(servers.urls, mongoURL(member.port))
+		servers.addrs, servers.urls = append(servers.addrs, member.Addr()), append(servers.urls, mongoURL(member.Port))
 	}
 	if err := starting.Wait(); err != nil {
 		return err
@@ -106,7 +108,7 @@ func formReplicaSet(name string, members []*Node) error {
 }
 
 // URL returns the URL of a database, through the router if there is one.
-func (c *MongoCluster) URL() string {
+func (c *Cluster) URL() string {
 	if c.Router != nil {
 		return "mongodb://" + c.Router.Addr() + "/test"
 	}
@@ -120,8 +122,8 @@ func (c *MongoCluster) URL() string {
 // Primary waits until a member has had a write acknowledged by a majority, and returns
 // it. That can be long after its election, while the others still wait on a frozen
 // member for the oplog. It does not ask those that are named as down.
-func (c *MongoCluster) Primary(down ...*Node) (primary *Node, err error) {
-	err = retry(startTimeout, nil, func(ctx context.Context) error {
+func (c *Cluster) Primary(down ...*testkit.Node) (primary *testkit.Node, err error) {
+	err = testkit.Retry(testkit.StartTimeout, nil, func(ctx context.Context) error {
 		for _, primary = range c.Members {
 			if !slices.Contains(down, primary) && hasMongoRole(ctx, primary, "isWritablePrimary") {
 				return writeToMajority(ctx, primary)
@@ -132,8 +134,8 @@ func (c *MongoCluster) Primary(down ...*Node) (primary *Node, err error) {
 	return primary, err
 }
 
-func writeToMajority(ctx context.Context, primary *Node) error {
-	return withMongoClient(ctx, mongoURL(primary.port), func(client *mongo.Client) error {
+func writeToMajority(ctx context.Context, primary *testkit.Node) error {
+	return withMongoClient(ctx, mongoURL(primary.Port), func(client *mongo.Client) error {
 		return client.Database("admin").RunCommand(ctx, bson.D{
 			{Key: "appendOplogNote", Value: 1}, {Key: "data", Value: bson.M{"from": "testkit"}},
 			{Key: "writeConcern", Value: bson.M{"w": "majority"}},
@@ -142,36 +144,36 @@ func writeToMajority(ctx context.Context, primary *Node) error {
 }
 
 // AwaitMembers waits until each member is the primary or a secondary.
-func (c *MongoCluster) AwaitMembers() error {
-	return retry(startTimeout, nil, func(ctx context.Context) error {
+func (c *Cluster) AwaitMembers() error {
+	return testkit.Retry(testkit.StartTimeout, nil, func(ctx context.Context) error {
 		for _, member := range c.Members {
 			if !hasMongoRole(ctx, member, "isWritablePrimary", "secondary") {
-				return fmt.Errorf("%s has not rejoined:\n%s", member.Addr(), member.running.logTail())
+				return fmt.Errorf("%s has not rejoined:\n%s", member.Addr(), member.LogTail())
 			}
 		}
 		return nil
 	})
 }
 
-func hasMongoRole(ctx context.Context, member *Node, roles ...string) bool {
+func hasMongoRole(ctx context.Context, member *testkit.Node, roles ...string) bool {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	hello, _ := mongoCommand(ctx, mongoURL(member.port), "hello", 1) // One that does not answer has no role.
+	hello, _ := mongoCommand(ctx, mongoURL(member.Port), "hello", 1) // One that does not answer has no role.
 	return slices.ContainsFunc(roles, func(role string) bool { return hello[role] == true })
 }
 
 // HoldReplication stops all other members from copying the primary, or lets them go
 // on. If it dies meanwhile, its latest writes are rolled back.
-func (c *MongoCluster) HoldReplication(primary *Node, hold bool) error {
+func (c *Cluster) HoldReplication(primary *testkit.Node, hold bool) error {
 	mode := "off"
 	if hold {
 		mode = "alwaysOn"
 	}
 	command := bson.D{{Key: "configureFailPoint", Value: "stopReplProducer"}, {Key: "mode", Value: mode}}
-	return retry(commandTimeout, nil, func(ctx context.Context) (err error) {
+	return testkit.Retry(testkit.CommandTimeout, nil, func(ctx context.Context) (err error) {
 		for _, member := range c.Members {
 			if member != primary {
-				err = errors.Join(err, withMongoClient(ctx, mongoURL(member.port), func(client *mongo.Client) error {
+				err = errors.Join(err, withMongoClient(ctx, mongoURL(member.Port), func(client *mongo.Client) error {
 					return client.Database("admin").RunCommand(ctx, command).Err()
 				}))
 			}
@@ -181,9 +183,9 @@ func (c *MongoCluster) HoldReplication(primary *Node, hold bool) error {
 }
 
 // RolledBack returns how many files of undone writes the members have saved.
-func (c *MongoCluster) RolledBack() (files int) {
+func (c *Cluster) RolledBack() (files int) {
 	for _, member := range c.Members {
-		saved, _ := filepath.Glob(filepath.Join(member.dir, "rollback", "*", "*.bson"))
+		saved, _ := filepath.Glob(filepath.Join(member.Dir, "rollback", "*", "*.bson"))
 		files += len(saved)
 	}
 	return files

@@ -1,4 +1,4 @@
-package testkit
+package natstest
 
 import (
 	"testing"
@@ -8,7 +8,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
+
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 func connectJetStream(t *testing.T, serverURL string) jetstream.JetStream {
 	t.Helper()
@@ -21,7 +25,7 @@ func connectJetStream(t *testing.T, serverURL string) jetstream.JetStream {
 }
 
 func TestNATSKeepsItsPortDataAndOptionsAcrossARestart(t *testing.T) {
-	broker := NATS(t, func(options *server.Options) { options.MaxPayload = 4096 })
+	broker := NewServer(t, func(options *server.Options) { options.MaxPayload = 4096 })
 	serverURL := broker.URL()
 	js := connectJetStream(t, serverURL)
 	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders"})

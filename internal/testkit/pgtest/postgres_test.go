@@ -1,4 +1,4 @@
-package testkit
+package pgtest
 
 import (
 	"context"
@@ -9,7 +9,11 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
+
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 func connectPostgres(t *testing.T, databaseURL string) *pgx.Conn {
 	t.Helper()
@@ -26,17 +30,17 @@ func queryText(t *testing.T, conn *pgx.Conn, query string) (text string) {
 }
 
 func TestPostgresGivesEachTestItsOwnDatabase(t *testing.T) {
-	require.NoError(t, postgresExec(Postgres(t), "CREATE TABLE orders ()"))
+	require.NoError(t, postgresExec(Database(t), "CREATE TABLE orders ()"))
 
-	other := connectPostgres(t, Postgres(t))
+	other := connectPostgres(t, Database(t))
 	assert.Equal(t, "0", queryText(t, other, "SELECT count(*)::text FROM pg_tables WHERE tablename = 'orders'"))
 }
 
 func TestPostgresDropsADatabaseThatIsStillInUse(t *testing.T) {
-	Postgres(t) // skips here, not in the subtest, if there is no server
+	Database(t) // skips here, not in the subtest, if there is no server
 	var databaseURL string
 	t.Run("owner", func(owner *testing.T) {
-		databaseURL = Postgres(owner)
+		databaseURL = Database(owner)
 		connectPostgres(t, databaseURL)
 	})
 
@@ -47,8 +51,8 @@ func TestPostgresDropsADatabaseThatIsStillInUse(t *testing.T) {
 }
 
 func TestPostgresIsDurableAndChecksPasswords(t *testing.T) {
-	skipIfSet(t, postgresRecipe.urlVariable)
-	databaseURL := Postgres(t)
+	testkit.SkipIfSet(t, postgresRecipe.URLVariable)
+	databaseURL := Database(t)
 	conn := connectPostgres(t, databaseURL)
 	assert.Equal(t, "on", queryText(t, conn, "SHOW fsync"))
 	assert.Equal(t, "300", queryText(t, conn, "SHOW max_connections"))
@@ -61,8 +65,8 @@ func TestPostgresIsDurableAndChecksPasswords(t *testing.T) {
 }
 
 func TestPgBouncerSharesAServerBetweenTransactions(t *testing.T) {
-	skipIfSet(t, "EVTOUTBOX_TEST_PGBOUNCER_URL")
-	databaseURL := Postgres(t)
+	testkit.SkipIfSet(t, "EVTOUTBOX_TEST_PGBOUNCER_URL")
+	databaseURL := Database(t)
 	pooledURL := PgBouncer(t, databaseURL)
 	first, second := connectPostgres(t, pooledURL), connectPostgres(t, pooledURL)
 

@@ -1,6 +1,6 @@
 //go:build unix
 
-package testkit
+package source
 
 import (
 	"errors"
@@ -14,11 +14,16 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/internal/fakedocker"
 )
+
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 // A bareMachine has no source of a made-up server, whose value is where it came from.
 type bareMachine struct {
-	recipe[string]
+	Recipe[string]
 	t                     *testing.T
 	path, cache, reportTo string
 }
@@ -26,27 +31,26 @@ type bareMachine struct {
 func newBareMachine(t *testing.T) bareMachine {
 	t.Helper()
 	m := bareMachine{t: t, path: t.TempDir(), cache: t.TempDir(), reportTo: filepath.Join(t.TempDir(), "report")}
-	closedPort, err := freePort()
+	closedPort, err := testkit.FreePort()
 	require.NoError(t, err)
-	t.Setenv("DOCKER_HOST", "tcp://"+loopbackAddr(closedPort))
+	t.Setenv("DOCKER_HOST", "tcp://"+testkit.LoopbackAddr(closedPort))
 	t.Setenv("DOCKER_MACHINE_NAME", "")
 	t.Setenv("PATH", m.path)
-	t.Setenv(cacheVariable, m.cache)
-	t.Setenv(reportVariable, m.reportTo)
+	t.Setenv(testkit.CacheVariable, m.cache)
+	t.Setenv(testkit.ReportVariable, m.reportTo)
 	t.Setenv(sourcesVariable, "")
-	reported.Clear()
-	notices = io.Discard
-	t.Cleanup(func() { notices = os.Stderr })
+	testkit.Notices = io.Discard
+	t.Cleanup(func() { testkit.Notices = os.Stderr })
 
-	m.recipe = recipe[string]{
-		product: product{
-			name: "Toy", variablePrefix: "TOY", defaultVersion: "2",
-			program: "toyd", condaName: "toy", dockerImage: "toy",
+	m.Recipe = Recipe[string]{
+		Product: Product{
+			Name: "Toy", VariablePrefix: "TOY", DefaultVersion: "2",
+			Program: "toyd", CondaName: "toy", DockerImage: "toy",
 		},
-		urlVariable:  "TOY_URL",
-		fromURL:      func(url string) (string, string, error) { return url, "2.1", nil },
-		fromBinaries: func(binDir string) (string, string, error) { return binDir, "2.1", nil },
-		fromDocker:   func(image dockerImage) (string, string, error) { return image.String(), "2.1", nil },
+		URLVariable:  "TOY_URL",
+		FromURL:      func(url string) (string, string, error) { return url, "2.1", nil },
+		FromBinaries: func(binDir string) (string, string, error) { return binDir, "2.1", nil },
+		FromDocker:   func(image Image) (string, string, error) { return image.String(), "2.1", nil },
 	}
 	return m
 }
@@ -69,7 +73,7 @@ func (m bareMachine) installMicromamba() string {
 
 func (m bareMachine) requireObtains(want string) {
 	m.t.Helper()
-	server, err := m.obtain()
+	server, err := m.Obtain()
 	require.NoError(m.t, err)
 	require.Equal(m.t, want, server)
 }
@@ -87,7 +91,7 @@ func TestEachSourceBeatsThoseAfterIt(t *testing.T) {
 	conda := filepath.Join(m.cache, "toy-2", "bin")
 	m.requireObtains(conda)
 
-	newFakeEngine(t)
+	fakedocker.New(t)
 	m.requireObtains("toy:2")
 
 	installed := m.install(m.path, "toyd", "")
@@ -131,12 +135,12 @@ func TestABrokenChoiceIsNeverPassedOver(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			m := newBareMachine(t)
 			m.install(m.path, "toyd", "")
-			m.fromURL = func(string) (string, string, error) { return "", "", errors.New("refused") }
+			m.FromURL = func(string) (string, string, error) { return "", "", errors.New("refused") }
 			t.Setenv(test.variable, test.value)
 
-			_, err := m.obtain()
+			_, err := m.Obtain()
 			require.ErrorContains(t, err, test.want)
-			assert.False(t, isUnavailable(err))
+			assert.False(t, testkit.IsUnavailable(err))
 		})
 	}
 }
@@ -159,9 +163,9 @@ func TestConcurrentInstallsFromCondaRunOnce(t *testing.T) {
 func TestAFailedInstallFromCondaIsDoneAgainFromScratch(t *testing.T) {
 	m := newBareMachine(t)
 	m.install(m.path, "micromamba", `mkdir -p "$5/half"; echo offline; exit 1`)
-	_, err := m.obtain()
+	_, err := m.Obtain()
 	require.ErrorContains(t, err, "offline")
-	require.True(t, isUnavailable(err))
+	require.True(t, testkit.IsUnavailable(err))
 
 	m.installMicromamba()
 	m.requireObtains(filepath.Join(m.cache, "toy-2", "bin"))
@@ -184,22 +188,22 @@ func (r *verdictRecorder) Fatalf(format string, args ...any) {
 
 func TestAMissingServerIsASkipExceptInCI(t *testing.T) {
 	m := newBareMachine(t)
-	_, err := m.obtain()
+	_, err := m.Obtain()
 	reasons := "toyd is not installed; no Docker engine answers at " + os.Getenv("DOCKER_HOST") + "; micromamba is not on PATH"
 	test := &verdictRecorder{TB: t}
 	var stderr strings.Builder
-	notices = &stderr
+	testkit.Notices = &stderr
 
 	t.Setenv("CI", "")
-	m.need(test, err)
+	m.Need(test, err)
 	assert.Equal(t, "skip testkit: no Toy: "+reasons, test.verdict)
 	assert.Contains(t, stderr.String(), "SKIPPED  Toy")
 
-	m.need(test, errors.New("crashed\nlong log"))
+	m.Need(test, errors.New("crashed\nlong log"))
 	assert.Equal(t, "fail testkit: no Toy: crashed\nlong log", test.verdict)
 
 	t.Setenv("CI", "true")
-	m.need(test, err)
+	m.Need(test, err)
 	assert.Equal(t, "fail testkit: no Toy: "+reasons, test.verdict)
 
 	assert.Equal(t, "SKIPPED  Toy: "+reasons+"\nFAILED   Toy: crashed\nFAILED   Toy: "+reasons+"\n", readFile(t, m.reportTo))

@@ -1,4 +1,4 @@
-package testkit
+package mongotest
 
 import (
 	"context"
@@ -17,15 +17,18 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/source"
 )
 
-var mongoProduct = product{
-	name:           "MongoDB",
-	variablePrefix: "EVTOUTBOX_TEST_MONGODB",
-	defaultVersion: "8.0",
-	program:        "mongod",
-	condaName:      "mongodb",
-	dockerImage:    "mongo",
+var mongoProduct = source.Product{
+	Name:           "MongoDB",
+	VariablePrefix: "EVTOUTBOX_TEST_MONGODB",
+	DefaultVersion: "8.0",
+	Program:        "mongod",
+	CondaName:      "mongodb",
+	DockerImage:    "mongo",
 }
 
 // mongoServers are one or more running mongod processes.
@@ -38,14 +41,14 @@ type mongoServers struct {
 }
 
 // mongoRecipe makes count servers, which form a replica set if it has a name.
-func mongoRecipe(urlVariable string, count int, setName string) recipe[mongoServers] {
+func mongoRecipe(urlVariable string, count int, setName string) source.Recipe[mongoServers] {
 	start := func(launch func(ports []int) (func() error, error)) (servers mongoServers, version string, err error) {
-		ports, err := freePorts(count)
+		ports, err := testkit.FreePorts(count)
 		if err != nil {
 			return servers, "", err
 		}
 		for _, port := range ports {
-			servers.addrs = append(servers.addrs, loopbackAddr(port))
+			servers.addrs = append(servers.addrs, testkit.LoopbackAddr(port))
 			servers.urls = append(servers.urls, mongoURL(port))
 		}
 		if servers.remove, err = launch(ports); err == nil {
@@ -56,28 +59,28 @@ func mongoRecipe(urlVariable string, count int, setName string) recipe[mongoServ
 		}
 		return servers, version, err
 	}
-	return recipe[mongoServers]{
-		product:     mongoProduct,
-		urlVariable: urlVariable,
-		fromURL:     mongoFromURL,
-		fromBinaries: func(binDir string) (mongoServers, string, error) {
+	return source.Recipe[mongoServers]{
+		Product:     mongoProduct,
+		URLVariable: urlVariable,
+		FromURL:     mongoFromURL,
+		FromBinaries: func(binDir string) (mongoServers, string, error) {
 			return start(func(ports []int) (func() error, error) { return launchMongoProcesses(binDir, ports, setName) })
 		},
-		fromDocker: func(image dockerImage) (mongoServers, string, error) {
+		FromDocker: func(image source.Image) (mongoServers, string, error) {
 			return start(func(ports []int) (func() error, error) { return launchMongoContainer(image, ports, setName) })
 		},
 	}
 }
 
 func mongoFromURL(serverURL string) (mongoServers, string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), testkit.CommandTimeout)
 	defer cancel()
 	version, err := mongoVersion(ctx, serverURL)
 	return mongoServers{urls: []string{serverURL}}, version, err
 }
 
 func mongoURL(port int) string {
-	return "mongodb://" + loopbackAddr(port) + "/?directConnection=true"
+	return "mongodb://" + testkit.LoopbackAddr(port) + "/?directConnection=true"
 }
 
 func mongodArgs(port int, dataDir, setName string) []string {
@@ -94,11 +97,11 @@ func mongodArgs(port int, dataDir, setName string) []string {
 
 // launchMongoProcesses returns how to remove what it started, even if it fails.
 func launchMongoProcesses(binDir string, ports []int, setName string, extraArgs ...string) (remove func() error, err error) {
-	var daemons []*daemon
+	var daemons []*testkit.Daemon
 	var dirs []string
 	remove = func() (err error) {
 		for _, d := range daemons {
-			d.stop()
+			d.Stop()
 		}
 		for _, dir := range dirs {
 			err = errors.Join(err, os.RemoveAll(dir))
@@ -106,18 +109,18 @@ func launchMongoProcesses(binDir string, ports []int, setName string, extraArgs 
 		return err
 	}
 	for _, port := range ports {
-		dir, err := scratchDir("mongod")
+		dir, err := testkit.ScratchDir("mongod")
 		if err != nil {
 			return remove, err
 		}
 		dirs = append(dirs, dir)
-		args := slices.Concat(mongodArgs(port, dir, setName), []string{"--bind_ip", loopback}, extraArgs)
+		args := slices.Concat(mongodArgs(port, dir, setName), []string{"--bind_ip", testkit.Loopback}, extraArgs)
 		if runtime.GOOS != "windows" {
 			args = append(args, "--nounixsocket") // a killed server would leave it in /tmp
 		}
 		cmd := exec.Command(filepath.Join(binDir, "mongod"), args...)
 		cmd.Dir = dir
-		d, err := startDaemon(cmd, false, accepts(port))
+		d, err := testkit.StartDaemon(cmd, false, testkit.Accepts(port))
 		if err != nil {
 			return remove, err
 		}
@@ -128,7 +131,7 @@ func launchMongoProcesses(binDir string, ports []int, setName string, extraArgs 
 
 // launchMongoContainer runs all members in one container, on the same ports
 // inside and out, so that they and their clients agree on every address.
-func launchMongoContainer(image dockerImage, ports []int, setName string) (remove func() error, err error) {
+func launchMongoContainer(image source.Image, ports []int, setName string) (remove func() error, err error) {
 	var script strings.Builder
 	hostPorts := map[int]int{}
 	for _, port := range ports {
@@ -136,17 +139,17 @@ func launchMongoContainer(image dockerImage, ports []int, setName string) (remov
 		dir := "/data/db/" + strconv.Itoa(port)
 		fmt.Fprintf(&script, "mkdir %s && mongod --bind_ip_all %s &\n", dir, strings.Join(mongodArgs(port, dir, setName), " "))
 	}
-	c, err := image.run(dockertest.RunOptions{Entrypoint: []string{"sh", "-c"}, Cmd: []string{script.String() + "wait"}}, hostPorts)
+	c, err := image.Run(dockertest.RunOptions{Entrypoint: []string{"sh", "-c"}, Cmd: []string{script.String() + "wait"}}, hostPorts)
 	if err != nil {
 		return nil, err
 	}
-	return c.remove, nil
+	return c.Remove, nil
 }
 
 // prepare waits for the servers, and joins them into the named replica set.
 func (s mongoServers) prepare(setName string) (version string, err error) {
 	for _, serverURL := range s.urls {
-		if err := retry(startTimeout, nil, func(ctx context.Context) (err error) {
+		if err := testkit.Retry(testkit.StartTimeout, nil, func(ctx context.Context) (err error) {
 			version, err = mongoVersion(ctx, serverURL)
 			return err
 		}); err != nil {
@@ -163,7 +166,7 @@ func (s mongoServers) prepare(setName string) (version string, err error) {
 }
 
 func (s mongoServers) initiate(setName string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), testkit.CommandTimeout)
 	defer cancel()
 	var members bson.A
 	for id, addr := range s.addrs {
@@ -177,7 +180,7 @@ func (s mongoServers) initiate(setName string) error {
 	if _, err := mongoCommand(ctx, s.urls[0], "replSetInitiate", config); err != nil {
 		return err
 	}
-	return retry(startTimeout, nil, func(ctx context.Context) error {
+	return testkit.Retry(testkit.StartTimeout, nil, func(ctx context.Context) error {
 		for i, serverURL := range s.urls {
 			hello, err := mongoCommand(ctx, serverURL, "hello", 1)
 			if err != nil {

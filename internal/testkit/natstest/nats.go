@@ -1,4 +1,5 @@
-package testkit
+// Package natstest gives tests NATS with JetStream. TestMain must call [testkit.Main].
+package natstest
 
 import (
 	"os"
@@ -8,10 +9,12 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
-// A NATSServer is a JetStream server inside the test binary, for one test.
-type NATSServer struct {
+// A Server is a JetStream server inside the test binary, for one test.
+type Server struct {
 	t       testing.TB
 	options *server.Options
 
@@ -19,18 +22,18 @@ type NATSServer struct {
 	running *server.Server // nil while stopped
 }
 
-// NATS starts a server with JetStream on file storage, and no streams. Each
+// NewServer starts a server with JetStream on file storage, and no streams. Each
 // tweak may change its options first.
-func NATS(t testing.TB, tweak ...func(*server.Options)) *NATSServer {
+func NewServer(t testing.TB, tweak ...func(*server.Options)) *Server {
 	t.Helper()
-	dir, err := scratchDir("nats")
+	dir, err := testkit.ScratchDir("nats")
 	require.NoError(t, err)
-	port, err := freePort()
+	port, err := testkit.FreePort()
 	require.NoError(t, err)
 
-	s := &NATSServer{
+	s := &Server{
 		t:       t,
-		options: &server.Options{Host: loopback, Port: port, JetStream: true, StoreDir: dir, NoLog: true, NoSigs: true},
+		options: &server.Options{Host: testkit.Loopback, Port: port, JetStream: true, StoreDir: dir, NoLog: true, NoSigs: true},
 	}
 	for _, change := range tweak {
 		change(s.options)
@@ -40,15 +43,15 @@ func NATS(t testing.TB, tweak ...func(*server.Options)) *NATSServer {
 		assert.NoError(t, os.RemoveAll(dir))
 	})
 	s.Start()
-	reportUsed("NATS", server.VERSION, "embedded")
+	testkit.ReportUsed("NATS", server.VERSION, "embedded")
 	return s
 }
 
 // URL returns the server's address, which stays the same across restarts.
-func (s *NATSServer) URL() string { return "nats://" + loopbackAddr(s.options.Port) }
+func (s *Server) URL() string { return "nats://" + testkit.LoopbackAddr(s.options.Port) }
 
 // Stop shuts the server down, if it is running, and keeps its data.
-func (s *NATSServer) Stop() {
+func (s *Server) Stop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.running != nil {
@@ -59,7 +62,7 @@ func (s *NATSServer) Stop() {
 }
 
 // Start brings a stopped server back, on the same port and with the same data.
-func (s *NATSServer) Start() {
+func (s *Server) Start() {
 	s.t.Helper()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -70,5 +73,5 @@ func (s *NATSServer) Start() {
 	require.NoError(s.t, err)
 	s.running = running
 	running.Start()
-	require.True(s.t, running.ReadyForConnections(commandTimeout), "NATS did not start at %s", s.URL())
+	require.True(s.t, running.ReadyForConnections(testkit.CommandTimeout), "NATS did not start at %s", s.URL())
 }

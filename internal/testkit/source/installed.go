@@ -1,4 +1,4 @@
-package testkit
+package source
 
 import (
 	"fmt"
@@ -8,12 +8,14 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
 // namedBinDir returns the directory in the product's _BIN variable.
-func (p product) namedBinDir() (string, error) {
-	variable := p.variablePrefix + "_BIN"
-	program, err := exec.LookPath(filepath.Join(os.Getenv(variable), p.program))
+func (p Product) namedBinDir() (string, error) {
+	variable := p.VariablePrefix + "_BIN"
+	program, err := exec.LookPath(filepath.Join(os.Getenv(variable), p.Program))
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", variable, err)
 	}
@@ -22,10 +24,10 @@ func (p product) namedBinDir() (string, error) {
 
 // installedBinDir finds the product on this machine, in the wanted version if
 // there is one. An earlier download from conda-forge counts.
-func (p product) installedBinDir() (string, error) {
+func (p Product) installedBinDir() (string, error) {
 	wanted := p.wantedVersion()
 	for _, dir := range p.candidateDirs() {
-		program, err := exec.LookPath(filepath.Join(dir, p.program))
+		program, err := exec.LookPath(filepath.Join(dir, p.Program))
 		if err != nil {
 			continue
 		}
@@ -36,17 +38,17 @@ func (p product) installedBinDir() (string, error) {
 		if wanted == "" {
 			return filepath.Dir(program), nil
 		}
-		if version, err := p.installedVersion(program); err == nil && versionMatches(version, wanted) {
+		if version, err := p.InstalledVersion(program); err == nil && versionMatches(version, wanted) {
 			return filepath.Dir(program), nil
 		}
 	}
-	return "", unavailable("%s is not installed", strings.TrimSpace(p.program+" "+wanted))
+	return "", testkit.Unavailable("%s is not installed", strings.TrimSpace(p.Program+" "+wanted))
 }
 
-func (p product) candidateDirs() []string {
+func (p Product) candidateDirs() []string {
 	dirs := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool { return !filepath.IsAbs(dir) })
-	if p.usualDirs != nil {
-		dirs = append(dirs, p.usualDirs()...)
+	if p.UsualDirs != nil {
+		dirs = append(dirs, p.UsualDirs()...)
 	}
 	if prefix, err := p.condaPrefix(); err == nil && condaInstalled(prefix) {
 		dirs = append(dirs, condaBinDir(prefix))
@@ -54,20 +56,22 @@ func (p product) candidateDirs() []string {
 	return dirs
 }
 
-func (p product) installedVersion(program string) (string, error) {
-	if p.versionOf != nil {
-		return p.versionOf(program)
+// InstalledVersion asks one of the product's programs for its version.
+func (p Product) InstalledVersion(program string) (string, error) {
+	if p.VersionOf != nil {
+		return p.VersionOf(program)
 	}
 	output, err := exec.Command(program, "--version").Output()
 	if err != nil {
 		return "", fmt.Errorf("%s --version: %w", program, err)
 	}
-	return firstVersion(string(output)), nil
+	return FirstVersion(string(output)), nil
 }
 
 var versionPattern = regexp.MustCompile(`\d+(\.\d+)*`)
 
-func firstVersion(text string) string { return versionPattern.FindString(text) }
+// FirstVersion returns the first thing in text that looks like a version.
+func FirstVersion(text string) string { return versionPattern.FindString(text) }
 
 // versionMatches says whether wanted, such as "7" or "7.0", covers version.
 func versionMatches(version, wanted string) bool {

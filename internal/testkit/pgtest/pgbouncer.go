@@ -1,4 +1,4 @@
-package testkit
+package pgtest
 
 import (
 	"cmp"
@@ -14,6 +14,9 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/source"
 )
 
 // PgBouncer returns the URL of the same database through a PgBouncer of the
@@ -24,26 +27,26 @@ func PgBouncer(t testing.TB, databaseURL string) string {
 	database, err := pgconn.ParseConfig(databaseURL)
 	require.NoError(t, err)
 
-	pooledURL, err := recipe[string]{
-		product:     pgBouncerProduct,
-		urlVariable: "EVTOUTBOX_TEST_PGBOUNCER_URL",
-		fromURL: func(poolerURL string) (string, string, error) {
-			pooledURL, _, err := postgresFromURL(withPath(t, poolerURL, database.Database))
+	pooledURL, err := source.Recipe[string]{
+		Product:     pgBouncerProduct,
+		URLVariable: "EVTOUTBOX_TEST_PGBOUNCER_URL",
+		FromURL: func(poolerURL string) (string, string, error) {
+			pooledURL, _, err := postgresFromURL(testkit.WithPath(t, poolerURL, database.Database))
 			return pooledURL, "of unknown version", err // it tells only its administrators
 		},
-		fromBinaries: func(binDir string) (string, string, error) {
+		FromBinaries: func(binDir string) (string, string, error) {
 			return startPgBouncer(t, filepath.Join(binDir, "pgbouncer"), database)
 		},
-	}.obtain()
-	pgBouncerProduct.need(t, err)
+	}.Obtain()
+	pgBouncerProduct.Need(t, err)
 	return pooledURL
 }
 
-var pgBouncerProduct = product{
-	name:           "PgBouncer",
-	variablePrefix: "EVTOUTBOX_TEST_PGBOUNCER",
-	program:        "pgbouncer",
-	usualDirs:      func() []string { return []string{"/usr/sbin"} },
+var pgBouncerProduct = source.Product{
+	Name:           "PgBouncer",
+	VariablePrefix: "EVTOUTBOX_TEST_PGBOUNCER",
+	Program:        "pgbouncer",
+	UsualDirs:      func() []string { return []string{"/usr/sbin"} },
 }
 
 // Taking servers in turn exposes code that relies on the state of a session,
@@ -65,14 +68,14 @@ max_client_conn = 300
 `
 
 func startPgBouncer(t testing.TB, program string, database *pgconn.Config) (pooledURL, version string, err error) {
-	if version, err = pgBouncerProduct.installedVersion(program); err != nil {
+	if version, err = pgBouncerProduct.InstalledVersion(program); err != nil {
 		return "", "", err
 	}
-	dir, err := scratchDir("pgbouncer")
+	dir, err := testkit.ScratchDir("pgbouncer")
 	if err != nil {
 		return "", "", err
 	}
-	port, err := freePort()
+	port, err := testkit.FreePort()
 	if err != nil {
 		return "", "", err
 	}
@@ -82,9 +85,9 @@ func startPgBouncer(t testing.TB, program string, database *pgconn.Config) (pool
 	cmd := exec.Command(program, config)
 	cmd.Dir = dir
 	if err := errors.Join(
-		os.WriteFile(config, fmt.Appendf(nil, pgBouncerConfig, database.Host, database.Port, loopback, port), 0o600),
+		os.WriteFile(config, fmt.Appendf(nil, pgBouncerConfig, database.Host, database.Port, testkit.Loopback, port), 0o600),
 		os.WriteFile(users, []byte(doubleQuote(database.User)+" "+doubleQuote(password)+"\n"), 0o600),
-		dropRoot(cmd, dir, config, users),
+		testkit.DropRoot(cmd, dir, config, users),
 	); err != nil {
 		return "", "", err
 	}
@@ -92,21 +95,21 @@ func startPgBouncer(t testing.TB, program string, database *pgconn.Config) (pool
 	pooledURL = (&url.URL{
 		Scheme:   "postgres",
 		User:     url.UserPassword(database.User, password),
-		Host:     loopbackAddr(port),
+		Host:     testkit.LoopbackAddr(port),
 		Path:     "/" + database.Database,
 		RawQuery: "sslmode=disable",
 	}).String()
-	pooler, err := startDaemon(cmd, false, func(ctx context.Context) error {
+	pooler, err := testkit.StartDaemon(cmd, false, func(ctx context.Context) error {
 		_, err := postgresVersion(ctx, pooledURL)
 		if errors.As(err, new(*pgconn.PgError)) {
-			return finalError{err} // it is up, and says no
+			return testkit.Final(err) // it is up, and says no
 		}
 		return err
 	})
 	if err != nil {
 		return "", "", err
 	}
-	t.Cleanup(pooler.stop)
+	t.Cleanup(pooler.Stop)
 	return pooledURL, version, nil
 }
 

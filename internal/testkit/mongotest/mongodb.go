@@ -1,4 +1,5 @@
-package testkit
+// Package mongotest gives tests MongoDB. TestMain must call [testkit.Main].
+package mongotest
 
 import (
 	"cmp"
@@ -13,27 +14,29 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
-// MongoDB returns the URL of a new database on a replica set of one member. The
+// Database returns the URL of a new database on a replica set of one member. The
 // database is dropped when the test ends. The URL asks for a direct connection,
-// so it also works through a [Proxy].
+// so it also works through a [testkit.Proxy].
 //
 // All tests of one binary share the server, and so its fail points: limit one to
 // an appName, and do not set the same one from parallel tests.
-func MongoDB(t testing.TB) string {
+func Database(t testing.TB) string {
 	t.Helper()
 	servers, err := sharedMongoDB()
-	mongoProduct.need(t, err)
+	mongoProduct.Need(t, err)
 	return newMongoDatabase(t, servers.urls[0])
 }
 
-// MongoStandalone is like [MongoDB], on a server that is not in a replica set
+// Standalone is like [Database], on a server that is not in a replica set
 // and so has no transactions.
-func MongoStandalone(t testing.TB) string {
+func Standalone(t testing.TB) string {
 	t.Helper()
 	servers, err := sharedMongoStandalone()
-	mongoProduct.need(t, err)
+	mongoProduct.Need(t, err)
 	return newMongoDatabase(t, servers.urls[0])
 }
 
@@ -43,16 +46,16 @@ type ReplicaSet struct {
 	memberURLs []string
 }
 
-// MongoReplicaSet starts a replica set, and returns when the first member is its
+// NewReplicaSet starts a replica set, and returns when the first member is its
 // primary and the others are secondaries. Any member can be elected later.
-func MongoReplicaSet(t testing.TB, members int) *ReplicaSet {
+func NewReplicaSet(t testing.TB, members int) *ReplicaSet {
 	t.Helper()
 	require.Positive(t, members, "members of a replica set")
-	servers, err := mongoRecipe("", members, replicaSetName).obtain()
-	mongoProduct.need(t, err)
+	servers, err := mongoRecipe("", members, replicaSetName).Obtain()
+	mongoProduct.Need(t, err)
 	t.Cleanup(func() { assert.NoError(t, servers.remove()) })
 
-	database := uniqueName()
+	database := testkit.UniqueName()
 	set := &ReplicaSet{
 		url: fmt.Sprintf("mongodb://%s/%s?replicaSet=%s", strings.Join(servers.addrs, ","), database, replicaSetName),
 	}
@@ -71,12 +74,12 @@ func (s *ReplicaSet) MemberURLs() []string { return slices.Clone(s.memberURLs) }
 const replicaSetName = "testkit"
 
 var (
-	sharedMongoDB         = sync.OnceValues(mongoRecipe("EVTOUTBOX_TEST_MONGODB_URL", 1, replicaSetName).obtain)
-	sharedMongoStandalone = sync.OnceValues(mongoRecipe("EVTOUTBOX_TEST_MONGODB_STANDALONE_URL", 1, "").obtain)
+	sharedMongoDB         = sync.OnceValues(mongoRecipe("EVTOUTBOX_TEST_MONGODB_URL", 1, replicaSetName).Obtain)
+	sharedMongoStandalone = sync.OnceValues(mongoRecipe("EVTOUTBOX_TEST_MONGODB_STANDALONE_URL", 1, "").Obtain)
 )
 
 func newMongoDatabase(t testing.TB, serverURL string) string {
-	name := uniqueName()
+	name := testkit.UniqueName()
 	t.Cleanup(func() {
 		// A transaction left open by a killed process blocks the drop for a
 		// minute, which is neither the test's fault nor worth the wait.

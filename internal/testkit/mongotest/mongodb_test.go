@@ -1,8 +1,9 @@
-package testkit
+package mongotest
 
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -10,7 +11,11 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
+
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 func mongoOrders(t *testing.T, databaseURL string) *mongo.Collection {
 	t.Helper()
@@ -39,10 +44,10 @@ func countOrders(t *testing.T, databaseURL string) int {
 }
 
 func TestMongoDBGivesEachTestItsOwnDatabaseAndDropsIt(t *testing.T) {
-	otherURL := MongoDB(t)
+	otherURL := Database(t)
 	var databaseURL string
 	t.Run("owner", func(t *testing.T) {
-		databaseURL = MongoDB(t)
+		databaseURL = Database(t)
 		require.NoError(t, insertInTransaction(t.Context(), mongoOrders(t, databaseURL)))
 		assert.Equal(t, 1, countOrders(t, databaseURL))
 		assert.Zero(t, countOrders(t, otherURL))
@@ -51,8 +56,8 @@ func TestMongoDBGivesEachTestItsOwnDatabaseAndDropsIt(t *testing.T) {
 }
 
 func TestMongoDBHasFailPoints(t *testing.T) {
-	skipIfSet(t, "EVTOUTBOX_TEST_MONGODB_URL")
-	orders := mongoOrders(t, MongoDB(t)+"&appName=failing")
+	testkit.SkipIfSet(t, "EVTOUTBOX_TEST_MONGODB_URL")
+	orders := mongoOrders(t, Database(t)+"&appName=failing")
 	require.NoError(t, orders.Database().Client().Database("admin").RunCommand(t.Context(), bson.D{
 		{Key: "configureFailPoint", Value: "failCommand"},
 		{Key: "mode", Value: bson.M{"times": 1}},
@@ -64,12 +69,12 @@ func TestMongoDBHasFailPoints(t *testing.T) {
 }
 
 func TestMongoStandaloneHasNoTransactions(t *testing.T) {
-	err := insertInTransaction(t.Context(), mongoOrders(t, MongoStandalone(t)))
+	err := insertInTransaction(t.Context(), mongoOrders(t, Standalone(t)))
 	assert.ErrorContains(t, err, "replica set")
 }
 
 func TestMongoReplicaSetReplicatesToEveryMember(t *testing.T) {
-	set := MongoReplicaSet(t, 3)
+	set := NewReplicaSet(t, 3)
 	require.Len(t, set.MemberURLs(), 3)
 
 	_, err := mongoOrders(t, set.URL()+"&w=3").InsertOne(t.Context(), bson.M{})
@@ -78,7 +83,7 @@ func TestMongoReplicaSetReplicatesToEveryMember(t *testing.T) {
 		hello, err := mongoCommand(t.Context(), memberURL, "hello", 1)
 		require.NoError(t, err)
 		assert.Equal(t, i == 0, hello["isWritablePrimary"], "member %d", i)
-		assert.Eventually(t, func() bool { return countOrders(t, memberURL) == 1 }, patience, tick, "member %d", i)
+		assert.Eventually(t, func() bool { return countOrders(t, memberURL) == 1 }, time.Minute, 10*time.Millisecond, "member %d", i)
 	}
 }
 

@@ -1,10 +1,10 @@
-package testkit
+// Package pgtest gives tests PostgreSQL and PgBouncer. TestMain must call [testkit.Main].
+package pgtest
 
 import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,40 +18,43 @@ import (
 	"github.com/ory/dockertest/v3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/source"
 )
 
-// Postgres returns the URL of a new, empty database, which is dropped when the
+// Database returns the URL of a new, empty database, which is dropped when the
 // test ends. The user is a superuser with a password. All tests of one binary
 // share the server.
-func Postgres(t testing.TB) string {
+func Database(t testing.TB) string {
 	t.Helper()
 	adminURL, err := sharedPostgres()
-	postgresRecipe.need(t, err)
+	postgresRecipe.Need(t, err)
 
-	name := uniqueName()
+	name := testkit.UniqueName()
 	require.NoError(t, postgresExec(adminURL, "CREATE DATABASE "+name+" TEMPLATE template0"))
 	t.Cleanup(func() {
 		assert.NoError(t, postgresExec(adminURL, "DROP DATABASE IF EXISTS "+name+" WITH (FORCE)"))
 	})
-	return withPath(t, adminURL, name)
+	return testkit.WithPath(t, adminURL, name)
 }
 
-var sharedPostgres = sync.OnceValues(postgresRecipe.obtain)
+var sharedPostgres = sync.OnceValues(postgresRecipe.Obtain)
 
-var postgresRecipe = recipe[string]{
-	product: product{
-		name:           "PostgreSQL",
-		variablePrefix: "EVTOUTBOX_TEST_POSTGRES",
-		defaultVersion: "18",
-		program:        "postgres",
-		usualDirs:      postgresDirs,
-		condaName:      "postgresql",
-		dockerImage:    "postgres",
+var postgresRecipe = source.Recipe[string]{
+	Product: source.Product{
+		Name:           "PostgreSQL",
+		VariablePrefix: "EVTOUTBOX_TEST_POSTGRES",
+		DefaultVersion: "18",
+		Program:        "postgres",
+		UsualDirs:      postgresDirs,
+		CondaName:      "postgresql",
+		DockerImage:    "postgres",
 	},
-	urlVariable:  "EVTOUTBOX_TEST_POSTGRES_URL",
-	fromURL:      postgresFromURL,
-	fromBinaries: postgresFromBinaries,
-	fromDocker:   postgresFromDocker,
+	URLVariable:  "EVTOUTBOX_TEST_POSTGRES_URL",
+	FromURL:      postgresFromURL,
+	FromBinaries: postgresFromBinaries,
+	FromDocker:   postgresFromDocker,
 }
 
 // Durability stays at its defaults, since benchmarks use this server too.
@@ -71,14 +74,14 @@ func postgresFromURL(adminURL string) (_, version string, err error) {
 	if !strings.Contains(adminURL, "://") {
 		return "", "", errors.New("want a URL such as postgres://user:password@host/postgres")
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), testkit.CommandTimeout)
 	defer cancel()
 	version, err = postgresVersion(ctx, adminURL)
 	return adminURL, version, err
 }
 
 func postgresFromBinaries(binDir string) (adminURL, version string, err error) {
-	port, err := freePort()
+	port, err := testkit.FreePort()
 	if err != nil {
 		return "", "", err
 	}
@@ -86,7 +89,7 @@ func postgresFromBinaries(binDir string) (adminURL, version string, err error) {
 }
 
 func startPostgres(binDir string, port int, password string, settings []string) (adminURL, version string, err error) {
-	dir, err := scratchDir("postgres")
+	dir, err := testkit.ScratchDir("postgres")
 	if err != nil {
 		return "", "", err
 	}
@@ -98,7 +101,7 @@ func startPostgres(binDir string, port int, password string, settings []string) 
 		return "", "", err
 	}
 	adminURL = postgresURL(port, password)
-	_, err = startDaemon(cmd, true, func(ctx context.Context) (err error) {
+	_, err = testkit.StartDaemon(cmd, true, func(ctx context.Context) (err error) {
 		version, err = postgresVersion(ctx, adminURL)
 		return err
 	})
@@ -106,11 +109,11 @@ func startPostgres(binDir string, port int, password string, settings []string) 
 }
 
 func postgresCommand(binDir, dir string, port int, settings []string) (*exec.Cmd, error) {
-	args := []string{"-D", "data", "-h", loopback, "-p", strconv.Itoa(port), "-c", "unix_socket_directories="}
+	args := []string{"-D", "data", "-h", testkit.Loopback, "-p", strconv.Itoa(port), "-c", "unix_socket_directories="}
 	cmd := exec.Command(filepath.Join(binDir, "postgres"), append(args, settings...)...)
 	cmd.Dir = dir
 	cmd.Env = append(os.Environ(), "LC_ALL=C") // on macOS it will not start without a locale
-	return cmd, dropRoot(cmd)
+	return cmd, testkit.DropRoot(cmd)
 }
 
 func initPostgres(binDir, dir, password string) error {
@@ -121,14 +124,14 @@ func initPostgres(binDir, dir, password string) error {
 	cmd := exec.Command(filepath.Join(binDir, "initdb"), "--pgdata=data", "--username=postgres",
 		"--auth=scram-sha-256", "--pwfile="+passwordFile, "--encoding=UTF8", "--locale=C", "--no-sync")
 	cmd.Dir = dir
-	if err := dropRoot(cmd, dir, passwordFile); err != nil {
+	if err := testkit.DropRoot(cmd, dir, passwordFile); err != nil {
 		return err
 	}
-	return runToEnd(cmd, startTimeout)
+	return testkit.RunToEnd(cmd, testkit.StartTimeout)
 }
 
-func postgresFromDocker(image dockerImage) (adminURL, version string, err error) {
-	port, err := freePort()
+func postgresFromDocker(image source.Image) (adminURL, version string, err error) {
+	port, err := testkit.FreePort()
 	if err != nil {
 		return "", "", err
 	}
@@ -137,11 +140,11 @@ func postgresFromDocker(image dockerImage) (adminURL, version string, err error)
 		Env: []string{"POSTGRES_PASSWORD=" + password},
 		Cmd: append([]string{"postgres"}, postgresSettings...),
 	}
-	if _, err := image.run(options, map[int]int{5432: port}); err != nil {
+	if _, err := image.Run(options, map[int]int{5432: port}); err != nil {
 		return "", "", err
 	}
 	adminURL = postgresURL(port, password)
-	err = retry(startTimeout, nil, func(ctx context.Context) (err error) {
+	err = testkit.Retry(testkit.StartTimeout, nil, func(ctx context.Context) (err error) {
 		version, err = postgresVersion(ctx, adminURL)
 		return err
 	})
@@ -149,7 +152,7 @@ func postgresFromDocker(image dockerImage) (adminURL, version string, err error)
 }
 
 func postgresURL(port int, password string) string {
-	return "postgres://postgres:" + password + "@" + loopbackAddr(port) + "/postgres?sslmode=disable"
+	return "postgres://postgres:" + password + "@" + testkit.LoopbackAddr(port) + "/postgres?sslmode=disable"
 }
 
 func postgresVersion(ctx context.Context, databaseURL string) (string, error) {
@@ -157,13 +160,13 @@ func postgresVersion(ctx context.Context, databaseURL string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return firstVersion(conn.PgConn().ParameterStatus("server_version")), conn.Close(ctx)
+	return source.FirstVersion(conn.PgConn().ParameterStatus("server_version")), conn.Close(ctx)
 }
 
 // postgresExec connects anew each time, so that nothing of ours shows among a
 // test's connections or goroutines.
 func postgresExec(databaseURL, statement string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), testkit.CommandTimeout)
 	defer cancel()
 	conn, err := pgx.Connect(ctx, databaseURL)
 	if err != nil {
@@ -171,13 +174,4 @@ func postgresExec(databaseURL, statement string) error {
 	}
 	_, err = conn.Exec(ctx, statement)
 	return errors.Join(err, conn.Close(ctx))
-}
-
-// withPath points a server's URL at another database.
-func withPath(t testing.TB, serverURL, name string) string {
-	t.Helper()
-	parsed, err := url.Parse(serverURL)
-	require.NoError(t, err)
-	parsed.Path, parsed.RawPath = "/"+name, ""
-	return parsed.String()
 }

@@ -1,4 +1,4 @@
-package testkit
+package rabbittest
 
 import (
 	"context"
@@ -14,6 +14,9 @@ import (
 
 	"github.com/ory/dockertest/v3"
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/source"
 )
 
 const rabbitUser = "testkit"
@@ -24,21 +27,21 @@ type rabbitNode struct {
 	control func(command ...string) error // runs rabbitmqctl; nil if the broker is not ours
 }
 
-var rabbitRecipe = recipe[rabbitNode]{
-	product: product{
-		name:           "RabbitMQ",
-		variablePrefix: "EVTOUTBOX_TEST_RABBITMQ",
-		defaultVersion: "4.2",
-		program:        "rabbitmq-server",
-		usualDirs:      func() []string { return []string{"/usr/lib/rabbitmq/bin", "/opt/homebrew/sbin", "/usr/local/sbin"} },
-		versionOf:      installedRabbitVersion,
-		condaName:      "rabbitmq-server",
-		dockerImage:    "rabbitmq",
+var rabbitRecipe = source.Recipe[rabbitNode]{
+	Product: source.Product{
+		Name:           "RabbitMQ",
+		VariablePrefix: "EVTOUTBOX_TEST_RABBITMQ",
+		DefaultVersion: "4.2",
+		Program:        "rabbitmq-server",
+		UsualDirs:      func() []string { return []string{"/usr/lib/rabbitmq/bin", "/opt/homebrew/sbin", "/usr/local/sbin"} },
+		VersionOf:      installedRabbitVersion,
+		CondaName:      "rabbitmq-server",
+		DockerImage:    "rabbitmq",
 	},
-	urlVariable:  "EVTOUTBOX_TEST_RABBITMQ_URL",
-	fromURL:      rabbitFromURL,
-	fromBinaries: rabbitFromBinaries,
-	fromDocker:   rabbitFromDocker,
+	URLVariable:  "EVTOUTBOX_TEST_RABBITMQ_URL",
+	FromURL:      rabbitFromURL,
+	FromBinaries: rabbitFromBinaries,
+	FromDocker:   rabbitFromDocker,
 }
 
 func rabbitFromURL(brokerURL string) (rabbitNode, string, error) {
@@ -46,20 +49,20 @@ func rabbitFromURL(brokerURL string) (rabbitNode, string, error) {
 	return rabbitNode{url: brokerURL}, version, err
 }
 
-func rabbitFromDocker(image dockerImage) (node rabbitNode, version string, err error) {
-	port, err := freePort()
+func rabbitFromDocker(image source.Image) (node rabbitNode, version string, err error) {
+	port, err := testkit.FreePort()
 	if err != nil {
 		return node, "", err
 	}
 	password := rand.Text()
 	options := dockertest.RunOptions{Env: []string{"RABBITMQ_DEFAULT_USER=" + rabbitUser, "RABBITMQ_DEFAULT_PASS=" + password}}
-	c, err := image.run(options, map[int]int{5672: port})
+	c, err := image.Run(options, map[int]int{5672: port})
 	if err != nil {
 		return node, "", err
 	}
 	node.url = rabbitURL(port, password)
-	node.control = func(command ...string) error { return c.exec(append([]string{"rabbitmqctl"}, command...)...) }
-	err = retry(startTimeout, nil, func(context.Context) (err error) {
+	node.control = func(command ...string) error { return c.Exec(append([]string{"rabbitmqctl"}, command...)...) }
+	err = testkit.Retry(testkit.StartTimeout, nil, func(context.Context) (err error) {
 		version, err = rabbitVersion(node.url)
 		return err
 	})
@@ -74,7 +77,7 @@ disk_free_limit.absolute = 1MB
 `
 
 func rabbitFromBinaries(binDir string) (rabbitNode, string, error) {
-	port, err := freePort()
+	port, err := testkit.FreePort()
 	if err != nil {
 		return rabbitNode{}, "", err
 	}
@@ -93,17 +96,17 @@ func startRabbit(binDir string, amqpPort int, password string) (node rabbitNode,
 	if err != nil {
 		return node, "", err
 	}
-	dir, err := scratchDir("rabbitmq")
+	dir, err := testkit.ScratchDir("rabbitmq")
 	if err != nil {
 		return node, "", err
 	}
-	ports, err := freePorts(2)
+	ports, err := testkit.FreePorts(2)
 	if err != nil {
 		return node, "", err
 	}
 	epmdPort, distributionPort := ports[0], ports[1]
 	if err := errors.Join(
-		os.WriteFile(filepath.Join(dir, "rabbitmq.conf"), fmt.Appendf(nil, rabbitConfig, loopbackAddr(amqpPort), rabbitUser, password), 0o600),
+		os.WriteFile(filepath.Join(dir, "rabbitmq.conf"), fmt.Appendf(nil, rabbitConfig, testkit.LoopbackAddr(amqpPort), rabbitUser, password), 0o600),
 		os.WriteFile(filepath.Join(dir, "enabled_plugins"), []byte("[].\n"), 0o600),
 	); err != nil {
 		return node, "", err
@@ -116,14 +119,14 @@ func startRabbit(binDir string, amqpPort int, password string) (node rabbitNode,
 	}
 
 	// Left to itself, Erlang starts its name server as a daemon that nobody stops.
-	if _, err := startDaemon(command(erlangDir, "epmd"), false, accepts(epmdPort)); err != nil {
+	if _, err := testkit.StartDaemon(command(erlangDir, "epmd"), false, testkit.Accepts(epmdPort)); err != nil {
 		return node, "", err
 	}
 	node.url = rabbitURL(amqpPort, password)
 	node.control = func(args ...string) error {
-		return runToEnd(command(scriptDir, "rabbitmqctl", args...), startTimeout)
+		return testkit.RunToEnd(command(scriptDir, "rabbitmqctl", args...), testkit.StartTimeout)
 	}
-	if _, err := startDaemon(command(scriptDir, "rabbitmq-server"), false, func(context.Context) (err error) {
+	if _, err := testkit.StartDaemon(command(scriptDir, "rabbitmq-server"), false, func(context.Context) (err error) {
 		version, err = rabbitVersion(node.url)
 		return err
 	}); err != nil {
@@ -139,7 +142,7 @@ func rabbitEnv(dir, erlangDir string, epmdPort, distributionPort int) []string {
 	return append(inherited,
 		"PATH="+erlangDir+string(os.PathListSeparator)+os.Getenv("PATH"),
 		"HOME="+dir, // for the Erlang cookie
-		"ERL_EPMD_ADDRESS="+loopback,
+		"ERL_EPMD_ADDRESS="+testkit.Loopback,
 		"ERL_EPMD_PORT="+strconv.Itoa(epmdPort),
 		// Every Erlang machine reads this, rabbitmqctl's too. Schedulers that
 		// spin while idle would starve the tests on a small machine.
@@ -177,11 +180,11 @@ func installedRabbitVersion(program string) (string, error) {
 	if len(plugins) == 0 {
 		return "", fmt.Errorf("no plugins beside %s", script)
 	}
-	return firstVersion(filepath.Base(plugins[0])), nil
+	return source.FirstVersion(filepath.Base(plugins[0])), nil
 }
 
 func rabbitURL(port int, password string) string {
-	return "amqp://" + rabbitUser + ":" + password + "@" + loopbackAddr(port) + "/"
+	return "amqp://" + rabbitUser + ":" + password + "@" + testkit.LoopbackAddr(port) + "/"
 }
 
 func rabbitVersion(brokerURL string) (string, error) {

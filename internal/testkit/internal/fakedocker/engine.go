@@ -1,6 +1,5 @@
-//go:build unix
-
-package testkit
+// Package fakedocker stands in for a Docker engine, in the tests of the testkit.
+package fakedocker
 
 import (
 	"encoding/binary"
@@ -18,29 +17,33 @@ import (
 
 	"github.com/ory/dockertest/v3/docker"
 	"github.com/stretchr/testify/assert"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
-// A fakeEngine speaks as much of the Docker Engine API as the testkit uses. What
+// An Engine speaks as much of the Docker Engine API as the testkit uses. What
 // a container does is up to the test.
-type fakeEngine struct {
+type Engine struct {
 	t       *testing.T
-	onStart func(fakeContainer) error
-	onExec  func(command []string) error
+	OnStart func(Container) error
+	OnExec  func(command []string) error
 
 	mu          sync.Mutex
 	pulled      []string
-	containers  map[string]fakeContainer
+	containers  map[string]Container
 	execCommand []string
 	execCode    int
 }
 
-type fakeContainer struct {
+// A Container is what the engine was asked to create.
+type Container struct {
 	Image                string
 	Entrypoint, Cmd, Env []string
 	HostConfig           docker.HostConfig
 }
 
-func (c fakeContainer) variable(name string) string {
+// Variable returns a value from the container's environment.
+func (c Container) Variable(name string) string {
 	for _, entry := range c.Env {
 		if value, found := strings.CutPrefix(entry, name+"="); found {
 			return value
@@ -49,15 +52,16 @@ func (c fakeContainer) variable(name string) string {
 	return ""
 }
 
-func (c fakeContainer) hostPort(inside docker.Port) int {
+// HostPort returns where a port is published.
+func (c Container) HostPort(inside docker.Port) int {
 	port, _ := strconv.Atoi(c.HostConfig.PortBindings[inside][0].HostPort)
 	return port
 }
 
-// newFakeEngine starts an engine on loopback and points DOCKER_HOST at it.
-func newFakeEngine(t *testing.T) *fakeEngine {
+// New starts an engine on loopback and points DOCKER_HOST at it.
+func New(t *testing.T) *Engine {
 	t.Helper()
-	e := &fakeEngine{t: t, containers: map[string]fakeContainer{}}
+	e := &Engine{t: t, containers: map[string]Container{}}
 	mux := http.NewServeMux()
 	for pattern, handle := range map[string]http.HandlerFunc{
 		"GET /_ping":                  func(http.ResponseWriter, *http.Request) {},
@@ -82,7 +86,7 @@ func newFakeEngine(t *testing.T) *fakeEngine {
 	t.Cleanup(func() {
 		// The janitor would otherwise call on an engine that is gone.
 		for name := range e.snapshot() {
-			forget(leftover{Container: name, Engine: server.URL})
+			testkit.Forget(testkit.Leftover{Container: name, Engine: server.URL})
 		}
 		server.Close()
 	})
@@ -91,15 +95,25 @@ func newFakeEngine(t *testing.T) *fakeEngine {
 	return e
 }
 
-func (e *fakeEngine) snapshot() map[string]fakeContainer {
+// BeOnlySourceOf hides every other source of the product with that prefix to its variables.
+func (e *Engine) BeOnlySourceOf(prefix string) {
+	e.t.Setenv("EVTOUTBOX_TEST_SOURCES", "docker")
+	for _, name := range []string{testkit.ReportVariable, prefix + "_URL", prefix + "_BIN", prefix + "_VERSION"} {
+		e.t.Setenv(name, "")
+	}
+}
+
+func (e *Engine) snapshot() map[string]Container {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return maps.Clone(e.containers)
 }
 
-func (e *fakeEngine) running() []fakeContainer { return slices.Collect(maps.Values(e.snapshot())) }
+// Running lists the containers that were not removed.
+func (e *Engine) Running() []Container { return slices.Collect(maps.Values(e.snapshot())) }
 
-func (e *fakeEngine) images() []string {
+// Images lists what was pulled.
+func (e *Engine) Images() []string {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return slices.Clone(e.pulled)
@@ -109,7 +123,7 @@ func reply(body string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) }
 }
 
-func (e *fakeEngine) inspectImage(w http.ResponseWriter, r *http.Request) {
+func (e *Engine) inspectImage(w http.ResponseWriter, r *http.Request) {
 	if !slices.Contains(e.pulled, r.PathValue("name")) {
 		http.NotFound(w, r)
 		return
@@ -118,7 +132,7 @@ func (e *fakeEngine) inspectImage(w http.ResponseWriter, r *http.Request) {
 }
 
 // pull has every image but those with the tag "absent".
-func (e *fakeEngine) pull(w http.ResponseWriter, r *http.Request) {
+func (e *Engine) pull(w http.ResponseWriter, r *http.Request) {
 	if r.FormValue("tag") == "absent" {
 		http.Error(w, "manifest unknown", http.StatusNotFound)
 		return
@@ -126,39 +140,39 @@ func (e *fakeEngine) pull(w http.ResponseWriter, r *http.Request) {
 	e.pulled = append(e.pulled, r.FormValue("fromImage")+":"+r.FormValue("tag"))
 }
 
-func (e *fakeEngine) create(w http.ResponseWriter, r *http.Request) {
-	var c fakeContainer
+func (e *Engine) create(w http.ResponseWriter, r *http.Request) {
+	var c Container
 	assert.NoError(e.t, json.NewDecoder(r.Body).Decode(&c))
 	assert.Contains(e.t, e.pulled, c.Image)
 	assert.False(e.t, c.HostConfig.PublishAllPorts)
 	for _, bindings := range c.HostConfig.PortBindings {
-		assert.Equal(e.t, loopback, bindings[0].HostIP)
+		assert.Equal(e.t, testkit.Loopback, bindings[0].HostIP)
 	}
 	name := r.URL.Query().Get("name")
 	e.containers[name] = c
 	reply(fmt.Sprintf(`{"Id": %q}`, name))(w, r)
 }
 
-func (e *fakeEngine) start(w http.ResponseWriter, r *http.Request) {
-	if e.onStart == nil {
+func (e *Engine) start(w http.ResponseWriter, r *http.Request) {
+	if e.OnStart == nil {
 		return
 	}
-	if err := e.onStart(e.containers[r.PathValue("id")]); err != nil {
+	if err := e.OnStart(e.containers[r.PathValue("id")]); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
 }
 
-func (e *fakeEngine) inspect(w http.ResponseWriter, r *http.Request) {
+func (e *Engine) inspect(w http.ResponseWriter, r *http.Request) {
 	reply(fmt.Sprintf(`{"Id": %q, "NetworkSettings": {}}`, r.PathValue("id")))(w, r)
 }
 
-func (e *fakeEngine) remove(_ http.ResponseWriter, r *http.Request) {
+func (e *Engine) remove(_ http.ResponseWriter, r *http.Request) {
 	assert.Equal(e.t, "1", r.FormValue("force"), "a running container needs force")
 	assert.Equal(e.t, "1", r.FormValue("v"), "its volumes would pile up")
 	delete(e.containers, r.PathValue("id"))
 }
 
-func (e *fakeEngine) createExec(w http.ResponseWriter, r *http.Request) {
+func (e *Engine) createExec(w http.ResponseWriter, r *http.Request) {
 	var request struct{ Cmd []string }
 	assert.NoError(e.t, json.NewDecoder(r.Body).Decode(&request))
 	e.execCommand = request.Cmd
@@ -167,11 +181,11 @@ func (e *fakeEngine) createExec(w http.ResponseWriter, r *http.Request) {
 
 // startExec takes over the connection, as the engine does, and sends an error
 // as one frame of standard error.
-func (e *fakeEngine) startExec(w http.ResponseWriter, r *http.Request) {
+func (e *Engine) startExec(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(io.Discard, r.Body)
 	response := []byte("HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
 	e.execCode = 0
-	if err := e.onExec(e.execCommand); err != nil {
+	if err := e.OnExec(e.execCommand); err != nil {
 		e.execCode = 1
 		response = binary.BigEndian.AppendUint32(append(response, 2, 0, 0, 0), uint32(len(err.Error())))
 		response = append(response, err.Error()...)
@@ -183,6 +197,6 @@ func (e *fakeEngine) startExec(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (e *fakeEngine) inspectExec(w http.ResponseWriter, r *http.Request) {
+func (e *Engine) inspectExec(w http.ResponseWriter, r *http.Request) {
 	reply(fmt.Sprintf(`{"ExitCode": %d}`, e.execCode))(w, r)
 }

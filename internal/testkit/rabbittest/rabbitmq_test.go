@@ -1,14 +1,19 @@
-package testkit
+package rabbittest
 
 import (
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
-// skipIfShort is for tests that boot RabbitMQ, which take most of this package's time.
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+// skipIfShort is for tests that boot RabbitMQ, which takes seconds.
 // make test-e2e runs them, and finds them by "RabbitMQ" in their names.
 func skipIfShort(t *testing.T) {
 	t.Helper()
@@ -45,8 +50,8 @@ func publishOrder(t *testing.T, channel *amqp.Channel) *amqp.DeferredConfirmatio
 
 func TestRabbitMQKeepsDurableMessagesAcrossARestart(t *testing.T) {
 	skipIfShort(t)
-	skipIfSet(t, rabbitRecipe.urlVariable)
-	broker := RabbitMQ(t)
+	testkit.SkipIfSet(t, rabbitRecipe.URLVariable)
+	broker := NewServer(t)
 	_, channel := openRabbitChannel(t, broker.URL())
 	declareOrders(t, channel)
 	require.True(t, publishOrder(t, channel).Wait())
@@ -62,8 +67,8 @@ func TestRabbitMQKeepsDurableMessagesAcrossARestart(t *testing.T) {
 
 func TestRabbitMQBlocksPublishersDuringAMemoryAlarm(t *testing.T) {
 	skipIfShort(t)
-	skipIfSet(t, rabbitRecipe.urlVariable)
-	broker := RabbitMQ(t)
+	testkit.SkipIfSet(t, rabbitRecipe.URLVariable)
+	broker := NewServer(t)
 	conn, channel := openRabbitChannel(t, broker.URL())
 	blockings := conn.NotifyBlocked(make(chan amqp.Blocking, 2))
 	declareOrders(t, channel)
@@ -79,10 +84,10 @@ func TestRabbitMQBlocksPublishersDuringAMemoryAlarm(t *testing.T) {
 
 func TestRabbitMQPassesAMendedBrokerToTheNextTest(t *testing.T) {
 	skipIfShort(t)
-	skipIfSet(t, rabbitRecipe.urlVariable)
+	testkit.SkipIfSet(t, rabbitRecipe.URLVariable)
 	var nodeURL string
 	t.Run("leaves a message and an alarm", func(t *testing.T) {
-		broker := RabbitMQ(t)
+		broker := NewServer(t)
 		nodeURL = broker.node.url
 		conn, channel := openRabbitChannel(t, broker.URL())
 		declareOrders(t, channel)
@@ -91,9 +96,19 @@ func TestRabbitMQPassesAMendedBrokerToTheNextTest(t *testing.T) {
 		broker.RaiseMemoryAlarm()
 	})
 
-	broker := RabbitMQ(t)
+	broker := NewServer(t)
 	assert.Equal(t, nodeURL, broker.node.url)
 	_, channel := openRabbitChannel(t, broker.URL())
 	assert.Zero(t, declareOrders(t, channel))
 	receive(t, publishOrder(t, channel).Done())
+}
+
+func receive[T any](t *testing.T, from <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-from:
+	case <-time.After(time.Minute):
+		t.Fatal("nothing arrived")
+	}
+	return value
 }

@@ -1,4 +1,4 @@
-package testkit
+package mongotest
 
 import (
 	"context"
@@ -14,34 +14,37 @@ import (
 	"github.com/ory/dockertest/v3"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/source"
 )
 
-// MongoWithAuth is like [MongoDB], on a server that enforces privileges. The URL
+// WithAuth is like [Database], on a server that enforces privileges. The URL
 // logs in as a user who may do anything. Roles and users outlive the database that
 // they are made in, but no other test has its name.
-func MongoWithAuth(t testing.TB) string {
+func WithAuth(t testing.TB) string {
 	t.Helper()
 	serverURL, err := sharedMongoWithAuth()
-	mongoProduct.need(t, err)
+	mongoProduct.Need(t, err)
 	return newMongoDatabase(t, serverURL)
 }
 
-var sharedMongoWithAuth = sync.OnceValues(recipe[string]{
-	product: mongoProduct,
-	fromBinaries: func(binDir string) (string, string, error) {
+var sharedMongoWithAuth = sync.OnceValues(source.Recipe[string]{
+	Product: mongoProduct,
+	FromBinaries: func(binDir string) (string, string, error) {
 		return startMongoWithAuth(func(port int, password string) (func() error, error) {
 			return launchGuardedMongoProcess(binDir, port, password)
 		})
 	},
-	fromDocker: func(image dockerImage) (string, string, error) {
+	FromDocker: func(image source.Image) (string, string, error) {
 		return startMongoWithAuth(func(port int, password string) (func() error, error) {
 			return launchGuardedMongoContainer(image, port, password)
 		})
 	},
-}.obtain)
+}.Obtain)
 
 func startMongoWithAuth(launch func(port int, password string) (remove func() error, err error)) (serverURL, version string, err error) {
-	ports, err := freePorts(1)
+	ports, err := testkit.FreePorts(1)
 	if err != nil {
 		return "", "", err
 	}
@@ -60,7 +63,7 @@ func startMongoWithAuth(launch func(port int, password string) (remove func() er
 // A server with no users lets a client on its own host form the set and make the
 // first one. A replica set that authenticates must have a key file.
 func launchGuardedMongoProcess(binDir string, port int, password string) (remove func() error, err error) {
-	dir, err := scratchDir("mongod-key")
+	dir, err := testkit.ScratchDir("mongod-key")
 	if err != nil {
 		return nil, err
 	}
@@ -71,11 +74,11 @@ func launchGuardedMongoProcess(binDir string, port int, password string) (remove
 	if remove, err = launchMongoProcesses(binDir, []int{port}, replicaSetName, "--keyFile", keyFile); err != nil {
 		return remove, err
 	}
-	anonymous := mongoServers{addrs: []string{loopbackAddr(port)}, urls: []string{mongoURL(port)}}
+	anonymous := mongoServers{addrs: []string{testkit.LoopbackAddr(port)}, urls: []string{mongoURL(port)}}
 	if _, err := anonymous.prepare(replicaSetName); err != nil {
 		return remove, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), testkit.CommandTimeout)
 	defer cancel()
 	return remove, withMongoClient(ctx, mongoURL(port), func(client *mongo.Client) error {
 		return client.Database("admin").RunCommand(ctx, bson.D{
@@ -85,16 +88,16 @@ func launchGuardedMongoProcess(binDir string, port int, password string) (remove
 }
 
 // A published port is not the server's own host, so the image's shell does that part.
-func launchGuardedMongoContainer(image dockerImage, port int, password string) (remove func() error, err error) {
+func launchGuardedMongoContainer(image source.Image, port int, password string) (remove func() error, err error) {
 	script := fmt.Sprintf(`umask 077 && echo %[1]s > /tmp/key
 mongod --bind_ip_all --keyFile /tmp/key %[2]s &
 run() { until mongosh --quiet --port %[3]d admin --eval "$1"; do sleep 0.2; done; }
 run 'rs.initiate({_id: "%[4]s", members: [{_id: 0, host: "%[5]s"}]})'
 run 'db.createUser({user: "root", pwd: "%[6]s", roles: ["root"]})'
-wait`, rand.Text(), strings.Join(mongodArgs(port, "/data/db", replicaSetName), " "), port, replicaSetName, loopbackAddr(port), password)
-	c, err := image.run(dockertest.RunOptions{Entrypoint: []string{"sh", "-c"}, Cmd: []string{script}}, map[int]int{port: port})
+wait`, rand.Text(), strings.Join(mongodArgs(port, "/data/db", replicaSetName), " "), port, replicaSetName, testkit.LoopbackAddr(port), password)
+	c, err := image.Run(dockertest.RunOptions{Entrypoint: []string{"sh", "-c"}, Cmd: []string{script}}, map[int]int{port: port})
 	if err != nil {
 		return nil, err
 	}
-	return c.remove, nil
+	return c.Remove, nil
 }

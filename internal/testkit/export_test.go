@@ -1,0 +1,5 @@
+package testkit
+
+var SweepScratch = sweepScratch
+
+func JanitorPID() int { return janitor.cmd.Process.Pid }
