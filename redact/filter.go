@@ -1,6 +1,10 @@
 // Package redact keeps passwords and tokens out of text. It is the second line
 // of defence, against servers and drivers that repeat what they were given. The
 // first is never to put a secret in a message.
+//
+// A transport's errors are stored with the message, logged and shown on the dashboard.
+// So tell a [Filter] the transport's secrets, and pass through it any error that
+// quotes a server.
 package redact
 
 import (
@@ -26,10 +30,7 @@ const (
 
 var (
 	credentialsInURL = regexp.MustCompile(`://([^\s/]*)@`)
-
-	// A secret that is very short or a plain word, such as "postgres", turns up in
-	// ordinary text. Masking it there would give it away.
-	commonplace = regexp.MustCompile(`^(?s:.{0,5}|[a-z]{0,10})$`)
+	commonplace      = regexp.MustCompile(`^(?s:.{0,5}|[a-z]{0,10})$`)
 )
 
 // Filter masks the secrets that it has been told of, and the credentials in any
@@ -43,13 +44,16 @@ type Filter struct {
 	parts   map[string]bool // Each run of partBytes in those, folded.
 }
 
-// Add has the filter mask these texts from now on, unless they are commonplace.
+// Add has the filter mask these texts from now on. It ignores one of under six
+// characters, or of up to ten lower-case letters: such a word turns up in ordinary
+// text, and masking it there would give it away.
 func (f *Filter) Add(secrets ...string) {
 	f.AddEvenWords(slices.DeleteFunc(slices.Clone(secrets), commonplace.MatchString)...)
 }
 
 // AddEvenWords is Add for a filter that sees only what a peer says, where a
-// password that is a plain word is more likely an echo than ordinary text.
+// password that is a plain word is more likely an echo than ordinary text. It
+// ignores only a secret of under four bytes.
 func (f *Filter) AddEvenWords(secrets ...string) {
 	const shortest = 4
 	f.mu.Lock()
@@ -88,13 +92,13 @@ func (f *Filter) index() {
 	}
 }
 
-// Text returns the text with its secrets masked.
+// Text returns the text with "***" in place of each secret.
 func (f *Filter) Text(text string) string {
 	return f.masked(text, false)
 }
 
-// Head is Text for a text that was cut short, perhaps inside a secret.
-func (f *Filter) Head(text string) string {
+// Truncated is Text for a text that was cut short, perhaps inside a secret.
+func (f *Filter) Truncated(text string) string {
 	return f.masked(unfinishedEscape.ReplaceAllString(text, ""), true)
 }
 

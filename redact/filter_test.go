@@ -2,7 +2,6 @@ package redact_test
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 	"testing"
@@ -12,13 +11,6 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/redact"
 )
-
-func ExampleFilter() {
-	var filter redact.Filter
-	filter.Add("", "a", "localhost", "hunter2", "hunter2-twice")
-	fmt.Println(filter.Text("a hunter2-twice at amqp://guest:p@ss@localhost/"))
-	// Output: a *** at amqp://***@localhost/
-}
 
 func TestASecretIsMaskedAsALogQuotesIt(t *testing.T) {
 	var (

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/transports/internal/await"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 const checkTimeout = 5 * time.Second
@@ -29,7 +29,7 @@ func (t *Transport) Check(ctx context.Context) error {
 func checkClient(ctx context.Context, given, own *kgo.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	err := await.Call(ctx, func() error { return own.Ping(ctx) })
+	err := receiverkit.Await(ctx, func() error { return own.Ping(ctx) })
 
 	var remedy string
 	switch {

@@ -15,8 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/sleep"
-	"github.com/evtoutbox/outbox/transports/internal/await"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 const (
@@ -143,7 +142,7 @@ func (c *consumer) logGaps(ctx context.Context, fetches kgo.Fetches) {
 
 // commit leaves out partitions that have passed to another member meanwhile.
 func (c *consumer) commit(ctx context.Context) (ok bool) {
-	err := await.Call(ctx, func() error { return c.client.CommitUncommittedOffsets(kgo.PreCommitFnContext(ctx, c.marks.add)) })
+	err := receiverkit.Await(ctx, func() error { return c.client.CommitUncommittedOffsets(kgo.PreCommitFnContext(ctx, c.marks.add)) })
 	if err != nil {
 		c.logger.WarnContext(ctx, "cannot commit offsets; trying again", "error", err)
 	}
@@ -154,7 +153,7 @@ func (c *consumer) commit(ctx context.Context) (ok bool) {
 // Its requests also find a silent link while the client waits a minute to join the group.
 func (c *consumer) watch(ctx context.Context) {
 	var warned time.Time
-	for sleep.For(ctx, watchEvery) {
+	for receiverkit.Sleep(ctx, watchEvery) {
 		if err := c.lookForTrouble(ctx); err == nil {
 			warned = time.Time{}
 		} else if ctx.Err() == nil && time.Since(warned) >= warnEvery {

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/evtoutbox/outbox/transports/internal/await"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 // A request tells the broker how long it may take. franz-go allows ten seconds more for
@@ -39,7 +39,7 @@ type links struct {
 }
 
 func (ls *links) dial(ctx context.Context, network, host string) (net.Conn, error) {
-	conn, err := await.Hedged(ctx,
+	conn, err := receiverkit.Hedge(ctx,
 		func(ctx context.Context) (net.Conn, error) { return ls.dialer(ctx, network, host) },
 		func(spare net.Conn) { _ = spare.Close() })
 	if err != nil {

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -10,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/transports/internal/intake"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 // givenLeaveWait covers the three seconds for which Kafka holds a new group's first join.
@@ -46,7 +47,7 @@ type Receiver struct {
 	given     *kgo.Client
 	givenLeft chan struct{} // Closed once that client has left the group.
 	idHeader  string
-	intake    *intake.Intake
+	kit       *receiverkit.Receiver
 }
 
 // NewReceiver returns a receiver that joins the client's group in its place, and
@@ -56,11 +57,11 @@ func NewReceiver(client *kgo.Client, inbox evtoutbox.Inbox, cfg ReceiverConfig) 
 	if fault := consumerFault(client); fault != "" {
 		return nil, fmt.Errorf("kafka: %w: %s", evtoutbox.ErrSetup, fault)
 	}
-	in, err := intake.New("kafka", inbox, intake.Config{BatchSize: cfg.BatchSize, ShutdownTimeout: cfg.ShutdownTimeout, Logger: cfg.Logger})
+	kit, err := receiverkit.New("kafka", inbox, receiverkit.Config{BatchSize: cfg.BatchSize, ShutdownTimeout: cfg.ShutdownTimeout, Logger: cfg.Logger})
 	if err != nil {
 		return nil, err
 	}
-	r := &Receiver{given: client, givenLeft: make(chan struct{}), idHeader: cfg.IDHeader, intake: in}
+	r := &Receiver{given: client, givenLeft: make(chan struct{}), idHeader: cfg.IDHeader, kit: kit}
 	go func() {
 		defer close(r.givenLeft)
 		client.LeaveGroup() // Or it would hold partitions that nothing polls.
@@ -104,29 +105,32 @@ func (r *Receiver) Run(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 
-	checked := false
-	return r.intake.Run(ctx, func(ctx, finish context.Context) error {
-		c, err := newConsumer(r.given, r.intake.Logger)
+	return r.kit.Run(ctx, func(ctx context.Context, s *receiverkit.Session) error {
+		c, err := newConsumer(r.given, s.Logger())
 		if err != nil {
 			return err
 		}
-		defer c.close(finish)
-		if !checked {
-			if err := intake.OnlySetup(checkClient(ctx, r.given, c.client)); err != nil {
+		defer c.close(s.FinishContext())
+		if !s.Started() {
+			if err := checkClient(ctx, r.given, c.client); errors.Is(err, evtoutbox.ErrSetup) {
 				return err
 			}
-			checked = true
+			s.MarkStarted()
 		}
-		return r.consume(ctx, finish, c)
+		return r.consume(ctx, s, c)
 	})
 }
 
 // consume returns when the consumer is of no more use. The next one starts from the
 // committed offsets.
-func (r *Receiver) consume(ctx, finish context.Context, c *consumer) error {
-	// A commit that fails costs only repeats, so receiving goes on meanwhile.
-	for uncommitted := false; ctx.Err() == nil; {
-		fetches := c.poll(ctx, r.intake.BatchSize, uncommitted)
+func (r *Receiver) consume(ctx context.Context, s *receiverkit.Session, c *consumer) error {
+	uncommitted := false
+	commit := func(ctx context.Context) error {
+		uncommitted = !c.commit(ctx)
+		return nil // A commit that fails costs only repeats, so receiving goes on meanwhile.
+	}
+	for ctx.Err() == nil {
+		fetches := c.poll(ctx, s.BatchSize(), uncommitted)
 		if isClosed(r.given) && ctx.Err() == nil {
 			return errClosed
 		}
@@ -137,11 +141,11 @@ func (r *Receiver) consume(ctx, finish context.Context, c *consumer) error {
 		for record := range fetches.RecordsAll() {
 			msgs = append(msgs, r.message(record))
 		}
-		if err := r.intake.Store(ctx, finish, msgs); err != nil {
+		if err := s.Store(ctx, msgs, commit); err != nil {
 			return err
 		}
-		if len(msgs) > 0 || uncommitted {
-			uncommitted = !c.commit(finish)
+		if len(msgs) == 0 && uncommitted {
+			uncommitted = !c.commit(s.FinishContext())
 		}
 		if err := c.stuckOn(ctx, fetches); err != nil {
 			return err
@@ -151,7 +155,7 @@ func (r *Receiver) consume(ctx, finish context.Context, c *consumer) error {
 }
 
 func (r *Receiver) message(record *kgo.Record) evtoutbox.Message {
-	wire := intake.Delivery{
+	wire := receiverkit.Delivery{
 		Topic: record.Topic, Key: string(record.Key), Body: record.Value,
 		Position: func() string {
 			// A topic that is made anew uses its offsets again.

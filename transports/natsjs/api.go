@@ -11,8 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/evtoutbox/outbox/internal/sleep"
-	"github.com/evtoutbox/outbox/transports/internal/await"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 const (
@@ -66,7 +65,7 @@ func (a *api) request(ctx context.Context, subject string, body []byte) ([]byte,
 	asking, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	go func() {
-		for sleep.For(asking, violationPoll) {
+		for receiverkit.Sleep(asking, violationPoll) {
 			if forbids(lastViolation(conn.Conn), subject) {
 				a.forbiddenUntil.Store(subject, time.Now().Add(forbiddenPause))
 				cancel()
@@ -75,7 +74,7 @@ func (a *api) request(ctx context.Context, subject string, body []byte) ([]byte,
 	}()
 
 	replies := make(chan []byte, 1)
-	err := await.Call(asking, func() error {
+	err := receiverkit.Await(asking, func() error {
 		if !conn.IsConnected() {
 			return nats.ErrDisconnected
 		}
@@ -101,5 +100,5 @@ func (a *api) request(ctx context.Context, subject string, body []byte) ([]byte,
 func answersPing(ctx context.Context, conn *nats.Conn) bool {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout/2)
 	defer cancel()
-	return await.Call(ctx, func() error { return conn.FlushWithContext(ctx) }) == nil
+	return receiverkit.Await(ctx, func() error { return conn.FlushWithContext(ctx) }) == nil
 }

@@ -10,8 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/sleep"
-	"github.com/evtoutbox/outbox/transports/internal/await"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 const (
@@ -29,7 +28,7 @@ const (
 func (t *Transport) Check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	if err := await.Call(ctx, func() error { return t.sender.check(ctx) }); err != nil {
+	if err := receiverkit.Await(ctx, func() error { return t.sender.check(ctx) }); err != nil {
 		return fmt.Errorf("natsjs: %w", err)
 	}
 	return nil
@@ -67,7 +66,7 @@ func awaitConnect(ctx context.Context, conn *nats.Conn) {
 	ctx, cancel := context.WithTimeout(ctx, connectPatience)
 	defer cancel()
 	for !conn.IsConnected() && !conn.IsClosed() && conn.LastError() == nil {
-		if !sleep.For(ctx, connectPoll) {
+		if !receiverkit.Sleep(ctx, connectPoll) {
 			return
 		}
 	}

@@ -11,9 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/sleep"
-	"github.com/evtoutbox/outbox/transports/internal/await"
-	"github.com/evtoutbox/outbox/transports/internal/silence"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 const (
@@ -31,7 +29,7 @@ type link struct {
 	life    context.Context // Ends with errClosed as its cause once the caller's is closed.
 	callers *nats.Conn
 	options nats.Options
-	silence silence.Detector
+	silence receiverkit.SilenceDetector
 
 	current      atomic.Pointer[activeConn]
 	dialErr      atomic.Pointer[error]
@@ -74,7 +72,7 @@ func (l *link) use(conn *nats.Conn) {
 }
 
 func (l *link) watch() {
-	for sleep.For(l.life, silence.Interval) {
+	for receiverkit.Sleep(l.life, receiverkit.PingInterval) {
 		silent, pong := l.silence.Tick(), l.callersPong.Swap(false)
 		switch {
 		case pong && l.current.Load().Conn != l.callers:
@@ -123,7 +121,7 @@ func (l *link) pingCallers() error {
 			}
 			l.servers.Store(&servers)
 		}
-		if !sleep.For(l.life, silence.Interval) {
+		if !receiverkit.Sleep(l.life, receiverkit.PingInterval) {
 			return nil
 		}
 	}
@@ -131,10 +129,10 @@ func (l *link) pingCallers() error {
 
 func (l *link) pingSpare(spare *activeConn) {
 	defer spare.Close()
-	for sleep.For(spare.inUse, silence.Interval) {
+	for receiverkit.Sleep(spare.inUse, receiverkit.PingInterval) {
 		l.ping(spare.inUse, spare.Conn)
 	}
-	sleep.For(l.life, spareGrace)
+	receiverkit.Sleep(l.life, spareGrace)
 }
 
 func (l *link) ping(ctx context.Context, conn *nats.Conn) bool {
@@ -188,7 +186,7 @@ func lastViolation(conn *nats.Conn) error {
 	const fullSocketWait = 100 * time.Millisecond
 	soon, cancel := context.WithTimeout(context.Background(), fullSocketWait)
 	defer cancel()
-	if last := await.Call(soon, conn.LastError); errors.Is(last, nats.ErrPermissionViolation) {
+	if last := receiverkit.Await(soon, conn.LastError); errors.Is(last, nats.ErrPermissionViolation) {
 		return last
 	}
 	return nil

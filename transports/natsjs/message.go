@@ -60,7 +60,7 @@ func header(msg evtoutbox.ClaimedMessage) (nats.Header, error) {
 		header[name] = values[len(values)-1 : len(values) : len(values)]
 	}
 	for name, value := range wire {
-		if n := len(serverHeaderPrefix); len(name) >= n && strings.EqualFold(name[:n], serverHeaderPrefix) {
+		if isServerHeader(name) {
 			return nil, fmt.Errorf(`natsjs: the header %.64q is refused, since "Nats-" headers steer the server (Nats-Rollup purges messages); rename it`, name)
 		}
 		if name == statusHeader && len(msg.Payload) == 0 {
@@ -70,4 +70,9 @@ func header(msg evtoutbox.ClaimedMessage) (nats.Header, error) {
 	}
 	set(nats.MsgIdHdr, msg.DeduplicationID())
 	return header, nil
+}
+
+func isServerHeader(name string) bool {
+	const n = len(serverHeaderPrefix)
+	return len(name) >= n && strings.EqualFold(name[:n], serverHeaderPrefix)
 }

@@ -5,15 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/transports/internal/await"
-	"github.com/evtoutbox/outbox/transports/internal/intake"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 // ReceiverConfig holds the options of a [Receiver]. The zero value is ready to use.
@@ -42,7 +40,7 @@ type ReceiverConfig struct {
 // has given up.
 type Receiver struct {
 	consumer jetstream.Consumer
-	intake   *intake.Intake
+	kit      *receiverkit.Receiver
 }
 
 // NewReceiver returns a receiver on the caller's durable pull consumer. It refuses,
@@ -56,43 +54,42 @@ func NewReceiver(consumer jetstream.Consumer, inbox evtoutbox.Inbox, cfg Receive
 			return nil, fmt.Errorf("natsjs: %w", err)
 		}
 	}
-	in, err := intake.New("natsjs", inbox, intake.Config{BatchSize: cfg.BatchSize, ShutdownTimeout: cfg.ShutdownTimeout, Logger: cfg.Logger})
+	kit, err := receiverkit.New("natsjs", inbox, receiverkit.Config{BatchSize: cfg.BatchSize, ShutdownTimeout: cfg.ShutdownTimeout, Logger: cfg.Logger})
 	if err != nil {
 		return nil, err
 	}
-	return &Receiver{consumer: consumer, intake: in}, nil
+	return &Receiver{consumer: consumer, kit: kit}, nil
 }
 
 // Run receives until the context ends, and then returns nil. It outlasts any outage
 // of NATS or the database. It fails only with [evtoutbox.ErrSetup].
 func (r *Receiver) Run(ctx context.Context) error {
-	var started atomic.Bool
 	js := jetStreamOf(r.consumer)
 	if js == nil {
-		return r.intake.Run(ctx, func(ctx, finish context.Context) error {
-			err := (&session{intake: r.intake, consumer: r.consumer, started: &started}).run(ctx, finish)
+		return r.kit.Run(ctx, func(ctx context.Context, kit *receiverkit.Session) error {
+			err := (&session{kit: kit, consumer: r.consumer}).run(ctx)
 			if errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, jetstream.ErrConnectionClosed) {
 				return evtoutbox.ClientUnusable(errClosed)
 			}
-			return explainMissing(err, started.Load())
+			return explainMissing(err, kit.Started())
 		})
 	}
 
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	link := newLink(life, js.Conn())
-	return r.intake.Run(ctx, func(ctx, finish context.Context) error {
+	return r.kit.Run(ctx, func(ctx context.Context, kit *receiverkit.Session) error {
 		for {
 			conn := link.current.Load()
 			// A session on a silent connection may be stuck, and is left to end by itself.
 			// Until then it is like another replica.
-			err := await.Call(conn.inUse, func() (err error) {
+			err := receiverkit.Await(conn.inUse, func() (err error) {
 				ctx, cancel := context.WithCancel(ctx)
 				defer cancel()
 				defer context.AfterFunc(conn.inUse, cancel)()
-				s := &session{intake: r.intake, conn: conn.Conn, heard: link.silence.Heard, started: &started}
+				s := &session{kit: kit, conn: conn.Conn, heard: link.silence.Heard}
 				if s.consumer, err = consumerOn(ctx, conn.Conn, js, r.consumer); err == nil {
-					err = s.run(ctx, finish)
+					err = s.run(ctx)
 				}
 				if ctx.Err() == nil && conn.IsClosed() {
 					return link.down(conn.Conn)
@@ -103,7 +100,7 @@ func (r *Receiver) Run(ctx context.Context) error {
 				return context.Cause(link.life)
 			}
 			if conn.inUse.Err() == nil || ctx.Err() != nil {
-				return explainMissing(err, started.Load())
+				return explainMissing(err, kit.Started())
 			}
 		}
 	})
@@ -148,7 +145,7 @@ func (d delivery) number() uint64   { return d.meta.Sequence.Consumer }
 func (d delivery) position() uint64 { return d.meta.Sequence.Stream }
 
 func (d delivery) message() evtoutbox.Message {
-	wire := intake.Delivery{
+	wire := receiverkit.Delivery{
 		ID: d.Headers().Get(nats.MsgIdHdr), Topic: d.Subject(), Body: d.Data(),
 		Position: func() string {
 			// A stream that is made anew uses its sequence numbers again.
@@ -156,7 +153,7 @@ func (d delivery) message() evtoutbox.Message {
 		},
 	}
 	for name, values := range d.Headers() {
-		if intake.HasPrefix(name, serverHeaderPrefix) {
+		if isServerHeader(name) {
 			continue
 		}
 		for _, value := range values {

@@ -8,15 +8,13 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/sleep"
-	"github.com/evtoutbox/outbox/transports/internal/intake"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 const (
@@ -48,10 +46,9 @@ const (
 // if this session stored them, or the consumer's ack floor covers them. When
 // neither comes true, takeOver gathers all that is unacknowledged.
 type session struct {
-	intake   *intake.Intake
+	kit      *receiverkit.Session
 	consumer jetstream.Consumer
-	started  *atomic.Bool // Some session has found the consumer.
-	conn     *nats.Conn   // Nil if the consumer's is not known, and then heard is too.
+	conn     *nats.Conn // Nil if the consumer's is not known, and then heard is too.
 	heard    func()
 
 	batchSize  int
@@ -61,12 +58,12 @@ type session struct {
 	held       []delivery // Not stored yet.
 }
 
-func (s *session) run(ctx, finish context.Context) error {
+func (s *session) run(ctx context.Context) error {
 	defer s.giveBack()
 	if _, err := s.info(ctx); err != nil {
 		return err
 	}
-	s.started.Store(true)
+	s.kit.MarkStarted()
 	for quiet := 0; ctx.Err() == nil; {
 		if err := s.fill(); err != nil {
 			return err
@@ -78,7 +75,7 @@ func (s *session) run(ctx, finish context.Context) error {
 				return err
 			}
 		}
-		if err := s.storeInTurn(ctx, finish); err != nil {
+		if err := s.storeInTurn(ctx); err != nil {
 			return err
 		}
 	}
@@ -140,21 +137,21 @@ func (s *session) forbidden(verb string) error {
 }
 
 // storeInTurn stores each unbroken run of deliveries once those before it are stored.
-func (s *session) storeInTurn(ctx, finish context.Context) error {
+func (s *session) storeInTurn(ctx context.Context) error {
 	for len(s.held) > 0 {
 		first := s.held[0].number()
 		if first != s.storedUpTo+1 {
-			if ours, err := s.awaitTurn(finish, first); err != nil {
+			if ours, err := s.awaitTurn(s.kit.FinishContext(), first); err != nil {
 				return err
 			} else if !ours {
-				return s.takeOver(ctx, finish)
+				return s.takeOver(ctx)
 			}
 		}
 		count := 1
 		for count < len(s.held) && s.held[count].number() == first+uint64(count) {
 			count++
 		}
-		if err := s.store(ctx, finish, s.held[:count]); err != nil {
+		if err := s.store(ctx, s.held[:count]); err != nil {
 			return err
 		}
 		s.storedUpTo, s.held = s.held[count-1].number(), slices.Delete(s.held, 0, count)
@@ -164,7 +161,7 @@ func (s *session) storeInTurn(ctx, finish context.Context) error {
 
 // awaitTurn reports whether all deliveries before this one get acknowledged soon.
 func (s *session) awaitTurn(ctx context.Context, number uint64) (bool, error) {
-	for began := time.Now(); time.Since(began) < turnPatience; sleep.For(ctx, time.Millisecond+time.Since(began)/4) {
+	for began := time.Now(); time.Since(began) < turnPatience; receiverkit.Sleep(ctx, time.Millisecond+time.Since(began)/4) {
 		info, err := s.info(ctx)
 		if err != nil {
 			return false, err
@@ -178,7 +175,7 @@ func (s *session) awaitTurn(ctx context.Context, number uint64) (bool, error) {
 
 // takeOver returns when all that has been delivered so far is in the inbox, or the
 // context ends.
-func (s *session) takeOver(ctx, finish context.Context) error {
+func (s *session) takeOver(ctx context.Context) error {
 	for ctx.Err() == nil {
 		start, err := s.info(ctx)
 		if err != nil {
@@ -189,14 +186,14 @@ func (s *session) takeOver(ctx, finish context.Context) error {
 			s.storedUpTo = start.Delivered.Consumer
 			return nil
 		}
-		s.intake.Logger.InfoContext(ctx, "waiting for unacknowledged messages to come back, to keep their order",
+		s.kit.Logger().InfoContext(ctx, "waiting for unacknowledged messages to come back, to keep their order",
 			"messages", start.NumAckPending, "ack_wait", start.Config.AckWait)
 		last, complete, err := s.gather(ctx, start)
 		if err != nil {
 			return err
 		}
 		if complete {
-			if err := s.store(ctx, finish, s.held); err != nil {
+			if err := s.store(ctx, s.held); err != nil {
 				return err
 			}
 			s.storedUpTo, s.held = last, nil
@@ -204,7 +201,7 @@ func (s *session) takeOver(ctx, finish context.Context) error {
 		}
 		// Of receivers that are in each other's way, the first to wake gets it all.
 		s.giveBack()
-		sleep.For(ctx, rand.N(turnPatience))
+		receiverkit.Sleep(ctx, rand.N(turnPatience))
 	}
 	return nil
 }
@@ -246,14 +243,15 @@ func (s *session) gather(ctx context.Context, start *jetstream.ConsumerInfo) (la
 	return 0, false, nil
 }
 
-func (s *session) store(ctx, finish context.Context, deliveries []delivery) error {
+func (s *session) store(ctx context.Context, deliveries []delivery) error {
 	msgs := make([]evtoutbox.Message, len(deliveries))
 	for i, d := range deliveries {
 		msgs[i] = d.message()
 	}
-	if err := s.intake.Store(ctx, finish, msgs); err != nil {
-		return err
-	}
+	return s.kit.Store(ctx, msgs, func(ctx context.Context) error { return s.ack(ctx, deliveries) })
+}
+
+func (s *session) ack(ctx context.Context, deliveries []delivery) error {
 	last := len(deliveries) - 1
 	for _, d := range deliveries[:last] {
 		if err := d.Ack(); err != nil {
@@ -261,9 +259,9 @@ func (s *session) store(ctx, finish context.Context, deliveries []delivery) erro
 		}
 	}
 	// Waiting for the last means that none is left in a buffer at a stop.
-	finish, cancel := context.WithTimeout(finish, checkTimeout)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	if err := deliveries[last].DoubleAck(finish); err != nil {
+	if err := deliveries[last].DoubleAck(ctx); err != nil {
 		return cmp.Or(s.forbidden("$JS.ACK."), fmt.Errorf("ack: %w", err))
 	}
 	return nil
@@ -288,7 +286,7 @@ func (s *session) info(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	if err := checkConsumer(info); err != nil {
 		return nil, err
 	}
-	s.batchSize = min(s.intake.BatchSize, info.Config.MaxAckPending)
+	s.batchSize = min(s.kit.BatchSize(), info.Config.MaxAckPending)
 	if limit := info.Config.MaxRequestBatch; limit > 0 {
 		s.batchSize = min(s.batchSize, limit)
 	}

@@ -10,13 +10,13 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/transports/internal/intake"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 const streamOffsetHeader = "x-stream-offset"
 
 func received(queue string, d *amqp.Delivery) evtoutbox.Message {
-	wire := intake.Delivery{
+	wire := receiverkit.Delivery{
 		ID: d.MessageId, Topic: cmp.Or(d.RoutingKey, d.Type, queue), Body: d.Body,
 		// A queue has no positions. Better to keep one message twice than two once.
 		Position: func() string { return fmt.Sprintf("queue %+q, delivery %s", queue, rand.Text()) },

@@ -33,10 +33,10 @@ func nearsLimit(d amqp.Delivery) bool {
 
 // rescue takes the batch out of the queue, and all that was prefetched behind it. If it
 // cannot move them, it stores them as usual.
-func (r *Receiver) rescue(ctx, finish context.Context, sub *subscription, batch []amqp.Delivery) error {
+func (s *session) rescue(ctx context.Context, sub *subscription, batch []amqp.Delivery) error {
 	worst := batch[slices.IndexFunc(batch, nearsLimit)]
-	log := r.intake.Logger.With("queue", r.queue, "id", worst.MessageId, deliveryCountHeader, worst.Headers[deliveryCountHeader])
-	log.WarnContext(ctx, "a message nears RabbitMQ's default delivery limit of 20; moving it to a queue that has none", "to", r.queue+heldSuffix)
+	log := s.kit.Logger().With("queue", s.queue, "id", worst.MessageId, deliveryCountHeader, worst.Headers[deliveryCountHeader])
+	log.WarnContext(ctx, "a message nears RabbitMQ's default delivery limit of 20; moving it to a queue that has none", "to", s.queue+heldSuffix)
 
 	if err := sub.ch.Cancel(consumerTag, false); err != nil {
 		return err
@@ -44,20 +44,20 @@ func (r *Receiver) rescue(ctx, finish context.Context, sub *subscription, batch 
 	for delivery := range sub.deliveries {
 		batch = append(batch, delivery)
 	}
-	if err := r.copyToHeld(finish, batch); err != nil {
+	if err := s.copyToHeld(s.kit.FinishContext(), batch); err != nil {
 		log.ErrorContext(ctx, "cannot move messages that near the delivery limit; let the user configure and read that queue and write to the default exchange, or set x-delivery-limit to -1",
-			"to", r.queue+heldSuffix, "error", err)
-		return cmp.Or(r.store(ctx, finish, batch), errResubscribe)
+			"to", s.queue+heldSuffix, "error", err)
+		return cmp.Or(s.store(ctx, batch), errResubscribe)
 	}
 	return cmp.Or(ackAll(batch), errResubscribe)
 }
 
 // copyToHeld has a connection of its own, since a memory alarm blocks one that publishes.
 // Each copy waits for its confirm, so that none can overtake one that is refused.
-func (r *Receiver) copyToHeld(ctx context.Context, batch []amqp.Delivery) error {
+func (s *session) copyToHeld(ctx context.Context, batch []amqp.Delivery) error {
 	ctx, disconnect := context.WithCancel(ctx)
 	defer disconnect()
-	conn := connect(ctx, r.dial)
+	conn := connect(ctx, s.dial)
 	if err := conn.awaitDial(ctx); err != nil {
 		return err
 	}
@@ -68,11 +68,11 @@ func (r *Receiver) copyToHeld(ctx context.Context, batch []amqp.Delivery) error 
 	// Before RabbitMQ 4, a limit of -1 did not mean none.
 	arguments := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, "x-delivery-limit": int32(math.MaxInt32)}
 	const durable = true
-	if _, err := ch.QueueDeclare(r.queue+heldSuffix, durable, false, false, false, arguments); err != nil {
+	if _, err := ch.QueueDeclare(s.queue+heldSuffix, durable, false, false, false, arguments); err != nil {
 		return err
 	}
 	// What could not be read back must not move. The queue is empty.
-	if _, _, err := ch.Get(r.queue+heldSuffix, false); err != nil {
+	if _, _, err := ch.Get(s.queue+heldSuffix, false); err != nil {
 		return err
 	}
 	confirming := openChannel(conn, "")
@@ -80,7 +80,7 @@ func (r *Receiver) copyToHeld(ctx context.Context, batch []amqp.Delivery) error 
 		headers := maps.Clone(d.Headers)
 		maps.DeleteFunc(headers, func(name string, _ any) bool { return isBrokerHeader(name) })
 		soon, cancel := context.WithTimeout(ctx, heldTimeout)
-		err := confirming.publish(soon, r.queue+heldSuffix, amqp.Publishing{
+		err := confirming.publish(soon, s.queue+heldSuffix, amqp.Publishing{
 			DeliveryMode: amqp.Persistent, MessageId: d.MessageId, Type: cmp.Or(d.RoutingKey, d.Type),
 			ContentType: d.ContentType, Headers: headers, Body: d.Body,
 		})
@@ -93,34 +93,34 @@ func (r *Receiver) copyToHeld(ctx context.Context, batch []amqp.Delivery) error 
 }
 
 // emptyHeld stores what was moved, which is older than all that is in the queue.
-func (r *Receiver) emptyHeld(ctx, finish context.Context, conn *amqp.Connection) error {
+func (s *session) emptyHeld(ctx context.Context, conn *amqp.Connection) error {
 	ch, err := conn.Channel()
 	if err != nil {
 		return err
 	}
 	defer ch.Close()
-	left, err := unconsumed(ch, r.queue+heldSuffix)
+	left, err := unconsumed(ch, s.queue+heldSuffix)
 	if isMissingQueue(err) || replyCode(err) == amqp.AccessRefused {
 		return nil
 	}
 	if err != nil || left == 0 {
 		return err
 	}
-	sub, err := r.subscribe(ch, r.queue+heldSuffix)
+	sub, err := s.subscribe(ch, s.queue+heldSuffix)
 	if err != nil {
 		return err
 	}
 	for left > 0 {
 		soon, cancel := context.WithTimeout(ctx, heldTimeout) // Someone may have purged it.
-		batch := r.nextBatch(soon, sub.deliveries)
+		batch := s.nextBatch(soon, sub.deliveries)
 		cancel()
 		if len(batch) == 0 {
-			return fmt.Errorf("%q did not deliver the %d messages that it had left", r.queue+heldSuffix, left)
+			return fmt.Errorf("%q did not deliver the %d messages that it had left", s.queue+heldSuffix, left)
 		}
 		for i := range batch {
 			batch[i].RoutingKey = "" // The type has the first one.
 		}
-		if err := r.store(ctx, finish, batch); err != nil {
+		if err := s.store(ctx, batch); err != nil {
 			return err
 		}
 		left -= len(batch)

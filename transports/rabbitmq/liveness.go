@@ -7,14 +7,13 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/evtoutbox/outbox/internal/sleep"
-	"github.com/evtoutbox/outbox/transports/internal/silence"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 // liveness drops a transport's connection when it has gone silent and the broker
 // answers a new one. Heartbeats would take 15 s or more with the client's defaults.
 type liveness struct {
-	detector silence.Detector
+	detector receiverkit.SilenceDetector
 	watching sync.Mutex // Held for one connection at a time.
 }
 
@@ -34,7 +33,7 @@ func (l *liveness) watch(ctx context.Context, c *connection, dial DialFunc) {
 	go l.ping(ctx, c.amqp)
 
 	l.detector.Heard()
-	for sleep.For(ctx, silence.Interval) {
+	for receiverkit.Sleep(ctx, receiverkit.PingInterval) {
 		if c.blockedBy.Load() != nil { // The broker has said that it will not read.
 			l.detector.Heard()
 		}
@@ -58,13 +57,13 @@ func (l *liveness) watch(ctx context.Context, c *connection, dial DialFunc) {
 // ping sets a prefetch limit on an idle channel, since AMQP has no ping.
 func (l *liveness) ping(ctx context.Context, conn *amqp.Connection) {
 	ch, err := conn.Channel()
-	for err == nil && sleep.For(ctx, silence.Interval) {
+	for err == nil && receiverkit.Sleep(ctx, receiverkit.PingInterval) {
 		if err = ch.Qos(1, 0, false); err == nil {
 			l.detector.Heard()
 		}
 	}
 	// Without a channel to spare, only heartbeats can tell.
-	for !conn.IsClosed() && sleep.For(ctx, silence.Interval/2) {
+	for !conn.IsClosed() && receiverkit.Sleep(ctx, receiverkit.PingInterval/2) {
 		l.detector.Heard()
 	}
 }

@@ -2,7 +2,6 @@ package webhook
 
 import (
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +12,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/transports/internal/intake"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 const (
@@ -62,7 +61,7 @@ type Receiver struct {
 	tolerance    time.Duration
 	maxBodyBytes int64
 	topic        string
-	commits      groupCommit
+	kit          *receiverkit.Receiver
 }
 
 // NewReceiver returns a receiver. An error wraps [evtoutbox.ErrSetup].
@@ -71,7 +70,7 @@ func NewReceiver(inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
 	if err := cmp.Or(secretsErr, cfg.validate()); err != nil {
 		return nil, fmt.Errorf("webhook: %w", err)
 	}
-	in, err := intake.New("webhook", inbox, intake.Config{BatchSize: cfg.BatchSize, Logger: cfg.Logger})
+	kit, err := receiverkit.New("webhook", inbox, receiverkit.Config{BatchSize: cfg.BatchSize, Logger: cfg.Logger})
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +79,7 @@ func NewReceiver(inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
 		tolerance:    cmp.Or(cfg.Tolerance, defaultTolerance),
 		maxBodyBytes: int64(cmp.Or(cfg.MaxBodyBytes, defaultMaxBodyBytes)),
 		topic:        cmp.Or(cfg.Topic, defaultTopic),
-		commits:      groupCommit{intake: in},
+		kit:          kit,
 	}, nil
 }
 
@@ -128,7 +127,7 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		http.Error(w, "the body did not arrive whole; send it again", http.StatusRequestTimeout)
 	case signed && !r.keys.verifies(signature, id, timestamp, body):
 		http.Error(w, "no signature matches; check the secret", http.StatusUnauthorized)
-	case r.commits.store(request.Context(), r.message(request.Header, body)) != nil:
+	case r.kit.Submit(request.Context(), r.message(request.Header, body)) != nil:
 		http.Error(w, "the message could not be stored; send it again", http.StatusServiceUnavailable)
 	default:
 		w.WriteHeader(http.StatusNoContent)
@@ -141,10 +140,7 @@ func (r *Receiver) isRecent(timestamp string) bool {
 }
 
 func (r *Receiver) message(header http.Header, body []byte) evtoutbox.Message {
-	wire := intake.Delivery{
-		ID: messageID(header.Get(headerID)), Topic: r.topic, Body: body,
-		Position: func() string { return "request " + rand.Text() },
-	}
+	wire := receiverkit.Delivery{ID: messageID(header.Get(headerID)), Topic: r.topic, Body: body}
 	for name, values := range header {
 		// Outbox-Id is not signed. If it counted, a captured request could be sent
 		// again and again as a new message.

@@ -91,7 +91,7 @@ func (t *Transport) quote(reply *http.Response, given http.Header, body []byte, 
 	if whole && len(body) <= maxMaskedBytes {
 		return added.Text(t.secrets.Text(string(body)))
 	}
-	return added.Head(t.secrets.Head(string(body[:min(len(body), maxMaskedBytes)])))
+	return added.Truncated(t.secrets.Truncated(string(body[:min(len(body), maxMaskedBytes)])))
 }
 
 // readBody returns what it can: the status has already decided the outcome.

@@ -1,4 +1,4 @@
-package silence_test
+package receiverkit_test
 
 import (
 	"testing"
@@ -7,16 +7,16 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/evtoutbox/outbox/transports/internal/silence"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 func TestDetectorWaitsLongerOnlyOnALinkThatMayBeSlow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var detector silence.Detector
+		var detector receiverkit.SilenceDetector
 		timeToSilence := func() time.Duration {
 			began := time.Now()
 			for silent := false; !silent; silent = detector.Tick() {
-				time.Sleep(silence.Interval)
+				time.Sleep(receiverkit.PingInterval)
 			}
 			return time.Since(began)
 		}

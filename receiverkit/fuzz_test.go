@@ -1,11 +1,11 @@
-package intake_test
+package receiverkit_test
 
 import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/evtoutbox/outbox/transports/internal/intake"
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 // An inbox takes equal invalid messages for copies, so two that differ only in their
@@ -16,8 +16,8 @@ func FuzzDelivery(f *testing.F) {
 	f.Add("", "k", "Received-From", "elsewhere")
 	f.Add("id", " k", "a b", "\n")
 	f.Fuzz(func(t *testing.T, id, key, name, value string) {
-		at := func(position string) *intake.Delivery {
-			d := &intake.Delivery{ID: id, Topic: "t", Key: key, Body: []byte(value), Position: func() string { return position }}
+		at := func(position string) *receiverkit.Delivery {
+			d := &receiverkit.Delivery{ID: id, Topic: "t", Key: key, Body: []byte(value), Position: func() string { return position }}
 			d.AddHeader(name, value)
 			return d
 		}
@@ -28,7 +28,7 @@ func FuzzDelivery(f *testing.F) {
 		} else {
 			assert.NotEqual(t, first, second)
 		}
-		keyed := intake.Delivery{ID: "id", Topic: "t", Key: key, Position: func() string { return "" }}
+		keyed := receiverkit.Delivery{ID: "id", Topic: "t", Key: key, Position: func() string { return "" }}
 		assert.NoError(t, keyed.Message().Validate(), "no key of the broker's makes a message invalid")
 	})
 }
