@@ -44,5 +44,5 @@ func checkClient(ctx context.Context, given, own *kgo.Client) error {
 	default:
 		return fmt.Errorf("no broker answers: %w", err)
 	}
-	return fmt.Errorf("%w: %s: %w", evtoutbox.ErrSetup, remedy, err)
+	return evtoutbox.BadSetup(err, "%s", remedy)
 }

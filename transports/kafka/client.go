@@ -50,7 +50,7 @@ func ownClient(ctx context.Context, given *kgo.Client, options ...kgo.Opt) (*kgo
 	}
 	client, err := kgo.NewClient(append(options, quickRetries()...)...)
 	if err != nil {
-		return nil, fmt.Errorf("%w: the client's options cannot be copied: %w", evtoutbox.ErrSetup, err)
+		return nil, evtoutbox.BadSetup(err, "the client's options cannot be copied")
 	}
 	return client, nil
 }

@@ -20,13 +20,13 @@ func Connect(url string, options ...kgo.Opt) (*kgo.Client, error) {
 		ok = ok && hostPattern.MatchString(seed)
 	}
 	if !ok { // The URL is not quoted, since it may hold a password.
-		return nil, fmt.Errorf("kafka: %w: the URL is not like kafka://HOST:PORT,HOST:PORT; "+
-			"give a login with kgo.SASL, and any other setting as an option", evtoutbox.ErrSetup)
+		return nil, fmt.Errorf("kafka: %w", evtoutbox.BadSetting("URL", "is not like kafka://HOST:PORT,HOST:PORT; "+
+			"give a login with kgo.SASL, and any other setting as an option"))
 	}
 	defaults := append(quickRetries(), kgo.SeedBrokers(seeds...), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	client, err := kgo.NewClient(append(defaults, options...)...)
 	if err != nil {
-		return nil, fmt.Errorf("kafka: %w: %w", evtoutbox.ErrSetup, err)
+		return nil, fmt.Errorf("kafka: %w", evtoutbox.BadSetup(err, "check the URL and the options"))
 	}
 	return client, nil
 }

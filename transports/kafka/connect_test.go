@@ -22,7 +22,7 @@ func TestConnectReadsItsURL(t *testing.T) {
 
 	for _, url := range []string{"", "a:9092", "kafka://", "kafka://a,", "kafka://a/topic", "kafka://a?tls=true", "kafka://u:s3cret@a", "kafka://a:s3cret"} {
 		_, err := kafka.Connect(url)
-		transporttest.RequireSetup(t, err, "kafka://HOST:PORT")
+		transporttest.RequireBadSetting(t, err, "URL", "kafka://HOST:PORT")
 		assert.NotContains(t, err.Error(), "s3cret")
 	}
 }

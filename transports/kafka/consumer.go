@@ -113,10 +113,10 @@ func (c *consumer) stuckOn(ctx context.Context, fetches kgo.Fetches) (stuck erro
 			stuck = cmp.Or(stuck, fmt.Errorf("the topic %q was deleted: %w", topic, err))
 		// franz-go does not export the second error.
 		case errors.Is(err, kerr.OffsetOutOfRange), err.Error() == "partition has no prior committed offset":
-			stuck = fmt.Errorf("%w: topic %q, partition %d: the group has no offset that is in the log, and the client may not choose one; "+
-				"reset the group's offsets, or remove kgo.NoResetOffset and AtCommitted: %w", evtoutbox.ErrSetup, topic, partition, err)
+			stuck = evtoutbox.BadSetup(err, "topic %q, partition %d: the group has no offset that is in the log, and the client may not choose one; "+
+				"reset the group's offsets, or remove kgo.NoResetOffset and AtCommitted", topic, partition)
 		case errors.As(err, new(*kgo.ErrDecompressTooLarge)):
-			stuck = fmt.Errorf("%w: raise kgo.MaxDecompressBatchBytes: %w", evtoutbox.ErrSetup, err)
+			stuck = evtoutbox.BadSetup(err, "raise kgo.MaxDecompressBatchBytes")
 		default:
 			c.logger.WarnContext(ctx, "cannot fetch", "topic", topic, "partition", partition, "error", err)
 		}

@@ -42,9 +42,9 @@ func (s *sender) check(ctx context.Context) error {
 	if !conn.IsConnected() {
 		switch last := s.link.lastError(conn); {
 		case isAuthError(last):
-			return fmt.Errorf("%w: the server rejected the credentials; correct them: %w", evtoutbox.ErrSetup, last)
+			return evtoutbox.BadSetup(last, "the server rejected the credentials; correct them")
 		case errors.As(last, new(*tls.CertificateVerificationError)):
-			return fmt.Errorf("%w: the server's certificate is not trusted; supply its CA: %w", evtoutbox.ErrSetup, last)
+			return evtoutbox.BadSetup(last, "the server's certificate is not trusted; supply its CA")
 		}
 		return s.link.down(conn)
 	}
@@ -52,7 +52,7 @@ func (s *sender) check(ctx context.Context) error {
 		return fmt.Errorf("the server does not answer: %w", err)
 	}
 	if last := conn.LastError(); forbids(last, s.replies()) {
-		return fmt.Errorf("%w: acks cannot arrive; let the NATS user subscribe to its inbox (_INBOX.> by default): %w", evtoutbox.ErrSetup, last)
+		return evtoutbox.BadSetup(last, "acks cannot arrive; let the NATS user subscribe to its inbox (_INBOX.> by default)")
 	}
 	return nil
 }

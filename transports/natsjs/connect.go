@@ -26,10 +26,10 @@ func Connect(url string, options ...nats.Option) (*nats.Conn, error) {
 	conn, err := nats.Connect(url, append(defaults, options...)...)
 	if _, ok := errors.AsType[*neturl.Error](err); ok {
 		// The parser's own error repeats the URL, password and all.
-		return nil, fmt.Errorf("natsjs: %w: the URL does not parse; write nats://HOST:PORT, and percent-encode any user and password", evtoutbox.ErrSetup)
+		return nil, fmt.Errorf("natsjs: %w", evtoutbox.BadSetting("URL", "does not parse; write nats://HOST:PORT, and percent-encode any user and password"))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("natsjs: %w: %w; check the URL and the options", evtoutbox.ErrSetup, err)
+		return nil, fmt.Errorf("natsjs: %w", evtoutbox.BadSetup(err, "check the URL and the options"))
 	}
 	return conn, nil
 }

@@ -31,6 +31,6 @@ func TestConnectNeedsNoServerYet(t *testing.T) {
 
 func TestConnectKeepsABadURLSecret(t *testing.T) {
 	_, err := natsjs.Connect("nats://relay:s3cret%@127.0.0.1:port")
-	transporttest.RequireSetup(t, err, "does not parse")
+	transporttest.RequireBadSetting(t, err, "URL", "does not parse")
 	assert.NotContains(t, err.Error(), "s3cret")
 }

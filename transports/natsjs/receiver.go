@@ -108,7 +108,7 @@ func (r *Receiver) Run(ctx context.Context) error {
 
 func explainMissing(err error, started bool) error {
 	if errors.Is(err, jetstream.ErrConsumerNotFound) && !started { // Later, a server may only be restarting.
-		return fmt.Errorf("%w: %w; create it", evtoutbox.ErrSetup, err)
+		return evtoutbox.BadSetup(err, "create the consumer")
 	}
 	return err
 }

@@ -133,7 +133,7 @@ func (s *session) forbidden(verb string) error {
 	if last == nil || !strings.Contains(last.Error(), verb) || !strings.Contains(last.Error(), info.Stream+"."+info.Name) {
 		return nil
 	}
-	return fmt.Errorf("%w: grant the NATS user that permission: %w", evtoutbox.ErrSetup, last)
+	return evtoutbox.BadSetup(last, "grant the NATS user that permission")
 }
 
 // storeInTurn stores each unbroken run of deliveries once those before it are stored.

@@ -48,8 +48,7 @@ func New(conn *nats.Conn, cfg Config) (*Transport, error) {
 	sender, err := newSender(link)
 	if err != nil {
 		end()
-		return nil, fmt.Errorf("natsjs: %w: cannot subscribe to acks; pass an open connection: %w",
-			evtoutbox.ErrSetup, errors.Join(err, conn.LastError()))
+		return nil, fmt.Errorf("natsjs: %w", evtoutbox.BadSetup(errors.Join(err, conn.LastError()), "cannot subscribe to acks; pass an open connection"))
 	}
 	t := &Transport{subjectPrefix: cfg.SubjectPrefix, sender: sender, streams: &streams{api: api{link: link}}}
 	// Closing a connection that has given up does nothing that could end the spare.

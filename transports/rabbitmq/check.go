@@ -43,7 +43,7 @@ func (t *Transport) Check(ctx context.Context) error {
 	default:
 		return fmt.Errorf("rabbitmq: %w", err)
 	}
-	return fmt.Errorf("rabbitmq: %w: %s: %w", evtoutbox.ErrSetup, remedy, err)
+	return fmt.Errorf("rabbitmq: %w", evtoutbox.BadSetup(err, "%s", remedy))
 }
 
 func (t *Transport) awaitConnection(ctx context.Context) error {

@@ -30,7 +30,7 @@ func Connect(url string, options ...func(*amqp.Config)) (DialFunc, error) {
 		return nil, fmt.Errorf("rabbitmq: %w", errUnparsableURL)
 	}
 	if _, err := amqp.ParseURI(url); err != nil {
-		return nil, fmt.Errorf("rabbitmq: %w: not a valid AMQP URL: %w", evtoutbox.ErrSetup, err)
+		return nil, fmt.Errorf("rabbitmq: %w", evtoutbox.BadSetting("URL", "is not a valid AMQP URL: %v", err))
 	}
 	// The caller stops waiting when its context ends, and the client's own timeout
 	// then ends the dial.

@@ -53,7 +53,7 @@ func TestConnectRefusesABadURLAndKeepsItSecret(t *testing.T) {
 		"amqp://relay:s3cret@127.0.0.1?heartbeat=x": "heartbeat",
 	} {
 		_, err := rabbitmq.Connect(url)
-		transporttest.RequireSetup(t, err, fault)
+		transporttest.RequireBadSetting(t, err, "URL", fault)
 		assert.NotContains(t, err.Error(), "s3cret")
 	}
 }

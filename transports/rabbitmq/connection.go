@@ -22,7 +22,7 @@ const (
 	redialAfter = 2 * time.Second
 )
 
-var errUnparsableURL = fmt.Errorf("%w: the URL does not parse; percent-encode the user and password", evtoutbox.ErrSetup)
+var errUnparsableURL = evtoutbox.BadSetting("URL", "does not parse; percent-encode the user and password")
 
 // A connection is one dial and what came of it. It is replaced, never reopened.
 type connection struct {

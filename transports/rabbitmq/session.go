@@ -71,9 +71,9 @@ func (s *session) explain(err error) error {
 	switch code := replyCode(err); {
 	case s.kit.Started():
 	case isMissingQueue(err):
-		return fmt.Errorf("%w: declare the queue: %w", evtoutbox.ErrSetup, err)
+		return evtoutbox.BadSetup(err, "declare the queue")
 	case code == amqp.AccessRefused:
-		return fmt.Errorf("%w: let the user read %q and configure %q: %w", evtoutbox.ErrSetup, s.queue, s.queue+lockSuffix, err)
+		return evtoutbox.BadSetup(err, "let the user read %q and configure %q", s.queue, s.queue+lockSuffix)
 	}
 	return err
 }
