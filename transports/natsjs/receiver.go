@@ -108,7 +108,7 @@ func (r *Receiver) Run(ctx context.Context) error {
 
 func explainMissing(err error, started bool) error {
 	if errors.Is(err, jetstream.ErrConsumerNotFound) && !started { // Later, a server may only be restarting.
-		return evtoutbox.BadSetup(err, "create the consumer")
+		return evtoutbox.BadSetup(err, "the consumer does not exist; create it")
 	}
 	return err
 }
