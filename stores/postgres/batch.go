@@ -2,11 +2,6 @@ package postgres
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -79,167 +74,77 @@ var (
 	retainManySQL = byAddress(markPublishedSQL)
 )
 
-// batch is one row of the claims table and the messages that carry its token.
-type batch struct {
-	store    *table
-	token    string
-	lease    time.Duration
-	messages []evtoutbox.ClaimedMessage
-
-	// unsettled lets the last settle end the claim, which saves Close a round trip.
-	unsettled map[string]bool
-	// unparkStep is how many of a key's parked messages come back when their turn comes.
-	unparkStep int
-	// behindCrowd says that settling these lets nothing go that is ready ahead of a crowd's mark.
-	behindCrowd bool
-	// inDoubt says that a settle failed, and may have committed all the same.
-	inDoubt bool
-}
-
-func (b *batch) hold(messages []evtoutbox.ClaimedMessage) {
-	b.messages = messages
-	b.unsettled = make(map[string]bool, len(messages))
-	for i, msg := range messages {
-		b.unsettled[msg.ID] = true
-		messages[i].Handle = b
+// Settle implements [storekit.Claim]. It also unparks what waited behind the messages.
+func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
+	var settled, unparked int
+	released := s.Outcome == storekit.Released
+	closes := released && s.EndsClaim
+	unshield := c.shield()
+	err := c.transact(ctx, func(t *trip) {
+		if released {
+			t.skipStandby()
+		}
+		if closes {
+			t.queue(closeSQL, c.token)
+		} else {
+			c.queueOutcomes(t, s).Exec(countInto(&settled))
+		}
+		if !released && (c.names.kind == storekit.KindInbox || s.InDoubt) {
+			// A handler or the last try may have settled these, so only the claim can tell.
+			t.queue(findClaimSQL, c.token).Exec(countInto(&settled))
+		}
+		// Whatever the outcome, a handler may have marked any of them as published.
+		if keys := (storekit.Settlement{Outcome: storekit.Published, Messages: s.Messages}).FreedKeys(); len(keys) > 0 {
+			t.queue(unparkSQL, keys, c.unparkStep).Exec(countInto(&unparked))
+		}
+		if s.EndsClaim && !closes {
+			t.queue(endClaimSQL, c.token)
+		}
+	})
+	if err != nil && closes {
+		c.unheard.owed.Store(c.token, holdsUpClaims)
 	}
+	unshield(err)
+	c.reviewBookmark(s, unparked > 0)
+	if err == nil && settled == 0 && !released {
+		return evtoutbox.ErrClaimLost
+	}
+	return c.explainTimeout(ctx, err)
 }
 
-func (b *batch) Messages() []evtoutbox.ClaimedMessage { return b.messages }
-
-func (b *batch) Ack(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
+func (c *claim) queueOutcomes(t *trip, s storekit.Settlement) *pgx.QueuedQuery {
+	ids := column(s.Messages, storekit.MessageID)
 	remove, retain := deleteSQL+isOwnedSQL, markPublishedSQL+isOwnedSQL
-	if len(msgs) >= max(len(b.messages)/4, minWindow) {
+	if len(ids) >= max(len(c.messages)/4, minWindow) {
 		remove, retain = deleteManySQL, retainManySQL
 	}
-	if b.store.retention > 0 {
-		return b.settle(ctx, msgs, retain, b.store.retention)
+	switch {
+	case s.Outcome == storekit.Released:
+		return t.queue(releaseSQL, c.token, ids)
+	case s.Outcome == storekit.Published && c.retention > 0:
+		return t.queue(retain, c.token, ids, c.retention)
+	case s.Outcome == storekit.Published:
+		return t.queue(remove, c.token, ids)
 	}
-	return b.settle(ctx, msgs, remove)
-}
-
-func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
-	msgs := column(failures, func(f evtoutbox.Failure) evtoutbox.ClaimedMessage { return f.Message })
-	return b.settle(ctx, msgs, failSQL,
-		column(failures, func(f evtoutbox.Failure) string { return evtoutbox.CleanErrorText(f.Error) }),
-		column(failures, func(f evtoutbox.Failure) int64 { return f.Delay.Microseconds() }),
-		column(failures, func(f evtoutbox.Failure) bool { return f.Counted }),
-		column(failures, func(f evtoutbox.Failure) string { return string(f.Abandon) }),
-		column(failures, func(f evtoutbox.Failure) bool { return f.FreesKey }),
-		column(failures, func(f evtoutbox.Failure) bool { return f.ClearsSuspicion }),
+	return t.queue(failSQL, c.token, ids,
+		column(s.Failures, func(f evtoutbox.Failure) string { return f.Error }),
+		column(s.Failures, func(f evtoutbox.Failure) int64 { return f.Delay.Microseconds() }),
+		column(s.Failures, func(f evtoutbox.Failure) bool { return f.Counted }),
+		column(s.Failures, func(f evtoutbox.Failure) string { return string(f.Abandon) }),
+		column(s.Failures, func(f evtoutbox.Failure) bool { return f.FreesKey }),
+		column(s.Failures, func(f evtoutbox.Failure) bool { return f.ClearsSuspicion }),
 	)
 }
 
-func (b *batch) Release(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
-	defer b.store.backToTheFront()
-	if err := b.settle(ctx, msgs, releaseSQL); !errors.Is(err, evtoutbox.ErrClaimLost) {
-		return err
-	}
-	return nil
-}
-
-// settle runs a fenced statement on msgs, and unparks what waited behind any that
-// have left their keys' lines.
-func (b *batch) settle(ctx context.Context, msgs []evtoutbox.ClaimedMessage, sql string, args ...any) error {
-	if len(msgs) == 0 {
-		return nil
-	}
-	if err := ctx.Err(); err != nil {
-		return fmt.Errorf("settle: %w", err)
-	}
-	ids := column(msgs, func(m evtoutbox.ClaimedMessage) string { return m.ID })
-	last := b.areAllThatIsLeft(ids)
-	var settled, unparked int64
-	transact := b.store.transact
-	if sql == releaseSQL {
-		transact = b.store.transactLocally
-	}
-	unshield := b.store.unheard.shield(b)
-	err := transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(b.store.names.sql(sql), append([]any{b.token, ids}, args...)...).Exec(countInto(&settled))
-		if b.store.names.kind == storekit.KindInbox || b.inDoubt {
-			// A handler or the last try may have settled these, so only the claim can tell.
-			batch.Queue(b.store.names.sql(findClaimSQL), b.token).Exec(countInto(&settled))
-		}
-		if keys := orderedKeys(msgs); len(keys) > 0 {
-			batch.Queue(b.store.names.sql(unparkSQL), keys, b.unparkStep).Exec(countInto(&unparked))
-		}
-		if last {
-			batch.Queue(b.store.names.sql(endClaimSQL), b.token)
-		}
+// Extend implements [storekit.Claim].
+func (c *claim) Extend(ctx context.Context) error {
+	var extended int
+	err := c.transact(ctx, func(t *trip) {
+		t.skipStandby()
+		t.queue(extendSQL, c.token, c.req.Lease).Exec(countInto(&extended))
 	})
-	unshield(err)
-	if unparked > 0 || !b.behindCrowd {
-		b.store.crowdMark.drop()
-	}
-	if err != nil {
-		b.inDoubt = true
-		return fmt.Errorf("settle: %w", b.store.explainTimeout(ctx, err))
-	}
-	for _, id := range ids {
-		delete(b.unsettled, id)
-	}
-	if last {
-		b.store.bookmark.claimEnded(b)
-	}
-	if settled == 0 {
+	if err == nil && extended == 0 {
 		return evtoutbox.ErrClaimLost
 	}
-	return nil
-}
-
-func (b *batch) areAllThatIsLeft(ids []string) bool {
-	if len(ids) < len(b.unsettled) {
-		return false
-	}
-	rest := maps.Clone(b.unsettled)
-	for _, id := range ids {
-		delete(rest, id)
-	}
-	return len(rest) == 0
-}
-
-func orderedKeys(msgs []evtoutbox.ClaimedMessage) []string {
-	keys := make([]string, 0, len(msgs))
-	for _, msg := range msgs {
-		if msg.Ordered() {
-			keys = append(keys, msg.Key)
-		}
-	}
-	slices.Sort(keys)
-	return slices.Compact(keys)
-}
-
-func (b *batch) Extend(ctx context.Context) error {
-	var extended int64
-	err := b.store.transactLocally(ctx, func(batch *pgx.Batch) {
-		batch.Queue(b.store.names.sql(extendSQL), b.token, b.lease).Exec(countInto(&extended))
-	})
-	if err != nil {
-		return fmt.Errorf("extend: %w", err)
-	}
-	if extended == 0 {
-		return evtoutbox.ErrClaimLost
-	}
-	return nil
-}
-
-func (b *batch) Close(ctx context.Context) error {
-	if len(b.unsettled) == 0 {
-		return nil
-	}
-	if err := ctx.Err(); err != nil {
-		return fmt.Errorf("close claim: %w", err)
-	}
-	if err := b.giveBack(ctx); err != nil {
-		b.store.unheard.add(b.token)
-		return fmt.Errorf("close claim: %w", err)
-	}
-	b.unsettled = nil
-	return nil
-}
-
-func (b *batch) giveBack(ctx context.Context) error {
-	defer b.store.backToTheFront()
-	return b.store.transactLocally(ctx, func(batch *pgx.Batch) { batch.Queue(b.store.names.sql(closeSQL), b.token) })
+	return err
 }

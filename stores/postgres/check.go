@@ -17,8 +17,8 @@ import (
 const (
 	missingPrivilegesSQL = `
 SELECT privilege || ' ON ' || name
-FROM (VALUES ($1::text, '{SELECT,UPDATE,DELETE}'::text[]), ($2::text, '{SELECT,INSERT,UPDATE,DELETE}'),
-             ($3::text, '{SELECT}'), ($4::text, '{SELECT}')) AS need (name, privileges),
+FROM (VALUES ({outbox text}, '{SELECT,UPDATE,DELETE}'::text[]), ({claims text}, '{SELECT,INSERT,UPDATE,DELETE}'),
+             ({paused text}, '{SELECT}'), ({copied text}, '{SELECT}')) AS need (name, privileges),
      unnest(privileges) AS privilege
 WHERE NOT has_table_privilege(name, privilege)`
 
@@ -28,6 +28,10 @@ WHERE NOT has_table_privilege(name, privilege)`
 
 	numbersInOrderSQL = `
 SELECT seqcache = 1 AND seqincrement > 0 FROM pg_sequence WHERE seqrelid = pg_get_serial_sequence({outbox text}, 'seq')::regclass`
+
+	wantsStandbySQL = "current_setting('synchronous_standby_names') <> ''"
+
+	commitTimeout = 3 * time.Second
 )
 
 // Check reports whether a relay can use the table: that the login works, the
@@ -38,82 +42,47 @@ SELECT seqcache = 1 AND seqincrement > 0 FROM pg_sequence WHERE seqrelid = pg_ge
 // A standby, a read-only database and an absent synchronous standby can pass, so
 // their errors do not wrap [evtoutbox.ErrSetup].
 func (s *table) Check(ctx context.Context) error {
-	var synchronous bool
-	err := s.converse(ctx, relayPinsSQL, func(tx pgx.Tx) error {
-		found, err := s.inspect(ctx, tx)
-		if err != nil {
-			return err
+	var inOrder, copied, synchronous bool
+	name := s.names.qualified("")
+	err := s.converse(ctx, relayPinsSQL, func(tx *session) {
+		tx.fail(s.inspect(tx).format.CheckUsable(name, s.names.kind, formatVersion))
+		var missing []string
+		if tx.read(allInto(&missing, pgx.RowTo[string]), missingPrivilegesSQL); len(missing) > 0 {
+			tx.fail(fmt.Errorf("%w: this role cannot relay; grant it %s", evtoutbox.ErrSetup, strings.Join(missing, ", ")))
 		}
-		if err := found.format.CheckUsable(s.names.qualified(""), s.names.kind, formatVersion); err != nil {
-			return err
-		}
-		if err := s.checkAccess(ctx, tx); err != nil {
-			return err
-		}
-		if err := s.checkNumbering(ctx, tx); err != nil {
-			return err
-		}
-		return tx.QueryRow(ctx, "SELECT "+wantsStandbySQL).Scan(&synchronous)
+		tx.exec(tryWritingSQL)
+		tx.read(into(&inOrder, &copied, &synchronous), "SELECT ("+numbersInOrderSQL+") IS TRUE, "+wasCopiedSQL+", "+wantsStandbySQL)
 	})
-	if err != nil || !synchronous {
+	switch {
+	case err != nil:
 		return err
+	case !inOrder:
+		return fmt.Errorf("%w: the column seq of %s would number messages out of order; make it an identity column with CACHE 1 that counts up",
+			evtoutbox.ErrSetup, name)
+	case copied:
+		return s.names.copiedIn()
+	case synchronous:
+		return s.checkCommit(ctx)
 	}
-	return s.checkCommit(ctx)
+	return nil
 }
-
-const (
-	wantsStandbySQL = "current_setting('synchronous_standby_names') <> ''"
-
-	commitTimeout = 3 * time.Second
-)
 
 var errNoStandby = errors.New("commits are waiting for a synchronous standby; bring it back, or take it out of synchronous_standby_names")
 
 // checkCommit makes a write that leaves nothing behind, and waits for it as a claim would.
 func (s *table) checkCommit(ctx context.Context) error {
-	waiting, cancel := context.WithTimeout(ctx, commitTimeout)
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
-	var batch pgx.Batch
-	token := uuid.NewString()
-	s.queueTransaction(&batch, func() {
-		batch.Queue(s.names.sql(reserveTokenSQL), token)
-		batch.Queue(s.names.sql(endClaimSQL), token)
+	token, sent := uuid.NewString(), false
+	err := s.transact(ctx, func(t *trip) {
+		t.queue(reserveTokenSQL, token)
+		t.queue(endClaimSQL, token)
+		sent = true
 	})
-	return s.use(waiting, func(conn connection) error {
-		err := cmp.Or(conn.SendBatch(waiting, &batch).Close(), waiting.Err())
-		if err != nil && errors.Is(waiting.Err(), context.DeadlineExceeded) {
-			return fmt.Errorf("%w: %w", err, errNoStandby)
-		}
-		return err
-	})
-}
-
-func (s *table) checkAccess(ctx context.Context, tx pgx.Tx) error {
-	name := s.names.qualified
-	rows, _ := tx.Query(ctx, missingPrivilegesSQL, name(""), name("_claims"), name("_paused"), name("_copied"))
-	missing, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	if len(missing) > 0 {
-		return fmt.Errorf("%w: this role cannot relay; grant it %s", evtoutbox.ErrSetup, strings.Join(missing, ", "))
-	}
-	if err == nil {
-		_, err = tx.Exec(ctx, s.names.sql(tryWritingSQL))
+	if err = cmp.Or(err, ctx.Err()); err != nil && sent && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("%w: %w", err, errNoStandby)
 	}
 	return err
-}
-
-func (s *table) checkNumbering(ctx context.Context, tx pgx.Tx) error {
-	var inOrder, copied bool
-	if err := tx.QueryRow(ctx, s.names.sql("SELECT ("+numbersInOrderSQL+") IS TRUE, "+wasCopiedSQL)).Scan(&inOrder, &copied); err != nil {
-		return err
-	}
-	switch {
-	case !inOrder:
-		return fmt.Errorf("%w: the column seq of %s would number messages out of order; make it an identity column with CACHE 1 that counts up",
-			evtoutbox.ErrSetup, s.names.qualified(""))
-	case copied:
-		return s.names.copiedIn()
-	}
-	return nil
 }
 
 const warningsSQL = `
@@ -131,7 +100,7 @@ SELECT warning FROM (VALUES
 WHERE applies`
 
 // Warnings implements [evtoutbox.Warner].
-func (s *table) Warnings(ctx context.Context) []string {
-	warnings, _ := askAll(ctx, s, warningsSQL, query{}, pgx.RowTo[string])
+func (s *table) Warnings(ctx context.Context) (warnings []string) {
+	_ = s.ask(ctx, allInto(&warnings, pgx.RowTo[string]), warningsSQL)
 	return warnings
 }

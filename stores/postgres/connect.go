@@ -3,8 +3,7 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"strconv"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -27,7 +26,7 @@ const connectTimeout = 3 * time.Second
 func Connect(url string) (*pgxpool.Pool, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
-		return nil, fmt.Errorf("%w: not a valid PostgreSQL URL: %s", evtoutbox.ErrSetup, parseFault(err))
+		return nil, evtoutbox.BadSetting("URL", "is not a valid PostgreSQL URL: %s", parseFault(err))
 	}
 	conn := config.ConnConfig
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
@@ -39,34 +38,58 @@ func Connect(url string) (*pgxpool.Pool, error) {
 	if mayReachAStandby(conn) && !strings.Contains(url, "target_session_attrs") {
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
-	secrets, probe := secretFiles{url: url}, poolerProbe{}
+	dialer := &dialer{url: url}
 	config.BeforeConnect = func(ctx context.Context, conn *pgx.ConnConfig) error {
-		secrets.reread(conn)
-		if strings.Contains(url, "default_query_exec_mode") {
-			return nil
-		}
-		return probe.chooseMode(ctx, conn)
+		dialer.rereadSecrets(conn)
+		return dialer.chooseMode(ctx, conn)
 	}
 	return pgxpool.NewWithConfig(context.Background(), config)
 }
 
-// secretFiles follows the authorities and the password file, which pgx reads only
-// when it parses the URL. While one cannot be used, the last good ones stay.
-type secretFiles struct {
+// dialer is what a pool has learnt from its earlier connections.
+type dialer struct {
 	url      string
 	lastGood atomic.Pointer[pgconn.Config]
+	// probed says that pooled is known.
+	probed, pooled atomic.Bool
 }
 
-func (s *secretFiles) reread(conn *pgx.ConnConfig) {
-	if fresh, err := pgconn.ParseConfig(s.url); err == nil {
-		s.lastGood.Store(fresh)
+// rereadSecrets follows the authorities and the password file, which pgx reads only
+// when it parses the URL. While one cannot be used, the last good ones stay.
+func (d *dialer) rereadSecrets(conn *pgx.ConnConfig) {
+	if fresh, err := pgconn.ParseConfig(d.url); err == nil {
+		d.lastGood.Store(fresh)
 	}
-	if good := s.lastGood.Load(); good != nil {
+	if good := d.lastGood.Load(); good != nil {
 		// pgx keeps the client's certificate beside TLSConfig, in a field that is not exported.
 		whole := *good.Copy()
 		whole.ConnectTimeout, whole.RuntimeParams, whole.ValidateConnect = conn.ConnectTimeout, conn.RuntimeParams, conn.ValidateConnect
 		conn.Config = whole
 	}
+}
+
+// chooseMode does without named prepared statements behind a pooler, which may lose them.
+// It goes by the process ID that a client is given, which a pooler makes up.
+func (d *dialer) chooseMode(ctx context.Context, config *pgx.ConnConfig) error {
+	if !d.probed.Load() && !strings.Contains(d.url, "default_query_exec_mode") {
+		conn, err := pgx.ConnectConfig(ctx, config)
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(ctx, config.ConnectTimeout)
+		defer cancel()
+		defer conn.Close(ctx)
+		var backend uint32
+		if err := conn.QueryRow(ctx, "SELECT pg_backend_pid()", pgx.QueryExecModeExec).Scan(&backend); err != nil {
+			return err
+		}
+		d.pooled.Store(backend != conn.PgConn().PID())
+		d.probed.Store(true)
+	}
+	if d.pooled.Load() {
+		config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	}
+	return nil
 }
 
 // parseFault leaves out the copy of the URL, in which pgx masks only some secrets.
@@ -86,46 +109,7 @@ func parseFault(err error) string {
 // mayReachAStandby reports whether pgx would take the first of several hosts for
 // good, though a failover has made it a standby.
 func mayReachAStandby(config *pgx.ConnConfig) bool {
-	for _, other := range config.Fallbacks {
-		if other.Host != config.Host || other.Port != config.Port {
-			return config.ValidateConnect == nil
-		}
-	}
-	return false
-}
-
-// poolerProbe finds out, before a pool's first connection, whether it goes through
-// a pooler. In transaction mode one may lose named prepared statements.
-type poolerProbe struct {
-	pooled atomic.Pointer[bool]
-}
-
-func (p *poolerProbe) chooseMode(ctx context.Context, config *pgx.ConnConfig) error {
-	if p.pooled.Load() == nil {
-		pooled, err := isPooled(ctx, config.Config.Copy())
-		if err != nil {
-			return err
-		}
-		p.pooled.Store(&pooled)
-	}
-	if *p.pooled.Load() {
-		config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	}
-	return nil
-}
-
-// isPooled goes by the process ID that a client is given, which a pooler makes up.
-func isPooled(ctx context.Context, config *pgconn.Config) (bool, error) {
-	conn, err := pgconn.ConnectConfig(ctx, config)
-	if err != nil {
-		return false, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, config.ConnectTimeout)
-	defer cancel()
-	defer conn.Close(ctx)
-	result := conn.ExecParams(ctx, "SELECT pg_backend_pid()", nil, nil, nil, nil).Read()
-	if result.Err != nil {
-		return false, result.Err
-	}
-	return len(result.Rows) != 1 || string(result.Rows[0][0]) != strconv.FormatUint(uint64(conn.PID()), 10), nil
+	return config.ValidateConnect == nil && slices.ContainsFunc(config.Fallbacks, func(other *pgconn.FallbackConfig) bool {
+		return other.Host != config.Host || other.Port != config.Port
+	})
 }

@@ -44,17 +44,14 @@ func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (
 	if !known {
 		return nil, fmt.Errorf("%w: cannot group by %.64q", evtoutbox.ErrInvalidRequest, req.By)
 	}
+	var groups []evtoutbox.Group
 	sample, err := s.planSample(ctx, req)
-	if err != nil {
-		return nil, fmt.Errorf("count messages: %w", err)
+	if err == nil {
+		var q query
+		sql := fmt.Sprintf(summarizeSQL, sample.sources(value, q.where(req.Filter), partsFor(req.Filter)), q.arg(req.Limit, "integer"))
+		err = s.ask(ctx, allInto(&groups, scanGroup), sql, q.args...)
 	}
-	var q query
-	sql := fmt.Sprintf(summarizeSQL, sample.sources(value, q.where(req.Filter), partsFor(req.Filter)), q.arg(req.Limit, "integer"))
-	groups, err := askAll(ctx, s, sql, q, scanGroup)
-	if err != nil {
-		return nil, fmt.Errorf("count messages: %w", err)
-	}
-	return groups, nil
+	return outcomeOf("count messages", groups, err)
 }
 
 func scanGroup(row pgx.CollectableRow) (evtoutbox.Group, error) {
@@ -89,19 +86,19 @@ func (s *table) planSample(ctx context.Context, req evtoutbox.SummarizeRequest) 
 	if !req.Estimate {
 		return sample{}, nil
 	}
-	var q query
-	sizeSQL := "SELECT pg_relation_size(" + q.arg(s.names.qualified(""), "text") + "::regclass) / current_setting('block_size')::bigint"
-	pages, err := askAll(ctx, s, sizeSQL, q, pgx.RowTo[int64])
-	if err != nil || pages[0] <= samplePages {
+	var pages int64
+	err := s.ask(ctx, into(&pages), "SELECT pg_relation_size({outbox text}) / current_setting('block_size')::bigint")
+	if err != nil || pages <= samplePages {
 		return sample{}, err
 	}
 
-	plan := sample{percent: 100 * samplePages / float64(pages[0]), parts: map[string]bool{}}
-	parts := []string{publishedPart.condition, failedPart.condition, freshPart.condition}
+	plan := sample{percent: 100 * samplePages / float64(pages), parts: map[string]bool{}}
+	parts := []string{publishedPart, failedPart, freshPart}
 	tallies := column(parts, func(part string) string { return "count(*) FILTER (WHERE " + part + ")" })
-	q = query{}
-	sql := "SELECT unnest(ARRAY[" + strings.Join(tallies, ", ") + "]) FROM " + plan.table() + " WHERE " + q.where(req.Filter)
-	counts, err := askAll(ctx, s, sql, q, pgx.RowTo[int64])
+	var q query
+	var counts []int64
+	sql := "SELECT ARRAY[" + strings.Join(tallies, ", ") + "] FROM " + plan.table() + " WHERE " + q.where(req.Filter)
+	err = s.ask(ctx, into(&counts), sql, q.args...)
 	for i, count := range counts {
 		plan.parts[parts[i]] = float64(count)*100/plan.percent > exactUpTo
 	}
@@ -138,8 +135,8 @@ func (s sample) sources(value, where string, parts []string) string {
 
 // oldestRows are the fronts of a part's indexes.
 var oldestRows = map[string][]string{
-	failedPart.condition: {failedPart.condition + " ORDER BY seq"},
-	freshPart.condition: {
+	failedPart: {failedPart + " ORDER BY seq"},
+	freshPart: {
 		"{is ready} ORDER BY priority DESC, seq",
 		"state = 'parked' ORDER BY ordering_key, seq",
 		"state = 'shelved' ORDER BY topic, priority DESC, seq",

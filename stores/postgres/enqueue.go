@@ -2,8 +2,6 @@ package postgres
 
 import (
 	"context"
-	"encoding/hex"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -85,48 +83,58 @@ RETURNING ` + identitySQL
 	undoInsertSQL = "DELETE FROM {outbox}" + hasIDSQL + " RETURNING " + identitySQL
 )
 
-// queryFunc runs, in the caller's transaction, a statement that returns the ID,
-// topic and key of messages.
-type queryFunc func(sql string, args ...any) ([]evtoutbox.Message, error)
-
 // Enqueue adds messages to a pgx transaction, as [evtoutbox.Enqueuer] describes.
 // Any number of them cost one round trip, and a duplicate one more.
 func (p *Producer) Enqueue(ctx context.Context, tx pgx.Tx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
 	return p.enqueue(ctx, msgs, queryPgx(ctx, tx))
 }
 
-func queryPgx(ctx context.Context, tx pgx.Tx) queryFunc {
-	return func(sql string, args ...any) ([]evtoutbox.Message, error) {
-		if tx == nil {
-			return nil, errNoTransaction
-		}
-		rows, err := tx.Query(ctx, sql, args...)
-		if errors.Is(err, pgx.ErrTxClosed) {
-			return nil, errNoTransaction
-		} else if err != nil {
-			return nil, err
-		}
-		return pgx.CollectRows(rows, scanIdentity)
-	}
+// EnqueueSQL is [Producer.Enqueue] for a database/sql transaction. To use it as
+// an [evtoutbox.Enqueuer], convert it to an [evtoutbox.EnqueuerFunc].
+func (p *Producer) EnqueueSQL(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
+	return p.enqueue(ctx, msgs, querySQL(ctx, tx))
 }
 
-var errNoTransaction = fmt.Errorf("%w: call this between Begin and Commit", evtoutbox.ErrNoTransaction)
-
-func scanIdentity(row pgx.CollectableRow) (evtoutbox.Message, error) { return readIdentity(row.Scan) }
-
-// readIdentity reads identitySQL.
-func readIdentity(scan func(...any) error) (msg evtoutbox.Message, err error) {
-	if err := scan(&msg.ID, &msg.Topic, &msg.Key); err != nil {
-		return msg, err
+// Queue adds a message to a batch, so that it costs no round trip of its own.
+// Send the batch in the transaction that makes the change, and Close its results
+// without reading them by hand: Close sets the receipt's Duplicate and returns
+// any [evtoutbox.ErrIDConflict]. The receipt's ID is there at once.
+//
+// A batch sent on a pool or a connection is a transaction by itself, and has
+// committed by the time that Close reports a conflict.
+func (p *Producer) Queue(ctx context.Context, batch *pgx.Batch, msg evtoutbox.Message) (*evtoutbox.Receipt, error) {
+	if batch == nil {
+		return nil, errNoTransaction
 	}
-	for _, field := range []*string{&msg.ID, &msg.Topic, &msg.Key} {
-		text, err := hex.DecodeString(*field)
-		if err != nil {
-			return msg, err
+	msgs, err := p.config.Prepare(ctx, []evtoutbox.Message{msg})
+	if err != nil {
+		return nil, err
+	}
+	receipt := &evtoutbox.Receipt{ID: msgs[0].ID}
+	if p.makesTheID(msg) {
+		batch.Queue(p.names.sql(insertUniqueSQL), messageArgs(msgs[0])...).Fn = func(results pgx.BatchResults) error {
+			_, err := results.Exec()
+			return p.names.explain(err)
 		}
-		*field = string(text)
+		return receipt, nil
 	}
-	return msg, nil
+	batch.Queue(p.names.sql(insertOneSQL), messageArgs(msgs[0])...).Query(func(rows pgx.Rows) error {
+		inserted, err := pgx.CollectRows(rows, scanIdentity)
+		receipt.Duplicate = err == nil && len(inserted) == 0
+		return p.names.explain(err)
+	})
+	batch.Queue(p.names.sql(findStoredSQL), idBytes(msgs)).Query(func(rows pgx.Rows) error {
+		stored, err := pgx.CollectRows(rows, scanIdentity)
+		if err != nil {
+			return p.names.explain(err)
+		}
+		if len(stored) == 0 {
+			return fmt.Errorf("enqueue: the message with the ID %q was published while this one was written, so the two could not be compared; try again", receipt.ID)
+		}
+		_, _, err = evtoutbox.Deduplicate(msgs, stored)
+		return err
+	})
+	return receipt, nil
 }
 
 func (p *Producer) enqueue(ctx context.Context, msgs []evtoutbox.Message, query queryFunc) ([]evtoutbox.Receipt, error) {
@@ -135,13 +143,11 @@ func (p *Producer) enqueue(ctx context.Context, msgs []evtoutbox.Message, query 
 	if err != nil {
 		return nil, err
 	}
-	if unique {
-		if _, err := query(p.names.sql(insertUniqueSQL), messageArgs(msgs[0])...); err != nil {
-			return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
-		}
-		return []evtoutbox.Receipt{{ID: msgs[0].ID}}, nil
+	if !unique {
+		return p.insertUnlessStored(msgs, query)
 	}
-	return p.insertUnlessStored(msgs, query)
+	_, err = query(p.names.sql(insertUniqueSQL), messageArgs(msgs[0])...)
+	return outcomeOf("enqueue", []evtoutbox.Receipt{{ID: msgs[0].ID}}, p.names.explain(err))
 }
 
 // makesTheID reports whether the message will get an ID that can meet no other.
@@ -150,6 +156,7 @@ func (p *Producer) makesTheID(msg evtoutbox.Message) bool {
 }
 
 func (p *Producer) insertUnlessStored(msgs []evtoutbox.Message, query queryFunc) ([]evtoutbox.Receipt, error) {
+	const maxRounds = 5
 	unplaced, receipts, err := evtoutbox.Deduplicate(msgs, nil)
 	if err != nil {
 		return nil, err
@@ -158,22 +165,18 @@ func (p *Producer) insertUnlessStored(msgs []evtoutbox.Message, query queryFunc)
 	// A message that was neither inserted nor found met a row that has been
 	// published and deleted since. Its ID is free again, so it goes round again.
 	for round := 0; len(unplaced) > 0; round++ {
-		if round == maxInsertRounds {
+		if round == maxRounds {
 			return nil, fmt.Errorf("enqueue: the ID %q is taken by a row that this transaction cannot see; check row-level security on %s",
 				unplaced[0].ID, p.names.qualified(""))
 		}
-		sql, args := p.insert(unplaced)
-		inserted, err := query(sql, args...)
-		if err != nil {
-			return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
-		}
-		if len(inserted) == len(unplaced) {
-			break
+		inserted, err := p.insert(unplaced, query)
+		if err != nil || len(inserted) == len(unplaced) {
+			return outcomeOf("enqueue", receipts, p.names.explain(err))
 		}
 		added, unplaced = append(added, inserted...), without(unplaced, inserted)
 		found, err := query(p.names.sql(findStoredSQL), idBytes(unplaced))
 		if err != nil {
-			return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
+			return nil, during("enqueue", p.names.explain(err))
 		}
 		stored, unplaced = append(stored, found...), without(unplaced, found)
 		if _, receipts, err = evtoutbox.Deduplicate(msgs, stored); err != nil {
@@ -182,8 +185,6 @@ func (p *Producer) insertUnlessStored(msgs []evtoutbox.Message, query queryFunc)
 	}
 	return receipts, nil
 }
-
-const maxInsertRounds = 5
 
 // undo takes back a partial insert, which happens only when the conflicting
 // message was committed while the statement ran.
@@ -198,11 +199,11 @@ func (p *Producer) undo(query queryFunc, added []evtoutbox.Message, conflict err
 	return conflict
 }
 
-func (p *Producer) insert(msgs []evtoutbox.Message) (sql string, args []any) {
+func (p *Producer) insert(msgs []evtoutbox.Message, query queryFunc) ([]evtoutbox.Message, error) {
 	if len(msgs) == 1 {
-		return p.names.sql(insertOneSQL), messageArgs(msgs[0])
+		return query(p.names.sql(insertOneSQL), messageArgs(msgs[0])...)
 	}
-	return p.names.sql(insertManySQL), messageArrays(msgs)
+	return query(p.names.sql(insertManySQL), messageArrays(msgs)...)
 }
 
 func messageArgs(m evtoutbox.Message) []any {
@@ -243,19 +244,6 @@ func deliverAfterText(m evtoutbox.Message) string {
 		return ""
 	}
 	return m.DeliverAfter.UTC().Format("2006-01-02T15:04:05.999999-07")
-}
-
-// column turns rows into one array parameter, for unnest or ANY.
-func column[Row, Value any](rows []Row, value func(Row) Value) []Value {
-	values := make([]Value, len(rows))
-	for i, row := range rows {
-		values[i] = value(row)
-	}
-	return values
-}
-
-func idsOf(msgs []evtoutbox.Message) []string {
-	return column(msgs, func(m evtoutbox.Message) string { return m.ID })
 }
 
 func without(msgs, unwanted []evtoutbox.Message) []evtoutbox.Message {

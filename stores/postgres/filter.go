@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // query gathers the arguments of a statement that is put together piece by piece.
@@ -26,11 +27,11 @@ func (q *query) where(f evtoutbox.Filter) string {
 			conditions = append(conditions, fmt.Sprintf(condition, q.arg(value, sqlType)))
 		}
 	}
-	if !isStorable(f.Topic) || !isStorable(f.Key) || !isStorable(f.ErrorContains) {
+	if !storekit.Storable(f.Topic) || !storekit.Storable(f.Key) || !storekit.Storable(f.ErrorContains) {
 		return "false"
 	}
 	add(len(f.IDs) > 0, "id = ANY (%s)", storable(f.IDs), "text[]")
-	add(len(f.Statuses) > 0, statusSQL+" = ANY (%s)", storable(column(f.Statuses, statusText)), "text[]")
+	add(len(f.Statuses) > 0, statusSQL+" = ANY (%s)", storable(column(f.Statuses, func(s evtoutbox.Status) string { return string(s) })), "text[]")
 	add(f.Topic != "", "topic = %s", f.Topic, "text")
 	add(f.Key != "", "ordering_key = %s", f.Key, "text")
 	// PostgreSQL keeps microseconds, and would round a bound down.
@@ -43,32 +44,25 @@ func (q *query) where(f evtoutbox.Filter) string {
 	return strings.Join(conditions, " AND ")
 }
 
-func statusText(status evtoutbox.Status) string { return string(status) }
-
-// part is a set of rows that indexes lead to. The parts do not overlap, and
+// A part is a set of rows that indexes lead to. The parts do not overlap, and
 // together they are the whole table.
-type part struct {
-	condition string
-	statuses  []evtoutbox.Status
-}
-
-var (
-	abandonedPart = part{"{has outcome} AND {outcome} = 'abandoned'", []evtoutbox.Status{evtoutbox.StatusAbandoned}}
-	publishedPart = part{"{has outcome} AND {outcome} = 'published'", []evtoutbox.Status{evtoutbox.StatusPublished}}
-	failedPart    = part{"{has outcome} AND {outcome} = 'retrying'", []evtoutbox.Status{evtoutbox.StatusRetrying, evtoutbox.StatusProcessing}}
-	freshPart     = part{
-		"({is ready} OR {is timed} OR state = 'parked' OR state = 'shelved') AND retry_at IS NULL",
-		[]evtoutbox.Status{evtoutbox.StatusPending, evtoutbox.StatusScheduled, evtoutbox.StatusProcessing},
-	}
+const (
+	abandonedPart = "{has outcome} AND {outcome} = 'abandoned'"
+	publishedPart = "{has outcome} AND {outcome} = 'published'"
+	failedPart    = "{has outcome} AND {outcome} = 'retrying'"
+	freshPart     = "({is ready} OR {is timed} OR state = 'parked' OR state = 'shelved') AND retry_at IS NULL"
 )
 
-// partsFor returns the conditions of the parts that the filter may find rows in.
-func partsFor(f evtoutbox.Filter) (conditions []string) {
-	for _, p := range []part{abandonedPart, publishedPart, failedPart, freshPart} {
-		wanted := len(f.Statuses) == 0 || slices.ContainsFunc(p.statuses, func(s evtoutbox.Status) bool { return slices.Contains(f.Statuses, s) })
-		if wanted {
-			conditions = append(conditions, p.condition)
+// partsFor returns the parts that the filter may find rows in.
+func partsFor(f evtoutbox.Filter) (parts []string) {
+	add := func(part string, statuses ...evtoutbox.Status) {
+		if len(f.Statuses) == 0 || slices.ContainsFunc(statuses, func(s evtoutbox.Status) bool { return slices.Contains(f.Statuses, s) }) {
+			parts = append(parts, part)
 		}
 	}
-	return conditions
+	add(abandonedPart, evtoutbox.StatusAbandoned)
+	add(publishedPart, evtoutbox.StatusPublished)
+	add(failedPart, evtoutbox.StatusRetrying, evtoutbox.StatusProcessing)
+	add(freshPart, evtoutbox.StatusPending, evtoutbox.StatusScheduled, evtoutbox.StatusProcessing)
+	return parts
 }

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/storekit"
@@ -35,11 +34,7 @@ const (
 // first statement be SET TRANSACTION. After a serialization failure or a deadlock
 // it is run again at once, which counts as no failure.
 func (in *Inbox) Handler(handler evtoutbox.Handler[pgx.Tx]) evtoutbox.Transport {
-	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
-		token, err := in.tokenOf(msg)
-		if err != nil {
-			return err
-		}
+	return in.transport(func(ctx context.Context, msg evtoutbox.ClaimedMessage, token string) error {
 		conn, release, err := in.borrow(ctx)
 		if err != nil {
 			return storekit.HandlerNotBegun(err)
@@ -54,15 +49,52 @@ func (in *Inbox) Handler(handler evtoutbox.Handler[pgx.Tx]) evtoutbox.Transport 
 			if err := handler(ctx, tx, msg); err != nil {
 				return handlerFailed(ctx, err, tx.Rollback(ctx))
 			}
-			var (
-				batch  pgx.Batch
-				marked int64
-			)
-			batch.Queue(beforeMarkSQL)
-			batch.Queue(in.names.sql(markDoneSQL), token, []byte(msg.ID), in.retention).Exec(countInto(&marked))
-			err = tx.SendBatch(ctx, &batch).Close()
-			return in.commitIfMarked(ctx, marked, err, queryPgx(ctx, tx), func() error { return tx.Commit(ctx) })
+			mark, marked := trip{names: in.names}, 0
+			mark.Queue(beforeMarkSQL)
+			mark.queue(markDoneSQL, token, []byte(msg.ID), in.retention).Exec(countInto(&marked))
+			err = tx.SendBatch(ctx, &mark.Batch).Close()
+			return in.commitIfMarked(ctx, marked > 0, err, queryPgx(ctx, tx), func() error { return tx.Commit(ctx) })
 		})
+	})
+}
+
+// HandlerSQL is [Inbox.Handler] for database/sql. The handler runs in a transaction
+// on db, which must reach the inbox's database, and should not draw on its pool.
+func (in *Inbox) HandlerSQL(db *sql.DB, handler evtoutbox.Handler[*sql.Tx]) evtoutbox.Transport {
+	return in.transport(func(ctx context.Context, msg evtoutbox.ClaimedMessage, token string) error {
+		return rerunConflicts(ctx, func() error {
+			tx, err := db.BeginTx(ctx, nil)
+			if err != nil {
+				return storekit.HandlerNotBegun(err)
+			}
+			defer tx.Rollback()
+			if _, err := tx.ExecContext(ctx, deadlineSQL(ctx)); err != nil {
+				return storekit.HandlerNotBegun(err)
+			}
+			if err := handler(ctx, tx, msg); err != nil {
+				return handlerFailed(ctx, err, tx.Rollback())
+			}
+			var marked int64
+			result, err := tx.ExecContext(ctx, beforeMarkSQL)
+			if err == nil {
+				result, err = tx.ExecContext(ctx, in.names.sql(markDoneSQL), token, []byte(msg.ID), fmt.Sprintf("%d microseconds", in.retention.Microseconds()))
+			}
+			if err == nil {
+				marked, err = result.RowsAffected()
+			}
+			return in.commitIfMarked(ctx, marked > 0, err, querySQL(ctx, tx), tx.Commit)
+		})
+	})
+}
+
+// transport refuses a message that was not claimed from this inbox.
+func (in *Inbox) transport(handle func(ctx context.Context, msg evtoutbox.ClaimedMessage, token string) error) evtoutbox.Transport {
+	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+		from, ok := msg.Handle.(*claim)
+		if !ok || from.names.qualified("") != in.names.qualified("") || from.names.kind != in.names.kind {
+			return storekit.ForeignMessage(in.names.qualified(""))
+		}
+		return handle(ctx, msg, from.token)
 	})
 }
 
@@ -75,7 +107,8 @@ func rerunConflicts(ctx context.Context, transaction func() error) error {
 	)
 	for run := 1; ; run++ {
 		err := transaction()
-		if run == maxRuns || !isConflict(err) {
+		lost := sqlState(err) == "40001" || sqlState(err) == "40P01" // serialization_failure, deadlock_detected
+		if !lost || run == maxRuns || errors.Is(err, evtoutbox.ErrPermanent) {
 			return err
 		}
 		// Without a random pause, the same transactions would meet again.
@@ -83,12 +116,6 @@ func rerunConflicts(ctx context.Context, transaction func() error) error {
 			return err
 		}
 	}
-}
-
-func isConflict(err error) bool {
-	var coded interface{ SQLState() string }
-	return errors.As(err, &coded) && !errors.Is(err, evtoutbox.ErrPermanent) &&
-		(coded.SQLState() == "40001" || coded.SQLState() == "40P01") // serialization_failure, deadlock_detected
 }
 
 // borrow takes a connection for a handler. If the handler is still holding it a
@@ -108,67 +135,19 @@ func (in *Inbox) borrow(ctx context.Context) (conn *pgx.Conn, release func(), er
 	conn = pooled.Conn.Conn()
 	socket := conn.PgConn().Conn()
 	var once sync.Once
-	giveBack := func(how func()) {
-		once.Do(func() {
-			how()
-			<-in.places
-		})
+	cut := func() {
+		pooled.keep()
+		_ = socket.Close() // Unlike the connection, this is safe from any goroutine.
+		<-in.places
 	}
-	stop := context.AfterFunc(ctx, func() {
-		time.AfterFunc(time.Second, func() {
-			giveBack(func() {
-				pooled.keep()
-				_ = socket.Close() // Unlike the connection, this is safe from any goroutine.
-			})
-		})
-	})
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, func() { once.Do(cut) }) })
 	return conn, func() {
 		stop()
-		giveBack(pooled.release)
+		once.Do(func() {
+			pooled.release()
+			<-in.places
+		})
 	}, nil
-}
-
-// HandlerSQL is [Inbox.Handler] for database/sql. The handler runs in a transaction
-// on db, which must reach the inbox's database, and should not draw on its pool.
-func (in *Inbox) HandlerSQL(db *sql.DB, handler evtoutbox.Handler[*sql.Tx]) evtoutbox.Transport {
-	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
-		token, err := in.tokenOf(msg)
-		if err != nil {
-			return err
-		}
-		return rerunConflicts(ctx, func() error { return in.handleSQL(ctx, db, handler, msg, token) })
-	})
-}
-
-func (in *Inbox) handleSQL(ctx context.Context, db *sql.DB, handler evtoutbox.Handler[*sql.Tx], msg evtoutbox.ClaimedMessage, token string) error {
-	tx, err := db.BeginTx(ctx, nil)
-	if err != nil {
-		return storekit.HandlerNotBegun(err)
-	}
-	defer tx.Rollback()
-	if _, err := tx.ExecContext(ctx, deadlineSQL(ctx)); err != nil {
-		return storekit.HandlerNotBegun(err)
-	}
-	if err := handler(ctx, tx, msg); err != nil {
-		return handlerFailed(ctx, err, tx.Rollback())
-	}
-	var marked int64
-	result, err := tx.ExecContext(ctx, beforeMarkSQL)
-	if err == nil {
-		result, err = tx.ExecContext(ctx, in.names.sql(markDoneSQL), token, []byte(msg.ID), fmt.Sprintf("%d microseconds", in.retention.Microseconds()))
-	}
-	if err == nil {
-		marked, err = result.RowsAffected()
-	}
-	return in.commitIfMarked(ctx, marked, err, querySQL(ctx, tx), tx.Commit)
-}
-
-func (in *Inbox) tokenOf(msg evtoutbox.ClaimedMessage) (string, error) {
-	claim, ok := msg.Handle.(*batch)
-	if !ok || claim.store.names.qualified("") != in.names.qualified("") || claim.store.names.kind != in.names.kind {
-		return "", storekit.ForeignMessage(in.names.qualified(""))
-	}
-	return claim.token, nil
 }
 
 // deadlineSQL has the server end the transaction of a process that froze, whose
@@ -195,31 +174,27 @@ func endedByHandler(ctx context.Context, err error) bool {
 	return ctx.Err() == nil && (errors.Is(err, pgx.ErrTxClosed) || errors.Is(err, sql.ErrTxDone))
 }
 
-func (in *Inbox) commitIfMarked(ctx context.Context, marked int64, err error, query queryFunc, commit func() error) error {
+func (in *Inbox) commitIfMarked(ctx context.Context, marked bool, err error, query queryFunc, commit func() error) error {
 	switch {
 	case endedByHandler(ctx, err):
 		return storekit.HandlerEndedTransaction()
 	case err != nil:
 		return classifyHandlerError(ctx, fmt.Errorf("mark the message as done: %w", err))
-	case marked == 0:
+	case !marked:
 		// The handler's role may not be the relay's.
 		if hidden, _ := query(in.names.sql(findRowSecuritySQL)); len(hidden) > 0 {
 			return evtoutbox.Unavailable(fmt.Errorf("%w: mark the message as done: %s", evtoutbox.ErrSetup, rowSecurityRemedy))
 		}
 		return fmt.Errorf("%w: the handler's work was rolled back", evtoutbox.ErrClaimLost)
 	}
-	if err := commit(); err != nil {
-		return classifyHandlerError(ctx, fmt.Errorf("commit the handler's work: %w", err))
-	}
-	return nil
+	return classifyHandlerError(ctx, during("commit the handler's work", commit()))
 }
 
 // classifyHandlerError spares a message's retry budget when the server went away.
 // A broken connection alone could be the handler's doing, or another service's. If
 // the database is down, the next attempt will not begin.
 func classifyHandlerError(ctx context.Context, err error) error {
-	var pgErr *pgconn.PgError
-	if ctx.Err() == nil && errors.As(err, &pgErr) && strings.HasPrefix(pgErr.Code, "57P0") { // shutdown, crash, starting up
+	if ctx.Err() == nil && strings.HasPrefix(sqlState(err), "57P0") { // shutdown, crash, starting up
 		return evtoutbox.Unavailable(err)
 	}
 	return err

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -84,7 +82,8 @@ ORDER BY place
 ON CONFLICT (id) DO NOTHING
 RETURNING id`
 
-	findReceivedSQL = "SELECT id, topic, coalesce(ordering_key, ''), " + statusSQL + " FROM {outbox} WHERE id = ANY ($1::text[])"
+	findReceivedSQL = "SELECT id, topic, coalesce(ordering_key, ''), " + statusSQL + `
+FROM {outbox} WHERE id = ANY (ARRAY(SELECT unnest($1::text[]) EXCEPT SELECT unnest($2::text[])))`
 )
 
 // Receive implements [evtoutbox.Inbox].
@@ -96,26 +95,18 @@ func (in *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known 
 	msgs := column(intakes, func(i evtoutbox.Intake) evtoutbox.Message { return i.Message })
 	faults := column(intakes, func(i evtoutbox.Intake) string { return i.SetAside })
 	// This is not one round trip, since it must not commit with a message missing.
-	err = in.converse(ctx, receivePinsSQL, func(tx pgx.Tx) error {
-		rows, _ := tx.Query(ctx, in.names.sql(receiveSQL), append(messageArrays(msgs), faults)...)
-		inserted, err := pgx.CollectRows(rows, pgx.RowTo[string])
-		if err != nil || len(inserted) == len(msgs) {
-			return err
+	err = in.converse(ctx, receivePinsSQL, func(tx *session) {
+		var inserted []string
+		if tx.read(allInto(&inserted, pgx.RowTo[string]), receiveSQL, append(messageArrays(msgs), faults)...); len(inserted) == len(msgs) {
+			return
 		}
-		slices.Sort(inserted)
-		copies := slices.DeleteFunc(idsOf(msgs), func(id string) bool {
-			_, isNew := slices.BinarySearch(inserted, id)
-			return isNew
-		})
-		rows, _ = tx.Query(ctx, in.names.sql(findReceivedSQL), copies)
-		known, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (r evtoutbox.Record, err error) {
+		tx.read(allInto(&known, func(row pgx.CollectableRow) (r evtoutbox.Record, err error) {
 			err = row.Scan(&r.ID, &r.Topic, &r.Key, &r.Status)
 			return r, err
-		})
-		if err == nil && len(known) < len(copies) {
-			return errors.New("a message was deleted while its copy arrived; receive it again")
+		}), findReceivedSQL, column(msgs, func(m evtoutbox.Message) string { return m.ID }), inserted)
+		if len(inserted)+len(known) < len(msgs) {
+			tx.fail(errors.New("a message was deleted while its copy arrived; receive it again"))
 		}
-		return err
 	})
 	// A commit whose wait for the standby is cancelled reports success, with a mere warning.
 	return known, cmp.Or(err, ctx.Err())
@@ -151,8 +142,5 @@ func (in *Inbox) markSeen(query queryFunc, id string) (bool, error) {
 		return false, err
 	}
 	inserted, err := query(in.names.sql(markSeenSQL), []byte(id), in.retention.Microseconds())
-	if err != nil {
-		return false, fmt.Errorf("mark an ID as seen: %w", in.names.explain(err))
-	}
-	return len(inserted) == 0, nil
+	return outcomeOf("mark an ID as seen", len(inserted) == 0, in.names.explain(err))
 }

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/storekit"
 )
@@ -16,12 +14,7 @@ var listColumns = strings.Replace(messageColumns, "payload", "NULL::bytea", 1) +
 // freshFrontSQL spares a page the reading of a whole backlog: within each priority,
 // the ready index is in the order of writing. It takes a condition and a limit.
 const freshFrontSQL = `(
-    WITH RECURSIVE level (priority) AS (
-        (SELECT priority FROM {outbox} WHERE {is ready} ORDER BY priority DESC LIMIT 1)
-        UNION ALL
-        SELECT (SELECT priority FROM {outbox} WHERE {is ready} AND priority < level.priority ORDER BY priority DESC LIMIT 1)
-        FROM level WHERE priority IS NOT NULL
-    )
+    WITH RECURSIVE ` + levelSQL + `
     SELECT id, seq FROM level,
     LATERAL (SELECT id, seq FROM {outbox} WHERE {is ready} AND priority = level.priority AND %[1]s %[2]s) AS front
 ) UNION ALL (
@@ -42,22 +35,14 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 		parts = []string{"true"} // Another index is better.
 	}
 	fronts := column(parts, func(part string) string {
-		if part == freshPart.condition && req.Filter.Key == "" {
+		if part == freshPart && req.Filter.Key == "" {
 			return fmt.Sprintf(freshFrontSQL, where+" AND retry_at IS NULL", first)
 		}
 		return "(SELECT id, seq FROM {outbox} WHERE " + where + " AND " + part + first + ")"
 	})
 	sql := "SELECT " + listColumns + " FROM {outbox} AS message WHERE id = ANY (ARRAY(" +
 		"SELECT id FROM (" + strings.Join(fronts, " UNION ALL ") + ") AS front" + first + ")) ORDER BY seq"
-
-	var page evtoutbox.Page
-	err = s.ask(ctx, sql, q, func(rows pgx.Rows) error {
-		records, seqs, err := collectRecords(rows)
-		page = storekit.PageBySeq(records, seqs, req.Limit)
-		return err
-	})
-	if err != nil {
-		return evtoutbox.Page{}, fmt.Errorf("list messages: %w", err)
-	}
-	return page, nil
+	var found recordRows
+	err = s.ask(ctx, found.read, sql, q.args...)
+	return outcomeOf("list messages", storekit.PageBySeq(found.records, found.seqs, req.Limit), err)
 }

@@ -26,7 +26,7 @@ var echoes = [...]time.Duration{4 * time.Millisecond, 20 * time.Millisecond, 100
 // The channel is null if the table has no trigger.
 const channelSQL = `
 SELECT pg_backend_pid(),
-       (SELECT 'evtoutbox_' || tgrelid FROM pg_trigger WHERE tgrelid = $1::text::regclass AND tgname = 'evtoutbox_notify')`
+       (SELECT 'evtoutbox_' || tgrelid FROM pg_trigger WHERE tgrelid = {outbox text}::regclass AND tgname = 'evtoutbox_notify')`
 
 // Listen implements [evtoutbox.Listener]. It takes one connection out of the
 // pool for good, and the pool replaces it. With [Config.NoNotify] it takes none,
@@ -62,12 +62,12 @@ func (s *table) findChannel(ctx context.Context, conn *pgx.Conn) (string, error)
 		backend uint32
 		channel *string
 	)
-	table := s.names.qualified("")
-	switch err := conn.QueryRow(ctx, channelSQL, pgx.QueryExecModeExec, table).Scan(&backend, &channel); {
+	switch err := conn.QueryRow(ctx, s.names.sql(channelSQL), pgx.QueryExecModeExec).Scan(&backend, &channel); {
 	case err != nil:
 		return "", err
 	case channel == nil:
-		return "", fmt.Errorf("%w: %s has no wake-up trigger; create it as `evtoutbox migrate --print` shows, or set NoNotify (--no-notify)", evtoutbox.ErrSetup, table)
+		return "", fmt.Errorf("%w: %s has no wake-up trigger; create it as `evtoutbox migrate --print` shows, or set NoNotify (--no-notify)",
+			evtoutbox.ErrSetup, s.names.qualified(""))
 	case s.listenConnections == nil && backend != conn.PgConn().PID():
 		// A pooler makes up the ID that it gives a client. LISTEN there would
 		// stay on a server connection and bother whoever had it next.
@@ -99,10 +99,9 @@ func (s *table) subscribe(ctx context.Context, conn *pgx.Conn) (string, error) {
 	}
 	unlistening, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
-	if _, err := conn.Exec(unlistening, "UNLISTEN *"); err != nil {
-		return "", err
-	}
-	return "", fmt.Errorf("%w: a test notification was not heard; ListenPool (--wake-url) must reach the same database, and not through a transaction-mode pooler", evtoutbox.ErrSetup)
+	_, err = conn.Exec(unlistening, "UNLISTEN *")
+	return "", cmp.Or(err, fmt.Errorf(
+		"%w: a test notification was not heard; ListenPool (--wake-url) must reach the same database, and not through a transaction-mode pooler", evtoutbox.ErrSetup))
 }
 
 func (s *table) relayNotifications(ctx context.Context, conn *pgx.Conn, channel string, wake func()) error {
@@ -123,12 +122,8 @@ func (s *table) relayNotifications(ctx context.Context, conn *pgx.Conn, channel 
 			echo++
 			wake()
 		default:
-			current, err := s.findChannel(ctx, conn)
-			if err != nil {
-				return err
-			}
-			if current != channel {
-				return errors.New("the table has been replaced")
+			if current, err := s.findChannel(ctx, conn); current != channel {
+				return cmp.Or(err, errors.New("the table has been replaced"))
 			}
 		}
 	}

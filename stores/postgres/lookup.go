@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -19,7 +18,7 @@ const statusSQL = `
             ELSE 'pending'
        END`
 
-// stateColumns follow messageColumns in a row that collectRecords reads. Operators also
+// stateColumns follow messageColumns in a row of recordRows. Operators also
 // read format 1, which has no column called cleared. There the name means the outer zero.
 const stateColumns = `
        (SELECT (SELECT {cleared} FROM (SELECT message.*) AS stored) FROM (SELECT 0 AS cleared) AS format_1),` + statusSQL + `,
@@ -30,34 +29,32 @@ const lookupSQL = "SELECT " + messageColumns + "," + stateColumns + " FROM {outb
 
 // Lookup implements [evtoutbox.Store].
 func (s *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
-	var found []evtoutbox.Record
-	err := s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(s.names.sql(lookupSQL), storable(ids)).Query(func(rows pgx.Rows) (err error) {
-			found, _, err = collectRecords(rows)
-			return err
-		})
+	return storekit.Lookup(ctx, ids, func(ids []string) ([]evtoutbox.Record, error) {
+		var found recordRows
+		err := s.transact(ctx, func(t *trip) { t.queue(lookupSQL, ids).Query(found.read) })
+		return found.records, err
 	})
-	if err != nil {
-		return nil, fmt.Errorf("look up messages: %w", err)
-	}
-	return storekit.InOrderOf(ids, found), nil
 }
 
-// collectRecords also returns the place of each record in the order of writing.
-func collectRecords(rows pgx.Rows) (records []evtoutbox.Record, seqs []int64, err error) {
+// recordRows is records, and the place of each in the order of writing.
+type recordRows struct {
+	records []evtoutbox.Record
+	seqs    []int64
+}
+
+func (found *recordRows) read(rows pgx.Rows) error {
 	var (
 		row                             messageRow
 		record                          evtoutbox.Record
 		retryAt, publishedAt, expiresAt pgtype.Timestamptz
 	)
 	targets := append(row.targets(), &record.Status, &retryAt, &record.LastError, &record.Reason, &record.HoldsKey, &publishedAt, &expiresAt)
-	_, err = pgx.ForEachRow(rows, targets, func() error {
+	_, err := pgx.ForEachRow(rows, targets, func() error {
 		msg := row.decode()
-		record.Message, record.CreatedAt, record.Attempts, record.Replays = msg.Message, msg.CreatedAt, msg.Attempts, msg.Replays
-		record.Cleared = msg.Cleared
+		record.Message, record.CreatedAt, record.Attempts, record.Cleared, record.Replays = msg.Message, msg.CreatedAt, msg.Attempts, msg.Cleared, msg.Replays
 		record.RetryAt, record.PublishedAt, record.ExpiresAt = retryAt.Time, publishedAt.Time, expiresAt.Time
-		records, seqs = append(records, record), append(seqs, row.seq)
+		found.records, found.seqs = append(found.records, record), append(found.seqs, row.seq)
 		return nil
 	})
-	return records, seqs, err
+	return err
 }

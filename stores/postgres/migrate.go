@@ -2,9 +2,6 @@ package postgres
 
 import (
 	"context"
-	"fmt"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/evtoutbox/outbox/storekit"
 )
@@ -36,7 +33,7 @@ func printableMigrations(kind string, cfg Config) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return names.migrations(cfg.Schema != "", !cfg.NoNotify), nil
+	return column(migrations(kind, cfg.Schema != "", !cfg.NoNotify), names.sql), nil
 }
 
 // Migrate creates the tables, or brings them up to this release's format. It also
@@ -44,47 +41,33 @@ func printableMigrations(kind string, cfg Config) ([]string, error) {
 // renamed. Any number of processes may call it at once, while producers and relays
 // run. When there is nothing to do, it needs no more privileges than a relay.
 func (s *table) Migrate(ctx context.Context) error {
-	err := s.migrationStep(ctx, func(tx pgx.Tx) error { return s.upgrade(ctx, tx) })
+	err := s.migrationStep(ctx, s.upgrade)
 	if err == nil {
 		err = s.mendAfterCopy(ctx)
 	}
-	if err != nil {
-		return fmt.Errorf("migrate: %w", err)
-	}
-	return nil
+	return during("migrate", err)
 }
 
 // migrationStep runs a transaction while no other process runs one.
-func (s *table) migrationStep(ctx context.Context, step func(pgx.Tx) error) error {
-	return s.converse(ctx, migratePinsSQL, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, lockMigrationsSQL); err != nil {
-			return err
-		}
-		return step(tx)
+func (s *table) migrationStep(ctx context.Context, step func(*session)) error {
+	return s.converse(ctx, migratePinsSQL, func(tx *session) {
+		tx.exec(lockMigrationsSQL)
+		step(tx)
 	})
 }
 
-func (s *table) upgrade(ctx context.Context, tx pgx.Tx) error {
-	found, err := s.inspect(ctx, tx)
-	if err != nil {
-		return err
-	}
-	if err := found.format.CheckMigratable(s.names.qualified(""), s.names.kind, formatVersion); err != nil {
-		return err
-	}
+func (s *table) upgrade(tx *session) {
+	found := s.inspect(tx)
+	tx.fail(found.format.CheckMigratable(s.names.qualified(""), s.names.kind, formatVersion))
 	// CREATE SCHEMA IF NOT EXISTS needs a privilege even when it does exist.
-	scripts := s.names.migrations(s.names.schema != "" && !found.hasSchema, !s.noNotify)
-	scripts = scripts[min(found.format.Version, len(scripts)):]
+	scripts := migrations(s.names.kind, s.names.schema != "" && !found.hasSchema, !s.noNotify)
+	for _, script := range scripts[min(found.format.Version, len(scripts)):] {
+		tx.exec(script)
+	}
 	if found.schemaRenamed && found.mayAlter {
-		scripts = append(scripts, s.names.sql(inOwnSchema(rebindEnqueueSQL)))
+		tx.exec(inOwnSchema(rebindEnqueueSQL))
 	}
 	if s.noNotify && found.hasTrigger {
-		scripts = append(scripts, s.names.sql(exclusively("DROP TRIGGER evtoutbox_notify ON {outbox}")))
+		tx.exec(exclusively("DROP TRIGGER evtoutbox_notify ON {outbox}"))
 	}
-	for _, script := range scripts {
-		if _, err := tx.Exec(ctx, script); err != nil {
-			return err
-		}
-	}
-	return nil
 }

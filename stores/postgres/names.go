@@ -3,6 +3,7 @@ package postgres
 import (
 	"cmp"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"unicode"
@@ -29,21 +30,13 @@ type names struct {
 
 func newNames(kind string, cfg Config) (*names, error) {
 	n := &names{kind: kind, schema: cfg.Schema, table: cmp.Or(cfg.Table, kind)}
-	if err := checkName("Schema", n.schema, maxIdentifierBytes); err != nil {
-		return nil, err
-	}
-	if err := checkName("Table", n.table, maxTableBytes); err != nil {
+	if err := cmp.Or(checkName("Schema", n.schema, maxIdentifierBytes), checkName("Table", n.table, maxTableBytes)); err != nil {
 		return nil, err
 	}
 	pairs := []string{
 		"{outbox}", n.qualified(""),
-		"{claims}", n.qualified("_claims"),
-		"{format}", n.qualified("_format"),
-		"{paused}", n.qualified("_paused"),
-		"{copied}", n.qualified("_copied"),
-		"{commit barrier}", n.qualified("_commit_barrier"),
 		"{outbox text}", literal(n.qualified("")),
-		"{copied text}", literal(n.qualified("_copied")),
+		"{commit barrier}", n.qualified("_commit_barrier"),
 		"{schema}", pgx.Identifier{n.schema}.Sanitize(),
 		"{kind}", kind,
 		// A function's body names no schema, so that it outlives a rename.
@@ -77,8 +70,8 @@ func newNames(kind string, cfg Config) (*names, error) {
 	for _, index := range []string{"ready", "timed", "line", "parked", "shelved", "interrupted", "outcome", "expiry"} {
 		pairs = append(pairs, "{"+index+" index}", pgx.Identifier{n.table + "_" + index}.Sanitize())
 	}
-	for _, function := range []string{"admit", "durable", "encode", "enqueue", "guard", "notify", "purge", "utf8"} {
-		pairs = append(pairs, "{"+function+"}", n.qualified("_"+function))
+	for _, sibling := range []string{"claims", "copied", "format", "paused", "admit", "durable", "encode", "enqueue", "guard", "notify", "purge", "utf8"} {
+		pairs = append(pairs, "{"+sibling+"}", n.qualified("_"+sibling), "{"+sibling+" text}", literal(n.qualified("_"+sibling)))
 	}
 	n.replacer = strings.NewReplacer(pairs...)
 	return n, nil
@@ -125,10 +118,7 @@ var (
 
 // expand also renames a WITH clause that has the table's name, and so would hide it.
 func (n *names) expand(template string) string {
-	for _, clause := range withClause.FindAllStringSubmatch(template, -1) {
-		if clause[1] != n.table {
-			continue
-		}
+	if slices.ContainsFunc(withClause.FindAllStringSubmatch(template, -1), func(clause []string) bool { return clause[1] == n.table }) {
 		template = sqlToken.ReplaceAllStringFunc(template, func(token string) string {
 			if token == n.table {
 				return token + "_clause"

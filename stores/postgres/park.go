@@ -1,13 +1,12 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -37,9 +36,10 @@ const (
 
 // clutter is what claims have had to read past.
 type clutter struct {
-	mu sync.Mutex
 	// skips is nil until there has been a claim.
-	skips *topicFilter
+	skips atomic.Pointer[topicFilter]
+
+	mu sync.Mutex
 	// blocked has the seq from which to park each key.
 	blocked map[string]int64
 }
@@ -48,30 +48,28 @@ type clutter struct {
 // none, but what a probe asks for is what an ordinary claim would skip.
 func (c *clutter) noteSkips(filter topicFilter) {
 	const maxPatterns = 64
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if filter.only == nil {
-		c.skips = &filter
-		return
+	if only := filter.only; only != nil {
+		filter = *cmp.Or(c.skips.Load(), &topicFilter{})
+		known := slices.ContainsFunc(filter.skipPatterns, func(p evtoutbox.TopicPattern) bool { return samePattern(p, *only) })
+		if known || len(filter.skipPatterns) >= maxPatterns {
+			return
+		}
+		filter.skipPatterns = append(slices.Clip(filter.skipPatterns), *only)
 	}
-	var skips topicFilter
-	if c.skips != nil {
-		skips = *c.skips
-	}
-	known := slices.ContainsFunc(skips.skipPatterns, func(p evtoutbox.TopicPattern) bool { return samePattern(p, *filter.only) })
-	if !known && len(skips.skipPatterns) < maxPatterns {
-		skips.skipPatterns = append(slices.Clip(skips.skipPatterns), *filter.only)
-	}
-	c.skips = &skips
+	c.skips.Store(&filter)
+}
+
+// noteCrowding has the keys parked later, and reports whether there are any.
+func (c *claim) noteCrowding(blocked blockedKeys) bool {
+	c.clutter.noteBlocked(blocked)
+	c.crowded = c.crowded || len(blocked.keys) > 0
+	return len(blocked.keys) > 0
 }
 
 // noteBlocked adds keys to be parked, each from the earliest message that was met.
 func (c *clutter) noteBlocked(blocked blockedKeys) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.blocked == nil {
-		c.blocked = map[string]int64{}
-	}
 	for i, key := range blocked.keys {
 		if seq, known := c.blocked[key]; known {
 			c.blocked[key] = min(seq, blocked.seqs[i])
@@ -95,12 +93,6 @@ func (c *clutter) takeBlocked(limit int) (blocked blockedKeys) {
 	return blocked
 }
 
-func (c *clutter) skipped() *topicFilter {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.skips
-}
-
 // tidy sets messages aside for tidyTime, or for less than half of the caller's time.
 func (s *table) tidy(ctx context.Context, began time.Time) error {
 	until := began.Add(tidyTime)
@@ -121,84 +113,6 @@ func (s *table) setAside(ctx context.Context) (bool, error) {
 		return shelved, err
 	}
 	return s.parkNoted(ctx, parkStep)
-}
-
-// isCrowdedSQL says whether $2 messages are left in the way, if the claim $1 took none.
-const isCrowdedSQL = `
-SELECT CASE WHEN EXISTS (SELECT FROM {claims} WHERE token = $1::uuid) THEN false ELSE (
-    SELECT count(*) >= $2::integer
-    FROM (
-        (SELECT FROM {outbox} WHERE {is ready} AND claim IS NULL ORDER BY priority DESC, seq LIMIT $2::integer)
-        UNION ALL
-        (SELECT FROM {outbox} WHERE {has come due} AND claim IS NULL ORDER BY coalesce(retry_at, deliver_after) LIMIT $2::integer)
-    ) AS front
-) END`
-
-// shelveSQL sets aside the skipped among the first $1 messages, if there are $2 of them.
-// Looking only at the front keeps it cheap when the backlog is on other topics.
-//
-// A message with another before it on its key is parked, under the same lock as in
-// parkSQL. On the shelf, probes would have to read past it or move it a second time.
-const shelveSQL = `
-WITH skipped AS MATERIALIZED (
-    SELECT id
-    FROM (
-        (SELECT id, topic FROM {outbox} WHERE {is ready} AND claim IS NULL ORDER BY priority DESC, seq LIMIT $1::integer)
-        UNION ALL
-        (SELECT id, topic FROM {outbox} WHERE {has come due} AND claim IS NULL ORDER BY coalesce(retry_at, deliver_after) LIMIT $1::integer)
-    ) AS front
-    -- A bad row with no topic would never be found on the shelf.
-    WHERE NOT {topic is allowed} AND topic <> ''
-), crowd AS MATERIALIZED (
-    SELECT id, (
-        SELECT true FROM {outbox}
-        WHERE {is in line} AND ordering_key = message.key AND seq < message.seq
-        ORDER BY seq
-        LIMIT 1
-        FOR SHARE SKIP LOCKED
-    ) IS TRUE AS follows
-    FROM (
-        SELECT id, seq, {key} AS key FROM {outbox}
-        WHERE id = ANY (ARRAY(SELECT id FROM skipped)) AND (SELECT count(*) >= $2::integer FROM skipped)
-          AND claim IS NULL AND (state IN ('new', 'ready', 'waiting') AND ` + isDueSQL + `) IS TRUE
-        FOR NO KEY UPDATE SKIP LOCKED
-    ) AS message
-), moved AS (
-    UPDATE {outbox} SET state = CASE WHEN id IN (SELECT unnest(ARRAY(SELECT id FROM crowd WHERE follows))) THEN 'parked' ELSE 'shelved' END
-    WHERE id = ANY (ARRAY(SELECT id FROM crowd))
-    RETURNING state, topic, priority, seq
-)
--- The parked come as one row with no topic.
-SELECT CASE state WHEN 'shelved' THEN topic ELSE '' END, max(priority), min(seq), max(seq) FROM moved GROUP BY 1`
-
-func (s *table) shelve(ctx context.Context) (moved bool, err error) {
-	skips := s.clutter.skipped()
-	if skips == nil || !skips.skipsAny() && !s.shelf.anyPaused() {
-		return false, nil
-	}
-	var topics []shelvedTopic
-	q := query{args: []any{setAsideStep, minCrowd}}
-	sql := s.names.sql(q.filtered(shelveSQL, *skips))
-	err = s.transactLocally(ctx, func(batch *pgx.Batch) {
-		batch.Queue(sql, q.args...).Query(func(rows pgx.Rows) (err error) {
-			topics, err = collectShelved(rows)
-			return err
-		})
-	})
-	if err != nil {
-		s.shelf.doubt() // It may have committed.
-		return false, err
-	}
-	moved = len(topics) > 0
-	s.shelf.add(slices.DeleteFunc(topics, func(t shelvedTopic) bool { return t.name == "" }), false)
-	return moved, nil
-}
-
-func countInto(count *int64) func(pgconn.CommandTag) error {
-	return func(tag pgconn.CommandTag) error {
-		*count = tag.RowsAffected()
-		return nil
-	}
 }
 
 // blockedKeys are keys, and the first message on each that a claim could not take.
@@ -247,10 +161,9 @@ func (s *table) parkNoted(ctx context.Context, step int) (parked bool, err error
 		return false, nil
 	}
 	var rest blockedKeys
-	err = s.transactLocally(ctx, func(batch *pgx.Batch) {
-		batch.Queue(s.names.sql(parkSQL), blocked.keys, blocked.seqs, step/len(blocked.keys)+1).QueryRow(func(row pgx.Row) error {
-			return row.Scan(&rest.keys, &rest.seqs, &parked)
-		})
+	err = s.transact(ctx, func(t *trip) {
+		t.skipStandby()
+		t.queue(parkSQL, blocked.keys, blocked.seqs, step/len(blocked.keys)+1).Query(into(&rest.keys, &rest.seqs, &parked))
 	})
 	if parked {
 		s.clutter.noteBlocked(rest)
@@ -280,10 +193,3 @@ WHERE id = ANY (ARRAY(
     ) AS next
     WHERE EXISTS (SELECT FROM {outbox} WHERE state = 'parked')
 ))`
-
-func (s *table) unpark(ctx context.Context, keys []string) error {
-	if len(keys) == 0 {
-		return nil
-	}
-	return s.transactLocally(ctx, func(batch *pgx.Batch) { batch.Queue(s.names.sql(unparkSQL), keys, maxUnparkStep) })
-}

@@ -50,7 +50,7 @@ func (c *connections) acquire(ctx context.Context) (connection, error) {
 	if errors.Is(err, puddle.ErrClosedPool) {
 		return conn, evtoutbox.ClientUnusable(fmt.Errorf("%w; keep the pool open until the relay has stopped", err))
 	}
-	if err == nil && conn.Conn.Conn().PgConn().ParameterStatus("in_hot_standby") == "on" && mayReachAStandby(c.pool.Config().ConnConfig) {
+	if err == nil && conn.onStandby() && mayReachAStandby(c.pool.Config().ConnConfig) {
 		conn.release()
 		return c.dialSpare(ctx)
 	}
@@ -149,6 +149,10 @@ func (c *connections) dialSpare(ctx context.Context) (connection, error) {
 		return connection{}, err
 	}
 	return connection{Conn: conn, closeSpare: closeSpare}, nil
+}
+
+func (c connection) onStandby() bool {
+	return c.Conn.Conn().PgConn().ParameterStatus("in_hot_standby") == "on"
 }
 
 func (c connection) release() {

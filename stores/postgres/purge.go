@@ -2,9 +2,6 @@ package postgres
 
 import (
 	"context"
-	"fmt"
-
-	"github.com/jackc/pgx/v5"
 )
 
 const purgeSQL = `
@@ -19,12 +16,7 @@ WHERE id = ANY (ARRAY(
 
 // Purge implements [evtoutbox.Store].
 func (s *table) Purge(ctx context.Context, limit int) (int, error) {
-	var purged int64
-	err := s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(s.names.sql(purgeSQL), max(limit, 0)).Exec(countInto(&purged))
-	})
-	if err != nil {
-		return 0, fmt.Errorf("purge: %w", err)
-	}
-	return int(purged), nil
+	var purged int
+	err := s.transact(ctx, func(t *trip) { t.queue(purgeSQL, max(limit, 0)).Exec(countInto(&purged)) })
+	return outcomeOf("purge", purged, err)
 }

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -34,43 +33,35 @@ const sweepStep = 5000
 
 // RecoverStuck implements [evtoutbox.Store].
 func (s *table) RecoverStuck(ctx context.Context) (int, error) {
-	if err := ctx.Err(); err != nil {
-		return 0, err
-	}
 	began := time.Now()
 	// Those that cannot be given back yet are spared, and every claim reports the cause.
 	_ = s.giveBackUnheard(ctx, true)
 	var (
-		freed  int64
+		freed  int
 		parked []string
 	)
 	after, _ := s.sweptUpTo.Load().(string)
-	var batch pgx.Batch
-	s.queueTransaction(&batch, func() { batch.Queue(s.names.sql(recoverSQL), s.unheard.spared()).Exec(countInto(&freed)) })
-	s.queueTransaction(&batch, func() {
-		batch.Queue(s.names.sql(parkedKeysSQL), after, sweepStep).Query(func(rows pgx.Rows) (err error) {
-			parked, err = pgx.CollectRows(rows, pgx.RowTo[string])
-			return err
-		})
-		s.queueSurvey(&batch)
+	err := s.transact(ctx, func(t *trip) {
+		t.queue(recoverSQL, s.unheard.spared()).Exec(countInto(&freed))
+		t.commitAndBegin()
+		t.queue(parkedKeysSQL, after, sweepStep).Query(allInto(&parked, pgx.RowTo[string]))
+		s.queueSurvey(t)
 	})
-	if err := s.send(ctx, &batch); err != nil {
-		return 0, fmt.Errorf("recover stuck claims: %w", err)
+	if err != nil {
+		return 0, during("recover stuck claims", err)
 	}
-	defer s.crowdMark.drop()
 	if freed > 0 {
-		s.bookmark.drop()
+		s.backToTheFront()
 	}
+	defer s.backToTheFront()
 	// The sweep finds what no settle will, such as a key whose head was deleted by hand.
 	if after = ""; len(parked) == sweepStep {
 		after = parked[sweepStep-1]
 	}
-	s.sweptUpTo.Store(after)
-	if err := s.unpark(ctx, parked); err != nil {
-		return int(freed), fmt.Errorf("sweep parked messages: %w", err)
+	if s.sweptUpTo.Store(after); len(parked) > 0 {
+		if err := s.transact(ctx, func(t *trip) { t.skipStandby(); t.queue(unparkSQL, parked, maxUnparkStep) }); err != nil {
+			return freed, during("sweep parked messages", err)
+		}
 	}
-	if err := s.tidy(ctx, began); err != nil {
-		return int(freed), fmt.Errorf("set waiting messages aside: %w", err)
-	}
-	return int(freed), nil
+	return freed, during("set waiting messages aside", s.tidy(ctx, began))
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // stillAsListedSQL: $1 is the IDs, $2 their statuses and $3 their times of writing, or
@@ -35,7 +36,7 @@ TABLE afresh UNION ALL TABLE hastened`,
 	evtoutbox.ActionReplay:  afreshSQL + ", replays = replays + 1" + stillAsListedSQL + " RETURNING id, ordering_key",
 }
 
-const wakeRelaysSQL = "SELECT pg_notify('evtoutbox_' || $1::text::regclass::oid, '')"
+const wakeRelaysSQL = "SELECT pg_notify('evtoutbox_' || {outbox text}::text::regclass::oid, '')"
 
 // Repair implements [evtoutbox.AdminStore].
 func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) ([]string, error) {
@@ -43,66 +44,50 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 	if !known {
 		return nil, fmt.Errorf("%w: there is no action %.64q", evtoutbox.ErrInvalidRequest, action)
 	}
-	var ids, statuses, changed []string
+	var ids, statuses, changed, keys []string
 	var times []pgtype.Timestamptz
 	for _, record := range records {
-		if slices.Contains(action.AppliesTo(), record.Status) && isStorable(record.ID) {
+		if slices.Contains(action.AppliesTo(), record.Status) && storekit.Storable(record.ID) {
 			ids, statuses = append(ids, record.ID), append(statuses, string(record.Status))
 			times = append(times, pgtype.Timestamptz{Time: record.CreatedAt, Valid: !record.CreatedAt.IsZero()})
 		}
 	}
-	var keys []string
-	err := s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(s.names.sql(sql), ids, statuses, times).Query(func(rows pgx.Rows) error {
-			var id, key pgtype.Text
-			_, err := pgx.ForEachRow(rows, []any{&id, &key}, func() error {
-				changed, keys = append(changed, id.String), append(keys, key.String)
-				return nil
-			})
-			return err
-		})
+	err := s.transact(ctx, func(t *trip) {
+		t.queue(sql, ids, statuses, times).Query(allInto(&changed, func(row pgx.CollectableRow) (id string, _ error) {
+			var key pgtype.Text
+			err := row.Scan(&id, &key)
+			keys = append(keys, key.String)
+			return id, err
+		}))
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%s messages: %w", action, err)
 	}
-	defer s.crowdMark.drop()
+	defer s.backToTheFront()
 	slices.Sort(keys)
 	// The repair is stored. If this fails, the sweep and the next poll make up for it.
-	_ = s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(s.names.sql(unparkSQL), slices.Compact(keys), maxUnparkStep)
-		batch.Queue(wakeRelaysSQL, s.names.qualified(""))
+	_ = s.transact(ctx, func(t *trip) {
+		t.queue(unparkSQL, slices.Compact(keys), maxUnparkStep)
+		t.queue(wakeRelaysSQL)
 	})
 	return changed, nil
 }
 
-const (
-	pauseSQL      = "INSERT INTO {paused} (topic) VALUES ($1::text) ON CONFLICT DO NOTHING"
-	resumeSQL     = "DELETE FROM {paused} WHERE topic = $1::text"
-	listPausedSQL = "SELECT topic FROM {paused} ORDER BY topic"
-)
-
 // SetPaused implements [evtoutbox.AdminStore].
 func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error {
-	err := s.transact(ctx, func(batch *pgx.Batch) {
+	defer s.shelf.doubt()
+	return during("pause or resume a topic", s.transact(ctx, func(t *trip) {
 		if paused {
-			batch.Queue(s.names.sql(pauseSQL), topic)
+			t.queue("INSERT INTO {paused} (topic) VALUES ($1::text) ON CONFLICT DO NOTHING", topic)
 			return
 		}
-		batch.Queue(s.names.sql(resumeSQL), topic)
-		batch.Queue(wakeRelaysSQL, s.names.qualified(""))
-	})
-	s.shelf.doubt()
-	if err != nil {
-		return fmt.Errorf("pause or resume a topic: %w", err)
-	}
-	return nil
+		t.queue("DELETE FROM {paused} WHERE topic = $1::text", topic)
+		t.queue(wakeRelaysSQL)
+	}))
 }
 
 // PausedTopics implements [evtoutbox.AdminStore].
-func (s *table) PausedTopics(ctx context.Context) ([]string, error) {
-	topics, err := askAll(ctx, s, listPausedSQL, query{}, pgx.RowTo[string])
-	if err != nil {
-		return nil, fmt.Errorf("list paused topics: %w", err)
-	}
-	return topics, nil
+func (s *table) PausedTopics(ctx context.Context) (topics []string, _ error) {
+	err := s.ask(ctx, allInto(&topics, pgx.RowTo[string]), "SELECT topic FROM {paused} ORDER BY topic")
+	return outcomeOf("list paused topics", topics, err)
 }

@@ -1,12 +1,9 @@
 package postgres
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -61,50 +58,39 @@ func hasFourDigitYear(t pgtype.Timestamptz) bool {
 	return t.InfinityModifier == pgtype.Finite && year >= 1 && year <= 9999
 }
 
-// collectClaimed returns the rows in the order of the claim's ranking: by
-// priority and then age, with no message ahead of an earlier one on its key.
+// collectClaimed returns the rows in the order of a batch, which they are often in already.
 func collectClaimed(rows pgx.Rows, expected int) ([]evtoutbox.ClaimedMessage, error) {
-	type ranked struct {
-		place, rank int
-		seq         int64
-	}
-	var (
-		row     messageRow
-		read    = make([]evtoutbox.ClaimedMessage, 0, expected)
-		ranking = make([]ranked, 0, expected)
-		inOrder = true
-	)
+	var row messageRow
+	msgs, places := make([]evtoutbox.ClaimedMessage, 0, expected), make([]storekit.Candidate, 0, expected)
+	inOrder := true
 	_, err := pgx.ForEachRow(rows, row.targets(), func() error {
-		if last := len(ranking) - 1; last >= 0 && (ranking[last].seq > row.seq || ranking[last].rank != row.Priority) {
+		msg, place := row.decode(), storekit.Candidate{Seq: row.seq, Priority: row.Priority}
+		if msg.Ordered() {
+			place.Line = msg.Key
+		}
+		if last := len(places) - 1; last >= 0 && (places[last].Seq > place.Seq || places[last].Priority != place.Priority) {
 			inOrder = false
 		}
-		ranking = append(ranking, ranked{place: len(read), rank: row.Priority, seq: row.seq})
-		read = append(read, row.decode())
+		msgs, places = append(msgs, msg), append(places, place)
 		return nil
 	})
 	if err != nil || inOrder {
-		return read, err
+		return msgs, err
 	}
-	slices.SortFunc(ranking, func(a, b ranked) int { return cmp.Compare(a.seq, b.seq) })
-	lowest := make(map[string]int, len(read))
-	for i, r := range ranking {
-		if msg := &read[r.place]; msg.Ordered() {
-			if rank, seen := lowest[msg.Key]; seen {
-				ranking[i].rank = min(rank, r.rank)
-			}
-			lowest[msg.Key] = ranking[i].rank
-		}
-	}
-	slices.SortStableFunc(ranking, func(a, b ranked) int { return cmp.Compare(b.rank, a.rank) })
-	return column(ranking, func(r ranked) evtoutbox.ClaimedMessage { return read[r.place] }), nil
+	return column(storekit.Choose(evtoutbox.ClaimRequest{Limit: len(msgs)}, places), func(i int) evtoutbox.ClaimedMessage { return msgs[i] }), nil
 }
 
 // storable drops the text that no row can hold and that PostgreSQL would refuse
 // as a parameter. The result is never nil, which would be sent as NULL.
 func storable(texts []string) []string {
-	return slices.DeleteFunc(append([]string{}, texts...), func(text string) bool { return !isStorable(text) })
+	return slices.DeleteFunc(append([]string{}, texts...), func(text string) bool { return !storekit.Storable(text) })
 }
 
-func isStorable(text string) bool {
-	return utf8.ValidString(text) && !strings.ContainsRune(text, 0)
+// column turns rows into one array parameter, for unnest or ANY.
+func column[Row, Value any](rows []Row, value func(Row) Value) []Value {
+	values := make([]Value, len(rows))
+	for i, row := range rows {
+		values[i] = value(row)
+	}
+	return values
 }

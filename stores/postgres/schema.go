@@ -21,10 +21,10 @@ func script(files ...string) string {
 	}), "\n")
 }
 
-// migrations returns a script for each version of the format.
-func (n *names) migrations(createSchema, notify bool) []string {
+// migrations returns a template for each version of the format.
+func migrations(kind string, createSchema, notify bool) []string {
 	first, second := script("1/tables", "1/guard"), script("2/functions", "2/purge")
-	if n.kind == storekit.KindOutbox {
+	if kind == storekit.KindOutbox {
 		first, second = first+"\n"+script("1/enqueue"), script("2/functions", "2/enqueue")
 	}
 	if createSchema {
@@ -34,8 +34,8 @@ func (n *names) migrations(createSchema, notify bool) []string {
 		first += "\n" + script("1/notify")
 	}
 	second += "\n" + script("2/grants", "2/mend", "2/upgrade", "2/triggers")
-	second = strings.Replace(second, "{lock the table}", lockSQL("ACCESS EXCLUSIVE"), 1)
-	return []string{n.sql(first), n.sql(inOwnSchema(second))}
+	second = strings.Replace(second, "{lock the table}", lockSQL, 1)
+	return []string{first, inOwnSchema(second)}
 }
 
 // inOwnSchema has a script create things beside the table, wherever the search
@@ -61,8 +61,7 @@ ALTER FUNCTION {enqueue}(text, jsonb, text, jsonb, integer, timestamptz, text) S
 
 // lockSQL is PL/pgSQL that locks the table. Producers queue behind a lock that is
 // waiting for a long transaction, so it waits in short spells.
-func lockSQL(mode string) string {
-	return `-- This lock holds no producer up, and ends any autovacuum that is in the way.
+const lockSQL = `-- This lock holds no producer up, and ends any autovacuum that is in the way.
     LOCK TABLE {outbox} IN SHARE UPDATE EXCLUSIVE MODE;
     DECLARE
         usual CONSTANT text := current_setting('lock_timeout');
@@ -70,7 +69,7 @@ func lockSQL(mode string) string {
         FOR attempt IN 1..60 LOOP
             BEGIN
                 SET LOCAL lock_timeout = '300ms';
-                LOCK TABLE {outbox} IN ` + mode + ` MODE;
+                LOCK TABLE {outbox} IN ACCESS EXCLUSIVE MODE;
                 EXIT;
             EXCEPTION WHEN lock_not_available THEN
                 IF attempt = 60 THEN
@@ -82,11 +81,10 @@ func lockSQL(mode string) string {
         END LOOP;
         PERFORM set_config('lock_timeout', usual, true);
     END;`
-}
 
 // exclusively runs a statement that needs the table to itself.
 func exclusively(statement string) string {
-	return "DO $body$ BEGIN\n" + lockSQL("ACCESS EXCLUSIVE") + "\nEND $body$;\n" + statement
+	return "DO $body$ BEGIN\n" + lockSQL + "\nEND $body$;\n" + statement
 }
 
 const inFourDigitYearsSQL = "BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00'"

@@ -1,9 +1,11 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // A server, a database, a role and a URL can each set defaults. This file overrides
@@ -42,57 +44,83 @@ const relayPinsSQL = pinsSQL + catalogFirstSQL + `,
 // An operator's questions are put together for one use, and planned for their arguments.
 const questionPinsSQL = pinsSQL + catalogFirstSQL + ", set_config('plan_cache_mode', 'force_custom_plan', true)"
 
-// queueTransaction adds a whole transaction to the batch. Since its COMMIT is
+// trip is transactions that go to the server in one round trip. Since each COMMIT is
 // sent with its BEGIN, a client that freezes holds no lock, provided that the
 // statements return little enough to fit in the socket's buffer.
-func (s *table) queueTransaction(batch *pgx.Batch, queueStatements func()) {
-	batch.Queue(beginSQL)
-	batch.Queue(s.names.sql(relayPinsSQL))
-	queueStatements()
-	batch.Queue("COMMIT")
+type trip struct {
+	pgx.Batch
+
+	names *names
 }
 
-// transact runs one transaction in one round trip.
-func (s *table) transact(ctx context.Context, queueStatements func(*pgx.Batch)) error {
-	var batch pgx.Batch
-	s.queueTransaction(&batch, func() { queueStatements(&batch) })
-	return s.send(ctx, &batch)
+func (t *trip) queue(template string, args ...any) *pgx.QueuedQuery {
+	return t.Queue(t.names.sql(template), args...)
 }
 
-// transactLocally is transact for what no message's safety depends on. It waits for
-// no standby, so it works while one is absent.
-func (s *table) transactLocally(ctx context.Context, queueStatements func(*pgx.Batch)) error {
-	return s.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue("SET LOCAL synchronous_commit = local")
-		queueStatements(batch)
-	})
+func (t *trip) begin() {
+	t.Queue(beginSQL)
+	t.queue(relayPinsSQL)
 }
 
-func (s *table) send(ctx context.Context, batch *pgx.Batch) error {
-	return s.use(ctx, func(conn connection) error { return conn.SendBatch(ctx, batch).Close() })
+func (t *trip) commitAndBegin() {
+	t.Queue("COMMIT")
+	t.begin()
 }
 
-// ask runs a statement that is put together for one use.
-func (s *table) ask(ctx context.Context, sql string, q query, read func(pgx.Rows) error) error {
-	return s.converse(ctx, questionPinsSQL, func(tx pgx.Tx) error {
-		rows, _ := tx.Query(ctx, s.names.expand(sql), append([]any{pgx.QueryExecModeExec}, q.args...)...)
-		return read(rows)
-	})
-}
+// skipStandby is for a transaction that no message's safety depends on, which then
+// works while the synchronous standby is absent.
+func (t *trip) skipStandby() { t.Queue("SET LOCAL synchronous_commit = local") }
 
-// askAll is ask for a statement whose rows are all wanted.
-func askAll[Row any](ctx context.Context, s *table, sql string, q query, scan pgx.RowToFunc[Row]) (all []Row, err error) {
-	err = s.ask(ctx, sql, q, func(rows pgx.Rows) (err error) {
-		all, err = pgx.CollectRows(rows, scan)
-		return err
-	})
-	return all, err
-}
-
-// converse runs a transaction whose statements depend on each other's results.
-func (s *table) converse(ctx context.Context, pins string, work func(pgx.Tx) error) error {
+// transact sends a trip. It calls queue only once it has a connection to send it on.
+func (s *table) transact(ctx context.Context, queue func(*trip)) error {
 	return s.use(ctx, func(conn connection) error {
-		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: beginSQL + ";" + s.names.sql(pins)}, work)
+		t := trip{names: s.names}
+		t.begin()
+		queue(&t)
+		t.Queue("COMMIT")
+		return conn.SendBatch(ctx, &t.Batch).Close()
+	})
+}
+
+// session is a transaction whose statements depend on each other's results. After an
+// error its methods do nothing, and it rolls back.
+type session struct {
+	ctx   context.Context //nolint:containedctx // A session lasts for one call.
+	tx    pgx.Tx
+	names *names
+	err   error
+}
+
+func (s *session) fail(err error) { s.err = cmp.Or(s.err, err) }
+
+func (s *session) exec(template string, args ...any) {
+	if s.err == nil {
+		_, s.err = s.tx.Exec(s.ctx, s.names.sql(template), args...)
+	}
+}
+
+func (s *session) read(read reader, template string, args ...any) {
+	if s.err == nil {
+		rows, _ := s.tx.Query(s.ctx, s.names.sql(template), args...)
+		s.err = read(rows)
+	}
+}
+
+func (s *table) converse(ctx context.Context, pins string, work func(*session)) error {
+	return s.use(ctx, func(conn connection) error {
+		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: beginSQL + ";" + s.names.sql(pins)}, func(tx pgx.Tx) error {
+			session := session{ctx: ctx, tx: tx, names: s.names}
+			work(&session)
+			return session.err
+		})
+	})
+}
+
+// ask runs a statement that is put together for one use, so nothing of it is cached.
+func (s *table) ask(ctx context.Context, read reader, template string, args ...any) error {
+	return s.converse(ctx, questionPinsSQL, func(tx *session) {
+		rows, _ := tx.tx.Query(ctx, s.names.expand(template), append([]any{pgx.QueryExecModeExec}, args...)...)
+		tx.fail(read(rows))
 	})
 }
 
@@ -102,11 +130,35 @@ func (s *table) use(ctx context.Context, work func(connection) error) error {
 		return s.names.explain(err)
 	}
 	defer conn.release()
-	err = work(conn)
-	if hasCode(err, "25006") { // read_only_sql_transaction
+	if err = work(conn); sqlState(err) == "25006" { // read_only_sql_transaction
+		err = explainReadOnly(err, conn.onStandby())
 		// After a failover, the same address may lead a new connection to the new primary.
-		err = explainReadOnly(err, conn.Conn.Conn().PgConn().ParameterStatus("in_hot_standby") == "on")
 		_ = conn.Conn.Conn().Close(ctx)
 	}
 	return s.names.explain(err)
+}
+
+// reader takes a statement's result, and returns its error.
+type reader = func(pgx.Rows) error
+
+// into reads the row, if there is one.
+func into(targets ...any) reader {
+	return func(rows pgx.Rows) error {
+		_, err := pgx.ForEachRow(rows, targets, func() error { return nil })
+		return err
+	}
+}
+
+func allInto[Row any](all *[]Row, scan pgx.RowToFunc[Row]) reader {
+	return func(rows pgx.Rows) (err error) {
+		*all, err = pgx.CollectRows(rows, scan)
+		return err
+	}
+}
+
+func countInto(count *int) func(pgconn.CommandTag) error {
+	return func(tag pgconn.CommandTag) error {
+		*count = int(tag.RowsAffected())
+		return nil
+	}
 }

@@ -3,9 +3,14 @@ package postgres
 import (
 	"context"
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // The shelf's index is by topic. Were a claim to step through it, a dead route with
@@ -23,12 +28,17 @@ type shelvedTopic struct {
 	newest int64
 }
 
+func scanShelved(row pgx.CollectableRow) (topic shelvedTopic, err error) {
+	err = row.Scan(&topic.name, &topic.first.priority, &topic.first.seq, &topic.newest)
+	return topic, err
+}
+
 // shelfDirectory lists the topics that may have shelved messages.
 type shelfDirectory struct {
 	mu     sync.Mutex
 	topics map[string]shelvedTopic
 
-	paused       map[string]bool
+	paused       []string
 	pausedDigest string
 
 	// complete says that a survey has reached the end since the list was last found wanting.
@@ -39,17 +49,23 @@ type shelfDirectory struct {
 	emptyFor *topicFilter
 }
 
+func (d *shelfDirectory) locked(work func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	work()
+}
+
 // allowedBy returns the topics that a claim may take from, in no order.
-func (d *shelfDirectory) allowedBy(filter topicFilter) (allowed []shelvedTopic) {
+func (d *shelfDirectory) allowedBy(req evtoutbox.ClaimRequest, filter topicFilter) (allowed []shelvedTopic) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	ordinary := filter.only == nil
 	if len(d.topics) == 0 || ordinary && d.emptyFor != nil && d.emptyFor.sameSkips(filter) {
 		return nil
 	}
-	allows := filter.matcher()
+	allows := storekit.Allowed(req, d.paused)
 	for name, topic := range d.topics {
-		if allows(name) && !d.paused[name] {
+		if allows("", name, 0) {
 			allowed = append(allowed, topic)
 		}
 	}
@@ -59,13 +75,8 @@ func (d *shelfDirectory) allowedBy(filter topicFilter) (allowed []shelvedTopic) 
 	return allowed
 }
 
-// add notes topics. With exact, what is known of their first messages is replaced.
+// add notes topics, under the lock. With exact, what is known of their first messages is replaced.
 func (d *shelfDirectory) add(topics []shelvedTopic, exact bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.topics == nil {
-		d.topics = map[string]shelvedTopic{}
-	}
 	for _, topic := range topics {
 		known, ok := d.topics[topic.name]
 		if !ok {
@@ -78,32 +89,79 @@ func (d *shelfDirectory) add(topics []shelvedTopic, exact bool) {
 	}
 }
 
-func (d *shelfDirectory) locked(work func()) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	work()
-}
-
 // doubt has the next claim begin with a whole survey.
 func (d *shelfDirectory) doubt() {
 	d.locked(func() { d.complete, d.surveyedUpTo = false, "" })
 }
 
-func (d *shelfDirectory) isComplete() (complete bool) {
-	d.locked(func() { complete = d.complete })
-	return complete
+// passesOver reports whether a claim with the filter rules any topic out.
+func (s *table) passesOver(filter topicFilter) (paused bool) {
+	s.shelf.locked(func() { paused = len(s.shelf.paused) > 0 })
+	return paused || len(filter.skipTopics)+len(filter.skipPatterns) > 0
 }
 
-func (d *shelfDirectory) anyPaused() (paused bool) {
-	d.locked(func() { paused = len(d.paused) > 0 })
-	return paused
-}
+// frontSQL is the first $1 messages that are ready, and as many that have come due.
+const frontSQL = `(
+    (SELECT id, topic FROM {outbox} WHERE {is ready} AND claim IS NULL ORDER BY priority DESC, seq LIMIT $1::integer)
+    UNION ALL
+    (SELECT id, topic FROM {outbox} WHERE {has come due} AND claim IS NULL ORDER BY coalesce(retry_at, deliver_after) LIMIT $1::integer)
+) AS front`
 
-func collectShelved(rows pgx.Rows) ([]shelvedTopic, error) {
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (topic shelvedTopic, err error) {
-		err = row.Scan(&topic.name, &topic.first.priority, &topic.first.seq, &topic.newest)
-		return topic, err
+// isCrowdedSQL returns a row if $1 messages are left in the way, and the claim $2 took none.
+const isCrowdedSQL = `
+SELECT true WHERE CASE WHEN EXISTS (SELECT FROM {claims} WHERE token = $2::uuid) THEN false
+                       ELSE (SELECT count(*) >= $1::integer FROM ` + frontSQL + `) END`
+
+// shelveSQL sets aside the skipped among the first $1 messages, if there are $2 of them.
+// Looking only at the front keeps it cheap when the backlog is on other topics.
+//
+// A message with another before it on its key is parked, under the same lock as in
+// parkSQL. On the shelf, probes would have to read past it or move it a second time.
+const shelveSQL = `
+WITH skipped AS MATERIALIZED (
+    SELECT id FROM ` + frontSQL + `
+    -- A bad row with no topic would never be found on the shelf.
+    WHERE NOT {topic is allowed} AND topic <> ''
+), crowd AS MATERIALIZED (
+    SELECT id, (
+        SELECT true FROM {outbox}
+        WHERE {is in line} AND ordering_key = message.key AND seq < message.seq
+        ORDER BY seq
+        LIMIT 1
+        FOR SHARE SKIP LOCKED
+    ) IS TRUE AS follows
+    FROM (
+        SELECT id, seq, {key} AS key FROM {outbox}
+        WHERE id = ANY (ARRAY(SELECT id FROM skipped)) AND (SELECT count(*) >= $2::integer FROM skipped)
+          AND claim IS NULL AND (state IN ('new', 'ready', 'waiting') AND ` + isDueSQL + `) IS TRUE
+        FOR NO KEY UPDATE SKIP LOCKED
+    ) AS message
+), moved AS (
+    UPDATE {outbox} SET state = CASE WHEN id IN (SELECT unnest(ARRAY(SELECT id FROM crowd WHERE follows))) THEN 'parked' ELSE 'shelved' END
+    WHERE id = ANY (ARRAY(SELECT id FROM crowd))
+    RETURNING state, topic, priority, seq
+)
+-- The parked come as one row with no topic.
+SELECT CASE state WHEN 'shelved' THEN topic ELSE '' END, max(priority), min(seq), max(seq) FROM moved GROUP BY 1`
+
+func (s *table) shelve(ctx context.Context) (moved bool, _ error) {
+	skips := s.clutter.skips.Load()
+	if skips == nil || !s.passesOver(*skips) {
+		return false, nil
+	}
+	var topics []shelvedTopic
+	err := s.transact(ctx, func(t *trip) {
+		t.skipStandby()
+		t.queueFiltered(shelveSQL, *skips, setAsideStep, minCrowd).Query(allInto(&topics, scanShelved))
 	})
+	if err != nil {
+		s.shelf.doubt() // It may have committed.
+		return false, err
+	}
+	s.shelf.locked(func() {
+		s.shelf.add(slices.DeleteFunc(topics, func(t shelvedTopic) bool { return t.name == "" }), false)
+	})
+	return len(topics) > 0, nil
 }
 
 // surveySQL steps down the index from one topic to the next, after $1.
@@ -117,27 +175,46 @@ WITH RECURSIVE shelf AS (
 )
 SELECT topic, priority, seq, 0 FROM shelf LIMIT $2::integer`
 
+func (c *claim) surveyShelf(ctx context.Context) (err error) {
+	for complete := false; err == nil; {
+		if c.shelf.locked(func() { complete = c.shelf.complete }); complete || c.outOfTime(ctx) {
+			break
+		}
+		err = c.transact(ctx, func(t *trip) {
+			c.queueSurvey(t)
+			c.queueGlance(t)
+		})
+	}
+	return err
+}
+
 // queueSurvey reads the next sweepStep of the shelf's topics.
-func (s *table) queueSurvey(batch *pgx.Batch) {
+func (s *table) queueSurvey(t *trip) {
 	d := &s.shelf
 	var after string
 	d.locked(func() { after = d.surveyedUpTo })
-	batch.Queue(s.names.sql(surveySQL), after, sweepStep).Query(func(rows pgx.Rows) error {
-		topics, err := collectShelved(rows)
-		if err != nil {
-			return err
+	d.update(t.queue(surveySQL, after, sweepStep), func(topics []shelvedTopic) {
+		switch {
+		case d.surveyedUpTo != after: // Another call got there first, or the survey began again.
+		case len(topics) == sweepStep:
+			d.surveyedUpTo = topics[sweepStep-1].name
+		default:
+			d.complete, d.surveyedUpTo = true, ""
 		}
-		d.add(topics, true)
-		d.locked(func() {
-			switch {
-			case d.surveyedUpTo != after: // Another call got there first, or the survey began again.
-			case len(topics) == sweepStep:
-				d.surveyedUpTo = topics[sweepStep-1].name
-			default:
-				d.complete, d.surveyedUpTo = true, ""
-			}
-		})
-		return nil
+	})
+}
+
+// update adds the topics that a query finds, and calls then under the same lock.
+func (d *shelfDirectory) update(query *pgx.QueuedQuery, then func([]shelvedTopic)) {
+	query.Query(func(rows pgx.Rows) error {
+		topics, err := pgx.CollectRows(rows, scanShelved)
+		if err == nil {
+			d.locked(func() {
+				d.add(topics, true)
+				then(topics)
+			})
+		}
+		return err
 	})
 }
 
@@ -152,14 +229,14 @@ FROM (
     FROM {paused}
 ) AS glance`
 
-// queueGlance sets outdated if the directory has missed something.
-func (s *table) queueGlance(batch *pgx.Batch, outdated *bool) {
-	d := &s.shelf
+// queueGlance finds out whether the directory has missed something.
+func (c *claim) queueGlance(t *trip) {
+	d := &c.shelf
 	var known string
 	d.locked(func() { known = d.pausedDigest })
-	batch.Queue(s.names.sql(glanceSQL), known).QueryRow(func(row pgx.Row) error {
+	t.queue(glanceSQL, known).QueryRow(func(row pgx.Row) error {
 		var (
-			first, last *string
+			first, last pgtype.Text
 			digest      string
 			paused      []string
 		)
@@ -169,16 +246,11 @@ func (s *table) queueGlance(batch *pgx.Batch, outdated *bool) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		if digest != known {
-			d.paused, d.pausedDigest, d.emptyFor, *outdated = make(map[string]bool, len(paused)), digest, nil, true
-			for _, topic := range paused {
-				d.paused[topic] = true
-			}
-			s.backToTheFront() // Only this glance sees the change, and it may be a probe's or a survey's.
+			d.paused, d.pausedDigest, d.emptyFor, c.outdated = paused, digest, nil, true
+			c.backToTheFront() // Only this glance sees the change, and it may be a probe's or a survey's.
 		}
-		for _, end := range []*string{first, last} {
-			if end != nil && *end != "" && d.topics[*end].name == "" && d.complete {
-				d.complete, d.surveyedUpTo, *outdated = false, "", true
-			}
+		if d.complete && (d.topics[first.String].name != first.String || d.topics[last.String].name != last.String) {
+			d.complete, d.surveyedUpTo, c.outdated = false, "", true
 		}
 		return nil
 	})
@@ -195,34 +267,19 @@ LEFT JOIN LATERAL (
 WHERE first.seq IS NOT NULL OR (SELECT true FROM {outbox} WHERE state = 'shelved' AND topic = name ORDER BY priority DESC, seq LIMIT 1)`
 
 // queueRefresh reads again where the topics begin.
-func (s *table) queueRefresh(batch *pgx.Batch, names []string) {
+func (s *table) queueRefresh(t *trip, names []string) {
 	if len(names) == 0 {
 		return
 	}
-	batch.Queue(s.names.sql(refreshSQL), names, int64(math.MaxInt64)).Query(func(rows pgx.Rows) error {
-		topics, err := collectShelved(rows)
-		if err != nil {
-			return err
+	s.shelf.update(t.queue(refreshSQL, names, int64(math.MaxInt64)), func(left []shelvedTopic) {
+		stays := make(map[string]bool, len(left))
+		for _, topic := range left {
+			stays[topic.name] = true
 		}
-		left := make(map[string]bool, len(topics))
-		for _, topic := range topics {
-			left[topic.name] = true
-		}
-		s.shelf.add(topics, true)
-		s.shelf.locked(func() {
-			for _, name := range names {
-				if !left[name] {
-					delete(s.shelf.topics, name)
-				}
+		for _, name := range names {
+			if !stays[name] {
+				delete(s.shelf.topics, name)
 			}
-		})
-		return nil
+		}
 	})
-}
-
-func (s *table) refresh(ctx context.Context, names []string) error {
-	if len(names) == 0 {
-		return nil
-	}
-	return s.transact(ctx, func(batch *pgx.Batch) { s.queueRefresh(batch, names) })
 }

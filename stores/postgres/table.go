@@ -20,11 +20,10 @@ type table struct {
 	retention         time.Duration
 	noNotify          bool
 
-	bookmark  bookmarkSlot
-	crowdMark crowdMarkSlot
-	shelf     shelfDirectory
-	clutter   clutter
-	unheard   unheardClaims
+	bookmark atomic.Pointer[bookmark]
+	shelf    shelfDirectory
+	clutter  clutter
+	unheard  unheardClaims
 	// sweptUpTo is the parked key after which the next sweep goes on.
 	sweptUpTo atomic.Value
 }
@@ -41,6 +40,7 @@ func newTable(pool *pgxpool.Pool, kind string, cfg Config) (*table, error) {
 		return nil, err
 	}
 	s := &table{names: names, connections: &connections{pool: pool}, retention: cfg.Retention, noNotify: cfg.NoNotify}
+	s.shelf.topics, s.clutter.blocked = map[string]shelvedTopic{}, map[string]int64{}
 	if cfg.ListenPool != nil {
 		s.listenConnections = &connections{pool: cfg.ListenPool}
 	}

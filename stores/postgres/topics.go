@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
@@ -23,8 +25,6 @@ func filterOf(req evtoutbox.ClaimRequest) topicFilter {
 	return topicFilter{skipTopics: topics, skipPatterns: slices.Clone(req.SkipPatterns), only: req.Only}
 }
 
-func (f topicFilter) skipsAny() bool { return len(f.skipTopics)+len(f.skipPatterns) > 0 }
-
 func (f topicFilter) sameSkips(other topicFilter) bool {
 	return slices.Equal(f.skipTopics, other.skipTopics) && slices.EqualFunc(f.skipPatterns, other.skipPatterns, samePattern)
 }
@@ -33,18 +33,10 @@ func samePattern(a, b evtoutbox.TopicPattern) bool {
 	return a.Pattern == b.Pattern && slices.Equal(a.Except, b.Except)
 }
 
-// matcher is for asking about many topics.
-func (f topicFilter) matcher() func(topic string) bool {
-	patterns := evtoutbox.ClaimRequest{SkipPatterns: f.skipPatterns, Only: f.only}
-	return func(topic string) bool {
-		_, skip := slices.BinarySearch(f.skipTopics, topic)
-		return !skip && patterns.AllowsTopic(topic)
-	}
-}
-
-// filtered fills in a template's {topic is allowed}, which also rules out the paused
+// queueFiltered fills in a template's {topic is allowed}, which also rules out the paused
 // topics. The text varies only with the number of patterns, so it can be prepared.
-func (q *query) filtered(template string, f topicFilter) string {
+func (t *trip) queueFiltered(template string, f topicFilter, args ...any) *pgx.QueuedQuery {
+	q := query{args: args}
 	var conditions []string
 	if f.only != nil {
 		conditions = append(conditions, q.matches(*f.only))
@@ -53,14 +45,14 @@ func (q *query) filtered(template string, f topicFilter) string {
 		conditions = append(conditions, "NOT "+q.matches(pattern))
 	}
 	conditions = append(conditions, "topic NOT IN (SELECT unnest("+q.arg(storable(f.skipTopics), "text[]")+") UNION ALL SELECT topic FROM {paused})")
-	return strings.ReplaceAll(template, "{topic is allowed}", "("+strings.Join(conditions, " AND ")+")")
+	return t.queue(strings.ReplaceAll(template, "{topic is allowed}", "("+strings.Join(conditions, " AND ")+")"), q.args...)
 }
 
 var asLikePattern = strings.NewReplacer("*", "%", "%", `\%`, "_", `\_`, `\`, `\\`)
 
 func (q *query) matches(p evtoutbox.TopicPattern) string {
 	like := func(patterns ...string) string {
-		return q.arg(append([]string{}, column(storable(patterns), asLikePattern.Replace)...), "text[]")
+		return q.arg(column(storable(patterns), asLikePattern.Replace), "text[]")
 	}
 	return fmt.Sprintf("(topic LIKE ANY (%s) AND NOT topic LIKE ANY (%s))", like(p.Pattern), like(p.Except...))
 }

@@ -4,12 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 )
 
 // A claim can commit although its caller gets an error: its reply is lost or too slow,
@@ -19,63 +15,41 @@ import (
 
 // unheardClaims holds the tokens that this store's RecoverStuck must not free.
 type unheardClaims struct {
-	mu sync.Mutex
-	// owed are to be given back. Those that are true hold up other claims until then.
-	owed map[string]bool
-	// shielded has a call under way, or else the time until which its lease may be renewed.
-	shielded map[string]time.Time
+	// owed are to be given back. Each has whether it holds up other claims until then.
+	owed sync.Map
+	// shielded have the time until which the lease may be renewed, which is zero during a call.
+	shielded sync.Map
 }
 
-func (u *unheardClaims) add(token string) { u.set(token, true) }
+const holdsUpClaims = true
 
-func (u *unheardClaims) set(token string, holdsUpClaims bool) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.owed == nil {
-		u.owed = map[string]bool{}
-	}
-	u.owed[token] = holdsUpClaims
-}
-
-func (u *unheardClaims) remove(token string) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	delete(u.owed, token)
-}
-
-func (u *unheardClaims) list() map[string]bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return maps.Clone(u.owed)
-}
-
-// shield spares a claim during a call, whose error the function takes. Waiting for a
+// shield spares the claim during a call, whose error the function takes. Waiting for a
 // call that fails or is slow keeps the caller from renewing the lease, so it then gets
 // the time of another lease to do that in.
-func (u *unheardClaims) shield(b *batch) func(error) {
+func (c *claim) shield() func(error) {
 	began := time.Now()
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.shielded == nil {
-		u.shielded = map[string]time.Time{}
-	}
-	u.shielded[b.token] = time.Time{}
+	c.unheard.shielded.Store(c.token, time.Time{})
 	return func(err error) {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		delete(u.shielded, b.token)
-		if len(b.unsettled) > 0 && (err != nil || time.Since(began) > max(b.lease/3, time.Second)) {
-			u.shielded[b.token] = time.Now().Add(b.lease)
+		if c.found() && (err != nil || time.Since(began) > max(c.req.Lease/3, time.Second)) {
+			c.unheard.shielded.Store(c.token, time.Now().Add(c.req.Lease))
+		} else {
+			c.unheard.shielded.Delete(c.token)
 		}
 	}
 }
 
-// spared is never nil, which would be sent as NULL.
+// spared is never nil, which would be sent as NULL. A claim becomes owed before it loses
+// its shield, so reading in this order misses none.
 func (u *unheardClaims) spared() []string {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	maps.DeleteFunc(u.shielded, func(_ string, until time.Time) bool { return !until.IsZero() && time.Now().After(until) })
-	return slices.AppendSeq(slices.AppendSeq([]string{}, maps.Keys(u.owed)), maps.Keys(u.shielded))
+	tokens := []string{}
+	for _, claims := range []*sync.Map{&u.shielded, &u.owed} {
+		for token, value := range claims.Range {
+			if until, _ := value.(time.Time); until.IsZero() || time.Now().Before(until) || !claims.CompareAndDelete(token, value) {
+				tokens = append(tokens, fmt.Sprint(token))
+			}
+		}
+	}
+	return tokens
 }
 
 const (
@@ -93,7 +67,7 @@ ON CONFLICT DO NOTHING`
 
 // abandonClaim gives back a claim that failed for the cause, and returns the error to report.
 func (s *table) abandonClaim(ctx context.Context, token string, cause error) error {
-	s.unheard.add(token)
+	s.unheard.owed.Store(token, holdsUpClaims)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	if s.giveBack(ctx, token) != nil {
@@ -109,20 +83,22 @@ func (s *table) explainTimeout(ctx context.Context, cause error) error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pingTimeout)
 	defer cancel()
-	if absent, _ := askAll(ctx, s, standbyAbsentSQL, query{}, pgx.RowTo[bool]); slices.Contains(absent, true) {
+	var absent bool
+	if err := s.ask(ctx, into(&absent), standbyAbsentSQL); err == nil && absent {
 		return fmt.Errorf("%w: %w", cause, errNoStandby)
 	}
 	return cause
 }
 
 func (s *table) giveBack(ctx context.Context, token string) error {
-	err := s.transactLocally(ctx, func(batch *pgx.Batch) {
-		batch.Queue(briefWaitSQL)
-		batch.Queue(s.names.sql(reserveTokenSQL), token)
-		batch.Queue(s.names.sql(closeSQL), token)
+	err := s.transact(ctx, func(t *trip) {
+		t.skipStandby()
+		t.Queue(briefWaitSQL)
+		t.queue(reserveTokenSQL, token)
+		t.queue(closeSQL, token)
 	})
 	if err == nil {
-		s.unheard.remove(token)
+		s.unheard.owed.Delete(token)
 		s.backToTheFront()
 	}
 	return err
@@ -131,16 +107,16 @@ func (s *table) giveBack(ctx context.Context, token string) error {
 // giveBackUnheard fails unless every claim that holds up others has been given back.
 // With all, it tries the rest too.
 func (s *table) giveBackUnheard(ctx context.Context, all bool) error {
-	for token, holdsUpClaims := range s.unheard.list() {
-		if !holdsUpClaims && !all {
+	for token, holds := range s.unheard.owed.Range {
+		if holds != holdsUpClaims && !all {
 			continue
 		}
-		err := s.giveBack(ctx, token)
-		if hasCode(err, "55P03") && !all { // lock_not_available
+		err := s.giveBack(ctx, fmt.Sprint(token))
+		if sqlState(err) == "55P03" && !all { // lock_not_available
 			// If others can commit, the claim is not waiting for a standby. Its COMMIT was lost
 			// on the way, and the server may take hours to notice. Only its own rows need wait.
 			if err = s.checkCommit(ctx); err == nil {
-				s.unheard.set(token, false)
+				s.unheard.owed.Store(token, !holdsUpClaims)
 			}
 		}
 		if err != nil {

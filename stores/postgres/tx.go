@@ -3,8 +3,11 @@ package postgres
 import (
 	"context"
 	"database/sql"
+	"encoding/hex"
 	"errors"
+	"fmt"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -23,10 +26,42 @@ type SQLTx interface {
 	Rollback() error
 }
 
-// EnqueueSQL is [Producer.Enqueue] for a database/sql transaction. To use it as
-// an [evtoutbox.Enqueuer], convert it to an [evtoutbox.EnqueuerFunc].
-func (p *Producer) EnqueueSQL(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
-	return p.enqueue(ctx, msgs, querySQL(ctx, tx))
+// queryFunc runs, in the caller's transaction, a statement that returns the ID,
+// topic and key of messages.
+type queryFunc func(sql string, args ...any) ([]evtoutbox.Message, error)
+
+func queryPgx(ctx context.Context, tx pgx.Tx) queryFunc {
+	return func(sql string, args ...any) ([]evtoutbox.Message, error) {
+		if tx == nil {
+			return nil, errNoTransaction
+		}
+		rows, err := tx.Query(ctx, sql, args...)
+		if errors.Is(err, pgx.ErrTxClosed) {
+			return nil, errNoTransaction
+		} else if err != nil {
+			return nil, err
+		}
+		return pgx.CollectRows(rows, scanIdentity)
+	}
+}
+
+var errNoTransaction = fmt.Errorf("%w: call this between Begin and Commit", evtoutbox.ErrNoTransaction)
+
+func scanIdentity(row pgx.CollectableRow) (evtoutbox.Message, error) { return readIdentity(row.Scan) }
+
+// readIdentity reads identitySQL.
+func readIdentity(scan func(...any) error) (msg evtoutbox.Message, err error) {
+	if err := scan(&msg.ID, &msg.Topic, &msg.Key); err != nil {
+		return msg, err
+	}
+	for _, field := range []*string{&msg.ID, &msg.Topic, &msg.Key} {
+		text, err := hex.DecodeString(*field)
+		if err != nil {
+			return msg, err
+		}
+		*field = string(text)
+	}
+	return msg, nil
 }
 
 func querySQL(ctx context.Context, tx SQLTx) queryFunc {
