@@ -24,5 +24,6 @@ func TestOurHeadersWinOverTheBrokersFields(t *testing.T) {
 
 func TestInvalidMessagesWithNoPositionStayApart(t *testing.T) {
 	d := receiverkit.Delivery{Topic: "queue", Body: []byte("no ID")}
-	assert.NotEqual(t, d.Message(), d.Message())
+	first, second := d.Message(), d.Message()
+	assert.NotEqual(t, first, second)
 }
