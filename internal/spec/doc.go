@@ -1,3 +1,3 @@
-// Package spec has only tests. They hold docs/spec.md to the code: each rule has
-// tests of its name, and the statements and tables that it gives are true.
+// Package spec has only tests. They hold docs/spec.md to the code: the statements and
+// tables that it gives are true.
 package spec
