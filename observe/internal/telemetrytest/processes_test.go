@@ -1,4 +1,4 @@
-package telemetry_test
+package telemetrytest
 
 import (
 	"context"
@@ -15,6 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/codes"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -30,6 +32,23 @@ const (
 	directoryVariable = "TELEMETRY_TEST_DIRECTORY"
 	endpointVariable  = "TELEMETRY_TEST_ENDPOINT"
 )
+
+// rig is a Telemetry whose spans are recorded.
+type rig struct {
+	*telemetry.Telemetry
+
+	spans  *tracetest.SpanRecorder
+	tracer trace.Tracer
+}
+
+func newRig(t *testing.T, cfg telemetry.Config) *rig {
+	t.Helper()
+	spans := tracetest.NewSpanRecorder()
+	cfg.TracerProvider = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
+	observer, err := telemetry.New(cfg)
+	require.NoError(t, err)
+	return &rig{Telemetry: observer, spans: spans, tracer: cfg.TracerProvider.Tracer("application")}
+}
 
 // span is what one process tells another of a span.
 type span struct {
