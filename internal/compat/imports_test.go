@@ -20,13 +20,15 @@ type layer struct {
 }
 
 const (
-	ofStores     = `stores/$1(/.*)?|stores/internal/.*|storekit|internal/sqlitefile`
-	ofTransports = `transports/$1(/.*)?|transports/internal/(await|intake|silence)`
+	ofStores     = `stores/$1(/.*)?|storekit`
+	ofTransports = `transports/$1(/.*)?|receiverkit`
 )
 
 var layers = []layer{
 	{pattern: `evtoutbox`},
 	{pattern: `storekit`},
+	{pattern: `receiverkit`},
+	{pattern: `driverkit`, ours: `transports/cloudevents`},
 	{pattern: `redact`},
 	{pattern: `evtoutbox/outboxtest`, drivers: []string{"testing"}},
 	{pattern: `conformance`, ours: `conformance/.*`, drivers: []string{"testing", "rapid"}},
@@ -121,5 +123,64 @@ func TestImportGuardRefuses(t *testing.T) {
 		{"stores/unheard-of", "fmt"},
 	} {
 		assert.NotEmpty(t, forbidden(c[0], c[1:]), c)
+	}
+}
+
+// breaches lists the imports that a rule forbids. The field is that of `go list`: Imports
+// are direct, and Deps are through any chain.
+func breaches(t *testing.T, field string, forbids func(pkg, dep string) bool, patterns ...string) (found []string) {
+	t.Helper()
+	for _, line := range goList(t, append([]string{"-f", "{{.ImportPath}} {{join ." + field + ` " "}}`}, patterns...)...) {
+		paths := strings.Fields(line)
+		require.NotEmpty(t, paths, "no package matches %v", patterns)
+		pkg := strings.TrimPrefix(paths[0], module)
+		for _, dep := range paths[1:] {
+			if forbids(pkg, dep) {
+				found = append(found, pkg+" imports "+dep)
+			}
+		}
+	}
+	return found
+}
+
+// isPrivileged allows an adapter only the internal packages in its own folder, which an
+// outside one has too. What is in transports/internal is no adapter.
+func isPrivileged(pkg, dep string) bool {
+	folder := regexp.MustCompile(`^(stores|transports)/[^/]+`).FindString(pkg)
+	inner, ours := strings.CutPrefix(dep, module)
+	return ours && !strings.HasSuffix(folder, "/internal") &&
+		matches(`(^|/)internal(/|$)`, inner) && !strings.HasPrefix(inner, folder+"/")
+}
+
+func TestAnAdapterImportsOnlyWhatAnOutsideOneCan(t *testing.T) {
+	t.Parallel()
+	assert.Empty(t, breaches(t, "Imports", isPrivileged, "./stores/...", "./transports/..."))
+
+	for _, c := range [][2]string{
+		{"stores/postgres", "internal/sleep"},
+		{"stores/postgres", "stores/internal/shared"},
+		{"stores/sqlite/internal/sqlitefile", "internal/sleep"},
+		{"stores/sql", "stores/sqlite/internal/sqlitefile"},
+		{"transports/kafka", "transports/internal"},
+		{"transports/kafka/driver", "relaycmd/internal/config"},
+	} {
+		assert.True(t, isPrivileged(c[0], module+c[1]), c)
+	}
+}
+
+func pointsIntoTheBinary(pkg, dep string) bool {
+	return !matches(`^(relaycmd|cmd|examples)(/|$)`, pkg) && matches("^"+module+`(relaycmd|cmd)(/|$)`, dep)
+}
+
+func TestNoLibraryPackageImportsTheBinarys(t *testing.T) {
+	t.Parallel()
+	assert.Empty(t, breaches(t, "Deps", pointsIntoTheBinary, "./..."))
+
+	for _, c := range [][2]string{
+		{"stores/postgres/driver", "relaycmd"},
+		{"driverkit", "relaycmd/internal/config"},
+		{"internal/inspect", "relaycmd/internal/display"},
+	} {
+		assert.True(t, pointsIntoTheBinary(c[0], module+c[1]), c)
 	}
 }
