@@ -1,13 +1,13 @@
 package memory
 
 import (
-	"container/heap"
 	"context"
 	"slices"
-	"sort"
+	"strconv"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // recentEntries is how far back a claim looks for the newest message.
@@ -16,161 +16,101 @@ const recentEntries = 10_000
 // Claim takes ownership of ready messages, as [evtoutbox.Store] describes.
 func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
 	req = req.WithDefaults()
-	if err := s.lock(ctx); err != nil {
-		return nil, err
-	}
-	defer s.mu.Unlock()
-
-	now := time.Now()
-	for s.notDue.Len() > 0 && !s.notDue.entries[0].dueAt.After(now) {
-		s.reindex(s.notDue.entries[0], now)
-	}
-
-	b := &batch{store: s, lease: req.Lease, expiresAt: now.Add(req.Lease), owned: map[string]*entry{}}
-	search := s.newSearch(req, now)
-	if req.Suspect && req.Peek && search.candidates.Len() > 0 {
-		b.messages = []evtoutbox.ClaimedMessage{{Message: evtoutbox.Message{ID: search.candidates.entries[0].ID}}}
-	}
-	for bytes := 0; len(b.messages) < req.Limit && search.candidates.Len() > 0; {
-		e := search.candidates.entries[0]
-		if bytes += e.Size(); bytes > req.MaxBytes && len(b.messages) > 0 {
-			break
+	return locked(ctx, s, func(now time.Time) evtoutbox.Batch {
+		for e := s.notDue.best(); e != nil && e.Due(now); e = s.notDue.best() {
+			s.reindex(e, now)
 		}
-		b.take(e, now)
-		search.advancePast(e)
-	}
-	search.end()
-	if len(b.owned) > 0 {
-		s.claims[b] = struct{}{}
-	}
-	return b, nil
+		found := s.newSearch(req, now)
+		switch {
+		case len(found.best) == 0:
+			return storekit.Unowned()
+		case req.Suspect && req.Peek:
+			return storekit.Unowned(found.best[0].ID)
+		}
+		s.lastClaim++
+		c := &claim{store: s, token: strconv.Itoa(s.lastClaim), lease: req.Lease, expiresAt: now.Add(req.Lease)}
+		s.claims[c] = true
+		return storekit.NewBatch(c, found.take(c), storekit.MessageID)
+	})
 }
 
-// search yields the entries that one claim may take, the best first. It borrows
-// them from the index: at any time the best of each allowed lane, and the next
-// on each key that the claim has reached.
+// search holds the entries that one claim may take next: the best of each allowed
+// lane, and the next on each key that the claim has reached.
 type search struct {
-	store      *table
-	req        evtoutbox.ClaimRequest
-	now        time.Time
-	ids        map[string]bool
-	skipped    map[string]bool
-	routes     evtoutbox.ClaimRequest // The request's patterns alone.
-	candidates *queue
-	lenders    map[*entry]*queue // The lane that a candidate was the best of.
+	store   *table
+	req     evtoutbox.ClaimRequest
+	now     time.Time
+	allowed func(id, topic string, suspicion int) bool
+	best    []*entry // In order, and no more than the limit.
 }
 
 func (s *table) newSearch(req evtoutbox.ClaimRequest, now time.Time) *search {
-	c := &search{
-		store: s, req: req, now: now,
-		ids:        setOf(req.IDs),
-		skipped:    setOf(req.SkipTopics),
-		routes:     evtoutbox.ClaimRequest{Only: req.Only, SkipPatterns: req.SkipPatterns},
-		candidates: &queue{before: goesFirst},
-		lenders:    map[*entry]*queue{},
-	}
+	c := &search{store: s, req: req, now: now, allowed: storekit.Allowed(req, nil)}
 	switch {
 	case req.Limit <= 0:
 	case len(req.IDs) > 0:
-		for id := range c.ids {
-			if e := s.entries[id]; e != nil && e.first() && c.allows(e) {
-				c.borrow(e)
+		for _, id := range req.IDs {
+			if e := s.entries[id]; e != nil && e.first() {
+				c.offer(e)
 			}
 		}
-	case req.Newest && req.Limit == 1 && c.borrowNewest():
+	case req.Newest && req.Limit == 1 && c.offerNewest():
 	default:
-		for _, entries := range c.bestLanes() {
-			c.borrowBest(entries)
+		for key, entries := range s.lanesFor(req) {
+			if c.offer(entries.best()); entries.Len() == 0 {
+				s.removeLane(key)
+			}
 		}
 	}
 	return c
 }
 
-func setOf(values []string) map[string]bool {
-	set := make(map[string]bool, len(values))
-	for _, value := range values {
-		set[value] = true
-	}
-	return set
+// allows holds every condition for being ready, except the order of a key.
+func (c *search) allows(e *entry) bool {
+	return e.Due(c.now) && !c.store.paused[e.Topic] && c.allowed(e.ID, e.Topic, e.suspicion())
 }
 
-// bestLanes returns the allowed lanes whose best entries go first. A claim cannot
-// reach more lanes than its limit.
-func (c *search) bestLanes() []*queue {
-	var best []*queue
-	for key, entries := range c.store.viewOf(c.routes).lanes {
-		if entries.Len() == 0 {
-			c.store.removeLane(key)
-			continue
-		}
-		head := entries.entries[0]
-		if len(best) == c.req.Limit && goesFirst(best[len(best)-1].entries[0], head) || !c.allowsLane(key) {
-			continue
-		}
-		at := sort.Search(len(best), func(i int) bool { return goesFirst(head, best[i].entries[0]) })
-		best = slices.Insert(best, at, entries)
-		best = best[:min(len(best), c.req.Limit)]
+// offer keeps the entry if it is allowed and among the best. It may be nil.
+func (c *search) offer(e *entry) {
+	if e == nil || len(c.best) == c.req.Limit && byRank(c.best[len(c.best)-1], e) < 0 || !c.allows(e) {
+		return
 	}
-	return best
+	if at, known := slices.BinarySearchFunc(c.best, e, byRank); !known {
+		c.best = slices.Insert(c.best, at, e)
+		c.best = c.best[:min(len(c.best), c.req.Limit)]
+	}
 }
 
-// borrowNewest offers the least tried, and then the last written, of the recent entries
+// offerNewest offers the least tried, and then the last written, of the recent entries
 // that are ready, and reports whether there is one.
-func (c *search) borrowNewest() bool {
+func (c *search) offerNewest() bool {
 	var best *entry
 	written := c.store.written
 	for _, e := range slices.Backward(written[max(0, len(written)-recentEntries):]) {
-		if (best == nil || e.attempts.Finished < best.attempts.Finished) && !e.deleted && e.first() && c.allows(e) {
+		if (best == nil || e.Attempts.Finished < best.Attempts.Finished) && !e.deleted && e.first() && c.allows(e) {
 			best = e
 		}
 	}
-	if best != nil {
-		c.borrow(best)
-	}
+	c.offer(best)
 	return best != nil
 }
 
-// allows holds every condition for being ready, except the order of a key.
-func (c *search) allows(e *entry) bool {
-	return e.free() &&
-		!e.dueAt.After(c.now) &&
-		(len(c.ids) == 0 || c.ids[e.ID]) &&
-		c.allowsLane(lane{topic: e.Topic, suspicion: e.suspicion()}) &&
-		c.routes.AllowsTopic(e.Topic)
-}
-
-func (c *search) allowsLane(key lane) bool {
-	suspect := key.suspicion >= c.req.SuspectGap
-	return suspect == c.req.Suspect && !c.store.paused[key.topic] && !c.skipped[key.topic]
-}
-
-// advancePast offers what comes after an entry that was taken. This is the only
-// way in for a follower, so it is never claimed without those before it.
-func (c *search) advancePast(e *entry) {
-	if lender := c.lenders[e]; lender != nil && lender.Len() > 0 {
-		c.borrowBest(lender)
+// take gives the best entries to the claim, until its batch is full.
+func (c *search) take(owner *claim) (msgs []evtoutbox.ClaimedMessage) {
+	for bytes := 0; len(msgs) < c.req.Limit && len(c.best) > 0; {
+		e, lane := c.best[0], c.best[0].queue
+		if bytes += e.Size(); bytes > c.req.MaxBytes && len(msgs) > 0 {
+			break
+		}
+		msg := e.Take(owner.token, owner.expiresAt)
+		msg.Message, msg.Handle = clone(msg.Message), owner
+		msgs, owner.taken, c.best = append(msgs, msg), append(owner.taken, e), c.best[1:]
+		c.store.reindex(e, c.now)
+		if lane != nil {
+			c.offer(lane.best())
+		}
+		// This is the only way in for a follower, so it is never claimed without those before it.
+		c.offer(e.follower())
 	}
-	if next := e.follower(); next != nil && c.allows(next) {
-		c.borrow(next)
-	}
-}
-
-func (c *search) borrowBest(from *queue) {
-	best := from.entries[0]
-	c.lenders[best] = from
-	c.borrow(best)
-}
-
-func (c *search) borrow(e *entry) {
-	if e.queue != nil {
-		heap.Remove(e.queue, e.index)
-	}
-	heap.Push(c.candidates, e)
-}
-
-// end gives the candidates that were not taken back to the index.
-func (c *search) end() {
-	for c.candidates.Len() > 0 {
-		c.store.reindex(c.candidates.entries[0], c.now)
-	}
+	return msgs
 }

@@ -5,28 +5,27 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // Count sums up what the store holds.
 func (s *table) Count(ctx context.Context) (evtoutbox.Counts, error) {
-	if err := s.lock(ctx); err != nil {
-		return evtoutbox.Counts{}, err
-	}
-	defer s.mu.Unlock()
-
-	now := time.Now()
-	counts := evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}}
-	for _, e := range s.entries {
-		e.countIn(&counts, now)
-	}
-	return counts, nil
+	return storekit.CountAll(ctx, s)
 }
 
-func (e *entry) countIn(counts *evtoutbox.Counts, now time.Time) {
-	status := e.status(now)
-	counts.ByStatus[status]++
-	if status == evtoutbox.StatusPending || status == evtoutbox.StatusProcessing || status == evtoutbox.StatusRetrying {
-		waited := min(now.Sub(e.createdAt), now.Sub(e.DeliverAfter))
-		counts.OldestUndelivered = max(counts.OldestUndelivered, waited)
+// Summarize counts messages in groups, as [evtoutbox.AdminStore] describes. It
+// never estimates.
+func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
+	if err := s.lock(ctx); err != nil {
+		return nil, err
 	}
+	defer s.mu.Unlock()
+	now := time.Now()
+	return storekit.Summarize(req, now, func(yield func(evtoutbox.Record) bool) {
+		for _, e := range s.entries {
+			if !yield(e.Record(now)) {
+				return
+			}
+		}
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // Enqueue adds messages to a transaction, as [evtoutbox.Enqueuer] describes.
@@ -36,5 +37,5 @@ func (s *Store) Enqueue(ctx context.Context, tx *Tx, msgs ...evtoutbox.Message) 
 }
 
 func newEntry(msg evtoutbox.Message, now time.Time) *entry {
-	return &entry{Message: clone(msg), createdAt: now, dueAt: msg.DeliverAfter}
+	return &entry{Row: storekit.Row{Message: clone(msg), CreatedAt: now}}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // Handler makes a transport of a handler, for a relay on this inbox. What it enqueues,
@@ -13,9 +14,9 @@ import (
 // and only while the relay's claim still owns the message.
 func (in *Inbox) Handler(handler evtoutbox.Handler[*Tx]) evtoutbox.Transport {
 	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
-		claim, ok := msg.Handle.(*batch)
-		if !ok || claim.store != in.table {
-			return fmt.Errorf("%w: the message %q was not claimed from this inbox; give the relay the inbox that made the handler", evtoutbox.ErrSetup, msg.ID)
+		c, ok := msg.Handle.(*claim)
+		if !ok || c.store != in.table {
+			return storekit.ForeignMessage("that made it")
 		}
 		if err := ctx.Err(); err != nil {
 			return err
@@ -26,28 +27,24 @@ func (in *Inbox) Handler(handler evtoutbox.Handler[*Tx]) evtoutbox.Transport {
 		if err := handler(ctx, tx, msg); err != nil {
 			return err
 		}
-		return claim.commitHandled(ctx, tx, msg.ID)
+		return c.commitHandled(ctx, tx, msg.ID)
 	})
 }
 
 // commitHandled commits a handler's transaction and marks its message, as one step.
-func (b *batch) commitHandled(ctx context.Context, tx *Tx, id string) error {
-	if err := b.store.lock(ctx); err != nil {
+func (c *claim) commitHandled(ctx context.Context, tx *Tx, id string) error {
+	if err := c.store.lock(ctx); err != nil {
 		return err
 	}
-	defer b.store.mu.Unlock()
+	defer c.store.mu.Unlock()
 
-	e, now := b.owned[id], time.Now()
+	e, now := c.owned(id), time.Now()
 	if e == nil {
 		return fmt.Errorf("%w: the handler's work on %q was rolled back", evtoutbox.ErrClaimLost, id)
 	}
 	if err := tx.commit(now); err != nil {
 		return err
 	}
-	if b.handled == nil {
-		b.handled = map[string]bool{}
-	}
-	b.handled[id] = true
-	b.publish(e, now)
+	c.store.settle(e, storekit.Settlement{Outcome: storekit.Published}, 0, now)
 	return nil
 }

@@ -46,10 +46,7 @@ var (
 
 // NewInbox returns an empty inbox. An error wraps [evtoutbox.ErrSetup].
 func NewInbox(cfg InboxConfig) (*Inbox, error) {
-	if err := storekit.NotNegative("Retention", cfg.Retention); err != nil {
-		return nil, err
-	}
-	if err := storekit.NotNegative("MaxHandlers", cfg.MaxHandlers); err != nil {
+	if err := cmp.Or(storekit.NotNegative("Retention", cfg.Retention), storekit.NotNegative("MaxHandlers", cfg.MaxHandlers)); err != nil {
 		return nil, err
 	}
 	mu := new(sync.Mutex)
@@ -70,36 +67,28 @@ func (in *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evto
 }
 
 func (in *Inbox) insertIntakes(ctx context.Context, intakes []evtoutbox.Intake) ([]evtoutbox.Record, error) {
-	if err := in.lock(ctx); err != nil {
-		return nil, err
-	}
-	defer in.mu.Unlock()
-
-	now := time.Now()
-	var known []evtoutbox.Record
-	for _, intake := range intakes {
-		if e := in.entries[intake.ID]; e != nil {
-			known = append(known, in.record(e, now))
-			continue
+	return locked(ctx, in.table, func(now time.Time) (known []evtoutbox.Record) {
+		for _, intake := range intakes {
+			if e := in.entries[intake.ID]; e != nil {
+				known = append(known, e.Record(now))
+				continue
+			}
+			e := newEntry(intake.Message, now)
+			if intake.SetAside != "" {
+				e.Reason, e.LastError = evtoutbox.ReasonInvalid, intake.SetAside
+			}
+			in.insert(e, now)
+			in.wakeListeners()
 		}
-		e := newEntry(intake.Message, now)
-		if intake.SetAside != "" {
-			e.abandoned, e.lastError = evtoutbox.ReasonInvalid, intake.SetAside
-		}
-		in.insert(e, now)
-	}
-	if len(known) < len(intakes) {
-		in.wakeListeners()
-	}
-	return known, nil
+		return known
+	})
 }
 
 // MarkSeen records an ID in the caller's transaction, for a consumer that wants
 // no queue, and reports whether the inbox knew it already. Of two transactions
 // that mark one ID at once, the second to commit gets an error.
 func (in *Inbox) MarkSeen(ctx context.Context, tx *Tx, id string) (seenBefore bool, err error) {
-	msg := evtoutbox.Message{ID: id, Topic: evtoutbox.SeenTopic, Payload: []byte{}}
-	if err := msg.Validate(); err != nil {
+	if err := storekit.ValidateSeenID(id); err != nil {
 		return false, err
 	}
 	if err := in.lockIn(ctx, tx); err != nil {
@@ -110,8 +99,8 @@ func (in *Inbox) MarkSeen(ctx context.Context, tx *Tx, id string) (seenBefore bo
 	if tx.find(in.table, id) != nil {
 		return true, nil
 	}
-	e := newEntry(msg, time.Now())
-	e.publishedAt = e.createdAt
+	e := newEntry(evtoutbox.Message{ID: id, Topic: evtoutbox.SeenTopic, Payload: []byte{}}, time.Now())
+	e.PublishedAt, e.ExpiresAt = e.CreatedAt, e.CreatedAt.Add(in.retention)
 	tx.add(in.table, e)
 	return false, nil
 }

@@ -1,25 +1,17 @@
 package memory
 
 import (
+	"cmp"
 	"container/heap"
 	"container/list"
 	"time"
+
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // The index lets a claim find ready messages without walking past the others.
 // It holds only entries that are free and first on their key, or outside any
 // order. A claim reaches the rest of a key through its line.
-
-// lane groups the entries that a request allows or rules out together.
-type lane struct {
-	topic     string
-	suspicion int
-}
-
-// free reports whether the entry is unowned and still has to be delivered.
-func (e *entry) free() bool {
-	return e.owner == nil && e.abandoned == "" && e.publishedAt.IsZero()
-}
 
 // first reports whether the entry has nothing to wait for on its key.
 func (e *entry) first() bool {
@@ -42,45 +34,44 @@ func entryAt(place *list.Element) *entry {
 // reindex puts the entry where its state says that it belongs, which may be
 // nowhere. Every change of state ends with it.
 func (s *table) reindex(e *entry, now time.Time) {
+	switch inLine := e.InLine() && !e.deleted; {
+	case inLine && e.place == nil:
+		s.joinLine(e, now)
+	case !inLine && e.place != nil:
+		s.leaveLine(e, now)
+	}
 	if e.queue != nil {
 		heap.Remove(e.queue, e.index)
 	}
 	switch {
 	case e.deleted:
-	case !e.publishedAt.IsZero():
+	case !e.PublishedAt.IsZero():
 		heap.Push(s.retained, e)
-	case !e.free() || !e.first():
-	case e.dueAt.After(now):
-		heap.Push(s.notDue, e)
+	case e.Owner != "" || e.Reason != "" || !e.first():
+	case e.Due(now):
+		heap.Push(s.laneOf(e), e)
 	default:
-		key := lane{topic: e.Topic, suspicion: e.suspicion()}
-		if s.lanes[key] == nil {
-			s.addLane(key)
-		}
-		heap.Push(s.lanes[key], e)
+		heap.Push(s.notDue, e)
 	}
 }
 
 // joinLine gives an ordered entry its place on its key, which for a new one is
 // the last.
 func (s *table) joinLine(e *entry, now time.Time) {
-	if !e.Ordered() || e.place != nil {
-		return
-	}
 	if s.lines[e.Key] == nil {
 		s.lines[e.Key] = list.New()
 	}
 	line := s.lines[e.Key]
-	if line.Len() == 0 || entryAt(line.Back()).seq < e.seq {
+	if line.Len() == 0 || entryAt(line.Back()).Seq < e.Seq {
 		e.place = line.PushBack(e)
 		return
 	}
 	next := line.Front()
 	// Repairs come oldest first, so the last one saves walking the line again.
-	if last := s.rejoined; last != nil && last.place != nil && last.Key == e.Key && last.seq < e.seq {
+	if last := s.rejoined; last != nil && last.place != nil && last.Key == e.Key && last.Seq < e.Seq {
 		next = last.place
 	}
-	for entryAt(next).seq < e.seq {
+	for entryAt(next).Seq < e.Seq {
 		next = next.Next()
 	}
 	e.place, s.rejoined = line.InsertBefore(e, next), e
@@ -89,9 +80,6 @@ func (s *table) joinLine(e *entry, now time.Time) {
 
 // leaveLine lets the messages behind the entry stop waiting for it.
 func (s *table) leaveLine(e *entry, now time.Time) {
-	if e.place == nil {
-		return
-	}
 	line, follower := s.lines[e.Key], e.follower()
 	line.Remove(e.place)
 	e.place = nil
@@ -103,29 +91,32 @@ func (s *table) leaveLine(e *entry, now time.Time) {
 	}
 }
 
-func goesFirst(a, b *entry) bool {
-	if a.Priority != b.Priority {
-		return a.Priority > b.Priority
-	}
-	return a.seq < b.seq
+func byRank(a, b *entry) int {
+	return storekit.Candidate{Priority: a.Priority, Seq: a.Seq}.Compare(storekit.Candidate{Priority: b.Priority, Seq: b.Seq})
 }
 
-func dueSooner(a, b *entry) bool {
-	return a.dueAt.Before(b.dueAt)
+func byDueTime(a, b *entry) int {
+	return cmp.Or(a.RetryAt, a.DeliverAfter).Compare(cmp.Or(b.RetryAt, b.DeliverAfter))
 }
 
-func publishedSooner(a, b *entry) bool {
-	return a.publishedAt.Before(b.publishedAt)
-}
+func byExpiry(a, b *entry) int { return a.ExpiresAt.Compare(b.ExpiresAt) }
 
 // queue is a heap whose entries know their places, so that any can be removed.
 type queue struct {
 	entries []*entry
-	before  func(a, b *entry) bool
+	compare func(a, b *entry) int
+}
+
+// best returns nil if the queue is empty.
+func (q *queue) best() *entry {
+	if len(q.entries) == 0 {
+		return nil
+	}
+	return q.entries[0]
 }
 
 func (q *queue) Len() int           { return len(q.entries) }
-func (q *queue) Less(i, j int) bool { return q.before(q.entries[i], q.entries[j]) }
+func (q *queue) Less(i, j int) bool { return q.compare(q.entries[i], q.entries[j]) < 0 }
 
 func (q *queue) Swap(i, j int) {
 	q.entries[i], q.entries[j] = q.entries[j], q.entries[i]

@@ -2,43 +2,32 @@ package memory
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"sort"
-	"strconv"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // List returns a page of messages, as [evtoutbox.AdminStore] describes.
 func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.Page, error) {
-	var position int64
-	if req.After != "" {
-		var err error
-		if position, err = strconv.ParseInt(req.After, 10, 64); err != nil || position < 0 {
-			return evtoutbox.Page{}, fmt.Errorf("%w: After is %.64q; pass the Next of the page before", evtoutbox.ErrInvalidRequest, req.After)
-		}
-	}
-	if err := s.lock(ctx); err != nil {
+	after, err := storekit.SeqAfter(req)
+	if err != nil {
 		return evtoutbox.Page{}, err
 	}
-	defer s.mu.Unlock()
-
-	now := time.Now()
-	var page evtoutbox.Page
-	start := sort.Search(len(s.written), func(i int) bool { return s.written[i].seq > position })
-	for _, e := range s.written[start:] {
-		record := s.record(e, now)
-		if e.deleted || !req.Filter.Matches(record) {
-			continue
+	return locked(ctx, s, func(now time.Time) evtoutbox.Page {
+		var records []evtoutbox.Record
+		var seqs []int64
+		start := sort.Search(len(s.written), func(i int) bool { return s.written[i].Seq > after })
+		for _, e := range s.written[start:] {
+			if record := e.Record(now); !e.deleted && req.Filter.Matches(record) {
+				record.Payload, record.Headers = nil, maps.Clone(record.Headers)
+				if records, seqs = append(records, record), append(seqs, e.Seq); len(records) > req.Limit {
+					break
+				}
+			}
 		}
-		if len(page.Records) >= req.Limit {
-			page.Next = strconv.FormatInt(position, 10)
-			break
-		}
-		record.Payload, record.Headers = nil, maps.Clone(record.Headers)
-		page.Records, position = append(page.Records, record), e.seq
-	}
-	return page, nil
+		return storekit.PageBySeq(records, seqs, req.Limit)
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 )
 
 // SetPaused pauses or resumes a topic for every relay.
@@ -23,9 +24,5 @@ func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error 
 
 // PausedTopics returns the paused topics, sorted.
 func (s *table) PausedTopics(ctx context.Context) ([]string, error) {
-	if err := s.lock(ctx); err != nil {
-		return nil, err
-	}
-	defer s.mu.Unlock()
-	return slices.Sorted(maps.Keys(s.paused)), nil
+	return locked(ctx, s, func(time.Time) []string { return slices.Sorted(maps.Keys(s.paused)) })
 }

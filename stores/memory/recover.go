@@ -8,23 +8,20 @@ import (
 // RecoverStuck frees the claims whose leases have run out, and returns the
 // number of messages freed.
 func (s *table) RecoverStuck(ctx context.Context) (int, error) {
-	if err := s.lock(ctx); err != nil {
-		return 0, err
-	}
-	defer s.mu.Unlock()
-
-	now, freed := time.Now(), 0
-	for b := range s.claims {
-		if b.expiresAt.After(now) {
-			continue
+	return locked(ctx, s, func(now time.Time) (freed int) {
+		for c := range s.claims {
+			if c.expiresAt.After(now) {
+				continue
+			}
+			for _, e := range c.taken {
+				if e.Owner == c.token {
+					e.Owner = "" // The start stays counted: the gap is how a crash is remembered.
+					s.reindex(e, now)
+					freed++
+				}
+			}
+			delete(s.claims, c)
 		}
-		// The starts stay counted: the gap is how a crash is remembered.
-		for _, e := range b.owned {
-			b.disown(e, now)
-			freed++
-		}
-		b.handled = nil
-		delete(s.claims, b)
-	}
-	return freed, nil
+		return freed
+	})
 }

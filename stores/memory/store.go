@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"maps"
@@ -36,15 +37,16 @@ type table struct {
 	// mu stands for the database: a transaction can span the tables that share it.
 	mu        *sync.Mutex
 	lastSeq   int64
+	lastClaim int
 	entries   map[string]*entry     // Every committed message, by ID.
 	written   []*entry              // The same in order, among some that are deleted.
 	lines     map[string]*list.List // By key, the entries that still have to be waited for, in order.
 	rejoined  *entry                // The last one that a repair put back in its line.
 	lanes     map[lane]*queue       // The entries that a claim can start from; see index.go.
-	views     []*view               // Those lanes by route, the last used first; see view.go.
+	views     map[string]*view      // Those lanes by route; see lanes.go.
 	notDue    *queue                // Those that will join a lane when their time comes.
 	retained  *queue                // The published entries, the first to expire first.
-	claims    map[*batch]struct{}   // The batches that have something to settle.
+	claims    map[*claim]bool       // Those that have something to settle.
 	paused    map[string]bool
 	listeners map[chan struct{}]struct{}
 }
@@ -59,10 +61,7 @@ var (
 
 // New returns an empty store. An error wraps [evtoutbox.ErrSetup].
 func New(cfg Config) (*Store, error) {
-	if err := storekit.NotNegative("Retention", cfg.Retention); err != nil {
-		return nil, err
-	}
-	if err := cfg.Enqueue.Validate(); err != nil {
+	if err := cmp.Or(storekit.NotNegative("Retention", cfg.Retention), cfg.Enqueue.Validate()); err != nil {
 		return nil, err
 	}
 	return &Store{table: newTable(new(sync.Mutex), cfg.Retention), enqueue: cfg.Enqueue}, nil
@@ -75,9 +74,10 @@ func newTable(mu *sync.Mutex, retention time.Duration) *table {
 		entries:   map[string]*entry{},
 		lines:     map[string]*list.List{},
 		lanes:     map[lane]*queue{},
-		notDue:    &queue{before: dueSooner},
-		retained:  &queue{before: publishedSooner},
-		claims:    map[*batch]struct{}{},
+		views:     map[string]*view{},
+		notDue:    &queue{compare: byDueTime},
+		retained:  &queue{compare: byExpiry},
+		claims:    map[*claim]bool{},
 		paused:    map[string]bool{},
 		listeners: map[chan struct{}]struct{}{},
 	}
@@ -85,17 +85,15 @@ func newTable(mu *sync.Mutex, retention time.Duration) *table {
 
 func (s *table) insert(e *entry, now time.Time) {
 	s.lastSeq++
-	e.seq = s.lastSeq
+	e.Seq = s.lastSeq
 	s.entries[e.ID] = e
 	s.written = append(s.written, e)
-	s.joinLine(e, now)
 	s.reindex(e, now)
 }
 
 func (s *table) remove(e *entry, now time.Time) {
 	e.deleted, e.Payload = true, nil
 	delete(s.entries, e.ID)
-	s.leaveLine(e, now)
 	s.reindex(e, now)
 	if len(s.written) > 2*len(s.entries) {
 		s.written = slices.DeleteFunc(s.written, func(e *entry) bool { return e.deleted })
@@ -111,49 +109,28 @@ func (s *table) lock(ctx context.Context) error {
 	return nil
 }
 
-// entry is what a database would call a row.
+// locked runs work as one atomic step, unless the context has ended.
+func locked[T any](ctx context.Context, s *table, work func(now time.Time) T) (none T, _ error) {
+	if err := s.lock(ctx); err != nil {
+		return none, err
+	}
+	defer s.mu.Unlock()
+	return work(time.Now()), nil
+}
+
+// entry is a row, and its places in the index. Its Seq is the order of commits.
 type entry struct {
-	evtoutbox.Message
+	storekit.Row
 
-	seq       int64 // Its place in the order of commits.
-	createdAt time.Time
-	dueAt     time.Time // DeliverAfter at first, then the end of the last failure's delay.
-	attempts  evtoutbox.Attempts
-	cleared   int // The part of the gap that makes it no suspect.
-	replays   int
-	owner     *batch
-
-	hasFailed   bool
-	lastError   string
-	abandoned   evtoutbox.Reason
-	publishedAt time.Time
-	deleted     bool
-
-	place *list.Element // Where it stands in its key's line, if it does.
-	queue *queue        // The lane, notDue or retained, if it is in one,
-	index int           // and where.
+	deleted bool
+	place   *list.Element // Where it stands in its key's line, if it does.
+	queue   *queue        // The lane, notDue or retained, if it is in one,
+	index   int           // and where.
 }
 
 // suspicion counts the attempts that never reported back and are still held against the entry.
 func (e *entry) suspicion() int {
-	return e.attempts.Gap() - e.cleared
-}
-
-func (e *entry) status(now time.Time) evtoutbox.Status {
-	switch {
-	case !e.publishedAt.IsZero():
-		return evtoutbox.StatusPublished
-	case e.abandoned != "":
-		return evtoutbox.StatusAbandoned
-	case e.owner != nil:
-		return evtoutbox.StatusProcessing
-	case e.hasFailed:
-		return evtoutbox.StatusRetrying
-	case e.DeliverAfter.After(now):
-		return evtoutbox.StatusScheduled
-	default:
-		return evtoutbox.StatusPending
-	}
+	return e.Attempts.Gap() - e.Cleared
 }
 
 // clone copies a message on its way in or out, as a database would, so that no
