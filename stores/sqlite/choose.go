@@ -1,6 +1,98 @@
 package sqlite
 
-import "slices"
+import (
+	"cmp"
+	"database/sql"
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
+)
+
+// previousSQL is the message just before this one in its key's line, if any.
+const previousSQL = `CASE WHEN deliver_after IS NULL THEN (
+    SELECT seq FROM {outbox} INDEXED BY {line index}
+    WHERE {is in line} AND ordering_key = message.ordering_key AND seq < message.seq
+    ORDER BY seq DESC LIMIT 1
+) END`
+
+// hiddenNextSQL is the message just after it, if a walk of the ready index may not come
+// to that one: it was set aside, or is at most the bookmarked seq ?1. With a null there,
+// it is not looked for.
+const hiddenNextSQL = `CASE WHEN ?1 IS NOT NULL AND deliver_after IS NULL THEN (
+    SELECT CASE WHEN state IN ('parked', 'shelved') OR seq <= ?1 AND {is ready} THEN seq END FROM {outbox} INDEXED BY {line index}
+    WHERE {is in line} AND ordering_key = message.ordering_key AND seq > message.seq
+    ORDER BY seq LIMIT 1
+) END`
+
+// oddPriority stands for a priority that an update by hand has made something other than
+// an integer. It does not say where in an index the row is.
+const oddPriority = 1 << 40
+
+const (
+	rankColumns = "iif(typeof(priority) = 'integer', priority, 1 << 40), seq"
+
+	// Unlike length, octet_length does not read the value.
+	selectCandidatesSQL = "SELECT " + rankColumns + `, state, topic, retry_at IS NOT NULL,
+       coalesce(CAST(started - finished AS INTEGER), 0), ` + clearedColumn + `,
+       octet_length(id) + octet_length(topic) + octet_length(payload)
+           + coalesce(octet_length(ordering_key), 0) + coalesce(octet_length(headers), 0),
+       ` + previousSQL + ", " + hiddenNextSQL + "\nFROM "
+)
+
+// rank is a place in the order in which claims take messages.
+type rank struct{ priority, seq int64 }
+
+var topRank = rank{math.MaxInt64, math.MinInt64}
+
+// compare is negative if r goes first.
+func (r rank) compare(other rank) int {
+	return cmp.Or(cmp.Compare(other.priority, r.priority), cmp.Compare(r.seq, other.seq))
+}
+
+// candidate is a message that is unowned and due.
+type candidate struct {
+	rank
+
+	state, topic         string
+	hasFailed            bool
+	gap, cleared, size   int
+	previous, hiddenNext sql.NullInt64
+}
+
+// isInReadyIndex does not tell a new message that was scheduled from one that was not.
+func (m *candidate) isInReadyIndex() bool { return m.state == "ready" || m.state == "new" }
+
+// rules say which candidates a request may take.
+type rules struct {
+	req     evtoutbox.ClaimRequest // Its SkipTopics are sorted, and include the paused topics.
+	allowed func(id, topic string, suspicion int) bool
+}
+
+func newRules(req evtoutbox.ClaimRequest, paused []string) rules {
+	req.SkipTopics = slices.Concat(req.SkipTopics, paused)
+	slices.Sort(req.SkipTopics)
+	// The queries see to IDs, and obstacle to suspects.
+	topics := evtoutbox.ClaimRequest{SkipTopics: req.SkipTopics, SkipPatterns: req.SkipPatterns, Only: req.Only}
+	return rules{req, storekit.Allowed(topics.WithDefaults(), nil)}
+}
+
+func (r *rules) allows(topic string) bool { return r.allowed("", topic, 0) }
+
+// obstacle returns the state that a candidate belongs in if it cannot go, and else "".
+func (r *rules) obstacle(m candidate, followsTaken bool) string {
+	switch {
+	case m.previous.Valid && !followsTaken:
+		return "parked"
+	case !r.allows(m.topic):
+		return "shelved"
+	case m.gap-m.cleared >= r.req.SuspectGap && !r.req.Suspect:
+		return "isolated"
+	}
+	return ""
+}
 
 // candidateSQL reads past whatever was set aside, which only steers discovery.
 const candidateSQL = selectCandidatesSQL + `{outbox} AS message
@@ -42,7 +134,7 @@ type move struct {
 type lead struct {
 	rank
 
-	follow func() error
+	follow func()
 }
 
 func newChoice(db *session, r rules, trial bool) *choice {
@@ -52,56 +144,41 @@ func newChoice(db *session, r rules, trial bool) *choice {
 	return &choice{rules: r, db: db, trial: trial, places: map[int64]int{}, runs: map[int64]int{}, blocked: map[int64]candidate{}}
 }
 
-// each runs a query for candidates, with arguments from ?2 on.
-func (c *choice) each(template string, visit func(candidate) error, args ...any) error {
-	return c.db.candidates(template, append([]any{c.horizon}, args...), visit)
+// candidates runs a query that begins with selectCandidatesSQL, with arguments from ?2 on.
+func (c *choice) candidates(template string, args ...any) iter.Seq[candidate] {
+	return func(yield func(candidate) bool) {
+		var m candidate
+		targets := []any{&m.priority, &m.seq, &m.state, &m.topic, &m.hasFailed, &m.gap, &m.cleared, &m.size, &m.previous, &m.hiddenNext}
+		c.db.rows(template, append([]any{c.horizon}, args...), targets...)(func() bool { return yield(m) })
+	}
 }
 
-// walk merges a query's candidates, which come best first, with the leads.
-func (c *choice) walk(template string, args ...any) error {
-	if err := c.each(template, c.considerInTurn, args...); err != nil {
-		return err
-	}
-	return c.followLeads(nil)
+// considerInTurn merges a query's candidates, which must come best first, with the leads.
+// It reports whether the batch has room for more.
+func (c *choice) considerInTurn(m candidate) bool {
+	c.followLeads(&m.rank)
+	c.consider(m)
+	return !c.full
 }
 
-// considerInTurn ends the query when the batch is full.
-func (c *choice) considerInTurn(m candidate) error {
-	if err := c.followLeads(&m.rank); err != nil {
-		return err
-	}
-	if c.consider(m); c.full {
-		return errEnough
-	}
-	return nil
-}
-
-func (c *choice) addLead(at rank, follow func() error) {
+func (c *choice) addLead(at rank, follow func()) {
 	place, _ := slices.BinarySearchFunc(c.leads, at, func(l lead, at rank) int { return at.compare(l.rank) })
 	c.leads = slices.Insert(c.leads, place, lead{at, follow})
 }
 
 // offer has a candidate considered when its rank comes up.
-func (c *choice) offer(at rank, m candidate) {
-	c.addLead(at, func() error {
-		c.consider(m)
-		return nil
-	})
-}
+func (c *choice) offer(at rank, m candidate) { c.addLead(at, func() { c.consider(m) }) }
 
 // followLeads follows those that outrank the rival, or all if it is nil.
-func (c *choice) followLeads(rival *rank) error {
-	for len(c.leads) > 0 && !c.full {
+func (c *choice) followLeads(rival *rank) {
+	for len(c.leads) > 0 && !c.full && c.db.err == nil {
 		best := c.leads[len(c.leads)-1]
 		if rival != nil && rival.compare(best.rank) < 0 {
-			break
+			return
 		}
 		c.leads = c.leads[:len(c.leads)-1]
-		if err := best.follow(); err != nil {
-			return err
-		}
+		best.follow()
 	}
-	return nil
 }
 
 func (c *choice) took(seq int64) bool {
@@ -134,27 +211,26 @@ func (c *choice) consider(m candidate) {
 	} else if m.hiddenNext.Valid {
 		// Until it is read, it is taken to have the same priority.
 		next, count := rank{m.priority, m.hiddenNext.Int64}, c.runs[m.seq]
-		c.addLead(next, func() error { return c.readFollowers(next.seq, count) })
+		c.addLead(next, func() { c.readFollowers(next.seq, count) })
 	}
 }
 
 // readFollowers offers the first, and keeps the others until their turn. It is asked for as
 // many as the key has given so far, so that a long run takes few queries.
-func (c *choice) readFollowers(first int64, count int) error {
-	return c.each(lineSQL, func(m candidate) error {
+func (c *choice) readFollowers(first int64, count int) {
+	for m := range c.candidates(lineSQL, first) {
 		switch {
 		case m.seq == first:
 			c.offer(m.rank, m)
 		case m.state == "parked" || m.isInReadyIndex():
 			c.blocked[m.previous.Int64] = m
 		default:
-			return errEnough
+			return
 		}
 		if count--; count == 0 {
-			return errEnough
+			return
 		}
-		return nil
-	}, first)
+	}
 }
 
 // passOver notes a candidate that cannot go, and reports whether it is one.
@@ -169,12 +245,11 @@ func (c *choice) passOver(m candidate) bool {
 	return to != ""
 }
 
-// considerSeq does nothing if the message is no longer a candidate.
-func (c *choice) considerSeq(seq int64) (found bool, err error) {
-	err = c.each(candidateSQL, func(m candidate) error {
+// considerSeq reports whether the message is still a candidate.
+func (c *choice) considerSeq(seq int64) (found bool) {
+	for m := range c.candidates(candidateSQL, seq) {
 		found = true
 		c.consider(m)
-		return nil
-	}, seq)
-	return found, err
+	}
+	return found
 }

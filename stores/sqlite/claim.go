@@ -2,13 +2,13 @@ package sqlite
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // Claims by ID and claims of a suspect have indexes of their own, and set nothing aside.
@@ -40,7 +40,7 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 	}
 	req = req.WithDefaults()
 	// A counter would repeat its tokens after the file was restored from a backup.
-	c := &claim{table: s, req: req, began: time.Now(), batch: &batch{store: s, token: rand.Int64(), lease: req.Lease}}
+	c := &claim{table: s, req: req, began: time.Now(), token: rand.Int64()}
 	var err error
 	switch {
 	case req.Limit <= 0:
@@ -50,22 +50,28 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 		err = c.takeBest(ctx)
 	}
 	if err != nil {
-		if token := s.doubtful.Load(); token != nil && *token == c.batch.token {
+		if token := s.doubtful.Load(); token != nil && *token == c.token {
 			_ = s.giveBackDoubtful(ctx) // There may be no next call.
 		}
-		return nil, fmt.Errorf("claim: %w", err)
+		return nil, during("claim", err)
 	}
-	return c.batch, nil
+	if c.peeked != nil {
+		return storekit.Unowned(c.peeked...), nil
+	}
+	// After an update by hand, two rows may read as one ID.
+	return storekit.NewBatch(c, c.messages, seqOf), nil
 }
 
-// claim is one call of Claim. It tries without the write lock first, unless there is
-// every sign of work.
+// claim is one call of Claim, and then one row of the claims table and the messages that
+// carry its token. It tries without the write lock first, unless there is every sign of work.
 type claim struct {
 	*table
 
-	req   evtoutbox.ClaimRequest
-	began time.Time
-	batch *batch
+	req      evtoutbox.ClaimRequest
+	began    time.Time
+	token    int64
+	messages []evtoutbox.ClaimedMessage
+	peeked   []string
 }
 
 // hasTime leaves half of the context's time unused, so that a backlog makes a claim come
@@ -93,50 +99,26 @@ func (c *claim) takeChosen(ctx context.Context) error {
 	if len(c.req.IDs) > 0 {
 		ids = jsonList(c.req.IDs)
 	}
-	choose := func(db *session, trial bool) (*choice, error) {
-		paused, err := values[string](db, listPausedSQL)
-		if err != nil {
-			return nil, err
-		}
-		chosen := newChoice(db, newRules(c.req, paused), trial)
-		return chosen, chosen.walk(template, ids, c.req.SuspectGap)
+	choose := func(db *session, trial bool) map[int64]int {
+		chosen := newChoice(db, newRules(c.req, db.pausedTopics()), trial)
+		chosen.candidates(template, ids, c.req.SuspectGap)(chosen.considerInTurn)
+		chosen.followLeads(nil)
+		return chosen.places
 	}
 	return c.step(ctx, func() error {
 		found := false
-		err := c.read(ctx, func(db *session) error {
-			trial, err := choose(db, true)
-			if err != nil {
-				return err
+		err := c.read(ctx, func(db *session) {
+			for seq := range choose(db, true) {
+				if found = !c.req.Suspect || !c.req.Peek; !found {
+					c.peeked = values[string](db, peekSQL, seq)
+				}
 			}
-			if c.req.Suspect && c.req.Peek {
-				return c.peek(db, trial.places)
-			}
-			found = trial.full
-			return nil
 		})
 		if err != nil || !found {
 			return err
 		}
-		return c.write(ctx, func(db *session) error {
-			chosen, err := choose(db, false)
-			if err != nil {
-				return err
-			}
-			return c.take(db, chosen.places)
-		})
+		return c.write(ctx, func(db *session) { c.take(db, choose(db, false)) })
 	})
-}
-
-// peek leaves the batch with nothing to settle.
-func (c *claim) peek(db *session, places map[int64]int) error {
-	for seq := range places {
-		ids, err := values[string](db, peekSQL, seq)
-		if len(ids) == 0 {
-			return err
-		}
-		c.batch.messages = []evtoutbox.ClaimedMessage{{Message: evtoutbox.Message{ID: ids[0]}}}
-	}
-	return nil
 }
 
 // takeBest reads past what cannot go, in steps between which other claims get their turn.
@@ -153,7 +135,7 @@ func (c *claim) takeBest(ctx context.Context) error {
 			last, err = c.searchOnce(ctx, beyond)
 			return err
 		})
-		if err != nil || len(c.batch.messages) > 0 {
+		if err != nil || len(c.messages) > 0 {
 			return err
 		}
 		if beyond = nil; len(last.crowded) > 0 && !last.unfinished && !readPast {
@@ -182,55 +164,48 @@ func (c *claim) takeBest(ctx context.Context) error {
 // searchOnce takes one bounded look, at these messages too.
 func (c *claim) searchOnce(ctx context.Context, beyond []rank) (s *search, err error) {
 	worthTheLock := false
-	err = c.read(ctx, func(db *session) (err error) {
-		if s, err = c.finder.newSearch(db, c.req, true); err != nil {
-			return err
+	err = c.read(ctx, func(db *session) {
+		if s = c.finder.newSearch(db, c.req, true); s == nil {
+			return
 		}
 		s.view.idleSweeps = 0
 		s.view.addLoose(beyond)
 		// What the ready index has outside a bookmark can go, or should be set aside.
 		if worthTheLock = s.hasReady && s.view.sorts() && (len(s.view.marks) == 0 || len(s.view.loose) > 0); worthTheLock {
-			return nil
+			return
 		}
-		if err := s.run(); err != nil {
-			return err
+		if s.run(); db.err != nil {
+			return
 		}
 		bookmark := len(s.walked) > fewRows
 		s.remember(bookmark)
 		worthTheLock = s.full || !bookmark && len(s.moves()) > 0
-		if !s.unfinished {
-			return nil
+		if s.unfinished {
+			last := s.walked[len(s.walked)-1]
+			s.view.marks[last.priority] = s.skim(last, skimStep)
 		}
-		last := s.walked[len(s.walked)-1]
-		if last.seq, err = s.skim(last, skimStep); err == nil {
-			s.view.marks[last.priority] = last.seq
-		}
-		return err
 	})
 	if err != nil || !worthTheLock {
 		return s, err
 	}
 	found := slices.Collect(maps.Keys(s.places))
-	err = c.sort(ctx, func(db *session) (err error) {
-		if s, err = c.finder.newSearch(db, c.req, false); err != nil {
-			return err
+	err = c.sort(ctx, func(db *session) {
+		if s = c.finder.newSearch(db, c.req, false); s == nil {
+			return
 		}
 		if len(found) > 0 && c.req.Limit == 1 {
-			_, err = s.considerSeq(found[0])
+			s.considerSeq(found[0])
 		}
-		if err == nil && !s.full {
-			err = s.run()
+		if !s.full {
+			s.run()
 		}
-		if err != nil {
-			return err
-		}
-		return c.finish(s)
+		c.finish(s)
 	})
 	return s, err
 }
 
 // finish writes what a search under the lock has decided.
-func (c *claim) finish(s *search) error {
+func (c *claim) finish(s *search) {
 	s.view.foundWork = s.view.foundWork || len(s.places) > 0
 	moves, most := s.moves(), asideStep
 	if len(s.places) > 0 || s.unfinished {
@@ -241,58 +216,43 @@ func (c *claim) finish(s *search) error {
 	if s.view.sorts() {
 		moves = append(moves, slices.DeleteFunc(s.overdue, func(m move) bool { return s.took(m.seq) })...)
 	}
-	if err := c.finder.setStates(s.db, moves); err != nil {
-		return err
-	}
-	return c.take(s.db, s.places)
+	c.finder.setStates(s.db, moves)
+	c.take(s.db, s.places)
 }
 
 // readPast looks through the queries in which a search met a crowd, and which have no
 // bookmark, for what can go. It holds up no other claim.
 func (c *claim) readPast(ctx context.Context, last *search) (found []rank, err error) {
-	err = c.read(ctx, func(db *session) error {
+	err = c.read(ctx, func(db *session) {
+		trial := newChoice(db, last.rules, true)
 		for _, template := range last.crowded {
-			err := db.candidates(template, []any{nil, c.req.SuspectGap}, func(m candidate) error {
-				if last.obstacle(m, false) == "" {
+			for m := range trial.candidates(template, c.req.SuspectGap) {
+				if trial.obstacle(m, false) == "" {
 					found = append(found, m.rank)
 				}
 				if len(found) >= sortStep || !c.hasTime(ctx) {
-					return errEnough
+					break
 				}
-				return nil
-			})
-			if err != nil {
-				return err
 			}
 		}
-		return nil
 	})
 	return found, err
 }
 
 // take claims the messages, given by seq, and puts each at its place in the batch.
-func (c *claim) take(db *session, places map[int64]int) error {
+func (c *claim) take(db *session, places map[int64]int) {
 	if len(places) == 0 {
-		return nil
+		return
 	}
-	token := c.batch.token
 	for seq := range places {
-		if _, err := db.exec(takeSQL, seq, token); err != nil {
-			return err
-		}
+		db.exec(takeSQL, seq, c.token)
 	}
 	var row messageRow
-	messages := make([]evtoutbox.ClaimedMessage, len(places))
-	err := db.query(readClaimedSQL, []any{token}, row.targets(), func() error {
-		msg := row.decode()
-		msg.Handle = handle{names: c.names, token: token, seq: row.seq}
-		messages[places[row.seq]] = msg
-		return nil
-	})
-	if err == nil {
-		_, err = db.exec(leaseSQL, token, milliseconds(c.req.Lease))
+	c.messages = make([]evtoutbox.ClaimedMessage, len(places))
+	for range db.rows(readClaimedSQL, []any{c.token}, row.targets()...) {
+		row.Handle = handle{names: c.names, token: c.token, seq: row.seq}
+		c.messages[places[row.seq]] = row.decode()
 	}
-	c.batch.hold(messages)
-	db.onFailedCommit = func() { c.doubtful.Store(&token) }
-	return err
+	db.exec(leaseSQL, c.token, milliseconds(c.req.Lease))
+	db.onFailedCommit = func() { c.doubtful.Store(new(c.token)) }
 }

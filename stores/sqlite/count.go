@@ -43,21 +43,17 @@ func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (
 		return nil, fmt.Errorf("%w: cannot group by %.64q", evtoutbox.ErrInvalidRequest, req.By)
 	}
 	condition, args := where(req.Filter)
-	var (
-		groups   []evtoutbox.Group
-		name     string
-		byStatus []byte
-		waited   int64
-	)
-	err := s.read(ctx, func(db *session) error {
-		groups = nil
-		return db.query(fmt.Sprintf(summarizeSQL, value, condition), append(args, req.Limit), []any{&name, &byStatus, &waited}, func() error {
-			groups = append(groups, evtoutbox.Group{Value: name, Counts: evtoutbox.Counts{OldestUndelivered: time.Duration(waited) * time.Millisecond}})
-			return json.Unmarshal(byStatus, &groups[len(groups)-1].ByStatus)
-		})
+	return ask(ctx, s, "count messages", func(db *session) (groups []evtoutbox.Group) {
+		var (
+			group    evtoutbox.Group
+			byStatus []byte
+			waited   int64
+		)
+		for range db.rows(fmt.Sprintf(summarizeSQL, value, condition), append(args, req.Limit), &group.Value, &byStatus, &waited) {
+			group.Counts = evtoutbox.Counts{OldestUndelivered: time.Duration(waited) * time.Millisecond}
+			db.fail(json.Unmarshal(byStatus, &group.ByStatus))
+			groups = append(groups, group)
+		}
+		return groups
 	})
-	if err != nil {
-		return nil, fmt.Errorf("count messages: %w", err)
-	}
-	return groups, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/storekit"
+	"github.com/evtoutbox/outbox/stores/sqlite/internal/sqlitefile"
 )
 
 // SQLTx is a database/sql transaction, such as a *sql.Tx or a *sqlx.Tx. Commit
@@ -40,7 +41,7 @@ func NewProducer(cfg Config) (*Producer, error) {
 	if err := cfg.Enqueue.Validate(); err != nil {
 		return nil, err
 	}
-	names, err := newNames(storekit.KindOutbox, cfg)
+	names, err := newNames(storekit.KindOutbox, cfg.Table)
 	if err != nil {
 		return nil, err
 	}
@@ -77,28 +78,47 @@ func (p *Producer) Enqueue(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Mess
 	if err != nil || len(msgs) == 0 {
 		return nil, err
 	}
-	if err := p.guard.check(ctx, tx); err != nil {
-		return nil, fmt.Errorf("enqueue: %w", err)
+	db := p.names.join(ctx, tx)
+	p.guard.check(db)
+	if db.exec(takeLockSQL); isLocked(db.err) {
+		return nil, fmt.Errorf("enqueue: %w; retry the transaction, and open the database with sqlite.Open so that it waits for its turn", db.err)
 	}
-	stored, err := p.findStored(ctx, tx, msgs)
-	if err != nil {
-		return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
-	}
+	stored := db.findStored(msgs)
 	fresh, receipts, err := evtoutbox.Deduplicate(msgs, stored)
-	if err != nil {
+	if db.err == nil && err != nil {
 		return nil, err
 	}
 	if len(fresh) == 0 {
-		if _, err := tx.ExecContext(ctx, p.names.sql(confirmSQL), stored[0].ID); err != nil {
-			return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
-		}
+		db.exec(confirmSQL, msgs[0].ID)
 	}
 	for chunk := range slices.Chunk(fresh, rowsPerInsert) {
-		if err := p.insert(ctx, tx, chunk); err != nil {
-			return nil, fmt.Errorf("enqueue: %w", p.names.explain(err))
-		}
+		db.insert(chunk...)
+	}
+	if db.err != nil {
+		return nil, during("enqueue", p.names.explain(db.err))
 	}
 	return receipts, nil
+}
+
+func (db *session) findStored(msgs []evtoutbox.Message) (stored []evtoutbox.Message) {
+	ids := make([]string, len(msgs))
+	for i, msg := range msgs {
+		ids[i] = msg.ID
+	}
+	var msg evtoutbox.Message
+	for range db.rows(findStoredSQL, []any{jsonList(ids)}, &msg.ID, &msg.Topic, &msg.Key) {
+		stored = append(stored, msg)
+	}
+	return stored
+}
+
+func (db *session) insert(msgs ...evtoutbox.Message) {
+	var args []any
+	for _, m := range msgs {
+		deliverAfter := sql.NullInt64{Int64: m.DeliverAfter.UnixMilli(), Valid: !m.DeliverAfter.IsZero()}
+		args = append(args, m.ID, m.Topic, m.Key, m.Payload, storekit.EncodeHeaders(m.Headers), m.Priority, deliverAfter)
+	}
+	db.exec(insertSQL+insertRowSQL+strings.Repeat(", "+insertRowSQL, len(msgs)-1), args...)
 }
 
 func isNil(tx SQLTx) bool {
@@ -106,11 +126,26 @@ func isNil(tx SQLTx) bool {
 	return tx == nil || isStd && std == nil
 }
 
+// txGuard checks the transactions that callers bring.
+type txGuard struct {
+	table *table // Nil in a producer that has no database.
+	paths sqlitefile.Paths
+}
+
+// check refuses a transaction that is over, or whose commit nobody would ever read.
+func (g *txGuard) check(db *session) {
+	if db.err = checkOpen(db.ctx, db.on); db.err == nil && g.table != nil && g.table.watch() != nil {
+		db.err = g.table.checkFile()
+	} else {
+		db.fail(g.paths.Check(db.path()))
+	}
+}
+
 // checkOpen guards against a transaction that SQLite has rolled back by itself,
 // as it does when a write is interrupted or the disk is full. database/sql does
 // not notice, and an insert would then commit alone. In SQL, the only sign of an
 // open transaction is that BEGIN is refused.
-func checkOpen(ctx context.Context, tx SQLTx) error {
+func checkOpen(ctx context.Context, tx executor) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -126,45 +161,4 @@ func checkOpen(ctx context.Context, tx SQLTx) error {
 	default:
 		return err
 	}
-}
-
-func (p *Producer) findStored(ctx context.Context, tx SQLTx, msgs []evtoutbox.Message) ([]evtoutbox.Message, error) {
-	if _, err := tx.ExecContext(ctx, p.names.sql(takeLockSQL)); isLocked(err) {
-		return nil, fmt.Errorf("%w; retry the transaction, and open the database with sqlite.Open so that it waits for its turn", err)
-	} else if err != nil {
-		return nil, err
-	}
-	ids := make([]string, len(msgs))
-	for i, msg := range msgs {
-		ids[i] = msg.ID
-	}
-	rows, err := tx.QueryContext(ctx, p.names.sql(findStoredSQL), jsonList(ids))
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var stored []evtoutbox.Message
-	for rows.Next() {
-		var msg evtoutbox.Message
-		if err := rows.Scan(&msg.ID, &msg.Topic, &msg.Key); err != nil {
-			return nil, err
-		}
-		stored = append(stored, msg)
-	}
-	return stored, rows.Err()
-}
-
-func (p *Producer) insert(ctx context.Context, tx SQLTx, msgs []evtoutbox.Message) error {
-	var args []any
-	for _, m := range msgs {
-		args = append(args, producerValues(m)...)
-	}
-	_, err := tx.ExecContext(ctx, p.names.sql(insertSQL+insertRowSQL+strings.Repeat(", "+insertRowSQL, len(msgs)-1)), args...)
-	return err
-}
-
-// producerValues are the arguments of insertRowSQL.
-func producerValues(m evtoutbox.Message) []any {
-	deliverAfter := sql.NullInt64{Int64: m.DeliverAfter.UnixMilli(), Valid: !m.DeliverAfter.IsZero()}
-	return []any{m.ID, m.Topic, m.Key, m.Payload, storekit.EncodeHeaders(m.Headers), m.Priority, deliverAfter}
 }

@@ -1,10 +1,6 @@
 package sqlite
 
 import (
-	"context"
-	"database/sql"
-	"errors"
-
 	modernc "modernc.org/sqlite"
 
 	"github.com/evtoutbox/outbox/stores/sqlite/internal/sqlitefile"
@@ -37,60 +33,37 @@ func (s *table) watch() *sqlitefile.Watch {
 	return watch
 }
 
-func (s *table) learnFile(db *session) (*file, error) {
+// learnFile returns nil after an error.
+func (s *table) learnFile(db *session) *file {
 	if known := s.file.Load(); known != nil {
-		return known, nil
+		return known
 	}
-	path, err := pathOf(db.ctx, db.conn)
-	if err != nil {
-		return nil, err
-	}
-	learnt := &file{path: path, watch: s.watch()}
-	if err := db.query("PRAGMA read_uncommitted", nil, []any{&learnt.readsUncommitted}, nil); err != nil {
-		return nil, err
+	learnt := &file{path: db.path(), watch: s.watch()}
+	if db.scan("PRAGMA read_uncommitted", nil, &learnt.readsUncommitted); db.err != nil {
+		return nil
 	}
 	if learnt.watch == nil {
 		_, isOurs := s.db.Driver().(*modernc.Driver)
-		learnt.watch = sqlitefile.NewWatch(path, isOurs)
+		learnt.watch = sqlitefile.NewWatch(learnt.path, isOurs)
 	}
 	s.file.CompareAndSwap(nil, learnt)
-	return s.file.Load(), nil
+	return s.file.Load()
 }
 
-type querier interface {
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+// path returns that of the main database, which is listed first.
+func (db *session) path() (path string) {
+	for range db.rows("PRAGMA database_list", nil, new(any), new(any), &path) {
+		break
+	}
+	return path
 }
 
-// pathOf returns the path of the main database, which is listed first.
-func pathOf(ctx context.Context, db querier) (path string, err error) {
-	rows, err := db.QueryContext(ctx, "PRAGMA database_list")
-	if err != nil {
-		return "", err
+// commit calls send, unless the file has been replaced since the session was opened.
+func (f *file) commit(send func() error) error {
+	err := f.watch.Check()
+	if err == nil {
+		err = send()
+		_ = f.watch.Check() // The commit may have started the log again.
 	}
-	defer rows.Close()
-	if rows.Next() {
-		err = rows.Scan(new(any), new(any), &path)
-	}
-	return path, errors.Join(err, rows.Err())
-}
-
-// txGuard checks the transactions that callers bring.
-type txGuard struct {
-	table *table // Nil in a producer that has no database.
-	paths sqlitefile.Paths
-}
-
-// check refuses a transaction that is over, or whose commit nobody would ever read.
-func (g *txGuard) check(ctx context.Context, tx SQLTx) error {
-	if err := checkOpen(ctx, tx); err != nil {
-		return err
-	}
-	if g.table != nil && g.table.watch() != nil {
-		return g.table.checkFile()
-	}
-	path, err := pathOf(ctx, tx)
-	if err != nil {
-		return err
-	}
-	return g.paths.Check(path)
+	return err
 }

@@ -17,7 +17,7 @@ const mostViews = 64
 type finder struct {
 	// Whoever has this may use the fields below. It is taken before the turn to write, and
 	// for one bounded step at a time.
-	busy chan struct{}
+	busy mutex
 
 	views   map[string]*view
 	shelves map[string]*shelf // By topic. Nil until they have been listed.
@@ -38,28 +38,15 @@ type freed struct {
 	anything bool
 }
 
-// shelf is a topic that has shelved messages.
-type shelf struct {
-	topic  string
-	front  rank  // Its best message, when last seen.
-	newest int64 // The last seq that this store shelved there, or zero.
-	empty  bool
-}
-
 func newFinder() *finder {
-	return &finder{busy: make(chan struct{}, 1), views: map[string]*view{}}
+	return &finder{busy: make(mutex, 1), views: map[string]*view{}}
 }
 
 func (f *finder) use(ctx context.Context, step func() error) error {
-	if err := ctx.Err(); err != nil {
+	if err := f.busy.lock(ctx); err != nil {
 		return err
 	}
-	select {
-	case f.busy <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	defer func() { <-f.busy }()
+	defer f.busy.unlock()
 	return step()
 }
 
@@ -86,39 +73,34 @@ func (f *finder) noteRepairs(count int64, now time.Time) {
 	}
 }
 
-// forget is for when a transaction that the views had counted on has failed.
-func (f *finder) forget() {
-	clear(f.views)
-	f.shelves = nil
-}
-
-// newSearch brings the request's view up to date.
-func (f *finder) newSearch(db *session, req evtoutbox.ClaimRequest, trial bool) (*search, error) {
+// newSearch brings the request's view up to date. It returns nil after an error.
+func (f *finder) newSearch(db *session, req evtoutbox.ClaimRequest, trial bool) *search {
 	var (
 		s         = &search{gone: map[int64]bool{}}
 		hasPaused bool
 		paused    []string
 		repairs   int64
 	)
-	err := db.query(surveySQL, []any{nil, req.SuspectGap}, []any{&s.hasReady, &s.hasDue, &s.hasIsolated, &hasPaused, &repairs}, nil)
-	if err == nil && hasPaused {
-		paused, err = values[string](db, listPausedSQL)
+	if db.scan(surveySQL, []any{nil, req.SuspectGap}, &s.hasReady, &s.hasDue, &s.hasIsolated, &hasPaused, &repairs); hasPaused {
+		paused = db.pausedTopics()
 	}
 	// Any process may have shelved a topic that has been resumed.
-	if err == nil && (f.shelves == nil || !slices.Equal(paused, f.paused)) {
-		err = f.listAllShelves(db)
+	if f.shelves == nil || !slices.Equal(paused, f.paused) {
+		if all, _ := db.listShelves("", -1); db.err == nil {
+			f.addShelves(all)
+		}
 	}
-	if err == nil {
-		f.noteRepairs(repairs, time.Now())
-		err = f.loosenFreed(db)
+	if db.err != nil {
+		return nil
 	}
-	if err != nil {
-		return nil, err
+	f.noteRepairs(repairs, time.Now())
+	if f.loosenFreed(db); db.err != nil {
+		return nil
 	}
 	f.paused = paused
 	s.view = f.viewFor(req)
 	s.choice = newChoice(db, s.view.rules, trial)
-	return s, nil
+	return s
 }
 
 func (f *finder) viewFor(req evtoutbox.ClaimRequest) *view {
@@ -131,7 +113,7 @@ func (f *finder) viewFor(req evtoutbox.ClaimRequest) *view {
 		v = &view{bookmark: newBookmark()}
 		f.views[name] = v
 	}
-	same := known && maps.Equal(v.skipped, asked.skipped)
+	same := known && slices.Equal(v.req.SkipTopics, asked.req.SkipTopics)
 	v.rules, v.asked = asked, req
 	if same {
 		return v
@@ -169,7 +151,7 @@ WHERE {is in line} AND ordering_key = ?1 ORDER BY seq LIMIT 1`
 )
 
 // loosenFreed reads nothing unless there is a bookmark.
-func (f *finder) loosenFreed(db *session) (err error) {
+func (f *finder) loosenFreed(db *session) {
 	f.mu.Lock()
 	reported := f.freed
 	f.freed = freed{}
@@ -183,18 +165,12 @@ func (f *finder) loosenFreed(db *session) (err error) {
 		hidden = hidden || len(v.marks) > 0
 	}
 	if !hidden {
-		return nil
+		return
 	}
-	var (
-		r     rank
-		ranks []rank
-	)
+	var ranks []rank
 	read := func(template string, arg any) {
-		if err == nil {
-			err = db.query(template, []any{arg}, []any{&r.priority, &r.seq}, func() error {
-				ranks = append(ranks, r)
-				return nil
-			})
+		if r := (rank{}); db.scan(template, []any{arg}, &r.priority, &r.seq) > 0 {
+			ranks = append(ranks, r)
 		}
 	}
 	for _, key := range reported.keys {
@@ -203,70 +179,10 @@ func (f *finder) loosenFreed(db *session) (err error) {
 	for _, seq := range reported.seqs {
 		read(rankSQL, seq)
 	}
-	if err != nil {
+	if db.err != nil {
 		f.report(reported)
-		return err
 	}
 	for _, v := range f.views {
 		v.addLoose(slices.DeleteFunc(slices.Clone(ranks), func(r rank) bool { return !v.hides(r) }))
 	}
-	return nil
-}
-
-// addShelf notes that a topic has a shelved message.
-func (f *finder) addShelf(topic string, at rank) *shelf {
-	s := f.shelves[topic]
-	if s == nil || s.empty {
-		s = &shelf{topic: topic, front: at}
-		f.shelves[topic] = s
-		for _, v := range f.views {
-			if v.allows(topic) {
-				v.shelves = append(v.shelves, s)
-			}
-		}
-	}
-	if at.compare(s.front) < 0 {
-		s.front = at
-	}
-	return s
-}
-
-func (f *finder) listAllShelves(db *session) error {
-	found, _, err := listShelves(db, "", -1)
-	if err == nil {
-		f.addShelves(found)
-	}
-	return err
-}
-
-func (f *finder) addShelves(found []shelf) {
-	if f.shelves == nil {
-		f.shelves = map[string]*shelf{}
-	}
-	maps.DeleteFunc(f.shelves, func(_ string, s *shelf) bool { return s.empty })
-	for _, s := range found {
-		f.addShelf(s.topic, s.front)
-	}
-}
-
-// Blobs sort after all text. A topic that is one is a stray.
-const nextShelfSQL = "SELECT topic, " + rankColumns + ` FROM {outbox} INDEXED BY {shelved index}
-WHERE state = 'shelved' AND topic >= ?1 AND topic < x''
-ORDER BY topic, priority DESC, seq LIMIT 1`
-
-// listShelves takes one step down the index for each topic, and all of them if the limit
-// is negative. It returns the topic to go on from, which after the last is "".
-func listShelves(db *session, from string, limit int) (found []shelf, next string, err error) {
-	for len(found) != limit {
-		s := shelf{empty: true}
-		err := db.query(nextShelfSQL, []any{from}, []any{&s.topic, &s.front.priority, &s.front.seq}, func() error {
-			s.empty = false
-			return nil
-		})
-		if err != nil || s.empty {
-			return found, "", err
-		}
-		found, from = append(found, s), s.topic+"\x00"
-	}
-	return found, from, nil
 }

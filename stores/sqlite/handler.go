@@ -70,7 +70,7 @@ func (in *Inbox) handle(ctx context.Context, handler evtoutbox.Handler[*sql.Tx],
 	if msg.Ordered() {
 		defer in.finder.report(freed{keys: []string{msg.Key}})
 	}
-	return commitHandler(ctx, db, tx)
+	return commitHandler(ctx, db.file, tx)
 }
 
 // begin returns a transaction that holds the write lock. Calling end, from any
@@ -92,45 +92,38 @@ func (in *Inbox) begin(ctx context.Context) (db *session, tx *sql.Tx, end func()
 		db.close()
 		in.turns.endHandler(db.lockUse)
 	})
-	err = db.awaitLock(ctx, func() (err error) {
+	db.awaitLock(ctx, func() {
 		// The caller sees to the deadline, so that only end rolls back.
-		if tx, err = db.conn.BeginTx(db.ctx, nil); err != nil {
-			return err
+		if tx, db.err = db.conn.BeginTx(db.ctx, nil); db.err == nil {
+			if _, db.err = tx.ExecContext(db.ctx, in.names.sql(takeLockSQL)); db.err != nil {
+				_ = tx.Rollback()
+			}
 		}
-		if _, err = tx.ExecContext(db.ctx, in.names.sql(takeLockSQL)); err != nil {
-			_ = tx.Rollback()
-		}
-		return err
 	})
-	if err != nil {
+	if db.err != nil {
 		end()
 	}
-	return db, tx, end, err
+	return db, tx, end, db.err
 }
 
 func (in *Inbox) markDone(ctx context.Context, tx *sql.Tx, claim handle, msg evtoutbox.ClaimedMessage) error {
-	ctx = context.WithoutCancel(ctx)
-	marked, err := rowsChanged(tx.ExecContext(ctx, in.names.sql(retainSQL), claim.seq, claim.token, milliseconds(in.retention)))
-	if err == nil && marked == 0 {
+	db := in.names.join(context.WithoutCancel(ctx), tx)
+	if db.exec(retainSQL, claim.seq, claim.token, milliseconds(in.retention)) == 0 && db.err == nil {
 		return fmt.Errorf("%w: the handler was not run", evtoutbox.ErrClaimLost)
 	}
-	if err == nil && msg.Ordered() {
-		// The key moves on even if the relay dies before its Ack.
-		_, err = tx.ExecContext(ctx, in.names.sql(unparkSQL), msg.Key)
+	if msg.Ordered() {
+		db.exec(unparkSQL, msg.Key) // The key moves on even if the relay dies before its Ack.
 	}
-	if err == nil {
-		_, err = tx.ExecContext(ctx, enterHandlerSQL)
-	}
-	if err != nil {
-		return storekit.HandlerNotBegun(in.names.explain(err))
+	if db.run(enterHandlerSQL); db.err != nil {
+		return storekit.HandlerNotBegun(in.names.explain(db.err))
 	}
 	return nil
 }
 
-func commitHandler(ctx context.Context, db *session, tx *sql.Tx) error {
+func commitHandler(ctx context.Context, file *file, tx *sql.Tx) error {
 	_, err := tx.ExecContext(ctx, leaveHandlerSQL)
 	if err == nil {
-		err = db.commit(tx.Commit)
+		err = file.commit(tx.Commit)
 	}
 	switch {
 	case err == nil:

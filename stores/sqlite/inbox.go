@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"fmt"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -24,10 +23,6 @@ type InboxConfig struct {
 	Retention time.Duration
 }
 
-func (c InboxConfig) tableConfig() Config {
-	return Config{Table: c.Table, Retention: cmp.Or(c.Retention, storekit.InboxRetention)}
-}
-
 // Inbox is an inbox in SQLite: a store that receivers fill, and that a relay drains
 // into handlers. It is safe for concurrent use.
 type Inbox struct {
@@ -40,7 +35,7 @@ var _ storekit.Inbox[*sql.Tx] = (*Inbox)(nil)
 
 // NewInbox returns an inbox on the database, on the same terms as [New].
 func NewInbox(db *sql.DB, cfg InboxConfig) (*Inbox, error) {
-	table, err := newTable(db, storekit.KindInbox, cfg.tableConfig())
+	table, err := newTable(db, storekit.KindInbox, cfg.Table, cmp.Or(cfg.Retention, storekit.InboxRetention))
 	if err != nil {
 		return nil, err
 	}
@@ -53,9 +48,7 @@ func (in *Inbox) MaxConcurrency() int { return 1 }
 
 const (
 	findReceivedSQL = "SELECT topic, coalesce(ordering_key, ''), " + statusSQL + " FROM {outbox} WHERE id = ?1"
-
-	receiveSQL  = insertSQL + insertRowSQL
-	setAsideSQL = "UPDATE {outbox} SET state = 'abandoned', reason = 'invalid', last_error = ?2 WHERE id = ?1"
+	setAsideSQL     = "UPDATE {outbox} SET state = 'abandoned', reason = 'invalid', last_error = ?2 WHERE id = ?1"
 )
 
 // Receive implements [evtoutbox.Inbox].
@@ -64,33 +57,20 @@ func (in *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evto
 }
 
 func (in *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known []evtoutbox.Record, err error) {
-	err = in.write(ctx, func(db *session) (err error) {
-		if known, err = insertUnknown(db, intakes); err == nil && len(known) == len(intakes) {
-			_, err = db.exec(confirmSQL, known[0].ID)
+	err = in.write(ctx, func(db *session) {
+		for _, intake := range intakes {
+			stored := evtoutbox.Record{Message: evtoutbox.Message{ID: intake.ID}}
+			if db.scan(findReceivedSQL, []any{intake.ID}, &stored.Topic, &stored.Key, &stored.Status) > 0 {
+				known = append(known, stored)
+			} else if db.insert(intake.Message); intake.SetAside != "" {
+				db.exec(setAsideSQL, intake.ID, intake.SetAside)
+			}
 		}
-		return err
+		if len(known) == len(intakes) {
+			db.exec(confirmSQL, known[0].ID)
+		}
 	})
 	return known, err
-}
-
-func insertUnknown(db *session, intakes []evtoutbox.Intake) (known []evtoutbox.Record, err error) {
-	for _, intake := range intakes {
-		stored := evtoutbox.Record{Message: evtoutbox.Message{ID: intake.ID}}
-		if err := db.query(findReceivedSQL, []any{intake.ID}, []any{&stored.Topic, &stored.Key, &stored.Status}, nil); err != nil {
-			return nil, err
-		}
-		if stored.Status != "" {
-			known = append(known, stored)
-			continue
-		}
-		if _, err = db.exec(receiveSQL, producerValues(intake.Message)...); err == nil && intake.SetAside != "" {
-			_, err = db.exec(setAsideSQL, intake.ID, intake.SetAside)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return known, nil
 }
 
 // As with confirmSQL, a copy changes the file too, so its commit flushes the first.
@@ -110,19 +90,8 @@ func (in *Inbox) MarkSeen(ctx context.Context, tx SQLTx, id string) (seenBefore 
 	if err := storekit.ValidateSeenID(id); err != nil {
 		return false, err
 	}
-	var inserted int64
-	if err = in.guard.check(ctx, tx); err == nil {
-		inserted, err = rowsChanged(tx.ExecContext(ctx, in.names.sql(markSeenSQL), id, milliseconds(in.retention)))
-	}
-	if err != nil {
-		return false, fmt.Errorf("mark an ID as seen: %w", in.names.explain(err))
-	}
-	return inserted == 0, nil
-}
-
-func rowsChanged(result sql.Result, err error) (int64, error) {
-	if err != nil {
-		return 0, err
-	}
-	return result.RowsAffected()
+	db := in.names.join(ctx, tx)
+	in.guard.check(db)
+	inserted := db.exec(markSeenSQL, id, milliseconds(in.retention))
+	return inserted == 0 && db.err == nil, during("mark an ID as seen", in.names.explain(db.err))
 }

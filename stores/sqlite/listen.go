@@ -3,7 +3,6 @@ package sqlite
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -11,8 +10,9 @@ import (
 	"github.com/evtoutbox/outbox/stores/sqlite/internal/sqlitefile"
 )
 
-// listenInterval is the longest that a commit goes unnoticed.
-const listenInterval = 25 * time.Millisecond
+// Listen looks again after the shortest interval when it has seen a change, and doubles
+// that up to the longest while it sees none.
+const shortestListenInterval, longestListenInterval = 5 * time.Millisecond, 25 * time.Millisecond
 
 // The last seq given out rises with each insert and with nothing else, so a
 // relay's own writes do not wake it. PRAGMA data_version would, and it needs a
@@ -21,30 +21,26 @@ const listenInterval = 25 * time.Millisecond
 const lastSeqSQL = "SELECT coalesce(sum(seq), 0) + " + repairsSQL + " FROM main.sqlite_sequence WHERE name = ?1 COLLATE NOCASE"
 
 // Listen implements [evtoutbox.Listener]. SQLite cannot signal another process,
-// so this reads one counter 40 times a second. It takes no write lock, and holds
-// no connection in between.
+// so this reads one counter 40 times a second, and up to 200 while messages arrive.
+// It takes no write lock, and holds no connection in between.
 func (s *table) Listen(ctx context.Context, wake func()) error {
-	for seen := int64(-1); ; {
+	for seen, interval := int64(-1), longestListenInterval; ; interval = min(2*interval, longestListenInterval) {
 		var last int64
-		err := s.read(ctx, func(db *session) error { return db.query(lastSeqSQL, []any{s.names.table}, []any{&last}, nil) })
-		switch {
+		switch err := s.read(ctx, func(db *session) { db.scan(lastSeqSQL, []any{s.names.table}, &last) }); {
 		case errors.Is(err, sqlitefile.ErrUnsettled):
 			// Claims report this. Looking on means that the old log is out of the way
 			// soon after a new file arrives.
-			last, err = seen, nil
-		case errors.Is(err, evtoutbox.ErrClientUnusable):
-			wake() // A claim then stops the relay.
-		}
-		if err == nil {
-			if last != seen {
-				seen = last
-				wake()
+		case err != nil:
+			if errors.Is(err, evtoutbox.ErrClientUnusable) {
+				wake() // A claim then stops the relay.
 			}
-			storekit.Sleep(ctx, listenInterval)
-			err = ctx.Err()
+			return during("listen", err)
+		case last != seen:
+			seen, interval = last, shortestListenInterval
+			wake()
 		}
-		if err != nil {
-			return fmt.Errorf("listen: %w", err)
+		if !storekit.Sleep(ctx, interval) {
+			return during("listen", ctx.Err())
 		}
 	}
 }

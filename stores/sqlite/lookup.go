@@ -2,8 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
-	"fmt"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/storekit"
@@ -30,32 +28,23 @@ const lookupSQL = "SELECT " + messageColumns + "," + stateColumns + " FROM " + b
 
 // Lookup implements [evtoutbox.Store].
 func (s *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
-	var found []evtoutbox.Record
-	err := s.read(ctx, func(db *session) (err error) {
-		found, _, err = queryRecords(db, lookupSQL, jsonList(ids))
-		return err
+	return storekit.Lookup(ctx, ids, func(some []string) (found []evtoutbox.Record, err error) {
+		err = s.read(ctx, func(db *session) { found, _ = db.records(lookupSQL, jsonList(some)) })
+		return found, err
 	})
-	if err != nil {
-		return nil, fmt.Errorf("look up messages: %w", err)
-	}
-	return storekit.InOrderOf(ids, found), nil
 }
 
-// queryRecords runs a query that returns messageColumns and stateColumns.
-func queryRecords(db *session, template string, args ...any) (records []evtoutbox.Record, seqs []int64, err error) {
+// records runs a query that returns messageColumns and stateColumns.
+func (db *session) records(template string, args ...any) (records []evtoutbox.Record, seqs []int64) {
 	var (
-		row                             messageRow
-		record                          evtoutbox.Record
-		retryAt, publishedAt, expiresAt sql.NullInt64
+		row messageRow
+		r   evtoutbox.Record
 	)
-	targets := append(row.targets(), &record.Status, &retryAt, &record.LastError, &record.Reason, &record.HoldsKey, &publishedAt, &expiresAt)
-	err = db.query(template, args, targets, func() error {
+	targets := append(row.targets(), &r.Status, (*unixMilli)(&r.RetryAt), &r.LastError, &r.Reason, &r.HoldsKey, (*unixMilli)(&r.PublishedAt), (*unixMilli)(&r.ExpiresAt))
+	for range db.rows(template, args, targets...) {
 		msg := row.decode()
-		record.Message, record.CreatedAt, record.Attempts, record.Replays = msg.Message, msg.CreatedAt, msg.Attempts, msg.Replays
-		record.Cleared = msg.Cleared
-		record.RetryAt, record.PublishedAt, record.ExpiresAt = timeOf(retryAt), timeOf(publishedAt), timeOf(expiresAt)
-		records, seqs = append(records, record), append(seqs, row.seq)
-		return nil
-	})
-	return records, seqs, err
+		r.Message, r.CreatedAt, r.Attempts, r.Replays, r.Cleared = msg.Message, msg.CreatedAt, msg.Attempts, msg.Replays, msg.Cleared
+		records, seqs = append(records, r), append(seqs, row.seq)
+	}
+	return records, seqs
 }

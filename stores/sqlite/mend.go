@@ -41,11 +41,11 @@ SELECT max(id), count(*), json_group_array(seq) FILTER (WHERE stray)
 FROM (SELECT id, seq, ` + isStraySQL + ` AS stray FROM {outbox} INDEXED BY {id index} WHERE id >= ?1 ORDER BY id LIMIT ?2)`
 
 	// These hold up their keys and are cheap to find, so they need not wait for the sweep.
-	findOrphansSQL = "SELECT json_group_array(seq) FROM {outbox} INDEXED BY {claimed index} WHERE state = 'claimed' AND " + isOrphanSQL
+	findOrphansSQL = "SELECT seq FROM {outbox} INDEXED BY {claimed index} WHERE state = 'claimed' AND " + isOrphanSQL
 
 	// A relay that knows only format 1 isolates a message by its whole gap, and so where
 	// claims that allow for what was cleared do not look.
-	findClearedSQL  = "SELECT json_group_array(seq) FROM {outbox} INDEXED BY {isolated index} WHERE state = 'isolated' AND " + clearedColumn + " > 0"
+	findClearedSQL  = "SELECT seq FROM {outbox} INDEXED BY {isolated index} WHERE state = 'isolated' AND " + clearedColumn + " > 0"
 	endIsolationSQL = "UPDATE {outbox} SET state = 'ready' WHERE seq = ?1 AND state = 'isolated'"
 
 	// A message keeps its place on its key, and what its producer wrote. If that is not
@@ -59,72 +59,81 @@ SET state = iif(` + isEarlySQL + `, 'waiting', 'ready'), claim = NULL, retry_at 
 WHERE seq = ?1 AND ` + isStraySQL
 )
 
-// mendAll goes through the whole table.
-func (s *table) mendAll(ctx context.Context) (err error) {
-	for from := any(""); ; {
-		if from, err = s.mendStep(ctx, from, sortStep); err != nil || from == "" {
+// misplaced is what was found, with no lock, where no claim looks.
+type misplaced struct {
+	strays, cleared []int64
+	strandedKeys    []string
+}
+
+func (s *table) mend(ctx context.Context, found misplaced) error {
+	rows := len(found.strays) + len(found.cleared)
+	if rows+len(found.strandedKeys) == 0 {
+		return nil
+	}
+	defer s.finder.report(freed{keys: found.strandedKeys, anything: rows > 0})
+	return s.write(ctx, func(db *session) {
+		execEach(db, mendSQL, found.strays)
+		execEach(db, endIsolationSQL, found.cleared)
+		execEach(db, unparkSQL, found.strandedKeys)
+	})
+}
+
+// mendAll goes through the whole table for strays.
+func (s *table) mendAll(ctx context.Context) error {
+	for from, next := any(""), any(nil); next != ""; from = next {
+		var found misplaced
+		if err := s.read(ctx, func(db *session) { found.strays, next = db.findStrays(from, sortStep) }); err != nil {
+			return err
+		}
+		if err := s.mend(ctx, found); err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
-// sweepStep is small, since every recovery and every PublishOnce pays for it.
-const sweepStep = 100
-
-// mendSome goes on from where its last call stopped, round and round the table.
-func (s *table) mendSome(ctx context.Context) error {
-	var orphans, cleared []byte
-	err := s.read(ctx, func(db *session) error {
-		return db.query("SELECT ("+findOrphansSQL+"), ("+findClearedSQL+")", nil, []any{&orphans, &cleared}, nil)
-	})
-	if err == nil {
-		err = s.mend(ctx, mendSQL, orphans)
-	}
-	if err == nil {
-		err = s.mend(ctx, endIsolationSQL, cleared)
-	}
-	if err != nil {
-		return err
-	}
-	next, err := s.mendStep(ctx, *s.sweptID.Load(), sweepStep)
-	if err == nil {
-		s.sweptID.Store(&next)
-	}
-	return err
-}
-
-// mendStep returns the ID to go on from, which after the last row is "". An ID that was
-// changed by hand may be a blob.
-func (s *table) mendStep(ctx context.Context, from any, limit int) (next any, err error) {
+// findStrays also returns the ID to go on from, which after the last row is "". An ID that
+// was changed by hand may be a blob.
+func (db *session) findStrays(from any, limit int) (seqs []int64, next any) {
 	var (
-		rows   int
-		strays []byte
+		rows int
+		list []byte
 	)
-	err = s.read(ctx, func(db *session) error {
-		return db.query(findStraysSQL, []any{from, limit}, []any{&next, &rows, &strays}, nil)
-	})
-	if err != nil {
-		return nil, err
-	}
-	if rows < limit {
+	db.scan(findStraysSQL, []any{from, limit}, &next, &rows, &list)
+	if db.fail(json.Unmarshal(list, &seqs)); rows < limit {
 		next = ""
 	}
-	return next, s.mend(ctx, mendSQL, strays)
+	return seqs, next
 }
 
-// mend runs the statement for each of a JSON list of seqs.
-func (s *table) mend(ctx context.Context, template string, strays []byte) error {
-	var seqs []int64
-	if err := json.Unmarshal(strays, &seqs); err != nil || len(seqs) == 0 {
-		return err
-	}
-	defer s.finder.report(freed{anything: true})
-	return s.write(ctx, func(db *session) error {
-		for _, seq := range seqs {
-			if _, err := db.exec(template, seq); err != nil {
-				return err
-			}
+// parkedKeysSQL lists the keys after ?1 that have parked messages, and says of each
+// whether its first in line is one of them.
+const parkedKeysSQL = `
+WITH RECURSIVE evtoutbox_parked (name) AS (
+    SELECT ?1
+    UNION ALL
+    SELECT (SELECT ordering_key FROM {outbox} INDEXED BY {parked index}
+            WHERE state = 'parked' AND ordering_key > name ORDER BY ordering_key LIMIT 1)
+    FROM evtoutbox_parked WHERE name IS NOT NULL
+)
+SELECT name, 'parked' IS (
+    SELECT state FROM {outbox} INDEXED BY {line index}
+    WHERE {is in line} AND ordering_key = name
+    ORDER BY seq LIMIT 1
+)
+FROM evtoutbox_parked WHERE name > ?1`
+
+// findStrandedKeys finds, among a bounded number, the keys that no settle will unpark, as
+// when a head was deleted by hand. It also returns the key to go on from.
+func (db *session) findStrandedKeys(after string) (stranded []string, next string) {
+	isStranded, seen := false, 0
+	for range db.rows(parkedKeysSQL, []any{after}, &next, &isStranded) {
+		if isStranded {
+			stranded = append(stranded, next)
 		}
-		return nil
-	})
+		if seen++; seen == sortStep {
+			return stranded, next
+		}
+	}
+	return stranded, ""
 }

@@ -3,9 +3,7 @@ package sqlite
 import (
 	"context"
 	_ "embed"
-	"fmt"
 
-	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/storekit"
 )
 
@@ -29,16 +27,16 @@ const formatVersion = 2
 // the next version. Run each once, in a transaction. A release only ever adds
 // scripts.
 func Migrations(cfg Config) ([]string, error) {
-	return migrations(storekit.KindOutbox, cfg)
+	return migrations(storekit.KindOutbox, cfg.Table)
 }
 
 // InboxMigrations is [Migrations] for an inbox.
 func InboxMigrations(cfg InboxConfig) ([]string, error) {
-	return migrations(storekit.KindInbox, cfg.tableConfig())
+	return migrations(storekit.KindInbox, cfg.Table)
 }
 
-func migrations(kind string, cfg Config) ([]string, error) {
-	names, err := newNames(kind, cfg)
+func migrations(kind, table string) ([]string, error) {
+	names, err := newNames(kind, table)
 	if err != nil {
 		return nil, err
 	}
@@ -60,47 +58,33 @@ func (n *names) migrations() []string {
 // After an upgrade it reads the whole table, with no lock, and mends the rows that an
 // insert had left where no relay would find them.
 func (s *table) Migrate(ctx context.Context) error {
-	var scripts []string
-	err := s.read(ctx, func(db *session) (err error) {
-		if err = s.checkSettings(db); err == nil {
-			scripts, err = s.missingMigrations(db)
-		}
-		return err
+	var outdated bool
+	err := s.read(ctx, func(db *session) {
+		s.checkSettings(db)
+		outdated = len(db.missingMigrations()) > 0
 	})
-	if err == nil && len(scripts) > 0 {
-		err = s.write(ctx, func(db *session) error {
-			scripts, err := s.missingMigrations(db) // Another process may have come first.
-			for i := 0; err == nil && i < len(scripts); i++ {
-				err = db.run(scripts[i])
+	if err == nil && outdated {
+		err = s.write(ctx, func(db *session) {
+			for _, script := range db.missingMigrations() { // Another process may have come first.
+				db.run(script)
 			}
-			return err
 		})
 		if err == nil {
 			err = s.mendAll(ctx)
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("migrate: %w", err)
-	}
-	return nil
+	return during("migrate", err)
 }
 
-func (s *table) missingMigrations(db *session) ([]string, error) {
-	format, err := s.inspect(db)
-	if err != nil {
-		return nil, err
+func (db *session) missingMigrations() []string {
+	format := db.inspect()
+	if db.fail(format.CheckMigratable(db.names.quoted(""), db.names.kind, formatVersion)); format.Version >= formatVersion {
+		return nil
 	}
-	if err := format.CheckMigratable(s.names.quoted(""), s.names.kind, formatVersion); err != nil {
-		return nil, err
+	if hiding := values[string](db, hidingSQL, db.names.table); len(hiding) > 0 {
+		db.refuse("the temporary table %q would be migrated in place of the real one; drop it, or migrate on another connection", hiding[0])
 	}
-	if format.Version >= formatVersion {
-		return nil, nil
-	}
-	hiding, err := values[string](db, hidingSQL, s.names.table)
-	if len(hiding) > 0 {
-		return nil, fmt.Errorf("%w: the temporary table %q would be migrated in place of the real one; drop it, or migrate on another connection", evtoutbox.ErrSetup, hiding[0])
-	}
-	return s.names.migrations()[max(format.Version, 0):], err
+	return db.names.migrations()[max(format.Version, 0):]
 }
 
 const (
@@ -117,41 +101,31 @@ SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = ?1 COLLATE NOCASE),
 func (s *table) LatestFormat() int { return formatVersion }
 
 // Format implements [storekit.Formatted].
-func (s *table) Format(ctx context.Context) (format storekit.Format, err error) {
-	err = s.read(ctx, func(db *session) (err error) {
-		format, _, err = s.readFormat(db)
-		return err
+func (s *table) Format(ctx context.Context) (storekit.Format, error) {
+	return ask(ctx, s, "read the format", func(db *session) storekit.Format {
+		format, _, _ := db.readFormat()
+		return format
 	})
-	return format, err
 }
 
-// readFormat returns the zero format if none is recorded, and says whether the messages' table exists.
-func (s *table) readFormat(db *session) (found storekit.Format, hasTable bool, err error) {
-	hasFormat, rows := false, 0
-	if err := db.query(inspectSQL, []any{s.names.table}, []any{&hasTable, &hasFormat}, nil); err != nil || !hasFormat {
-		return found, hasTable, err
+// readFormat returns the zero format if none is recorded.
+func (db *session) readFormat() (found storekit.Format, hasTable, hasFormat bool) {
+	if db.scan(inspectSQL, []any{db.names.table}, &hasTable, &hasFormat); hasFormat {
+		if rows := db.scan(readFormatSQL, nil, &found.Kind, &found.Version, &found.OldestCompatible); rows != 1 {
+			db.refuse("%s has %d rows, as after a schema-only restore; give it the one row that `evtoutbox migrate --print` shows", db.names.quoted("_format"), rows)
+		}
 	}
-	err = db.query(readFormatSQL, nil, []any{&found.Kind, &found.Version, &found.OldestCompatible}, func() error {
-		rows++
-		return nil
-	})
-	if err == nil && rows != 1 {
-		err = fmt.Errorf("%w: %s has %d rows, as after a schema-only restore; give it the one row that `evtoutbox migrate --print` shows",
-			evtoutbox.ErrSetup, s.names.quoted("_format"), rows)
-	}
-	return found, hasTable, err
+	return found, hasTable, hasFormat
 }
 
 // inspect is readFormat, but refuses either table without the other.
-func (s *table) inspect(db *session) (storekit.Format, error) {
-	found, hasTable, err := s.readFormat(db)
-	table, format := s.names.quoted(""), s.names.quoted("_format")
-	switch hasFormat := found != (storekit.Format{}); {
-	case err != nil || hasTable == hasFormat:
-		return found, err
-	case hasTable:
-		return found, fmt.Errorf("%w: the table %s exists but was not made by evtoutbox; choose another table name", evtoutbox.ErrSetup, table)
+func (db *session) inspect() storekit.Format {
+	found, hasTable, hasFormat := db.readFormat()
+	switch name := db.names.quoted; {
+	case hasTable && !hasFormat:
+		db.refuse("the table %s exists but was not made by evtoutbox; choose another table name", name(""))
+	case hasFormat && !hasTable:
+		db.refuse("%[1]s exists but %s does not; restore it, or drop %[1]s, %[3]s and %s and migrate again", name("_format"), name(""), name("_claims"), name("_paused"))
 	}
-	return found, fmt.Errorf("%w: %s exists but %s does not; restore it, or drop %s, %s and %s and migrate again",
-		evtoutbox.ErrSetup, format, table, format, s.names.quoted("_claims"), s.names.quoted("_paused"))
+	return found
 }

@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"cmp"
+	"context"
 	"regexp"
 	"strings"
 	"sync"
@@ -25,8 +26,8 @@ type names struct {
 	expanded sync.Map          // template → SQL
 }
 
-func newNames(kind string, cfg Config) (*names, error) {
-	n := &names{kind: kind, table: cmp.Or(cfg.Table, kind)}
+func newNames(kind, table string) (*names, error) {
+	n := &names{kind: kind, table: cmp.Or(table, kind)}
 	switch {
 	case !utf8.ValidString(n.table) || strings.ContainsFunc(n.table, unicode.IsControl):
 		return nil, evtoutbox.BadSetting("Table", "%q must be UTF-8 with no control characters", n.table)
@@ -72,23 +73,12 @@ func newNames(kind string, cfg Config) (*names, error) {
 	return n, nil
 }
 
+// These are the suffixes of the names.
 var indexes = []string{"id", "ready", "timed", "line", "parked", "shelved", "isolated", "interrupted", "claimed", "abandoned", "expiry"}
 
-func (n *names) indexes() []string { return n.siblings(indexes...) }
-
-func (n *names) triggers() []string {
-	if n.kind == storekit.KindInbox {
-		return n.siblings("guard", "guard_columns", "guard_seq", "reset", "purge")
-	}
-	return n.siblings("guard", "guard_columns", "guard_seq", "reset")
-}
-
-func (n *names) siblings(suffixes ...string) []string {
-	names := make([]string, len(suffixes))
-	for i, suffix := range suffixes {
-		names[i] = n.table + "_" + suffix
-	}
-	return names
+var triggers = map[string][]string{
+	storekit.KindOutbox: {"guard", "guard_columns", "guard_seq", "reset"},
+	storekit.KindInbox:  {"guard", "guard_columns", "guard_seq", "reset", "purge"},
 }
 
 // quoted returns the quoted name of the table, or of a sibling with the suffix.
@@ -103,4 +93,9 @@ func (n *names) sql(template string) string {
 	}
 	text, _ := sql.(string)
 	return text
+}
+
+// join returns a session in somebody else's transaction.
+func (n *names) join(ctx context.Context, tx executor) *session {
+	return &session{ctx: ctx, on: tx, names: n}
 }

@@ -32,10 +32,7 @@ func Open(path string) (*sql.DB, error) {
 		return nil, fmt.Errorf("%w: %q is not the path of a file; for an outbox in memory, use package memory", evtoutbox.ErrSetup, path)
 	}
 	db, err := openFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("open %q: %w", path, explainFile(err))
-	}
-	return db, nil
+	return db, during(fmt.Sprintf("open %q", path), explainFile(err))
 }
 
 func openFile(path string) (*sql.DB, error) {
@@ -61,14 +58,10 @@ func openFile(path string) (*sql.DB, error) {
 	// The mode is stored in the file. When two processes set it at once, one is
 	// refused without the busy timeout being applied. The read opens the log, for the
 	// watch to find.
-	ctx := context.Background()
-	err = whileLocked(ctx, func() error {
-		_, err := c.db.ExecContext(ctx, "PRAGMA journal_mode = WAL; PRAGMA schema_version")
-		return err
-	})
-	if err != nil {
+	db := &session{ctx: context.Background(), on: c.db}
+	if db.whileLocked(db.ctx, func() { db.run("PRAGMA journal_mode = WAL; PRAGMA schema_version") }); db.err != nil {
 		_ = c.db.Close()
-		return nil, err
+		return nil, db.err
 	}
 	c.watch.Store(sqlitefile.NewWatch(path, true))
 	watches.Store(c.db, c.watch.Load())

@@ -46,27 +46,25 @@ func (s *search) moves() []move {
 }
 
 // sort is a write that the finder learns from.
-func (s *table) sort(ctx context.Context, work func(*session) error) error {
+func (s *table) sort(ctx context.Context, work func(*session)) error {
 	began := false
-	err := s.write(ctx, func(db *session) error {
+	err := s.write(ctx, func(db *session) {
 		began = true
-		return work(db)
+		work(db)
 	})
-	if err != nil && began {
-		s.finder.forget()
+	if err != nil && began { // The views had counted on it.
+		clear(s.finder.views)
+		s.finder.shelves = nil
 	}
 	return err
 }
 
 const setStateSQL = "UPDATE {outbox} SET state = ?2 WHERE seq = ?1"
 
-func (f *finder) setStates(db *session, moves []move) error {
+func (f *finder) setStates(db *session, moves []move) {
 	var ready []int64
 	for _, m := range moves {
-		if _, err := db.exec(setStateSQL, m.seq, m.to); err != nil {
-			return err
-		}
-		switch m.to {
+		switch db.exec(setStateSQL, m.seq, m.to); m.to {
 		case "shelved":
 			shelf := f.addShelf(m.topic, m.rank)
 			shelf.newest = max(shelf.newest, m.seq)
@@ -75,7 +73,6 @@ func (f *finder) setStates(db *session, moves []move) error {
 		}
 	}
 	f.report(freed{seqs: ready})
-	return nil
 }
 
 // unparkSQL makes the first message in line on the key ?1 ready, if it is parked.
@@ -86,51 +83,3 @@ WHERE state = 'parked' AND seq = (
     WHERE {is in line} AND ordering_key = ?1
     ORDER BY seq LIMIT 1
 )`
-
-func unpark(db *session, keys []string) error {
-	for _, key := range keys {
-		if _, err := db.exec(unparkSQL, key); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// parkedKeysSQL lists the keys after ?1 that have parked messages, and says of each
-// whether its first in line is one of them.
-const parkedKeysSQL = `
-WITH RECURSIVE evtoutbox_parked (name) AS (
-    SELECT ?1
-    UNION ALL
-    SELECT (SELECT ordering_key FROM {outbox} INDEXED BY {parked index}
-            WHERE state = 'parked' AND ordering_key > name ORDER BY ordering_key LIMIT 1)
-    FROM evtoutbox_parked WHERE name IS NOT NULL
-)
-SELECT name, 'parked' IS (
-    SELECT state FROM {outbox} INDEXED BY {line index}
-    WHERE {is in line} AND ordering_key = name
-    ORDER BY seq LIMIT 1
-)
-FROM evtoutbox_parked WHERE name > ?1`
-
-// strandedKeys finds the keys that no settle will unpark, as when a head was
-// deleted by hand. Each call looks at a bounded number, going on from the last.
-func (s *table) strandedKeys(db *session) (stranded []string, err error) {
-	var (
-		key, resume string
-		isStranded  bool
-		seen        int
-	)
-	err = db.query(parkedKeysSQL, []any{*s.sweptKey.Load()}, []any{&key, &isStranded}, func() error {
-		if isStranded {
-			stranded = append(stranded, key)
-		}
-		if seen++; seen == sortStep {
-			resume = key
-			return errEnough
-		}
-		return nil
-	})
-	s.sweptKey.Store(&resume)
-	return stranded, err
-}

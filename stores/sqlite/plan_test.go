@@ -25,7 +25,7 @@ func TestNoStatementScansTheBacklog(t *testing.T) {
 	statements := []string{
 		surveySQL, readyFrontSQL, restOfPrioritySQL, belowPrioritySQL, skimSQL, dueSQL, isolatedSQL, shelfSQL, nextShelfSQL, recentSQL,
 		chosenSQL, suspectsSQL, candidateSQL, lineSQL, rankSQL, headRankSQL, peekSQL, takeSQL, readClaimedSQL,
-		setStateSQL, unparkSQL, parkedKeysSQL, giveBackSQL, endIsolationSQL,
+		setStateSQL, unparkSQL, parkedKeysSQL, endIsolationSQL,
 		deleteSQL, retainSQL, retrySQL, abandonSQL, releaseSQL, freeSQL, purgeableSQL, purgeSQL, lookupSQL, findStoredSQL,
 		restartSQL, replaySQL, hastenSQL, discardSQL, findReceivedSQL, setAsideSQL, mendSQL, findStraysSQL,
 	}
@@ -38,25 +38,24 @@ func TestNoStatementScansTheBacklog(t *testing.T) {
 		 SELECT n + 1, 't', 'k', '', json_extract('["parked", "shelved", "claimed", "published"]', '$[' || (n % 4) || ']'), 1 FROM series;
 		 ANALYZE`,
 	} {
-		require.NoError(t, store.withSession(t.Context(), func(db *session) error {
-			require.NoError(t, db.run(setUp))
+		require.NoError(t, store.withSession(t.Context(), func(db *session) {
+			db.run(setUp)
 			for _, statement := range statements {
 				var step string
 				steps, args := 0, []any{1, 1, 1, 1, 1, 1, 1}
-				require.NoError(t, db.query("EXPLAIN QUERY PLAN "+statement, args, []any{new(int), new(int), new(int), &step}, func() error {
+				for range db.rows("EXPLAIN QUERY PLAN "+statement, args, new(int), new(int), new(int), &step) {
 					steps++
 					if statement == recentSQL && step == "SCAN message" { // Backwards, to its limit.
-						return nil
+						continue
 					}
 					assert.NotRegexp(t, `^SCAN (main.outbox|message)$|^SCAN (main.outbox|message) USING (COVERING )?INDEX outbox_(id|timed|line|parked|isolated|claimed|expiry)|AUTOMATIC|BLOOM FILTER ON`, step, statement)
 					if statement != chosenSQL {
 						assert.NotContains(t, step, "TEMP B-TREE", statement)
 					}
-					return nil
-				}))
+				}
+				require.NoError(t, db.err)
 				require.Positive(t, steps)
 			}
-			return nil
 		}))
 	}
 }

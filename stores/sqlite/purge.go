@@ -1,9 +1,6 @@
 package sqlite
 
-import (
-	"context"
-	"fmt"
-)
+import "context"
 
 const (
 	purgeableSQL = "SELECT seq FROM {outbox} INDEXED BY {expiry index} WHERE state = 'published' AND expires_at <= {now} ORDER BY expires_at LIMIT ?1"
@@ -13,29 +10,13 @@ const (
 )
 
 // Purge implements [evtoutbox.Store].
-func (s *table) Purge(ctx context.Context, limit int) (int, error) {
-	var (
-		expired []int64
-		purged  int
-	)
-	err := s.read(ctx, func(db *session) (err error) {
-		expired, err = values[int64](db, purgeableSQL, max(limit, 0))
-		return err
-	})
-	if err == nil && len(expired) > 0 {
-		err = s.write(ctx, func(db *session) error {
-			for _, seq := range expired {
-				count, err := db.exec(purgeSQL, seq)
-				if err != nil {
-					return err
-				}
-				purged += count
-			}
-			return nil
-		})
+func (s *table) Purge(ctx context.Context, limit int) (purged int, _ error) {
+	expired, err := ask(ctx, s, "purge", func(db *session) []int64 { return values[int64](db, purgeableSQL, max(limit, 0)) })
+	if len(expired) == 0 {
+		return 0, err
 	}
-	if err != nil {
-		return 0, fmt.Errorf("purge: %w", err)
+	if err := s.write(ctx, func(db *session) { purged = execEach(db, purgeSQL, expired) }); err != nil {
+		return 0, during("purge", err)
 	}
 	return purged, nil
 }

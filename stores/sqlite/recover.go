@@ -1,60 +1,47 @@
 package sqlite
 
-import (
-	"context"
-	"fmt"
-	"time"
-)
+import "context"
 
 const (
 	expiredSQL = "SELECT token FROM {claims} WHERE lease_until < {now} - ?1"
 
-	// The start stays counted, which is what makes a message interrupted.
-	freeSQL = "UPDATE {outbox} INDEXED BY {claimed index} SET state = 'ready', claim = NULL WHERE state = 'claimed' AND claim = ?1"
-
-	giveBackSQL = `
-UPDATE {outbox} INDEXED BY {claimed index} SET state = 'ready', claim = NULL, started = started - 1
+	// ?2 takes the start back. One that stays counted is what makes a message interrupted.
+	freeSQL = `
+UPDATE {outbox} INDEXED BY {claimed index} SET state = 'ready', claim = NULL, started = started - ?2
 WHERE state = 'claimed' AND claim = ?1`
 )
 
 // RecoverStuck implements [evtoutbox.Store].
 func (s *table) RecoverStuck(ctx context.Context) (int, error) {
-	var (
-		expired  []int64
-		stranded []string
-		count    int
-	)
-	err := s.read(ctx, func(db *session) (err error) {
-		if expired, err = values[int64](db, expiredSQL, 0); err == nil {
-			stranded, err = s.strandedKeys(db)
-		}
-		return err
-	})
-	if err == nil && len(expired)+len(stranded) > 0 {
-		err = s.write(ctx, func(db *session) (err error) {
-			if err := giveBack(db, s.doubtful.Load()); err != nil {
-				return err
-			}
-			if count, err = freeExpired(db, s.turns.leaseGrace()); err != nil {
-				return err
-			}
-			return unpark(db, stranded)
-		})
-		s.finder.report(freed{keys: stranded, anything: len(expired) > 0})
-	}
+	count, err := s.freeExpired(ctx)
 	if err == nil {
 		err = s.giveBackDoubtful(ctx)
 	}
 	if err == nil {
-		err = s.mendSome(ctx)
-	}
-	if err == nil {
-		err = s.sweepSome(ctx)
+		err = s.upkeep(ctx)
 	}
 	if err != nil {
-		return 0, fmt.Errorf("recover stuck claims: %w", err)
+		return 0, during("recover stuck claims", err)
 	}
 	return count, nil
+}
+
+func (s *table) freeExpired(ctx context.Context) (count int, err error) {
+	var expired []int64
+	if err := s.read(ctx, func(db *session) { expired = values[int64](db, expiredSQL, 0) }); err != nil || len(expired) == 0 {
+		return 0, err
+	}
+	defer s.finder.report(freed{anything: true})
+	err = s.write(ctx, func(db *session) {
+		if token := s.doubtful.Load(); token != nil {
+			db.free(*token, true)
+		}
+		// This looks again under the lock, since a lease may have been renewed.
+		for _, token := range values[int64](db, expiredSQL, milliseconds(s.turns.leaseGrace())) {
+			count += db.free(token, false)
+		}
+	})
+	return count, err
 }
 
 // giveBackDoubtful undoes a claim that nobody holds, so that it does not count as a crash.
@@ -64,41 +51,55 @@ func (s *table) giveBackDoubtful(ctx context.Context) error {
 	if token == nil {
 		return nil
 	}
-	if err := s.write(ctx, func(db *session) error { return giveBack(db, token) }); err != nil {
-		return fmt.Errorf("give back a claim whose commit failed: %w", err)
+	if err := s.write(ctx, func(db *session) { db.free(*token, true) }); err != nil {
+		return during("give back a claim whose commit failed", err)
 	}
 	s.finder.report(freed{anything: true})
 	s.doubtful.CompareAndSwap(token, nil)
 	return nil
 }
 
-// giveBack does nothing with a nil token, or a second time.
-func giveBack(db *session, token *int64) error {
-	if token == nil {
-		return nil
-	}
-	_, err := db.exec(giveBackSQL, *token)
-	if err == nil {
-		_, err = db.exec(endClaimSQL, *token)
-	}
-	return err
+// free ends a claim and returns the number of its messages. It does nothing a second time.
+func (db *session) free(token int64, untried bool) int {
+	count := db.exec(freeSQL, token, untried)
+	db.exec(endClaimSQL, token)
+	return count
 }
 
-// freeExpired looks again under the lock, since a lease may have been renewed.
-func freeExpired(db *session, grace time.Duration) (freed int, err error) {
-	expired, err := values[int64](db, expiredSQL, milliseconds(grace))
+// sweepPosition is where upkeep goes on from, among parked keys, shelved topics and IDs.
+type sweepPosition struct {
+	key, topic string
+	id         any
+}
+
+// strayStep is small, since every recovery and every PublishOnce pays for it.
+const strayStep = 100
+
+// upkeep takes one bounded step of each search for what no claim would find, round and
+// round the table.
+func (s *table) upkeep(ctx context.Context) error {
+	var (
+		from, next = s.swept.Load(), &sweepPosition{}
+		found      misplaced
+		shelves    []shelf
+	)
+	err := s.read(ctx, func(db *session) {
+		found.strays, next.id = db.findStrays(from.id, strayStep)
+		found.strays = append(found.strays, values[int64](db, findOrphansSQL)...)
+		found.cleared = values[int64](db, findClearedSQL)
+		found.strandedKeys, next.key = db.findStrandedKeys(from.key)
+		shelves, next.topic = db.listShelves(from.topic, shelvesStep)
+	})
+	if err == nil {
+		err = s.mend(ctx, found)
+	}
 	if err != nil {
-		return 0, err
+		return err
 	}
-	for _, token := range expired {
-		count, err := db.exec(freeSQL, token)
-		if err != nil {
-			return 0, err
-		}
-		if _, err := db.exec(endClaimSQL, token); err != nil {
-			return 0, err
-		}
-		freed += count
+	listed, err := s.sweepSome(ctx, shelves)
+	if !listed {
+		next.topic = from.topic
 	}
-	return freed, nil
+	s.swept.Store(next)
+	return err
 }

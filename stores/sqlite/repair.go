@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"slices"
 
@@ -10,7 +11,7 @@ import (
 
 const (
 	// stillAsListedSQL: ?1 is the message's ID, ?2 the status that it had, and ?3 its
-	// time of writing as timeOf reads it, or null.
+	// time of writing as unixMilli reads it, or null.
 	stillAsListedSQL = " WHERE id = ?1 AND " + statusSQL + ` = ?2
 AND coalesce(min(max(CAST(created_at AS INTEGER), -62135596799999), 253402300799999) = ?3, true)
 RETURNING coalesce(ordering_key, '')`
@@ -46,28 +47,18 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 		return nil, fmt.Errorf("%w: there is no action %.64q", evtoutbox.ErrInvalidRequest, action)
 	}
 	var changed []string
-	err := s.write(ctx, func(db *session) error {
+	err := s.write(ctx, func(db *session) {
 		var keys []string
-		for _, record := range records {
-			if !slices.Contains(statuses, record.Status) {
-				continue
-			}
-			var createdAt any
-			if !record.CreatedAt.IsZero() {
-				createdAt = record.CreatedAt.UnixMilli()
-			}
-			key, err := values[string](db, repairSQL(action, record.Status), record.ID, string(record.Status), createdAt)
-			if err != nil {
-				return err
-			}
-			if len(key) > 0 {
-				changed, keys = append(changed, record.ID), append(keys, key...)
+		for _, r := range records {
+			var key string
+			createdAt := sql.NullInt64{Int64: r.CreatedAt.UnixMilli(), Valid: !r.CreatedAt.IsZero()}
+			if slices.Contains(statuses, r.Status) && db.scan(repairSQL(action, r.Status), []any{r.ID, string(r.Status), createdAt}, &key) > 0 {
+				changed, keys = append(changed, r.ID), append(keys, key)
 			}
 		}
-		if err := unpark(db, keys); err != nil || len(changed) == 0 {
-			return err
+		if execEach(db, unparkSQL, keys); len(changed) > 0 {
+			db.tellRelays()
 		}
-		return tellRelays(db)
 	})
 	s.finder.report(freed{anything: len(changed) > 0})
 	if err != nil {
@@ -84,12 +75,10 @@ const (
 
 // tellRelays wakes every process's listener, and has its claims look behind their
 // bookmarks. Format 1 has no counter, and no relay that reads one.
-func tellRelays(db *session) error {
-	versions, err := values[int](db, hasRepairsSQL)
-	if len(versions) > 0 {
-		_, err = db.exec(countRepairSQL)
+func (db *session) tellRelays() {
+	if db.scan(hasRepairsSQL, nil, new(int)) > 0 {
+		db.exec(countRepairSQL)
 	}
-	return err
 }
 
 const (
@@ -100,31 +89,18 @@ const (
 
 // SetPaused implements [evtoutbox.AdminStore].
 func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error {
-	template := resumeSQL
-	if paused {
-		template = pauseSQL
-	}
-	err := s.write(ctx, func(db *session) error {
-		if changed, err := db.exec(template, topic); err != nil || changed == 0 || paused {
-			return err
+	return during("pause or resume a topic", s.write(ctx, func(db *session) {
+		if paused {
+			db.exec(pauseSQL, topic)
+		} else if db.exec(resumeSQL, topic) > 0 {
+			db.tellRelays()
 		}
-		return tellRelays(db)
-	})
-	if err != nil {
-		return fmt.Errorf("pause or resume a topic: %w", err)
-	}
-	return nil
+	}))
 }
 
 // PausedTopics implements [evtoutbox.AdminStore].
 func (s *table) PausedTopics(ctx context.Context) ([]string, error) {
-	var topics []string
-	err := s.read(ctx, func(db *session) (err error) {
-		topics, err = values[string](db, listPausedSQL)
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("list paused topics: %w", err)
-	}
-	return topics, nil
+	return ask(ctx, s, "list paused topics", (*session).pausedTopics)
 }
+
+func (db *session) pausedTopics() []string { return values[string](db, listPausedSQL) }

@@ -11,14 +11,12 @@ func TestTheLockIsLeftFreeBetweenWrites(t *testing.T) {
 	const held = 20 * time.Millisecond
 	store := newStore(t)
 	var ended time.Time
-	require.NoError(t, store.write(t.Context(), func(*session) error {
+	require.NoError(t, store.write(t.Context(), func(*session) {
 		time.Sleep(held)
 		ended = time.Now()
-		return nil
 	}))
-	require.NoError(t, store.write(t.Context(), func(*session) error {
+	require.NoError(t, store.write(t.Context(), func(*session) {
 		require.GreaterOrEqual(t, time.Since(ended), held)
-		return nil
 	}))
 }
 

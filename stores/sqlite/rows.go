@@ -1,12 +1,10 @@
 package sqlite
 
 import (
-	"database/sql"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
-	"unicode/utf8"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/storekit"
@@ -35,22 +33,20 @@ const clearedColumn = "iif(started > finished, coalesce(CAST(max(min(cleared, st
 type messageRow struct {
 	evtoutbox.ClaimedMessage
 
-	seq                     int64
-	headers                 []byte
-	fault                   string
-	deliverAfter, createdAt sql.NullInt64
+	seq     int64
+	headers []byte
+	fault   string
 }
 
 func (r *messageRow) targets() []any {
 	return []any{
-		&r.seq, &r.ID, &r.Topic, &r.Key, &r.Payload, &r.headers, &r.Priority, &r.deliverAfter, &r.createdAt,
+		&r.seq, &r.ID, &r.Topic, &r.Key, &r.Payload, &r.headers, &r.Priority, (*unixMilli)(&r.DeliverAfter), (*unixMilli)(&r.CreatedAt),
 		&r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed, &r.Replays, &r.fault, &r.Cleared,
 	}
 }
 
 func (r *messageRow) decode() evtoutbox.ClaimedMessage {
 	msg := r.ClaimedMessage
-	msg.DeliverAfter, msg.CreatedAt = timeOf(r.deliverAfter), timeOf(r.createdAt)
 	if msg.Payload == nil {
 		msg.Payload = []byte{}
 	}
@@ -64,11 +60,15 @@ func (r *messageRow) decode() evtoutbox.ClaimedMessage {
 // The years 1 to 9999, in Unix milliseconds. JSON has no form for other times.
 const earliestTime, latestTime = -62135596799999, 253402300799999
 
-func timeOf(unixMilli sql.NullInt64) time.Time {
-	if !unixMilli.Valid {
-		return time.Time{}
+// unixMilli scans an integer as a time, and a null as the zero time.
+type unixMilli time.Time
+
+func (t *unixMilli) Scan(value any) error {
+	*t = unixMilli{}
+	if ms, ok := value.(int64); ok {
+		*t = unixMilli(time.UnixMilli(min(max(ms, earliestTime), latestTime)).UTC())
 	}
-	return time.UnixMilli(min(max(unixMilli.Int64, earliestTime), latestTime)).UTC()
+	return nil
 }
 
 // milliseconds rounds up, so that a short wait does not become none.
@@ -80,9 +80,9 @@ func milliseconds(d time.Duration) int64 {
 }
 
 // jsonList makes one parameter of a set of texts, for json_each. It leaves out
-// those that JSON would turn into other texts.
-func jsonList(texts []string) string {
-	kept := slices.DeleteFunc(append([]string{}, texts...), func(text string) bool { return !utf8.ValidString(text) })
+// those that no row can have.
+func jsonList[T ~string](texts []T) string {
+	kept := slices.DeleteFunc(append([]T{}, texts...), func(text T) bool { return !storekit.Storable(string(text)) })
 	slices.Sort(kept)
 	encoded, _ := json.Marshal(slices.Compact(kept))
 	return string(encoded)

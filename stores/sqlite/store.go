@@ -2,6 +2,8 @@ package sqlite
 
 import (
 	"database/sql"
+	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -37,7 +39,7 @@ var _ storekit.Outbox[SQLTx] = (*Store)(nil)
 // The store holds a connection only during a call, and never two, so a pool of
 // one is enough.
 func New(db *sql.DB, cfg Config) (*Store, error) {
-	table, err := newTable(db, storekit.KindOutbox, cfg)
+	table, err := newTable(db, storekit.KindOutbox, cfg.Table, cfg.Retention)
 	if err != nil {
 		return nil, err
 	}
@@ -47,4 +49,37 @@ func New(db *sql.DB, cfg Config) (*Store, error) {
 	}
 	producer.guard.table = table
 	return &Store{Producer: producer, table: table}, nil
+}
+
+// table is all that an outbox and an inbox have in common.
+type table struct {
+	names     *names
+	db        *sql.DB
+	retention time.Duration
+	turns     *turns
+	finder    *finder
+	file      atomic.Pointer[file]
+
+	// doubtful is the token of a claim whose commit failed, and may have happened all the same.
+	doubtful atomic.Pointer[int64]
+
+	swept atomic.Pointer[sweepPosition]
+}
+
+var _ storekit.Formatted = (*table)(nil)
+
+func newTable(db *sql.DB, kind, name string, retention time.Duration) (*table, error) {
+	if db == nil {
+		return nil, fmt.Errorf("%w: the database is nil; only NewProducer works without one", evtoutbox.ErrSetup)
+	}
+	if err := storekit.NotNegative("Retention", retention); err != nil {
+		return nil, err
+	}
+	names, err := newNames(kind, name)
+	if err != nil {
+		return nil, err
+	}
+	s := &table{names: names, db: db, retention: retention, turns: &turns{taken: make(mutex, 1)}, finder: newFinder()}
+	s.swept.Store(&sweepPosition{id: ""})
+	return s, nil
 }

@@ -15,16 +15,14 @@ const (
 	// A view that sets nothing aside is never done, so its steps are few and short.
 	readingSweeps, readingStep = 4, 5000
 
-	// shelvesStep is how many topics it lists.
-	shelvesStep = 2000
-
 	// idleSweepsKept is how many recoveries a view outlasts unused.
 	idleSweepsKept = 3
 )
 
-// sweepSome is the finder's share of a recovery: it looks for what other processes have
-// shelved, and sweeps the views that are in use. Running out of time is no error.
-func (s *table) sweepSome(ctx context.Context) error {
+// sweepSome is the finder's share of a recovery: it adds shelves that other processes may
+// have made, and sweeps the views that are in use. Running out of time is no error, so it
+// reports whether it got as far as the shelves.
+func (s *table) sweepSome(ctx context.Context, shelves []shelf) (added bool, err error) {
 	// This ends waits for other claims and writers. It must not end a read, since the driver
 	// drops a connection that was interrupted, and with it a database in memory.
 	began, waiting := time.Now(), ctx
@@ -33,7 +31,11 @@ func (s *table) sweepSome(ctx context.Context) error {
 		waiting, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
 		defer cancel()
 	}
-	views, err := s.refreshFinder(ctx, waiting)
+	var views []*view
+	err = s.finder.use(waiting, func() error {
+		views, added = s.finder.refresh(shelves), true
+		return nil
+	})
 	for round, stepped := 1, false; len(views) > 0; round++ {
 		views = slices.DeleteFunc(views, func(v *view) bool {
 			if err != nil || stepped && time.Since(began) > sweepTime {
@@ -53,39 +55,23 @@ func (s *table) sweepSome(ctx context.Context) error {
 		})
 	}
 	if waiting.Err() != nil && ctx.Err() == nil {
-		return nil
+		err = nil
 	}
-	return err
+	return added, err
 }
 
-// refreshFinder returns the views that claims have used since its last call.
-func (s *table) refreshFinder(ctx, waiting context.Context) (used []*view, err error) {
-	var (
-		found []shelf
-		next  string
-	)
-	err = s.read(ctx, func(db *session) (err error) {
-		found, next, err = listShelves(db, *s.sweptTopic.Load(), shelvesStep)
-		return err
-	})
-	if err != nil {
-		return nil, err
+// refresh returns the views that claims have used since its last call.
+func (f *finder) refresh(shelves []shelf) (used []*view) {
+	if f.shelves != nil {
+		f.addShelves(shelves)
 	}
-	f := s.finder
-	err = f.use(waiting, func() error {
-		s.sweptTopic.Store(&next)
-		if f.shelves != nil {
-			f.addShelves(found)
+	maps.DeleteFunc(f.views, func(_ string, v *view) bool {
+		if v.idleSweeps++; v.idleSweeps == 1 {
+			used = append(used, v)
 		}
-		maps.DeleteFunc(f.views, func(_ string, v *view) bool {
-			if v.idleSweeps++; v.idleSweeps == 1 {
-				used = append(used, v)
-			}
-			return v.idleSweeps > idleSweepsKept
-		})
-		return nil
+		return v.idleSweeps > idleSweepsKept
 	})
-	return used, err
+	return used
 }
 
 // sweep takes one step through what a view's claims jump over. It makes loose what can go
@@ -98,29 +84,26 @@ func (s *table) sweep(ctx context.Context, v *view) (more bool, err error) {
 	if v.sorts() {
 		in, most = s.sort, asideStep
 	}
-	err = in(ctx, func(db *session) error {
-		found, err := s.finder.newSearch(db, v.asked, true)
-		if err != nil {
-			return err
-		}
-		if len(found.view.marks) > 0 {
-			more, err = found.rereadBookmarked(most)
-		} else if found.view.sorts() {
-			_, err = found.offerFirst(dueSQL, sortStep)
+	err = in(ctx, func(db *session) {
+		found := s.finder.newSearch(db, v.asked, true)
+		switch {
+		case found == nil:
+			return
+		case len(found.view.marks) > 0:
+			more = found.rereadBookmarked(most)
+		case found.view.sorts():
+			found.offerFirst(dueSQL, sortStep)
 			found.remember(false)
-		}
-		if err != nil {
-			return err
 		}
 		moves := found.moves()
 		more = more || len(moves) > 0 && found.view.dueIsCrowded
-		return s.finder.setStates(db, moves[:min(len(moves), most)])
+		s.finder.setStates(db, moves[:min(len(moves), most)])
 	})
 	return more, err
 }
 
 // rereadBookmarked reports whether it stopped short of the bookmark's end.
-func (s *search) rereadBookmarked(most int) (more bool, err error) {
+func (s *search) rereadBookmarked(most int) (more bool) {
 	var (
 		v     = s.view
 		at    = v.swept
@@ -134,19 +117,18 @@ func (s *search) rereadBookmarked(most int) (more bool, err error) {
 			at = rank{priority, math.MinInt64}
 		}
 		fromStart, read := at.seq == math.MinInt64, 0
-		err := s.each(restOfPrioritySQL, func(m candidate) error {
+		for m := range s.candidates(restOfPrioritySQL, at.priority, at.seq) {
 			if more = v.hides(m.rank) && read >= most; more || !v.hides(m.rank) {
-				return errEnough
+				break
 			}
 			if at, read = m.rank, read+1; s.passOver(m) {
 				v.notePassed(s.passed[len(s.passed)-1])
 			} else {
 				loose = append(loose, m.rank)
 			}
-			return nil
-		}, at.priority, at.seq)
-		if err != nil {
-			return false, err
+		}
+		if s.db.err != nil {
+			return false
 		}
 		if more {
 			break
@@ -158,17 +140,15 @@ func (s *search) rereadBookmarked(most int) (more bool, err error) {
 	switch {
 	case len(v.marks) == 0:
 		v.bookmark = newBookmark()
-		return false, nil
+		return false
 	case !more:
 		v.swept = topRank
 	case len(s.moves()) > 0: // The same place has other rows next time.
 	case v.sorts():
 		v.swept = at
 	default:
-		if at.seq, err = s.skim(at, readingStep); err == nil {
-			v.swept = at
-		}
+		v.swept = rank{at.priority, s.skim(at, readingStep)}
 	}
 	v.addLoose(loose)
-	return more, err
+	return more
 }

@@ -32,7 +32,7 @@ const (
 // and would never get in between writes that came back to back. So writes are
 // followed by rests.
 type turns struct {
-	taken chan struct{}
+	taken mutex
 
 	// The rest belongs to whoever has the turn.
 	restUntil              time.Time
@@ -54,40 +54,48 @@ func (u lockUse) held() time.Duration {
 	return time.Since(u.since)
 }
 
+// mutex is a lock that a context can stop waiting for. It is made with room for one.
+type mutex chan struct{}
+
+func (m mutex) lock(ctx context.Context) error {
+	if ctx.Err() == nil {
+		select {
+		case m <- struct{}{}:
+			return nil
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+func (m mutex) unlock() { <-m }
+
 func (t *turns) take(ctx context.Context) error {
-	select {
-	case t.taken <- struct{}{}:
-	case <-ctx.Done():
+	err := t.taken.lock(ctx)
+	if err == nil && !storekit.Sleep(ctx, time.Until(t.restUntil)) {
+		t.taken.unlock()
 		return ctx.Err()
 	}
-	if !storekit.Sleep(ctx, time.Until(t.restUntil)) {
-		<-t.taken
-		return ctx.Err()
-	}
-	return nil
+	return err
 }
 
-// endWrite gives up the turn, with a rest as long as the write.
-func (t *turns) endWrite(use lockUse) {
-	t.end(use.held(), use.waited)
-}
-
-// endHandler gives it up with a shorter rest, since a handler is the service's own
-// work and not upkeep beside it.
-func (t *turns) endHandler(use lockUse) {
-	if use.held() > longestRest {
-		t.stallBegan, t.stallEnded = use.since, time.Now()
-	}
-	t.end(use.held()/4, use.waited)
-}
-
-func (t *turns) end(rest, waited time.Duration) {
+// end gives up the turn. The store's own writes rest for as long as they held the lock.
+func (t *turns) end(rest time.Duration, use lockUse) {
 	from := time.Now()
 	if t.restOwed += rest; t.restOwed >= shortestRest {
 		from, t.restOwed = from.Add(min(t.restOwed, longestRest)), 0
 	}
-	t.restUntil = nextTurn(from, waited)
-	<-t.taken
+	t.restUntil = nextTurn(from, use.waited)
+	t.taken.unlock()
+}
+
+// endHandler rests for less, since a handler is the service's own work and not upkeep
+// beside it.
+func (t *turns) endHandler(use lockUse) {
+	if use.held() > longestRest {
+		t.stallBegan, t.stallEnded = use.since, time.Now()
+	}
+	t.end(use.held()/4, use)
 }
 
 // leaseGrace is for how long a lease must have been out before it is freed. None can

@@ -109,22 +109,6 @@ func (b *bookmark) addLoose(ranks []rank) {
 	}
 }
 
-func (v *view) shelvesByRank() []*shelf {
-	v.shelves = slices.DeleteFunc(v.shelves, func(s *shelf) bool { return s.empty })
-	slices.SortFunc(v.shelves, func(a, b *shelf) int { return a.front.compare(b.front) })
-	return v.shelves
-}
-
-// lastShelved is nil if this store has shelved nothing for the view lately.
-func (v *view) lastShelved() (last *shelf) {
-	for _, s := range v.shelves {
-		if s.newest > 0 && (last == nil || s.newest > last.newest) {
-			last = s
-		}
-	}
-	return last
-}
-
 func cloneRequest(req evtoutbox.ClaimRequest) evtoutbox.ClaimRequest {
 	req.SkipTopics, req.SkipPatterns = slices.Clone(req.SkipTopics), slices.Clone(req.SkipPatterns)
 	for i, p := range req.SkipPatterns {
