@@ -59,7 +59,7 @@ func SeqAfter(req evtoutbox.ListRequest) (int64, error) {
 	}
 	seq, err := strconv.ParseInt(req.After, 10, 64)
 	if err != nil {
-		return 0, fmt.Errorf("%w: %.64q does not come from a page of this list", evtoutbox.ErrInvalidRequest, req.After)
+		return 0, fmt.Errorf("%w: After is %.64q; pass the Next of the page before", evtoutbox.ErrInvalidRequest, req.After)
 	}
 	return seq, nil
 }
