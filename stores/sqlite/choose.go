@@ -67,13 +67,12 @@ func (m *candidate) isInReadyIndex() bool { return m.state == "ready" || m.state
 
 // rules say which candidates a request may take.
 type rules struct {
-	req     evtoutbox.ClaimRequest // Its SkipTopics are sorted, and include the paused topics.
+	req     evtoutbox.ClaimRequest // Its SkipTopics include the paused topics.
 	allowed func(id, topic string, suspicion int) bool
 }
 
 func newRules(req evtoutbox.ClaimRequest, paused []string) rules {
 	req.SkipTopics = slices.Concat(req.SkipTopics, paused)
-	slices.Sort(req.SkipTopics)
 	// The queries see to IDs, and obstacle to suspects.
 	topics := evtoutbox.ClaimRequest{SkipTopics: req.SkipTopics, SkipPatterns: req.SkipPatterns, Only: req.Only}
 	return rules{req, storekit.Allowed(topics.WithDefaults(), nil)}

@@ -113,7 +113,7 @@ func (f *finder) viewFor(req evtoutbox.ClaimRequest) *view {
 		v = &view{bookmark: newBookmark()}
 		f.views[name] = v
 	}
-	same := known && slices.Equal(v.req.SkipTopics, asked.req.SkipTopics)
+	same := known && !slices.ContainsFunc(v.req.SkipTopics, asked.allows) && !slices.ContainsFunc(asked.req.SkipTopics, v.allows)
 	v.rules, v.asked = asked, req
 	if same {
 		return v
