@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -14,56 +12,120 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
-// batch is one document of the claims collection.
-type batch struct {
-	store    *table
-	token    documentID
-	lease    time.Duration
-	messages []evtoutbox.ClaimedMessage
+// claim is one document of the claims collection. It implements [storekit.Claim].
+type claim struct {
+	*table
+
+	token documentID
+	lease time.Duration
 
 	// safeUntil is a local time before which the lease cannot have run out.
 	safeUntil time.Time
-
-	// unsettled is what the batch may still write to. The last settle ends the claim.
-	unsettled map[ticket]bool
 }
 
-func (s *table) newBatch(lease time.Duration) *batch {
+func (s *table) newClaim(lease time.Duration) *claim {
 	random := uuid.New()
 	kind, encoded, _ := bson.MarshalValue(bson.Binary{Subtype: bson.TypeBinaryUUID, Data: random[:]}) // It always encodes.
-	return &batch{store: s, token: documentID{kind: kind, encoded: string(encoded)}, lease: lease}
+	return &claim{table: s, token: documentID{kind, string(encoded)}, lease: lease}
 }
 
-// isLive matches a claim until recovery starts on it.
-func isLive(token documentID) bson.D { return join(doc("_id", token.value()), doc("freed", nil)) }
+// isLive matches the claim until recovery starts on it.
+func (c *claim) isLive() bson.D { return join(doc("_id", c.token), doc("freed", nil)) }
 
-// open is an upsert because only an update can read the server's clock. It names
-// the unique index so as to fail if that has been dropped.
-func (b *batch) open(ctx context.Context, claims *mongo.Collection, tickets []ticket, marks ...bson.D) error {
-	b.safeUntil = time.Now().Add(b.lease)
-	_, err := claims.UpdateMany(ctx, join(doc("_id", b.token.value()), doc("tickets", false)),
-		[]bson.D{set(doc("claimed_at", "$$NOW"), doc("lease_until", fromNow(b.lease)), doc("tickets", literal(encodeTickets(tickets))), join(marks...))},
+// open fails with a duplicate key if another claim has any of the tickets. It is an upsert
+// because only an update can read the server's clock, and it names the unique index so as
+// to fail if that has been dropped.
+func (c *claim) open(ctx context.Context, tickets []ticket, mark bson.D) error {
+	c.safeUntil = time.Now().Add(c.lease)
+	_, err := c.claims.durable().UpdateMany(ctx, join(doc("_id", c.token), doc("tickets", false)),
+		[]bson.D{set(doc("claimed_at", "$$NOW"), doc("lease_until", fromNow(c.lease)), doc("tickets", literal(column(tickets, ticket.stored))), mark)},
 		options.UpdateMany().SetUpsert(true).SetHint(ticketsIndex))
+	if wroteNothing := mongo.IsDuplicateKeyError(err) || isMissingIndex(err) || hasCode(err, codeUnauthorized); err != nil && !wroteNothing {
+		c.abort(ctx, nil)
+	}
+	return explainNoMajority(err)
+}
+
+func (c *claim) end(ctx context.Context) error {
+	_, err := c.claims.remove(ctx, c.isLive())
 	return err
 }
 
-func (b *batch) end(ctx context.Context) error {
-	_, err := remove(ctx, b.store.claims.Collection, isLive(b.token))
+func (c *claim) checkLive(ctx context.Context) error {
+	found, err := c.claims.ids(ctx, idIndex, match(c.isLive()))
+	return lostIfNone(len(found), err)
+}
+
+func lostIfNone(matched int, err error) error {
+	if err == nil && matched == 0 {
+		return evtoutbox.ErrClaimLost
+	}
 	return err
 }
 
-func (b *batch) Messages() []evtoutbox.ClaimedMessage { return b.messages }
-
-func (b *batch) Ack(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
-	return b.settle(ctx, msgs, msgs, func(ctx context.Context, tickets []ticket) (int, error) {
-		if b.store.retention == 0 {
-			return remove(ctx, b.store.messages.Collection, areCurrent(tickets))
+// Extend waits for a majority, which a primary that has been replaced unawares cannot reach.
+func (c *claim) Extend(ctx context.Context) error {
+	return c.run(ctx, func(ctx context.Context) error {
+		safeUntil := time.Now().Add(c.lease)
+		err := lostIfNone(c.claims.durable().update(ctx, c.isLive(), []bson.D{set(doc("lease_until", fromNow(c.lease)))}))
+		if err == nil {
+			c.safeUntil = safeUntil
 		}
-		return update(ctx, b.store.progress.Collection, areCurrent(tickets), b.store.markPublished())
+		return err
 	})
 }
+
+func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
+	err := c.run(ctx, func(ctx context.Context) error { return c.settle(ctx, s) })
+	if err != nil && !errors.Is(err, evtoutbox.ErrClaimLost) && s.Outcome == storekit.Released && s.EndsClaim {
+		c.failedClaims.Store(c, column(s.Messages, ticketOf)) // A relay that is stopping will not try again.
+	}
+	return err
+}
+
+func (c *claim) settle(ctx context.Context, s storekit.Settlement) error {
+	// Recovery frees one message at a time. Asking first keeps a
+	// relay that wakes half-way through from settling the rest.
+	if !time.Now().Before(c.safeUntil) {
+		if err := c.checkLive(ctx); err != nil {
+			return err
+		}
+	}
+	settled, err := c.writeOutcomes(ctx, s)
+	if err == nil {
+		err = c.unpark(ctx, s.FreedKeys())
+	}
+	// A shortfall can also be a handler's mark, or the repeat of a call whose reply was lost.
+	if err == nil && settled < len(s.Messages) {
+		err = c.checkLive(ctx)
+	}
+	if err == nil && s.EndsClaim {
+		_ = c.end(ctx) // The outcome is stored, and recovery removes a claim that is left over.
+	}
+	return err
+}
+
+// writeOutcomes changes those of the messages whose tickets are current, and returns their number.
+func (s *table) writeOutcomes(ctx context.Context, of storekit.Settlement) (int, error) {
+	switch tickets := column(of.Messages, ticketOf); {
+	case of.Outcome == storekit.Published && s.retention == 0:
+		return s.messages.remove(ctx, areCurrent(tickets...))
+	case of.Outcome == storekit.Published:
+		return s.progress.update(ctx, areCurrent(tickets...), s.markPublished())
+	case of.Outcome == storekit.Released: // If this were undone, they would be charged with a crash.
+		return s.messages.durable().update(ctx, areCurrent(tickets...), nextEpoch)
+	}
+	result, err := s.messages.durable().BulkWrite(ctx, column(of.Failures, storeFailure))
+	if err != nil {
+		return 0, err
+	}
+	return int(result.MatchedCount), nil
+}
+
+var nextEpoch = doc("$inc", doc("epoch", 1))
 
 func (s *table) markPublished() []bson.D {
 	return []bson.D{set(s.retained(), increment("epoch", "started", "finished"), unset("retry_at", "interrupted"))}
@@ -74,26 +136,8 @@ func (s *table) retained() bson.D {
 	return join(nowPublished, doc("frees_key", true), doc("published_at", "$$NOW"), doc("expires_at", fromNow(s.retention)))
 }
 
-func (b *batch) Fail(ctx context.Context, failures ...evtoutbox.Failure) error {
-	var leavingLine []evtoutbox.ClaimedMessage
-	for _, f := range failures {
-		if f.Abandon != "" && f.FreesKey {
-			leavingLine = append(leavingLine, f.Message)
-		}
-	}
-	msgs := column(failures, func(f evtoutbox.Failure) evtoutbox.ClaimedMessage { return f.Message })
-	return b.settle(ctx, msgs, leavingLine, func(ctx context.Context, _ []ticket) (int, error) {
-		own := slices.DeleteFunc(slices.Clone(failures), func(f evtoutbox.Failure) bool { return !b.unsettled[ticketOf(f.Message)] })
-		result, err := b.store.messages.durable.BulkWrite(ctx, column(own, storeFailure))
-		if err != nil {
-			return 0, err
-		}
-		return int(result.MatchedCount), nil
-	})
-}
-
 func storeFailure(f evtoutbox.Failure) mongo.WriteModel {
-	change := join(increment("epoch", "started", "finished"), doc("last_error", literal(evtoutbox.CleanErrorText(f.Error))))
+	change := join(increment("epoch", "started", "finished"), doc("last_error", literal(f.Error)))
 	if f.Counted {
 		change = join(change, increment("failed"))
 	}
@@ -112,137 +156,55 @@ func storeFailure(f evtoutbox.Failure) mongo.WriteModel {
 			change = join(change, doc("frees_key", true))
 		}
 	}
-	return mongo.NewUpdateManyModel().SetHint(idIndex).
-		SetFilter(areCurrent([]ticket{ticketOf(f.Message)})).SetUpdate([]bson.D{set(change)})
+	return mongo.NewUpdateManyModel().SetHint(idIndex).SetFilter(areCurrent(ticketOf(f.Message))).SetUpdate([]bson.D{set(change)})
 }
 
-func (b *batch) Release(ctx context.Context, msgs ...evtoutbox.ClaimedMessage) error {
-	return unlessLost(b.settle(ctx, msgs, nil, b.giveBack))
+// A claim that fails may have been written all the same, or may be yet. Left to run out,
+// it would charge each of its messages with a crash. So the store withdraws it, and until
+// the primary has confirmed that, it neither claims nor recovers.
+
+// abort withdraws the claim now if it can. Otherwise the store's next calls do. It is given
+// the tickets of any messages to which a write may still be under way.
+func (c *claim) abort(ctx context.Context, written []ticket) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	c.failedClaims.Store(c, written)
+	_ = c.withdrawAll(ctx)
 }
 
-func (b *batch) Close(ctx context.Context) error {
-	tried := ctx.Err() == nil
-	err := unlessLost(b.settleTickets(ctx, slices.Collect(maps.Keys(b.unsettled)), nil, b.giveBack))
+func (s *table) withdrawAll(ctx context.Context) error {
+	for failed, written := range s.failedClaims.Range {
+		if err := failed.(*claim).withdraw(ctx, written.([]ticket)); err != nil {
+			return fmt.Errorf("give back a claim that failed: %w", err)
+		}
+		s.failedClaims.Delete(failed)
+	}
+	return nil
+}
+
+// withdraw can be repeated. It waits for no majority, since the lack of one may be why
+// the claim failed.
+func (c *claim) withdraw(ctx context.Context, written []ticket) (err error) {
+	if len(written) > 0 {
+		_, err = c.messages.update(ctx, areCurrent(written...), nextEpoch)
+	} else {
+		err = c.forestall(ctx)
+	}
 	if err == nil {
-		b.unsettled = nil
-	} else if tried {
-		b.store.withdrawals.add(b) // A relay that is stopping will not try again.
+		_, err = c.claims.remove(ctx, join(c.isLive(), doc("tickets._id", doc("$ne", c.token))))
 	}
 	return err
 }
 
-func unlessLost(err error) error {
-	if errors.Is(err, evtoutbox.ErrClaimLost) {
-		return nil
-	}
+// forestall takes the _id of a claim that has not arrived, for a claim of no message,
+// which recovery removes in time. One that has arrived is marked as a repair's, so that a
+// recovery which has already begun on it counts no attempt.
+func (c *claim) forestall(ctx context.Context) error {
+	const lateWrite = 5 * time.Minute // How long a write may be under way after its connection closed.
+	unlessSet := func(field string, value any) bson.D { return doc(field, op("$ifNull", "$"+field, value)) }
+	_, err := c.claims.UpdateMany(ctx, doc("_id", c.token), []bson.D{set(
+		isRepairs, unlessSet("claimed_at", "$$NOW"), unlessSet("lease_until", fromNow(lateWrite)),
+		unlessSet("tickets", literal([]storedTicket{{ID: c.token}})),
+	)}, options.UpdateMany().SetUpsert(true).SetHint(idIndex))
 	return err
-}
-
-// giveBack is durable, since the message would otherwise be charged with an attempt
-// that never reported back.
-func (b *batch) giveBack(ctx context.Context, tickets []ticket) (int, error) {
-	return update(ctx, b.store.messages.durable, areCurrent(tickets), nextEpoch)
-}
-
-var nextEpoch = doc("$inc", doc("epoch", 1))
-
-// fencedWrite changes those of the messages whose tickets are current, and
-// returns their number.
-type fencedWrite func(ctx context.Context, tickets []ticket) (int, error)
-
-// settle writes to msgs, and unparks what waited behind those of them that leave
-// their keys' lines.
-func (b *batch) settle(ctx context.Context, msgs, leavingLine []evtoutbox.ClaimedMessage, write fencedWrite) error {
-	var keys []string
-	for _, msg := range leavingLine {
-		if msg.Ordered() {
-			keys = append(keys, msg.Key)
-		}
-	}
-	return b.settleTickets(ctx, column(msgs, ticketOf), keys, write)
-}
-
-func (b *batch) settleTickets(ctx context.Context, tickets []ticket, keys []string, write fencedWrite) (err error) {
-	if len(tickets) == 0 {
-		return nil
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	ctx, done := b.store.reviver.watch(withoutSession(ctx))
-	defer done(&err)
-	// Recovery frees one message at a time. Asking first keeps a
-	// relay that wakes half-way through from settling the rest.
-	if !time.Now().Before(b.safeUntil) {
-		if err := b.checkLive(ctx); err != nil {
-			return err
-		}
-	}
-	// Any other ticket may be current, and another claim's.
-	own := slices.DeleteFunc(slices.Clone(tickets), func(t ticket) bool { return !b.unsettled[t] })
-	if len(own) == 0 {
-		return b.checkLive(ctx)
-	}
-	settled, err := write(ctx, own)
-	if err == nil {
-		err = b.store.unpark(ctx, keys)
-	}
-	if err != nil {
-		return fmt.Errorf("settle: %w", b.store.explain(err))
-	}
-	// A shortfall can also be the repeat of a call whose reply was lost.
-	if settled < len(tickets) {
-		if err := b.checkLive(ctx); err != nil {
-			return err
-		}
-	}
-	for _, t := range tickets {
-		delete(b.unsettled, t)
-	}
-	if len(b.unsettled) == 0 {
-		_ = b.end(ctx) // The outcome is stored, and recovery removes a claim that is left over.
-	}
-	return nil
-}
-
-func (b *batch) checkLive(ctx context.Context) error {
-	switch err := b.store.claims.FindOne(ctx, isLive(b.token), options.FindOne().SetProjection(ascending("_id"))).Err(); {
-	case errors.Is(err, mongo.ErrNoDocuments):
-		return evtoutbox.ErrClaimLost
-	case err != nil:
-		return fmt.Errorf("settle: %w", b.store.explain(err))
-	}
-	return nil
-}
-
-func (b *batch) Extend(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	safeUntil := time.Now().Add(b.lease)
-	// A primary that has been replaced without knowing it cannot reach a majority.
-	extended, err := update(withoutSession(ctx), b.store.claims.durable, isLive(b.token), []bson.D{set(doc("lease_until", fromNow(b.lease)))})
-	if err != nil {
-		return fmt.Errorf("extend: %w", b.store.explain(err))
-	}
-	if extended == 0 {
-		return evtoutbox.ErrClaimLost
-	}
-	b.safeUntil = safeUntil
-	return nil
-}
-
-// handle is a claimed message's Handle.
-type handle struct {
-	ticket
-
-	from *names
-}
-
-// ticketOf returns one that matches nothing for a message from another store.
-func ticketOf(msg evtoutbox.ClaimedMessage) ticket {
-	if h, ok := msg.Handle.(handle); ok {
-		return h.ticket
-	}
-	return ticket{id: noID}
 }

@@ -1,8 +1,11 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -14,43 +17,38 @@ import (
 // server has transactions, the collections are on one shard, in a format that this
 // release knows and with nothing that would lose a message, and that a claim can be
 // written to them and reach a majority. It implements [evtoutbox.Checker].
-func (s *table) Check(ctx context.Context) (err error) {
-	ctx, done := s.reviver.watch(withoutSession(ctx))
-	defer done(&err)
-	found, err := s.inspect(ctx)
-	if err != nil {
-		return s.explain(err)
-	}
-	if err := found.format.CheckUsable(s.qualified(), s.kind, formatVersion); err != nil {
-		return err
-	}
-	if found.lacks != "" {
-		return fmt.Errorf("%w: %s lacks %s; %s", evtoutbox.ErrSetup, s.qualified(), found.lacks, storekit.MigrateRemedy(s.kind))
-	}
-	if _, err := s.survey(ctx, evtoutbox.ClaimRequest{}); err != nil {
-		return s.explain(err)
-	}
-	return s.explain(s.tryWrites(ctx))
+func (s *table) Check(ctx context.Context) error {
+	return s.run(ctx, func(ctx context.Context) error {
+		found, err := s.inspect(ctx)
+		if err := cmp.Or(err, found.format.CheckUsable(s.qualified(), s.kind, formatVersion)); err != nil {
+			return err
+		}
+		if found.lacks != "" {
+			return fmt.Errorf("%w: %s lacks %s; %s", evtoutbox.ErrSetup, s.qualified(), found.lacks, storekit.MigrateRemedy(s.kind))
+		}
+		if _, err := s.newSearch(ctx, evtoutbox.ClaimRequest{}, budget{}); err != nil {
+			return err
+		}
+		return s.tryWrites(ctx)
+	})
 }
 
 // tryWrites has the server authorise each kind of write that a relay makes,
 // without changing anything.
 func (s *table) tryWrites(ctx context.Context) error {
-	nothing := among([]documentID{noID}, nil)
-	if _, err := update(ctx, s.messages.Collection, nothing, nextEpoch); err != nil {
+	if _, err := s.messages.update(ctx, doc("_id", noID), nextEpoch); err != nil {
 		return err
 	}
-	if _, err := remove(ctx, s.messages.Collection, nothing); err != nil {
+	if _, err := s.messages.remove(ctx, doc("_id", noID)); err != nil {
 		return err
 	}
 	// This claim is of no message and has run out, so recovery removes it if this
 	// process does not.
-	probe := s.newBatch(0)
-	if err := probe.open(ctx, s.claims.Collection, []ticket{{id: probe.token}}); err != nil {
+	probe := s.newClaim(0)
+	if err := probe.open(ctx, []ticket{{id: probe.token}}, nil); err != nil {
 		return err
 	}
-	_, err := remove(ctx, s.claims.durable, isLive(probe.token))
-	return explainNoMajority(err)
+	return probe.end(ctx)
 }
 
 // Warnings names the server's defaults under which a commit can be undone. The store's
@@ -69,4 +67,141 @@ func (s *table) Warnings(ctx context.Context) (warnings []string) {
 			"and its messages with it; commit with j: true, or turn it on")
 	}
 	return warnings
+}
+
+// installation is what the database holds under the outbox's names.
+type installation struct {
+	format    storekit.Format
+	exists    bool
+	validator bson.Raw
+	lacks     string // The first part that is missing, if any.
+}
+
+// minWireVersion is that of MongoDB 7.0.
+const minWireVersion = 21
+
+func (s *table) inspect(ctx context.Context) (found installation, err error) {
+	hello, err := s.db.RunCommand(ctx, doc("hello", 1)).Raw()
+	if err != nil {
+		return found, err
+	}
+	routed := text(hello.Lookup("msg")) == "isdbgrid"
+	switch {
+	case !routed && hello.Lookup("setName").IsZero():
+		return found, fmt.Errorf("%w: %s", evtoutbox.ErrSetup, standaloneRemedy)
+	case count(hello.Lookup("maxWireVersion")) < minWireVersion:
+		return found, fmt.Errorf("%w: the server is older than MongoDB 7.0; upgrade it", evtoutbox.ErrSetup)
+	}
+	// The format is read first and written last, so what it records is there.
+	if found.format, err = s.Format(ctx); err != nil {
+		return found, err
+	}
+	if err := s.inspectCollections(ctx, &found); err != nil || !found.exists {
+		return found, err
+	}
+	if err := s.inspectIndexes(ctx, &found); err != nil || !routed {
+		return found, err
+	}
+	return found, s.inspectShards(ctx)
+}
+
+func (s *table) inspectCollections(ctx context.Context, found *installation) error {
+	specs, err := s.db.ListCollectionSpecifications(ctx, in("name", []string{s.collection, s.claims.Name(), s.paused.Name(), s.format.Name()}))
+	if err != nil {
+		return err
+	}
+	found.lacks = "its collection"
+	for _, spec := range specs {
+		// A collation would merge distinct IDs, keys and topics, and the rest hide or lose documents.
+		for _, option := range []string{"viewOn", "timeseries", "capped", "collation", "expireAfterSeconds", "clusteredIndex"} {
+			if !spec.Options.Lookup(option).IsZero() {
+				return fmt.Errorf("%w: %q was created with the option %s, which an %s cannot have; choose another collection name",
+					evtoutbox.ErrSetup, s.database+"."+spec.Name, option, s.kind)
+			}
+		}
+		if spec.Name != s.collection {
+			continue
+		}
+		found.exists, found.lacks = true, ""
+		found.validator, _ = spec.Options.Lookup("validator").DocumentOK()
+		if found.validator == nil {
+			found.lacks = "its validator"
+		} else if text(spec.Options.Lookup("validationLevel")) == "off" || text(spec.Options.Lookup("validationAction")) == "warn" {
+			found.lacks = "its validator, which validationLevel or validationAction has turned off"
+		}
+	}
+	return nil
+}
+
+func (s *table) inspectIndexes(ctx context.Context, found *installation) error {
+	for c, wanted := range map[collection][]string{
+		s.messages: column(indexes, func(i index) string { return i.Name }),
+		s.claims:   {ticketsIndex},
+	} {
+		var present []bson.Raw
+		cursor, err := c.Indexes().List(ctx)
+		if err == nil {
+			err = cursor.All(ctx, &present)
+		}
+		if err != nil {
+			return err
+		}
+		missing := slices.Clone(wanted)
+		for _, spec := range present {
+			name := text(spec.Lookup("name"))
+			if fault := indexFault(spec, slices.Contains(wanted, name)); fault != "" {
+				return fmt.Errorf("%w: %q has the %s", evtoutbox.ErrSetup, s.database+"."+c.Name(), fault)
+			}
+			if name == suspectsIndex.Name {
+				name = interruptedIndex.Name
+			}
+			missing = slices.DeleteFunc(missing, func(wanted string) bool { return wanted == name })
+		}
+		if len(missing) > 0 && found.lacks == "" {
+			found.lacks = fmt.Sprintf("the index %q", missing[0])
+		}
+	}
+	return nil
+}
+
+// indexFault describes an index that would lose messages or break claims, with the remedy.
+func indexFault(spec bson.Raw, ours bool) string {
+	name := text(spec.Lookup("name"))
+	has := func(path ...string) bool { return !spec.Lookup(path...).IsZero() }
+	is := func(option string) bool { on, _ := spec.Lookup(option).BooleanOK(); return on }
+	switch {
+	case has("expireAfterSeconds") && !has("key", "expires_at") && !has("key", "published_at"):
+		return fmt.Sprintf("TTL index %q, which can delete what has not been delivered; drop it", name)
+	case ours && is("hidden"):
+		return fmt.Sprintf("index %q hidden; unhide it with collMod", name)
+	case ours && has("collation"):
+		return fmt.Sprintf("index %q with a collation; drop it and migrate", name)
+	case ours && name == ticketsIndex && !is("unique"):
+		return fmt.Sprintf("index %q, which is not unique; drop it and migrate", name)
+	}
+	return ""
+}
+
+// inspectShards asks for a query's plan, which unlike collStats needs no privilege of
+// its own and is in the Stable API.
+func (s *table) inspectShards(ctx context.Context) error {
+	var homes []string
+	for _, c := range []collection{s.messages, s.claims} {
+		find := join(doc("find", c.Name()), doc("hint", idIndex))
+		reply, err := s.db.RunCommand(ctx, join(doc("explain", find), doc("verbosity", "queryPlanner"))).Raw()
+		if err != nil {
+			return err
+		}
+		plan, _ := reply.Lookup("queryPlanner", "winningPlan", "shards", "0").DocumentOK()
+		if strings.Contains(plan.Lookup("winningPlan").String(), `"SHARDING_FILTER"`) {
+			return fmt.Errorf("%w: %q is sharded, and shards do not agree on the order of messages; use an unsharded collection, which can be in the same cluster",
+				evtoutbox.ErrSetup, s.database+"."+c.Name())
+		}
+		homes = append(homes, text(plan.Lookup("shardName")))
+	}
+	if homes[0] != homes[1] {
+		return fmt.Errorf("%w: %s is on the shard %q and its claims are on %q, so a failover could undo one without the other; "+
+			"run {moveCollection: %q, toShard: %q} on admin", evtoutbox.ErrSetup, s.qualified(), homes[0], homes[1], s.database+"."+s.claims.Name(), homes[0])
+	}
+	return nil
 }

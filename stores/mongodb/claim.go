@@ -1,10 +1,9 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -32,32 +31,19 @@ const (
 
 // Claim implements [evtoutbox.Store]. It returns only when a majority of the
 // replica set has the claim, and so the messages too.
-func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (_ evtoutbox.Batch, err error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	ctx, done := s.reviver.watch(ctx)
-	defer done(&err)
-	ctx, req = withoutSession(ctx), req.WithDefaults()
+func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
+	req = req.WithDefaults()
 	req.Limit = min(req.Limit, maxIDs)
-	claimed, err := s.claim(ctx, req)
-	if err != nil {
-		return nil, fmt.Errorf("claim: %w", s.explain(err))
-	}
-	if claimed == nil {
-		claimed = s.newBatch(req.Lease)
-	}
-	return claimed, nil
+	return call(ctx, s, "claim", func(ctx context.Context) (evtoutbox.Batch, error) { return s.claim(ctx, req) })
 }
 
-// claim returns nil if there is nothing to take.
-func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest) (*batch, error) {
+func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
 	// The rest of the time is for taking, since a claim that is cut off is wasted.
 	within := newBudget(ctx, unlimited)
 	if req.Only == nil && !req.Suspect && len(req.IDs) == 0 {
 		endTurn, ok := s.awaitTurn(ctx, within)
 		if !ok {
-			return nil, ctx.Err()
+			return storekit.Unowned(), ctx.Err()
 		}
 		defer endTurn()
 	}
@@ -67,13 +53,12 @@ func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest) (*batch, 
 		}
 		began := time.Now()
 		chosen, err := s.choose(ctx, req, within)
-		if err != nil || len(chosen) == 0 {
+		if err != nil {
 			return nil, err
-		}
-		claimed := s.newBatch(req.Lease)
-		if req.Suspect && req.Peek {
-			claimed.messages = []evtoutbox.ClaimedMessage{{Message: evtoutbox.Message{ID: chosen[0].id.String()}}}
-			return claimed, nil
+		} else if len(chosen) == 0 {
+			break
+		} else if req.Suspect && req.Peek {
+			return storekit.Unowned(chosen[0].id.String()), nil
 		}
 		if moved, err := s.checkClock(ctx); errors.Is(err, errBeingRenumbered) {
 			break
@@ -84,20 +69,14 @@ func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest) (*batch, 
 			within = newBudget(ctx, unlimited)
 			continue
 		}
-		switch err := claimed.take(ctx, chosen); {
+		switch batch, err := s.newClaim(req.Lease).take(ctx, chosen); {
 		case mongo.IsDuplicateKeyError(err):
-			standBack(ctx, time.Since(began))
-		case errors.Is(err, evtoutbox.ErrClaimLost):
-		case isMissingIndex(err): // Nothing was written.
-			return nil, err
-		case err != nil:
-			claimed.abort(ctx)
-			return nil, err
-		case len(claimed.messages) > 0:
-			return claimed, nil
+			standBack(ctx, min(2*time.Since(began), time.Second/4))
+		case !errors.Is(err, evtoutbox.ErrClaimLost):
+			return batch, err
 		}
 	}
-	return nil, nil //nolint:nilnil // See above.
+	return storekit.Unowned(), nil
 }
 
 // awaitTurn has a store's ordinary claims go one at a time. Together they would all choose
@@ -114,13 +93,13 @@ func (s *table) awaitTurn(ctx context.Context, within budget) (endTurn func(), o
 	return func() { overdue.Stop(); release() }, true
 }
 
-// standBack follows a lost race that took so long. Relays that try again at once
-// stay in step, and do each other's work over and over.
-func standBack(ctx context.Context, took time.Duration) {
-	storekit.Sleep(ctx, rand.N(min(2*took, time.Second/4)+1)) //nolint:gosec // Jitter need not be unpredictable.
+// standBack sleeps for a random time after a lost race, since rivals that try again at once
+// stay in step. It reports whether the context lasted.
+func standBack(ctx context.Context, most time.Duration) bool {
+	return storekit.Sleep(ctx, rand.N(most+1))
 }
 
-// choose returns the messages that a claim should try to take, best first.
+// choose returns the messages that a claim should try to take, in the order for its batch.
 func (s *table) choose(ctx context.Context, req evtoutbox.ClaimRequest, within budget) (unblocked []candidate, err error) {
 	switch {
 	case len(req.IDs) > 0:
@@ -130,14 +109,7 @@ func (s *table) choose(ctx context.Context, req evtoutbox.ClaimRequest, within b
 	default:
 		unblocked, err = s.findReady(ctx, req, within)
 	}
-	unblocked = unblocked[:min(len(unblocked), req.Limit)]
-	bytes := 0
-	for i, c := range unblocked {
-		if bytes += c.size; bytes > req.MaxBytes && i > 0 {
-			return unblocked[:i], err
-		}
-	}
-	return unblocked, err
+	return column(storekit.Choose(req, column(unblocked, candidate.rank)), func(i int) candidate { return unblocked[i] }), err
 }
 
 func (s *table) findNamed(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
@@ -149,7 +121,7 @@ func (s *table) findNamed(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 		}
 		window = append(window, found...)
 	}
-	return s.claimable(ctx, window)
+	return s.claimable(ctx, req, window)
 }
 
 // findSuspects reads on until it finds one that is first on its key. There are no
@@ -160,7 +132,7 @@ func (s *table) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([
 		if err != nil {
 			return nil, err
 		}
-		if unblocked, err := s.claimable(ctx, window); err != nil || len(unblocked) > 0 || len(window) < size {
+		if unblocked, err := s.claimable(ctx, req, window); err != nil || len(unblocked) > 0 || len(window) < size {
 			return unblocked, err
 		}
 	}
@@ -169,73 +141,66 @@ func (s *table) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([
 // readSuspects uses the best index that the client may. The last has every unfinished message.
 func (s *table) readSuspects(ctx context.Context, pipeline ...bson.D) ([]candidate, error) {
 	for _, hint := range []index{interruptedIndex, suspectsIndex} {
-		if window, err := s.readWindow(ctx, hint.name, pipeline...); !isMissingIndex(err) {
+		if window, err := s.readWindow(ctx, hint.Name, pipeline...); !isMissingIndex(err) {
 			return window, err
 		}
 	}
-	return s.readWindow(ctx, listedIndex.name, slices.Insert(pipeline, 0, match(isUnfinished))...)
+	return s.readWindow(ctx, listedIndex.Name, slices.Insert(pipeline, 0, match(isUnfinished))...)
 }
 
-func (s *table) claimable(ctx context.Context, window []candidate) ([]candidate, error) {
-	window, err := s.unowned(ctx, window)
-	if err != nil || len(window) == 0 {
-		return nil, err
+// claimable returns those of a window that are unowned, not paused and first on their keys.
+func (s *table) claimable(ctx context.Context, req evtoutbox.ClaimRequest, window []candidate) ([]candidate, error) {
+	if len(window) == 0 {
+		return nil, nil
 	}
-	if _, err := s.mend(ctx, window, time.Time{}); err != nil {
-		return nil, err
-	}
-	window = slices.DeleteFunc(window, func(c candidate) bool { return c.misfit }) // The next claim finds them.
-	paused, err := s.PausedTopics(ctx)
+	q, err := s.newSearch(ctx, req, budget{})
 	if err != nil {
 		return nil, err
 	}
-	unblocked, _, err := s.lineUp(ctx, slices.DeleteFunc(window, func(c candidate) bool { return slices.Contains(paused, c.topic) }))
-	return unblocked, err
+	seen, err := q.sift(ctx, q.held.unowned(window))
+	return seen.unblocked, err
 }
 
-// take fails with a duplicate key if another claim has any of the chosen.
-func (b *batch) take(ctx context.Context, chosen []candidate) error {
-	tickets := column(chosen, func(c candidate) ticket { return c.ticket })
-	if err := b.open(ctx, b.store.claims.durable, tickets); err != nil {
-		return explainNoMajority(err)
+// take returns [evtoutbox.ErrClaimLost] if none of the chosen is left.
+func (c *claim) take(ctx context.Context, chosen []candidate) (evtoutbox.Batch, error) {
+	if err := c.open(ctx, ticketsFor(chosen), nil); err != nil {
+		return nil, err
 	}
-	// Another relay may have claimed and settled a message since it was chosen, or
-	// a failover undone it. Its ticket is then obsolete, and it is not found here.
-	// Reading at a majority keeps that true of a collection that is moved to another shard.
-	won := make(map[ticket]evtoutbox.ClaimedMessage, len(chosen))
-	err := b.store.messages.committed().each(ctx, idIndex, []bson.D{match(areCurrent(tickets))}, func(stored bson.Raw) {
-		msg := b.store.decode(stored)
-		msg.Attempts.Started++ // The claim stands for this start until it is settled.
-		won[ticketOf(msg)] = msg
-	})
-	if err != nil {
-		return err
+	msgs, err := c.readOwned(ctx, chosen)
+	if err == nil && len(msgs) == 0 {
+		err = cmp.Or(c.end(ctx), evtoutbox.ErrClaimLost)
+	} else if err == nil && len(msgs) < len(chosen) {
+		// This gives back those that follow a missing one. Its own ticket goes too: if a failover
+		// lowered its epoch, that could yet become current, and be owned unawares.
+		kept := column(column(msgs, ticketOf), ticket.stored)
+		err = lostIfNone(c.claims.update(ctx, c.isLive(), set(doc("tickets", kept))))
 	}
-	var (
-		broken    = map[string]bool{}
-		followers []ticket
-	)
-	b.messages, b.unsettled = make([]evtoutbox.ClaimedMessage, 0, len(won)), make(map[ticket]bool, len(won))
-	for _, c := range chosen {
-		switch msg, found := won[c.ticket]; {
-		case !found:
-			broken[c.key] = c.key != ""
-		case broken[c.key]:
-			followers, b.unsettled[c.ticket] = append(followers, c.ticket), true
-		default:
-			b.messages, b.unsettled[c.ticket] = append(b.messages, msg), true
+	if err == nil {
+		return storekit.NewBatch(c, msgs, ticketOf), nil
+	} else if !errors.Is(err, evtoutbox.ErrClaimLost) {
+		c.abort(ctx, nil)
+	}
+	return nil, err
+}
+
+// readOwned returns the chosen up to the first of each key that is missing. Another relay
+// may have claimed and settled a message since it was chosen, or a failover undone it.
+// Reading at a majority keeps that true of a collection that is moved to another shard.
+func (c *claim) readOwned(ctx context.Context, chosen []candidate) ([]evtoutbox.ClaimedMessage, error) {
+	found, err := c.messages.durable().find(ctx, idIndex, match(areCurrent(ticketsFor(chosen)...)))
+	current := make(map[ticket]bson.Raw, len(found))
+	for _, stored := range found {
+		current[ticketIn(stored)] = stored
+	}
+	msgs, broken := make([]evtoutbox.ClaimedMessage, 0, len(found)), map[string]bool{}
+	for _, next := range chosen {
+		if stored := current[next.ticket]; stored == nil {
+			broken[next.key] = next.key != ""
+		} else if !broken[next.key] {
+			msg := c.decode(stored)
+			msg.Attempts.Started++ // The claim stands for this start until it is settled.
+			msgs = append(msgs, msg)
 		}
 	}
-	if len(b.unsettled) == 0 {
-		return b.end(ctx)
-	}
-	// If a failover lowered an epoch, a ticket that was not found could yet become
-	// current, and this claim would own a message that it does not know of.
-	if len(b.unsettled) < len(chosen) {
-		kept := encodeTickets(slices.Collect(maps.Keys(b.unsettled)))
-		if _, err := update(ctx, b.store.claims.Collection, isLive(b.token), set(doc("tickets", kept))); err != nil {
-			return err
-		}
-	}
-	return b.settleTickets(ctx, followers, nil, b.giveBack)
+	return msgs, err
 }

@@ -29,17 +29,16 @@ func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (
 	if _, known := groupValues[req.By]; !known {
 		return nil, fmt.Errorf("%w: cannot group by %.64q", evtoutbox.ErrInvalidRequest, req.By)
 	}
-	groups, err := s.summarize(withoutSession(ctx), req, true)
-	if hasCode(err, codeNoPlan) { // The server has notablescan on.
-		groups, err = s.summarize(withoutSession(ctx), req, false)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("count messages: %w", s.explain(err))
-	}
-	return groups, nil
+	return call(ctx, s, "count messages", func(ctx context.Context) ([]evtoutbox.Group, error) {
+		groups, err := s.summarize(ctx, req, true)
+		if hasCode(err, codeNoPlan) { // The server has notablescan on.
+			return s.summarize(ctx, req, false)
+		}
+		return groups, err
+	})
 }
 
-func (s *table) summarize(ctx context.Context, req evtoutbox.SummarizeRequest, mayScan bool) (groups []evtoutbox.Group, err error) {
+func (s *table) summarize(ctx context.Context, req evtoutbox.SummarizeRequest, mayScan bool) ([]evtoutbox.Group, error) {
 	sel, err := s.selectBy(ctx, req.Filter)
 	if err != nil {
 		return nil, err
@@ -48,7 +47,7 @@ func (s *table) summarize(ctx context.Context, req evtoutbox.SummarizeRequest, m
 	if err != nil {
 		return nil, err
 	}
-	pipeline := []bson.D{match(among([]documentID{noID}, nil))}
+	pipeline := []bson.D{match(doc("_id", noID))}
 	for _, from := range sources {
 		pipeline = append(pipeline, unionWith(s.messages, from.tally(groupValues[req.By])...))
 	}
@@ -59,15 +58,13 @@ func (s *table) summarize(ctx context.Context, req evtoutbox.SummarizeRequest, m
 		sortBy(join(doc("total", -1), doc("_id", 1))), limit(max(req.Limit, 1)), set(doc("now", "$$NOW")),
 	)
 	estimated := slices.ContainsFunc(sources, func(from countSource) bool { return from.weight != 1 })
-	err = s.messages.each(ctx, idIndex, pipeline, func(found bson.Raw) { groups = append(groups, decodeGroup(found, estimated)) })
-	return groups, err
+	found, err := s.messages.find(ctx, idIndex, pipeline...)
+	return column(found, func(each bson.Raw) evtoutbox.Group { return decodeGroup(each, estimated) }), err
 }
 
 func decodeGroup(found bson.Raw, estimated bool) evtoutbox.Group {
 	counts := evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}, Estimated: estimated}
-	statuses, _ := found.Lookup("statuses").ArrayOK()
-	for _, entry := range fieldsOf(bson.Raw(statuses)) {
-		tally, _ := entry.DocumentOK()
+	for _, tally := range documents(found.Lookup("statuses")) {
 		status, since := evtoutbox.Status(text(tally.Lookup("_id", "status"))), date(tally.Lookup("since"))
 		counts.ByStatus[status] = count(tally.Lookup("count"))
 		if isUndelivered(status) && !since.IsZero() {
@@ -113,9 +110,7 @@ type sampling struct {
 	front int64
 }
 
-func defaultSampling() sampling {
-	return sampling{exactUpTo: 100_000, size: 4000, smallPart: 25_000, front: 1000}
-}
+var defaultSampling = sampling{exactUpTo: 100_000, size: 4000, smallPart: 25_000, front: 1000}
 
 func (s *table) planSources(ctx context.Context, sel selection, estimate, mayScan bool) (sources []countSource, err error) {
 	var total int64
@@ -132,8 +127,8 @@ func (s *table) planSources(ctx context.Context, sel selection, estimate, maySca
 	for _, p := range append(sel.inFlight(), parts...) {
 		var size int64
 		if isLarge && p.status != evtoutbox.StatusAbandoned && p.status != evtoutbox.StatusProcessing {
-			covering := listedIndex.name
-			if p.index == lineIndex.name {
+			covering := listedIndex.Name
+			if p.index == lineIndex.Name {
 				covering = p.index
 			}
 			if size, err = s.messages.CountDocuments(ctx, p.condition, options.Count().SetHint(covering).SetLimit(s.sampling.smallPart+1)); err != nil {

@@ -8,14 +8,29 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-var dueTimers = []timer{scheduledTimer, retryTimer}
+// timer is a part of the timed index, and the field by which that part is sorted.
+type timer struct {
+	field  string
+	filter bson.D
+}
+
+var (
+	scheduledTimer = timer{"deliver_after", isScheduled}
+	retryTimer     = timer{"retry_at", isWaiting}
+	expiryTimer    = timer{"expires_at", isPublished}
+)
+
+// dueTimers returns those in which the survey found something due.
+func (q *search) dueTimers() []timer {
+	return slices.DeleteFunc([]timer{scheduledTimer, retryTimer}, func(t timer) bool { return !q.found[t.field] })
+}
 
 // firstIfDue signals if the earliest time has come. A bound of $$NOW would not
 // reliably narrow the scan of a partial index.
 func (t timer) firstIfDue() []bson.D {
 	return []bson.D{
-		match(t.filter), sortBy(timedIndex.key), limit(1),
-		match(doc("$expr", op("$lte", "$"+t.field, "$$NOW"))), signal(t.field),
+		match(t.filter), sortBy(timedIndex.Key), limit(1),
+		match(doc("$expr", op("$lte", "$"+t.field, "$$NOW"))), signal(t.field, nil),
 	}
 }
 
@@ -25,11 +40,11 @@ func (t timer) dueBy(now time.Time) bson.D {
 }
 
 func (q *search) readDue(ctx context.Context, t timer, stages ...bson.D) ([]candidate, error) {
-	front := []bson.D{match(t.dueBy(q.now)), sortBy(timedIndex.key)}
+	front := []bson.D{match(t.dueBy(q.now)), sortBy(timedIndex.Key)}
 	if q.req.Only != nil {
 		front = append(front, match(q.isFree()))
 	}
-	return q.readWindow(ctx, timedIndex.name, append(front, stages...)...)
+	return q.readWindow(ctx, timedIndex.Name, append(front, stages...)...)
 }
 
 // readTimers makes ready what has come due on the allowed topics, so that it is ranked
@@ -40,10 +55,7 @@ func (q *search) readTimers(ctx context.Context) (due []candidate, buried []time
 	if q.req.Only != nil {
 		size = q.size
 	}
-	for _, t := range dueTimers {
-		if !q.found[t.field] {
-			continue
-		}
+	for _, t := range q.dueTimers() {
 		window, err := q.readDue(ctx, t, limit(size))
 		if err == nil && len(window) == 0 {
 			err = q.restoreMisdated(ctx, t)
@@ -52,8 +64,8 @@ func (q *search) readTimers(ctx context.Context) (due []candidate, buried []time
 			return nil, nil, err
 		}
 		read := len(window)
-		if only := q.req.Only; only != nil && read == size && !slices.ContainsFunc(window, func(c candidate) bool { return only.Matches(c.topic) }) {
-			q.buriedOnly.Store(q.topics.only)
+		if only := q.req.Only; only != nil && read == size {
+			q.hidden = q.hidden || !slices.ContainsFunc(window, func(c candidate) bool { return only.Matches(c.topic) })
 		}
 		window = slices.DeleteFunc(window, func(c candidate) bool { return !q.topics.allows(c.topic) })
 		q.crowded = q.crowded || read-len(window) >= crowd
@@ -84,7 +96,7 @@ func (q *search) restore(ctx context.Context, due []candidate, from bson.D) erro
 	if len(due) == 0 {
 		return nil
 	}
-	q.found[readyIndex.name], q.again = true, true
+	q.found[readyIndex.Name], q.allReady, q.again = true, nil, true
 	_, err := q.time.inSteps(unparkStep, wideWindow, func(size int) (bool, error) {
 		step := due[:min(size, len(due))]
 		due = due[len(step):]
@@ -96,7 +108,7 @@ func (q *search) restore(ctx context.Context, due []candidate, from bson.D) erro
 // restoreMisdated moves on the messages at the front of a timer whose time is not one
 // date. They would signal that something is due for ever.
 func (q *search) restoreMisdated(ctx context.Context, t timer) error {
-	misdated, err := q.readWindow(ctx, timedIndex.name, match(t.filter), sortBy(timedIndex.key), limit(minWindow),
+	misdated, err := q.readWindow(ctx, timedIndex.Name, match(t.filter), sortBy(timedIndex.Key), limit(minWindow),
 		match(doc("$expr", op("$ne", doc("$type", "$"+t.field), "date"))))
 	if err != nil {
 		return err

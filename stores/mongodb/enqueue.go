@@ -9,7 +9,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
-	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/storekit"
@@ -59,9 +58,8 @@ func (p *Producer) Enqueue(ctx context.Context, session *mongo.Session, msgs ...
 	// first. One that this snapshot cannot see gives a write conflict instead.
 	var stored []evtoutbox.Message
 	for ids := range slices.Chunk(chosenIDs, maxIDs) {
-		err := outbox.each(ctx, idIndex, []bson.D{match(in("_id", storedIDs(ids))), project("_id", "topic", "ordering_key")}, func(found bson.Raw) {
-			stored = append(stored, p.decode(found).Message)
-		})
+		found, err := outbox.find(ctx, idIndex, match(in("_id", storedIDs(ids))), project("_id", "topic", "ordering_key"))
+		stored = append(stored, column(found, func(first bson.Raw) evtoutbox.Message { return p.decode(first).Message })...)
 		if err != nil {
 			return nil, fmt.Errorf("enqueue: %w", p.explain(err))
 		}
@@ -75,7 +73,7 @@ func (p *Producer) Enqueue(ctx context.Context, session *mongo.Session, msgs ...
 	if err != nil || len(fresh) == 0 {
 		return receipts, err
 	}
-	if _, err := outbox.InsertMany(ctx, column(fresh, func(msg evtoutbox.Message) bson.D { return encode(msg, isPending) })); err != nil {
+	if _, err := outbox.InsertMany(ctx, column(fresh, encode)); err != nil {
 		return nil, fmt.Errorf("enqueue: %w", p.explain(err))
 	}
 	return receipts, nil
@@ -93,9 +91,8 @@ func (n *names) awaitMajority(ctx context.Context, session *mongo.Session) error
 	if err := errors.Join(outside.AdvanceClusterTime(session.ClusterTime()), outside.AdvanceOperationTime(session.OperationTime())); err != nil {
 		return err
 	}
-	nothing := match(among([]documentID{noID}, nil))
-	committed := collection{Collection: n.through(session).Clone(options.Collection().SetReadConcern(readconcern.Majority()))}
-	if _, err := committed.ids(mongo.NewSessionContext(ctx, outside), idIndex, nothing); err != nil {
+	nothing := match(doc("_id", noID))
+	if _, err := n.through(session).durable().ids(mongo.NewSessionContext(ctx, outside), idIndex, nothing); err != nil {
 		return err
 	}
 	// A new primary reaches that time too, but has never heard of the transaction.

@@ -24,7 +24,9 @@ func (s *table) HasMoreToSetAside() bool {
 // KeepBookmarks stops those that exist from expiring on a slow machine.
 func (s *table) KeepBookmarks() {
 	for _, mark := range s.bookmarks.byName {
-		mark.expires = time.Now().Add(time.Hour)
+		if !mark.expires.IsZero() {
+			mark.keepFor(time.Hour)
+		}
 	}
 }
 

@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"context"
-	"math"
 	"slices"
 	"time"
 
@@ -20,9 +19,6 @@ type selection struct {
 }
 
 func (s *table) selectBy(ctx context.Context, filter evtoutbox.Filter) (selection, error) {
-	if err := ctx.Err(); err != nil {
-		return selection{}, err
-	}
 	hello, err := s.db.RunCommand(ctx, doc("hello", 1)).Raw()
 	if err != nil {
 		return selection{}, err
@@ -45,19 +41,13 @@ func (sel selection) where(conditions ...bson.D) bson.D {
 	add(len(sel.IDs) > 0, in("_id", storedIDs(sel.IDs)))
 	add(sel.Topic != "", doc("topic", sel.Topic))
 	add(sel.Key != "", doc("ordering_key", sel.Key))
-	add(!sel.Since.IsZero(), doc("seq", doc("$gte", firstFrom(sel.Since))))
-	add(!sel.Before.IsZero(), doc("seq", doc("$lt", firstFrom(sel.Before))))
+	add(!sel.Since.IsZero(), doc("seq", doc("$gte", firstFrom(sel.Since).timestamp())))
+	add(!sel.Before.IsZero(), doc("seq", doc("$lt", firstFrom(sel.Before).timestamp())))
 	lastError := op("$cond", op("$eq", doc("$type", "$last_error"), "string"), "$last_error", "")
 	add(sel.ErrorContains != "", doc("$expr", op("$gte", op("$indexOfBytes", lastError, literal(sel.ErrorContains)), 0)))
 	// This is not isInLine, lest the planner read every key's line.
 	add(sel.InLine, join(notIn("ordering_key", []any{nil, ""}), doc("deliver_after", nil), doc("frees_key", nil)))
 	return match(doc("$and", append(conditions, bson.D{})))
-}
-
-// firstFrom is the lowest seq whose CreatedAt, in whole seconds, is not before t.
-func firstFrom(t time.Time) bson.Timestamp {
-	seconds := t.Add(time.Second - 1).Unix()
-	return bson.Timestamp{T: uint32(min(max(seconds, 0), math.MaxUint32))}
 }
 
 // part is a set of messages that an index leads to.
@@ -76,7 +66,7 @@ func (sel selection) inFlight() []part {
 	if len(sel.held) == 0 || !sel.wants(evtoutbox.StatusProcessing) {
 		return nil
 	}
-	return []part{{index: idIndex, condition: areCurrent(sel.held.tickets()), status: evtoutbox.StatusProcessing}}
+	return []part{{index: idIndex, condition: areCurrent(sel.held.tickets()...), status: evtoutbox.StatusProcessing}}
 }
 
 // unowned matches all that inFlight leaves.
@@ -85,7 +75,7 @@ func (sel selection) unowned() bson.D {
 		return bson.D{}
 	}
 	// An ID that was only marked as seen can share its seq with another message.
-	return op("$or", isPublished, areNotCurrent(sel.held.tickets()))
+	return op("$or", isPublished, sel.held.others())
 }
 
 // isNarrow reports whether the filter itself leads to few messages.
@@ -98,7 +88,7 @@ func (sel selection) whole() part {
 		conditions = append(conditions, doc("$expr", op("$in", publicStatus(), literal(sel.Statuses))))
 	}
 	if len(sel.IDs) == 0 && sel.isNarrow() {
-		return part{index: lineIndex.name, condition: doc("$and", append(conditions, isInLine)), order: ascending("seq")}
+		return part{index: lineIndex.Name, condition: doc("$and", append(conditions, isInLine)), order: ascending("seq")}
 	}
 	return part{index: idIndex, condition: doc("$and", conditions)}
 }
@@ -109,7 +99,7 @@ func (sel selection) whole() part {
 func (sel selection) parts() (parts []part) {
 	add := func(status evtoutbox.Status, of index, order bson.D, outcome any, when bson.D) {
 		if sel.wants(status) {
-			parts = append(parts, part{index: of.name, condition: join(doc("outcome", outcome), when), status: status, order: order})
+			parts = append(parts, part{index: of.Name, condition: join(doc("outcome", outcome), when), status: status, order: order})
 		}
 	}
 	undated := doc("deliver_after", nil)

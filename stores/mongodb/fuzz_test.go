@@ -1,7 +1,6 @@
 package mongodb
 
 import (
-	"slices"
 	"testing"
 	"time"
 
@@ -25,9 +24,9 @@ func FuzzDocumentReadsBack(f *testing.F) {
 		if msg.Validate() != nil {
 			t.Skip("Enqueue would refuse it")
 		}
-		document := encode(msg, isPending)
-		document[slices.IndexFunc(document, func(e bson.E) bool { return e.Key == "seq" })].Value = bson.Timestamp{T: 1} // As the server does.
-		stored, err := bson.Marshal(document)
+		written := encode(msg)
+		written.Seq.T = 1 // As the server does.
+		stored, err := bson.Marshal(written)
 		require.NoError(t, err)
 		read := new(names).decode(stored)
 		require.NoError(t, read.Invalid)

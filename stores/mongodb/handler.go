@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -61,10 +60,12 @@ func (ib *Inbox) Handler(handler evtoutbox.Handler[*mongo.Session]) evtoutbox.Tr
 				return err
 			}
 			defer rollBack(ctx, session)
-			if err := handler(ctx, session, msg); err != nil {
-				return handlerFailed(session, err)
+			if err := handler(ctx, session, msg); !session.TransactionRunning() {
+				return errors.Join(storekit.HandlerEndedTransaction(), err)
+			} else if err != nil {
+				return err
 			}
-			err := ib.markDone(ctx, session, h.ticket)
+			err := ib.markDone(ctx, h.ticket)
 			if hasCode(err, codeNoSuchTransaction) {
 				if aborts++; aborts == maxAborts {
 					return errors.New("the server had aborted the handler's transaction; the handler must return every error that the driver gives it, a duplicate key too")
@@ -93,20 +94,10 @@ func (ib *Inbox) isReachable(ctx context.Context) bool {
 	return ib.db.Client().Ping(ctx, readpref.Primary()) == nil
 }
 
-func handlerFailed(session *mongo.Session, err error) error {
-	if !session.TransactionRunning() {
-		return errors.Join(storekit.HandlerEndedTransaction(), err)
-	}
-	return err
-}
-
 // markDone comes last, so a handler that hangs has no lock on its message, which
 // can be recovered as usual. The mark then conflicts, or finds its ticket obsolete.
-func (ib *Inbox) markDone(ctx context.Context, session *mongo.Session, t ticket) error {
-	if !session.TransactionRunning() {
-		return storekit.HandlerEndedTransaction()
-	}
-	switch marked, err := update(ctx, ib.messages.Collection, areCurrent([]ticket{t}), ib.markPublished()); {
+func (ib *Inbox) markDone(ctx context.Context, t ticket) error {
+	switch marked, err := ib.messages.update(ctx, areCurrent(t), ib.markPublished()); {
 	case err != nil:
 		return fmt.Errorf("mark the message as done: %w", err)
 	case marked == 0:
@@ -142,11 +133,8 @@ func retry(ctx context.Context, label string, attempt func() error) error {
 		if !hasLabel(err, label) || errors.Is(err, evtoutbox.ErrPermanent) || !limited && time.Since(began) > retryWithoutDeadline {
 			return err
 		}
-		last = err
-		select {
-		case <-ctx.Done():
+		if last = err; !standBack(ctx, pause) {
 			return err
-		case <-time.After(rand.N(pause)): //nolint:gosec // It only spreads out rivals.
 		}
 	}
 }

@@ -67,13 +67,10 @@ func (ib *Inbox) MaxConcurrency() int { return ib.maxHandlers }
 
 // Receive implements [evtoutbox.Inbox]. It returns only when a majority of the
 // replica set has every message, whoever stored it.
-func (ib *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) (_ []evtoutbox.Arrival, err error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	ctx, done := ib.reviver.watch(withoutSession(ctx))
-	defer done(&err)
-	return evtoutbox.ReceiveWith(ctx, msgs, ib.insert)
+func (ib *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Arrival, error) {
+	return evtoutbox.ReceiveWith(ctx, msgs, func(ctx context.Context, intakes []evtoutbox.Intake) ([]evtoutbox.Record, error) {
+		return call(ctx, ib.table, "insert", func(ctx context.Context) ([]evtoutbox.Record, error) { return ib.insert(ctx, intakes) })
+	})
 }
 
 // insert needs no transaction, so a receiver that freezes holds no lock. An ordered
@@ -82,19 +79,19 @@ func (ib *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known 
 	rest := slices.Clone(intakes)
 	for stalls := 0; len(rest) > 0; {
 		step, left := firstCommand(rest), len(rest)
-		_, err := ib.messages.durable.InsertMany(ctx, column(step, encodeIntake))
+		_, err := ib.messages.durable().InsertMany(ctx, column(step, encodeIntake))
 		if err == nil {
 			rest = rest[len(step):]
 			continue
 		}
 		var refusal mongo.BulkWriteException
 		if !errors.As(err, &refusal) || refusal.WriteConcernError != nil || len(refusal.WriteErrors) != 1 || !mongo.IsDuplicateKeyError(err) {
-			return nil, ib.explain(err)
+			return nil, err
 		}
 		stored := refusal.WriteErrors[0].Index
 		copies, err := ib.findReceived(ctx, step[stored:])
 		if err != nil {
-			return nil, ib.explain(err)
+			return nil, err
 		}
 		rest = slices.DeleteFunc(rest[stored:], func(intake evtoutbox.Intake) bool {
 			record, isCopy := copies[intake.ID]
@@ -126,23 +123,23 @@ func firstCommand(intakes []evtoutbox.Intake) []evtoutbox.Intake {
 	return intakes
 }
 
-func encodeIntake(intake evtoutbox.Intake) bson.D {
-	if intake.SetAside == "" {
-		return encode(intake.Message, isPending)
+func encodeIntake(intake evtoutbox.Intake) document {
+	d := encode(intake.Message)
+	if intake.SetAside != "" {
+		d.Status, d.Outcome, d.Reason, d.LastError = stateAbandoned, evtoutbox.StatusAbandoned, evtoutbox.ReasonInvalid, intake.SetAside
 	}
-	return encode(intake.Message, join(nowAbandoned, doc("reason", string(evtoutbox.ReasonInvalid)), doc("last_error", intake.SetAside)))
+	return d
 }
 
 // findReceived passes over a copy that a failover could still undo.
 func (ib *Inbox) findReceived(ctx context.Context, intakes []evtoutbox.Intake) (map[string]evtoutbox.Record, error) {
 	ids := column(intakes, func(intake evtoutbox.Intake) string { return intake.ID })
-	found := make(map[string]evtoutbox.Record, len(ids))
-	return found, ib.messages.committed().each(ctx, idIndex, []bson.D{
-		match(in("_id", ids)), set(doc("status", publicStatus())), project("_id", "topic", "ordering_key", "status"),
-	}, func(stored bson.Raw) {
-		record := ib.decodeRecord(stored, nil)
+	records, err := ib.readRecords(ctx, ib.messages.durable(), in("_id", ids), nil, project("_id", "topic", "ordering_key", "status"))
+	found := make(map[string]evtoutbox.Record, len(records))
+	for _, record := range records {
 		found[record.ID] = record
-	})
+	}
+	return found, err
 }
 
 // MarkSeen is for consumers that want no queue. It records an ID in the session's

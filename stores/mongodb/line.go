@@ -40,7 +40,7 @@ func (r *run) meet(seq sequence) {
 func (r *run) decided() bool { return r.blocker != 0 || r.clear == len(r.candidates) }
 
 // lineUp sorts candidates into runs by key. It returns those that have nothing
-// before them except each other, best first, and the runs that are blocked.
+// before them except each other, and the runs that are blocked.
 func (s *table) lineUp(ctx context.Context, candidates []candidate) (unblocked []candidate, blocked map[string]*run, err error) {
 	slices.SortStableFunc(candidates, bySeq)
 	runs := make(map[string]*run, len(candidates))
@@ -52,8 +52,6 @@ func (s *table) lineUp(ctx context.Context, candidates []candidate) (unblocked [
 		case r == nil:
 			runs[c.key] = &run{candidates: []candidate{c}}
 		default:
-			// So that any cut of the ranking leaves each key a run from its head.
-			c.rank = min(c.rank, r.candidates[len(r.candidates)-1].rank)
 			r.candidates = append(r.candidates, c)
 		}
 	}
@@ -66,7 +64,6 @@ func (s *table) lineUp(ctx context.Context, candidates []candidate) (unblocked [
 			delete(runs, key)
 		}
 	}
-	slices.SortStableFunc(unblocked, byBestRank)
 	return unblocked, runs, nil
 }
 
@@ -106,26 +103,20 @@ func (s *table) scanLines(ctx context.Context, runs map[string]*run, keys []stri
 		candidates := runs[key].candidates
 		newest = max(newest, candidates[len(candidates)-1].seq)
 	}
-	var (
-		read    int
-		lastKey string
-	)
-	err = s.progress.each(ctx, lineIndex.name, []bson.D{
+	entries, err := s.progress.find(ctx, lineIndex.Name,
 		match(op("$and", isInLine, in("ordering_key", keys)), doc("seq", doc("$lte", newest.timestamp()))),
-		sortBy(byLine), limit(budget), project("ordering_key", "seq"),
-	}, func(entry bson.Raw) {
-		read++
+		sortBy(byLine), limit(budget), project("ordering_key", "seq"))
+	var lastKey string
+	for _, entry := range entries {
 		key := text(entry.Lookup("ordering_key"))
-		r := runs[key]
-		if r == nil {
-			return
+		if r := runs[key]; r != nil {
+			if key != lastKey {
+				lastKey, r.clear = key, 0
+			}
+			r.meet(seqIn(entry))
 		}
-		if key != lastKey {
-			lastKey, r.clear = key, 0
-		}
-		r.meet(sequenceOf(entry.Lookup("seq")))
-	})
-	if err != nil || read < budget {
+	}
+	if err != nil || len(entries) < budget {
 		return nil, err
 	}
 	return keysAfter(keys, lastKey), nil
@@ -142,12 +133,10 @@ func keysAfter(sorted []string, key string) []string {
 // heads returns the first entry of each key in the line or parked index, for at
 // most that many keys. The server skips from one key to the next.
 func (c collection) heads(ctx context.Context, of index, keys bson.D, most int) (map[string]sequence, error) {
-	heads := map[string]sequence{}
-	err := c.each(ctx, of.name, []bson.D{
-		match(op("$and", of.filter, keys)), sortBy(byLine),
-		group("$ordering_key", doc("seq", doc("$first", "$seq"))), limit(most),
-	}, func(head bson.Raw) {
-		heads[text(head.Lookup("_id"))] = sequenceOf(head.Lookup("seq"))
-	})
+	found, err := c.find(ctx, of.Name, match(op("$and", of.Filter, keys)), sortBy(byLine), group("$ordering_key", doc("seq", doc("$first", "$seq"))), limit(most))
+	heads := make(map[string]sequence, len(found))
+	for _, head := range found {
+		heads[text(head.Lookup("_id"))] = seqIn(head)
+	}
 	return heads, err
 }

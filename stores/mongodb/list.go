@@ -14,19 +14,15 @@ import (
 
 // List implements [evtoutbox.AdminStore].
 func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.Page, error) {
-	after, err := placesAfter(req.After)
-	if err != nil {
-		return evtoutbox.Page{}, err
-	}
-	page, err := s.list(withoutSession(ctx), req.Filter, after, max(req.Limit, 1))
-	if err != nil {
-		return evtoutbox.Page{}, fmt.Errorf("list messages: %w", s.explain(err))
-	}
-	return page, nil
+	return call(ctx, s, "list messages", func(ctx context.Context) (evtoutbox.Page, error) { return s.list(ctx, req, max(req.Limit, 1)) })
 }
 
-func (s *table) list(ctx context.Context, filter evtoutbox.Filter, after bson.D, size int) (page evtoutbox.Page, err error) {
-	sel, err := s.selectBy(ctx, filter)
+func (s *table) list(ctx context.Context, req evtoutbox.ListRequest, size int) (page evtoutbox.Page, err error) {
+	after, err := placesAfter(req.After)
+	if err != nil {
+		return page, err
+	}
+	sel, err := s.selectBy(ctx, req.Filter)
 	if err != nil {
 		return page, err
 	}
@@ -38,14 +34,13 @@ func (s *table) list(ctx context.Context, filter evtoutbox.Filter, after bson.D,
 		places = places[:size]
 		page.Next = places[size-1].String()
 	}
-	records := make(map[place]evtoutbox.Record, len(places))
-	err = s.messages.each(ctx, idIndex, []bson.D{
-		match(among(column(places, func(p place) documentID { return p.id }), nil)),
-		doc("$unset", "payload"), set(doc("status", publicStatus())),
-	}, func(stored bson.Raw) { records[placeOf(stored)] = s.decodeRecord(stored, sel.held) })
-	for _, p := range places {
-		// It can have changed or gone since its place was read.
-		if record, found := records[p]; found && sel.wants(record.Status) {
+	found, err := s.messages.find(ctx, idIndex, match(in("_id", column(places, func(p place) documentID { return p.id }))),
+		doc("$unset", "payload"), set(doc("status", publicStatus())))
+	slices.SortFunc(found, func(a, b bson.Raw) int { return placeOf(a).compare(placeOf(b)) })
+	for _, stored := range found {
+		// It can have changed, or been replaced, since its place was read.
+		_, listed := slices.BinarySearchFunc(places, placeOf(stored), place.compare)
+		if record := s.decodeRecord(stored, sel.held); listed && sel.wants(record.Status) {
 			page.Records = append(page.Records, record)
 		}
 	}
@@ -64,7 +59,8 @@ func (s *table) fronts(ctx context.Context, sel selection, after bson.D, most in
 		if len(p.order) > 0 && p.order[0].Key == "seq" {
 			pipeline = []bson.D{sel.within(p), match(after), sortBy(p.order), limit(most), onlyPlace}
 		}
-		if err := s.messages.each(ctx, p.index, pipeline, func(found bson.Raw) { places = append(places, placeOf(found)) }); err != nil {
+		found, err := s.messages.find(ctx, p.index, pipeline...)
+		if places = append(places, column(found, placeOf)...); err != nil {
 			return nil, err
 		}
 	}
@@ -79,9 +75,7 @@ type place struct {
 	id  documentID
 }
 
-func placeOf(message bson.Raw) place {
-	return place{sequenceOf(message.Lookup("seq")), idOf(message.Lookup("_id"))}
-}
+func placeOf(message bson.Raw) place { return place{seqIn(message), idIn(message)} }
 
 // compare agrees with the server, to which a string comes before an ObjectId.
 func (p place) compare(other place) int {
@@ -93,7 +87,7 @@ func (p place) compare(other place) int {
 
 // String returns a page's Next.
 func (p place) String() string {
-	encoded, _ := bson.Marshal(join(doc("seq", p.seq.timestamp()), doc("_id", p.id.value()))) // It always encodes.
+	encoded, _ := bson.Marshal(join(doc("seq", p.seq.timestamp()), doc("_id", p.id))) // It always encodes.
 	return base64.RawURLEncoding.EncodeToString(encoded)
 }
 

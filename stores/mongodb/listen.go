@@ -10,7 +10,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
-	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 )
 
 const (
@@ -31,7 +30,7 @@ func (s *table) Listen(ctx context.Context, wake func()) error {
 func (s *table) listen(ctx context.Context, wake func()) error {
 	opening, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
-	stream, err := s.messages.Clone(options.Collection().SetReadConcern(readconcern.Majority())).Watch(opening,
+	stream, err := s.messages.durable().Watch(opening,
 		[]bson.D{match(doc("operationType", "insert")), project("_id")},
 		options.ChangeStream().SetMaxAwaitTime(heartbeat))
 	if err != nil {

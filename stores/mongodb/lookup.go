@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -26,24 +25,25 @@ func publicStatus() bson.D {
 
 // Lookup implements [evtoutbox.Store].
 func (s *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	ctx = withoutSession(ctx)
-	var found []evtoutbox.Record
-	for some := range slices.Chunk(ids, maxIDs) {
-		stored := storedIDs(some)
-		held, err := s.readHoldings(ctx, join(isRelays, in("tickets._id", stored)))
-		if err == nil {
-			err = s.messages.each(ctx, idIndex, []bson.D{match(in("_id", stored)), set(doc("status", publicStatus()))}, func(message bson.Raw) {
-				found = append(found, s.decodeRecord(message, held))
-			})
+	return call(ctx, s, "look up messages", func(ctx context.Context) (found []evtoutbox.Record, err error) {
+		// storekit.Lookup would leave out IDs that are not UTF-8, which a plain insert can store.
+		for some := range slices.Chunk(ids, maxIDs) {
+			held, err := s.readHoldings(ctx, join(isRelays, in("tickets._id", storedIDs(some))))
+			if err != nil {
+				return nil, err
+			}
+			records, err := s.readRecords(ctx, s.messages, in("_id", storedIDs(some)), held)
+			if found = append(found, records...); err != nil {
+				return nil, err
+			}
 		}
-		if err != nil {
-			return nil, fmt.Errorf("look up messages: %w", s.explain(err))
-		}
-	}
-	return storekit.InOrderOf(ids, found), nil
+		return storekit.InOrderOf(ids, found), nil
+	})
+}
+
+func (s *table) readRecords(ctx context.Context, from collection, ids bson.D, held holdings, then ...bson.D) ([]evtoutbox.Record, error) {
+	found, err := from.find(ctx, idIndex, append([]bson.D{match(ids), set(doc("status", publicStatus()))}, then...)...)
+	return column(found, func(stored bson.Raw) evtoutbox.Record { return s.decodeRecord(stored, held) }), err
 }
 
 func (s *table) decodeRecord(stored bson.Raw, held holdings) evtoutbox.Record {

@@ -44,28 +44,33 @@ func migrationScripts(kind string, cfg Config) ([]string, error) {
 
 func (m migration) script() (string, error) {
 	var failure error
-	call := func(body bson.D, indent string) string {
+	statement := func(body bson.D, indent string) string {
 		encoded, err := bson.MarshalExtJSONIndent(body, false, false, indent, "  ")
 		failure = errors.Join(failure, err)
 		return fmt.Sprintf("%sdb.runCommand(EJSON.deserialize(%s));\n", indent, encoded)
 	}
 	statements := column(m, func(c command) string {
 		if c.ifExists == nil {
-			return call(c.body, "")
+			return statement(c.body, "")
 		}
 		return fmt.Sprintf("try {\n%s} catch (error) {\n  if (error.code !== %d) throw error; // NamespaceExists\n%s}\n",
-			call(c.body, "  "), codeNamespaceExists, call(c.ifExists, "  "))
+			statement(c.body, "  "), codeNamespaceExists, statement(c.ifExists, "  "))
 	})
 	return strings.Join(statements, "\n"), failure
 }
 
 // Format implements [storekit.Formatted].
 func (s *table) Format(ctx context.Context) (storekit.Format, error) {
-	stored, err := s.format.FindOne(withoutSession(ctx), doc("_id", formatID)).Raw()
-	if err != nil && !errors.Is(err, mongo.ErrNoDocuments) {
-		return storekit.Format{}, s.explain(err)
+	var stored struct {
+		Kind             string `bson:"kind"`
+		Version          int    `bson:"version"`
+		OldestCompatible int    `bson:"oldest_compatible"`
 	}
-	return storekit.Format{Kind: text(stored.Lookup("kind")), Version: count(stored.Lookup("version")), OldestCompatible: count(stored.Lookup("oldest_compatible"))}, nil
+	err := s.run(ctx, func(ctx context.Context) error { return s.format.FindOne(ctx, doc("_id", formatID)).Decode(&stored) })
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		err = nil
+	}
+	return storekit.Format(stored), err
 }
 
 // LatestFormat implements [storekit.Formatted].
@@ -77,8 +82,8 @@ func (*table) LatestFormat() int { return formatVersion }
 // Any number of processes may call it at once. When there is nothing to do, it needs
 // no more privileges than a relay.
 func (s *table) Migrate(ctx context.Context) error {
-	if err := s.migrate(withoutSession(ctx)); err != nil {
-		return fmt.Errorf("migrate: %w", s.explain(err))
+	if err := s.run(ctx, s.migrate); err != nil {
+		return fmt.Errorf("migrate: %w", err)
 	}
 	return nil
 }
@@ -137,11 +142,11 @@ func (s *table) adapt(ctx context.Context) error {
 // indexSuspects is for a client that may not use the sparse index which another made.
 func (s *table) indexSuspects(ctx context.Context) error {
 	for _, hint := range []index{interruptedIndex, suspectsIndex} {
-		if _, err := s.messages.ids(ctx, hint.name, match(suspectsIndex.filter), limit(1)); !isMissingIndex(err) {
+		if _, err := s.messages.ids(ctx, hint.Name, match(suspectsIndex.Filter), limit(1)); !isMissingIndex(err) {
 			return err
 		}
 	}
-	return s.db.RunCommand(ctx, createIndexes(s.collection, suspectsIndex.spec())).Err()
+	return s.db.RunCommand(ctx, createIndexes(s.collection, suspectsIndex)).Err()
 }
 
 // checkAdoptable tells a collection that MongoDB made for an early insert from
@@ -149,7 +154,8 @@ func (s *table) indexSuspects(ctx context.Context) error {
 func (s *table) checkAdoptable(ctx context.Context, found installation) error {
 	if found.validator != nil {
 		ours, err := bson.Marshal(validator())
-		if err != nil || found.format.Version > 0 || sameSchema(found.validator, ours) {
+		// A migration that has not finished has recorded no version.
+		if err != nil || found.format.Version > 0 || found.validator.Lookup("$jsonSchema", "required").Equal(bson.Raw(ours).Lookup("$jsonSchema", "required")) {
 			return err
 		}
 		return fmt.Errorf("%w: the collection %s exists with a validator that is not evtoutbox's; choose another collection name", evtoutbox.ErrSetup, s.qualified())
@@ -163,10 +169,5 @@ func (s *table) checkAdoptable(ctx context.Context, found installation) error {
 		return err
 	}
 	return fmt.Errorf("%w: the collection %s holds a document that is not an outbox message, with the _id %.64q; mend or remove it, or choose another collection name",
-		evtoutbox.ErrSetup, s.qualified(), idOf(misfit.Lookup("_id")))
-}
-
-// sameSchema recognises the validator of a migration that has not finished.
-func sameSchema(a, b bson.Raw) bool {
-	return a.Lookup("$jsonSchema", "required").Equal(b.Lookup("$jsonSchema", "required"))
+		evtoutbox.ErrSetup, s.qualified(), idIn(misfit))
 }

@@ -10,15 +10,11 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 )
 
 // A seq is a reading of the cluster's clock, and a dump or a copy keeps it. If the old
 // cluster's clock was ahead, what is enqueued on the new one sorts before what was
 // moved. This file finds that, and gives the moved messages earlier numbers.
-
-// second is the difference between seqs that are a second apart.
-const second sequence = 1 << 32
 
 // clockCheckInterval spares a busy relay a command for each claim.
 const clockCheckInterval = time.Second
@@ -46,75 +42,56 @@ func (s *table) checkClock(ctx context.Context) (moved bool, err error) {
 }
 
 func (s *table) renumberIfMoved(ctx context.Context) (moved bool, err error) {
-	newest, err := s.readNumbered(ctx, listedIndex.name, sortBy(doc("seq", -1)), limit(1))
-	if err != nil || len(newest) == 0 || !newest[0].ahead {
+	newest, now, err := s.readNumbered(ctx, listedIndex.Name, sortBy(doc("seq", -1)), limit(1))
+	if err != nil || len(newest) == 0 || newest[0].seq <= now {
 		return false, err
 	}
-	if err := s.renumber(ctx); err != nil {
+	if err := s.renumber(ctx, now); err != nil {
 		return false, fmt.Errorf("renumber messages that were moved from a cluster whose clock is ahead (if time runs out, run migrate): %w", err)
 	}
 	return true, nil
 }
 
-// numbered is a message's place in the order.
-type numbered struct {
-	candidate
-
-	// ahead means that the cluster's clock had not reached the seq, so it was given elsewhere.
-	ahead bool
-}
-
-func (s *table) readNumbered(ctx context.Context, hint any, stages ...bson.D) (found []numbered, err error) {
+// readNumbered also returns the cluster's time, which each reply brings. A seq that is
+// ahead of that was given elsewhere.
+func (s *table) readNumbered(ctx context.Context, hint any, stages ...bson.D) (found []candidate, now sequence, err error) {
 	err = s.db.Client().UseSession(ctx, func(ctx context.Context) error {
-		cursor, err := s.messages.Aggregate(ctx, slices.Concat([]bson.D{match(isNumbered)}, stages, []bson.D{project("_id", "seq", "ordering_key")}),
-			options.Aggregate().SetHint(hint).SetBatchSize(oneBatch))
-		if err != nil {
-			return err
-		}
-		defer cursor.Close(ctx)
-		for cursor.Next(ctx) {
-			// Each reply brings the time, which is no earlier than any seq that this cluster gave.
-			now := sequenceOf(mongo.SessionFromContext(ctx).ClusterTime().Lookup("$clusterTime", "clusterTime"))
-			c := decodeCandidate(cursor.Current)
-			found = append(found, numbered{candidate: c, ahead: now != 0 && c.seq > now})
-		}
-		return cursor.Err()
+		stored, err := s.messages.find(ctx, hint, slices.Concat([]bson.D{match(isNumbered)}, stages, []bson.D{project("_id", "seq", "ordering_key")})...)
+		clock := mongo.SessionFromContext(ctx).ClusterTime().Lookup("$clusterTime", "clusterTime")
+		found, now = column(stored, decodeCandidate), cmp.Or(sequenceOf(clock), lastSeq)
+		return err
 	})
-	return found, err
+	return found, now, err
 }
 
 // renumber goes from the oldest to the newest, so the moved messages are in order at
 // every step, and any relay can finish what another began.
-func (s *table) renumber(ctx context.Context) error {
+func (s *table) renumber(ctx context.Context, began sequence) error {
 	// The lease must cover the read of the whole collection.
 	lease := 10 * time.Minute
 	if deadline, limited := ctx.Deadline(); limited {
 		lease = min(lease, time.Until(deadline)+repairLease)
 	}
-	lock := s.newBatch(lease)
-	if err := lock.open(ctx, s.claims.durable, []ticket{renumbering}, isRepairs); mongo.IsDuplicateKeyError(err) {
+	lock := s.newClaim(lease)
+	if err := lock.open(ctx, []ticket{renumbering}, isRepairs); mongo.IsDuplicateKeyError(err) {
 		return errBeingRenumbered
 	} else if err != nil {
 		return err
 	}
-	defer lock.abort(ctx)
-	hello, err := s.db.RunCommand(ctx, doc("hello", 1)).Raw()
+	defer lock.abort(ctx, nil)
+	stored, now, err := s.readNumbered(ctx, doc("$natural", 1))
 	if err != nil {
 		return err
 	}
-	stored, err := s.readNumbered(ctx, doc("$natural", 1))
-	if err != nil {
-		return err
-	}
-	late, next := planRenumbering(stored, sequenceOf(hello.Lookup("$clusterTime", "clusterTime")))
+	late, next := planRenumbering(stored, began, now)
 	for some := range slices.Chunk(late, wideWindow) {
 		if err := lock.Extend(ctx); err != nil {
 			return err
 		}
-		if _, err := s.messages.durable.BulkWrite(ctx, column(some, func(m numbered) mongo.WriteModel {
+		if _, err := s.messages.durable().BulkWrite(ctx, column(some, func(m candidate) mongo.WriteModel {
 			next++
 			return mongo.NewUpdateOneModel().SetHint(idIndex).
-				SetFilter(join(doc("_id", doc("$eq", m.id.value())), doc("seq", m.seq.timestamp()))).SetUpdate(set(doc("seq", next.timestamp())))
+				SetFilter(join(doc("_id", doc("$eq", m.id)), doc("seq", m.seq.timestamp()))).SetUpdate(set(doc("seq", next.timestamp())))
 		})); err != nil {
 			return err
 		}
@@ -122,12 +99,13 @@ func (s *table) renumber(ctx context.Context) error {
 	return nil
 }
 
-// planRenumbering is given the messages in the order in which they were inserted here.
-// It returns the moved ones that do not sort before all that was or will be enqueued
-// here, oldest first, and the seq after which they belong.
-func planRenumbering(stored []numbered, now sequence) (late []numbered, after sequence) {
-	moved, firstOwn := splitMoved(stored)
-	limit := max(min(firstOwn, now)/second, 1) * second
+// planRenumbering is given the messages in the order in which they were inserted here, and
+// the cluster's time before and after they were read. It returns the moved ones that do not
+// sort before all that was or will be enqueued here, oldest first, and the seq after which
+// they belong.
+func planRenumbering(stored []candidate, began, now sequence) (late []candidate, after sequence) {
+	moved, firstOwn := splitMoved(stored, now)
+	limit := max(min(firstOwn, began)/second, 1) * second
 	after = limit - second/2 // No cluster counts that far within a second.
 	for _, m := range moved {
 		if m.seq >= limit {
@@ -136,16 +114,16 @@ func planRenumbering(stored []numbered, now sequence) (late []numbered, after se
 			after = max(after, m.seq)
 		}
 	}
-	slices.SortFunc(late, func(a, b numbered) int { return cmp.Compare(a.seq, b.seq) })
+	slices.SortFunc(late, bySeq)
 	return late, after
 }
 
 // splitMoved returns the messages that came from elsewhere, and the lowest seq of the
 // others. All up to the last that is ahead were moved. If the copy was not made in the
 // order of writing, then so were those after it that are older than a moved one.
-func splitMoved(stored []numbered) (moved []numbered, firstOwn sequence) {
+func splitMoved(stored []candidate, now sequence) (moved []candidate, firstOwn sequence) {
 	end := len(stored)
-	for end > 0 && !stored[end-1].ahead {
+	for end > 0 && stored[end-1].seq <= now {
 		end--
 	}
 	var (
@@ -157,11 +135,11 @@ func splitMoved(stored []numbered) (moved []numbered, firstOwn sequence) {
 		// Writers on different keys can pass each other, though only by a moment.
 		newest = max(newest, m.seq)
 		shuffled = shuffled || m.key != "" && m.seq < lastOnKey[m.key] || newest-m.seq > 2*second
-		if lastOnKey[m.key] = m.seq; !m.ahead {
+		if lastOnKey[m.key] = m.seq; m.seq <= now {
 			newestPassed = max(newestPassed, m.seq)
 		}
 	}
-	moved, firstOwn = slices.Clip(stored[:end]), ^sequence(0)
+	moved, firstOwn = slices.Clip(stored[:end]), lastSeq
 	for _, m := range stored[end:] {
 		if shuffled && m.seq < newestPassed {
 			moved = append(moved, m)

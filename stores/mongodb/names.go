@@ -43,7 +43,7 @@ func newNames(database, kind string, cfg Config) (names, error) {
 
 // through returns the messages as the session's own client reaches them.
 func (n *names) through(session *mongo.Session) collection {
-	return collection{Collection: session.Client().Database(n.database).Collection(n.collection,
+	return collection{session.Client().Database(n.database).Collection(n.collection,
 		options.Collection().SetReadPreference(readpref.Primary()).SetRegistry(n.registry).SetBSONOptions(&options.BSONOptions{}))}
 }
 

@@ -1,13 +1,16 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -41,32 +44,29 @@ func (s *table) move(ctx context.Context, messages []candidate, from bson.D, to 
 	if len(messages) == 0 {
 		return nil
 	}
-	_, err := update(ctx, s.messages.Collection, among(column(messages, func(c candidate) documentID { return c.id }), from), set(doc("status", to)))
+	_, err := s.messages.update(ctx, join(haveIDs(ticketsFor(messages)), from), set(doc("status", to)))
 	switch to { // A write that failed may have moved some.
 	case stateReady:
-		s.bookmarks.moveBack(readyIndex.name, messages)
+		s.bookmarks.moveBack(readyIndex.Name, messages)
 	case stateShelved:
-		s.bookmarks.moveBack(shelvedIndex.name, messages)
-		s.shelf.add(column(messages, func(c candidate) string { return c.topic }))
+		s.bookmarks.moveBack(shelvedIndex.Name, messages)
+		s.addToShelf(column(messages, func(c candidate) string { return c.topic }))
 	}
 	return err
 }
 
 // noteCrowd leaves RecoverStuck what the search would have set aside. A claim with Only
-// relies on its bookmark instead, unless no bookmark can serve.
+// relies on its bookmark instead, unless no bookmark can serve. It reads past due messages
+// only when it finds nothing else, and there may be no ordinary claims to move them.
 func (q *search) noteCrowd() {
-	note := &q.crowdedFor
-	if q.req.Only != nil {
-		if note = &q.crowdedForOnly; !q.crowded || !q.sprawling {
-			return
-		}
-	} else if !q.crowded {
-		note.Store(nil)
-		return
+	switch {
+	case q.req.Only == nil && q.crowded:
+		q.crowdedFor.Store(q.topics.req)
+	case q.req.Only == nil:
+		q.crowdedFor.Store(nil)
+	case q.crowded && q.sprawling || q.hidden:
+		q.crowdedForOnly.Store(q.topics.req)
 	}
-	note.Store(&evtoutbox.ClaimRequest{
-		Only: q.topics.only, SkipPatterns: q.topics.patterns, SkipTopics: slices.Clone(q.req.SkipTopics), SuspectGap: q.req.SuspectGap,
-	})
 }
 
 // setAsideNoted sets aside what was in the way of the latest claims.
@@ -87,21 +87,7 @@ func (s *table) setAsideNoted(ctx context.Context) error {
 			note.CompareAndSwap(req, nil)
 		}
 	}
-	return s.uncoverTimers(ctx, within)
-}
-
-// uncoverTimers shelves the due messages that hide those of a claim with Only. That claim
-// reads past them only when it finds nothing else, and there may be no ordinary claims.
-func (s *table) uncoverTimers(ctx context.Context, within budget) error {
-	only := s.buriedOnly.Swap(nil)
-	if only == nil {
-		return nil
-	}
-	q, err := s.newSearch(ctx, evtoutbox.ClaimRequest{Only: only}.WithDefaults(), within)
-	if err == nil {
-		_, err = within.inSteps(minWindow, wideWindow, func(size int) (bool, error) { return q.shelveDue(ctx, size) })
-	}
-	return err
+	return nil
 }
 
 // setAside clears crowds from the fronts of the timers and the sources.
@@ -110,11 +96,10 @@ func (q *search) setAside(ctx context.Context, within budget) (finished bool, er
 		return false, nil
 	}
 	defer q.settingAside.Unlock()
+	q.allReady = nil // It is about to change.
 	return within.inSteps(minWindow, wideWindow, func(size int) (more bool, err error) {
-		if q.req.Only == nil {
-			if more, err = q.shelveDue(ctx, size); err != nil {
-				return false, err
-			}
+		if more, err = q.shelveDue(ctx, size); err != nil {
+			return false, err
 		}
 		shelves, err := q.shelves(ctx)
 		if err != nil {
@@ -131,10 +116,7 @@ func (q *search) setAside(ctx context.Context, within budget) (finished bool, er
 }
 
 func (q *search) shelveDue(ctx context.Context, size int) (more bool, err error) {
-	for _, t := range dueTimers {
-		if !q.found[t.field] {
-			continue
-		}
+	for _, t := range q.dueTimers() {
 		due, err := q.readDue(ctx, t, limit(size))
 		due = slices.DeleteFunc(due, func(c candidate) bool { return c.topic == "" || q.topics.allows(c.topic) })
 		if err == nil {
@@ -187,10 +169,7 @@ func (s *table) unpark(ctx context.Context, keys []string) error {
 // sweepParked finds what no settle will: a key whose head was deleted by hand, or
 // whose relay died between settling and unparking. Each call goes on from the last.
 func (s *table) sweepParked(ctx context.Context) error {
-	var after string
-	if last := s.sweptTo.Swap(nil); last != nil {
-		after = *last
-	}
+	after := *cmp.Or(s.sweptTo.Swap(nil), new(""))
 	parked, err := s.messages.heads(ctx, parkedIndex, doc("ordering_key", doc("$gt", after)), sweepStep)
 	if err != nil {
 		return err
@@ -214,7 +193,7 @@ func (s *table) unparkHeads(ctx context.Context, parked map[string]sequence) err
 	keys = slices.DeleteFunc(keys, func(key string) bool { return heads[key] < parked[key] })
 	for len(keys) > 0 {
 		asked := keys[:min(len(keys), unparkStep)]
-		next, err := s.readWindow(ctx, parkedIndex.name, match(isParked, in("ordering_key", asked)), sortBy(byLine), limit(unparkStep))
+		next, err := s.readWindow(ctx, parkedIndex.Name, match(isParked, in("ordering_key", asked)), sortBy(byLine), limit(unparkStep))
 		if err != nil {
 			return err
 		}
@@ -228,4 +207,64 @@ func (s *table) unparkHeads(ctx context.Context, parked map[string]sequence) err
 		keys = keysAfter(keys, max(last, asked[0]))
 	}
 	return nil
+}
+
+const (
+	unlimited time.Duration = math.MaxInt64
+	// A step under quickStep makes the next larger, and one over slowStep smaller.
+	quickStep = 50 * time.Millisecond
+	slowStep  = 500 * time.Millisecond
+)
+
+// budget is the time for work that grows with a backlog, and can be left unfinished.
+type budget struct {
+	began  time.Time
+	length time.Duration
+}
+
+// newBudget takes at most a third of the time that the context has left.
+func newBudget(ctx context.Context, most time.Duration) budget {
+	if deadline, limited := ctx.Deadline(); limited {
+		most = min(most, time.Until(deadline)/3)
+	}
+	return budget{time.Now(), most}
+}
+
+func (b budget) used() time.Duration { return time.Since(b.began) }
+func (b budget) left() time.Duration { return b.length - b.used() }
+
+// inSteps calls step until it has no more to do, or another would not fit the budget.
+// It always takes the first. Steps start small and grow while they are quick, so that
+// none is long on a slow server.
+func (b budget) inSteps(size, most int, step func(size int) (more bool, err error)) (finished bool, err error) {
+	for {
+		began := time.Now()
+		if more, err := step(size); err != nil || !more {
+			return err == nil, err
+		}
+		took := time.Since(began)
+		if took > b.left() {
+			return false, nil
+		}
+		if took < quickStep {
+			size = min(2*size, most)
+		} else if took > slowStep {
+			size = max(size/2, 2*crowd)
+		}
+	}
+}
+
+// cutShort gives work half of the time that the context has left, since a budget cannot
+// stop a step that the server is slow over. Running out of that is no error.
+func cutShort(ctx context.Context, work func(context.Context) (finished bool, err error)) (finished bool, err error) {
+	deadline, limited := ctx.Deadline()
+	if !limited {
+		return work(ctx)
+	}
+	half, cancel := context.WithTimeout(ctx, time.Until(deadline)/2)
+	defer cancel()
+	if finished, err = work(half); mongo.IsTimeout(err) && ctx.Err() == nil {
+		return false, nil
+	}
+	return finished, err
 }

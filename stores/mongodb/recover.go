@@ -3,7 +3,6 @@ package mongodb
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -16,16 +15,8 @@ import (
 const maxFreeing = 16
 
 // RecoverStuck implements [evtoutbox.Store].
-func (s *table) RecoverStuck(ctx context.Context) (freed int, err error) {
-	if err := ctx.Err(); err != nil {
-		return 0, err
-	}
-	ctx, done := s.reviver.watch(withoutSession(ctx))
-	defer done(&err)
-	if freed, err = s.recoverStuck(ctx); err != nil {
-		return freed, fmt.Errorf("recover stuck claims: %w", s.explain(err))
-	}
-	return freed, nil
+func (s *table) RecoverStuck(ctx context.Context) (int, error) {
+	return call(ctx, s, "recover stuck claims", s.recoverStuck)
 }
 
 func (s *table) recoverStuck(ctx context.Context) (freed int, err error) {
@@ -38,7 +29,7 @@ func (s *table) recoverStuck(ctx context.Context) (freed int, err error) {
 		return freed, err
 	}
 	// What is left can wait for the next call, so running out of time is no failure.
-	if err = s.refreshShelfTopics(ctx); err == nil {
+	if err = s.refreshShelf(ctx); err == nil {
 		err = s.setAsideNoted(ctx)
 	}
 	if mongo.IsTimeout(err) {
@@ -57,7 +48,7 @@ func (s *table) freeExpired(ctx context.Context) (freed int, err error) {
 	if err != nil || len(tokens) == 0 {
 		return 0, err
 	}
-	if _, err := update(ctx, s.claims.durable, among(tokens, hasExpired), set(isFreed)); err != nil {
+	if _, err := s.claims.durable().update(ctx, join(in("_id", tokens), hasExpired), set(isFreed)); err != nil {
 		return 0, err
 	}
 	// A handler that died between its mark and its commit has a lock on its message
@@ -69,7 +60,7 @@ func (s *table) freeExpired(ctx context.Context) (freed int, err error) {
 	freeing.SetLimit(maxFreeing)
 	for _, token := range tokens {
 		freeing.Go(func() error {
-			count, err := s.free(ctx, among([]documentID{token}, isFreed))
+			count, err := s.free(ctx, join(doc("_id", token), isFreed))
 			total.Add(int64(count))
 			return err
 		})
@@ -80,23 +71,17 @@ func (s *table) freeExpired(ctx context.Context) (freed int, err error) {
 
 // free ends the ownerships of a claim that has been marked, and deletes it.
 func (s *table) free(ctx context.Context, claim bson.D) (freed int, err error) {
-	var (
-		tickets  []ticket
-		ofRepair bool
-	)
-	err = s.claims.committed().each(ctx, idIndex, []bson.D{match(claim)}, func(found bson.Raw) {
-		tickets, ofRepair = ticketsOf(found), !found.Lookup("repair").IsZero()
-	})
-	switch {
+	found, err := s.claims.durable().first(ctx, idIndex, match(claim))
+	switch tickets := ticketsOf(found); {
 	case err != nil || len(tickets) == 0: // It was renewed in time, or another relay has freed it.
 		return 0, err
-	case ofRepair:
-		_, err = update(ctx, s.messages.durable, areCurrent(tickets), nextEpoch)
+	case !found.Lookup("repair").IsZero():
+		_, err = s.messages.durable().update(ctx, areCurrent(tickets...), nextEpoch)
 	default: // Only here does a gap in the counters arise, so interrupted can keep count of it.
-		freed, err = update(ctx, s.messages.durable, areCurrent(tickets), doc("$inc", ascending("epoch", "started", "interrupted")))
+		freed, err = s.messages.durable().update(ctx, areCurrent(tickets...), doc("$inc", ascending("epoch", "started", "interrupted")))
 	}
 	if err == nil {
-		_, err = remove(ctx, s.claims.Collection, claim)
+		_, err = s.claims.remove(ctx, claim)
 	}
 	return freed, err
 }

@@ -28,33 +28,25 @@ var (
 )
 
 // Repair implements [evtoutbox.AdminStore].
-func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) (changed []string, err error) {
+func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) ([]string, error) {
 	if action.AppliesTo() == nil {
 		return nil, fmt.Errorf("%w: there is no action %.64q", evtoutbox.ErrInvalidRequest, action)
 	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	for some := range slices.Chunk(records, wideWindow) {
-		listed := map[string]evtoutbox.Record{}
-		for _, record := range some {
-			if slices.Contains(action.AppliesTo(), record.Status) {
-				listed[record.ID] = record
+	return call(ctx, s, string(action)+" messages", func(ctx context.Context) (changed []string, err error) {
+		for some := range slices.Chunk(records, wideWindow) {
+			listed := map[string]evtoutbox.Record{}
+			for _, record := range some {
+				if slices.Contains(action.AppliesTo(), record.Status) {
+					listed[record.ID] = record
+				}
+			}
+			ids, err := s.repair(ctx, action, listed)
+			if changed = append(changed, ids...); err != nil {
+				return changed, err
 			}
 		}
-		ids, err := s.repair(withoutSession(ctx), action, listed)
-		if changed = append(changed, ids...); err != nil {
-			return changed, fmt.Errorf("%s messages: %w", action, s.explain(err))
-		}
-	}
-	return changed, nil
-}
-
-// target is a message that is to be repaired.
-type target struct {
-	candidate
-
-	status evtoutbox.Status
+		return changed, nil
+	})
 }
 
 func (s *table) repair(ctx context.Context, action evtoutbox.Action, listed map[string]evtoutbox.Record) ([]string, error) {
@@ -63,45 +55,39 @@ func (s *table) repair(ctx context.Context, action evtoutbox.Action, listed map[
 		return nil, err
 	}
 	// A relay may have claimed and settled one since its ticket was read.
-	targets, err := s.stillAsListed(ctx, areCurrent(tickets), listed)
+	targets, err := s.stillAsListed(ctx, areCurrent(tickets...), listed)
 	if err == nil && len(targets) > 0 {
-		targets, err = hold.apply(ctx, action, targets)
-	}
-	if err != nil {
-		hold.abort(ctx)
-		return nil, err
+		targets, err = hold.apply(ctx, action, targets, listed)
 	}
 	s.bookmarks.dropAll()
+	if err != nil {
+		hold.abort(ctx, tickets)
+		return nil, err
+	}
 	_ = hold.end(ctx) // The changes are stored, and recovery removes a claim that is left over.
 
 	var keys []string
-	for _, t := range targets {
-		if t.key != "" && action == evtoutbox.ActionDiscard {
-			keys = append(keys, t.key)
-		}
+	if action == evtoutbox.ActionDiscard {
+		keys, _ = split(column(targets, queueOf))
 	}
-	return column(targets, func(t target) string { return t.id.String() }), s.unpark(ctx, keys)
+	return column(targets, func(c candidate) string { return c.id.String() }), s.unpark(ctx, keys)
 }
 
 // hold claims those of the listed messages that nobody else has.
-func (s *table) hold(ctx context.Context, listed map[string]evtoutbox.Record) (*batch, []ticket, error) {
+func (s *table) hold(ctx context.Context, listed map[string]evtoutbox.Record) (*claim, []ticket, error) {
 	named := in("_id", storedIDs(slices.Collect(maps.Keys(listed))))
 	for range 4 * maxRaces {
 		targets, err := s.stillAsListed(ctx, named, listed)
-		if err != nil {
+		if err != nil || len(targets) == 0 {
 			return nil, nil, err
 		}
-		free, err := s.unowned(ctx, column(targets, func(t target) candidate { return t.candidate }))
-		if err != nil || len(free) == 0 {
-			return nil, nil, err
+		held, err := s.readHoldings(ctx, nil)
+		hold, free := s.newClaim(repairLease), ticketsFor(held.unowned(targets))
+		if err == nil && len(free) > 0 {
+			err = hold.open(ctx, free, isRepairs)
 		}
-		hold, tickets := s.newBatch(repairLease), column(free, func(c candidate) ticket { return c.ticket })
-		switch err := hold.open(ctx, s.claims.durable, tickets, isRepairs); {
-		case err == nil:
-			return hold, tickets, nil
-		case !mongo.IsDuplicateKeyError(err):
-			hold.abort(ctx)
-			return nil, nil, err
+		if !mongo.IsDuplicateKeyError(err) {
+			return hold, free, err
 		}
 	}
 	return nil, nil, errors.New("relays keep claiming them first; pause their topic and try again")
@@ -109,81 +95,66 @@ func (s *table) hold(ctx context.Context, listed map[string]evtoutbox.Record) (*
 
 // stillAsListed returns the messages that match and have their listed statuses,
 // oldest first. It does not know which are in flight.
-func (s *table) stillAsListed(ctx context.Context, filter bson.D, listed map[string]evtoutbox.Record) (targets []target, err error) {
-	err = s.messages.each(ctx, idIndex, []bson.D{
-		match(filter),
-		doc("$project", join(ascending("seq", "epoch", "ordering_key"), doc("status", publicStatus()))),
-		sortBy(byWriting),
-	}, func(found bson.Raw) {
-		t := target{decodeCandidate(found), evtoutbox.Status(text(found.Lookup("status")))}
-		if was := listed[t.id.String()]; was.Status == t.status && (was.CreatedAt.IsZero() || was.CreatedAt.Equal(t.seq.time())) {
-			targets = append(targets, t)
+func (s *table) stillAsListed(ctx context.Context, filter bson.D, listed map[string]evtoutbox.Record) (targets []candidate, err error) {
+	found, err := s.messages.find(ctx, idIndex,
+		match(filter), doc("$project", join(ascending("seq", "epoch", "ordering_key"), doc("status", publicStatus()))), sortBy(byWriting))
+	for _, stored := range found {
+		c, status := decodeCandidate(stored), evtoutbox.Status(text(stored.Lookup("status")))
+		if was := listed[c.id.String()]; was.Status == status && (was.CreatedAt.IsZero() || was.CreatedAt.Equal(c.seq.time())) {
+			targets = append(targets, c)
 		}
-	})
+	}
 	return targets, err
 }
 
 // apply returns the targets that it changed. It writes to them one by one, so that a
 // claim cannot see a message come back to its line before an earlier one does.
-func (b *batch) apply(ctx context.Context, action evtoutbox.Action, targets []target) ([]target, error) {
-	// If the write's outcome is unknown, abort fences it.
-	b.unsettled = make(map[ticket]bool, len(targets))
-	for _, t := range targets {
-		b.unsettled[t.ticket] = true
-	}
-	result, err := b.store.messages.durable.BulkWrite(ctx, column(targets, func(t target) mongo.WriteModel { return repairOf(action, t) }))
+func (c *claim) apply(ctx context.Context, action evtoutbox.Action, targets []candidate, listed map[string]evtoutbox.Record) ([]candidate, error) {
+	result, err := c.messages.durable().BulkWrite(ctx, column(targets, func(t candidate) mongo.WriteModel {
+		return repairOf(action, t.ticket, listed[t.id.String()].Status)
+	}))
 	if err != nil || int(result.MatchedCount+result.DeletedCount) == len(targets) {
 		return targets, err
 	}
-	if err := b.checkLive(ctx); err != nil {
+	if err := c.checkLive(ctx); err != nil {
 		return nil, fmt.Errorf("the repair took more than %s, and may be incomplete; run it again: %w", repairLease, err)
 	}
 	if action != evtoutbox.ActionReplay {
 		return targets, nil // Someone deleted a message by hand.
 	}
 	// Purge takes no tickets.
-	kept, err := b.store.messages.ids(ctx, idIndex, match(among(column(targets, func(t target) documentID { return t.id }), nil)))
-	return slices.DeleteFunc(targets, func(t target) bool { return !slices.Contains(kept, t.id) }), err
+	kept, err := c.messages.ids(ctx, idIndex, match(haveIDs(ticketsFor(targets))))
+	return slices.DeleteFunc(targets, func(t candidate) bool { return !slices.Contains(kept, t.id) }), err
 }
 
-func repairOf(action evtoutbox.Action, t target) mongo.WriteModel {
-	current := areCurrent([]ticket{t.ticket})
+func repairOf(action evtoutbox.Action, t ticket, status evtoutbox.Status) mongo.WriteModel {
 	change := join(isPending, unset(bookkeeping...))
 	switch {
 	case action == evtoutbox.ActionDiscard || action == evtoutbox.ActionCancel:
-		return mongo.NewDeleteOneModel().SetHint(idIndex).SetFilter(current)
+		return mongo.NewDeleteOneModel().SetHint(idIndex).SetFilter(areCurrent(t))
 	case action == evtoutbox.ActionReplay:
 		change = join(change, increment("replays"))
-	case t.status == evtoutbox.StatusRetrying:
+	case status == evtoutbox.StatusRetrying:
 		change = join(doc("status", stateReady), doc("retry_at", op("$min", "$retry_at", "$$NOW")))
 	}
-	return mongo.NewUpdateOneModel().SetHint(idIndex).SetFilter(current).SetUpdate([]bson.D{set(change, increment("epoch"))})
+	return mongo.NewUpdateOneModel().SetHint(idIndex).SetFilter(areCurrent(t)).SetUpdate([]bson.D{set(change, increment("epoch"))})
 }
 
 // SetPaused implements [evtoutbox.AdminStore].
 func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error {
-	ctx, err := withoutSession(ctx), ctx.Err()
-	switch entry := doc("_id", topic); {
-	case err != nil:
-	case paused:
-		_, err = s.paused.durable.ReplaceOne(ctx, entry, entry, options.Replace().SetUpsert(true))
-	default:
-		_, err = s.paused.durable.DeleteOne(ctx, entry)
-	}
-	if err != nil {
-		return fmt.Errorf("pause or resume a topic: %w", s.explain(err))
-	}
-	return nil
+	_, err := call(ctx, s, "pause or resume a topic", func(ctx context.Context) (any, error) {
+		if paused {
+			return s.paused.durable().ReplaceOne(ctx, doc("_id", topic), doc("_id", topic), options.Replace().SetUpsert(true))
+		}
+		return s.paused.durable().DeleteOne(ctx, doc("_id", topic))
+	})
+	return err
 }
 
 // PausedTopics implements [evtoutbox.AdminStore].
 func (s *table) PausedTopics(ctx context.Context) ([]string, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	ids, err := s.paused.ids(withoutSession(ctx), idIndex, sortBy(ascending("_id")))
-	if err != nil {
-		return nil, fmt.Errorf("list paused topics: %w", s.explain(err))
-	}
-	return column(ids, documentID.String), nil
+	return call(ctx, s, "list paused topics", func(ctx context.Context) ([]string, error) {
+		ids, err := s.paused.ids(ctx, idIndex, sortBy(ascending("_id")))
+		return column(ids, documentID.String), err
+	})
 }

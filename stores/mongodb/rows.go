@@ -1,9 +1,7 @@
 package mongodb
 
 import (
-	"bytes"
 	"fmt"
-	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -11,95 +9,76 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// encode returns the document that the producer contract asks for.
-func encode(msg evtoutbox.Message, state bson.D) bson.D {
-	fields := join(
-		doc("_id", msg.ID),
-		state,
-		doc("priority", msg.Priority),
-		doc("seq", bson.Timestamp{}),
-		doc("topic", msg.Topic),
-	)
-	if msg.Key != "" {
-		fields = append(fields, bson.E{Key: "ordering_key", Value: msg.Key})
-	}
-	if !msg.DeliverAfter.IsZero() {
-		fields = append(fields, bson.E{Key: "deliver_after", Value: msg.DeliverAfter})
-	}
-	if len(msg.Headers) > 0 {
-		fields = append(fields, bson.E{Key: "headers", Value: column(slices.Sorted(maps.Keys(msg.Headers)), func(name string) bson.D {
-			return join(doc("name", name), doc("value", msg.Headers[name]))
-		})})
-	}
-	return append(fields, bson.E{Key: "payload", Value: msg.Payload})
+// document is a message as the producer contract asks for it.
+type document struct {
+	ID     string `bson:"_id"`
+	Status string `bson:"status"`
+
+	// These three are for a message that an inbox sets aside as it arrives.
+	Outcome   evtoutbox.Status `bson:"outcome,omitempty"`
+	Reason    evtoutbox.Reason `bson:"reason,omitempty"`
+	LastError string           `bson:"last_error,omitempty"`
+
+	Priority     int            `bson:"priority"`
+	Seq          bson.Timestamp `bson:"seq"` // The server fills it in.
+	Topic        string         `bson:"topic"`
+	Key          string         `bson:"ordering_key,omitempty"`
+	DeliverAfter time.Time      `bson:"deliver_after,omitempty"`
+	Headers      []header       `bson:"headers,omitempty"`
+	Payload      []byte         `bson:"payload"`
 }
 
-// decode reads a document that any language may have written. It reads what it
-// can of a bad one, and sets Invalid.
+type header struct {
+	Name  string `bson:"name"`
+	Value string `bson:"value"`
+}
+
+func encode(msg evtoutbox.Message) document {
+	return document{
+		ID: msg.ID, Status: statePending, Priority: msg.Priority, Topic: msg.Topic, Key: msg.Key, DeliverAfter: msg.DeliverAfter, Payload: msg.Payload,
+		Headers: column(slices.Sorted(maps.Keys(msg.Headers)), func(name string) header { return header{name, msg.Headers[name]} }),
+	}
+}
+
+// decode reads a document that any language may have written. Unlike Unmarshal, it
+// converts no type and reads what it can of a bad one, for which it sets Invalid.
 func (n *names) decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
 	want := func(ok bool, field, expected string) {
 		if !ok && msg.Invalid == nil {
 			msg.Invalid = fmt.Errorf("%w: %s is not %s", evtoutbox.ErrInvalidMessage, field, expected)
 		}
 	}
-	var (
-		current         ticket
-		hasPriority, ok bool
-		interrupted     int
-	)
-	for name, value := range fieldsOf(stored) {
-		switch string(name) {
-		case "topic":
-			msg.Topic = text(value)
-		case "ordering_key":
-			msg.Key, ok = value.StringValueOK()
-			want(ok || value.Type == bson.TypeNull, "ordering_key", "a string")
-		case "payload":
-			msg.Payload = decodePayload(value)
-		case "headers":
-			msg.Headers, ok = decodeHeaders(value)
-			want(ok, "headers", "an array of {name, value}, both strings, with each name once")
-		case "priority":
-			msg.Priority, hasPriority = wholeNumber(value)
-		case "deliver_after":
-			msg.DeliverAfter = date(value)
-			want(!msg.DeliverAfter.IsZero() || value.Type == bson.TypeNull, "deliver_after", "a date in the years 1 to 9999")
-		case "started":
-			msg.Attempts.Started = count(value)
-		case "finished":
-			msg.Attempts.Finished = count(value)
-		case "failed":
-			msg.Attempts.Failed = count(value)
-		case "interrupted":
-			interrupted = count(value)
-		case "cleared":
-			msg.Cleared = count(value)
-		case "replays":
-			msg.Replays = count(value)
-		default:
-			current.read(name, value)
-		}
-	}
-	// A repair by a release that does not know the field leaves it behind.
-	msg.Cleared = max(0, min(msg.Cleared, msg.Attempts.Gap()-interrupted))
+	var ok bool
+	current, key, deliverAfter := ticketIn(stored), stored.Lookup("ordering_key"), stored.Lookup("deliver_after")
 	msg.ID, msg.CreatedAt, msg.Handle = current.id.String(), current.seq.time(), handle{current, n}
+	msg.Topic, msg.Payload, msg.DeliverAfter = text(stored.Lookup("topic")), decodePayload(stored.Lookup("payload")), date(deliverAfter)
+	msg.Key, ok = key.StringValueOK()
+	want(ok || isNull(key), "ordering_key", "a string")
+	want(!msg.DeliverAfter.IsZero() || isNull(deliverAfter), "deliver_after", "a date in the years 1 to 9999")
+	msg.Headers, ok = decodeHeaders(stored.Lookup("headers"))
+	want(ok, "headers", "an array of {name, value}, both strings, with each name once")
 	want(current.id.kind == bson.TypeString || current.id.kind == bson.TypeObjectID, "_id", "a string or an ObjectId")
 	want(msg.Topic != "", "topic", "a string of at least one character")
 	want(msg.Payload != nil, "payload", "binary data or a string")
-	want(hasPriority, "priority", "a whole number")
+	msg.Priority, ok = wholeNumber(stored.Lookup("priority"))
+	want(ok, "priority", "a whole number")
 	want(current.seq != 0, "seq", "a timestamp that the server filled in")
+
+	counter := func(name string) int { return count(stored.Lookup(name)) }
+	msg.Attempts, msg.Replays = evtoutbox.Attempts{Started: counter("started"), Finished: counter("finished"), Failed: counter("failed")}, counter("replays")
+	// A repair by a release that does not know the field leaves it behind.
+	msg.Cleared = max(0, min(counter("cleared"), msg.Attempts.Gap()-counter("interrupted")))
 	return msg
 }
 
 // decodePayload returns nil only for a value of the wrong type.
 func decodePayload(value bson.RawValue) []byte {
 	if _, data, ok := value.BinaryOK(); ok {
-		return bytes.Clone(data)
+		return slices.Clip(data)
 	}
 	if data, ok := value.StringValueOK(); ok {
 		return []byte(data)
@@ -108,12 +87,7 @@ func decodePayload(value bson.RawValue) []byte {
 }
 
 func decodeHeaders(value bson.RawValue) (headers map[string]string, ok bool) {
-	pairs, ok := value.ArrayOK()
-	if !ok {
-		return nil, value.Type == bson.TypeNull
-	}
-	for _, element := range fieldsOf(bson.Raw(pairs)) {
-		pair, _ := element.DocumentOK()
+	for _, pair := range documents(value) {
 		name, hasName := pair.Lookup("name").StringValueOK()
 		value, hasValue := pair.Lookup("value").StringValueOK()
 		if _, repeated := headers[name]; repeated || !hasName || !hasValue {
@@ -124,43 +98,77 @@ func decodeHeaders(value bson.RawValue) (headers map[string]string, ok bool) {
 		}
 		headers[name] = value
 	}
-	return headers, true
+	return headers, value.Type == bson.TypeArray || isNull(value)
 }
 
-// fieldsOf yields names and values, which point into the document.
-func fieldsOf(document bson.Raw) iter.Seq2[[]byte, bson.RawValue] {
-	return func(yield func([]byte, bson.RawValue) bool) {
-		const lengthBytes = 4
-		for rest := []byte(document[min(lengthBytes, len(document)):]); len(rest) > 1; {
-			element, after, ok := bsoncore.ReadElement(rest)
-			if rest = after; !ok { // The server stores only well-formed BSON.
-				return
-			}
-			// An element is its type, its name, a zero, and its value.
-			name, value, _ := bytes.Cut(element[1:], []byte{0})
-			if !yield(name, bson.RawValue{Type: bson.Type(element[0]), Value: value}) {
-				return
-			}
+// documentID is an _id of any type, in a form that can key a map.
+type documentID struct {
+	kind    bson.Type
+	encoded string
+}
+
+// noID is an _id that no message has.
+var noID = documentID{kind: bson.TypeMinKey}
+
+func idOf(value bson.RawValue) documentID { return documentID{value.Type, string(value.Value)} }
+func idIn(stored bson.Raw) documentID     { return idOf(stored.Lookup("_id")) }
+
+// MarshalBSONValue implements [bson.ValueMarshaler].
+func (id documentID) MarshalBSONValue() (byte, []byte, error) {
+	return byte(id.kind), []byte(id.encoded), nil
+}
+
+// String returns the message's ID.
+func (id documentID) String() string {
+	switch value := (bson.RawValue{Type: id.kind, Value: []byte(id.encoded)}); id.kind {
+	case bson.TypeString:
+		return text(value)
+	case bson.TypeObjectID:
+		return value.ObjectID().Hex()
+	default:
+		return value.String()
+	}
+}
+
+// storedIDs returns each _id that would be read as one of these IDs.
+func storedIDs(ids []string) bson.A {
+	values := make(bson.A, 0, len(ids))
+	for _, id := range ids {
+		values = append(values, id)
+		if objectID, err := bson.ObjectIDFromHex(id); err == nil && objectID.Hex() == id {
+			values = append(values, objectID)
 		}
 	}
+	return values
 }
 
 // sequence is a seq as a number that sorts the same way.
 type sequence uint64
 
+const (
+	// second is the difference between seqs that are a second apart.
+	second  sequence = 1 << 32
+	lastSeq sequence = math.MaxUint64
+)
+
+func seqIn(stored bson.Raw) sequence { return sequenceOf(stored.Lookup("seq")) }
+
 func sequenceOf(value bson.RawValue) sequence {
 	seconds, tick, _ := value.TimestampOK()
-	return sequence(seconds)<<32 | sequence(tick)
+	return sequence(seconds)*second + sequence(tick)
 }
 
-// sequenceAt is the lowest seq of the second that t is in.
-func sequenceAt(t time.Time) sequence { return sequence(firstFrom(t.Truncate(time.Second)).T) << 32 }
+// firstFrom is the lowest seq whose CreatedAt, in whole seconds, is not before t.
+func firstFrom(t time.Time) sequence {
+	return sequence(min(max(t.Add(time.Second-1).Unix(), 0), math.MaxUint32)) * second
+}
 
 func (s sequence) timestamp() bson.Timestamp {
-	return bson.Timestamp{T: uint32(s >> 32), I: uint32(s)} //nolint:gosec // These are its two halves.
+	return bson.Timestamp{T: uint32(s / second), I: uint32(s)}
 }
+func (s sequence) time() time.Time { return time.Unix(int64(s/second), 0).UTC() }
 
-func (s sequence) time() time.Time { return time.Unix(int64(s.timestamp().T), 0).UTC() }
+func isNull(value bson.RawValue) bool { return value.IsZero() || value.Type == bson.TypeNull }
 
 // wholeNumber reads any of BSON's four numeric types.
 func wholeNumber(value bson.RawValue) (int, bool) {
@@ -194,4 +202,13 @@ func date(value bson.RawValue) time.Time {
 		return t.UTC()
 	}
 	return time.Time{}
+}
+
+func documents(value bson.RawValue) []bson.Raw {
+	array, _ := value.ArrayOK()
+	entries, _ := array.Values()
+	return column(entries, func(entry bson.RawValue) bson.Raw {
+		found, _ := entry.DocumentOK()
+		return found
+	})
 }

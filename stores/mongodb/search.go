@@ -1,8 +1,10 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -18,11 +20,11 @@ type source struct {
 	oneOfMany bool
 }
 
-var readySource = source{index: readyIndex.name}
+var readySource = source{index: readyIndex.Name}
 
 // where matches the source's messages that meet a condition on their rank.
 func (src source) where(rank bson.D) bson.D {
-	if src.index == readyIndex.name {
+	if src.index == readyIndex.Name {
 		return isReadyAnd(rank)
 	}
 	return join(isShelved, in("topic", src.topics), rank)
@@ -32,22 +34,84 @@ func (src source) where(rank bson.D) bson.D {
 // past what cannot go. Only a search that finds nothing spends time on setting that aside.
 type search struct {
 	*table
-	survey
 
-	req  evtoutbox.ClaimRequest
-	time budget
-	size int // Of a window.
+	req    evtoutbox.ClaimRequest
+	topics topicFilter
+	time   budget
+	size   int // Of a window.
+
+	// These come from the survey.
+	found        map[string]bool // Where there is something, by the index's name or the timer's field.
+	allReady     []candidate     // The whole ready index, if it is short. Otherwise nil.
+	firstShelved string          // A topic that is on the shelf.
+	held         holdings
+	now          time.Time // The server's. It is zero if nothing was found.
 
 	again     bool // It has changed what another search would find.
 	crowded   bool // It met enough to be worth setting aside.
 	metBusy   bool // It met a key that a fresh claim holds.
 	sprawling bool // It read past more than a bookmark can sum up.
+	hidden    bool // It has Only, and met nothing but other topics in a timer.
 	outOfTime bool
 }
 
+// newSearch begins with a survey, which is the only command of an idle claim, unless
+// the paused topics have changed since the last one.
 func (s *table) newSearch(ctx context.Context, req evtoutbox.ClaimRequest, within budget) (*search, error) {
-	v, err := s.survey(ctx, req)
-	return &search{table: s, survey: v, req: req, time: within, size: max(req.Limit, minWindow)}, err
+	for assumed := *cmp.Or(s.lastPaused.Load(), new([]string)); ; {
+		q := &search{table: s, req: req, topics: newTopicFilter(req, assumed), time: within, size: max(req.Limit, minWindow)}
+		paused, err := q.survey(ctx)
+		if err != nil || slices.Equal(paused, assumed) {
+			return q, err
+		}
+		assumed = paused
+		s.lastPaused.Store(&paused)
+	}
+}
+
+// survey looks at the start of the ready index, the timers and the shelf, and reads the
+// open claims and the paused topics. When a relay keeps up, it sees all that is ready.
+func (q *search) survey(ctx context.Context) (paused []string, err error) {
+	const glance = 2 * crowd
+	onShelf := isShelved
+	if q.topics.isShortList() {
+		onShelf = join(isShelved, notIn("topic", q.topics.skipped))
+	}
+	replies, err := q.messages.find(ctx, readyIndex.Name,
+		match(isReady), sortBy(byRank), limit(glance), signal(readyIndex.Name, candidateFields),
+		unionWith(q.messages, scheduledTimer.firstIfDue()...),
+		unionWith(q.messages, retryTimer.firstIfDue()...),
+		unionWith(q.messages, match(onShelf), sortBy(byShelf), limit(1), signal(shelvedIndex.Name, ascending("topic"))),
+		unionWith(q.claims, sortBy(ascending("_id"))),
+		unionWith(q.paused, sortBy(ascending("_id")), set(doc("paused", true))))
+	q.found, q.held = map[string]bool{}, holdings{}
+	var ready []bson.Raw
+	for _, reply := range replies {
+		name := text(reply.Lookup("signal"))
+		switch {
+		case name == readyIndex.Name:
+			ready = append(ready, reply)
+		case name == shelvedIndex.Name:
+			q.firstShelved = text(reply.Lookup("topic"))
+		case !reply.Lookup("paused").IsZero():
+			paused = append(paused, text(reply.Lookup("_id")))
+		case name == "":
+			q.held.add(reply)
+		}
+		if name != "" {
+			q.found[name], q.now = true, date(reply.Lookup("now"))
+		}
+	}
+	// It is left to the server to tell which are suspects.
+	if len(ready) < glance && !slices.ContainsFunc(ready, func(found bson.Raw) bool { return !found.Lookup("interrupted").IsZero() }) {
+		q.allReady = q.held.unowned(column(ready, decodeCandidate))
+	}
+	return paused, err
+}
+
+// signal reduces a document to some fields, a name and the server's time.
+func signal(name string, fields bson.D) bson.D {
+	return doc("$project", join(fields, doc("signal", literal(name)), doc("now", "$$NOW")))
 }
 
 func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest, within budget) ([]candidate, error) {
@@ -56,14 +120,14 @@ func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest, withi
 		if err != nil {
 			return nil, err
 		}
-		found, err := q.run(ctx)
+		found, err := q.find(ctx)
 		if err != nil || len(found) > 0 || !q.again || within.left() <= 0 {
 			return found, err
 		}
 	}
 }
 
-func (q *search) run(ctx context.Context) (found []candidate, err error) {
+func (q *search) find(ctx context.Context) (found []candidate, err error) {
 	if q.req.Newest {
 		if found, err = q.findRecent(ctx, wideWindow); err != nil || len(found) > 0 {
 			return found, err
@@ -90,7 +154,7 @@ func (q *search) findOldest(ctx context.Context) (found []candidate, err error) 
 		return nil, err
 	}
 	var sources []source
-	if q.found[readyIndex.name] {
+	if q.found[readyIndex.Name] {
 		sources = append(sources, readySource)
 	}
 	shelves, err := q.shelves(ctx)
@@ -159,19 +223,22 @@ func (q *search) findIn(ctx context.Context, window []candidate, sources ...sour
 }
 
 // isFree matches the messages that no claim owns, and that are not suspects.
-func (q *search) isFree() bson.D { return join(isSuspect(q.req), areNotCurrent(q.held.tickets())) }
+func (q *search) isFree() bson.D { return join(isSuspect(q.req), q.held.others()) }
 
 func (q *search) readFront(ctx context.Context, src source, size int) ([]candidate, error) {
+	if src.index == readyIndex.Name && q.allReady != nil {
+		return q.allReady, nil
+	}
 	front, err := q.readWindow(ctx, src.index, match(src.where(nil), q.isFree()), sortBy(byRank), limit(size))
 	if err == nil && src.oneOfMany && len(front) < size {
-		err = q.forgetEmptyTopics(ctx, src.topics)
+		err = q.learnShelf(ctx, src.topics)
 	}
 	return front, err
 }
 
 // sifted is a window, by what keeps each message from going.
 type sifted struct {
-	unblocked []candidate // Best first.
+	unblocked []candidate
 	skipped   []candidate // For their topics.
 	stalled   []candidate // Behind a message that no fresh claim has.
 
@@ -180,10 +247,7 @@ type sifted struct {
 }
 
 func (q *search) sift(ctx context.Context, window []candidate) (seen sifted, err error) {
-	var (
-		allowed = make([]candidate, 0, len(window))
-		met     = make(map[documentID]bool, len(window))
-	)
+	allowed, met := make([]candidate, 0, len(window)), make(map[documentID]bool, len(window))
 	for _, c := range window {
 		switch {
 		case met[c.id]:
@@ -217,12 +281,12 @@ func (q *search) sift(ctx context.Context, window []candidate) (seen sifted, err
 }
 
 // findRecent returns what can go of the latest messages that have not failed, or of
-// those first in line on their keys, newest first.
+// those first in line on their keys. It keeps only the newest that the claim has room for.
 func (q *search) findRecent(ctx context.Context, latest int) ([]candidate, error) {
 	if len(q.found) == 0 {
 		return nil, nil
 	}
-	recent, err := q.readWindow(ctx, listedIndex.name,
+	recent, err := q.readWindow(ctx, listedIndex.Name,
 		match(doc("outcome", nil), doc("deliver_after", nil)), sortBy(doc("seq", -1)), limit(latest),
 		match(q.topics.condition()), limit(recentWindow))
 	if err != nil {
@@ -234,5 +298,5 @@ func (q *search) findRecent(ctx context.Context, latest int) ([]candidate, error
 	}
 	seen, err := q.sift(ctx, heads)
 	slices.SortFunc(seen.unblocked, func(a, b candidate) int { return bySeq(b, a) })
-	return seen.unblocked, err
+	return seen.unblocked[:min(len(seen.unblocked), q.req.Limit)], err
 }

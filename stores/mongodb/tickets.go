@@ -3,12 +3,13 @@ package mongodb
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"maps"
 	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 // A claim writes nothing to its messages. It is one document in the claims
@@ -26,84 +27,69 @@ type ticket struct {
 	epoch int
 }
 
-// encodeTickets avoids the reflection that a slice of documents would cost.
-func encodeTickets(tickets []ticket) bson.RawValue {
-	return rawArray(tickets, func(t ticket, array []byte) (bson.Type, []byte) {
-		start := len(array)
-		array = append(array, 0, 0, 0, 0)
-		array = append(appendName(array, t.id.kind, "_id"), t.id.encoded...)
-		array = binary.LittleEndian.AppendUint64(appendName(array, bson.TypeTimestamp, "seq"), uint64(t.seq))
-		array = binary.LittleEndian.AppendUint32(appendName(array, bson.TypeInt32, "epoch"), uint32(t.epoch)) //nolint:gosec // count keeps it in range.
-		return bson.TypeEmbeddedDocument, closeDocument(array, start)
-	})
+// ticketIn reads a message, or an entry in a claim's list.
+func ticketIn(stored bson.Raw) ticket {
+	return ticket{idIn(stored), seqIn(stored), count(stored.Lookup("epoch"))}
 }
 
-// read takes one field of a message, or of an entry in a claim's list.
-func (t *ticket) read(name []byte, value bson.RawValue) {
-	switch string(name) {
-	case "_id":
-		t.id = idOf(value)
-	case "seq":
-		t.seq = sequenceOf(value)
-	case "epoch":
-		t.epoch = count(value)
-	}
+func ticketsOf(claim bson.Raw) []ticket { return column(documents(claim.Lookup("tickets")), ticketIn) }
+
+// storedTicket is an entry in a claim's list. The unique index compares its fields in order.
+type storedTicket struct {
+	ID    documentID     `bson:"_id"`
+	Seq   bson.Timestamp `bson:"seq"`
+	Epoch int            `bson:"epoch"`
 }
 
-func ticketsOf(claim bson.Raw) (tickets []ticket) {
-	listed, _ := claim.Lookup("tickets").ArrayOK()
-	for _, entry := range fieldsOf(bson.Raw(listed)) {
-		var t ticket
-		fields, _ := entry.DocumentOK()
-		for name, value := range fieldsOf(fields) {
-			t.read(name, value)
-		}
-		tickets = append(tickets, t)
-	}
-	return tickets
+func (t ticket) stored() storedTicket { return storedTicket{t.id, t.seq.timestamp(), t.epoch} }
+
+// handle is a claimed message's Handle.
+type handle struct {
+	ticket
+
+	from *names
+}
+
+// ticketOf returns one that matches nothing for a message from another store.
+func ticketOf(msg evtoutbox.ClaimedMessage) ticket {
+	h, _ := msg.Handle.(handle)
+	return h.ticket
+}
+
+func haveIDs(tickets []ticket) bson.D {
+	return in("_id", column(tickets, func(t ticket) documentID { return t.id }))
 }
 
 // areCurrent matches the messages whose current tickets are among these.
-func areCurrent(tickets []ticket) bson.D {
-	ids := func(tickets []ticket) bson.D {
-		return among(column(tickets, func(t ticket) documentID { return t.id }), nil)
-	}
-	clauses := byEpoch(tickets, ids)
+func areCurrent(tickets ...ticket) bson.D {
+	clauses := column(byEpoch(tickets), func(group []ticket) bson.D { return join(haveIDs(group), haveEpochAndSeqs(group)) })
 	if len(clauses) == 1 {
 		return clauses[0]
 	}
-	return join(ids(tickets), doc("$or", clauses))
+	return join(haveIDs(tickets), doc("$or", clauses))
 }
 
-// areNotCurrent is the opposite. It leaves out the IDs, which keeps it small, and
-// differs only for messages that were given the same seq by hand.
-func areNotCurrent(tickets []ticket) bson.D {
-	if len(tickets) == 0 {
-		return nil
-	}
-	return doc("$nor", byEpoch(tickets, func([]ticket) bson.D { return nil }))
-}
-
-// byEpoch returns a condition for each epoch. Nearly always there is one, zero.
-func byEpoch(tickets []ticket, also func([]ticket) bson.D) []bson.D {
+// byEpoch nearly always returns one group, of epoch zero.
+func byEpoch(tickets []ticket) [][]ticket {
 	groups := map[int][]ticket{}
 	for _, t := range tickets {
 		groups[t.epoch] = append(groups[t.epoch], t)
 	}
-	return column(slices.Sorted(maps.Keys(groups)), func(epoch int) bson.D {
-		group := groups[epoch]
-		hasEpoch := doc("epoch", epoch)
-		if epoch == 0 {
-			hasEpoch = doc("epoch", nil)
-		}
-		hasSeq := doc("seq", doc("$in", rawArray(group, func(t ticket, array []byte) (bson.Type, []byte) {
-			return bson.TypeTimestamp, binary.LittleEndian.AppendUint64(array, uint64(t.seq))
-		})))
-		if slices.ContainsFunc(group, func(t ticket) bool { return t.seq == 0 }) { // It bypassed the validator.
-			hasSeq = op("$or", hasSeq, doc("seq", doc("$not", doc("$gt", bson.Timestamp{}))))
-		}
-		return join(also(group), hasEpoch, hasSeq)
-	})
+	return slices.SortedFunc(maps.Values(groups), func(a, b []ticket) int { return cmp.Compare(a[0].epoch, b[0].epoch) })
+}
+
+func haveEpochAndSeqs(group []ticket) bson.D {
+	hasEpoch := doc("epoch", nil)
+	if group[0].epoch != 0 {
+		hasEpoch = doc("epoch", group[0].epoch)
+	}
+	seqs := column(group, func(t ticket) sequence { return t.seq })
+	slices.Sort(seqs) // This saves the server doing it.
+	hasSeq := in("seq", column(seqs, sequence.timestamp))
+	if seqs[0] == 0 { // It bypassed the validator.
+		hasSeq = op("$or", hasSeq, doc("seq", doc("$not", doc("$gt", bson.Timestamp{}))))
+	}
+	return join(hasEpoch, hasSeq)
 }
 
 // holdings has the tickets of the open claims, obsolete ones included, and the
@@ -122,14 +108,24 @@ func (h holdings) has(t ticket) bool {
 	return held
 }
 
-// tickets are sorted, which saves the server doing it.
-func (h holdings) tickets() []ticket {
-	return slices.SortedFunc(maps.Keys(h), func(a, b ticket) int { return cmp.Compare(a.seq, b.seq) })
+func (h holdings) tickets() []ticket { return slices.Collect(maps.Keys(h)) }
+
+// others matches the messages that these tickets do not own. It leaves out the IDs, which
+// keeps it small, and errs only for messages that were given the same seq by hand.
+func (h holdings) others() bson.D {
+	if len(h) == 0 {
+		return bson.D{}
+	}
+	return doc("$nor", column(byEpoch(h.tickets()), haveEpochAndSeqs))
 }
 
 // readHoldings comes before a read of messages. A message whose ticket is then
 // still current was owned at some time between the two.
 func (s *table) readHoldings(ctx context.Context, ofClaims bson.D) (holdings, error) {
+	claims, err := s.claims.find(ctx, idIndex, match(ofClaims))
 	held := holdings{}
-	return held, s.claims.each(ctx, idIndex, []bson.D{match(ofClaims)}, held.add)
+	for _, claim := range claims {
+		held.add(claim)
+	}
+	return held, err
 }

@@ -8,61 +8,53 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // topicFilter says which topics a claim may take.
 type topicFilter struct {
-	only     *evtoutbox.TopicPattern
-	patterns []evtoutbox.TopicPattern
-	skipped  []string // The request's SkipTopics and the paused ones, sorted.
+	req     *evtoutbox.ClaimRequest // A copy of what it says of topics, since a filter can outlive a request.
+	skipped []string                // Its SkipTopics and the paused ones.
+	allowed func(id, topic string, suspicion int) bool
 }
 
-// newTopicFilter copies what it keeps, since a filter can outlive its request.
 func newTopicFilter(req evtoutbox.ClaimRequest, paused []string) topicFilter {
 	clone := func(p evtoutbox.TopicPattern) evtoutbox.TopicPattern {
 		p.Except = slices.Clone(p.Except)
 		return p
 	}
-	f := topicFilter{patterns: column(req.SkipPatterns, clone), skipped: slices.Concat(req.SkipTopics, paused)}
-	slices.Sort(f.skipped)
+	own := evtoutbox.ClaimRequest{SkipTopics: slices.Clone(req.SkipTopics), SkipPatterns: column(req.SkipPatterns, clone), SuspectGap: req.SuspectGap}
 	if req.Only != nil {
-		f.only = new(clone(*req.Only))
+		own.Only = new(clone(*req.Only))
 	}
-	return f
+	return topicFilter{&own, slices.Concat(req.SkipTopics, paused), storekit.Allowed(own, paused)}
 }
 
-func (f topicFilter) lists(topic string) bool {
-	_, found := slices.BinarySearch(f.skipped, topic)
-	return found
-}
-
-func (f topicFilter) allows(topic string) bool {
-	return evtoutbox.ClaimRequest{Only: f.only, SkipPatterns: f.patterns}.AllowsTopic(topic) && !f.lists(topic)
-}
+func (f topicFilter) allows(topic string) bool { return f.allowed("", topic, 0) }
 
 // isShortList reports whether an index can skip the topics in a few steps.
 func (f topicFilter) isShortList() bool {
-	return f.only == nil && len(f.patterns) == 0 && len(f.skipped) <= minWindow
+	return f.req.Only == nil && len(f.req.SkipPatterns) == 0 && len(f.skipped) <= minWindow
 }
 
-// skipsAllOf reports whether f names every topic and pattern that other skips.
+// skipsAllOf reports whether f skips every topic and pattern that other does.
 func (f topicFilter) skipsAllOf(other topicFilter) bool {
 	lacks := func(p evtoutbox.TopicPattern) bool {
-		return !slices.ContainsFunc(f.patterns, func(own evtoutbox.TopicPattern) bool {
+		return !slices.ContainsFunc(f.req.SkipPatterns, func(own evtoutbox.TopicPattern) bool {
 			return own.Pattern == p.Pattern && slices.Equal(own.Except, p.Except)
 		})
 	}
-	return !slices.ContainsFunc(other.patterns, lacks) && !slices.ContainsFunc(other.skipped, func(topic string) bool { return !f.lists(topic) })
+	return !slices.ContainsFunc(other.req.SkipPatterns, lacks) && !slices.ContainsFunc(other.skipped, f.allows)
 }
 
 // condition is allows for the server.
 func (f topicFilter) condition() bson.D {
 	all := []bson.D{notIn("topic", f.skipped)}
-	if f.only != nil {
-		all = append(all, matchesPattern(*f.only))
+	if f.req.Only != nil {
+		all = append(all, matchesPattern(*f.req.Only))
 	}
-	if len(f.patterns) > 0 {
-		all = append(all, doc("$nor", column(f.patterns, matchesPattern)))
+	if len(f.req.SkipPatterns) > 0 {
+		all = append(all, doc("$nor", column(f.req.SkipPatterns, matchesPattern)))
 	}
 	return doc("$and", all)
 }

@@ -56,7 +56,7 @@ func (n *names) explain(err error) error {
 	default:
 		return err
 	}
-	return fmt.Errorf("%w: %w; %s", evtoutbox.ErrSetup, err, remedy)
+	return evtoutbox.BadSetup(err, "%s", remedy)
 }
 
 // explainNoMajority is for a write that waited for a majority just after the primary had answered.

@@ -1,0 +1,133 @@
+package mongodb
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
+)
+
+// candidate is what a claim knows of a message before it takes it.
+type candidate struct {
+	ticket
+
+	topic          string
+	key            string // Empty unless the message has a place in a line.
+	priority, size int
+	deliverAfter   time.Time
+	misfit         bool // One of the store's own fields holds what the store does not write.
+}
+
+var candidateFields = join(
+	ascending("seq", "epoch", "topic", "ordering_key", "priority", "deliver_after", "frees_key", "retry_at", "expires_at"),
+	ascending(counters...), doc("size", doc("$bsonSize", "$$ROOT")),
+)
+
+// readWindow returns what a pipeline finds, without the payloads.
+func (s *table) readWindow(ctx context.Context, index string, pipeline ...bson.D) ([]candidate, error) {
+	found, err := s.messages.find(ctx, index, append(pipeline, doc("$project", candidateFields))...)
+	return column(found, decodeCandidate), err
+}
+
+func decodeCandidate(found bson.Raw) candidate {
+	deliverAfter := found.Lookup("deliver_after")
+	c := candidate{
+		ticket: ticketIn(found), topic: text(found.Lookup("topic")), priority: count(found.Lookup("priority")),
+		size: count(found.Lookup("size")), deliverAfter: date(deliverAfter), misfit: isMisfit(found),
+	}
+	if isNull(deliverAfter) {
+		c.key = text(found.Lookup("ordering_key"))
+	}
+	return c
+}
+
+// rank shifts the seq, so that it keeps its order as a signed number.
+func (c candidate) rank() storekit.Candidate {
+	return storekit.Candidate{Seq: int64(c.seq) + math.MinInt64, Priority: c.priority, Size: c.size, Line: c.key}
+}
+
+func bySeq(a, b candidate) int { return cmp.Compare(a.seq, b.seq) }
+
+func ticketsFor(candidates []candidate) []ticket {
+	return column(candidates, func(c candidate) ticket { return c.ticket })
+}
+
+func (h holdings) unowned(window []candidate) []candidate {
+	return slices.DeleteFunc(window, func(c candidate) bool { return h.has(c.ticket) })
+}
+
+// isSuspect reads interrupted, which is the gap less what has been cleared.
+func isSuspect(req evtoutbox.ClaimRequest) bson.D {
+	if req.Suspect {
+		return doc("interrupted", doc("$gte", req.SuspectGap))
+	}
+	return doc("interrupted", doc("$not", doc("$gte", req.SuspectGap)))
+}
+
+// isAllowed reads past parking and shelving, which only steer discovery.
+func isAllowed(req evtoutbox.ClaimRequest, topics topicFilter) bson.D {
+	return join(
+		notIn("status", []string{statePublished, stateAbandoned}), isSuspect(req), topics.condition(),
+		doc("$expr", op("$lte", op("$max", "$retry_at", "$deliver_after"), "$$NOW")),
+	)
+}
+
+// The validator cannot tell a producer's insert from the store's own writes, and a
+// restore can bypass it. So the store's fields may hold what would fail a settle or a
+// recovery, and with it the whole batch. A claim starts such a message afresh.
+
+// maxCounter leaves a counter room to rise within 32 bits.
+const maxCounter = 1 << 30
+
+// bookkeeping is the fields that a message loses when it is started afresh.
+var bookkeeping = []string{
+	"outcome", "started", "finished", "failed", "interrupted", "cleared",
+	"retry_at", "last_error", "reason", "frees_key", "published_at", "expires_at",
+}
+
+var counters = []string{"started", "finished", "failed", "interrupted", "replays"}
+
+// isMisfit reports whether the store could not have written this message, which waits to be claimed.
+func isMisfit(found bson.Raw) bool {
+	for _, name := range counters {
+		value := found.Lookup(name)
+		if number, ok := wholeNumber(value); !value.IsZero() && (!ok || number < 0 || number > maxCounter) {
+			return true
+		}
+	}
+	epoch, retryAt := found.Lookup("epoch"), found.Lookup("retry_at")
+	number, _ := epoch.Int32OK()
+	return !epoch.IsZero() && (number < 1 || number > maxCounter) || !isNull(retryAt) && retryAt.Type != bson.TypeDateTime ||
+		!isNull(found.Lookup("expires_at")) || !isNull(found.Lookup("frees_key"))
+}
+
+// mend starts the misfits of a window afresh, and reports whether it had any. Those
+// include a message that was inserted as ready before its delivery time.
+func (s *table) mend(ctx context.Context, window []candidate, now time.Time) (bool, error) {
+	var misfits, early []documentID
+	for _, c := range window {
+		if c.misfit {
+			misfits = append(misfits, c.id)
+		} else if !now.IsZero() && c.deliverAfter.After(now) {
+			early = append(early, c.id)
+		}
+	}
+	if len(misfits)+len(early) == 0 {
+		return false, nil
+	}
+	isEarly := join(in("_id", early), doc("$expr", op("$gt", "$deliver_after", "$$NOW"))) // It may have come due since now was read.
+	fits := op("$and", op("$eq", doc("$type", "$epoch"), "int"), op("$gte", "$epoch", 1), op("$lt", "$epoch", maxCounter))
+	// Only a date can wait in the timed index. Any other is claimed, and abandoned as invalid.
+	status := op("$cond", op("$eq", doc("$type", "$deliver_after"), "date"), statePending, stateReady)
+	mended, err := s.messages.update(ctx,
+		join(in("_id", slices.Concat(misfits, early)), op("$or", in("_id", misfits), isEarly), notIn("status", []string{statePublished, stateAbandoned})),
+		[]bson.D{set(unset(bookkeeping...), unset("replays"), doc("status", status), doc("epoch", op("$cond", fits, op("$add", "$epoch", 1), 1)))})
+	s.bookmarks.dropAll()
+	return mended > 0, err
+}
