@@ -49,6 +49,12 @@ SEEDS ?= 120
 simulate: ## Simulate the scheduler under SEEDS mixes of faults from SEED on, and check that broken ones are caught
 	go test -count=1 -timeout=0 $(TESTFLAGS) ./internal/schedule -seed=$(SEED) -seeds=$(SEEDS)
 
+MUTANTS ?= 25
+
+.PHONY: mutate
+mutate: ## Plant MUTANTS faults in each real store, and check that the kit catches them (STORE picks one; SEED picks the sample)
+	$(call go-test,e2e,./mutate -timeout=0 -v -parallel=3 -run='^TestMutants$$/$(STORE)' -seed=$(SEED) -mutants=$(MUTANTS:all=1000000) $(TESTFLAGS))
+
 ROWS    ?=
 RELEASE ?=
 
