@@ -101,12 +101,13 @@ func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
 			t.queue(endClaimSQL, c.token)
 		}
 	})
-	if err != nil && closes {
-		c.unheard.owed.Store(c.token, holdsUpClaims)
-	}
-	unshield(err)
+	defer unshield(err)
 	c.reviewBookmark(s, unparked > 0)
-	if err == nil && settled == 0 && !released {
+	switch {
+	case err != nil && closes:
+		c.unheard.owed.Store(c.token, holdsUpClaims)
+		return err
+	case err == nil && settled == 0 && !closes:
 		return evtoutbox.ErrClaimLost
 	}
 	return c.explainTimeout(ctx, err)

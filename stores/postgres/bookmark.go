@@ -57,6 +57,13 @@ const (
 // backToTheFront is for when messages may have become ready anywhere.
 func (s *table) backToTheFront() { s.bookmark.Store(nil) }
 
+// forgetCrowd is for when they may have become ready inside a crowd. A backlog's bookmark can stay.
+func (s *table) forgetCrowd() {
+	if mark := s.bookmark.Load(); mark != nil && mark.afterCrowd {
+		s.bookmark.CompareAndSwap(mark, nil)
+	}
+}
+
 // newBookmark puts the next walk from the front off for longer, the slower this one was.
 func (c *claim) newBookmark(at place, afterCrowd bool) *bookmark {
 	expires := time.Now().Add(min(max(8*time.Since(c.began), shortestBookmark), longestBookmark))

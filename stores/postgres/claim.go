@@ -196,8 +196,11 @@ func (c *claim) take(ctx context.Context, from source) (claimRound, error) {
 		if err = cmp.Or(err, ctx.Err()); err == nil && len(round.messages) != round.chosen {
 			// A row changed while the statement ran, or moved before it was read, and so
 			// a key's run may have a hole in it.
-			c.backToTheFront()
-			if err = c.transact(ctx, func(t *trip) { t.skipStandby(); t.queue(closeSQL, c.token) }); err == nil {
+			err = c.transact(ctx, func(t *trip) {
+				t.skipStandby()
+				t.queue(closeSQL, c.token)
+			})
+			if c.backToTheFront(); err == nil {
 				continue
 			}
 		}

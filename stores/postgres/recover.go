@@ -53,7 +53,7 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 	if freed > 0 {
 		s.backToTheFront()
 	}
-	defer s.backToTheFront()
+	defer s.forgetCrowd()
 	// The sweep finds what no settle will, such as a key whose head was deleted by hand.
 	if after = ""; len(parked) == sweepStep {
 		after = parked[sweepStep-1]

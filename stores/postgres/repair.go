@@ -63,7 +63,7 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 	if err != nil {
 		return nil, fmt.Errorf("%s messages: %w", action, err)
 	}
-	defer s.backToTheFront()
+	defer s.forgetCrowd()
 	slices.Sort(keys)
 	// The repair is stored. If this fails, the sweep and the next poll make up for it.
 	_ = s.transact(ctx, func(t *trip) {

@@ -17,7 +17,7 @@ const (
 	maxSearchLanes = 2048  // Shelved topics read by one statement.
 )
 
-// lane is the ready index or one shelved topic, and how far it has been read.
+// lane is a shelved topic, and how far it has been read.
 type lane struct {
 	topic string
 	after place
@@ -25,7 +25,7 @@ type lane struct {
 	next place
 }
 
-var beforeAll = place{priority: math.MaxInt16 + 1}
+var beforeAll, afterAll = place{priority: math.MaxInt16 + 1}, place{priority: math.MinInt16 - 1}
 
 // searchRound is the result of one step along the lanes.
 type searchRound struct {
@@ -43,7 +43,7 @@ type searchRound struct {
 	stalled, anyBlocked bool
 }
 
-// These are the numbers of the lanes that are not topics, which count from one.
+// The ready index and what has come due are read as lanes too. The topics count from one.
 const readyLane, dueLane = 0, -1
 
 // takeOnly is for a probe, or for a route that other claims skip.
@@ -61,7 +61,7 @@ func (c *claim) takeOnly(ctx context.Context, shelved []shelvedTopic) error {
 // search reads ever longer steps until it has claimed something or read everything.
 func (c *claim) search(ctx context.Context, shelved []shelvedTopic) error {
 	var (
-		ready    = &lane{after: beforeAll}
+		ready    = beforeAll
 		lanes    = column(shelved, func(t shelvedTopic) lane { return lane{topic: t.name, after: beforeAll, next: t.first} })
 		lost     = []string{} // Another transaction had these locked.
 		readPast = 0
@@ -97,11 +97,11 @@ func (c *claim) search(ctx context.Context, shelved []shelvedTopic) error {
 
 		// What has come due is read from its start each time, so only a longer step sees more.
 		moreDue := step < maxSearchStep && slices.Contains(round.numbers, dueLane)
-		if ready != nil && round.stalled && len(shelved) == 0 && c.req.Only == nil {
+		if ready != afterAll && round.stalled && len(shelved) == 0 && c.req.Only == nil {
 			readPast += step
 		}
 		ready, lanes = round.advance(nearest, lanes[len(nearest):])
-		if ready == nil && len(lanes) == 0 && !moreDue || c.outOfTime(ctx) {
+		if ready == afterAll && len(lanes) == 0 && !moreDue || c.outOfTime(ctx) {
 			return nil
 		}
 		step = max(step, min(8*step, maxSearchStep))
@@ -109,11 +109,12 @@ func (c *claim) search(ctx context.Context, shelved []shelvedTopic) error {
 }
 
 // advance returns the lanes that are left to read after this round.
-func (r searchRound) advance(read, unread []lane) (ready *lane, lanes []lane) {
+func (r searchRound) advance(read, unread []lane) (ready place, lanes []lane) {
+	ready = afterAll
 	for i, number := range r.numbers {
 		last := place{priority: r.priorities[i], seq: r.seqs[i]}
 		if number == readyLane {
-			ready = &lane{after: last}
+			ready = last
 		} else if number != dueLane {
 			lanes = append(lanes, lane{topic: read[number-1].topic, after: last, next: last})
 		}
@@ -121,13 +122,9 @@ func (r searchRound) advance(read, unread []lane) (ready *lane, lanes []lane) {
 	return ready, append(lanes, unread...)
 }
 
-func (c *claim) searchOnce(ctx context.Context, ready *lane, lanes []lane, step int, lost []string) (round searchRound, err error) {
-	after := place{priority: math.MinInt16 - 1}
-	if ready != nil {
-		after = ready.after
-	}
+func (c *claim) searchOnce(ctx context.Context, ready place, lanes []lane, step int, lost []string) (round searchRound, err error) {
 	err = c.transact(ctx, func(t *trip) {
-		t.queueFiltered(searchSQL, c.filter, c.req.SuspectGap, lost, max(c.req.Limit, len(lost)), step, after.priority, after.seq,
+		t.queueFiltered(searchSQL, c.filter, c.req.SuspectGap, lost, max(c.req.Limit, len(lost)), step, ready.priority, ready.seq,
 			// Twice a lane's share, since topics are seldom even.
 			min(step, 2*step/max(len(lanes), 1)),
 			column(lanes, func(l lane) string { return l.topic }),

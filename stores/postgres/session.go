@@ -85,7 +85,7 @@ func (s *table) transact(ctx context.Context, queue func(*trip)) error {
 // session is a transaction whose statements depend on each other's results. After an
 // error its methods do nothing, and it rolls back.
 type session struct {
-	ctx   context.Context //nolint:containedctx // A session lasts for one call.
+	ctx   context.Context
 	tx    pgx.Tx
 	names *names
 	err   error

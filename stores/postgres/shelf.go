@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"math"
-	"slices"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
@@ -26,10 +25,12 @@ type shelvedTopic struct {
 	first place
 	// newest is the highest seq that this process has shelved, if any.
 	newest int64
+	// gone says that a refresh found none of them.
+	gone bool
 }
 
 func scanShelved(row pgx.CollectableRow) (topic shelvedTopic, err error) {
-	err = row.Scan(&topic.name, &topic.first.priority, &topic.first.seq, &topic.newest)
+	err = row.Scan(&topic.name, &topic.first.priority, &topic.first.seq, &topic.newest, &topic.gone)
 	return topic, err
 }
 
@@ -75,13 +76,19 @@ func (d *shelfDirectory) allowedBy(req evtoutbox.ClaimRequest, filter topicFilte
 	return allowed
 }
 
-// add notes topics, under the lock. With exact, what is known of their first messages is replaced.
+// add notes topics. With exact, what is known of their first messages is replaced.
 func (d *shelfDirectory) add(topics []shelvedTopic, exact bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	for _, topic := range topics {
 		known, ok := d.topics[topic.name]
-		if !ok {
+		switch {
+		case topic.gone || topic.name == "":
+			delete(d.topics, topic.name)
+			continue
+		case !ok:
 			d.emptyFor = nil
-		} else if !exact && known.first.compare(topic.first) < 0 {
+		case !exact && known.first.compare(topic.first) < 0:
 			topic.first = known.first
 		}
 		topic.newest = max(topic.newest, known.newest)
@@ -142,7 +149,7 @@ WITH skipped AS MATERIALIZED (
     RETURNING state, topic, priority, seq
 )
 -- The parked come as one row with no topic.
-SELECT CASE state WHEN 'shelved' THEN topic ELSE '' END, max(priority), min(seq), max(seq) FROM moved GROUP BY 1`
+SELECT CASE state WHEN 'shelved' THEN topic ELSE '' END, max(priority), min(seq), max(seq), false FROM moved GROUP BY 1`
 
 func (s *table) shelve(ctx context.Context) (moved bool, _ error) {
 	skips := s.clutter.skips.Load()
@@ -158,9 +165,7 @@ func (s *table) shelve(ctx context.Context) (moved bool, _ error) {
 		s.shelf.doubt() // It may have committed.
 		return false, err
 	}
-	s.shelf.locked(func() {
-		s.shelf.add(slices.DeleteFunc(topics, func(t shelvedTopic) bool { return t.name == "" }), false)
-	})
+	s.shelf.add(topics, false)
 	return len(topics) > 0, nil
 }
 
@@ -173,7 +178,7 @@ WITH RECURSIVE shelf AS (
         SELECT topic, priority, seq FROM {outbox} WHERE state = 'shelved' AND topic > shelf.topic ORDER BY topic, priority DESC, seq LIMIT 1
     ) AS next
 )
-SELECT topic, priority, seq, 0 FROM shelf LIMIT $2::integer`
+SELECT topic, priority, seq, 0, false FROM shelf LIMIT $2::integer`
 
 func (c *claim) surveyShelf(ctx context.Context) (err error) {
 	for complete := false; err == nil; {
@@ -193,27 +198,19 @@ func (s *table) queueSurvey(t *trip) {
 	d := &s.shelf
 	var after string
 	d.locked(func() { after = d.surveyedUpTo })
-	d.update(t.queue(surveySQL, after, sweepStep), func(topics []shelvedTopic) {
-		switch {
-		case d.surveyedUpTo != after: // Another call got there first, or the survey began again.
-		case len(topics) == sweepStep:
-			d.surveyedUpTo = topics[sweepStep-1].name
-		default:
-			d.complete, d.surveyedUpTo = true, ""
-		}
-	})
-}
-
-// update adds the topics that a query finds, and calls then under the same lock.
-func (d *shelfDirectory) update(query *pgx.QueuedQuery, then func([]shelvedTopic)) {
-	query.Query(func(rows pgx.Rows) error {
+	t.queue(surveySQL, after, sweepStep).Query(func(rows pgx.Rows) error {
 		topics, err := pgx.CollectRows(rows, scanShelved)
-		if err == nil {
-			d.locked(func() {
-				d.add(topics, true)
-				then(topics)
-			})
-		}
+		d.add(topics, true)
+		d.locked(func() {
+			switch {
+			case err != nil:
+			case d.surveyedUpTo != after: // Another call got there first, or the survey began again.
+			case len(topics) == sweepStep:
+				d.surveyedUpTo = topics[sweepStep-1].name
+			default:
+				d.complete, d.surveyedUpTo = true, ""
+			}
+		})
 		return err
 	})
 }
@@ -256,30 +253,23 @@ func (c *claim) queueGlance(t *trip) {
 	})
 }
 
-// refreshSQL leaves out the topics that have left the shelf. One whose messages are
-// all in claims stays, in the last place, since they may be given back.
+// refreshSQL also says which topics have left the shelf. One whose messages are all in
+// claims stays, in the last place, since they may be given back.
 const refreshSQL = `
-SELECT name, coalesce(first.priority, -32768), coalesce(first.seq, $2::bigint), 0
+SELECT name, coalesce(first.priority, -32768), coalesce(first.seq, $2::bigint), 0,
+       first.seq IS NULL AND (SELECT true FROM {outbox} WHERE state = 'shelved' AND topic = name ORDER BY priority DESC, seq LIMIT 1) IS NULL
 FROM unnest($1::text[]) AS name
 LEFT JOIN LATERAL (
     SELECT priority, seq FROM {outbox} WHERE state = 'shelved' AND topic = name AND claim IS NULL ORDER BY priority DESC, seq LIMIT 1
-) AS first ON true
-WHERE first.seq IS NOT NULL OR (SELECT true FROM {outbox} WHERE state = 'shelved' AND topic = name ORDER BY priority DESC, seq LIMIT 1)`
+) AS first ON true`
 
 // queueRefresh reads again where the topics begin.
 func (s *table) queueRefresh(t *trip, names []string) {
-	if len(names) == 0 {
-		return
+	if len(names) > 0 {
+		t.queue(refreshSQL, names, int64(math.MaxInt64)).Query(func(rows pgx.Rows) error {
+			topics, err := pgx.CollectRows(rows, scanShelved)
+			s.shelf.add(topics, true)
+			return err
+		})
 	}
-	s.shelf.update(t.queue(refreshSQL, names, int64(math.MaxInt64)), func(left []shelvedTopic) {
-		stays := make(map[string]bool, len(left))
-		for _, topic := range left {
-			stays[topic.name] = true
-		}
-		for _, name := range names {
-			if !stays[name] {
-				delete(s.shelf.topics, name)
-			}
-		}
-	})
 }

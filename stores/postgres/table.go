@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -30,7 +29,7 @@ type table struct {
 
 func newTable(pool *pgxpool.Pool, kind string, cfg Config) (*table, error) {
 	if pool == nil {
-		return nil, fmt.Errorf("%w: the pool is nil; only NewProducer works without one", evtoutbox.ErrSetup)
+		return nil, evtoutbox.BadSetting("pool", "is nil; only NewProducer works without one")
 	}
 	if err := storekit.NotNegative("Retention", cfg.Retention); err != nil {
 		return nil, err

@@ -42,12 +42,15 @@ func (c *claim) shield() func(error) {
 // its shield, so reading in this order misses none.
 func (u *unheardClaims) spared() []string {
 	tokens := []string{}
-	for _, claims := range []*sync.Map{&u.shielded, &u.owed} {
-		for token, value := range claims.Range {
-			if until, _ := value.(time.Time); until.IsZero() || time.Now().Before(until) || !claims.CompareAndDelete(token, value) {
-				tokens = append(tokens, fmt.Sprint(token))
-			}
+	for token, value := range u.shielded.Range {
+		if until, _ := value.(time.Time); until.IsZero() || time.Now().Before(until) {
+			tokens = append(tokens, fmt.Sprint(token))
+		} else {
+			u.shielded.CompareAndDelete(token, value)
 		}
+	}
+	for token := range u.owed.Range {
+		tokens = append(tokens, fmt.Sprint(token))
 	}
 	return tokens
 }
