@@ -2,7 +2,9 @@ package postgres
 
 import (
 	"context"
+	"fmt"
 
+	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/storekit"
 )
 
@@ -71,3 +73,72 @@ func (s *table) upgrade(tx *session) {
 		tx.exec(exclusively("DROP TRIGGER evtoutbox_notify ON {outbox}"))
 	}
 }
+
+// installation is what the database holds under the outbox's names.
+type installation struct {
+	format                                     storekit.Format
+	hasSchema, hasTable, hasFormat, hasTrigger bool
+	// schemaRenamed says that the enqueue function looks for the table in another schema.
+	schemaRenamed bool
+	mayAlter      bool
+}
+
+const (
+	// Reading pg_class first makes this session catch up with tables that another
+	// created while it waited for the lock; to_regclass alone may answer from a
+	// stale cache.
+	inspectSQL = `
+SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1::text),
+       EXISTS (SELECT FROM pg_class WHERE oid = to_regclass({outbox text})),
+       EXISTS (SELECT FROM pg_class WHERE oid = to_regclass({format text})),
+       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = to_regclass({outbox text}) AND tgname = 'evtoutbox_notify'),
+       EXISTS (SELECT FROM pg_class WHERE oid = to_regclass({outbox text}) AND pg_has_role(relowner, 'USAGE')),
+       ` + schemaRenamedSQL
+
+	schemaRenamedSQL = `EXISTS (
+    SELECT FROM pg_class JOIN pg_proc ON pronamespace = relnamespace AND proname = (relname || '_enqueue')::name,
+         substring(proconfig[1] FROM '^search_path=(.*), pg_temp$') AS bound_to
+    WHERE pg_class.oid = to_regclass({outbox text}) AND pronargs = 7
+      AND replace(bound_to, '"', '') <> replace(relnamespace::regnamespace::text, '"', '')
+)`
+)
+
+func (s *table) inspect(tx *session) (found installation) {
+	tx.read(into(&found.hasSchema, &found.hasTable, &found.hasFormat, &found.hasTrigger, &found.mayAlter, &found.schemaRenamed), inspectSQL, s.names.schema)
+	switch table, format := s.names.qualified(""), s.names.qualified("_format"); {
+	case found.hasTable && found.hasFormat:
+		found.format = s.readFormat(tx)
+	case found.hasTable:
+		tx.fail(fmt.Errorf("%w: the table %s exists but was not made by evtoutbox; choose another table name", evtoutbox.ErrSetup, table))
+	case found.hasFormat:
+		tx.fail(fmt.Errorf("%w: %s exists but %s does not; restore it, or drop %s, %s and %s and migrate again",
+			evtoutbox.ErrSetup, format, table, format, s.names.qualified("_claims"), s.names.qualified("_paused")))
+	}
+	return found
+}
+
+func (s *table) readFormat(tx *session) (format storekit.Format) {
+	var rows int
+	tx.read(into(&rows, &format.Kind, &format.Version, &format.OldestCompatible), "SELECT count(*) OVER (), kind, version, oldest_compatible FROM {format}")
+	if rows != 1 {
+		tx.fail(fmt.Errorf("%w: %s has %d rows, as after a schema-only restore; give it the one row that `evtoutbox migrate --print` shows",
+			evtoutbox.ErrSetup, s.names.qualified("_format"), rows))
+	}
+	return format
+}
+
+var _ storekit.Formatted = (*table)(nil)
+
+// Format implements [storekit.Formatted].
+func (s *table) Format(ctx context.Context) (format storekit.Format, _ error) {
+	err := s.converse(ctx, questionPinsSQL, func(tx *session) {
+		var exists bool
+		if tx.read(into(&exists), "SELECT to_regclass({format text}) IS NOT NULL"); exists {
+			format = s.readFormat(tx)
+		}
+	})
+	return format, err
+}
+
+// LatestFormat implements [storekit.Formatted].
+func (s *table) LatestFormat() int { return formatVersion }
