@@ -58,6 +58,7 @@ func repairCases() []storeCase {
 		}},
 		{name: "repaired/resets_Cleared", run: repairResetsCleared},
 		{name: "repaired/keeps_its_place", run: repairKeepsThePlace},
+		{name: "repaired/holds_its_key_again", run: repairedHeadHoldsItsKeyAgain},
 		{name: "repaired/discard_in_the_middle_of_a_key", run: func(s *scene) {
 			s.commit(note("a").key("k"), note("b").key("k"), note("c").key("k"))
 			s.claimOne("a", forever).fail(retryLater)
@@ -193,6 +194,33 @@ func repairKeepsThePlace(s *scene) {
 	s.wantNothingReady(claimRequest{})
 	s.wantRepaired(evtoutbox.ActionRetry, "b")
 	s.wantDrain(claimRequest{}, "b", "c", "d", "e")
+}
+
+// repairedHeadHoldsItsKeyAgain follows a head that had let its key go through each state
+// that it can reach after the repair.
+func repairedHeadHoldsItsKeyAgain(s *scene) {
+	for _, action := range []evtoutbox.Action{evtoutbox.ActionRetry, evtoutbox.ActionReplay} {
+		key := string(action)
+		line := s.commit(note(key+"-head").key(key), note(key+"-follower").key(key))
+		if first := s.claimOne(line[0], forever); action == evtoutbox.ActionRetry {
+			first.fail(freeKey)
+		} else {
+			first.ack()
+		}
+		s.wantRepaired(action, line[0])
+		wantHeld := func() {
+			s.wantNothingReady(claimRequest{IDs: line[1:]})
+			s.wantNothingReady(claimRequest{})
+		}
+		for _, failure := range []evtoutbox.Failure{retryLater, holdKey} {
+			head := s.claimOne(line[0], forever)
+			wantHeld()
+			head.fail(failure)
+			wantHeld()
+			s.wantRepaired(evtoutbox.ActionRetry, line[0])
+		}
+		s.wantDrain(claimRequest{}, line...)
+	}
 }
 
 func replaysAreCounted(s *scene) {

@@ -13,7 +13,7 @@ import (
 type filter = evtoutbox.Filter
 
 // fullPage is the largest Limit that a store is ever given.
-const fullPage = 1000
+const fullPage = evtoutbox.MaxPerRequest
 
 // adminCases keep what is published, so that an inbox can run them too.
 func adminCases() []storeCase {
@@ -63,7 +63,12 @@ func (s *scene) list(f filter, limit int) []evtoutbox.Record {
 }
 
 func (s *scene) repair(action evtoutbox.Action, records ...evtoutbox.Record) []string {
-	changed, err := s.admin().Repair(s.ctx, action, records...)
+	var changed []string
+	err := s.retried("Repair", func() error {
+		ids, err := s.admin().Repair(s.ctx, action, records...)
+		changed = append(changed, ids...)
+		return err
+	})
 	s.did("Repair(%s, %s) → %s", action, brief(recordIDs(records)), brief(changed))
 	s.wantNoError("Repair", err)
 	return changed
@@ -90,7 +95,7 @@ func listedAs(id string, status evtoutbox.Status) evtoutbox.Record {
 
 func (s *scene) setPaused(topic string, paused bool) {
 	s.did("SetPaused(%q, %t)", topic, paused)
-	s.wantNoError("SetPaused", s.admin().SetPaused(s.ctx, topic, paused))
+	s.wantNoError("SetPaused", s.retried("SetPaused", func() error { return s.admin().SetPaused(s.ctx, topic, paused) }))
 }
 
 func (s *scene) wantPaused(topics ...string) {

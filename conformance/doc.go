@@ -4,7 +4,8 @@
 // [RunStoreConformance] checks a store, given a [StoreHarness] that makes an
 // empty one and opens transactions on it. It runs scripted cases for each rule,
 // random sequences of calls against a model, and concurrent producers and relays
-// whose history it then checks. A failure states the rule, what was done, what
+// whose history it then checks. It also races each pair of operations that can
+// meet on one message, such as a purge and a replay. A failure states the rule, what was done, what
 // was expected and what was seen. [RunStoreBenchmark] takes the same harness.
 //
 // [RunInboxConformance] does the like for an inbox, and [RunTransportConformance]

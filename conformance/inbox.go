@@ -17,9 +17,10 @@ type InboxHarness[T any] struct {
 	// goroutines at once.
 	New func(tb testing.TB, opts InboxOptions) InboxFixture[T]
 
-	// SingleWriter, RequireHints and Parallel are as in [StoreHarness].
+	// SingleWriter, RequireHints, Retryable and Parallel are as in [StoreHarness].
 	SingleWriter bool
 	RequireHints bool
+	Retryable    func(error) bool
 	Parallel     int
 }
 
@@ -78,7 +79,7 @@ func RunInboxConformance[T any](t *testing.T, harness InboxHarness[T]) {
 
 func inboxCases() []storeCase {
 	borrowed := slices.DeleteFunc(storeCases(), func(c storeCase) bool { return !slices.Contains(casesForAnInboxToo, c.name) })
-	return slices.Concat(relayedCases(), handlerCases(), receiveCases(), seenCases(), borrowed)
+	return slices.Concat(relayedCases(), handlerCases(), receiveCases(), seenCases(), raceCases(storeOperations(), inboxOperations()), borrowed)
 }
 
 // An inbox shares its machinery with an outbox, so these are only enough to show
@@ -91,12 +92,13 @@ var casesForAnInboxToo = []string{
 	"status/counts", "prompt/wakes_after_each_commit", "resilient/check",
 	"listed/each_filter", "summarized/each_grouping", "repaired/keeps_its_place", "paused/until_resumed",
 	"outage/skipped_patterns", "outage/newest", "isolated/peek", "isolated/cleared", "repaired/resets_Cleared",
+	"repaired/holds_its_key_again",
 }
 
 // asStoreHarness hides the type of the transaction, so that cases need no type
 // parameter, and presents Receive as a transaction's commit.
 func (h InboxHarness[T]) asStoreHarness() StoreHarness {
-	return StoreHarness{SingleWriter: h.SingleWriter, RequireHints: h.RequireHints, Parallel: h.Parallel, New: func(tb testing.TB, opts StoreOptions) StoreFixture {
+	return StoreHarness{SingleWriter: h.SingleWriter, RequireHints: h.RequireHints, Retryable: h.Retryable, Parallel: h.Parallel, New: func(tb testing.TB, opts StoreOptions) StoreFixture {
 		fixture := h.New(tb, InboxOptions{Retention: opts.Retention})
 		if fixture.NewInbox == nil || fixture.Outbox == nil || fixture.Transact == nil {
 			tb.Fatal("conformance: InboxHarness.New returned a fixture without NewInbox, Outbox or Transact; set all three")

@@ -21,7 +21,7 @@ type inboxFault struct {
 }
 
 func allInboxFaults() []inboxFault {
-	return slices.Concat(receiveFaults(), handlerFaults(), markFaults(), seenFaults())
+	return slices.Concat(receiveFaults(), handlerFaults(), markFaults(), seenFaults(), inboxRaceFaults())
 }
 
 // withMessages changes what is received.

@@ -22,6 +22,8 @@ type inboxScene struct {
 
 // effects are the writes that a case's transactions have tried to make.
 type effects struct {
+	prefix string
+
 	mu    sync.Mutex
 	tried []string
 }
@@ -83,7 +85,7 @@ func (s inboxScene) wantArrival(state evtoutbox.ArrivalState, drafts ...draft) [
 // that is new each time, so that the outbox hides no second commit.
 func (s inboxScene) write(w work, cause string) error {
 	s.effects.mu.Lock()
-	id := fmt.Sprint("effect-", len(s.effects.tried))
+	id := fmt.Sprint(s.effects.prefix, "effect-", len(s.effects.tried))
 	s.effects.tried = append(s.effects.tried, id)
 	s.effects.mu.Unlock()
 	return w.enqueue(evtoutbox.Message{ID: id, Topic: "effects", Payload: []byte(cause)})
@@ -197,15 +199,4 @@ func (s inboxScene) awaitProcessed(ids ...string) {
 			return len(left) < before
 		})
 	}
-}
-
-// persist repeats a call that may lose a race, as its caller would.
-func (s inboxScene) persist(call string, try func() error) {
-	s.eventually(call+" succeeds when it is tried again", func() bool {
-		err := try()
-		if err != nil {
-			s.did("%s fails: %v", call, err)
-		}
-		return err == nil
-	})
 }

@@ -34,7 +34,9 @@ func TestEveryInboxCaseIsStatedAndCanFail(t *testing.T) {
 	var names []string
 	for _, c := range inboxCases() {
 		assert.NotEmpty(t, storeRules[c.rule()], "%s has no statement of its rule", c.name)
-		assert.Contains(t, catching, c.name, "it catches no broken inbox")
+		if c.rule() != "raced" { // Those share their code, and TestEveryOperationIsRacedAndCanFail covers it.
+			assert.Contains(t, catching, c.name, "it catches no broken inbox")
+		}
 		assert.NotContains(t, names, c.name)
 		names = append(names, c.name)
 	}

@@ -84,6 +84,7 @@ func storeCases() []storeCase {
 	// The long cases go first, so that the short ones fill in around them.
 	return slices.Concat(
 		modelCases(), historyCases(), crowdCases(), hintCases(), adminCases(),
+		raceCases(nil, slices.Concat(storeOperations(), outboxOperations())), limitCases(),
 		enqueueCases(), claimCases(), orderCases(), leaseCases(), attemptCases(), upkeepCases(),
 	)
 }

@@ -14,6 +14,7 @@ func claimCases() []storeCase {
 	return []storeCase{
 		{name: "complete/late_commit", overlaps: true, run: lateCommit},
 		{name: "complete/late_commit_on_a_busy_key", overlaps: true, run: lateCommitOnABusyKey},
+		{name: "complete/late_commit_behind_a_standing_backlog", overlaps: true, run: lateCommitBehindABacklog},
 		{name: "complete/given_back_after_later_ones_are_gone", run: func(s *scene) {
 			s.commit(note("released"), note("failed"), note("crashed"))
 			released, failed := s.claimOne("released", forever), s.claimOne("failed", forever)
@@ -168,6 +169,36 @@ func lateCommitOnABusyKey(s *scene) {
 	s.wantSet("what is delivered", got, "late-1", "late-2", "prompt-1", "prompt-2", "last")
 	s.wantSubsequence(got, "late-1", "late-2", "last")
 	s.wantSubsequence(got, "prompt-1", "prompt-2", "last")
+}
+
+// lateCommitBehindABacklog never lets the store run dry, nor be without an open claim.
+func lateCommitBehindABacklog(s *scene) {
+	const (
+		limit = 10
+		bound = 5 * time.Second
+	)
+	slow := s.begin("A")
+	slow.enqueue(note("late"))
+	backlog := s.commit(note("backlog").times(4 * limit)...)
+	open := s.claimSome(claimRequest{Limit: limit})
+	slow.commit()
+	committed := time.Now()
+	for round, overdue := 0, 0; !slices.Contains(open.ids, "late"); round++ {
+		time.Sleep(span / 8)
+		s.commit(note(fmt.Sprint("newer-", round)).times(len(open.ids))...)
+		waited := time.Since(committed)
+		next := s.claimOnce(claimRequest{Limit: limit})
+		open.ack()
+		if open = next; open.empty() {
+			open = s.claimSome(claimRequest{Limit: limit})
+		}
+		// A store may count the age of a message from its commit. One claim can be unlucky.
+		if waited > bound && len(without(open.ids, backlog)) > 0 && !slices.Contains(open.ids, "late") {
+			if overdue++; overdue == 3 {
+				s.breach(fmt.Sprintf("claims pass over a message for newer ones for %s at most", bound), "%q still waits, %s after its commit", "late", waited.Round(time.Millisecond))
+			}
+		}
+	}
 }
 
 func racingClaimers(s *scene) {

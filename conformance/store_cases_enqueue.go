@@ -91,6 +91,7 @@ func enqueueCases() []storeCase {
 		}},
 		{name: "idempotent/racing_duplicates", run: racingDuplicates},
 		{name: "idempotent/duplicate_in_an_open_transaction", overlaps: true, run: overlappingDuplicates},
+		{name: "idempotent/committed_after_the_snapshot", overlaps: true, run: duplicateAfterTheSnapshot},
 
 		{name: "bounded/at_the_limits", options: keepPublished, run: func(s *scene) { s.wantRoundTrip(messagesAtTheLimits()...) }},
 		{name: "bounded/past_the_limits", run: pastTheLimits},
@@ -321,6 +322,31 @@ func overlappingDuplicates(s *scene) {
 	})
 	s.wantEqual("whether exactly one writer committed a and was told that it was new", toldNew[0] != toldNew[1], true)
 	s.wantDrain(claimRequest{}, "a")
+}
+
+// duplicateAfterTheSnapshot finds a store that looks for an ID with a read that cannot
+// see it, and then passes on the duplicate-key error of its insert.
+func duplicateAfterTheSnapshot(s *scene) {
+	s.commit(note("old"))
+	tx := s.begin("A")
+	tx.enqueue(note("old"), note("before")) // A duplicate has to be read, which takes the snapshot.
+	s.commit(note("a"))
+	receipts, err := tx.try(note("a").bytes(3), note("after"))
+	if err == nil {
+		s.wantEqual("the list of receipts", receipts, []evtoutbox.Receipt{{ID: "a", Duplicate: true}, {ID: "after"}})
+		err = tx.tryCommit()
+	} else {
+		tx.giveUp()
+	}
+	s.wantSameMessage("Lookup", s.record("a").Message, note("a"))
+	switch {
+	case err == nil:
+		s.wantDrainSet(claimRequest{}, "old", "before", "a", "after")
+	case s.harness.Retryable == nil:
+		panic(verdict{notRun: fmt.Sprintf("set the harness's Retryable, to say whether a producer may get %q", err)})
+	case !s.harness.Retryable(err):
+		s.breach("a duplicate receipt, or an error that is Retryable", "the error: %v", err)
+	}
 }
 
 // ofSize returns a message whose Size is exactly n, and which does not compress.

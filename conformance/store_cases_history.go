@@ -1,9 +1,11 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -38,7 +40,7 @@ func recordHistory(s *scene, keys int) *history {
 		case i < historyProducers:
 			h.produce(ctx, random, i, keys)
 		case i < historyProducers+historyRelays:
-			h.relay(ctx, random)
+			h.relay(ctx, random, fmt.Sprint("relay ", i-historyProducers))
 		default:
 			h.recoverUntilDone(ctx)
 		}
@@ -65,11 +67,13 @@ type history struct {
 
 // attempt is one message's part in one claim.
 type attempt struct {
-	batch           []string
-	asked, claimed  int64 // When Claim was called, and when it returned.
-	settling        int64 // When the call that settled it was made.
-	outcome         string
-	finished, owned bool // Whether the outcome was stored, and whether the claim surely lasted until then.
+	relay             string
+	batch             []string
+	asked, claimed    int64 // When Claim was called, and when it returned.
+	settling, settled int64 // When the call that settled it was made, and when it returned.
+	outcome           string
+	stolen            bool // Its lease could not run out, and yet the claim was lost.
+	finished, owned   bool // Whether the outcome was stored, and whether the claim surely lasted until then.
 }
 
 func (h *history) produce(ctx context.Context, random *rand.Rand, producer, keys int) {
@@ -83,14 +87,23 @@ func (h *history) produce(ctx context.Context, random *rand.Rand, producer, keys
 				drafts[i].Key = fmt.Sprint("key-", random.IntN(keys))
 			}
 		}
-		tx := h.begin(fmt.Sprint("producer ", producer))
-		tx.enqueue(drafts...)
-		time.Sleep(time.Duration(random.IntN(5)) * time.Millisecond) // Lets another commit overtake this one.
-		if random.IntN(6) == 0 {
-			tx.rollback()
+		pause, rollBack := time.Duration(random.IntN(5))*time.Millisecond, random.IntN(6) == 0
+		h.wantNoError("the transaction", h.retried("the transaction", func() error {
+			tx := h.begin(fmt.Sprint("producer ", producer))
+			if _, err := tx.try(drafts...); err != nil {
+				tx.giveUp()
+				return err
+			}
+			time.Sleep(pause) // Lets another commit overtake this one.
+			if rollBack {
+				tx.rollback()
+				return nil
+			}
+			return tx.tryCommit()
+		}))
+		if rollBack {
 			continue
 		}
-		tx.commit()
 
 		h.lock.Lock()
 		for _, d := range drafts {
@@ -115,7 +128,10 @@ func (h *history) running(ctx context.Context) bool {
 }
 
 func (h *history) sweep() {
-	freed, err := h.Store.RecoverStuck(h.ctx)
+	freed, err := h.counted("RecoverStuck", func() (int, error) { return h.Store.RecoverStuck(h.ctx) })
+	if freed > 0 || err != nil {
+		h.did("RecoverStuck → %d", freed)
+	}
 	h.wantNoError("RecoverStuck", err)
 	h.recovered.Add(int64(freed))
 }
@@ -128,14 +144,15 @@ func (h *history) recoverUntilDone(ctx context.Context) {
 		if ids := h.undelivered(); len(ids) != left || len(ids) == 0 {
 			left, lastProgress = len(ids), time.Now()
 		} else if time.Since(lastProgress) > h.patience {
-			h.breachOf("complete: every committed message is delivered", fmt.Sprintf("no progress for %s, with %s left", h.patience, brief(ids)), ids[0])
+			h.checkOwners() // A double claim can leave a message stuck.
+			h.breachOf("complete", "every committed message is delivered", fmt.Sprintf("no progress for %s, with %s left", h.patience, brief(ids)), ids[0])
 		}
 	}
 	h.wantNoError("the case, which has a deadline,", h.ctx.Err())
 }
 
 // relay sometimes takes a lease so short that recovery races with its settles.
-func (h *history) relay(ctx context.Context, random *rand.Rand) {
+func (h *history) relay(ctx context.Context, random *rand.Rand, name string) {
 	for h.running(ctx) {
 		req := claimRequest{Limit: 1 + random.IntN(16), Lease: forever, SuspectGap: 1000}
 		if random.IntN(4) == 0 {
@@ -152,14 +169,20 @@ func (h *history) relay(ctx context.Context, random *rand.Rand) {
 			req.Only, req.Newest, req.Limit = &liveRoute, true, 1
 		}
 		asked := h.ticks.Add(1)
-		batch, err := h.Store.Claim(h.ctx, req)
+		batch, err := h.tryClaim(req)
 		claimed := h.ticks.Add(1)
+		if err != nil {
+			h.did("%s: Claim{%s}", name, describeRequest(req))
+		}
 		h.wantNoError("Claim", err)
 
 		ids := claimedIDs(batch.Messages())
+		if len(ids) > 0 {
+			h.did("%s: Claim{%s} → %s", name, describeRequest(req), brief(ids))
+		}
 		attempts := make([]*attempt, len(ids))
 		for i := range ids {
-			attempts[i] = &attempt{batch: ids, asked: asked, claimed: claimed, outcome: "Close"}
+			attempts[i] = &attempt{relay: name, batch: ids, asked: asked, claimed: claimed, outcome: "Close"}
 		}
 		if len(ids) == 0 || req.Lease == moment {
 			time.Sleep(time.Duration(1+random.IntN(20)) * time.Millisecond)
@@ -181,12 +204,16 @@ func (h *history) relay(ctx context.Context, random *rand.Rand) {
 func (h *history) work(random *rand.Rand, batch evtoutbox.Batch, attempts []*attempt, safe bool) {
 	settle := func(call string, these []*attempt, do func() error) bool {
 		settling := h.ticks.Add(1)
-		err := do()
-		if safe || !errors.Is(err, evtoutbox.ErrClaimLost) {
+		err := h.retried(call, do)
+		settled := h.ticks.Add(1)
+		if len(these) > 0 {
+			h.did("%s: %s of %d from %s → %v", these[0].relay, call, len(these), brief(these[0].batch), err)
+		}
+		if !errors.Is(err, evtoutbox.ErrClaimLost) {
 			h.wantNoError(call, err)
 		}
 		for _, a := range these {
-			a.settling, a.outcome = settling, call
+			a.settling, a.settled, a.outcome, a.stolen = settling, settled, call, safe && err != nil
 			a.finished = err == nil && call != "Close"
 			a.owned = safe || a.finished
 			if err != nil {
@@ -216,44 +243,57 @@ func (h *history) work(random *rand.Rand, batch evtoutbox.Batch, attempts []*att
 }
 
 // breachOf ends the case with the story of only these messages.
-func (h *history) breachOf(expected, seen string, ids ...string) {
+func (h *history) breachOf(rule, expected, seen string, ids ...string) {
 	story := []string{fmt.Sprintf("run %d producers, %d relays and RecoverStuck at once, with Seed %d", historyProducers, historyRelays, h.harness.Seed)}
 	h.lock.Lock()
 	defer h.lock.Unlock()
 	for _, id := range ids {
-		for _, a := range h.attempts[id] {
-			story = append(story, fmt.Sprintf("%q: claimed between ticks %d and %d, in %s; at tick %d, %s", id, a.asked, a.claimed, brief(a.batch), a.settling, a.outcome))
+		for _, a := range slices.SortedFunc(slices.Values(h.attempts[id]), func(a, b *attempt) int { return cmp.Compare(a.asked, b.asked) }) {
+			story = append(story, fmt.Sprintf("%s, ticks %d to %d: Claim → %q, in %s", a.relay, a.asked, a.claimed, id, brief(a.batch)),
+				fmt.Sprintf("%s, ticks %d to %d: %s", a.relay, a.settling, a.settled, a.outcome))
 		}
 	}
-	panic(verdict{breach: &breach{story: story, expected: expected, seen: seen}})
+	panic(verdict{breach: &breach{rule: rule, story: story, expected: expected, seen: seen}})
 }
 
 func (h *history) check() {
 	for id := range h.attempts {
 		if !slices.Contains(h.committed, id) {
-			h.breachOf("atomic: a message that was rolled back is never claimed", id+" was", id)
+			h.breachOf("atomic", "a message that was rolled back is never claimed", id+" was", id)
 		}
 	}
+	h.checkOwners()
 	records, gaps := h.lookup(h.committed...), 0
 	h.wantEqual("the number of committed messages that are retained", len(records), len(h.committed))
 	for _, record := range records {
-		h.checkOwners(record.ID)
 		h.checkOrder(record.ID)
 		h.checkCounters(record)
 		gaps += record.Attempts.Gap()
 	}
 	if recovered := int(h.recovered.Load()); gaps != recovered {
-		h.breachOf(fmt.Sprintf("counted: the gaps add up to the %d messages that RecoverStuck freed", recovered), fmt.Sprint(gaps))
+		h.breachOf("counted", fmt.Sprintf("the gaps add up to the %d messages that RecoverStuck freed", recovered), fmt.Sprint(gaps))
 	}
 }
 
-func (h *history) checkOwners(id string) {
-	for _, a := range h.attempts[id] {
-		for _, b := range h.attempts[id] {
-			during := a.claimed < b.claimed && b.claimed < a.settling && (b.owned || a.claimed < b.asked)
-			if a.owned && during {
-				h.breachOf("exclusive: a message has one owner at a time", fmt.Sprintf("a second claim had %s at tick %d", id, b.claimed), id)
+// checkOwners looks for double claims first, since one also shows as a claim that is lost.
+func (h *history) checkOwners() {
+	h.lock.Lock()
+	attempts := maps.Clone(h.attempts)
+	h.lock.Unlock()
+	ids := slices.Sorted(maps.Keys(attempts))
+	for _, id := range ids {
+		for _, a := range attempts[id] {
+			for _, b := range attempts[id] {
+				during := a.owned && a.claimed < b.claimed && b.claimed < a.settling && (b.owned || a.claimed < b.asked)
+				if during || a != b && a.stolen && a.asked < b.claimed && b.asked < a.settled {
+					h.breachOf("exclusive", "one claim at a time has "+id, fmt.Sprintf("a double claim: %s was given it while %s had it", b.relay, a.relay), id)
+				}
 			}
+		}
+	}
+	for _, id := range ids {
+		if slices.ContainsFunc(attempts[id], func(a *attempt) bool { return a.stolen }) {
+			h.breachOf("leased", fmt.Sprintf("a claim with a lease of %s is not lost", forever), "it was", id)
 		}
 	}
 }
@@ -267,7 +307,7 @@ func (h *history) checkOrder(id string) {
 		inBatch := slices.Contains(a.batch[:slices.Index(a.batch, id)], before)
 		published := slices.ContainsFunc(h.attempts[before], func(b *attempt) bool { return b.outcome == "Ack" && b.settling < a.claimed })
 		if !inBatch && !published {
-			h.breachOf(fmt.Sprintf("ordered: %s is claimed only behind %s in one batch, or after its Ack", id, before),
+			h.breachOf("ordered", fmt.Sprintf("%s is claimed only behind %s in one batch, or after its Ack", id, before),
 				fmt.Sprintf("it was claimed by tick %d", a.claimed), before, id)
 		}
 	}
@@ -280,9 +320,9 @@ func (h *history) checkCounters(record evtoutbox.Record) {
 	}
 	acks, fails, got := outcomes["Ack"], outcomes["Fail"], record.Attempts
 	if acks != 1 || record.Status != evtoutbox.StatusPublished {
-		h.breachOf("fenced: one Ack succeeds, and the message stays published", fmt.Sprintf("%d did, and it is %s", acks, record.Status), record.ID)
+		h.breachOf("fenced", "one Ack succeeds, and the message stays published", fmt.Sprintf("%d did, and it is %s", acks, record.Status), record.ID)
 	}
 	if got.Finished != acks+fails || got.Failed != fails || got.Gap() < 0 {
-		h.breachOf(fmt.Sprintf("counted: Finished is %d, Failed is %d, and Started is no less than Finished", acks+fails, fails), fmt.Sprintf("%+v", got), record.ID)
+		h.breachOf("counted", fmt.Sprintf("Finished is %d, Failed is %d, and Started is no less than Finished", acks+fails, fails), fmt.Sprintf("%+v", got), record.ID)
 	}
 }

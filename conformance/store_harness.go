@@ -24,6 +24,15 @@ type StoreHarness struct {
 	// [evtoutbox.Failure]. Otherwise the cases for that hint are listed as not run.
 	RequireHints bool
 
+	// Retryable reports whether an error is the database's way to say "try again": a
+	// deadlock or a serialization failure. While calls overlap, the kit repeats one that
+	// gets such an error, as a relay would, and fails on any other. If the store's calls
+	// and its producers never get one, always return false.
+	//
+	// If it is nil, any error while calls overlap is taken for one, and a case that
+	// has to tell the difference is listed as not run.
+	Retryable func(error) bool
+
 	// Parallel is the most cases to run at once. The default is 4.
 	Parallel int
 

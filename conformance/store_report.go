@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,19 +12,20 @@ var storeRules = map[string]string{
 	"atomic":     "A message exists if and only if its transaction commits.",
 	"faithful":   "A message comes out as it went in, and a missing ID becomes a UUIDv7.",
 	"idempotent": "Enqueueing a stored ID changes nothing, and the transaction stays usable.",
-	"bounded":    "A message within the limits is stored. Any other is refused before the transaction is touched.",
-	"complete":   "No committed message is passed over, however late it committed.",
-	"exclusive":  "A message has one owner at a time, and a claim keeps to its limit and its byte budget.",
-	"priority":   "Higher priorities go first, then older messages.",
-	"ordered":    "A message is claimed only with or after those before it on its key. This beats priority.",
-	"scheduled":  "Nothing is claimed before its DeliverAfter. A message that has one neither waits nor blocks.",
-	"leased":     "RecoverStuck frees the claims whose leases have run out, and no others, and changes no counter.",
-	"fenced":     "Nothing done through a freed claim changes the store, and settling twice does no harm.",
-	"counted":    "Claim adds one to Started, Ack and Fail add one to Finished, and Release and Close take a start back.",
-	"isolated":   "A suspect is handed out only alone, and only when one is asked for. A peek changes nothing, and what is Cleared does not count.",
-	"backoff":    "A failure moves the due time by its delay.",
-	"outage":     "A claim leaves skipped topics alone. Their messages keep their places, and other topics flow. In a pattern, only * is special.",
-	"abandoned":  "An abandoned message stays, with its reason and last error, and holds its key unless it freed it.",
+	"bounded": "A message within the limits is stored. Any other is refused before the transaction is touched. " +
+		"A request within the limits is served.",
+	"complete":  "No committed message is passed over, however late it committed.",
+	"exclusive": "A message has one owner at a time, and a claim keeps to its limit and its byte budget.",
+	"priority":  "Higher priorities go first, then older messages.",
+	"ordered":   "A message is claimed only with or after those before it on its key. This beats priority.",
+	"scheduled": "Nothing is claimed before its DeliverAfter. A message that has one neither waits nor blocks.",
+	"leased":    "RecoverStuck frees the claims whose leases have run out, and no others, and changes no counter.",
+	"fenced":    "Nothing done through a freed claim changes the store, and settling twice does no harm.",
+	"counted":   "Claim adds one to Started, Ack and Fail add one to Finished, and Release and Close take a start back.",
+	"isolated":  "A suspect is handed out only alone, and only when one is asked for. A peek changes nothing, and what is Cleared does not count.",
+	"backoff":   "A failure moves the due time by its delay.",
+	"outage":    "A claim leaves skipped topics alone. Their messages keep their places, and other topics flow. In a pattern, only * is special.",
+	"abandoned": "An abandoned message stays, with its reason and last error, and holds its key unless it freed it.",
 	"independent": "However many messages are not ready, they do not hide one that is, " +
 		"and they all come back when their turn does.",
 	"prompt":     "A listener is woken when it starts and after each commit.",
@@ -44,6 +46,7 @@ var storeRules = map[string]string{
 	"marked":     "A message that a handler has marked is processed, whatever the relay does next, and its key moves on.",
 	"relayed":    "Under a relay each message has one effect, in order on its key, and handlers cannot starve the relay.",
 	"seen":       "MarkSeen records an ID if and only if its transaction commits, and just one such transaction is told that it is new.",
+	"raced":      "Calls that overlap leave each message as they would have in some order, and hide nothing.",
 	"model":      "Any sequence of calls keeps every rule.",
 	"history":    "Every rule holds while producers, relays and recovery run at once.",
 }
@@ -56,6 +59,7 @@ type verdict struct {
 
 // breach is an observation that the contract does not allow.
 type breach struct {
+	rule           string // If it is not the one that the case is named for.
 	story          []string
 	expected, seen string
 }
@@ -65,6 +69,7 @@ const storyStart, storyEnd = 12, 28
 
 func (b *breach) report(rule string) string {
 	var text strings.Builder
+	rule = cmp.Or(b.rule, rule)
 	fmt.Fprintf(&text, "\nrule:     %s. %s\ndone:\n", rule, storeRules[rule])
 	for i, step := range b.story {
 		switch {

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"testing"
@@ -59,7 +60,8 @@ func newRigBatch(inner evtoutbox.Batch, req claimRequest) *rigBatch {
 }
 
 func riggedHarness(variant func(*rig)) StoreHarness {
-	return StoreHarness{New: func(tb testing.TB, opts StoreOptions) StoreFixture {
+	retryable := func(err error) bool { return errors.Is(err, errDeadlock) }
+	return StoreHarness{Retryable: retryable, New: func(tb testing.TB, opts StoreOptions) StoreFixture {
 		r := &rig{config: memory.Config{Retention: opts.Retention, Enqueue: opts.Enqueue}, owners: map[string]evtoutbox.Batch{}}
 		r.reconfigure(func(*memory.Config) {})
 		variant(r)

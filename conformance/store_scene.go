@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -46,6 +47,9 @@ type scene struct {
 
 	// patience is how long to wait for something that is due now.
 	patience time.Duration
+
+	// overlapping is set while scripts run together.
+	overlapping atomic.Bool
 
 	mu      sync.Mutex
 	story   []string
@@ -95,6 +99,7 @@ func verdictOf(script func()) (result verdict) {
 func (s *scene) together(n int, script func(ctx context.Context, i int)) {
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
+	defer s.overlapping.Store(s.overlapping.Swap(true))
 	var running sync.WaitGroup
 	breaches := make(chan verdict, n)
 	for i := range n {
@@ -109,6 +114,32 @@ func (s *scene) together(n int, script func(ctx context.Context, i int)) {
 	if len(breaches) > 0 {
 		panic(<-breaches)
 	}
+}
+
+// retried repeats a call that loses a deadlock or the like, as a relay does. Only a call
+// that overlaps others can.
+func (s *scene) retried(call string, try func() error) error {
+	const mostTries = 10
+	for tries := 1; ; tries++ {
+		err := try()
+		if err == nil || tries == mostTries || !s.overlapping.Load() || errors.Is(err, evtoutbox.ErrClaimLost) ||
+			s.harness.Retryable != nil && !s.harness.Retryable(err) {
+			return err
+		}
+		s.did("%s fails, and is tried again: %v", call, err)
+		time.Sleep(time.Duration(tries*tries) * moment)
+	}
+}
+
+// persist repeats a producer's or receiver's work, which may lose a race with any error.
+func (s *scene) persist(call string, try func() error) {
+	s.eventually(call+" succeeds when it is tried again", func() bool {
+		err := try()
+		if err != nil {
+			s.did("%s fails: %v", call, err)
+		}
+		return err == nil
+	})
 }
 
 // did adds a step to the story. A step that repeats the last is left out.
@@ -238,15 +269,25 @@ func (s *scene) wantUnchanged(ids []string, action func()) {
 	}
 }
 
+// counted adds up what the tries of a call have changed.
+func (s *scene) counted(call string, try func() (int, error)) (total int, _ error) {
+	err := s.retried(call, func() error {
+		n, err := try()
+		total += n
+		return err
+	})
+	return total, err
+}
+
 func (s *scene) recoverStuck() int {
-	freed, err := s.Store.RecoverStuck(s.ctx)
+	freed, err := s.counted("RecoverStuck", func() (int, error) { return s.Store.RecoverStuck(s.ctx) })
 	s.did("RecoverStuck → %d", freed)
 	s.wantNoError("RecoverStuck", err)
 	return freed
 }
 
 func (s *scene) purge(limit int) int {
-	purged, err := s.Store.Purge(s.ctx, limit)
+	purged, err := s.counted("Purge", func() (int, error) { return s.Store.Purge(s.ctx, limit) })
 	s.did("Purge(%d) → %d", limit, purged)
 	s.wantNoError("Purge", err)
 	return purged

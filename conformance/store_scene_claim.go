@@ -36,7 +36,7 @@ type claim struct {
 func (s *scene) claimOnce(req claimRequest) *claim {
 	asked := describeRequest(req)
 	req.Lease = cmp.Or(req.Lease, forever)
-	batch, err := s.Store.Claim(s.ctx, req)
+	batch, err := s.tryClaim(req)
 	if err != nil || batch == nil {
 		s.did("Claim{%s}", asked)
 		s.breach("Claim returns a batch, which may be empty", "the batch %v and the error: %v", batch, err)
@@ -54,6 +54,14 @@ func (s *scene) claimOnce(req claimRequest) *claim {
 	s.did("%s: Claim{%s} → %s", c.name, asked, brief(c.ids))
 	c.wantWithin(req.WithDefaults())
 	return c
+}
+
+func (s *scene) tryClaim(req claimRequest) (batch evtoutbox.Batch, _ error) {
+	err := s.retried("Claim", func() (err error) {
+		batch, err = s.Store.Claim(s.ctx, req)
+		return err
+	})
+	return batch, err
 }
 
 func (c *claim) wantWithin(req claimRequest) {
@@ -226,7 +234,7 @@ func (c *claim) pick(ids []string) []evtoutbox.ClaimedMessage {
 func (c *claim) tryAck(ids ...string) error {
 	msgs := c.pick(ids)
 	c.scene.did("%s: Ack %s", c.name, brief(claimedIDs(msgs)))
-	return c.Ack(c.scene.ctx, msgs...)
+	return c.scene.retried("Ack", func() error { return c.Ack(c.scene.ctx, msgs...) })
 }
 
 func (c *claim) tryFail(failure evtoutbox.Failure, ids ...string) error {
@@ -236,18 +244,18 @@ func (c *claim) tryFail(failure evtoutbox.Failure, ids ...string) error {
 		failures[i].Message = msgs[i]
 	}
 	c.scene.did("%s: Fail %s with %s", c.name, brief(claimedIDs(msgs)), describeFailure(failure))
-	return c.Fail(c.scene.ctx, failures...)
+	return c.scene.retried("Fail", func() error { return c.Fail(c.scene.ctx, failures...) })
 }
 
 func (c *claim) tryRelease(ids ...string) error {
 	msgs := c.pick(ids)
 	c.scene.did("%s: Release %s", c.name, brief(claimedIDs(msgs)))
-	return c.Release(c.scene.ctx, msgs...)
+	return c.scene.retried("Release", func() error { return c.Release(c.scene.ctx, msgs...) })
 }
 
 func (c *claim) tryExtend() error {
 	c.scene.did("%s: Extend", c.name)
-	return c.Extend(c.scene.ctx)
+	return c.scene.retried("Extend", func() error { return c.Extend(c.scene.ctx) })
 }
 
 func (c *claim) ack(ids ...string)     { c.settled("Ack", ids, c.tryAck(ids...)) }
@@ -259,7 +267,7 @@ func (c *claim) fail(failure evtoutbox.Failure, ids ...string) {
 
 func (c *claim) close() {
 	c.scene.did("%s: Close", c.name)
-	c.settled("Close", nil, c.Close(c.scene.ctx))
+	c.settled("Close", nil, c.scene.retried("Close", func() error { return c.Close(c.scene.ctx) }))
 }
 
 func (c *claim) settled(call string, ids []string, err error) {

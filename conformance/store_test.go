@@ -41,7 +41,7 @@ func checkCase(t *testing.T, cases []storeCase, name string, harness StoreHarnes
 }
 
 func allStoreFaults() []storeFault {
-	return slices.Concat(enqueueFaults(), claimFaults(), leaseFaults(), attemptFaults(), upkeepFaults(), hintFaults(), adminFaults())
+	return slices.Concat(enqueueFaults(), claimFaults(), leaseFaults(), attemptFaults(), upkeepFaults(), hintFaults(), adminFaults(), raceFaults(), limitFaults())
 }
 
 func TestBrokenStoresAreCaught(t *testing.T) {
@@ -87,6 +87,7 @@ func TestLawfulStoresPass(t *testing.T) {
 		"CreatedAt in whole seconds": coarseCreatedAt,
 		"an open claim hides all":    openClaimHides,
 		"every hint is ignored":      ignoresEveryHint,
+		"loses deadlocks":            losesDeadlocks,
 		"slow": func(r *rig) {
 			withRequest(func(*claimRequest) { time.Sleep(span + moment) })(r)
 		},

@@ -41,7 +41,7 @@ func pageSize(limit int) int {
 	if limit <= 0 {
 		return 100
 	}
-	return min(limit, 1000)
+	return min(limit, MaxPerRequest)
 }
 
 // List returns a page of messages, oldest first, without their payloads.
@@ -158,7 +158,7 @@ type RepairRequest struct {
 }
 
 // repairStep keeps each of a repair's transactions short.
-const repairStep = 500
+const repairStep = MaxPerRequest / 2
 
 // Repair applies an action to the messages that a filter picks, oldest first and
 // in small steps, and returns their number. It passes over messages in flight.

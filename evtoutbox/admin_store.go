@@ -20,8 +20,8 @@ type AdminStore interface {
 	// Messages with no key, or no error, form the group "".
 	Summarize(ctx context.Context, req SummarizeRequest) ([]Group, error)
 
-	// Repair applies the action to listed messages, of which it reads ID and Status,
-	// and returns the IDs of those that it changed, in any order. It changes a
+	// Repair applies the action to listed messages, [MaxPerRequest] at most. It reads their
+	// ID and Status, and returns the IDs of those that it changed, in any order. It changes a
 	// message only if the action applies to that status and the message still has
 	// it, and so never one in flight. The records come in the order of List, and a
 	// claim must not see a later one changed before an earlier one. What becomes
@@ -42,7 +42,8 @@ type AdminStore interface {
 // Filter picks messages by all of its fields that are set. The zero value picks
 // every message.
 type Filter struct {
-	// IDs and Statuses pick messages that have any one of them.
+	// IDs and Statuses pick messages that have any one of them. There may be any
+	// number of IDs.
 	IDs      []string
 	Statuses []Status
 

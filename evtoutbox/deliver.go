@@ -66,14 +66,19 @@ func (r *Relay) Deliver(ctx context.Context, ids ...string) ([]Delivery, error) 
 func (r *Relay) deliverAll(life lifetime, ids []string, byID map[string]*Delivery) error {
 	for untried := slices.Clone(ids); len(untried) > 0; {
 		concluded := map[string]bool{}
-		_, err := r.round(life, schedule.Named, untried, func(m *trackedMessage) {
-			if delivery, result := byID[m.ID], m.state.Result; delivery != nil && result.Class != schedule.Untried {
-				concluded[m.ID] = true
-				delivery.Tried, delivery.Err, delivery.Status = result.Class >= schedule.Interrupted, result.Err, m.status()
+		for some := range slices.Chunk(untried, MaxPerRequest) {
+			_, err := r.round(life, schedule.Named, some, func(m *trackedMessage) {
+				if delivery, result := byID[m.ID], m.state.Result; delivery != nil && result.Class != schedule.Untried {
+					concluded[m.ID] = true
+					delivery.Tried, delivery.Err, delivery.Status = result.Class >= schedule.Interrupted, result.Err, m.status()
+				}
+			})
+			if err != nil {
+				return err
 			}
-		})
-		if err != nil || len(concluded) == 0 {
-			return err
+		}
+		if len(concluded) == 0 {
+			return nil
 		}
 		untried = slices.DeleteFunc(untried, func(id string) bool { return concluded[id] })
 	}

@@ -7,6 +7,14 @@ import (
 	"time"
 )
 
+// MaxPerRequest is the most [ClaimRequest.IDs], or records for [AdminStore.Repair], that
+// a store is given in one call, and the largest Limit of a purge, list or summary. A
+// store must accept that many.
+//
+// Enqueue, Receive, Lookup and [Filter.IDs] take any number, so a store divides those
+// itself. A batch is only asked to settle what the store chose to put in it.
+const MaxPerRequest = 1000
+
 // Store keeps messages and changes their state atomically. It decides nothing:
 // when to retry and when to give up are the relay's business.
 //
@@ -14,6 +22,13 @@ import (
 // times from the database's clock. It makes one try at each call and leaves
 // retrying to the relay. A call whose context has already ended changes nothing
 // and returns an error that wraps the context's.
+//
+// Calls that overlap leave each message as they would have in some order. Any of them
+// may pass over a message that another is changing, except those of a [Batch]. One that
+// loses a deadlock or a serialization conflict may return the database's error, which
+// must not wrap [ErrClaimLost]. Such a Claim owns nothing. Any other call has changed
+// each message wholly or not at all, counts those that it did change, and does the rest
+// when it is repeated.
 //
 // Further abilities are optional interfaces: [Listener], [Checker], [Counter],
 // [AdminStore], [Inbox] and [Limiter].
@@ -35,6 +50,9 @@ type Store interface {
 	// for one second after another claim that is still open, and after a race
 	// with another call, until RecoverStuck has run. A message that another process
 	// makes ready amid a large backlog may take several runs to be found.
+	//
+	// Beside open claims, a claim may also pass over a message that commits late for
+	// newer ones, but for five seconds at most.
 	Claim(ctx context.Context, req ClaimRequest) (Batch, error)
 
 	// RecoverStuck frees the claims whose leases have run out, and returns the
@@ -44,7 +62,7 @@ type Store interface {
 	RecoverStuck(ctx context.Context) (int, error)
 
 	// Lookup returns one record for each distinct ID that is stored, in the
-	// order of the IDs.
+	// order of the IDs. It takes any number.
 	Lookup(ctx context.Context, ids ...string) ([]Record, error)
 
 	// Purge deletes up to limit published messages whose retention has run out,
@@ -67,11 +85,11 @@ type ClaimRequest struct {
 	// 30 seconds.
 	Lease time.Duration
 
-	// IDs, unless empty, allows only these messages.
+	// IDs, unless empty, allows only these messages. There are [MaxPerRequest] at most.
 	IDs []string
 
 	// SkipTopics rules out the messages on these topics. They keep their places
-	// on their keys.
+	// on their keys. A relay names 2,048 at most for each of its routes.
 	SkipTopics []string
 
 	// Suspect asks for one suspect, alone, whatever Limit allows. Otherwise
@@ -144,7 +162,9 @@ func (r ClaimRequest) WithDefaults() ClaimRequest {
 // it is freed, by that or by Close, nothing done through the batch changes the
 // store, even if the same messages have been claimed again. Ack, Fail and
 // Extend then return [ErrClaimLost]; Release and Close have nothing left to
-// give back, and return nil.
+// give back, and return nil. An Ack or Fail that overlaps the freeing may store some
+// of its outcomes and still return [ErrClaimLost]. If Extend returns nil, a RecoverStuck
+// that overlaps it frees none of the claim.
 //
 // A batch is used by one goroutine at a time.
 type Batch interface {

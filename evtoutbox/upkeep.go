@@ -160,7 +160,7 @@ func (r *Relay) keepCheckingWitnesses(ctx context.Context) {
 }
 
 // purgeStep is small enough that no writer waits long behind it.
-const purgeStep = 1000
+const purgeStep = MaxPerRequest
 
 func (r *Relay) keepPurging(ctx context.Context) {
 	for {
