@@ -281,7 +281,7 @@ func (r *race) run(length time.Duration, turn int) (measured time.Duration) {
 	}
 	// The short calls begin from a little before the long one, and elsewhere in each round.
 	lead := length / 4
-	_, phase := math.Modf(0.5 + float64(turn)*math.Phi)
+	_, phase := math.Modf(2.5 + float64(turn-1)*math.Phi) // The first turn with a measured length aims at the middle.
 	r.began = time.Now()
 	r.together(len(parts)+1, func(_ context.Context, i int) {
 		if i == len(parts) {

@@ -13,6 +13,7 @@ import (
 
 var harness = conformance.StoreHarness{
 	RequireHints: true,
+	Retryable:    neverRetryable,
 	New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
 		store, err := memory.New(memory.Config{Retention: opts.Retention, Enqueue: opts.Enqueue})
 		require.NoError(tb, err)
@@ -37,6 +38,7 @@ func TestConformance(t *testing.T) {
 func TestInboxConformance(t *testing.T) {
 	conformance.RunInboxConformance(t, conformance.InboxHarness[*memory.Tx]{
 		RequireHints: true,
+		Retryable:    neverRetryable,
 		New: func(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*memory.Tx] {
 			outbox := newStore(tb)
 			return conformance.InboxFixture[*memory.Tx]{
@@ -62,3 +64,6 @@ func TestInboxConformance(t *testing.T) {
 func BenchmarkStore(b *testing.B) {
 	conformance.RunStoreBenchmark(b, harness)
 }
+
+// neverRetryable has the kit fail a call that loses a deadlock, since none should.
+func neverRetryable(error) bool { return false }

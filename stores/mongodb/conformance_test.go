@@ -2,6 +2,7 @@ package mongodb_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 
@@ -52,7 +53,7 @@ func (d databases) borrow(tb testing.TB) (db *mongo.Database) {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	conformance.RunStoreConformance(t, conformance.StoreHarness{New: newDatabases(t).newFixture, RequireHints: true})
+	conformance.RunStoreConformance(t, conformance.StoreHarness{New: newDatabases(t).newFixture, RequireHints: true, Retryable: isTransient})
 }
 
 func (d databases) newFixture(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
@@ -76,7 +77,7 @@ func (d databases) newFixture(tb testing.TB, opts conformance.StoreOptions) conf
 
 func TestInboxConformance(t *testing.T) {
 	t.Parallel()
-	conformance.RunInboxConformance(t, conformance.InboxHarness[*mongo.Session]{New: newDatabases(t).newInboxFixture, RequireHints: true})
+	conformance.RunInboxConformance(t, conformance.InboxHarness[*mongo.Session]{New: newDatabases(t).newInboxFixture, RequireHints: true, Retryable: isTransient})
 }
 
 func (d databases) newInboxFixture(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*mongo.Session] {
@@ -91,4 +92,10 @@ func (d databases) newInboxFixture(tb testing.TB, opts conformance.InboxOptions)
 		},
 		Transact: o.transact,
 	}
+}
+
+// isTransient is true of a transaction's write conflict. The store's own calls get none.
+func isTransient(err error) bool {
+	labeled, ok := errors.AsType[mongo.LabeledError](err)
+	return ok && labeled.HasErrorLabel("TransientTransactionError")
 }

@@ -80,11 +80,11 @@ func TestWithEveryDefaultTheWrongWay(t *testing.T) {
 			t.Skip("make test-race runs this")
 		}
 		t.Parallel()
-		conformance.RunStoreConformance(t, conformance.StoreHarness{New: lend(t).newFixture, RequireHints: true})
+		conformance.RunStoreConformance(t, conformance.StoreHarness{New: lend(t).newFixture, RequireHints: true, Retryable: isTransient})
 	})
 	t.Run("inbox", func(t *testing.T) {
 		t.Parallel()
-		conformance.RunInboxConformance(t, conformance.InboxHarness[*mongo.Session]{New: lend(t).newInboxFixture, RequireHints: true})
+		conformance.RunInboxConformance(t, conformance.InboxHarness[*mongo.Session]{New: lend(t).newInboxFixture, RequireHints: true, Retryable: isTransient})
 	})
 	t.Run("the owner is warned", func(t *testing.T) {
 		assert.Empty(t, newOutbox(t, mongodb.Config{}).Warnings(t.Context()))

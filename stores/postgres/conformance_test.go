@@ -35,7 +35,7 @@ func TestConformanceThroughPgBouncerWithEveryDefaultWrong(t *testing.T) {
 // other is a pooler's.
 func harness(url, directURL string, tweaks ...func(*pgxpool.Config)) conformance.StoreHarness {
 	var tables atomic.Int64
-	return conformance.StoreHarness{RequireHints: true, New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
+	return conformance.StoreHarness{RequireHints: true, Retryable: neverRetryable, New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
 		cfg := postgres.Config{Table: fmt.Sprint("outbox", tables.Add(1)), Retention: opts.Retention, Enqueue: opts.Enqueue}
 		if directURL != "" {
 			cfg.ListenPool = connect(tb, directURL)
@@ -83,3 +83,6 @@ func migrated(tb testing.TB, pool *pgxpool.Pool, cfg postgres.Config) *postgres.
 	require.NoError(tb, store.Migrate(tb.Context()))
 	return store
 }
+
+// neverRetryable has the kit fail a call that loses a deadlock, since none should.
+func neverRetryable(error) bool { return false }

@@ -59,6 +59,7 @@ func inboxHarnessOn(openDB func(testing.TB) *sql.DB) conformance.InboxHarness[*s
 	return conformance.InboxHarness[*sql.Tx]{
 		SingleWriter: true,
 		RequireHints: true,
+		Retryable:    neverRetryable,
 		New: func(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*sql.Tx] {
 			db := openDB(tb)
 			return conformance.InboxFixture[*sql.Tx]{
@@ -78,6 +79,7 @@ func harnessOn(openDB func(testing.TB) *sql.DB) conformance.StoreHarness {
 	return conformance.StoreHarness{
 		SingleWriter: true,
 		RequireHints: true,
+		Retryable:    neverRetryable,
 		New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
 			db := openDB(tb)
 			store := migrated(tb, db, sqlite.Config{Retention: opts.Retention, Enqueue: opts.Enqueue})
@@ -131,3 +133,6 @@ func migratedInbox(tb testing.TB, db *sql.DB, cfg sqlite.InboxConfig) *sqlite.In
 	require.NoError(tb, inbox.Migrate(context.Background()))
 	return inbox
 }
+
+// neverRetryable has the kit fail a call that loses a deadlock, since none should.
+func neverRetryable(error) bool { return false }
