@@ -109,6 +109,7 @@ RECORD ?= additions
 record: ## Record additions to the API and the command line (RECORD=undocumented or breaking accepts more)
 	@[ "$(RECORD)" != breaking ] || ! git diff --quiet HEAD -- CHANGELOG.md || { echo 'Write the upgrade step in CHANGELOG.md first.'; exit 1; }
 	@$(call in-each,internal/compat internal/compat/api,EVTOUTBOX_TEST_RECORD=$(RECORD:undocumented=breaking) go test -count=1 .); exit $$status
+	@EVTOUTBOX_TEST_RECORD=$(RECORD:undocumented=breaking) go test -count=1 -run AsRecorded ./relaycmd/internal/bundled
 
 .PHONY: lint
 lint: ## Run go vet and golangci-lint on every module, and check that each is tidy

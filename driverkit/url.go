@@ -1,6 +1,7 @@
 package driverkit
 
 import (
+	"errors"
 	"net"
 	"net/url"
 	"regexp"
@@ -141,4 +142,12 @@ func FileParameters(u URL) map[string]string {
 		}
 	}
 	return files
+}
+
+// BadURL blames the field, which is "URL" or a flag's name, for a client's refusal of a URL.
+func BadURL(field string, refusal error) error {
+	if bad, ok := errors.AsType[*evtoutbox.SettingError](refusal); ok {
+		return evtoutbox.BadSetting(field, "%s", bad.Problem)
+	}
+	return evtoutbox.BadSetting(field, "cannot be used: %v", refusal)
 }

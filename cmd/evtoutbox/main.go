@@ -3,11 +3,24 @@
 package main
 
 import (
-	"os"
-
-	"github.com/evtoutbox/outbox/internal/cli"
+	"github.com/evtoutbox/outbox/relaycmd"
+	mongodb "github.com/evtoutbox/outbox/stores/mongodb/driver"
+	postgres "github.com/evtoutbox/outbox/stores/postgres/driver"
+	sqlite "github.com/evtoutbox/outbox/stores/sqlite/driver"
+	kafka "github.com/evtoutbox/outbox/transports/kafka/driver"
+	natsjs "github.com/evtoutbox/outbox/transports/natsjs/driver"
+	rabbitmq "github.com/evtoutbox/outbox/transports/rabbitmq/driver"
+	webhook "github.com/evtoutbox/outbox/transports/webhook/driver"
 )
 
 func main() {
-	os.Exit(cli.Main())
+	relaycmd.Main(
+		postgres.Driver(),
+		mongodb.Driver(),
+		sqlite.Driver(),
+		natsjs.Driver(),
+		kafka.Driver(),
+		rabbitmq.Driver(),
+		webhook.Driver(),
+	)
 }

@@ -13,8 +13,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 
+	"github.com/evtoutbox/outbox/e2e/internal/clients"
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 	"github.com/evtoutbox/outbox/stores/postgres"
 	"github.com/evtoutbox/outbox/stores/sqlite"
@@ -24,8 +24,8 @@ import (
 // The library's relay has clients as the drivers make them, with no option set. The
 // binary's are made by each adapter's Connect.
 
-func plainStore(address string, retention time.Duration) (_ *connect.Store, err error) {
-	var store connect.Store
+func plainStore(address string, retention time.Duration) (_ *clients.Store, err error) {
+	var store clients.Store
 	switch scheme, path, _ := strings.Cut(address, ":"); scheme {
 	case "postgres":
 		if store.Postgres, err = pgxpool.New(context.Background(), address); err == nil {

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/evtoutbox/outbox/e2e/internal/clients"
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/connect"
 )
 
 // A defect is a bug that is put into a rigged relay, for the checks to catch.
@@ -57,7 +57,7 @@ type ackedBatch struct{ evtoutbox.Batch }
 func (ackedBatch) Ack(context.Context, ...evtoutbox.ClaimedMessage) error { return nil }
 
 // spoil has the defect show in one of every twenty publishes.
-func (d defect) spoil(transport evtoutbox.Transport, store *connect.Store) evtoutbox.Transport {
+func (d defect) spoil(transport evtoutbox.Transport, store *clients.Store) evtoutbox.Transport {
 	var count atomic.Int64
 	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 		switch {
@@ -92,7 +92,7 @@ func (d defect) queue(transport evtoutbox.Transport) evtoutbox.Transport {
 }
 
 // leak holds on to goroutines, memory and a SQLite connection.
-func leak(store *connect.Store) {
+func leak(store *clients.Store) {
 	store.SQLite.SetMaxOpenConns(0)
 	conn, _ := store.SQLite.Conn(context.Background())
 	for range 4 {

@@ -18,8 +18,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/evtoutbox/outbox/e2e/internal/clients"
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/stores/sqlite"
 	"github.com/evtoutbox/outbox/transports/webhook"
 )
@@ -91,7 +91,7 @@ func (r riggedRole) play() error {
 type riggedStore struct {
 	evtoutbox.Store
 
-	client *connect.Store
+	client *clients.Store
 	path   string // of a SQLite file
 
 	mu    sync.Mutex

@@ -5,16 +5,13 @@ package chaos
 import (
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/exec"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/internal/testkit"
-	"github.com/evtoutbox/outbox/redact"
 )
 
 // actorVariable makes a copy of the test binary play a role in place of testing.
@@ -55,14 +52,6 @@ func (r role) command() (*exec.Cmd, error) {
 	cmd := exec.Command(self)
 	cmd.Env = append(os.Environ(), actorVariable+"="+string(script))
 	return cmd, err
-}
-
-func connector() connect.Connector {
-	return connect.Connector{Secrets: new(redact.Filter), Log: slog.Default()}
-}
-
-func storeAt(url string) connect.StoreSettings {
-	return connect.StoreSettings{URL: connect.Secret{Value: url}}
 }
 
 // brokerRole is a NATS server, as a process so that it can be killed.

@@ -18,8 +18,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
+	"github.com/evtoutbox/outbox/e2e/internal/clients"
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 	"github.com/evtoutbox/outbox/stores/postgres"
 	"github.com/evtoutbox/outbox/stores/sqlite"
@@ -87,14 +87,14 @@ type books interface {
 }
 
 func openBooks(url string) (books, error) {
-	store, err := connector().OpenStore(storeAt(url), connect.Tune)
+	store, err := clients.Open(url)
 	if err != nil {
 		return nil, err
 	}
 	return booksOf(store), nil
 }
 
-func booksOf(store *connect.Store) books {
+func booksOf(store *clients.Store) books {
 	switch outbox := store.Outbox.(type) {
 	case *postgres.Store:
 		return sqlBooks{

@@ -18,8 +18,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/evtoutbox/outbox/e2e/internal/clients"
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/connect"
 	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
@@ -63,7 +63,7 @@ type run struct {
 	wrongClocks []string
 
 	// The harness's own connection, which goes through no proxy.
-	store *connect.Store
+	store *clients.Store
 	admin *evtoutbox.Admin
 	books books
 
@@ -131,7 +131,7 @@ func (r *run) openLogs() {
 
 func (r *run) openStore() {
 	var err error
-	r.store, err = connector().OpenStore(storeAt(r.database.url), connect.Create)
+	r.store, err = clients.Open(r.database.url)
 	require.NoError(r.t, err)
 	r.t.Cleanup(r.store.Close)
 	r.books = booksOf(r.store)

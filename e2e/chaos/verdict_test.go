@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/conform/ledger"
+	"github.com/evtoutbox/outbox/internal/ledger"
 )
 
 // A tally is what the harness has seen during a run.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"log/slog"
 	mathrand "math/rand/v2"
 	"os"
 	"os/exec"
@@ -20,12 +19,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/evtoutbox/outbox/e2e/internal/clients"
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/conform/ledger"
-	"github.com/evtoutbox/outbox/internal/connect"
+	"github.com/evtoutbox/outbox/internal/ledger"
 	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
-	"github.com/evtoutbox/outbox/redact"
 )
 
 // An outbox is a migrated store, with a record of what went in and what came out.
@@ -33,7 +31,7 @@ type outbox struct {
 	t      *trial
 	url    string
 	binary string
-	store  *connect.Store
+	store  *clients.Store
 	ledger ledger.Ledger
 
 	mu               sync.Mutex
@@ -69,8 +67,7 @@ func (t *trial) outboxAt(url, binary string) *outbox {
 	o := &outbox{t: t, url: url, binary: binary, written: map[string]time.Time{}, arrived: map[string]time.Time{}}
 	o.command("migrate")
 	var err error
-	connector := connect.Connector{Secrets: new(redact.Filter), Log: slog.New(slog.DiscardHandler)}
-	o.store, err = connector.OpenStore(connect.StoreSettings{URL: connect.Secret{Value: url}}, connect.Tune)
+	o.store, err = clients.Open(url)
 	require.NoError(t, err)
 	t.Cleanup(o.store.Close)
 	t.Cleanup(func() {

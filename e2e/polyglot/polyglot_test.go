@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/conform/ledger"
+	"github.com/evtoutbox/outbox/internal/ledger"
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
 	"github.com/evtoutbox/outbox/internal/testkit/pgtest"

@@ -22,6 +22,7 @@ type layer struct {
 const (
 	ofStores     = `stores/$1(/.*)?|storekit`
 	ofTransports = `transports/$1(/.*)?|receiverkit`
+	ofDrivers    = `|driverkit|transports/cloudevents`
 )
 
 var layers = []layer{
@@ -41,6 +42,14 @@ var layers = []layer{
 	{pattern: `transports/(rabbitmq)`, ours: ofTransports, drivers: []string{"amqp"}},
 	{pattern: `transports/(webhook)`, ours: ofTransports + `|redact`},
 	{pattern: `transports/(cloudevents)`, ours: ofTransports},
+	{pattern: `stores/(postgres)/driver`, ours: ofStores + ofDrivers, drivers: []string{"pgx"}},
+	{pattern: `stores/(mongodb)/driver`, ours: ofStores + ofDrivers, drivers: []string{"mongo"}},
+	{pattern: `stores/(sqlite)/driver`, ours: ofStores + ofDrivers, drivers: []string{"sqlite"}},
+	{pattern: `transports/(natsjs)/driver`, ours: ofTransports + ofDrivers, drivers: []string{"nats", "nats-server"}},
+	{pattern: `transports/(kafka)/driver`, ours: ofTransports + ofDrivers, drivers: []string{"franz-go"}},
+	{pattern: `transports/(rabbitmq)/driver`, ours: ofTransports + ofDrivers, drivers: []string{"amqp"}},
+	{pattern: `transports/(webhook)/driver`, ours: ofTransports + ofDrivers + `|redact`},
+	{pattern: `relaycmd`, ours: `relaycmd/internal/.*|storekit|redact|observe/.*|internal/(inspect|ledger)` + ofDrivers, drivers: []string{"command line", "exporters"}},
 	{pattern: `observe/dashboard`, ours: `observe/internal/.*|internal/inspect`},
 	{pattern: `observe/telemetry`, ours: `observe/internal/.*|internal/inspect`, drivers: []string{"otel"}},
 }
@@ -57,6 +66,10 @@ var drivers = map[string]string{
 	"franz-go": `github.com/twmb/franz-go/pkg/k(bin|err|go|msg|version)|github.com/twmb/franz-go/pkg/sasl|github.com/(klauspost|pierrec)/|golang.org/x/`,
 	"amqp":     `github.com/rabbitmq/`,
 	"otel":     `go.opentelemetry.io/(auto|otel$|otel/(attribute|baggage|codes|internal|log|metric|propagation|semconv|trace))|github.com/(go-logr|cespare)/`,
+
+	"nats-server":  `github.com/(nats-io|minio|antithesishq|google/go-tpm)/`,
+	"command line": `github.com/(spf13|agnivade|mattn/go-isatty|inconshreveable)|go.yaml.in/|golang.org/x/`,
+	"exporters":    `go.opentelemetry.io/|google.golang.org/|github.com/(prometheus|beorn7|cenkalti|cespare|go-logr|grpc-ecosystem|munnerz|pandatix)/`,
 }
 
 func matches(pattern, text string) bool { return regexp.MustCompile(pattern).MatchString(text) }
@@ -120,6 +133,8 @@ func TestImportGuardRefuses(t *testing.T) {
 		{"transports/natsjs", "github.com/nats-io/nats-server/v2/server"},
 		{"transports/webhook", module + "transports/cloudevents"},
 		{"observe/telemetry", "go.opentelemetry.io/otel/sdk/trace"},
+		{"relaycmd", "github.com/nats-io/nats.go"},
+		{"relaycmd", module + "stores/sqlite/driver"},
 		{"stores/unheard-of", "fmt"},
 	} {
 		assert.NotEmpty(t, forbidden(c[0], c[1:]), c)

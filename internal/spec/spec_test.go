@@ -7,10 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/evtoutbox/outbox/internal/conform"
 )
 
 const root = "../.."
@@ -37,14 +34,4 @@ func captures(pattern, text string) (found []string) {
 		found = append(found, match[1])
 	}
 	return found
-}
-
-func rulesIn(text string) []string { return captures(`(?m)^### (.+)$`, text) }
-
-func TestConformJudgesEachRuleOfTheOutbox(t *testing.T) {
-	outbox, _, found := strings.Cut(read(t, "spec.md"), "\n## Rules for operators")
-	require.True(t, found)
-	assert.Equal(t, rulesIn(outbox), conform.RuleNames())
-	assert.Contains(t, outbox, "Version "+conform.SpecVersion+",")
-	assert.ElementsMatch(t, conform.RuleNames(), captures("(?m)^\\| `([a-z]+)` \\| [A-Z]", read(t, "conform.md")), "the trials in conform.md")
 }

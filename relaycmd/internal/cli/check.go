@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/evtoutbox/outbox/relaycmd/internal/config"
+	"github.com/evtoutbox/outbox/relaycmd/internal/daemon"
+	"github.com/evtoutbox/outbox/relaycmd/internal/display"
+)
+
+func (a *app) checkCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "check (--store URL [--transport URL] | --config FILE)",
+		Short: "Try a relay's settings, connections, format and wake-ups",
+		Long: `Try a relay's settings, connections, stored format and wake-ups, and say how to
+mend what fails. It takes the flags of relay, and migrates and delivers nothing.
+A server that is set up so that it could lose messages gets a warning, and passes.
+So does a route whose stored messages are failing: only a running relay's /readyz
+can tell whether others still go.`,
+		Args: noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			settings, err := a.daemonSettings(cmd)
+			if err != nil {
+				return err
+			}
+			findings, err := daemon.Check(cmd.Context(), a.daemonConfig(settings))
+			if err != nil {
+				return err
+			}
+			return a.writeFindings(findings, asJSON)
+		},
+	}
+	flagsOf(cmd).BoolVar(&asJSON, "json", false, "print one JSON object")
+	config.AddRelayFlags(cmd.Flags(), a.connect.Drivers)
+	return cmd
+}
+
+func (a *app) writeFindings(findings []daemon.Finding, asJSON bool) (err error) {
+	var (
+		table  display.Table
+		failed int
+	)
+	for _, f := range findings {
+		table.Row(f.Verdict, f.Outbox, f.Part+": "+f.Detail)
+		if f.Verdict == daemon.Failed {
+			failed++
+		}
+	}
+	if asJSON {
+		err = display.WriteJSON(a.stdout, map[string]any{"ok": failed == 0, "checks": findings})
+	} else {
+		_, err = fmt.Fprint(a.stdout, &table)
+	}
+	if err == nil && failed > 0 {
+		err = fmt.Errorf("%s of %d failed", display.Count(failed, "check"), len(findings))
+	}
+	return err
+}

@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
+)
+
+var statuses = inspect.Statuses()
+
+// filterFlags are the same for every command that picks messages.
+type filterFlags struct {
+	flags *pflag.FlagSet
+
+	topic, key, errorText, since, before string
+	statuses                             []string
+}
+
+func addFilterFlags(flags *pflag.FlagSet) *filterFlags {
+	f := &filterFlags{flags: flags}
+	flags.StringVar(&f.topic, "topic", "", "only messages with exactly this `TOPIC`")
+	flags.StringVar(&f.key, "key", "", "only messages with exactly this `KEY`")
+	flags.StringArrayVar(&f.statuses, "status", nil, "only messages with this `STATUS`, or one of several between commas")
+	flags.StringVar(&f.errorText, "error", "", "only messages whose last error contains this `TEXT`")
+	flags.StringVar(&f.since, "since", "", "only messages written at or after this `TIME`: 2026-01-05T09:30:00Z, or 90m for that long ago")
+	flags.StringVar(&f.before, "before", "", "only messages written before this `TIME`")
+	return f
+}
+
+// given returns the filters that are in use.
+func (f *filterFlags) given() []string {
+	return slices.DeleteFunc([]string{"topic", "key", "status", "error", "since", "before"}, func(name string) bool { return !f.flags.Changed(name) })
+}
+
+func (f *filterFlags) filter(ids []string) (filter evtoutbox.Filter, err error) {
+	// A script's unset variable must not widen what a command changes.
+	for _, name := range f.given() {
+		if f.flags.Lookup(name).Value.String() == "" {
+			return filter, connect.Misuse("--%s is empty, which would match every message; give a value, or leave it out", name)
+		}
+	}
+	if slices.Contains(ids, "") {
+		return filter, connect.Misuse("an ID is empty")
+	}
+	filter = evtoutbox.Filter{IDs: ids, Topic: f.topic, Key: f.key, ErrorContains: f.errorText}
+	for _, list := range f.statuses {
+		for typed := range strings.SplitSeq(list, ",") {
+			status, known := spelling.Match(typed, statuses)
+			if !known {
+				return filter, connect.Misuse("--status must be %s%s", oneOf(statuses), spelling.Hint(typed, statuses))
+			}
+			filter.Statuses = append(filter.Statuses, status)
+		}
+	}
+	if filter.Since, err = parseTime("--since", f.since, past); err != nil {
+		return filter, err
+	}
+	if filter.Before, err = parseTime("--before", f.before, past); err != nil {
+		return filter, err
+	}
+	if f.since != "" && f.before != "" && !filter.Since.Before(filter.Before) {
+		return filter, connect.Misuse("--since must be earlier than --before, as in --since 2h --before 1h")
+	}
+	return filter, nil
+}
+
+// oneOf joins words as in "a, b or c".
+func oneOf[Word ~string](words []Word) string {
+	var text strings.Builder
+	for i, word := range words {
+		switch {
+		case i == 0:
+		case i == len(words)-1:
+			text.WriteString(" or ")
+		default:
+			text.WriteString(", ")
+		}
+		text.WriteString(string(word))
+	}
+	return text.String()
+}
+
+// direction says which way from now a duration counts.
+type direction int
+
+const (
+	past   direction = -1
+	future direction = 1
+)
+
+// parseTime refuses a time with no zone, which the writer and this machine may read
+// differently. No text is the zero time.
+func parseTime(name, text string, towards direction) (time.Time, error) {
+	if text == "" {
+		return time.Time{}, nil
+	}
+	if span, err := time.ParseDuration(text); err == nil && span >= 0 {
+		return time.Now().Add(span * time.Duration(towards)), nil
+	}
+	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07"} {
+		if at, err := time.Parse(layout, text); err == nil {
+			return at, nil
+		}
+	}
+	return time.Time{}, connect.Misuse("%s must be a time with its zone, such as 2026-01-05T09:30:00Z, or a duration, such as 90m or 48h", name)
+}

@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/relaycmd/internal/display"
+)
+
+const (
+	// purgeStep is small enough that no writer waits long behind it.
+	purgeStep = 1000
+
+	// purgeStepTimeout keeps cron's runs from piling up on a database that has gone silent.
+	purgeStepTimeout = time.Minute
+)
+
+type purgeResult struct {
+	DryRun bool `json:"dry_run"`
+	Purged int  `json:"purged"`
+}
+
+func (a *app) purgeCommand() *cobra.Command {
+	var (
+		result purgeResult
+		asJSON bool
+	)
+	cmd := &cobra.Command{
+		Use:   "purge --store URL",
+		Short: "Delete published messages and seen IDs that have expired",
+		Long: `Delete published messages and seen IDs that have expired, and nothing else. A relay
+does this by itself, so it is for an outbox or inbox on which none runs.
+
+It works in small steps beside producers, consumers, relays and other purges.`,
+		Example: "  evtoutbox purge --table inbox",
+		Args:    noArguments,
+	}
+	flags := a.storeFlagsOf(cmd)
+	flags.BoolVar(&result.DryRun, "dry-run", false, "count what has expired by this machine's clock, and delete nothing")
+	flags.BoolVar(&asJSON, "json", false, "print one JSON object")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return a.withSession(cmd, func(s session) error {
+			var failure, err error
+			verb := "Purged"
+			if result.DryRun {
+				verb = "Would purge"
+				result.Purged, failure = s.countExpired(cmd.Context())
+			} else {
+				result.Purged, failure = s.purge(cmd.Context(), a.progress(verb, time.Now()))
+			}
+			if asJSON {
+				err = display.WriteJSON(a.stdout, result)
+			} else {
+				_, err = fmt.Fprintf(a.stdout, "%s %s.\n", verb, display.Count(result.Purged, "expired message"))
+			}
+			if failure != nil {
+				return fmt.Errorf("%w; run the same command again for the rest", failure)
+			}
+			return err
+		})
+	}
+	return cmd
+}
+
+func (s session) purge(ctx context.Context, progress func(done int)) (purged int, _ error) {
+	for {
+		began := time.Now()
+		step, cancel := context.WithTimeout(ctx, purgeStepTimeout)
+		n, err := s.Outbox.Purge(step, purgeStep)
+		cancel()
+		// A step falls a little short when someone else purges too. Waiting for an empty
+		// one could take for ever, where messages expire all the time.
+		if purged += n; err != nil || n < purgeStep/10 {
+			return purged, err
+		}
+		progress(purged)
+		sleep.For(ctx, time.Since(began)) // Leave the database at least half of its time.
+	}
+}
+
+func (s session) countExpired(ctx context.Context) (expired int, err error) {
+	now, published := time.Now(), evtoutbox.Filter{Statuses: []evtoutbox.Status{evtoutbox.StatusPublished}}
+	_, _, err = s.eachPage(ctx, evtoutbox.ListRequest{Filter: published}, func(page []evtoutbox.Record) error {
+		for _, r := range page {
+			if !r.ExpiresAt.IsZero() && !r.ExpiresAt.After(now) {
+				expired++
+			}
+		}
+		return nil
+	})
+	return expired, err
+}

@@ -1,0 +1,184 @@
+package config
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
+)
+
+// Loader holds a command's flags, and the file that they name.
+type Loader struct {
+	drivers connect.Drivers
+	getenv  func(string) string
+	top     section
+	given   []entry
+
+	// written is nil unless the file has secrets that can be followed.
+	written *writtenSecrets
+
+	// chosen are the outboxes that the command is about.
+	chosen []section
+}
+
+// NewLoader reads the flags of [AddStoreFlags] or [AddRelayFlags], to which the
+// variables have been applied.
+func NewLoader(flags *pflag.FlagSet, drivers connect.Drivers, getenv func(string) string) (_ *Loader, err error) {
+	l := &Loader{drivers: drivers, getenv: getenv}
+	flags.Visit(func(flag *pflag.Flag) { l.given = append(l.given, entry{key: flag.Name, value: valueOf(flag)}) })
+	if path := valueOf(flags.Lookup("config")); path != "" {
+		f := file{path, drivers}
+		saved, err := f.read()
+		if err != nil {
+			return nil, err
+		}
+		if l.top, err = f.parse(saved); err != nil {
+			return nil, err
+		}
+		l.written = followSecrets(f, saved, l.top)
+	}
+	wanted := valueOf(flags.Lookup("outbox"))
+	switch l.chosen = l.top.outboxes; {
+	case len(l.chosen) == 0 && wanted != "":
+		return nil, connect.Misuse("--outbox picks one of the outboxes in the file of --config, and there are none; for a table's name, use --table")
+	case len(l.chosen) == 0:
+		l.chosen = []section{{place: l.top.place, routes: l.top.routes}}
+	case wanted != "":
+		i := slices.Index(l.Names(), wanted)
+		if i < 0 {
+			return nil, connect.Misuse("--outbox must be one of %s%s", strings.Join(l.Names(), ", "), spelling.Hint(wanted, l.Names()))
+		}
+		l.chosen = l.chosen[i : i+1]
+	}
+	return l, nil
+}
+
+// valueOf trims a flag's value as the file's are trimmed. A blank one stays, so that it
+// is refused and not taken for unset.
+func valueOf(flag *pflag.Flag) string {
+	return cmp.Or(connect.Trim(flag.Value.String()), flag.Value.String())
+}
+
+// Names returns the names of the file's outboxes.
+func (l *Loader) Names() (all []string) {
+	for _, outbox := range l.top.outboxes {
+		all = append(all, outbox.name)
+	}
+	return all
+}
+
+// Store returns where the command's one outbox is. It reads nothing else, so the
+// variables of the destinations need not be set.
+func (l *Loader) Store() (*Outbox, error) {
+	if len(l.chosen) > 1 {
+		return nil, connect.Misuse("the file has several outboxes; add --outbox with one of %s", strings.Join(l.Names(), ", "))
+	}
+	o, s := new(Outbox), l.chosen[0]
+	flags := flagsOf(l.drivers, o.placeFlags)
+	flags.BoolVar(&o.Store.NoNotify, "no-notify", false, "")
+	var err error
+	o.Store.Origin, err = l.apply(flags, s.place, l.top.entries, s.entries, l.given)
+	return o, err
+}
+
+// Daemon returns every setting of a relay, once they are valid on their face.
+func (l *Loader) Daemon() (d *Daemon, err error) {
+	d = new(Daemon)
+	if l.written != nil {
+		d.FileFault = l.written.fault
+	}
+	if d.Origin, err = l.apply(flagsOf(l.drivers, d.flags), l.top.place, l.top.entries, l.given); err != nil {
+		return nil, err
+	}
+	d.Alarm.Transport.Origin = d.Origin
+	d.Alarm.Transport.Origin.Prefix = AlarmPrefix
+	if err := d.validate(); err != nil {
+		return nil, err
+	}
+	if own := only(l.given, flagsOf(l.drivers, new(Outbox).placeFlags, new(Outbox).relayStoreFlags, new(Route).destinationFlags)); len(own) > 0 && len(l.chosen) > 1 {
+		return nil, connect.Misuse("--%s, or %s, would apply to each of the file's outboxes; unset it, or pick one with --outbox", own[0].key, Variable(own[0].key))
+	}
+	for _, s := range l.chosen {
+		outbox, err := l.outbox(s)
+		if err != nil {
+			return nil, err
+		}
+		d.Outboxes = append(d.Outboxes, outbox)
+	}
+	return d, nil
+}
+
+func (l *Loader) outbox(s section) (o *Outbox, err error) {
+	o, own := new(Outbox), &Route{Topic: "*"}
+	flags := flagsOf(l.drivers, o.placeFlags, o.relayStoreFlags, o.tuningFlags, own.inheritedFlags, own.destinationFlags)
+	if o.Store.Origin, err = l.apply(flags, s.place, l.top.entries, s.entries, l.given); err != nil {
+		return nil, err
+	}
+	o.Retry = own.Retry
+	if err := o.validate(); err != nil {
+		return nil, err
+	}
+	o.Name, o.Relay.PollOnly = cmp.Or(s.name, o.Store.Table, "outbox"), o.Store.NoNotify
+
+	inherited := flagsOf(l.drivers, new(Route).inheritedFlags)
+	for _, rs := range s.routes {
+		route := new(Route)
+		route.Transport.Origin, err = l.apply(flagsOf(l.drivers, route.flags), rs.place, only(l.top.entries, inherited), only(s.entries, inherited), rs.entries, only(l.given, inherited))
+		if err != nil {
+			return nil, err
+		}
+		if err := o.addRoute(route); err != nil {
+			return nil, err
+		}
+	}
+	if own.Transport.IsSet() {
+		own.Transport.Origin = o.Store.Origin
+		if slices.ContainsFunc(o.Routes, func(r *Route) bool { return strings.Trim(r.Topic, "*") == "" }) {
+			return nil, o.Store.Origin.Misuse(`%s is for topics that match no route, and the route "*" matches all; remove one of them`, connect.Flag("transport"))
+		}
+		o.Routes = append(o.Routes, own)
+	}
+	return o, o.Store.Origin.Blame(o.RelayConfig().Validate(), relayFields)
+}
+
+// only returns the entries that the flags have a use for.
+func only(entries []entry, flags *pflag.FlagSet) []entry {
+	return slices.DeleteFunc(slices.Clone(entries), func(e entry) bool { return flags.Lookup(e.key) == nil })
+}
+
+// apply sets the flags from layers of entries, of which each overrides those before.
+func (l *Loader) apply(flags *pflag.FlagSet, place string, layers ...[]entry) (connect.Origin, error) {
+	var final []entry
+	for _, layer := range layers {
+		layer = only(layer, flags)
+		// A secret in either form overrides both forms.
+		final = slices.DeleteFunc(final, func(e entry) bool {
+			return slices.ContainsFunc(layer, func(over entry) bool {
+				return strings.TrimSuffix(over.key, connect.FileSuffix) == strings.TrimSuffix(e.key, connect.FileSuffix)
+			})
+		})
+		final = append(final, layer...)
+	}
+	origin := connect.Origin{Section: place, Places: map[string]string{}}
+	for _, e := range final {
+		origin.Places[e.key] = e.place
+		if e.place != "" {
+			var fault string
+			if e.value, fault = expand(e.value, l.getenv); fault != "" {
+				return origin, connect.Misuse("%s: %s %s", e.place, e.key, fault)
+			}
+		}
+		flag := flags.Lookup(e.key)
+		if !Set(flags, flag, e.value) {
+			return origin, origin.Misuse("%s must be %s", connect.Flag(e.key), Expectation(flag, e.value))
+		}
+		if secret, ok := flag.Value.(secretValue); ok && e.place != "" {
+			secret.Latest = l.written.source(e.index)
+		}
+	}
+	return origin, nil
+}

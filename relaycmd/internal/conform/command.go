@@ -1,0 +1,119 @@
+package conform
+
+import (
+	"fmt"
+	"log/slog"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/evtoutbox/outbox/relaycmd/internal/config"
+	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+)
+
+// settings are the command's flags and arguments.
+type settings struct {
+	store    connect.StoreSettings
+	command  []string
+	rules    []string
+	parallel int
+	patience time.Duration
+	json     bool
+}
+
+// Command returns the conform command.
+func Command(connector connect.Connector) *cobra.Command {
+	var s settings
+	cmd := &cobra.Command{
+		Use:   "conform --store URL -- COMMAND...",
+		Short: "Test a relay in any language against the specification",
+		Long: `Test a relay in any language against the specification, and print a verdict for
+each rule. COMMAND is started many times, and configured by the EVTOUTBOX_*
+variables. It is given scratch outboxes, which are removed at the end, and a
+webhook on this machine. Only its own processes are stopped, killed or frozen.`,
+		Example: fmt.Sprintf("  evtoutbox conform --store %s -- evtoutbox relay\n"+
+			"  evtoutbox conform --store %[1]s --rules ordered,leased -- node relay.js", connector.Stores[0].Form),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 || cmd.ArgsLenAtDash() != 0 {
+				return connect.Misuse("give the relay's command after --, as in: conform --store URL -- evtoutbox relay")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			s.command = args
+			return s.execute(cmd, connector)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	config.AddURLFlags(flags, &s.store.Address, "store", "the database's `URL`", connector.Stores)
+	config.AddDriverFlags(flags, &s.store.Address, connector.Stores, false)
+	config.AddDriverFlags(flags, &s.store.Address, connector.Stores, true)
+	flags.StringSliceVar(&s.rules, "rules", nil, "test only the rules with these `NAMES`, between commas")
+	flags.IntVar(&s.parallel, "parallel", 6, "how many rules to test at once")
+	flags.DurationVar(&s.patience, "patience", 20*time.Second, "how long to wait for something that must happen; a busy machine stretches it")
+	flags.BoolVar(&s.json, "json", false, "print the verdicts as one JSON object")
+	return cmd
+}
+
+func (s settings) execute(cmd *cobra.Command, connector connect.Connector) error {
+	chosen, err := s.chosenRules()
+	switch {
+	case err != nil:
+		return err
+	case s.parallel < 1:
+		return connect.Misuse("--parallel is %d; give at least 1", s.parallel)
+	case s.patience < time.Second:
+		return connect.Misuse("--patience is %v; give at least 1s", s.patience)
+	}
+	if _, err := exec.LookPath(s.command[0]); err != nil {
+		return connect.Misuse("the first word after -- is not a program that can be run; check its path, and that its arguments are separate words")
+	}
+	// The relays are outside the terminal's process group, so a hang-up must reach
+	// them through us.
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
+	defer stop()
+
+	connector.Log = slog.New(slog.DiscardHandler)
+	suite := &suite{settings: s, connector: connector, progress: cmd.ErrOrStderr()}
+	result, err := suite.run(ctx, chosen)
+	if result == nil {
+		return err
+	}
+	write := result.writeText
+	if s.json {
+		write = result.writeJSON
+	}
+	return joinLines(write(cmd.OutOrStdout()), result.err(), err)
+}
+
+func (s settings) chosenRules() ([]rule, error) {
+	all := rules()
+	if len(s.rules) == 0 {
+		return all, nil
+	}
+	names := RuleNames()
+	for i, name := range s.rules {
+		if s.rules[i] = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(names, s.rules[i]) {
+			return nil, connect.Misuse("--rules names an unknown rule, %.32q; choose from %s", name, strings.Join(names, ", "))
+		}
+	}
+	return slices.DeleteFunc(all, func(r rule) bool { return !slices.Contains(s.rules, r.name) }), nil
+}
+
+// joinLines is errors.Join for a message that is printed on one line.
+func joinLines(errs ...error) (joined error) {
+	for _, err := range errs {
+		if joined == nil {
+			joined = err
+		} else if err != nil {
+			joined = fmt.Errorf("%w; %w", joined, err)
+		}
+	}
+	return joined
+}

@@ -1,0 +1,185 @@
+// Package connect opens stores and transports through their drivers, from the settings of
+// the binary. The settings are plain structs, so they may come from flags or from a file.
+package connect
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/evtoutbox/outbox/driverkit"
+	"github.com/evtoutbox/outbox/redact"
+	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
+)
+
+// Connector opens stores and transports.
+type Connector struct {
+	Drivers
+
+	// Secrets is told of each secret that is read.
+	Secrets *redact.Filter
+
+	Log *slog.Logger
+}
+
+// Address is a URL, with the values of the drivers' flags.
+type Address struct {
+	URL Secret
+
+	// Options are by the flags' names. Those that are not set are missing, or zero.
+	Options map[string]*Secret
+
+	Origin Origin
+}
+
+// Option returns the place for a flag's value.
+func (a *Address) Option(name string) *Secret {
+	if a.Options == nil {
+		a.Options = map[string]*Secret{}
+	}
+	if a.Options[name] == nil {
+		a.Options[name] = new(Secret)
+	}
+	return a.Options[name]
+}
+
+func (a Address) option(name string) Secret {
+	if value := a.Options[name]; value != nil {
+		return *value
+	}
+	return Secret{}
+}
+
+func (a Address) isSet() bool {
+	for _, value := range a.Options {
+		if value.IsSet() {
+			return true
+		}
+	}
+	return a.URL.IsSet()
+}
+
+// request finds the driver for an address, whose URL is given by the flag, and reads
+// what that driver takes.
+func (c Connector) request(family Family, flag Flag, a Address) (driverkit.Driver, driverkit.Request, error) {
+	driver, address, err := c.readURL(family, flag, a.URL, a.Origin)
+	req := driverkit.Request{URL: address, Flags: map[string]string{}, Hide: c.Secrets.Add, Log: c.Log}
+	if err != nil {
+		return driver, req, err
+	}
+	// To ignore a setting could mean sending in the clear what was meant to be secured.
+	for _, other := range family.Flags() {
+		if a.option(other.Name).IsSet() && !takes(driver, other.Name) {
+			return driver, req, a.Origin.Misuse("%s is only for %s; change %s, or unset the flag or its variable", Flag(other.Name), family.taking(other.Name).Names("or"), flag)
+		}
+	}
+	for _, own := range driver.Flags {
+		if value := a.option(own.Name); value.IsSet() {
+			if req.Flags[own.Name], err = c.readOption(driver, own, value, a.Origin); err != nil {
+				return driver, req, err
+			}
+		}
+	}
+	return driver, req, nil
+}
+
+func (c Connector) readOption(driver driverkit.Driver, flag driverkit.Flag, value Secret, origin Origin) (string, error) {
+	switch name := Flag(flag.Name); flag.Kind {
+	case driverkit.File:
+		content, err := readFile(origin.Name(name), value.Value)
+		return string(content), err
+	case driverkit.Secret:
+		return c.Secret(name, value, origin)
+	case driverkit.SecretList:
+		list, err := c.Secret(name, value, origin)
+		c.Secrets.Add(strings.Fields(list)...)
+		return list, err
+	case driverkit.SecretURL:
+		_, address, err := c.readURL(Family{driver}, name, value, origin)
+		return address.Raw, err
+	default:
+		return value.Value, nil
+	}
+}
+
+// readURL is parseURL, and has the URL's secrets masked from then on.
+func (c Connector) readURL(family Family, flag Flag, source Secret, origin Origin) (driverkit.Driver, driverkit.URL, error) {
+	driver, address, err := parseURL(family, flag, source, origin)
+	if c.Secrets.Add(secretsOf(address)...); driver.Syntax == driverkit.Opaque {
+		c.Secrets.Add(address.Path)
+	}
+	return driver, address, err
+}
+
+func parseURL(family Family, flag Flag, source Secret, origin Origin) (driver driverkit.Driver, address driverkit.URL, _ error) {
+	raw, err := source.read(flag, origin)
+	scheme, _, hasScheme := strings.Cut(raw, ":")
+	at := slices.IndexFunc(family, func(d driverkit.Driver) bool { return slices.Contains(d.Schemes, strings.ToLower(scheme)) })
+	switch {
+	case err != nil:
+	case raw == "":
+		err = origin.Misuse("%s is required; give %s", flag, family.Forms())
+	case strings.ContainsAny(raw, "\r\n"):
+		err = origin.Misuse("%s has more than one line; give only the URL", flag)
+	case !hasScheme || at < 0:
+		err = origin.Misuse("%s is not a kind of URL that is known here; give %s%s", flag, family.Forms(), spelling.Hint(scheme, family.schemes()))
+	default:
+		driver = family[at]
+		address, err = driverkit.ParseURL(raw, driver.Syntax)
+	}
+	return driver, address, origin.Blame(err, Fields{"URL": flag})
+}
+
+var secretParameter = regexp.MustCompile(`(?i)password|secret|token|authMechanismProperties`)
+
+func secretsOf(address driverkit.URL) (secrets []string) {
+	// A password that is also a name will be printed as that name, and masking
+	// it there would give it away.
+	if password, ok := address.User.Password(); ok && password != address.User.Username() && password != address.Path {
+		secrets = append(secrets, password)
+	}
+	for name, values := range address.Query {
+		if secretParameter.MatchString(name) {
+			secrets = append(secrets, values...)
+		}
+	}
+	return secrets
+}
+
+// fieldsOf maps the fields that a driver may blame. One that it does not know of, such as a
+// database's name, came from the URL.
+func fieldsOf(driver driverkit.Driver, url Flag) Fields {
+	fields := Fields{}
+	for _, flag := range driver.Flags {
+		fields[flag.Name], fields[flag.Field] = Flag(flag.Name), Flag(flag.Name)
+	}
+	fields["URL"], fields[OtherFields] = url, url
+	return fields
+}
+
+// lacks is the error of a command that needs what a driver has not provided.
+func lacks(driver driverkit.Driver, ability, purpose string) error {
+	return fmt.Errorf("%w: the driver for %s cannot %s, since it has no %s", errors.ErrUnsupported, driver.Name, purpose, ability)
+}
+
+// closeSoon keeps a server that has gone silent from holding up an exit.
+func closeSoon(closeClient func()) func() {
+	if closeClient == nil {
+		return func() {}
+	}
+	return func() {
+		closed := make(chan struct{})
+		go func() {
+			defer close(closed)
+			closeClient()
+		}()
+		select {
+		case <-closed:
+		case <-time.After(time.Second):
+		}
+	}
+}

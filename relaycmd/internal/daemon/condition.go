@@ -1,0 +1,89 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+)
+
+func isMistake(err error) bool {
+	return errors.Is(err, evtoutbox.ErrSetup) || errors.Is(err, connect.ErrMisuse)
+}
+
+var errUnchecked = errors.New("it has not answered yet")
+
+// condition is what the latest check of a store or destination found.
+type condition struct {
+	drivers connect.Drivers
+
+	mu         sync.Mutex
+	err        error
+	since      time.Time
+	lastLogged time.Time
+	lastKind   string
+
+	// fatal marks an error that would stop a relay that had nothing else to do.
+	fatal bool
+}
+
+func newCondition(drivers connect.Drivers) *condition {
+	return &condition{drivers: drivers, err: errUnchecked, since: time.Now()}
+}
+
+func (c *condition) set(err error, fatal bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err == nil {
+		c.since = time.Now()
+	}
+	if c.err, c.fatal = err, fatal; err == nil {
+		c.lastLogged = time.Time{}
+	}
+}
+
+// logCondition logs the error, if there is one and it was not logged just now.
+func (d *daemon) logCondition(ctx context.Context, c *condition, log *slog.Logger, whenDown, whenMistaken string) {
+	const quietPeriod = 30 * time.Second
+	c.mu.Lock()
+	err := c.err
+	// /readyz sends people to the log, so another kind of trouble is not held back.
+	quiet := err == nil || time.Since(c.lastLogged) < quietPeriod && c.drivers.Summary(err) == c.lastKind
+	if !quiet {
+		c.lastLogged, c.lastKind = time.Now(), c.drivers.Summary(err)
+	}
+	c.mu.Unlock()
+	switch {
+	case quiet:
+	case isMistake(err):
+		log.ErrorContext(ctx, whenMistaken, "error", d.printable(err.Error()))
+	default:
+		log.WarnContext(ctx, whenDown, "error", d.printable(err.Error()))
+	}
+}
+
+func (c *condition) fault() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.fatal {
+		return c.err
+	}
+	return nil
+}
+
+func (c *condition) problem(part string) *problem {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err == nil {
+		return nil
+	}
+	return &problem{part: part, since: c.since, cause: c.err.Error(), summary: summarize(c.drivers, c.err), isMistake: isMistake(c.err)}
+}
+
+func (d *daemon) printable(text string) string {
+	return evtoutbox.CleanErrorText(d.Connector.Secrets.Text(text))
+}

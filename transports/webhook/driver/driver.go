@@ -1,0 +1,95 @@
+// Package driver adds webhooks to a build of the evtoutbox binary. See relaycmd.Main.
+package driver
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/evtoutbox/outbox/driverkit"
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/transports/webhook"
+)
+
+// Driver opens http:// and https:// URLs.
+func Driver() driverkit.Driver {
+	return driverkit.Driver{
+		Name: "webhooks", Schemes: []string{"http", "https"}, Form: "http(s)://HOST/PATH",
+		Flags: []driverkit.Flag{
+			{Name: "bearer-token", Kind: driverkit.Secret, Field: "Headers", Usage: "a `TOKEN` to log in with"},
+			{Name: "webhook-secret", Kind: driverkit.SecretList, Field: "Secrets", Usage: "sign with this whsec_ `SECRET`, or with several between spaces"},
+		},
+		TLSSchemes: []string{"https"}, System: "webhook",
+		OpenTransport: open, Classify: classify,
+	}
+}
+
+// shortestToken tells a token in a URL from a name, which other text may share.
+const shortestToken = 16
+
+func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {
+	if len(req.URL.Hosts) > 1 {
+		return nil, evtoutbox.BadSetting("URL", "takes one host for a webhook")
+	}
+	// The transport masks its own errors. This is for what else may reach the log.
+	endpoint := req.URL.Path + "?" + req.URL.Query.Encode()
+	for part := range strings.FieldsFuncSeq(endpoint, func(r rune) bool { return strings.ContainsRune("/?&=", r) }) {
+		if len(part) >= shortestToken && strings.ContainsAny(part, "0123456789") {
+			req.Hide(part)
+		}
+	}
+	config := webhook.Config{URL: req.URL.Raw, Secrets: strings.Fields(req.Flags["webhook-secret"])}
+	if token := req.Flags["bearer-token"]; token != "" {
+		if req.URL.User != nil {
+			return nil, evtoutbox.BadSetting("bearer-token", "is set beside a login in the URL; give the webhook one login")
+		}
+		config.Headers = map[string]string{"Authorization": "Bearer " + token}
+	}
+	var client *http.Client // By default the transport makes its own.
+	if req.TLS != nil {
+		base, _ := http.DefaultTransport.(*http.Transport)
+		secured := base.Clone()
+		secured.TLSClientConfig = req.TLS
+		client = &http.Client{Transport: secured}
+	}
+	transport, err := webhook.New(client, config)
+	if err != nil {
+		return nil, err
+	}
+	return &driverkit.Transport{Transport: transport, Endpoint: endpoint, Dial: func(ctx context.Context) error { return dial(ctx, req) }}, nil
+}
+
+// dial connects and sends no request, since any could have an effect.
+func dial(ctx context.Context, req driverkit.TransportRequest) error {
+	switch proxy, err := http.ProxyFromEnvironment(&http.Request{URL: &url.URL{Scheme: req.URL.Scheme, Host: req.URL.Hosts[0]}}); {
+	case err != nil:
+		return err
+	case proxy != nil:
+		return fmt.Errorf("%w, since requests go through a proxy", driverkit.ErrNotContacted)
+	}
+	dial, port := new(net.Dialer).DialContext, "80"
+	if req.URL.Scheme == "https" {
+		dial, port = (&tls.Dialer{Config: req.TLS}).DialContext, "443"
+	}
+	conn, err := dial(ctx, "tcp", req.URL.HostPorts(port)[0])
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err
+}
+
+func classify(err error) driverkit.Cause {
+	reply, ok := errors.AsType[*webhook.ReplyError](err)
+	if !ok {
+		return driverkit.Cause{}
+	}
+	return driverkit.Cause{
+		Text:         strings.TrimSpace(fmt.Sprintf("it answers %d %s", reply.StatusCode, http.StatusText(reply.StatusCode))),
+		Unauthorized: reply.StatusCode == http.StatusUnauthorized,
+	}
+}
