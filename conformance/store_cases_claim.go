@@ -174,12 +174,12 @@ func lateCommitOnABusyKey(s *scene) {
 // lateCommitBehindABacklog never lets the store run dry, nor be without an open claim.
 func lateCommitBehindABacklog(s *scene) {
 	const (
-		limit = 10
+		limit = 25
 		bound = 5 * time.Second
 	)
 	slow := s.begin("A")
 	slow.enqueue(note("late"))
-	backlog := s.commit(note("backlog").times(4 * limit)...)
+	backlog := s.commit(note("backlog").times(crowdFront)...) // Enough to fill the window that a claim reads.
 	open := s.claimSome(claimRequest{Limit: limit})
 	slow.commit()
 	committed := time.Now()
