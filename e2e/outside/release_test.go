@@ -45,6 +45,8 @@ func TestTheReleasesProgramsRunUnchanged(t *testing.T) {
 	overlayPath := filepath.Join(t.TempDir(), "overlay.json")
 	write(t, overlayPath, string(text))
 	t.Setenv("GOFLAGS", strings.TrimSpace(runGo(t, ".", "env", "GOFLAGS"))+" -overlay="+overlayPath)
+	imports := []string{"list", "-f", "{{.Imports}}", "./sqlite", "./postgres", "./mongodb", "./transfers/..."}
+	require.Equal(t, runGo(t, released, imports...), runGo(t, today, imports...), "Go does not see the release's programs")
 
 	for _, test := range []struct{ dir, name string }{
 		{today, "TestREADMEProgramRuns"},
