@@ -135,6 +135,12 @@ func TestImportGuardRefuses(t *testing.T) {
 		{"observe/telemetry", "go.opentelemetry.io/otel/sdk/trace"},
 		{"relaycmd", "github.com/nats-io/nats.go"},
 		{"relaycmd", module + "stores/sqlite/driver"},
+		{"relaycmd", "github.com/jackc/pgx/v5"},
+		{"relaycmd", "go.mongodb.org/mongo-driver/v2/mongo"},
+		{"relaycmd", "modernc.org/sqlite"},
+		{"relaycmd", "github.com/twmb/franz-go/pkg/kgo"},
+		{"relaycmd", "github.com/rabbitmq/amqp091-go"},
+		{"relaycmd", module + "stores/postgres/driver"},
 		{"stores/unheard-of", "fmt"},
 	} {
 		assert.NotEmpty(t, forbidden(c[0], c[1:]), c)
