@@ -109,8 +109,10 @@ func (c *claim) takeChosen(ctx context.Context) error {
 		found := false
 		err := c.read(ctx, func(db *session) {
 			for seq := range choose(db, true) {
-				if found = !c.req.Suspect || !c.req.Peek; !found {
+				if c.req.Suspect && c.req.Peek {
 					c.peeked = values[string](db, peekSQL, seq)
+				} else {
+					found = true
 				}
 			}
 		})

@@ -88,11 +88,12 @@ func TestCompleteWhicheverQueryOfAClaimFails(t *testing.T) {
 	t.Parallel()
 	store, db, path := newOutbox(t)
 	other := metered{store, t, db}
-	other.add("shelved", "live.a", "")
-	require.Empty(t, other.deliver(evtoutbox.ClaimRequest{Limit: 1, SkipTopics: []string{"live.a"}}))
 	other.add("bookmarked", "live.b", "")
 	held := claim(t, other, evtoutbox.ClaimRequest{Limit: 1, IDs: []string{"bookmarked"}})
 	other.backlog(150, "'a.dead'", "NULL")
+	other.add("shelved", "live.a", "")
+	shelve := func() { execute(t, db, "UPDATE outbox SET state = 'shelved', priority = 1 WHERE id = 'shelved'") }
+	shelve()
 
 	untilFailure := 0
 	spied := spiedOn(t, path, func(query string) error {
@@ -110,6 +111,7 @@ func TestCompleteWhicheverQueryOfAClaimFails(t *testing.T) {
 	require.NoError(t, err)
 
 	for failing := 1; ; failing++ {
+		shelve()
 		untilFailure = failing
 		batch, err := spied.Claim(t.Context(), live)
 		if err == nil {
