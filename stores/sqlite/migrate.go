@@ -101,11 +101,11 @@ SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = ?1 COLLATE NOCASE),
 func (s *table) LatestFormat() int { return formatVersion }
 
 // Format implements [storekit.Formatted].
-func (s *table) Format(ctx context.Context) (storekit.Format, error) {
-	return ask(ctx, s, "read the format", func(db *session) storekit.Format {
-		format, _, _ := db.readFormat()
-		return format
-	})
+func (s *table) Format(ctx context.Context) (format storekit.Format, err error) {
+	if err := s.read(ctx, func(db *session) { format, _, _ = db.readFormat() }); err != nil {
+		return storekit.Format{}, err
+	}
+	return format, nil
 }
 
 // readFormat returns the zero format if none is recorded.
