@@ -1,7 +1,7 @@
 .DEFAULT_GOAL := help
 
 # All but the first are modules of their own, which ./... does not enter.
-MODULES := . e2e bench internal/compat/api
+MODULES := . e2e bench examples/sqlstore internal/compat/api
 
 PACKAGES  ?= ./...
 TESTFLAGS ?=

@@ -33,7 +33,7 @@ type Transactor[Tx any] interface {
 	Now(ctx context.Context, tx Tx) (time.Time, error)
 }
 
-// RowStore is the messages of a [Database]. A call gets from 1 to [MaxPerStatement] rows.
+// RowStore is the messages of a [Database]. A call gets from 1 to [evtoutbox.MaxPerRequest] rows.
 // Given a caller's transaction that is nil or has ended, it returns [evtoutbox.ErrNoTransaction].
 type RowStore[Tx any] interface {
 	// Insert writes the rows in order, and gives each a Seq and a CreatedAt. It passes over
@@ -63,7 +63,7 @@ type PauseStore[Tx any] interface {
 type Query struct {
 	Kind QueryKind
 
-	// Values has from 1 to [MaxPerStatement] IDs, owners or keys, for the kinds that take them.
+	// Values has from 1 to [evtoutbox.MaxPerRequest] IDs, owners or keys, for the kinds that take them.
 	Values []string
 
 	// After is the last row of the page before, or nil for the first page.

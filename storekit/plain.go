@@ -71,7 +71,7 @@ func (s *session[Tx]) query(q Query) (rows []Row) {
 }
 
 func (s *session[Tx]) all(kind QueryKind, values ...string) (rows []Row) {
-	for some := range slices.Chunk(storableSet(values), MaxPerStatement) {
+	for some := range slices.Chunk(storableSet(values), evtoutbox.MaxPerRequest) {
 		rows = append(rows, s.query(Query{Kind: kind, Values: some, Limit: math.MaxInt32})...)
 	}
 	return rows
@@ -90,13 +90,13 @@ func (s *session[Tx]) pages(q Query) func(func(*Row) bool) {
 			if len(rows) < q.Limit {
 				return
 			}
-			q.Limit = MaxPerStatement
+			q.Limit = evtoutbox.MaxPerRequest
 		}
 	}
 }
 
 func (s *session[Tx]) write(operation func(context.Context, Tx, []Row) error, rows []Row) {
-	for some := range slices.Chunk(rows, MaxPerStatement) {
+	for some := range slices.Chunk(rows, evtoutbox.MaxPerRequest) {
 		if s.err == nil {
 			s.err = operation(s.ctx, s.tx, some)
 		}

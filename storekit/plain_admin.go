@@ -56,7 +56,7 @@ func (p *plain[Tx]) Summarize(ctx context.Context, req evtoutbox.SummarizeReques
 	return outcomeOf("summarize", &groups, p.read(ctx, func(s *session[Tx]) {
 		var err error
 		groups, err = Summarize(req, s.clock(), func(yield func(evtoutbox.Record) bool) {
-			s.pages(Query{Kind: Written, Limit: MaxPerStatement, Filter: req.Filter})(func(row *Row) bool { return yield(row.Record(s.clock())) })
+			s.pages(Query{Kind: Written, Limit: evtoutbox.MaxPerRequest, Filter: req.Filter})(func(row *Row) bool { return yield(row.Record(s.clock())) })
 		})
 		if err != nil {
 			s.err = err

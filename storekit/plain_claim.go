@@ -14,7 +14,7 @@ import (
 // Claim implements [evtoutbox.Store]. It honours every hint but Newest.
 func (p *plain[Tx]) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
 	req = req.WithDefaults()
-	req.Limit = min(req.Limit, MaxPerStatement)
+	req.Limit = min(req.Limit, evtoutbox.MaxPerRequest)
 	claim := &plainClaim[Tx]{store: p, token: uuid.NewString(), lease: req.Lease}
 	var batch evtoutbox.Batch
 	err := p.change(ctx, func(s *session[Tx]) {
@@ -83,7 +83,7 @@ func (s *session[Tx]) choose(req evtoutbox.ClaimRequest) (ids []string) {
 // commit cannot leave a gap in it. A long line may fill a page, and the others are asked again.
 func (s *session[Tx]) fronts(keys []string, limit int) (rows []Row) {
 	for keys = storableSet(keys); len(keys) > 0 && s.err == nil; {
-		asked := keys[:min(len(keys), MaxPerStatement)]
+		asked := keys[:min(len(keys), evtoutbox.MaxPerRequest)]
 		page := s.query(Query{Kind: Lines, Values: asked, Limit: limit})
 		if rows = append(rows, page...); len(page) < limit {
 			keys = keys[len(asked):]

@@ -13,18 +13,14 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// MaxPerStatement is the most IDs, keys or rows that this package hands a store at once,
-// which keeps a statement within every database's limit on parameters.
-const MaxPerStatement = 1000
-
-// Lookup is a store's Lookup, given a way to find up to [MaxPerStatement] distinct IDs
+// Lookup is a store's Lookup, given a way to find up to [evtoutbox.MaxPerRequest] distinct IDs
 // in any order. It leaves out IDs that no message can have, such as one with a NUL.
 func Lookup(ctx context.Context, ids []string, find func(ids []string) ([]evtoutbox.Record, error)) ([]evtoutbox.Record, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	var found []evtoutbox.Record
-	for some := range slices.Chunk(storableSet(ids), MaxPerStatement) {
+	for some := range slices.Chunk(storableSet(ids), evtoutbox.MaxPerRequest) {
 		records, err := find(some)
 		if err != nil {
 			return nil, fmt.Errorf("look up: %w", err)

@@ -73,11 +73,11 @@ func TestSchedulerHasNoGoroutineLockClockOrIO(t *testing.T) {
 		ast.Inspect(file, func(node ast.Node) bool {
 			switch node := node.(type) {
 			case *ast.ImportSpec:
-				assert.Regexp(t, `^"(cmp|container/heap|errors|maps|slices|time|golang.org/x/time/rate)"$`, node.Path.Value, name)
+				assert.Regexp(t, `^"(cmp|container/heap|errors|fmt|maps|slices|time|golang.org/x/time/rate)"$`, node.Path.Value, name)
 			case *ast.GoStmt, *ast.ChanType:
 				assert.Fail(t, "concurrency", name)
 			case *ast.SelectorExpr: // The rate limiter reads the clock too, in the methods that are not given a time.
-				assert.NotRegexp(t, `^(Now|Since|Until|Sleep|Tick|NewTimer|NewTicker|AfterFunc|Allow|Tokens|Reserve|Wait)$`, node.Sel.Name, name)
+				assert.NotRegexp(t, `^(Now|Since|Until|Sleep|Tick|NewTimer|NewTicker|AfterFunc|Allow|Tokens|Reserve|Wait|Print.*|Fprint.*|Scan.*|Fscan.*)$`, node.Sel.Name, name)
 			}
 			return true
 		})
