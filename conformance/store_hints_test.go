@@ -52,7 +52,6 @@ func TestAnIgnoredHintIsNamedAndFailsOnlyIfRequired(t *testing.T) {
 
 func hintFaults() []storeFault {
 	const patternCases = "outage/skipped_patterns outage/only_one_pattern"
-	type failure = evtoutbox.Failure
 	return []storeFault{
 		{"pattern is read as LIKE", patternCases, matchedAs(func(p string) string {
 			return "^" + strings.NewReplacer(`\*`, ".*", "%", ".*", "_", ".").Replace(regexp.QuoteMeta(p)) + "$"
@@ -120,7 +119,12 @@ func hintFaults() []storeFault {
 				}
 			})(r)
 		}},
+	}
+}
 
+func suspectHintFaults() []storeFault {
+	type failure = evtoutbox.Failure
+	return []storeFault{
 		{"peek owns a message and is not closed", "isolated/peek", func(r *rig) {
 			withRequest(func(q *claimRequest) { q.Peek = false })(r)
 			withBatch(func(_ *rig, b *rigBatch) {

@@ -41,7 +41,7 @@ func checkCase(t *testing.T, cases []storeCase, name string, harness StoreHarnes
 }
 
 func allStoreFaults() []storeFault {
-	return slices.Concat(enqueueFaults(), claimFaults(), leaseFaults(), attemptFaults(), upkeepFaults(), hintFaults(), adminFaults(), raceFaults(), limitFaults())
+	return slices.Concat(enqueueFaults(), claimFaults(), leaseFaults(), attemptFaults(), upkeepFaults(), hintFaults(), suspectHintFaults(), adminFaults(), raceFaults(), limitFaults())
 }
 
 func TestBrokenStoresAreCaught(t *testing.T) {
