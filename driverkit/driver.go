@@ -15,7 +15,8 @@ const ClientName = "evtoutbox"
 // To refuse a setting, return an [evtoutbox.SettingError] whose field is "URL", a flag's
 // Name or its Field. The binary names the flag or the file's line, and exits with 2.
 // Any other [evtoutbox.ErrSetup] is a mistake too, and other errors may pass with time.
-// No error may quote the URL.
+// No error may quote the URL, and a mistake that quotes a server must be an
+// [evtoutbox.SetupError], since /readyz shows any other whole.
 type Driver struct {
 	// Name is for people, as in "PostgreSQL".
 	Name string

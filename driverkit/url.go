@@ -22,8 +22,8 @@ const (
 	HostOnly                   // scheme://[LOGIN@]HOST, where the login may be a bare token.
 	Opaque                     // scheme:ANYTHING. It is all masked, and never printed.
 
-	// FilePath is scheme:PATH, for a store that is a file. A missing file is refused,
-	// unless the command may create it. Demo and conform make files of their own.
+	// FilePath is scheme:PATH. For a store, a missing file is refused unless the command
+	// may create it, and demo and conform make files of their own.
 	FilePath
 )
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -16,6 +18,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/relaycmd/internal/cli"
 	"github.com/evtoutbox/outbox/relaycmd/internal/drivertest"
+	sqlite "github.com/evtoutbox/outbox/stores/sqlite/driver"
 )
 
 // build runs the command line with drivers that the binary has never heard of.
@@ -33,9 +36,8 @@ func (b build) run(code int, line string, more ...string) string {
 	return b.start(line, more...).exits(code).String()
 }
 
-// altered is a driver of outboxes in memory, with a change to each that it opens.
-func altered(change func(*driverkit.Store)) driverkit.Driver {
-	driver := drivertest.Memory()
+// altered is the driver, with a change to each store that it opens.
+func altered(driver driverkit.Driver, change func(*driverkit.Store)) driverkit.Driver {
 	open := driver.OpenStore
 	driver.OpenStore = func(req driverkit.StoreRequest) (*driverkit.Store, error) {
 		store, err := open(req)
@@ -143,7 +145,7 @@ type bareStore struct{ evtoutbox.Store }
 func TestWhatADriverLacksIsNamedAndTheRestWorks(t *testing.T) {
 	t.Parallel()
 	var enqueue driverkit.Transact
-	b := build{t, []driverkit.Driver{altered(func(s *driverkit.Store) {
+	b := build{t, []driverkit.Driver{altered(drivertest.Memory(), func(s *driverkit.Store) {
 		if enqueue == nil {
 			enqueue = s.Transact
 		}
@@ -176,7 +178,7 @@ func (migratedStore) Migrate(context.Context) error { return nil }
 func TestDemoNeedsNoBundledDriver(t *testing.T) {
 	t.Parallel()
 	var dropped []string
-	b := build{t, []driverkit.Driver{altered(func(s *driverkit.Store) {
+	b := build{t, []driverkit.Driver{altered(drivertest.Memory(), func(s *driverkit.Store) {
 		s.Store, s.Drop = migratedStore{s.Store}, func(_ context.Context, prefix string) error {
 			dropped = append(dropped, prefix)
 			return nil
@@ -186,6 +188,18 @@ func TestDemoNeedsNoBundledDriver(t *testing.T) {
 	assert.Regexp(t, `(?s)a list in memory.*only noted in memory.*4 messages are waiting.*delivered to the stream +8\n`, told)
 	require.Len(t, dropped, 2, "to try it, and to clear away")
 	assert.Contains(t, told, "all begin with "+dropped[1])
+}
+
+func TestConformNeedsOnlyADriversTransactions(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("it starts the relay through env")
+	}
+	t.Parallel()
+	b := build{t, []driverkit.Driver{altered(sqlite.Driver(), func(s *driverkit.Store) { s.Conform = driverkit.Conform{} })}}
+	verdicts := b.run(0, "conform --json --rules faithful,bounded,wire --store", sqliteURL(t), "--", "env", asProgramVariable+"=1", must(os.Executable()), "relay")
+	for rule, verdict := range map[string]string{"faithful": "passed", "wire": "passed", "bounded": "unchecked"} {
+		assert.Regexp(t, `"rule": ?"`+rule+`",\s*"verdict": ?"`+verdict+`"`, verdicts)
+	}
 }
 
 func TestDriversThatCannotMakeABinaryPanic(t *testing.T) {
