@@ -26,7 +26,7 @@ type candidate struct {
 
 var candidateFields = join(
 	ascending("seq", "epoch", "topic", "ordering_key", "priority", "deliver_after", "frees_key", "retry_at", "expires_at"),
-	ascending(counters...), doc("size", doc("$bsonSize", "$$ROOT")),
+	ascending("started", "finished", "failed", "interrupted", "replays"), doc("size", doc("$bsonSize", "$$ROOT")),
 )
 
 // readWindow returns what a pipeline finds, without the payloads.
@@ -35,14 +35,27 @@ func (s *table) readWindow(ctx context.Context, index string, pipeline ...bson.D
 	return column(found, decodeCandidate), err
 }
 
-func decodeCandidate(found bson.Raw) candidate {
-	deliverAfter := found.Lookup("deliver_after")
-	c := candidate{
-		ticket: ticketIn(found), topic: text(found.Lookup("topic")), priority: count(found.Lookup("priority")),
-		size: count(found.Lookup("size")), deliverAfter: date(deliverAfter), misfit: isMisfit(found),
+func decodeCandidate(found bson.Raw) (c candidate) {
+	unordered := false
+	for name, value := range fieldsOf(found) {
+		c.misfit = c.misfit || isMisfit(name, value)
+		switch string(name) {
+		case "topic":
+			c.topic = text(value)
+		case "ordering_key":
+			c.key = text(value)
+		case "priority":
+			c.priority = count(value)
+		case "size":
+			c.size = count(value)
+		case "deliver_after":
+			c.deliverAfter, unordered = date(value), !isNull(value)
+		default:
+			c.read(name, value)
+		}
 	}
-	if isNull(deliverAfter) {
-		c.key = text(found.Lookup("ordering_key"))
+	if unordered {
+		c.key = ""
 	}
 	return c
 }
@@ -91,20 +104,22 @@ var bookkeeping = []string{
 	"retry_at", "last_error", "reason", "frees_key", "published_at", "expires_at",
 }
 
-var counters = []string{"started", "finished", "failed", "interrupted", "replays"}
-
-// isMisfit reports whether the store could not have written this message, which waits to be claimed.
-func isMisfit(found bson.Raw) bool {
-	for _, name := range counters {
-		value := found.Lookup(name)
-		if number, ok := wholeNumber(value); !value.IsZero() && (!ok || number < 0 || number > maxCounter) {
-			return true
-		}
+// isMisfit reports whether the store could not have written this field of a message
+// that waits to be claimed.
+func isMisfit(name []byte, value bson.RawValue) bool {
+	switch string(name) {
+	case "epoch":
+		epoch, ok := value.Int32OK()
+		return !ok || epoch < 1 || epoch > maxCounter
+	case "started", "finished", "failed", "interrupted", "replays":
+		number, ok := wholeNumber(value)
+		return !ok || number < 0 || number > maxCounter
+	case "retry_at":
+		return value.Type != bson.TypeDateTime && !isNull(value)
+	case "expires_at", "frees_key":
+		return !isNull(value)
 	}
-	epoch, retryAt := found.Lookup("epoch"), found.Lookup("retry_at")
-	number, _ := epoch.Int32OK()
-	return !epoch.IsZero() && (number < 1 || number > maxCounter) || !isNull(retryAt) && retryAt.Type != bson.TypeDateTime ||
-		!isNull(found.Lookup("expires_at")) || !isNull(found.Lookup("frees_key"))
+	return false
 }
 
 // mend starts the misfits of a window afresh, and reports whether it had any. Those

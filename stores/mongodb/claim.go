@@ -188,18 +188,17 @@ func (c *claim) take(ctx context.Context, chosen []candidate) (evtoutbox.Batch, 
 // Reading at a majority keeps that true of a collection that is moved to another shard.
 func (c *claim) readOwned(ctx context.Context, chosen []candidate) ([]evtoutbox.ClaimedMessage, error) {
 	found, err := c.messages.durable().find(ctx, idIndex, match(areCurrent(ticketsFor(chosen)...)))
-	current := make(map[ticket]bson.Raw, len(found))
-	for _, stored := range found {
-		current[ticketIn(stored)] = stored
+	current, place := column(found, c.decode), make(map[ticket]int, len(found))
+	for i := range current {
+		current[i].Attempts.Started++ // The claim stands for this start until it is settled.
+		place[ticketOf(current[i])] = i
 	}
 	msgs, broken := make([]evtoutbox.ClaimedMessage, 0, len(found)), map[string]bool{}
 	for _, next := range chosen {
-		if stored := current[next.ticket]; stored == nil {
+		if i, owned := place[next.ticket]; !owned {
 			broken[next.key] = next.key != ""
 		} else if !broken[next.key] {
-			msg := c.decode(stored)
-			msg.Attempts.Started++ // The claim stands for this start until it is settled.
-			msgs = append(msgs, msg)
+			msgs = append(msgs, current[i])
 		}
 	}
 	return msgs, err

@@ -47,6 +47,29 @@ func TestFaithfulToAPlainInsert(t *testing.T) {
 	assert.Equal(t, evtoutbox.StatusScheduled, o.record("later").Status)
 }
 
+// Relays of two releases exclude each other only if their tickets are equal field by field.
+func TestStoredDocumentsKeepTheirFormat(t *testing.T) {
+	t.Parallel()
+	o := newOutbox(t, mongodb.Config{})
+	_, err := o.enqueue(evtoutbox.Message{ID: "a", Topic: "orders"},
+		evtoutbox.Message{ID: "b", Topic: "orders", Key: "k", Priority: -1, DeliverAfter: time.UnixMilli(5), Headers: map[string]string{"y": "2", "x": "1"}, Payload: []byte{1}})
+	require.NoError(t, err)
+	read := func(from *mongo.Collection, filter bson.M) bson.Raw {
+		stored, err := from.FindOne(t.Context(), filter).Raw()
+		require.NoError(t, err)
+		return stored
+	}
+	a, b := read(o.messages, bson.M{"_id": "a"}), read(o.messages, bson.M{"_id": "b"})
+	require.Len(t, o.claim(evtoutbox.ClaimRequest{IDs: []string{"a"}}).Messages(), 1)
+
+	assert.Equal(t, `{"_id": "a","status": "pending","priority": {"$numberInt":"0"},"seq": `+a.Lookup("seq").String()+
+		`,"topic": "orders","payload": {"$binary":{"base64":"","subType":"00"}}}`, a.String())
+	assert.Equal(t, `{"_id": "b","status": "pending","priority": {"$numberInt":"-1"},"seq": `+b.Lookup("seq").String()+
+		`,"topic": "orders","ordering_key": "k","deliver_after": {"$date":{"$numberLong":"5"}},`+
+		`"headers": [{"name": "x","value": "1"},{"name": "y","value": "2"}],"payload": {"$binary":{"base64":"AQ==","subType":"00"}}}`, b.String())
+	assert.Equal(t, `[{"_id": "a","seq": `+a.Lookup("seq").String()+`,"epoch": {"$numberInt":"0"}}]`, read(o.claims, bson.M{}).Lookup("tickets").String())
+}
+
 func TestIdempotentWithAnObjectID(t *testing.T) {
 	o := newOutbox(t, mongodb.Config{})
 	id := bson.NewObjectID()

@@ -153,6 +153,21 @@ func TestBusyKeysAreNotParked(t *testing.T) {
 	assert.Zero(t, blocked.Writes)
 }
 
+func TestARelayThatKeepsUpClaimsInFourCommands(t *testing.T) {
+	t.Parallel()
+	o := newOutbox(t, mongodb.Config{})
+	o.TrustTheClock()
+	o.insert(plain("in flight", onKey("k")), plain("behind it", onKey("k")), plain("new", onKey("other")), plain("named", onKey("third")))
+	require.Equal(t, []string{"in flight"}, idsIn(o.claim(evtoutbox.ClaimRequest{Limit: 1})))
+
+	named := o.profile(func() {
+		require.Equal(t, []string{"named"}, idsIn(o.claim(evtoutbox.ClaimRequest{IDs: []string{"named"}})))
+	})
+	assert.Equal(t, 5, named.Commands, "a claim by ID reads its messages first")
+	ordinary := o.profile(func() { require.Equal(t, []string{"new"}, idsIn(o.claim(evtoutbox.ClaimRequest{}))) })
+	assert.Equal(t, 4, ordinary.Commands)
+}
+
 func TestExclusiveReadsOnlyItsByteBudget(t *testing.T) {
 	const size = 100 << 10
 	o := newOutbox(t, mongodb.Config{})

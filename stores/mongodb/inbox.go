@@ -68,8 +68,8 @@ func (ib *Inbox) MaxConcurrency() int { return ib.maxHandlers }
 // Receive implements [evtoutbox.Inbox]. It returns only when a majority of the
 // replica set has every message, whoever stored it.
 func (ib *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Arrival, error) {
-	return evtoutbox.ReceiveWith(ctx, msgs, func(ctx context.Context, intakes []evtoutbox.Intake) ([]evtoutbox.Record, error) {
-		return call(ctx, ib.table, "insert", func(ctx context.Context) ([]evtoutbox.Record, error) { return ib.insert(ctx, intakes) })
+	return call(ctx, ib.table, "store in the inbox", func(ctx context.Context) ([]evtoutbox.Arrival, error) {
+		return evtoutbox.ReceiveWith(ctx, msgs, ib.insert)
 	})
 }
 

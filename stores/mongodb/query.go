@@ -36,6 +36,7 @@ func (c collection) find(ctx context.Context, hint any, pipeline ...bson.D) (fou
 		return nil, err
 	}
 	defer cursor.Close(ctx)
+	found = make([]bson.Raw, 0, cursor.RemainingBatchLength())
 	for cursor.Next(ctx) {
 		found = append(found, slices.Clone(cursor.Current))
 	}

@@ -2,6 +2,7 @@ package mongodb
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -52,27 +54,66 @@ func (n *names) decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
 			msg.Invalid = fmt.Errorf("%w: %s is not %s", evtoutbox.ErrInvalidMessage, field, expected)
 		}
 	}
-	var ok bool
-	current, key, deliverAfter := ticketIn(stored), stored.Lookup("ordering_key"), stored.Lookup("deliver_after")
+	var (
+		current         ticket
+		hasPriority, ok bool
+		interrupted     int
+	)
+	for name, value := range fieldsOf(stored) {
+		switch string(name) {
+		case "topic":
+			msg.Topic = text(value)
+		case "ordering_key":
+			msg.Key, ok = value.StringValueOK()
+			want(ok || isNull(value), "ordering_key", "a string")
+		case "payload":
+			msg.Payload = decodePayload(value)
+		case "headers":
+			msg.Headers, ok = decodeHeaders(value)
+			want(ok, "headers", "an array of {name, value}, both strings, with each name once")
+		case "priority":
+			msg.Priority, hasPriority = wholeNumber(value)
+		case "deliver_after":
+			msg.DeliverAfter = date(value)
+			want(!msg.DeliverAfter.IsZero() || isNull(value), "deliver_after", "a date in the years 1 to 9999")
+		case "started":
+			msg.Attempts.Started = count(value)
+		case "finished":
+			msg.Attempts.Finished = count(value)
+		case "failed":
+			msg.Attempts.Failed = count(value)
+		case "interrupted":
+			interrupted = count(value)
+		case "cleared":
+			msg.Cleared = count(value)
+		case "replays":
+			msg.Replays = count(value)
+		default:
+			current.read(name, value)
+		}
+	}
+	// A repair by a release that does not know the field leaves it behind.
+	msg.Cleared = max(0, min(msg.Cleared, msg.Attempts.Gap()-interrupted))
 	msg.ID, msg.CreatedAt, msg.Handle = current.id.String(), current.seq.time(), handle{current, n}
-	msg.Topic, msg.Payload, msg.DeliverAfter = text(stored.Lookup("topic")), decodePayload(stored.Lookup("payload")), date(deliverAfter)
-	msg.Key, ok = key.StringValueOK()
-	want(ok || isNull(key), "ordering_key", "a string")
-	want(!msg.DeliverAfter.IsZero() || isNull(deliverAfter), "deliver_after", "a date in the years 1 to 9999")
-	msg.Headers, ok = decodeHeaders(stored.Lookup("headers"))
-	want(ok, "headers", "an array of {name, value}, both strings, with each name once")
 	want(current.id.kind == bson.TypeString || current.id.kind == bson.TypeObjectID, "_id", "a string or an ObjectId")
 	want(msg.Topic != "", "topic", "a string of at least one character")
 	want(msg.Payload != nil, "payload", "binary data or a string")
-	msg.Priority, ok = wholeNumber(stored.Lookup("priority"))
-	want(ok, "priority", "a whole number")
+	want(hasPriority, "priority", "a whole number")
 	want(current.seq != 0, "seq", "a timestamp that the server filled in")
-
-	counter := func(name string) int { return count(stored.Lookup(name)) }
-	msg.Attempts, msg.Replays = evtoutbox.Attempts{Started: counter("started"), Finished: counter("finished"), Failed: counter("failed")}, counter("replays")
-	// A repair by a release that does not know the field leaves it behind.
-	msg.Cleared = max(0, min(counter("cleared"), msg.Attempts.Gap()-counter("interrupted")))
 	return msg
+}
+
+// fieldsOf yields a document's names and values in one pass. A Lookup of each field would
+// slow a drain, since most are missing.
+func fieldsOf(stored bson.Raw) iter.Seq2[[]byte, bson.RawValue] {
+	return func(yield func([]byte, bson.RawValue) bool) {
+		_, rest, _ := bsoncore.ReadLength(stored)
+		for element, rest, ok := bsoncore.ReadElement(rest); ok; element, rest, ok = bsoncore.ReadElement(rest) {
+			if value := element.Value(); !yield(element.KeyBytes(), bson.RawValue{Type: bson.Type(value.Type), Value: value.Data}) {
+				return
+			}
+		}
+	}
 }
 
 // decodePayload returns nil only for a value of the wrong type.

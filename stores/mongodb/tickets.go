@@ -27,12 +27,26 @@ type ticket struct {
 	epoch int
 }
 
-// ticketIn reads a message, or an entry in a claim's list.
-func ticketIn(stored bson.Raw) ticket {
-	return ticket{idIn(stored), seqIn(stored), count(stored.Lookup("epoch"))}
+// read takes one field of a message, or of an entry in a claim's list.
+func (t *ticket) read(name []byte, value bson.RawValue) {
+	switch string(name) {
+	case "_id":
+		t.id = idOf(value)
+	case "seq":
+		t.seq = sequenceOf(value)
+	case "epoch":
+		t.epoch = count(value)
+	}
 }
 
-func ticketsOf(claim bson.Raw) []ticket { return column(documents(claim.Lookup("tickets")), ticketIn) }
+func ticketsOf(claim bson.Raw) []ticket {
+	return column(documents(claim.Lookup("tickets")), func(entry bson.Raw) (t ticket) {
+		for name, value := range fieldsOf(entry) {
+			t.read(name, value)
+		}
+		return t
+	})
+}
 
 // storedTicket is an entry in a claim's list. The unique index compares its fields in order.
 type storedTicket struct {
@@ -50,7 +64,7 @@ type handle struct {
 	from *names
 }
 
-// ticketOf returns one that matches nothing for a message from another store.
+// ticketOf returns one that no batch has for a message from another store.
 func ticketOf(msg evtoutbox.ClaimedMessage) ticket {
 	h, _ := msg.Handle.(handle)
 	return h.ticket
