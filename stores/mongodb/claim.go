@@ -55,9 +55,11 @@ func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 		chosen, err := s.choose(ctx, req, within)
 		if err != nil {
 			return nil, err
-		} else if len(chosen) == 0 {
+		}
+		if len(chosen) == 0 {
 			break
-		} else if req.Suspect && req.Peek {
+		}
+		if req.Suspect && req.Peek {
 			return storekit.Unowned(chosen[0].id.String()), nil
 		}
 		if moved, err := s.checkClock(ctx); errors.Is(err, errBeingRenumbered) {

@@ -64,7 +64,9 @@ func (q *search) noteCrowd() {
 		q.crowdedFor.Store(q.topics.req)
 	case q.req.Only == nil:
 		q.crowdedFor.Store(nil)
-	case q.crowded && q.sprawling || q.hidden:
+	case q.hidden:
+		q.hiddenFor.Store(q.topics.req)
+	case q.crowded && q.sprawling:
 		q.crowdedForOnly.Store(q.topics.req)
 	}
 }
@@ -72,7 +74,7 @@ func (q *search) noteCrowd() {
 // setAsideNoted sets aside what was in the way of the latest claims.
 func (s *table) setAsideNoted(ctx context.Context) error {
 	within := newBudget(ctx, recoveryUpkeep)
-	for _, note := range []*atomic.Pointer[evtoutbox.ClaimRequest]{&s.crowdedFor, &s.crowdedForOnly} {
+	for _, note := range []*atomic.Pointer[evtoutbox.ClaimRequest]{&s.crowdedFor, &s.hiddenFor, &s.crowdedForOnly} {
 		req := note.Load()
 		if req == nil || within.left() <= 0 {
 			continue

@@ -89,6 +89,9 @@ type table struct {
 	// crowdedFor and crowdedForOnly are the latest claims, without and with Only, that
 	// met something to set aside.
 	crowdedFor, crowdedForOnly atomic.Pointer[evtoutbox.ClaimRequest]
+	// hiddenFor is the latest claim with Only that met nothing but other topics in a timer.
+	// It is kept apart, lest another route's frequent probes always replace it.
+	hiddenFor atomic.Pointer[evtoutbox.ClaimRequest]
 	// clockGoodUntil is when a claim next compares the newest seq with the cluster's clock.
 	clockGoodUntil atomic.Pointer[time.Time]
 }
