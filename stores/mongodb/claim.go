@@ -159,7 +159,11 @@ func (s *table) claimable(ctx context.Context, req evtoutbox.ClaimRequest, windo
 	if err != nil {
 		return nil, err
 	}
-	seen, err := q.sift(ctx, q.held.unowned(window))
+	window = q.held.unowned(window)
+	seen, err := q.sift(ctx, window)
+	if err == nil && q.again { // It stopped to mend some, which the next claim finds.
+		seen, err = q.sift(ctx, slices.DeleteFunc(window, func(c candidate) bool { return c.misfit }))
+	}
 	return seen.unblocked, err
 }
 

@@ -70,6 +70,16 @@ func TestStoredDocumentsKeepTheirFormat(t *testing.T) {
 	assert.Equal(t, `[{"_id": "a","seq": `+a.Lookup("seq").String()+`,"epoch": {"$numberInt":"0"}}]`, read(o.claims, bson.M{}).Lookup("tickets").String())
 }
 
+func TestASpoiltCounterKeepsNoOtherMessageFromAClaimByID(t *testing.T) {
+	t.Parallel()
+	o := newOutbox(t, mongodb.Config{})
+	o.insert(plain("spoilt", bson.M{"started": -1, "ordering_key": "k"}), plain("behind it", onKey("k")), plain("sound", nil))
+	req := evtoutbox.ClaimRequest{IDs: []string{"spoilt", "behind it", "sound"}}
+
+	assert.Equal(t, []string{"sound"}, idsIn(o.claim(req)))
+	assert.Equal(t, []string{"spoilt", "behind it"}, idsIn(o.claim(req)))
+}
+
 func TestIdempotentWithAnObjectID(t *testing.T) {
 	o := newOutbox(t, mongodb.Config{})
 	id := bson.NewObjectID()
