@@ -4,8 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"strconv"
-	"unicode/utf16"
+	"regexp"
 	"unicode/utf8"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -43,41 +42,16 @@ func DecodeHeaders(encoded []byte) (map[string]string, error) {
 		}
 		headers[name] = text
 	}
-	switch count, whole := scanStrings(encoded); {
-	case !whole:
+	// In valid JSON with its escapes taken out, every quote begins or ends a string.
+	switch bare := wholeEscape.ReplaceAllLiteral(encoded, nil); {
+	case bytes.ContainsRune(bare, '\\'):
 		return nil, fmt.Errorf(`%w: headers has half of a surrogate pair, such as \ud800, which is no character`, evtoutbox.ErrInvalidMessage)
-	case count != 2*len(headers):
+	case bytes.Count(bare, []byte(`"`)) != 4*len(headers):
 		return nil, fmt.Errorf("%w: headers has a name twice", evtoutbox.ErrInvalidMessage)
 	}
 	return headers, nil
 }
 
-// scanStrings counts the strings in valid JSON, and says whether all their escapes stand
-// for whole characters.
-func scanStrings(encoded []byte) (count int, whole bool) {
-	const escapeSize = len(`\u0000`)
-	quotes := 0
-	for i := 0; i < len(encoded); i++ {
-		switch encoded[i] {
-		case '"':
-			quotes++
-		case '\\':
-			if first := escapedRune(encoded[i:]); utf16.IsSurrogate(first) {
-				if i += escapeSize; utf16.DecodeRune(first, escapedRune(encoded[i:])) == utf8.RuneError {
-					return 0, false
-				}
-			}
-			i++
-		}
-	}
-	return quotes / 2, true
-}
-
-// escapedRune reads the \uXXXX that the rest of some valid JSON begins with, or returns zero.
-func escapedRune(rest []byte) rune {
-	if !bytes.HasPrefix(rest, []byte(`\u`)) {
-		return 0
-	}
-	code, _ := strconv.ParseUint(string(rest[2:6]), 16, 16)
-	return rune(code)
-}
+// wholeEscape matches the start of each JSON escape that stands for a whole character.
+// From D800 to DFFF, that takes a pair: one below DC00, and then one that is not.
+var wholeEscape = regexp.MustCompile(`\\(?:[^u]|u[^dD]|u[dD][0-7]|u[dD][89abAB]..\\u[dD][c-fC-F])`)
