@@ -56,8 +56,7 @@ func (s Settlement) FreedKeys() []string {
 			keys = append(keys, msg.Key)
 		}
 	}
-	slices.Sort(keys)
-	return slices.Compact(keys)
+	return distinct(keys)
 }
 
 // NewBatch keeps the rules of [evtoutbox.Batch] for the claimed messages. Identify tells

@@ -15,9 +15,6 @@ type Candidate struct {
 
 	// Line is the key of a message that has a place in a key's line, or else empty.
 	Line string
-
-	// Blocked says that the message cannot go, and so holds back the rest of its line.
-	Blocked bool
 }
 
 // Compare orders candidates as claims take them: by priority, then as they were written.
@@ -26,43 +23,34 @@ func (c Candidate) Compare(other Candidate) int {
 }
 
 // Choose returns the indexes of the candidates that a claim takes, in the order for its
-// batch. They may come in any order, but those of a line must be its front, with no gap.
-// The request has been through WithDefaults.
+// batch. They may come in any order, but all must be free to go, and those of a line must
+// be its front, with no gap. The request has been through WithDefaults.
 func Choose(req evtoutbox.ClaimRequest, candidates []Candidate) []int {
-	bySeq := make([]int, len(candidates))
-	for i := range bySeq {
-		bySeq[i] = i
+	order := make([]int, len(candidates))
+	for i := range order {
+		order[i] = i
 	}
-	slices.SortStableFunc(bySeq, func(a, b int) int { return cmp.Compare(candidates[a].Seq, candidates[b].Seq) })
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(candidates[a].Seq, candidates[b].Seq) })
 
 	// A follower's turn cannot come before that of the worst one ahead of it in line.
-	type turn struct {
-		index int
-		after Candidate
-	}
-	turns, worst := make([]turn, 0, len(candidates)), map[string]Candidate{}
-	for _, i := range bySeq {
-		c := candidates[i]
-		if c.Line != "" {
-			if ahead, follows := worst[c.Line]; follows && (ahead.Blocked || !c.Blocked && ahead.Compare(c) > 0) {
-				c = ahead
+	turns, worst := slices.Clone(candidates), map[string]Candidate{}
+	for _, i := range order {
+		if line := candidates[i].Line; line != "" {
+			if ahead, follows := worst[line]; follows && ahead.Compare(turns[i]) > 0 {
+				turns[i] = ahead
 			}
-			worst[c.Line] = c
-		}
-		if !c.Blocked {
-			turns = append(turns, turn{i, c})
+			worst[line] = turns[i]
 		}
 	}
-	slices.SortStableFunc(turns, func(a, b turn) int { return a.after.Compare(b.after) })
+	slices.SortStableFunc(order, func(a, b int) int { return turns[a].Compare(turns[b]) })
 
-	chosen, bytes := bySeq[:0], 0
-	for _, t := range turns {
-		if bytes += candidates[t.index].Size; len(chosen) >= req.Limit || len(chosen) > 0 && bytes > req.MaxBytes {
-			break
+	bytes := 0
+	for taken, i := range order {
+		if bytes += candidates[i].Size; taken >= req.Limit || taken > 0 && bytes > req.MaxBytes {
+			return order[:taken]
 		}
-		chosen = append(chosen, t.index)
 	}
-	return chosen
+	return order
 }
 
 // Allowed returns a test of whether a request lets a claim take a message, apart from its

@@ -12,16 +12,13 @@ import (
 //
 // Every change to a stored row is made under the table's one lock, so two calls cannot
 // race or deadlock. Producers only insert, and never take that lock.
+//
+// A call gets from 1 to [evtoutbox.MaxPerRequest] rows. Given a transaction that is nil
+// or has ended, it returns [evtoutbox.ErrNoTransaction].
 type Database[Tx any] interface {
-	Transactor[Tx]
-	RowStore[Tx]
-	PauseStore[Tx]
-}
-
-// Transactor is the transactions of a [Database].
-type Transactor[Tx any] interface {
 	// Transact commits durably if work returns nil, and rolls back after an error or a
 	// panic. Each statement must see all that committed before it: READ COMMITTED.
+	// If the context has ended, it returns that error.
 	Transact(ctx context.Context, work func(tx Tx) error) error
 
 	// Lock waits until no other transaction, in any process, has locked this table, and
@@ -31,13 +28,9 @@ type Transactor[Tx any] interface {
 
 	// Now reads the database's clock, as it is and not as it was when tx began.
 	Now(ctx context.Context, tx Tx) (time.Time, error)
-}
 
-// RowStore is the messages of a [Database]. A call gets from 1 to [evtoutbox.MaxPerRequest] rows.
-// Given a caller's transaction that is nil or has ended, it returns [evtoutbox.ErrNoTransaction].
-type RowStore[Tx any] interface {
-	// Insert writes the rows in order, and gives each a Seq and a CreatedAt. It passes over
-	// those whose IDs are stored, with no error, and returns those IDs.
+	// Insert writes the rows in order, and the database gives each a Seq and a CreatedAt.
+	// It passes over those whose IDs are stored, with no error, and returns those IDs.
 	Insert(ctx context.Context, tx Tx, rows []Row) (stored []string, err error)
 
 	// Select returns what the query asks for, in one statement.
@@ -48,10 +41,7 @@ type RowStore[Tx any] interface {
 
 	// Delete removes the rows with these IDs.
 	Delete(ctx context.Context, tx Tx, rows []Row) error
-}
 
-// PauseStore is the paused topics of a [Database].
-type PauseStore[Tx any] interface {
 	// SetPaused does nothing if the topic already is so.
 	SetPaused(ctx context.Context, tx Tx, topic string, paused bool) error
 
@@ -59,11 +49,12 @@ type PauseStore[Tx any] interface {
 	PausedTopics(ctx context.Context, tx Tx) ([]string, error)
 }
 
-// Query asks for rows. Only [ByID] needs payloads: the others set PayloadSize instead.
+// Query asks for rows. Only [ByID] reads payloads: the others set PayloadSize instead.
 type Query struct {
 	Kind QueryKind
 
 	// Values has from 1 to [evtoutbox.MaxPerRequest] IDs, owners or keys, for the kinds that take them.
+	// Leave out any that the database would refuse; see [Storable].
 	Values []string
 
 	// After is the last row of the page before, or nil for the first page.

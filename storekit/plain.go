@@ -1,7 +1,10 @@
 package storekit
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"iter"
 	"math"
 	"slices"
 	"time"
@@ -24,34 +27,37 @@ type session[Tx any] struct {
 	err error
 }
 
-// read runs work in a transaction of its own.
-func (p *plain[Tx]) read(ctx context.Context, work func(*session[Tx])) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	return p.db.Transact(ctx, func(tx Tx) error {
-		s := p.join(ctx, tx)
-		work(s)
-		return s.err
-	})
-}
-
-// change is read under the table's lock.
-func (p *plain[Tx]) change(ctx context.Context, work func(*session[Tx])) error {
-	return p.read(ctx, func(s *session[Tx]) {
-		if s.lock(); s.err == nil {
-			work(s)
-		}
-	})
-}
-
 func (p *plain[Tx]) join(ctx context.Context, tx Tx) *session[Tx] {
 	return &session[Tx]{ctx: ctx, db: p.db, tx: tx, err: ctx.Err()}
 }
 
-func (s *session[Tx]) lock() {
+// read runs work in a transaction of its own, and returns its result if that commits.
+func read[Tx, T any](ctx context.Context, p *plain[Tx], call string, work func(*session[Tx]) T) (none T, _ error) {
+	var result T
+	err := p.db.Transact(ctx, func(tx Tx) error {
+		s := p.join(ctx, tx)
+		result = work(s)
+		return s.err
+	})
+	if err != nil {
+		return none, wrapUnlessLost(call, err)
+	}
+	return result, nil
+}
+
+// change is read under the table's lock.
+func change[Tx, T any](ctx context.Context, p *plain[Tx], call string, work func(*session[Tx]) T) (T, error) {
+	return read(ctx, p, call, func(s *session[Tx]) T {
+		s.do(s.db.Lock)
+		return work(s)
+	})
+}
+
+func (s *session[Tx]) fail(err error) { s.err = cmp.Or(s.err, err) }
+
+func (s *session[Tx]) do(operation func(context.Context, Tx) error) {
 	if s.err == nil {
-		s.err = s.db.Lock(s.ctx, s.tx)
+		s.err = operation(s.ctx, s.tx)
 	}
 }
 
@@ -71,35 +77,30 @@ func (s *session[Tx]) query(q Query) (rows []Row) {
 }
 
 func (s *session[Tx]) all(kind QueryKind, values ...string) (rows []Row) {
-	for some := range slices.Chunk(storableSet(values), evtoutbox.MaxPerRequest) {
+	for some := range slices.Chunk(distinct(values), evtoutbox.MaxPerRequest) {
 		rows = append(rows, s.query(Query{Kind: kind, Values: some, Limit: math.MaxInt32})...)
 	}
 	return rows
 }
 
 // pages yields the rows of a query that is paged.
-func (s *session[Tx]) pages(q Query) func(func(*Row) bool) {
+func (s *session[Tx]) pages(q Query) iter.Seq[*Row] {
 	return func(yield func(*Row) bool) {
-		for {
+		for more := true; more; q.Limit = evtoutbox.MaxPerRequest {
 			rows := s.query(q)
 			for i := range rows {
 				if q.After = &rows[i]; !yield(q.After) {
 					return
 				}
 			}
-			if len(rows) < q.Limit {
-				return
-			}
-			q.Limit = evtoutbox.MaxPerRequest
+			more = len(rows) >= q.Limit
 		}
 	}
 }
 
 func (s *session[Tx]) write(operation func(context.Context, Tx, []Row) error, rows []Row) {
 	for some := range slices.Chunk(rows, evtoutbox.MaxPerRequest) {
-		if s.err == nil {
-			s.err = operation(s.ctx, s.tx, some)
-		}
+		s.do(func(ctx context.Context, tx Tx) error { return operation(ctx, tx, some) })
 	}
 }
 
@@ -113,18 +114,29 @@ func (s *session[Tx]) insert(rows []Row) (stored []string) {
 	return stored
 }
 
+// insertOrRead returns the records that were stored already. A row that was passed over
+// and cannot be read, as when the table ignores case, must not count as written.
+func (s *session[Tx]) insertOrRead(rows []Row) []evtoutbox.Record {
+	ids := s.insert(rows)
+	stored := s.records(ids)
+	if len(stored) < len(ids) {
+		s.fail(errors.New("the database has one of these IDs, but shows this transaction no message with exactly that ID; roll back and try again"))
+	}
+	return stored
+}
+
 func (s *session[Tx]) records(ids []string) (records []evtoutbox.Record) {
 	for _, row := range s.all(ByID, ids...) {
 		records = append(records, row.Record(s.clock()))
 	}
-	return records
+	return InOrderOf(ids, records)
 }
 
 func (s *session[Tx]) pausedTopics() (topics []string) {
 	if s.err == nil {
 		topics, s.err = s.db.PausedTopics(s.ctx, s.tx)
 	}
-	return topics
+	return distinct(topics)
 }
 
 func byID(rows []Row) map[string]*Row {

@@ -2,42 +2,32 @@ package storekit
 
 import (
 	"context"
-	"slices"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// outcomeOf returns what a transaction worked out, unless it failed.
-func outcomeOf[T any](call string, result *T, err error) (none T, _ error) {
-	if err != nil {
-		return none, wrapUnlessLost(call, err)
-	}
-	return *result, nil
-}
-
 // Lookup implements [evtoutbox.Store].
-func (p *plain[Tx]) Lookup(ctx context.Context, ids ...string) (found []evtoutbox.Record, _ error) {
-	return outcomeOf("look up", &found, p.read(ctx, func(s *session[Tx]) { found = InOrderOf(ids, s.records(ids)) }))
+func (p *plain[Tx]) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
+	return read(ctx, p, "look up", func(s *session[Tx]) []evtoutbox.Record { return s.records(ids) })
 }
 
 // Purge implements [evtoutbox.Store].
-func (p *plain[Tx]) Purge(ctx context.Context, limit int) (purged int, _ error) {
-	return outcomeOf("purge", &purged, p.change(ctx, func(s *session[Tx]) {
-		if limit > 0 {
-			rows := s.query(Query{Kind: Expired, Limit: limit})
-			s.write(p.db.Delete, rows)
-			purged = len(rows)
-		}
-	}))
+func (p *plain[Tx]) Purge(ctx context.Context, limit int) (int, error) {
+	if limit <= 0 {
+		return 0, ctx.Err()
+	}
+	return change(ctx, p, "purge", func(s *session[Tx]) int {
+		rows := s.query(Query{Kind: Expired, Limit: limit})
+		s.write(s.db.Delete, rows)
+		return len(rows)
+	})
 }
 
 // List implements [evtoutbox.AdminStore].
-func (p *plain[Tx]) List(ctx context.Context, req evtoutbox.ListRequest) (page evtoutbox.Page, _ error) {
-	after, err := SeqAfter(req)
-	if err != nil {
-		return page, err
-	}
-	return outcomeOf("list", &page, p.read(ctx, func(s *session[Tx]) {
+func (p *plain[Tx]) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.Page, error) {
+	return read(ctx, p, "list", func(s *session[Tx]) evtoutbox.Page {
+		after, err := SeqAfter(req)
+		s.fail(err)
 		var records []evtoutbox.Record
 		var seqs []int64
 		for row := range s.pages(Query{Kind: Written, After: &Row{Seq: after}, Limit: max(req.Limit, 0) + 1, Filter: req.Filter}) {
@@ -47,62 +37,57 @@ func (p *plain[Tx]) List(ctx context.Context, req evtoutbox.ListRequest) (page e
 				}
 			}
 		}
-		page = PageBySeq(records, seqs, req.Limit)
-	}))
+		return PageBySeq(records, seqs, req.Limit)
+	})
 }
 
 // Summarize implements [evtoutbox.AdminStore]. It reads every row that the query's Filter leaves.
-func (p *plain[Tx]) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (groups []evtoutbox.Group, _ error) {
-	return outcomeOf("summarize", &groups, p.read(ctx, func(s *session[Tx]) {
-		var err error
-		groups, err = Summarize(req, s.clock(), func(yield func(evtoutbox.Record) bool) {
-			s.pages(Query{Kind: Written, Limit: evtoutbox.MaxPerRequest, Filter: req.Filter})(func(row *Row) bool { return yield(row.Record(s.clock())) })
+func (p *plain[Tx]) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
+	return read(ctx, p, "summarize", func(s *session[Tx]) []evtoutbox.Group {
+		rows := s.pages(Query{Kind: Written, Limit: evtoutbox.MaxPerRequest, Filter: req.Filter})
+		groups, err := Summarize(req, s.clock(), func(yield func(evtoutbox.Record) bool) {
+			rows(func(row *Row) bool { return yield(row.Record(s.clock())) })
 		})
-		if err != nil {
-			s.err = err
-		}
-	}))
+		s.fail(err)
+		return groups
+	})
 }
 
 // Count implements [evtoutbox.Counter].
 func (p *plain[Tx]) Count(ctx context.Context) (evtoutbox.Counts, error) { return CountAll(ctx, p) }
 
 // Repair implements [evtoutbox.AdminStore].
-func (p *plain[Tx]) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) (ids []string, _ error) {
-	listed := make([]string, len(records))
+func (p *plain[Tx]) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) ([]string, error) {
+	ids, listed := make([]string, len(records)), make(map[string]evtoutbox.Record, len(records))
 	for i, record := range records {
-		listed[i] = record.ID
+		ids[i], listed[record.ID] = record.ID, record
 	}
-	return outcomeOf("repair", &ids, p.change(ctx, func(s *session[Tx]) {
+	return change(ctx, p, "repair", func(s *session[Tx]) (repaired []string) {
 		var kept, gone []Row
-		rows := byID(s.all(ByID, listed...))
-		for _, record := range records {
-			row := rows[record.ID]
-			if row == nil {
-				continue
+		for _, row := range s.all(ByID, ids...) {
+			if changed, deleted := row.Repair(action, listed[row.ID], s.clock()); deleted {
+				repaired, gone = append(repaired, row.ID), append(gone, row)
+			} else if changed {
+				repaired, kept = append(repaired, row.ID), append(kept, row)
 			}
-			switch changed, deleted := row.Repair(action, record, s.clock()); {
-			case deleted:
-				gone = append(gone, *row)
-			case changed:
-				kept = append(kept, *row)
-			default:
-				continue
-			}
-			ids = append(ids, row.ID)
-			delete(rows, row.ID)
 		}
-		s.write(p.db.Update, kept)
-		s.write(p.db.Delete, gone)
-	}))
+		s.write(s.db.Update, kept)
+		s.write(s.db.Delete, gone)
+		return repaired
+	})
 }
 
 // SetPaused implements [evtoutbox.AdminStore].
 func (p *plain[Tx]) SetPaused(ctx context.Context, topic string, paused bool) error {
-	return wrapUnlessLost("set paused", p.change(ctx, func(s *session[Tx]) { s.err = p.db.SetPaused(ctx, s.tx, topic, paused) }))
+	return wrapUnlessLost("set paused", p.db.Transact(ctx, func(tx Tx) error {
+		if err := p.db.Lock(ctx, tx); err != nil {
+			return err
+		}
+		return p.db.SetPaused(ctx, tx, topic, paused)
+	}))
 }
 
 // PausedTopics implements [evtoutbox.AdminStore].
-func (p *plain[Tx]) PausedTopics(ctx context.Context) (topics []string, _ error) {
-	return outcomeOf("read the paused topics", &topics, p.read(ctx, func(s *session[Tx]) { topics = slices.Sorted(slices.Values(s.pausedTopics())) }))
+func (p *plain[Tx]) PausedTopics(ctx context.Context) ([]string, error) {
+	return read(ctx, p, "read the paused topics", (*session[Tx]).pausedTopics)
 }

@@ -2,11 +2,10 @@ package storekit
 
 import (
 	"context"
+	"crypto/rand"
 	"math"
 	"slices"
 	"time"
-
-	"github.com/google/uuid"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -15,15 +14,12 @@ import (
 func (p *plain[Tx]) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
 	req = req.WithDefaults()
 	req.Limit = min(req.Limit, evtoutbox.MaxPerRequest)
-	claim := &plainClaim[Tx]{store: p, token: uuid.NewString(), lease: req.Lease}
-	var batch evtoutbox.Batch
-	err := p.change(ctx, func(s *session[Tx]) {
+	return change(ctx, p, "claim", func(s *session[Tx]) evtoutbox.Batch {
 		ids := s.choose(req)
-		if len(ids) == 0 || req.Suspect && req.Peek {
-			batch = Unowned(ids...)
-			return
+		if req.Suspect && req.Peek {
+			return Unowned(ids...)
 		}
-		rows := s.all(ByID, ids...)
+		claim, rows := &plainClaim[Tx]{store: p, token: rand.Text(), lease: req.Lease}, s.all(ByID, ids...)
 		found, msgs := byID(rows), make([]evtoutbox.ClaimedMessage, 0, len(ids))
 		for _, id := range ids {
 			if row := found[id]; row != nil {
@@ -31,13 +27,9 @@ func (p *plain[Tx]) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evto
 				msgs[len(msgs)-1].Handle = claim
 			}
 		}
-		s.write(p.db.Update, rows)
-		batch = NewBatch(claim, msgs, MessageID)
+		s.write(s.db.Update, rows)
+		return NewBatch(claim, msgs, MessageID)
 	})
-	if err != nil {
-		return nil, wrapUnlessLost("claim", err)
-	}
-	return batch, nil
 }
 
 // choose returns the IDs for a batch, in its order.
@@ -50,7 +42,7 @@ func (s *session[Tx]) choose(req evtoutbox.ClaimRequest) (ids []string) {
 
 	var rows []Row
 	var keys []string
-	note := func(r *Row) bool {
+	note := func(r *Row) (wantsMore bool) {
 		if canGo(r) && r.Ordered() {
 			keys = append(keys, r.Key)
 		} else if canGo(r) {
@@ -64,11 +56,11 @@ func (s *session[Tx]) choose(req evtoutbox.ClaimRequest) (ids []string) {
 	for _, row := range s.all(ByID, req.IDs...) {
 		note(&row)
 	}
-	rows = append(rows, s.fronts(keys, 2*req.Limit)...)
+	rows = append(rows, s.fronts(distinct(keys), 2*req.Limit, canGo)...)
 
 	candidates := make([]Candidate, len(rows))
 	for i, r := range rows {
-		candidates[i] = Candidate{Seq: r.Seq, Priority: r.Priority, Size: r.Size() + max(0, r.PayloadSize-len(r.Payload)), Blocked: !canGo(&r)}
+		candidates[i] = Candidate{Seq: r.Seq, Priority: r.Priority, Size: r.Size() + max(0, r.PayloadSize-len(r.Payload))}
 		if r.Ordered() {
 			candidates[i].Line = r.Key
 		}
@@ -79,21 +71,21 @@ func (s *session[Tx]) choose(req evtoutbox.ClaimRequest) (ids []string) {
 	return ids
 }
 
-// fronts reads the front of each key's line. Each comes from one statement, so a late
-// commit cannot leave a gap in it. A long line may fill a page, and the others are asked again.
-func (s *session[Tx]) fronts(keys []string, limit int) (rows []Row) {
-	for keys = storableSet(keys); len(keys) > 0 && s.err == nil; {
-		asked := keys[:min(len(keys), evtoutbox.MaxPerRequest)]
-		page := s.query(Query{Kind: Lines, Values: asked, Limit: limit})
-		if rows = append(rows, page...); len(page) < limit {
-			keys = keys[len(asked):]
-			continue
-		}
-		read := map[string]bool{}
+// fronts reads each key's line up to the first row that cannot go. Each comes from one
+// statement, so a late commit cannot leave a gap in it. A long line may fill a page, and
+// the others are asked again.
+func (s *session[Tx]) fronts(keys []string, limit int, canGo func(*Row) bool) (rows []Row) {
+	seen, blocked := map[string]bool{}, map[string]bool{}
+	for more := len(keys) > 0; more; {
+		page := s.query(Query{Kind: Lines, Values: keys, Limit: limit})
 		for _, row := range page {
-			read[row.Key] = true
+			seen[row.Key] = true
+			if blocked[row.Key] = blocked[row.Key] || !canGo(&row); !blocked[row.Key] {
+				rows = append(rows, row)
+			}
 		}
-		keys = slices.DeleteFunc(keys, func(key string) bool { return read[key] })
+		keys = slices.DeleteFunc(keys, func(key string) bool { return seen[key] })
+		more = len(keys) > 0 && len(page) >= limit
 	}
 	return rows
 }
@@ -105,34 +97,35 @@ type plainClaim[Tx any] struct {
 	lease time.Duration
 }
 
-// changeOwned gives work the rows that the claim owns, if there are any.
+// changeOwned gives work the rows that the claim owns, under the table's lock.
 func (c *plainClaim[Tx]) changeOwned(ctx context.Context, work func(*session[Tx], []Row)) error {
-	return c.store.change(ctx, func(s *session[Tx]) {
-		if owned := s.all(ByOwner, c.token); len(owned) > 0 {
-			work(s, owned)
-		} else if s.err == nil {
-			s.err = evtoutbox.ErrClaimLost
+	return c.store.db.Transact(ctx, func(tx Tx) error {
+		s := c.store.join(ctx, tx)
+		s.do(s.db.Lock)
+		owned := s.all(ByOwner, c.token)
+		if len(owned) == 0 {
+			s.fail(evtoutbox.ErrClaimLost)
 		}
+		work(s, owned)
+		return s.err
 	})
 }
 
 func (c *plainClaim[Tx]) Settle(ctx context.Context, settlement Settlement) error {
 	return c.changeOwned(ctx, func(s *session[Tx], rows []Row) {
-		var kept, deleted []Row
+		var settled []Row
 		owned := byID(rows)
 		for i, msg := range settlement.Messages {
-			row := owned[msg.ID]
-			if row == nil {
-				continue
-			}
-			if row.Settle(settlement, i, s.clock(), c.store.retention); settlement.Outcome == Published && c.store.retention == 0 {
-				deleted = append(deleted, *row)
-			} else {
-				kept = append(kept, *row)
+			if row := owned[msg.ID]; row != nil {
+				row.Settle(settlement, i, s.clock(), c.store.retention)
+				settled = append(settled, *row)
 			}
 		}
-		s.write(s.db.Update, kept)
-		s.write(s.db.Delete, deleted)
+		if settlement.Outcome == Published && c.store.retention == 0 {
+			s.write(s.db.Delete, settled)
+		} else {
+			s.write(s.db.Update, settled)
+		}
 	})
 }
 
@@ -146,18 +139,15 @@ func (c *plainClaim[Tx]) Extend(ctx context.Context) error {
 }
 
 // RecoverStuck implements [evtoutbox.Store].
-func (p *plain[Tx]) RecoverStuck(ctx context.Context) (freed int, err error) {
-	err = p.change(ctx, func(s *session[Tx]) {
+func (p *plain[Tx]) RecoverStuck(ctx context.Context) (int, error) {
+	return change(ctx, p, "recover", func(s *session[Tx]) (freed int) {
 		rows := s.query(Query{Kind: LeaseOver, Limit: math.MaxInt32})
 		for i := range rows {
 			if rows[i].Owner, rows[i].LeaseUntil = "", (time.Time{}); rows[i].PublishedAt.IsZero() {
 				freed++
 			}
 		}
-		s.write(p.db.Update, rows)
+		s.write(s.db.Update, rows)
+		return freed
 	})
-	if err != nil {
-		return 0, wrapUnlessLost("recover", err)
-	}
-	return freed, nil
 }

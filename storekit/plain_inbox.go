@@ -3,6 +3,7 @@ package storekit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -23,7 +24,7 @@ func NewInbox[Tx any](db Database[Tx], cfg Config) (*PlainInbox[Tx], error) {
 
 // Receive implements [evtoutbox.Inbox].
 func (in *PlainInbox[Tx]) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Arrival, error) {
-	return evtoutbox.ReceiveWith(ctx, msgs, func(ctx context.Context, intakes []evtoutbox.Intake) (known []evtoutbox.Record, err error) {
+	return evtoutbox.ReceiveWith(ctx, msgs, func(ctx context.Context, intakes []evtoutbox.Intake) ([]evtoutbox.Record, error) {
 		rows := make([]Row, len(intakes))
 		for i, intake := range intakes {
 			if rows[i].Message = intake.Message; intake.SetAside != "" {
@@ -31,8 +32,7 @@ func (in *PlainInbox[Tx]) Receive(ctx context.Context, msgs ...evtoutbox.Message
 			}
 		}
 		// Under the lock, receivers that have the same IDs in another order cannot deadlock.
-		err = in.change(ctx, func(s *session[Tx]) { known = s.records(s.insert(rows)) })
-		return known, err
+		return change(ctx, in.plain, "insert", func(s *session[Tx]) []evtoutbox.Record { return s.insertOrRead(rows) })
 	})
 }
 
@@ -43,11 +43,11 @@ func (in *PlainInbox[Tx]) MarkSeen(ctx context.Context, tx Tx, id string) (seenB
 		return false, err
 	}
 	s := in.join(ctx, tx)
-	seenBefore = len(s.insert([]Row{{
+	stored := s.insert([]Row{{
 		Message: evtoutbox.Message{ID: id, Topic: evtoutbox.SeenTopic, Payload: []byte{}},
 		State:   State{PublishedAt: s.clock(), ExpiresAt: s.clock().Add(in.retention)},
-	}})) > 0
-	return outcomeOf("mark an ID as seen", &seenBefore, s.err)
+	}})
+	return len(stored) > 0, wrapUnlessLost("mark an ID as seen", s.err)
 }
 
 // Handler makes a transport that runs the handler, and then marks the message as
@@ -60,23 +60,33 @@ func (in *PlainInbox[Tx]) Handler(handler evtoutbox.Handler[Tx]) evtoutbox.Trans
 			return ForeignMessage("that made it")
 		}
 		begun := false
-		err := in.read(ctx, func(s *session[Tx]) {
+		err := in.db.Transact(ctx, func(tx Tx) error {
 			begun = true
-			s.err = handler(ctx, s.tx, msg)
-			s.lock()
-			rows := s.all(ByID, msg.ID)
-			switch {
-			case s.err != nil:
-			case len(rows) == 0 || rows[0].Owner != claim.token || !rows[0].PublishedAt.IsZero():
-				s.err = fmt.Errorf("%w: the handler's work was rolled back", evtoutbox.ErrClaimLost)
-			default:
-				rows[0].Publish(s.clock(), in.retention)
-				s.write(in.db.Update, rows)
+			handlerErr := handler(ctx, tx, msg)
+			s := in.join(ctx, tx)
+			if handlerErr == nil {
+				claim.mark(s, msg.ID)
 			}
+			s.clock() // After a handler's error, this shows whether it left the transaction open.
+			if errors.Is(s.err, evtoutbox.ErrNoTransaction) && ctx.Err() == nil {
+				return errors.Join(HandlerEndedTransaction(), handlerErr)
+			}
+			return cmp.Or(handlerErr, s.err)
 		})
 		if err != nil && !begun {
 			return HandlerNotBegun(err)
 		}
 		return err
 	})
+}
+
+// mark publishes a message in its handler's transaction, if the claim still owns it.
+func (c *plainClaim[Tx]) mark(s *session[Tx], id string) {
+	s.do(s.db.Lock)
+	if rows := s.all(ByID, id); len(rows) == 1 && rows[0].Owner == c.token && rows[0].PublishedAt.IsZero() {
+		rows[0].publish(s.clock(), c.store.retention)
+		s.write(s.db.Update, rows)
+	} else {
+		s.fail(fmt.Errorf("%w: the handler's work was rolled back", evtoutbox.ErrClaimLost))
+	}
 }

@@ -3,7 +3,7 @@ package storekit
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -36,8 +36,6 @@ func NewOutbox[Tx any](db Database[Tx], cfg Config) (*PlainOutbox[Tx], error) {
 	return &PlainOutbox[Tx]{plain: &plain[Tx]{db: db, retention: cfg.Retention}, enqueue: cfg.Enqueue}, nil
 }
 
-var errVanished = errors.New("a stored message with one of these IDs is not visible to this transaction; roll back and try again")
-
 // Enqueue implements [evtoutbox.Enqueuer].
 func (o *PlainOutbox[Tx]) Enqueue(ctx context.Context, tx Tx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
 	msgs, err := o.enqueue.Prepare(ctx, msgs)
@@ -53,17 +51,17 @@ func (o *PlainOutbox[Tx]) Enqueue(ctx context.Context, tx Tx, msgs ...evtoutbox.
 		rows[i].Message = msg
 	}
 	s := o.join(ctx, tx)
-	known := s.insert(rows)
 	var stored []evtoutbox.Message
-	for _, row := range s.all(ByID, known...) {
-		stored = append(stored, row.Message)
-	}
-	if s.err == nil && len(stored) < len(known) {
-		s.err = errVanished
+	wasStored := map[string]bool{}
+	for _, record := range s.insertOrRead(rows) {
+		stored, wasStored[record.ID] = append(stored, record.Message), true
 	}
 	_, receipts, conflict := evtoutbox.Deduplicate(msgs, stored)
-	if isKnown := setOf(known); conflict != nil {
-		s.write(o.db.Delete, slices.DeleteFunc(rows, func(row Row) bool { return isKnown[row.ID] }))
+	if conflict != nil { // A conflict must add none of the messages.
+		s.write(o.db.Delete, slices.DeleteFunc(rows, func(row Row) bool { return wasStored[row.ID] }))
 	}
-	return outcomeOf("enqueue", &receipts, cmp.Or(s.err, conflict))
+	if s.fail(conflict); s.err != nil {
+		return nil, fmt.Errorf("enqueue: %w", s.err)
+	}
+	return receipts, nil
 }

@@ -8,10 +8,18 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
+
+// Storable reports whether every database can hold the text. What cannot be held
+// matches no row, so leave it out of a query, which it could make fail.
+func Storable(text string) bool { return utf8.ValidString(text) && !strings.ContainsRune(text, 0) }
+
+func distinct(values []string) []string { return slices.Compact(slices.Sorted(slices.Values(values))) }
 
 // Lookup is a store's Lookup, given a way to find up to [evtoutbox.MaxPerRequest] distinct IDs
 // in any order. It leaves out IDs that no message can have, such as one with a NUL.
@@ -20,7 +28,8 @@ func Lookup(ctx context.Context, ids []string, find func(ids []string) ([]evtout
 		return nil, err
 	}
 	var found []evtoutbox.Record
-	for some := range slices.Chunk(storableSet(ids), evtoutbox.MaxPerRequest) {
+	storable := slices.DeleteFunc(distinct(ids), func(id string) bool { return !Storable(id) })
+	for some := range slices.Chunk(storable, evtoutbox.MaxPerRequest) {
 		records, err := find(some)
 		if err != nil {
 			return nil, fmt.Errorf("look up: %w", err)

@@ -88,8 +88,8 @@ func (r *Row) Take(owner string, leaseUntil time.Time) evtoutbox.ClaimedMessage 
 	return evtoutbox.ClaimedMessage{Message: r.Message, CreatedAt: r.CreatedAt, Attempts: r.Attempts, Cleared: r.Cleared, Replays: r.Replays, Invalid: r.Invalid}
 }
 
-// Publish marks the message as published, and leaves its owner.
-func (r *Row) Publish(now time.Time, retention time.Duration) {
+// publish marks the message as published, and leaves its owner.
+func (r *Row) publish(now time.Time, retention time.Duration) {
 	r.Attempts.Finished++
 	r.PublishedAt, r.ExpiresAt = now, now.Add(retention)
 }
@@ -101,7 +101,7 @@ func (r *Row) Settle(s Settlement, i int, now time.Time, retention time.Duration
 	switch {
 	case !r.PublishedAt.IsZero():
 	case s.Outcome == Published:
-		r.Publish(now, retention)
+		r.publish(now, retention)
 	case s.Outcome == Released:
 		r.Attempts.Started--
 	default:

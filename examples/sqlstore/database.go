@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -113,7 +114,7 @@ func (d database) Delete(ctx context.Context, tx *sql.Tx, rows []storekit.Row) e
 }
 
 const headsSQL = `
-owner = '' AND reason = '' AND published_at IS NULL AND coalesce(greatest(retry_at, deliver_after), $1) <= $1
+owner = '' AND reason = '' AND published_at IS NULL AND coalesce(retry_at, $1) <= $1 AND coalesce(deliver_after, $1) <= $1
 AND (-priority::integer, seq) > ($2, $3)
 AND NOT (in_line AND EXISTS (
     SELECT FROM {table} AS earlier WHERE earlier.in_line AND earlier.ordering_key = m.ordering_key AND earlier.seq < m.seq))
@@ -125,23 +126,32 @@ func where(q storekit.Query) (string, []any, error) {
 	if q.After != nil {
 		after = *q.After
 	}
+	values := storable(q.Values)
 	switch q.Kind {
 	case storekit.ByID:
-		return "id = ANY ($1)", []any{q.Values}, nil
+		return "id = ANY ($1)", []any{values}, nil
 	case storekit.ByOwner:
-		return "owner <> '' AND owner = ANY ($1)", []any{q.Values}, nil
+		return "owner <> '' AND owner = ANY ($1)", []any{values}, nil
 	case storekit.Heads:
 		return headsSQL, []any{q.Now, -after.Priority, after.Seq}, nil
 	case storekit.Lines:
-		return "in_line AND ordering_key = ANY ($1) ORDER BY seq", []any{q.Values}, nil
+		return "in_line AND ordering_key = ANY ($1) ORDER BY seq", []any{values}, nil
 	case storekit.LeaseOver:
 		return "owner <> '' AND lease_until <= $1", []any{q.Now}, nil
 	case storekit.Expired:
 		return "expires_at <= $1", []any{q.Now}, nil
 	case storekit.Written:
+		if len(q.Filter.IDs) > 0 { // A hint: a repair by ID need not read the whole table.
+			return "seq > $1 AND id = ANY ($2) ORDER BY seq", []any{after.Seq, storable(q.Filter.IDs)}, nil
+		}
 		return "seq > $1 ORDER BY seq", []any{after.Seq}, nil
 	}
 	return "", nil, fmt.Errorf("unknown kind of query: %d", q.Kind)
+}
+
+// storable leaves out text that PostgreSQL would refuse, and that no row can have.
+func storable(values []string) []string {
+	return slices.DeleteFunc(slices.Clone(values), func(value string) bool { return !storekit.Storable(value) })
 }
 
 const selectSQL = "SELECT " + stateColumns + `,

@@ -1,4 +1,5 @@
--- Text is compared byte for byte, and a time that Go could not read is refused.
+-- Text is compared byte for byte, and a time that Go could not read is refused. So is
+-- Go's zero time, which storekit would take for NULL while the queries did not.
 CREATE TABLE IF NOT EXISTS {table} (
     seq           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     created_at    timestamptz NOT NULL DEFAULT clock_timestamp() CHECK (isfinite(created_at)),
@@ -9,7 +10,7 @@ CREATE TABLE IF NOT EXISTS {table} (
     ordering_key  text COLLATE "C" NOT NULL DEFAULT '',
     headers       text,
     priority      smallint NOT NULL DEFAULT 0,
-    deliver_after timestamptz CHECK (isfinite(deliver_after)),
+    deliver_after timestamptz CHECK (isfinite(deliver_after) AND deliver_after <> '0001-01-01 00:00:00Z'),
     payload       bytea NOT NULL,
 
     -- storekit.State

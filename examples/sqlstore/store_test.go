@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/require"
@@ -58,6 +59,27 @@ func TestInboxConformance(t *testing.T) {
 			}
 		},
 	})
+}
+
+func TestAPlainInsertOfTheZeroTimeIsRefused(t *testing.T) {
+	db := connect(t)
+	insert := migratedOutbox(t, db, storekit.Config{}).d.sql("INSERT INTO {table} (topic, ordering_key, payload, deliver_after) VALUES ('t', 'k', '', $1)")
+	_, err := db.ExecContext(t.Context(), insert, time.Now())
+	require.NoError(t, err)
+	_, err = db.ExecContext(t.Context(), insert, time.Time{})
+	require.ErrorContains(t, err, "check constraint", "no claim would ever take it")
+}
+
+func TestAHandlerThatCommitsIsNotRunAgain(t *testing.T) {
+	inbox, err := NewInbox(connect(t), newName(), storekit.Config{})
+	require.NoError(t, err)
+	require.NoError(t, inbox.Migrate(t.Context()))
+	_, err = inbox.Receive(t.Context(), evtoutbox.Message{ID: "a", Topic: "t"})
+	require.NoError(t, err)
+	batch, err := inbox.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 1})
+	require.NoError(t, err)
+	commits := inbox.Handler(func(_ context.Context, tx *sql.Tx, _ evtoutbox.ClaimedMessage) error { return tx.Commit() })
+	require.ErrorIs(t, commits.Publish(t.Context(), batch.Messages()[0]), evtoutbox.ErrPermanent)
 }
 
 // With one lock there are no deadlocks, so the kit should forgive no error.
