@@ -70,8 +70,9 @@ type Driver struct {
 }
 
 // Flag is a setting of a driver. It is also a variable and a key of the configuration
-// file, and for a transport it has an --alarm- twin. Several drivers may have flags of
-// one name and kind, which are then one flag, with the first one's usage.
+// file, and for a transport it has an --alarm- twin. Several stores, or several
+// transports, may have flags of one name and kind, which are then one flag, with the first
+// one's usage. A store may not share a name with a transport, nor either with a command.
 type Flag struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 

@@ -19,8 +19,8 @@ import (
 // Main runs the command in os.Args, and exits. Help and errors list the drivers in the
 // order given. The transport "stdout:" is always there.
 //
-// Main panics if no driver is for a store, if one lacks a required field, or if two
-// disagree over a scheme or a flag.
+// Main panics if no driver is for a store, if one lacks a required field, or if a
+// scheme or a flag's name is already taken.
 func Main(drivers ...driverkit.Driver) {
 	os.Exit(cli.Main(drivers...))
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/redact"
+	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 )
 
@@ -82,6 +83,7 @@ func newApp(process Process) *app {
 		process: process, getenv: process.Getenv, stdout: process.Stdout, stderr: secrets.Writer(process.Stderr),
 		connect: connect.Connector{Drivers: connect.NewDrivers(process.Stdout, process.Drivers...), Secrets: secrets},
 	}
+	config.RefuseClashes(a.connect.Drivers)
 	a.connect.Log = a.newLog("text", slog.LevelInfo)
 	return a
 }

@@ -26,6 +26,8 @@ type secretValue struct {
 	kind driverkit.FlagKind
 }
 
+func isSecret(kind driverkit.FlagKind) bool { return kind != driverkit.Text && kind != driverkit.File }
+
 // kindOf takes a nil flag too.
 func kindOf(flag *pflag.Flag) driverkit.FlagKind {
 	if flag != nil {
@@ -54,7 +56,7 @@ func AddDriverFlags(flags *pflag.FlagSet, address *connect.Address, drivers conn
 	for _, flag := range drivers.Flags() {
 		switch {
 		case flag.RelayOnly != relayOnly:
-		case flag.Kind == driverkit.Text || flag.Kind == driverkit.File:
+		case !isSecret(flag.Kind):
 			flags.StringVar(&address.Option(flag.Name).Value, flag.Name, "", flag.Usage)
 		default:
 			addSecretFlags(flags, address.Option(flag.Name), flag.Kind, flag.Name, flag.Usage)

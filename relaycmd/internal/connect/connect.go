@@ -74,7 +74,7 @@ func (c Connector) request(family Family, flag Flag, a Address) (driverkit.Drive
 	// To ignore a setting could mean sending in the clear what was meant to be secured.
 	for _, other := range family.Flags() {
 		if a.option(other.Name).IsSet() && !takes(driver, other.Name) {
-			return driver, req, a.Origin.Misuse("%s is only for %s; change %s, or unset the flag or its variable", Flag(other.Name), family.taking(other.Name).Names("or"), flag)
+			return driver, req, a.Origin.Misuse("%s is only for %s; change %s, or unset the flag or its variable", Flag(other.Name), family.Taking(other.Name).Names("or"), flag)
 		}
 	}
 	for _, own := range driver.Flags {

@@ -38,6 +38,9 @@ type Family []driverkit.Driver
 
 func (f *Family) add(driver driverkit.Driver) {
 	for _, scheme := range driver.Schemes {
+		if scheme != strings.ToLower(scheme) {
+			panic(fmt.Sprintf("relaycmd: the driver %q has the scheme %q, which is not in lower case", driver.Name, scheme))
+		}
 		if slices.Contains(f.schemes(), scheme) {
 			panic(fmt.Sprintf("relaycmd: the driver %q has the scheme %q, as an earlier one does", driver.Name, scheme))
 		}
@@ -55,7 +58,17 @@ func (f Family) Where(passes func(driverkit.Driver) bool) Family {
 	return slices.DeleteFunc(slices.Clone(f), func(d driverkit.Driver) bool { return !passes(d) })
 }
 
-func (f Family) taking(flag string) Family {
+// Without returns the drivers, less the flags that pass the test.
+func (f Family) Without(passes func(driverkit.Flag) bool) Family {
+	f = slices.Clone(f)
+	for i := range f {
+		f[i].Flags = slices.DeleteFunc(slices.Clone(f[i].Flags), passes)
+	}
+	return f
+}
+
+// Taking returns the drivers that have the flag.
+func (f Family) Taking(flag string) Family {
 	return f.Where(func(d driverkit.Driver) bool { return takes(d, flag) })
 }
 
@@ -65,10 +78,12 @@ func takes(driver driverkit.Driver, flag string) bool {
 
 // Flags returns each of the drivers' flags once, with a usage that says whose it is.
 func (f Family) Flags() (all []driverkit.Flag) {
+	beyondRelay := f.Without(func(flag driverkit.Flag) bool { return flag.RelayOnly })
 	for i, driver := range f {
 		for _, flag := range driver.Flags {
-			if len(f[:i].taking(flag.Name)) == 0 {
-				flag.Usage = "for " + f.taking(flag.Name).Names("or") + ": " + flag.Usage
+			if len(f[:i].Taking(flag.Name)) == 0 {
+				flag.Usage = "for " + f.Taking(flag.Name).Names("or") + ": " + flag.Usage
+				flag.RelayOnly = len(beyondRelay.Taking(flag.Name)) == 0
 				all = append(all, flag)
 			}
 		}
