@@ -12,6 +12,8 @@ const ClientName = "evtoutbox"
 // Driver opens a store or a transport from a URL. It needs a Name, Schemes, a Form, and
 // either OpenStore or OpenTransport. The rest is optional.
 //
+// An Open that fails must close what it has opened. A value beside its error is ignored.
+//
 // To refuse a setting, return an [evtoutbox.SettingError] whose field is "URL", a flag's
 // Name or its Field. The binary names the flag or the file's line, and exits with 2.
 // Any other [evtoutbox.ErrSetup] is a mistake too, and other errors may pass with time.

@@ -28,7 +28,8 @@ type Transport struct {
 	// Name is printed, so it holds no secret. The default is [URL.Server].
 	Name string
 
-	// Endpoint tells apart destinations of one Name. It is never printed.
+	// Endpoint tells apart destinations of one Name. It is never printed. For a URL with
+	// no host, the default is its path.
 	Endpoint string
 
 	// Dial is for a destination that cannot be asked anything without an effect, such as a

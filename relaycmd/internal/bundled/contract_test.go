@@ -2,6 +2,7 @@ package bundled_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -62,4 +63,39 @@ func TestASharedFlagIsThereForEachDriverThatNeedsIt(t *testing.T) {
 	first.Schemes = []string{"first"}
 	b := build{t, []driverkit.Driver{first, withFlags(drivertest.Memory(), driverkit.Flag{Name: "region"})}}
 	b.run(0, "status --store memory://a --region north")
+}
+
+func TestAnOpenThatGivesNothingOrFailsIsReported(t *testing.T) {
+	t.Parallel()
+	opening := func(store *driverkit.Store, transport *driverkit.Transport, err error) (noStore, noTransport build) {
+		stores, transports := drivertest.Memory(), sink()
+		stores.OpenStore = func(driverkit.StoreRequest) (*driverkit.Store, error) { return store, err }
+		transports.OpenTransport = func(driverkit.TransportRequest) (*driverkit.Transport, error) { return transport, err }
+		return build{t, []driverkit.Driver{stores, sink()}}, build{t, []driverkit.Driver{drivertest.Memory(), transports}}
+	}
+	const flags = " --store memory://a --transport sink:a"
+	empty := func(noStore, noTransport build) {
+		for _, line := range []string{"status --store memory://a", "check" + flags, "relay" + flags} {
+			assert.Contains(t, noStore.run(1, line), "the driver for memory returned neither a store nor an error")
+		}
+		for _, line := range []string{"check" + flags, "relay" + flags} {
+			assert.Contains(t, noTransport.run(1, line), "the driver for sinks returned neither a transport nor an error")
+		}
+	}
+	empty(opening(nil, nil, nil))
+	empty(opening(new(driverkit.Store), new(driverkit.Transport), nil))
+
+	// The Close of a client that was never made could panic.
+	closeNothing := func() { t.Error("what came with an error was used") }
+	noStore, noTransport := opening(&driverkit.Store{Close: closeNothing}, &driverkit.Transport{Close: closeNothing}, errors.New("no luck"))
+	assert.Contains(t, noStore.run(1, "check"+flags), "no luck")
+	assert.Contains(t, noTransport.run(1, "check"+flags), "no luck")
+}
+
+func TestDestinationsWithNoHostDifferByTheirPaths(t *testing.T) {
+	t.Parallel()
+	b := build{t, []driverkit.Driver{drivertest.Memory(), sink()}}
+	const check = "check --store memory://a --transport sink:messages --alarm-transport "
+	b.run(0, check+"sink:alarms")
+	assert.Contains(t, b.run(2, check+"sink:messages"), "is also a destination of messages")
 }

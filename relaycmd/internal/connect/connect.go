@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/driverkit"
+	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/redact"
 	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
 )
@@ -164,6 +165,10 @@ func fieldsOf(driver driverkit.Driver, url Flag) Fields {
 // lacks is the error of a command that needs what a driver has not provided.
 func lacks(driver driverkit.Driver, ability, purpose string) error {
 	return fmt.Errorf("%w: the driver for %s cannot %s, since it has no %s", errors.ErrUnsupported, driver.Name, purpose, ability)
+}
+
+func openedNothing(driver driverkit.Driver, wanted string) error {
+	return fmt.Errorf("%w: the driver for %s returned neither a %s nor an error", evtoutbox.ErrSetup, driver.Name, wanted)
 }
 
 // closeSoon keeps a server that has gone silent from holding up an exit.

@@ -119,6 +119,9 @@ func (c Connector) OpenStore(settings StoreSettings, access Access) (*Store, err
 	if store.Opened, err = driver.OpenStore(req); err != nil {
 		return nil, settings.blame(driver, err)
 	}
+	if store.Opened == nil || store.Opened.Store == nil {
+		return nil, openedNothing(driver, "store")
+	}
 	store.Outbox, store.Close = store.Opened.Store, closeSoon(store.Opened.Close)
 	if isFile && store.Opened.Close != nil {
 		store.Close = store.Opened.Close // A file has no server to go silent, and its last writes may be slow.

@@ -50,9 +50,10 @@ type Transport struct {
 	// Close closes the client.
 	Close func()
 
-	inner   evtoutbox.Transport
-	secrets *redact.Filter
-	origin  Origin
+	inner    evtoutbox.Transport
+	secrets  *redact.Filter
+	origin   Origin
+	endpoint string
 }
 
 // OpenTransport returns the transport, whose server need not be up.
@@ -72,9 +73,15 @@ func (c Connector) OpenTransport(settings TransportSettings) (*Transport, error)
 	if err != nil {
 		return nil, settings.Origin.Blame(err, fieldsOf(driver, "transport"))
 	}
+	if opened == nil || opened.Transport == nil {
+		return nil, openedNothing(driver, "transport")
+	}
 	t := &Transport{
 		Name: cmp.Or(opened.Name, req.URL.Server()), System: cmp.Or(driver.System, driver.Schemes[0]), Opened: opened, Close: closeSoon(opened.Close),
 		inner: opened.Transport, secrets: c.Secrets, origin: settings.Origin,
+	}
+	if t.endpoint = opened.Endpoint; t.endpoint == "" && req.URL.Hosts == nil {
+		t.endpoint = req.URL.Path // The default name is only the scheme.
 	}
 	if stdout, ok := opened.Transport.(*lineWriter); ok {
 		t.Broken = stdout.broken
@@ -96,7 +103,7 @@ func (t *Transport) wrapEvents(events EventSettings, binding cloudevents.Binding
 
 // SameAs reports whether the two go to one broker, or to one webhook.
 func (t *Transport) SameAs(other *Transport) bool {
-	return t.Name == other.Name && t.Opened.Endpoint == other.Opened.Endpoint
+	return t.Name == other.Name && t.endpoint == other.endpoint
 }
 
 // OnlyDials says that [Transport.Probe] connects, and asks the destination nothing.
