@@ -91,6 +91,10 @@ type Flag struct {
 	// RelayOnly leaves it out of the commands that do not relay as they are told to,
 	// such as status and demo.
 	RelayOnly bool
+
+	// NoDemo leaves a store's flag out of demo. It is for one, such as a schema, that would
+	// make something which [Store.Drop] does not remove.
+	NoDemo bool
 }
 
 // FlagKind says how a flag's value is read.

@@ -99,3 +99,28 @@ func TestDestinationsWithNoHostDifferByTheirPaths(t *testing.T) {
 	b.run(0, check+"sink:alarms")
 	assert.Contains(t, b.run(2, check+"sink:messages"), "is also a destination of messages")
 }
+
+func TestDemoTakesTheFlagsOfAStore(t *testing.T) {
+	t.Parallel()
+	store := withFlags(scratchStore(), driverkit.Flag{Name: "password", Kind: driverkit.Secret}, driverkit.Flag{Name: "area", NoDemo: true})
+	open := store.OpenStore
+	store.OpenStore = func(req driverkit.StoreRequest) (*driverkit.Store, error) {
+		if req.Flags["password"] != "let-me-in" {
+			return nil, evtoutbox.BadSetting("password", "is wrong")
+		}
+		return open(req)
+	}
+	b := build{t, []driverkit.Driver{store}}
+	b.run(0, "demo --store memory://a --password-file", fileOf(t, "let-me-in"))
+	assert.Contains(t, b.run(2, "demo --store memory://a --area a"), "no flag --area")
+}
+
+func TestDemoNamesWhatABrokersDriverLacks(t *testing.T) {
+	t.Parallel()
+	broker := sink()
+	broker.HasStreams = true
+	broker.Embed = func(string) (*driverkit.Embedded, error) { return new(driverkit.Embedded), nil }
+	b := build{t, []driverkit.Driver{scratchStore(), broker}}
+	assert.Contains(t, b.run(1, "demo --store memory://a --transport sink:a"), "has no Streams")
+	assert.Contains(t, b.run(1, "demo --store memory://a"), "needs a Transport, Streams, Stop and Start")
+}

@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/demo"
@@ -34,6 +35,7 @@ them afterwards, and only simulates the outage.`,
 	flags.BoolVar(&settings.Serve, "serve", false, "keep running, with the dashboard")
 	flags.StringVar(&settings.Listen, "listen", "127.0.0.1:0", "the loopback `ADDRESS` for --serve; port 0 is any free one")
 	config.AddURLFlags(flags, &settings.Store, "store", "the `URL` of your database", a.connect.Stores)
+	config.AddDriverFlags(flags, &settings.Store, a.connect.Stores.Without(func(flag driverkit.Flag) bool { return flag.NoDemo }), false)
 	if brokers := demo.Brokers(a.connect.Drivers); len(brokers) > 0 {
 		config.AddTransportFlags(flags, &settings.Transport, "the `URL` of your broker", brokers)
 	}

@@ -42,7 +42,12 @@ func openBroker(ctx context.Context, undo *undoList, cfg Config, dir string) (*b
 	if err != nil {
 		return nil, err
 	}
-	undo.addClose(embedded.Close)
+	if embedded != nil && embedded.Close != nil {
+		undo.addClose(embedded.Close)
+	}
+	if embedded == nil || embedded.Transport.Transport == nil || embedded.Streams == nil || embedded.Stop == nil || embedded.Start == nil {
+		return nil, fmt.Errorf("%w: the broker that the driver for %s embeds needs a Transport, Streams, Stop and Start", errors.ErrUnsupported, drivers[0].Name)
+	}
 	return &broker{
 		description: embedded.Name + ", embedded in this process", transport: embedded.Transport.Transport, streams: embedded.Streams,
 		bringUp: embedded.Start,
@@ -61,6 +66,9 @@ func usersBroker(ctx context.Context, undo *undoList, cfg Config) (*broker, erro
 		return nil, err
 	}
 	undo.addClose(transport.Close)
+	if transport.Opened.Streams == nil {
+		return nil, fmt.Errorf("%w: %s cannot be read back, since its transport has no Streams", errors.ErrUnsupported, transport.Name)
+	}
 	if err := transport.Check(ctx); err != nil {
 		return nil, fmt.Errorf("reach %s: %w", transport.Name, err)
 	}

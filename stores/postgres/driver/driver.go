@@ -20,7 +20,7 @@ func Driver() driverkit.Driver {
 	return driverkit.Driver{
 		Name: "PostgreSQL", Schemes: []string{"postgres", "postgresql"}, Form: "postgres://HOST/DATABASE", Syntax: driverkit.OptionalHost,
 		Flags: []driverkit.Flag{
-			{Name: "schema", Field: "Schema", Usage: "the `NAME` of the table's schema (default: by search_path)"},
+			{Name: "schema", Field: "Schema", NoDemo: true, Usage: "the `NAME` of the table's schema (default: by search_path)"},
 			{Name: "wake-url", Kind: driverkit.SecretURL, RelayOnly: true, Usage: "a direct `URL` for wake-ups, when --store is a pooler"},
 		},
 		OpenStore: open, Migrations: migrations, Files: files, Classify: classify,
