@@ -3,6 +3,7 @@ package bundled_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -123,4 +124,25 @@ func TestDemoNamesWhatABrokersDriverLacks(t *testing.T) {
 	b := build{t, []driverkit.Driver{scratchStore(), broker}}
 	assert.Contains(t, b.run(1, "demo --store memory://a --transport sink:a"), "has no Streams")
 	assert.Contains(t, b.run(1, "demo --store memory://a"), "needs a Transport, Streams, Stop and Start")
+}
+
+func TestMistakesKeepTheirFlagsAndRemedies(t *testing.T) {
+	t.Parallel()
+	b, junk := build{t, drivers}, fileOf(t, "junk")
+	store := " --store " + outboxWith(t, "{}")
+	check := "check" + store + " --transport "
+
+	// A file that is missing may turn up, so it must not hide a flag that can never work.
+	assert.Contains(t, b.run(2, check+"http://127.0.0.1:1 --tls --bearer-token-file", junk+".missing"), "--tls flags cannot be used")
+	assert.Contains(t, b.run(1, check+"nats://127.0.0.1:1 --nats-creds", junk), "the file of nats-creds lacks")
+	assert.Contains(t, b.run(2, "EVTOUTBOX_BEARER_TOKEN=a EVTOUTBOX_BEARER_TOKEN_FILE=b "+check+"http://127.0.0.1:1"), "variable")
+	assert.Contains(t, b.run(2, "enqueue --topic a --payload b --max-message-bytes 10"+store), "the limit is 10")
+	assert.Contains(t, b.run(2, "enqueue --topic a"+store, "--payload", strings.Repeat("b", 1<<20)), "the limit is 983040")
+	for text, want := range map[string]string{
+		"poll: 1s\n\u00a0\u00a0lease: 9s\n": "line 2: .*non-breaking space",
+		"poll: 1s\nlease:9s\nrate: 1/s\n":   "line 2: .*a space after the colon",
+		"poll: 1s\nlease: \"9s\nrate: 1\n":  "line 2: .*quotes and brackets are closed",
+	} {
+		assert.Regexp(t, want, b.run(2, "check --config", fileOf(t, text)))
+	}
 }

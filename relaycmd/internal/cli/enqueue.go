@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,8 +18,8 @@ import (
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 )
 
-// largestMessage is the most that --max-message-bytes can be.
-const largestMessage = 8 << 20
+// These are the default of --max-message-bytes, and the most that it can be.
+const usualLimit, largestMessage = 960 << 10, 8 << 20
 
 // enqueueing is one run of the command.
 type enqueueing struct {
@@ -122,7 +123,8 @@ func (e *enqueueing) prepare(ctx context.Context, msg evtoutbox.Message) (evtout
 	}
 	// What the highest limit lets through was refused only for its size.
 	if prepared, other := (evtoutbox.EnqueueConfig{MaxMessageBytes: largestMessage}).Prepare(ctx, []evtoutbox.Message{msg}); other == nil {
-		err = fmt.Errorf("%w: it has %d bytes, which is over the limit; send less, or raise --max-message-bytes", evtoutbox.ErrInvalidMessage, prepared[0].Size())
+		err = fmt.Errorf("%w: it has %d bytes, and the limit is %d; send less, or raise --max-message-bytes",
+			evtoutbox.ErrInvalidMessage, prepared[0].Size(), cmp.Or(e.limits.MaxMessageBytes, usualLimit))
 	}
 	return msg, err
 }

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
@@ -121,6 +122,9 @@ func (p parser) unknownKey(key *yaml.Node, at level) error {
 		if name, ok := spelling.Match(key.Value, home.keys); ok {
 			return p.fault(key, "%s belongs in %s, and here it is in %s; move it, or check its indenting", name, home.what, at.what)
 		}
+	}
+	if strings.ContainsFunc(key.Value, func(r rune) bool { return r > unicode.MaxASCII }) {
+		return p.fault(key, "this key has a character that none has, such as a non-breaking space; type the line again")
 	}
 	hint := spelling.Hint(key.Value, at.keys)
 	if hint == "" {

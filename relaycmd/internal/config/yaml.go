@@ -81,7 +81,8 @@ func (f file) syntaxError(text []byte, cause error) error {
 		_, err := documents(bytes.Join(lines[:last+1], nil))
 		return err != nil && err.Error() == cause.Error()
 	})
-	return connect.Misuse("%s: this is not valid YAML; indent with spaces, save it as UTF-8, and quote a value that begins with a sign such as * or ends in a colon", f.at(at+1))
+	return connect.Misuse("%s: this is not valid YAML; check that it is UTF-8, lined up with plain spaces and has a space after the colon, and that quotes and brackets are closed; "+
+		"quote a value that begins with a sign such as * or ends in a colon", f.at(at+1))
 }
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }

@@ -64,11 +64,11 @@ func (a Address) isSet() bool {
 	return a.URL.IsSet()
 }
 
-// request finds the driver for an address, whose URL is given by the flag, and reads
-// what that driver takes.
+// request finds the driver for an address, whose URL is given by the flag. It leaves the
+// options to readOptions, so that a missing file does not hide misuse.
 func (c Connector) request(family Family, flag Flag, a Address) (driverkit.Driver, driverkit.Request, error) {
 	driver, address, err := c.readURL(family, flag, a.URL, a.Origin)
-	req := driverkit.Request{URL: address, Flags: map[string]string{}, Hide: c.Secrets.Add, Log: c.Log}
+	req := driverkit.Request{URL: address, Hide: c.Secrets.Add, Log: c.Log}
 	if err != nil {
 		return driver, req, err
 	}
@@ -78,14 +78,19 @@ func (c Connector) request(family Family, flag Flag, a Address) (driverkit.Drive
 			return driver, req, a.Origin.Misuse("%s is only for %s; change %s, or unset the flag or its variable", Flag(other.Name), family.Taking(other.Name).Names("or"), flag)
 		}
 	}
+	return driver, req, nil
+}
+
+func (c Connector) readOptions(driver driverkit.Driver, a Address) (values map[string]string, err error) {
+	values = map[string]string{}
 	for _, own := range driver.Flags {
 		if value := a.option(own.Name); value.IsSet() {
-			if req.Flags[own.Name], err = c.readOption(driver, own, value, a.Origin); err != nil {
-				return driver, req, err
+			if values[own.Name], err = c.readOption(driver, own, value, a.Origin); err != nil {
+				return nil, err
 			}
 		}
 	}
-	return driver, req, nil
+	return values, nil
 }
 
 func (c Connector) readOption(driver driverkit.Driver, flag driverkit.Flag, value Secret, origin Origin) (string, error) {

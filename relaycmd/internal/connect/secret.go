@@ -38,7 +38,7 @@ func (s Secret) read(flag Flag, origin Origin) (string, error) {
 		}
 		return text, nil
 	case s.Value != "":
-		return "", origin.Misuse("both %s and %s are set; give one", flag, flag+FileSuffix)
+		return "", origin.Misuse("both %s and %s are set, by flag, variable or key; give one", flag, flag+FileSuffix)
 	}
 	name := origin.Name(flag + FileSuffix)
 	content, err := readFile(name, s.File)

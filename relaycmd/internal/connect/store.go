@@ -83,6 +83,9 @@ func (c Connector) StoreRequest(settings StoreSettings) (driverkit.Driver, drive
 		Request: common, Table: settings.table(), Inbox: settings.Inbox, Retention: settings.Retention, NoNotify: settings.NoNotify,
 		Enqueue: evtoutbox.EnqueueConfig{MaxMessageBytes: settings.MaxMessageBytes},
 	}
+	if err == nil {
+		req.Flags, err = c.readOptions(driver, settings.Address)
+	}
 	if err == nil && driver.Migrations != nil {
 		_, err = driver.Migrations(req)
 	}

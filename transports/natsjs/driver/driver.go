@@ -80,7 +80,7 @@ func login(req driverkit.Request) (nats.Option, error) {
 	case user != nil && token != "":
 		return nil, evtoutbox.BadSetting("bearer-token", "is set beside a login in the URL; give NATS one login")
 	case hasCreds && (!strings.Contains(creds, "BEGIN NATS USER JWT") || !strings.Contains(creds, "BEGIN USER NKEY SEED")):
-		return nil, fmt.Errorf("%w: the file of NATS credentials lacks a user's JWT or seed; give a .creds file", evtoutbox.ErrSetup)
+		return nil, fmt.Errorf("%w: the file of nats-creds lacks a user's JWT or seed; give a .creds file", evtoutbox.ErrSetup)
 	case hasCreds:
 		// Given the path, the client would read a file that has since been spoiled, at its next reconnect.
 		return nats.UserCredentialBytes([]byte(creds)), nil
