@@ -47,22 +47,27 @@ var opposites = map[string]string{
 	`"$eq"`: `"$ne"`, `"$ne"`: `"$eq"`, `"$in"`: `"$nin"`, `"$nin"`: `"$in"`,
 }
 
-// filterName matches the declarations in which join makes a filter. Elsewhere it makes fields to write.
-var filterName = regexp.MustCompile(`^(is|are|has|by)[A-Z]`)
+// Join makes a filter in a declaration with such a name, and as the argument after a context.
+// Elsewhere it makes fields to write.
+var filterName = regexp.MustCompile(`^(is|are|has|have)[A-Z]`)
 
 // findFilters knows the functions with which the MongoDB store builds filters and updates.
 func (f *finder) findFilters(root ast.Node) {
+	afterContext := map[ast.Expr]bool{}
 	for node := range ast.Preorder(root) {
 		call, ok := node.(*ast.CallExpr)
 		if !ok || len(call.Args) == 0 || call.Ellipsis.IsValid() {
 			continue
 		}
 		first := f.file.textOf(call.Args[0])
+		if first == "ctx" && len(call.Args) > 1 {
+			afterContext[call.Args[1]] = true
+		}
 		if opposite, compares := opposites[first]; compares {
 			f.add(condition, "flip", f.file.textOf(call), call.Args[0], opposite)
 		}
 		switch function := f.file.textOf(call.Fun); {
-		case function == "match" || function == "join" && filterName.MatchString(f.declaration):
+		case function == "match" || function == "join" && (afterContext[call] || filterName.MatchString(f.declaration)):
 			f.dropDocuments(condition, call.Args)
 		case function == "among":
 			f.dropDocuments(condition, call.Args[1:])
