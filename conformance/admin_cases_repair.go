@@ -26,6 +26,13 @@ func repairCases() []storeCase {
 				s.wantOrder("Repair changes", changed)
 			})
 		}},
+		{name: "repaired/ID_that_no_message_can_have", run: func(s *scene) {
+			s.commit(note("a"))
+			for _, id := range []string{"a\x00", "a\xff"} {
+				s.wantOrder("Repair changes", s.repair(evtoutbox.ActionDiscard, listedAs(id, evtoutbox.StatusPending)))
+			}
+			s.wantDrain(claimRequest{}, "a")
+		}},
 		{name: "repaired/never_in_flight", run: neverInFlight},
 		{name: "repaired/status_changed_since_the_listing", run: func(s *scene) {
 			ids := append(s.commitOneOfEachStatus(), s.commit(note("overdue").after(longAgo))...)

@@ -83,7 +83,7 @@ type storeCase struct {
 func storeCases() []storeCase {
 	// The long cases go first, so that the short ones fill in around them.
 	return slices.Concat(
-		modelCases(), historyCases(), crowdCases(), hintCases(), adminCases(),
+		modelCases(), historyCases(), crowdCases(), asideCases(), hintCases(), adminCases(),
 		raceCases(nil, slices.Concat(storeOperations(), outboxOperations())), limitCases(),
 		enqueueCases(), claimCases(), orderCases(), leaseCases(), attemptCases(), upkeepCases(),
 	)

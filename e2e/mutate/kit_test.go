@@ -120,18 +120,22 @@ func (k *kit) runBaseline(t *testing.T, only string) {
 	k.cases = r.passed
 }
 
-// firstKill runs every case until one catches the mutant: the likely ones first, one list
-// after another, then the quick ones, then the slow. For a survivor it returns no failure.
-func (k *kit) firstKill(t *testing.T, mutant string, likely ...[]string) result {
+// firstKill runs every case until one catches the mutant: the one that last did, then the
+// likely ones, the quick ones and the slow. For a survivor it returns no failure.
+func (k *kit) firstKill(t *testing.T, mutant, killer string, likely []string) result {
 	left := maps.Clone(k.cases)
 	byTime := slices.SortedFunc(maps.Keys(left), func(a, b string) int { return int(left[a] - left[b]) })
-	for _, stage := range append(likely, byTime[:len(byTime)*9/10], byTime) {
+	for i, stage := range [][]string{{killer}, likely, byTime[:len(byTime)*9/10], byTime} {
 		for {
 			stage = slices.DeleteFunc(slices.Clone(stage), func(name string) bool { _, isLeft := left[name]; return !isLeft })
 			if len(stage) == 0 {
 				break
 			}
-			r := k.run(t, mutant, exactly(stage...))
+			count := "1"
+			if i == 0 {
+				count = repeats
+			}
+			r := k.run(t, mutant, exactly(stage...), "-test.count="+count)
 			if r.failed == "" {
 				maps.DeleteFunc(left, func(name string, _ time.Duration) bool { return slices.Contains(stage, name) })
 				break

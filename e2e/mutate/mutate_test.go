@@ -104,7 +104,7 @@ func (tr *trial) try(t *testing.T, m mutant) bool {
 		likely = append(likely, caseIn(killer))
 	}
 	slices.Sort(likely)
-	r := tr.firstKill(t, m.name, []string{caseIn(tr.killers[m.name])}, slices.Compact(likely))
+	r := tr.firstKill(t, m.name, caseIn(tr.killers[m.name]), slices.Compact(likely))
 	reason, explained := tr.reasons[m.name]
 	delete(tr.killers, m.name)
 
