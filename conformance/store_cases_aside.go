@@ -1,5 +1,14 @@
 package conformance
 
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
 // A store that gets past a crowd by setting messages aside, or by noting where the crowd
 // ends, has a second way to find messages. These cases hold that way to the rules too.
 func asideCases() []storeCase {
@@ -8,6 +17,7 @@ func asideCases() []storeCase {
 		{name: "independent/cleared_suspect_at_two_gaps", run: clearedSuspectAtTwoGaps},
 		{name: "independent/unready_amid_a_backlog", run: unreadyAmidABacklog, options: keepPublished},
 		{name: "ordered/held_follower_ahead_of_a_crowd", run: heldFollowerAheadOfACrowd},
+		{name: "raced/ack_against_setting_aside", run: ackAgainstSettingAside, options: keepPublished},
 	}
 }
 
@@ -81,4 +91,44 @@ func unreadyAmidABacklog(s *scene) {
 	s.claimSome(claimRequest{Limit: roomy})
 	next := s.claim(claimRequest{Limit: roomy})
 	s.wantOrder("of what is not ready, a claim beside an open one takes", without(next.ids, ready))
+}
+
+// ackAgainstSettingAside has RecoverStuck run once a claim has met many blocked keys,
+// while another relay takes those keys and acks their second messages.
+func ackAgainstSettingAside(s *scene) {
+	const keys, keysToAClaim = 4 * roomy, 4
+	for round := range 2 {
+		heads, followers := note(fmt.Sprint("head", round)).topic("down").times(keys), note(fmt.Sprint("follower", round)).times(keys)
+		for i := range keys {
+			heads[i].Key, followers[i].Key = heads[i].ID, heads[i].ID
+		}
+		headIDs, followerIDs := s.commit(heads...), s.commit(followers...)
+		s.claimFirst(claimRequest{Limit: largeLimit, SkipTopics: []string{"down"}}, s.commit(note(fmt.Sprint("ready", round)))...).ack()
+
+		var (
+			recovered atomic.Bool
+			acked     []string
+		)
+		s.together(2, func(_ context.Context, side int) {
+			if side == 0 {
+				defer recovered.Store(true)
+				s.recoverStuck()
+				return
+			}
+			for from := 0; from < keys && !recovered.Load(); from += keysToAClaim {
+				ids := slices.Concat(headIDs[from:from+keysToAClaim], followerIDs[from:from+keysToAClaim])
+				c := s.claimOnce(claimRequest{Limit: len(ids), IDs: ids})
+				if seconds := without(c.ids, headIDs); len(seconds) > 0 {
+					c.ack(seconds...)
+					acked = append(acked, seconds...)
+				}
+				c.close()
+			}
+		})
+		s.recoverStuck()
+		s.wantDrainSet(claimRequest{Limit: largeLimit}, without(slices.Concat(headIDs, followerIDs), acked)...)
+		for _, id := range acked {
+			s.wantState(id, evtoutbox.StatusPublished, 1, 1, 0)
+		}
+	}
 }
