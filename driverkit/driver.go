@@ -118,7 +118,7 @@ type Request struct {
 	Flags map[string]string
 
 	// Hide masks further secrets from now on. The URL's password and the secret flags
-	// already are.
+	// already are. An [Opaque] URL is masked as one text, so give it any password within.
 	Hide func(secrets ...string)
 
 	Log *slog.Logger

@@ -3,6 +3,7 @@ package bundled_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -145,4 +146,23 @@ func TestMistakesKeepTheirFlagsAndRemedies(t *testing.T) {
 	} {
 		assert.Regexp(t, want, b.run(2, "check --config", fileOf(t, text)))
 	}
+}
+
+func TestEachCommandOnTheLeastStoreSaysOnlyWhatIsSo(t *testing.T) {
+	t.Parallel()
+	b := build{t, []driverkit.Driver{altered(drivertest.Memory(), func(s *driverkit.Store) { *s = driverkit.Store{Store: bareStore{s.Store}} }), sink()}}
+	const store = "EVTOUTBOX_STORE=memory://a "
+	for _, line := range []string{
+		"status --watch", "list", "show a", "purge", "retry a", "cancel a", "discard a", "replay a", "pause --topic a", "resume --topic a",
+	} {
+		assert.Contains(t, b.run(1, store+line), "does not implement AdminStore", line)
+	}
+	checked := b.run(0, store+"check --transport sink:a")
+	assert.Contains(t, checked, "is usable")
+	assert.NotContains(t, checked, "format", "it reports none")
+
+	relay := b.start(store + "relay --transport sink:a --alarm-transport stdout: --listen 127.0.0.1:0 --dashboard-actions")
+	relay.serves("readyz", http.StatusOK, "ready")
+	relay.serves("metrics", http.StatusOK, "# TYPE")
+	relay.stop()
 }

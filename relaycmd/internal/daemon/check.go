@@ -11,6 +11,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // Verdict is the outcome of one check.
@@ -95,7 +96,10 @@ func (o *outbox) examine(ctx context.Context) (findings []Finding) {
 		default:
 			wakeUps = o.daemon.finding(name, "wake-ups", tryWakeUps(ctx, listener), "the store's listener works")
 		}
-		usable := o.daemon.finding(name, "store", nil, fmt.Sprintf("%q in %s is usable, in a format that this release knows", store.Table, store.Name))
+		usable := o.daemon.finding(name, "store", nil, fmt.Sprintf("%q in %s is usable", store.Table, store.Name))
+		if _, ok := evtoutbox.As[storekit.Formatted](store.Outbox); ok {
+			usable.Detail += ", in a format that this release knows"
+		}
 		findings = slices.Concat(withWarnings(ctx, usable, store.Outbox), []Finding{wakeUps}, o.storedFailures(ctx, store))
 	}
 	if len(o.destinations) == 0 {
