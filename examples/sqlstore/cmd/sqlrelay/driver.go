@@ -18,12 +18,17 @@ func driver() driverkit.Driver {
 	return driverkit.Driver{Name: "SQL store", Schemes: []string{"sqlstore"}, Form: "sqlstore://HOST/DATABASE", OpenStore: open}
 }
 
-func open(req driverkit.StoreRequest) (*driverkit.Store, error) {
+func open(req driverkit.StoreRequest) (_ *driverkit.Store, err error) {
 	login, err := pgx.ParseConfig("postgres" + strings.TrimPrefix(req.URL.Raw, req.URL.Scheme))
 	if err != nil { // Its text could quote the password.
 		return nil, evtoutbox.BadSetting("URL", "has a part that PostgreSQL's client does not accept")
 	}
 	db := stdlib.OpenDB(*login)
+	defer func() {
+		if err != nil {
+			db.Close()
+		}
+	}()
 	db.SetMaxOpenConns(8)
 	db.SetMaxIdleConns(8)
 	opened := &driverkit.Store{
