@@ -37,7 +37,10 @@ func upkeepCases() []storeCase {
 			ids = append(ids[1:], s.commit(note("freed").key("k"), note("overdue").after(longAgo))...)
 			s.claimOne("freed", forever).fail(freeKey)
 			s.wait(moment)
-			s.wantUnchanged(ids, func() { s.wantEqual("what Purge deletes", s.purge(roomy), 1) })
+			s.wantUnchanged(ids, func() {
+				s.wantEqual("what Purge deletes", s.purge(1), 1) // The others must not use up its limit.
+				s.wantEqual("what Purge deletes", s.purge(roomy), 0)
+			})
 		}},
 
 		{name: "status/lookup_order", run: func(s *scene) {
