@@ -85,6 +85,7 @@ func storeCases() []storeCase {
 	return slices.Concat(
 		modelCases(), historyCases(), crowdCases(), asideCases(), hintCases(), adminCases(),
 		raceCases(nil, slices.Concat(storeOperations(), outboxOperations())), limitCases(),
+		[]storeCase{{name: "raced/many_renewals_against_recovery", run: renewalsAgainstRecovery}},
 		enqueueCases(), claimCases(), orderCases(), leaseCases(), attemptCases(), upkeepCases(),
 	)
 }
