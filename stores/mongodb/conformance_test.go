@@ -21,12 +21,12 @@ import (
 // databases lends emptied databases to cases, since making collections and indexes
 // takes longer than most cases do.
 type databases struct {
-	owner *testing.T
+	owner testing.TB
 	open  func() *mongo.Database
 	idle  chan *mongo.Database
 }
 
-func newDatabases(t *testing.T) databases {
+func newDatabases(t testing.TB) databases {
 	return databases{t, func() *mongo.Database { return connect(t, mongotest.Database(t)) }, make(chan *mongo.Database, 64)}
 }
 
@@ -98,4 +98,8 @@ func (d databases) newInboxFixture(tb testing.TB, opts conformance.InboxOptions)
 func isTransient(err error) bool {
 	labeled, ok := errors.AsType[mongo.LabeledError](err)
 	return ok && labeled.HasErrorLabel("TransientTransactionError")
+}
+
+func BenchmarkStore(b *testing.B) {
+	conformance.RunStoreBenchmark(b, conformance.StoreHarness{New: newDatabases(b).newFixture})
 }

@@ -2,11 +2,13 @@ package postgres_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
@@ -35,7 +37,7 @@ func TestConformanceThroughPgBouncerWithEveryDefaultWrong(t *testing.T) {
 // other is a pooler's.
 func harness(url, directURL string, tweaks ...func(*pgxpool.Config)) conformance.StoreHarness {
 	var tables atomic.Int64
-	return conformance.StoreHarness{RequireHints: true, Retryable: neverRetryable, New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
+	return conformance.StoreHarness{RequireHints: true, Retryable: isDeadlock, New: func(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
 		cfg := postgres.Config{Table: fmt.Sprint("outbox", tables.Add(1)), Retention: opts.Retention, Enqueue: opts.Enqueue}
 		if directURL != "" {
 			cfg.ListenPool = connect(tb, directURL)
@@ -84,5 +86,11 @@ func migrated(tb testing.TB, pool *pgxpool.Pool, cfg postgres.Config) *postgres.
 	return store
 }
 
-// neverRetryable has the kit fail a call that loses a deadlock, since none should.
-func neverRetryable(error) bool { return false }
+// isDeadlock forgives what the contract allows. A repair that waits for a row which has
+// just been claimed can still hold one that the claim's ack wants to unpark.
+func isDeadlock(err error) bool {
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && failure.Code == "40P01"
+}
+
+func BenchmarkStore(b *testing.B) { conformance.RunStoreBenchmark(b, harness(pgtest.Database(b), "")) }

@@ -36,7 +36,7 @@ func TestInboxConformance(t *testing.T) {
 	var schemas atomic.Int64
 	conformance.RunInboxConformance(t, conformance.InboxHarness[pgx.Tx]{
 		RequireHints: true,
-		Retryable:    neverRetryable,
+		Retryable:    isDeadlock,
 		New: func(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[pgx.Tx] {
 			pool, schema := connect(tb, url), fmt.Sprint("case", schemas.Add(1))
 			return conformance.InboxFixture[pgx.Tx]{
@@ -80,7 +80,7 @@ func TestInboxConformanceWithDatabaseSQLThroughPgBouncerWithEveryDefaultWrong(t 
 	var schemas atomic.Int64
 	conformance.RunInboxConformance(t, conformance.InboxHarness[*sql.Tx]{
 		RequireHints: true,
-		Retryable:    neverRetryable,
+		Retryable:    isDeadlock,
 		New: func(tb testing.TB, opts conformance.InboxOptions) conformance.InboxFixture[*sql.Tx] {
 			pool, schema := connect(tb, url, inMode(pgx.QueryExecModeExec)), fmt.Sprint("case", schemas.Add(1))
 			db := stdlib.OpenDB(*pool.Config().ConnConfig)

@@ -86,3 +86,27 @@ func TestFencedAckAfterVacuumFullMovedTheRows(t *testing.T) {
 		assert.Equal(t, ids[200:], left)
 	}
 }
+
+func TestRetryLocksItsRowsInOrder(t *testing.T) {
+	t.Parallel()
+	pool := connect(t, pgtest.Database(t))
+	store := migrated(t, pool, postgres.Config{})
+	exec(t, pool, "INSERT INTO outbox (id, topic, payload) VALUES ('first', 't', ''), ('second', 't', '')")
+	batch, _ := claim(t, store, evtoutbox.ClaimRequest{Limit: 2})
+	require.NoError(t, batch.Fail(t.Context(),
+		evtoutbox.Failure{Message: batch.Messages()[0], Delay: time.Hour},
+		evtoutbox.Failure{Message: batch.Messages()[1], Abandon: evtoutbox.ReasonPermanent}))
+	listed, err := store.Lookup(t.Context(), "first", "second")
+	require.NoError(t, err)
+
+	other := begin(t, pool)
+	require.NoError(t, errorOf(other.Exec(t.Context(), "SELECT FROM outbox WHERE id = 'first' FOR UPDATE")))
+	retried := make(chan error, 1)
+	go func() { retried <- errorOf(store.Repair(t.Context(), evtoutbox.ActionRetry, listed...)) }()
+	await(t, func() bool {
+		return count(t, pool, "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") > 0
+	})
+	require.NoError(t, errorOf(other.Exec(t.Context(), "SELECT FROM outbox WHERE id = 'second' FOR UPDATE NOWAIT")))
+	require.NoError(t, other.Rollback(t.Context()))
+	require.NoError(t, <-retried)
+}

@@ -18,6 +18,10 @@ const stillAsListedSQL = `
 WHERE id = ANY ($1::text[]) AND ` + statusSQL + ` = ($2::text[])[array_position($1::text[], id)]
   AND coalesce(created_at = ($3::timestamptz[])[array_position($1::text[], id)], true)`
 
+// lockListedSQL takes the rows in the order that unparking does. A retry changes them in
+// two passes, and would otherwise deadlock with another repair.
+const lockListedSQL = "SELECT FROM {outbox}" + stillAsListedSQL + " ORDER BY ordering_key, seq FOR UPDATE"
+
 const afreshSQL = `
 UPDATE {outbox}
 SET state = CASE WHEN deliver_after > now() THEN 'waiting' ELSE 'ready' END,
@@ -53,6 +57,7 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 		}
 	}
 	err := s.transact(ctx, func(t *trip) {
+		t.queue(lockListedSQL, ids, statuses, times)
 		t.queue(sql, ids, statuses, times).Query(allInto(&changed, func(row pgx.CollectableRow) (id string, _ error) {
 			var key pgtype.Text
 			err := row.Scan(&id, &key)

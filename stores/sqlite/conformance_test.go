@@ -136,3 +136,5 @@ func migratedInbox(tb testing.TB, db *sql.DB, cfg sqlite.InboxConfig) *sqlite.In
 
 // neverRetryable has the kit fail a call that loses a deadlock, since none should.
 func neverRetryable(error) bool { return false }
+
+func BenchmarkStore(b *testing.B) { conformance.RunStoreBenchmark(b, harnessOn(openNew)) }
