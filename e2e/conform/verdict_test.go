@@ -22,11 +22,11 @@ func TestOurRelayConforms(t *testing.T) {
 				"passed": strings.Fields(`faithful bounded complete exclusive priority ordered scheduled leased fenced counted
 					isolated backoff classified outage abandoned independent prompt graceful retained wire`),
 				"partial":   {"resilient"},
-				"unchecked": {"atomic", "idempotent", "instant"},
+				"unchecked": {"atomic", "idempotent", "raced", "instant"},
 			}
 			if name == "sqlite" {
 				want["passed"] = slices.DeleteFunc(want["passed"], func(rule string) bool { return rule == "complete" })
-				want["unchecked"] = []string{"atomic", "idempotent", "complete", "instant"}
+				want["unchecked"] = []string{"atomic", "idempotent", "complete", "raced", "instant"}
 			}
 			db := open(t)
 			cmd := conform(t, db.url, "--json", "--", binary(t), "relay")
@@ -69,7 +69,7 @@ func TestTextbookRelayFailsTheRulesThatItLacks(t *testing.T) {
 	}
 	assert.Equal(t, []string{"faithful", "complete", "exclusive", "scheduled", "wire"}, got["passed"])
 	assert.Equal(t, []string{"resilient"}, got["partial"])
-	assert.Equal(t, []string{"atomic", "idempotent", "fenced", "instant"}, got["unchecked"], "with no lease, there is no claim to lose")
+	assert.Equal(t, []string{"atomic", "idempotent", "fenced", "raced", "instant"}, got["unchecked"], "with no lease, there is no claim to lose")
 	assert.Equal(t, 1, result.code)
 	assert.Contains(t, result.stderr, "does not conform")
 	assert.Empty(t, db.names())

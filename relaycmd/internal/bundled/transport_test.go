@@ -48,7 +48,7 @@ func TestResilientNATSDownAtStartOverMutualTLS(t *testing.T) {
 
 	broker.Stop()
 	relay := start(t, relayArgs(store, address, append(secure.flags, "--topic-prefix", "shop.")...)...)
-	relay.prints("destination unavailable")
+	relay.prints("outage: messages cannot go") // A refused relay may have made the first attempt, which has its own line.
 	broker.Start()
 	require.NotContains(t, relay.drains(store).String(), "p@ss")
 	stream, err := jetStream(t, address, nats.Secure(secure.client)).Stream(t.Context(), "s")

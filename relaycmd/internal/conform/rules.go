@@ -48,6 +48,7 @@ func rules() []rule {
 		{name: "scheduled", trial: scheduled, shows: "nothing came early, and scheduled messages neither waited nor blocked"},
 		{name: "leased", trial: leased, slow: true, shows: "a live relay kept its claim past the lease, and a stopped one lost it"},
 		{name: "fenced", trial: fenced, slow: true, shows: "a relay that woke after losing its claim changed nothing"},
+		{name: "raced", shows: "it needs calls that are timed against each other, which only the kits can make"},
 		{name: "counted", trial: counted, shows: "the counters followed a failure and a crash"},
 		{name: "isolated", trial: isolated, more: []func(*trial){cleared}, slow: true,
 			shows: "a message that killed four relays was abandoned alone, and one that reported back was cleared"},
