@@ -51,6 +51,9 @@ type world struct {
 	scheduled  int
 	failure    string
 
+	// hangsAtStart has many keys hang before any answer has been timed, which chance seldom brings.
+	hangsAtStart bool
+
 	config   Config
 	poolSize int
 	routes   []*simRoute
@@ -73,7 +76,7 @@ func pick[T any](w *world, choices ...T) T { return choices[w.dice.IntN(len(choi
 func (w *world) within(d time.Duration) time.Duration { return time.Duration(w.dice.Int64N(int64(d))) }
 
 func newWorld(seed uint64) *world {
-	w := &world{dice: rand.New(rand.NewPCG(seed, 0)), start: time.Unix(1e9, 0)}
+	w := &world{dice: rand.New(rand.NewPCG(seed, 0)), start: time.Unix(1e9, 0), hangsAtStart: seed%12 == 11}
 	w.now = w.start
 	w.config = Config{
 		BatchSize: pick(w, 500, 500, 50), MaxInFlight: 2000, MaxInFlightBytes: pick(w, 32<<20, 32<<20, 2<<20), SuspectGap: 2, PoisonGap: 4,
@@ -129,6 +132,9 @@ func (w *world) addRoute(room int) {
 	}
 
 	onset, fault := pick(w, 0, w.within(10*time.Second)), w.dice.IntN(8)
+	if w.hangsAtStart && index == 0 {
+		fault = 8
+	}
 	switch r.faulty = fault > 0; fault {
 	case 1, 2:
 		r.down = span{onset, onset + pick(w, time.Second, 50*time.Second)}
@@ -145,6 +151,8 @@ func (w *world) addRoute(room int) {
 		w.writeBacklog(onset, index, pick(w, poison, refuses), r.topics, 1, 1)
 	case 5, 6, 7:
 		w.writeBacklog(onset, index, pick(w, hangs, hangs, refuses, unavailable, rateLimited), r.topics, pick(w, 1, 100, 500), pick(w, 1, 3))
+	case 8:
+		w.writeBacklog(0, index, hangs, r.topics, 500, 1)
 	}
 	for at, gap := time.Duration(0), pick(w, 200*time.Millisecond, time.Second, 8*time.Second); at < trafficEnd; at += w.within(2 * gap) {
 		w.after(at, func() { w.write(pick(w, r.lines...), pick(w, 200, 200, 20_000)) })
@@ -185,8 +193,13 @@ func (w *world) writeKeysAcrossRoutes() {
 func (w *world) writeLargeMessages() {
 	const count = 100
 	w.disturb(w.storeOutage.to + 2*count*largestMessage*time.Second/time.Duration(w.linkSpeed))
+	answered := healthy
+	if w.config.MaxInFlightBytes < count*largestMessage { // Only slow ones fill the room.
+		answered, w.routes[0].faulty = slow, true
+		w.disturb(faultsEnd + 5*time.Second)
+	}
 	for range count {
-		w.write(w.newLine(0, healthy, w.routes[0].topics[0]), largestMessage).line.excused = true
+		w.write(w.newLine(0, answered, w.routes[0].topics[0]), largestMessage).line.excused = true
 	}
 }
 
