@@ -41,7 +41,8 @@ type search struct {
 	req     evtoutbox.ClaimRequest
 	now     time.Time
 	allowed func(id, topic string, suspicion int) bool
-	best    []*entry // In order, and no more than the limit.
+	best    []*entry  // In order, and no more than the limit.
+	spare   [2]*entry // Saves an allocation for each message while best is short.
 }
 
 func (s *table) newSearch(req evtoutbox.ClaimRequest, now time.Time) *search {
@@ -96,7 +97,8 @@ func (c *search) offerNewest() bool {
 }
 
 // take gives the best entries to the claim, until its batch is full.
-func (c *search) take(owner *claim) (msgs []evtoutbox.ClaimedMessage) {
+func (c *search) take(owner *claim) []evtoutbox.ClaimedMessage {
+	msgs := make([]evtoutbox.ClaimedMessage, 0, min(c.req.Limit, len(c.store.entries), evtoutbox.MaxPerRequest))
 	for bytes := 0; len(msgs) < c.req.Limit && len(c.best) > 0; {
 		e, lane := c.best[0], c.best[0].queue
 		if bytes += e.Size(); bytes > c.req.MaxBytes && len(msgs) > 0 {
@@ -105,6 +107,9 @@ func (c *search) take(owner *claim) (msgs []evtoutbox.ClaimedMessage) {
 		msg := e.Take(owner.token, owner.expiresAt)
 		msg.Message, msg.Handle = clone(msg.Message), owner
 		msgs, owner.taken, c.best = append(msgs, msg), append(owner.taken, e), c.best[1:]
+		if len(c.best) == 0 {
+			c.best = c.spare[:0]
+		}
 		c.store.reindex(e, c.now)
 		if lane != nil {
 			c.offer(lane.best())

@@ -5,8 +5,6 @@ import (
 	"container/heap"
 	"container/list"
 	"time"
-
-	"github.com/evtoutbox/outbox/storekit"
 )
 
 // The index lets a claim find ready messages without walking past the others.
@@ -92,7 +90,10 @@ func (s *table) leaveLine(e *entry, now time.Time) {
 }
 
 func byRank(a, b *entry) int {
-	return storekit.Candidate{Priority: a.Priority, Seq: a.Seq}.Compare(storekit.Candidate{Priority: b.Priority, Seq: b.Seq})
+	if a.Priority != b.Priority {
+		return cmp.Compare(b.Priority, a.Priority)
+	}
+	return cmp.Compare(a.Seq, b.Seq)
 }
 
 func byDueTime(a, b *entry) int {
