@@ -97,7 +97,12 @@ func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
 		if keys := (storekit.Settlement{Outcome: storekit.Published, Messages: s.Messages}).FreedKeys(); len(keys) > 0 {
 			t.queue(unparkSQL, keys, c.unparkStep).Exec(countInto(&unparked))
 		}
-		if s.EndsClaim && !closes {
+		switch {
+		case !s.EndsClaim || closes:
+		case len(s.Messages) < len(c.messages):
+			// A failover can undo an earlier settle. Without its claim, nothing would free that message.
+			t.queue(closeSQL, c.token)
+		default:
 			t.queue(endClaimSQL, c.token)
 		}
 	})

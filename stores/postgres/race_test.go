@@ -110,3 +110,16 @@ func TestRetryLocksItsRowsInOrder(t *testing.T) {
 	require.NoError(t, other.Rollback(t.Context()))
 	require.NoError(t, <-retried)
 }
+
+func TestASettleThatAFailoverUndidLeavesNoMessageOwned(t *testing.T) {
+	t.Parallel()
+	pool := connect(t, pgtest.Database(t))
+	store := migrated(t, pool, postgres.Config{})
+	exec(t, pool, "INSERT INTO outbox (id, topic, payload) VALUES ('first', 't', ''), ('second', 't', '')")
+	batch, _ := claim(t, store, evtoutbox.ClaimRequest{Limit: 2})
+	require.NoError(t, batch.Release(t.Context(), batch.Messages()[0]))
+	// The promoted standby has the claim, and not the release.
+	exec(t, pool, "UPDATE outbox SET started = 1, claim = (SELECT claim FROM outbox WHERE id = 'second') WHERE id = 'first'")
+	require.NoError(t, batch.Ack(t.Context(), batch.Messages()[1]))
+	assert.Equal(t, []string{"first"}, drainedIDs(t, store))
+}
