@@ -31,14 +31,19 @@ func (p *plain[Tx]) join(ctx context.Context, tx Tx) *session[Tx] {
 	return &session[Tx]{ctx: ctx, db: p.db, tx: tx, err: ctx.Err()}
 }
 
-// read runs work in a transaction of its own, and returns its result if that commits.
-func read[Tx, T any](ctx context.Context, p *plain[Tx], call string, work func(*session[Tx]) T) (none T, _ error) {
-	var result T
-	err := p.db.Transact(ctx, func(tx Tx) error {
+// transact runs work in a transaction of its own.
+func (p *plain[Tx]) transact(ctx context.Context, work func(*session[Tx])) error {
+	return p.db.Transact(ctx, func(tx Tx) error {
 		s := p.join(ctx, tx)
-		result = work(s)
+		work(s)
 		return s.err
 	})
+}
+
+// read returns the result of work, if its transaction commits.
+func read[Tx, T any](ctx context.Context, p *plain[Tx], call string, work func(*session[Tx]) T) (none T, _ error) {
+	var result T
+	err := p.transact(ctx, func(s *session[Tx]) { result = work(s) })
 	if err != nil {
 		return none, wrapUnlessLost(call, err)
 	}

@@ -79,11 +79,9 @@ func (p *plain[Tx]) Repair(ctx context.Context, action evtoutbox.Action, records
 
 // SetPaused implements [evtoutbox.AdminStore].
 func (p *plain[Tx]) SetPaused(ctx context.Context, topic string, paused bool) error {
-	return wrapUnlessLost("set paused", p.db.Transact(ctx, func(tx Tx) error {
-		if err := p.db.Lock(ctx, tx); err != nil {
-			return err
-		}
-		return p.db.SetPaused(ctx, tx, topic, paused)
+	return wrapUnlessLost("set paused", p.transact(ctx, func(s *session[Tx]) {
+		s.do(s.db.Lock)
+		s.do(func(ctx context.Context, tx Tx) error { return s.db.SetPaused(ctx, tx, topic, paused) })
 	}))
 }
 

@@ -99,15 +99,13 @@ type plainClaim[Tx any] struct {
 
 // changeOwned gives work the rows that the claim owns, under the table's lock.
 func (c *plainClaim[Tx]) changeOwned(ctx context.Context, work func(*session[Tx], []Row)) error {
-	return c.store.db.Transact(ctx, func(tx Tx) error {
-		s := c.store.join(ctx, tx)
+	return c.store.transact(ctx, func(s *session[Tx]) {
 		s.do(s.db.Lock)
 		owned := s.all(ByOwner, c.token)
 		if len(owned) == 0 {
 			s.fail(evtoutbox.ErrClaimLost)
 		}
 		work(s, owned)
-		return s.err
 	})
 }
 
