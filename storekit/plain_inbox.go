@@ -9,9 +9,8 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// PlainInbox is an [evtoutbox.Store], [evtoutbox.Inbox], [evtoutbox.Counter] and
-// [evtoutbox.AdminStore] on a [Database]. Each running handler holds a connection, so
-// add an [evtoutbox.Limiter] that leaves some for the relay and the receivers.
+// PlainInbox is an [evtoutbox.Store], [evtoutbox.Inbox], [evtoutbox.Limiter],
+// [evtoutbox.Counter] and [evtoutbox.AdminStore] on a [Database].
 type PlainInbox[Tx any] struct{ *plain[Tx] }
 
 // NewInbox makes an inbox of the database's table.
@@ -21,6 +20,10 @@ func NewInbox[Tx any](db Database[Tx], cfg Config) (*PlainInbox[Tx], error) {
 	}
 	return &PlainInbox[Tx]{&plain[Tx]{db: db, retention: cmp.Or(cfg.Retention, InboxRetention)}}, nil
 }
+
+// MaxConcurrency is one, since each running handler holds a connection that the relay may
+// need to renew its lease. A store that knows the size of its pool can replace this.
+func (*PlainInbox[Tx]) MaxConcurrency() int { return 1 }
 
 // Receive implements [evtoutbox.Inbox].
 func (in *PlainInbox[Tx]) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Arrival, error) {
