@@ -3,6 +3,7 @@ package driverkit
 import (
 	"log/slog"
 
+	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/transports/cloudevents"
 )
 
@@ -47,6 +48,17 @@ type Driver struct {
 	// `migrate --print`. It connects to nothing. It is also called before OpenStore, so
 	// that a bad name is refused before a file is made.
 	Migrations func(StoreRequest) ([]string, error)
+
+	// SubscriptionScript returns what [evtoutbox.SubscriptionStore.Subscribe] would run, for
+	// `migrate --print`. It connects to nothing.
+	SubscriptionScript func(StoreRequest, evtoutbox.Subscription) (string, error)
+
+	// HasPattern reports whether the request stands for many outboxes, by a * in the name
+	// of its table, schema, database or file. Such a request goes to NewFinder, not to OpenStore.
+	HasPattern func(StoreRequest) bool
+
+	// NewFinder returns what lists those outboxes. It must not wait for the server.
+	NewFinder func(StoreRequest) (*Finder, error)
 
 	// OneWriter says that an open transaction which has written blocks all others.
 	OneWriter bool

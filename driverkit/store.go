@@ -28,6 +28,9 @@ type StoreRequest struct {
 	// AsFound asks that the database's own settings, such as a journal mode, stay as
 	// they are. It is set for commands other than relay and migrate.
 	AsFound bool
+
+	// Clients is for [Share]. It may be nil.
+	Clients *Clients
 }
 
 // Store is an open outbox or inbox. Only its field Store is required. A command that
@@ -37,6 +40,7 @@ type Store struct {
 	//   - [Migrator], for migrate, demo and conform
 	//   - [evtoutbox.AdminStore], for status, the repairs and the dashboard
 	//   - [evtoutbox.Checker], [evtoutbox.Warner] and [evtoutbox.Listener], for check
+	//   - [evtoutbox.Eraser], for erase, and [evtoutbox.SubscriptionStore]
 	//   - storekit.Formatted, so that commands can tell an inbox from an outbox
 	Store evtoutbox.Store
 

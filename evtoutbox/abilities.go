@@ -1,6 +1,9 @@
 package evtoutbox
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // Listener is a [Store] that can tell when messages have been committed, so
 // that they need not wait for the next poll.
@@ -37,6 +40,19 @@ type Warner interface {
 // Counter is a [Store] that can sum up what it holds.
 type Counter interface {
 	Count(ctx context.Context) (Counts, error)
+}
+
+// Idler is a [Store] that can tell how long it will have nothing for a relay to do. In a large
+// [Group], a relay asks this in place of its polls, so that idle outboxes cost next to nothing.
+type Idler interface {
+	// IdleFor returns the time until a message comes due, a lease runs out or a retention ends,
+	// but no more than limit. It is zero if a Claim, RecoverStuck or Purge might do something
+	// now. It may always answer too little. It is one light query whatever is stored, and
+	// writes nothing. Abandoned messages alone do not keep it at zero.
+	//
+	// If the store is also a [Listener], that must wake for whatever could shorten the answer,
+	// other than a relay's own calls: a commit, also of a scheduled message, a copy or a repair.
+	IdleFor(ctx context.Context, limit time.Duration) (time.Duration, error)
 }
 
 // Limiter is a [Store] or [Transport] that can serve only so many publishes at

@@ -270,7 +270,7 @@ func (a *Admin) repairPage(ctx context.Context, action Action, records []Record)
 }
 
 func (f Filter) empty() bool {
-	return len(f.IDs)+len(f.Statuses) == 0 && f.Topic+f.Key+f.ErrorContains == "" && f.Since.IsZero() && f.Before.IsZero() && !f.InLine
+	return len(f.IDs)+len(f.Statuses) == 0 && f.IDPrefix+f.Topic+f.Key+f.ErrorContains == "" && f.Since.IsZero() && f.Before.IsZero() && !f.InLine
 }
 
 func (f Filter) validate() error {

@@ -39,6 +39,22 @@ type AdminStore interface {
 	PausedTopics(ctx context.Context) ([]string, error)
 }
 
+// Eraser is an [AdminStore] that can remove what a message says, whatever its status.
+type Eraser interface {
+	// Erase removes listed messages, [MaxPerRequest] at most, in flight or not. It returns a record for
+	// each that it removed, with at least the ID and the Status that it had at that moment. Where a
+	// record has a CreatedAt, it leaves a message with another. The records come newest first, and a
+	// claim must not see an older one gone before a newer one. What becomes ready is found as after Repair.
+	//
+	// An outbox or queue deletes the message. An inbox keeps only its ID, as a record on [SeenTopic] that
+	// is published, has no key, headers, payload or error, and expires in the year 9999, also if it was on
+	// that topic before. A handler that has not yet marked the message as processed then rolls back.
+	//
+	// Settling an erased message changes nothing, not even a new message with its ID, and the rest of its
+	// batch can still be settled.
+	Erase(ctx context.Context, records ...Record) ([]Record, error)
+}
+
 // Filter picks messages by all of its fields that are set. The zero value picks
 // every message.
 type Filter struct {
@@ -46,6 +62,10 @@ type Filter struct {
 	// number of IDs.
 	IDs      []string
 	Statuses []Status
+
+	// IDPrefix picks the messages whose IDs begin with it, byte for byte. A store should
+	// find them by its index of IDs.
+	IDPrefix string
 
 	// Topic and Key are compared exactly.
 	Topic string
@@ -65,6 +85,7 @@ type Filter struct {
 // Matches reports whether the filter picks the record.
 func (f Filter) Matches(r Record) bool {
 	return (len(f.IDs) == 0 || slices.Contains(f.IDs, r.ID)) &&
+		strings.HasPrefix(r.ID, f.IDPrefix) &&
 		(len(f.Statuses) == 0 || slices.Contains(f.Statuses, r.Status)) &&
 		(f.Topic == "" || f.Topic == r.Topic) &&
 		(f.Key == "" || f.Key == r.Key) &&

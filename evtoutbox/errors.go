@@ -29,8 +29,11 @@ var (
 	// ErrInvalidRequest marks a request to an [Admin] that makes no sense.
 	ErrInvalidRequest = errors.New("invalid request")
 
-	// ErrNotFound marks an ID that no stored message has.
+	// ErrNotFound marks an ID that no stored message has, or a subscription that is not stored.
 	ErrNotFound = errors.New("no such message")
+
+	// ErrBacklog marks a subscription that was not removed, since it has undelivered copies.
+	ErrBacklog = errors.New("the subscription has undelivered messages")
 
 	// ErrPermanent is in the chain of every error from [Permanent].
 	ErrPermanent = errors.New("permanent failure")

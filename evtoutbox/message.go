@@ -103,6 +103,9 @@ type ClaimedMessage struct {
 	// after it was published.
 	Replays int
 
+	// Subscription names the one that this is a copy for, if any. The relay sets it.
+	Subscription string
+
 	// Handle is for the store's own use, such as a row's primary key. It comes
 	// back unchanged when the message is settled.
 	Handle any

@@ -11,6 +11,7 @@ import (
 const (
 	KindOutbox = "outbox"
 	KindInbox  = "inbox"
+	KindQueue  = "queue" // A subscription's.
 )
 
 // Format is what every table or collection records about itself.
