@@ -69,6 +69,10 @@ type Tx struct {
 	// after the transaction has ended, and expects the store to refuse.
 	Enqueue func(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error)
 
+	// Cancel calls the store's Cancel with this transaction. If it is nil, the cases
+	// for [evtoutbox.Canceller] are listed as not run.
+	Cancel func(ctx context.Context, ids ...string) ([]evtoutbox.Cancellation, error)
+
 	Commit   func(ctx context.Context) error
 	Rollback func(ctx context.Context) error
 }

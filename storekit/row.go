@@ -118,14 +118,30 @@ func (r *Row) Settle(s Settlement, i int, now time.Time, retention time.Duration
 	}
 }
 
+// IsListed reports whether the row is the listed message, and not a later one with its ID.
+func (r *Row) IsListed(listed evtoutbox.Record) bool {
+	return listed.CreatedAt.IsZero() || listed.CreatedAt.Equal(r.CreatedAt)
+}
+
+// Cancellable reports whether a producer's Cancel may delete the message.
+func (r *Row) Cancellable(now time.Time) bool {
+	return r.Status(now) == evtoutbox.StatusScheduled && r.Attempts.Started == 0
+}
+
+// Wipe leaves what an inbox keeps of an erased message.
+func (r *Row) Wipe(now time.Time) {
+	r.Message, r.PayloadSize, r.Invalid = evtoutbox.Message{ID: r.ID, Topic: evtoutbox.SeenTopic, Payload: []byte{}}, 0, nil
+	r.State = State{PublishedAt: now, ExpiresAt: time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)}
+}
+
 // Repair applies an action if the row is still as it was listed, and reports whether it
 // did, and whether the row is then to be deleted.
 func (r *Row) Repair(action evtoutbox.Action, listed evtoutbox.Record, now time.Time) (changed, deleted bool) {
 	switch {
 	case r.Status(now) != listed.Status || !slices.Contains(action.AppliesTo(), listed.Status):
 		return false, false
-	case !listed.CreatedAt.IsZero() && !listed.CreatedAt.Equal(r.CreatedAt):
-		return false, false // A new message has the ID.
+	case !r.IsListed(listed):
+		return false, false
 	case action == evtoutbox.ActionDiscard || action == evtoutbox.ActionCancel:
 		return true, true
 	case action == evtoutbox.ActionReplay:

@@ -16,6 +16,9 @@ type claim struct {
 	lease     time.Duration
 	taken     []*entry
 	expiresAt time.Time // The store's mutex guards it.
+
+	// beforeAck, unless nil, is given what an Ack is about to publish, and may refuse.
+	beforeAck func(entries []*entry, now time.Time) error
 }
 
 // owned returns nil unless the claim still owns the message.
@@ -27,23 +30,38 @@ func (c *claim) owned(id string) *entry {
 }
 
 func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
-	return c.whileOpen(ctx, func(now time.Time) {
+	return c.whileOpen(ctx, func(now time.Time) error {
+		if s.Outcome == storekit.Published && c.beforeAck != nil {
+			var owned []*entry
+			for _, msg := range s.Messages {
+				if e := c.owned(msg.ID); e != nil {
+					owned = append(owned, e)
+				}
+			}
+			if err := c.beforeAck(owned, now); err != nil {
+				return err
+			}
+		}
 		for i, msg := range s.Messages {
-			if e := c.owned(msg.ID); e != nil { // Otherwise a handler has settled it.
+			if e := c.owned(msg.ID); e != nil { // Otherwise a handler has settled it, or it was erased.
 				c.store.settle(e, s, i, now)
 			}
 		}
 		if s.EndsClaim {
 			delete(c.store.claims, c)
 		}
+		return nil
 	})
 }
 
 func (c *claim) Extend(ctx context.Context) error {
-	return c.whileOpen(ctx, func(now time.Time) { c.expiresAt = now.Add(c.lease) })
+	return c.whileOpen(ctx, func(now time.Time) error {
+		c.expiresAt = now.Add(c.lease)
+		return nil
+	})
 }
 
-func (c *claim) whileOpen(ctx context.Context, change func(now time.Time)) error {
+func (c *claim) whileOpen(ctx context.Context, change func(now time.Time) error) error {
 	if err := c.store.lock(ctx); err != nil {
 		return err
 	}
@@ -51,8 +69,7 @@ func (c *claim) whileOpen(ctx context.Context, change func(now time.Time)) error
 	if !c.store.claims[c] {
 		return evtoutbox.ErrClaimLost
 	}
-	change(time.Now())
-	return nil
+	return change(time.Now())
 }
 
 func (s *table) settle(e *entry, settlement storekit.Settlement, i int, now time.Time) {

@@ -15,23 +15,22 @@ const recentEntries = 10_000
 
 // Claim takes ownership of ready messages, as [evtoutbox.Store] describes.
 func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
-	req = req.WithDefaults()
-	return locked(ctx, s, func(now time.Time) evtoutbox.Batch {
-		for e := s.notDue.best(); e != nil && e.Due(now); e = s.notDue.best() {
-			s.reindex(e, now)
-		}
-		found := s.newSearch(req, now)
-		switch {
-		case len(found.best) == 0:
-			return storekit.Unowned()
-		case req.Suspect && req.Peek:
-			return storekit.Unowned(found.best[0].ID)
-		}
-		s.lastClaim++
-		c := &claim{store: s, token: strconv.Itoa(s.lastClaim), lease: req.Lease, expiresAt: now.Add(req.Lease)}
-		s.claims[c] = true
-		return storekit.NewBatch(c, found.take(c), storekit.MessageID)
-	})
+	return locked(ctx, s, func(now time.Time) evtoutbox.Batch { return s.newSearch(req, now).claim(nil) })
+}
+
+// claim makes a batch of what the search finds. beforeAck may be nil.
+func (c *search) claim(beforeAck func([]*entry, time.Time) error) evtoutbox.Batch {
+	switch {
+	case len(c.best) == 0:
+		return storekit.Unowned()
+	case c.req.Suspect && c.req.Peek:
+		return storekit.Unowned(c.best[0].ID)
+	}
+	s := c.store
+	s.lastClaim++
+	owner := &claim{store: s, token: strconv.Itoa(s.lastClaim), lease: c.req.Lease, expiresAt: c.now.Add(c.req.Lease), beforeAck: beforeAck}
+	s.claims[owner] = true
+	return storekit.NewBatch(owner, c.take(owner), storekit.MessageID)
 }
 
 // search holds the entries that one claim may take next: the best of each allowed
@@ -46,6 +45,10 @@ type search struct {
 }
 
 func (s *table) newSearch(req evtoutbox.ClaimRequest, now time.Time) *search {
+	for e := s.notDue.best(); e != nil && e.Due(now); e = s.notDue.best() {
+		s.reindex(e, now)
+	}
+	req = req.WithDefaults()
 	c := &search{store: s, req: req, now: now, allowed: storekit.Allowed(req, nil)}
 	switch {
 	case req.Limit <= 0:
@@ -68,7 +71,7 @@ func (s *table) newSearch(req evtoutbox.ClaimRequest, now time.Time) *search {
 
 // allows holds every condition for being ready, except the order of a key.
 func (c *search) allows(e *entry) bool {
-	return e.Due(c.now) && !c.store.paused[e.Topic] && c.allowed(e.ID, e.Topic, e.suspicion())
+	return e.Due(c.now) && e.cancelledBy == nil && !c.store.paused[e.Topic] && c.allowed(e.ID, e.Topic, e.suspicion())
 }
 
 // offer keeps the entry if it is allowed and among the best. It may be nil.

@@ -23,6 +23,9 @@ var harness = conformance.StoreHarness{
 				Enqueue: func(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
 					return store.Enqueue(ctx, tx, msgs...)
 				},
+				Cancel: func(ctx context.Context, ids ...string) ([]evtoutbox.Cancellation, error) {
+					return store.Cancel(ctx, tx, ids...)
+				},
 				Commit:   func(context.Context) error { return tx.Commit() },
 				Rollback: func(context.Context) error { return tx.Rollback() },
 			}, nil

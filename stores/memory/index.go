@@ -42,7 +42,7 @@ func (s *table) reindex(e *entry, now time.Time) {
 		heap.Remove(e.queue, e.index)
 	}
 	switch {
-	case e.deleted:
+	case e.deleted || e.cancelledBy != nil:
 	case !e.PublishedAt.IsZero():
 		heap.Push(s.retained, e)
 	case e.Owner != "" || e.Reason != "" || !e.first():
@@ -96,9 +96,9 @@ func byRank(a, b *entry) int {
 	return cmp.Compare(a.Seq, b.Seq)
 }
 
-func byDueTime(a, b *entry) int {
-	return cmp.Or(a.RetryAt, a.DeliverAfter).Compare(cmp.Or(b.RetryAt, b.DeliverAfter))
-}
+func (e *entry) dueAt() time.Time { return cmp.Or(e.RetryAt, e.DeliverAfter) }
+
+func byDueTime(a, b *entry) int { return a.dueAt().Compare(b.dueAt()) }
 
 func byExpiry(a, b *entry) int { return a.ExpiresAt.Compare(b.ExpiresAt) }
 

@@ -24,7 +24,7 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 			default:
 				continue
 			}
-			ids, repaired[e.ID] = append(ids, e.ID), true
+			ids, repaired[record.ID] = append(ids, record.ID), true
 			s.wakeListeners()
 		}
 		return ids

@@ -28,14 +28,19 @@ type Store struct {
 	*table
 
 	enqueue evtoutbox.EnqueueConfig
+
+	// The mutex guards these, which are by the subscription's name.
+	topics map[string]string // Of the stored subscriptions.
+	queues map[string]*table // Also of those that are not stored, since a caller may hold one.
 }
 
-// table is what an outbox and an inbox have in common.
+// table is what an outbox, an inbox and a subscription's queue have in common.
 type table struct {
 	retention time.Duration
 
 	// mu stands for the database: a transaction can span the tables that share it.
 	mu        *sync.Mutex
+	missing   error // What calls return while a queue's subscription is not stored.
 	lastSeq   int64
 	lastClaim int
 	entries   map[string]*entry     // Every committed message, by ID.
@@ -52,11 +57,16 @@ type table struct {
 }
 
 var (
-	_ evtoutbox.Store         = (*Store)(nil)
-	_ evtoutbox.Enqueuer[*Tx] = (*Store)(nil)
-	_ evtoutbox.Listener      = (*Store)(nil)
-	_ evtoutbox.AdminStore    = (*Store)(nil)
-	_ evtoutbox.Counter       = (*Store)(nil)
+	_ evtoutbox.Store             = (*Store)(nil)
+	_ evtoutbox.Enqueuer[*Tx]     = (*Store)(nil)
+	_ evtoutbox.Listener          = (*Store)(nil)
+	_ evtoutbox.AdminStore        = (*Store)(nil)
+	_ evtoutbox.Counter           = (*Store)(nil)
+	_ evtoutbox.Eraser            = (*Store)(nil)
+	_ evtoutbox.Idler             = (*Store)(nil)
+	_ evtoutbox.Canceller[*Tx]    = (*Store)(nil)
+	_ evtoutbox.SubscriptionStore = (*Store)(nil)
+	_ evtoutbox.Checker           = subscriptionQueue{}
 )
 
 // New returns an empty store. An error wraps [evtoutbox.ErrSetup].
@@ -64,7 +74,7 @@ func New(cfg Config) (*Store, error) {
 	if err := cmp.Or(storekit.NotNegative("Retention", cfg.Retention), cfg.Enqueue.Validate()); err != nil {
 		return nil, err
 	}
-	return &Store{table: newTable(new(sync.Mutex), cfg.Retention), enqueue: cfg.Enqueue}, nil
+	return &Store{table: newTable(new(sync.Mutex), cfg.Retention), enqueue: cfg.Enqueue, topics: map[string]string{}, queues: map[string]*table{}}, nil
 }
 
 func newTable(mu *sync.Mutex, retention time.Duration) *table {
@@ -92,9 +102,10 @@ func (s *table) insert(e *entry, now time.Time) {
 }
 
 func (s *table) remove(e *entry, now time.Time) {
-	e.deleted, e.Payload = true, nil
+	e.deleted = true
 	delete(s.entries, e.ID)
 	s.reindex(e, now)
+	e.Row = storekit.Row{Seq: e.Seq} // It may stay in written, or in a claim, for a while.
 	if len(s.written) > 2*len(s.entries) {
 		s.written = slices.DeleteFunc(s.written, func(e *entry) bool { return e.deleted })
 	}
@@ -106,6 +117,10 @@ func (s *table) lock(ctx context.Context) error {
 		return err
 	}
 	s.mu.Lock()
+	if err := s.missing; err != nil {
+		s.mu.Unlock()
+		return err
+	}
 	return nil
 }
 
@@ -121,6 +136,8 @@ func locked[T any](ctx context.Context, s *table, work func(now time.Time) T) (n
 // entry is a row, and its places in the index. Its Seq is the order of commits.
 type entry struct {
 	storekit.Row
+
+	cancelledBy *Tx // The open transaction that will delete it. Claims pass it over.
 
 	deleted bool
 	place   *list.Element // Where it stands in its key's line, if it does.

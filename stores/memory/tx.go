@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,9 +18,10 @@ type Tx struct {
 	ofHandler bool
 
 	// The mutex guards these.
-	added   map[*table]*additions
-	effects []func()
-	ended   bool
+	added     map[*table]*additions
+	cancelled map[*entry]*table
+	effects   []func()
+	ended     bool
 }
 
 // additions are the entries that a transaction will insert in one table.
@@ -75,13 +77,18 @@ func (tx *Tx) commit(now time.Time) error {
 	defer tx.end()
 	for s, added := range tx.added {
 		for _, e := range added.inOrder {
-			if s.entries[e.ID] != nil {
+			if stored := s.entries[e.ID]; stored != nil && stored.cancelledBy != tx {
 				return fmt.Errorf("another transaction has committed the ID %q; run this one again", e.ID)
 			}
 		}
 	}
 	for _, effect := range tx.effects {
 		effect()
+	}
+	for e, s := range tx.cancelled {
+		if !e.deleted {
+			s.remove(e, now)
+		}
 	}
 	for s, added := range tx.added {
 		for _, e := range added.inOrder {
@@ -103,7 +110,13 @@ func (tx *Tx) rollback() error {
 }
 
 func (tx *Tx) end() {
-	tx.added, tx.effects, tx.ended = nil, nil, true
+	for e, s := range tx.cancelled {
+		if e.cancelledBy = nil; !e.deleted {
+			s.reindex(e, time.Now())
+			s.wakeListeners()
+		}
+	}
+	tx.added, tx.cancelled, tx.effects, tx.ended = nil, nil, nil, true
 }
 
 // find returns the entry with that ID as the transaction sees it, or nil.
@@ -111,7 +124,24 @@ func (tx *Tx) find(s *table, id string) *entry {
 	if added := tx.added[s]; added != nil && added.byID[id] != nil {
 		return added.byID[id]
 	}
-	return s.entries[id]
+	if e := s.entries[id]; e != nil && e.cancelledBy != tx {
+		return e
+	}
+	return nil
+}
+
+// cancel drops an entry that the transaction added, or holds a committed one until it ends.
+func (tx *Tx) cancel(s *table, e *entry, now time.Time) {
+	if added := tx.added[s]; added != nil && added.byID[e.ID] == e {
+		delete(added.byID, e.ID)
+		added.inOrder = slices.DeleteFunc(added.inOrder, func(other *entry) bool { return other == e })
+		return
+	}
+	if tx.cancelled == nil {
+		tx.cancelled = map[*entry]*table{}
+	}
+	tx.cancelled[e], e.cancelledBy = s, tx
+	s.reindex(e, now)
 }
 
 func (tx *Tx) add(s *table, e *entry) {
