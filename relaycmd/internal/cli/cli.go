@@ -81,7 +81,7 @@ func newApp(process Process) *app {
 	secrets := new(redact.Filter)
 	a := &app{
 		process: process, getenv: process.Getenv, stdout: process.Stdout, stderr: secrets.Writer(process.Stderr),
-		connect: connect.Connector{Drivers: connect.NewDrivers(process.Stdout, process.Drivers...), Secrets: secrets},
+		connect: connect.Connector{Drivers: connect.NewDrivers(process.Stdout, process.Drivers...), Secrets: secrets, Pools: new(connect.Pools)},
 	}
 	config.RefuseClashes(a.connect.Drivers)
 	a.connect.Log = a.newLog("text", slog.LevelInfo)

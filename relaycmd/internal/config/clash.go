@@ -13,7 +13,7 @@ import (
 func RefuseClashes(drivers connect.Drivers) {
 	every := func(driverkit.Flag) bool { return true }
 	bare := connect.Drivers{Stores: drivers.Stores.Without(every), Transports: drivers.Transports.Without(every)}
-	taken := slices.Concat(names(flagsOf(bare, AddRelayFlags)), names(flagsOf(bare, new(Route).flags)), []string{outboxesKey, routesKey, "help", "json"})
+	taken := slices.Concat(names(flagsOf(bare, AddRelayFlags)), names(flagsOf(bare, new(Route).flags)), []string{outboxesKey, routesKey, subscriptionsKey, "help", "json"})
 	take := func(family connect.Family, prefix string) {
 		for _, flag := range family.Flags() {
 			wanted := []string{prefix + flag.Name}

@@ -69,7 +69,7 @@ func AddDriverFlags(flags *pflag.FlagSet, address *connect.Address, drivers conn
 func AddStoreFlags(flags *pflag.FlagSet, drivers connect.Drivers) {
 	new(Outbox).placeFlags(flags, drivers)
 	flags.String("config", "", "read settings from this YAML `FILE`; flags and variables override it")
-	flags.String("outbox", "", "use only the file's outbox of this `NAME`")
+	flags.String("outbox", "", "use only the file's outbox of this `NAME`, or NAME:TENANT of a pattern")
 }
 
 // AddRelayFlags adds every setting of a relay. A [Loader] reads them.

@@ -23,6 +23,9 @@ type Loader struct {
 
 	// chosen are the outboxes that the command is about.
 	chosen []section
+
+	// picked is the value of --outbox, if that names a tenant.
+	picked string
 }
 
 // NewLoader reads the flags of [AddStoreFlags] or [AddRelayFlags], to which the
@@ -42,11 +45,14 @@ func NewLoader(flags *pflag.FlagSet, drivers connect.Drivers, getenv func(string
 		l.written = followSecrets(f, saved, l.top)
 	}
 	wanted := valueOf(flags.Lookup("outbox"))
+	if entry, _, isTenant := strings.Cut(wanted, tenantMark); isTenant {
+		l.picked, wanted = wanted, entry
+	}
 	switch l.chosen = l.top.outboxes; {
-	case len(l.chosen) == 0 && wanted != "":
+	case len(l.chosen) == 0 && wanted != "" && l.picked == "":
 		return nil, connect.Misuse("--outbox picks one of the outboxes in the file of --config, and there are none; for a table's name, use --table")
 	case len(l.chosen) == 0:
-		l.chosen = []section{{place: l.top.place, routes: l.top.routes}}
+		l.chosen = []section{{place: l.top.place, routes: l.top.routes, subscriptions: l.top.subscriptions}}
 	case wanted != "":
 		i := slices.Index(l.Names(), wanted)
 		if i < 0 {
@@ -71,18 +77,67 @@ func (l *Loader) Names() (all []string) {
 	return all
 }
 
-// Store returns where the command's one outbox is. It reads nothing else, so the
-// variables of the destinations need not be set.
+// Store is [Loader.Stores] for a command that takes one entry.
 func (l *Loader) Store() (*Outbox, error) {
 	if len(l.chosen) > 1 {
 		return nil, connect.Misuse("the file has several outboxes; add --outbox with one of %s", strings.Join(l.Names(), ", "))
 	}
-	o, s := new(Outbox), l.chosen[0]
+	return l.store(l.chosen[0])
+}
+
+// Stores returns each of the command's entries, with its name, its store, and the names and
+// topics of its subscriptions. It reads nothing else, so the variables of the destinations
+// need not be set. An entry may have a pattern; see [Expand].
+func (l *Loader) Stores() (all []*Outbox, _ error) {
+	if err := l.refuseShared(flagsOf(l.drivers, new(Outbox).placeFlags)); err != nil {
+		return nil, err
+	}
+	for _, s := range l.chosen {
+		o, err := l.store(s)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, o)
+	}
+	return all, nil
+}
+
+func (l *Loader) store(s section) (o *Outbox, err error) {
+	o = new(Outbox)
 	flags := flagsOf(l.drivers, o.placeFlags)
 	flags.BoolVar(&o.Store.NoNotify, "no-notify", false, "")
-	var err error
-	o.Store.Origin, err = l.apply(flags, s.place, l.top.entries, s.entries, l.given)
-	return o, err
+	if o.Store.Origin, err = l.apply(flags, s.place, l.top.entries, s.entries, l.given); err != nil {
+		return nil, err
+	}
+	l.name(o, s)
+	for _, ss := range s.subscriptions {
+		sub, flags := &Subscription{Name: ss.name}, newFlagSet()
+		flags.StringVar(&sub.Topic, "topic", "", "")
+		if sub.Transport.Origin, err = l.apply(flags, ss.place, ss.entries); err != nil {
+			return nil, err
+		}
+		if err := sub.validateTopic(); err != nil {
+			return nil, err
+		}
+		o.Subscriptions = append(o.Subscriptions, sub)
+	}
+	return o, nil
+}
+
+func (l *Loader) name(o *Outbox, s section) {
+	table := o.Store.Table
+	if strings.Contains(table, "*") {
+		table = ""
+	}
+	o.Name, o.picked = cmp.Or(s.name, table, "outbox"), l.picked
+}
+
+// refuseShared refuses a flag that is one outbox's own, if there are several.
+func (l *Loader) refuseShared(flags *pflag.FlagSet) error {
+	if own := only(l.given, flags); len(own) > 0 && len(l.chosen) > 1 {
+		return connect.Misuse("--%s, or %s, would apply to each of the file's outboxes; unset it, or pick one with --outbox", own[0].key, Variable(own[0].key))
+	}
+	return nil
 }
 
 // Daemon returns every setting of a relay, once they are valid on their face.
@@ -99,8 +154,8 @@ func (l *Loader) Daemon() (d *Daemon, err error) {
 	if err := d.validate(); err != nil {
 		return nil, err
 	}
-	if own := only(l.given, flagsOf(l.drivers, new(Outbox).placeFlags, new(Outbox).relayStoreFlags, new(Route).destinationFlags)); len(own) > 0 && len(l.chosen) > 1 {
-		return nil, connect.Misuse("--%s, or %s, would apply to each of the file's outboxes; unset it, or pick one with --outbox", own[0].key, Variable(own[0].key))
+	if err := l.refuseShared(flagsOf(l.drivers, new(Outbox).placeFlags, new(Outbox).relayStoreFlags, new(Route).destinationFlags)); err != nil {
+		return nil, err
 	}
 	for _, s := range l.chosen {
 		outbox, err := l.outbox(s)
@@ -122,18 +177,35 @@ func (l *Loader) outbox(s section) (o *Outbox, err error) {
 	if err := o.validate(); err != nil {
 		return nil, err
 	}
-	o.Name, o.Relay.PollOnly = cmp.Or(s.name, o.Store.Table, "outbox"), o.Store.NoNotify
+	l.name(o, s)
+	o.Relay.PollOnly = o.Store.NoNotify
 
 	inherited := flagsOf(l.drivers, new(Route).inheritedFlags)
+	read := func(route *Route, rs section) (err error) {
+		route.Transport.Origin, err = l.apply(flagsOf(l.drivers, route.flags), rs.place, only(l.top.entries, inherited), only(s.entries, inherited), rs.entries, only(l.given, inherited))
+		return err
+	}
 	for _, rs := range s.routes {
 		route := new(Route)
-		route.Transport.Origin, err = l.apply(flagsOf(l.drivers, route.flags), rs.place, only(l.top.entries, inherited), only(s.entries, inherited), rs.entries, only(l.given, inherited))
-		if err != nil {
+		if err := read(route, rs); err != nil {
 			return nil, err
 		}
 		if err := o.addRoute(route); err != nil {
 			return nil, err
 		}
+	}
+	for _, ss := range s.subscriptions {
+		sub := &Subscription{Name: ss.name}
+		if err := read(&sub.Route, ss); err != nil {
+			return nil, err
+		}
+		if err := sub.validate(); err != nil {
+			return nil, err
+		}
+		o.Subscriptions = append(o.Subscriptions, sub)
+	}
+	if len(o.Subscriptions) > 0 && (len(o.Routes) > 0 || own.Transport.IsSet()) {
+		return nil, o.Store.Origin.Misuse("an outbox with subscriptions takes no routes, and no %s or other setting of a destination; make each destination a subscription", connect.Flag("transport"))
 	}
 	if own.Transport.IsSet() {
 		own.Transport.Origin = o.Store.Origin

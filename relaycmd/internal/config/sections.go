@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/evtoutbox/outbox/driverkit"
+	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
 )
@@ -17,6 +18,8 @@ import (
 const (
 	outboxesKey = "outboxes"
 	routesKey   = "routes"
+
+	subscriptionsKey = "subscriptions"
 )
 
 // entry is one setting as it was given.
@@ -30,11 +33,12 @@ type entry struct {
 	index int
 }
 
-// section is the top of the file, an outbox or a route.
+// section is the top of the file, an outbox, a route or a subscription.
 type section struct {
-	name, place      string
-	entries          []entry
-	outboxes, routes []section
+	name, place string
+	entries     []entry
+
+	outboxes, routes, subscriptions []section
 }
 
 // level is what may stand in one kind of section.
@@ -45,25 +49,27 @@ type level struct {
 
 // levels has them all. Under outboxes, only tuning is shared from the top: a store
 // or a login that was inherited could reach a server that it was not meant for.
-type levels struct{ single, several, outbox, route level }
+type levels struct{ single, several, outbox, route, subscription level }
 
 func newLevels(drivers connect.Drivers) levels {
 	o := new(Outbox)
 	process := names(flagsOf(drivers, new(Daemon).flags))
 	tuning := names(flagsOf(drivers, o.tuningFlags, new(Route).inheritedFlags))
-	own := append(names(flagsOf(drivers, o.placeFlags, o.relayStoreFlags, new(Route).destinationFlags)), routesKey)
+	own := append(names(flagsOf(drivers, o.placeFlags, o.relayStoreFlags, new(Route).destinationFlags)), routesKey, subscriptionsKey)
 	return levels{
 		single:  level{"the top level", slices.Concat(process, tuning, own, []string{outboxesKey})},
 		several: level{"the top level", slices.Concat(process, tuning, []string{outboxesKey})},
 		outbox:  level{"an outbox", slices.Concat(tuning, own)},
 		route:   level{"a route", names(flagsOf(drivers, new(Route).flags))},
+
+		subscription: level{"a subscription", names(flagsOf(drivers, new(Route).flags))},
 	}
 }
 
 // Keys returns the keys that each kind of section takes.
 func Keys(drivers connect.Drivers) map[string][]string {
 	l := newLevels(drivers)
-	return map[string][]string{"top": l.single.keys, "top, beside outboxes": l.several.keys, "outbox": l.outbox.keys, "route": l.route.keys}
+	return map[string][]string{"top": l.single.keys, "top, beside outboxes": l.several.keys, "outbox": l.outbox.keys, "route": l.route.keys, "subscription": l.subscription.keys}
 }
 
 // parser checks a file's shape and keys. Values are checked when they are used.
@@ -100,7 +106,9 @@ func (p parser) section(node *yaml.Node, at level) (section, error) {
 		case !known:
 			err = p.unknownKey(pair.key, at)
 		case key == outboxesKey:
-			s.outboxes, err = p.outboxes(pair)
+			s.outboxes, err = p.named(pair, outboxesKey, p.outbox, outboxNameFault)
+		case key == subscriptionsKey:
+			s.subscriptions, err = p.named(pair, subscriptionsKey, p.subscription, subscriptionNameFault)
 		case key == routesKey:
 			s.routes, err = p.routes(pair)
 		default:
@@ -136,23 +144,38 @@ func (p parser) unknownKey(key *yaml.Node, at level) error {
 // outboxName is safe in a URL, a label and a log.
 var outboxName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,63}$`)
 
-func (p parser) outboxes(list pair) ([]section, error) {
-	if list.value.Kind != yaml.MappingNode || len(list.value.Content) == 0 {
-		return nil, p.fault(list.key, "outboxes must be followed by each outbox's name and a colon, with no dash, and its settings indented below")
+func outboxNameFault(name string) string {
+	if outboxName.MatchString(name) {
+		return ""
 	}
-	pairs, err := p.pairs(list.value, outboxesKey, 0)
+	return "an outbox's name is up to 64 letters, digits, dots, dashes and underscores"
+}
+
+func subscriptionNameFault(name string) string {
+	if (evtoutbox.Subscription{Name: name, Topic: "*"}).Validate() == nil {
+		return ""
+	}
+	return "a subscription's name is up to 32 lower-case letters, digits, dashes and underscores"
+}
+
+// named reads sections that each stand under a name.
+func (p parser) named(list pair, key string, at level, nameFault func(string) string) ([]section, error) {
+	if list.value.Kind != yaml.MappingNode || len(list.value.Content) == 0 {
+		return nil, p.fault(list.key, "%s must be followed by each one's name and a colon, with no dash, and its settings indented below", key)
+	}
+	pairs, err := p.pairs(list.value, key, 0)
 	if err != nil {
 		return nil, err
 	}
 	sections := make([]section, len(pairs))
 	for i, pair := range pairs {
-		if !outboxName.MatchString(pair.key.Value) {
-			return nil, p.fault(pair.key, "an outbox's name is up to 64 letters, digits, dots, dashes and underscores")
+		if fault := nameFault(pair.key.Value); fault != "" {
+			return nil, p.fault(pair.key, "%s", fault)
 		}
 		if pair.value.Kind != yaml.MappingNode {
-			return nil, p.fault(pair.key, "this names an outbox, so its settings must be indented below it")
+			return nil, p.fault(pair.key, "this names %s, so its settings must be indented below it", at.what)
 		}
-		if sections[i], err = p.section(pair.value, p.outbox); err != nil {
+		if sections[i], err = p.section(pair.value, at); err != nil {
 			return nil, err
 		}
 		sections[i].name, sections[i].place = pair.key.Value, p.at(pair.key.Line)

@@ -40,7 +40,7 @@ type Alarm struct {
 	OutageAfter time.Duration
 }
 
-// Outbox is one outbox and its relay.
+// Outbox is one outbox and its relay, or an entry whose pattern stands for many.
 type Outbox struct {
 	Name    string
 	Store   connect.StoreSettings
@@ -54,6 +54,36 @@ type Outbox struct {
 
 	// Routes end with the outbox's own transport, if it has one.
 	Routes []*Route
+
+	// Subscriptions are in the file's order. An outbox that has any has no routes.
+	Subscriptions []*Subscription
+
+	// Entry is the name of the entry whose pattern found this outbox, if one did. Missing then
+	// says that its schema or database has no such table yet.
+	Entry   string
+	Missing bool
+
+	// picked is the one tenant that --outbox asks for.
+	picked string
+}
+
+// Subscription is a destination that gets its own copy of each message that matches.
+type Subscription struct {
+	Route
+
+	Name string
+}
+
+// Stored returns it as an outbox stores it.
+func (s *Subscription) Stored() evtoutbox.Subscription {
+	return evtoutbox.Subscription{Name: s.Name, Topic: s.Topic}
+}
+
+func (s *Subscription) validateTopic() error {
+	if s.Topic == "" {
+		return s.Transport.Origin.Misuse(`the subscription has no topic; give a pattern such as "orders.*", or "*" for all`)
+	}
+	return s.Transport.Origin.Blame(s.Stored().Validate(), relayFields)
 }
 
 // Route is a destination, and the topics that go there.
@@ -112,9 +142,14 @@ func (o *Outbox) RelayConfig() evtoutbox.Config {
 	cfg := o.Relay
 	cfg.Backoff = o.Retry.Backoff()
 	for _, r := range o.Routes {
-		cfg.Routes = append(cfg.Routes, evtoutbox.Route{Topic: r.Topic, Backoff: r.Retry.Backoff(), Rate: r.Rate, Concurrency: r.Concurrency, MaxInFlight: r.MaxInFlight})
+		cfg.Routes = append(cfg.Routes, r.RelayRoute())
 	}
 	return cfg
+}
+
+// RelayRoute returns the route without its transport.
+func (r *Route) RelayRoute() evtoutbox.Route {
+	return evtoutbox.Route{Topic: r.Topic, Backoff: r.Retry.Backoff(), Rate: r.Rate, Concurrency: r.Concurrency, MaxInFlight: r.MaxInFlight}
 }
 
 // relayFields are those of a relay and of a route.
@@ -129,6 +164,11 @@ func (o *Outbox) addRoute(route *Route) error {
 	}
 	unlimited := evtoutbox.Config{Routes: o.RelayConfig().Routes, MaxInFlight: math.MaxInt}
 	return cmp.Or(route.Retry.validate(origin), origin.Blame(unlimited.Validate(), relayFields))
+}
+
+func (s *Subscription) validate() error {
+	alone := new(Outbox)
+	return cmp.Or(s.validateTopic(), alone.addRoute(&s.Route))
 }
 
 func (r Retry) validate(origin connect.Origin) error {

@@ -60,7 +60,7 @@ func (f file) split(top section) (outline string, values map[int]string) {
 			}
 			fmt.Fprintf(&text, "%s=%q", e.key, public)
 		}
-		for _, inner := range slices.Concat(s.outboxes, s.routes) {
+		for _, inner := range slices.Concat(s.outboxes, s.routes, s.subscriptions) {
 			walk(inner)
 		}
 		text.WriteString("}")

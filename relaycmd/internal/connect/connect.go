@@ -24,6 +24,9 @@ type Connector struct {
 	// Secrets is told of each secret that is read.
 	Secrets *redact.Filter
 
+	// Pools may be nil, and then each store has its own client.
+	Pools *Pools
+
 	Log *slog.Logger
 }
 

@@ -118,7 +118,13 @@ func filesOf(family Family, url Flag, a Address) Files {
 // addURL adds the file that holds a URL, and those that the URL names.
 func (f Files) addURL(family Family, flag Flag, source Secret) {
 	f.AddSecret(flag, source)
-	if driver, address, err := parseURL(family, flag, source, Origin{}); err == nil && driver.Files != nil {
+	if driver, address, err := parseURL(family, flag, source, Origin{}); err == nil {
+		f.addNamedBy(driver, address)
+	}
+}
+
+func (f Files) addNamedBy(driver driverkit.Driver, address driverkit.URL) {
+	if driver.Files != nil {
 		for path, name := range driver.Files(address) {
 			f.Add(name, path)
 		}

@@ -28,6 +28,8 @@ type StoreSettings struct {
 
 	// MaxMessageBytes limits what is enqueued.
 	MaxMessageBytes int
+
+	tenant *driverkit.Tenant
 }
 
 // table is by default named after its kind.
@@ -73,11 +75,26 @@ type Store struct {
 	// Close closes the client.
 	Close func()
 
+	// Forget keeps a client that has failed for good from the stores that are opened later.
+	Forget func()
+
 	origin Origin
 }
 
 // StoreRequest finds the store's driver and checks the settings. It opens nothing.
 func (c Connector) StoreRequest(settings StoreSettings) (driverkit.Driver, driverkit.StoreRequest, error) {
+	driver, req, err := c.readStore(settings)
+	switch {
+	case err != nil:
+	case hasPattern(driver, req):
+		err = settings.Origin.Misuse("the * stands for many outboxes, and this works on one; name it in place of the pattern, or as --outbox NAME:TENANT")
+	case driver.Migrations != nil:
+		_, err = driver.Migrations(req)
+	}
+	return driver, req, settings.blame(driver, err)
+}
+
+func (c Connector) readStore(settings StoreSettings) (driverkit.Driver, driverkit.StoreRequest, error) {
 	driver, common, err := c.request(c.Stores, "store", settings.Address)
 	req := driverkit.StoreRequest{
 		Request: common, Table: settings.table(), Inbox: settings.Inbox, Retention: settings.Retention, NoNotify: settings.NoNotify,
@@ -86,8 +103,8 @@ func (c Connector) StoreRequest(settings StoreSettings) (driverkit.Driver, drive
 	if err == nil {
 		req.Flags, err = c.readOptions(driver, settings.Address)
 	}
-	if err == nil && driver.Migrations != nil {
-		_, err = driver.Migrations(req)
+	if err == nil {
+		err = settings.applyTenant(driver, &req)
 	}
 	return driver, req, settings.blame(driver, err)
 }
@@ -113,6 +130,7 @@ func (c Connector) OpenStore(settings StoreSettings, access Access) (*Store, err
 	}
 	req.AsFound = access == AsFound
 	store := &Store{Name: req.URL.Database(), Table: req.Table, Driver: driver, origin: settings.Origin}
+	store.Forget = c.share(driver, &req)
 	isFile := driver.Syntax == driverkit.FilePath
 	if isFile {
 		if err := store.findFile(req.URL, access); err != nil {

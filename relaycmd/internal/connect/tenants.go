@@ -1,0 +1,129 @@
+package connect
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/evtoutbox/outbox/driverkit"
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// ForTenant returns the settings of an outbox that these settings' pattern has found.
+func (s StoreSettings) ForTenant(tenant driverkit.Tenant) StoreSettings {
+	s.Table, s.tenant = cmp.Or(tenant.Table, s.Table), &tenant
+	return s
+}
+
+func (s StoreSettings) applyTenant(driver driverkit.Driver, req *driverkit.StoreRequest) (err error) {
+	if s.tenant == nil {
+		return nil
+	}
+	maps.Copy(req.Flags, s.tenant.Flags)
+	if s.tenant.URL != "" {
+		req.URL, err = driverkit.ParseURL(s.tenant.URL, driver.Syntax)
+	}
+	return err
+}
+
+func hasPattern(driver driverkit.Driver, req driverkit.StoreRequest) bool {
+	return driver.HasPattern != nil && driver.NewFinder != nil && driver.HasPattern(req)
+}
+
+// HasPattern reports whether the settings stand for many outboxes. It connects to nothing.
+func (c Connector) HasPattern(settings StoreSettings) (bool, error) {
+	driver, req, err := c.readStore(settings)
+	return err == nil && hasPattern(driver, req), err
+}
+
+// Finder lists the tenants of a pattern.
+type Finder struct {
+	// Find returns them in the order of their names.
+	Find func(ctx context.Context) ([]driverkit.Tenant, error)
+
+	Close func()
+
+	// Forget is as [Store.Forget].
+	Forget func()
+}
+
+// NewFinder is for settings that have a pattern. The server need not be up.
+func (c Connector) NewFinder(settings StoreSettings) (*Finder, error) {
+	driver, req, err := c.readStore(settings)
+	if err != nil {
+		return nil, err
+	}
+	if !hasPattern(driver, req) {
+		return nil, fmt.Errorf("%w: %s no longer has a pattern", evtoutbox.ErrSetup, settings.Origin.Name("store"))
+	}
+	forget := c.share(driver, &req)
+	finder, err := driver.NewFinder(req)
+	if err != nil {
+		return nil, settings.blame(driver, err)
+	}
+	if finder == nil || finder.Find == nil {
+		return nil, openedNothing(driver, "finder")
+	}
+	find := func(ctx context.Context) ([]driverkit.Tenant, error) {
+		tenants, err := finder.Find(ctx)
+		return slices.SortedFunc(slices.Values(tenants), func(a, b driverkit.Tenant) int { return cmp.Compare(a.Name, b.Name) }), err
+	}
+	return &Finder{Find: find, Close: closeSoon(finder.Close), Forget: forget}, nil
+}
+
+// Place is the same for two settings that surely name one table. It is never printed.
+// Logins and parameters count, since they can lead to another schema or server.
+func (c Connector) Place(settings StoreSettings) (string, error) {
+	driver, req, err := c.readStore(settings)
+	if err != nil {
+		return "", err
+	}
+	address := req.URL
+	if driver.Syntax == driverkit.FilePath {
+		address.Path, _ = filepath.Abs(address.Path)
+		if dir, err := filepath.EvalSymlinks(filepath.Dir(address.Path)); err == nil {
+			address.Path = filepath.Join(dir, filepath.Base(address.Path))
+		}
+	}
+	maps.DeleteFunc(address.Query, func(name string, _ []string) bool { return secretParameter.MatchString(name) })
+	names := []string{driver.Name, address.User.Username(), address.Path, address.Query.Encode(), req.Table}
+	for _, flag := range driver.Flags {
+		if flag.Kind == driverkit.Text && !flag.RelayOnly {
+			names = append(names, req.Flags[flag.Name])
+		}
+	}
+	return fmt.Sprintf("%q %q", names, address.Hosts), nil
+}
+
+// Pools lets the stores of one process share clients. The zero value is ready to use.
+type Pools struct {
+	bySecrets sync.Map // Of *driverkit.Clients.
+}
+
+// share gives the request the clients of all those with its secrets and files, so that a
+// rotated one gets a new client. The driver tells URLs apart.
+func (c Connector) share(driver driverkit.Driver, req *driverkit.StoreRequest) (forget func()) {
+	if c.Pools == nil {
+		return func() {}
+	}
+	secrets, files := secretsOf(req.URL), Files{}
+	slices.Sort(secrets)
+	files.addNamedBy(driver, req.URL)
+	for _, flag := range driver.Flags {
+		if value := req.Flags[flag.Name]; flag.Kind == driverkit.SecretURL && value != "" {
+			address, _ := driverkit.ParseURL(value, driver.Syntax) // It has been parsed before.
+			files.addNamedBy(driver, address)
+		} else if flag.Kind != driverkit.Text {
+			secrets = append(secrets, value)
+		}
+	}
+	key := sha256.Sum256(fmt.Appendf(nil, "%q %q", secrets, files))
+	clients, _ := c.Pools.bySecrets.LoadOrStore(key, new(driverkit.Clients))
+	req.Clients, _ = clients.(*driverkit.Clients)
+	return func() { c.Pools.bySecrets.CompareAndDelete(key, clients) }
+}
