@@ -43,7 +43,7 @@ type Counter interface {
 }
 
 // Idler is a [Store] that can tell how long it will have nothing for a relay to do. In a large
-// [Group], a relay asks this in place of its polls, so that idle outboxes cost next to nothing.
+// [RelayGroup], a relay asks this in place of its polls, so that idle outboxes cost next to nothing.
 type Idler interface {
 	// IdleFor returns the time until a message comes due, a lease runs out or a retention ends,
 	// but no more than limit. It is zero if a Claim, RecoverStuck or Purge might do something

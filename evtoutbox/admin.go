@@ -78,19 +78,34 @@ type Details struct {
 
 	// Paused says that the message's topic is paused.
 	Paused bool
+
+	// Copies has an entry for each subscription that has a copy or matches the topic, once
+	// the message has been copied. To an outbox with subscriptions, published means copied.
+	Copies []Copy
+
+	// Copied says that the outbox no longer has the message, so its Record is made from a copy.
+	Copied bool
 }
 
 // Show returns one message with its payload. If there is none with that ID, the
 // error wraps [ErrNotFound].
-func (a *Admin) Show(ctx context.Context, id string) (Details, error) {
+func (a *Admin) Show(ctx context.Context, id string) (details Details, _ error) {
+	// The outbox is read before its queues, so a message that moves meanwhile is not missed.
 	records, err := a.store.Lookup(ctx, id)
-	if err != nil {
-		return Details{}, err
+	if err == nil && len(records) > 0 {
+		details, err = a.explain(ctx, records[0])
 	}
-	if len(records) == 0 {
-		return Details{}, fmt.Errorf("%w: none has the ID %.255q; without retention, a message is deleted once it is published", ErrNotFound, id)
+	if err == nil {
+		err = a.addCopies(ctx, id, &details)
 	}
-	details := Details{Record: records[0]}
+	if err == nil && details.Status == "" {
+		err = fmt.Errorf("%w: none has the ID %.255q; without retention, a message is deleted once it is published", ErrNotFound, id)
+	}
+	return details, err
+}
+
+func (a *Admin) explain(ctx context.Context, record Record) (Details, error) {
+	details := Details{Record: record}
 	if details.inLine() && details.Status != StatusProcessing {
 		line, err := a.admin.List(ctx, ListRequest{Filter: Filter{Key: details.Key, InLine: true}, Limit: 1})
 		if err != nil {
@@ -106,7 +121,8 @@ func (a *Admin) Show(ctx context.Context, id string) (Details, error) {
 }
 
 // Pause stops every relay from claiming the topic's messages, until Resume. Those
-// in flight finish. Messages on other topics wait only if they share a key.
+// in flight finish. Messages on other topics wait only if they share a key. On an
+// outbox with subscriptions it pauses the topic for each of them too.
 func (a *Admin) Pause(ctx context.Context, topic string) error {
 	return a.setPaused(ctx, topic, true, "paused a topic")
 }
@@ -124,7 +140,7 @@ func (a *Admin) setPaused(ctx context.Context, topic string, paused bool, logLin
 		return err
 	}
 	a.log.InfoContext(ctx, logLine, "topic", topic)
-	return nil
+	return a.eachQueue(ctx, func(_ Subscription, queue *Admin) error { return queue.admin.SetPaused(ctx, topic, paused) })
 }
 
 // PausedTopics returns the paused topics, sorted.

@@ -12,7 +12,7 @@ import (
 // activeBatch does the I/O for one of the scheduler's batches. One goroutine makes the
 // claim (this file) and stores the outcomes (settle.go), while others publish (publish.go).
 type activeBatch struct {
-	relay *Relay
+	relay *engine
 	life  lifetime
 	plan  *schedule.Batch
 	batch Batch
@@ -46,11 +46,20 @@ type trackedMessage struct {
 	stored           bool
 }
 
+// onWire is the message as a transport gets it.
+func (m *trackedMessage) onWire() ClaimedMessage {
+	msg := m.ClaimedMessage
+	if msg.Subscription != "" {
+		msg.ID = originalID(msg.ID)
+	}
+	return msg
+}
+
 func tracked(m *schedule.Message) *trackedMessage {
 	return m.Ref.(*trackedMessage) //nolint:forcetypeassert // track set it.
 }
 
-func (r *Relay) newBatch(life lifetime, plan *schedule.Batch) *activeBatch {
+func (r *engine) newBatch(life lifetime, plan *schedule.Batch) *activeBatch {
 	b := &activeBatch{relay: r, life: life, plan: plan, changed: make(chan struct{}, 1), leasedAt: time.Now()}
 	plan.Ref = b
 	return b
@@ -61,11 +70,12 @@ func (r *Relay) newBatch(life lifetime, plan *schedule.Batch) *activeBatch {
 func (b *activeBatch) claim(ids []string) (err error) {
 	r, req := b.relay, b.request(ids)
 	// A stop does not cut a claim short: it might commit with nobody to give it back.
-	b.batch, err = callStore(b.life.settling, func(ctx context.Context) (Batch, error) { return r.store.Claim(ctx, req) })
+	b.batch, err = callStore(b.life.settling, func(ctx context.Context) (Batch, error) { return b.ask(ctx, req) })
 	if err != nil {
 		if errors.Is(err, ErrClientUnusable) {
 			b.life.abort(err)
 		}
+		r.config.Group.endIsolation(b)
 		r.tell(func(now time.Time) { r.scheduler.ClaimFailed(b.plan, err, now) })
 		return err
 	}
@@ -85,6 +95,27 @@ func (b *activeBatch) claim(ids []string) (err error) {
 	})
 	return nil
 }
+
+// ask gets the batch from the store, unless the group has this relay stand back.
+func (b *activeBatch) ask(ctx context.Context, req ClaimRequest) (Batch, error) {
+	r := b.relay
+	if resting, err := r.rests(ctx, b.plan.Kind); resting || err != nil {
+		return noBatch{}, err
+	}
+	if b.plan.Kind == schedule.Alone && !r.config.Group.isolate(b) {
+		return noBatch{}, nil
+	}
+	if r.copier != nil {
+		return r.copier.claim(ctx, req)
+	}
+	return r.store.Claim(ctx, req)
+}
+
+// noBatch is the answer to a claim that was not made.
+type noBatch struct{ Batch }
+
+func (noBatch) Messages() []ClaimedMessage  { return nil }
+func (noBatch) Close(context.Context) error { return nil }
 
 func (b *activeBatch) request(ids []string) ClaimRequest {
 	plan, routes := b.plan, b.relay.routes
@@ -106,6 +137,7 @@ func (b *activeBatch) request(ids []string) ClaimRequest {
 }
 
 func (b *activeBatch) track(msg ClaimedMessage) *schedule.Message {
+	msg.Subscription = b.relay.subscription
 	m := &trackedMessage{ClaimedMessage: msg, batch: b, route: findRoute(b.relay.routes, msg.Topic)}
 	m.state = schedule.Message{
 		Ref: m, ID: msg.ID, Topic: msg.Topic, Priority: msg.Priority, Size: msg.Size(),
@@ -136,7 +168,7 @@ func tellStore(ctx context.Context, call func(context.Context) error) error {
 }
 
 // callUntilOverdue makes a call that is safe to cut off and repeat.
-func (r *Relay) callUntilOverdue(ctx context.Context, timeout *schedule.AdaptiveTimeout, call func(context.Context) error) error {
+func (r *engine) callUntilOverdue(ctx context.Context, timeout *schedule.AdaptiveTimeout, call func(context.Context) error) error {
 	r.mu.Lock()
 	limit := max(timeout.Limit(), r.scheduler.ClaimTimeout())
 	r.mu.Unlock()

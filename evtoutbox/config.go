@@ -12,6 +12,18 @@ type Config struct {
 	// matches, and otherwise the transport given to [NewRelay].
 	Routes []Route
 
+	// Subscriptions, by name, each get their own copy of every message that matches, and
+	// have their own order, retries and outages. They take the place of Routes, and the
+	// settings below then hold for each. [Relay.Subscribe] stores them.
+	Subscriptions map[string]Route
+
+	// NoCopying has the relay only deliver its subscriptions' copies, and leaves
+	// making them to others. See [NewCopier].
+	NoCopying bool
+
+	// Group has the relay share its room in flight with others in this process.
+	Group *RelayGroup
+
 	// Backoff is the retry schedule. See [Exponential] for the default.
 	Backoff Backoff
 
@@ -111,6 +123,9 @@ func (c Config) withDefaults(store Store) Config {
 // Validate reports what [NewRelay] would refuse whatever its store and transports, so
 // settings can be judged before anything is opened. The error is a [SettingError].
 func (c Config) Validate() error {
+	if len(c.Subscriptions) > 0 {
+		return c.validateSubscriptions()
+	}
 	c = c.withDefaults(nil)
 	if err := c.validate(); err != nil {
 		return err
@@ -120,6 +135,9 @@ func (c Config) Validate() error {
 }
 
 func (c Config) validate() error {
+	if c.NoCopying {
+		return BadSetting("NoCopying", "means nothing without Subscriptions; leave it out")
+	}
 	return cmp.Or(
 		// A bare number is nanoseconds, which is never what was meant.
 		atLeast("PollInterval", c.PollInterval, time.Millisecond),

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/evtoutbox/outbox/internal/schedule"
@@ -40,7 +41,73 @@ const deliverGrace = time.Second
 // When the context ends, publishes are cut off at once. The error is the store's
 // or the context's. With an error, an empty Status means only that it is not
 // known.
+//
+// With subscriptions it copies the messages and delivers the copies for its own
+// subscriptions. The Status is then that of the copy which is furthest from published.
 func (r *Relay) Deliver(ctx context.Context, ids ...string) ([]Delivery, error) {
+	if r.config.Subscriptions == nil {
+		return r.engines[0].deliver(ctx, ids)
+	}
+	var mu sync.Mutex
+	byID := map[string]Delivery{}
+	err := r.inTurn(func(e *engine) error {
+		parts, err := e.deliverCopies(ctx, ids)
+		mu.Lock()
+		defer mu.Unlock()
+		for _, part := range parts {
+			byID[part.ID] = byID[part.ID].with(part)
+		}
+		return err
+	})
+	deliveries := make([]Delivery, len(ids))
+	for i, id := range ids {
+		deliveries[i] = byID[id]
+		if deliveries[i].ID = id; err != nil && deliveries[i].Status == StatusPublished {
+			deliveries[i].Status = "" // Some copy may not be.
+		}
+	}
+	return deliveries, err
+}
+
+// with adds how one more copy stands.
+func (d Delivery) with(part Delivery) Delivery {
+	worsening := []Status{"", StatusPublished, StatusProcessing, StatusPending, StatusScheduled, StatusRetrying, StatusAbandoned}
+	if slices.Index(worsening, part.Status) > slices.Index(worsening, d.Status) {
+		d.Status = part.Status
+	}
+	d.Tried, d.Err = d.Tried || part.Tried, cmp.Or(d.Err, part.Err)
+	return d
+}
+
+// deliverCopies is an engine's part in a Deliver with subscriptions.
+func (r *engine) deliverCopies(ctx context.Context, ids []string) ([]Delivery, error) {
+	if r.copier != nil {
+		deliveries, err := r.deliver(ctx, ids)
+		for i := range deliveries {
+			deliveries[i].Tried = false // No transport has had it yet.
+		}
+		return deliveries, err
+	}
+	stored := slices.DeleteFunc(slices.Clone(ids), IsCopyID)
+	if admin, ok := As[AdminStore](r.store); ok {
+		for _, id := range ids {
+			later, err := listAll(ctx, admin, Filter{IDPrefix: id + copyMark})
+			if err != nil {
+				return nil, fmt.Errorf("deliver: %w", err)
+			}
+			for _, record := range later {
+				stored = append(stored, record.ID)
+			}
+		}
+	}
+	deliveries, err := r.deliver(ctx, stored)
+	for i := range deliveries {
+		deliveries[i].ID = originalID(deliveries[i].ID)
+	}
+	return deliveries, err
+}
+
+func (r *engine) deliver(ctx context.Context, ids []string) ([]Delivery, error) {
 	life, end := newLifetime(ctx, 0, deliverGrace)
 	defer end()
 
@@ -63,7 +130,7 @@ func (r *Relay) Deliver(ctx context.Context, ids ...string) ([]Delivery, error) 
 }
 
 // deliverAll claims again while that gets anywhere, as one batch may not hold all.
-func (r *Relay) deliverAll(life lifetime, ids []string, byID map[string]*Delivery) error {
+func (r *engine) deliverAll(life lifetime, ids []string, byID map[string]*Delivery) error {
 	for untried := slices.Clone(ids); len(untried) > 0; {
 		concluded := map[string]bool{}
 		for some := range slices.Chunk(untried, MaxPerRequest) {
@@ -85,7 +152,7 @@ func (r *Relay) deliverAll(life lifetime, ids []string, byID map[string]*Deliver
 	return nil
 }
 
-func (r *Relay) lookUpStatuses(life lifetime, byID map[string]*Delivery) error {
+func (r *engine) lookUpStatuses(life lifetime, byID map[string]*Delivery) error {
 	var unknown []string
 	for id, delivery := range byID {
 		if delivery.Status == "" {
@@ -100,7 +167,7 @@ func (r *Relay) lookUpStatuses(life lifetime, byID map[string]*Delivery) error {
 }
 
 // lookUp asks for a few records at a time, since they carry their payloads.
-func (r *Relay) lookUp(ctx context.Context, ids []string, found func(Record)) error {
+func (r *engine) lookUp(ctx context.Context, ids []string, found func(Record)) error {
 	for some := range slices.Chunk(ids, 100) {
 		records, err := callStore(ctx, func(ctx context.Context) ([]Record, error) { return r.store.Lookup(ctx, some...) })
 		if err != nil {

@@ -12,7 +12,8 @@ import (
 // a crash in between loses the report, and a lost reply may repeat it: the store
 // is the record. To act around each publish, wrap the [Transport].
 type Hooks struct {
-	// OnPublished is called for each message that was published.
+	// OnPublished is called for each message that was published. With subscriptions
+	// that is each copy, and not the original.
 	OnPublished func(ctx context.Context, msg ClaimedMessage)
 
 	// OnFailed is called for each failure that will be retried.
@@ -53,6 +54,10 @@ const (
 // with a success, or a few seconds after there is nothing left to try.
 type Outage struct {
 	Scope OutageScope
+
+	// Subscription names the one that is out. It is empty without subscriptions, and
+	// if the copying is.
+	Subscription string
 
 	// Route is the pattern of the route, and "*" for the transport given to
 	// [NewRelay]. Topic is that too if the whole route is out. For the store, both

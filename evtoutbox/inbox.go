@@ -98,13 +98,18 @@ func ReceiveWith(ctx context.Context, msgs []Message, insert func(context.Contex
 			intake = setAside(intake.Message, fmt.Errorf("%w: it already names a message with topic %q and key %q", ErrIDConflict, first.Topic, first.Key))
 			conflicts = append(conflicts, intake)
 		}
-		arrivals[i] = Arrival{ID: intake.ID, State: arrivalState(intake, first.Status)}
+		arrivals[i] = Arrival{ID: intake.ID, State: arrivalState(intake, first)}
 		if !isCopy {
 			known[intake.ID] = Record{Message: intake.Message, Status: StatusPending}
 		}
 	}
-	if _, err := insertDistinct(ctx, conflicts, insert); err != nil {
+	if known, err = insertDistinct(ctx, conflicts, insert); err != nil {
 		return nil, err
+	}
+	for i, arrival := range arrivals {
+		if known[arrival.ID].Topic == SeenTopic {
+			arrivals[i].State = ArrivalProcessed
+		}
 	}
 	return arrivals, nil
 }
@@ -113,15 +118,15 @@ func ReceiveWith(ctx context.Context, msgs []Message, insert func(context.Contex
 // only mark IDs as seen.
 const SeenTopic = "outbox.seen"
 
-func arrivalState(intake Intake, stored Status) ArrivalState {
+func arrivalState(intake Intake, stored Record) ArrivalState {
 	switch {
-	case intake.SetAside != "":
+	case intake.SetAside != "" && stored.Topic != SeenTopic: // Otherwise it has been erased.
 		return ArrivalSetAside
-	case stored == "":
+	case stored.Status == "":
 		return ArrivalNew
-	case stored == StatusPublished:
+	case stored.Status == StatusPublished:
 		return ArrivalProcessed
-	case stored == StatusAbandoned:
+	case stored.Status == StatusAbandoned:
 		return ArrivalAbandoned
 	}
 	return ArrivalWaiting
@@ -153,6 +158,11 @@ const setAsidePrefix = "set-aside-"
 
 func (r Record) wasSetAside() bool {
 	return r.Reason == ReasonInvalid && strings.HasPrefix(r.ID, setAsidePrefix)
+}
+
+// arrivedAs begins the error of a message that was set aside, and is how its ID finds it.
+func arrivedAs(id string) string {
+	return CleanErrorText(fmt.Sprintf("arrived with the ID %.300q: ", id))
 }
 
 // setAside keeps as much of a message as can be stored, and says what could not.
@@ -189,7 +199,7 @@ func setAside(msg Message, cause error) Intake {
 		lost = append([]string{fmt.Sprintf("the payload past %d bytes", room)}, lost...)
 	}
 
-	why := fmt.Errorf("arrived with the ID %.300q: %w", msg.ID, cause)
+	why := fmt.Errorf("%s%w", arrivedAs(msg.ID), cause)
 	if len(lost) > 0 {
 		why = errors.Join(why, errors.New("(could not keep "+strings.Join(lost, ", ")+")"))
 	}

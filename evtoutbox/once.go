@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/evtoutbox/outbox/internal/schedule"
@@ -14,6 +15,10 @@ type Outcomes struct {
 	Published int
 	Failed    int // These will be retried.
 	Abandoned int
+
+	// Copied counts the messages that were given to their subscriptions. The other
+	// fields count each copy.
+	Copied int
 }
 
 func (s *Outcomes) add(m *trackedMessage) {
@@ -37,11 +42,28 @@ func (s *Outcomes) add(m *trackedMessage) {
 // context's, and the counts are good even then. When the context ends,
 // PublishOnce stops as gracefully as Run.
 func (r *Relay) PublishOnce(ctx context.Context) (Outcomes, error) {
+	var mu sync.Mutex
+	var sum Outcomes
+	err := r.inTurn(func(e *engine) error {
+		did, err := e.publishOnce(ctx)
+		if e.copier != nil {
+			did.Copied, did.Published = did.Published, 0
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		sum = Outcomes{sum.Published + did.Published, sum.Failed + did.Failed, sum.Abandoned + did.Abandoned, sum.Copied + did.Copied}
+		return err
+	})
+	return sum, err
+}
+
+func (r *engine) publishOnce(ctx context.Context) (Outcomes, error) {
 	life, end := newLifetime(ctx, r.config.ShutdownTimeout, settleGrace)
 	defer end()
 	if err := r.checkStore(ctx); err != nil {
 		return Outcomes{}, err
 	}
+	r.rest.end()
 	if err := tellStore(ctx, r.recoverStuck); err != nil {
 		return Outcomes{}, err
 	}
@@ -67,7 +89,7 @@ func (r *Relay) PublishOnce(ctx context.Context) (Outcomes, error) {
 
 // round makes one claim and sees it through, in the caller's goroutine. It returns no
 // batch if it fails, or if none may be made now.
-func (r *Relay) round(life lifetime, kind schedule.Kind, ids []string, onSettled func(*trackedMessage)) (b *activeBatch, _ error) {
+func (r *engine) round(life lifetime, kind schedule.Kind, ids []string, onSettled func(*trackedMessage)) (b *activeBatch, _ error) {
 	if life.claiming.Err() == nil {
 		r.tell(func(now time.Time) {
 			if plan := r.scheduler.Begin(kind, now); plan != nil {

@@ -17,16 +17,21 @@ func (c *Config) refusal(m *trackedMessage) *Failure {
 	}
 	fault := m.Invalid
 	if fault == nil {
-		fault = m.Validate()
+		fault = m.onWire().Validate()
 	}
 	if fault != nil {
 		return c.abandonment(m, ReasonInvalid, errorText(fault))
 	}
-	if m.route == nil {
-		text := fmt.Sprintf("no route matches the topic %q; add one, or a transport for all other topics", m.Topic)
-		return c.countedFailure(m, c.Backoff, text, 0)
+	text := "no route matches the topic %q; add one, or a transport for all other topics"
+	switch copying, ok := m.batch.batch.(*copyBatch); {
+	case ok && !copying.wants(m.Topic):
+		text = "no subscription matches the topic %q; add one, or widen one's topic"
+	case m.route != nil:
+		return nil
+	case m.Subscription != "":
+		text = "the subscription is stored with a wider topic than this relay has for it, which does not match %q"
 	}
-	return nil
+	return c.countedFailure(m, c.Backoff, fmt.Sprintf(text, m.Topic), 0)
 }
 
 // failure returns what to store for a message, or nil if it was published or not tried.

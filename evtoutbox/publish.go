@@ -11,7 +11,7 @@ import (
 )
 
 // publish makes one attempt, and then whichever the scheduler has next.
-func (r *Relay) publish(m *trackedMessage) {
+func (r *engine) publish(m *trackedMessage) {
 	for m != nil {
 		state, result := &m.state, m.attempt()
 		m = r.step(func(now time.Time) { r.scheduler.Finished(state, result, now) })
@@ -44,7 +44,7 @@ func (m *trackedMessage) send() (err error) {
 	if m.route.limited {
 		ctx = context.WithValue(ctx, limitedKey{}, true)
 	}
-	return m.route.Transport.Publish(ctx, m.ClaimedMessage)
+	return m.route.Transport.Publish(ctx, m.onWire())
 }
 
 // deadline is a context for the attempts that begin before stale.

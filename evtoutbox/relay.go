@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
 // Relay moves messages from a store to transports. Its methods are safe for
@@ -16,50 +14,34 @@ import (
 type Relay struct {
 	store  Store
 	config Config
-	routes []*route
-	report *reporter
 
-	running      atomic.Bool
-	storeChecked atomic.Bool
-
-	// mu guards the scheduler, which makes every decision, and what follows it.
-	mu        sync.Mutex
-	scheduler *schedule.Scheduler
-	timer     *time.Timer
-	timerAt   time.Time
-	// life and workers are the latest Run's.
-	life    lifetime
-	workers *sync.WaitGroup
+	// There is one engine, or one for each subscription, after any that copies.
+	engines []*engine
+	running atomic.Bool
 }
 
 // NewRelay returns a relay that publishes the store's messages to the transport.
 // The transport may be nil if the config has routes; a message that matches none
-// then fails, and is retried and abandoned like any other. Errors wrap
-// [ErrSetup].
+// then fails, and is retried and abandoned like any other. It must be nil if the config
+// has subscriptions. Errors wrap [ErrSetup].
 func NewRelay(store Store, transport Transport, cfg Config) (*Relay, error) {
-	if store == nil {
-		return nil, fmt.Errorf("%w: the store is nil", ErrSetup)
+	switch {
+	case store == nil:
+		return nil, errNilStore
+	case len(cfg.Subscriptions) > 0 && transport != nil:
+		return nil, BadSetting("Subscriptions", `cannot stand beside a transport; make that a subscription to "*"`)
+	case len(cfg.Subscriptions) > 0:
+		return newSubscribedRelay(store, cfg)
 	}
-	cfg = cfg.withDefaults(store)
-	if err := cfg.validate(); err != nil {
-		return nil, err
-	}
-	routes, err := newRoutes(transport, cfg)
+	cfg.Subscriptions = nil
+	e, err := newEngine(store, transport, cfg)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkTransports(routes); err != nil {
-		return nil, err
-	}
-	scheduler := schedule.New(schedule.Config{
-		Routes:    routeLimits(routes, cfg),
-		BatchSize: cfg.BatchSize, MaxInFlight: cfg.MaxInFlight, MaxInFlightBytes: cfg.MaxInFlightBytes,
-		SuspectGap: cfg.SuspectGap, PoisonGap: cfg.PoisonGap,
-		PollInterval: cfg.PollInterval, Lease: cfg.Lease, PublishTimeout: cfg.PublishTimeout,
-		Overdue: overdueResult(store),
-	})
-	return &Relay{store: store, config: cfg, routes: routes, report: newReporter(cfg), scheduler: scheduler}, nil
+	return &Relay{store: store, config: cfg, engines: []*engine{e}}, nil
 }
+
+var errNilStore = fmt.Errorf("%w: the store is nil", ErrSetup)
 
 // Run delivers messages until the context ends. It then begins nothing new, lets
 // publishes finish for [Config.ShutdownTimeout], stores their outcomes, gives
@@ -74,134 +56,57 @@ func (r *Relay) Run(ctx context.Context) error {
 		return fmt.Errorf("%w: this relay is already running; make another with NewRelay", ErrSetup)
 	}
 	defer r.running.Store(false)
-	defer r.report.awaitOutages()
-	defer r.tell(r.scheduler.EndOutages)
-	if err := r.awaitStore(ctx); err != nil || ctx.Err() != nil {
-		return err
-	}
-
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	life, end := newLifetime(ctx, r.config.ShutdownTimeout, settleGrace)
-	defer end()
-	var fault atomic.Pointer[error]
-	life.patient = true
-	life.abort = func(err error) {
-		// Once the caller has asked for a stop, a closed client is no news.
-		if ctx.Err() == nil {
-			fault.CompareAndSwap(nil, &err)
-			stop()
-		}
-	}
-
-	// A destination that hangs must not delay the others, so delivery does not
-	// wait for these checks.
-	var workers sync.WaitGroup
-	for _, route := range r.routes {
-		workers.Go(func() {
-			if err := r.checkTransport(ctx, route); errors.Is(err, ErrSetup) {
-				life.abort(err)
-				life.cutOff() // Publishes to that destination may never finish.
-			}
-			r.logWarnings(ctx, route.Transport)
-		})
-	}
-	workers.Go(func() { r.logWarnings(ctx, r.store) })
-	workers.Go(func() { r.keepListening(ctx) })
-	workers.Go(func() { r.keepRecovering(ctx) })
-	workers.Go(func() { r.keepPurging(ctx) })
-	workers.Go(func() { r.keepCheckingWitnesses(ctx) })
-	r.tell(func(now time.Time) {
-		r.life, r.workers = life, &workers
-		r.scheduler.Start(now)
+	return together(r.engines, func(e *engine) error {
+		defer stop()
+		return e.run(ctx)
 	})
-	<-ctx.Done()
-	r.tell(func(time.Time) { r.scheduler.Stop() })
-	workers.Wait()
-
-	if err := fault.Load(); err != nil {
-		return *err
-	}
-	return nil
 }
 
 // Wake makes a running relay look for messages now. Stores that can listen do
 // this by themselves; with any other, call it after a commit. It waits for nothing.
-func (r *Relay) Wake() { r.tell(r.scheduler.Wake) }
+func (r *Relay) Wake() {
+	for _, e := range r.engines {
+		e.wake()
+	}
+}
 
 // Outages returns the outages that are open, the oldest first. While there is none,
 // whatever is due can go, so a readiness probe needs nothing else. It asks no server.
 func (r *Relay) Outages() (open []Outage) {
-	r.tell(func(time.Time) {}) // With no Run, nothing else tells the scheduler the time.
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, outage := range r.scheduler.Outages() {
-		open = append(open, r.describe(outage))
+	for _, e := range r.engines {
+		open = append(open, e.outages()...)
 	}
+	slices.SortStableFunc(open, func(a, b Outage) int { return a.Began.Compare(b.Began) })
 	return open
 }
 
-// tell gives the scheduler an event, and carries out its commands.
-func (r *Relay) tell(event func(now time.Time)) {
-	if first := r.step(event); first != nil {
-		go r.publish(first)
+// inTurn has any copying done first, and then the deliveries.
+func (r *Relay) inTurn(work func(*engine) error) error {
+	if r.engines[0].copier == nil {
+		return together(r.engines, work)
 	}
+	if err := work(r.engines[0]); err != nil {
+		return err
+	}
+	return together(r.engines[1:], work)
 }
 
-// step is tell, except that it leaves one publish to its caller, who may have a
-// goroutine to spare.
-func (r *Relay) step(event func(now time.Time)) (first *trackedMessage) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now := time.Now()
-	event(now)
-	commands := r.scheduler.Step(now)
-	for _, plan := range commands.Claim {
-		b := r.newBatch(r.life, plan)
-		r.workers.Go(func() {
-			if err := b.claim(nil); err != nil {
-				r.report.trouble(b.life.claiming, "could not claim messages", err)
-			} else {
-				b.finish()
+// together runs the engines side by side, so that none waits for another's destination.
+func together(engines []*engine, work func(*engine) error) error {
+	if len(engines) == 1 && engines[0].subscription == "" {
+		return work(engines[0])
+	}
+	errs := make([]error, len(engines))
+	var running sync.WaitGroup
+	for i, e := range engines {
+		running.Go(func() {
+			if errs[i] = work(e); errs[i] != nil && e.subscription != "" {
+				errs[i] = fmt.Errorf("subscription %s: %w", e.subscription, errs[i])
 			}
 		})
 	}
-	for i, m := range commands.Publish {
-		if i == 0 {
-			first = tracked(m)
-		} else {
-			go r.publish(tracked(m))
-		}
-	}
-	for _, plan := range commands.Settle {
-		plan.Ref.(*activeBatch).notify() //nolint:forcetypeassert // newBatch set it.
-	}
-	for _, outage := range commands.Outages {
-		r.report.queueOutage(r.life.settling, r.describe(outage))
-	}
-	r.setTimer(commands.WakeAt, now)
-	return first
-}
-
-// setTimer leaves an earlier time as it is, since a spare step costs less than a reset.
-func (r *Relay) setTimer(at, now time.Time) {
-	if at.IsZero() || r.timerAt.After(now) && !at.Before(r.timerAt) {
-		return
-	}
-	if r.timerAt = at; r.timer == nil {
-		r.timer = time.AfterFunc(at.Sub(now), func() { r.tell(func(time.Time) {}) })
-	} else {
-		r.timer.Reset(at.Sub(now))
-	}
-}
-
-func (r *Relay) describe(o schedule.Outage) Outage {
-	outage := Outage{Scope: OutageOfStore, Err: o.Err, Error: errorText(o.Err), Began: o.Began, Ended: o.Ended}
-	if o.Route != schedule.TheStore {
-		outage.Scope, outage.Route, outage.Topic = OutageOfTopic, r.routes[o.Route].Topic, o.Topic
-		if o.Topic == "" {
-			outage.Scope, outage.Topic = OutageOfRoute, outage.Route
-		}
-	}
-	return outage
+	running.Wait()
+	return errors.Join(errs...)
 }

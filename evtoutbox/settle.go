@@ -37,6 +37,7 @@ func (b *activeBatch) finish() {
 		r.report.trouble(b.life.settling, "could not close a claim", tellStore(b.life.settling, b.batch.Close))
 	}
 	b.stopPublishing()
+	r.config.Group.endIsolation(b)
 	r.tell(func(now time.Time) { r.scheduler.Closed(b.plan, now) })
 }
 
@@ -110,6 +111,7 @@ func (b *activeBatch) settle(outcomes []*schedule.Message) {
 			b.onSettled(m)
 		}
 	}
+	r.rest.end()
 	r.tell(func(now time.Time) { r.scheduler.Settled(b.plan, outcomes, now) })
 	r.report.outcomes(b.life.settling, msgs, b.lost)
 }

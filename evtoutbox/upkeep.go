@@ -1,6 +1,7 @@
 package evtoutbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,7 @@ import (
 )
 
 // awaitStore waits until the store answers. It returns a mistake in set-up, or nil.
-func (r *Relay) awaitStore(ctx context.Context) error {
+func (r *engine) awaitStore(ctx context.Context) error {
 	for failures := 0; ; failures++ {
 		asked := time.Now()
 		err := r.checkStore(ctx)
@@ -32,19 +33,20 @@ func (r *Relay) awaitStore(ctx context.Context) error {
 
 // checkStore asks until the store has once been found in order, so that no way of
 // delivering touches an inbox by mistake, or a format that it cannot read.
-func (r *Relay) checkStore(ctx context.Context) error {
-	checker, ok := As[Checker](r.store)
-	if !ok || r.storeChecked.Load() {
+func (r *engine) checkStore(ctx context.Context) error {
+	if r.storeChecked.Load() {
 		return nil
 	}
-	err := tellStore(ctx, checker.Check)
-	if err == nil {
-		r.storeChecked.Store(true)
+	// This comes first, since a queue whose subscription is not stored has no table.
+	err := tellStore(ctx, r.checkSubscriptions)
+	if checker, ok := As[Checker](r.store); ok && (r.subscription == "" || !errors.Is(err, ErrSetup)) {
+		err = cmp.Or(tellStore(ctx, checker.Check), err)
 	}
+	r.storeChecked.Store(err == nil)
 	return err
 }
 
-func (r *Relay) checkTransport(ctx context.Context, route *route) error {
+func (r *engine) checkTransport(ctx context.Context, route *route) error {
 	checker, ok := As[Checker](route.Transport)
 	if !ok {
 		return nil
@@ -59,14 +61,14 @@ func (r *Relay) checkTransport(ctx context.Context, route *route) error {
 }
 
 // nameRoute says which route an error is from, if there are several.
-func (r *Relay) nameRoute(route *route, err error) error {
+func (r *engine) nameRoute(route *route, err error) error {
 	if err == nil || len(r.routes) == 1 {
 		return err
 	}
 	return fmt.Errorf("route %q: %w", route.Topic, err)
 }
 
-func (r *Relay) logWarnings(ctx context.Context, storeOrTransport any) {
+func (r *engine) logWarnings(ctx context.Context, storeOrTransport any) {
 	warner, ok := As[Warner](storeOrTransport)
 	if !ok || ctx.Err() != nil {
 		return
@@ -78,7 +80,7 @@ func (r *Relay) logWarnings(ctx context.Context, storeOrTransport any) {
 	}
 }
 
-func (r *Relay) keepListening(ctx context.Context) {
+func (r *engine) keepListening(ctx context.Context) {
 	const (
 		longestPause = 4 * time.Second
 		// Someone may mend the set-up while the relay runs.
@@ -91,7 +93,11 @@ func (r *Relay) keepListening(ctx context.Context) {
 	warned := false
 	for failures := 0; ; failures++ {
 		began := time.Now()
-		err := listener.Listen(ctx, r.Wake)
+		err := listener.Listen(ctx, func() {
+			r.rest.hear()
+			r.tell(r.scheduler.Wake)
+		})
+		r.rest.goDeaf()
 		if time.Since(began) > 2*longestPause {
 			failures = 0
 		}
@@ -110,7 +116,7 @@ func (r *Relay) keepListening(ctx context.Context) {
 	}
 }
 
-func (r *Relay) keepRecovering(ctx context.Context) {
+func (r *engine) keepRecovering(ctx context.Context) {
 	// Never more often than a poll, which keeps an idle relay cheap.
 	interval := min(4*r.config.PollInterval, max(r.config.PollInterval, r.config.Lease/2))
 	var timeout schedule.AdaptiveTimeout
@@ -134,9 +140,13 @@ func (r *Relay) keepRecovering(ctx context.Context) {
 	}
 }
 
-func (r *Relay) recoverStuck(ctx context.Context) error {
+func (r *engine) recoverStuck(ctx context.Context) error {
+	if r.rest.lasts() {
+		return nil
+	}
 	freed, err := r.store.RecoverStuck(ctx)
 	if freed > 0 {
+		r.rest.end()
 		r.report.recovered(ctx, freed)
 		r.tell(r.scheduler.Recovered)
 	}
@@ -144,7 +154,7 @@ func (r *Relay) recoverStuck(ctx context.Context) error {
 }
 
 // keepCheckingWitnesses ends the outages whose messages were discarded, or sent by another relay.
-func (r *Relay) keepCheckingWitnesses(ctx context.Context) {
+func (r *engine) keepCheckingWitnesses(ctx context.Context) {
 	for sleep.For(ctx, 3*time.Second) {
 		var ids []string
 		r.tell(func(now time.Time) { ids = r.scheduler.Witnesses(now) })
@@ -162,7 +172,7 @@ func (r *Relay) keepCheckingWitnesses(ctx context.Context) {
 // purgeStep is small enough that no writer waits long behind it.
 const purgeStep = MaxPerRequest
 
-func (r *Relay) keepPurging(ctx context.Context) {
+func (r *engine) keepPurging(ctx context.Context) {
 	for {
 		began := time.Now()
 		more, err := r.purge(ctx)
@@ -178,7 +188,10 @@ func (r *Relay) keepPurging(ctx context.Context) {
 	}
 }
 
-func (r *Relay) purge(ctx context.Context) (more bool, err error) {
+func (r *engine) purge(ctx context.Context) (more bool, err error) {
+	if r.rest.lasts() {
+		return false, nil
+	}
 	purged, err := callStore(ctx, func(ctx context.Context) (int, error) { return r.store.Purge(ctx, purgeStep) })
 	return purged >= purgeStep, err
 }

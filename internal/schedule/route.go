@@ -41,9 +41,10 @@ const maxTopics = 1024
 
 func newRoute(cfg Config, index int, news *[]Outage) *route {
 	limits := cfg.Routes[index]
+	room := load{limits.MaxInFlight, max(cfg.MaxInFlightBytes/len(cfg.Routes), 1)}
 	r := &route{
 		index:         index,
-		room:          inFlightBudget{limit: load{limits.MaxInFlight, max(cfg.MaxInFlightBytes/len(cfg.Routes), 1)}},
+		room:          inFlightBudget{whole: room, limit: room},
 		slots:         newConcurrencyLimit(limits),
 		outages:       outageTracker{index: index, news: news, topics: map[string]*failures{}},
 		skippedTopics: map[string]bool{},
@@ -99,7 +100,8 @@ func (r *route) tokenWait(now time.Time) time.Duration {
 type load struct{ messages, bytes int }
 
 // inFlightBudget bounds what a route holds, from the claim until the outcome is stored.
-type inFlightBudget struct{ limit, used load }
+// Its limit is its whole, unless the relay has a smaller share of a group's room.
+type inFlightBudget struct{ whole, limit, used load }
 
 func (b *inFlightBudget) add(m *Message, sign int) {
 	b.used.messages += sign

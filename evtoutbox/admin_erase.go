@@ -1,0 +1,125 @@
+package evtoutbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// EraseRequest says whose messages to erase. It takes either a Key or IDs.
+type EraseRequest struct {
+	Key string
+	IDs []string
+
+	// DryRun counts the messages and changes nothing.
+	DryRun bool
+}
+
+// Erasure says what [Admin.Erase] removed.
+type Erasure struct {
+	// Messages counts those in the outbox or inbox, and Copies those of its subscriptions.
+	Messages, Copies int
+
+	// InFlight has the IDs of those that a relay held. They may yet reach their destinations.
+	InFlight []string
+}
+
+// Erase removes messages in every status, with their last errors, their copies for
+// subscriptions, and what an inbox set aside for them. It takes the newest first, so that none
+// is released by the removal of one that held it. What is written after it has begun may stay.
+//
+// An inbox keeps each ID for good, as processed, so a copy that comes later is dropped.
+//
+// After an error the counts are still right, and running it again does the rest. If the store
+// is no [Eraser], the error wraps [errors.ErrUnsupported].
+func (a *Admin) Erase(ctx context.Context, req EraseRequest) (done Erasure, err error) {
+	if (req.Key == "") == (len(req.IDs) == 0) {
+		return done, fmt.Errorf("%w: give either a key or IDs to erase", ErrInvalidRequest)
+	}
+	defer func() {
+		slices.Sort(done.InFlight)
+		if done.InFlight = slices.Compact(done.InFlight); !req.DryRun && done.Messages+done.Copies > 0 {
+			// The key may be the very thing that has to be forgotten.
+			a.log.InfoContext(ctx, "erased messages", "count", done.Messages, "copies", done.Copies, "in_flight", len(done.InFlight))
+		}
+	}()
+	// The originals go first, so that no copy is made after its queue has been searched.
+	if err := a.eraseHere(ctx, req, &done.Messages, &done.InFlight); err != nil {
+		return done, err
+	}
+	err = a.eachQueue(ctx, func(_ Subscription, queue *Admin) error {
+		return queue.eraseHere(ctx, req, &done.Copies, &done.InFlight)
+	})
+	return done, err
+}
+
+func (a *Admin) eraseHere(ctx context.Context, req EraseRequest, count *int, inFlight *[]string) error {
+	eraser, ok := As[Eraser](a.store)
+	if !ok {
+		return fmt.Errorf("%w: the store %T does not implement Eraser", errors.ErrUnsupported, a.store)
+	}
+	_, isQueue := As[Queue](a.store)
+	records, err := a.findToErase(ctx, req)
+	if err != nil {
+		return err
+	}
+	slices.Reverse(records)
+	for step := range slices.Chunk(records, repairStep) {
+		if !req.DryRun {
+			step, err = eraser.Erase(ctx, step...)
+		}
+		*count += len(step)
+		for _, r := range step {
+			if r.Status == StatusProcessing && isQueue {
+				*inFlight = append(*inFlight, originalID(r.ID))
+			} else if r.Status == StatusProcessing {
+				*inFlight = append(*inFlight, r.ID)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// findToErase lists the messages in the order in which they were written.
+func (a *Admin) findToErase(ctx context.Context, req EraseRequest) ([]Record, error) {
+	filter := Filter{Key: req.Key, IDs: slices.Clone(req.IDs)}
+	_, isQueue := As[Queue](a.store)
+	_, isInbox := As[Inbox](a.store)
+	var others []Record
+	for i := 0; isQueue && i < len(req.IDs); i++ {
+		later, err := a.laterCopies(ctx, req.IDs[i])
+		if others = append(others, later...); err != nil {
+			return nil, err
+		}
+	}
+	for _, r := range others {
+		filter.IDs = append(filter.IDs, r.ID)
+	}
+	if isInbox && len(req.IDs) > 0 {
+		setAside, err := a.setAsideFor(ctx, req.IDs)
+		if filter.IDs = append(filter.IDs, setAside...); err != nil {
+			return nil, err
+		}
+	}
+	return listAll(ctx, a.admin, filter)
+}
+
+// setAsideFor returns the IDs under which an inbox keeps messages that arrived with these.
+func (a *Admin) setAsideFor(ctx context.Context, ids []string) (found []string, _ error) {
+	for req := (ListRequest{Filter: Filter{IDPrefix: setAsidePrefix}, Limit: MaxPerRequest}); ; {
+		page, err := a.List(ctx, req)
+		for _, r := range page.Records {
+			if slices.ContainsFunc(ids, func(id string) bool { return strings.HasPrefix(r.LastError, arrivedAs(id)) }) {
+				found = append(found, r.ID)
+			}
+		}
+		if req.After = page.Next; err != nil || page.Next == "" {
+			return found, err
+		}
+	}
+}
