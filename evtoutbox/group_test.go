@@ -56,7 +56,7 @@ func TestAGroupBoundsWhatIsInFlightAndLeavesRoomForTheQuiet(t *testing.T) {
 				}
 				rigs := tenants(t, stuck+1, limits, config{}, func(i int, r *rig) {
 					if i < stuck {
-						r.onPublish(when("t", takes(20*time.Second)))
+						r.onPublish(when("t", takes(10*time.Second+time.Duration(i)*700*time.Millisecond)))
 						msgs := series(2000, "t", "")
 						for i := range msgs {
 							msgs[i].Payload = make([]byte, size)
