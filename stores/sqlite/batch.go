@@ -57,6 +57,9 @@ func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
 		ready freed
 	)
 	err := c.write(ctx, func(db *session) {
+		if s.Outcome == storekit.Published {
+			c.copyToQueues(db, s.Messages)
+		}
 		for i, msg := range s.Messages {
 			changed := c.settleOne(db, s, i)
 			if owned += changed; changed > 0 && s.Outcome == storekit.Released {
@@ -65,8 +68,8 @@ func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
 		}
 		if owned > 0 {
 			ready.keys = s.FreedKeys()
-		} else if c.names.kind == storekit.KindInbox {
-			// Handlers settle their own messages, so only the claim can tell.
+		} else {
+			// They may have been erased, or settled by their handlers, so only the claim can tell.
 			db.scan(findClaimSQL, []any{c.token}, &owned)
 		}
 		if s.EndsClaim {

@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -35,23 +36,28 @@ const (
 
 // Claim implements [evtoutbox.Store].
 func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	req = req.WithDefaults()
+	return s.newClaim(req).run(ctx)
+}
+
+func (s *table) newClaim(req evtoutbox.ClaimRequest) *claim {
 	// A counter would repeat its tokens after the file was restored from a backup.
-	c := &claim{table: s, req: req, began: time.Now(), token: rand.Int64()}
-	var err error
+	return &claim{table: s, req: req.WithDefaults(), began: time.Now(), token: rand.Int64()}
+}
+
+func (c *claim) run(ctx context.Context) (evtoutbox.Batch, error) {
+	err := ctx.Err()
 	switch {
-	case req.Limit <= 0:
-	case req.Suspect || len(req.IDs) > 0:
+	case err != nil:
+		return nil, err
+	case c.req.Limit <= 0:
+	case c.req.Suspect || len(c.req.IDs) > 0:
 		err = c.takeChosen(ctx)
 	default:
 		err = c.takeBest(ctx)
 	}
 	if err != nil {
-		if token := s.doubtful.Load(); token != nil && *token == c.token {
-			_ = s.giveBackDoubtful(ctx) // There may be no next call.
+		if token := c.doubtful.Load(); token != nil && *token == c.token {
+			_ = c.giveBackDoubtful(ctx) // There may be no next call.
 		}
 		return nil, during("claim", err)
 	}
@@ -72,6 +78,8 @@ type claim struct {
 	token    int64
 	messages []evtoutbox.ClaimedMessage
 	peeked   []string
+
+	subscriptions []evtoutbox.Subscription // Those that its Ack copies for.
 }
 
 // hasTime leaves half of the context's time unused, so that a backlog makes a claim come
@@ -111,6 +119,7 @@ func (c *claim) takeChosen(ctx context.Context) error {
 			for seq := range choose(db, true) {
 				if c.req.Suspect && c.req.Peek {
 					c.peeked = values[string](db, peekSQL, seq)
+					c.noteSubscriptions(db)
 				} else {
 					found = true
 				}
@@ -246,6 +255,7 @@ func (c *claim) take(db *session, places map[int64]int) {
 	if len(places) == 0 {
 		return
 	}
+	c.lease(db)
 	for seq := range places {
 		db.exec(takeSQL, seq, c.token)
 	}
@@ -255,6 +265,18 @@ func (c *claim) take(db *session, places map[int64]int) {
 		row.Handle = handle{names: c.names, token: c.token, seq: row.seq}
 		c.messages[places[row.seq]] = row.decode()
 	}
-	db.exec(leaseSQL, c.token, milliseconds(c.req.Lease))
 	db.onFailedCommit = func() { c.doubtful.Store(new(c.token)) }
+}
+
+// lease records the claim. While there are subscriptions a trigger refuses that to an
+// ordinary claim, which therefore looks for them only after an error.
+func (c *claim) lease(db *session) {
+	if db.exec(leaseSQL, c.token, milliseconds(c.req.Lease)); db.err == nil && !c.copies() {
+		return
+	}
+	refusal := db.err
+	db.err = nil
+	if c.noteSubscriptions(db); refusal != nil && !errors.Is(db.err, storekit.ErrSubscribed) {
+		db.err = refusal
+	}
 }

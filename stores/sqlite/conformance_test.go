@@ -89,6 +89,9 @@ func harnessOn(openDB func(testing.TB) *sql.DB) conformance.StoreHarness {
 					Enqueue: func(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
 						return store.Enqueue(ctx, tx, msgs...)
 					},
+					Cancel: func(ctx context.Context, ids ...string) ([]evtoutbox.Cancellation, error) {
+						return store.Cancel(ctx, tx, ids...)
+					},
 					Commit:   func(context.Context) error { return tx.Commit() },
 					Rollback: func(context.Context) error { return tx.Rollback() },
 				}, err

@@ -22,14 +22,14 @@ var groupValues = map[evtoutbox.Grouping]string{
 	evtoutbox.GroupByError: "coalesce(last_error, '')",
 }
 
-// summarizeSQL takes the value to group by, and a condition.
+// summarizeSQL takes the value to group by, and matchingSQL.
 const summarizeSQL = `
 SELECT value, json_group_object(status, messages),
        coalesce(max(waited) FILTER (WHERE status IN ('pending', 'processing', 'retrying')), 0)
 FROM (
     SELECT %s AS value, ` + statusSQL + ` AS status, count(*) AS messages,
            max({now} - CAST(min(max(created_at, coalesce(deliver_after, created_at), 0)) AS INTEGER), 0) AS waited
-    FROM {outbox} WHERE %s
+    FROM %s
     GROUP BY 1, 2
 )
 GROUP BY value
@@ -42,14 +42,14 @@ func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (
 	if !known {
 		return nil, fmt.Errorf("%w: cannot group by %.64q", evtoutbox.ErrInvalidRequest, req.By)
 	}
-	condition, args := where(req.Filter)
+	matching, args := matchingSQL(req.Filter)
 	return ask(ctx, s, "count messages", func(db *session) (groups []evtoutbox.Group) {
 		var (
 			group    evtoutbox.Group
 			byStatus []byte
 			waited   int64
 		)
-		for range db.rows(fmt.Sprintf(summarizeSQL, value, condition), append(args, req.Limit), &group.Value, &byStatus, &waited) {
+		for range db.rows(fmt.Sprintf(summarizeSQL, value, matching), append(args, req.Limit), &group.Value, &byStatus, &waited) {
 			group.Counts = evtoutbox.Counts{OldestUndelivered: time.Duration(waited) * time.Millisecond}
 			db.fail(json.Unmarshal(byStatus, &group.ByStatus))
 			groups = append(groups, group)

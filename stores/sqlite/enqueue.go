@@ -27,7 +27,7 @@ type SQLTx interface {
 	Rollback() error
 }
 
-// Producer enqueues messages. It holds no connection, and is safe for concurrent
+// Producer enqueues and cancels messages. It holds no connection, and is safe for concurrent
 // use.
 type Producer struct {
 	names  *names
@@ -78,11 +78,7 @@ func (p *Producer) Enqueue(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Mess
 	if err != nil || len(msgs) == 0 {
 		return nil, err
 	}
-	db := p.names.join(ctx, tx)
-	p.guard.check(db)
-	if db.exec(takeLockSQL); isLocked(db.err) {
-		return nil, fmt.Errorf("enqueue: %w; retry the transaction, and open the database with sqlite.Open so that it waits for its turn", db.err)
-	}
+	db := p.lock(ctx, tx)
 	stored := db.findStored(msgs)
 	fresh, receipts, err := evtoutbox.Deduplicate(msgs, stored)
 	if db.err == nil && err != nil {
@@ -100,6 +96,17 @@ func (p *Producer) Enqueue(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Mess
 	return receipts, nil
 }
 
+// lock returns a session in the caller's transaction, which then holds the write lock. SQLite
+// refuses that to one whose reads are out of date, so what the session reads is current.
+func (p *Producer) lock(ctx context.Context, tx SQLTx) *session {
+	db := p.names.join(ctx, tx)
+	p.guard.check(db)
+	if db.exec(takeLockSQL); isLocked(db.err) {
+		db.err = fmt.Errorf("%w; retry the transaction, and open the database with sqlite.Open so that it waits for its turn", db.err)
+	}
+	return db
+}
+
 func (db *session) findStored(msgs []evtoutbox.Message) (stored []evtoutbox.Message) {
 	ids := make([]string, len(msgs))
 	for i, msg := range msgs {
@@ -115,8 +122,7 @@ func (db *session) findStored(msgs []evtoutbox.Message) (stored []evtoutbox.Mess
 func (db *session) insert(msgs ...evtoutbox.Message) {
 	var args []any
 	for _, m := range msgs {
-		deliverAfter := sql.NullInt64{Int64: m.DeliverAfter.UnixMilli(), Valid: !m.DeliverAfter.IsZero()}
-		args = append(args, m.ID, m.Topic, m.Key, m.Payload, storekit.EncodeHeaders(m.Headers), m.Priority, deliverAfter)
+		args = append(args, m.ID, m.Topic, m.Key, m.Payload, storekit.EncodeHeaders(m.Headers), m.Priority, nullableTime(m.DeliverAfter))
 	}
 	db.exec(insertSQL+insertRowSQL+strings.Repeat(", "+insertRowSQL, len(msgs)-1), args...)
 }

@@ -13,6 +13,8 @@ import (
 
 var listColumns = strings.Replace(messageColumns, "CAST(payload AS BLOB)", "NULL", 1) + "," + stateColumns
 
+var highestID = strings.Repeat("\xff", 255)
+
 // List implements [evtoutbox.AdminStore].
 func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.Page, error) {
 	after, err := storekit.SeqAfter(req)
@@ -23,8 +25,8 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 	if req.After == "" {
 		position, after = "seq >= ?", math.MinInt64 // Format 1 let an insert choose any seq.
 	}
-	condition, args := where(req.Filter)
-	template := "SELECT " + listColumns + " FROM {outbox} AS message WHERE " + condition + " AND " + position + " ORDER BY seq LIMIT ?"
+	matching, args := matchingSQL(req.Filter)
+	template := "SELECT " + listColumns + " FROM " + matching + " AND " + position + " ORDER BY seq LIMIT ?"
 	return ask(ctx, s, "list messages", func(db *session) evtoutbox.Page {
 		records, seqs := db.records(template, append(args, after, req.Limit+1)...)
 		for i := range records {
@@ -34,16 +36,20 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 	})
 }
 
-// where returns the filter as a condition and its arguments. It names only the
-// fields that are set, so that the planner can see which indexes serve.
-func where(f evtoutbox.Filter) (condition string, args []any) {
-	conditions := []string{"1"}
+// matchingSQL returns the filter as a table with a WHERE clause, and its arguments. It names
+// only the fields that are set, so that the planner can see which indexes serve.
+func matchingSQL(f evtoutbox.Filter) (matching string, args []any) {
+	from, conditions := "{outbox} AS message", []string{"1"}
+	if f.IDPrefix != "" { // The planner would rather read every row in order of seq.
+		from += " INDEXED BY {id index}"
+	}
 	add := func(set bool, condition string, values ...any) {
 		if set {
 			conditions, args = append(conditions, condition), append(args, values...)
 		}
 	}
 	add(len(f.IDs) > 0, "id IN (SELECT value FROM json_each(?))", jsonList(f.IDs))
+	add(f.IDPrefix != "", "id BETWEEN ? AND ?", f.IDPrefix, f.IDPrefix+highestID)
 	add(len(f.Statuses) > 0, statusSQL+" IN (SELECT value FROM json_each(?))", jsonList(f.Statuses))
 	add(slices.Equal(f.Statuses, []evtoutbox.Status{evtoutbox.StatusAbandoned}), "state = 'abandoned'")
 	add(f.Topic != "", "topic = ?", f.Topic)
@@ -52,7 +58,7 @@ func where(f evtoutbox.Filter) (condition string, args []any) {
 	add(!f.Before.IsZero(), "created_at < ?", unixMilliUp(f.Before))
 	add(f.ErrorContains != "", "instr(last_error, ?)", f.ErrorContains)
 	add(f.InLine, "{is in line}")
-	return strings.Join(conditions, " AND "), args
+	return from + " WHERE " + strings.Join(conditions, " AND "), args
 }
 
 func unixMilliUp(t time.Time) int64 {

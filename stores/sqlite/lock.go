@@ -35,19 +35,13 @@ func ask[T any](ctx context.Context, s *table, call string, work func(*session) 
 // transaction that holds the write lock throughout. It sends BEGIN itself, because
 // BeginTx takes the lock at once only if the database was opened to do so.
 func (s *table) write(ctx context.Context, work func(*session)) error {
-	if err := s.turns.take(ctx); err != nil {
-		return err
-	}
-	var use lockUse
-	defer func() { s.turns.end(use.held(), use) }()
-	return s.withSession(ctx, func(db *session) {
+	return s.inTurn(ctx, func(db *session) {
 		// An interrupted COMMIT may or may not have happened, and the work is
 		// short, so the context only cuts short the waits for a lock.
 		db.ctx = context.WithoutCancel(ctx)
 		if db.awaitLock(ctx, func() { db.beginImmediate(ctx) }); db.err != nil {
 			return
 		}
-		use = db.lockUse
 		committed := false
 		defer func() {
 			if !committed {
@@ -67,6 +61,19 @@ func (s *table) write(ctx context.Context, work func(*session)) error {
 	})
 }
 
+// inTurn runs work when it is the table's turn to write, and has a rest follow.
+func (s *table) inTurn(ctx context.Context, work func(*session)) error {
+	if err := s.turns.take(ctx); err != nil {
+		return err
+	}
+	var use lockUse
+	defer func() { s.turns.end(use.held(), use) }()
+	return s.withSession(ctx, func(db *session) {
+		work(db)
+		use = db.lockUse
+	})
+}
+
 // awaitLock readies the session for a durable write, and repeats try until it gets the
 // write lock. SQLite's own waiting backs off to ten tries a second, at which busy
 // producers would keep a relay out.
@@ -79,6 +86,7 @@ func (db *session) awaitLock(ctx context.Context, try func()) {
 		}
 		if !durable {
 			db.pinDurability()
+			db.pinSecureDelete()
 			durable = db.err == nil
 		}
 		if db.err == nil {

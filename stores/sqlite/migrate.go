@@ -3,6 +3,7 @@ package sqlite
 import (
 	"context"
 	_ "embed"
+	"strings"
 
 	"github.com/evtoutbox/outbox/storekit"
 )
@@ -15,6 +16,9 @@ var guardSQL string
 
 //go:embed migrations/2.sql
 var version2SQL string
+
+//go:embed migrations/guard2.sql
+var guard2SQL string
 
 //go:embed migrations/purge.sql
 var inboxPurgeSQL string
@@ -44,11 +48,15 @@ func migrations(kind, table string) ([]string, error) {
 }
 
 func (n *names) migrations() []string {
-	version2 := version2SQL
+	version1, guards := version1SQL+"\n"+guardSQL, guard2SQL
+	if n.kind == storekit.KindQueue { // Its rows have passed the outbox's guards.
+		version1, guards = version1SQL, ""
+	}
+	version2 := strings.Replace(version2SQL, "{guards}", guards, 1)
 	if n.kind == storekit.KindInbox {
 		version2 = inboxPurgeSQL + "\n" + version2
 	}
-	return []string{n.scripts.Replace(version1SQL + "\n" + guardSQL), n.scripts.Replace(version2)}
+	return []string{n.scripts.Replace(version1), n.scripts.Replace(version2)}
 }
 
 // Migrate creates the tables, or brings them up to this release's format. Any
@@ -64,16 +72,18 @@ func (s *table) Migrate(ctx context.Context) error {
 		outdated = len(db.missingMigrations()) > 0
 	})
 	if err == nil && outdated {
-		err = s.write(ctx, func(db *session) {
-			for _, script := range db.missingMigrations() { // Another process may have come first.
-				db.run(script)
-			}
-		})
-		if err == nil {
+		if err = s.write(ctx, (*session).migrate); err == nil {
 			err = s.mendAll(ctx)
 		}
 	}
 	return during("migrate", err)
+}
+
+// migrate looks under the lock, since another process may have come first.
+func (db *session) migrate() {
+	for _, script := range db.missingMigrations() {
+		db.run(script)
+	}
 }
 
 func (db *session) missingMigrations() []string {

@@ -3,6 +3,7 @@ package sqlite
 import (
 	"cmp"
 	"context"
+	"math"
 	"regexp"
 	"strings"
 	"sync"
@@ -24,9 +25,11 @@ type names struct {
 	replacer *strings.Replacer
 	scripts  *strings.Replacer // For migrations, where a table's name takes no schema.
 	expanded sync.Map          // template → SQL
+	queues   sync.Map          // An outbox's: subscription → *names
 }
 
-func newNames(kind, table string) (*names, error) {
+// newNames takes any further placeholders, each followed by its SQL.
+func newNames(kind, table string, more ...string) (*names, error) {
 	n := &names{kind: kind, table: cmp.Or(table, kind)}
 	switch {
 	case !utf8.ValidString(n.table) || strings.ContainsFunc(n.table, unicode.IsControl):
@@ -40,6 +43,7 @@ func newNames(kind, table string) (*names, error) {
 		"{seq guard}", n.quoted("_guard_seq"),
 		"{reset}", n.quoted("_reset"),
 		"{purge}", n.quoted("_purge"),
+		"{subscribed}", n.quoted("_" + refusalTrigger),
 		"{kind}", kind,
 
 		// The plus drops the cast's type affinity, with which a comparison could
@@ -56,6 +60,7 @@ func newNames(kind, table string) (*names, error) {
 		"{is in line}", "(ordering_key <> '' AND deliver_after IS NULL AND state <> 'published' AND frees_key = 0)",
 		"{is interrupted}", "(started > finished AND state <> 'claimed' AND state <> 'abandoned' AND state <> 'published')",
 	}
+	pairs = append(pairs, more...)
 	for _, index := range indexes {
 		pairs = append(pairs, "{"+index+" index}", n.quoted("_"+index))
 	}
@@ -65,6 +70,7 @@ func newNames(kind, table string) (*names, error) {
 			"{claims}", schema + n.quoted("_claims"),
 			"{format}", schema + n.quoted("_format"),
 			"{paused}", schema + n.quoted("_paused"),
+			"{subscriptions}", schema + n.quoted("_subscriptions"),
 		}
 	}
 	// A bare name would find a temporary table first, and an attached one last.
@@ -76,15 +82,45 @@ func newNames(kind, table string) (*names, error) {
 // These are the suffixes of the names.
 var indexes = []string{"id", "ready", "timed", "line", "parked", "shelved", "isolated", "interrupted", "claimed", "abandoned", "expiry"}
 
+const refusalTrigger = "subscribed"
+
 var triggers = map[string][]string{
 	storekit.KindOutbox: {"guard", "guard_columns", "guard_seq", "reset"},
 	storekit.KindInbox:  {"guard", "guard_columns", "guard_seq", "reset", "purge"},
+	storekit.KindQueue:  {"reset"},
+}
+
+// queue returns the names of a subscription's queue, in whose SQL {originals} is the outbox.
+func (n *names) queue(subscription string) (*names, error) {
+	known, _ := n.queues.Load(subscription)
+	if queue, ok := known.(*names); ok {
+		return queue, nil
+	}
+	table, err := storekit.QueueName(foldCase(n.table), subscription, math.MaxInt)
+	if err != nil {
+		return nil, err
+	}
+	queue, err := newNames(storekit.KindQueue, table, "{originals}", "main."+n.quoted(""))
+	if err == nil {
+		n.queues.Store(subscription, queue)
+	}
+	return queue, err
+}
+
+// foldCase gives the same text for names that SQLite takes to be the same.
+func foldCase(name string) string {
+	return strings.Map(func(r rune) rune {
+		if r < utf8.RuneSelf {
+			return unicode.ToLower(r)
+		}
+		return r
+	}, name)
 }
 
 // quoted returns the quoted name of the table, or of a sibling with the suffix.
-func (n *names) quoted(suffix string) string {
-	return `"` + strings.ReplaceAll(n.table+suffix, `"`, `""`) + `"`
-}
+func (n *names) quoted(suffix string) string { return quoteName(n.table + suffix) }
+
+func quoteName(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 
 func (n *names) sql(template string) string {
 	sql, ok := n.expanded.Load(template)

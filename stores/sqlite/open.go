@@ -23,7 +23,7 @@ import (
 // The file is put in WAL mode, so that readers do not wait for the writer. On
 // each connection a commit is flushed to disk before it returns, a writer waits
 // up to ten seconds for another, and a transaction that is not read-only takes
-// the write lock when it begins.
+// the write lock when it begins. What is deleted is overwritten with zeros.
 //
 // If the file is replaced, as by a restore, the database makes no connection to the
 // new one. Close it and call Open again.
@@ -43,7 +43,7 @@ func openFile(path string) (*sql.DB, error) {
 	uri, err := sqlitefile.URI(path, url.Values{
 		"_txlock": {"immediate"},
 		// On macOS only fullfsync reaches the disk. Elsewhere it does nothing.
-		"_pragma": {fmt.Sprintf("busy_timeout(%d)", lockTimeout.Milliseconds()), "fullfsync(ON)"},
+		"_pragma": {fmt.Sprintf("busy_timeout(%d)", lockTimeout.Milliseconds()), "fullfsync(ON)", "secure_delete(ON)"},
 	})
 	if err != nil {
 		return nil, err

@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 func newStore(t *testing.T) *Store {
@@ -28,6 +30,7 @@ func TestNoStatementScansTheBacklog(t *testing.T) {
 		setStateSQL, unparkSQL, parkedKeysSQL, endIsolationSQL,
 		deleteSQL, retainSQL, retrySQL, abandonSQL, releaseSQL, freeSQL, purgeableSQL, purgeSQL, lookupSQL, findStoredSQL,
 		restartSQL, replaySQL, hastenSQL, discardSQL, findReceivedSQL, setAsideSQL, mendSQL, findStraysSQL,
+		cancelSQL, findIDsSQL, findListedSQL, eraseSQL, wipeSQL, findOwnedSQL,
 	}
 	// Statistics from a nearly empty table make a scan look free.
 	for _, setUp := range []string{
@@ -58,4 +61,15 @@ func TestNoStatementScansTheBacklog(t *testing.T) {
 			}
 		}))
 	}
+}
+
+func TestAnIDPrefixIsFoundByTheIndex(t *testing.T) {
+	matching, args := matchingSQL(evtoutbox.Filter{IDPrefix: "order-1", Topic: "t"})
+	require.NoError(t, newStore(t).withSession(t.Context(), func(db *session) {
+		var step string
+		for range db.rows("EXPLAIN QUERY PLAN SELECT * FROM "+matching+" AND seq > 0 ORDER BY seq", args, new(int), new(int), new(int), &step) {
+			break
+		}
+		assert.Equal(t, "SEARCH message USING INDEX outbox_id (id>? AND id<?)", step)
+	}))
 }

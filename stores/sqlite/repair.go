@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"slices"
 
@@ -10,11 +9,11 @@ import (
 )
 
 const (
-	// stillAsListedSQL: ?1 is the message's ID, ?2 the status that it had, and ?3 its
-	// time of writing as unixMilli reads it, or null.
-	stillAsListedSQL = " WHERE id = ?1 AND " + statusSQL + ` = ?2
-AND coalesce(min(max(CAST(created_at AS INTEGER), -62135596799999), 253402300799999) = ?3, true)
-RETURNING coalesce(ordering_key, '')`
+	// isListedSQL: ?1 is the message's ID, and ?2 its time of writing as unixMilli reads it, or null.
+	isListedSQL = " WHERE id = ?1 AND coalesce(min(max(CAST(created_at AS INTEGER), -62135596799999), 253402300799999) = ?2, true)"
+
+	// ?3 is the status that it had.
+	stillAsListedSQL = isListedSQL + " AND " + statusSQL + " = ?3 RETURNING coalesce(ordering_key, '')"
 
 	// A trigger resets cleared, which format 1 and its programs lack.
 	afreshSQL = `
@@ -51,8 +50,7 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 		var keys []string
 		for _, r := range records {
 			var key string
-			createdAt := sql.NullInt64{Int64: r.CreatedAt.UnixMilli(), Valid: !r.CreatedAt.IsZero()}
-			if slices.Contains(statuses, r.Status) && db.scan(repairSQL(action, r.Status), []any{r.ID, string(r.Status), createdAt}, &key) > 0 {
+			if slices.Contains(statuses, r.Status) && db.scan(repairSQL(action, r.Status), []any{r.ID, nullableTime(r.CreatedAt), string(r.Status)}, &key) > 0 {
 				changed, keys = append(changed, r.ID), append(keys, key)
 			}
 		}

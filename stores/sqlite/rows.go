@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"database/sql"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -69,6 +70,10 @@ func (t *unixMilli) Scan(value any) error {
 		*t = unixMilli(time.UnixMilli(min(max(ms, earliestTime), latestTime)).UTC())
 	}
 	return nil
+}
+
+func nullableTime(t time.Time) sql.NullInt64 {
+	return sql.NullInt64{Int64: t.UnixMilli(), Valid: !t.IsZero()}
 }
 
 // milliseconds rounds up, so that a short wait does not become none.

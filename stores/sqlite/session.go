@@ -95,13 +95,21 @@ func (db *session) prepare(template string) *sql.Stmt {
 	if db.err != nil || db.conn == nil {
 		return nil
 	}
-	if db.prepared[template] == nil {
-		stmt, err := db.conn.PrepareContext(db.ctx, db.names.sql(template))
+	query := db.names.sql(template)
+	if db.prepared[query] == nil {
+		stmt, err := db.conn.PrepareContext(db.ctx, query)
 		if db.err = err; err == nil {
-			db.prepared[template] = stmt
+			db.prepared[query] = stmt
 		}
 	}
-	return db.prepared[template]
+	return db.prepared[query]
+}
+
+// in runs work on another table, in the same transaction.
+func (db *session) in(other *names, work func()) {
+	defer func(own *names) { db.names = own }(db.names)
+	db.names = other
+	work()
 }
 
 // exec returns the number of rows changed.

@@ -30,7 +30,11 @@ type Store struct {
 	*table
 }
 
-var _ storekit.Outbox[SQLTx] = (*Store)(nil)
+var (
+	_ storekit.Outbox[SQLTx]      = (*Store)(nil)
+	_ evtoutbox.Canceller[SQLTx]  = (*Store)(nil)
+	_ evtoutbox.SubscriptionStore = (*Store)(nil)
+)
 
 // New returns a store on the database, which stays the caller's to close. It
 // does not touch the database. One that did not come from [Open] will do if it
@@ -51,7 +55,7 @@ func New(db *sql.DB, cfg Config) (*Store, error) {
 	return &Store{Producer: producer, table: table}, nil
 }
 
-// table is all that an outbox and an inbox have in common.
+// table is all that an outbox, a queue and an inbox have in common.
 type table struct {
 	names     *names
 	db        *sql.DB
@@ -66,7 +70,11 @@ type table struct {
 	swept atomic.Pointer[sweepPosition]
 }
 
-var _ storekit.Formatted = (*table)(nil)
+var (
+	_ storekit.Formatted = (*table)(nil)
+	_ evtoutbox.Eraser   = (*table)(nil)
+	_ evtoutbox.Idler    = (*table)(nil)
+)
 
 func newTable(db *sql.DB, kind, name string, retention time.Duration) (*table, error) {
 	if db == nil {
@@ -79,7 +87,11 @@ func newTable(db *sql.DB, kind, name string, retention time.Duration) (*table, e
 	if err != nil {
 		return nil, err
 	}
+	return tableOn(db, names, retention), nil
+}
+
+func tableOn(db *sql.DB, names *names, retention time.Duration) *table {
 	s := &table{names: names, db: db, retention: retention, turns: &turns{taken: make(mutex, 1)}, finder: newFinder()}
 	s.swept.Store(&sweepPosition{id: ""})
-	return s, nil
+	return s
 }

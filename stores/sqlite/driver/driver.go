@@ -20,7 +20,7 @@ import (
 func Driver() driverkit.Driver {
 	return driverkit.Driver{
 		Name: "SQLite", Schemes: []string{"sqlite"}, Form: "sqlite:PATH", Syntax: driverkit.FilePath, OneWriter: true,
-		OpenStore: open, Migrations: migrations, Classify: classify,
+		OpenStore: open, Migrations: migrations, SubscriptionScript: subscriptionScript, Classify: classify,
 	}
 }
 
@@ -33,6 +33,10 @@ func migrations(req driverkit.StoreRequest) ([]string, error) {
 		return sqlite.InboxMigrations(sqlite.InboxConfig{Table: req.Table})
 	}
 	return sqlite.Migrations(outboxConfig(req))
+}
+
+func subscriptionScript(req driverkit.StoreRequest, sub evtoutbox.Subscription) (string, error) {
+	return sqlite.SubscriptionScript(outboxConfig(req), sub)
 }
 
 func open(req driverkit.StoreRequest) (*driverkit.Store, error) {
