@@ -43,6 +43,7 @@ func listCases() []storeCase {
 		{name: "listed/each_filter", run: func(s *scene) {
 			s.wantListsAsMatches(s.commitAssortment(), assortedFilters())
 		}},
+		{name: "listed/ID_prefix", run: listedByIDPrefix},
 		{name: "listed/time_bounds", run: timeBounds},
 		{name: "listed/text_stays_text", run: func(s *scene) {
 			s.wantListsAsMatches(s.commitTrickyTexts(), trickyFilters())
@@ -51,7 +52,7 @@ func listCases() []storeCase {
 			s.commit(note("a").key("a").topic("a"))
 			s.claimOne("a", forever).fail(failureWith(holdKey, "a"))
 			for _, text := range []string{"a\x00", "a\xff"} {
-				for _, f := range []filter{{IDs: []string{text}}, {Topic: text}, {Key: text}, {ErrorContains: text}} {
+				for _, f := range []filter{{IDs: []string{text}}, {IDPrefix: text}, {Topic: text}, {Key: text}, {ErrorContains: text}} {
 					s.did("List{%s}", describeFilter(f))
 					page, err := s.admin().List(s.ctx, evtoutbox.ListRequest{Filter: f, Limit: roomy})
 					if len(page.Records) > 0 || err != nil && !errors.Is(err, evtoutbox.ErrInvalidRequest) {
@@ -139,6 +140,23 @@ func (s *scene) wantListsAsMatches(all []evtoutbox.Record, filters []filter) {
 		// Short pages, so that a filter has to outlast the first.
 		s.wantOrder("List finds what Filter.Matches picks", recordIDs(s.list(f, 5)), recordIDs(matching(all, f))...)
 	}
+}
+
+func listedByIDPrefix(s *scene) {
+	var drafts []draft
+	filters := []filter{{IDPrefix: "a", Topic: otherTopic}, {IDPrefix: "a", IDs: []string{"abc", "e"}}}
+	for i, id := range slices.Concat(trickyTexts, []string{"a", "ab", "a~", "a\U0010ffffz", "b"}) {
+		drafts = append(drafts, note(id).topic([]string{usualTopic, otherTopic}[i%2]))
+	}
+	for _, prefix := range []string{"a", "A", "ab", "abcd", "abc ", "a%", "a_", "a.", "a*", "a?", "[a", "^", `a\`, `\`, "'", "$", "e", "日", "a\U0010ffff"} {
+		filters = append(filters, filter{IDPrefix: prefix})
+	}
+	all := s.lookup(s.commit(drafts...)...)
+	s.wantListsAsMatches(all, filters)
+	groups, err := s.admin().Summarize(s.ctx, summaryRequest{Filter: filter{IDPrefix: "ab"}, Limit: 1})
+	s.wantNoError("Summarize", err)
+	s.wantEqual("the number of groups", len(groups), 1)
+	s.wantEqual(`the number of pending messages whose IDs begin with "ab"`, groups[0].ByStatus[evtoutbox.StatusPending], 2)
 }
 
 func timeBounds(s *scene) {

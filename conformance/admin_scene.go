@@ -142,6 +142,7 @@ func describeFilter(f filter) string {
 		}
 	}
 	field(len(f.IDs) > 0, "IDs: %s", brief(f.IDs))
+	field(f.IDPrefix != "", "IDPrefix: %q", f.IDPrefix)
 	field(len(f.Statuses) > 0, "Statuses: %v", f.Statuses)
 	field(f.Topic != "", "Topic: %q", f.Topic)
 	field(f.Key != "", "Key: %q", f.Key)

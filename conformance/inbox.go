@@ -79,7 +79,7 @@ func RunInboxConformance[T any](t *testing.T, harness InboxHarness[T]) {
 
 func inboxCases() []storeCase {
 	borrowed := slices.DeleteFunc(storeCases(), func(c storeCase) bool { return !slices.Contains(casesForAnInboxToo, c.name) })
-	return slices.Concat(relayedCases(), handlerCases(), receiveCases(), seenCases(), raceCases(storeOperations(), inboxOperations()), borrowed)
+	return slices.Concat(relayedCases(), handlerCases(), receiveCases(), seenCases(), inboxEraseCases(), raceCases(storeOperations(), inboxOperations()), borrowed)
 }
 
 // An inbox shares its machinery with an outbox, so these are only enough to show
@@ -92,7 +92,9 @@ var casesForAnInboxToo = []string{
 	"status/counts", "prompt/wakes_after_each_commit", "resilient/check",
 	"listed/each_filter", "summarized/each_grouping", "repaired/keeps_its_place", "paused/until_resumed",
 	"outage/skipped_patterns", "outage/newest", "isolated/peek", "isolated/cleared", "repaired/resets_Cleared",
-	"repaired/holds_its_key_again",
+	"repaired/holds_its_key_again", "listed/ID_prefix", "idle/zero_while_there_is_work", "idle/woken_when_it_shortens",
+	"erased/in_every_status", "erased/only_what_was_listed", "erased/in_flight", "erased/a_head_frees_its_followers",
+	"erased/followers_before_their_head", "erased/racing_a_claim",
 }
 
 // asStoreHarness hides the type of the transaction, so that cases need no type

@@ -56,12 +56,7 @@ func twentyCopies(s inboxScene) {
 // fifth handler fails.
 func relayedInOrder(s inboxScene) {
 	const keys = 4
-	drafts := note("m").times(10 * keys)
-	lines := map[string][]string{}
-	for i, d := range drafts {
-		d.Key = fmt.Sprint("key-", i%keys)
-		drafts[i], lines[d.Key] = d, append(lines[d.Key], d.ID)
-	}
+	drafts, lines := spreadOverKeys(note("m").times(10*keys), keys)
 	var runs atomic.Int64
 	transport := s.handler(func(work, evtoutbox.ClaimedMessage) error {
 		if runs.Add(1)%5 == 0 {

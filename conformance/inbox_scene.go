@@ -40,11 +40,8 @@ func onInbox(script func(inboxScene)) func(*scene) {
 // anotherConsumer has an inbox of its own in the same database.
 func (s inboxScene) anotherConsumer() inboxScene {
 	inbox := s.inbox.another()
-	other := &scene{
-		StoreFixture: StoreFixture{Store: inbox, Begin: inbox.begin},
-		tb:           s.tb, harness: s.harness, ctx: s.ctx, patience: s.patience, openTxs: s.openTxs,
-		story: append(slices.Clone(s.story), "turn to another consumer's inbox"),
-	}
+	other := s.on("another consumer: ", inbox)
+	other.Begin = inbox.begin
 	return inboxScene{scene: other, inbox: inbox, effects: s.effects}
 }
 

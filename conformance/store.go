@@ -2,8 +2,8 @@ package conformance
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -87,6 +87,7 @@ func storeCases() []storeCase {
 		raceCases(nil, slices.Concat(storeOperations(), outboxOperations())), limitCases(),
 		[]storeCase{{name: "raced/many_renewals_against_recovery", run: renewalsAgainstRecovery}},
 		enqueueCases(), claimCases(), orderCases(), leaseCases(), attemptCases(), upkeepCases(),
+		subscriptionCases(), cancelCases(), eraseCases(), idleCases(),
 	)
 }
 
@@ -111,7 +112,15 @@ func (c storeCase) check(tb testing.TB, harness StoreHarness) verdict {
 func abilityOf[T any](s *scene) T {
 	ability, found := evtoutbox.As[T](s.Store)
 	if !found {
-		panic(verdict{notRun: "the store is not an " + strings.TrimPrefix(fmt.Sprintf("%T", &ability), "*")})
+		panic(verdict{notRun: "the store is not an " + reflect.TypeFor[T]().String()})
 	}
 	return ability
+}
+
+// abilityName returns the name of an ability if the store has it, and otherwise nothing.
+func abilityName[T any](s *scene) string {
+	if _, found := evtoutbox.As[T](s.Store); !found {
+		return ""
+	}
+	return reflect.TypeFor[T]().String()
 }

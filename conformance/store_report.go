@@ -38,7 +38,15 @@ var storeRules = map[string]string{
 	"summarized": "Summarize counts what Filter.Matches picks, the largest group first and equal ones by value.",
 	"repaired": "Repair changes a message only if it still has its listed status and the action applies to that. " +
 		"The message keeps its place on its key, and the next claim finds what became ready.",
-	"paused":     "Every claim treats a paused topic as one of its SkipTopics, until it is resumed.",
+	"paused": "Every claim treats a paused topic as one of its SkipTopics, until it is resumed.",
+	"subscribed": "The store keeps the list of subscriptions, and refuses ordinary claims while it has any. " +
+		"One with undelivered copies is removed only on purpose.",
+	"copied": "ClaimToCopy is Claim, and its Ack gives each matching subscription a faithful copy, in order, whatever its queue holds.",
+	"queued": "A subscription's queue is a store of its own, with the abilities of its outbox.",
+	"cancelled": "Cancel deletes only what is scheduled, not yet due and never attempted, and only if its transaction commits. " +
+		"What it cancels is never sent, and meanwhile no other message waits.",
+	"erased":     "Erase removes a message in any status, and nothing brings it back. An inbox keeps only the ID, for good.",
+	"idle":       "IdleFor is never too long, and a listener is woken by whatever shortens it.",
 	"received":   "Receive stores each ID once for each consumer, in order, and says what it knew of it.",
 	"set_aside":  "A message that cannot be processed is kept as abandoned, with the reason, and holds its key.",
 	"remembered": "A processed ID is known for as long as the retention, which is seven days by default.",

@@ -48,13 +48,27 @@ type scene struct {
 	// patience is how long to wait for something that is due now.
 	patience time.Duration
 
+	label  string   // Begins its steps in the story.
+	claims []*claim // The mutex guards it.
+	*stage
+}
+
+// stage is what the scenes of one case share.
+type stage struct {
 	// overlapping is set while scripts run together.
 	overlapping atomic.Bool
 
 	mu      sync.Mutex
 	story   []string
-	claims  []*claim
 	openTxs map[*sceneTx]struct{}
+}
+
+// on returns a scene of the same case on another store, such as a queue.
+func (s *scene) on(label string, store evtoutbox.Store) *scene {
+	return &scene{
+		StoreFixture: StoreFixture{Store: store, Begin: s.Begin},
+		tb:           s.tb, harness: s.harness, ctx: s.ctx, patience: s.patience, label: label, stage: s.stage,
+	}
 }
 
 func play(tb testing.TB, harness StoreHarness, options StoreOptions, script func(*scene)) verdict {
@@ -67,7 +81,7 @@ func play(tb testing.TB, harness StoreHarness, options StoreOptions, script func
 	s := &scene{
 		StoreFixture: fixture, tb: tb, harness: harness, ctx: ctx,
 		patience: 20 * time.Second,
-		openTxs:  map[*sceneTx]struct{}{},
+		stage:    &stage{openTxs: map[*sceneTx]struct{}{}},
 	}
 	if patience, ok := ctx.Value(patienceKey{}).(time.Duration); ok {
 		s.patience = patience
@@ -144,7 +158,7 @@ func (s *scene) persist(call string, try func() error) {
 
 // did adds a step to the story. A step that repeats the last is left out.
 func (s *scene) did(format string, args ...any) {
-	step := fmt.Sprintf(format, args...)
+	step := s.label + fmt.Sprintf(format, args...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.story) == 0 || s.story[len(s.story)-1] != step {

@@ -147,6 +147,16 @@ func (s *scene) commit(drafts ...draft) []string {
 	return ids
 }
 
+// tryCommit is commit for a producer that may lose a race.
+func (s *scene) tryCommit(drafts ...draft) error {
+	tx := s.begin("tx")
+	if _, err := tx.try(drafts...); err != nil {
+		tx.giveUp()
+		return err
+	}
+	return tx.tryCommit()
+}
+
 // clock reads the database's clock, as the time at which a message that fails
 // with no delay is due. CreatedAt may be too coarse for that, but bounds it.
 func (s *scene) clock() time.Time {
