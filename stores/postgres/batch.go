@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 
 	"github.com/jackc/pgx/v5"
 
@@ -74,16 +75,23 @@ var (
 	retainManySQL = byAddress(markPublishedSQL)
 )
 
+var errQueueGone = errors.New("a subscription has been removed since these messages were claimed")
+
 // Settle implements [storekit.Claim]. It also unparks what waited behind the messages.
 func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
-	var settled, unparked int
+	var settled, ended, unparked int
 	released := s.Outcome == storekit.Released
 	closes := released && s.EndsClaim
+	copies, err := c.planCopies(s)
+	if err != nil {
+		return err
+	}
 	unshield := c.shield()
-	err := c.transact(ctx, func(t *trip) {
+	err = c.transact(ctx, func(t *trip) {
 		if released {
 			t.skipStandby()
 		}
+		c.queueCopies(t, copies)
 		if closes {
 			t.queue(closeSQL, c.token)
 		} else {
@@ -103,17 +111,23 @@ func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
 			// A failover can undo an earlier settle. Without its claim, nothing would free that message.
 			t.queue(closeSQL, c.token)
 		default:
-			t.queue(endClaimSQL, c.token)
+			t.queue(endClaimSQL, c.token).Exec(countInto(&ended))
 		}
 	})
+	if err == nil && settled == 0 && !released && !s.EndsClaim {
+		// They may have been erased, which leaves the rest of the batch in its claim.
+		err = c.transact(ctx, func(t *trip) { t.queue(findClaimSQL, c.token).Exec(countInto(&settled)) })
+	}
 	defer unshield(err)
 	c.reviewBookmark(s, unparked > 0)
 	switch {
 	case err != nil && closes:
 		c.unheard.owed.Store(c.token, holdsUpClaims)
 		return err
-	case err == nil && settled == 0 && !closes:
+	case err == nil && settled+ended == 0 && !closes:
 		return evtoutbox.ErrClaimLost
+	case len(copies) > 0 && sqlState(err) == "42P01": // undefined_table
+		return errQueueGone // The next claim reads the list again, so nothing is set up wrongly.
 	}
 	return c.explainTimeout(ctx, err)
 }

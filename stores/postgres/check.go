@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 const (
@@ -50,7 +51,9 @@ func (s *table) Check(ctx context.Context) error {
 		if tx.read(allInto(&missing, pgx.RowTo[string]), missingPrivilegesSQL); len(missing) > 0 {
 			tx.fail(fmt.Errorf("%w: this role cannot relay; grant it %s", evtoutbox.ErrSetup, strings.Join(missing, ", ")))
 		}
-		tx.exec(tryWritingSQL)
+		if tx.exec(tryWritingSQL); s.names.kind == storekit.KindOutbox {
+			s.checkCopying(tx)
+		}
 		tx.read(into(&inOrder, &copied, &synchronous), "SELECT ("+numbersInOrderSQL+") IS TRUE, "+wasCopiedSQL+", "+wantsStandbySQL)
 	})
 	switch {
@@ -95,7 +98,7 @@ SELECT warning FROM (VALUES
                                       AND tgname <> 'evtoutbox_notify' AND tgenabled = 'D'),
      {outbox text} || ' has a disabled trigger, so bad rows and copied rows can get in unnoticed; enable those whose names begin with evtoutbox_'),
     (` + schemaRenamedSQL + `,
-     'the schema of ' || {outbox text} || ' was renamed, and its enqueue function still writes to the old name; run ` + "`evtoutbox migrate`" + `')
+     'the schema of ' || {outbox text} || ' was renamed, and its functions still write to the old name; run ` + "`evtoutbox migrate`" + `')
 ) AS weakness (applies, warning)
 WHERE applies`
 

@@ -26,14 +26,22 @@ const (
 
 // Claim implements [evtoutbox.Store].
 func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
+	return s.newClaim(req).begin(ctx)
+}
+
+func (s *table) newClaim(req evtoutbox.ClaimRequest) *claim {
+	req = req.WithDefaults()
+	req.Limit = min(req.Limit, 1<<20)
+	return &claim{table: s, req: req, filter: filterOf(req), began: time.Now(), token: uuid.NewString(), unparkStep: min(req.Limit, maxUnparkStep)}
+}
+
+func (c *claim) begin(ctx context.Context) (evtoutbox.Batch, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	req = req.WithDefaults()
-	if req.Limit = min(req.Limit, 1<<20); req.Limit <= 0 {
+	if c.req.Limit <= 0 {
 		return storekit.Unowned(), nil
 	}
-	c := &claim{table: s, req: req, filter: filterOf(req), began: time.Now(), token: uuid.NewString(), unparkStep: min(req.Limit, maxUnparkStep)}
 	batch, err := c.run(ctx)
 	return outcomeOf("claim", batch, err)
 }
@@ -48,6 +56,10 @@ type claim struct {
 	began    time.Time
 	token    string
 	messages []evtoutbox.ClaimedMessage
+
+	// copies says that this is ClaimToCopy, whose acks make copies for the subscriptions.
+	copies        bool
+	subscriptions []evtoutbox.Subscription
 
 	// unparkStep is how many of a key's parked messages come back when their turn comes.
 	unparkStep int
@@ -242,7 +254,9 @@ type claimRound struct {
 func (c *claim) claimOnce(ctx context.Context, from source) (round claimRound, _ error) {
 	var sent, answered bool
 	err := c.transact(ctx, func(t *trip) {
-		sent = true
+		if sent = true; c.copies {
+			t.Queue(asCopierSQL)
+		}
 		if from.front {
 			t.queueFiltered(wakeSQL, c.filter, setAsideStep).Exec(countInto(&round.woken))
 		}
@@ -260,6 +274,9 @@ func (c *claim) claimOnce(ctx context.Context, from source) (round claimRound, _
 			round.messages, err = collectClaimed(rows, round.chosen)
 			return err
 		})
+		if c.copies {
+			t.queue(listSubscriptionsSQL).Query(allInto(&c.subscriptions, scanSubscription))
+		}
 		if from.afterwards != nil {
 			from.afterwards(t)
 		}

@@ -53,6 +53,9 @@ func harness(url, directURL string, tweaks ...func(*pgxpool.Config)) conformance
 				Enqueue: func(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
 					return store.Enqueue(ctx, tx, msgs...)
 				},
+				Cancel: func(ctx context.Context, ids ...string) ([]evtoutbox.Cancellation, error) {
+					return store.Cancel(ctx, tx, ids...)
+				},
 				Commit:   tx.Commit,
 				Rollback: tx.Rollback,
 			}, nil

@@ -24,6 +24,15 @@ const connectTimeout = 3 * time.Second
 // statements through a pooler. Each new connection reads the certificates and the
 // password file anew. Errors wrap [evtoutbox.ErrSetup], and quote no secret.
 func Connect(url string) (*pgxpool.Pool, error) {
+	config, err := poolConfig(url, func(context.Context, *pgx.ConnConfig) (func(), error) { return func() {}, nil })
+	if err != nil {
+		return nil, err
+	}
+	return pgxpool.NewWithConfig(context.Background(), config)
+}
+
+// poolConfig has each new connection wait for admit, and call done when it is about to dial.
+func poolConfig(url string, admit func(context.Context, *pgx.ConnConfig) (done func(), _ error)) (*pgxpool.Config, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
 		return nil, evtoutbox.BadSetting("URL", "is not a valid PostgreSQL URL: %s", parseFault(err))
@@ -41,9 +50,14 @@ func Connect(url string) (*pgxpool.Pool, error) {
 	dialer := &dialer{url: url}
 	config.BeforeConnect = func(ctx context.Context, conn *pgx.ConnConfig) error {
 		dialer.rereadSecrets(conn)
+		done, err := admit(ctx, conn)
+		if err != nil {
+			return err
+		}
+		defer done()
 		return dialer.chooseMode(ctx, conn)
 	}
-	return pgxpool.NewWithConfig(context.Background(), config)
+	return config, nil
 }
 
 // dialer is what a pool has learnt from its earlier connections.

@@ -42,6 +42,9 @@ func (n *names) explain(err error) error {
 	if err == nil || errors.Is(err, evtoutbox.ErrSetup) {
 		return err
 	}
+	if sqlState(err) == "OB001" { // From the trigger evtoutbox_subscribed.
+		return storekit.ErrSubscribed
+	}
 	if remedy := n.remedy(err); remedy != "" {
 		return evtoutbox.BadSetup(err, "%s", remedy)
 	}
@@ -57,8 +60,8 @@ func (n *names) remedy(err error) string {
 		return "check the user and password in the URL, and pg_hba.conf"
 	case code == "3D000": // invalid_catalog_name
 		return "create the database, or correct its name in the URL"
-	case code == "42P01" || code == "3F000": // undefined_table, invalid_schema_name
-		return "check the name " + n.qualified("") + ", and " + storekit.MigrateRemedy(n.kind)
+	case code == "42P01" || code == "3F000" || code == "42883": // undefined_table, invalid_schema_name, undefined_function
+		return "check the name " + n.qualified("") + ", and " + n.missingRemedy()
 	case code == "42704" && atLogin: // undefined_object, as for the ?schema= in Prisma's URLs
 		return "take that parameter out of the URL; to choose a schema, set Schema (--schema)"
 	case code == "42501" && detail.Routine == "check_enable_rls":
@@ -74,6 +77,13 @@ func (n *names) remedy(err error) string {
 		return "take that parameter out of the URL"
 	}
 	return ""
+}
+
+func (n *names) missingRemedy() string {
+	if n.kind == storekit.KindQueue {
+		return subscribeRemedy
+	}
+	return storekit.MigrateRemedy(n.kind)
 }
 
 // explainReadOnly makes no mistake in set-up of it, which would stop a relay. A failover

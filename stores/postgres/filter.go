@@ -9,6 +9,9 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
+// maxIDBytes is above the length of any ID.
+const maxIDBytes = 512
+
 // query gathers the arguments of a statement that is put together piece by piece.
 type query struct{ args []any }
 
@@ -32,6 +35,15 @@ func (q *query) where(f evtoutbox.Filter) string {
 	}
 	add(len(f.IDs) > 0, "id = ANY (%s)", storable(f.IDs), "text[]")
 	add(len(f.Statuses) > 0, statusSQL+" = ANY (%s)", storable(column(f.Statuses, func(s evtoutbox.Status) string { return string(s) })), "text[]")
+	if f.IDPrefix != "" {
+		// The primary key is searched by as much of the prefix as is text.
+		whole := f.IDPrefix
+		for !storekit.Storable(whole) {
+			whole = whole[:min(len(whole)-1, maxIDBytes)]
+		}
+		add(true, "starts_with(id, %s)", whole, "text")
+		add(whole != f.IDPrefix, "position(%s IN convert_to(id, {encoding})) = 1", []byte(f.IDPrefix), "bytea")
+	}
 	add(f.Topic != "", "topic = %s", f.Topic, "text")
 	add(f.Key != "", "ordering_key = %s", f.Key, "text")
 	// PostgreSQL keeps microseconds, and would round a bound down.

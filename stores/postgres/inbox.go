@@ -100,10 +100,7 @@ func (in *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known 
 		if tx.read(allInto(&inserted, pgx.RowTo[string]), receiveSQL, append(messageArrays(msgs), faults)...); len(inserted) == len(msgs) {
 			return
 		}
-		tx.read(allInto(&known, func(row pgx.CollectableRow) (r evtoutbox.Record, err error) {
-			err = row.Scan(&r.ID, &r.Topic, &r.Key, &r.Status)
-			return r, err
-		}), findReceivedSQL, column(msgs, func(m evtoutbox.Message) string { return m.ID }), inserted)
+		tx.read(allInto(&known, scanStatus), findReceivedSQL, column(msgs, func(m evtoutbox.Message) string { return m.ID }), inserted)
 		if len(inserted)+len(known) < len(msgs) {
 			tx.fail(errors.New("a message was deleted while its copy arrived; receive it again"))
 		}

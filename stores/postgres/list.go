@@ -31,7 +31,7 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 	where := q.where(req.Filter) + " AND seq > " + q.arg(after, "bigint")
 	first := " ORDER BY seq LIMIT " + q.arg(req.Limit+1, "integer")
 	parts := partsFor(req.Filter)
-	if len(parts) == 0 || len(req.Filter.IDs) > 0 || req.Filter.InLine && len(req.Filter.Statuses) == 0 {
+	if len(parts) == 0 || len(req.Filter.IDs) > 0 || req.Filter.IDPrefix != "" || req.Filter.InLine && len(req.Filter.Statuses) == 0 {
 		parts = []string{"true"} // Another index is better.
 	}
 	fronts := column(parts, func(part string) string {

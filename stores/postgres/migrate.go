@@ -42,8 +42,18 @@ func printableMigrations(kind string, cfg Config) ([]string, error) {
 // mends an outbox that was copied from another database, or whose schema was
 // renamed. Any number of processes may call it at once, while producers and relays
 // run. When there is nothing to do, it needs no more privileges than a relay.
+//
+// It does the same for the subscriptions' queues, and gives them the outbox's grants.
+func (s *Store) Migrate(ctx context.Context) error {
+	if err := s.table.Migrate(ctx); err != nil {
+		return err
+	}
+	return during("migrate the queues", s.migrateQueues(ctx))
+}
+
+// Migrate is as [Store.Migrate] describes.
 func (s *table) Migrate(ctx context.Context) error {
-	err := s.migrationStep(ctx, s.upgrade)
+	err := s.migrationStep(ctx, func(tx *session) { s.upgrade(tx) })
 	if err == nil {
 		err = s.mendAfterCopy(ctx)
 	}
@@ -52,13 +62,18 @@ func (s *table) Migrate(ctx context.Context) error {
 
 // migrationStep runs a transaction while no other process runs one.
 func (s *table) migrationStep(ctx context.Context, step func(*session)) error {
+	if err := s.connections.migrating.enter(ctx); err != nil {
+		return err
+	}
+	defer s.connections.migrating.leave()
 	return s.converse(ctx, migratePinsSQL, func(tx *session) {
 		tx.exec(lockMigrationsSQL)
 		step(tx)
 	})
 }
 
-func (s *table) upgrade(tx *session) {
+// upgrade returns what was there before.
+func (s *table) upgrade(tx *session) installation {
 	found := s.inspect(tx)
 	tx.fail(found.format.CheckMigratable(s.names.qualified(""), s.names.kind, formatVersion))
 	// CREATE SCHEMA IF NOT EXISTS needs a privilege even when it does exist.
@@ -67,11 +82,12 @@ func (s *table) upgrade(tx *session) {
 		tx.exec(script)
 	}
 	if found.schemaRenamed && found.mayAlter {
-		tx.exec(inOwnSchema(rebindEnqueueSQL))
+		tx.exec(inOwnSchema(rebindFunctionsSQL))
 	}
 	if s.noNotify && found.hasTrigger {
 		tx.exec(exclusively("DROP TRIGGER evtoutbox_notify ON {outbox}"))
 	}
+	return found
 }
 
 // installation is what the database holds under the outbox's names.

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 const (
@@ -24,8 +25,10 @@ const (
 // names fills in the SQL of one outbox.
 type names struct {
 	kind, schema, table string
-	replacer            *strings.Replacer
-	expanded            sync.Map // template → SQL
+	// values has the text for each placeholder. Statements are put together for each use,
+	// which takes microseconds, where keeping them would take 100 KiB for each tenant.
+	values map[string]string
+	queues sync.Map // subscription → *names
 }
 
 func newNames(kind string, cfg Config) (*names, error) {
@@ -43,6 +46,7 @@ func newNames(kind string, cfg Config) (*names, error) {
 		"{bare outbox}", pgx.Identifier{n.table}.Sanitize(),
 		"{bare enqueue}", pgx.Identifier{n.table + "_enqueue"}.Sanitize(),
 		"{bare utf8}", pgx.Identifier{n.table + "_utf8"}.Sanitize(),
+		"{bare outbox text}", literal(pgx.Identifier{n.table}.Sanitize()),
 		"{faulty column}", faultyColumnSQL,
 		"{in four-digit years}", inFourDigitYearsSQL,
 
@@ -54,6 +58,7 @@ func newNames(kind string, cfg Config) (*names, error) {
 		"{key}", "(CASE WHEN deliver_after IS NULL THEN nullif(ordering_key, '') END)",
 		// Until then, a key that is in a claim counts as moving.
 		"{claimed long ago}", "(claimed_at < now() - interval '500 milliseconds')",
+		"{may be cancelled}", "(deliver_after > clock_timestamp() AND state = ANY ('{new,waiting}'::text[]) AND claim IS NULL AND started = 0 AND retry_at IS NULL)",
 		"{cleared}", clearedSQL,
 		// The gap that counts against a message. The usual case reads no late column.
 		"{suspicion}", "(CASE WHEN started = finished THEN 0 ELSE started::bigint - finished - " + clearedSQL + " END)",
@@ -70,11 +75,40 @@ func newNames(kind string, cfg Config) (*names, error) {
 	for _, index := range []string{"ready", "timed", "line", "parked", "shelved", "interrupted", "outcome", "expiry"} {
 		pairs = append(pairs, "{"+index+" index}", pgx.Identifier{n.table + "_" + index}.Sanitize())
 	}
-	for _, sibling := range []string{"claims", "copied", "format", "paused", "admit", "durable", "encode", "enqueue", "guard", "notify", "purge", "utf8"} {
+	for _, sibling := range []string{
+		"claims", "copied", "format", "paused", "subscriptions",
+		"admit", "cancel", "durable", "encode", "enqueue", "guard", "notify", "purge", "subscribed", "utf8",
+	} {
 		pairs = append(pairs, "{"+sibling+"}", n.qualified("_"+sibling), "{"+sibling+" text}", literal(n.qualified("_"+sibling)))
 	}
-	n.replacer = strings.NewReplacer(pairs...)
+	n.values = make(map[string]string, len(pairs)/2)
+	for pair := range slices.Chunk(pairs, 2) {
+		n.values[pair[0]] = pair[1]
+	}
+	n.values["{home text}"] = n.values["{outbox text}"]
 	return n, nil
+}
+
+// ofQueue returns the names of a subscription's queue, in which {home} is this outbox.
+func (n *names) ofQueue(subscription string) (*names, error) {
+	if known, ok := n.queues.Load(subscription); ok {
+		queue, _ := known.(*names)
+		return queue, nil
+	}
+	table, err := storekit.QueueName(n.table, subscription, maxTableBytes)
+	if err != nil {
+		return nil, err
+	}
+	queue, err := newNames(storekit.KindQueue, Config{Schema: n.schema, Table: table})
+	if err != nil {
+		return nil, err
+	}
+	queue.values["{home}"], queue.values["{home text}"] = n.values["{outbox}"], n.values["{outbox text}"]
+	for _, sibling := range []string{"claims", "claims text", "copied text", "format text", "paused text"} {
+		queue.values["{home "+sibling+"}"] = n.values["{"+sibling+"}"]
+	}
+	n.queues.Store(subscription, queue)
+	return queue, nil
 }
 
 func checkName(field, name string, maxBytes int) error {
@@ -102,13 +136,22 @@ func literal(text string) string {
 	return "E'" + strings.NewReplacer(`\`, `\\`, "'", "''").Replace(text) + "'"
 }
 
+// sql replaces a template's placeholders, and leaves its other braces alone.
 func (n *names) sql(template string) string {
-	sql, ok := n.expanded.Load(template)
-	if !ok {
-		sql, _ = n.expanded.LoadOrStore(template, n.expand(template))
+	rest := n.unhide(template)
+	var sql strings.Builder
+	sql.Grow(len(rest) + len(rest)/2)
+	for {
+		end := strings.IndexByte(rest, '}') + 1
+		if end == 0 {
+			sql.WriteString(rest)
+			return sql.String()
+		}
+		start := max(strings.LastIndexByte(rest[:end], '{'), 0)
+		sql.WriteString(rest[:start])
+		sql.WriteString(cmp.Or(n.values[rest[start:end]], rest[start:end]))
+		rest = rest[end:]
 	}
-	text, _ := sql.(string)
-	return text
 }
 
 var (
@@ -116,15 +159,16 @@ var (
 	sqlToken   = regexp.MustCompile(`--.*|'[^']*'|\{[^}]*\}|\w+`)
 )
 
-// expand also renames a WITH clause that has the table's name, and so would hide it.
-func (n *names) expand(template string) string {
-	if slices.ContainsFunc(withClause.FindAllStringSubmatch(template, -1), func(clause []string) bool { return clause[1] == n.table }) {
-		template = sqlToken.ReplaceAllStringFunc(template, func(token string) string {
-			if token == n.table {
-				return token + "_clause"
-			}
-			return token
-		})
+// unhide renames a WITH clause that has the table's name, and so would hide it.
+func (n *names) unhide(template string) string {
+	suspect := strings.Contains(template, n.table+" AS ") || strings.Contains(template, n.table+" (")
+	if !suspect || !slices.ContainsFunc(withClause.FindAllStringSubmatch(template, -1), func(clause []string) bool { return clause[1] == n.table }) {
+		return template
 	}
-	return n.replacer.Replace(template)
+	return sqlToken.ReplaceAllStringFunc(template, func(token string) string {
+		if token == n.table {
+			return token + "_clause"
+		}
+		return token
+	})
 }

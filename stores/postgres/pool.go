@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -30,11 +29,9 @@ const (
 
 // connections lends the pool's connections, and makes spare ones when the pool cannot.
 type connections struct {
-	pool *pgxpool.Pool
+	*shared
 
-	spares atomic.Int32
-	// clogged says that the pool's dials were hanging when it was last asked.
-	clogged atomic.Bool
+	pool *pgxpool.Pool
 }
 
 // connection is on loan until it is released.
@@ -52,6 +49,7 @@ func (c *connections) acquire(ctx context.Context) (connection, error) {
 	}
 	if err == nil && conn.onStandby() && mayReachAStandby(c.pool.Config().ConnConfig) {
 		conn.release()
+		c.spares.Add(1)
 		return c.dialSpare(ctx)
 	}
 	return conn, err
@@ -60,6 +58,11 @@ func (c *connections) acquire(ctx context.Context) (connection, error) {
 // acquireAny suspects a pool that keeps it waiting. It then asks the pool only once
 // more, or a pool that is merely busy would never come to it.
 func (c *connections) acquireAny(ctx context.Context) (connection, error) {
+	if c.server.isFull() && c.pool.Stat().IdleConns() == 0 {
+		// The wait is for the server's limit, and further dials would only lengthen it.
+		conn, err := c.pool.Acquire(ctx)
+		return connection{Conn: conn}, err
+	}
 	if !c.clogged.Load() {
 		overdue := time.Now().Add(acquireOverdue)
 		first, cancel := context.WithDeadline(ctx, overdue)
@@ -108,13 +111,9 @@ func (c *connections) dropDead(ctx context.Context) {
 	pings.Wait()
 }
 
-// awaitSpare dials until it succeeds or the context ends. There is room for one
-// spare, and one more for each place in the pool that is only dialling.
+// awaitSpare dials until it succeeds or the context ends.
 func (c *connections) awaitSpare(ctx context.Context) (connection, bool) {
-	for again := true; again; again = storekit.Sleep(ctx, spareRetryPause) {
-		if c.spares.Load() > c.pool.Stat().ConstructingConns() {
-			continue
-		}
+	for again := true; again && c.countSpare(ctx); again = storekit.Sleep(ctx, spareRetryPause) {
 		spare, err := c.dialSpare(ctx)
 		if err == nil {
 			return spare, true
@@ -126,7 +125,24 @@ func (c *connections) awaitSpare(ctx context.Context) (connection, bool) {
 	return connection{}, false
 }
 
-// dialSpare uses a pool of one, which runs the owner's hooks as their own pool would.
+// countSpare waits for room. There is room for one spare, and one more for each place in
+// the pool that is only dialling.
+func (c *connections) countSpare(ctx context.Context) bool {
+	if c.seekingSpare.enter(ctx) != nil {
+		return false
+	}
+	defer c.seekingSpare.leave()
+	for c.spares.Load() > c.pool.Stat().ConstructingConns() || c.server.isFull() && c.spares.Load() > 0 {
+		if !storekit.Sleep(ctx, spareRetryPause) {
+			return false
+		}
+	}
+	c.spares.Add(1)
+	return true
+}
+
+// dialSpare makes one that has been counted. It uses a pool of one, which runs the
+// owner's hooks as their own pool would.
 func (c *connections) dialSpare(ctx context.Context) (connection, error) {
 	config := c.pool.Config()
 	config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
@@ -136,9 +152,9 @@ func (c *connections) dialSpare(ctx context.Context) (connection, error) {
 	}
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
+		c.spares.Add(-1)
 		return connection{}, err
 	}
-	c.spares.Add(1)
 	closeSpare := func() {
 		c.spares.Add(-1)
 		go pool.Close() // It waits for the server's goodbye.
@@ -173,4 +189,10 @@ func (c connection) keep() *pgx.Conn {
 		c.closeSpare()
 	}
 	return conn
+}
+
+func closeSoon(ctx context.Context, conn *pgx.Conn) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = conn.Close(ctx)
 }

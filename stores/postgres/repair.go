@@ -53,10 +53,10 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 	for _, record := range records {
 		if slices.Contains(action.AppliesTo(), record.Status) && storekit.Storable(record.ID) {
 			ids, statuses = append(ids, record.ID), append(statuses, string(record.Status))
-			times = append(times, pgtype.Timestamptz{Time: record.CreatedAt, Valid: !record.CreatedAt.IsZero()})
+			times = append(times, timeOfWriting(record))
 		}
 	}
-	err := s.transact(ctx, func(t *trip) {
+	err := s.transactPolitely(ctx, func(t *trip) {
 		t.queue(lockListedSQL, ids, statuses, times)
 		t.queue(sql, ids, statuses, times).Query(allInto(&changed, func(row pgx.CollectableRow) (id string, _ error) {
 			var key pgtype.Text
@@ -68,6 +68,16 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 	if err != nil {
 		return nil, fmt.Errorf("%s messages: %w", action, err)
 	}
+	s.afterRepair(ctx, keys)
+	return changed, nil
+}
+
+func timeOfWriting(record evtoutbox.Record) pgtype.Timestamptz {
+	return pgtype.Timestamptz{Time: record.CreatedAt, Valid: !record.CreatedAt.IsZero()}
+}
+
+// afterRepair lets relays find what a change on these keys has made ready.
+func (s *table) afterRepair(ctx context.Context, keys []string) {
 	defer s.forgetCrowd()
 	slices.Sort(keys)
 	// The repair is stored. If this fails, the sweep and the next poll make up for it.
@@ -75,7 +85,6 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 		t.queue(unparkSQL, slices.Compact(keys), maxUnparkStep)
 		t.queue(wakeRelaysSQL)
 	})
-	return changed, nil
 }
 
 // SetPaused implements [evtoutbox.AdminStore].

@@ -59,6 +59,6 @@ func TestNoFunctionReadsARowWithItsOwnersRights(t *testing.T) {
 	pool := connect(t, pgtest.Database(t))
 	migrated(t, pool, postgres.Config{})
 	const definers = "pg_proc WHERE pronamespace = 'public'::regnamespace AND prosecdef"
-	assert.Equal(t, 1, count(t, pool, definers))
+	assert.Equal(t, 2, count(t, pool, definers))
 	assert.Zero(t, count(t, pool, definers+" AND strpos(prosrc, 'NEW.') > 0"))
 }

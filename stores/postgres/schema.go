@@ -23,29 +23,37 @@ func script(files ...string) string {
 
 // migrations returns a template for each version of the format.
 func migrations(kind string, createSchema, notify bool) []string {
-	first, second := script("1/tables", "1/guard"), script("2/functions", "2/purge")
-	if kind == storekit.KindOutbox {
-		first, second = first+"\n"+script("1/enqueue"), script("2/functions", "2/enqueue")
-	}
-	if createSchema {
-		first = "CREATE SCHEMA IF NOT EXISTS {schema};\n\n" + first
+	first, second := []string{"1/tables", "1/guard"}, []string{"2/functions"}
+	trigger, admits := "1/notify", ""
+	switch kind {
+	case storekit.KindOutbox:
+		first, second = append(first, "1/enqueue"), append(second, "2/enqueue", "2/cancel", "2/subscriptions")
+	case storekit.KindInbox:
+		second = append(second, "2/purge")
+	case storekit.KindQueue:
+		// A copy has its original's time, and would be taken for a row from another database.
+		first, trigger, admits = append(first, "queue/mark"), "queue/notify", " AND "+isNoCopierSQL
 	}
 	if notify {
-		first += "\n" + script("1/notify")
+		first = append(first, trigger)
 	}
-	second += "\n" + script("2/grants", "2/mend", "2/upgrade", "2/triggers")
-	second = strings.Replace(second, "{lock the table}", lockSQL, 1)
-	return []string{first, inOwnSchema(second)}
+	create, upgrade := script(first...), script(append(second, "2/grants", "2/mend", "2/upgrade", "2/triggers")...)
+	if kind == storekit.KindQueue {
+		create = inOwnSchema(create)
+	} else if createSchema {
+		create = "CREATE SCHEMA IF NOT EXISTS {schema};\n\n" + create
+	}
+	return []string{create, inOwnSchema(strings.NewReplacer("{lock the table}", lockSQL, "{and is no copy}", admits).Replace(upgrade))}
 }
 
-// inOwnSchema has a script create things beside the table, wherever the search
-// path would put them. It works outside a transaction too, as under psql.
+// inOwnSchema has a script create things beside the table, or a queue's outbox, wherever
+// the search path would put them. It works outside a transaction too, as under psql.
 func inOwnSchema(script string) string {
 	return `DO $body$
 BEGIN
     PERFORM set_config('evtoutbox.search_path', current_setting('search_path'), false);
     PERFORM set_config('search_path', relnamespace::regnamespace || ', pg_temp', false)
-    FROM pg_class WHERE oid = {outbox text}::regclass;
+    FROM pg_class WHERE oid = {home text}::regclass;
 END
 $body$;
 
@@ -54,7 +62,8 @@ DO $body$ BEGIN PERFORM set_config('search_path', current_setting('evtoutbox.sea
 `
 }
 
-const rebindEnqueueSQL = `
+const rebindFunctionsSQL = `
+ALTER FUNCTION {cancel}(text) SET search_path FROM CURRENT;
 ALTER FUNCTION {enqueue}(text, text, text, jsonb, integer, timestamptz, text) SET search_path FROM CURRENT;
 ALTER FUNCTION {enqueue}(text, json, text, jsonb, integer, timestamptz, text) SET search_path FROM CURRENT;
 ALTER FUNCTION {enqueue}(text, jsonb, text, jsonb, integer, timestamptz, text) SET search_path FROM CURRENT;`

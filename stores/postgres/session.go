@@ -73,6 +73,13 @@ func (t *trip) skipStandby() { t.Queue("SET LOCAL synchronous_commit = local") }
 
 // transact sends a trip. It calls queue only once it has a connection to send it on.
 func (s *table) transact(ctx context.Context, queue func(*trip)) error {
+	if s.connections.tables.Load() > 1 {
+		// A table that is busy, or locked, leaves most of the pool to the others.
+		if err := s.share.enter(ctx); err != nil {
+			return err
+		}
+		defer s.share.leave()
+	}
 	return s.use(ctx, func(conn connection) error {
 		t := trip{names: s.names}
 		t.begin()
@@ -119,7 +126,7 @@ func (s *table) converse(ctx context.Context, pins string, work func(*session)) 
 // ask runs a statement that is put together for one use, so nothing of it is cached.
 func (s *table) ask(ctx context.Context, read reader, template string, args ...any) error {
 	return s.converse(ctx, questionPinsSQL, func(tx *session) {
-		rows, _ := tx.tx.Query(ctx, s.names.expand(template), append([]any{pgx.QueryExecModeExec}, args...)...)
+		rows, _ := tx.tx.Query(ctx, s.names.sql(template), append([]any{pgx.QueryExecModeExec}, args...)...)
 		tx.fail(read(rows))
 	})
 }
@@ -134,6 +141,9 @@ func (s *table) use(ctx context.Context, work func(connection) error) error {
 		err = explainReadOnly(err, conn.onStandby())
 		// After a failover, the same address may lead a new connection to the new primary.
 		_ = conn.Conn.Conn().Close(ctx)
+	} else if conn.Conn.Conn().PgConn().TxStatus() == 'E' {
+		// The pool would close it, and every other table would have to prepare its statements again.
+		_, _ = conn.Exec(ctx, "ROLLBACK")
 	}
 	return s.names.explain(err)
 }

@@ -52,21 +52,28 @@ func New(pool *pgxpool.Pool, cfg Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	producer, err := NewProducer(cfg)
-	if err != nil {
+	if err := cfg.Enqueue.Validate(); err != nil {
 		return nil, err
 	}
-	return &Store{Producer: producer, table: table}, nil
+	return &Store{Producer: &Producer{names: table.names, config: cfg.Enqueue}, table: table}, nil
 }
 
-// table is all that an outbox and an inbox have in common.
-type table struct {
-	names       *names
+// access is how a table is reached, which an outbox passes on to its queues.
+type access struct {
 	connections *connections
 	// listenConnections is nil unless there is a pool just for listening.
 	listenConnections *connections
 	retention         time.Duration
 	noNotify          bool
+}
+
+// table is all that an outbox, a queue and an inbox have in common.
+type table struct {
+	access
+
+	names *names
+	// share is how many connections of a shared pool its trips may hold.
+	share semaphore
 
 	bookmark atomic.Pointer[bookmark]
 	shelf    shelfDirectory
@@ -77,20 +84,31 @@ type table struct {
 }
 
 func newTable(pool *pgxpool.Pool, kind string, cfg Config) (*table, error) {
-	if pool == nil {
-		return nil, evtoutbox.BadSetting("pool", "is nil; only NewProducer works without one")
-	}
-	if err := storekit.NotNegative("Retention", cfg.Retention); err != nil {
+	access, err := newAccess(pool, cfg)
+	if err != nil {
 		return nil, err
 	}
 	names, err := newNames(kind, cfg)
 	if err != nil {
 		return nil, err
 	}
-	s := &table{names: names, connections: &connections{pool: pool}, retention: cfg.Retention, noNotify: cfg.NoNotify}
-	s.shelf.topics, s.clutter.blocked = map[string]shelvedTopic{}, map[string]int64{}
-	if cfg.ListenPool != nil {
-		s.listenConnections = &connections{pool: cfg.ListenPool}
+	access.connections.tables.Add(1)
+	return access.open(names), nil
+}
+
+func newAccess(pool *pgxpool.Pool, cfg Config) (access, error) {
+	if pool == nil {
+		return access{}, evtoutbox.BadSetting("pool", "is nil; only NewProducer works without one")
 	}
-	return s, nil
+	a := access{connections: connectionsOf(pool), retention: cfg.Retention, noNotify: cfg.NoNotify}
+	if cfg.ListenPool != nil {
+		a.listenConnections = connectionsOf(cfg.ListenPool)
+	}
+	return a, storekit.NotNegative("Retention", cfg.Retention)
+}
+
+func (a access) open(names *names) *table {
+	s := &table{access: a, names: names, share: make(semaphore, max(a.connections.pool.Stat().MaxConns()/3, 4))}
+	s.shelf.topics, s.clutter.blocked = map[string]shelvedTopic{}, map[string]int64{}
+	return s
 }

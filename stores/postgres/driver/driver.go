@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/evtoutbox/outbox/driverkit"
+	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -23,7 +24,8 @@ func Driver() driverkit.Driver {
 			{Name: "schema", Field: "Schema", NoDemo: true, Usage: "the `NAME` of the table's schema (default: by search_path)"},
 			{Name: "wake-url", Kind: driverkit.SecretURL, RelayOnly: true, Usage: "a direct `URL` for wake-ups, when --store is a pooler"},
 		},
-		OpenStore: open, Migrations: migrations, Files: files, Classify: classify,
+		OpenStore: open, Migrations: migrations, SubscriptionScript: subscriptionScript,
+		HasPattern: hasPattern, NewFinder: newFinder, Files: files, Classify: classify,
 	}
 }
 
@@ -42,6 +44,10 @@ func migrations(req driverkit.StoreRequest) ([]string, error) {
 	return postgres.Migrations(outboxConfig(req))
 }
 
+func subscriptionScript(req driverkit.StoreRequest, sub evtoutbox.Subscription) (string, error) {
+	return postgres.SubscriptionScript(outboxConfig(req), sub)
+}
+
 func open(req driverkit.StoreRequest) (*driverkit.Store, error) {
 	db := &database{schema: req.Flags["schema"], table: req.Table}
 	store, err := db.open(req)
@@ -56,11 +62,12 @@ func open(req driverkit.StoreRequest) (*driverkit.Store, error) {
 // database is the pools of one store.
 type database struct {
 	pool, listenPool *pgxpool.Pool
+	releases         []func()
 	schema, table    string
 }
 
 func (db *database) open(req driverkit.StoreRequest) (_ *driverkit.Store, err error) {
-	if db.pool, err = connect(req, "URL", req.URL.Raw); err != nil {
+	if db.pool, err = db.connect(req, "URL", req.URL.Raw); err != nil {
 		return nil, err
 	}
 	if req.Inbox {
@@ -68,7 +75,7 @@ func (db *database) open(req driverkit.StoreRequest) (_ *driverkit.Store, err er
 		return &driverkit.Store{Store: inbox}, err
 	}
 	if url := req.Flags["wake-url"]; url != "" {
-		if db.listenPool, err = connect(req, "wake-url", url); err != nil {
+		if db.listenPool, err = db.connect(req, "wake-url", url); err != nil {
 			return nil, err
 		}
 	}
@@ -80,25 +87,20 @@ func (db *database) open(req driverkit.StoreRequest) (_ *driverkit.Store, err er
 	}, err
 }
 
-func connect(req driverkit.StoreRequest, field, url string) (*pgxpool.Pool, error) {
-	pool, err := postgres.Connect(url)
-	if err != nil {
-		return nil, driverkit.BadURL(field, err)
+// connect keeps the pool until the store is closed.
+func (db *database) connect(req driverkit.StoreRequest, field, url string) (*pgxpool.Pool, error) {
+	pool, release, err := connect(req, field, url)
+	if err == nil {
+		db.releases = append(db.releases, release)
 	}
-	// The password may have come from a variable or a file that only pgx reads.
-	if login := pool.Config().ConnConfig; login.Password != login.User && login.Password != login.Database {
-		req.Hide(login.Password)
-	}
-	return pool, nil
+	return pool, err
 }
 
 // close does not let a pool whose server is silent keep the other open.
 func (db *database) close() {
 	var closing sync.WaitGroup
-	for _, pool := range []*pgxpool.Pool{db.pool, db.listenPool} {
-		if pool != nil {
-			closing.Go(pool.Close)
-		}
+	for _, release := range db.releases {
+		closing.Go(release)
 	}
 	closing.Wait()
 }

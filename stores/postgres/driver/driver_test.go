@@ -20,9 +20,9 @@ import (
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 func poolAt(t *testing.T, address string) *pgxpool.Pool {
-	pool, err := connect(driverkit.StoreRequest{Request: driverkit.Request{Hide: func(...string) {}}}, "URL", address)
+	pool, release, err := connect(driverkit.StoreRequest{Request: driverkit.Request{Hide: func(...string) {}}}, "URL", address)
 	require.NoError(t, err)
-	t.Cleanup(pool.Close)
+	t.Cleanup(release)
 	return pool
 }
 

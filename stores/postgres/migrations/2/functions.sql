@@ -60,7 +60,8 @@ $body$;
 -- In a database that is not UTF-8, text is stored as its UTF-8 bytes all the same,
 -- which is how drivers that name no encoding send it. This undoes the conversion
 -- that other drivers get.
-CREATE OR REPLACE FUNCTION {utf8}(value text) RETURNS text LANGUAGE plpgsql STABLE STRICT AS $body$
+CREATE OR REPLACE FUNCTION {utf8}(value text) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $body$
 BEGIN
     PERFORM convert(convert_to(value, {encoding}), 'UTF8', 'UTF8');
     RETURN value;

@@ -6,7 +6,7 @@ BEGIN
     -- Whoever runs this, what it made belongs with the table.
     EXECUTE format('ALTER TABLE %s OWNER TO %s', {copied text}, owner);
     FOR made IN SELECT oid FROM pg_proc WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = {outbox text}::regclass)
-        AND proname IN (SELECT relname || suffix FROM pg_class, unnest('{_admit,_durable,_encode,_purge,_utf8}'::text[]) AS suffix
+        AND proname IN (SELECT relname || suffix FROM pg_class, unnest('{_admit,_cancel,_durable,_encode,_purge,_subscribed,_utf8}'::text[]) AS suffix
                         WHERE pg_class.oid = {outbox text}::regclass)
     LOOP
         EXECUTE format('ALTER FUNCTION %s OWNER TO %s', made, owner);
