@@ -21,7 +21,7 @@ type inboxFault struct {
 }
 
 func allInboxFaults() []inboxFault {
-	return slices.Concat(receiveFaults(), handlerFaults(), markFaults(), seenFaults(), inboxRaceFaults())
+	return slices.Concat(receiveFaults(), handlerFaults(), markFaults(), seenFaults(), inboxRaceFaults(), inboxEraseFaults())
 }
 
 // withMessages changes what is received.

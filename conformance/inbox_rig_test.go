@@ -25,6 +25,7 @@ type inboxRig struct {
 	receive  func(context.Context, ...evtoutbox.Message) (arrivals, error)
 	publish  func(context.Context, memoryHandler, claimed) error
 	markSeen func(context.Context, *memory.Tx, string) (bool, error)
+	erase    eraseFunc
 	onBatch  func(*rigBatch)
 }
 
@@ -63,7 +64,7 @@ func transactIn(tx *memory.Tx, work func(*memory.Tx) error) error {
 func (r *inboxRig) reconfigure(change func(*memory.InboxConfig)) {
 	change(&r.config)
 	r.Inbox, _ = memory.NewInbox(r.config)
-	r.receive, r.publish, r.markSeen = r.Inbox.Receive, r.publishInner, r.Inbox.MarkSeen
+	r.receive, r.publish, r.markSeen, r.erase = r.Inbox.Receive, r.publishInner, r.Inbox.MarkSeen, r.Inbox.Erase
 }
 
 func (r *inboxRig) publishInner(ctx context.Context, h memoryHandler, msg claimed) error {
@@ -86,6 +87,10 @@ func (r *inboxRig) Receive(ctx context.Context, msgs ...evtoutbox.Message) (arri
 
 func (r *inboxRig) MarkSeen(ctx context.Context, tx *memory.Tx, id string) (bool, error) {
 	return r.markSeen(ctx, tx, id)
+}
+
+func (r *inboxRig) Erase(ctx context.Context, listed ...evtoutbox.Record) (records, error) {
+	return r.erase(ctx, listed...)
 }
 
 func (r *inboxRig) Handler(h memoryHandler) evtoutbox.Transport {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -166,25 +165,7 @@ func (s inboxScene) claimAll(lease time.Duration, ids ...string) map[string]*cla
 
 // startRelay runs a real relay on the inbox, until stop is called.
 func (s inboxScene) startRelay(transport evtoutbox.Transport) (stop func()) {
-	relay, err := evtoutbox.NewRelay(s.inbox, transport, evtoutbox.Config{
-		Backoff:        func(int) (time.Duration, bool) { return moment, true },
-		PollInterval:   span / 4,
-		PublishTimeout: caseTimeout,
-		Logger:         slog.New(slog.DiscardHandler),
-	})
-	s.wantNoError("NewRelay", err)
-	s.did("start a relay")
-	ctx, cancel := context.WithCancel(s.ctx)
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := relay.Run(ctx); err != nil && ctx.Err() == nil {
-			s.did("the relay stops: %v", err)
-		}
-	})
-	return func() {
-		cancel()
-		running.Wait()
-	}
+	return s.runRelay(s.inbox, transport, evtoutbox.Config{})
 }
 
 // awaitProcessed is patient for as long as the relays make progress.

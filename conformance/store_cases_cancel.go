@@ -158,7 +158,7 @@ func (s *scene) cancelJustInTime() (_ *sceneTx, id string, lead time.Duration) {
 			return tx, id, lead
 		}
 		tx.rollback()
-		s.awaitClaim(id).ack()
+		s.eventually("the message is sent", func() bool { return len(s.drain(claimRequest{IDs: []string{id}})) > 0 })
 	}
 	s.breach("a message that is not yet due can be cancelled", "none could")
 	return nil, "", 0

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -32,6 +33,10 @@ type rig struct {
 	repair       func(context.Context, evtoutbox.Action, ...evtoutbox.Record) ([]string, error)
 	setPaused    func(context.Context, string, bool) error
 	pausedTopics func(context.Context) ([]string, error)
+	erase        eraseFunc
+	idleFor      func(context.Context, time.Duration) (time.Duration, error)
+
+	unwrapped evtoutbox.Store // Has further abilities, unless it is nil.
 
 	onWrite []func(*evtoutbox.Message)
 	onBatch []func(*rigBatch)
@@ -78,6 +83,7 @@ func (r *rig) reconfigure(change func(*memory.Config)) {
 	r.lookup, r.purge, r.listen, r.count = r.inner.Lookup, r.inner.Purge, r.inner.Listen, r.inner.Count
 	r.list, r.summarize, r.repair = r.inner.List, r.inner.Summarize, r.inner.Repair
 	r.setPaused, r.pausedTopics = r.inner.SetPaused, r.inner.PausedTopics
+	r.erase, r.idleFor = r.eraseInner, r.inner.IdleFor
 }
 
 func (r *rig) beginInner() Tx {
@@ -94,6 +100,9 @@ func (r *rig) beginInner() Tx {
 			}
 			r.mu.Unlock()
 			return r.inner.Enqueue(ctx, tx, msgs...)
+		},
+		Cancel: func(ctx context.Context, ids ...string) (cancellations, error) {
+			return r.inner.Cancel(ctx, tx, ids...)
 		},
 		Commit:   func(context.Context) error { return tx.Commit() },
 		Rollback: func(context.Context) error { return tx.Rollback() },
@@ -143,6 +152,27 @@ func (r *rig) SetPaused(ctx context.Context, topic string, paused bool) error {
 }
 
 func (r *rig) PausedTopics(ctx context.Context) ([]string, error) { return r.pausedTopics(ctx) }
+
+func (r *rig) Unwrap() evtoutbox.Store { return r.unwrapped }
+
+func (r *rig) IdleFor(ctx context.Context, limit time.Duration) (time.Duration, error) {
+	return r.idleFor(ctx, limit)
+}
+
+func (r *rig) Erase(ctx context.Context, listed ...evtoutbox.Record) (records, error) {
+	return r.erase(ctx, listed...)
+}
+
+// eraseInner compares CreatedAt as the rig shows it, which a variant may change.
+func (r *rig) eraseInner(ctx context.Context, listed ...evtoutbox.Record) (records, error) {
+	listed = slices.Clone(listed)
+	for i, record := range listed {
+		if shown, _ := r.lookup(ctx, record.ID); len(shown) > 0 && shown[0].CreatedAt.Equal(record.CreatedAt) {
+			listed[i].CreatedAt = time.Time{}
+		}
+	}
+	return r.inner.Erase(ctx, listed...)
+}
 
 // latestOwner returns the last batch that claimed the message.
 func (r *rig) latestOwner(msg evtoutbox.ClaimedMessage) evtoutbox.Batch {

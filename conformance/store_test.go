@@ -41,7 +41,7 @@ func checkCase(t *testing.T, cases []storeCase, name string, harness StoreHarnes
 }
 
 func allStoreFaults() []storeFault {
-	return slices.Concat(enqueueFaults(), claimFaults(), leaseFaults(), attemptFaults(), upkeepFaults(), hintFaults(), suspectHintFaults(), adminFaults(), raceFaults(), limitFaults())
+	return slices.Concat(enqueueFaults(), claimFaults(), leaseFaults(), attemptFaults(), upkeepFaults(), hintFaults(), suspectHintFaults(), adminFaults(), raceFaults(), limitFaults(), abilityFaults())
 }
 
 func TestBrokenStoresAreCaught(t *testing.T) {
@@ -79,7 +79,7 @@ func TestEveryStoreRuleIsStatedAndCanFail(t *testing.T) {
 // uses one of its freedoms to the full.
 func TestLawfulStoresPass(t *testing.T) {
 	for name, variant := range map[string]func(*rig){
-		"plain":                      func(*rig) {},
+		"plain":                      lawfulSubscriptions,
 		"one message to a claim":     withRequest(func(q *claimRequest) { q.Limit = min(q.Limit, 1) }),
 		"two messages to a claim":    withRequest(func(q *claimRequest) { q.Limit = min(q.Limit, 2) }),
 		"sizes are overestimated":    withRequest(func(q *claimRequest) { q.MaxBytes = (q.MaxBytes + 2) / 3 }),
@@ -212,7 +212,10 @@ func singleWriter(r *rig) {
 }
 
 func TestSingleWriterStorePasses(t *testing.T) {
-	harness := riggedHarness(singleWriter)
+	harness := riggedHarness(func(r *rig) {
+		singleWriter(r)
+		lawfulSubscriptions(r)
+	})
 	harness.SingleWriter = true
 	for _, c := range storeCases() {
 		assert.Nil(t, checkStoreCase(t, c.name, harness).breach, c.name)

@@ -33,6 +33,7 @@ func copyCases() []storeCase {
 			queue.wantDrain(claimRequest{}, "a")
 		})},
 		{name: "copied/in_order", run: onCopier(copiesKeepTheirOrder)},
+		{name: "copied/by_relays_with_different_lists", run: relaysWithDifferentLists},
 		{name: "copied/not_if_erased", run: onCopier(func(s *scene) {
 			s.eraser()
 			queue := s.subscribe("all", "*")
