@@ -11,7 +11,8 @@ import (
 // make a store. None of them decides anything.
 //
 // Every change to a stored row is made under the table's one lock, so two calls cannot
-// race or deadlock. Producers only insert, and never take that lock.
+// race or deadlock. Producers and receivers only insert, and never take that lock.
+// For Cancel, add the methods of [CancellingDatabase].
 //
 // A call gets from 1 to [evtoutbox.MaxPerRequest] rows. Given a transaction that is nil
 // or has ended, it returns [evtoutbox.ErrNoTransaction].

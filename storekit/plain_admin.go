@@ -58,13 +58,13 @@ func (p *plain[Tx]) Count(ctx context.Context) (evtoutbox.Counts, error) { retur
 
 // Repair implements [evtoutbox.AdminStore].
 func (p *plain[Tx]) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) ([]string, error) {
-	ids, listed := make([]string, len(records)), make(map[string]evtoutbox.Record, len(records))
-	for i, record := range records {
-		ids[i], listed[record.ID] = record.ID, record
-	}
+	ids, listed := indexRecords(records)
 	return change(ctx, p, "repair", func(s *session[Tx]) (repaired []string) {
 		var kept, gone []Row
 		for _, row := range s.all(ByID, ids...) {
+			if !s.secure(&row) {
+				continue
+			}
 			if changed, deleted := row.Repair(action, listed[row.ID], s.clock()); deleted {
 				repaired, gone = append(repaired, row.ID), append(gone, row)
 			} else if changed {
@@ -75,6 +75,14 @@ func (p *plain[Tx]) Repair(ctx context.Context, action evtoutbox.Action, records
 		s.write(s.db.Delete, gone)
 		return repaired
 	})
+}
+
+func indexRecords(records []evtoutbox.Record) (ids []string, byID map[string]evtoutbox.Record) {
+	ids, byID = make([]string, len(records)), make(map[string]evtoutbox.Record, len(records))
+	for i, record := range records {
+		ids[i], byID[record.ID] = record.ID, record
+	}
+	return ids, byID
 }
 
 // SetPaused implements [evtoutbox.AdminStore].

@@ -45,7 +45,7 @@ func (s *session[Tx]) choose(req evtoutbox.ClaimRequest) (ids []string) {
 	note := func(r *Row) (wantsMore bool) {
 		if canGo(r) && r.Ordered() {
 			keys = append(keys, r.Key)
-		} else if canGo(r) {
+		} else if canGo(r) && s.secure(r) {
 			rows = append(rows, *r)
 		}
 		return len(keys)+len(rows) < req.Limit

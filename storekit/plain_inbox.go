@@ -5,20 +5,27 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
+	"sync/atomic"
+	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 // PlainInbox is an [evtoutbox.Store], [evtoutbox.Inbox], [evtoutbox.Limiter],
-// [evtoutbox.Counter] and [evtoutbox.AdminStore] on a [Database].
-type PlainInbox[Tx any] struct{ *plain[Tx] }
+// [evtoutbox.Counter], [evtoutbox.AdminStore] and [evtoutbox.Eraser] on a [Database].
+type PlainInbox[Tx any] struct {
+	*plain[Tx]
+
+	purging atomic.Bool
+}
 
 // NewInbox makes an inbox of the database's table.
 func NewInbox[Tx any](db Database[Tx], cfg Config) (*PlainInbox[Tx], error) {
 	if err := NotNegative("Retention", cfg.Retention); err != nil {
 		return nil, err
 	}
-	return &PlainInbox[Tx]{&plain[Tx]{db: db, retention: cmp.Or(cfg.Retention, InboxRetention)}}, nil
+	return &PlainInbox[Tx]{plain: &plain[Tx]{db: db, retention: cmp.Or(cfg.Retention, InboxRetention)}}, nil
 }
 
 // MaxConcurrency is one, since each running handler holds a connection that the relay may
@@ -27,20 +34,26 @@ func (*PlainInbox[Tx]) MaxConcurrency() int { return 1 }
 
 // Receive implements [evtoutbox.Inbox].
 func (in *PlainInbox[Tx]) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Arrival, error) {
-	return evtoutbox.ReceiveWith(ctx, msgs, func(ctx context.Context, intakes []evtoutbox.Intake) ([]evtoutbox.Record, error) {
-		rows := make([]Row, len(intakes))
-		for i, intake := range intakes {
-			if rows[i].Message = intake.Message; intake.SetAside != "" {
-				rows[i].Reason, rows[i].LastError = evtoutbox.ReasonInvalid, intake.SetAside
+	return evtoutbox.ReceiveWith(ctx, msgs, func(ctx context.Context, intakes []evtoutbox.Intake) (known []evtoutbox.Record, _ error) {
+		// An insert waits for any open transaction that has the ID. With a transaction for
+		// each message it holds nothing meanwhile, so it can stall nobody and cannot deadlock.
+		for _, intake := range intakes {
+			row := Row{Message: intake.Message}
+			if intake.SetAside != "" {
+				row.Reason, row.LastError = evtoutbox.ReasonInvalid, intake.SetAside
 			}
+			stored, err := read(ctx, in.plain, "insert", func(s *session[Tx]) []evtoutbox.Record { return s.insertOrRead([]Row{row}) })
+			if err != nil {
+				return nil, err
+			}
+			known = append(known, stored...)
 		}
-		// Under the lock, receivers that have the same IDs in another order cannot deadlock.
-		return change(ctx, in.plain, "insert", func(s *session[Tx]) []evtoutbox.Record { return s.insertOrRead(rows) })
+		return known, nil
 	})
 }
 
 // MarkSeen records an ID in the caller's transaction, and reports whether the inbox knew
-// it already. A relay, or Purge, deletes the record when its retention has run out.
+// it already. Now and then a new ID starts a purge in the background, so the inbox needs no relay.
 func (in *PlainInbox[Tx]) MarkSeen(ctx context.Context, tx Tx, id string) (seenBefore bool, _ error) {
 	if err := ValidateSeenID(id); err != nil {
 		return false, err
@@ -50,7 +63,27 @@ func (in *PlainInbox[Tx]) MarkSeen(ctx context.Context, tx Tx, id string) (seenB
 		Message: evtoutbox.Message{ID: id, Topic: evtoutbox.SeenTopic, Payload: []byte{}},
 		State:   State{PublishedAt: s.clock(), ExpiresAt: s.clock().Add(in.retention)},
 	}})
+	// The hash spreads purges over processes, however short-lived, with no count to share.
+	if s.err == nil && len(stored) == 0 && crc32.ChecksumIEEE([]byte(id))%marksPerPurge == 0 && in.purging.CompareAndSwap(false, true) {
+		go in.purgeExpired(context.WithoutCancel(ctx))
+	}
 	return len(stored) > 0, wrapUnlessLost("mark an ID as seen", s.err)
+}
+
+const (
+	marksPerPurge = 100
+	purgeTimeout  = 30 * time.Second
+)
+
+// purgeExpired has transactions of its own: in the caller's, it would hold the table's lock
+// until that ended. What an error leaves is for the next purge.
+func (in *PlainInbox[Tx]) purgeExpired(ctx context.Context) {
+	defer in.purging.Store(false)
+	ctx, cancel := context.WithTimeout(ctx, purgeTimeout)
+	defer cancel()
+	for purged := evtoutbox.MaxPerRequest; purged == evtoutbox.MaxPerRequest; {
+		purged, _ = in.Purge(ctx, evtoutbox.MaxPerRequest)
+	}
 }
 
 // Handler makes a transport that runs the handler, and then marks the message as

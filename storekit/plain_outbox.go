@@ -20,8 +20,8 @@ type Config struct {
 	Enqueue evtoutbox.EnqueueConfig
 }
 
-// PlainOutbox is an [evtoutbox.Store], [evtoutbox.Enqueuer], [evtoutbox.Counter] and
-// [evtoutbox.AdminStore] on a [Database].
+// PlainOutbox is an [evtoutbox.Store], [evtoutbox.Enqueuer], [evtoutbox.Canceller],
+// [evtoutbox.Counter], [evtoutbox.AdminStore] and [evtoutbox.Eraser] on a [Database].
 type PlainOutbox[Tx any] struct {
 	*plain[Tx]
 

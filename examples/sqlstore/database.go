@@ -144,6 +144,9 @@ func where(q storekit.Query) (string, []any, error) {
 		if len(q.Filter.IDs) > 0 { // A hint: a repair by ID need not read the whole table.
 			return "seq > $1 AND id = ANY ($2) ORDER BY seq", []any{after.Seq, storable(q.Filter.IDs)}, nil
 		}
+		if prefix := q.Filter.IDPrefix; prefix != "" && storekit.Storable(prefix) {
+			return "seq > $1 AND starts_with(id, $2) ORDER BY seq", []any{after.Seq, prefix}, nil
+		}
 		return "seq > $1 ORDER BY seq", []any{after.Seq}, nil
 	}
 	return "", nil, fmt.Errorf("unknown kind of query: %d", q.Kind)
