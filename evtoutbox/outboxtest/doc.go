@@ -2,7 +2,7 @@
 // it likes, no database.
 //
 //   - [Enqueuer] stands in for a store, and remembers what each transaction
-//     enqueued.
+//     enqueued, and what was cancelled.
 //   - [Collect] takes what was committed out of a real store.
 //   - [AssertMessages] compares either with what was expected.
 //   - [Transport] records what a relay publishes, and fails on demand.

@@ -31,7 +31,8 @@ func Drain(tb testing.TB, relay *evtoutbox.Relay) evtoutbox.Outcomes {
 		total.Published += round.Published
 		total.Failed += round.Failed
 		total.Abandoned += round.Abandoned
-		if round.Published+round.Abandoned > 0 {
+		total.Copied += round.Copied
+		if round.Published+round.Abandoned+round.Copied > 0 {
 			fruitless = -1
 		}
 	}

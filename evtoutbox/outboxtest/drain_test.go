@@ -67,3 +67,16 @@ func TestDrainDeliversAllThatIsReady(t *testing.T) {
 		})
 	}
 }
+
+func TestDrainDeliversToSubscriptions(t *testing.T) {
+	var all, mail outboxtest.Transport
+	msgs := []message{{ID: "a", Topic: "orders"}, {ID: "b", Topic: "mail"}}
+	relay, err := evtoutbox.NewRelay(storeWith(t, msgs...), nil, evtoutbox.Config{Subscriptions: map[string]evtoutbox.Route{
+		"all": {Topic: "*", Transport: &all}, "mail": {Topic: "mail", Transport: &mail},
+	}})
+	require.NoError(t, err)
+	require.NoError(t, relay.Subscribe(t.Context()))
+	assert.Equal(t, evtoutbox.Outcomes{Copied: 2, Published: 3}, outboxtest.Drain(t, relay))
+	outboxtest.AssertMessages(t, all.Published(), msgs...)
+	outboxtest.AssertMessages(t, mail.Published(), msgs[1])
+}

@@ -1,28 +1,32 @@
 package outboxtest
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
-// Enqueuer is a fake [evtoutbox.Enqueuer]. It gives messages their IDs, refuses
-// invalid ones and reports duplicates as a store does. It never touches the
-// transaction, which may be nil, so it cannot tell whether that commits: to test
-// a rollback, use a real store and [Collect].
+// Enqueuer is a fake [evtoutbox.Enqueuer] and [evtoutbox.Canceller]. It gives messages
+// their IDs, refuses invalid ones and reports duplicates as a store does. It never
+// touches the transaction, which may be nil, so it cannot tell whether that commits: to
+// test a rollback, use a real store and [Collect].
 //
 // The zero value is ready, and is safe for concurrent use.
 type Enqueuer[Tx comparable] struct {
 	// Config should be the one that the real store gets. Set it before use.
 	Config evtoutbox.EnqueueConfig
 
-	mu       sync.Mutex
-	messages []evtoutbox.Message
-	txs      []Tx // The transaction of each message.
-	err      error
+	mu        sync.Mutex
+	messages  []evtoutbox.Message
+	txs       []Tx // The transaction of each message.
+	cancelled []evtoutbox.Message
+	err       error
 }
 
 // Enqueue remembers the messages.
@@ -53,7 +57,35 @@ func (e *Enqueuer[Tx]) Enqueue(ctx context.Context, tx Tx, msgs ...evtoutbox.Mes
 	return receipts, nil
 }
 
-// FailWith makes Enqueue return err and remember nothing, as when the database
+// Cancel takes back the enqueued messages whose DeliverAfter is still to come, and frees their IDs.
+func (e *Enqueuer[Tx]) Cancel(ctx context.Context, _ Tx, ids ...string) ([]evtoutbox.Cancellation, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := cmp.Or(ctx.Err(), e.err); err != nil {
+		return nil, err
+	}
+	var deleted, stored []string
+	for _, id := range ids {
+		switch i := slices.IndexFunc(e.messages, func(msg evtoutbox.Message) bool { return msg.ID == id }); {
+		case i < 0:
+		case e.messages[i].DeliverAfter.After(time.Now()):
+			deleted, e.cancelled = append(deleted, id), append(e.cancelled, e.messages[i])
+			e.messages, e.txs = slices.Delete(e.messages, i, i+1), slices.Delete(e.txs, i, i+1)
+		default:
+			stored = append(stored, id)
+		}
+	}
+	return storekit.Cancellations(ids, deleted, stored), nil
+}
+
+// Cancelled returns the messages that Cancel took back, in that order.
+func (e *Enqueuer[Tx]) Cancelled() []evtoutbox.Message {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return cloneAll(e.cancelled)
+}
+
+// FailWith makes Enqueue and Cancel return err and change nothing, as when the database
 // is down, until it is called with nil.
 func (e *Enqueuer[Tx]) FailWith(err error) {
 	e.mu.Lock()
@@ -61,14 +93,14 @@ func (e *Enqueuer[Tx]) FailWith(err error) {
 	e.err = err
 }
 
-// Messages returns all that was enqueued, in order.
+// Messages returns all that was enqueued and not cancelled, in order.
 func (e *Enqueuer[Tx]) Messages() []evtoutbox.Message {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return cloneAll(e.messages)
 }
 
-// MessagesIn returns what was enqueued in one transaction, in order.
+// MessagesIn returns what was enqueued in one transaction and not cancelled, in order.
 func (e *Enqueuer[Tx]) MessagesIn(tx Tx) []evtoutbox.Message {
 	e.mu.Lock()
 	defer e.mu.Unlock()
