@@ -42,6 +42,9 @@ func (c *claim) open(ctx context.Context, tickets []ticket, mark bson.D) error {
 	_, err := c.claims.durable().UpdateMany(ctx, join(doc("_id", c.token), doc("tickets", false)),
 		[]bson.D{set(doc("claimed_at", "$$NOW"), doc("lease_until", fromNow(c.lease)), doc("tickets", literal(column(tickets, ticket.stored))), mark)},
 		options.UpdateMany().SetUpsert(true).SetHint(ticketsIndex))
+	if hasCode(err, codeFailedValidation) {
+		return storekit.ErrSubscribed
+	}
 	if wroteNothing := mongo.IsDuplicateKeyError(err) || isMissingIndex(err) || hasCode(err, codeUnauthorized); err != nil && !wroteNothing {
 		c.abort(ctx, nil)
 	}
@@ -56,6 +59,15 @@ func (c *claim) end(ctx context.Context) error {
 func (c *claim) checkLive(ctx context.Context) error {
 	found, err := c.claims.ids(ctx, idIndex, match(c.isLive()))
 	return lostIfNone(len(found), err)
+}
+
+// checkLiveIfLate keeps a relay that wakes half-way through a recovery, which frees one
+// message at a time, from settling the rest.
+func (c *claim) checkLiveIfLate(ctx context.Context) error {
+	if time.Now().Before(c.safeUntil) {
+		return nil
+	}
+	return c.checkLive(ctx)
 }
 
 func lostIfNone(matched int, err error) error {
@@ -86,12 +98,8 @@ func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
 }
 
 func (c *claim) settle(ctx context.Context, s storekit.Settlement) error {
-	// Recovery frees one message at a time. Asking first keeps a
-	// relay that wakes half-way through from settling the rest.
-	if !time.Now().Before(c.safeUntil) {
-		if err := c.checkLive(ctx); err != nil {
-			return err
-		}
+	if err := c.checkLiveIfLate(ctx); err != nil {
+		return err
 	}
 	settled, err := c.writeOutcomes(ctx, s)
 	if err == nil {

@@ -21,11 +21,12 @@ type candidate struct {
 	key            string // Empty unless the message has a place in a line.
 	priority, size int
 	deliverAfter   time.Time
+	scheduled      bool // It has a delivery time, and is as its producer wrote it.
 	misfit         bool // One of the store's own fields holds what the store does not write.
 }
 
 var candidateFields = join(
-	ascending("seq", "epoch", "topic", "ordering_key", "priority", "deliver_after", "frees_key", "retry_at", "expires_at"),
+	ascending("seq", "epoch", "status", "topic", "ordering_key", "priority", "deliver_after", "frees_key", "retry_at", "expires_at"),
 	ascending("started", "finished", "failed", "interrupted", "replays"), doc("size", doc("$bsonSize", "$$ROOT")),
 )
 
@@ -36,7 +37,7 @@ func (s *table) readWindow(ctx context.Context, index string, pipeline ...bson.D
 }
 
 func decodeCandidate(found bson.Raw) (c candidate) {
-	unordered := false
+	unordered, pending := false, false
 	for name, value := range fieldsOf(found) {
 		c.misfit = c.misfit || isMisfit(name, value)
 		switch string(name) {
@@ -44,6 +45,8 @@ func decodeCandidate(found bson.Raw) (c candidate) {
 			c.topic = text(value)
 		case "ordering_key":
 			c.key = text(value)
+		case "status":
+			pending = text(value) == statePending
 		case "priority":
 			c.priority = count(value)
 		case "size":
@@ -57,6 +60,7 @@ func decodeCandidate(found bson.Raw) (c candidate) {
 	if unordered {
 		c.key = ""
 	}
+	c.scheduled = pending && !c.deliverAfter.IsZero()
 	return c
 }
 

@@ -26,6 +26,11 @@ func (s *table) Check(ctx context.Context) error {
 		if found.lacks != "" {
 			return fmt.Errorf("%w: %s lacks %s; %s", evtoutbox.ErrSetup, s.qualified(), found.lacks, storekit.MigrateRemedy(s.kind))
 		}
+		if s.kind == storekit.KindOutbox && !found.guarded {
+			if err := s.checkGuard(ctx); err != nil {
+				return err
+			}
+		}
 		if _, err := s.newSearch(ctx, evtoutbox.ClaimRequest{}, budget{}); err != nil {
 			return err
 		}
@@ -73,6 +78,7 @@ func (s *table) Warnings(ctx context.Context) (warnings []string) {
 type installation struct {
 	format    storekit.Format
 	exists    bool
+	guarded   bool // Its claims are only for copiers.
 	validator bson.Raw
 	lacks     string // The first part that is missing, if any.
 }
@@ -119,6 +125,7 @@ func (s *table) inspectCollections(ctx context.Context, found *installation) err
 					evtoutbox.ErrSetup, s.database+"."+spec.Name, option, s.kind)
 			}
 		}
+		found.guarded = found.guarded || spec.Name == s.claims.Name() && isGuard(spec.Options)
 		if spec.Name != s.collection {
 			continue
 		}
@@ -126,11 +133,15 @@ func (s *table) inspectCollections(ctx context.Context, found *installation) err
 		found.validator, _ = spec.Options.Lookup("validator").DocumentOK()
 		if found.validator == nil {
 			found.lacks = "its validator"
-		} else if text(spec.Options.Lookup("validationLevel")) == "off" || text(spec.Options.Lookup("validationAction")) == "warn" {
+		} else if !isEnforced(spec.Options) {
 			found.lacks = "its validator, which validationLevel or validationAction has turned off"
 		}
 	}
 	return nil
+}
+
+func isEnforced(options bson.Raw) bool {
+	return text(options.Lookup("validationLevel")) != "off" && text(options.Lookup("validationAction")) != "warn"
 }
 
 func (s *table) inspectIndexes(ctx context.Context, found *installation) error {

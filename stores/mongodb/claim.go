@@ -32,12 +32,20 @@ const (
 // Claim implements [evtoutbox.Store]. It returns only when a majority of the
 // replica set has the claim, and so the messages too.
 func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
-	req = req.WithDefaults()
-	req.Limit = min(req.Limit, maxIDs)
-	return call(ctx, s, "claim", func(ctx context.Context) (evtoutbox.Batch, error) { return s.claim(ctx, req) })
+	return s.claimWith(ctx, req, nil, func(_ context.Context, c *claim, _ []candidate) (storekit.Claim, error) { return c, nil })
 }
 
-func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
+// settler returns what will settle a claim that has just been opened.
+type settler func(context.Context, *claim, []candidate) (storekit.Claim, error)
+
+// claimWith adds the mark to the claim's document.
+func (s *table) claimWith(ctx context.Context, req evtoutbox.ClaimRequest, mark bson.D, settlerOf settler) (evtoutbox.Batch, error) {
+	req = req.WithDefaults()
+	req.Limit = min(req.Limit, maxIDs)
+	return call(ctx, s, "claim", func(ctx context.Context) (evtoutbox.Batch, error) { return s.claim(ctx, req, mark, settlerOf) })
+}
+
+func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, mark bson.D, settlerOf settler) (evtoutbox.Batch, error) {
 	// The rest of the time is for taking, since a claim that is cut off is wasted.
 	within := newBudget(ctx, unlimited)
 	if req.Only == nil && !req.Suspect && len(req.IDs) == 0 {
@@ -46,6 +54,9 @@ func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 			return storekit.Unowned(), ctx.Err()
 		}
 		defer endTurn()
+	}
+	if err := s.recheckLocked(ctx); err != nil {
+		return nil, err
 	}
 	for race := 0; req.Limit > 0 && race < maxRaces && (race == 0 || within.left() > 0); race++ {
 		if err := s.withdrawAll(ctx); err != nil {
@@ -62,6 +73,11 @@ func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 		if req.Suspect && req.Peek {
 			return storekit.Unowned(chosen[0].id.String()), nil
 		}
+		if chosen, err = s.withoutLocked(ctx, chosen); err != nil {
+			return nil, err
+		} else if len(chosen) == 0 {
+			continue
+		}
 		if moved, err := s.checkClock(ctx); errors.Is(err, errBeingRenumbered) {
 			break
 		} else if err != nil {
@@ -71,7 +87,7 @@ func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 			within = newBudget(ctx, unlimited)
 			continue
 		}
-		switch batch, err := s.newClaim(req.Lease).take(ctx, chosen); {
+		switch batch, err := s.newClaim(req.Lease).take(ctx, chosen, mark, settlerOf); {
 		case mongo.IsDuplicateKeyError(err):
 			standBack(ctx, min(2*time.Since(began), time.Second/4))
 		case !errors.Is(err, evtoutbox.ErrClaimLost):
@@ -117,7 +133,7 @@ func (s *table) choose(ctx context.Context, req evtoutbox.ClaimRequest, within b
 func (s *table) findNamed(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
 	var window []candidate
 	for ids := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(req.IDs))), maxIDs) {
-		found, err := s.readWindow(ctx, idIndex, match(in("_id", storedIDs(ids)), isAllowed(req, newTopicFilter(req, nil))))
+		found, err := s.readWindow(ctx, idIndex, match(in("_id", storedIDs(ids)), isAllowed(req, newTopicFilter(req, nil))), match(s.locked.others()))
 		if err != nil {
 			return nil, err
 		}
@@ -168,8 +184,8 @@ func (s *table) claimable(ctx context.Context, req evtoutbox.ClaimRequest, windo
 }
 
 // take returns [evtoutbox.ErrClaimLost] if none of the chosen is left.
-func (c *claim) take(ctx context.Context, chosen []candidate) (evtoutbox.Batch, error) {
-	if err := c.open(ctx, ticketsFor(chosen), nil); err != nil {
+func (c *claim) take(ctx context.Context, chosen []candidate, mark bson.D, settlerOf settler) (evtoutbox.Batch, error) {
+	if err := c.open(ctx, ticketsFor(chosen), mark); err != nil {
 		return nil, err
 	}
 	msgs, err := c.readOwned(ctx, chosen)
@@ -181,8 +197,12 @@ func (c *claim) take(ctx context.Context, chosen []candidate) (evtoutbox.Batch, 
 		kept := column(column(msgs, ticketOf), ticket.stored)
 		err = lostIfNone(c.claims.update(ctx, c.isLive(), set(doc("tickets", kept))))
 	}
+	var settling storekit.Claim
 	if err == nil {
-		return storekit.NewBatch(c, msgs, ticketOf), nil
+		settling, err = settlerOf(ctx, c, chosen)
+	}
+	if err == nil {
+		return storekit.NewBatch(settling, msgs, ticketOf), nil
 	} else if !errors.Is(err, evtoutbox.ErrClaimLost) {
 		c.abort(ctx, nil)
 	}

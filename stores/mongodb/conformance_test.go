@@ -37,6 +37,12 @@ func (d databases) borrow(tb testing.TB) (db *mongo.Database) {
 		db = d.open()
 	}
 	tb.Cleanup(func() {
+		o := unmigrated(tb, db, mongodb.Config{})
+		subs, err := o.Subscriptions(d.owner.Context())
+		require.NoError(tb, err)
+		for _, sub := range subs {
+			require.NoError(tb, o.Unsubscribe(d.owner.Context(), sub.Name, true))
+		}
 		names, err := db.ListCollectionNames(d.owner.Context(), bson.M{})
 		require.NoError(tb, err)
 		for _, name := range names {
@@ -67,6 +73,9 @@ func (d databases) newFixture(tb testing.TB, opts conformance.StoreOptions) conf
 		return conformance.Tx{
 			Enqueue: func(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
 				return o.Enqueue(ctx, session, msgs...)
+			},
+			Cancel: func(ctx context.Context, ids ...string) ([]evtoutbox.Cancellation, error) {
+				return o.Cancel(ctx, session, ids...)
 			},
 			Commit:   session.CommitTransaction,
 			Rollback: session.AbortTransaction,

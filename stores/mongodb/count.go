@@ -49,7 +49,7 @@ func (s *table) summarize(ctx context.Context, req evtoutbox.SummarizeRequest, m
 	}
 	pipeline := []bson.D{match(doc("_id", noID))}
 	for _, from := range sources {
-		pipeline = append(pipeline, unionWith(s.messages, from.tally(groupValues[req.By])...))
+		pipeline = append(pipeline, unionWith(s.messages, from.tally(groupValues[req.By], sel.createdField())...))
 	}
 	pipeline = append(pipeline,
 		group("$_id", doc("count", doc("$sum", "$count")), doc("since", doc("$min", "$since"))),
@@ -85,12 +85,12 @@ type countSource struct {
 	weight   float64
 }
 
-func (from countSource) tally(value any) []bson.D {
+func (from countSource) tally(value any, createdField string) []bson.D {
 	status := literal(from.status)
 	if from.status == "" {
 		status = publicStatus()
 	}
-	createdAt := doc("$convert", join(doc("input", "$seq"), doc("to", "date"), doc("onError", nil)))
+	createdAt := doc("$convert", join(doc("input", "$"+createdField), doc("to", "date"), doc("onError", nil)))
 	return append(from.pipeline, group(
 		join(doc("value", op("$ifNull", value, "")), doc("status", status)),
 		doc("count", doc("$sum", from.weight)), doc("since", doc("$min", op("$max", createdAt, "$deliver_after"))),

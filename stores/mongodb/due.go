@@ -41,6 +41,9 @@ func (t timer) dueBy(now time.Time) bson.D {
 
 func (q *search) readDue(ctx context.Context, t timer, stages ...bson.D) ([]candidate, error) {
 	front := []bson.D{match(t.dueBy(q.now)), sortBy(timedIndex.Key)}
+	if unlocked := q.locked.others(); unlocked != nil {
+		front = append(front, match(unlocked))
+	}
 	if q.req.Only != nil {
 		front = append(front, match(q.isFree()))
 	}
@@ -100,7 +103,8 @@ func (q *search) restore(ctx context.Context, due []candidate, from bson.D) erro
 	_, err := q.time.inSteps(unparkStep, wideWindow, func(size int) (bool, error) {
 		step := due[:min(size, len(due))]
 		due = due[len(step):]
-		return len(due) > 0, q.move(ctx, step, from, stateReady)
+		all, err := q.moveUnlocked(ctx, step, from, stateReady)
+		return all && len(due) > 0, err
 	})
 	return err
 }

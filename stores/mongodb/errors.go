@@ -17,6 +17,8 @@ const (
 	codeAuthenticationFailed = 18
 	codeIllegalOperation     = 20
 	codeNamespaceExists      = 48
+	codeWriteConflict        = 112
+	codeFailedValidation     = 121
 	codeNoPlan               = 291
 	codeAPIStrict            = 323
 	codeWritesBlocked        = 371

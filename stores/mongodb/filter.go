@@ -3,19 +3,22 @@ package mongodb
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // selection is a filter, with what is needed to tell each message's status.
 type selection struct {
 	evtoutbox.Filter
 
-	held holdings
-	now  time.Time // The server's.
+	inQueue bool
+	held    holdings
+	now     time.Time // The server's.
 }
 
 func (s *table) selectBy(ctx context.Context, filter evtoutbox.Filter) (selection, error) {
@@ -24,7 +27,7 @@ func (s *table) selectBy(ctx context.Context, filter evtoutbox.Filter) (selectio
 		return selection{}, err
 	}
 	held, err := s.readHoldings(ctx, isRelays)
-	return selection{Filter: filter, held: held, now: date(hello.Lookup("localTime"))}, err
+	return selection{Filter: filter, inQueue: s.kind == storekit.KindQueue, held: held, now: date(hello.Lookup("localTime"))}, err
 }
 
 func (sel selection) wants(status evtoutbox.Status) bool {
@@ -39,15 +42,43 @@ func (sel selection) where(conditions ...bson.D) bson.D {
 		}
 	}
 	add(len(sel.IDs) > 0, in("_id", storedIDs(sel.IDs)))
+	add(sel.IDPrefix != "", hasIDPrefix(sel.IDPrefix))
 	add(sel.Topic != "", doc("topic", sel.Topic))
 	add(sel.Key != "", doc("ordering_key", sel.Key))
-	add(!sel.Since.IsZero(), doc("seq", doc("$gte", firstFrom(sel.Since).timestamp())))
-	add(!sel.Before.IsZero(), doc("seq", doc("$lt", firstFrom(sel.Before).timestamp())))
+	add(!sel.Since.IsZero(), sel.created("$gte", sel.Since))
+	add(!sel.Before.IsZero(), sel.created("$lt", sel.Before))
 	lastError := op("$cond", op("$eq", doc("$type", "$last_error"), "string"), "$last_error", "")
 	add(sel.ErrorContains != "", doc("$expr", op("$gte", op("$indexOfBytes", lastError, literal(sel.ErrorContains)), 0)))
 	// This is not isInLine, lest the planner read every key's line.
 	add(sel.InLine, join(notIn("ordering_key", []any{nil, ""}), doc("deliver_after", nil), doc("frees_key", nil)))
 	return match(doc("$and", append(conditions, bson.D{})))
+}
+
+func (sel selection) createdField() string {
+	if sel.inQueue {
+		return "created_at"
+	}
+	return "seq"
+}
+
+func (sel selection) created(comparison string, t time.Time) bson.D {
+	if sel.inQueue {
+		return doc(sel.createdField(), doc(comparison, firstFrom(t).time()))
+	}
+	return doc(sel.createdField(), doc(comparison, firstFrom(t).timestamp()))
+}
+
+// hasIDPrefix is a range of strings, and one of ObjectIds if their hex can begin so.
+func hasIDPrefix(prefix string) bson.D {
+	between := func(low, high any) bson.D { return doc("_id", join(doc("$gte", low), doc("$lte", high))) }
+	padded := func(digit string) string { return prefix + strings.Repeat(digit, max(24-len(prefix), 0)) }
+	texts := between(prefix, prefix+"\xff") // No UTF-8 has that byte.
+	low, err := bson.ObjectIDFromHex(padded("0"))
+	if err != nil || low.Hex() != padded("0") {
+		return texts
+	}
+	high, _ := bson.ObjectIDFromHex(padded("f"))
+	return op("$or", texts, between(low, high))
 }
 
 // part is a set of messages that an index leads to.
@@ -79,7 +110,9 @@ func (sel selection) unowned() bson.D {
 }
 
 // isNarrow reports whether the filter itself leads to few messages.
-func (sel selection) isNarrow() bool { return len(sel.IDs) > 0 || sel.InLine && sel.Key != "" }
+func (sel selection) isNarrow() bool { return sel.isByID() || sel.InLine && sel.Key != "" }
+
+func (sel selection) isByID() bool { return len(sel.IDs) > 0 || sel.IDPrefix != "" }
 
 // whole returns the wanted messages that no relay owns, as one part.
 func (sel selection) whole() part {
@@ -87,7 +120,7 @@ func (sel selection) whole() part {
 	if len(sel.Statuses) > 0 {
 		conditions = append(conditions, doc("$expr", op("$in", publicStatus(), literal(sel.Statuses))))
 	}
-	if len(sel.IDs) == 0 && sel.isNarrow() {
+	if !sel.isByID() && sel.isNarrow() {
 		return part{index: lineIndex.Name, condition: doc("$and", append(conditions, isInLine)), order: ascending("seq")}
 	}
 	return part{index: idIndex, condition: doc("$and", conditions)}

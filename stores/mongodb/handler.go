@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
@@ -55,8 +54,7 @@ func (ib *Inbox) Handler(handler evtoutbox.Handler[*mongo.Session]) evtoutbox.Tr
 
 		aborts := 0
 		err = retry(ctx, labelTransient, func() error {
-			if err := session.StartTransaction(options.Transaction().SetReadPreference(readpref.Primary()).
-				SetReadConcern(readconcern.Snapshot()).SetWriteConcern(journaledMajority())); err != nil {
+			if err := session.StartTransaction(ownTransaction(readconcern.Snapshot())); err != nil {
 				return err
 			}
 			defer rollBack(ctx, session)

@@ -157,10 +157,7 @@ func (ib *Inbox) MarkSeen(ctx context.Context, session *mongo.Session, id string
 		return false, err
 	}
 	// A duplicate insert would abort the transaction. This leaves a stored message as it is.
-	seen := join(
-		doc("_id", "$_id"), doc("topic", evtoutbox.SeenTopic), doc("payload", ""), doc("priority", 0),
-		doc("seq", "$$CLUSTER_TIME"), ib.retained(),
-	)
+	seen := join(seenFields("$$CLUSTER_TIME"), ib.retained())
 	result, err := ib.through(session).UpdateOne(mongo.NewSessionContext(ctx, session), doc("_id", id),
 		[]bson.D{doc("$replaceWith", op("$cond", "$status", "$$ROOT", seen))}, options.UpdateOne().SetUpsert(true))
 	if err == nil && result.UpsertedID == nil {
@@ -173,6 +170,11 @@ func (ib *Inbox) MarkSeen(ctx context.Context, session *mongo.Session, id string
 		go ib.purgeSeen()
 	}
 	return result.UpsertedID == nil, nil
+}
+
+// seenFields is what stands for a message of which only the ID is kept.
+func seenFields(seq any) bson.D {
+	return join(doc("_id", "$_id"), doc("topic", evtoutbox.SeenTopic), doc("payload", ""), doc("priority", 0), doc("seq", seq))
 }
 
 // marksPerPurge is how many calls of MarkSeen share a purge. The first call has one,

@@ -78,11 +78,17 @@ func (*table) LatestFormat() int { return formatVersion }
 
 // Migrate creates the collections, or brings them up to this release's format. It keeps
 // messages that were enqueued before it first ran, and puts back an index or
-// validator that has been dropped. After a move, it puts the messages in order.
+// validator that has been dropped. After a move, it puts the messages in order. It does the same
+// for the queues of an outbox's subscriptions.
+//
 // Any number of processes may call it at once. When there is nothing to do, it needs
 // no more privileges than a relay.
 func (s *table) Migrate(ctx context.Context) error {
-	if err := s.run(ctx, s.migrate); err != nil {
+	err := s.run(ctx, s.migrate)
+	if err == nil && s.kind == storekit.KindOutbox {
+		err = s.run(ctx, s.migrateSubscriptions)
+	}
+	if err != nil {
 		return fmt.Errorf("migrate: %w", err)
 	}
 	return nil
@@ -153,7 +159,7 @@ func (s *table) indexSuspects(ctx context.Context) error {
 // one that has another use.
 func (s *table) checkAdoptable(ctx context.Context, found installation) error {
 	if found.validator != nil {
-		ours, err := bson.Marshal(validator())
+		ours, err := bson.Marshal(validator(s.kind))
 		// A migration that has not finished has recorded no version.
 		if err != nil || found.format.Version > 0 || found.validator.Lookup("$jsonSchema", "required").Equal(bson.Raw(ours).Lookup("$jsonSchema", "required")) {
 			return err
@@ -162,7 +168,7 @@ func (s *table) checkAdoptable(ctx context.Context, found installation) error {
 	}
 	// A message that is merely past a limit is kept, and the relay abandons it.
 	fits := doc("$expr", op("$lte", doc("$bsonSize", "$$ROOT"), maxDocumentBytes))
-	misfit, err := s.messages.FindOne(ctx, op("$nor", join(wellFormed(), fits))).Raw()
+	misfit, err := s.messages.FindOne(ctx, op("$nor", join(shapeOf(s.kind), fits))).Raw()
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		return nil
 	} else if err != nil {

@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -42,9 +43,12 @@ func newNames(database, kind string, cfg Config) (names, error) {
 }
 
 // through returns the messages as the session's own client reaches them.
-func (n *names) through(session *mongo.Session) collection {
-	return collection{session.Client().Database(n.database).Collection(n.collection,
-		options.Collection().SetReadPreference(readpref.Primary()).SetRegistry(n.registry).SetBSONOptions(&options.BSONOptions{}))}
+func (n *names) through(session *mongo.Session) collection { return n.beside(session, "") }
+
+// beside is through for the collection that has a suffix.
+func (n *names) beside(session *mongo.Session, suffix string) collection {
+	return collection{session.Client().Database(n.database).Collection(n.collection+suffix,
+		options.Collection().SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()).SetRegistry(n.registry).SetBSONOptions(&options.BSONOptions{}))}
 }
 
 func collectionName(kind string, cfg Config) (string, error) {

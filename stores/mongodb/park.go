@@ -122,7 +122,8 @@ func (q *search) shelveDue(ctx context.Context, size int) (more bool, err error)
 		due, err := q.readDue(ctx, t, limit(size))
 		due = slices.DeleteFunc(due, func(c candidate) bool { return c.topic == "" || q.topics.allows(c.topic) })
 		if err == nil {
-			more, err = more || len(due) >= crowd, q.move(ctx, due, t.dueBy(q.now), stateShelved)
+			more = more || len(due) >= crowd
+			_, err = q.moveUnlocked(ctx, due, t.dueBy(q.now), stateShelved)
 		}
 		if err != nil {
 			return false, err

@@ -67,6 +67,12 @@ func (c collection) update(ctx context.Context, filter bson.D, change any) (int,
 	return int(result.MatchedCount), nil
 }
 
+// upsert reports whether it changed or made the document.
+func (c collection) upsert(ctx context.Context, id bson.D, change []bson.D) (bool, error) {
+	result, err := c.UpdateOne(ctx, id, change, options.UpdateOne().SetUpsert(true))
+	return err == nil && result.ModifiedCount+result.UpsertedCount > 0, err
+}
+
 func (c collection) remove(ctx context.Context, filter bson.D) (int, error) {
 	result, err := c.DeleteMany(ctx, filter, options.DeleteMany().SetHint(idIndex))
 	if err != nil {

@@ -14,6 +14,9 @@ import (
 // maxFreeing is how many claims a recovery frees at once.
 const maxFreeing = 16
 
+// isFromTheFuture is true of a claim that was restored from a cluster whose clock is ahead.
+var isFromTheFuture = op("$gt", "$claimed_at", fromNow(time.Minute))
+
 // RecoverStuck implements [evtoutbox.Store].
 func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 	return call(ctx, s, "recover stuck claims", s.recoverStuck)
@@ -41,8 +44,7 @@ func (s *table) recoverStuck(ctx context.Context) (freed int, err error) {
 // freeExpired marks a claim, which settles the race with its renewal, then frees
 // its messages, then deletes it. Any relay can finish what another began.
 func (s *table) freeExpired(ctx context.Context) (freed int, err error) {
-	// A claim from the future was restored from a cluster whose clock is ahead.
-	hasExpired := doc("$expr", op("$or", op("$lt", "$lease_until", "$$NOW"), op("$gt", "$claimed_at", fromNow(time.Minute))))
+	hasExpired := doc("$expr", op("$or", op("$lt", "$lease_until", "$$NOW"), isFromTheFuture))
 	isFreed := doc("freed", true)
 	tokens, err := s.claims.ids(ctx, idIndex, match(op("$or", hasExpired, isFreed)), limit(maxIDs))
 	if err != nil || len(tokens) == 0 {

@@ -1,6 +1,7 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,14 +94,15 @@ func (s *table) hold(ctx context.Context, listed map[string]evtoutbox.Record) (*
 	return nil, nil, errors.New("relays keep claiming them first; pause their topic and try again")
 }
 
-// stillAsListed returns the messages that match and have their listed statuses,
+// stillAsListed returns the messages that match and have their listed statuses, if any,
 // oldest first. It does not know which are in flight.
 func (s *table) stillAsListed(ctx context.Context, filter bson.D, listed map[string]evtoutbox.Record) (targets []candidate, err error) {
 	found, err := s.messages.find(ctx, idIndex,
-		match(filter), doc("$project", join(ascending("seq", "epoch", "ordering_key"), doc("status", publicStatus()))), sortBy(byWriting))
+		match(filter), doc("$project", join(ascending("seq", "epoch", "ordering_key", "created_at"), doc("status", publicStatus()))), sortBy(byWriting))
 	for _, stored := range found {
 		c, status := decodeCandidate(stored), evtoutbox.Status(text(stored.Lookup("status")))
-		if was := listed[c.id.String()]; was.Status == status && (was.CreatedAt.IsZero() || was.CreatedAt.Equal(c.seq.time())) {
+		was, isListed := listed[c.id.String()]
+		if isListed && cmp.Or(was.Status, status) == status && (was.CreatedAt.IsZero() || was.CreatedAt.Equal(s.createdAt(stored, c.seq))) {
 			targets = append(targets, c)
 		}
 	}

@@ -33,7 +33,7 @@ const (
 
 var errSilentConnections = errors.New("the client's connections had gone silent, and have been replaced")
 
-// reviver watches one store's calls.
+// reviver watches the calls of the stores on one client.
 type reviver struct {
 	client *mongo.Client
 

@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // document is a message as the producer contract asks for it.
@@ -24,6 +25,10 @@ type document struct {
 	Outcome   evtoutbox.Status `bson:"outcome,omitempty"`
 	Reason    evtoutbox.Reason `bson:"reason,omitempty"`
 	LastError string           `bson:"last_error,omitempty"`
+
+	// These two are for a copy, which has its original's.
+	CreatedAt time.Time `bson:"created_at,omitempty"`
+	Replays   int       `bson:"replays,omitempty"`
 
 	Priority     int            `bson:"priority"`
 	Seq          bson.Timestamp `bson:"seq"` // The server fills it in.
@@ -94,13 +99,21 @@ func (n *names) decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
 	}
 	// A repair by a release that does not know the field leaves it behind.
 	msg.Cleared = max(0, min(msg.Cleared, msg.Attempts.Gap()-interrupted))
-	msg.ID, msg.CreatedAt, msg.Handle = current.id.String(), current.seq.time(), handle{current, n}
+	msg.ID, msg.CreatedAt, msg.Handle = current.id.String(), n.createdAt(stored, current.seq), handle{current, n}
 	want(current.id.kind == bson.TypeString || current.id.kind == bson.TypeObjectID, "_id", "a string or an ObjectId")
 	want(msg.Topic != "", "topic", "a string of at least one character")
 	want(msg.Payload != nil, "payload", "binary data or a string")
 	want(hasPriority, "priority", "a whole number")
 	want(current.seq != 0, "seq", "a timestamp that the server filled in")
 	return msg
+}
+
+// createdAt is when a message was written, or in a queue, when its original was.
+func (n *names) createdAt(stored bson.Raw, seq sequence) time.Time {
+	if n.kind == storekit.KindQueue {
+		return date(stored.Lookup("created_at"))
+	}
+	return seq.time()
 }
 
 // fieldsOf yields a document's names and values in one pass. A Lookup of each field would

@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // formatVersion is the number of migrations that this release knows.
@@ -129,22 +130,20 @@ func createIndexes(collection string, specs ...index) bson.D {
 	return join(doc("createIndexes", collection), doc("indexes", specs))
 }
 
+func upsertCommand(collection string, id bson.D, change any) command {
+	upsert := join(doc("q", id), doc("u", change), doc("upsert", true))
+	return command{body: join(doc("update", collection), doc("updates", []bson.D{upsert}), doc("writeConcern", doc("w", "majority")))}
+}
+
 func migrations(kind, name string) []migration {
 	// "moderate" lets the relay abandon a document that bypassed the validator.
-	validation := join(doc("validator", validator()), doc("validationLevel", "moderate"), doc("validationAction", "error"))
-	record := join(
-		doc("q", doc("_id", formatID)),
-		doc("u", join(
-			doc("$setOnInsert", doc("kind", kind)),
-			doc("$max", join(doc("version", 1), doc("oldest_compatible", 1))),
-		)),
-		doc("upsert", true),
-	)
+	validation := join(doc("validator", validator(kind)), doc("validationLevel", "moderate"), doc("validationAction", "error"))
+	record := join(doc("$setOnInsert", doc("kind", kind)), doc("$max", join(doc("version", 1), doc("oldest_compatible", 1))))
 	return []migration{{
 		{body: join(doc("create", name), validation), ifExists: join(doc("collMod", name), validation)},
 		{body: createIndexes(name, indexes...), ifStrict: createIndexes(name, column(indexes, index.strict)...)},
 		{body: createIndexes(name+claimsSuffix, index{Name: ticketsIndex, Key: ascending("tickets"), Unique: true})},
-		{body: join(doc("update", name+formatSuffix), doc("updates", []bson.D{record}), doc("writeConcern", doc("w", "majority")))},
+		upsertCommand(name+formatSuffix, doc("_id", formatID), record),
 	}}
 }
 
@@ -152,9 +151,20 @@ func migrations(kind, name string) []migration {
 const maxDocumentBytes = 9 << 20
 
 // validator runs on every insert and update. Only a message as its producer wrote it
-// is checked against the limits, so that settling stays cheap.
-func validator() bson.D {
+// is checked against the limits, so that settling stays cheap. A copy's original has been.
+func validator(kind string) bson.D {
+	if kind == storekit.KindQueue {
+		return shapeOf(kind)
+	}
 	return join(wellFormed(), op("$and", op("$or", doc("status", doc("$ne", statePending)), doc("epoch", doc("$exists", true)), doc("$and", limits()))))
+}
+
+// shapeOf tells the documents of a kind of table from any others.
+func shapeOf(kind string) bson.D {
+	if kind == storekit.KindQueue {
+		return join(wellFormed(), doc("created_at", doc("$type", "date")))
+	}
+	return wellFormed()
 }
 
 // wellFormed matches what a claim can find and a settle can write to.

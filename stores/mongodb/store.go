@@ -38,7 +38,11 @@ type Store struct {
 	*table
 }
 
-var _ storekit.Outbox[*mongo.Session] = (*Store)(nil)
+var (
+	_ storekit.Outbox[*mongo.Session]     = (*Store)(nil)
+	_ evtoutbox.Canceller[*mongo.Session] = (*Store)(nil)
+	_ evtoutbox.SubscriptionStore         = (*Store)(nil)
+)
 
 // New returns a store in the database, whose client stays the caller's to
 // disconnect. It does not touch the server.
@@ -54,15 +58,15 @@ func New(db *mongo.Database, cfg Config) (*Store, error) {
 	return &Store{Producer: producer, table: table}, nil
 }
 
-// table is all that an outbox and an inbox have in common.
+// table is all that an outbox, a queue and an inbox have in common.
 type table struct {
 	names
+	*shared
 
 	db                               *mongo.Database
 	messages, claims, paused, format collection
 	retention                        time.Duration
 	sampling                         sampling
-	reviver                          *reviver
 
 	// progress is how acks are written and lines are read. In an outbox, a failover
 	// that undoes an ack costs a duplicate. In an inbox it undoes the handler's work, so
@@ -79,6 +83,7 @@ type table struct {
 
 	settingAside sync.Mutex
 	bookmarks    bookmarks
+	locked       lockedMessages
 
 	// shelf is the sorted topics that have shelved messages, or nil if they are not known.
 	shelf atomic.Pointer[[]string]
@@ -96,7 +101,11 @@ type table struct {
 	clockGoodUntil atomic.Pointer[time.Time]
 }
 
-var _ storekit.Formatted = (*table)(nil)
+var (
+	_ storekit.Formatted = (*table)(nil)
+	_ evtoutbox.Eraser   = (*table)(nil)
+	_ evtoutbox.Idler    = (*table)(nil)
+)
 
 func newTable(db *mongo.Database, kind string, cfg Config) (*table, error) {
 	if db == nil {
@@ -117,7 +126,7 @@ func newTable(db *mongo.Database, kind string, cfg Config) (*table, error) {
 		SetBSONOptions(&options.BSONOptions{}))
 	open := func(suffix string) collection { return collection{db.Collection(names.collection + suffix)} }
 	s := &table{
-		names: names, db: db, retention: cfg.Retention, sampling: defaultSampling, reviver: newReviver(db.Client()),
+		names: names, db: db, retention: cfg.Retention, sampling: defaultSampling, shared: sharedOn(db.Client()),
 		messages: open(""), claims: open(claimsSuffix), paused: open(pausedSuffix), format: open(formatSuffix),
 		turn: semaphore.NewWeighted(1), maxTurn: 1500 * time.Millisecond,
 	}

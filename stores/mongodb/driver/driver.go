@@ -24,6 +24,10 @@ func Driver() driverkit.Driver {
 	return driverkit.Driver{
 		Name: "MongoDB", Schemes: []string{"mongodb", "mongodb+srv"}, Form: "mongodb://HOST/DATABASE",
 		OpenStore: open, Migrations: migrations, Files: driverkit.FileParameters, Classify: classify,
+		HasPattern: hasPattern, NewFinder: newFinder,
+		SubscriptionScript: func(req driverkit.StoreRequest, sub evtoutbox.Subscription) (string, error) {
+			return mongodb.SubscriptionScript(outboxConfig(req), sub)
+		},
 	}
 }
 
@@ -52,24 +56,29 @@ func open(req driverkit.StoreRequest) (*driverkit.Store, error) {
 	return store, nil
 }
 
-// database is the client of one store.
+// database is one store's use of a client.
 type database struct {
 	*mongo.Database
 
 	collection string
+	close      func()
 }
 
 func connect(req driverkit.StoreRequest) (database, error) {
 	if req.URL.Path == "" {
 		return database{}, evtoutbox.BadSetting("URL", "names no database; write mongodb://HOST/DATABASE")
 	}
-	// The driver lends an idle connection unchecked. Nothing but the store uses this
-	// client, so it can afford to keep none for long.
-	client, err := mongodb.Connect(req.URL.Raw, options.Client().SetAppName(driverkit.ClientName).SetMaxConnIdleTime(2*time.Second))
+	address := clientURL(req.URL)
+	client, release, err := driverkit.Share(req.Clients, address, func() (*mongo.Client, func(), error) {
+		// The driver lends an idle connection unchecked. Nothing but stores use this
+		// client, so it can afford to keep none for long.
+		client, err := mongodb.Connect(address, options.Client().SetAppName(driverkit.ClientName).SetMaxConnIdleTime(2*time.Second))
+		return client, func() { disconnect(client) }, err
+	})
 	if err != nil {
 		return database{}, fmt.Errorf("find the servers of %s: %w", req.URL.Server(), err)
 	}
-	return database{client.Database(req.URL.Path, options.Database().SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local())), req.Table}, nil
+	return database{client.Database(req.URL.Path, options.Database().SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local())), req.Table, release}, nil
 }
 
 func (db database) open(req driverkit.StoreRequest) (*driverkit.Store, error) {
@@ -83,10 +92,10 @@ func (db database) open(req driverkit.StoreRequest) (*driverkit.Store, error) {
 	}, err
 }
 
-func (db database) close() {
+func disconnect(client *mongo.Client) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	_ = db.Client().Disconnect(ctx)
+	_ = client.Disconnect(ctx)
 }
 
 func (db database) transact(ctx context.Context, work func(*mongo.Session) error) error {
