@@ -10,6 +10,7 @@ import (
 	kafka "github.com/evtoutbox/outbox/transports/kafka/driver"
 	natsjs "github.com/evtoutbox/outbox/transports/natsjs/driver"
 	rabbitmq "github.com/evtoutbox/outbox/transports/rabbitmq/driver"
+	redis "github.com/evtoutbox/outbox/transports/redis/driver"
 	webhook "github.com/evtoutbox/outbox/transports/webhook/driver"
 )
 
@@ -21,6 +22,7 @@ func main() {
 		natsjs.Driver(),
 		kafka.Driver(),
 		rabbitmq.Driver(),
+		redis.Driver(),
 		webhook.Driver(),
 	)
 }

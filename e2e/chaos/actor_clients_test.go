@@ -58,6 +58,9 @@ func plainMongoDB(address string) (*mongo.Database, error) {
 
 // plainTransport waits for the broker, as a supervisor that restarts the service would.
 func plainTransport(address string) (evtoutbox.Transport, error) {
+	if strings.HasPrefix(address, "redis:") {
+		return redisTransport(address)
+	}
 	var conn *nats.Conn
 	err := await("the broker takes a connection", func(context.Context) (err error) {
 		conn, err = nats.Connect(address)

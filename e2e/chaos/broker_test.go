@@ -25,6 +25,21 @@ const (
 	probeSubject = "probe"
 )
 
+// A destination is the servers that take the bank's route.
+type destination interface {
+	url() string
+	// proxied are the addresses in the URL, which a relay reaches by way of proxies.
+	proxied() []string
+	dropsRepeatsFor() time.Duration
+	faults() []fault
+	// readAll visits what arrived, in order. The postings are those that were committed.
+	readAll(postings []posting, visit func(arrival)) error
+}
+
+func jetStream(size int) func(*testing.T) destination {
+	return func(t *testing.T) destination { return startBroker(t, size) }
+}
+
 // A broker is one JetStream server, or a cluster, with one stream.
 type broker struct {
 	nodes []*testkit.Node
@@ -67,6 +82,10 @@ func startBroker(t *testing.T, size int) *broker {
 }
 
 func (b *broker) url() string { return "nats://" + strings.Join(b.addrs, ",") }
+
+func (b *broker) proxied() []string { return b.addrs }
+
+func (b *broker) dropsRepeatsFor() time.Duration { return b.window }
 
 // session connects anew to a server that is not down, so that no earlier fault shows.
 func (b *broker) session(down *testkit.Node, use func(jetstream.JetStream) error) error {
@@ -117,7 +136,7 @@ func (b *broker) leader() (leader *testkit.Node, err error) {
 }
 
 // readAll visits what the stream holds, in its order.
-func (b *broker) readAll(visit func(arrival)) error {
+func (b *broker) readAll(_ []posting, visit func(arrival)) error {
 	next := uint64(1)
 	for done := false; !done; {
 		// Each try goes on from where the last one ended.

@@ -40,6 +40,9 @@ func TestEveryFault(t *testing.T) {
 	seed := chooseSeed(t)
 	for i, topology := range topologies {
 		t.Run(topology.store+"/"+topology.name, func(t *testing.T) {
+			if topology.name == "redis-sentinel" {
+				t.Skip("make chaos runs this, since each failover takes a quarter of a minute")
+			}
 			t.Parallel()
 			r := startRun(t, topology, settings{seed: seed, rate: shortRate, troubleAlone: time.Second})
 			timed := []recoveryKind{takeover, resumption}[i%2]

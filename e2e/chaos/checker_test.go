@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var onSQLite = topology{start: sqliteFile, brokers: 1}
+var onSQLite = topology{start: sqliteFile, broker: jetStream(1)}
 
 func (r *run) awaitMessages(more int64) error {
 	want := r.tally.messages.Load() + more

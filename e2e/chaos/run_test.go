@@ -56,7 +56,7 @@ type run struct {
 
 	lease       time.Duration
 	database    database
-	broker      *broker
+	broker      destination
 	webhooks    *webhooks
 	relays      []*relay
 	producers   []*process
@@ -84,7 +84,7 @@ type relay struct {
 
 func startRun(t *testing.T, topology topology, s settings) *run {
 	t.Helper()
-	r := &run{t: t, settings: s, lease: cmp.Or(topology.lease, shortLease), database: topology.start(t), broker: startBroker(t, topology.brokers)}
+	r := &run{t: t, settings: s, lease: cmp.Or(topology.lease, shortLease), database: topology.start(t), broker: topology.broker(t)}
 	r.webhooks = startWebhooks(t)
 	r.openLogs()
 	r.openStore()
@@ -146,7 +146,7 @@ func (r *run) startRelay(number int, program string) {
 	rel := &relay{program: program, metricsAddr: testkit.FreeAddr(r.t), sprung: make(chan string, 1)}
 	var storeURL, brokerURL string
 	rel.toStore, storeURL = newLink(r.t, r.database.url, r.database.addrs)
-	rel.toBroker, brokerURL = newLink(r.t, r.broker.url(), r.broker.addrs)
+	rel.toBroker, brokerURL = newLink(r.t, r.broker.url(), r.broker.proxied())
 
 	routes := r.webhooks.routesFile(r.t)
 	command := func() (*exec.Cmd, error) {

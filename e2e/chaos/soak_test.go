@@ -52,9 +52,9 @@ func TestSoak(t *testing.T) {
 	const samples = 120
 	seed := chooseSeed(t)
 	for _, topology := range []topology{
-		{store: "postgres", name: "alone", start: postgresAlone, brokers: 1},
-		{store: "mongodb", name: "alone", start: mongoAlone, brokers: 1},
-		{store: "sqlite", name: "file", start: sqliteFile, brokers: 1},
+		{store: "postgres", name: "alone", start: postgresAlone, broker: jetStream(1)},
+		{store: "mongodb", name: "alone", start: mongoAlone, broker: jetStream(1)},
+		{store: "sqlite", name: "file", start: sqliteFile, broker: jetStream(1)},
 	} {
 		t.Run(topology.store, func(t *testing.T) {
 			t.Parallel()

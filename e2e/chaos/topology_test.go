@@ -24,7 +24,7 @@ import (
 type topology struct {
 	store, name      string
 	start            func(*testing.T) database
-	brokers          int
+	broker           func(*testing.T) destination
 	messages, faults int
 	// rate is the messages a second that producers aim at. They slow down for relays that fall behind.
 	rate int
@@ -35,12 +35,14 @@ type topology struct {
 }
 
 var topologies = []topology{
-	{"postgres", "jetstream-cluster", postgresAlone, 3, 150_000, 60, 1500, 0, []strike{libraryWithoutBroker, libraryWithoutDatabase, binariesWithoutEither}},
-	{"postgres", "standby", postgresWithStandby, 1, 200_000, 80, 2000, 0, []strike{libraryWithoutDatabase}},
-	{"postgres", "pgbouncer", postgresBehindPgBouncer, 1, 150_000, 60, 2000, 0, []strike{libraryWithoutDatabase}},
-	{"mongodb", "replica-set", mongoReplicaSet, 1, 150_000, 80, 1500, mongoLease, nil},
-	{"mongodb", "mongos", mongoBehindMongos, 1, 350_000, 120, 1500, mongoLease, []strike{libraryWithoutDatabase, binariesWithoutEither}},
-	{"sqlite", "file", sqliteFile, 1, 100_000, 50, 1000, 0, []strike{libraryWithoutBroker}},
+	{"postgres", "jetstream-cluster", postgresAlone, jetStream(3), 150_000, 60, 1500, 0, []strike{libraryWithoutBroker, libraryWithoutDatabase, binariesWithoutEither}},
+	{"postgres", "standby", postgresWithStandby, jetStream(1), 200_000, 80, 2000, 0, []strike{libraryWithoutDatabase}},
+	{"postgres", "pgbouncer", postgresBehindPgBouncer, jetStream(1), 150_000, 60, 2000, 0, []strike{libraryWithoutDatabase}},
+	{"mongodb", "replica-set", mongoReplicaSet, jetStream(1), 150_000, 80, 1500, mongoLease, nil},
+	{"mongodb", "mongos", mongoBehindMongos, jetStream(1), 350_000, 120, 1500, mongoLease, []strike{libraryWithoutDatabase, binariesWithoutEither}},
+	{"sqlite", "file", sqliteFile, jetStream(1), 100_000, 50, 1000, 0, []strike{libraryWithoutBroker}},
+	{"postgres", "redis", postgresAlone, redisAlone, 100_000, 50, 1500, 0, []strike{libraryWithoutBroker}},
+	{"postgres", "redis-sentinel", postgresAlone, redisWithSentinels, 100_000, 60, 1000, 0, nil},
 }
 
 // A database is the servers behind a store's URL, and what can befall them.

@@ -91,7 +91,7 @@ const poisonGap = 4
 func (r *run) judge(postings []posting) (verdict, error) {
 	r.tally.mu.Lock()
 	defer r.tally.mu.Unlock()
-	v := verdict{faults: r.tally.faultCount, recoveries: r.tally.recoveries, lease: r.lease, window: r.broker.window, took: time.Since(r.began)}
+	v := verdict{faults: r.tally.faultCount, recoveries: r.tally.recoveries, lease: r.lease, window: r.broker.dropsRepeatsFor(), took: time.Since(r.began)}
 
 	var book ledger.Ledger
 	stored := make(map[string]bool, len(postings))
@@ -127,7 +127,7 @@ func (r *run) judge(postings []posting) (verdict, error) {
 		arrived[a.id] = cmp.Or(arrived[a.id], a.at)
 	}
 	r.webhooks.readAll(note)
-	err := r.broker.readAll(note)
+	err := r.broker.readAll(postings, note)
 	for _, s := range r.tally.spells {
 		if took, found := s.longestWait(postings, r.tally.heardAt, arrived); found {
 			v.recoveries = append(v.recoveries, recovery{healthyWait, s.fault, took})

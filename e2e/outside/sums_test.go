@@ -23,7 +23,8 @@ var restricted = []struct {
 	{"github.com/nats-io/", []string{"transports/natsjs"}},
 	{"github.com/twmb/franz-go", []string{"transports/kafka"}},
 	{"github.com/rabbitmq/", []string{"transports/rabbitmq"}},
-	{"github.com/ory/dockertest", []string{"stores/postgres", "stores/mongodb", "transports/rabbitmq"}},
+	{"github.com/redis/", []string{"transports/redis"}},
+	{"github.com/ory/dockertest", []string{"stores/postgres", "stores/mongodb", "transports/rabbitmq", "transports/redis"}},
 }
 
 var notForImport = regexp.MustCompile(`(^|/)(internal|examples|cmd)(/|$)`)

@@ -40,6 +40,7 @@ var layers = []layer{
 	{pattern: `transports/(natsjs)`, ours: ofTransports, drivers: []string{"nats"}},
 	{pattern: `transports/(kafka)`, ours: ofTransports, drivers: []string{"franz-go"}},
 	{pattern: `transports/(rabbitmq)`, ours: ofTransports, drivers: []string{"amqp"}},
+	{pattern: `transports/(redis)`, ours: ofTransports, drivers: []string{"go-redis"}},
 	{pattern: `transports/(webhook)`, ours: ofTransports + `|redact`},
 	{pattern: `transports/(cloudevents)`, ours: ofTransports},
 	{pattern: `stores/(postgres)/driver`, ours: ofStores + ofDrivers, drivers: []string{"pgx"}},
@@ -48,6 +49,7 @@ var layers = []layer{
 	{pattern: `transports/(natsjs)/driver`, ours: ofTransports + ofDrivers, drivers: []string{"nats", "nats-server"}},
 	{pattern: `transports/(kafka)/driver`, ours: ofTransports + ofDrivers, drivers: []string{"franz-go"}},
 	{pattern: `transports/(rabbitmq)/driver`, ours: ofTransports + ofDrivers, drivers: []string{"amqp"}},
+	{pattern: `transports/(redis)/driver`, ours: ofTransports + ofDrivers, drivers: []string{"go-redis"}},
 	{pattern: `transports/(webhook)/driver`, ours: ofTransports + ofDrivers + `|redact`},
 	{pattern: `relaycmd`, ours: `relaycmd/internal/.*|storekit|redact|observe/.*|internal/(inspect|ledger)` + ofDrivers, drivers: []string{"command line", "exporters"}},
 	{pattern: `observe/dashboard`, ours: `observe/internal/.*|internal/inspect`},
@@ -65,6 +67,7 @@ var drivers = map[string]string{
 	"nats":     `github.com/nats-io/(nats.go|nkeys|nuid)|github.com/klauspost/|golang.org/x/`,
 	"franz-go": `github.com/twmb/franz-go/pkg/k(bin|err|go|msg|version)|github.com/twmb/franz-go/pkg/sasl|github.com/(klauspost|pierrec)/|golang.org/x/`,
 	"amqp":     `github.com/rabbitmq/`,
+	"go-redis": `github.com/(redis|cespare|zeebo|klauspost/cpuid)/|go.uber.org/atomic|golang.org/x/`,
 	"otel":     `go.opentelemetry.io/(auto|otel$|otel/(attribute|baggage|codes|internal|log|metric|propagation|semconv|trace))|github.com/(go-logr|cespare)/`,
 
 	"nats-server":  `github.com/(nats-io|minio|antithesishq|google/go-tpm)/`,

@@ -1,5 +1,5 @@
 // Package testkit gives tests child processes and network faults, and is what the packages
-// below it start real servers with: pgtest, mongotest, natstest and rabbittest.
+// below it start real servers with: pgtest, mongotest, natstest, rabbittest and the rest.
 //
 // It imports no driver, because a user's go.sum takes in what the tests of their adapter import.
 //

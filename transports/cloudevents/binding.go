@@ -17,6 +17,10 @@ const (
 	// AMQP applies the names of the AMQP 1.0 binding to RabbitMQ's 0-9-1, which
 	// has no binding of its own.
 	AMQP Binding = "amqp"
+
+	// Redis applies Kafka's names to the fields of a stream's entry, which have no
+	// binding of their own.
+	Redis Binding = "redis"
 )
 
 type spelling struct {
@@ -31,7 +35,7 @@ func (b Binding) spelling() (spelling, bool) {
 		return spelling{prefix: "ce-", contentTypeHeader: "Content-Type", percentEncoded: true}, true
 	case NATS:
 		return spelling{prefix: "ce-", contentTypeHeader: "ce-datacontenttype", percentEncoded: true}, true
-	case Kafka:
+	case Kafka, Redis:
 		return spelling{prefix: "ce_", contentTypeHeader: "content-type"}, true
 	case AMQP:
 		return spelling{prefix: "cloudEvents_", contentTypeHeader: "Content-Type"}, true

@@ -24,10 +24,11 @@ import (
 	kafka "github.com/evtoutbox/outbox/transports/kafka/driver"
 	natsjs "github.com/evtoutbox/outbox/transports/natsjs/driver"
 	rabbitmq "github.com/evtoutbox/outbox/transports/rabbitmq/driver"
+	redis "github.com/evtoutbox/outbox/transports/redis/driver"
 	webhook "github.com/evtoutbox/outbox/transports/webhook/driver"
 )
 
-var drivers = []driverkit.Driver{postgres.Driver(), mongodb.Driver(), sqlite.Driver(), natsjs.Driver(), kafka.Driver(), rabbitmq.Driver(), webhook.Driver()}
+var drivers = []driverkit.Driver{postgres.Driver(), mongodb.Driver(), sqlite.Driver(), natsjs.Driver(), kafka.Driver(), rabbitmq.Driver(), redis.Driver(), webhook.Driver()}
 
 func newConnector() connect.Connector {
 	return connect.Connector{Drivers: connect.NewDrivers(io.Discard, drivers...), Secrets: new(redact.Filter), Log: slog.New(slog.DiscardHandler)}

@@ -1,0 +1,185 @@
+package redis
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+)
+
+const (
+	maxWriters    = 8
+	maxBatchCount = 1000
+
+	// maxBatchBytes is under the lowest size limit that a server can have. Redis hangs up on
+	// a command over its limit, so a message that might be goes alone.
+	maxBatchBytes = 1000 << 10
+
+	// confirmTimeout ends the wait for a disk or a replica, to say which it was.
+	confirmTimeout = 15 * time.Second
+)
+
+// A publish is one call of Publish.
+type publish struct {
+	ctx  context.Context
+	cmd  *goredis.StringCmd
+	size int
+}
+
+// outcome prefers the publish's own error to that of its batch.
+func (p *publish) outcome(batchErr error) error {
+	if err := p.cmd.Err(); isReply(err) || batchErr == nil {
+		return explainStream(err)
+	}
+	return batchErr
+}
+
+// A batch is the publishes that share a pipeline. It takes more until its turn comes.
+type batch struct {
+	publishes []*publish
+	bytes     int
+	waiting   int
+	cancel    context.CancelFunc
+
+	done chan struct{}
+	err  error
+}
+
+func (t *Transport) join(p *publish) *batch {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	b := t.open
+	if b == nil || len(b.publishes) == maxBatchCount || b.bytes+p.size > maxBatchBytes {
+		ctx, cancel := context.WithCancel(t.life)
+		b = &batch{cancel: cancel, done: make(chan struct{})}
+		t.open = b
+		go func() {
+			defer cancel()
+			b.err = t.send(ctx, b)
+			t.seal(b)
+			close(b.done)
+		}()
+	}
+	b.publishes, b.bytes, b.waiting = append(b.publishes, p), b.bytes+p.size, b.waiting+1
+	return b
+}
+
+// leave ends a batch that nobody waits for any more.
+func (t *Transport) leave(b *batch) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if b.waiting--; b.waiting == 0 {
+		b.cancel()
+		if t.open == b {
+			t.open = nil
+		}
+	}
+}
+
+func (t *Transport) seal(b *batch) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.open == b {
+		t.open = nil
+	}
+}
+
+// awaitTurn returns at once if nothing is being sent. Otherwise the batch gathers until
+// that is done, or for a time that doubles with each connection in use. So the connections
+// are spread over the second for which appendfsync everysec blocks them.
+func (t *Transport) awaitTurn(ctx context.Context) error {
+	if busy := len(t.sending); busy > 0 {
+		gather := time.NewTimer(time.Millisecond << busy)
+		defer gather.Stop()
+		select {
+		case <-gather.C:
+		case <-t.drained:
+		}
+	}
+	select {
+	case t.sending <- struct{}{}:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	select {
+	case <-t.drained: // It is out of date.
+	default:
+	}
+	return nil
+}
+
+func (t *Transport) endTurn() {
+	if <-t.sending; len(t.sending) == 0 {
+		select {
+		case t.drained <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (t *Transport) send(ctx context.Context, b *batch) error {
+	if err := t.awaitTurn(ctx); err != nil {
+		return err
+	}
+	defer t.endTurn()
+	w, err := t.takeWriter(ctx)
+	if err != nil {
+		return err
+	}
+	t.seal(b)
+	cmds := make([]goredis.Cmder, 0, len(b.publishes)+2)
+	for _, p := range b.publishes {
+		switch {
+		case p.ctx.Err() != nil:
+			p.cmd.SetErr(p.ctx.Err())
+		case w.sizeLimit > 0 && p.size > w.sizeLimit:
+			p.cmd.SetErr(fmt.Errorf("%w: it has %d bytes, and the limit is %d", errTooLarge, p.size, w.sizeLimit))
+		default:
+			cmds = append(cmds, p.cmd)
+		}
+	}
+	if b.bytes > maxBatchBytes && len(cmds) == 1 {
+		// A refusal would be lost among the errors of the commands after it.
+		err, cmds = cmp.Or(t.dialer.run(ctx, w.link, cmds...), cmds[0].Err()), nil
+	}
+	if err == nil {
+		err = t.confirm(ctx, w, cmds)
+	}
+	t.putWriter(w, err)
+	return err
+}
+
+// confirm sends the commands, and returns once all of the connection's writes are durable.
+func (t *Transport) confirm(ctx context.Context, w *writer, cmds []goredis.Cmder) error {
+	for began := time.Now(); ; cmds = nil {
+		disk := goredis.NewIntSliceCmd(ctx, "waitaof", 1, 0, blockFor.Milliseconds())
+		replicas := goredis.NewIntCmd(ctx, "wait", w.replicas, blockFor.Milliseconds())
+		if w.replicas > 0 {
+			cmds = append(cmds, replicas)
+		}
+		if !t.cfg.AllowUnsynced {
+			cmds = append(cmds, disk)
+		}
+		err := cmp.Or(t.dialer.run(ctx, w.link, cmds...), explainDisk(disk.Err()), replicas.Err())
+		switch {
+		case err != nil:
+			return err
+		case int(replicas.Val()) < w.replicas:
+			err = errFewReplicas(int(replicas.Val()), w.replicas, "have the entry")
+		case !t.cfg.AllowUnsynced && (len(disk.Val()) == 0 || disk.Val()[0] < 1):
+			err = errors.New("the server has not synced its append-only file; check its disk, and that appendfsync is not no")
+		default:
+			return nil
+		}
+		if time.Since(began) > confirmTimeout {
+			return err
+		}
+		// To wait again adds no copy, as a retry would. But the wait may be in vain by now.
+		if err := t.inspect(ctx, w); err != nil {
+			return err
+		}
+	}
+}
