@@ -46,7 +46,7 @@ func TestLeastPrivilegesAsDocumented(t *testing.T) {
 	}
 	cfg := postgres.Config{Retention: time.Hour}
 
-	migrated(t, login("migrator"), cfg)
+	migrator := migrated(t, login("migrator"), cfg)
 
 	producerPool := login("producer")
 	producer, err := postgres.New(producerPool, cfg)
@@ -58,6 +58,10 @@ func TestLeastPrivilegesAsDocumented(t *testing.T) {
 		_, err = tx.Exec(ctx, "SELECT outbox_enqueue('t', 'text', id => '3')")
 		require.NoError(t, err)
 	}
+	require.NoError(t, errorOf(producer.Enqueue(ctx, tx, message{ID: "4", Topic: "t", DeliverAfter: time.Now().Add(time.Hour)})))
+	report, err := producer.Cancel(ctx, tx, "4")
+	require.NoError(t, err)
+	assert.Equal(t, evtoutbox.Cancelled, report[0].Outcome)
 	require.NoError(t, tx.Commit(ctx))
 	_, err = producerPool.Exec(ctx, "SELECT payload FROM outbox")
 	require.ErrorContains(t, err, "permission denied")
@@ -79,4 +83,16 @@ func TestLeastPrivilegesAsDocumented(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, 3, replayed)
 	require.NoError(t, operator.Resume(ctx, "t"))
+
+	exec(t, admin, "GRANT DELETE ON outbox TO relay"+suffix)
+	require.ErrorIs(t, relay.Subscribe(ctx, partner), evtoutbox.ErrSetup)
+	require.NoError(t, migrator.Subscribe(ctx, partner))
+	require.NoError(t, relay.Subscribe(ctx, partner), "there is nothing to do")
+	require.NoError(t, relay.Migrate(ctx))
+	require.NoError(t, relay.Check(ctx))
+	assert.Len(t, copyAndDrain(t, relay, "partner"), 3)
+	require.NoError(t, operator.Pause(ctx, "t"))
+	erased, err := operator.Erase(ctx, evtoutbox.EraseRequest{IDs: []string{"1"}})
+	require.NoError(t, err)
+	assert.Equal(t, []int{1, 1}, []int{erased.Messages, erased.Copies})
 }
