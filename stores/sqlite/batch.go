@@ -101,7 +101,8 @@ func (c *claim) settleOne(db *session, s storekit.Settlement, i int) int {
 
 func (c *claim) Extend(ctx context.Context) error {
 	var extended int
-	err := c.write(ctx, func(db *session) { extended = db.exec(extendSQL, c.token, milliseconds(c.req.Lease)) })
+	extend := func(db *session) { extended = db.exec(extendSQL, c.token, milliseconds(c.req.Lease)) }
+	err := c.inTurn(ctx, c.awaitFirstTurn, transaction(ctx, extend))
 	return lostUnless(extended > 0, err)
 }
 

@@ -43,7 +43,7 @@ func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (
 		return nil, fmt.Errorf("%w: cannot group by %.64q", evtoutbox.ErrInvalidRequest, req.By)
 	}
 	matching, args := matchingSQL(req.Filter)
-	return ask(ctx, s, "count messages", func(db *session) (groups []evtoutbox.Group) {
+	return askAtLength(ctx, s, "count messages", func(db *session) (groups []evtoutbox.Group) {
 		var (
 			group    evtoutbox.Group
 			byStatus []byte

@@ -4,7 +4,8 @@
 // keeps its own tables in the same file, and enqueues in a database/sql
 // transaction with [Producer.Enqueue]. A [Store] is a Producer that has the
 // database, and so can be migrated and drained by a relay. An [Inbox] is the
-// receiving side, whose handlers run one at a time.
+// receiving side, whose handlers run one at a time. [FindTables] lists the
+// outboxes of a database that has one for each tenant.
 //
 // Any number of processes on one machine may share the file. SQLite has one
 // writer at a time, so an open write transaction makes every relay wait. A relay

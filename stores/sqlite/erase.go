@@ -62,7 +62,7 @@ func (s *table) Erase(ctx context.Context, records ...evtoutbox.Record) ([]evtou
 
 // emptyLog reports no failure, since the messages are gone and later writes overwrite the log.
 func (s *table) emptyLog(ctx context.Context) {
-	_ = s.inTurn(ctx, func(db *session) {
+	_ = s.inTurn(ctx, s.awaitTurn, func(db *session) {
 		db.pin("busy_timeout", func(int) int { return logWait })
 		db.pinDurability()
 		db.lockUse.since = time.Now()

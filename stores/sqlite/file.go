@@ -6,7 +6,7 @@ import (
 	"github.com/evtoutbox/outbox/stores/sqlite/internal/sqlitefile"
 )
 
-// file is what a table learns about its database from its first connection.
+// file is what the stores learn about their database from its first connection.
 type file struct {
 	path             string // Empty if it is in memory.
 	watch            *sqlitefile.Watch
@@ -28,9 +28,7 @@ func (s *table) watch() *sqlitefile.Watch {
 	if file := s.file.Load(); file != nil {
 		return file.watch
 	}
-	opened, _ := watches.Load(s.db)
-	watch, _ := opened.(*sqlitefile.Watch)
-	return watch
+	return sqlitefile.WatchOf(s.db)
 }
 
 // learnFile returns nil after an error.

@@ -17,7 +17,7 @@ const mostViews = 64
 type finder struct {
 	// Whoever has this may use the fields below. It is taken before the turn to write, and
 	// for one bounded step at a time.
-	busy mutex
+	busy semaphore
 
 	views   map[string]*view
 	shelves map[string]*shelf // By topic. Nil until they have been listed.
@@ -39,7 +39,7 @@ type freed struct {
 }
 
 func newFinder() *finder {
-	return &finder{busy: make(mutex, 1), views: map[string]*view{}}
+	return &finder{busy: make(semaphore, 1), views: map[string]*view{}}
 }
 
 func (f *finder) use(ctx context.Context, step func() error) error {

@@ -76,12 +76,14 @@ func (in *Inbox) handle(ctx context.Context, handler evtoutbox.Handler[*sql.Tx],
 // begin returns a transaction that holds the write lock. Calling end, from any
 // goroutine, rolls back what is left of it and passes the turn on.
 func (in *Inbox) begin(ctx context.Context) (db *session, tx *sql.Tx, end func(), err error) {
-	if err := in.turns.take(ctx); err != nil {
+	next, err := in.awaitTurn(ctx)
+	if err != nil {
 		return nil, nil, nil, err
 	}
 	db, err = in.openSession(ctx)
 	if err != nil {
 		in.turns.endHandler(lockUse{})
+		next()
 		return nil, nil, nil, err
 	}
 	db.ctx = context.WithoutCancel(ctx)
@@ -91,6 +93,7 @@ func (in *Inbox) begin(ctx context.Context) (db *session, tx *sql.Tx, end func()
 		}
 		db.close()
 		in.turns.endHandler(db.lockUse)
+		next()
 	})
 	db.awaitLock(ctx, func() {
 		// The caller sees to the deadline, so that only end rolls back.

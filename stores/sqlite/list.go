@@ -27,7 +27,7 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 	}
 	matching, args := matchingSQL(req.Filter)
 	template := "SELECT " + listColumns + " FROM " + matching + " AND " + position + " ORDER BY seq LIMIT ?"
-	return ask(ctx, s, "list messages", func(db *session) evtoutbox.Page {
+	return askAtLength(ctx, s, "list messages", func(db *session) evtoutbox.Page {
 		records, seqs := db.records(template, append(args, after, req.Limit+1)...)
 		for i := range records {
 			records[i].Payload = nil

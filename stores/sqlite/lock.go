@@ -14,6 +14,14 @@ const lockTimeout = 10 * time.Second
 
 // read runs work, which takes no write lock and may be run more than once.
 func (s *table) read(ctx context.Context, work func(*session)) error {
+	return s.readAmong(ctx, s.reads, work)
+}
+
+func (s *table) readAmong(ctx context.Context, readers semaphore, work func(*session)) error {
+	if err := readers.lock(ctx); err != nil {
+		return err
+	}
+	defer readers.unlock()
 	return s.withSession(ctx, func(db *session) {
 		if db.file.readsUncommitted {
 			db.pin("read_uncommitted", off)
@@ -24,8 +32,17 @@ func (s *table) read(ctx context.Context, work func(*session)) error {
 
 // ask returns what work reads. An error begins with the name of the call.
 func ask[T any](ctx context.Context, s *table, call string, work func(*session) T) (T, error) {
+	return askAmong(ctx, s, s.reads, call, work)
+}
+
+// askAtLength is ask for work that may read a whole table.
+func askAtLength[T any](ctx context.Context, s *table, call string, work func(*session) T) (T, error) {
+	return askAmong(ctx, s, s.scans, call, work)
+}
+
+func askAmong[T any](ctx context.Context, s *table, readers semaphore, call string, work func(*session) T) (T, error) {
 	var answer, none T
-	if err := s.read(ctx, func(db *session) { answer = work(db) }); err != nil {
+	if err := s.readAmong(ctx, readers, func(db *session) { answer = work(db) }); err != nil {
 		return none, during(call, err)
 	}
 	return answer, nil
@@ -35,7 +52,11 @@ func ask[T any](ctx context.Context, s *table, call string, work func(*session) 
 // transaction that holds the write lock throughout. It sends BEGIN itself, because
 // BeginTx takes the lock at once only if the database was opened to do so.
 func (s *table) write(ctx context.Context, work func(*session)) error {
-	return s.inTurn(ctx, func(db *session) {
+	return s.inTurn(ctx, s.awaitTurn, transaction(ctx, work))
+}
+
+func transaction(ctx context.Context, work func(*session)) func(*session) {
+	return func(db *session) {
 		// An interrupted COMMIT may or may not have happened, and the work is
 		// short, so the context only cuts short the waits for a lock.
 		db.ctx = context.WithoutCancel(ctx)
@@ -58,14 +79,16 @@ func (s *table) write(ctx context.Context, work func(*session)) error {
 		if committed = db.err == nil; !committed && db.onFailedCommit != nil {
 			db.onFailedCommit()
 		}
-	})
+	}
 }
 
 // inTurn runs work when it is the table's turn to write, and has a rest follow.
-func (s *table) inTurn(ctx context.Context, work func(*session)) error {
-	if err := s.turns.take(ctx); err != nil {
+func (s *table) inTurn(ctx context.Context, await func(context.Context) (func(), error), work func(*session)) error {
+	next, err := await(ctx)
+	if err != nil {
 		return err
 	}
+	defer next()
 	var use lockUse
 	defer func() { s.turns.end(use.held(), use) }()
 	return s.withSession(ctx, func(db *session) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/url"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 
 	modernc "modernc.org/sqlite"
@@ -54,6 +53,7 @@ func openFile(path string) (*sql.DB, error) {
 	}
 	c.watch.Store(&sqlitefile.Watch{})
 	c.db = sql.OpenDB(c)
+	c.db.SetMaxIdleConns(mostConnections) // A new one has to parse the whole schema.
 
 	// The mode is stored in the file. When two processes set it at once, one is
 	// refused without the busy timeout being applied. The read opens the log, for the
@@ -64,12 +64,9 @@ func openFile(path string) (*sql.DB, error) {
 		return nil, db.err
 	}
 	c.watch.Store(sqlitefile.NewWatch(path, true))
-	watches.Store(c.db, c.watch.Load())
+	sqlitefile.Register(c.db, c.watch.Load())
 	return c.db, nil
 }
-
-// watches has the *sqlitefile.Watch of each *sql.DB from Open, until it is closed.
-var watches sync.Map
 
 // connector keeps a pool to the one file. Its connections are the driver's own.
 type connector struct {
@@ -103,6 +100,6 @@ func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
 // Close takes a last look, since SQLite leaves the log of a replaced file behind.
 func (c *connector) Close() error {
 	_ = c.watch.Load().Check()
-	watches.Delete(c.db)
+	sqlitefile.Unregister(c.db)
 	return nil
 }

@@ -68,6 +68,7 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 const (
 	hasRepairsSQL  = "SELECT version FROM {format} WHERE version >= 2"
 	countRepairSQL = "UPDATE {format} SET repairs = repairs + 1"
+	wakeSQL        = "UPDATE main.sqlite_sequence SET seq = seq + 1 WHERE name = ?1 COLLATE NOCASE"
 	repairsSQL     = "coalesce((SELECT CAST(repairs AS INTEGER) FROM {format}), 0)"
 )
 
@@ -76,6 +77,7 @@ const (
 func (db *session) tellRelays() {
 	if db.scan(hasRepairsSQL, nil, new(int)) > 0 {
 		db.exec(countRepairSQL)
+		db.exec(wakeSQL, db.names.table)
 	}
 }
 

@@ -41,7 +41,8 @@ var (
 // passes [Store.Check].
 //
 // The store holds a connection only during a call, and never two, so a pool of
-// one is enough.
+// one is enough. All the stores on one database take turns at writing, share one
+// listener, and use six connections at most.
 func New(db *sql.DB, cfg Config) (*Store, error) {
 	table, err := newTable(db, storekit.KindOutbox, cfg.Table, cfg.Retention)
 	if err != nil {
@@ -57,12 +58,13 @@ func New(db *sql.DB, cfg Config) (*Store, error) {
 
 // table is all that an outbox, a queue and an inbox have in common.
 type table struct {
+	*database
+
 	names     *names
 	db        *sql.DB
 	retention time.Duration
-	turns     *turns
+	writers   semaphore
 	finder    *finder
-	file      atomic.Pointer[file]
 
 	// doubtful is the token of a claim whose commit failed, and may have happened all the same.
 	doubtful atomic.Pointer[int64]
@@ -91,7 +93,7 @@ func newTable(db *sql.DB, kind, name string, retention time.Duration) (*table, e
 }
 
 func tableOn(db *sql.DB, names *names, retention time.Duration) *table {
-	s := &table{names: names, db: db, retention: retention, turns: &turns{taken: make(mutex, 1)}, finder: newFinder()}
+	s := &table{database: databaseOf(db), names: names, db: db, retention: retention, writers: make(semaphore, 1), finder: newFinder()}
 	s.swept.Store(&sweepPosition{id: ""})
 	return s
 }

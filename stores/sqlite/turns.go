@@ -25,14 +25,14 @@ const (
 	renewalTime = 2 * time.Second
 )
 
-// turns lets the writers of one table go one at a time, in the order in which they
+// turns lets the writers of one database go one at a time, in the order in which they
 // came. So whatever waited during one handler goes before the next handler.
 //
 // SQLite keeps no queue for its lock: a waiting producer sleeps and tries again,
 // and would never get in between writes that came back to back. So writes are
 // followed by rests.
 type turns struct {
-	taken mutex
+	taken semaphore
 
 	// The rest belongs to whoever has the turn.
 	restUntil              time.Time
@@ -54,10 +54,11 @@ func (u lockUse) held() time.Duration {
 	return time.Since(u.since)
 }
 
-// mutex is a lock that a context can stop waiting for. It is made with room for one.
-type mutex chan struct{}
+// semaphore lets in as many as it has room for, in the order in which they came. A context
+// can stop the wait.
+type semaphore chan struct{}
 
-func (m mutex) lock(ctx context.Context) error {
+func (m semaphore) lock(ctx context.Context) error {
 	if ctx.Err() == nil {
 		select {
 		case m <- struct{}{}:
@@ -68,7 +69,7 @@ func (m mutex) lock(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (m mutex) unlock() { <-m }
+func (m semaphore) unlock() { <-m }
 
 func (t *turns) take(ctx context.Context) error {
 	err := t.taken.lock(ctx)
@@ -77,6 +78,25 @@ func (t *turns) take(ctx context.Context) error {
 		return ctx.Err()
 	}
 	return err
+}
+
+// awaitTurn lets only one of the table's writers wait for the database's turn, so that tables
+// take turns, and a busy one delays another by a single write. Call next after the turn has ended.
+func (s *table) awaitTurn(ctx context.Context) (next func(), _ error) {
+	if err := s.writers.lock(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.turns.take(ctx); err != nil {
+		s.writers.unlock()
+		return nil, err
+	}
+	return s.writers.unlock, nil
+}
+
+// awaitFirstTurn does not wait behind the table's other writers, each of which might wait
+// for a handler of another table.
+func (s *table) awaitFirstTurn(ctx context.Context) (next func(), _ error) {
+	return func() {}, s.turns.take(ctx)
 }
 
 // end gives up the turn. The store's own writes rest for as long as they held the lock.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"net/url"
 	"strconv"
 
 	client "modernc.org/sqlite"
@@ -13,7 +12,6 @@ import (
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/sqlite"
-	"github.com/evtoutbox/outbox/stores/sqlite/internal/sqlitefile"
 )
 
 // Driver opens sqlite:PATH.
@@ -21,6 +19,7 @@ func Driver() driverkit.Driver {
 	return driverkit.Driver{
 		Name: "SQLite", Schemes: []string{"sqlite"}, Form: "sqlite:PATH", Syntax: driverkit.FilePath, OneWriter: true,
 		OpenStore: open, Migrations: migrations, SubscriptionScript: subscriptionScript, Classify: classify,
+		HasPattern: hasPattern, NewFinder: newFinder,
 	}
 }
 
@@ -40,33 +39,17 @@ func subscriptionScript(req driverkit.StoreRequest, sub evtoutbox.Subscription) 
 }
 
 func open(req driverkit.StoreRequest) (*driverkit.Store, error) {
-	openFile := sqlite.Open
-	if req.AsFound {
-		openFile = openAsFound
-	}
-	file, err := openFile(req.URL.Path)
+	file, release, err := share(req)
 	if err != nil {
 		return nil, err
 	}
 	store, err := database{file, req.Table}.open(req)
 	if err != nil {
-		_ = file.Close()
+		release()
 		return nil, err
 	}
-	store.Close = func() { _ = file.Close() }
+	store.Close = release
 	return store, nil
-}
-
-// openAsFound leaves the journal mode alone. Without WAL, only EXTRA makes a commit durable.
-func openAsFound(path string) (*sql.DB, error) {
-	uri, err := sqlitefile.URI(path, url.Values{
-		"mode": {"rw"}, "_txlock": {"immediate"},
-		"_pragma": {"busy_timeout(10000)", "synchronous(EXTRA)", "fullfsync(ON)"},
-	})
-	if err != nil {
-		return nil, err
-	}
-	return sql.Open("sqlite", uri)
 }
 
 // database is the file of one store.

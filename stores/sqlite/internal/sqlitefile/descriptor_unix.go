@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -41,7 +42,7 @@ func (d *descriptor) search(file fs.FileInfo) bool {
 	if time.Now().Before(d.nextSearch) {
 		return false
 	}
-	for _, number := range openDescriptors() {
+	for _, number := range slices.Backward(openDescriptors()) { // It was most likely opened last.
 		if isOpenAs(number, file) {
 			d.number = number
 			return true

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
 	"io/fs"
 	"os"
@@ -31,7 +32,7 @@ const (
 type contents struct {
 	descriptor descriptor
 	run        string
-	start      []byte
+	start      fingerprint
 }
 
 // overwritten reports whether the file has changed in a way that SQLite's own writes
@@ -51,7 +52,7 @@ func (c *contents) overwritten(path string, file fs.FileInfo, fileChanged bool) 
 		return false
 	}
 	before := *c
-	c.run, c.start = run, start
+	c.run, c.start = run, fingerprintOf(start)
 	if run == "" || run != before.run || explains(log, changedPages(before.start, start), stat(path)) {
 		return false
 	}
@@ -86,11 +87,27 @@ func pageSizeIn(header []byte) int {
 	return 1 << 16
 }
 
+// fingerprint has a hash of each page, since a process may watch hundreds of files.
+type fingerprint struct {
+	pageSize int
+	hashes   []uint64
+}
+
+var seed = maphash.MakeSeed()
+
+func fingerprintOf(start []byte) fingerprint {
+	f := fingerprint{pageSize: pageSizeIn(start)}
+	for end := f.pageSize; end <= len(start); end += f.pageSize {
+		f.hashes = append(f.hashes, maphash.Bytes(seed, start[end-f.pageSize:end]))
+	}
+	return f
+}
+
 // changedPages returns, by number, the pages that were there before and differ now.
-func changedPages(before, now []byte) map[uint32][]byte {
-	changed, size := map[uint32][]byte{}, pageSizeIn(before)
-	for end := size; end <= min(len(before), len(now)); end += size {
-		if page := now[end-size : end]; !bytes.Equal(page, before[end-size:end]) {
+func changedPages(before fingerprint, now []byte) map[uint32][]byte {
+	changed, size := map[uint32][]byte{}, before.pageSize
+	for end := size; end <= min(size*len(before.hashes), len(now)); end += size {
+		if page := now[end-size : end]; maphash.Bytes(seed, page) != before.hashes[end/size-1] {
 			changed[uint32(end/size)] = page
 		}
 	}

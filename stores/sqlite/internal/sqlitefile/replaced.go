@@ -66,7 +66,7 @@ func (w *Watch) moveLogAside() error {
 // lock keeps every other connection out of the database, or fails if there is one. It
 // goes by a second name for the file, under which SQLite finds no log to apply.
 func lock(path string) (unlock func(), err error) {
-	link := path + "-" + rand.Text()
+	link := path + "-lock-" + rand.Text()
 	uri, err := URI(link, url.Values{"mode": {"rw"}, "_pragma": {"locking_mode(EXCLUSIVE)"}})
 	if err != nil {
 		return func() {}, err

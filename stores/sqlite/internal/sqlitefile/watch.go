@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -33,6 +34,7 @@ type Watch struct {
 	file, log, shm fs.FileInfo // As last seen. The last two may be nil.
 	contents       contents
 	cachesAreStale bool
+	writes         int
 
 	replaced, overwritten bool
 	damage                error // It lasts until another file takes the name.
@@ -105,6 +107,17 @@ func (w *Watch) CachesAreStale() bool {
 	return w.cachesAreStale
 }
 
+// Writes returns a number that changes when the size or time of the file or its log does. It is
+// not known for a file that fails Check, or on Windows, where those lag while a file is open.
+func (w *Watch) Writes() (_ int, known bool) {
+	if w.path == "" || runtime.GOOS == "windows" || w.Check() != nil {
+		return 0, false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.writes, true
+}
+
 // look notes how things stand while the path still names the same file.
 func (w *Watch) look(file fs.FileInfo) {
 	log, shm := stat(w.logPath()), w.shm
@@ -130,6 +143,9 @@ func (w *Watch) look(file fs.FileInfo) {
 		}
 	}
 	w.cachesAreStale = !logChanged && (fileChanged || w.cachesAreStale)
+	if fileChanged || logChanged && (log != nil || w.log != nil) {
+		w.writes++
+	}
 	w.file, w.log, w.shm = file, log, shm
 }
 

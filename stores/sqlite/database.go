@@ -1,0 +1,41 @@
+package sqlite
+
+import (
+	"database/sql"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"weak"
+)
+
+// Each connection keeps its own copy of the whole schema, which is large where there are
+// hundreds of tables. So however many stores there are, only a few calls read at once.
+const (
+	mostReads = 3
+	mostScans = 2 // Lists and counts, which may be long, do not hold up the other reads.
+
+	mostConnections = mostReads + mostScans + 1
+)
+
+// database is what all the stores on one *sql.DB share.
+type database struct {
+	file         atomic.Pointer[file]
+	turns        turns
+	reads, scans semaphore
+	listener     listener
+}
+
+// databases maps weak.Pointer[sql.DB] to *database, since a pool does not tell when it is closed.
+var databases sync.Map
+
+func databaseOf(db *sql.DB) *database {
+	key := weak.Make(db)
+	stored, known := databases.LoadOrStore(key, &database{
+		turns: turns{taken: make(semaphore, 1)}, reads: make(semaphore, mostReads), scans: make(semaphore, mostScans),
+	})
+	if !known {
+		runtime.AddCleanup(db, databases.Delete, any(key))
+	}
+	shared, _ := stored.(*database)
+	return shared
+}
