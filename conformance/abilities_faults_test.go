@@ -152,7 +152,12 @@ func (r *rig) has(status evtoutbox.Status) bool {
 
 func idleFaults() []storeFault {
 	return []storeFault{
-		{"idle for the limit unless there is work now", "idle/until_the_next_event", withIdle(func(_ *rig, idle, limit time.Duration) time.Duration { return min(idle, 1) * limit })},
+		{"idle for the limit unless there is work now", "idle/until_the_next_event", withIdle(func(_ *rig, idle, limit time.Duration) time.Duration {
+			if idle > 0 {
+				return limit
+			}
+			return 0
+		})},
 		{"idle unless something is pending", "idle/zero_while_there_is_work", withIdle(func(r *rig, idle, _ time.Duration) time.Duration {
 			if r.has(evtoutbox.StatusPending) {
 				return idle

@@ -21,12 +21,12 @@ func TestOurRelayConforms(t *testing.T) {
 			want := map[string][]string{
 				"passed": strings.Fields(`faithful bounded complete exclusive priority ordered scheduled leased fenced counted
 					isolated backoff classified outage abandoned independent prompt graceful retained wire`),
-				"partial":   {"resilient"},
-				"unchecked": {"atomic", "idempotent", "raced", "instant"},
+				"partial":   {"cancelled", "resilient", "subscribed"},
+				"unchecked": {"atomic", "idempotent", "raced", "instant", "shared", "copied"},
 			}
 			if name == "sqlite" {
 				want["passed"] = slices.DeleteFunc(want["passed"], func(rule string) bool { return rule == "complete" })
-				want["unchecked"] = []string{"atomic", "idempotent", "complete", "raced", "instant"}
+				want["unchecked"] = []string{"atomic", "idempotent", "complete", "raced", "instant", "shared", "copied"}
 			}
 			db := open(t)
 			cmd := conform(t, db.url, "--json", "--", binary(t), "relay")
@@ -60,6 +60,7 @@ func TestTextbookRelayFailsTheRulesThatItLacks(t *testing.T) {
 		"independent": "while another key's hung",
 		"prompt":      "a commit to wake the relay",
 		"graceful":    "without waiting for a publish",
+		"subscribed":  "took a message that was meant for one",
 		"retained":    "deleted at once",
 	}
 	assert.Len(t, got["failed"], len(causes))
@@ -68,8 +69,8 @@ func TestTextbookRelayFailsTheRulesThatItLacks(t *testing.T) {
 		assert.Contains(t, details[rule], cause, rule)
 	}
 	assert.Equal(t, []string{"faithful", "complete", "exclusive", "scheduled", "wire"}, got["passed"])
-	assert.Equal(t, []string{"resilient"}, got["partial"])
-	assert.Equal(t, []string{"atomic", "idempotent", "fenced", "raced", "instant"}, got["unchecked"], "with no lease, there is no claim to lose")
+	assert.Equal(t, []string{"cancelled", "resilient"}, got["partial"])
+	assert.Equal(t, []string{"atomic", "idempotent", "fenced", "raced", "instant", "shared", "copied"}, got["unchecked"], "with no lease, there is no claim to lose")
 	assert.Equal(t, 1, result.code)
 	assert.Contains(t, result.stderr, "does not conform")
 	assert.Empty(t, db.names())
@@ -85,6 +86,7 @@ func TestEachFurtherFlawIsCaught(t *testing.T) {
 		{"cursor", "complete", "1 lost (late)"},
 		{"no-lock", "exclusive", "sent twice"},
 		{"no-schedule", "scheduled", "before its time"},
+		{"no-schedule", "cancelled", "the relay had taken it"},
 		{"no-fence", "fenced", "still stored its outcome"},
 		{"shrugs", "resilient", "exited with 0"},
 		{"empty-key", "wire", "no key came with Outbox-Key"},

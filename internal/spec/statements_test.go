@@ -41,7 +41,9 @@ type database struct {
 		migratable
 		evtoutbox.Inbox
 	}
-	insert func()
+	insert  func()
+	enqueue func(...evtoutbox.Message)
+	cancel  func(commit bool, id string) evtoutbox.CancelOutcome
 	// markSeen marks the IDs in one transaction, and says which were new.
 	markSeen func(commit bool, ids ...string) (isNew []bool)
 }
@@ -113,20 +115,54 @@ func openPostgres(t *testing.T) database {
 	t.Helper()
 	pool := must(pgxpool.New(context.Background(), pgtest.Database(t)))
 	t.Cleanup(pool.Close)
-	db := sqlDatabase(t, stdlib.OpenDBFromPool(pool), codeBlocks(t, "### seen")[0])
-	db.outbox, db.inbox = must(postgres.New(pool, postgres.Config{})), must(postgres.NewInbox(pool, postgres.InboxConfig{}))
+	outbox := must(postgres.New(pool, postgres.Config{}))
+	db := sqlDatabase(t, stdlib.OpenDBFromPool(pool), sqlDialect{
+		markSeen: codeBlocks(t, "### seen")[0],
+		enqueue:  func(tx *sql.Tx, msgs []evtoutbox.Message) { must(outbox.EnqueueSQL(t.Context(), tx, msgs...)) },
+		cancel: func(tx *sql.Tx, id string) (outcome evtoutbox.CancelOutcome) {
+			require.NoError(t, tx.QueryRowContext(t.Context(), codeBlocks(t, "### cancelled")[0], id).Scan(&outcome))
+			return outcome
+		},
+	})
+	db.outbox, db.inbox = outbox, must(postgres.NewInbox(pool, postgres.InboxConfig{}))
 	return db
 }
 
 func openSQLite(t *testing.T) database {
 	t.Helper()
 	file := must(sqlite.Open(filepath.Join(t.TempDir(), "shop.db")))
-	db := sqlDatabase(t, file, codeBlocks(t, "### seen")[1])
-	db.outbox, db.inbox = must(sqlite.New(file, sqlite.Config{})), must(sqlite.NewInbox(file, sqlite.InboxConfig{}))
+	outbox := must(sqlite.New(file, sqlite.Config{}))
+	db := sqlDatabase(t, file, sqlDialect{
+		markSeen: codeBlocks(t, "### seen")[1],
+		enqueue:  func(tx *sql.Tx, msgs []evtoutbox.Message) { must(outbox.Enqueue(t.Context(), tx, msgs...)) },
+		cancel:   cancelByDelete(t, codeBlocks(t, "### cancelled")[1]),
+	})
+	db.outbox, db.inbox = outbox, must(sqlite.NewInbox(file, sqlite.InboxConfig{}))
 	return db
 }
 
-func sqlDatabase(t *testing.T, db *sql.DB, markSeen string) database {
+// sqlDialect is what differs between SQL databases.
+type sqlDialect struct {
+	markSeen string
+	enqueue  func(*sql.Tx, []evtoutbox.Message)
+	cancel   func(tx *sql.Tx, id string) evtoutbox.CancelOutcome
+}
+
+func cancelByDelete(t *testing.T, statement string) func(*sql.Tx, string) evtoutbox.CancelOutcome {
+	return func(tx *sql.Tx, id string) evtoutbox.CancelOutcome {
+		if must(must(tx.ExecContext(t.Context(), statement, id)).RowsAffected()) == 1 {
+			return evtoutbox.Cancelled
+		}
+		var stored bool
+		require.NoError(t, tx.QueryRowContext(t.Context(), "SELECT count(*) FROM outbox WHERE id = ?", id).Scan(&stored))
+		if stored {
+			return evtoutbox.CancelTooLate
+		}
+		return evtoutbox.CancelNotFound
+	}
+}
+
+func sqlDatabase(t *testing.T, db *sql.DB, dialect sqlDialect) database {
 	t.Helper()
 	t.Cleanup(func() { db.Close() })
 	return database{
@@ -134,11 +170,25 @@ func sqlDatabase(t *testing.T, db *sql.DB, markSeen string) database {
 			_, err := db.ExecContext(t.Context(), codeBlocks(t, "## Producer contract")[0], "orders.placed", "order-42", []byte(payload))
 			require.NoError(t, err)
 		},
+		enqueue: func(msgs ...evtoutbox.Message) {
+			tx := must(db.BeginTx(t.Context(), nil))
+			dialect.enqueue(tx, msgs)
+			require.NoError(t, tx.Commit())
+		},
+		cancel: func(commit bool, id string) evtoutbox.CancelOutcome {
+			tx := must(db.BeginTx(t.Context(), nil))
+			defer tx.Rollback()
+			outcome := dialect.cancel(tx, id)
+			if commit {
+				require.NoError(t, tx.Commit())
+			}
+			return outcome
+		},
 		markSeen: func(commit bool, ids ...string) (isNew []bool) {
 			tx := must(db.BeginTx(t.Context(), nil))
 			defer tx.Rollback()
 			for _, id := range ids {
-				result, err := tx.ExecContext(t.Context(), markSeen, id)
+				result, err := tx.ExecContext(t.Context(), dialect.markSeen, id)
 				require.NoError(t, err)
 				isNew = append(isNew, must(result.RowsAffected()) == 1)
 			}

@@ -9,7 +9,7 @@ import (
 )
 
 // SpecVersion is the version of docs/spec.md that the trials follow.
-const SpecVersion = "1.2"
+const SpecVersion = "1.3"
 
 type verdict string
 

@@ -41,6 +41,7 @@ func rules() []rule {
 		{name: "faithful", trial: faithful, shows: "IDs, topics, keys, headers and payloads arrived unchanged"},
 		{name: "idempotent", shows: "it binds producers, and conform is the only producer here"},
 		{name: "bounded", trial: bounded, shows: "a bad row was abandoned unsent, and stalled nothing"},
+		{name: "cancelled", trial: cancelled, partial: true, shows: "a message that was cancelled just before its time was not sent; conform holds no cancel open"},
 		{name: "complete", trial: complete, shows: "a late commit arrived, and a rollback did not"},
 		{name: "exclusive", trial: exclusive, shows: "with three relays running, each message was sent once"},
 		{name: "priority", trial: priority, slow: true, shows: "an urgent message overtook a backlog"},
@@ -63,6 +64,9 @@ func rules() []rule {
 		{name: "graceful", trial: graceful, shows: "SIGTERM let a publish finish, began no other, and left no duplicate or gap"},
 		{name: "resilient", trial: resilient, partial: true, shows: "a missing outbox stopped the relay; conform does not take your database down"},
 		{name: "retained", trial: retained, slow: true, shows: "a published message was kept and then purged, and nothing else was"},
+		{name: "shared", shows: "it binds a process with several outboxes, and conform gives each relay one"},
+		{name: "subscribed", trial: subscribed, partial: true, shows: "a relay without subscriptions refused an outbox that has one; conform cannot give a relay any"},
+		{name: "copied", shows: "it binds a relay with subscriptions, and conform cannot give a relay any"},
 		{name: "wire", trial: wire, shows: "requests had the wire headers"},
 	}
 }
