@@ -41,7 +41,7 @@ DURATION ?= 20m
 
 .PHONY: chaos
 chaos: ## Run the long fault test (STORE picks postgres, mongodb or sqlite; SEED replays; SCALE shortens)
-	$(call go-test,e2e,./chaos -timeout=0 -v -run='^TestLongRun$$/$(STORE)' -seed=$(SEED) -scale=$(SCALE) $(TESTFLAGS))
+	$(call go-test,e2e,./chaos -timeout=0 -v -run='^Test(LongRun|Subscriptions|Cancels)$$/$(STORE)' -seed=$(SEED) -scale=$(SCALE) $(TESTFLAGS))
 
 SEEDS ?= 120
 
