@@ -209,7 +209,7 @@ type subscribingRig struct {
 func (r *subscribingRig) Subscribe(ctx context.Context, sub subscription) error {
 	return r.subscribe(ctx, sub)
 }
-func (r *subscribingRig) Queue(name string) (evtoutbox.Queue, error) { return r.queue(name) }
+func (r *subscribingRig) QueueOf(name string) (evtoutbox.Queue, error) { return r.queue(name) }
 
 func (r *subscribingRig) Unsubscribe(ctx context.Context, name string, discard bool) error {
 	return r.unsubscribe(ctx, name, discard)
@@ -246,7 +246,7 @@ func afterCopying(step func(ctx context.Context, s *subscribingRig, err error) e
 
 func discardCopies(ctx context.Context, s *subscribingRig, subs []subscription, picks func(id string) bool) (err error) {
 	for _, sub := range subs {
-		queue, _ := s.Store.Queue(sub.Name)
+		queue, _ := s.Store.QueueOf(sub.Name)
 		admin, _ := queue.(evtoutbox.AdminStore)
 		page, _ := admin.List(ctx, listRequest{Limit: roomy})
 		picked := slices.DeleteFunc(page.Records, func(r evtoutbox.Record) bool { return !picks(r.ID) })
@@ -277,7 +277,7 @@ func (q changedQueue) Claim(ctx context.Context, req claimRequest) (evtoutbox.Ba
 func withCopies(change func(*claimed)) func(*rig) {
 	return withSubscriptions(func(_ *rig, s *subscribingRig) {
 		s.queue = func(name string) (evtoutbox.Queue, error) {
-			queue, err := s.Store.Queue(name)
+			queue, err := s.Store.QueueOf(name)
 			return changedQueue{queue, change}, err
 		}
 	})
@@ -328,7 +328,7 @@ func subscriptionFaults() []storeFault {
 		{"a queue can only be claimed from", "queued/has_the_abilities", withCopies(func(*claimed) {})},
 		{"similar names share a queue", "queued/apart_from_the_others", withSubscriptions(func(_ *rig, s *subscribingRig) {
 			s.queue = func(name string) (evtoutbox.Queue, error) {
-				queue, err := s.Store.Queue(strings.ReplaceAll(name, "-", "_"))
+				queue, err := s.Store.QueueOf(strings.ReplaceAll(name, "-", "_"))
 				return renamedQueue{queue, name}, err
 			}
 		})},

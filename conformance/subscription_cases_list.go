@@ -18,7 +18,7 @@ func subscriptionCases() []storeCase {
 			for _, name := range []string{"", "Upper", "a b", `a"; --`, "a.b", "a\x00", strings.Repeat("n", 33)} {
 				s.did("Subscribe, Queue and Unsubscribe with the name %q", name)
 				s.wantError("Subscribe", store.Subscribe(s.ctx, subscription{Name: name, Topic: "*"}), evtoutbox.ErrSetup)
-				s.wantEqual("whether Queue returns an error", errorOf(store.Queue(name)) != nil, true)
+				s.wantEqual("whether QueueOf returns an error", errorOf(store.QueueOf(name)) != nil, true)
 				s.wantEqual("whether Unsubscribe returns an error", store.Unsubscribe(s.ctx, name, true) != nil, true)
 			}
 			s.wantError("Subscribe with no topic", store.Subscribe(s.ctx, subscription{Name: "a"}), evtoutbox.ErrSetup)

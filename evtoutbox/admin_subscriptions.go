@@ -48,7 +48,7 @@ func (a *Admin) Queue(name string) (*Admin, error) {
 	if err != nil {
 		return nil, err
 	}
-	queue, err := outbox.Queue(name)
+	queue, err := outbox.QueueOf(name)
 	if err != nil {
 		return nil, err
 	}

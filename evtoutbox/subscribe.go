@@ -40,7 +40,7 @@ func newSubscribedRelay(store Store, cfg Config) (*Relay, error) {
 }
 
 func newQueueEngine(outbox SubscriptionStore, sub Subscription, cfg Config) (*engine, error) {
-	queue, err := outbox.Queue(sub.Name)
+	queue, err := outbox.QueueOf(sub.Name)
 	if err != nil {
 		return nil, err
 	}

@@ -58,9 +58,9 @@ type SubscriptionStore interface {
 	// arrive unnoticed meanwhile. For a name that is not stored, the error wraps [ErrNotFound].
 	Unsubscribe(ctx context.Context, name string, discard bool) error
 
-	// Queue returns a subscription's queue, on the outbox's client and with its retention. It does
+	// QueueOf returns a subscription's queue, on the outbox's client and with its retention. It does
 	// not touch the database, and refuses only a name that [Subscription.Validate] would.
-	Queue(name string) (Queue, error)
+	QueueOf(name string) (Queue, error)
 
 	// ClaimToCopy is Claim, whether or not there are subscriptions. If it takes anything, it also
 	// returns the subscriptions as they were stored at some time after it chose the messages.

@@ -28,7 +28,7 @@ func (q subscriptionQueue) Check(ctx context.Context) error {
 }
 
 // Queue returns a subscription's queue. Its calls fail while the subscription is not stored.
-func (s *Store) Queue(name string) (evtoutbox.Queue, error) {
+func (s *Store) QueueOf(name string) (evtoutbox.Queue, error) {
 	if err := (evtoutbox.Subscription{Name: name, Topic: "*"}).Validate(); err != nil {
 		return nil, err
 	}

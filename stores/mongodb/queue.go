@@ -18,8 +18,8 @@ type subscriptionQueue struct {
 
 var _ storekit.Table = (*subscriptionQueue)(nil)
 
-// Queue implements [evtoutbox.SubscriptionStore].
-func (s *Store) Queue(name string) (evtoutbox.Queue, error) {
+// QueueOf implements [evtoutbox.SubscriptionStore].
+func (s *Store) QueueOf(name string) (evtoutbox.Queue, error) {
 	queue, err := s.queueFor(name)
 	if err != nil {
 		return nil, err

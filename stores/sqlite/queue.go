@@ -16,8 +16,8 @@ type queue struct {
 	subscription string
 }
 
-// Queue implements [evtoutbox.SubscriptionStore].
-func (s *Store) Queue(name string) (evtoutbox.Queue, error) {
+// QueueOf implements [evtoutbox.SubscriptionStore].
+func (s *Store) QueueOf(name string) (evtoutbox.Queue, error) {
 	names, err := s.table.names.queue(name)
 	if err != nil {
 		return nil, err

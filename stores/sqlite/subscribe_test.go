@@ -21,7 +21,7 @@ var (
 func subscribe(t *testing.T, store *sqlite.Store, sub evtoutbox.Subscription) evtoutbox.Queue {
 	t.Helper()
 	require.NoError(t, store.Subscribe(t.Context(), sub))
-	queue, err := store.Queue(sub.Name)
+	queue, err := store.QueueOf(sub.Name)
 	require.NoError(t, err)
 	return queue
 }
