@@ -97,6 +97,10 @@ type Flag struct {
 	Usage string
 	Kind  FlagKind
 
+	// Choices, if set, are all that a [Text] flag takes. The driver gets one as it is spelled
+	// here, and any other value is refused with the nearest.
+	Choices []string
+
 	// Field is the name that the adapter's own errors have for it, as in "TopicPrefix".
 	Field string
 

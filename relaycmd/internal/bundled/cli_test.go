@@ -68,6 +68,7 @@ func TestMisuseExitsTwoWithTheCauseAndNoSecret(t *testing.T) {
 		"retry --collection Zq7x":                                            "give the collection's name as --table",
 		relay + "kafka://127.0.0.1 --sasl-password Zq7x":                     "--sasl-user",
 		relay + "kafka://u:Zq7x@127.0.0.1 --sasl-mechanism Zq7x":             "scram-sha-256",
+		relay + "kafka://u:Zq7x@127.0.0.1 --sasl-mechanism scram-sha-521":    "did you mean scram-sha-512?",
 		relay + "amqp://u:Zq7x@127.0.0.1/?heartbeat=nope":                    "heartbeat",
 		relay + "stdout: --listen 9464":                                      "HOST:PORT",
 		relay + "stdout: --listen :0 --dashboard-actions":                    "without a token",

@@ -111,7 +111,13 @@ func (c Connector) readOption(driver driverkit.Driver, flag driverkit.Flag, valu
 		_, address, err := c.readURL(Family{driver}, name, value, origin)
 		return address.Raw, err
 	default:
-		return value.Value, nil
+		if len(flag.Choices) == 0 {
+			return value.Value, nil
+		}
+		if choice, known := spelling.Match(value.Value, flag.Choices); known {
+			return choice, nil
+		}
+		return "", origin.Misuse("%s must be one of %s%s", name, strings.Join(flag.Choices, ", "), spelling.Hint(value.Value, flag.Choices))
 	}
 }
 

@@ -25,7 +25,7 @@ func Driver() driverkit.Driver {
 		Flags: []driverkit.Flag{
 			{Name: "topic-prefix", Field: "TopicPrefix", Usage: "`TEXT` to put before each topic"},
 			{Name: "kafka-key-header", Field: "KeyHeader", Usage: "take a record's key from the header of this `NAME`"},
-			{Name: "sasl-mechanism", Usage: "the `MECHANISM`: plain, scram-sha-256 or scram-sha-512"},
+			{Name: "sasl-mechanism", Usage: "the `MECHANISM`: plain, scram-sha-256 or scram-sha-512", Choices: []string{"plain", "scram-sha-256", "scram-sha-512"}},
 			{Name: "sasl-user", Usage: "the user's `NAME`"},
 			{Name: "sasl-password", Kind: driverkit.Secret, Usage: "the user's `PASSWORD`"},
 		},
