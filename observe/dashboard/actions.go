@@ -21,7 +21,7 @@ var (
 )
 
 // repair acts on a confirmation, once.
-func (d *Dashboard) repair(w http.ResponseWriter, r *http.Request) error {
+func (t *table) repair(w http.ResponseWriter, r *http.Request) error {
 	c, err := confirmationOf(r)
 	if err != nil {
 		return err
@@ -29,7 +29,7 @@ func (d *Dashboard) repair(w http.ResponseWriter, r *http.Request) error {
 	retriesOne := c.Selection.ID != "" && c.Action == evtoutbox.ActionRetry
 	if retriesOne && c.digest == "" { // This needs no confirmation, so a script can ask for it by ID alone.
 		began := time.Now()
-		counted, err := d.count(r.Context(), c.Action, c.Selection, func(evtoutbox.Record, int) bool { return true })
+		counted, err := t.count(r.Context(), c.Action, c.Selection, func(evtoutbox.Record, int) bool { return true })
 		if err != nil {
 			return err
 		}
@@ -37,15 +37,15 @@ func (d *Dashboard) repair(w http.ResponseWriter, r *http.Request) error {
 	}
 	followed := retriesOne || c.Selection.ID != "" && c.Action == evtoutbox.ActionReplay
 	if followed {
-		d.activity.await(c.Selection.ID)
+		t.activity.await(c.Selection.ID)
 	}
 	r.Body = http.MaxBytesReader(w, r.Body, maxFormLength)
 	inForm := r.PostFormValue("fingerprints")
 
-	run, isNew := d.repairs.begin(c)
+	run, isNew := t.repairs.begin(c)
 	if isNew {
 		// A browser drops the request at a second click, and a proxy at its time limit.
-		d.runRepair(context.WithoutCancel(r.Context()), run, inForm)
+		t.runRepair(context.WithoutCancel(r.Context()), run, inForm)
 	}
 	select {
 	case <-run.ended:
@@ -67,11 +67,11 @@ func (d *Dashboard) repair(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (d *Dashboard) runRepair(ctx context.Context, run *repairRun, inForm string) {
-	defer d.repairs.end(run)
-	defer d.snapshots.Expire()
-	counted, err := d.recall(ctx, run.confirmation, inForm)
-	taken, ok := d.repairs.reserve(run, counted)
+func (t *table) runRepair(ctx context.Context, run *repairRun, inForm string) {
+	defer t.repairs.end(run)
+	defer t.expire()
+	counted, err := t.recall(ctx, run.confirmation, inForm)
+	taken, ok := t.repairs.reserve(run, counted)
 	if err != nil || !ok || counted.Len() == 0 {
 		run.err = cmp.Or(err, errCountUnknown)
 		return
@@ -82,18 +82,18 @@ func (d *Dashboard) runRepair(ctx context.Context, run *repairRun, inForm string
 	req.Progress, req.Only = watch.nextStep, func(r evtoutbox.Record) bool {
 		return run.Selection.admits(r.LastError) && !slices.ContainsFunc(taken, func(other inspect.Counted) bool { return other.Has(r) })
 	}
-	if run.result, run.err = counted.Repair(ctx, d.admin, req); run.err != nil {
+	if run.result, run.err = counted.Repair(ctx, t.admin, req); run.err != nil {
 		// There may be nobody left to read the page.
-		d.cfg.Logger.ErrorContext(ctx, "a repair stopped early", "action", string(run.Action), "done", run.result.Done, "counted", run.Count, "error", run.err)
+		t.cfg.Logger.ErrorContext(ctx, "a repair stopped early", "action", string(run.Action), "done", run.result.Done, "counted", run.Count, "error", run.err)
 	}
 }
 
-func (d *Dashboard) setPaused(set func(ctx context.Context, topic string) error) func(http.ResponseWriter, *http.Request) error {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		if err := set(r.Context(), r.URL.Query().Get("topic")); err != nil {
+func setPaused(set func(*evtoutbox.Admin, context.Context, string) error) handler {
+	return func(t *table, w http.ResponseWriter, r *http.Request) error {
+		err := set(t.admin, r.Context(), r.URL.Query().Get("topic"))
+		if t.expire(); err != nil {
 			return err
 		}
-		d.snapshots.Expire()
 		redirect(w, "topics")
 		return nil
 	}

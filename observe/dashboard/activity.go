@@ -17,12 +17,40 @@ import (
 // Throughput, delivery lag and outages come from here, so they cover only the relays
 // that have these hooks. All else is read from the store, and covers every relay.
 func (d *Dashboard) Hooks(next evtoutbox.Hooks) evtoutbox.Hooks {
-	d.activity.start(time.Now())
-	next.OnPublished = follow.Before(next.OnPublished, d.activity.onPublished)
-	next.OnFailed = follow.Before(next.OnFailed, d.activity.onFailure)
-	next.OnAbandoned = follow.Before(next.OnAbandoned, d.activity.onFailure)
-	next.OnOutage = follow.Before(next.OnOutage, d.activity.outages.Note)
+	now := time.Now()
+	d.outbox.activity.start(now) // First, since a new queue takes its start from the outbox.
+	for _, t := range d.tables() {
+		t.activity.start(now)
+	}
+	onPublished := func(ctx context.Context, msg evtoutbox.ClaimedMessage) {
+		if own := d.activityOf(msg.Subscription); own != &d.outbox.activity {
+			own.onPublished(ctx, msg)
+		}
+		d.outbox.activity.onPublished(ctx, msg)
+	}
+	onFailure := func(ctx context.Context, failure evtoutbox.Failure) {
+		if own := d.activityOf(failure.Message.Subscription); own != &d.outbox.activity {
+			own.onFailure(ctx, failure)
+		}
+		d.outbox.activity.onFailure(ctx, failure)
+	}
+	next.OnPublished = follow.Before(next.OnPublished, onPublished)
+	next.OnFailed = follow.Before(next.OnFailed, onFailure)
+	next.OnAbandoned = follow.Before(next.OnAbandoned, onFailure)
+	next.OnOutage = follow.Before(next.OnOutage, func(ctx context.Context, outage evtoutbox.Outage) {
+		d.activityOf(outage.Subscription).outages.Note(ctx, outage)
+	})
 	return next
+}
+
+// activityOf gives the store's own if it has no such queue, as when it is that queue.
+func (d *Dashboard) activityOf(subscription string) *activity {
+	if subscription != "" {
+		if queue, err := d.queue(subscription); err == nil {
+			return &queue.activity
+		}
+	}
+	return &d.outbox.activity
 }
 
 const maxAwaited = 256

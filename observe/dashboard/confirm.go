@@ -97,14 +97,14 @@ type confirmView struct {
 }
 
 // confirmPage counts the messages that a repair is then held to.
-func (d *Dashboard) confirmPage(w http.ResponseWriter, r *http.Request) error {
+func (t *table) confirmPage(w http.ResponseWriter, r *http.Request) error {
 	action, picked, err := repairOf(r)
 	if err != nil {
 		return err
 	}
 	var view confirmView
 	began, byError := time.Now(), map[string]int{}
-	counted, err := d.count(r.Context(), action, picked, func(record evtoutbox.Record, soFar int) bool {
+	counted, err := t.count(r.Context(), action, picked, func(record evtoutbox.Record, soFar int) bool {
 		if view.More = soFar == maxCounted || soFar > 0 && time.Since(began) > countTimeout; view.More {
 			return false
 		}
@@ -118,7 +118,7 @@ func (d *Dashboard) confirmPage(w http.ResponseWriter, r *http.Request) error {
 	}
 	counted.AwaitUnique(r.Context())
 	view.confirmation = newConfirmation(action, picked, counted, began)
-	d.counts.add(view.digest, counted)
+	t.counts.add(view.digest, counted)
 	if counted.Len() <= maxInForm {
 		view.Fingerprints = base64.RawURLEncoding.EncodeToString(counted.Bytes())
 	}
@@ -126,12 +126,12 @@ func (d *Dashboard) confirmPage(w http.ResponseWriter, r *http.Request) error {
 		view.Groups = append(view.Groups, errorGroup{Error: text, Count: byError[text]})
 	}
 	slices.SortStableFunc(view.Groups, func(a, b errorGroup) int { return cmp.Compare(b.Count, a.Count) })
-	return d.render(w, r, page{Template: "confirm", Title: "Confirm", Data: view})
+	return t.render(w, r, page{Template: "confirm", Title: "Confirm", Data: view})
 }
 
 // count is [inspect.Count], in which large counts take turns, so that memory is bounded
 // however many viewers ask.
-func (d *Dashboard) count(ctx context.Context, action evtoutbox.Action, picked selection, accept func(evtoutbox.Record, int) bool) (inspect.Counted, error) {
+func (t *table) count(ctx context.Context, action evtoutbox.Action, picked selection, accept func(evtoutbox.Record, int) bool) (inspect.Counted, error) {
 	ctx, watch := newStepWatch(ctx)
 	defer watch.stop()
 	req, hasTurn := picked.request(action), false
@@ -139,7 +139,7 @@ func (d *Dashboard) count(ctx context.Context, action evtoutbox.Action, picked s
 		if soFar > maxInForm && !hasTurn {
 			watch.timer.Stop()
 			select {
-			case d.largeCounts <- struct{}{}:
+			case t.largeCounts <- struct{}{}:
 				hasTurn = true
 			case <-ctx.Done():
 			}
@@ -148,23 +148,23 @@ func (d *Dashboard) count(ctx context.Context, action evtoutbox.Action, picked s
 	}
 	defer func() {
 		if hasTurn {
-			<-d.largeCounts
+			<-t.largeCounts
 		}
 	}()
-	return inspect.Count(ctx, d.admin, req, accept)
+	return inspect.Count(ctx, t.admin, req, accept)
 }
 
 // recall finds the messages that a confirmation counted: in its form, in this process's
 // memory, or else as the oldest of the selection. It returns none if all of those differ.
-func (d *Dashboard) recall(ctx context.Context, c confirmation, inForm string) (inspect.Counted, error) {
+func (t *table) recall(ctx context.Context, c confirmation, inForm string) (inspect.Counted, error) {
 	data, _ := base64.RawURLEncoding.DecodeString(inForm) // The digest tells if it is damaged.
 	if counted := inspect.ParseCounted(data); counted.Digest() == c.digest {
 		return counted, nil
 	}
-	if counted, found := d.counts.find(c.digest); found {
+	if counted, found := t.counts.find(c.digest); found {
 		return counted, nil
 	}
-	counted, err := d.count(ctx, c.Action, c.Selection, func(_ evtoutbox.Record, soFar int) bool { return soFar < c.Count })
+	counted, err := t.count(ctx, c.Action, c.Selection, func(_ evtoutbox.Record, soFar int) bool { return soFar < c.Count })
 	if err != nil || counted.Digest() != c.digest {
 		return inspect.Counted{}, err
 	}

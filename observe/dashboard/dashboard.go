@@ -7,10 +7,10 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/observe/internal/sample"
 )
 
 // Config holds a dashboard's settings. The zero value is read-only, for loopback.
@@ -48,27 +48,27 @@ func (c Config) Validate() error {
 	return checkGuard(c)
 }
 
-// Dashboard is the pages of one outbox or inbox. It is safe for concurrent use.
+// Dashboard is the pages of one inbox, or of one outbox and its subscriptions. It is safe
+// for concurrent use.
 type Dashboard struct {
-	cfg       Config
-	admin     *evtoutbox.Admin
-	guard     *guard
-	templates *template.Template
-	routes    map[string]route
-	snapshots *sample.Cache[snapshot]
-	history   *history
-	activity  *activity
-
-	counts      recentCounts
-	repairs     recentRepairs
+	cfg         Config
+	guard       *guard
+	templates   *template.Template
+	routes      map[string]route
 	largeCounts chan struct{}
+	outbox      *table
+
+	mu     sync.Mutex
+	queues map[string]*table
 }
 
-// route answers a request, or returns an error that becomes the page.
+// handler answers a request, or returns an error that becomes the page.
+type handler func(*table, http.ResponseWriter, *http.Request) error
+
 type route struct {
 	method string
 	access access
-	serve  func(http.ResponseWriter, *http.Request) error
+	serve  handler
 }
 
 type access int
@@ -89,28 +89,28 @@ func New(store evtoutbox.Store, cfg Config) (*Dashboard, error) {
 	cfg.SampleInterval = cmp.Or(cfg.SampleInterval, 2*time.Second)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 
-	d := &Dashboard{cfg: cfg, guard: newGuard(cfg), history: &history{}, activity: &activity{}, largeCounts: make(chan struct{}, maxLargeCounts)}
-	var err error
-	if d.admin, err = evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: cfg.Logger}); err != nil {
+	admin, err := evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: cfg.Logger})
+	if err != nil {
 		return nil, err
 	}
+	d := &Dashboard{cfg: cfg, guard: newGuard(cfg), largeCounts: make(chan struct{}, maxLargeCounts), queues: map[string]*table{}}
 	if d.templates, err = parseTemplates(); err != nil {
 		return nil, err
 	}
-	d.snapshots = sample.NewCache(cfg.SampleInterval, d.takeSnapshot)
+	d.outbox = d.newTable("", admin)
 	d.routes = map[string]route{
-		"":         {http.MethodGet, forViewers, d.overviewPage},
-		"failures": {http.MethodGet, forViewers, d.snapshotPage("failures", "Failures")},
-		"topics":   {http.MethodGet, forViewers, d.snapshotPage("topics", "Topics and keys")},
-		"messages": {http.MethodGet, forViewers, d.messagesPage},
-		"message":  {http.MethodGet, forViewers, d.messagePage},
-		"payload":  {http.MethodGet, forViewers, d.downloadPayload},
-		"confirm":  {http.MethodGet, forOperators, d.confirmPage},
-		"repair":   {http.MethodPost, forOperators, d.repair},
-		"pause":    {http.MethodPost, forOperators, d.setPaused(d.admin.Pause)},
-		"resume":   {http.MethodPost, forOperators, d.setPaused(d.admin.Resume)},
-		"sign-in":  {http.MethodPost, forAnyone, d.signIn},
-		"sign-out": {http.MethodPost, forViewers, d.signOut},
+		"":         {http.MethodGet, forViewers, (*table).overviewPage},
+		"failures": {http.MethodGet, forViewers, snapshotPage("failures", "Failures")},
+		"topics":   {http.MethodGet, forViewers, snapshotPage("topics", "Topics and keys")},
+		"messages": {http.MethodGet, forViewers, (*table).messagesPage},
+		"message":  {http.MethodGet, forViewers, (*table).messagePage},
+		"payload":  {http.MethodGet, forViewers, (*table).downloadPayload},
+		"confirm":  {http.MethodGet, forOperators, (*table).confirmPage},
+		"repair":   {http.MethodPost, forOperators, (*table).repair},
+		"pause":    {http.MethodPost, forOperators, setPaused((*evtoutbox.Admin).Pause)},
+		"resume":   {http.MethodPost, forOperators, setPaused((*evtoutbox.Admin).Resume)},
+		"sign-in":  {http.MethodPost, forAnyone, (*table).signIn},
+		"sign-out": {http.MethodPost, forViewers, (*table).signOut},
 
 		"style.css": {http.MethodGet, forAnyone, serveAsset("style.css", "text/css; charset=utf-8")},
 		"live.js":   {http.MethodGet, forAnyone, serveAsset("live.js", "text/javascript; charset=utf-8")},
@@ -120,7 +120,7 @@ func New(store evtoutbox.Store, cfg Config) (*Dashboard, error) {
 }
 
 // ServeHTTP serves the page that the last segment of the path names. Every link is
-// relative, so what comes before that does not matter.
+// relative, so what comes before that does not matter, unless it names a subscription.
 func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	setSecurityHeaders(w.Header())
 	if refusal := d.guard.refusal(r); refusal != "" {
@@ -146,8 +146,13 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		err = d.signInPage(w, r, signInView{Next: returnAddress(r, name)})
 	case route.access == forOperators && !d.cfg.Actions:
 		err = errReadOnly
+	case route.access == forAnyone: // These must not show which subscriptions there are.
+		err = route.serve(d.outbox, w, r)
 	default:
-		err = route.serve(w, r)
+		var t *table
+		if t, err = d.tableAt(r.Context(), r.URL.Path); err == nil {
+			err = route.serve(t, w, r)
+		}
 	}
 	if err != nil {
 		d.errorPage(w, r, err)
@@ -164,7 +169,7 @@ func (d *Dashboard) KeepHistory(ctx context.Context) {
 	ticks := time.NewTicker(historyInterval)
 	defer ticks.Stop()
 	for ctx.Err() == nil {
-		d.snapshots.Get(ctx)
+		_, _ = d.outbox.viewStore(ctx) // A viewer is shown any error.
 		select {
 		case <-ticks.C:
 		case <-ctx.Done():

@@ -25,19 +25,33 @@ type messagesView struct {
 	Records   []evtoutbox.Record
 	Next      string
 	Later     bool
+
+	// Subscriptions have messages that this search does not cover.
+	Subscriptions []evtoutbox.Subscription
+
+	// Wider says that the ID has found copies that are stored under others, which a repair of it would miss.
+	Wider bool
 }
 
-func (d *Dashboard) messagesPage(w http.ResponseWriter, r *http.Request) error {
+func (t *table) messagesPage(w http.ResponseWriter, r *http.Request) error {
 	ctx, cancel := context.WithTimeout(r.Context(), queryTimeout)
 	defer cancel()
 	query := r.URL.Query()
 	picked := selectionOf(query)
-	found, err := d.admin.List(ctx, evtoutbox.ListRequest{Filter: picked.filter(), After: query.Get("after"), Limit: pageSize})
+	filter, err := inspect.Table{Subscription: evtoutbox.Subscription{Name: t.subscription}, Admin: t.admin}.WithCopies(ctx, picked.filter())
 	if err != nil {
 		return err
 	}
-	return d.render(w, r, page{Template: "messages", Title: "Messages", Data: messagesView{
-		Selection: picked, Next: found.Next, Later: query.Get("after") != "",
+	subscriptions, err := t.admin.Subscriptions(ctx)
+	if err != nil {
+		return err
+	}
+	found, err := t.admin.List(ctx, evtoutbox.ListRequest{Filter: filter, After: query.Get("after"), Limit: pageSize})
+	if err != nil {
+		return err
+	}
+	return t.render(w, r, page{Template: "messages", Title: "Messages", Data: messagesView{
+		Selection: picked, Next: found.Next, Later: query.Get("after") != "", Subscriptions: subscriptions, Wider: len(filter.IDs) > 1,
 		Records: slices.DeleteFunc(found.Records, func(r evtoutbox.Record) bool { return !picked.admits(r.LastError) }),
 	}})
 }
@@ -45,6 +59,7 @@ func (d *Dashboard) messagesPage(w http.ResponseWriter, r *http.Request) error {
 type messageView struct {
 	evtoutbox.Details
 
+	MessageID  string
 	Selection  selection
 	Retry      confirmation
 	HeaderRows []headerRow
@@ -61,46 +76,57 @@ type goneView struct {
 	DeliveredAt time.Time
 }
 
-func (d *Dashboard) show(r *http.Request) (evtoutbox.Details, error) {
+func (t *table) show(r *http.Request) (evtoutbox.Details, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), queryTimeout)
 	defer cancel()
 	id := r.URL.Query().Get("id")
 	if id == "" {
 		return evtoutbox.Details{}, fmt.Errorf("%w: the address names no message", evtoutbox.ErrInvalidRequest)
 	}
-	return d.admin.Show(ctx, id)
+	details, err := t.admin.Show(ctx, id)
+	if err == nil && details.Copied && details.ID != id { // It was the stored ID of one copy.
+		return t.admin.Show(ctx, details.ID)
+	}
+	return details, err
 }
 
-func (d *Dashboard) messagePage(w http.ResponseWriter, r *http.Request) error {
+func (t *table) messagePage(w http.ResponseWriter, r *http.Request) error {
 	began := time.Now()
-	details, err := d.show(r)
+	details, err := t.show(r)
 	if errors.Is(err, evtoutbox.ErrNotFound) {
-		return d.gonePage(w, r)
+		return t.gonePage(w, r)
 	}
 	if err != nil {
 		return err
 	}
-	picked := selectRecord(details.Record)
-	return d.render(w, r, page{
+	picked, moving := selectRecord(details.Record), isMoving(details)
+	for _, copies := range details.Copies {
+		moving = moving || slices.ContainsFunc(copies.Stored, isMoving)
+	}
+	return t.render(w, r, page{
 		Template: "message", Title: "Message",
-		Live: details.Status != evtoutbox.StatusPublished && details.Status != evtoutbox.StatusAbandoned,
+		Live: moving,
 		Data: messageView{
-			Details: details, Selection: picked, HeaderRows: headerRows(details.Headers),
+			Details: details, MessageID: inspect.MessageID(t.subscription, details.ID), Selection: picked, HeaderRows: headerRows(details.Headers),
 			Retry: newConfirmation(evtoutbox.ActionRetry, picked, inspect.CountedFrom(details.Record), began),
 			Body:  viewPayload(details.Payload, r.URL.Query().Get("view") == "hex"),
 		},
 	})
 }
 
-func (d *Dashboard) gonePage(w http.ResponseWriter, r *http.Request) error {
+func isMoving(d evtoutbox.Details) bool {
+	return d.Status != evtoutbox.StatusPublished && d.Status != evtoutbox.StatusAbandoned
+}
+
+func (t *table) gonePage(w http.ResponseWriter, r *http.Request) error {
 	id := r.URL.Query().Get("id")
-	view := goneView{ID: id, DeliveredAt: d.activity.deliveredAt(id)}
+	view := goneView{ID: id, DeliveredAt: t.activity.deliveredAt(id)}
 	gone := page{Template: "gone", Title: "Message", Data: view}
 	if view.DeliveredAt.IsZero() {
 		// The store deletes a message a moment before the hook says so.
 		gone.Status, gone.Live = http.StatusNotFound, true
 	}
-	return d.render(w, r, gone)
+	return t.render(w, r, gone)
 }
 
 func headerRows(headers map[string]string) []headerRow {
@@ -116,8 +142,8 @@ func headerRows(headers map[string]string) []headerRow {
 	return rows
 }
 
-func (d *Dashboard) downloadPayload(w http.ResponseWriter, r *http.Request) error {
-	details, err := d.show(r)
+func (t *table) downloadPayload(w http.ResponseWriter, r *http.Request) error {
+	details, err := t.show(r)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/http"
 	"slices"
@@ -30,36 +31,39 @@ type storeView struct {
 	// Stale, if set, is why there is no newer snapshot.
 	Stale   string
 	Outages []evtoutbox.Outage
+
+	// Queues are worst first.
+	Queues []subscriptionRow
 }
 
-func (d *Dashboard) viewStore(r *http.Request) (storeView, error) {
-	result := d.snapshots.Get(r.Context())
+func (t *table) viewStore(ctx context.Context) (storeView, error) {
+	result := t.snapshots.Get(ctx)
 	if result.At.IsZero() {
 		return storeView{}, result.Err
 	}
-	if result.Err == nil && time.Since(result.At) > d.cfg.SampleInterval+staleAfter {
+	if result.Err == nil && time.Since(result.At) > t.cfg.SampleInterval+staleAfter {
 		result.Err = sample.ErrNotYet // It is from an earlier visit, and a new one is slow to come.
 	}
-	view := storeView{snapshot: result.Value, ReadAt: result.At}
+	view := storeView{snapshot: result.Value, ReadAt: result.At, Queues: t.subscriptionRows(ctx, result.Value.Subscriptions)}
 	if result.Err != nil {
 		view.Stale = evtoutbox.CleanErrorText(result.Err.Error())
 	}
 	// The widest come first, since the overview has room for only a few.
 	widestFirst := []evtoutbox.OutageScope{evtoutbox.OutageOfStore, evtoutbox.OutageOfRoute, evtoutbox.OutageOfTopic}
-	view.Outages = d.activity.outages.Open()
+	view.Outages = t.activity.outages.Open()
 	slices.SortStableFunc(view.Outages, func(a, b evtoutbox.Outage) int {
 		return slices.Index(widestFirst, a.Scope) - slices.Index(widestFirst, b.Scope)
 	})
 	return view, nil
 }
 
-func (d *Dashboard) snapshotPage(name, title string) func(http.ResponseWriter, *http.Request) error {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		view, err := d.viewStore(r)
+func snapshotPage(name, title string) handler {
+	return func(t *table, w http.ResponseWriter, r *http.Request) error {
+		view, err := t.viewStore(r.Context())
 		if err != nil {
 			return err
 		}
-		return d.render(w, r, page{Template: name, Title: title, Live: true, Store: &view})
+		return t.render(w, r, page{Template: name, Title: title, Live: true, Store: &view})
 	}
 }
 
@@ -68,16 +72,24 @@ type overviewView struct {
 	Level, Headline string
 	Late            []evtoutbox.Group
 	Charts          []chart
+
+	// Oldest is the longest wait here or for any subscription.
+	Oldest time.Duration
 }
 
-func (d *Dashboard) overviewPage(w http.ResponseWriter, r *http.Request) error {
-	store, err := d.viewStore(r)
+func (t *table) overviewPage(w http.ResponseWriter, r *http.Request) error {
+	store, err := t.viewStore(r.Context())
 	if err != nil {
 		return err
 	}
-	view := overviewView{Late: store.lateTopics(), Charts: d.charts(store.Total, time.Now())}
+	view := overviewView{Late: store.lateTopics(), Charts: t.charts(store, time.Now()), Oldest: store.Total.OldestUndelivered}
 	view.Level, view.Headline = store.verdict(view.Late)
-	return d.render(w, r, page{Template: "overview", Title: view.Headline, Live: true, Store: &store, Data: view})
+	for _, queue := range store.Queues {
+		if view.Oldest = max(view.Oldest, queue.Total.OldestUndelivered); compareLevels(queue.Level, view.Level) < 0 {
+			view.Level, view.Headline = queue.Level, queue.Name+": "+queue.Headline
+		}
+	}
+	return t.render(w, r, page{Template: "overview", Title: view.Headline, Live: true, Store: &store, Data: view})
 }
 
 func (v storeView) verdict(late []evtoutbox.Group) (level, headline string) {
@@ -154,21 +166,27 @@ func (v storeView) TopicRows() []evtoutbox.Group {
 	return rows
 }
 
-func (d *Dashboard) charts(total evtoutbox.Counts, now time.Time) []chart {
-	backlog, oldest := d.history.lines(now)
+func (t *table) charts(store storeView, now time.Time) []chart {
+	total, where := store.Total, "in the whole store"
+	if len(store.Queues) > 0 {
+		where = "among messages not yet copied"
+	} else if t.subscription != "" {
+		where = "for this subscription"
+	}
+	backlog, oldest := t.history.lines(now)
 	var firstReading time.Time
 	if len(backlog) > 0 {
 		firstReading = backlog[0].at
 	}
-	hooked := d.activity.since()
+	hooked := t.activity.since()
 	axis := newAxis(now, firstReading, hooked)
-	published, failed, slowest := d.activity.flow(now, axis.window)
+	published, failed, slowest := t.activity.flow(now, axis.window)
 
 	throughput := chart{ID: "throughput", Title: "Throughput", Value: "–", Note: "Not measured: no relay in this process reports to the dashboard."}
-	lagNote := "Oldest wait in the whole store."
+	lagNote := "Oldest wait " + where + "."
 	if !hooked.IsZero() {
 		throughput.Note = "Relays in this process only."
-		lagNote = "Oldest wait in the whole store; deliveries by this process."
+		lagNote = "Oldest wait " + where + "; deliveries by this process."
 	}
 	if len(published) > 0 {
 		throughput.Value, throughput.Unit = decimal(published[len(published)-1].value), "a second"
@@ -176,7 +194,7 @@ func (d *Dashboard) charts(total evtoutbox.Counts, now time.Time) []chart {
 	return []chart{
 		axis.plot(throughput, roundCount, func(n float64) string { return decimal(n) + "/s" },
 			series{Name: "Published", Class: "good", points: published}, series{Name: "Failed", Class: "bad", points: failed}),
-		axis.plot(chart{ID: "backlog", Title: "Backlog", Value: backlogOf(total), Unit: "due", Note: "Pending, processing and retrying, in the whole store."},
+		axis.plot(chart{ID: "backlog", Title: "Backlog", Value: backlogOf(total), Unit: "due", Note: "Pending, processing and retrying, " + where + "."},
 			roundCount, func(n float64) string { return number(int(n)) }, series{Name: "Backlog", Class: "info", points: backlog}),
 		axis.plot(chart{ID: "lag", Title: "Lag", Value: duration(total.OldestUndelivered), Unit: "oldest wait", Note: lagNote},
 			roundSeconds, func(n float64) string { return duration(time.Duration(n * float64(time.Second))) },

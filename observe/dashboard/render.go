@@ -29,6 +29,9 @@ type page struct {
 	Store *storeView
 	Data  any
 
+	// Root leads from a subscription's pages to the outbox's.
+	Subscription, Root string
+
 	Name, Notice        string
 	Actions, CanSignOut bool
 	Main                template.HTML
@@ -40,10 +43,27 @@ func (p page) With(data any) page {
 	return p
 }
 
+// Command is the command line for an action on the selection, in the page's table.
+func (p page) Command(action string, picked selection) string {
+	return strings.Join(append(p.commandStart(action), picked.words()...), " ")
+}
+
+// ResumeCommand is the command line that resumes a topic.
+func (p page) ResumeCommand(topic string) string {
+	return strings.Join(append(p.commandStart("resume"), "--", shellWord(topic)), " ")
+}
+
+func (p page) commandStart(action string) []string {
+	if p.Subscription == "" {
+		return []string{"evtoutbox", action}
+	}
+	return []string{"evtoutbox", action, "--subscription", shellWord(p.Subscription)}
+}
+
 func parseTemplates() (*template.Template, error) {
 	return template.New("").Funcs(template.FuncMap{
 		"text": visible, "number": number, "plural": plural, "duration": duration, "size": byteSize, "roughly": roughly,
-		"count": countOf, "backlog": backlogOf, "word": shellWord, "statuses": inspect.Statuses, "first": first, "usesRetries": usesRetries,
+		"count": countOf, "backlog": backlogOf, "inQueue": inQueue, "statuses": inspect.Statuses, "first": first, "usesRetries": usesRetries,
 		"ago":   func(at time.Time) string { return relative(time.Since(at)) },
 		"stamp": func(at time.Time) string { return at.UTC().Format("2006-01-02 15:04:05 UTC") },
 		"has":   func(counts evtoutbox.Counts, status evtoutbox.Status) bool { return counts.ByStatus[status] > 0 },
@@ -68,8 +88,12 @@ func first(n int, items any) any {
 func (d *Dashboard) render(w http.ResponseWriter, r *http.Request, p page) error {
 	p.Name, p.Actions, p.Notice = d.cfg.Name, d.cfg.Actions, noticeOf(r.URL.Query())
 	p.CanSignOut = d.guard.token != ""
+	p.Root = "./"
+	if subscription, found := subscriptionIn(r.URL.Path); found {
+		p.Subscription, p.Root = subscription, "../"
+	}
 	if p.Template == "sign-in" {
-		p.Name, p.Notice = "", ""
+		p.Name, p.Notice, p.Subscription = "", "", ""
 	}
 	var main, whole bytes.Buffer
 	if err := d.templates.ExecuteTemplate(&main, p.Template+".html", p); err != nil {
@@ -92,6 +116,8 @@ func (d *Dashboard) errorPage(w http.ResponseWriter, r *http.Request, cause erro
 		p.Status, p.Title = http.StatusForbidden, "Not allowed"
 	case errors.Is(cause, evtoutbox.ErrInvalidRequest):
 		p.Status, p.Title = http.StatusBadRequest, "That request makes no sense"
+	case errors.Is(cause, errNoSubscription):
+		p.Status, p.Title = http.StatusNotFound, "No such subscription"
 	case errors.Is(cause, evtoutbox.ErrNotFound):
 		p.Status, p.Title = http.StatusNotFound, "No such message"
 	default:
@@ -107,10 +133,10 @@ func (d *Dashboard) errorPage(w http.ResponseWriter, r *http.Request, cause erro
 	}
 }
 
-func serveAsset(name, contentType string) func(http.ResponseWriter, *http.Request) error {
+func serveAsset(name, contentType string) handler {
 	content, err := files.ReadFile("assets/" + name)
 	version := `"` + digest(string(content)) + `"`
-	return func(w http.ResponseWriter, r *http.Request) error {
+	return func(_ *table, w http.ResponseWriter, r *http.Request) error {
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 )
 
 // selection is the messages that a page's address picks.
@@ -89,31 +90,22 @@ func (s selection) Link(page string, more ...string) string {
 	return "./" + address(page, values)
 }
 
-// Command is the command line for an action on the selection.
-func (s selection) Command(action string) string {
-	words := []string{"evtoutbox", action}
-	if s.ID != "" {
-		if strings.HasPrefix(s.ID, "-") {
-			words = append(words, "--")
-		}
-		return strings.Join(append(words, shellWord(s.ID)), " ")
+// words pick the selection on a command line.
+func (s selection) words() (words []string) {
+	if strings.HasPrefix(s.ID, "-") {
+		return []string{"--", shellWord(s.ID)}
+	} else if s.ID != "" {
+		return []string{shellWord(s.ID)}
 	}
 	for _, flag := range [...][2]string{{"--status", string(s.Status)}, {"--topic", s.Topic}, {"--key", s.Key}, {"--error", s.Error}} {
 		if flag[1] != "" {
 			words = append(words, flag[0], shellWord(flag[1]))
 		}
 	}
-	return strings.Join(words, " ")
+	return words
 }
 
-// shellWord quotes text for a POSIX shell, since it will be pasted into one.
-func shellWord(text string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:"
-	if text != "" && strings.Trim(text, plain) == "" {
-		return text
-	}
-	return "'" + strings.ReplaceAll(visible(text), "'", `'\''`) + "'"
-}
+func shellWord(text string) string { return inspect.ShellWord(visible(text)) }
 
 func address(page string, query url.Values) string {
 	if len(query) == 0 {

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 const (
@@ -71,6 +73,9 @@ func returnAddress(r *http.Request, name string) string {
 	if r.Method != http.MethodGet {
 		return ""
 	}
+	if subscription, found := subscriptionIn(r.URL.Path); found {
+		name = queuePrefix + subscription + "/" + name
+	}
 	return address(name, selectionOf(r.URL.Query()).values())
 }
 
@@ -98,7 +103,12 @@ func (d *Dashboard) signOut(w http.ResponseWriter, r *http.Request) error {
 func (d *Dashboard) ownPage(target string) string {
 	name, query, _ := strings.Cut(target, "?")
 	values, err := url.ParseQuery(query)
-	if err != nil || d.routes[name].method != http.MethodGet {
+	subscription, inQueue := subscriptionIn(name)
+	page := name
+	if inQueue && (evtoutbox.Subscription{Name: subscription, Topic: "*"}).Validate() == nil {
+		page = strings.TrimPrefix(name, queuePrefix+subscription+"/")
+	}
+	if err != nil || d.routes[page].method != http.MethodGet {
 		return ""
 	}
 	return address(name, values)

@@ -22,6 +22,7 @@ type snapshot struct {
 	inspect.BlockedKeys
 
 	Abandoned, Retrying []errorGroup
+	Subscriptions       []evtoutbox.Subscription
 }
 
 // errorGroup is the messages in one status that have the same last error.
@@ -35,11 +36,14 @@ type errorGroup struct {
 	Oldest *evtoutbox.Record
 }
 
-func (d *Dashboard) takeSnapshot(ctx context.Context) (snap snapshot, err error) {
-	if snap.Census, err = sample.TakeCensus(ctx, d.admin); err != nil {
+func (t *table) takeSnapshot(ctx context.Context) (snap snapshot, err error) {
+	if snap.Census, err = sample.TakeCensus(ctx, t.admin); err != nil {
 		return snapshot{}, err
 	}
-	d.history.add(time.Now(), snap.Total)
+	if snap.Subscriptions, err = t.admin.Subscriptions(ctx); err != nil {
+		return snapshot{}, err
+	}
+	t.history.add(time.Now(), snap.Total)
 	for _, part := range [...]struct {
 		status evtoutbox.Status
 		groups *[]errorGroup
@@ -47,18 +51,18 @@ func (d *Dashboard) takeSnapshot(ctx context.Context) (snap snapshot, err error)
 		if snap.Total.ByStatus[part.status] == 0 {
 			continue
 		}
-		if *part.groups, err = d.groupByError(ctx, part.status); err != nil {
+		if *part.groups, err = t.groupByError(ctx, part.status); err != nil {
 			return snapshot{}, err
 		}
-		if err := snap.Find(ctx, d.admin, selection{Status: part.status}.filter()); err != nil {
+		if err := snap.Find(ctx, t.admin, selection{Status: part.status}.filter()); err != nil {
 			return snapshot{}, err
 		}
 	}
 	return snap, nil
 }
 
-func (d *Dashboard) groupByError(ctx context.Context, status evtoutbox.Status) ([]errorGroup, error) {
-	found, err := d.admin.Summarize(ctx, evtoutbox.SummarizeRequest{
+func (t *table) groupByError(ctx context.Context, status evtoutbox.Status) ([]errorGroup, error) {
+	found, err := t.admin.Summarize(ctx, evtoutbox.SummarizeRequest{
 		Filter: selection{Status: status}.filter(), By: evtoutbox.GroupByError, Limit: maxErrorGroups, Estimate: true,
 	})
 	if err != nil {
@@ -73,7 +77,7 @@ func (d *Dashboard) groupByError(ctx context.Context, status evtoutbox.Status) (
 		if i >= maxExamples {
 			continue
 		}
-		first, err := d.admin.List(ctx, evtoutbox.ListRequest{Filter: groups[i].Selection.filter(), Limit: 1})
+		first, err := t.admin.List(ctx, evtoutbox.ListRequest{Filter: groups[i].Selection.filter(), Limit: 1})
 		if err != nil {
 			return nil, err
 		}
