@@ -50,6 +50,8 @@ func TestAClashOfFlagsIsNamedBeforeAnyCommandRuns(t *testing.T) {
 		`"sinks" has the flag "interval"`:      {store, withFlags(sink(), driverkit.Flag{Name: "interval"})},
 		`"sinks" has the flag "routes"`:        {store, withFlags(sink(), driverkit.Flag{Name: "routes"})},
 		`"memory" has the flag "lease"`:        {withFlags(store, driverkit.Flag{Name: "lease"})},
+		`list has its own --payloads`:          {withFlags(store, driverkit.Flag{Name: "payloads"})},
+		`conform has its own --rules`:          {withFlags(store, driverkit.Flag{Name: "rules", RelayOnly: true})},
 		`"Sink", which is not in lower case`:   {store, shouted},
 	} {
 		func() {

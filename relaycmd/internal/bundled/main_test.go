@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"database/sql"
-	"encoding/json"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -158,7 +157,12 @@ func (c *command) drains(store string) *command {
 
 func status(t *testing.T, store string) (counts map[string]float64) {
 	t.Helper()
-	require.NoError(t, json.Unmarshal([]byte(run(t, 0, "status", "--json", "--store", store).stdout.String()), &counts))
+	counts = map[string]float64{}
+	for name, value := range decode[map[string]any](t, run(t, 0, "status", "--json", "--store", store).stdout.String()) {
+		if number, ok := value.(float64); ok {
+			counts[name] = number
+		}
+	}
 	return counts
 }
 

@@ -84,6 +84,7 @@ func newApp(process Process) *app {
 		connect: connect.Connector{Drivers: connect.NewDrivers(process.Stdout, process.Drivers...), Secrets: secrets, Pools: new(connect.Pools)},
 	}
 	config.RefuseClashes(a.connect.Drivers)
+	a.refuseClashes()
 	a.connect.Log = a.newLog("text", slog.LevelInfo)
 	return a
 }

@@ -33,7 +33,7 @@ func FuzzJSONLineSurvivesListAndEnqueue(f *testing.F) {
 		if msg.Validate() != nil {
 			return
 		}
-		listed := jsonOf(evtoutbox.Record{Message: msg})
+		listed := jsonOf("", evtoutbox.Record{Message: msg})
 		listed.Payload = display.PayloadOf(msg.Payload)
 		printed, err := display.JSONLine(listed)
 		require.NoError(t, err)

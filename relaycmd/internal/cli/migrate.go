@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 	"github.com/evtoutbox/outbox/storekit"
 )
 
@@ -23,15 +26,22 @@ type migration struct {
 
 	// kindGiven says that --inbox was set, to true or false.
 	kindGiven bool
+
+	// hasFile says that there is a file, which should name every subscription.
+	hasFile bool
 }
 
 func (a *app) migrateCommand() *cobra.Command {
 	m := &migration{app: a}
 	cmd := &cobra.Command{
-		Use:     "migrate --store URL",
-		Short:   "Create an outbox or inbox, or bring it up to date",
-		Long:    "Create an outbox, or bring an outbox or inbox up to this release's format. It is\nsafe to repeat, and to run from many processes at once.",
-		Example: "  evtoutbox migrate --table inbox\n  evtoutbox migrate --print --from 1 > upgrade.sql",
+		Use:   "migrate (--store URL | --config FILE)",
+		Short: "Create an outbox or inbox, or bring it up to date",
+		Long: `Create an outbox, or bring an outbox or inbox up to this release's format. It is
+safe to repeat, and to run from many processes at once.
+
+With --config it prepares all that the file needs: each outbox, each tenant that a
+pattern finds, and each subscription. It never removes one.`,
+		Example: "  evtoutbox migrate --config relay.yaml\n  evtoutbox migrate --table inbox\n  evtoutbox migrate --print --from 1 > upgrade.sql",
 		Args:    noArguments,
 	}
 	flags := a.storeFlagsOf(cmd)
@@ -43,15 +53,31 @@ func (a *app) migrateCommand() *cobra.Command {
 		if flags.Changed("from") && !m.onlyPrint {
 			return connect.Misuse("--from needs --print; without it, migrate reads the version from the database")
 		}
+		m.kindGiven, m.hasFile = flags.Changed("inbox"), flags.Lookup("config").Value.String() != ""
+		if !m.onlyPrint { // A script is for one database.
+			if entries, err := a.entries(cmd); err != nil {
+				return err
+			} else if entries != nil {
+				return m.applyToAll(cmd, entries)
+			}
+		}
 		target, err := a.target(cmd)
 		if err != nil {
 			return err
 		}
-		target.Store.Inbox, m.kindGiven = m.inbox, flags.Changed("inbox")
+		if target.Store.Inbox = m.inbox; m.inbox {
+			target.Subscriptions = nil // They are the outbox's.
+		}
 		if m.onlyPrint {
 			return m.print(target)
 		}
-		return m.apply(cmd.Context(), target)
+		var report strings.Builder
+		store, failure := m.apply(cmd.Context(), target, a.commandLineOf(cmd), &report)
+		if store != nil {
+			store.Close()
+		}
+		_, err = fmt.Fprint(m.stdout, report.String())
+		return errors.Join(failure, err)
 	}
 	return cmd
 }
@@ -63,40 +89,150 @@ func (m *migration) print(target *config.Outbox) error {
 		return err
 	case m.from < 0 || m.from > len(scripts):
 		return connect.Misuse("--from is %d; give the stored format's version, from 0 for an empty database to %d, the newest that this release knows", m.from, len(scripts))
-	case m.from == len(scripts):
+	case m.from == len(scripts) && len(target.Subscriptions) == 0:
 		fmt.Fprintf(m.stderr, "There is nothing to do: format %d is the newest that this release knows.\n", m.from)
 		return nil
-	case m.kindGiven:
+	case m.kindGiven || len(target.Subscriptions) > 0:
 	case m.from > 0 && table == storekit.KindInbox:
 		return connect.Misuse("--print cannot look up what %q is; add --inbox, or --inbox=false if it is an outbox", table)
 	case table != "" && table != storekit.KindOutbox:
 		fmt.Fprintf(m.stderr, "This is for an outbox named %q. For an inbox, add --inbox.\n", table)
 	}
+	driver, req, err := m.connect.StoreRequest(target.Store)
+	if err != nil {
+		return err
+	}
+	for _, sub := range target.Subscriptions {
+		if driver.SubscriptionScript == nil {
+			return fmt.Errorf("%w: the driver for %s cannot print a subscription's script; run migrate without --print", errors.ErrUnsupported, driver.Name)
+		}
+		script, err := driver.SubscriptionScript(req, sub.Stored())
+		if err != nil {
+			return err
+		}
+		scripts = append(scripts, script)
+	}
 	_, err = fmt.Fprint(m.stdout, strings.Join(scripts[m.from:], "\n"))
 	return err
 }
 
-func (m *migration) apply(ctx context.Context, target *config.Outbox) error {
+// applyToAll goes on past an outbox that fails.
+func (m *migration) applyToAll(cmd *cobra.Command, entries []*config.Outbox) error {
+	ctx := cmd.Context()
+	for _, entry := range entries {
+		if entry.Store.Inbox = m.inbox; m.inbox {
+			entry.Subscriptions = nil
+		}
+	}
+	all, notFound := config.Expand(ctx, m.connect, entries)
+	if len(all) == 0 && notFound == nil {
+		fmt.Fprintln(m.stderr, "The pattern finds no tenant, so there is nothing to do.")
+	}
+	var (
+		mu        sync.Mutex
+		done      int
+		unwritten error
+	)
+	command := m.commandLineOf(cmd)
+	eachOutbox(ctx, all, func(_ int, o *config.Outbox) *connect.Store {
+		var report strings.Builder
+		store, err := m.apply(ctx, o, command.with("--outbox", o.Name), &report)
+		mu.Lock()
+		defer mu.Unlock()
+		for line := range strings.Lines(report.String()) {
+			_, unwritten = fmt.Fprint(m.stdout, o.Name, ": ", line)
+		}
+		if err != nil {
+			fmt.Fprintf(m.stderr, "evtoutbox: outbox %s: %s\n", o.Name, evtoutbox.CleanErrorText(err.Error()))
+		} else {
+			done++
+		}
+		return store
+	})
+	if done < len(all) {
+		return joined(fmt.Errorf("%d of %d outboxes were not migrated; mend the cause, and run the same command again", len(all)-done, len(all)), notFound)
+	}
+	return joined(notFound, unwritten)
+}
+
+// apply returns the store if it could be opened, even with an error.
+func (m *migration) apply(ctx context.Context, target *config.Outbox, command commandLine, report *strings.Builder) (*connect.Store, error) {
 	store, err := m.connect.OpenStore(target.Store, connect.Create)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer store.Close()
 	err = store.Migrate(ctx)
 	if errors.Is(err, evtoutbox.ErrSetup) && !m.kindGiven && !target.Store.Inbox {
 		// An outbox refuses an inbox's tables before it changes anything.
 		if target.Store.Inbox, _ = store.IsInbox(ctx); target.Store.Inbox {
+			defer store.Close()
 			target.Store.Table = store.Table
-			return m.apply(ctx, target)
+			return m.apply(ctx, target, command, report)
 		}
 	}
 	if err != nil {
-		return err
+		return store, err
 	}
 	kind := storekit.KindOutbox
 	if target.Store.Inbox {
 		kind = storekit.KindInbox
 	}
-	_, err = fmt.Fprintf(m.stdout, "The %s %q in %s is up to date.\n", kind, store.Table, store.Name)
-	return err
+	fmt.Fprintf(report, "The %s %q in %s is up to date.\n", kind, store.Table, store.Name)
+	_, canSubscribe := evtoutbox.As[evtoutbox.SubscriptionStore](store.Outbox)
+	if target.Store.Inbox || !m.hasFile || !canSubscribe && len(target.Subscriptions) == 0 {
+		return store, nil
+	}
+	admin, err := m.newAdmin(store)
+	if err != nil {
+		return store, err
+	}
+	return store, subscribeAll(ctx, admin, target.Subscriptions, command, report)
+}
+
+func subscribeAll(ctx context.Context, admin *evtoutbox.Admin, wanted []*config.Subscription, command commandLine, report *strings.Builder) error {
+	stored, err := admin.Subscriptions(ctx)
+	if err != nil {
+		return err
+	}
+	before := map[string]evtoutbox.Subscription{}
+	for _, sub := range stored {
+		before[sub.Name] = sub
+	}
+	// Those that give up topics come last, so that a topic which moves always has a subscription.
+	var first, last []evtoutbox.Subscription
+	for _, sub := range wanted {
+		if old, known := before[sub.Name]; known && !sub.Stored().Matches(old.Topic) {
+			last = append(last, sub.Stored())
+		} else {
+			first = append(first, sub.Stored())
+		}
+	}
+	for _, sub := range slices.Concat(first, last) {
+		if err := admin.Subscribe(ctx, sub); err != nil {
+			return fmt.Errorf("subscription %s: %w", sub.Name, err)
+		}
+		switch old, known := before[sub.Name]; {
+		case !known:
+			fmt.Fprintf(report, "Added the subscription %s, for %q.\n", sub.Name, sub.Topic)
+		case old != sub:
+			fmt.Fprintf(report, "Changed the subscription %s from %q to %q.\n", sub.Name, old.Topic, sub.Topic)
+		default:
+			fmt.Fprintf(report, "The subscription %s is up to date.\n", sub.Name)
+		}
+		delete(before, sub.Name)
+	}
+	for _, sub := range stored {
+		if _, left := before[sub.Name]; left {
+			fmt.Fprintf(report, "The subscription %s is not in the file, and still gets copies. To remove it, run %s.\n", display.Text(sub.Name), command.of("unsubscribe", sub.Name))
+		}
+	}
+	return nil
+}
+
+// joined is [errors.Join] on one line.
+func joined(first, second error) error {
+	if first == nil || second == nil {
+		return errors.Join(first, second)
+	}
+	return fmt.Errorf("%w; %w", first, second)
 }

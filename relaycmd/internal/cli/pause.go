@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 )
@@ -24,8 +25,9 @@ type pauseResult struct {
 	Changed   []string `json:"changed"`
 	Unchanged []string `json:"unchanged"`
 
-	// Paused has every topic that is paused afterwards, or would be.
-	Paused []string `json:"paused_topics"`
+	// Paused has every topic that is paused afterwards, or would be, and Subscriptions has each one's.
+	Paused        []string            `json:"paused_topics"`
+	Subscriptions map[string][]string `json:"subscriptions,omitempty"`
 }
 
 func (a *app) pauseCommand() *cobra.Command {
@@ -33,7 +35,8 @@ func (a *app) pauseCommand() *cobra.Command {
 		Use:   "pause --store URL TOPIC…",
 		Short: "Stop every relay from delivering a topic",
 		Long: `Stop every relay from delivering a topic, until it is resumed. Messages in flight
-finish, and producers go on enqueueing. A topic is matched exactly.`,
+finish, and producers go on enqueueing. A topic is matched exactly. With
+--subscription, the other subscriptions still get it.`,
 	})
 }
 
@@ -45,12 +48,12 @@ func (a *app) resumeCommand() *cobra.Command {
 }
 
 func (a *app) pausingCommand(p *pausing, cmd *cobra.Command) *cobra.Command {
-	flags := a.storeFlagsOf(cmd)
+	flags := a.tableFlagsOf(cmd)
 	flags.StringArrayVar(&p.topics, "topic", nil, "a `TOPIC`, as other commands take it")
 	flags.BoolVar(&p.dryRun, "dry-run", false, "say what would change, and change nothing")
 	flags.BoolVar(&p.asJSON, "json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		switch p.topics = slices.Compact(slices.Sorted(slices.Values(append(p.topics, args...)))); {
+		switch p.topics = union(p.topics, args); {
 		case len(p.topics) == 0 && !p.everything:
 			return connect.Misuse("say which topic to %s; `evtoutbox status` lists them", cmd.Name())
 		case len(p.topics) > 0 && p.everything:
@@ -61,16 +64,22 @@ func (a *app) pausingCommand(p *pausing, cmd *cobra.Command) *cobra.Command {
 				return connect.Misuse("no message can have the topic %.255q; give it exactly as it is stored", topic)
 			}
 		}
-		return a.withSession(cmd, func(s session) error {
-			result, err := p.apply(cmd.Context(), s.admin)
+		return a.withTables(cmd, func(s session, tables []inspect.Table) error {
+			result, err := p.apply(cmd.Context(), tables)
 			switch {
 			case err != nil:
 				return err
 			case p.asJSON:
-				return display.WriteJSON(a.stdout, result)
+				err = display.WriteJSON(a.stdout, result)
+			default:
+				_, err = fmt.Fprint(a.stdout, p.text(result, tables[0].Name))
 			}
-			if _, err = fmt.Fprint(a.stdout, p.text(result)); err == nil && p.pause {
-				err = a.warnOfUnknownTopics(cmd.Context(), s.admin, p.topics)
+			switch {
+			case err != nil:
+			case p.pause && !p.asJSON:
+				err = a.warnOfUnknownTopics(cmd.Context(), s, p.topics)
+			case !p.pause && tables[0].Name != "":
+				err = a.warnOfOutboxPauses(cmd.Context(), s, p.topics)
 			}
 			return err
 		})
@@ -78,23 +87,27 @@ func (a *app) pausingCommand(p *pausing, cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-func (p *pausing) apply(ctx context.Context, admin *evtoutbox.Admin) (pauseResult, error) {
-	result := pauseResult{DryRun: p.dryRun, Changed: []string{}, Unchanged: []string{}}
-	paused, err := admin.PausedTopics(ctx)
-	if err != nil {
-		return result, err
+// apply changes the first table. If that is the outbox, the change reaches the others.
+func (p *pausing) apply(ctx context.Context, tables []inspect.Table) (pauseResult, error) {
+	result := pauseResult{DryRun: p.dryRun, Changed: []string{}, Unchanged: []string{}, Paused: []string{}, Subscriptions: map[string][]string{}}
+	before := make([][]string, len(tables))
+	for i, table := range tables {
+		var err error
+		if before[i], err = table.Admin.PausedTopics(ctx); err != nil {
+			return result, inTable(table, err)
+		}
 	}
-	if result.Paused = append([]string{}, paused...); p.everything {
-		p.topics = paused
+	if p.everything {
+		p.topics = union(before...)
+	}
+	change := tables[0].Admin.Resume
+	if p.pause {
+		change = tables[0].Admin.Pause
 	}
 	for _, topic := range p.topics {
-		if slices.Contains(paused, topic) == p.pause {
+		if !slices.ContainsFunc(before, func(paused []string) bool { return slices.Contains(paused, topic) != p.pause }) {
 			result.Unchanged = append(result.Unchanged, topic)
 			continue
-		}
-		change := admin.Resume
-		if result.Paused = slices.DeleteFunc(result.Paused, func(t string) bool { return t == topic }); p.pause {
-			change, result.Paused = admin.Pause, append(result.Paused, topic)
 		}
 		if !p.dryRun {
 			if err := change(ctx, topic); err != nil {
@@ -103,11 +116,28 @@ func (p *pausing) apply(ctx context.Context, admin *evtoutbox.Admin) (pauseResul
 		}
 		result.Changed = append(result.Changed, topic)
 	}
-	slices.Sort(result.Paused)
+	for i, table := range tables {
+		after := union(before[i], p.topics)
+		if !p.pause {
+			after = slices.DeleteFunc(after, func(topic string) bool { return slices.Contains(p.topics, topic) })
+		}
+		if result.Paused = union(result.Paused, after); table.Name != "" {
+			result.Subscriptions[table.Name] = after
+		}
+	}
 	return result, nil
 }
 
-func (p *pausing) text(result pauseResult) string {
+// union returns the texts of all the lists, sorted and once each. It is never nil.
+func union(lists ...[]string) []string {
+	return append([]string{}, slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))...)
+}
+
+func (p *pausing) text(result pauseResult, subscription string) string {
+	where := ""
+	if subscription != "" {
+		where = " " + whereText(subscription)
+	}
 	done, would, already := "Resumed", "Would resume", "was not paused"
 	if p.pause {
 		done, would, already = "Paused", "Would pause", "was already paused"
@@ -117,31 +147,47 @@ func (p *pausing) text(result pauseResult) string {
 	}
 	var text strings.Builder
 	for _, topic := range result.Changed {
-		fmt.Fprintf(&text, "%s %s.\n", done, display.Text(topic))
+		fmt.Fprintf(&text, "%s %s%s.\n", done, display.Text(topic), where)
 	}
 	for _, topic := range result.Unchanged {
-		fmt.Fprintf(&text, "%s %s.\n", display.Text(topic), already)
+		fmt.Fprintf(&text, "%s %s%s.\n", display.Text(topic), already, where)
 	}
 	switch {
 	case p.pause || p.dryRun:
 	case len(result.Paused) > 0:
-		fmt.Fprintf(&text, "Still paused: %s.\n", display.Text(strings.Join(result.Paused, ", ")))
+		fmt.Fprintf(&text, "Still paused%s: %s.\n", where, display.Text(strings.Join(result.Paused, ", ")))
 	default:
-		text.WriteString("No topic is paused.\n")
+		text.WriteString("No topic is paused" + where + ".\n")
 	}
 	return text.String()
 }
 
 // warnOfUnknownTopics catches a misspelling, which would otherwise look like a pause.
-func (a *app) warnOfUnknownTopics(ctx context.Context, admin *evtoutbox.Admin, topics []string) error {
+func (a *app) warnOfUnknownTopics(ctx context.Context, s session, topics []string) error {
+	tables, err := s.tables(ctx, "")
+	if err != nil {
+		return err
+	}
 	for _, topic := range topics {
-		page, err := admin.List(ctx, evtoutbox.ListRequest{Filter: evtoutbox.Filter{Topic: topic}, Limit: 1})
+		req := evtoutbox.ListRequest{Filter: evtoutbox.Filter{Topic: topic}, Limit: 1}
+		found, _, err := listTables(ctx, tables, req, func(inspect.Table, []evtoutbox.Record) error { return nil })
 		if err != nil {
 			return err
 		}
-		if len(page.Records) == 0 {
+		if found == 0 {
 			fmt.Fprintf(a.stderr, "No stored message has the topic %s. Check its spelling: it is matched exactly, not as a pattern.\n", display.Text(topic))
 		}
 	}
 	return nil
+}
+
+// warnOfOutboxPauses is for a subscription that was resumed alone, and so gets no new copies.
+func (a *app) warnOfOutboxPauses(ctx context.Context, s session, topics []string) error {
+	paused, err := s.admin.PausedTopics(ctx)
+	for _, topic := range topics {
+		if slices.Contains(paused, topic) {
+			fmt.Fprintf(a.stderr, "%s is still paused in the outbox, so no new copies are made. %s resumes it for all.\n", display.Text(topic), s.command.of("resume", topic))
+		}
+	}
+	return err
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 )
@@ -23,6 +25,8 @@ const (
 type purgeResult struct {
 	DryRun bool `json:"dry_run"`
 	Purged int  `json:"purged"`
+
+	Subscriptions tally `json:"subscriptions,omitempty"`
 }
 
 func (a *app) purgeCommand() *cobra.Command {
@@ -34,29 +38,36 @@ func (a *app) purgeCommand() *cobra.Command {
 		Use:   "purge --store URL",
 		Short: "Delete published messages and seen IDs that have expired",
 		Long: `Delete published messages and seen IDs that have expired, and nothing else. A relay
-does this by itself, so it is for an outbox or inbox on which none runs.
+does this by itself, so it is for an outbox or inbox on which none runs. It
+covers the queues of the subscriptions too.
 
 It works in small steps beside producers, consumers, relays and other purges.`,
 		Example: "  evtoutbox purge --table inbox",
 		Args:    noArguments,
 	}
-	flags := a.storeFlagsOf(cmd)
+	flags := a.tableFlagsOf(cmd)
 	flags.BoolVar(&result.DryRun, "dry-run", false, "count what has expired by this machine's clock, and delete nothing")
 	flags.BoolVar(&asJSON, "json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return a.withSession(cmd, func(s session) error {
+		return a.withTables(cmd, func(s session, tables []inspect.Table) error {
 			var failure, err error
-			verb := "Purged"
+			verb, purged := "Purged", tally{}
 			if result.DryRun {
 				verb = "Would purge"
-				result.Purged, failure = s.countExpired(cmd.Context())
-			} else {
-				result.Purged, failure = s.purge(cmd.Context(), a.progress(verb, time.Now()))
 			}
+			for _, table := range tables {
+				if result.DryRun {
+					purged[table.Name], err = countExpired(cmd.Context(), table.Admin)
+				} else {
+					purged[table.Name], err = s.purge(cmd.Context(), table, a.progress(verb, time.Now()))
+				}
+				failure = cmp.Or(failure, inTable(table, err))
+			}
+			result.Purged, result.Subscriptions = purged.total(), purged.ofQueues()
 			if asJSON {
 				err = display.WriteJSON(a.stdout, result)
 			} else {
-				_, err = fmt.Fprintf(a.stdout, "%s %s.\n", verb, display.Count(result.Purged, "expired message"))
+				_, err = fmt.Fprintf(a.stdout, "%s %s%s.\n", verb, display.Count(result.Purged, "expired message"), purged.text(tables))
 			}
 			if failure != nil {
 				return fmt.Errorf("%w; run the same command again for the rest", failure)
@@ -67,11 +78,15 @@ It works in small steps beside producers, consumers, relays and other purges.`,
 	return cmd
 }
 
-func (s session) purge(ctx context.Context, progress func(done int)) (purged int, _ error) {
+func (s session) purge(ctx context.Context, table inspect.Table, progress func(done int)) (purged int, _ error) {
+	store, err := s.storeOf(table)
+	if err != nil {
+		return 0, err
+	}
 	for {
 		began := time.Now()
 		step, cancel := context.WithTimeout(ctx, purgeStepTimeout)
-		n, err := s.Outbox.Purge(step, purgeStep)
+		n, err := store.Purge(step, purgeStep)
 		cancel()
 		// A step falls a little short when someone else purges too. Waiting for an empty
 		// one could take for ever, where messages expire all the time.
@@ -83,15 +98,12 @@ func (s session) purge(ctx context.Context, progress func(done int)) (purged int
 	}
 }
 
-func (s session) countExpired(ctx context.Context) (expired int, err error) {
+func countExpired(ctx context.Context, admin *evtoutbox.Admin) (expired int, err error) {
 	now, published := time.Now(), evtoutbox.Filter{Statuses: []evtoutbox.Status{evtoutbox.StatusPublished}}
-	_, _, err = s.eachPage(ctx, evtoutbox.ListRequest{Filter: published}, func(page []evtoutbox.Record) error {
-		for _, r := range page {
-			if !r.ExpiresAt.IsZero() && !r.ExpiresAt.After(now) {
-				expired++
-			}
+	err = eachRecord(ctx, admin, published, func(r evtoutbox.Record) {
+		if !r.ExpiresAt.IsZero() && !r.ExpiresAt.After(now) {
+			expired++
 		}
-		return nil
 	})
 	return expired, err
 }

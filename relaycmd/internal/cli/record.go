@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 )
 
@@ -15,6 +16,10 @@ type recordJSON struct {
 	Headers      map[string]string `json:"headers,omitempty"`
 	Priority     int               `json:"priority,omitempty"`
 	DeliverAfter time.Time         `json:"deliver_after,omitzero"`
+
+	// These are for a copy. StoredID is set if it differs from ID.
+	Subscription string `json:"subscription,omitempty"`
+	StoredID     string `json:"stored_id,omitempty"`
 
 	Status      evtoutbox.Status `json:"status"`
 	CreatedAt   time.Time        `json:"created_at"`
@@ -28,8 +33,10 @@ type recordJSON struct {
 	ExpiresAt   time.Time        `json:"expires_at,omitzero"`
 
 	// Only show fills these in.
-	WaitsBehind *recordJSON `json:"waits_behind,omitempty"`
-	Paused      bool        `json:"paused,omitempty"`
+	WaitsBehind *recordJSON   `json:"waits_behind,omitempty"`
+	Paused      bool          `json:"paused,omitempty"`
+	Copied      bool          `json:"copied,omitempty"`
+	Copies      []*recordJSON `json:"copies,omitempty"`
 
 	display.Payload
 }
@@ -38,7 +45,7 @@ type recordJSON struct {
 // and show print can be enqueued again.
 var stateFields = []string{
 	"status", "created_at", "attempts", "replays", "retry_at", "last_error", "reason",
-	"holds_key", "published_at", "expires_at", "waits_behind", "paused",
+	"holds_key", "published_at", "expires_at", "waits_behind", "paused", "subscription", "stored_id", "copied", "copies",
 }
 
 type attemptsJSON struct {
@@ -48,13 +55,17 @@ type attemptsJSON struct {
 }
 
 // jsonOf leaves out the payload.
-func jsonOf(r evtoutbox.Record) *recordJSON {
-	return &recordJSON{
-		ID: r.ID, Topic: r.Topic, Key: r.Key, Headers: r.Headers, Priority: r.Priority, DeliverAfter: jsonTime(r.DeliverAfter),
+func jsonOf(subscription string, r evtoutbox.Record) *recordJSON {
+	object := &recordJSON{
+		Subscription: subscription, ID: inspect.MessageID(subscription, r.ID), Topic: r.Topic, Key: r.Key, Headers: r.Headers, Priority: r.Priority, DeliverAfter: jsonTime(r.DeliverAfter),
 		Status: r.Status, CreatedAt: jsonTime(r.CreatedAt), Attempts: attemptsJSON(r.Attempts), Replays: r.Replays,
 		RetryAt: jsonTime(r.RetryAt), LastError: r.LastError, Reason: r.Reason, HoldsKey: r.HoldsKey,
 		PublishedAt: jsonTime(r.PublishedAt), ExpiresAt: jsonTime(r.ExpiresAt),
 	}
+	if object.ID != r.ID {
+		object.StoredID = r.ID
+	}
+	return object
 }
 
 // jsonTime brings a bad row's time within the years that JSON can hold, so that the

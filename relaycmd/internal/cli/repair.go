@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -44,7 +42,7 @@ func (a *app) repairCommands() (commands []*cobra.Command) {
 	}, {
 		action: evtoutbox.ActionReplay, done: "Replayed", all: evtoutbox.StatusPublished,
 		short: "Send published messages again",
-		long:  "Only messages that a relay kept, by --retention, can be replayed.",
+		long:  "Only messages that a relay kept, by --retention, can be replayed. Each\nsubscription gets a message once, from the outbox or else from its own copy.",
 	}} {
 		commands = append(commands, a.repairCommand(kind))
 	}
@@ -58,8 +56,10 @@ type repair struct {
 	session
 
 	filter                   evtoutbox.Filter
-	everything               bool
+	scope                    []inspect.Table
+	everything, statusGiven  bool
 	dryRun, approved, asJSON bool
+	changed                  tally
 	result                   repairResult
 }
 
@@ -71,6 +71,9 @@ type repairResult struct {
 
 	// Left is the number that filters picked, and that changed before their turn came.
 	Left int `json:"left,omitempty"`
+
+	// Subscriptions has the part of Changed that was in each one's queue.
+	Subscriptions tally `json:"subscriptions,omitempty"`
 }
 
 type unchanged struct {
@@ -83,9 +86,9 @@ func (a *app) repairCommand(kind repairKind) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   string(kind.action) + " --store URL (ID… | filters | --all)",
 		Short: kind.short,
-		Long:  kind.short + ".\n\n" + kind.long + "\n\nIt counts the messages first, and changes only those that are still as they were.\nIt works in small steps beside running relays, and leaves alone what is in flight.",
+		Long:  kind.short + ".\n\n" + kind.long + "\n\nIt counts the messages first, and changes only those that are still as they were.\nIt works in small steps beside running relays, and leaves alone what is in flight.\nIt covers the outbox and every subscription, unless it has --subscription.",
 	}
-	flags := a.storeFlagsOf(cmd)
+	flags := a.tableFlagsOf(cmd)
 	filters := addFilterFlags(flags)
 	flags.BoolVar(&r.everything, "all", false, "every "+string(kind.all)+" message")
 	flags.BoolVar(&r.dryRun, "dry-run", false, "count the messages, and change nothing")
@@ -96,8 +99,8 @@ func (a *app) repairCommand(kind repairKind) *cobra.Command {
 		if err := r.pick(filters, ids); err != nil {
 			return err
 		}
-		return a.withSession(cmd, func(s session) error {
-			r.session = s
+		return a.withTables(cmd, func(s session, tables []inspect.Table) error {
+			r.session, r.scope = s, tables
 			return r.run(cmd.Context())
 		})
 	}
@@ -109,6 +112,7 @@ func (r *repair) pick(filters *filterFlags, ids []string) (err error) {
 		return err
 	}
 	allowed := r.action.AppliesTo()
+	r.statusGiven = len(r.filter.Statuses) > 0
 	switch {
 	case len(ids) == 0 && len(filters.given()) == 0 && !r.everything:
 		return connect.Misuse("say which messages to %s: give IDs, filters such as --topic and --error, or --all", r.action)
@@ -116,7 +120,7 @@ func (r *repair) pick(filters *filterFlags, ids []string) (err error) {
 		return connect.Misuse("give IDs or --all, not both")
 	case slices.ContainsFunc(r.filter.Statuses, func(s evtoutbox.Status) bool { return !slices.Contains(allowed, s) }):
 		return connect.Misuse("for %s, --status must be %s", r.action, oneOf(allowed))
-	case len(r.filter.Statuses) > 0:
+	case r.statusGiven:
 	case r.everything || r.deletes && len(ids) == 0:
 		r.filter.Statuses = []evtoutbox.Status{r.all}
 	default:
@@ -126,25 +130,43 @@ func (r *repair) pick(filters *filterFlags, ids []string) (err error) {
 }
 
 func (r *repair) run(ctx context.Context) error {
-	r.result = repairResult{Action: r.action, DryRun: r.dryRun, Unchanged: []unchanged{}}
-	if len(r.filter.IDs) > 0 {
-		return r.runOnIDs(ctx)
-	}
-	req := evtoutbox.RepairRequest{Action: r.action, Filter: r.filter, Progress: r.progress("Counted", time.Now())}
-	counted, err := inspect.Count(ctx, r.admin, req, func(evtoutbox.Record, int) bool { return true })
-	if r.dryRun {
-		r.result.Changed = counted.Len()
-	}
-	if err != nil || r.dryRun || counted.Len() == 0 {
-		return r.report(err)
-	}
-	if err := r.confirm(ctx, counted); err != nil {
+	r.result, r.changed = repairResult{Action: r.action, DryRun: r.dryRun, Unchanged: []unchanged{}}, tally{}
+	parts, err := r.plan(ctx)
+	if err != nil {
 		return err
 	}
-	req.Progress = r.progress(r.done, time.Time{})
-	result, err := counted.Repair(ctx, r.admin, req)
-	r.result.Changed, r.result.Left = result.Done, result.Left
-	if err = r.report(err); err == nil && result.Others {
+	if len(r.filter.IDs) > 0 {
+		return r.runOnIDs(ctx, parts)
+	}
+	for _, part := range parts {
+		part.request.Progress = r.progress("Counted", time.Now())
+		part.counted, err = inspect.Count(ctx, part.Admin, part.request, func(evtoutbox.Record, int) bool { return true })
+		if r.dryRun {
+			r.changed[part.Name] = part.counted.Len()
+		}
+		if err != nil {
+			return r.report(inTable(part.Table, err))
+		}
+	}
+	if r.dryRun {
+		return r.report(nil)
+	}
+	if err := r.confirm(ctx, parts); err != nil {
+		return err
+	}
+	others := false
+	for _, part := range parts {
+		var result inspect.Result
+		if part.counted.Len() > 0 {
+			part.request.Progress = r.progress(r.done, time.Time{})
+			result, err = part.counted.Repair(ctx, part.Admin, part.request)
+		}
+		r.changed[part.Name], r.result.Left, others = result.Done, r.result.Left+result.Left, others || result.Others
+		if err != nil {
+			return r.report(inTable(part.Table, err))
+		}
+	}
+	if err = r.report(nil); err == nil && others {
 		fmt.Fprintln(r.stderr, "Other messages match now, and were not touched.")
 	}
 	return err
@@ -160,87 +182,71 @@ func (a *app) progress(verb string, last time.Time) func(done int) {
 	}
 }
 
-func (r *repair) runOnIDs(ctx context.Context) error {
-	var picked []evtoutbox.Record
-	if _, _, err := r.eachPage(ctx, evtoutbox.ListRequest{Filter: r.filter}, func(page []evtoutbox.Record) error {
-		picked = append(picked, page...)
-		return nil
-	}); err != nil {
+func (r *repair) runOnIDs(ctx context.Context, parts []*tableRepair) error {
+	if err := findAll(ctx, parts); err != nil {
 		return err
 	}
-	counted := inspect.CountedFrom(picked...)
+	if err := r.refuseWideDiscard(parts); err != nil {
+		return err
+	}
 	if r.action != evtoutbox.ActionCancel {
-		if err := r.confirm(ctx, counted); err != nil {
+		if err := r.confirm(ctx, parts); err != nil {
 			return err
 		}
 	}
-	return r.report(r.applyToEach(ctx, idsOf(picked), counted))
+	return r.report(r.applyToEach(ctx, parts))
 }
 
 // applyToEach goes one by one, in the stored order, to learn what became of each ID.
-func (r *repair) applyToEach(ctx context.Context, picked []string, counted inspect.Counted) error {
-	req := evtoutbox.RepairRequest{Action: r.action, Filter: r.filter, Only: counted.Has, DryRun: r.dryRun}
+func (r *repair) applyToEach(ctx context.Context, parts []*tableRepair) error {
 	settled, progress := map[string]bool{}, r.progress(r.verb(), time.Time{})
-	for _, id := range picked {
-		req.Filter.IDs = []string{id}
-		done, err := r.admin.Repair(ctx, req)
-		if r.result.Changed += done; err != nil {
-			return err
+	for _, part := range parts {
+		req := evtoutbox.RepairRequest{Action: r.action, Filter: r.filter, Only: part.counted.Has, DryRun: r.dryRun}
+		for _, record := range part.picked {
+			req.Filter.IDs = []string{record.ID}
+			done, err := part.Admin.Repair(ctx, req)
+			if r.changed[part.Name] += done; err != nil {
+				return inTable(part.Table, err)
+			}
+			if done > 0 {
+				settled[record.ID], settled[inspect.MessageID(part.Name, record.ID)] = true, true
+			}
+			progress(r.changed.total())
 		}
-		settled[id] = done > 0
-		progress(r.result.Changed)
 	}
 	for _, id := range r.filter.IDs {
 		if settled[id] {
 			continue
 		}
-		settled[id] = true
-		records, err := r.Outbox.Lookup(ctx, id)
-		if err != nil {
-			return err
+		if len(r.result.Unchanged) == 0 { // The reasons go by how things stand now.
+			if err := findAll(ctx, parts); err != nil {
+				return err
+			}
 		}
-		r.result.Unchanged = append(r.result.Unchanged, unchanged{ID: id, Why: r.whyUnchanged(records)})
+		settled[id] = true
+		r.result.Unchanged = append(r.result.Unchanged, unchanged{ID: id, Why: r.whyUnchanged(id, parts)})
 	}
 	return nil
-}
-
-func (r *repair) whyUnchanged(found []evtoutbox.Record) string {
-	if len(found) == 0 {
-		return "no message has this ID; without retention, one is deleted once it is published"
-	}
-	switch status := found[0].Status; {
-	case status == evtoutbox.StatusProcessing:
-		return "it is in flight; try again when that attempt has ended"
-	case !slices.Contains(r.action.AppliesTo(), status):
-		return fmt.Sprintf("it is %s, and %s applies to one that is %s", status, r.action, oneOf(r.action.AppliesTo()))
-	case !r.filter.Matches(found[0]):
-		return "it does not match the filters"
-	case r.action == evtoutbox.ActionReplay && found[0].Topic == evtoutbox.SeenTopic:
-		return "its ID was only marked as seen, and no message was kept"
-	}
-	return "it changed after it was counted; look at it, and try again"
 }
 
 // confirm asks before a deletion.
-func (r *repair) confirm(ctx context.Context, counted inspect.Counted) error {
-	if !r.deletes || r.dryRun || r.approved || counted.Len() == 0 {
+func (r *repair) confirm(ctx context.Context, parts []*tableRepair) error {
+	counted := tally{}
+	for _, part := range parts {
+		counted[part.Name] = part.counted.Len()
+	}
+	if !r.deletes || r.dryRun || r.approved || counted.total() == 0 {
 		return nil
 	}
-	what := display.Count(counted.Len(), "undelivered message")
-	if !r.process.StdinIsTerminal {
-		return connect.Misuse("this would delete %s for good, and there is no terminal to ask on; add --yes", what)
+	for _, part := range parts {
+		part.counted.AwaitUnique(ctx)
 	}
-	counted.AwaitUnique(ctx)
-	fmt.Fprintf(r.stderr, "Delete %s from %q in %s, for good? [y/N] ", what, r.Table, r.Name)
-	answer, err := interruptible(ctx, func() (string, error) { return bufio.NewReader(r.process.Stdin).ReadString('\n') })
-	if answer = strings.ToLower(strings.TrimSpace(answer)); err != nil || answer != "y" && answer != "yes" {
-		return errors.New("nothing was deleted")
-	}
-	return nil
+	return r.askToDelete(ctx, r.session, display.Count(counted.total(), "undelivered message")+counted.text(r.scope))
 }
 
 // report prints what was done, even if the work was cut short.
 func (r *repair) report(failure error) (err error) {
+	r.result.Changed, r.result.Subscriptions = r.changed.total(), r.changed.ofQueues()
 	if r.asJSON {
 		err = display.WriteJSON(r.stdout, r.result)
 	} else {
@@ -266,7 +272,10 @@ func (r *repair) verb() string {
 
 func (r *repair) resultText() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s %s.\n", r.verb(), display.Count(r.result.Changed, "message"))
+	fmt.Fprintf(&text, "%s %s%s.\n", r.verb(), display.Count(r.result.Changed, "message"), r.changed.text(r.scope))
+	if r.action == evtoutbox.ActionReplay && r.changed[""] > 0 && hasQueue(r.scope) {
+		text.WriteString("Those in the outbox go to every subscription that matches them.\n")
+	}
 	if r.result.Left > 0 {
 		fmt.Fprintf(&text, "Left %d that had changed since the count.\n", r.result.Left)
 	} else if r.result.Changed == 0 && len(r.filter.IDs) == 0 {

@@ -23,7 +23,7 @@ func (a *app) showCommand() *cobra.Command {
 	var asJSON, raw bool
 	cmd := &cobra.Command{
 		Use:   "show --store URL ID",
-		Short: "Show one message, its last error and what it waits behind",
+		Short: "Show one message, its last error, what it waits behind, and its copies",
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			switch {
 			case len(ids) != 1:
@@ -32,7 +32,11 @@ func (a *app) showCommand() *cobra.Command {
 				return connect.Misuse("give --json or --raw, not both")
 			}
 			return a.withSession(cmd, func(s session) error {
-				details, err := s.admin.Show(cmd.Context(), ids[0])
+				id, err := s.originalOf(cmd.Context(), ids[0])
+				if err != nil {
+					return err
+				}
+				details, err := s.admin.Show(cmd.Context(), id)
 				switch {
 				case err != nil:
 				case asJSON:
@@ -42,7 +46,7 @@ func (a *app) showCommand() *cobra.Command {
 				case raw:
 					_, err = a.stdout.Write(details.Payload)
 				default:
-					_, err = fmt.Fprint(a.stdout, detailsText(details))
+					_, err = fmt.Fprint(a.stdout, detailsText(details, s.command))
 				}
 				return err
 			})
@@ -55,15 +59,64 @@ func (a *app) showCommand() *cobra.Command {
 }
 
 func detailsJSON(d evtoutbox.Details) *recordJSON {
-	object := jsonOf(d.Record)
-	object.Payload, object.Paused = display.PayloadOf(d.Payload), d.Paused
-	if d.WaitsBehind != nil {
-		object.WaitsBehind = jsonOf(*d.WaitsBehind)
+	object := stateJSON("", d)
+	object.Payload, object.Copied = display.PayloadOf(d.Payload), d.Copied
+	for _, copies := range d.Copies {
+		for _, stored := range copies.Stored {
+			object.Copies = append(object.Copies, stateJSON(copies.Subscription, stored))
+		}
 	}
 	return object
 }
 
-func detailsText(d evtoutbox.Details) string {
+func stateJSON(subscription string, d evtoutbox.Details) *recordJSON {
+	object := jsonOf(subscription, d.Record)
+	if object.Paused = d.Paused; d.WaitsBehind != nil {
+		object.WaitsBehind = jsonOf(subscription, *d.WaitsBehind)
+	}
+	return object
+}
+
+// addState adds how the original or a copy stands. The command leads to its table.
+func addState(row func(name string, value any), d evtoutbox.Details, command commandLine) {
+	if d.Paused {
+		row("paused", "its topic is paused; "+command.of("resume", d.Topic)+" lets it go")
+	}
+	if head := d.WaitsBehind; head != nil {
+		row("waits behind", fmt.Sprintf("%s, which is %s", head.ID, statusText(*head)))
+		row("  its error", head.LastError)
+		row("  its next attempt", nextAttemptText(*head, command))
+	}
+	row("last error", d.LastError)
+	row("attempts", fmt.Sprintf("%d started, %d finished, %d failed", d.Attempts.Started, d.Attempts.Finished, d.Attempts.Failed))
+}
+
+func addCopies(row func(name string, value any), d evtoutbox.Details, command commandLine) {
+	indented := func(name string, value any) { row("  "+name, value) }
+	for _, copies := range d.Copies {
+		name, command := "copy for "+copies.Subscription, command.with("--subscription", copies.Subscription)
+		if len(copies.Stored) == 0 {
+			row(name, "not stored; it was delivered or discarded, or the subscription came later")
+		}
+		for _, stored := range copies.Stored {
+			if row(name, statusText(stored.Record)); stored.ID != d.ID {
+				indented("stored as", stored.ID)
+			}
+			if !stored.CreatedAt.Equal(d.CreatedAt) {
+				indented("created", timeText(stored.CreatedAt)+", as another message with this ID")
+			}
+			addState(indented, stored, command)
+			indented("replays", stored.Replays)
+			indented("next attempt", nextAttemptText(stored.Record, command))
+			indented("published", timeText(stored.PublishedAt))
+			if stored.Status == evtoutbox.StatusAbandoned {
+				indented("to send it again", command.of("retry", stored.ID))
+			}
+		}
+	}
+}
+
+func detailsText(d evtoutbox.Details, command commandLine) string {
 	var table display.Table
 	row := func(name string, value any) {
 		if value != "" && value != 0 {
@@ -73,24 +126,25 @@ func detailsText(d evtoutbox.Details) string {
 	row("id", d.ID)
 	row("topic", d.Topic)
 	row("key", d.Key)
-	row("status", statusText(d.Record))
-	if d.Paused {
-		row("paused", "its topic is paused; `evtoutbox resume` lets it go")
+	switch {
+	case d.Copied:
+		row("status", "copied; the outbox no longer has it")
+	case len(d.Copies) > 0 && d.Status == evtoutbox.StatusPublished:
+		row("status", "copied, and retained")
+	default:
+		row("status", statusText(d.Record))
+		addState(row, d, command)
 	}
-	if head := d.WaitsBehind; head != nil {
-		row("waits behind", fmt.Sprintf("%s, which is %s", head.ID, statusText(*head)))
-		row("  its error", head.LastError)
-		row("  its next attempt", nextAttemptText(*head))
-	}
-	row("last error", d.LastError)
-	row("attempts", fmt.Sprintf("%d started, %d finished, %d failed", d.Attempts.Started, d.Attempts.Finished, d.Attempts.Failed))
 	row("replays", d.Replays)
 	row("priority", d.Priority)
 	row("created", timeText(d.CreatedAt))
 	row("deliver after", timeText(d.DeliverAfter))
-	row("next attempt", nextAttemptText(d.Record))
-	row("published", timeText(d.PublishedAt))
-	row("expires", timeText(d.ExpiresAt))
+	if !d.Copied {
+		row("next attempt", nextAttemptText(d.Record, command))
+		row("published", timeText(d.PublishedAt))
+		row("expires", timeText(d.ExpiresAt))
+	}
+	addCopies(row, d, command)
 	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
 		row("header", name+": "+d.Headers[name])
 	}
@@ -105,11 +159,11 @@ func detailsText(d evtoutbox.Details) string {
 	return table.String() + "\n" + payloadText(shown)
 }
 
-func nextAttemptText(r evtoutbox.Record) string {
+func nextAttemptText(r evtoutbox.Record, command commandLine) string {
 	if time.Until(r.RetryAt) <= 0 {
 		return timeText(r.RetryAt)
 	}
-	return fmt.Sprintf("%s, %s; `evtoutbox retry` ends the wait", timeText(r.RetryAt), dueText(r.RetryAt))
+	return fmt.Sprintf("%s, %s; %s ends the wait", timeText(r.RetryAt), dueText(r.RetryAt), command.of("retry", r.ID))
 }
 
 func statusText(r evtoutbox.Record) string {

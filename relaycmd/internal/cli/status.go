@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/sleep"
+	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 )
@@ -32,18 +34,21 @@ type status struct {
 func (a *app) statusCommand() *cobra.Command {
 	s := &status{app: a}
 	cmd := &cobra.Command{
-		Use:   "status --store URL",
+		Use:   "status (--store URL | --config FILE)",
 		Short: "Show what is waiting, what is stuck, and why",
 		Long: `Show what is waiting, what is stuck, and why: counts by status and topic, paused
 topics, blocked keys, and retrying and abandoned messages by error. It changes
 nothing.
+
+The numbers and the limits cover the outbox and all its subscriptions. For a file
+with several outboxes, or a pattern, it prints a line for each, worst first.
 
 In a large outbox, numbers marked ~ are estimates. Abandoned messages are always
 counted exactly.`,
 		Example: "  evtoutbox status --watch\n  evtoutbox status --json --max-age 5m --max-abandoned 0",
 		Args:    noArguments,
 	}
-	flags := a.storeFlagsOf(cmd)
+	flags := a.tableFlagsOf(cmd)
 	filters := addFilterFlags(flags)
 	flags.BoolVar(&s.asJSON, "json", false, "print the counts as one JSON object")
 	flags.BoolVar(&s.details, "details", false, "with --json, add the topics, blocked keys and errors")
@@ -68,59 +73,76 @@ counted exactly.`,
 		if flags.Changed("max-abandoned") {
 			s.maxAbandoned = maxAbandoned
 		}
-		s.details = s.details || !s.asJSON
-		if s.watch {
-			return s.keepWatching(cmd)
-		}
-		return a.withSession(cmd, func(open session) error {
-			found, err := takeSurvey(cmd.Context(), open.admin, s.surveyRequest)
-			if err == nil {
-				err = s.write("", found)
-			}
-			if err == nil {
-				err = s.breach(found.total)
-			}
+		if s.subscription, err = subscriptionOf(cmd); err != nil {
 			return err
-		})
+		}
+		entries, err := a.entries(cmd)
+		if err != nil {
+			return err
+		}
+		s.pauses = s.details || !s.asJSON
+		if entries != nil {
+			s.details = s.details && s.asJSON
+			return s.repeat(cmd, func() (report, error) { return s.surveyAll(cmd, entries) })
+		}
+		s.details = s.pauses
+		target, err := s.target(cmd)
+		if err != nil {
+			return err
+		}
+		return s.runOnOne(cmd, target)
 	}
 	return cmd
 }
 
-// keepWatching goes on through a breach, a database that is down or replaced, or a new secret.
-func (s *status) keepWatching(cmd *cobra.Command) error {
-	target, err := s.target(cmd)
-	if err != nil {
-		return err
-	}
-	ctx, files := cmd.Context(), s.connect.StoreFiles(target.Store)
-	open, err := s.openSession(ctx, target)
+// report is what status prints.
+type report interface {
+	object(details bool) object
+	text() string
+}
+
+// runOnOne goes on, when it watches, through a database that is replaced or a new secret.
+func (s *status) runOnOne(cmd *cobra.Command, target *config.Outbox) error {
+	ctx, files, unusable := cmd.Context(), s.connect.StoreFiles(target.Store), false
+	open, err := s.openSession(ctx, target, s.commandLineOf(cmd))
 	if err != nil {
 		return err
 	}
 	defer func() { open.Close() }()
-	for unusable := false; ; {
+	return s.repeat(cmd, func() (report, error) {
 		now := s.connect.StoreFiles(target.Store)
 		if _, gone := now.ChangesSince(files); unusable || gone == nil && !now.Equal(files) {
-			if fresh, err := s.openSession(ctx, target); err == nil {
+			if fresh, err := s.openSession(ctx, target, open.command); err == nil {
 				open.Close()
 				open, files = fresh, now
 			}
 		}
+		found, err := takeSurvey(ctx, open, s.surveyRequest)
+		if unusable = errors.Is(err, evtoutbox.ErrClientUnusable); unusable {
+			open.Forget()
+		}
+		if err != nil {
+			return nil, err
+		}
+		return found, s.breach(found)
+	})
+}
+
+// repeat prints one report, or with --watch goes on through any trouble. A report may come with trouble.
+func (s *status) repeat(cmd *cobra.Command, take func() (report, error)) error {
+	for ctx, first := cmd.Context(), true; ; first = false {
 		began := time.Now()
-		found, trouble := takeSurvey(ctx, open.admin, s.surveyRequest)
-		if ctx.Err() != nil {
+		found, trouble := take()
+		if s.watch && ctx.Err() != nil {
 			return nil
 		}
-		unusable = errors.Is(trouble, evtoutbox.ErrClientUnusable)
-		if trouble == nil {
-			heading := "\n" + timeText(began) + "\n\n"
-			if s.process.StdoutIsTerminal {
-				heading = clearScreen + heading[1:]
-			}
-			if err := s.write(heading, found); err != nil {
+		if found != nil {
+			if err := s.write(began, found); err != nil {
 				return err
 			}
-			trouble = s.breach(found.total)
+		}
+		if !s.watch || first && found == nil && errors.Is(trouble, connect.ErrMisuse) {
+			return trouble
 		}
 		if trouble != nil {
 			fmt.Fprintf(s.stderr, "evtoutbox: %s\n", evtoutbox.CleanErrorText(trouble.Error()))
@@ -131,21 +153,36 @@ func (s *status) keepWatching(cmd *cobra.Command) error {
 	}
 }
 
-func (s *status) write(heading string, found survey) error {
-	if s.asJSON {
+func (s *status) write(began time.Time, found report) error {
+	heading := ""
+	switch {
+	case s.asJSON:
 		return display.WriteJSON(s.stdout, found.object(s.details))
+	case s.watch && s.process.StdoutIsTerminal:
+		heading = clearScreen + timeText(began) + "\n\n"
+	case s.watch:
+		heading = "\n" + timeText(began) + "\n\n"
 	}
 	_, err := fmt.Fprint(s.stdout, heading+found.text())
 	return err
 }
 
-func (s *status) breach(total evtoutbox.Counts) error {
-	var breaches []string
-	if age := total.OldestUndelivered; s.maxAge != nil && age > *s.maxAge {
-		breaches = append(breaches, fmt.Sprintf("the oldest undelivered message has waited %s, and --max-age is %v", display.Age(age), *s.maxAge))
+func (s *status) breach(found survey) error {
+	var breaches, abandoned []string
+	var oldest string
+	for _, table := range found.tables {
+		if n := table.total.ByStatus[evtoutbox.StatusAbandoned]; found.named && n > 0 {
+			abandoned = append(abandoned, fmt.Sprint(n, " ", whereText(table.Name)))
+		}
+		if found.named && table.total.OldestUndelivered == found.total.OldestUndelivered {
+			oldest = cmp.Or(oldest, " "+whereText(table.Name))
+		}
 	}
-	if n := total.ByStatus[evtoutbox.StatusAbandoned]; s.maxAbandoned != nil && n > *s.maxAbandoned {
-		breaches = append(breaches, fmt.Sprintf("%s abandoned, and --max-abandoned is %d", display.Count(n, "message"), *s.maxAbandoned))
+	if age := found.total.OldestUndelivered; s.maxAge != nil && age > *s.maxAge {
+		breaches = append(breaches, fmt.Sprintf("the oldest undelivered message has waited %s%s, and --max-age is %v", display.Age(age), oldest, *s.maxAge))
+	}
+	if n := found.total.ByStatus[evtoutbox.StatusAbandoned]; s.maxAbandoned != nil && n > *s.maxAbandoned {
+		breaches = append(breaches, fmt.Sprintf("%s abandoned%s, and --max-abandoned is %d", display.Count(n, "message"), bracketed(abandoned), *s.maxAbandoned))
 	}
 	if len(breaches) == 0 {
 		return nil

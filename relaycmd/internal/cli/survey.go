@@ -13,20 +13,35 @@ import (
 const shownErrors, shownRetryErrors = 10, 5
 
 type surveyRequest struct {
-	filter         evtoutbox.Filter
-	exact, details bool
+	filter       evtoutbox.Filter
+	subscription string
+
+	// pauses asks for the paused topics, and details for all else beyond the counts.
+	exact, pauses, details bool
 }
 
-// survey is what status reports.
+// survey is what status reports of one outbox.
 type survey struct {
+	// total covers all the tables, which are worst first.
 	total  evtoutbox.Counts
-	topics []evtoutbox.Group
-	paused []string
-	errors []evtoutbox.Group
+	tables []tableSurvey
 
-	retries []retryGroup
+	// named says that some of the tables are queues.
+	named bool
 
+	command commandLine
+}
+
+// tableSurvey is the outbox's own messages, or the copies for one subscription.
+type tableSurvey struct {
+	evtoutbox.Subscription
 	inspect.BlockedKeys
+
+	total   evtoutbox.Counts
+	topics  []evtoutbox.Group
+	paused  []string
+	errors  []evtoutbox.Group
+	retries []retryGroup
 }
 
 // retryGroup is the retrying messages that have one last error.
@@ -37,7 +52,58 @@ type retryGroup struct {
 	oldest *evtoutbox.Record
 }
 
-func takeSurvey(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) (s survey, _ error) {
+// takeSurvey reads the outbox first, so that a message which is copied meanwhile is not missed.
+func takeSurvey(ctx context.Context, open session, req surveyRequest) (s survey, _ error) {
+	tables, err := open.tables(ctx, req.subscription)
+	if err != nil {
+		return s, err
+	}
+	for _, table := range tables {
+		found, err := surveyTable(ctx, table.Admin, req)
+		if err != nil {
+			return s, inTable(table, err)
+		}
+		found.Subscription = table.Subscription
+		inspect.Add(&s.total, found.total)
+		s.tables = append(s.tables, found)
+	}
+	slices.SortStableFunc(s.tables, func(a, b tableSurvey) int { return worstFirst(a.total, b.total) })
+	s.named, s.command = hasQueue(tables), open.command.with("--subscription", req.subscription)
+	return s, nil
+}
+
+// worstFirst puts first what needs an operator, and then what has waited longest.
+func worstFirst(a, b evtoutbox.Counts) int {
+	return cmp.Or(
+		cmp.Compare(b.ByStatus[evtoutbox.StatusAbandoned], a.ByStatus[evtoutbox.StatusAbandoned]),
+		cmp.Compare(b.OldestUndelivered, a.OldestUndelivered))
+}
+
+// paused returns the topics that are paused in any table.
+func (s survey) paused() []string {
+	all := []string{}
+	for _, table := range s.tables {
+		all = union(all, table.paused)
+	}
+	return all
+}
+
+// topics adds up each topic over the tables, the largest first.
+func (s survey) topics() []evtoutbox.Group {
+	all, places := []evtoutbox.Group{}, map[string]int{}
+	for _, table := range s.tables {
+		for _, topic := range table.topics {
+			if _, known := places[topic.Value]; !known {
+				places[topic.Value], all = len(all), append(all, evtoutbox.Group{Value: topic.Value})
+			}
+			inspect.Add(&all[places[topic.Value]].Counts, topic.Counts)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b evtoutbox.Group) int { return cmp.Compare(sum(b.Counts), sum(a.Counts)) })
+	return all
+}
+
+func surveyTable(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) (s tableSurvey, _ error) {
 	var (
 		parts sync.WaitGroup
 		errs  [4]error
@@ -47,8 +113,10 @@ func takeSurvey(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) 
 			errs[0] = s.groupRetries(ctx, admin, req)
 		}
 	})
-	if req.details {
+	if req.pauses {
 		parts.Go(func() { s.paused, errs[1] = admin.PausedTopics(ctx) })
+	}
+	if req.details {
 		parts.Go(func() { errs[2] = s.findBlockedKeys(ctx, admin, req) })
 		if filter, wanted := narrow(req.filter, evtoutbox.StatusAbandoned); wanted {
 			parts.Go(func() {
@@ -70,7 +138,7 @@ func narrow(filter evtoutbox.Filter, wanted ...evtoutbox.Status) (evtoutbox.Filt
 }
 
 // count adds up the topics where it can, which saves a pass over the store.
-func (s *survey) count(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) (err error) {
+func (s *tableSurvey) count(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) (err error) {
 	summary := evtoutbox.SummarizeRequest{Filter: req.filter, Estimate: !req.exact, Limit: largestPage}
 	if req.details {
 		byTopic := summary
@@ -90,7 +158,7 @@ func (s *survey) count(ctx context.Context, admin *evtoutbox.Admin, req surveyRe
 }
 
 // groupRetries says why messages wait. Blocked keys alone would leave out those with no key.
-func (s *survey) groupRetries(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) error {
+func (s *tableSurvey) groupRetries(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) error {
 	filter, _ := narrow(req.filter, evtoutbox.StatusRetrying)
 	groups, err := admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: filter, By: evtoutbox.GroupByError, Limit: shownRetryErrors, Estimate: !req.exact})
 	if err != nil {
@@ -112,7 +180,7 @@ func (s *survey) groupRetries(ctx context.Context, admin *evtoutbox.Admin, req s
 }
 
 // findBlockedKeys lists the oldest, and those that need an operator first.
-func (s *survey) findBlockedKeys(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) error {
+func (s *tableSurvey) findBlockedKeys(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) error {
 	for _, status := range []evtoutbox.Status{evtoutbox.StatusAbandoned, evtoutbox.StatusRetrying} {
 		if filter, wanted := narrow(req.filter, status); wanted {
 			if err := s.Find(ctx, admin, filter); err != nil {

@@ -16,36 +16,61 @@ const shownTopics = 20
 
 type object = map[string]any
 
-// object holds only numbers, unless they are estimates or details are asked for.
+const estimateNote = "~ marks an estimate from a sample; --exact counts every message.\n"
+
+// object holds only numbers, unless they are estimates, there are subscriptions, or details are asked for.
 func (s survey) object(details bool) object {
-	whole := countsObject(s.total)
-	if !details {
-		return whole
+	whole, subscriptions := countsObject(s.total), []object{}
+	for _, table := range s.tables {
+		own := countsObject(table.total)
+		if details {
+			own["paused_topics"] = union(table.paused)
+		}
+		if table.Name != "" {
+			own["name"], own["topic"] = table.Name, table.Topic
+			subscriptions = append(subscriptions, own)
+			whole["subscriptions"] = subscriptions
+		} else if s.named {
+			whole["outbox"] = own
+		}
 	}
-	topics, blocked, errors := []object{}, []object{}, []object{}
-	for _, group := range s.topics {
+	if details {
+		s.addDetails(whole)
+	}
+	return whole
+}
+
+func (s survey) addDetails(whole object) {
+	topics, blocked, errors, retries, moreBlocked := []object{}, []object{}, []object{}, []object{}, false
+	for _, group := range s.topics() {
 		topic := countsObject(group.Counts)
 		topic["topic"] = group.Value
 		topics = append(topics, topic)
 	}
-	for _, b := range s.Blocked {
-		blocked = append(blocked, object{"key": b.Head.Key, "blocked_by": jsonOf(b.Head), "waiting": b.Waiting, "more_waiting": b.More})
-	}
-	for _, group := range s.errors {
-		errors = append(errors, object{"error": group.Value, "count": sum(group.Counts)})
-	}
-	retries := []object{}
-	for _, group := range s.retries {
-		entry := object{"error": group.Value, "count": sum(group.Counts)}
-		if group.oldest != nil {
-			entry["oldest_id"], entry["oldest_retry_at"] = group.oldest.ID, jsonTime(group.oldest.RetryAt)
+	for _, table := range s.tables {
+		named := func(entry object) object {
+			if table.Name != "" {
+				entry["subscription"] = table.Name
+			}
+			return entry
 		}
-		retries = append(retries, entry)
+		moreBlocked = moreBlocked || table.MoreBlocked
+		for _, b := range table.Blocked {
+			blocked = append(blocked, named(object{"key": b.Head.Key, "blocked_by": jsonOf(table.Name, b.Head), "waiting": b.Waiting, "more_waiting": b.More}))
+		}
+		for _, group := range table.errors {
+			errors = append(errors, named(object{"error": group.Value, "count": sum(group.Counts)}))
+		}
+		for _, group := range table.retries {
+			entry := named(object{"error": group.Value, "count": sum(group.Counts)})
+			if group.oldest != nil {
+				entry["oldest_id"], entry["oldest_retry_at"] = group.oldest.ID, jsonTime(group.oldest.RetryAt)
+			}
+			retries = append(retries, entry)
+		}
 	}
-	whole["retrying_by_error"] = retries
-	whole["topics"], whole["paused_topics"] = topics, append([]string{}, s.paused...)
-	whole["blocked_keys"], whole["more_blocked_keys"], whole["abandoned_by_error"] = blocked, s.MoreBlocked, errors
-	return whole
+	whole["topics"], whole["paused_topics"], whole["retrying_by_error"] = topics, s.paused(), retries
+	whole["blocked_keys"], whole["more_blocked_keys"], whole["abandoned_by_error"] = blocked, moreBlocked, errors
 }
 
 func countsObject(counts evtoutbox.Counts) object {
@@ -66,12 +91,9 @@ func (s survey) text() string {
 	}
 	fmt.Fprintf(&totals, "\n%-18s %10s\n", "oldest undelivered", display.Age(s.total.OldestUndelivered))
 
-	sections := []string{totals.String(), s.topicsText(), "", s.blockedText(), s.retriesText(), s.errorsText(), ""}
-	if len(s.paused) > 0 {
-		sections[2] = "Paused topics: " + display.Text(strings.Join(s.paused, ", ")) + "\n"
-	}
+	sections := []string{totals.String(), s.subscriptionsText(), s.topicsText(), s.pausedText(), s.blockedText(), s.retriesText(), s.errorsText()}
 	if s.total.Estimated {
-		sections[6] = "~ marks an estimate from a sample; --exact counts every message.\n"
+		sections = append(sections, estimateNote)
 	}
 	return strings.Join(slices.DeleteFunc(sections, func(section string) bool { return section == "" }), "\n")
 }
@@ -84,28 +106,45 @@ func countText(counts evtoutbox.Counts, status evtoutbox.Status) string {
 	return text
 }
 
-// topicsText puts the topics in trouble first, so that a small one is not cut off.
-func (s survey) topicsText() string {
-	if len(s.topics) == 0 {
+func countHeadings(first string) []any {
+	cells := []any{first}
+	for _, status := range statuses {
+		cells = append(cells, strings.ToUpper(string(status)))
+	}
+	return append(cells, "OLDEST")
+}
+
+func countCells(first string, counts evtoutbox.Counts) []any {
+	cells := []any{first}
+	for _, status := range statuses {
+		cells = append(cells, countText(counts, status))
+	}
+	return append(cells, display.Age(counts.OldestUndelivered))
+}
+
+func (s survey) subscriptionsText() string {
+	if !s.named {
 		return ""
 	}
-	topics := slices.SortedStableFunc(slices.Values(s.topics), func(a, b evtoutbox.Group) int {
-		return cmp.Or(
-			cmp.Compare(b.ByStatus[evtoutbox.StatusAbandoned], a.ByStatus[evtoutbox.StatusAbandoned]),
-			cmp.Compare(b.OldestUndelivered, a.OldestUndelivered))
-	})
 	var table display.Table
-	heading := []any{"TOPIC"}
-	for _, status := range statuses {
-		heading = append(heading, strings.ToUpper(string(status)))
+	table.Row(append(countHeadings("SUBSCRIPTION"), "GETS")...)
+	for _, t := range s.tables {
+		table.Row(append(countCells(cmp.Or(t.Name, outboxCell), t.total), t.Topic)...)
 	}
-	table.Row(append(heading, "OLDEST")...)
+	return table.String()
+}
+
+// topicsText puts the topics in trouble first, so that a small one is not cut off.
+func (s survey) topicsText() string {
+	topics := s.topics()
+	if len(topics) == 0 {
+		return ""
+	}
+	slices.SortStableFunc(topics, func(a, b evtoutbox.Group) int { return worstFirst(a.Counts, b.Counts) })
+	var table display.Table
+	table.Row(countHeadings("TOPIC")...)
 	for _, topic := range topics[:min(len(topics), shownTopics)] {
-		row := []any{topic.Value}
-		for _, status := range statuses {
-			row = append(row, countText(topic.Counts, status))
-		}
-		table.Row(append(row, display.Age(topic.OldestUndelivered))...)
+		table.Row(countCells(topic.Value, topic.Counts)...)
 	}
 	if len(topics) > shownTopics {
 		return table.String() + "There are more topics; pick one with --topic, or see --json --details.\n"
@@ -113,58 +152,81 @@ func (s survey) topicsText() string {
 	return table.String()
 }
 
-func (s survey) blockedText() string {
-	if len(s.Blocked) == 0 {
+func (s survey) pausedText() string {
+	var text strings.Builder
+	for _, t := range s.tables {
+		where := ""
+		if s.named {
+			where = " " + whereText(t.Name)
+		}
+		if len(t.paused) > 0 {
+			fmt.Fprintf(&text, "Paused topics%s: %s\n", where, display.Text(strings.Join(t.paused, ", ")))
+		}
+	}
+	return text.String()
+}
+
+// rowsText is one table with the rows that each part of the survey adds. Without any it is empty.
+func (s survey) rowsText(headings []any, add func(t tableSurvey, row func(...any))) string {
+	table, empty := subscriptionTable{named: s.named}, true
+	table.headings(headings...)
+	for _, t := range s.tables {
+		add(t, func(cells ...any) {
+			table.row(t.Name, cells...)
+			empty = false
+		})
+	}
+	if empty {
 		return ""
 	}
-	var table display.Table
-	table.Row("BLOCKED KEY", "WAITING", "BEHIND", "STATUS", "LAST ERROR")
-	for _, b := range s.Blocked {
-		waiting := strconv.Itoa(b.Waiting)
-		if b.More {
-			waiting += "+"
-		}
-		state := string(b.Head.Status)
-		if !b.Head.RetryAt.IsZero() {
-			state += ", due " + dueText(b.Head.RetryAt)
-		}
-		table.Row(b.Head.Key, waiting, b.Head.ID, state, display.Clip(b.Head.LastError, errorWidth))
-	}
-	if s.MoreBlocked {
-		return table.String() + "There are more; see `evtoutbox list --status abandoned,retrying`.\n"
-	}
 	return table.String()
+}
+
+func (s survey) blockedText() string {
+	text := s.rowsText([]any{"BLOCKED KEY", "WAITING", "BEHIND", "STATUS", "LAST ERROR"}, func(t tableSurvey, row func(...any)) {
+		for _, b := range t.Blocked {
+			waiting := strconv.Itoa(b.Waiting)
+			if b.More {
+				waiting += "+"
+			}
+			state := string(b.Head.Status)
+			if !b.Head.RetryAt.IsZero() {
+				state += ", due " + dueText(b.Head.RetryAt)
+			}
+			row(b.Head.Key, waiting, b.Head.ID, state, display.Clip(b.Head.LastError, errorWidth))
+		}
+	})
+	if text != "" && slices.ContainsFunc(s.tables, func(t tableSurvey) bool { return t.MoreBlocked }) {
+		text += "There are more; see " + s.command.of("list --status abandoned,retrying") + ".\n"
+	}
+	return text
 }
 
 func (s survey) retriesText() string {
-	if len(s.retries) == 0 {
-		return ""
-	}
-	var table display.Table
-	table.Row("RETRYING", "OLDEST", "DUE", "ERROR")
-	for _, group := range s.retries {
-		id, due := "-", "-"
-		if group.oldest != nil {
-			id, due = group.oldest.ID, dueText(group.oldest.RetryAt)
+	text := s.rowsText([]any{"RETRYING", "OLDEST", "DUE", "ERROR"}, func(t tableSurvey, row func(...any)) {
+		for _, group := range t.retries {
+			id, due := "-", "-"
+			if group.oldest != nil {
+				id, due = group.oldest.ID, dueText(group.oldest.RetryAt)
+			}
+			row(countText(group.Counts, evtoutbox.StatusRetrying), id, due, display.Clip(group.Value, 4*errorWidth))
 		}
-		table.Row(countText(group.Counts, evtoutbox.StatusRetrying), id, due, display.Clip(group.Value, 4*errorWidth))
+	})
+	if text != "" {
+		text += s.command.of("retry", "ID") + " ends a message's wait.\n"
 	}
-	return table.String() + "`evtoutbox retry ID` ends a message's wait.\n"
+	return text
 }
 
 func (s survey) errorsText() string {
-	if len(s.errors) == 0 {
-		return ""
-	}
-	var table display.Table
-	table.Row("ABANDONED", "ERROR")
-	rest := s.total.ByStatus[evtoutbox.StatusAbandoned]
-	for _, group := range s.errors {
-		table.Row(sum(group.Counts), display.Clip(group.Value, 2*errorWidth))
-		rest -= sum(group.Counts)
-	}
-	if len(s.errors) == shownErrors && rest > 0 {
-		table.Row(rest, "(other errors; count those that share some text with --error)")
-	}
-	return table.String()
+	return s.rowsText([]any{"ABANDONED", "ERROR"}, func(t tableSurvey, row func(...any)) {
+		rest := t.total.ByStatus[evtoutbox.StatusAbandoned]
+		for _, group := range t.errors {
+			row(sum(group.Counts), display.Clip(group.Value, 2*errorWidth))
+			rest -= sum(group.Counts)
+		}
+		if len(t.errors) == shownErrors && rest > 0 {
+			row(rest, "(other errors; count those that share some text with --error)")
+		}
+	})
 }

@@ -1,0 +1,24 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+)
+
+// askToDelete returns nil only if a person at a terminal says yes.
+func (a *app) askToDelete(ctx context.Context, s session, what string) error {
+	if !a.process.StdinIsTerminal {
+		return connect.Misuse("this would delete %s for good, and there is no terminal to ask on; add --yes", what)
+	}
+	fmt.Fprintf(a.stderr, "Delete %s from %q in %s, for good? [y/N] ", what, s.Table, s.Name)
+	answer, err := interruptible(ctx, func() (string, error) { return bufio.NewReader(a.process.Stdin).ReadString('\n') })
+	if answer = strings.ToLower(strings.TrimSpace(answer)); err != nil || answer != "y" && answer != "yes" {
+		return errors.New("nothing was deleted")
+	}
+	return nil
+}
