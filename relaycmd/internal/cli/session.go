@@ -169,7 +169,7 @@ func (s session) tables(ctx context.Context, only string) ([]inspect.Table, erro
 // storeOf returns what lies beneath a table's Admin.
 func (s session) storeOf(table inspect.Table) (evtoutbox.Store, error) {
 	if outbox, ok := evtoutbox.As[evtoutbox.SubscriptionStore](s.Outbox); ok && table.Name != "" {
-		return outbox.Queue(table.Name)
+		return outbox.QueueOf(table.Name)
 	}
 	return s.Outbox, nil
 }
