@@ -43,7 +43,8 @@ type database struct {
 	}
 	insert  func()
 	enqueue func(...evtoutbox.Message)
-	cancel  func(commit bool, id string) evtoutbox.CancelOutcome
+	// cancel calls thenCommit while its transaction is open.
+	cancel func(id string, thenCommit func() bool) evtoutbox.CancelOutcome
 	// markSeen marks the IDs in one transaction, and says which were new.
 	markSeen func(commit bool, ids ...string) (isNew []bool)
 }
@@ -175,11 +176,11 @@ func sqlDatabase(t *testing.T, db *sql.DB, dialect sqlDialect) database {
 			dialect.enqueue(tx, msgs)
 			require.NoError(t, tx.Commit())
 		},
-		cancel: func(commit bool, id string) evtoutbox.CancelOutcome {
+		cancel: func(id string, thenCommit func() bool) evtoutbox.CancelOutcome {
 			tx := must(db.BeginTx(t.Context(), nil))
 			defer tx.Rollback()
 			outcome := dialect.cancel(tx, id)
-			if commit {
+			if thenCommit() {
 				require.NoError(t, tx.Commit())
 			}
 			return outcome
@@ -219,14 +220,26 @@ func openMongoDB(t *testing.T) database {
 		})
 		require.NoError(t, err)
 	}
+	outbox := must(mongodb.New(db, mongodb.Config{}))
 	return database{
-		outbox: must(mongodb.New(db, mongodb.Config{})),
+		outbox: outbox,
 		inbox:  must(mongodb.NewInbox(db, mongodb.InboxConfig{})),
 		insert: func() {
 			transact(func(ctx context.Context) {
 				_, err := db.Collection("outbox").InsertOne(ctx, parse(codeBlocks(t, "## Producer contract")[1]))
 				require.NoError(t, err)
 			})
+		},
+		enqueue: func(msgs ...evtoutbox.Message) {
+			transact(func(ctx context.Context) { must(outbox.Enqueue(ctx, mongo.SessionFromContext(ctx), msgs...)) })
+		},
+		cancel: func(id string, thenCommit func() bool) (outcome evtoutbox.CancelOutcome) {
+			transact(func(ctx context.Context) {
+				if outcome = cancelInMongoDB(ctx, t, db, id); !thenCommit() {
+					require.NoError(t, mongo.SessionFromContext(ctx).AbortTransaction(ctx))
+				}
+			})
+			return outcome
 		},
 		markSeen: func(commit bool, ids ...string) (isNew []bool) {
 			transact(func(ctx context.Context) {
