@@ -136,3 +136,32 @@ func TestAHandlerThatEndsItsTransactionIsNotRunAgain(t *testing.T) {
 		}
 	}
 }
+
+// cancellingTable has an open cancel on every row. It has no Delete, which would wait for that.
+type cancellingTable struct {
+	*sliceTable
+	storekit.CancellingDatabase[*sliceTx]
+}
+
+func (cancellingTable) TryLockRow(context.Context, *sliceTx, int64) (bool, error) { return false, nil }
+
+func TestRepairAndEraseDoNotWaitForAnOpenCancel(t *testing.T) {
+	msg := evtoutbox.Message{ID: "a", Topic: "t", DeliverAfter: time.Now().Add(time.Hour)}
+	outbox, err := storekit.NewOutbox(cancellingTable{sliceTable: &sliceTable{rows: []storekit.Row{{Message: msg, Seq: 1}}}}, storekit.Config{})
+	require.NoError(t, err)
+	listed := evtoutbox.Record{Message: msg, Status: evtoutbox.StatusScheduled}
+
+	repaired, err := outbox.Repair(t.Context(), evtoutbox.ActionCancel, listed)
+	require.NoError(t, err)
+	assert.Empty(t, repaired)
+	_, err = outbox.Erase(t.Context(), listed)
+	assert.ErrorContains(t, err, `cancelling "a"`)
+}
+
+func TestCancelNamesWhatTheDatabaseLacks(t *testing.T) {
+	outbox, err := storekit.NewOutbox(&sliceTable{}, storekit.Config{})
+	require.NoError(t, err)
+	_, err = outbox.Cancel(t.Context(), &sliceTx{}, "a")
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
+	assert.ErrorContains(t, err, "CancellingDatabase")
+}

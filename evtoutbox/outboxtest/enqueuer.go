@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/storekit"
 )
 
 // Enqueuer is a fake [evtoutbox.Enqueuer] and [evtoutbox.Canceller]. It gives messages
@@ -64,18 +63,27 @@ func (e *Enqueuer[Tx]) Cancel(ctx context.Context, _ Tx, ids ...string) ([]evtou
 	if err := cmp.Or(ctx.Err(), e.err); err != nil {
 		return nil, err
 	}
-	var deleted, stored []string
-	for _, id := range ids {
-		switch i := slices.IndexFunc(e.messages, func(msg evtoutbox.Message) bool { return msg.ID == id }); {
-		case i < 0:
-		case e.messages[i].DeliverAfter.After(time.Now()):
-			deleted, e.cancelled = append(deleted, id), append(e.cancelled, e.messages[i])
-			e.messages, e.txs = slices.Delete(e.messages, i, i+1), slices.Delete(e.txs, i, i+1)
-		default:
-			stored = append(stored, id)
+	report, outcomes := make([]evtoutbox.Cancellation, len(ids)), map[string]evtoutbox.CancelOutcome{}
+	for i, id := range ids {
+		if outcomes[id] == "" {
+			outcomes[id] = e.cancel(id)
 		}
+		report[i] = evtoutbox.Cancellation{ID: id, Outcome: outcomes[id]}
 	}
-	return storekit.Cancellations(ids, deleted, stored), nil
+	return report, nil
+}
+
+func (e *Enqueuer[Tx]) cancel(id string) evtoutbox.CancelOutcome {
+	i := slices.IndexFunc(e.messages, func(msg evtoutbox.Message) bool { return msg.ID == id })
+	switch {
+	case i < 0:
+		return evtoutbox.CancelNotFound
+	case !e.messages[i].DeliverAfter.After(time.Now()):
+		return evtoutbox.CancelTooLate
+	}
+	e.cancelled = append(e.cancelled, e.messages[i])
+	e.messages, e.txs = slices.Delete(e.messages, i, i+1), slices.Delete(e.txs, i, i+1)
+	return evtoutbox.Cancelled
 }
 
 // Cancelled returns the messages that Cancel took back, in that order.
