@@ -2,98 +2,99 @@
 # Prometheus exporter writes by default. docs/observability.md explains them.
 #
 # Every relay reports the same store, so its gauges are combined with max, not sum.
+# The label subscription is absent for an outbox's own messages.
 groups:
   - name: evtoutbox
     rules:
       - alert: OutboxMessagesAbandoned
-        expr: max by (job, outbox, topic) (evtoutbox_messages{status="abandoned"}) > 0
+        expr: max by (job, outbox, subscription, topic) (evtoutbox_messages{status="abandoned"}) > 0
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.outbox }} has abandoned messages on {{ $labels.topic }}"
+          summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} has abandoned messages on {{ $labels.topic }}"
           description: "They will not be sent until someone acts. Read their errors, mend the cause, and retry them."
 
       - alert: OutboxKeysHeld
-        expr: max by (job, outbox) (evtoutbox_held_keys) > 0
+        expr: max by (job, outbox, subscription) (evtoutbox_held_keys) > 0
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.outbox }} has keys that wait behind an abandoned message"
+          summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} has keys that wait behind an abandoned message"
           description: "Nothing on those keys is sent until that message is retried or discarded."
 
       - alert: OutboxDeliveryLate
         expr: |
-          max by (job, outbox, topic) (evtoutbox_oldest_undelivered_seconds) > 300
-          unless max by (job, outbox, topic) (evtoutbox_paused_topics{topic!="_other"}) > 0
+          max by (job, outbox, subscription, topic) (evtoutbox_oldest_undelivered_seconds) > 300
+          unless max by (job, outbox, subscription, topic) (evtoutbox_paused_topics{topic!="_other"}) > 0
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.outbox }} has a message on {{ $labels.topic }} that has waited over five minutes"
+          summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} has a message on {{ $labels.topic }} that has waited over five minutes"
           description: "Look for failures and blocked keys. If there are none, check that a relay is running and keeping up."
 
       # If a whole route is out, the topic is its pattern.
       - alert: OutboxDestinationDown
-        expr: max by (job, outbox, topic) (evtoutbox_open_breakers) > 0
+        expr: max by (job, outbox, subscription, topic) (evtoutbox_open_breakers) > 0
         for: 2m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.outbox }} can publish nothing on {{ $labels.topic }}"
+          summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} can publish nothing on {{ $labels.topic }}"
           description: "The relay's log has the error. Delivery resumes by itself when the cause is mended."
 
       - alert: OutboxStoreFailing
-        expr: max by (job, outbox) (evtoutbox_outages{scope="store"}) > 0
+        expr: max by (job, outbox, subscription) (evtoutbox_outages{scope="store"}) > 0
         for: 2m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.outbox }} has a relay that cannot claim or settle messages"
+          summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} has a relay that cannot claim or settle messages"
           description: "Its database is down, read-only or a standby, or refuses its role. The relay's log has the error."
 
       - alert: OutboxPublishesFailing
         expr: |
-          sum by (job, outbox, topic) (rate(evtoutbox_outcomes_total{outcome=~"failed|abandoned"}[5m]))
-          / sum by (job, outbox, topic) (rate(evtoutbox_outcomes_total{outcome!="postponed"}[5m])) > 0.1
+          sum by (job, outbox, subscription, topic) (rate(evtoutbox_outcomes_total{outcome=~"failed|abandoned"}[5m]))
+          / sum by (job, outbox, subscription, topic) (rate(evtoutbox_outcomes_total{outcome!="postponed"}[5m])) > 0.1
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.outbox }} fails over a tenth of its attempts on {{ $labels.topic }}"
+          summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} fails over a tenth of its attempts on {{ $labels.topic }}"
           description: "Messages will be abandoned when their retries run out. Pause the topic to save them."
 
       - alert: OutboxTopicLeftPaused
-        expr: max by (job, outbox, topic) (evtoutbox_paused_topics) > 0
+        expr: max by (job, outbox, subscription, topic) (evtoutbox_paused_topics) > 0
         for: 1h
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.outbox }} has had {{ $labels.topic }} paused for an hour"
+          summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} has had {{ $labels.topic }} paused for an hour"
           description: "No relay sends its messages until it is resumed."
 
       - alert: OutboxClaimsLost
-        expr: sum by (job, outbox) (increase(evtoutbox_lost_claims_total[15m])) > 0
+        expr: sum by (job, outbox, subscription) (increase(evtoutbox_lost_claims_total[15m])) > 0
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.outbox }} lost claims, so some messages may arrive twice"
+          summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} lost claims, so some messages may arrive twice"
           description: "A relay froze or lost its database for longer than its lease. If this recurs, raise the lease."
 
       - alert: OutboxSuspects
-        expr: sum by (job, outbox) (increase(evtoutbox_suspects_total[15m])) > 0
+        expr: sum by (job, outbox, subscription) (increase(evtoutbox_suspects_total[15m])) > 0
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.outbox }} is isolating messages whose attempts never reported back"
+          summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} is isolating messages whose attempts never reported back"
           description: "Relays are dying with messages in hand. Look for restarts, and for a memory limit."
 
       - alert: OutboxDuplicateIDs
-        expr: sum by (job, outbox) (increase(evtoutbox_duplicates_total[15m])) > 0
+        expr: sum by (job, outbox, subscription) (increase(evtoutbox_duplicates_total[15m])) > 0
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.outbox }} sent messages that the broker dropped, since their IDs were used before"
+          summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} sent messages that the broker dropped, since their IDs were used before"
           description: "The relay's log has each ID. Give every message its own, and enqueue the dropped ones again."
 
       # Only the evtoutbox binary reports this. An outbox that it cannot open has no other metric.
@@ -107,21 +108,43 @@ groups:
           description: "A relay's /readyz names the part, and its log has the error."
 
       - alert: OutboxStoreUnreadable
-        expr: min by (job, outbox) (evtoutbox_store_up) == 0
+        expr: min by (job, outbox, subscription) (evtoutbox_store_up) == 0
         for: 2m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.outbox }} cannot read its store"
+          summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} cannot read its store"
           description: "The backlog is unknown, and the alerts on it are blind. The process's log has the error."
 
+      # A tenant, whose name has a colon, may go for good. Its pattern stands for it here.
       - alert: OutboxNotReporting
         expr: |
-          max by (job, outbox) (max_over_time(evtoutbox_store_up[1d]))
-          unless max by (job, outbox) (evtoutbox_store_up)
+          max by (job, outbox) (max_over_time(evtoutbox_store_up{outbox!~".+:.+"}[1d]) or max_over_time(evtoutbox_tenants[1d]))
+          unless max by (job, outbox) (evtoutbox_store_up or evtoutbox_tenants)
         for: 5m
         labels:
           severity: critical
         annotations:
           summary: "{{ $labels.outbox }} has stopped reporting"
           description: "No process reports this outbox any more, so its relays may all be down."
+
+      # Only the binary reports the next two. A Go program's relay shows by keeping the wait short.
+      - alert: OutboxSubscriptionUnserved
+        expr: |
+          max by (job, outbox, subscription) (evtoutbox_subscription_served) == 0
+          and max by (job, outbox, subscription) (evtoutbox_oldest_undelivered_seconds) > 60
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.outbox }}/{{ $labels.subscription }} is stored, and no relay serves it"
+          description: "Its copies pile up. Add it to the relays' file, or remove it with evtoutbox unsubscribe."
+
+      - alert: OutboxConfigRefused
+        expr: min by (job, instance) (evtoutbox_config_in_use) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its changed configuration file"
+          description: "It runs on the old settings, and may not start again. Its log says why."

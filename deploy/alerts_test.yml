@@ -231,3 +231,64 @@ tests:
             exp_annotations:
               summary: shop has stopped reporting
               description: No process reports this outbox any more, so its relays may all be down.
+
+  - name: each subscription has its own alerts
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_messages{outbox="shop", subscription="partner", topic="orders", status="abandoned"}'
+        values: 1x20
+      - series: 'evtoutbox_subscription_served{outbox="shop", subscription="old"}'
+        values: '0x20'
+      - series: 'evtoutbox_oldest_undelivered_seconds{outbox="shop", subscription="old", topic="orders"}'
+        values: 0+60x20
+      - series: 'evtoutbox_subscription_served{outbox="shop", subscription="elsewhere"}'
+        values: '0x20'
+      - series: 'evtoutbox_oldest_undelivered_seconds{outbox="shop", subscription="elsewhere", topic="orders"}'
+        values: 1x20
+    alert_rule_test:
+      - alertname: OutboxMessagesAbandoned
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, outbox: shop, subscription: partner, topic: orders}
+            exp_annotations:
+              summary: shop/partner has abandoned messages on orders
+              description: They will not be sent until someone acts. Read their errors, mend the cause, and retry them.
+      - alertname: OutboxSubscriptionUnserved
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, outbox: shop, subscription: old}
+            exp_annotations:
+              summary: shop/old is stored, and no relay serves it
+              description: Its copies pile up. Add it to the relays' file, or remove it with evtoutbox unsubscribe.
+
+  - name: a tenant may go, and its pattern may not
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_store_up{outbox="shop:tenant_1"}'
+        values: 1 1 stale
+      - series: 'evtoutbox_tenants{outbox="shop"}'
+        values: 1 1 0x15 stale
+    alert_rule_test:
+      - {alertname: OutboxNotReporting, eval_time: 15m, exp_alerts: []}
+      - alertname: OutboxNotReporting
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, outbox: shop}
+            exp_annotations:
+              summary: shop has stopped reporting
+              description: No process reports this outbox any more, so its relays may all be down.
+
+  - name: a changed file is refused
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_config_in_use{instance="a"}'
+        values: 1 0x10
+    alert_rule_test:
+      - {alertname: OutboxConfigRefused, eval_time: 3m, exp_alerts: []}
+      - alertname: OutboxConfigRefused
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: a cannot use its changed configuration file
+              description: It runs on the old settings, and may not start again. Its log says why.

@@ -1,7 +1,9 @@
 package telemetry
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -15,7 +17,8 @@ import (
 // ObserveStore reports what the store holds as gauges, until stop is called. The
 // store is read only when metrics are collected, and at most once in each
 // [Config.SampleInterval]. While it cannot be read, evtoutbox.store.up is 0 and the
-// other gauges are absent.
+// other gauges are absent. Each stored subscription has the same gauges, with the
+// attribute "subscription", whoever delivers it.
 //
 // For a store that is not an [evtoutbox.AdminStore], the error wraps
 // [errors.ErrUnsupported].
@@ -38,12 +41,16 @@ func (t *Telemetry) ObserveStore(store evtoutbox.Store) (stop func() error, err 
 	if build.err != nil {
 		return nil, fmt.Errorf("%w: make the gauges: %w", evtoutbox.ErrSetup, build.err)
 	}
-	g.cache = sample.NewCache(t.cfg.SampleInterval, func(ctx context.Context) (sample.Census, error) {
-		census, err := sample.TakeCensus(ctx, admin)
-		if err != nil {
-			t.cfg.Logger.WarnContext(ctx, "could not read the store for metrics", "outbox", t.cfg.Name, "error", evtoutbox.CleanErrorText(err.Error()))
+	g.cache = sample.NewCache(t.cfg.SampleInterval, func(ctx context.Context) ([]reading, error) {
+		readings, err := readAll(ctx, admin)
+		trouble := err
+		for _, r := range readings {
+			trouble = cmp.Or(trouble, r.err)
 		}
-		return census, err
+		if trouble != nil {
+			t.cfg.Logger.WarnContext(ctx, "could not read the store for metrics", "outbox", t.cfg.Name, "error", evtoutbox.CleanErrorText(trouble.Error()))
+		}
+		return readings, err
 	})
 	registration, err := t.meter.RegisterCallback(g.observe, g.up, g.estimated, g.messages, g.backlog, g.oldest, g.heldKeys, g.paused)
 	if err != nil {
@@ -55,25 +62,59 @@ func (t *Telemetry) ObserveStore(store evtoutbox.Store) (stop func() error, err 
 type storeGauges struct {
 	*Telemetry
 
-	cache *sample.Cache[sample.Census]
+	cache *sample.Cache[[]reading]
 
 	up, estimated, messages, backlog, oldest, heldKeys, paused metric.Float64ObservableGauge
 }
 
+// reading is the census of the outbox, or of a subscription's queue.
+type reading struct {
+	subscription string
+	census       sample.Census
+	err          error
+}
+
+// readAll keeps the error of a queue to that queue's reading.
+func readAll(ctx context.Context, admin *evtoutbox.Admin) ([]reading, error) {
+	census, err := sample.TakeCensus(ctx, admin)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := admin.Subscriptions(ctx)
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		return nil, err
+	}
+	readings := []reading{{census: census}}
+	for _, sub := range stored {
+		r := reading{subscription: sub.Name}
+		queue, err := admin.Queue(sub.Name)
+		if r.err = err; err == nil {
+			r.census, r.err = sample.TakeCensus(ctx, queue)
+		}
+		readings = append(readings, r)
+	}
+	return readings, nil
+}
+
 // observe returns no error, since that would cost a collection its other metrics.
 func (g storeGauges) observe(ctx context.Context, observer metric.Observer) error {
-	outbox := metric.WithAttributes(g.name)
 	result := g.cache.Get(ctx)
-	observer.ObserveFloat64(g.up, oneIf(result.Err == nil), outbox)
-	if result.Err == nil {
-		observer.ObserveFloat64(g.estimated, oneIf(result.Value.Total.Estimated), outbox)
-		observer.ObserveFloat64(g.heldKeys, float64(result.Value.HeldKeys), outbox)
-		g.observeTopics(observer, result.Value)
+	if result.Err != nil {
+		result.Value = []reading{{err: result.Err}}
+	}
+	for _, r := range result.Value {
+		s := g.seriesOf(r.subscription)
+		observer.ObserveFloat64(g.up, oneIf(r.err == nil), s.with())
+		if r.err == nil {
+			observer.ObserveFloat64(g.estimated, oneIf(r.census.Total.Estimated), s.with())
+			observer.ObserveFloat64(g.heldKeys, float64(r.census.HeldKeys), s.with())
+			g.observeTopics(observer, s, r.census)
+		}
 	}
 	return nil
 }
 
-func (g storeGauges) observeTopics(observer metric.Observer, census sample.Census) {
+func (g storeGauges) observeTopics(observer metric.Observer, s *series, census sample.Census) {
 	counts, paused := map[*topic]evtoutbox.Counts{}, map[*topic]float64{}
 	add := func(topic *topic, more evtoutbox.Counts) {
 		sum := counts[topic]
@@ -81,21 +122,21 @@ func (g storeGauges) observeTopics(observer metric.Observer, census sample.Censu
 		counts[topic] = sum
 	}
 	for _, group := range census.Topics {
-		add(g.topics.get(group.Value), group.Counts)
+		add(s.get(group.Value), group.Counts)
 	}
-	add(g.topics.other, census.Rest)
+	add(s.other, census.Rest)
 	for _, name := range census.Paused {
-		paused[g.topics.get(name)]++
+		paused[s.get(name)]++
 	}
 
 	// A topic that has drained reads zero, which is not the same as unknown.
-	for _, topic := range g.topics.all() {
+	for _, topic := range s.all() {
 		observer.ObserveFloat64(g.backlog, float64(inspect.Backlog(counts[topic])), topic.plain)
 		observer.ObserveFloat64(g.oldest, counts[topic].OldestUndelivered.Seconds(), topic.plain)
 		observer.ObserveFloat64(g.paused, paused[topic], topic.plain)
 		for _, status := range inspect.Statuses() {
 			observer.ObserveFloat64(g.messages, float64(counts[topic].ByStatus[status]),
-				g.topics.attributes(topic.label, attribute.String("status", string(status))))
+				s.attributes(topic.label, attribute.String("status", string(status))))
 		}
 	}
 }

@@ -79,7 +79,7 @@ func TestMetricsOfATroubledOutbox(t *testing.T) {
 func TestAlertsAndDocsNameOnlyWhatIsExported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		series := slices.Collect(maps.Keys(troubledOutbox(t).scrape()))
-		series = append(series, `evtoutbox_ready{outbox="shop"}`) // The binary's own.
+		series = append(series, "evtoutbox_ready{}", "evtoutbox_tenants{}", "evtoutbox_subscription_served{}", "evtoutbox_config_in_use{}") // The binary's own.
 		selector := regexp.MustCompile(`\b(evtoutbox_\w+)(?:\{(\w+)(?:=~|!=|=)"([^"]*)"\})?`)
 		for _, file := range []string{"../../deploy/alerts.yml", "../../docs/observability.md"} {
 			text, err := os.ReadFile(file)
@@ -254,5 +254,40 @@ func TestScrapesShareReadingsAndOutliveTheStore(t *testing.T) {
 		store.hanging.Store(false)
 		time.Sleep(time.Minute)
 		assert.Subset(t, r.scrape(), map[string]float64{up: 1, held: 0})
+	})
+}
+
+func TestEachStoredSubscriptionHasItsOwnMetrics(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, telemetry.Config{Name: "shop"})
+		r.observe(r.store)
+		refuse := evtoutbox.TransportFunc(func(context.Context, evtoutbox.ClaimedMessage) error { return evtoutbox.Permanent(nil) })
+		relay, err := evtoutbox.NewRelay(r.store, nil, evtoutbox.Config{Hooks: r.Hooks(evtoutbox.Hooks{}), Logger: r.cfg.Logger, Subscriptions: map[string]evtoutbox.Route{
+			"broker":  {Topic: "*", Transport: r.WrapTransport("nats", evtoutbox.TransportFunc(accept))},
+			"partner": {Topic: "*", Transport: refuse},
+		}})
+		require.NoError(t, err)
+		require.NoError(t, relay.Subscribe(t.Context()))
+		require.NoError(t, r.store.Subscribe(t.Context(), evtoutbox.Subscription{Name: "unserved", Topic: "*"}))
+		r.enqueue(t.Context(), evtoutbox.Message{Topic: "orders"})
+		_, err = relay.PublishOnce(t.Context())
+		require.NoError(t, err)
+
+		r.scrape() // It meets the subscription that no relay has.
+		got := r.scrape()
+		assert.Subset(t, got, map[string]float64{
+			`evtoutbox_outcomes_total{outbox="shop",outcome="published",subscription="broker",topic="orders"}`:  1,
+			`evtoutbox_outcomes_total{outbox="shop",outcome="abandoned",subscription="partner",topic="orders"}`: 1,
+			`evtoutbox_messages{outbox="shop",status="abandoned",subscription="partner",topic="orders"}`:        1,
+			`evtoutbox_backlog{outbox="shop",subscription="broker",topic="orders"}`:                             0,
+			`evtoutbox_backlog{outbox="shop",subscription="unserved",topic="orders"}`:                           1,
+			`evtoutbox_lost_claims_total{outbox="shop",subscription="broker"}`:                                  0,
+			`evtoutbox_outages{outbox="shop",scope="route",subscription="partner"}`:                             0,
+			`evtoutbox_store_up{outbox="shop"}`:                                                                 1,
+		})
+		assert.NotContains(t, got, `evtoutbox_outcomes_total{outbox="shop",outcome="published",topic="orders"}`, "copying is no delivery")
+
+		require.NoError(t, r.Close())
+		assert.NotContains(t, r.scrape(), `evtoutbox_outages{outbox="shop",scope="route"}`)
 	})
 }

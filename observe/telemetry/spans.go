@@ -43,7 +43,7 @@ func (t *Telemetry) EnqueueHook(ctx context.Context, msg *evtoutbox.Message) err
 	if _, creation := t.extract(ctx, *msg); creation.IsValid() {
 		return nil
 	}
-	ctx, span := t.start(ctx, "create", ownSystem, *msg, trace.WithSpanKind(trace.SpanKindProducer))
+	ctx, span := t.start(ctx, t.own, "create", ownSystem, *msg, trace.WithSpanKind(trace.SpanKindProducer))
 	defer span.End()
 	t.inject(ctx, msg)
 	return nil
@@ -69,13 +69,13 @@ func (t *Telemetry) wrap(next evtoutbox.Transport, op operation, system string) 
 	return &tracedTransport{telemetry: t, next: next, op: op, system: system}
 }
 
-func (t *Telemetry) start(ctx context.Context, op, system string, msg evtoutbox.Message, opts ...trace.SpanStartOption) (context.Context, trace.Span) {
+func (t *Telemetry) start(ctx context.Context, s *series, op, system string, msg evtoutbox.Message, opts ...trace.SpanStartOption) (context.Context, trace.Span) {
 	name := op
-	if t.topics.get(msg.Topic) != t.topics.other {
+	if s.get(msg.Topic) != s.other {
 		name += " " + msg.Topic
 	}
-	return t.tracer.Start(ctx, name, append(opts, trace.WithAttributes(
-		t.name, systemKey.String(system), operationNameKey.String(op), operationTypeKey.String(op),
+	return t.tracer.Start(ctx, name, append(opts, trace.WithAttributes(s.labels...), trace.WithAttributes(
+		systemKey.String(system), operationNameKey.String(op), operationTypeKey.String(op),
 		// An enqueue hook sees them before they are validated.
 		destinationKey.String(evtoutbox.CleanErrorText(msg.Topic)), messageIDKey.String(evtoutbox.CleanErrorText(msg.ID)),
 	))...)
@@ -93,7 +93,7 @@ func (tt *tracedTransport) Unwrap() evtoutbox.Transport { return tt.next }
 var errPanicked = errors.New("panic")
 
 func (tt *tracedTransport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) (err error) {
-	t := tt.telemetry
+	t, s := tt.telemetry, tt.telemetry.seriesOf(msg.Subscription)
 	caller := trace.SpanContextFromContext(ctx)
 	ctx, creation := t.extract(ctx, msg.Message)
 
@@ -108,7 +108,7 @@ func (tt *tracedTransport) Publish(ctx context.Context, msg evtoutbox.ClaimedMes
 			links = append(links, trace.Link{SpanContext: related})
 		}
 	}
-	ctx, span := t.start(ctx, tt.op.name, tt.system, msg.Message, trace.WithSpanKind(kind), trace.WithLinks(links...),
+	ctx, span := t.start(ctx, s, tt.op.name, tt.system, msg.Message, trace.WithSpanKind(kind), trace.WithLinks(links...),
 		trace.WithAttributes(attribute.Int("evtoutbox.attempt", msg.Attempts.Started)))
 	if startsTrace {
 		t.inject(ctx, &msg.Message)
@@ -116,14 +116,14 @@ func (tt *tracedTransport) Publish(ctx context.Context, msg evtoutbox.ClaimedMes
 
 	began := time.Now()
 	err = errPanicked // Unless Publish returns. The panic goes on to the relay.
-	defer func() { tt.finish(ctx, span, msg.Topic, time.Since(began), err) }()
+	defer func() { tt.finish(ctx, span, s, msg.Topic, time.Since(began), err) }()
 	return tt.next.Publish(ctx, msg)
 }
 
-func (tt *tracedTransport) finish(ctx context.Context, span trace.Span, topic string, took time.Duration, err error) {
+func (tt *tracedTransport) finish(ctx context.Context, span trace.Span, s *series, topic string, took time.Duration, err error) {
 	defer span.End()
-	attributes := append(make([]attribute.KeyValue, 0, 5), tt.telemetry.name, systemKey.String(tt.system),
-		operationNameKey.String(tt.op.name), destinationKey.String(tt.telemetry.topics.get(topic).label))
+	attributes := append(make([]attribute.KeyValue, 0, 6), systemKey.String(tt.system),
+		operationNameKey.String(tt.op.name), destinationKey.String(s.get(topic).label))
 	if err != nil {
 		class := errorTypeKey.String(errorType(err))
 		attributes = append(attributes, class)
@@ -131,7 +131,7 @@ func (tt *tracedTransport) finish(ctx context.Context, span trace.Span, topic st
 		// Sprint survives an Error method that panics.
 		span.SetStatus(codes.Error, evtoutbox.CleanErrorText(fmt.Sprint(err)))
 	}
-	set := metric.WithAttributeSet(attribute.NewSet(attributes...))
+	set := s.with(attributes...)
 	tt.op.count.Add(ctx, 1, set)
 	tt.op.duration.Record(ctx, took.Seconds(), set)
 }

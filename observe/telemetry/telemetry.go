@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -15,7 +17,6 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/observe/internal/follow"
 )
 
 const scope = "github.com/evtoutbox/outbox/observe/telemetry"
@@ -51,12 +52,16 @@ type Config struct {
 // Telemetry makes the spans and metrics of one outbox or inbox. It is safe for
 // concurrent use.
 type Telemetry struct {
-	cfg     Config
-	name    attribute.KeyValue
-	tracer  trace.Tracer
-	meter   metric.Meter
-	topics  *topics
-	outages follow.Outages
+	cfg    Config
+	tracer trace.Tracer
+	meter  metric.Meter
+
+	// own is the outbox's series, and subscriptions holds each one's by its name.
+	own           *series
+	subscriptions sync.Map
+
+	hasHooks     atomic.Bool
+	registration metric.Registration
 
 	outcomes, suspects, lostClaims, duplicates metric.Int64Counter
 	lag                                        metric.Float64Histogram
@@ -76,11 +81,10 @@ func New(cfg Config) (*Telemetry, error) {
 	cfg = cfg.withDefaults()
 	t := &Telemetry{
 		cfg:    cfg,
-		name:   attribute.String("outbox", cfg.Name),
 		tracer: cfg.TracerProvider.Tracer(scope),
 		meter:  cfg.MeterProvider.Meter(scope),
 	}
-	t.topics = newTopics(t.name, cfg.MaxTopics)
+	t.own = newSeries(cfg.MaxTopics, attribute.String("outbox", cfg.Name))
 	if err := t.makeInstruments(); err != nil {
 		return nil, fmt.Errorf("%w: make the metrics: %w", evtoutbox.ErrSetup, err)
 	}
@@ -131,8 +135,36 @@ func (t *Telemetry) makeInstruments() error {
 	if build.err != nil {
 		return build.err
 	}
-	_, err := t.meter.RegisterCallback(t.observeOutages(outages, breakers), outages, breakers)
-	return err
+	t.registration, build.err = t.meter.RegisterCallback(t.observeOutages(outages, breakers), outages, breakers)
+	return build.err
+}
+
+// Close stops the reports of outages, for an outbox that is removed while the process runs.
+func (t *Telemetry) Close() error { return t.registration.Unregister() }
+
+// seriesOf returns the outbox's own for an empty name.
+func (t *Telemetry) seriesOf(subscription string) *series {
+	if subscription == "" {
+		return t.own
+	}
+	found, known := t.subscriptions.Load(subscription)
+	if !known {
+		fresh := newSeries(t.cfg.MaxTopics, t.own.labels[0], attribute.String("subscription", evtoutbox.CleanErrorText(subscription)))
+		if found, known = t.subscriptions.LoadOrStore(subscription, fresh); !known && t.hasHooks.Load() {
+			t.startCounters(fresh)
+		}
+	}
+	s, _ := found.(*series)
+	return s
+}
+
+func (t *Telemetry) allSeries() []*series {
+	all := []*series{t.own}
+	for _, found := range t.subscriptions.Range {
+		s, _ := found.(*series)
+		all = append(all, s)
+	}
+	return all
 }
 
 // instruments makes instruments, and gathers their errors.

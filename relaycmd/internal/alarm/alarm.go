@@ -32,7 +32,7 @@ const (
 	maxQueued = 100
 )
 
-// Config says where the alarms of one outbox go.
+// Config says where the alarms of one outbox go, or those of all the tenants of a pattern.
 type Config struct {
 	Outbox    string
 	Transport evtoutbox.Transport
@@ -61,8 +61,15 @@ func New(cfg Config) *Raiser {
 	return &Raiser{cfg: cfg, bell: make(chan struct{}, 1)}
 }
 
-// Abandoned is a relay's OnAbandoned hook.
-func (r *Raiser) Abandoned(_ context.Context, failure evtoutbox.Failure) {
+// Retune replaces the Topic and Interval of its [Config].
+func (r *Raiser) Retune(topic string, interval time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.cfg.Topic, r.cfg.Interval = topic, interval
+}
+
+// Abandoned is for a relay's OnAbandoned hook. The tenant is empty unless a pattern found the outbox.
+func (r *Raiser) Abandoned(tenant string, failure evtoutbox.Failure) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.abandoned.count == 0 {
@@ -70,17 +77,26 @@ func (r *Raiser) Abandoned(_ context.Context, failure evtoutbox.Failure) {
 		r.due = time.Now().Add(wait)
 		r.ring()
 	}
-	r.abandoned.add(failure)
+	r.abandoned.add(tenant, failure)
+}
+
+// Trouble is a store or destination that is, or was, down.
+type Trouble struct {
+	Part, Subscription, Cause string
+	Since                     time.Time
+
+	// Tenants are the outboxes that it concerns, if that is only some of a pattern's.
+	Tenants []string
 }
 
 // Outage says that a store or destination has been down for long.
-func (r *Raiser) Outage(part, cause string, since time.Time) {
-	r.raise(outageBody(r.cfg.Outbox, part, cause, since))
+func (r *Raiser) Outage(trouble Trouble) {
+	r.raise(outageBody(r.cfg.Outbox, trouble))
 }
 
 // Recovered says that an outage that raised an alarm is over.
-func (r *Raiser) Recovered(part string, since time.Time) {
-	r.raise(recoveredBody(r.cfg.Outbox, part, since))
+func (r *Raiser) Recovered(trouble Trouble) {
+	r.raise(recoveredBody(r.cfg.Outbox, trouble))
 }
 
 func (r *Raiser) raise(alarm body) {

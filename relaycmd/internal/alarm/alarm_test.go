@@ -46,7 +46,7 @@ func TestAbandonedFloodMakesAFewSmallAlarmsThatCountEveryMessage(t *testing.T) {
 		go func() {
 			defer stop()
 			for n := range 40_000 {
-				if r.Abandoned(ctx, failure(n)); n%1000 == 999 {
+				if r.Abandoned("", failure(n)); n%1000 == 999 {
 					time.Sleep(2100 * time.Millisecond)
 				}
 			}
@@ -62,8 +62,8 @@ func TestGracefulStopDoesNotWaitLongForADeadDestination(t *testing.T) {
 			<-ctx.Done()
 			return ctx.Err()
 		})
-		r.Abandoned(t.Context(), failure(1))
-		r.Outage("store", "down", time.Now())
+		r.Abandoned("", failure(1))
+		r.Outage(alarm.Trouble{Part: "store", Cause: "down", Since: time.Now()})
 		ctx, stop := context.WithCancel(t.Context())
 		stop()
 		began := time.Now()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -29,6 +30,9 @@ type body struct {
 	Part  string    `json:"part,omitempty"`
 	Error string    `json:"error,omitempty"`
 	Since time.Time `json:"since"`
+
+	Subscription string   `json:"subscription,omitempty"`
+	Tenants      []string `json:"tenants,omitempty"`
 }
 
 // group is the abandoned messages of one topic and reason, with the first one's error.
@@ -38,6 +42,9 @@ type group struct {
 	Count  int              `json:"count"`
 	Error  string           `json:"error"`
 	IDs    []string         `json:"ids"`
+
+	Subscription string `json:"subscription,omitempty"`
+	Tenant       string `json:"tenant,omitempty"`
 }
 
 // tally counts any number of abandoned messages in bounded memory.
@@ -47,17 +54,19 @@ type tally struct {
 	groups []*group
 }
 
-func (t *tally) add(failure evtoutbox.Failure) {
+func (t *tally) add(tenant string, failure evtoutbox.Failure) {
 	if t.count++; t.count == 1 {
 		t.since = time.Now()
 	}
-	topic := evtoutbox.CleanErrorText(failure.Message.Topic)
-	i := slices.IndexFunc(t.groups, func(g *group) bool { return g.Topic == topic && g.Reason == failure.Abandon })
+	topic, subscription := evtoutbox.CleanErrorText(failure.Message.Topic), failure.Message.Subscription
+	i := slices.IndexFunc(t.groups, func(g *group) bool {
+		return g.Topic == topic && g.Reason == failure.Abandon && g.Subscription == subscription && g.Tenant == tenant
+	})
 	if i < 0 {
 		if i = len(t.groups); i == maxGroups {
 			return
 		}
-		t.groups = append(t.groups, &group{Topic: topic, Reason: failure.Abandon, Error: display.Clip(failure.Error, longestError)})
+		t.groups = append(t.groups, &group{Topic: topic, Reason: failure.Abandon, Error: display.Clip(failure.Error, longestError), Subscription: subscription, Tenant: tenant})
 	}
 	g := t.groups[i]
 	if g.Count++; g.Count <= idsPerGroup {
@@ -68,23 +77,40 @@ func (t *tally) add(failure evtoutbox.Failure) {
 func (t *tally) body(outbox string) body {
 	slices.SortStableFunc(t.groups, func(a, b *group) int { return cmp.Compare(b.Count, a.Count) })
 	largest := t.groups[0]
+	where := largest.Topic
+	if largest.Subscription != "" {
+		where += " for the subscription " + largest.Subscription
+	}
+	if largest.Tenant != "" {
+		where += " in " + largest.Tenant
+	}
 	return body{
 		Kind: "abandoned", Outbox: outbox, Count: t.count, Groups: t.groups, Since: t.since.UTC(),
 		Text: fmt.Sprintf("evtoutbox: %s abandoned %s, %d on the topic %s: %s",
-			outbox, display.Count(t.count, "message"), largest.Count, largest.Topic, display.Clip(largest.Error, longestInText)),
+			outbox, display.Count(t.count, "message"), largest.Count, where, display.Clip(largest.Error, longestInText)),
 	}
 }
 
-func outageBody(outbox, part, cause string, since time.Time) body {
-	return body{
-		Kind: "outage", Outbox: outbox, Part: part, Error: display.Clip(cause, longestError), Since: since.UTC(),
-		Text: fmt.Sprintf("evtoutbox: %s: %s has been down for %s: %s", outbox, part, display.Age(time.Since(since)), display.Clip(cause, longestInText)),
-	}
+func outageBody(outbox string, t Trouble) body {
+	b := t.body("outage", outbox, fmt.Sprintf("has been down for %s: %s", display.Age(time.Since(t.Since)), display.Clip(t.Cause, longestInText)))
+	b.Error = display.Clip(t.Cause, longestError)
+	return b
 }
 
-func recoveredBody(outbox, part string, since time.Time) body {
+func recoveredBody(outbox string, t Trouble) body {
+	return t.body("recovered", outbox, "is no longer failing, after "+display.Age(time.Since(t.Since)))
+}
+
+func (t Trouble) body(kind, outbox, news string) body {
+	named, who := t.Tenants[:min(len(t.Tenants), maxGroups)], outbox
+	if len(named) > 0 {
+		who = strings.Join(named, ", ")
+	}
+	if more := len(t.Tenants) - len(named); more > 0 {
+		who += " and " + display.Count(more, "other")
+	}
 	return body{
-		Kind: "recovered", Outbox: outbox, Part: part, Since: since.UTC(),
-		Text: fmt.Sprintf("evtoutbox: %s: %s is no longer failing, after %s", outbox, part, display.Age(time.Since(since))),
+		Kind: kind, Outbox: outbox, Part: t.Part, Subscription: t.Subscription, Tenants: named, Count: len(t.Tenants), Since: t.Since.UTC(),
+		Text: fmt.Sprintf("evtoutbox: %s: %s %s", who, t.Part, news),
 	}
 }

@@ -51,7 +51,6 @@ func TestATokenThatChangesWithItsURLDoesNotReachTheOldServer(t *testing.T) {
 	relay := start(t, "relay", "--config", path, "--store", store, "--poll=20ms", "--max-failures=1")
 	relay.delivers(store)
 	for i, spoil := range []func(){
-		func() { overwrite(t, path, "transport: "+other.URL+"\nbearer-token: "+newSecret) },
 		func() { overwrite(t, path, "transport: ["+webhook.URL+"\nbearer-token: "+newSecret) },
 		func() { require.NoError(t, os.Remove(path)) },
 	} {
@@ -59,9 +58,13 @@ func TestATokenThatChangesWithItsURLDoesNotReachTheOldServer(t *testing.T) {
 		relay.printsTimes(refused, i+1)
 		relay.delivers(store)
 	}
-	assert.Contains(t, relay.stop().String(), "restart the relay")
+	overwrite(t, path, "transport: "+other.URL+"\nbearer-token: "+newSecret)
+	relay.prints(adopted)
+	relay.delivers(store)
+	relay.stop()
 	assert.Zero(t, webhook.refusals.Load())
-	assert.Empty(t, other.requests())
+	require.Len(t, other.requests(), 1)
+	assert.Equal(t, "Bearer "+newSecret, other.requests()[0].Get("Authorization"))
 }
 
 func TestRoutesThatSharedATokenEachFollowTheirOwn(t *testing.T) {

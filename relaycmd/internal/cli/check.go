@@ -19,14 +19,17 @@ func (a *app) checkCommand() *cobra.Command {
 mend what fails. It takes the flags of relay, and migrates and delivers nothing.
 A server that is set up so that it could lose messages gets a warning, and passes.
 So does a route whose stored messages are failing: only a running relay's /readyz
-can tell whether others still go.`,
+can tell whether others still go.
+
+It says which subscriptions are not yet stored, and which are stored and not in the
+file. Of a pattern's tenants, it lists only those that have something to mend.`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			settings, err := a.daemonSettings(cmd)
+			cfg, err := a.daemonConfig(cmd)
 			if err != nil {
 				return err
 			}
-			findings, err := daemon.Check(cmd.Context(), a.daemonConfig(settings))
+			findings, err := daemon.Check(cmd.Context(), cfg)
 			if err != nil {
 				return err
 			}

@@ -4,7 +4,7 @@ import (
 	"log/slog"
 )
 
-func (a *app) newLog(format string, level slog.Level) *slog.Logger {
+func (a *app) newLog(format string, level slog.Leveler) *slog.Logger {
 	if format != "json" {
 		return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
 	}

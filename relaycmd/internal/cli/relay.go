@@ -1,8 +1,13 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -18,7 +23,9 @@ func (a *app) relayCommand() *cobra.Command {
 database or broker that is down is retried without end.
 
 The file of --config has these flags' names as its keys, and can describe several
-outboxes and routes. Secrets and certificates follow their files without a restart.
+outboxes, with routes or subscriptions. The relay reads it again when it changes, or on
+SIGHUP. Secrets and certificates follow their files too. A * in the name of the table,
+schema or database finds outboxes as they come and go.
 
 SIGTERM or Ctrl-C lets publishes finish and gives back the rest. A second one
 ends the relay at once.`,
@@ -26,30 +33,62 @@ ends the relay at once.`,
 			"  evtoutbox relay --config relay.yaml --listen 127.0.0.1:9464",
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			settings, err := a.daemonSettings(cmd)
+			// Whether or not there is a file, the signal must not end the process.
+			reload := make(chan os.Signal, 1)
+			signal.Notify(reload, syscall.SIGHUP)
+			defer signal.Stop(reload)
+			cfg, err := a.daemonConfig(cmd)
 			if err != nil {
 				return err
 			}
-			var level slog.Level
-			if err := level.UnmarshalText([]byte(settings.LogLevel)); err != nil {
-				return err
+			var (
+				level  slog.LevelVar
+				asJSON atomic.Bool
+			)
+			cfg.Reload, cfg.SetLog = reload, func(settings *config.Daemon) {
+				_ = level.UnmarshalText([]byte(settings.LogLevel)) // It is one of the flag's choices.
+				a.logsJSON = settings.LogFormat == "json"
+				asJSON.Store(a.logsJSON)
 			}
-			a.connect.Log, a.logsJSON = a.newLog(settings.LogFormat, level), settings.LogFormat == "json"
-			return daemon.Run(cmd.Context(), a.daemonConfig(settings))
+			cfg.SetLog(cfg.Settings)
+			a.connect.Log = slog.New(eitherFormat{a.newLog("text", &level).Handler(), a.newLog("json", &level).Handler(), &asJSON})
+			cfg.Connector = a.connect
+			return daemon.Run(cmd.Context(), cfg)
 		},
 	}
 	config.AddRelayFlags(flagsOf(cmd), a.connect.Drivers)
 	return cmd
 }
 
-func (a *app) daemonSettings(cmd *cobra.Command) (*config.Daemon, error) {
-	loader, err := config.NewLoader(cmd.Flags(), a.connect.Drivers, a.getenv)
-	if err != nil {
-		return nil, err
+func (a *app) daemonConfig(cmd *cobra.Command) (cfg daemon.Config, err error) {
+	cfg = daemon.Config{Connector: a.connect, Getenv: a.getenv, Version: version()}
+	if cfg.Loader, err = config.NewLoader(cmd.Flags(), a.connect.Drivers, a.getenv); err == nil {
+		cfg.Settings, err = cfg.Loader.Daemon()
 	}
-	return loader.Daemon()
+	return cfg, err
 }
 
-func (a *app) daemonConfig(settings *config.Daemon) daemon.Config {
-	return daemon.Config{Settings: settings, Connector: a.connect, Getenv: a.getenv, Version: version()}
+// eitherFormat is a log whose format can change while it is in use.
+type eitherFormat struct {
+	text, json slog.Handler
+	asJSON     *atomic.Bool
+}
+
+func (h eitherFormat) Enabled(ctx context.Context, level slog.Level) bool {
+	return h.text.Enabled(ctx, level)
+}
+
+func (h eitherFormat) Handle(ctx context.Context, record slog.Record) error {
+	if h.asJSON.Load() {
+		return h.json.Handle(ctx, record)
+	}
+	return h.text.Handle(ctx, record)
+}
+
+func (h eitherFormat) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return eitherFormat{h.text.WithAttrs(attrs), h.json.WithAttrs(attrs), h.asJSON}
+}
+
+func (h eitherFormat) WithGroup(name string) slog.Handler {
+	return eitherFormat{h.text.WithGroup(name), h.json.WithGroup(name), h.asJSON}
 }

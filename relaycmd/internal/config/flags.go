@@ -38,6 +38,7 @@ func kindOf(flag *pflag.Flag) driverkit.FlagKind {
 	return driverkit.Text
 }
 
+func (s secretValue) isURL() bool    { return s.kind == driverkit.SecretURL }
 func (s secretValue) String() string { return s.Value }
 func (secretValue) Type() string     { return "string" }
 
@@ -155,6 +156,9 @@ func (d *Daemon) flags(flags *pflag.FlagSet, drivers connect.Drivers) {
 	addSecretFlags(flags, &d.DashboardToken, driverkit.Secret, "dashboard-token", "the `TOKEN` that the dashboard asks for; required beyond loopback")
 	flags.BoolVar(&d.DashboardActions, "dashboard-actions", false, "let the dashboard change messages")
 	flags.StringVar(&d.DashboardHosts, "dashboard-hosts", "", "the host `NAMES` by which the dashboard is reached, between commas")
+
+	flags.IntVar(&d.Group.MaxInFlight, "total-in-flight", 0, "the most messages held at once, for all outboxes together (default: 16000)")
+	flags.IntVar(&d.totalMiB, "total-in-flight-mib", 0, "the most MiB that those may have (default: 64)")
 
 	destination := newFlagSet()
 	addDestinationFlags(destination, &d.Alarm.Transport, "", drivers.Transports)

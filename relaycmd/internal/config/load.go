@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"os"
 	"slices"
 	"strings"
 
@@ -18,8 +19,13 @@ type Loader struct {
 	top     section
 	given   []entry
 
-	// written is nil unless the file has secrets that can be followed.
-	written *writtenSecrets
+	// file has no path if there is none, and info is nil unless it can be read again.
+	file  file
+	saved []byte
+	info  os.FileInfo
+
+	// wanted is the value of --outbox.
+	wanted string
 
 	// chosen are the outboxes that the command is about.
 	chosen []section
@@ -31,36 +37,50 @@ type Loader struct {
 // NewLoader reads the flags of [AddStoreFlags] or [AddRelayFlags], to which the
 // variables have been applied.
 func NewLoader(flags *pflag.FlagSet, drivers connect.Drivers, getenv func(string) string) (_ *Loader, err error) {
-	l := &Loader{drivers: drivers, getenv: getenv}
+	l := &Loader{drivers: drivers, getenv: getenv, file: file{valueOf(flags.Lookup("config")), drivers}, wanted: valueOf(flags.Lookup("outbox"))}
 	flags.Visit(func(flag *pflag.Flag) { l.given = append(l.given, entry{key: flag.Name, value: valueOf(flag)}) })
-	if path := valueOf(flags.Lookup("config")); path != "" {
-		f := file{path, drivers}
-		saved, err := f.read()
-		if err != nil {
+	if l.file.path != "" {
+		if err := l.read(); err != nil {
 			return nil, err
 		}
-		if l.top, err = f.parse(saved); err != nil {
-			return nil, err
-		}
-		l.written = followSecrets(f, saved, l.top)
 	}
-	wanted := valueOf(flags.Lookup("outbox"))
+	if err := l.parse(); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Loader) read() (err error) {
+	if info, err := os.Stat(l.file.path); err == nil && info.Mode().IsRegular() {
+		l.info = info
+	}
+	l.saved, err = l.file.read()
+	return err
+}
+
+func (l *Loader) parse() (err error) {
+	if l.file.path != "" {
+		if l.top, err = l.file.parse(l.saved); err != nil {
+			return err
+		}
+	}
+	wanted := l.wanted
 	if entry, _, isTenant := strings.Cut(wanted, tenantMark); isTenant {
 		l.picked, wanted = wanted, entry
 	}
 	switch l.chosen = l.top.outboxes; {
 	case len(l.chosen) == 0 && wanted != "" && l.picked == "":
-		return nil, connect.Misuse("--outbox picks one of the outboxes in the file of --config, and there are none; for a table's name, use --table")
+		return connect.Misuse("--outbox picks one of the outboxes in the file of --config, and there are none; for a table's name, use --table")
 	case len(l.chosen) == 0:
 		l.chosen = []section{{place: l.top.place, routes: l.top.routes, subscriptions: l.top.subscriptions}}
 	case wanted != "":
 		i := slices.Index(l.Names(), wanted)
 		if i < 0 {
-			return nil, connect.Misuse("--outbox must be one of %s%s", strings.Join(l.Names(), ", "), spelling.Hint(wanted, l.Names()))
+			return connect.Misuse("--outbox must be one of %s%s", strings.Join(l.Names(), ", "), spelling.Hint(wanted, l.Names()))
 		}
 		l.chosen = l.chosen[i : i+1]
 	}
-	return l, nil
+	return nil
 }
 
 // valueOf trims a flag's value as the file's are trimmed. A blank one stays, so that it
@@ -143,9 +163,6 @@ func (l *Loader) refuseShared(flags *pflag.FlagSet) error {
 // Daemon returns every setting of a relay, once they are valid on their face.
 func (l *Loader) Daemon() (d *Daemon, err error) {
 	d = new(Daemon)
-	if l.written != nil {
-		d.FileFault = l.written.fault
-	}
 	if d.Origin, err = l.apply(flagsOf(l.drivers, d.flags), l.top.place, l.top.entries, l.given); err != nil {
 		return nil, err
 	}
@@ -238,6 +255,7 @@ func (l *Loader) apply(flags *pflag.FlagSet, place string, layers ...[]entry) (c
 	origin := connect.Origin{Section: place, Places: map[string]string{}}
 	for _, e := range final {
 		origin.Places[e.key] = e.place
+		written := e.value
 		if e.place != "" {
 			var fault string
 			if e.value, fault = expand(e.value, l.getenv); fault != "" {
@@ -249,7 +267,7 @@ func (l *Loader) apply(flags *pflag.FlagSet, place string, layers ...[]entry) (c
 			return origin, origin.Misuse("%s must be %s", connect.Flag(e.key), Expectation(flag, e.value))
 		}
 		if secret, ok := flag.Value.(secretValue); ok && e.place != "" {
-			secret.Latest = l.written.source(e.index)
+			secret.Written = l.info != nil && secret.isWritten(written)
 		}
 	}
 	return origin, nil

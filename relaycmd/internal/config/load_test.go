@@ -100,6 +100,20 @@ func TestAStoreNeedsNoneOfTheDestinationsVariables(t *testing.T) {
 	assert.Equal(t, "sqlite:a.db", outbox.Store.URL.Value)
 }
 
+func TestSubscriptionsInheritAsRoutesDo(t *testing.T) {
+	const file = "store: a\nmax-failures: 7\nsubscriptions:\n  partner: {topic: orders.*, transport: '${URL}', rate: 10/s}"
+	d, err := load(t, file)
+	require.NoError(t, err)
+	sub := d.Outboxes[0].Subscriptions[0]
+	assert.Equal(t, []any{"partner", "orders.*", 7, 10.0}, []any{sub.Name, sub.Topic, sub.Retry.MaxFailures, sub.Rate})
+
+	l, err := loader(t, strings.Replace(file, "URL", "UNSET", 1))
+	require.NoError(t, err)
+	stores, err := l.Stores()
+	require.NoError(t, err)
+	assert.Equal(t, sub.Stored(), stores[0].Subscriptions[0].Stored())
+}
+
 func TestFilesAsPeopleSaveThemReadTheSame(t *testing.T) {
 	want, err := load(t, twoOutboxes)
 	require.NoError(t, err)
@@ -158,6 +172,13 @@ func TestMistakesNameTheirLineAndNoSecret(t *testing.T) {
 		"store: a\nrate: Zq7x":                   "line 2: rate must be a number for each second, minute, hour or day, such as 20/s",
 		"routes:\n- {topic: a, rate: 0/s}":       "line 2: rate must be above zero",
 		"routes:\n- {topic: a, concurrency: -1}": "line 2: concurrency is -1",
+
+		"subscriptions:\n- topic: a":                    "line 1: subscriptions must be followed",
+		"subscriptions:\n  Big: {topic: a}":             "line 2: a subscription's name",
+		"subscriptions:\n  a: {transport: b}":           "line 2: the subscription has no topic",
+		"subscriptions:\n  a: {topic: a.>}":             "line 2: topic \"a.>\" ends in a broker's wildcard",
+		"transport: b\nsubscriptions:\n  a: {topic: a}": "line 1: an outbox with subscriptions takes no routes",
+		"total-in-flight: -1":                           "line 1: total-in-flight is -1",
 
 		"max-in-flight: 5\nroutes:\n- {topic: a, max-in-flight: 9}": "line 1: max-in-flight is 5, and the routes need at least 9",
 	} {

@@ -23,9 +23,9 @@ type Daemon struct {
 	Outboxes []*Outbox
 	Origin   connect.Origin
 
-	// FileFault says why the secrets that are written in the file cannot be followed at
-	// present. It is nil if there are none.
-	FileFault func() error
+	// Group bounds what all the relays hold.
+	Group    evtoutbox.RelayGroupConfig
+	totalMiB int
 }
 
 // Alarm says where and when people are told of trouble.
@@ -117,7 +117,10 @@ func (d *Daemon) validate() error {
 	case d.Listen == "" && d.DashboardActions:
 		return d.Origin.Misuse("%s needs %s, without which there is no dashboard", connect.Flag("dashboard-actions"), connect.Flag("listen"))
 	}
+	d.Group.MaxInFlightBytes = min(d.totalMiB, math.MaxInt>>20) << 20
 	return cmp.Or(
+		atLeast(d.Origin, "total-in-flight", d.Group.MaxInFlight, 0),
+		atLeast(d.Origin, "total-in-flight-mib", d.totalMiB, 0),
 		atLeast(d.Origin, "alarm-interval", d.Alarm.Interval, time.Millisecond),
 		atLeast(d.Origin, "alarm-outage-after", d.Alarm.OutageAfter, time.Millisecond),
 	)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -65,6 +66,22 @@ func (a Address) isSet() bool {
 		}
 	}
 	return a.URL.IsSet()
+}
+
+// HasWrittenSecret reports whether a secret of it stands in the configuration file.
+func (a Address) HasWrittenSecret() bool {
+	return a.URL.Written || slices.ContainsFunc(slices.Collect(maps.Values(a.Options)), func(s *Secret) bool { return s.Written })
+}
+
+// key is the same for equal settings, wherever they were given. It holds their secrets.
+func (a Address) key() string {
+	set := map[string]Secret{"": a.URL}
+	for name, value := range a.Options {
+		if value.IsSet() {
+			set[name] = *value
+		}
+	}
+	return fmt.Sprintf("%#v", set)
 }
 
 // request finds the driver for an address, whose URL is given by the flag. It leaves the

@@ -58,14 +58,8 @@ func (f Files) Add(name, path string) {
 	}
 }
 
-// AddSecret reads a secret that comes from a file of its own, or from the configuration file.
-func (f Files) AddSecret(flag Flag, secret Secret) {
-	f.Add("--"+string(flag)+FileSuffix, secret.File)
-	if secret.Latest != nil {
-		name := "--" + string(flag) + " in --config"
-		f[name] = file{name, secret.Latest.Text()}
-	}
-}
+// AddSecret reads a secret that comes from a file.
+func (f Files) AddSecret(flag Flag, secret Secret) { f.Add("--"+string(flag)+FileSuffix, secret.File) }
 
 // Equal reports whether no file differs.
 func (f Files) Equal(other Files) bool { return maps.Equal(f, other) }

@@ -11,12 +11,9 @@ import (
 type Secret struct {
 	Value, File string
 
-	// Latest takes the place of a Value that is written in the configuration file.
-	Latest Source
+	// Written says that the Value stands in the configuration file, where it may be replaced.
+	Written bool
 }
-
-// Source gives a value that can change. It must be comparable.
-type Source interface{ Text() string }
 
 // IsSet reports whether it is given in either way.
 func (s Secret) IsSet() bool {
@@ -27,9 +24,6 @@ func (s Secret) IsSet() bool {
 // secret stores add line endings, to variables as to files, so no form keeps the white
 // space around it.
 func (s Secret) read(flag Flag, origin Origin) (string, error) {
-	if s.Latest != nil {
-		s.Value = s.Latest.Text()
-	}
 	switch {
 	case s.File == "":
 		text := Trim(s.Value)

@@ -32,6 +32,12 @@ type StoreSettings struct {
 	tenant *driverkit.Tenant
 }
 
+// Key is the same for settings that open the same store in the same way. It holds their secrets.
+func (s StoreSettings) Key() string {
+	tenant := cmp.Or(s.tenant, new(driverkit.Tenant))
+	return fmt.Sprintf("%s %q %q %q %v %v %v", s.key(), s.Table, tenant.URL, tenant.Flags, s.Retention, s.NoNotify, s.Inbox)
+}
+
 // table is by default named after its kind.
 func (s StoreSettings) table() string {
 	if s.Inbox {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/evtoutbox/outbox/driverkit"
@@ -84,20 +85,38 @@ func (c Connector) Place(settings StoreSettings) (string, error) {
 		return "", err
 	}
 	address := req.URL
-	if driver.Syntax == driverkit.FilePath {
-		address.Path, _ = filepath.Abs(address.Path)
-		if dir, err := filepath.EvalSymlinks(filepath.Dir(address.Path)); err == nil {
-			address.Path = filepath.Join(dir, filepath.Base(address.Path))
-		}
-	}
 	maps.DeleteFunc(address.Query, func(name string, _ []string) bool { return secretParameter.MatchString(name) })
-	names := []string{driver.Name, address.User.Username(), address.Path, address.Query.Encode(), req.Table}
+	names := []string{driver.Name, address.User.Username(), fullPath(driver, address), address.Query.Encode(), req.Table}
 	for _, flag := range driver.Flags {
 		if flag.Kind == driverkit.Text && !flag.RelayOnly {
 			names = append(names, req.Flags[flag.Name])
 		}
 	}
 	return fmt.Sprintf("%q %q", names, address.Hosts), nil
+}
+
+func fullPath(driver driverkit.Driver, address driverkit.URL) string {
+	if driver.Syntax != driverkit.FilePath {
+		return address.Path
+	}
+	path, _ := filepath.Abs(address.Path)
+	if dir, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
+		return filepath.Join(dir, filepath.Base(path))
+	}
+	return path
+}
+
+// MayOverlap is false if no tenant of one pattern can have the [Connector.Place] of one of the other.
+func (c Connector) MayOverlap(one, other StoreSettings) bool {
+	database := func(settings StoreSettings) (fixedPart string, err error) {
+		driver, req, err := c.readStore(settings)
+		name := fmt.Sprintf("%s %q %q %s\x00", driver.Name, req.URL.Hosts, req.URL.User.Username(), fullPath(driver, req.URL))
+		fixedPart, _, _ = strings.Cut(name, "*")
+		return fixedPart, err
+	}
+	a, errA := database(one)
+	b, errB := database(other)
+	return errA == nil && errB == nil && (strings.HasPrefix(a, b) || strings.HasPrefix(b, a))
 }
 
 // Pools lets the stores of one process share clients. The zero value is ready to use.

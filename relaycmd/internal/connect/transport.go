@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/evtoutbox/outbox/driverkit"
@@ -26,6 +27,11 @@ type TransportSettings struct {
 // IsSet reports whether any of them is given.
 func (s TransportSettings) IsSet() bool {
 	return s.isSet() || s.TLS != TLSSettings{} || s.CloudEvents != EventSettings{}
+}
+
+// Key is the same for settings that could share a client. It holds their secrets.
+func (s TransportSettings) Key() string {
+	return fmt.Sprintf("%s %#v %#v", s.key(), s.TLS, s.CloudEvents)
 }
 
 // EventSettings are the fields of a [cloudevents.Config] that have flags.

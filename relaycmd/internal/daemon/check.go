@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
+	"sync"
 
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 	"github.com/evtoutbox/outbox/storekit"
@@ -36,22 +37,41 @@ type Finding struct {
 // Check tries each store and destination as a relay would, and neither migrates nor
 // delivers. Its error is for settings that are wrong on their face.
 func Check(ctx context.Context, cfg Config) ([]Finding, error) {
-	d, err := prepare(cfg)
+	d := newDaemon(cfg)
+	defer d.closeDestinations()
+	settings, err := d.newDraft(cfg.Settings)
 	if err != nil {
 		return nil, err
 	}
-	defer d.close()
-	ctx, cancel := context.WithTimeout(ctx, 2*checkTimeout)
-	defer cancel()
+	tenants := d.findTenants(ctx, settings)
 	var steps []func() []Finding
-	for _, o := range d.outboxes {
-		steps = append(steps, func() []Finding { return o.examine(ctx) })
-		for _, dest := range o.destinations {
-			steps = append(steps, func() []Finding { return dest.examine(ctx, o.settings.Name) })
+	probes := map[*destination]func() []Finding{}
+	examine := func(dest *destination, outbox, part string) {
+		if probes[dest] == nil {
+			probes[dest] = sync.OnceValue(func() []Finding { return dest.examine(ctx) })
+		}
+		probe := probes[dest]
+		steps = append(steps, func() []Finding {
+			findings := slices.Clone(probe())
+			for i := range findings {
+				findings[i].Outbox, findings[i].Part = outbox, part
+			}
+			return findings
+		})
+	}
+	for _, p := range settings.plans {
+		steps = append(steps, func() []Finding {
+			if p.isPattern {
+				return d.examineTenants(ctx, p, tenants[p])
+			}
+			return d.examine(ctx, p, p.settings, true)
+		})
+		for _, t := range p.targets {
+			examine(t.destination, p.settings.Name, t.name())
 		}
 	}
-	if d.alarms != nil {
-		steps = append(steps, func() []Finding { return d.alarms.examine(ctx, "") })
+	if settings.alarms != nil {
+		examine(settings.alarms, "", settings.alarms.name(alarmRole))
 	}
 	findings := slices.Concat(together(steps)...)
 	for i := range findings {
@@ -70,55 +90,54 @@ func (d *daemon) finding(outbox, part string, err error, whenWell string) Findin
 	return Finding{outbox, part, Failed, err.Error()}
 }
 
-func (o *outbox) examine(ctx context.Context) (findings []Finding) {
-	name := o.settings.Name
-	store, err := o.openStore(o.settings.Store, connect.AsFound)
+// examine checks one outbox of the plan.
+func (d *daemon) examine(ctx context.Context, p *plan, settings *config.Outbox, withWakeUps bool) (findings []Finding) {
+	ctx, cancel := context.WithTimeout(ctx, 2*checkTimeout)
+	defer cancel()
+	name := settings.Name
+	store, err := d.Connector.OpenStore(settings.Store, connect.AsFound)
 	if err == nil {
 		defer store.Close()
-		if _, err = store.IsInbox(ctx); err == nil {
-			err = store.CheckOutbox(ctx)
-		}
+		err = checkFormat(ctx, store)
 	}
 	wakeUps := Finding{name, "wake-ups", Skipped, "there is no store to try them on"}
-	switch missing := errors.Is(err, connect.ErrNotMigrated) || errors.Is(err, fs.ErrNotExist); {
-	case missing && o.settings.Migrate:
+	switch {
+	case isAbsent(err) && settings.Migrate:
 		findings = []Finding{{name, "store", Skipped, "the outbox is not there yet, and the relay will create it"}, wakeUps}
-	case err != nil && store != nil && o.settings.Migrate && store.IsOutdated(ctx):
+	case err != nil && store != nil && settings.Migrate && store.IsOutdated(ctx):
 		findings = []Finding{{name, "store", Skipped, "the outbox has an older format, and the relay will migrate it"}, wakeUps}
 	case err != nil:
-		findings = []Finding{o.daemon.finding(name, "store", err, ""), wakeUps}
+		findings = []Finding{d.finding(name, "store", err, ""), wakeUps}
 	default:
 		switch listener, canListen := evtoutbox.As[evtoutbox.Listener](store.Outbox); {
-		case o.settings.Relay.PollOnly:
+		case !withWakeUps:
+		case settings.Relay.PollOnly:
 			wakeUps.Detail = "they are turned off, so the relay polls"
 		case !canListen:
 			wakeUps.Detail = "this store has none, so the relay polls"
 		default:
-			wakeUps = o.daemon.finding(name, "wake-ups", tryWakeUps(ctx, listener), "the store's listener works")
+			wakeUps = d.finding(name, "wake-ups", tryWakeUps(ctx, listener), "the store's listener works")
 		}
-		usable := o.daemon.finding(name, "store", nil, fmt.Sprintf("%q in %s is usable", store.Table, store.Name))
+		usable := d.finding(name, "store", nil, fmt.Sprintf("%q in %s is usable", store.Table, store.Name))
 		if _, ok := evtoutbox.As[storekit.Formatted](store.Outbox); ok {
 			usable.Detail += ", in a format that this release knows"
 		}
-		findings = slices.Concat(withWarnings(ctx, usable, store.Outbox), []Finding{wakeUps}, o.storedFailures(ctx, store))
+		findings = slices.Concat(withWarnings(ctx, usable, store.Outbox), []Finding{wakeUps}, d.examineMessages(ctx, p, name, store))
 	}
-	if len(o.destinations) == 0 {
+	if len(p.targets) == 0 {
 		findings = append(findings, Finding{name, "destination", Skipped, "none is given, and a relay needs one"})
 	}
 	return findings
 }
 
-// storedFailures warns of each route that has retrying messages. They cannot fail the
-// check: a success leaves no record to set against them, and they may come of the very
-// settings that are being replaced.
-func (o *outbox) storedFailures(ctx context.Context, store *connect.Store) (findings []Finding) {
-	if len(o.destinations) == 0 {
-		return nil
-	}
+// storedFailures warns of each route that has retrying messages, in the outbox or in a subscription's
+// queue. They cannot fail the check: a success leaves no record to set against them, and they
+// may come of the very settings that are being replaced.
+func (d *daemon) storedFailures(ctx context.Context, name string, store evtoutbox.Store, targets []target) (findings []Finding) {
 	unread := func(err error) []Finding {
-		return append(findings, Finding{o.settings.Name, "stored failures", Skipped, "they could not be read: " + err.Error()})
+		return append(findings, Finding{name, "stored failures", Skipped, "they could not be read: " + err.Error()})
 	}
-	admin, err := evtoutbox.NewAdmin(store.Outbox, evtoutbox.AdminConfig{Logger: o.log})
+	admin, err := evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: d.log})
 	if err != nil {
 		return unread(err)
 	}
@@ -129,7 +148,7 @@ func (o *outbox) storedFailures(ctx context.Context, store *connect.Store) (find
 	}
 	warned := map[string]bool{}
 	for _, topic := range topics { // The largest comes first.
-		part := o.partFor(topic.Value)
+		part := partFor(targets, topic.Value)
 		if warned[part] {
 			continue
 		}
@@ -139,7 +158,7 @@ func (o *outbox) storedFailures(ctx context.Context, store *connect.Store) (find
 			return unread(err)
 		}
 		for _, group := range commonest {
-			findings = append(findings, Finding{o.settings.Name, part, Warning, fmt.Sprintf("the topic %s has %s retrying; the commonest error: %s",
+			findings = append(findings, Finding{name, part, Warning, fmt.Sprintf("the topic %s has %s retrying; the commonest error: %s",
 				topic.Value, display.Count(topic.ByStatus[evtoutbox.StatusRetrying], "message"), group.Value)})
 		}
 	}
@@ -147,10 +166,10 @@ func (o *outbox) storedFailures(ctx context.Context, store *connect.Store) (find
 }
 
 // partFor names the destination of a topic.
-func (o *outbox) partFor(topic string) string {
-	for i, route := range o.settings.Routes {
-		if (evtoutbox.TopicPattern{Pattern: route.Topic}).Matches(topic) {
-			return o.destinations[i].name()
+func partFor(targets []target, topic string) string {
+	for _, t := range targets {
+		if t.subscription != nil || (evtoutbox.TopicPattern{Pattern: t.Topic}).Matches(topic) {
+			return t.name()
 		}
 	}
 	return "no route"
@@ -167,22 +186,25 @@ func tryWakeUps(ctx context.Context, listener evtoutbox.Listener) error {
 	return nil
 }
 
-func (d *destination) examine(ctx context.Context, outbox string) []Finding {
+// examine leaves the outbox and the part for its users to fill in.
+func (d *destination) examine(ctx context.Context) []Finding {
+	ctx, cancel := context.WithTimeout(ctx, 2*checkTimeout)
+	defer cancel()
 	if err := d.condition.fault(); err != nil {
-		return []Finding{d.daemon.finding(outbox, d.name(), err, "")}
+		return []Finding{d.daemon.finding("", "", err, "")}
 	}
 	open := d.link.Load()
 	if _, hasCheck := evtoutbox.As[evtoutbox.Checker](open.Opened.Transport); !hasCheck && !open.OnlyDials() {
-		return []Finding{{outbox, d.name(), Skipped, "not contacted, since its transport has no method Check"}}
+		return []Finding{{"", "", Skipped, "not contacted, since its transport has no method Check"}}
 	}
 	err, whenWell := open.Probe(ctx), "it accepts this client"
 	if open.OnlyDials() {
 		whenWell = "it accepts a connection; no request was sent, so its path, login and replies are untried, and only a relay's /readyz can vouch for them"
 	}
 	if errors.Is(err, driverkit.ErrNotContacted) {
-		return []Finding{{outbox, d.name(), Skipped, err.Error()}}
+		return []Finding{{"", "", Skipped, err.Error()}}
 	}
-	return withWarnings(ctx, d.daemon.finding(outbox, d.name(), err, whenWell), open.Transport)
+	return withWarnings(ctx, d.daemon.finding("", "", err, whenWell), open.Transport)
 }
 
 // withWarnings follows a check that passed with the weaknesses of its server.

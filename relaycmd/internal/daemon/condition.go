@@ -66,6 +66,12 @@ func (d *daemon) logCondition(ctx context.Context, c *condition, log *slog.Logge
 	}
 }
 
+func (c *condition) isWell() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err == nil
+}
+
 func (c *condition) fault() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -1,6 +1,10 @@
-// Package daemon is what `evtoutbox relay` runs: a relay for each outbox, kept apart
-// so that one broken store or destination stops no other, with their health, metrics,
-// dashboards and alarms.
+// Package daemon is what `evtoutbox relay` runs: a relay for each outbox and subscription,
+// kept apart so that one broken store or destination stops no other, with their health,
+// metrics, dashboards and alarms.
+//
+// A version of the settings is made into a draft, which is then applied. It has a plan for each
+// entry of the file. An entry has one outbox, or those that its pattern finds. An outbox has
+// a lane, with one relay, for its own messages and for each subscription.
 package daemon
 
 import (
@@ -8,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,174 +30,140 @@ type Config struct {
 	Connector connect.Connector
 	Getenv    func(string) string
 	Version   string
+
+	// The rest are for Run. Loader gave the Settings, and Reload asks for its file to be read
+	// again. SetLog is given each version of the settings that comes into use.
+	Loader *config.Loader
+	Reload <-chan os.Signal
+	SetLog func(*config.Daemon)
 }
 
 type daemon struct {
 	Config
 
-	log      *slog.Logger
-	outboxes []*outbox
-	alarms   *destination // Nil without one.
-	web      webSettings
+	log       *slog.Logger
+	observers *observers
+
+	// applied is nil until the first draft is.
+	applied atomic.Pointer[draft]
+	changes broadcast
+
+	// These belong to the goroutine of Run.
+	destinations map[string]*destination // By their settings' keys.
+	listener     listener
+
+	// Alarms outlast the relays, which may abandon a message as they stop.
+	relaying, alarming scope
+
+	mu       sync.Mutex
+	entries  []*entry
+	outboxes map[string]*outbox
+	size     atomic.Int64 // Of outboxes.
+
+	web         atomic.Pointer[webSettings]
+	recentPages recentPages
 
 	// unsentAlarm is why the latest alarm is still being retried, or nil.
 	unsentAlarm atomic.Pointer[error]
 
-	// token is the dashboard's, which follows its file.
-	token atomic.Pointer[string]
+	// fileRefused says that some of what the file holds is not in use.
+	fileRefused atomic.Bool
 
-	// faulted rings when a part finds that it cannot work as it is set up.
-	faulted chan struct{}
+	// faulted rings when a part finds that it cannot work as it is set up, and broken when
+	// it never will again.
+	faulted, broken chan struct{}
+}
+
+// scope is goroutines that end together.
+type scope struct {
+	ctx     context.Context //nolint:containedctx // Its parts come and go.
+	running sync.WaitGroup
+}
+
+// start runs the work until stop is called, or the scope ends.
+func (s *scope) start(work func(context.Context)) (stop func()) {
+	ctx, stop := context.WithCancel(s.ctx)
+	s.running.Go(func() {
+		defer stop()
+		work(ctx)
+	})
+	return stop
+}
+
+func newDaemon(cfg Config) *daemon {
+	return &daemon{
+		Config: cfg, log: cfg.Connector.Log, destinations: map[string]*destination{}, outboxes: map[string]*outbox{},
+		faulted: make(chan struct{}, 1), broken: make(chan struct{}, 1),
+	}
 }
 
 // Run relays until the context ends, which is not an error. It ends early only for
 // settings that are wrong on their face, or if mistakes in set-up leave nothing at all
 // that could be delivered.
-func Run(ctx context.Context, cfg Config) error {
-	d, err := prepare(cfg)
+func Run(ctx context.Context, cfg Config) error { return newDaemon(cfg).run(ctx) }
+
+func (d *daemon) run(ctx context.Context) error {
+	defer d.closeDestinations()
+	first, err := d.newDraft(d.Settings)
+	if err == nil {
+		err = d.requireDestinations(first)
+	}
+	if err == nil {
+		err = hopeless(first.plans, (*plan).fault) // Before any store is migrated.
+	}
 	if err != nil {
 		return err
 	}
-	defer d.close()
-	for _, o := range d.outboxes {
-		if len(o.destinations) == 0 {
-			return o.settings.Store.Origin.Misuse("%s is required; give %s", connect.Flag("transport"), d.Connector.Transports.Forms())
-		}
-	}
-	if err := d.hopeless(); err != nil {
-		return err // Before any store is migrated.
-	}
-	observers, err := d.newObservers(ctx)
-	if err != nil {
+	if d.observers, err = d.newObservers(ctx); err != nil {
 		return err
 	}
-	defer observers.close()
-	for _, o := range d.outboxes {
-		if err := o.observe(observers); err != nil {
-			return err
-		}
+	defer d.observers.close()
+	if err := d.listenAt(first); err != nil {
+		return err
 	}
-	if d.Settings.Listen != "" {
-		stop, err := d.serve(ctx, observers.metrics)
-		if err != nil {
-			return err
-		}
-		defer stop()
-	}
-	if err := d.relay(ctx); err != nil {
+	defer d.listener.close()
+	if err := d.relay(ctx, first); err != nil {
 		return err
 	}
 	d.log.InfoContext(ctx, "relay stopped")
 	return nil
 }
 
-// prepare opens the destinations and finds any misuse. It changes no store.
-func prepare(cfg Config) (_ *daemon, err error) {
-	d := &daemon{Config: cfg, log: cfg.Connector.Log, faulted: make(chan struct{}, 1)}
-	if d.web, err = readWebSettings(cfg); err != nil {
-		return nil, err
-	}
-	d.token.Store(&d.web.dashboard.Token)
-	var steps []func() error
-	for _, settings := range cfg.Settings.Outboxes {
-		o := d.newOutbox(settings)
-		d.outboxes = append(d.outboxes, o)
-		steps = append(steps, o.trySettings)
-	}
-	if alarm := cfg.Settings.Alarm.Transport; alarm.URL.IsSet() {
-		d.alarms = d.newDestination("alarm destination", alarm, d.log)
-	}
-	for _, dest := range d.destinations() {
-		steps = append(steps, dest.openFirst)
-	}
-	for _, err := range together(steps) {
-		if errors.Is(err, connect.ErrMisuse) {
-			d.close()
-			return nil, err
-		}
-	}
-	if err := d.keepAlarmsApart(); err != nil {
-		d.close()
-		return nil, err
-	}
-	return d, nil
-}
-
-// together runs the steps at once, since any may wait for a server.
-func together[Result any](steps []func() Result) []Result {
-	results := make([]Result, len(steps))
-	var running sync.WaitGroup
-	for i, step := range steps {
-		running.Go(func() { results[i] = step() })
-	}
-	running.Wait()
-	return results
-}
-
-func (d *daemon) destinations() (all []*destination) {
-	for _, o := range d.outboxes {
-		all = append(all, o.destinations...)
-	}
-	if d.alarms != nil {
-		all = append(all, d.alarms)
-	}
-	return all
-}
-
-func (d *daemon) keepAlarmsApart() error {
-	if d.alarms == nil || d.alarms.link.Load() == nil {
-		return nil
-	}
-	for _, dest := range d.destinations() {
-		if link := dest.link.Load(); dest != d.alarms && link != nil && link.SameAs(d.alarms.link.Load().Transport) {
-			return d.Settings.Origin.Misuse("%s is also a destination of messages, so its outage would silence the alarm; give another", connect.Flag("alarm-transport"))
-		}
-	}
-	return nil
-}
-
-func (d *daemon) close() {
+func (d *daemon) closeDestinations() {
 	var closing sync.WaitGroup
-	for _, dest := range d.destinations() {
+	for _, dest := range d.destinations {
 		closing.Go(dest.close)
 	}
 	closing.Wait()
 }
 
-func (d *daemon) relay(ctx context.Context) (err error) {
-	// Alarms outlast the relays, which may abandon a message as they stop.
-	var relays, alarms sync.WaitGroup
+func (d *daemon) relay(ctx context.Context, first *draft) (err error) {
 	alarming, stopAlarms := context.WithCancel(context.WithoutCancel(ctx))
 	relaying, stopRelays := context.WithCancel(ctx)
+	d.relaying.ctx, d.alarming.ctx = relaying, alarming
 	defer func() {
 		stopRelays()
-		relays.Wait()
+		d.relaying.running.Wait()
 		stopAlarms()
-		alarms.Wait()
+		d.alarming.running.Wait()
 	}()
-	if d.alarms != nil {
-		alarms.Go(func() { d.alarms.watch(alarming, d.outboxes[0].checkInterval()) })
-	}
-	if d.web.servesDashboard && len(d.web.tokenFile) > 0 {
-		relays.Go(func() { d.followToken(relaying) })
-	}
-	if d.Settings.FileFault != nil {
-		relays.Go(func() { d.watchConfigFile(relaying) })
-	}
-	for _, o := range d.outboxes {
-		if o.alarm != nil {
-			alarms.Go(func() { o.alarm.Run(alarming) })
-			relays.Go(func() { o.watchOutages(relaying) })
-		}
-		for _, dest := range o.destinations {
-			relays.Go(func() { dest.watch(relaying, o.checkInterval()) })
-		}
-		relays.Go(func() { o.run(relaying) })
-	}
+	d.apply(ctx, first)
+
+	file, token := d.newReloader(), d.newTokenFollower()
 	for err == nil {
 		select {
 		case <-d.faulted:
+			if !file.hasReloaded { // No file may end a relay that runs.
+				err = d.hopeless()
+			}
+		case <-d.broken:
 			err = d.hopeless()
+		case <-d.Reload:
+			file.step(ctx, true)
+		case <-time.After(min(d.applied.Load().plans[0].checkInterval(), filePoll)):
+			file.step(ctx, false)
+			token.step(ctx)
+			d.decidePatterns(ctx)
 		case <-ctx.Done():
 			d.log.InfoContext(ctx, "relay stopping; a second signal ends it at once")
 			return nil
@@ -201,16 +172,25 @@ func (d *daemon) relay(ctx context.Context) (err error) {
 	return err
 }
 
-// hopeless returns the faults if no outbox can deliver anything.
 func (d *daemon) hopeless() error {
+	return hopeless(d.applied.Load().plans, func(p *plan) error {
+		if fault := p.fault(); fault != nil {
+			return fault
+		}
+		return p.entry.storeFault()
+	})
+}
+
+// hopeless returns the faults if every entry has one.
+func hopeless(plans []*plan, faultOf func(*plan) error) error {
 	var faults []error
-	for _, o := range d.outboxes {
-		fault := o.fault()
+	for _, p := range plans {
+		fault := faultOf(p)
 		if fault == nil {
 			return nil
 		}
-		if len(d.outboxes) > 1 {
-			fault = fmt.Errorf("outbox %s: %w.", o.settings.Name, fault) //nolint:revive,staticcheck // Several share a line.
+		if len(plans) > 1 {
+			fault = fmt.Errorf("outbox %s: %w.", p.settings.Name, fault) //nolint:revive,staticcheck // Several share a line.
 		}
 		faults = append(faults, fault)
 	}
@@ -221,5 +201,9 @@ func (d *daemon) noteFault() { ring(d.faulted) }
 
 // isWatched says whether anyone would learn what a further check found.
 func (d *daemon) isWatched() bool {
-	return d.Settings.Listen != "" || d.alarms != nil
+	now := d.applied.Load()
+	return now.web.listen != "" || now.alarms != nil
 }
+
+// spaced returns how often each outbox may do something, if all together do it once in the time given.
+func (d *daemon) spaced(each time.Duration) time.Duration { return time.Duration(d.size.Load()) * each }

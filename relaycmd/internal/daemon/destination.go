@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,28 +17,32 @@ import (
 
 // destination is a transport that checks itself, and replaces its own client. It hides
 // mistakes from the relay, which would stop every route for one route's. To the relay
-// they are outages, so the messages wait and use no retries.
+// they are outages, so the messages wait and use no retries. All routes and
+// subscriptions with the same settings share one.
 type destination struct {
-	daemon    *daemon
-	role      string
-	settings  connect.TransportSettings
-	log       *slog.Logger
-	telemetry *telemetry.Telemetry // May be nil.
+	daemon   *daemon
+	settings connect.TransportSettings
 
-	link      atomic.Pointer[link] // Nil only while the condition is fatal.
+	// log names those who use it.
+	log atomic.Pointer[slog.Logger]
+
+	// stopWatching is nil until it is watched.
+	stopWatching func()
+
+	link      atomic.Pointer[link] // Nil only while the condition is fatal, and once it is retired.
 	address   atomic.Pointer[string]
 	condition *condition
 	follower  follower
 
 	// checked is closed once the first check is over.
-	checked chan struct{}
+	checked     chan struct{}
+	markChecked func()
 
 	// stale rings when the link may need replacing, and renewed when it was replaced.
 	stale, renewed chan struct{}
 
 	// limits are those of the latest link, and outlive it.
-	limits        atomic.Pointer[limits]
-	limitsChanged chan<- struct{} // Nil for the alarm's destination.
+	limits atomic.Pointer[limits]
 }
 
 // link is an open transport.
@@ -45,7 +50,7 @@ type link struct {
 	*connect.Transport
 
 	files     connect.Files // What it was opened with.
-	publisher func() evtoutbox.Transport
+	publisher evtoutbox.Transport
 
 	unusable     atomic.Bool
 	firstRefusal atomic.Pointer[time.Time]
@@ -54,21 +59,26 @@ type link struct {
 	inUse sync.RWMutex
 }
 
-func (d *daemon) newDestination(role string, settings connect.TransportSettings, log *slog.Logger) *destination {
-	return &destination{
-		daemon: d, role: role, settings: settings, log: log,
-		condition: newCondition(d.Connector.Drivers),
-		follower:  follower{daemon: d, log: log.With("part", role), read: func() connect.Files { return d.Connector.TransportFiles(settings) }},
-		checked:   make(chan struct{}), stale: make(chan struct{}, 1), renewed: make(chan struct{}, 1),
+func (d *daemon) newDestination(settings connect.TransportSettings) *destination {
+	dest := &destination{
+		daemon: d, settings: settings, condition: newCondition(d.Connector.Drivers),
+		checked: make(chan struct{}), stale: make(chan struct{}, 1), renewed: make(chan struct{}, 1),
 	}
+	dest.follower = follower{daemon: d, read: func() connect.Files { return d.Connector.TransportFiles(settings) }}
+	dest.markChecked = sync.OnceFunc(func() { close(dest.checked) })
+	return dest
 }
 
-// name has no secret.
-func (d *destination) name() string {
+// name adds the address to what a user calls it. It has no secret.
+func (d *destination) name(role string) string {
 	if address := d.address.Load(); address != nil {
-		return d.role + " " + *address
+		return role + " " + *address
 	}
-	return d.role
+	return role
+}
+
+func (d *destination) logger() *slog.Logger {
+	return d.log.Load().With("destination", strings.TrimSpace(d.name("")))
 }
 
 func (d *destination) newLink(files connect.Files) (*link, error) {
@@ -76,12 +86,15 @@ func (d *destination) newLink(files connect.Files) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &link{Transport: transport, files: files, publisher: sync.OnceValue(func() evtoutbox.Transport {
-		if d.telemetry == nil {
-			return transport
-		}
-		return d.telemetry.WrapTransport(transport.System, transport)
-	})}, nil
+	return &link{Transport: transport, files: files, publisher: transport}, nil
+}
+
+// retire closes the link when its calls have ended.
+func (l *link) retire() {
+	go func() {
+		l.inUse.Lock()
+		l.Close()
+	}()
 }
 
 // use makes the link the current one. The one before is closed when its calls have ended.
@@ -89,18 +102,15 @@ func (d *destination) use(fresh *link) {
 	d.address.Store(&fresh.Name)
 	d.takeLimits(fresh.Transport)
 	if old := d.link.Swap(fresh); old != nil {
-		go func() {
-			old.inUse.Lock()
-			old.Close()
-		}()
+		old.retire()
 		ring(d.renewed)
 	}
 }
 
-// acquire returns the current link, whose inUse the caller must unlock.
+// acquire returns the current link, whose inUse the caller must unlock, or nil if there is none.
 func (d *destination) acquire() *link {
 	for {
-		if open := d.link.Load(); open.inUse.TryRLock() {
+		if open := d.link.Load(); open == nil || open.inUse.TryRLock() {
 			return open
 		}
 	}
@@ -128,8 +138,8 @@ func (d *destination) close() {
 	}
 }
 
-// Publish implements [evtoutbox.Transport].
-func (d *destination) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+// publish is [evtoutbox.Transport.Publish]. The telemetry may be nil.
+func (d *destination) publish(ctx context.Context, msg evtoutbox.ClaimedMessage, observer *telemetry.Telemetry) error {
 	select {
 	case <-d.checked:
 	default:
@@ -139,13 +149,20 @@ func (d *destination) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage)
 		return d.asOutage(fault)
 	}
 	open := d.acquire()
+	if open == nil {
+		return evtoutbox.Unavailable(errUnchecked)
+	}
 	defer open.inUse.RUnlock()
-	err := open.publisher().Publish(ctx, msg)
+	publisher := open.publisher
+	if observer != nil {
+		publisher = observer.WrapTransport(open.System, publisher)
+	}
+	err := publisher.Publish(ctx, msg)
 	switch {
 	case errors.Is(err, evtoutbox.ErrClientUnusable):
 		d.report(ctx, open, err)
 		err = d.asOutage(err)
-	case err != nil && d.daemon.Connector.Classify(err).Unauthorized && open.isRotating():
+	case err != nil && d.daemon.Connector.Classify(err).Unauthorized && d.isRotating(open):
 		ring(d.stale)
 		err = d.asOutage(err)
 	}
@@ -154,10 +171,10 @@ func (d *destination) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage)
 
 // isRotating reports whether a refused login may come of a secret that is being replaced. As an
 // outage, that is probed, so delivery resumes at once and not after a long backoff.
-func (l *link) isRotating() bool {
+func (d *destination) isRotating(l *link) bool {
 	// The file and the server seldom change at one moment. Kubernetes takes over a minute.
 	const longestRotation = 2 * time.Minute
-	if len(l.files) == 0 {
+	if len(l.files) == 0 && !d.settings.HasWrittenSecret() {
 		return false
 	}
 	l.firstRefusal.CompareAndSwap(nil, new(time.Now()))
@@ -192,17 +209,19 @@ func (d *destination) watch(ctx context.Context, interval time.Duration) {
 			warned = true
 		}
 		var again <-chan time.Time
+		reloaded := d.daemon.changes.next()
 		if !warned || d.daemon.isWatched() {
-			again = time.After(interval)
+			again, reloaded = time.After(interval), nil
 		}
 		select {
 		case <-again:
+		case <-reloaded:
 		case <-d.renewed:
 		case err := <-d.link.Load().Broken:
 			stop()
 			renewing.Wait()
 			d.condition.set(err, true)
-			d.daemon.noteFault()
+			ring(d.daemon.broken)
 			return
 		case <-ctx.Done():
 			return
@@ -213,8 +232,7 @@ func (d *destination) watch(ctx context.Context, interval time.Duration) {
 // awaitSetUp opens the destination afresh until a check shows no mistake. It reports
 // whether that check passed, and false as well if the context has ended.
 func (d *destination) awaitSetUp(ctx context.Context, interval time.Duration) (passed, ok bool) {
-	finishFirst := sync.OnceFunc(func() { close(d.checked) })
-	defer finishFirst()
+	defer d.markChecked()
 	for {
 		var err error
 		if d.link.Load() == nil {
@@ -233,7 +251,7 @@ func (d *destination) awaitSetUp(ctx context.Context, interval time.Duration) (p
 		}
 		d.daemon.noteFault()
 		d.close()
-		if finishFirst(); !sleep.For(ctx, interval) {
+		if d.markChecked(); !sleep.For(ctx, interval) {
 			return false, false
 		}
 	}
@@ -273,14 +291,14 @@ func (d *destination) setCondition(ctx context.Context, err error, fatal bool) {
 	if !fatal && errors.Is(err, evtoutbox.ErrClientUnusable) {
 		whenMistaken = "a destination's client has failed; making a new one"
 	}
-	d.daemon.logCondition(ctx, d.condition, d.log.With("destination", d.name()), "a destination is not reachable", whenMistaken)
+	d.daemon.logCondition(ctx, d.condition, d.logger(), "a destination is not reachable", whenMistaken)
 }
 
 func (d *destination) logWarnings(ctx context.Context) {
 	open := d.acquire()
 	defer open.inUse.RUnlock()
 	for _, warning := range warningsOf(ctx, open.Transport) {
-		d.log.WarnContext(ctx, "a server is set up so that it could lose messages", "destination", d.name(), "warning", d.daemon.printable(warning))
+		d.logger().WarnContext(ctx, "a server is set up so that it could lose messages", "warning", d.daemon.printable(warning))
 	}
 }
 
@@ -298,6 +316,7 @@ func (d *destination) keepRenewing(ctx context.Context, interval time.Duration) 
 			return
 		}
 		if open := d.link.Load(); !open.unusable.Load() {
+			d.follower.log = d.logger()
 			d.follower.step(ctx, open.files, func(files connect.Files) error { return d.adopt(ctx, files) })
 			continue
 		}
@@ -314,11 +333,7 @@ func (d *destination) adopt(ctx context.Context, files connect.Files) error {
 	if err != nil {
 		return err
 	}
-	// A webhook that is down has nothing to say of a token, and may be back with the new one.
-	if err = try(ctx, fresh.Probe); fresh.OnlyDials() && !isMistake(err) {
-		err = nil
-	}
-	if err == nil {
+	if err = fresh.vet(ctx); err == nil {
 		err = d.follower.confirm(files)
 	}
 	if err != nil {
@@ -329,10 +344,11 @@ func (d *destination) adopt(ctx context.Context, files connect.Files) error {
 	return nil
 }
 
-// ring never blocks, given a channel with room for one.
-func ring(bell chan<- struct{}) {
-	select {
-	case bell <- struct{}{}:
-	default:
+// vet says why the link should not take the place of one that works.
+func (l *link) vet(ctx context.Context) error {
+	// A webhook that is down has nothing to say of a token, and may be back with the new one.
+	if err := try(ctx, l.Probe); !l.OnlyDials() || isMistake(err) {
+		return err
 	}
+	return nil
 }

@@ -21,6 +21,7 @@ const (
 	retryRefused = 3 * time.Second
 	logRefused   = time.Minute
 
+	adoptedText = "a file has changed, and its new value is in use"
 	refusedText = "a file has changed and cannot be used; the old value stays"
 )
 
@@ -59,7 +60,7 @@ func (f *follower) step(ctx context.Context, inUse connect.Files, adopt func(con
 	switch f.lastTry = time.Now(); {
 	case err == nil:
 		f.refused = nil
-		f.log.InfoContext(ctx, "a file has changed, and its new value is in use", "files", names)
+		f.log.InfoContext(ctx, adoptedText, "files", names)
 	case ctx.Err() != nil || errors.Is(err, errStillChanging):
 	case !known || time.Since(f.lastWarn) >= logRefused:
 		f.refused = files
@@ -75,22 +76,4 @@ func (f *follower) confirm(files connect.Files) error {
 		return errStillChanging
 	}
 	return nil
-}
-
-// watchConfigFile says why a secret that was changed there is not in use.
-func (d *daemon) watchConfigFile(ctx context.Context) {
-	var last, logged string
-	for sleep.For(ctx, min(d.outboxes[0].checkInterval(), filePoll)) {
-		var fault string
-		if err := d.Settings.FileFault(); err != nil {
-			fault = d.printable(err.Error())
-		}
-		// A fault that is seen only once comes of a file that is being written.
-		if fault == last && fault != logged {
-			if logged = fault; fault != "" {
-				d.log.WarnContext(ctx, refusedText, "files", "--config", "error", fault)
-			}
-		}
-		last = fault
-	}
 }

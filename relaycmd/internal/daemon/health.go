@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -11,14 +10,14 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 )
 
 // problem is what is wrong with one store or destination.
 type problem struct {
-	part  string
+	outbox, part, subscription string
+
 	since time.Time
 
 	// The cause may quote a server, and the summary never does.
@@ -26,31 +25,75 @@ type problem struct {
 	isMistake      bool
 }
 
-// outages are the relay's, the oldest first.
-func (o *outbox) outages() []evtoutbox.Outage {
-	if relay := o.running.Load(); relay != nil {
-		return relay.Outages()
+// outages are the relays', the oldest first.
+func (o *outbox) outages() (all []evtoutbox.Outage) {
+	for _, l := range *o.lanes.Load() {
+		if relay := l.running.Load(); relay != nil {
+			all = append(all, relay.Outages()...)
+		}
 	}
-	return nil
+	slices.SortStableFunc(all, func(a, b evtoutbox.Outage) int { return a.Began.Compare(b.Began) })
+	return all
 }
+
+const storePart = "store"
 
 // problems has one for each part that fails its check or is in an outage. Readiness,
 // its gauge and the alarms all come from here.
 func (o *outbox) problems() (all []problem) {
-	byRoute := map[string][]evtoutbox.Outage{} // The store's route is empty.
-	for _, outage := range o.outages() {
-		byRoute[outage.Route] = append(byRoute[outage.Route], outage)
-	}
-	add := func(part string, checked *condition, route string) {
-		if p := combine(checked.problem(part), o.outageProblem(part, byRoute[route])); p != nil {
+	outages, lanes := o.outages(), *o.lanes.Load()
+	add := func(part, subscription string, checked *problem, belongs func(evtoutbox.Outage) bool) {
+		own := slices.DeleteFunc(slices.Clone(outages), func(outage evtoutbox.Outage) bool { return !belongs(outage) })
+		if p := combine(checked, o.outageProblem(part, own)); p != nil {
+			p.outbox, p.subscription = o.name, subscription
 			all = append(all, *p)
 		}
 	}
-	add("store", o.store, "")
-	for i, dest := range o.destinations {
-		add(dest.name(), dest.condition, o.settings.Routes[i].Topic)
+	add(storePart, "", o.store.problem(storePart), func(outage evtoutbox.Outage) bool { return outage.Scope == evtoutbox.OutageOfStore })
+	for _, t := range o.plan().targets {
+		checked := t.destination.condition.problem(t.name())
+		if l := lanes[t.lane()]; l != nil {
+			checked = cmp.Or(l.condition.problem(t.name()), checked)
+		}
+		add(t.name(), t.lane(), checked, func(outage evtoutbox.Outage) bool {
+			// The topic is not compared for a subscription, whose relay may still have the one before.
+			return outage.Scope != evtoutbox.OutageOfStore && outage.Subscription == t.lane() && (t.subscription != nil || outage.Route == t.Topic)
+		})
 	}
 	return all
+}
+
+// problems returns what concerns the whole entry, and apart from that, what concerns single tenants.
+func (e *entry) problems() (whole, ofTenants []problem) {
+	outboxes, finding := e.daemon.served(e), e.pattern.Load()
+	if finding == nil {
+		for _, o := range outboxes {
+			whole = append(whole, o.problems()...)
+		}
+		return whole, nil
+	}
+	add := func(p *problem, subscription string) {
+		if p != nil {
+			p.outbox, p.subscription = e.name, subscription
+			whole = append(whole, *p)
+		}
+	}
+	add(finding.condition.problem(storePart), "")
+	for _, t := range e.plan.Load().targets {
+		add(t.destination.condition.problem(t.name()), t.lane())
+	}
+	for _, o := range outboxes {
+		ofTenants = append(ofTenants, slices.DeleteFunc(o.problems(), func(p problem) bool {
+			return slices.ContainsFunc(whole, func(shared problem) bool { return shared.part == p.part })
+		})...)
+	}
+	return whole, ofTenants
+}
+
+// isReady is false for a tenant's problem only if there are several tenants, and every one has one.
+func (e *entry) isReady(whole, ofTenants []problem) bool {
+	failing := len(slices.CompactFunc(slices.Clone(ofTenants), func(a, b problem) bool { return a.outbox == b.outbox }))
+	return len(whole) == 0 && (failing < 2 || failing < len(e.daemon.served(e)))
 }
 
 // combine prefers the check's words for a mistake, since they have the remedy.
@@ -97,66 +140,27 @@ func summarize(drivers connect.Drivers, err error) string {
 	return drivers.Summary(err)
 }
 
-// sendAlarm notes how it went, since no relay watches the alarm's destination.
-func (d *daemon) sendAlarm(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
-	err := d.alarms.Publish(ctx, msg)
-	if err == nil || errors.Is(err, evtoutbox.ErrPermanent) {
-		d.unsentAlarm.Store(nil)
-	} else {
-		d.unsentAlarm.Store(&err)
-	}
-	return err
-}
-
-func (d *daemon) alarmProblem() *problem {
-	if d.alarms == nil {
-		return nil
-	}
-	p := d.alarms.condition.problem(d.alarms.name())
-	if err := d.unsentAlarm.Load(); p == nil && err != nil {
-		p = &problem{part: d.alarms.name(), summary: "an alarm cannot go: " + summarize(d.Connector.Drivers, *err)}
-	}
-	return p
-}
-
 // serveReadiness answers from what is already known, so a probe costs the servers
 // nothing. It needs no token, so it quotes no server.
 func (d *daemon) serveReadiness(w http.ResponseWriter, _ *http.Request) {
-	var lines []string
-	for _, o := range d.outboxes {
-		for _, p := range o.problems() {
-			lines = append(lines, d.printable(fmt.Sprintf("outbox %s: %s: %s", o.settings.Name, p.part, p.summary)))
+	const tenantsListed = 10
+	ready, lines := true, []string{"ready"}
+	for _, plan := range d.applied.Load().plans {
+		whole, ofTenants := plan.entry.problems()
+		ready = ready && plan.entry.isReady(whole, ofTenants)
+		for _, p := range slices.Concat(whole, ofTenants[:min(len(ofTenants), tenantsListed)]) {
+			lines = append(lines, d.printable(fmt.Sprintf("outbox %s: %s: %s", p.outbox, p.part, p.summary)))
+		}
+		if more := len(ofTenants) - tenantsListed; more > 0 {
+			lines = append(lines, fmt.Sprintf("outbox %s: and %d more, which evtoutbox_ready names", plan.entry.name, more))
 		}
 	}
 	if p := d.alarmProblem(); p != nil {
-		lines = append(lines, d.printable(p.part+": "+p.summary))
+		ready, lines = false, append(lines, d.printable(p.part+": "+p.summary))
 	}
-	if len(lines) > 0 {
-		writeText(w, http.StatusServiceUnavailable, "not ready\n"+strings.Join(lines, "\n"))
+	if !ready {
+		writeText(w, http.StatusServiceUnavailable, "not "+strings.Join(lines, "\n"))
 		return
 	}
-	writeText(w, http.StatusOK, "ready")
-}
-
-// watchOutages raises one alarm for each part that has been down for long, however
-// many topics it has, and another when it is back.
-func (o *outbox) watchOutages(ctx context.Context) {
-	after := o.daemon.Settings.Alarm.OutageAfter
-	raised := map[string]time.Time{}
-	for sleep.For(ctx, min(max(after/4, 10*time.Millisecond), time.Second)) {
-		down := map[string]bool{}
-		for _, p := range o.problems() {
-			down[p.part] = true
-			if _, known := raised[p.part]; !known && time.Since(p.since) >= after {
-				raised[p.part] = p.since
-				o.alarm.Outage(p.part, o.daemon.printable(p.cause), p.since)
-			}
-		}
-		for part, since := range raised {
-			if !down[part] {
-				delete(raised, part)
-				o.alarm.Recovered(part, since)
-			}
-		}
-	}
+	writeText(w, http.StatusOK, strings.Join(lines, "\n"))
 }

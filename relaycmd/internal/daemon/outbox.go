@@ -1,123 +1,132 @@
 package daemon
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"log/slog"
-	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/observe/telemetry"
-	"github.com/evtoutbox/outbox/relaycmd/internal/alarm"
+	"github.com/evtoutbox/outbox/internal/schedule"
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 )
 
-// outbox is one store and its relay.
+// outbox is one store and its relays.
 type outbox struct {
 	daemon   *daemon
-	settings *config.Outbox
+	entry    *entry
+	name     string
+	isTenant bool
 	log      *slog.Logger
+	stop     func()
 
-	openStore func(connect.StoreSettings, connect.Access) (*connect.Store, error)
+	// address is where it is to be served. Its client ends when that is replaced.
+	address atomic.Pointer[address]
 
-	store        *condition
-	destinations []*destination // One for each of the settings' routes.
-	pages        pages
-
-	// running is nil while there is no relay.
-	running atomic.Pointer[evtoutbox.Relay]
-
-	// limitsChanged rings when a destination's limits are not those that the relay has read.
-	limitsChanged chan struct{}
+	store  *condition
+	lanes  atomic.Pointer[map[string]*lane] // Never nil. The outbox's own has no name.
+	pages  pages
+	meters atomic.Pointer[meters] // Nil while nothing reads them.
 
 	// hasWorked says that the store has once been found in order.
 	hasWorked atomic.Bool
 
-	// Either of these may be nil.
-	alarm     *alarm.Raiser
-	telemetry *telemetry.Telemetry
+	// hasCopied says that all its subscriptions have once been found stored.
+	hasCopied atomic.Bool
+
+	// stored is the subscriptions that the store had at the latest check.
+	stored atomic.Pointer[[]evtoutbox.Subscription]
+
+	// prepared has each [evtoutbox.Subscription] that has been found stored. One that is then removed is not stored again.
+	prepared sync.Map
+
+	// unserved has the names of the stored subscriptions that the log has warned of.
+	unserved sync.Map
 }
 
-func (d *daemon) newOutbox(settings *config.Outbox) *outbox {
-	o := &outbox{daemon: d, settings: settings, log: d.log.With("outbox", settings.Name), openStore: d.Connector.OpenStore}
-	o.store, o.limitsChanged = newCondition(d.Connector.Drivers), make(chan struct{}, 1)
-	for _, route := range settings.Routes {
-		role := "destination"
-		if len(settings.Routes) > 1 || route.Topic != "*" {
-			role = fmt.Sprintf("route %q", route.Topic)
-		}
-		dest := d.newDestination(role, route.Transport, o.log)
-		dest.limitsChanged = o.limitsChanged
-		o.destinations = append(o.destinations, dest)
+// address is what an outbox cannot change without a new client.
+type address struct {
+	connect.StoreSettings
+
+	key      string
+	place    string // Empty if it is not known.
+	replaced chan struct{}
+}
+
+// startOutbox is called with the daemon's mu held.
+func (e *entry) startOutbox(settings *config.Outbox) *outbox {
+	d := e.daemon
+	o := &outbox{daemon: d, entry: e, name: settings.Name, isTenant: settings.Entry != "", log: d.log.With("outbox", settings.Name), store: newCondition(d.Connector.Drivers)}
+	if o.isTenant {
+		o.log = slog.New(tenantHandler{o.log.Handler(), &e.tenantLog, o.name})
 	}
+	o.lanes.Store(new(map[string]*lane))
+	o.stored.Store(new([]evtoutbox.Subscription))
+	o.moveTo(settings)
+	e.running.Add(1)
+	o.stop = d.relaying.start(func(ctx context.Context) {
+		defer e.running.Done()
+		o.run(ctx)
+	})
 	return o
 }
 
-// trySettings finds misuse, and changes nothing.
-func (o *outbox) trySettings() error {
-	store, err := o.openStore(o.settings.Store, connect.AsFound)
-	if err == nil {
-		store.Close()
+// moveTo restarts the outbox, if its store or all that runs on it must change. The caller holds the daemon's mu.
+func (o *outbox) moveTo(settings *config.Outbox) {
+	p := o.plan()
+	key := fmt.Sprint(settings.Store.Key(), o.entry.clients, p.measured, len(p.settings.Subscriptions) > 0)
+	old := o.address.Load()
+	if old != nil && old.key == key {
+		return
 	}
-	return err
+	place, _ := o.daemon.Connector.Place(settings.Store)
+	o.address.Store(&address{StoreSettings: settings.Store, key: key, place: place, replaced: make(chan struct{})})
+	if old != nil {
+		close(old.replaced)
+	}
 }
 
-func (o *outbox) observe(observers *observers) (err error) {
-	if settings := o.daemon.Settings.Alarm; o.daemon.alarms != nil {
-		o.alarm = alarm.New(alarm.Config{Outbox: o.settings.Name, Transport: evtoutbox.TransportFunc(o.daemon.sendAlarm), Topic: settings.Topic, Interval: settings.Interval, Log: o.log})
-	}
-	o.telemetry, err = observers.telemetry(o.settings.Name, o.daemon.log)
-	for _, dest := range o.destinations {
-		dest.telemetry = o.telemetry
-	}
-	return err
-}
+func (o *outbox) plan() *plan { return o.entry.plan.Load() }
 
-// checkInterval keeps the checks a small part of an idle relay's cost.
+// checkInterval is the time between two checks of a store that works. Among hundreds it is
+// minutes, and until then only an outbox with something to send learns of its trouble.
 func (o *outbox) checkInterval() time.Duration {
-	return min(max(5*o.settings.Relay.PollInterval, 100*time.Millisecond), 30*time.Second)
+	const few = 10
+	interval := o.plan().checkInterval()
+	return max(interval, o.daemon.spaced(interval/few))
 }
 
-// fault returns the mistakes that leave the outbox unable to deliver anything.
-func (o *outbox) fault() error {
-	var faults []error
-	for _, dest := range o.destinations {
-		fault := dest.condition.fault()
-		if fault == nil {
-			return o.store.fault()
-		}
-		if len(o.destinations) > 1 {
-			fault = fmt.Errorf("%s: %w", dest.name(), fault)
-		}
-		faults = append(faults, fault)
-	}
-	return errors.Join(faults...)
+// retryPause is the wait after a store's failure that follows so many others.
+func (o *outbox) retryPause(earlierFailures int) time.Duration {
+	longest := min(max(o.daemon.spaced(100*time.Millisecond), retryRefused), 30*time.Second)
+	return schedule.Doubled(100*time.Millisecond, longest, earlierFailures)
 }
 
-func (o *outbox) relayConfig() evtoutbox.Config {
-	cfg := o.settings.RelayConfig()
-	cfg.Logger = o.log
-	for i, dest := range o.destinations {
-		cfg.Routes[i].Transport = dest
+// hooks tell the alarms, the metrics and the dashboard what a relay does.
+func (o *outbox) hooks() (hooks evtoutbox.Hooks) {
+	var tenant string
+	if o.isTenant {
+		tenant = o.name
 	}
-	if o.alarm != nil {
-		cfg.Hooks.OnAbandoned = o.alarm.Abandoned
-	}
-	if o.telemetry != nil {
-		cfg.Hooks = o.telemetry.Hooks(cfg.Hooks)
-	}
-	return cfg
-}
-
-func (o *outbox) addresses() string {
-	var all []string
-	for _, dest := range o.destinations {
-		if address := dest.address.Load(); address != nil {
-			all = append(all, *address)
+	hooks.OnAbandoned = func(_ context.Context, failure evtoutbox.Failure) {
+		if o.daemon.applied.Load().alarms != nil {
+			o.entry.alarm.Abandoned(tenant, failure)
 		}
 	}
-	return strings.Join(all, " ")
+	if observer := o.telemetry(); observer != nil {
+		hooks = observer.Hooks(hooks)
+	}
+	return o.pageHooks(hooks)
+}
+
+// wake spares a repair the wait for a poll, since not every store announces one.
+func (o *outbox) wake() {
+	for _, l := range *o.lanes.Load() {
+		if relay := l.running.Load(); relay != nil {
+			relay.Wake()
+		}
+	}
 }

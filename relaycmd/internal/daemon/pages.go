@@ -1,192 +1,150 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/observe/dashboard"
-	"github.com/evtoutbox/outbox/redact"
-	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 )
 
-// pages is an outbox's dashboard, which is made afresh for each token and each client.
+// keptPages is how many dashboards may be made unasked, and how many more are kept for their viewers.
+const keptPages = 20
+
+// pages is an outbox's dashboard, which is made afresh for each guard and each client. That of
+// a tenant, or of one outbox among very many, is made when someone comes to look.
 type pages struct {
-	current atomic.Pointer[shownPages] // Nil while no relay runs.
+	current atomic.Pointer[shownPages] // May be nil.
 
 	// unsupported says that the store is no [evtoutbox.AdminStore].
 	unsupported atomic.Bool
 
 	mu    sync.Mutex
-	build func() error // Replaces current. Nil when that is.
+	store evtoutbox.Store // Nil while no relay runs.
 }
 
 type shownPages struct {
 	*dashboard.Dashboard
 
+	guard *webSettings
 	hooks evtoutbox.Hooks
 	stop  func()
 }
 
-func (o *outbox) showPages(ctx context.Context, store evtoutbox.Store) error {
-	o.pages.mu.Lock()
-	defer o.pages.mu.Unlock()
-	admin, _ := evtoutbox.As[evtoutbox.AdminStore](store)
-	masked := maskedStore{store, admin, o.daemon.Connector.Secrets, o.wake}
-	o.pages.build = func() error {
-		cfg := o.daemon.web.dashboard
-		cfg.Name, cfg.Logger, cfg.Token = o.settings.Name, o.log, *o.daemon.token.Load()
-		fresh, err := dashboard.New(masked, cfg)
-		if err != nil {
-			return err
-		}
-		var history sync.WaitGroup
-		ctx, stop := context.WithCancel(ctx)
-		history.Go(func() { fresh.KeepHistory(ctx) })
-		shown := &shownPages{fresh, fresh.Hooks(evtoutbox.Hooks{}), func() { stop(); history.Wait() }}
-		o.pages.replace(shown)
-		for _, outage := range o.outages() {
-			o.showOutage(ctx, outage)
-		}
-		return nil
+// serve shows a store, or with nil, none.
+func (p *pages) serve(o *outbox, store evtoutbox.Store) {
+	p.mu.Lock()
+	p.store = store
+	p.mu.Unlock()
+	p.drop()
+	p.renew(o)
+}
+
+// renew drops a dashboard whose guard is out of date, and makes one that keeps a history.
+func (p *pages) renew(o *outbox) {
+	if shown := p.current.Load(); shown != nil && shown.guard != o.daemon.web.Load() {
+		p.drop()
 	}
-	return o.pages.build()
+	if keepsHistory(o) {
+		p.open(o)
+	}
 }
 
-func (o *outbox) hidePages() {
-	o.pages.mu.Lock()
-	defer o.pages.mu.Unlock()
-	o.pages.build = nil
-	o.pages.replace(nil)
+func keepsHistory(o *outbox) bool {
+	return !o.isTenant && len(o.daemon.applied.Load().plans) <= keptPages
 }
 
-func (p *pages) replace(shown *shownPages) {
-	if old := p.current.Swap(shown); old != nil {
+func (p *pages) drop() {
+	if old := p.current.Swap(nil); old != nil {
 		old.stop()
 	}
 }
 
-func (p *pages) rebuild() error {
+// open returns nil if there can be no dashboard at present.
+func (p *pages) open(o *outbox) *shownPages {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.build == nil {
+	guard := o.daemon.web.Load()
+	if p.store == nil || guard == nil || !guard.servesDashboard {
 		return nil
 	}
-	return p.build()
+	if !keepsHistory(o) {
+		defer o.daemon.recentPages.use(p)
+	}
+	if shown := p.current.Load(); shown != nil && shown.guard == guard {
+		return shown
+	}
+	cfg := guard.dashboard
+	cfg.Name, cfg.Logger = o.name, o.daemon.log.With("outbox", o.name)
+	fresh, err := dashboard.New(p.store, cfg)
+	if err != nil {
+		o.log.Error("could not make the dashboard", "error", o.daemon.printable(err.Error()))
+		return nil
+	}
+	var history sync.WaitGroup
+	ctx, stop := context.WithCancel(context.Background())
+	if keepsHistory(o) {
+		history.Go(func() { fresh.KeepHistory(ctx) })
+	}
+	shown := &shownPages{fresh, guard, fresh.Hooks(evtoutbox.Hooks{}), func() { stop(); history.Wait() }}
+	p.drop()
+	p.current.Store(shown)
+	for _, outage := range o.outages() {
+		o.showOutage(ctx, outage)
+	}
+	return shown
+}
+
+// recentPages bounds the dashboards that were made for a viewer.
+type recentPages struct {
+	mu   sync.Mutex
+	used []*pages // The latest last.
+}
+
+func (r *recentPages) use(p *pages) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.used = append(slices.DeleteFunc(r.used, func(other *pages) bool { return other == p }), p)
+	if len(r.used) > keptPages {
+		r.used[0].drop()
+		r.used = slices.Delete(r.used, 0, 1)
+	}
 }
 
 // pageHooks tell whichever dashboard is current what the relay does, and then call next.
 func (o *outbox) pageHooks(next evtoutbox.Hooks) evtoutbox.Hooks {
-	current := func() *evtoutbox.Hooks { return &o.pages.current.Load().hooks }
-	next.OnPublished = before(next.OnPublished, func(ctx context.Context, msg evtoutbox.ClaimedMessage) { current().OnPublished(ctx, msg) })
-	next.OnFailed = before(next.OnFailed, func(ctx context.Context, failure evtoutbox.Failure) { current().OnFailed(ctx, failure) })
-	next.OnAbandoned = before(next.OnAbandoned, func(ctx context.Context, failure evtoutbox.Failure) { current().OnAbandoned(ctx, failure) })
-	next.OnOutage = before(next.OnOutage, func(ctx context.Context, outage evtoutbox.Outage) {
+	next.OnPublished = tell(&o.pages, next.OnPublished, func(h *evtoutbox.Hooks) func(context.Context, evtoutbox.ClaimedMessage) { return h.OnPublished })
+	next.OnFailed = tell(&o.pages, next.OnFailed, func(h *evtoutbox.Hooks) func(context.Context, evtoutbox.Failure) { return h.OnFailed })
+	next.OnAbandoned = tell(&o.pages, next.OnAbandoned, func(h *evtoutbox.Hooks) func(context.Context, evtoutbox.Failure) { return h.OnAbandoned })
+	theirs := next.OnOutage
+	next.OnOutage = func(ctx context.Context, outage evtoutbox.Outage) {
 		// Otherwise a new dashboard could hear of an end before it is told what is open.
 		o.pages.mu.Lock()
-		defer o.pages.mu.Unlock()
 		o.showOutage(ctx, outage)
-	})
+		o.pages.mu.Unlock()
+		if theirs != nil {
+			theirs(ctx, outage)
+		}
+	}
 	return next
 }
 
-func (o *outbox) showOutage(ctx context.Context, outage evtoutbox.Outage) {
-	outage.Error = o.daemon.printable(outage.Error)
-	o.pages.current.Load().hooks.OnOutage(ctx, outage)
-}
-
-// wake spares a repair the wait for a poll, since not every store announces one.
-func (o *outbox) wake() {
-	if relay := o.running.Load(); relay != nil {
-		relay.Wake()
-	}
-}
-
-func before[Event any](next, first func(context.Context, Event)) func(context.Context, Event) {
-	if next == nil {
-		return first
-	}
+func tell[Event any](p *pages, next func(context.Context, Event), pick func(*evtoutbox.Hooks) func(context.Context, Event)) func(context.Context, Event) {
 	return func(ctx context.Context, event Event) {
-		first(ctx, event)
-		next(ctx, event)
+		if shown := p.current.Load(); shown != nil {
+			pick(&shown.hooks)(ctx, event)
+		}
+		if next != nil {
+			next(ctx, event)
+		}
 	}
 }
 
-func tokenFile(token connect.Secret) connect.Files {
-	files := connect.Files{}
-	files.AddSecret("dashboard-token", token)
-	return files
-}
-
-// followToken gives each dashboard the token that its file holds. Sessions are signed
-// with the token, so those of the old one end.
-func (d *daemon) followToken(ctx context.Context) {
-	f := follower{daemon: d, log: d.log.With("part", "dashboard"), read: func() connect.Files { return tokenFile(d.Settings.DashboardToken) }}
-	for inUse := d.web.tokenFile; sleep.For(ctx, min(d.outboxes[0].checkInterval(), filePoll)); {
-		f.step(ctx, inUse, func(files connect.Files) (err error) {
-			cfg := d.web.dashboard
-			if cfg.Token, err = d.Connector.Secret("dashboard-token", d.Settings.DashboardToken, d.Settings.Origin); err != nil {
-				return err
-			}
-			if err := cmp.Or(f.confirm(files), checkDashboard(cfg, d.Settings.Origin)); err != nil {
-				return err
-			}
-			d.token.Store(&cfg.Token)
-			for _, o := range d.outboxes {
-				if err := o.pages.rebuild(); err != nil {
-					return err
-				}
-			}
-			inUse = files
-			return nil
-		})
+func (o *outbox) showOutage(ctx context.Context, outage evtoutbox.Outage) {
+	if shown := o.pages.current.Load(); shown != nil {
+		outage.Error = o.daemon.printable(outage.Error)
+		shown.hooks.OnOutage(ctx, outage)
 	}
 }
-
-// maskedStore masks the errors that a dashboard shows. Masking whole pages would alter
-// the payloads in them.
-type maskedStore struct {
-	evtoutbox.Store
-
-	admin   evtoutbox.AdminStore
-	secrets *redact.Filter
-	changed func()
-}
-
-func (s maskedStore) Unwrap() evtoutbox.Store { return s.Store }
-
-func (s maskedStore) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
-	records, err := s.Store.Lookup(ctx, ids...)
-	return records, s.secrets.Error(err)
-}
-
-func (s maskedStore) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.Page, error) {
-	page, err := s.admin.List(ctx, req)
-	return page, s.secrets.Error(err)
-}
-
-func (s maskedStore) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
-	groups, err := s.admin.Summarize(ctx, req)
-	return groups, s.secrets.Error(err)
-}
-
-func (s maskedStore) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) ([]string, error) {
-	defer s.changed()
-	ids, err := s.admin.Repair(ctx, action, records...)
-	return ids, s.secrets.Error(err)
-}
-
-func (s maskedStore) SetPaused(ctx context.Context, topic string, paused bool) error {
-	defer s.changed()
-	return s.secrets.Error(s.admin.SetPaused(ctx, topic, paused))
-}
-
-func (s maskedStore) PausedTopics(ctx context.Context) ([]string, error) {
-	topics, err := s.admin.PausedTopics(ctx)
-	return topics, s.secrets.Error(err)
-}
-
-var _ evtoutbox.AdminStore = maskedStore{}

@@ -3,11 +3,12 @@ package daemon
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/schedule"
 	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 )
@@ -16,16 +17,42 @@ import (
 type storeClient struct {
 	*connect.Store
 
+	at    *address
 	files connect.Files // What it was opened with.
 }
 
-// run relays until the context ends, with one client of the store after another.
+// run relays until the context ends, at one address after another.
 func (o *outbox) run(ctx context.Context) {
+	for place := ""; ctx.Err() == nil; {
+		at := o.address.Load()
+		if place != "" && at.place != place { // It is another outbox under the old name.
+			o.hasWorked.Store(false)
+			o.hasCopied.Store(false)
+			o.prepared.Clear()
+		}
+		place = at.place
+		var watching sync.WaitGroup
+		there, leave := context.WithCancel(ctx)
+		watching.Go(func() {
+			select {
+			case <-at.replaced:
+				leave()
+			case <-there.Done():
+			}
+		})
+		o.runAt(there, at)
+		leave()
+		watching.Wait()
+	}
+}
+
+// runAt relays until the context ends, with one client of the store after another.
+func (o *outbox) runAt(ctx context.Context, at *address) {
 	var store *storeClient
 	for failures := 0; ; failures++ {
 		var err error
 		if store == nil {
-			store, err = o.newClient(o.storeFiles())
+			store, err = o.newClient(at, o.storeFiles(at))
 		}
 		began := time.Now()
 		if err == nil {
@@ -33,14 +60,17 @@ func (o *outbox) run(ctx context.Context) {
 				continue
 			}
 		}
+		if o.address.Load() != at {
+			return
+		}
 		// A store that has worked may work again, so it is no reason to exit.
-		o.report(ctx, err, isMistake(err) && !o.hasWorked.Load())
+		o.report(ctx, err, isMistake(err) && !o.hasWorked.Load() && !o.isTenant)
 		if time.Since(began) > checkTimeout {
 			failures = 0
 		}
 		pause := o.checkInterval()
-		if o.hasWorked.Load() {
-			pause = min(pause, retryPause(failures))
+		if o.hasWorked.Load() || o.isTenant {
+			pause = min(pause, o.retryPause(failures))
 		}
 		if !sleep.For(ctx, pause) {
 			return
@@ -48,27 +78,28 @@ func (o *outbox) run(ctx context.Context) {
 	}
 }
 
-// retryPause is the wait after a store's failure that follows so many others.
-func retryPause(earlierFailures int) time.Duration {
-	return schedule.Doubled(100*time.Millisecond, retryRefused, earlierFailures)
-}
-
 // migrates holds only at start. A store that goes missing later is being restored or
 // moved, and an empty one in its place would hide that.
-func (o *outbox) migrates() bool { return o.settings.Migrate && !o.hasWorked.Load() }
+func (o *outbox) migrates() bool { return o.plan().settings.Migrate && !o.hasWorked.Load() }
 
-func (o *outbox) storeFiles() connect.Files { return o.daemon.Connector.StoreFiles(o.settings.Store) }
+// storeFiles has none for a tenant, whose pattern follows them.
+func (o *outbox) storeFiles(at *address) connect.Files {
+	if o.isTenant {
+		return nil
+	}
+	return o.daemon.Connector.StoreFiles(at.StoreSettings)
+}
 
-func (o *outbox) newClient(files connect.Files) (*storeClient, error) {
+func (o *outbox) newClient(at *address, files connect.Files) (*storeClient, error) {
 	access := connect.Tune
-	if o.migrates() {
+	if o.migrates() && !o.isTenant { // A tenant's file that has gone must stay so.
 		access = connect.Create
 	}
-	store, err := o.openStore(o.settings.Store, access)
+	store, err := o.daemon.Connector.OpenStore(at.StoreSettings, access)
 	if err != nil {
 		return nil, err
 	}
-	return &storeClient{store, files}, nil
+	return &storeClient{store, at, files}, nil
 }
 
 // useClient relays, and then closes the client. If it stops because the store's files
@@ -80,12 +111,15 @@ func (o *outbox) useClient(ctx context.Context, store *storeClient) (next *store
 	if len(store.files) > 0 {
 		following.Go(func() {
 			defer stop()
-			next = o.awaitNewFiles(relaying, store.files)
+			next = o.awaitNewFiles(relaying, store)
 		})
 	}
-	err := o.relay(relaying, store.Store)
+	err := o.relay(relaying, store)
 	stop()
 	following.Wait()
+	if errors.Is(err, evtoutbox.ErrClientUnusable) {
+		store.Forget()
+	}
 	if next != nil && ctx.Err() != nil {
 		next.Close()
 		return nil, nil
@@ -94,11 +128,11 @@ func (o *outbox) useClient(ctx context.Context, store *storeClient) (next *store
 }
 
 // awaitNewFiles returns a client that the server takes, or nil when the context ends.
-func (o *outbox) awaitNewFiles(ctx context.Context, inUse connect.Files) (next *storeClient) {
-	f := follower{daemon: o.daemon, log: o.log.With("part", "store"), read: o.storeFiles}
-	for next == nil && sleep.For(ctx, min(o.checkInterval(), filePoll)) {
-		f.step(ctx, inUse, func(files connect.Files) error {
-			fresh, err := o.newClient(files)
+func (o *outbox) awaitNewFiles(ctx context.Context, inUse *storeClient) (next *storeClient) {
+	f := follower{daemon: o.daemon, log: o.log.With("part", "store"), read: func() connect.Files { return o.storeFiles(inUse.at) }}
+	for next == nil && sleep.For(ctx, min(o.plan().checkInterval(), filePoll)) {
+		f.step(ctx, inUse.files, func(files connect.Files) error {
+			fresh, err := o.newClient(inUse.at, files)
 			if err != nil {
 				return err
 			}
@@ -134,18 +168,16 @@ func (o *outbox) report(ctx context.Context, err error, fatal bool) {
 	}
 }
 
-// relay runs a relay on one client, until the context ends or the client is of no use.
-func (o *outbox) relay(ctx context.Context, store *connect.Store) error {
-	_, canAdminister := evtoutbox.As[evtoutbox.AdminStore](store.Outbox)
-	o.pages.unsupported.Store(!canAdminister)
-	if o.telemetry != nil && canAdminister {
-		stop, err := o.telemetry.ObserveStore(store.Outbox)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = stop() }()
+// relay runs the relays on one client, until the context ends or the client is of no use.
+func (o *outbox) relay(ctx context.Context, store *storeClient) error {
+	shown := o.mask(store.Outbox, nil)
+	o.pages.unsupported.Store(shown == nil)
+	stopGauges, err := o.observe(o.mask(store.Outbox, o.entry.surveys))
+	if err != nil {
+		return err
 	}
-	passed, err := o.awaitStore(ctx, store)
+	defer stopGauges()
+	passed, err := o.awaitStore(ctx, store.Store)
 	if err != nil {
 		return err
 	}
@@ -154,87 +186,44 @@ func (o *outbox) relay(ctx context.Context, store *connect.Store) error {
 	defer checking.Wait()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	cfg := o.relayConfig()
-	if o.daemon.web.servesDashboard && canAdminister {
-		if err := o.showPages(ctx, store.Outbox); err != nil {
-			return err
-		}
-		defer o.hidePages()
-		cfg.Hooks = o.pageHooks(cfg.Hooks)
-	}
+	o.pages.serve(o, shown)
+	defer o.pages.serve(o, nil)
 	// A new client may pass its check and fail its first claim as the old one did, so
 	// it must last a moment before the store counts as back.
-	firstCheck := min(o.checkInterval(), time.Second)
 	if !o.hasWorked.Swap(true) && passed {
-		firstCheck = o.checkInterval()
 		o.report(ctx, nil, false)
 	}
-	if o.daemon.isWatched() {
-		checking.Go(func() { stop(o.keepChecking(ctx, store, firstCheck)) })
-	}
-	o.awaitFirstChecks(ctx)
-	o.log.InfoContext(ctx, "relay starting", "store", store.Name, "table", store.Table, "transport", o.addresses(), "version", o.daemon.Version)
-	if err := o.runRelay(ctx, store.Outbox, cfg); err != nil {
-		return err
-	}
-	return context.Cause(ctx)
-}
-
-// awaitFirstChecks spares the first messages an attempt on a destination that takes none
-// yet. One that is slow to answer holds up the others for only a moment.
-func (o *outbox) awaitFirstChecks(ctx context.Context) {
-	const grace = time.Second
-	var waiting sync.WaitGroup
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	for _, dest := range o.destinations {
-		waiting.Go(func() {
-			select {
-			case <-dest.checked:
-				time.AfterFunc(grace, stop)
-			case <-ctx.Done():
-			}
-		})
-	}
-	waiting.Wait()
-}
-
-// runRelay starts afresh whenever a destination's limits change, since a relay reads
-// them once. That takes a destination that opens late, or whose URL changes its scheme.
-func (o *outbox) runRelay(ctx context.Context, store evtoutbox.Store, cfg evtoutbox.Config) (err error) {
-	for err == nil && ctx.Err() == nil {
-		select {
-		case <-o.limitsChanged:
-		default:
-		}
-		var relay *evtoutbox.Relay
-		if relay, err = evtoutbox.NewRelay(store, nil, cfg); err != nil {
-			return err
-		}
-		var watching sync.WaitGroup
-		running, stop := context.WithCancel(ctx)
-		watching.Go(func() {
-			select {
-			case <-o.limitsChanged:
-				stop()
-			case <-running.Done():
-			}
-		})
-		o.running.Store(relay)
-		err = relay.Run(running)
-		o.running.Store(nil)
-		stop()
-		watching.Wait()
-	}
-	return err
+	checking.Go(func() { stop(o.keepChecking(ctx, store.Store)) })
+	return o.runLanes(ctx, store.Store, store.at)
 }
 
 // keepChecking returns when the context ends, or a check finds the client unusable.
-func (o *outbox) keepChecking(ctx context.Context, store *connect.Store, first time.Duration) error {
-	for pause := first; sleep.For(ctx, pause); pause = o.checkInterval() {
-		err := checkStore(ctx, store)
+func (o *outbox) keepChecking(ctx context.Context, store *connect.Store) error {
+	pause := min(o.plan().checkInterval(), time.Second)
+	if o.store.isWell() {
+		pause = o.checkInterval()
+		if pause > o.plan().checkInterval() {
+			pause = rand.N(pause) //nolint:gosec // Many that start together should not check together.
+		}
+	}
+	for failures := 0; sleep.For(ctx, pause); {
+		if pause = o.checkInterval(); !o.daemon.isWatched() && o.store.isWell() {
+			continue
+		}
+		err := o.entry.surveys.pass(ctx, func() error {
+			err := checkStore(ctx, store)
+			if err == nil {
+				_, err = o.checkSubscriptions(ctx, store)
+			}
+			return err
+		})
 		if o.report(ctx, err, false); errors.Is(err, evtoutbox.ErrClientUnusable) {
 			return err
+		}
+		if failures++; err == nil {
+			failures = 0
+		} else {
+			pause = min(pause, max(o.plan().checkInterval(), o.retryPause(failures)))
 		}
 	}
 	return nil
@@ -242,28 +231,48 @@ func (o *outbox) keepChecking(ctx context.Context, store *connect.Store, first t
 
 // awaitStore returns when the store passes its check, shows a mistake, or the context
 // ends. It also returns for one that can only be read, such as a standby: the relay
-// waits for that, and the dashboard works meanwhile.
+// waits for that, and the dashboard works meanwhile. One with subscriptions must
+// first have shown that they are stored.
 func (o *outbox) awaitStore(ctx context.Context, store *connect.Store) (passed bool, _ error) {
 	for failures := 0; ; failures++ {
-		var err error
-		if o.migrates() {
-			err = store.Migrate(ctx)
-		}
-		if err == nil {
-			err = checkStore(ctx, store)
-		}
+		err := o.entry.setUps.pass(ctx, func() error { return o.setUp(ctx, store) })
 		if err == nil || isMistake(err) {
 			return err == nil, err
 		}
-		if o.report(ctx, err, false); o.daemon.Connector.Classify(err).ReadOnly && !o.migrates() {
+		o.report(ctx, err, false)
+		if o.daemon.Connector.Classify(err).ReadOnly && !o.migrates() && o.prepareSubscriptions(ctx, store) == nil {
 			return false, nil
 		}
-		if !sleep.For(ctx, retryPause(failures)) {
+		if !sleep.For(ctx, o.retryPause(failures)) {
 			return false, ctx.Err()
 		}
 	}
 }
 
+func (o *outbox) setUp(ctx context.Context, store *connect.Store) error {
+	if o.migrates() {
+		if err := store.Migrate(ctx); err != nil {
+			return err
+		}
+	}
+	if err := checkStore(ctx, store); err != nil {
+		return err
+	}
+	return o.prepareSubscriptions(ctx, store)
+}
+
 func checkStore(ctx context.Context, store *connect.Store) error {
 	return try(ctx, store.CheckOutbox)
+}
+
+// checkFormat is checkStore, with an error that isAbsent knows.
+func checkFormat(ctx context.Context, store *connect.Store) error {
+	if _, err := store.IsInbox(ctx); err != nil {
+		return err
+	}
+	return store.CheckOutbox(ctx)
+}
+
+func isAbsent(err error) bool {
+	return errors.Is(err, connect.ErrNotMigrated) || errors.Is(err, fs.ErrNotExist)
 }

@@ -22,14 +22,13 @@ func TestBeyondLoopbackOnlyTheDashboardNeedsAToken(t *testing.T) {
 		{":9464", "", true}, {"0.0.0.0:9464", "", true}, {"[::]:9464", "", true}, {"ops.example:9464", "", true},
 		{":9464", "t0ken", false}, {"localhost:9464", "", false}, {"[::1]:9464", "", false},
 	} {
-		d, err := prepare(Config{
-			Settings:  &config.Daemon{Listen: c.listen, DashboardToken: connect.Secret{Value: c.token}},
-			Connector: connect.Connector{Secrets: new(redact.Filter), Log: slog.New(slog.DiscardHandler)},
-		})
+		d := newDaemon(Config{Connector: connect.Connector{Secrets: new(redact.Filter), Log: slog.New(slog.DiscardHandler)}})
+		settings, err := d.newDraft(&config.Daemon{Listen: c.listen, DashboardToken: connect.Secret{Value: c.token}})
 		require.NoError(t, err)
+		d.apply(t.Context(), settings)
 		get := func(path string) int {
 			reply := httptest.NewRecorder()
-			d.handler(http.NotFoundHandler()).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
+			d.handler(c.listen, http.NotFoundHandler()).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
 			return reply.Code
 		}
 		require.Equal(t, c.refused, get("/") == http.StatusForbidden, c)
