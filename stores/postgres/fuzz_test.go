@@ -36,15 +36,14 @@ func FuzzNamesStayIdentifiers(f *testing.F) {
 			return
 		}
 		opened := func(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) }
-		asNames := strings.NewReplacer(opened(plainSchema), opened(schema), opened(plainTable), opened(table))
 		escape := strings.NewReplacer(`\`, `\\`, "'", "''").Replace
-		inLiteral := func(schema, table string) string { return "E'" + escape(opened(schema)+`".`+opened(table)) }
+		renamer := strings.NewReplacer(
+			"E'"+opened(plainSchema)+`".`+opened(plainTable), "E'"+escape(opened(schema)+`".`+opened(table)),
+			"E'"+opened(plainTable), "E'"+escape(opened(table)),
+			opened(plainSchema), opened(schema), opened(plainTable), opened(table),
+		)
 		for i, script := range scripts {
-			parts := strings.Split(plain[i], inLiteral(plainSchema, plainTable))
-			for j, part := range parts {
-				parts[j] = asNames.Replace(part)
-			}
-			assert.Equal(t, strings.Split(strings.Join(parts, inLiteral(schema, table)), "\n"), strings.Split(script, "\n"))
+			assert.Equal(t, strings.Split(renamer.Replace(plain[i]), "\n"), strings.Split(script, "\n"))
 			assert.Equal(t, strings.Count(plain[i], "$body$"), strings.Count(script, "$body$"))
 		}
 	})

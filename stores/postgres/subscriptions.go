@@ -12,6 +12,8 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
+var _ evtoutbox.SubscriptionStore = (*Store)(nil)
+
 const (
 	listSubscriptionsSQL = "SELECT name, topic FROM {subscriptions} ORDER BY name"
 
