@@ -151,9 +151,10 @@ func alarms(t *testing.T) string {
 		_, err := fmt.Fprintf(&bodies, "%s", msg.Payload)
 		return err
 	})})
-	raiser.Abandoned(t.Context(), evtoutbox.Failure{Abandon: evtoutbox.ReasonPoison})
-	raiser.Outage("store", "refused", time.Now())
-	raiser.Recovered("store", time.Now())
+	trouble := alarm.Trouble{Part: "subscription partner", Subscription: "partner", Cause: "refused", Since: time.Now(), Tenants: []string{"shop:a"}}
+	raiser.Abandoned("shop:a", evtoutbox.Failure{Message: evtoutbox.ClaimedMessage{Subscription: "partner"}, Abandon: evtoutbox.ReasonPoison})
+	raiser.Outage(trouble)
+	raiser.Recovered(trouble)
 	stopping, stop := context.WithCancel(t.Context())
 	stop()
 	raiser.Run(stopping)

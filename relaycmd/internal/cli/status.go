@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -76,6 +77,10 @@ counted exactly.`,
 		if s.subscription, err = subscriptionOf(cmd); err != nil {
 			return err
 		}
+		fileChanged, err := s.watchFile(cmd)
+		if err != nil {
+			return err
+		}
 		entries, err := a.entries(cmd)
 		if err != nil {
 			return err
@@ -83,16 +88,41 @@ counted exactly.`,
 		s.pauses = s.details || !s.asJSON
 		if entries != nil {
 			s.details = s.details && s.asJSON
-			return s.repeat(cmd, func() (report, error) { return s.surveyAll(cmd, entries) })
+			return s.repeat(cmd, func() (report, error) {
+				if fileChanged() {
+					if now, _ := a.entries(cmd); now != nil {
+						entries = now
+					}
+				}
+				return s.surveyAll(cmd, entries)
+			})
 		}
 		s.details = s.pauses
 		target, err := s.target(cmd)
 		if err != nil {
 			return err
 		}
-		return s.runOnOne(cmd, target)
+		return s.runOnOne(cmd, target, fileChanged)
 	}
 	return cmd
+}
+
+// watchFile returns a function that reports whether the file of --config has a new version.
+func (s *status) watchFile(cmd *cobra.Command) (changed func() bool, _ error) {
+	never := func() bool { return false }
+	if info, err := os.Stat(cmd.Flags().Lookup("config").Value.String()); !s.watch || err != nil || !info.Mode().IsRegular() {
+		return never, nil
+	}
+	known, err := config.NewLoader(cmd.Flags(), s.connect.Drivers, s.getenv)
+	if err != nil || known.Watch() == nil {
+		return never, err
+	}
+	file := known.Watch()
+	return func() bool {
+		before := known
+		known, _ = file.Look(false)
+		return known != before
+	}, nil
 }
 
 // report is what status prints.
@@ -102,19 +132,24 @@ type report interface {
 }
 
 // runOnOne goes on, when it watches, through a database that is replaced or a new secret.
-func (s *status) runOnOne(cmd *cobra.Command, target *config.Outbox) error {
-	ctx, files, unusable := cmd.Context(), s.connect.StoreFiles(target.Store), false
+func (s *status) runOnOne(cmd *cobra.Command, target *config.Outbox, fileChanged func() bool) error {
+	ctx, files, key, unusable := cmd.Context(), s.connect.StoreFiles(target.Store), target.Store.Key(), false
 	open, err := s.openSession(ctx, target, s.commandLineOf(cmd))
 	if err != nil {
 		return err
 	}
 	defer func() { open.Close() }()
 	return s.repeat(cmd, func() (report, error) {
+		if fileChanged() {
+			if fresh, err := s.target(cmd); err == nil {
+				target = fresh
+			}
+		}
 		now := s.connect.StoreFiles(target.Store)
-		if _, gone := now.ChangesSince(files); unusable || gone == nil && !now.Equal(files) {
+		if _, gone := now.ChangesSince(files); unusable || key != target.Store.Key() || gone == nil && !now.Equal(files) {
 			if fresh, err := s.openSession(ctx, target, open.command); err == nil {
 				open.Close()
-				open, files = fresh, now
+				open, files, key = fresh, now, target.Store.Key()
 			}
 		}
 		found, err := takeSurvey(ctx, open, s.surveyRequest)

@@ -117,6 +117,10 @@ func (d *daemon) keepEntry(ctx context.Context, old, p *plan) error {
 			p.settings.Store = old.settings.Store
 		}
 	}
+	if err := d.vetSubscriptions(ctx, old, p); err != nil {
+		*p = *old.clone()
+		return err
+	}
 	var steps []func() error
 	for i, t := range p.targets {
 		if at := slices.IndexFunc(old.targets, func(was target) bool { return was.id() == t.id() }); at >= 0 {
@@ -126,6 +130,33 @@ func (d *daemon) keepEntry(ctx context.Context, old, p *plan) error {
 		}
 	}
 	return errors.Join(append(together(steps), refusal)...)
+}
+
+// vetSubscriptions returns an error if what is being delivered would stop until someone
+// changes the stored subscriptions. Tenants are prepared one by one, so each answers for itself.
+func (d *daemon) vetSubscriptions(ctx context.Context, old, p *plan) error {
+	was, is := old.settings.Subscriptions, p.settings.Subscriptions
+	changed := slices.DeleteFunc(slices.Clone(is), func(sub *config.Subscription) bool {
+		retopics := func(before *config.Subscription) bool { return before.Name == sub.Name && before.Topic != sub.Topic }
+		return p.settings.Migrate || len(was) > 0 && !slices.ContainsFunc(was, retopics)
+	})
+	endsAll := len(was) > 0 && len(is) == 0
+	if p.isPattern || len(changed) == 0 && !endsAll || !old.entry.hasWorked() {
+		return nil
+	}
+	store, err := d.Connector.OpenStore(p.settings.Store, connect.AsFound)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	stored, err := storedSubscriptions(ctx, store)
+	if err == nil && endsAll && len(stored) > 0 {
+		return errSubscribed
+	}
+	for _, sub := range changed {
+		err = cmp.Or(err, checkStored(sub, stored))
+	}
+	return err
 }
 
 func (d *daemon) samePlace(one, other *config.Outbox) bool {

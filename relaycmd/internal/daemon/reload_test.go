@@ -159,3 +159,23 @@ func TestTheListenerComesMovesAndStays(t *testing.T) {
 	r.reload(file)
 	assert.False(t, isOpen(first))
 }
+
+func TestAChangeToOrFromSubscriptionsWaitsForTheStore(t *testing.T) {
+	r := newRig(t)
+	const plain = listening + "store: memory://shop\ntransport: $hook/plain\n"
+	r.start(plain)
+	r.isReady()
+	r.replace(twoSubscriptions)
+	r.logs("is not stored")
+	r.enqueue("outbox", "orders.1")
+	r.gets("/plain", "orders.1")
+	r.subscribe("outbox", "broker", "*")
+	r.subscribe("outbox", "partner", "orders.*")
+	r.hangUp <- syscall.SIGHUP
+	r.relays(3)
+
+	r.replace(plain)
+	r.shows("/metrics", "evtoutbox_config_in_use 0")
+	r.enqueue("outbox", "orders.2")
+	r.gets("/partner", "orders.2")
+}

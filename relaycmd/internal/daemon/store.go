@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -25,12 +26,12 @@ type storeClient struct {
 func (o *outbox) run(ctx context.Context) {
 	for place := ""; ctx.Err() == nil; {
 		at := o.address.Load()
-		if place != "" && at.place != place { // It is another outbox under the old name.
+		if place != "" && at.place != "" && at.place != place { // It is another outbox under the old name.
 			o.hasWorked.Store(false)
 			o.hasCopied.Store(false)
 			o.prepared.Clear()
 		}
-		place = at.place
+		place = cmp.Or(at.place, place)
 		var watching sync.WaitGroup
 		there, leave := context.WithCancel(ctx)
 		watching.Go(func() {
