@@ -221,7 +221,7 @@ func (r *subscribingRig) ClaimToCopy(ctx context.Context, req claimRequest) (evt
 
 func withSubscriptions(change func(*rig, *subscribingRig)) func(*rig) {
 	return func(r *rig) {
-		s := &subscribingRig{r.inner, r.inner.Subscribe, r.inner.Unsubscribe, r.inner.ClaimToCopy, r.inner.Queue}
+		s := &subscribingRig{r.inner, r.inner.Subscribe, r.inner.Unsubscribe, r.inner.ClaimToCopy, r.inner.QueueOf}
 		r.unwrapped = s
 		change(r, s)
 	}

@@ -16,7 +16,7 @@ func subscriptionCases() []storeCase {
 		{name: "subscribed/bad_names", run: func(s *scene) {
 			store := s.subscriptions()
 			for _, name := range []string{"", "Upper", "a b", `a"; --`, "a.b", "a\x00", strings.Repeat("n", 33)} {
-				s.did("Subscribe, Queue and Unsubscribe with the name %q", name)
+				s.did("Subscribe, QueueOf and Unsubscribe with the name %q", name)
 				s.wantError("Subscribe", store.Subscribe(s.ctx, subscription{Name: name, Topic: "*"}), evtoutbox.ErrSetup)
 				s.wantEqual("whether QueueOf returns an error", errorOf(store.QueueOf(name)) != nil, true)
 				s.wantEqual("whether Unsubscribe returns an error", store.Unsubscribe(s.ctx, name, true) != nil, true)

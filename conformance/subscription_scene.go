@@ -25,7 +25,7 @@ func (s *scene) subscribe(name, topic string) *scene {
 
 func (s *scene) queue(name string) *scene {
 	queue, err := s.subscriptions().QueueOf(name)
-	s.wantNoError("Queue", err)
+	s.wantNoError("QueueOf", err)
 	s.wantEqual("the queue's Subscription", queue.Subscription(), name)
 	return s.on("queue "+name+": ", queue)
 }
