@@ -169,6 +169,12 @@ func (c *copier) insertCopies(ctx context.Context, needed []subscription, ticket
 	if err != nil {
 		return nil, err
 	}
+	// A recovery may have freed the first of a key, and not yet the second.
+	if len(found) < len(tickets) {
+		if err := c.checkLive(withoutSession(ctx)); err != nil {
+			return nil, err
+		}
+	}
 	originals, made := make(map[ticket]evtoutbox.ClaimedMessage, len(found)), make(map[ticket][]storedCopy, len(found))
 	for _, msg := range column(found, c.decode) {
 		originals[ticketOf(msg)] = msg

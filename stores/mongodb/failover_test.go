@@ -105,6 +105,17 @@ func TestWhileAFailoverCouldRollBack(t *testing.T) {
 		require.NoError(t, err)
 	})
 
+	t.Run("copied/no original is acked", func(t *testing.T) {
+		copied := migrated(t, o.db, mongodb.Config{Collection: "copied"})
+		copied.subscribe("partner")
+		copied.insert(plain("a", nil))
+		batch := copied.claimToCopy(time.Hour)
+		defer stopReplication(t)()
+		require.Error(t, outcomeOf(t, func(ctx context.Context) error { return batch.Ack(ctx, batch.Messages()...) },
+			has(copied.queue("partner"), "a", evtoutbox.StatusPending)))
+		assert.Equal(t, evtoutbox.StatusProcessing, copied.record("a").Status)
+	})
+
 	t.Run("counted/no release returns", func(t *testing.T) {
 		o.insert(plain("untried", nil))
 		batch := o.claim(evtoutbox.ClaimRequest{})

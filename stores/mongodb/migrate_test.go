@@ -82,21 +82,22 @@ func TestMigrateKeepsEarlyMessagesAndRefusesOtherCollections(t *testing.T) {
 }
 
 // The commands of the script are run here without the shell.
+// runScript runs each command of a script for mongosh.
+func (o *outbox) runScript(script string) {
+	for _, call := range strings.Split(script, "db.runCommand(EJSON.deserialize(")[1:] {
+		var encoded json.RawMessage
+		require.NoError(o.tb, json.NewDecoder(strings.NewReader(call)).Decode(&encoded))
+		o.run(string(encoded))
+	}
+}
+
 func TestMigrationsMakeAUsableOutbox(t *testing.T) {
 	cfg := mongodb.Config{Collection: `Billing-EU "out"\box`}
 	o := unmigrated(t, connect(t, mongotest.Database(t)), cfg)
 	scripts, err := mongodb.Migrations(cfg)
 	require.NoError(t, err)
 	require.Len(t, scripts, 1)
-	for _, call := range strings.Split(scripts[0], "db.runCommand(EJSON.deserialize(")[1:] {
-		var (
-			encoded json.RawMessage
-			command bson.D
-		)
-		require.NoError(t, json.NewDecoder(strings.NewReader(call)).Decode(&encoded))
-		require.NoError(t, bson.UnmarshalExtJSON(encoded, false, &command))
-		require.NoError(t, o.db.RunCommand(t.Context(), command).Err())
-	}
+	o.runScript(scripts[0])
 	require.NoError(t, o.Check(t.Context()))
 	o.insert(plain("a", onKey("k")))
 	assert.Equal(t, []string{"a"}, o.drain())

@@ -28,10 +28,65 @@ func documentedPrivileges(t *testing.T, user, database, collection string) (priv
 	resources := []string{collection, collection + ".claims", collection + ".paused", collection + ".format", ""}
 	for i, cell := range strings.Split(string(row[1]), "|") {
 		if actions := regexp.MustCompile(`\w+`).FindAllString(cell, -1); actions != nil {
-			privileges = append(privileges, bson.M{"resource": bson.M{"db": database, "collection": resources[i]}, "actions": actions})
+			privileges = append(privileges, grant(database, resources[i], actions...))
 		}
 	}
 	return privileges
+}
+
+// newUser returns the URL's database, as a user who has just these privileges.
+func newUser(t *testing.T, url string, home *mongo.Database, user string, privileges bson.A, extra ...*options.ClientOptions) *mongo.Database {
+	for _, command := range []bson.D{
+		{{Key: "createRole", Value: user}, {Key: "privileges", Value: privileges}, {Key: "roles", Value: bson.A{}}},
+		{{Key: "createUser", Value: user}, {Key: "pwd", Value: user}, {Key: "roles", Value: bson.A{user}}},
+	} {
+		require.NoError(t, home.RunCommand(t.Context(), command).Err())
+	}
+	return connect(t, url, append(extra, options.Client().SetAuth(options.Credential{Username: user, Password: user, AuthSource: home.Name()}))...)
+}
+
+func grant(database, collection string, actions ...string) bson.M {
+	return bson.M{"resource": bson.M{"db": database, "collection": collection}, "actions": actions}
+}
+
+func TestLeastPrivilegesToCancelAndSubscribe(t *testing.T) {
+	t.Parallel()
+	ctx, url := t.Context(), mongotest.WithAuth(t)
+	root := migrated(t, connect(t, url), mongodb.Config{})
+	const queue = "outbox_to_partner"
+	as := func(user string, more bson.A, onQueue ...string) *outbox {
+		more = append(more, documentedPrivileges(t, user, root.db.Name(), "outbox")...)
+		for _, row := range onQueue {
+			more = append(more, documentedPrivileges(t, row, root.db.Name(), queue)...)
+		}
+		return unmigrated(t, newUser(t, url, root.db, user, more), mongodb.Config{})
+	}
+	var mayDrop bson.A
+	for _, suffix := range []string{"", ".claims", ".paused", ".format"} {
+		mayDrop = append(mayDrop, grant(root.db.Name(), queue+suffix, "dropCollection"))
+	}
+	subscriber, relay, operator := as("Subscriber", mayDrop, "Migrator"), as("Relay", nil, "Relay", "Producer"), as("Operator", nil, "Operator")
+
+	partner := evtoutbox.Subscription{Name: "partner", Topic: "*"}
+	wantSetupError(t, relay.Subscribe(ctx, partner), "privilege")
+	require.NoError(t, subscriber.Subscribe(ctx, partner))
+	require.NoError(t, relay.Subscribe(ctx, partner), "there is nothing to do")
+	require.NoError(t, relay.Migrate(ctx), "there is nothing to do")
+
+	root.insert(plain("later", dueIn(time.Hour)), plain("a", nil), plain("b", nil))
+	_, err := as("Producer", nil).cancel("later")
+	wantSetupError(t, err, "privilege")
+	outcome, err := as("Canceller", nil).cancel("later")
+	require.NoError(t, err)
+	assert.Equal(t, evtoutbox.Cancelled, outcome)
+
+	require.NoError(t, relay.copyAll())
+	erased, err := operator.queue("partner").(evtoutbox.Eraser).Erase(ctx, evtoutbox.Record{Message: evtoutbox.Message{ID: "b"}})
+	require.NoError(t, err)
+	assert.Len(t, erased, 1)
+	require.NoError(t, relay.queue("partner").(evtoutbox.Checker).Check(ctx))
+	assert.Equal(t, []string{"a"}, relay.drainQueue("partner"))
+	require.NoError(t, subscriber.Unsubscribe(ctx, "partner", false))
 }
 
 func TestLeastPrivileges(t *testing.T) {
@@ -43,13 +98,7 @@ func TestLeastPrivileges(t *testing.T) {
 		for _, row := range rows {
 			privileges = append(privileges, documentedPrivileges(t, row, root.Name(), collection)...)
 		}
-		for _, command := range []bson.D{
-			{{Key: "createRole", Value: user}, {Key: "privileges", Value: privileges}, {Key: "roles", Value: bson.A{}}},
-			{{Key: "createUser", Value: user}, {Key: "pwd", Value: user}, {Key: "roles", Value: bson.A{user}}},
-		} {
-			require.NoError(t, root.RunCommand(ctx, command).Err())
-		}
-		return connect(t, url, options.Client().SetAuth(options.Credential{Username: user, Password: user, AuthSource: root.Name()}))
+		return newUser(t, url, root, user, privileges)
 	}
 	as := func(user string) *outbox {
 		return unmigrated(t, logIn(user, "outbox", user), mongodb.Config{Retention: time.Millisecond})

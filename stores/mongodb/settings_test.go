@@ -206,6 +206,18 @@ func TestAtomicOnlyWithAllOnOneShard(t *testing.T) {
 	strict := unmigrated(t, connect(t, cluster.URL(), strictAPI()), mongodb.Config{})
 	assert.NoError(t, strict.Check(t.Context()))
 
+	routed := migrated(t, db, mongodb.Config{Collection: "routed"})
+	routed.subscribe("partner")
+	routed.insert(plain("a", nil), plain("later", dueIn(time.Hour)))
+	require.NoError(t, routed.copyAll())
+	assert.Equal(t, []string{"a"}, routed.drainQueue("partner"))
+	tx, id := routed.openCancelOfOneNowDue(cancelInGo)
+	require.Empty(t, routed.claimToCopy(time.Hour).Messages())
+	require.NoError(t, tx.AbortTransaction(t.Context()))
+	require.NoError(t, routed.copyAll())
+	assert.Equal(t, []string{id}, routed.drainQueue("partner"))
+	require.NoError(t, routed.Unsubscribe(t.Context(), "partner", false))
+
 	for _, suffix := range []string{"", ".claims"} {
 		spread := migrated(t, db, mongodb.Config{Collection: fmt.Sprint("spread", len(suffix))})
 		key := bson.M{"_id": 1}
