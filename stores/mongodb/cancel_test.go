@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -132,19 +133,17 @@ func TestCancelledInGreatNumbersHideNoOtherMessage(t *testing.T) {
 	t.Parallel()
 	const many = 2100 // More than a claim reads of a timer.
 	ctx, o := t.Context(), newOutbox(t, mongodb.Config{})
-	due, tx := dueIn(5*time.Second), o.begin()
-	o.fill("m", many, func(int) bson.M { return due })
-	ids := o.listAll(evtoutbox.Filter{}, 1000)
-	o.insert(plain("other", due))
-	report, err := o.Cancel(ctx, tx, ids...)
+	due, written := time.Now().Add(-time.Minute), uint32(time.Now().Add(-time.Hour).Unix())
+	o.fill("m", many+1, func(i int) bson.M {
+		return bson.M{"deliver_after": due, "seq": bson.Timestamp{T: written, I: uint32(i)}}
+	})
+	other, tx := fmt.Sprintf("m%06d", many), o.begin()
+	_, err := o.messages.DeleteMany(mongo.NewSessionContext(ctx, tx), bson.M{"_id": bson.M{"$lt": other}}) // As a cancel did in time.
 	require.NoError(t, err)
-	require.Equal(t, evtoutbox.Cancelled, report[0].Outcome)
-	o.awaitDue("other")
-	began := time.Now()
-	assert.Equal(t, []string{"other"}, o.drain())
-	t.Log(time.Since(began))
+	claimed := idsIn(o.claim(evtoutbox.ClaimRequest{}))
+	require.True(t, slices.Equal([]string{other}, claimed), "%d were claimed", len(claimed))
 	require.NoError(t, tx.AbortTransaction(ctx))
-	assert.ElementsMatch(t, ids, o.drain())
+	assert.Len(t, o.drain(), many)
 }
 
 func TestCancelledInATransactionThatBeganEarlier(t *testing.T) {

@@ -55,11 +55,11 @@ func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, mark bson
 		}
 		defer endTurn()
 	}
-	if err := s.recheckLocked(ctx); err != nil {
-		return nil, err
-	}
 	for race := 0; req.Limit > 0 && race < maxRaces && (race == 0 || within.left() > 0); race++ {
 		if err := s.withdrawAll(ctx); err != nil {
+			return nil, err
+		}
+		if err := s.recheckLocked(ctx); err != nil {
 			return nil, err
 		}
 		began := time.Now()
@@ -67,7 +67,9 @@ func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, mark bson
 		if err != nil {
 			return nil, err
 		}
-		if len(chosen) == 0 {
+		if len(chosen) == 0 && s.locked.inDoubt() {
+			continue
+		} else if len(chosen) == 0 {
 			break
 		}
 		if req.Suspect && req.Peek {

@@ -21,7 +21,7 @@ import (
 // a write before it moves or claims scheduled messages, and passes over those that are locked.
 
 const (
-	// lockSearchTime is the most that one step of a claim spends on finding locked messages.
+	// lockSearchTime is how long a claim tells locked messages from others before it looks for work again.
 	lockSearchTime = 100 * time.Millisecond
 	// lockRechecks is how many messages one claim may find to be still locked.
 	lockRechecks = 4
@@ -29,28 +29,22 @@ const (
 	maxLocked = 40_000
 )
 
-// lockedMessages is those that were found locked, the least recently tried first.
+// lockedMessages is what claims pass over. A failed write does not say which message it
+// failed on, so a group that has one is halved until that is clear.
 type lockedMessages struct {
-	mu  sync.Mutex
-	ids []documentID
+	mu       sync.Mutex
+	doubtful [][]documentID // The last is tried first.
+	known    []documentID   // The least recently tried first.
 }
 
 func (l *lockedMessages) all() []documentID {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Clone(l.ids)
+	all := slices.Concat(slices.Concat(l.doubtful...), l.known)
+	return all[:min(len(all), maxLocked)]
 }
 
-// note moves a message to the end, or forgets it.
-func (l *lockedMessages) note(id documentID, locked bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.ids = slices.DeleteFunc(l.ids, func(known documentID) bool { return known == id }); locked && len(l.ids) < maxLocked {
-		l.ids = append(l.ids, id)
-	}
-}
-
-// others matches the messages that are not known to be locked.
+// others matches the messages that claims need not pass over.
 func (l *lockedMessages) others() bson.D {
 	if ids := l.all(); len(ids) > 0 {
 		return notIn("_id", ids)
@@ -58,30 +52,83 @@ func (l *lockedMessages) others() bson.D {
 	return nil
 }
 
+// add is given a group of which at least one is locked.
+func (l *lockedMessages) add(ids []documentID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if half := len(ids) / 2; half > 0 {
+		l.doubtful = append(l.doubtful, ids[:half], ids[half:])
+	} else if !slices.Contains(l.known, ids[0]) {
+		l.known = append(l.known, ids[0])
+	}
+}
+
+func (l *lockedMessages) inDoubt() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.doubtful) > 0
+}
+
+func (l *lockedMessages) takeDoubtful() (ids []documentID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if last := len(l.doubtful) - 1; last >= 0 {
+		ids, l.doubtful = l.doubtful[last], l.doubtful[:last]
+	}
+	return ids
+}
+
+func (l *lockedMessages) takeKnown(most int) (ids []documentID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	most = min(most, len(l.known))
+	ids, l.known = slices.Clone(l.known[:most]), l.known[most:]
+	return ids
+}
+
 // recheckLocked forgets those whose transactions have ended. They are most often freed
 // together, so after each success it tries twice as many.
 func (s *table) recheckLocked(ctx context.Context) error {
-	rest := s.locked.all()
-	for size, still := 1, 0; len(rest) > 0 && still < lockRechecks; {
-		some := rest[:min(size, len(rest), wideWindow)]
-		locked, err := s.anyLocked(ctx, some)
-		switch {
-		case err != nil:
+	tried := map[documentID]bool{}
+	for size := 1; len(tried) < lockRechecks; {
+		ids := s.locked.takeKnown(size)
+		if len(ids) == 0 {
+			break
+		}
+		if tried[ids[0]] {
+			s.locked.add(ids)
+			break
+		}
+		if locked, err := s.tryLocks(ctx, ids); err != nil {
 			return err
-		case locked && len(some) > 1:
-			size = 1
-			continue
-		case locked:
-			still++
-		default:
-			size = 2 * len(some)
+		} else if locked {
+			tried[ids[0]], size = true, 1
+		} else {
+			size = min(2*size, wideWindow)
 		}
-		for _, id := range some {
-			s.locked.note(id, locked)
+	}
+	return s.searchDoubtful(ctx)
+}
+
+func (s *table) searchDoubtful(ctx context.Context) error {
+	for began := time.Now(); time.Since(began) < lockSearchTime; {
+		ids := s.locked.takeDoubtful()
+		if len(ids) == 0 {
+			break
 		}
-		rest = rest[len(some):]
+		if _, err := s.tryLocks(ctx, ids); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// tryLocks has claims pass over the messages if any of them is locked.
+func (s *table) tryLocks(ctx context.Context, ids []documentID) (locked bool, err error) {
+	if locked, err = s.anyLocked(ctx, ids); locked {
+		s.locked.add(ids)
+	}
+	return locked, err
 }
 
 // mayBeLocked is false of a message that was due when it was written, since no cancel can have it.
@@ -108,39 +155,22 @@ func (s *table) moveUnlocked(ctx context.Context, due []candidate, from bson.D, 
 	return len(unlocked) == len(due), err
 }
 
-// withoutLocked leaves out the candidates that are locked, and those that it had no time to
-// tell from them. It halves a group that has any, and looks at the later half first.
+// withoutLocked leaves out the candidates that are locked, or still in doubt.
 func (s *table) withoutLocked(ctx context.Context, window []candidate) ([]candidate, error) {
 	var ids []documentID
-	doubtful := map[documentID]bool{}
 	for _, c := range window {
 		if s.mayBeLocked(c) {
-			ids, doubtful[c.id] = append(ids, c.id), true
+			ids = append(ids, c.id)
 		}
 	}
 	if len(ids) == 0 {
 		return window, nil
 	}
-	began, decided := time.Now(), false
-	for groups := [][]documentID{ids}; len(groups) > 0 && (!decided || time.Since(began) < lockSearchTime); {
-		last := groups[len(groups)-1]
-		groups = groups[:len(groups)-1]
-		switch locked, err := s.anyLocked(ctx, last); {
-		case err != nil:
-			return nil, err
-		case !locked:
-			for _, id := range last {
-				delete(doubtful, id)
-			}
-			decided = true
-		case len(last) == 1:
-			s.locked.note(last[0], true)
-			decided = true
-		default:
-			groups = append(groups, last[:len(last)/2], last[len(last)/2:])
-		}
+	if locked, err := s.tryLocks(ctx, ids); err != nil || !locked {
+		return window, err
 	}
-	return slices.DeleteFunc(slices.Clone(window), func(c candidate) bool { return doubtful[c.id] }), nil
+	// Those that are found to be free come with the next search, which tries them again.
+	return slices.DeleteFunc(slices.Clone(window), s.mayBeLocked), s.searchDoubtful(ctx)
 }
 
 // anyLocked writes to the messages in a transaction. The same command ends in a statement

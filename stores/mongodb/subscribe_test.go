@@ -22,7 +22,7 @@ func (o *outbox) subscribe(names ...string) {
 }
 
 func (o *outbox) queue(name string) evtoutbox.Queue {
-	queue, err := o.Queue(name)
+	queue, err := o.QueueOf(name)
 	require.NoError(o.tb, err)
 	return queue
 }
