@@ -27,7 +27,7 @@ func (q subscriptionQueue) Check(ctx context.Context) error {
 	return err
 }
 
-// Queue returns a subscription's queue. Its calls fail while the subscription is not stored.
+// QueueOf returns a subscription's queue. Its calls fail while the subscription is not stored.
 func (s *Store) QueueOf(name string) (evtoutbox.Queue, error) {
 	if err := (evtoutbox.Subscription{Name: name, Topic: "*"}).Validate(); err != nil {
 		return nil, err
