@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"context"
 	"database/sql"
 	"runtime"
 	"sync"
@@ -15,6 +16,8 @@ const (
 	mostScans = 2 // Lists and counts, which may be long, do not hold up the other reads.
 
 	mostConnections = mostReads + mostScans + 1
+
+	fewFiles = 25
 )
 
 // database is what all the stores on one *sql.DB share.
@@ -22,6 +25,7 @@ type database struct {
 	file         atomic.Pointer[file]
 	turns        turns
 	reads, scans semaphore
+	soleUse      semaphore
 	listener     listener
 }
 
@@ -32,10 +36,23 @@ func databaseOf(db *sql.DB) *database {
 	key := weak.Make(db)
 	stored, known := databases.LoadOrStore(key, &database{
 		turns: turns{taken: make(semaphore, 1)}, reads: make(semaphore, mostReads), scans: make(semaphore, mostScans),
+		soleUse: make(semaphore, 1),
 	})
 	if !known {
 		runtime.AddCleanup(db, databases.Delete, any(key))
 	}
 	shared, _ := stored.(*database)
 	return shared
+}
+
+// withFewConnections is withSession for short work. In a process that listens to many files, such
+// work shares one connection to each: a second, once opened, holds a descriptor for good.
+func (s *table) withFewConnections(ctx context.Context, work func(*session)) error {
+	if listenedFiles.Load() > fewFiles {
+		if err := s.soleUse.lock(ctx); err != nil {
+			return err
+		}
+		defer s.soleUse.unlock()
+	}
+	return s.withSession(ctx, work)
 }

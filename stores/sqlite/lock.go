@@ -22,7 +22,11 @@ func (s *table) readAmong(ctx context.Context, readers semaphore, work func(*ses
 		return err
 	}
 	defer readers.unlock()
-	return s.withSession(ctx, func(db *session) {
+	withSession := s.withFewConnections
+	if readers == s.scans {
+		withSession = s.withSession
+	}
+	return withSession(ctx, func(db *session) {
 		if db.file.readsUncommitted {
 			db.pin("read_uncommitted", off)
 		}
@@ -91,7 +95,7 @@ func (s *table) inTurn(ctx context.Context, await func(context.Context) (func(),
 	defer next()
 	var use lockUse
 	defer func() { s.turns.end(use.held(), use) }()
-	return s.withSession(ctx, func(db *session) {
+	return s.withFewConnections(ctx, func(db *session) {
 		work(db)
 		use = db.lockUse
 	})

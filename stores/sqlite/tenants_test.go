@@ -77,7 +77,7 @@ func (l *listeners) looksIn(period time.Duration) int {
 	return int(l.looks.Load())
 }
 
-// These two are not parallel, since a poll's pace depends on how many the process has.
+// The tests of polls are not parallel, since a poll's pace depends on how many the process has.
 func TestStoresOnOnePoolShareOnePoll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, producer := listenTo(t, newPath(t), 3)
@@ -156,4 +156,34 @@ func TestManyStoresUseFewConnections(t *testing.T) {
 	callers.Wait()
 	assert.LessOrEqual(t, db.Stats().OpenConnections, 6)
 	assert.Zero(t, db.Stats().MaxIdleClosed)
+}
+
+func TestManyFilesKeepOneConnectionEachAndStillWake(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			store   *sqlite.Store
+			db      *sql.DB
+			wakes   atomic.Int64
+			running sync.WaitGroup
+		)
+		ctx, stop := context.WithCancel(t.Context())
+		defer running.Wait()
+		defer stop()
+		for range 30 {
+			store, db, _ = newOutbox(t)
+			running.Go(func() { _ = store.Listen(ctx, func() { wakes.Add(1) }) })
+			synctest.Wait()
+		}
+		var callers sync.WaitGroup
+		for range 20 {
+			callers.Go(func() { assert.NoError(t, store.Check(ctx)) })
+		}
+		callers.Wait()
+		assert.Equal(t, 1, db.Stats().OpenConnections)
+
+		time.Sleep(2 * time.Second)
+		fill(t, db, 1, "t", "NULL")
+		time.Sleep(31 * time.Millisecond)
+		assert.EqualValues(t, 31, wakes.Load())
+	})
 }

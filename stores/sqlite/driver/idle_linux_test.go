@@ -34,18 +34,17 @@ func BenchmarkIdleFiles(b *testing.B) {
 	measureIdle(b, filepath.Join(dir, "tenant_*.db"), "outbox")
 }
 
+// It copies one table's schema, since each migration would parse all the tables before it again.
 func BenchmarkIdleTables(b *testing.B) {
-	path, all := filepath.Join(b.TempDir(), "app.db"), []string{"BEGIN;"}
-	for i := range idleTenants() {
-		scripts, err := sqlite.Migrations(sqlite.Config{Table: fmt.Sprint("tenant_", i)})
-		require.NoError(b, err)
-		all = append(all, scripts...)
-	}
+	path := filepath.Join(b.TempDir(), "app.db")
+	migrated(b, request(b, path, "template", nil)).Close()
 	db, err := sqlite.Open(path)
 	require.NoError(b, err)
-	db.SetMaxOpenConns(1)
-	for _, script := range append(all, "COMMIT") {
-		_, err := db.ExecContext(b.Context(), script)
+	var schema string
+	require.NoError(b, db.QueryRowContext(b.Context(), "SELECT group_concat(sql, ';' ORDER BY rowid) FROM sqlite_master WHERE name GLOB 'template*'").Scan(&schema))
+	schema += "; INSERT INTO template_format SELECT * FROM TEMPLATE_format"
+	for i := range idleTenants() {
+		_, err := db.ExecContext(b.Context(), strings.ReplaceAll(schema, "template", fmt.Sprint("tenant_", i)))
 		require.NoError(b, err)
 	}
 	require.NoError(b, db.Close())

@@ -7,7 +7,6 @@ import (
 	"net/url"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/evtoutbox/outbox/driverkit"
@@ -16,16 +15,8 @@ import (
 	"github.com/evtoutbox/outbox/stores/sqlite/internal/sqlitefile"
 )
 
-const (
-	// spareTime is how long a connection is kept unused. A listener keeps one in use.
-	spareTime = 15 * time.Second
-
-	// SQLite keeps the descriptor of a closed connection while the file has another. So once
-	// fewFiles are open, each further file gets two connections: a count must not stop its relay.
-	fewFiles, connectionsAmongMany = 25, 2
-)
-
-var openFiles atomic.Int64
+// spareTime is how long a connection is kept unused. A listener keeps one in use.
+const spareTime = 15 * time.Second
 
 // sharedFile is the pool of all the stores in one file.
 type sharedFile struct {
@@ -72,9 +63,7 @@ func (f *sharedFile) open(req driverkit.StoreRequest) (_ *sql.DB, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if f.db.SetConnMaxIdleTime(spareTime); openFiles.Add(1) > fewFiles {
-		f.db.SetMaxOpenConns(connectionsAmongMany)
-	}
+	f.db.SetConnMaxIdleTime(spareTime)
 	return f.db, nil
 }
 
@@ -83,7 +72,6 @@ func (f *sharedFile) close() {
 	if f.db != nil {
 		_ = f.db.Close()
 		f.db = nil
-		openFiles.Add(-1)
 	}
 }
 
