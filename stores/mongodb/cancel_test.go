@@ -182,3 +182,26 @@ func TestCancelledInATransactionThatBeganEarlier(t *testing.T) {
 		assert.Equal(t, want, outcome, id)
 	}
 }
+
+func TestCancelledAndOpenWhileASubscriptionIsAdded(t *testing.T) {
+	t.Parallel()
+	o := newOutbox(t, mongodb.Config{})
+	o.insert(plain("later", dueIn(time.Hour)))
+	tx := o.begin()
+	cancelled, err := cancelInGo(o, tx, "later")
+	require.NoError(t, err)
+	require.True(t, cancelled)
+
+	subscribed := make(chan error, 1)
+	go func() { subscribed <- o.Subscribe(t.Context(), evtoutbox.Subscription{Name: "partner", Topic: "*"}) }()
+	require.Eventually(t, func() bool {
+		cursor, err := o.db.Client().Database("admin").Aggregate(t.Context(), bson.A{
+			bson.M{"$currentOp": bson.M{}}, bson.M{"$match": bson.M{"command.collMod": "outbox.claims", "appName": o.db.Name(), "waitingForLock": true}},
+		})
+		return err == nil && cursor.RemainingBatchLength() > 0
+	}, patience, 5*tick)
+	o.insert(plain("a", nil))
+	assert.Equal(t, []string{"a"}, o.drain())
+	require.NoError(t, tx.CommitTransaction(t.Context()), "the claim did not wait for the server to end it")
+	require.NoError(t, <-subscribed)
+}
