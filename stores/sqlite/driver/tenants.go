@@ -179,7 +179,8 @@ func matchPaths(pattern string) ([]matchedPath, error) {
 		return []matchedPath{{path: pattern}}, nil
 	}
 	pattern = filepath.ToSlash(pattern)
-	start := strings.LastIndex(pattern[:strings.Index(pattern, "*")], "/") + 1
+	literal, _, _ := strings.Cut(pattern, "*")
+	start := strings.LastIndex(literal, "/") + 1
 	paths := []matchedPath{{path: pattern[:start]}}
 	for depth, part := range strings.Split(pattern[start:], "/") {
 		var deeper []matchedPath
