@@ -5,6 +5,7 @@ go 1.26.0
 require (
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/go-logr/logr v1.4.4
+	github.com/go-sql-driver/mysql v1.11.0
 	github.com/google/uuid v1.6.0
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/jackc/puddle/v2 v2.2.3
@@ -41,6 +42,8 @@ require (
 )
 
 require go.uber.org/atomic v1.12.0 // indirect
+
+require filippo.io/edwards25519 v1.2.0 // indirect
 
 require (
 	dario.cat/mergo v1.0.0 // indirect

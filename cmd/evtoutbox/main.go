@@ -5,6 +5,7 @@ package main
 import (
 	"github.com/evtoutbox/outbox/relaycmd"
 	mongodb "github.com/evtoutbox/outbox/stores/mongodb/driver"
+	mysql "github.com/evtoutbox/outbox/stores/mysql/driver"
 	postgres "github.com/evtoutbox/outbox/stores/postgres/driver"
 	sqlite "github.com/evtoutbox/outbox/stores/sqlite/driver"
 	kafka "github.com/evtoutbox/outbox/transports/kafka/driver"
@@ -17,6 +18,7 @@ import (
 func main() {
 	relaycmd.Main(
 		postgres.Driver(),
+		mysql.Driver(),
 		mongodb.Driver(),
 		sqlite.Driver(),
 		natsjs.Driver(),

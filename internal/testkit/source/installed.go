@@ -32,7 +32,7 @@ func (p Product) installedBinDir() (string, error) {
 			continue
 		}
 		// A link on PATH may stand alone; the companions are beside its target.
-		if program, err = filepath.EvalSymlinks(program); err != nil {
+		if program, err = filepath.EvalSymlinks(program); err != nil || filepath.Base(program) == p.Impostor {
 			continue
 		}
 		if wanted == "" {

@@ -24,6 +24,7 @@ type Product struct {
 	DefaultVersion string // for Docker and conda-forge; anything installed will do
 
 	Program     string                               // the file that marks its bin directory
+	Impostor    string                               // another product's program, to which Program may be a link
 	UsualDirs   func() []string                      // where packages put it, outside PATH
 	VersionOf   func(program string) (string, error) // nil: run it with --version
 	CondaName   string                               // empty: conda-forge has none

@@ -30,7 +30,7 @@ func TestMisuseExitsTwoWithTheCauseAndNoSecret(t *testing.T) {
 		"EVTOUTBOX_JSON=Zq7x status":         "EVTOUTBOX_JSON must be true or false",
 
 		"status --store password=Zq7x":                                         "sqlite:PATH",
-		"status --store mysql://u:Zq7x@127.0.0.1/db":                           "sqlite:PATH",
+		"status --store oracle://u:Zq7x@127.0.0.1/db":                          "sqlite:PATH",
 		"status --store postgres:u:Zq7x@127.0.0.1/db":                          "postgres://",
 		"status --store postgres://u:Zq7x%zz@127.0.0.1/db":                     "%25",
 		"status --store postgres://u:12/Zq7x@127.0.0.1/db":                     "%2F",

@@ -19,6 +19,7 @@ import (
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	mongodb "github.com/evtoutbox/outbox/stores/mongodb/driver"
+	mysql "github.com/evtoutbox/outbox/stores/mysql/driver"
 	postgres "github.com/evtoutbox/outbox/stores/postgres/driver"
 	sqlite "github.com/evtoutbox/outbox/stores/sqlite/driver"
 	kafka "github.com/evtoutbox/outbox/transports/kafka/driver"
@@ -28,7 +29,7 @@ import (
 	webhook "github.com/evtoutbox/outbox/transports/webhook/driver"
 )
 
-var drivers = []driverkit.Driver{postgres.Driver(), mongodb.Driver(), sqlite.Driver(), natsjs.Driver(), kafka.Driver(), rabbitmq.Driver(), redis.Driver(), webhook.Driver()}
+var drivers = []driverkit.Driver{postgres.Driver(), mysql.Driver(), mongodb.Driver(), sqlite.Driver(), natsjs.Driver(), kafka.Driver(), rabbitmq.Driver(), redis.Driver(), webhook.Driver()}
 
 func newConnector() connect.Connector {
 	return connect.Connector{Drivers: connect.NewDrivers(io.Discard, drivers...), Secrets: new(redact.Filter), Log: slog.New(slog.DiscardHandler)}

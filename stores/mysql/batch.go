@@ -1,0 +1,92 @@
+package mysql
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
+)
+
+// claim is a row in the table of claims, and the messages that carry its token. It is their Handle.
+type claim struct {
+	table *table
+	token int64
+	lease time.Duration
+	began time.Time
+	ids   []string
+
+	// copies says that an ack gives the messages to these subscriptions.
+	copies        bool
+	subscriptions []evtoutbox.Subscription
+}
+
+// fence locks the claim's row, and fails if it has been freed. Only a relay can be holding it.
+func (c *claim) fence(s *session) {
+	if !s.scan(fmt.Sprintf("SELECT freed FROM %s FORCE INDEX (PRIMARY) WHERE token = %d AND freed = 0 FOR UPDATE", s.claims, c.token), new(bool)) {
+		s.fail(evtoutbox.ErrClaimLost)
+	}
+}
+
+func (c *claim) owns(v version) bool { return v.claim == c.token }
+
+func (c *claim) Extend(ctx context.Context) error {
+	return c.table.use(ctx, "renew the lease", func(s *session) {
+		s.transact(func() {
+			c.fence(s)
+			s.exec(fmt.Sprintf("UPDATE %s SET lease_until = %s WHERE token = %d", s.claims, fromNow(c.lease), c.token))
+		})
+	})
+}
+
+func (c *claim) Settle(ctx context.Context, settlement storekit.Settlement) error {
+	t, places, keys := c.table, make(map[string]int, len(settlement.Messages)), settlement.FreedKeys()
+	for i, msg := range settlement.Messages {
+		if places[msg.ID] = i; t.kind == storekit.KindInbox && settlement.Outcome != storekit.Published {
+			keys = append(keys, msg.Key) // A handler may have marked it all the same.
+		}
+	}
+	var queues []queueOf
+	if settlement.Outcome == storekit.Published {
+		queues = t.queuesFor(c.subscriptions, settlement.Messages)
+	}
+	_, err := inSteps(ctx, t, "store outcomes", each(settlement.Messages, storekit.MessageID), &keys, always, func(s *session, ids []string) (none []struct{}, rest []string) {
+		c.fence(s)
+		s.holdSubscriptions(queues)
+		got, rest := s.lockInOrder(ids, c.owns)
+		switch {
+		case settlement.Outcome == storekit.Released:
+			s.update(got, "claim = 0, started = started - 1")
+		case settlement.Outcome == storekit.Failed:
+			rows := s.fetch(noPayload, got)
+			for i := range rows {
+				rows[i].Settle(settlement, places[rows[i].ID], rows[i].now, 0)
+			}
+			s.save(rows)
+		case t.retention > 0:
+			s.copyTo(queues, got)
+			s.update(got, t.publishSQL())
+		default:
+			s.copyTo(queues, got)
+			s.remove(got)
+		}
+		if settlement.EndsClaim && len(rest) == 0 {
+			s.exec(fmt.Sprintf("DELETE FROM %s WHERE token = %d", s.claims, c.token))
+		}
+		return nil, rest
+	})
+	for _, queue := range queues {
+		expectCommit(t.db, queue.rows, true)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if settlement.EndsClaim && t.latest == c {
+		t.latest = nil
+	}
+	return err
+}
+
+func (t *table) publishSQL() string {
+	return "claim = 0, finished = finished + 1, published_at = " + nowSQL + ", expires_at = " + fromNow(t.retention)
+}

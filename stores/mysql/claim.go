@@ -1,0 +1,156 @@
+package mysql
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
+)
+
+// Claim implements [evtoutbox.Store]. It honours every hint.
+func (t *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, error) {
+	return t.claim(ctx, req, &claim{})
+}
+
+// claim finds messages and reads them before it locks any, so that a slow link holds no lock.
+func (t *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, c *claim) (evtoutbox.Batch, error) {
+	req = req.WithDefaults()
+	if req.Limit = min(req.Limit, evtoutbox.MaxPerRequest); req.Limit <= 0 && ctx.Err() == nil {
+		return storekit.Unowned(), nil
+	}
+	if err := t.giveBackUnheard(ctx); err != nil {
+		return nil, err
+	}
+	v, err := t.survey(ctx, "claim", t.wasEmpty.Load())
+	if err != nil {
+		return nil, err
+	} else if !v.mayClaim() {
+		return storekit.Unowned(), nil
+	}
+
+	c.table, c.token, c.lease, c.began = t, 1+rand.Int64N(1<<62), req.Lease, time.Now()
+	batch, sent := storekit.Unowned(), false
+	err = t.use(ctx, "claim", func(s *session) {
+		chosen := t.find(s, req, v)
+		if t.wasEmpty.Store(len(chosen) == 0); len(chosen) == 0 {
+			return
+		}
+		if t.kind == storekit.KindOutbox { // After the choice, so that a message written since a Subscribe is copied.
+			if c.subscriptions = s.subscriptions(); len(c.subscriptions) > 0 && !c.copies {
+				s.fail(storekit.ErrSubscribed)
+			}
+		}
+		if req.Suspect && req.Peek {
+			batch = storekit.Unowned(chosen[0].id)
+			return
+		}
+		rows := rowsByID(s.fetch(withPayload, each(chosen, func(e entry) string { return e.id })))
+		var msgs []evtoutbox.ClaimedMessage
+		sent = s.transact(func() { msgs = c.take(s, chosen, rows) }) && len(msgs) > 0
+		batch = storekit.NewBatch(c, msgs, storekit.MessageID)
+	})
+	if sent {
+		t.note(c, err)
+	}
+	if err != nil {
+		if sent { // The relay may be stopping, and never call again.
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+			defer cancel()
+			_ = t.giveBackUnheard(ctx)
+		}
+		return nil, err
+	}
+	return batch, nil
+}
+
+// find moves what has come due into the ready lane, a page at a time, until there is something to take.
+//
+// In a backlog on few keys, every message is behind one that is in flight. So beside a claim
+// that has just been made, reading past a crowd gets a tenth of the time at most.
+func (t *table) find(s *session, req evtoutbox.ClaimRequest, v survey) (chosen []entry) {
+	q, began := s.newSearch(req), time.Now()
+	ordinary := req.Only == nil && !req.Suspect && len(req.IDs) == 0
+	t.mu.Lock()
+	if ordinary {
+		t.usual = evtoutbox.ClaimRequest{SuspectGap: req.SuspectGap, SkipTopics: slices.Clone(req.SkipTopics), SkipPatterns: slices.Clone(req.SkipPatterns)}
+		q.hurried = t.latest != nil && began.Sub(t.latest.began) < time.Second && began.Before(t.searchAt)
+	}
+	t.mu.Unlock()
+
+	if len(req.IDs) == 0 && v.until(v.waiting) == 0 {
+		v.doubted.Valid = true // Some may go there.
+		for page := range s.pages(false, laneWaiting, evtoutbox.MaxPerRequest, overdue) {
+			if s.place(page, laneReady); len(page) == evtoutbox.MaxPerRequest {
+				if chosen = q.choose(v); len(chosen) > 0 {
+					return chosen
+				}
+			}
+		}
+	}
+	if chosen = q.choose(v); ordinary && q.crowded && !q.hurried {
+		t.mu.Lock()
+		t.searchAt = time.Now().Add(10 * time.Since(began))
+		t.mu.Unlock()
+	}
+	return chosen
+}
+
+// take owns the chosen messages that are still as they were read, with no gap in any line.
+func (c *claim) take(s *session, chosen []entry, rows map[string]row) (msgs []evtoutbox.ClaimedMessage) {
+	var seqs []string
+	locked, broken := s.lock(each(chosen, func(e entry) string { return e.id })), map[string]bool{}
+	for _, e := range chosen {
+		if r := rows[e.id]; locked[e.id] != e.version || r.Seq != e.seq || broken[e.line] {
+			broken[e.line] = e.line != ""
+		} else {
+			msg := r.Take("", time.Time{})
+			msg.Handle = c
+			msgs, c.ids, seqs = append(msgs, msg), append(c.ids, e.id), append(seqs, strconv.FormatInt(e.seq, 10))
+		}
+	}
+	if len(msgs) > 0 {
+		s.update(c.ids, fmt.Sprintf("claim = %d, started = started + 1, revision = revision + 1, placed = IF(placed = %s, %s, placed)", c.token, laneParked, laneReady))
+		s.exec(fmt.Sprintf("INSERT INTO %s (token, taken_at, lease_until, seqs) VALUES (%d, %s, %s, '%s')", s.claims, c.token, nowSQL, fromNow(c.lease), strings.Join(seqs, ",")))
+	}
+	return msgs
+}
+
+// note remembers a claim whose commit was sent.
+func (t *table) note(c *claim, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err != nil {
+		t.unheard = append(t.unheard, c)
+	} else {
+		t.latest = c
+	}
+}
+
+// giveBackUnheard releases the claims whose commits got no answer, so that they count as no
+// attempt and no crash. Locking a claim's row waits until the server has decided its fate.
+func (t *table) giveBackUnheard(ctx context.Context) error {
+	t.mu.Lock()
+	unheard := slices.Clone(t.unheard)
+	t.mu.Unlock()
+	for _, c := range unheard {
+		msgs := each(c.ids, func(id string) evtoutbox.ClaimedMessage {
+			return evtoutbox.ClaimedMessage{Message: evtoutbox.Message{ID: id}}
+		})
+		err := c.Settle(ctx, storekit.Settlement{Outcome: storekit.Released, Messages: msgs, EndsClaim: true})
+		if err != nil && !errors.Is(err, evtoutbox.ErrClaimLost) {
+			return fmt.Errorf("an earlier claim's commit got no answer, as when it waits for a replica: %w", cmp.Or(ctx.Err(), err))
+		}
+		t.mu.Lock()
+		t.unheard = slices.DeleteFunc(t.unheard, func(other *claim) bool { return other == c })
+		t.mu.Unlock()
+	}
+	return nil
+}

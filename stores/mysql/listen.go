@@ -1,0 +1,184 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+// MySQL has no notifications, so one poller for each pool reads a few numbers of every table that is
+// listened to. It waits a sixteenth of the time for which a table has been quiet, within these bounds.
+const (
+	quickestPoll = 2 * time.Millisecond
+	slowestPoll  = 250 * time.Millisecond
+
+	// tablesToAPoll is the most in one statement. Quiet tables beyond these take turns.
+	tablesToAPoll = 50
+
+	pollTimeout = 5 * time.Second
+)
+
+// listening guards every poller and listener.
+var listening = struct {
+	sync.Mutex
+
+	pollers map[*sql.DB]*poller
+}{pollers: map[*sql.DB]*poller{}}
+
+type poller struct {
+	listeners []*listener
+	hurry     chan struct{}
+	stop      func()
+}
+
+type listener struct {
+	table  *table
+	wake   func()
+	failed chan error
+
+	seen            []sql.NullInt64
+	activeAt, dueAt time.Time
+}
+
+// Listen implements [evtoutbox.Listener].
+func (t *table) Listen(ctx context.Context, wake func()) error {
+	l := &listener{table: t, wake: wake, failed: make(chan error, 1)}
+	listening.Lock()
+	p := listening.pollers[t.db]
+	if p == nil {
+		var running sync.WaitGroup
+		polling, cancel := context.WithCancel(context.Background())
+		p = &poller{hurry: make(chan struct{}, 1), stop: func() { cancel(); running.Wait() }}
+		listening.pollers[t.db] = p
+		running.Go(func() { p.run(polling) })
+	}
+	p.listeners = append(p.listeners, l)
+	p.reschedule()
+	listening.Unlock()
+
+	defer p.leave(l)
+	select {
+	case err := <-l.failed:
+		return err
+	case <-ctx.Done():
+		return fmt.Errorf("listen: %w", ctx.Err())
+	}
+}
+
+func (p *poller) leave(l *listener) {
+	listening.Lock()
+	l.wake = func() {}
+	p.listeners = slices.DeleteFunc(p.listeners, func(other *listener) bool { return other == l })
+	last := len(p.listeners) == 0
+	if last {
+		delete(listening.pollers, l.table.db)
+	}
+	listening.Unlock()
+	if last {
+		p.stop()
+	}
+}
+
+func (p *poller) reschedule() {
+	select {
+	case p.hurry <- struct{}{}:
+	default:
+	}
+}
+
+// expectCommit tells a table's listeners of a write in this process. Unless that has
+// committed, as a producer's has not, they can only poll at their quickest.
+func expectCommit(db *sql.DB, table string, committed bool) {
+	listening.Lock()
+	defer listening.Unlock()
+	p, now := listening.pollers[db], time.Now()
+	if p == nil {
+		return
+	}
+	for _, l := range p.listeners {
+		if l.table.rows != table {
+			continue
+		}
+		if committed {
+			l.wake()
+		} else if l.activeAt = now; l.dueAt.Sub(now) > quickestPoll {
+			l.dueAt = now.Add(quickestPoll)
+			p.reschedule()
+		}
+	}
+}
+
+func (p *poller) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		due, wait := p.due()
+		if len(due) > 0 {
+			p.poll(ctx, due)
+			continue
+		}
+		select {
+		case <-time.After(wait):
+		case <-p.hurry:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// due returns the listeners whose turn has come, or else the time until the next.
+func (p *poller) due() (due []*listener, wait time.Duration) {
+	listening.Lock()
+	defer listening.Unlock()
+	slices.SortStableFunc(p.listeners, func(a, b *listener) int { return a.dueAt.Compare(b.dueAt) })
+	for _, l := range p.listeners {
+		if wait = time.Until(l.dueAt); wait > 0 || len(due) == tablesToAPoll {
+			return due, wait
+		}
+		due = append(due, l)
+	}
+	return due, slowestPoll
+}
+
+// signs change with each commit that a relay could act on: by the newest message, or for a late commit
+// or a repair, by the ready lane or the first due time. A lane too long to add up keeps relays awake anyway.
+func (n names) signs() []string {
+	return []string{
+		"(SELECT MAX(seq) FROM " + n.rows + ")",
+		"(SELECT BIT_XOR(CRC32(seq)) FROM (SELECT seq FROM " + n.by("lanes") + " WHERE lane = " + laneReady + " ORDER BY lane DESC, shelf DESC, turn DESC, seq DESC LIMIT 100) AS newest)",
+		n.firstTurn(laneWaiting),
+	}
+}
+
+func (p *poller) poll(parent context.Context, listeners []*listener) {
+	ctx, cancel := context.WithTimeout(parent, pollTimeout)
+	defer cancel()
+	signs, err := listeners[0].table.glance(ctx, "listen", slices.Concat(each(listeners, func(l *listener) []string { return l.table.signs() })...))
+	if errorNumber(err) != 0 && len(listeners) > 1 { // One table may have been dropped.
+		p.poll(parent, listeners[:len(listeners)/2])
+		p.poll(parent, listeners[len(listeners)/2:])
+		return
+	}
+	listening.Lock()
+	defer listening.Unlock()
+	now, each := time.Now(), len(signs)/len(listeners)
+	slowest := slowestPoll * time.Duration(1+(len(p.listeners)-1)/tablesToAPoll)
+	for i, l := range listeners {
+		if err != nil {
+			l.dueAt = now.Add(time.Hour)
+			l.failed <- err
+			continue
+		}
+		if seen := signs[i*each : (i+1)*each]; !slices.Equal(seen, l.seen) {
+			if l.wake(); l.seen != nil {
+				l.activeAt = now
+			}
+			l.seen = seen
+		}
+		if wait := max(quickestPoll, now.Sub(l.activeAt)/16); wait < slowestPoll {
+			l.dueAt = now.Add(wait)
+		} else { // Quiet tables come due together, and share a statement.
+			l.dueAt = now.Add(min(wait, slowest) - time.Duration(now.UnixNano())%slowestPoll)
+		}
+	}
+}

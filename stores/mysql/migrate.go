@@ -1,0 +1,53 @@
+package mysql
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
+)
+
+// suffixes make the names of a table and its companions.
+var suffixes = []string{"", "_claims", "_settings"}
+
+// Migrate creates the tables, or brings them up to date. It is safe to call from many
+// processes at once. On tables that are up to date it only reads.
+func (t *table) Migrate(ctx context.Context) error {
+	return rerunConflicts(ctx, func() error { return t.use(ctx, "migrate", (*session).migrate) })
+}
+
+func (s *session) migrate() {
+	// Another program's table of the same name must not be adopted.
+	for i, columns := range []string{"lane, shelf, revision", "token, seqs", "setting, name, value"} {
+		name := s.quoted(suffixes[i])
+		if s.scan("SELECT " + columns + " FROM " + name + " LIMIT 0"); s.forgive(errNoSuchColumn) {
+			s.fail(fmt.Errorf("%w: the table %s exists and is not what this %s needs; use another name", evtoutbox.ErrSetup, name, s.kind))
+		}
+		s.forgive(errNoSuchTable)
+	}
+	if s.format().Version == 0 {
+		for _, statement := range s.schema() {
+			s.exec(statement)
+		}
+	}
+	s.fail(s.format().CheckMigratable(s.rows, s.kind, formatVersion))
+}
+
+// Format implements [storekit.Formatted].
+func (t *table) Format(ctx context.Context) (storekit.Format, error) {
+	return read(ctx, t, "read the format", (*session).format)
+}
+
+// LatestFormat implements [storekit.Formatted].
+func (*table) LatestFormat() int { return formatVersion }
+
+func (s *session) format() storekit.Format {
+	found := index(collect(s, func(pair *[2]string) []any { return []any{&pair[0], &pair[1]} }, "SELECT name, value FROM "+s.settings+" WHERE setting = 'format'"),
+		func(pair [2]string) string { return pair[0] })
+	s.forgive(errNoSuchTable)
+	version, _ := strconv.Atoi(found["version"][1])
+	oldest, _ := strconv.Atoi(found["oldest_compatible"][1])
+	return storekit.Format{Kind: found["kind"][1], Version: version, OldestCompatible: oldest}
+}

@@ -1,0 +1,81 @@
+package mysql
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// RecoverStuck implements [evtoutbox.Store]. It also sets aside what claims have to read past.
+func (t *table) RecoverStuck(ctx context.Context) (freed int, _ error) {
+	if err := t.giveBackUnheard(ctx); err != nil {
+		return 0, err
+	}
+	v, err := t.survey(ctx, "recover", true)
+	if err != nil || v.until(v.lease) > 0 && !v.parked.Valid && !v.ready.Valid {
+		return 0, err
+	}
+	err = t.use(ctx, "recover", func(s *session) {
+		for _, token := range column[int64](s, "SELECT token FROM "+s.claims+" WHERE lease_until <= "+nowSQL) {
+			freed += s.free(&claim{token: token})
+		}
+		if v.parked.Valid {
+			t.sweep(s)
+		}
+		if v.ready.Valid {
+			t.setAside(s)
+		}
+	})
+	return freed, err
+}
+
+// free ends a claim whose lease has run out, and returns the number of its messages. If a producer
+// holds one of those, the claim's row stays, marked as freed, until a later call gets that too.
+func (s *session) free(c *claim) int {
+	var got, keys []string
+	s.transact(func() {
+		var seqs string
+		where := fmt.Sprintf(" WHERE token = %d", c.token)
+		if !s.scan("SELECT seqs FROM "+s.claims+" FORCE INDEX (PRIMARY)"+where+" AND lease_until <= "+nowSQL+" FOR UPDATE SKIP LOCKED", &seqs) {
+			return
+		}
+		numbers := each(strings.Split(seqs, ","), func(text string) string {
+			seq, _ := strconv.ParseInt(text, 10, 64)
+			return strconv.FormatInt(seq, 10)
+		})
+		var ids, rest []string
+		for _, v := range collect(s, (*version).fields, "SELECT "+versionColumns+" FROM "+s.by("seq")+" WHERE seq IN ("+strings.Join(numbers, ",")+") ORDER BY seq") {
+			ids, keys = append(ids, v.id), append(keys, v.key)
+		}
+		got, rest = s.lockInOrder(ids, c.owns)
+		if s.update(got, "claim = 0"); len(rest) == 0 {
+			s.exec("DELETE FROM " + s.claims + where)
+		} else {
+			s.exec("UPDATE " + s.claims + " SET freed = 1" + where)
+		}
+	})
+	if s.err != nil {
+		return 0
+	}
+	s.unpark(keys) // An inbox's handlers may have finished some.
+	return len(got)
+}
+
+// Purge implements [evtoutbox.Store].
+func (t *table) Purge(ctx context.Context, limit int) (purged int, _ error) {
+	v, err := t.survey(ctx, "purge", false)
+	if err != nil || limit <= 0 || v.until(v.published) > 0 {
+		return 0, err
+	}
+	err = t.use(ctx, "purge", func(s *session) {
+		for page := range s.pages(false, lanePublished, min(limit, evtoutbox.MaxPerRequest), overdue) {
+			if purged += s.ifUnchanged(page[:min(len(page), limit-purged)], s.remove); purged == limit {
+				break
+			}
+		}
+	})
+	return purged, err
+}

@@ -1,0 +1,135 @@
+package mysql
+
+import (
+	"strings"
+
+	"github.com/evtoutbox/outbox/storekit"
+)
+
+const formatVersion = 1
+
+// A lane is the part of the index "lanes" that a message is in. A claimed message stays
+// where it was, so that a claim changes no index. Order never depends on a lane.
+const (
+	laneWaiting   = "0" // By its due time, until a claim finds it due.
+	laneReady     = "1" // By priority and age, as are the next three.
+	laneDoubted   = "2" // An attempt never reported back, so it may be a suspect.
+	laneShelved   = "3" // By topic, since claims skipped that.
+	laneParked    = "4" // By key, since it was behind a message that could not go.
+	laneAbandoned = "5"
+	lanePublished = "6" // By its expiry.
+
+	notPlaced = "0" // In the column placed, which otherwise has a lane.
+)
+
+// The ID is the primary key, because InnoDB checks any other unique index with gap locks,
+// by which one producer's duplicate would block others.
+//
+// Text is binary, so that no collation applies. Each column is a byte longer than its limit,
+// so that what a lax sql_mode cuts short still fails its check.
+var schemaV1 = []string{`CREATE TABLE IF NOT EXISTS {rows} (
+    id            VARBINARY(278) NOT NULL DEFAULT (LOWER(CONCAT( -- A UUIDv7.
+        INSERT(LPAD(HEX(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000), 12, '0'), 9, 0, '-'),
+        '-7', RIGHT(HEX(RANDOM_BYTES(2)), 3), '-', HEX(128 + ASCII(RANDOM_BYTES(1)) DIV 4), HEX(RANDOM_BYTES(1)), '-', HEX(RANDOM_BYTES(6))))),
+    topic         VARBINARY(256) NOT NULL,
+    ordering_key  VARBINARY(256),
+    payload       MEDIUMBLOB,
+    headers       MEDIUMBLOB,
+    priority      INT NOT NULL DEFAULT 0,
+    deliver_after DATETIME(6),
+
+    seq           BIGINT NOT NULL AUTO_INCREMENT,
+    created_at    DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    revision      BIGINT NOT NULL DEFAULT 0,
+    claim         BIGINT NOT NULL DEFAULT 0,
+    placed        TINYINT NOT NULL DEFAULT 0,
+    started       INT NOT NULL DEFAULT 0,
+    finished      INT NOT NULL DEFAULT 0,
+    failed        INT NOT NULL DEFAULT 0,
+    cleared       INT NOT NULL DEFAULT 0,
+    replays       INT NOT NULL DEFAULT 0,
+    retry_at      DATETIME(6),
+    last_error    VARBINARY(4096),
+    reason        VARBINARY(255),
+    frees_key     TINYINT NOT NULL DEFAULT 0,
+    published_at  DATETIME(6),
+    expires_at    DATETIME(6),
+
+    size  INT AS (LENGTH(id) + LENGTH(topic) + COALESCE(LENGTH(ordering_key), 0) + COALESCE(LENGTH(headers), 0) + COALESCE(LENGTH(payload), 0)) STORED,
+    line  VARBINARY(256) AS (IF(LENGTH(ordering_key) > 0 AND deliver_after IS NULL AND published_at IS NULL AND frees_key = 0, ordering_key, NULL)) STORED,
+    lane  TINYINT AS (CASE
+        WHEN published_at IS NOT NULL THEN 6
+        WHEN reason IS NOT NULL THEN 5
+        WHEN placed = 0 AND COALESCE(retry_at, deliver_after) IS NOT NULL THEN 0
+        WHEN started - finished - cleared > (claim <> 0) THEN 2
+        WHEN placed IN (3, 4) THEN placed
+        ELSE 1 END) STORED,
+    shelf VARBINARY(256) AS (CASE lane WHEN 3 THEN topic WHEN 4 THEN COALESCE(line, x'') ELSE x'' END) STORED,
+    turn  BIGINT AS (CASE lane
+        WHEN 0 THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', COALESCE(retry_at, deliver_after))
+        WHEN 6 THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', expires_at)
+        ELSE -priority END) STORED,
+
+    PRIMARY KEY (id),
+    KEY seq (seq),
+    KEY line (line, seq),
+    KEY lanes (lane, shelf, turn, seq, topic, line),
+
+    CONSTRAINT {check id} CHECK (LENGTH(id) BETWEEN 1 AND {longest ID}),
+    CONSTRAINT {check topic} CHECK (LENGTH(topic) BETWEEN 1 AND 255),
+    CONSTRAINT {check ordering_key} CHECK (LENGTH(ordering_key) <= 255),
+    CONSTRAINT {check payload} CHECK (payload IS NOT NULL AND LENGTH(payload) <= 8388608),
+    CONSTRAINT {check headers} CHECK (LENGTH(headers) <= 262144),
+    CONSTRAINT {check priority} CHECK (priority BETWEEN -32768 AND 32767),
+    CONSTRAINT {check deliver_after} CHECK (deliver_after IS NULL OR TO_DAYS(deliver_after) IS NOT NULL)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC COMMENT = 'evtoutbox {kind}'`,
+
+	`CREATE TABLE IF NOT EXISTS {claims} (
+    token       BIGINT NOT NULL PRIMARY KEY,
+    taken_at    DATETIME(6) NOT NULL,
+    lease_until DATETIME(6) NOT NULL,
+    freed       TINYINT NOT NULL DEFAULT 0,
+    seqs        BLOB NOT NULL
+) ENGINE = InnoDB COMMENT = 'evtoutbox claims'`,
+
+	`CREATE TABLE IF NOT EXISTS {settings} (
+    setting VARBINARY(16) NOT NULL,
+    name    VARBINARY(255) NOT NULL,
+    value   VARBINARY(255),
+    PRIMARY KEY (setting, name)
+) ENGINE = InnoDB COMMENT = 'evtoutbox settings'`,
+
+	// DDL commits by itself, so each step can be repeated and the version comes last.
+	`INSERT IGNORE INTO {settings} VALUES ('format', 'kind', '{kind}'), ('format', 'version', '1'), ('format', 'oldest_compatible', '1')`,
+}
+
+func (n names) schema() []string {
+	longest := "255"
+	if n.kind == storekit.KindQueue {
+		longest = "277"
+	}
+	pairs := []string{"{rows}", n.rows, "{claims}", n.claims, "{settings}", n.settings, "{kind}", n.kind, "{longest ID}", longest}
+	for _, column := range strings.Split(messageColumns, ", ") {
+		pairs = append(pairs, "{check "+column+"}", quote(n.name+"_"+column))
+	}
+	return each(schemaV1, strings.NewReplacer(pairs...).Replace)
+}
+
+func script(statements []string) string { return strings.Join(statements, ";\n\n") + ";\n" }
+
+// Migrations returns the SQL that [Store.Migrate] runs, for your own migration tool: a
+// script for each version of the stored format, the oldest first.
+func Migrations(cfg Config) ([]string, error) { return migrations(storekit.KindOutbox, cfg) }
+
+// InboxMigrations is [Migrations] for an inbox.
+func InboxMigrations(cfg InboxConfig) ([]string, error) {
+	return migrations(storekit.KindInbox, cfg.tableConfig())
+}
+
+func migrations(kind string, cfg Config) ([]string, error) {
+	n, err := newNames(kind, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return []string{script(n.schema())}, nil
+}

@@ -1,0 +1,180 @@
+package mysql
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
+)
+
+// search finds the messages for a claim by plain reads. SKIP LOCKED would hide a key's head.
+type search struct {
+	*session
+
+	req     evtoutbox.ClaimRequest
+	paused  []string
+	allowed func(id, topic string, suspicion int) bool
+
+	// hurried gives up behind a crowd, and crowded says that there was one.
+	hurried, crowded bool
+
+	// firsts can go, and have nothing before them. keys has those of their lines.
+	firsts []entry
+	keys   map[string]bool
+
+	// met has the firsts and those seen behind them. Once it has enough, it is the best of those.
+	met []entry
+
+	// followed says that some line may have more than its first.
+	followed bool
+}
+
+func (s *session) newSearch(req evtoutbox.ClaimRequest) *search {
+	paused := s.pausedTopics()
+	return &search{session: s, req: req, paused: paused, allowed: storekit.Allowed(req, paused), keys: map[string]bool{}}
+}
+
+func (q *search) canGo(e entry) bool { return e.due && q.allowed(e.id, e.topic, e.suspicion) }
+
+func (q *search) add(e entry) {
+	if q.firsts, q.met = append(q.firsts, e), append(q.met, e); e.line != "" {
+		q.keys[e.line] = true
+	}
+}
+
+func inTurn(a, b entry) int { return a.candidate().Compare(b.candidate()) }
+
+// choose returns the messages for a batch, in its order.
+func (q *search) choose(v survey) []entry {
+	q.firsts, q.met, q.keys = nil, nil, map[string]bool{}
+	q.followed = len(q.req.IDs) > 0 || v.parked.Valid || v.shelved.Valid
+	switch {
+	case len(q.req.IDs) > 0:
+		for _, e := range q.entriesByID(true, q.req.IDs) {
+			if q.canGo(e) && !e.follows() {
+				q.add(e)
+			}
+		}
+		q.met = nil
+	case q.req.Newest && !q.req.Suspect && q.findNewest():
+	default:
+		if v.doubted.Valid {
+			q.walk(laneDoubted, "shelf = x''")
+		}
+		if v.shelved.Valid && !q.req.Suspect {
+			q.walkShelves()
+		}
+		if !q.req.Suspect {
+			q.walk(laneReady, "shelf = x''")
+		}
+	}
+	found := q.withFollowers()
+	return each(storekit.Choose(q.req, each(found, entry.candidate)), func(i int) entry { return found[i] })
+}
+
+// findNewest takes the least tried of the newest messages that can go.
+func (q *search) findNewest() bool {
+	var from int64
+	q.scan("SELECT seq FROM "+q.by("seq")+" ORDER BY seq DESC LIMIT 1 OFFSET 1000", &from)
+	recent := q.entries(true, "seq", fmt.Sprintf("seq > %d AND lane < %s AND %s ORDER BY seq DESC LIMIT 100", from, laneAbandoned, allowedSQL("topic", q.req, q.paused)))
+	if recent = slices.DeleteFunc(recent, func(e entry) bool { return !q.canGo(e) || e.follows() }); len(recent) == 0 {
+		return false
+	}
+	rows := rowsByID(q.fetch(noPayload, each(recent, func(e entry) string { return e.id })))
+	q.add(slices.MinFunc(recent, func(a, b entry) int { return cmp.Compare(rows[a.id].Attempts.Started, rows[b.id].Attempts.Started) }))
+	return true
+}
+
+// walk reads a part of a lane until it has met enough that can go, and returns their number.
+func (q *search) walk(lane, part string) (count int) {
+	part += " AND " + allowedSQL("topic", q.req, q.paused)
+	if len(q.met) >= q.req.Limit { // Only what comes before the last of those can matter.
+		last := q.met[len(q.met)-1]
+		part += fmt.Sprintf(" AND (turn < %[1]d OR turn = %[1]d AND seq < %[2]d)", -last.priority, last.seq)
+	}
+	// The server passes over the lines that are known to be blocked, but not over their heads.
+	const mostBlockedBytes = 100 << 10
+	blocked, blockedBytes, pages := map[string]string{}, 0, 0
+	where := func() string {
+		if len(blocked) == 0 || q.hurried {
+			return part
+		}
+		return part + " AND (line IS NULL OR NOT " + anyOf("line", slices.Collect(maps.Keys(blocked))) + " OR " + anyOf("id", slices.Collect(maps.Values(blocked))) + ")"
+	}
+	for page := range q.pages(true, lane, q.req.Limit, where) {
+		for _, e := range page {
+			switch q.followed = q.followed || e.follows(); {
+			case !q.canGo(e):
+			case !e.follows():
+				q.add(e)
+				count++
+			case q.keys[e.line]:
+				q.met = append(q.met, e)
+				count++
+			case blocked[e.line] == "" && blockedBytes < mostBlockedBytes:
+				blocked[e.line], blockedBytes = e.head, blockedBytes+len(e.line)+len(e.head)
+			}
+		}
+		if pages++; count >= q.req.Limit || q.hurried && pages == 2 {
+			break
+		}
+		q.crowded = q.crowded || len(blocked) > 0
+	}
+	slices.SortFunc(q.met, inTurn)
+	q.met = q.met[:min(len(q.met), q.req.Limit)]
+	return count
+}
+
+func anyOf(column string, values []string) string {
+	var lists []string
+	for some := range slices.Chunk(values, listSize) {
+		lists = append(lists, column+" IN ("+list(some)+")")
+	}
+	return "(" + strings.Join(lists, " OR ") + ")"
+}
+
+// walkShelves begins with the topic whose next message has the best turn, and reads more of them
+// at each step. So across shelved topics, the order of age is kept by batches and not within one.
+func (q *search) walkShelves() {
+	fronts := collect(q.session, func(e *entry) []any { return []any{&e.topic, &e.turn, &e.seq} },
+		"SELECT shelf, turn, MIN(seq) FROM "+q.by("lanes")+" WHERE lane = "+laneShelved+" AND "+allowedSQL("shelf", q.req, q.paused)+" GROUP BY lane, shelf, turn")
+	fronts = slices.DeleteFunc(fronts, func(e entry) bool { return !q.allowed("", e.topic, 0) })
+	slices.SortFunc(fronts, func(a, b entry) int { return cmp.Or(cmp.Compare(a.turn, b.turn), cmp.Compare(a.seq, b.seq)) })
+	for count, step := 0, 1; len(fronts) > 0 && count < q.req.Limit; step = min(4*step, listSize) {
+		some := fronts[:min(step, len(fronts))]
+		fronts = fronts[len(some):]
+		count += q.walk(laneShelved, "("+strings.Join(each(some, func(e entry) string {
+			return fmt.Sprintf("shelf = %s AND turn = %d", literal(e.topic), e.turn)
+		}), " OR ")+")")
+	}
+}
+
+// withFollowers returns the firsts, and what can go behind them. A line comes from one
+// statement, so that a late commit cannot leave a gap in it.
+func (q *search) withFollowers() (found []entry) {
+	if !q.followed || q.req.Limit == 1 {
+		return q.firsts
+	}
+	bound, full := "", len(q.met) >= q.req.Limit
+	if full {
+		bound = fmt.Sprint(" AND seq <= ", slices.MaxFunc(q.met, func(a, b entry) int { return cmp.Compare(a.seq, b.seq) }).seq)
+	}
+	ended := map[string]bool{}
+	for keys := range slices.Chunk(slices.Sorted(maps.Keys(q.keys)), listSize) {
+		for _, e := range q.entries(false, "line", fmt.Sprintf("line IN (%s)%s ORDER BY line, seq LIMIT %d", list(keys), bound, q.req.Limit+100)) {
+			if ended[e.line] = ended[e.line] || !q.canGo(e) || full && inTurn(e, q.met[len(q.met)-1]) > 0; !ended[e.line] {
+				found = append(found, e)
+			}
+		}
+	}
+	for _, e := range q.firsts {
+		if _, read := ended[e.line]; !read {
+			found = append(found, e)
+		}
+	}
+	return found
+}

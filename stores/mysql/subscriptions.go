@@ -1,0 +1,203 @@
+package mysql
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
+)
+
+func (n names) queue(subscription string) (names, error) {
+	name, err := storekit.QueueName(n.name, subscription, maxTableBytes)
+	if err != nil {
+		return names{}, err
+	}
+	return newNames(storekit.KindQueue, Config{Database: n.database, Table: name})
+}
+
+func (s *session) subscriptions() []evtoutbox.Subscription {
+	return collect(s, func(sub *evtoutbox.Subscription) []any { return []any{&sub.Name, &sub.Topic} },
+		"SELECT name, value FROM "+s.settings+" WHERE setting = 'subscription' ORDER BY name")
+}
+
+// subscriptionRow is the table and condition that pick a stored subscription.
+func (n names) subscriptionRow(name string) string {
+	return n.settings + " WHERE setting = 'subscription' AND name = " + literal(name)
+}
+
+// Subscriptions implements [evtoutbox.SubscriptionStore].
+func (st *Store) Subscriptions(ctx context.Context) ([]evtoutbox.Subscription, error) {
+	return read(ctx, st.table, "read the subscriptions", func(s *session) []evtoutbox.Subscription {
+		defer s.forgive(errNoSuchTable)
+		return s.subscriptions()
+	})
+}
+
+// The name and topic are checked, but the topic may hold any character.
+func (n names) subscribeSQL(sub evtoutbox.Subscription) string {
+	return fmt.Sprintf("INSERT INTO %s VALUES ('subscription', '%s', %[3]s) ON DUPLICATE KEY UPDATE value = %[3]s", n.settings, sub.Name, literal(sub.Topic))
+}
+
+// SubscriptionScript returns the SQL that [Store.Subscribe] runs, less its grants, for your own migration tool.
+func SubscriptionScript(cfg Config, sub evtoutbox.Subscription) (string, error) {
+	outbox, err := newNames(storekit.KindOutbox, cfg)
+	queue, queueErr := outbox.queue(sub.Name)
+	if err = cmp.Or(err, sub.Validate(), queueErr); err != nil {
+		return "", err
+	}
+	return script(append(queue.schema(), outbox.subscribeSQL(sub))), nil
+}
+
+// Subscribe implements [evtoutbox.SubscriptionStore]. It repeats on the queue's tables the grants
+// on the outbox's, as far as its own user can see them and pass them on.
+func (st *Store) Subscribe(ctx context.Context, sub evtoutbox.Subscription) error {
+	queue, err := st.queue(sub.Name)
+	if err = cmp.Or(sub.Validate(), err); err != nil {
+		return err
+	}
+	return st.changeSubscription(ctx, "subscribe", queue, func(s *session) {
+		s.fail(s.format().CheckUsable(s.rows, s.kind, formatVersion))
+		onQueue := &session{names: queue, ctx: ctx, conn: s.conn, err: s.err}
+		onQueue.migrate()
+		if s.fail(onQueue.err); slices.Contains(s.subscriptions(), sub) {
+			return
+		}
+		for _, suffix := range suffixes {
+			for _, grant := range collect(s, func(g *[2]string) []any { return []any{&g[0], &g[1]} },
+				"SELECT grantee, GROUP_CONCAT(privilege_type) FROM information_schema.table_privileges WHERE "+s.inCatalog(suffix)+" GROUP BY grantee") {
+				// The view does not escape the quotes in a name.
+				at := strings.LastIndex(grant[0], "'@'")
+				s.exec("GRANT " + grant[1] + " ON " + queue.quoted(suffix) + " TO " + quote(grant[0][1:at]) + "@" + quote(grant[0][at+3:len(grant[0])-1]))
+				s.forgive(errTableDenied)
+			}
+		}
+		s.exec(s.subscribeSQL(sub))
+	})
+}
+
+// changeSubscription holds a named lock, since DDL commits by itself. Otherwise one process could
+// drop the queue that another has just subscribed with.
+func (st *Store) changeSubscription(ctx context.Context, call string, queue names, work func(*session)) error {
+	return st.use(ctx, call, func(s *session) {
+		name := fmt.Sprintf("'evtoutbox-%.16x'", sha256.Sum256([]byte(queue.name)))
+		s.exec("SET wait_timeout = 5")
+		for held := false; !held && s.err == nil; {
+			s.scan("SELECT GET_LOCK("+name+", 1) IS TRUE", &held)
+		}
+		work(s)
+		_, err := s.conn.ExecContext(ctx, "DO RELEASE_LOCK("+name+")")
+		s.fail(err)
+	})
+}
+
+// Unsubscribe implements [evtoutbox.SubscriptionStore].
+func (st *Store) Unsubscribe(ctx context.Context, name string, discard bool) error {
+	notFound := fmt.Errorf("%w: there is no subscription named %.64q", evtoutbox.ErrNotFound, name)
+	queue, err := st.queue(name)
+	if err != nil {
+		return notFound
+	}
+	return st.changeSubscription(ctx, "unsubscribe", queue, func(s *session) {
+		s.transact(func() {
+			// This waits for the acks that are copying to it, and later ones find it gone.
+			if s.exec("DELETE FROM "+s.subscriptionRow(name)) == 0 {
+				s.fail(notFound)
+			}
+			if !discard && s.scan("SELECT seq FROM "+queue.by("lanes")+" WHERE lane < "+lanePublished+" LIMIT 1", new(int64)) {
+				s.fail(fmt.Errorf("%w: let %q drain, or discard them", evtoutbox.ErrBacklog, name))
+			}
+		})
+		s.exec("DROP TABLE IF EXISTS " + strings.Join(each(suffixes, queue.quoted), ", "))
+	})
+}
+
+// ClaimToCopy implements [evtoutbox.SubscriptionStore].
+func (st *Store) ClaimToCopy(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, []evtoutbox.Subscription, error) {
+	c := &claim{copies: true}
+	batch, err := st.claim(ctx, req, c)
+	return batch, slices.Clone(c.subscriptions), err
+}
+
+// queueOf is a subscription's queue, and the IDs that an ack has for it.
+type queueOf struct {
+	names
+
+	subscription string
+	wants        map[string]bool
+}
+
+func (n names) queuesFor(subscriptions []evtoutbox.Subscription, msgs []evtoutbox.ClaimedMessage) (queues []queueOf) {
+	for _, sub := range subscriptions {
+		wants := map[string]bool{}
+		for _, msg := range msgs {
+			if sub.Matches(msg.Topic) {
+				wants[msg.ID] = true
+			}
+		}
+		if queue, _ := n.queue(sub.Name); len(wants) > 0 {
+			queues = append(queues, queueOf{queue, sub.Name, wants})
+		}
+	}
+	return queues
+}
+
+// holdSubscriptions may wait, so it comes before any message is locked.
+func (s *session) holdSubscriptions(queues []queueOf) {
+	for _, queue := range queues {
+		if !s.scan("SELECT value FROM "+s.subscriptionRow(queue.subscription)+" LOCK IN SHARE MODE", new(string)) {
+			s.fail(fmt.Errorf("the subscription %q has been removed since the claim", queue.subscription))
+		}
+	}
+}
+
+// copyTo gives locked messages to the queues that want them, in order.
+func (s *session) copyTo(queues []queueOf, ids []string) {
+	for _, queue := range queues {
+		for some := range slices.Chunk(slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !queue.wants[id] }), listSize/2) {
+			id, taken := "id", column[string](s, "SELECT id FROM "+queue.by("PRIMARY")+" WHERE id IN ("+list(some)+")")
+			renamed := slices.DeleteFunc(slices.Clone(some), func(id string) bool { return !slices.Contains(taken, id) && !evtoutbox.IsCopyID(id) })
+			if len(renamed) > 0 {
+				id = "CASE id" + strings.Join(each(renamed, func(id string) string {
+					return " WHEN " + literal(id) + " THEN " + literal(evtoutbox.NewCopyID(id))
+				}), "") + " ELSE id END"
+			}
+			rest := strings.TrimPrefix(messageColumns, "id") + ", created_at, replays"
+			s.exec(fmt.Sprintf("INSERT INTO %s (id%s) SELECT %s%[2]s FROM %[4]s WHERE id IN (%[5]s) ORDER BY FIELD(id, %[5]s)", queue.rows, rest, id, s.by("PRIMARY"), list(some)))
+		}
+	}
+}
+
+// queue is the store of one subscription's copies.
+type queue struct {
+	*table
+
+	outbox       *Store
+	subscription string
+}
+
+// QueueOf implements [evtoutbox.SubscriptionStore].
+func (st *Store) QueueOf(name string) (evtoutbox.Queue, error) {
+	names, err := st.queue(name)
+	if err != nil {
+		return nil, err
+	}
+	return &queue{table: &table{names: names, db: st.table.db, retention: st.retention}, outbox: st, subscription: name}, nil
+}
+
+func (q *queue) Subscription() string { return q.subscription }
+
+func (q *queue) Check(ctx context.Context) error {
+	subscriptions, err := q.outbox.Subscriptions(ctx)
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(subscriptions, func(sub evtoutbox.Subscription) bool { return sub.Name == q.subscription }) {
+		return fmt.Errorf("%w: the subscription %q is not stored; run `evtoutbox migrate --config` or call Subscribe", evtoutbox.ErrSetup, q.subscription)
+	}
+	return q.table.Check(ctx)
+}

@@ -1,0 +1,43 @@
+package mysql
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// allowedSQL is a condition on a column of topics that leaves out what a request skips. Where it can, it
+// is in ranges, by which the server jumps over a shelf. Of a long list it has only a part, so test again.
+func allowedSQL(column string, req evtoutbox.ClaimRequest, paused []string) string {
+	conditions := []string{"TRUE"}
+	if skipped := slices.Concat(paused, req.SkipTopics); len(skipped) > 0 {
+		conditions = append(conditions, column+" NOT IN ("+list(skipped[:min(len(skipped), listSize)])+")")
+	}
+	for _, pattern := range req.SkipPatterns {
+		conditions = append(conditions, "NOT "+patternSQL(column, pattern))
+	}
+	if req.Only != nil {
+		conditions = append(conditions, patternSQL(column, *req.Only))
+	}
+	return strings.Join(conditions, " AND ")
+}
+
+var toLike = strings.NewReplacer("*", "%", "%", "!%", "_", "!_", "!", "!!")
+
+func patternSQL(column string, p evtoutbox.TopicPattern) string {
+	return "(" + strings.Join(each(append([]string{p.Pattern}, p.Except...), func(pattern string) string {
+		switch prefix, rest, starred := strings.Cut(pattern, "*"); {
+		case !starred:
+			return "(" + column + " = " + literal(pattern) + ")"
+		case rest == "":
+			return prefixSQL(column, prefix)
+		}
+		return "(" + column + " LIKE " + literal(toLike.Replace(pattern)) + " ESCAPE '!')"
+	}), " AND NOT ") + ")"
+}
+
+// prefixSQL relies on UTF-8 having no byte FF.
+func prefixSQL(column, prefix string) string {
+	return "(" + column + " >= " + literal(prefix) + " AND " + column + " < " + literal(prefix+"\xff") + ")"
+}
