@@ -4,6 +4,7 @@ package conform
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"os/exec"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/mysqltest"
 	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
@@ -74,6 +76,20 @@ func query(t *testing.T, url, sql string) []string {
 	texts, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	require.NoError(t, err)
 	return texts
+}
+
+func mysqlDatabase(t *testing.T) database {
+	t.Helper()
+	url := mysqltest.MySQL.Database(t)
+	db, err := sql.Open("mysql", mysqltest.DSN(url))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = db.Close() })
+	return database{url: url, names: func() []string {
+		var names string
+		require.NoError(t, db.QueryRowContext(t.Context(),
+			"SELECT COALESCE(GROUP_CONCAT(table_name SEPARATOR ' '), '') FROM information_schema.tables WHERE table_schema = DATABASE()").Scan(&names))
+		return strings.Fields(names)
+	}}
 }
 
 func mongoDatabase(t *testing.T) database {

@@ -16,7 +16,7 @@ func TestOurRelayConforms(t *testing.T) {
 	t.Parallel()
 	cases := sideBySide(t)
 	defer cases.Wait()
-	for name, open := range map[string]func(*testing.T) database{"postgres": postgresDatabase, "mongodb": mongoDatabase, "sqlite": sqliteDatabase} {
+	for name, open := range map[string]func(*testing.T) database{"postgres": postgresDatabase, "mysql": mysqlDatabase, "mongodb": mongoDatabase, "sqlite": sqliteDatabase} {
 		cases.run(name, func(t *testing.T) {
 			want := map[string][]string{
 				"passed": strings.Fields(`faithful bounded complete exclusive priority ordered scheduled leased fenced counted

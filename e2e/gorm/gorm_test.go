@@ -52,7 +52,7 @@ func enqueue(ctx context.Context, store *postgres.Store, tx postgres.SQLTx, id s
 	return errors.Join(errMany, errOne, errDuplicates)
 }
 
-func stored(t *testing.T, store *postgres.Store) (msgs []evtoutbox.Message) {
+func stored(t *testing.T, store evtoutbox.Store) (msgs []evtoutbox.Message) {
 	t.Helper()
 	batch, err := store.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 100})
 	require.NoError(t, err)

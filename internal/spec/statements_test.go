@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -21,8 +22,10 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/mysqltest"
 	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
+	"github.com/evtoutbox/outbox/stores/mysql"
 	"github.com/evtoutbox/outbox/stores/postgres"
 	"github.com/evtoutbox/outbox/stores/sqlite"
 )
@@ -58,7 +61,7 @@ func codeBlocks(t *testing.T, heading string) []string {
 
 func onEachDatabase(t *testing.T, test func(*testing.T, database)) {
 	t.Helper()
-	for name, open := range map[string]func(*testing.T) database{"postgres": openPostgres, "sqlite": openSQLite, "mongodb": openMongoDB} {
+	for name, open := range map[string]func(*testing.T) database{"postgres": openPostgres, "mysql": openMySQL, "sqlite": openSQLite, "mongodb": openMongoDB} {
 		t.Run(name, func(t *testing.T) { test(t, open(t)) })
 	}
 }
@@ -139,6 +142,33 @@ func openSQLite(t *testing.T) database {
 		cancel:   cancelByDelete(t, codeBlocks(t, "### cancelled")[1]),
 	})
 	db.outbox, db.inbox = outbox, must(sqlite.NewInbox(file, sqlite.InboxConfig{}))
+	return db
+}
+
+func openMySQL(t *testing.T) database {
+	t.Helper()
+	pool := must(mysql.Connect(mysqltest.MySQL.Database(t)))
+	outbox, cancelling := must(mysql.New(pool, mysql.Config{})), codeBlocks(t, "### cancelled")[5:]
+	db := sqlDatabase(t, pool, sqlDialect{
+		markSeen: codeBlocks(t, "### seen")[3],
+		enqueue:  func(tx *sql.Tx, msgs []evtoutbox.Message) { must(outbox.Enqueue(t.Context(), tx, msgs...)) },
+		cancel: func(tx *sql.Tx, id string) evtoutbox.CancelOutcome {
+			var cancellable bool
+			err := tx.QueryRowContext(t.Context(), cancelling[0], id).Scan(&cancellable)
+			if errors.Is(err, sql.ErrNoRows) {
+				return evtoutbox.CancelNotFound
+			}
+			if require.NoError(t, err); !cancellable {
+				return evtoutbox.CancelTooLate
+			}
+			return cancelByDelete(t, cancelling[1])(tx, id)
+		},
+	})
+	db.insert = func() {
+		statement := regexp.MustCompile(`\$\d`).ReplaceAllString(codeBlocks(t, "## Producer contract")[0], "?")
+		must(pool.ExecContext(t.Context(), statement, "orders.placed", "order-42", payload))
+	}
+	db.outbox, db.inbox = outbox, must(mysql.NewInbox(pool, mysql.InboxConfig{}))
 	return db
 }
 

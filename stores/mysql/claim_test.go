@@ -109,10 +109,12 @@ func TestAClaimCostsTheSameBehindAnyBacklog(t *testing.T) {
 	const backlog = 5000
 	skipping := evtoutbox.ClaimRequest{Limit: 10, SkipPatterns: []evtoutbox.TopicPattern{{Pattern: "*", Except: []string{"t"}}}}
 	backlogs := map[string]func(msg *evtoutbox.Message, i int){
-		"healthy":        func(msg *evtoutbox.Message, i int) { msg.Key = fmt.Sprint(i % 100) },
-		"blocked key":    func(msg *evtoutbox.Message, _ int) { msg.Key = "blocked" },
-		"skipped topics": func(msg *evtoutbox.Message, i int) { msg.Topic, msg.Key = fmt.Sprint("down.", i%500), fmt.Sprint(i%1000) },
-		"scheduled":      func(msg *evtoutbox.Message, _ int) { msg.DeliverAfter = time.Now().Add(time.Hour) },
+		"healthy":     func(msg *evtoutbox.Message, i int) { msg.Key = fmt.Sprint(i % 100) },
+		"blocked key": func(msg *evtoutbox.Message, _ int) { msg.Key = "blocked" },
+		"skipped topics": func(msg *evtoutbox.Message, i int) {
+			msg.Topic, msg.Key = fmt.Sprint("down.", i%500), fmt.Sprint(i%1000)
+		},
+		"scheduled": func(msg *evtoutbox.Message, _ int) { msg.DeliverAfter = time.Now().Add(time.Hour) },
 	}
 	onEachServer(t, func(t *testing.T, url string) {
 		for name, shape := range backlogs {

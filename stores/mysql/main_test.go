@@ -91,7 +91,9 @@ func errorNumber(err error) uint16 {
 // wait for the same ID can have one among themselves.
 func lostAConflict(err error) bool { return errorNumber(err) == 1213 || errorNumber(err) == 1020 }
 
-func note(id string) evtoutbox.Message { return evtoutbox.Message{ID: id, Topic: "t", Payload: []byte(id)} }
+func note(id string) evtoutbox.Message {
+	return evtoutbox.Message{ID: id, Topic: "t", Payload: []byte(id)}
+}
 
 func commit(t *testing.T, db *sql.DB, store *mysql.Store, msgs ...evtoutbox.Message) {
 	t.Helper()
