@@ -121,8 +121,12 @@ func (p *Proxy) serve(swallow bool) {
 		}
 	}
 	if p.listener == nil {
-		listener, err := net.Listen("tcp", p.addr)
-		require.NoError(p.t, err)
+		// A process that is being forked holds a copy of the old listener until it execs.
+		var listener net.Listener
+		require.NoError(p.t, Retry(CommandTimeout, nil, func(context.Context) (err error) {
+			listener, err = net.Listen("tcp", p.addr)
+			return err
+		}))
 		p.listener = listener
 		p.work.Go(func() { p.accept(listener) })
 	}

@@ -11,8 +11,10 @@ import (
 )
 
 const (
-	maxWriters    = 8
-	maxBatchCount = 1000
+	maxWriters = 8
+
+	// enoughToSend keeps a few pipelines going, so that the server never waits for the next.
+	enoughToSend = 500
 
 	// maxBatchBytes is under the lowest size limit that a server can have. Redis hangs up on
 	// a command over its limit, so a message that might be goes alone.
@@ -31,7 +33,7 @@ type publish struct {
 
 // outcome prefers the publish's own error to that of its batch.
 func (p *publish) outcome(batchErr error) error {
-	if err := p.cmd.Err(); isReply(err) || batchErr == nil {
+	if err := p.cmd.Err(); err != nil && (batchErr == nil || isReply(err)) {
 		return explainStream(err)
 	}
 	return batchErr
@@ -43,6 +45,7 @@ type batch struct {
 	bytes     int
 	waiting   int
 	cancel    context.CancelFunc
+	enough    chan struct{} // Is signalled when there is no need to gather more.
 
 	done chan struct{}
 	err  error
@@ -52,9 +55,13 @@ func (t *Transport) join(p *publish) *batch {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	b := t.open
-	if b == nil || len(b.publishes) == maxBatchCount || b.bytes+p.size > maxBatchBytes {
+	if b != nil && b.bytes+p.size > maxBatchBytes {
+		signal(b.enough)
+		b = nil
+	}
+	if b == nil {
 		ctx, cancel := context.WithCancel(t.life)
-		b = &batch{cancel: cancel, done: make(chan struct{})}
+		b = &batch{cancel: cancel, enough: make(chan struct{}, 1), done: make(chan struct{})}
 		t.open = b
 		go func() {
 			defer cancel()
@@ -64,7 +71,17 @@ func (t *Transport) join(p *publish) *batch {
 		}()
 	}
 	b.publishes, b.bytes, b.waiting = append(b.publishes, p), b.bytes+p.size, b.waiting+1
+	if len(b.publishes) == enoughToSend {
+		signal(b.enough)
+	}
 	return b
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }
 
 // leave ends a batch that nobody waits for any more.
@@ -88,15 +105,16 @@ func (t *Transport) seal(b *batch) {
 }
 
 // awaitTurn returns at once if nothing is being sent. Otherwise the batch gathers until
-// that is done, or for a time that doubles with each connection in use. So the connections
-// are spread over the second for which appendfsync everysec blocks them.
-func (t *Transport) awaitTurn(ctx context.Context) error {
+// that is done or it has enough, or for a time that doubles with each connection in use. So
+// the connections are spread over the second for which appendfsync everysec blocks them.
+func (t *Transport) awaitTurn(ctx context.Context, b *batch) error {
 	if busy := len(t.sending); busy > 0 {
 		gather := time.NewTimer(time.Millisecond << busy)
 		defer gather.Stop()
 		select {
 		case <-gather.C:
 		case <-t.drained:
+		case <-b.enough:
 		}
 	}
 	select {
@@ -113,15 +131,12 @@ func (t *Transport) awaitTurn(ctx context.Context) error {
 
 func (t *Transport) endTurn() {
 	if <-t.sending; len(t.sending) == 0 {
-		select {
-		case t.drained <- struct{}{}:
-		default:
-		}
+		signal(t.drained)
 	}
 }
 
 func (t *Transport) send(ctx context.Context, b *batch) error {
-	if err := t.awaitTurn(ctx); err != nil {
+	if err := t.awaitTurn(ctx, b); err != nil {
 		return err
 	}
 	defer t.endTurn()

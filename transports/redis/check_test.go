@@ -77,6 +77,8 @@ func TestCheckTellsAMistakeFromAnOutage(t *testing.T) {
 		server, cluster := flavor.NewServer(t, "requirepass right"), flavor.NewServer(t, "cluster-enabled yes", "cluster-port "+port(t))
 		right := "redis://:right@" + server.Addr()
 		require.NoError(t, check(t, right+"/3", redis.Config{}))
+		open := flavor.NewServer(t)
+		transporttest.RequireSetup(t, check(t, login(t, open, "+@all", "-select")+"/3", redis.Config{}), "grant the user")
 		for url, remedy := range map[string]string{
 			server.URL():                                "credentials",
 			"redis://:hunter2@" + server.Addr():         "credentials",

@@ -61,6 +61,8 @@ func explainLogin(err error) error {
 	switch {
 	case replied(err, "NOAUTH", "WRONGPASS", "DENIED"):
 		return &mistake{err, "the server rejected the credentials; correct them"}
+	case replied(err, "NOPERM"):
+		return &mistake{err, "grant the user that command"}
 	case replied(err, "DB index"):
 		return &mistake{err, "correct the number of the database"}
 	case replied(err, "SELECT is not allowed in cluster mode"):

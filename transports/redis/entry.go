@@ -19,7 +19,9 @@ const (
 // addCommand returns the arguments of the XADD for a message.
 func addCommand(stream string, maxLen int, msg evtoutbox.ClaimedMessage) []any {
 	headers := msg.WireHeaders()
-	args := append(make([]any, 0, 8+2*len(headers)), "xadd", stream)
+	// A string takes an allocation to become an argument, and a pointer to one does not.
+	texts := append(make([]string, 0, 1+2*len(headers)), stream)
+	args := append(make([]any, 0, 5+2*len(headers)), "xadd", &texts[0])
 	if maxLen > 0 {
 		args = append(args, "maxlen", "~", maxLen)
 	}
@@ -28,7 +30,8 @@ func addCommand(stream string, maxLen int, msg evtoutbox.ClaimedMessage) []any {
 		if name == payloadField {
 			name = payloadHeaderField
 		}
-		args = append(args, name, value)
+		texts = append(texts, name, value)
+		args = append(args, &texts[len(texts)-2], &texts[len(texts)-1])
 	}
 	return args
 }

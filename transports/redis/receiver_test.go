@@ -162,7 +162,7 @@ func testReceiverRefusesBadSetup(t *testing.T, server *redistest.Server, s *tran
 	}
 	do(t, server, "set", "taken", "by a string")
 	transporttest.RequireSetup(t, run(server.URL(), s.Topic, "taken"), "not a stream")
-	for _, command := range strings.Fields("xgroup xpending xreadgroup xautoclaim xack") {
+	for command := range strings.FieldsSeq("xgroup xpending xreadgroup xautoclaim xack") {
 		transporttest.RequireSetup(t, run(login(t, server, "~*", "+@all", "-"+command), testkit.UniqueName()), "grant the user")
 	}
 }

@@ -50,8 +50,10 @@ func (s *session) run(ctx context.Context) (err error) {
 	defer s.link.close()
 	s.count = s.kit.BatchSize()
 	for {
-		// A blocked read is told when its stream or group is deleted.
-		if err := s.receive(ctx); !replied(err, "NOGROUP", "UNBLOCKED") {
+		switch err := s.receive(ctx); {
+		case replied(err, "UNBLOCKED"): // The stream is gone, or the server is now a replica.
+			continue
+		case !replied(err, "NOGROUP"):
 			return err
 		}
 		if s.kit.Started() {

@@ -3,6 +3,7 @@ package driver
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"regexp"
 	"strconv"
@@ -38,7 +39,11 @@ func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {
 		return nil, err
 	}
 	dialer, err := redis.Connect(req.URL.Raw, func(options *goredis.Options) {
-		options.ClientName = cmp.Or(options.ClientName, driverkit.ClientName)
+		// With ClientName, a user who may not name a connection could not connect.
+		options.OnConnect = func(ctx context.Context, conn *goredis.Conn) error {
+			conn.ClientSetName(ctx, cmp.Or(options.ClientName, driverkit.ClientName))
+			return nil
+		}
 		options.TLSConfig = cmp.Or(req.TLS, options.TLSConfig)
 	})
 	if err != nil {

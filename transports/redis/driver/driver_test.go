@@ -41,7 +41,8 @@ func open(t *testing.T, url string, flags map[string]string, config *tls.Config)
 func TestFlags(t *testing.T) {
 	server := redistest.Redis.NewServer(t, "appendonly no", "maxmemory 100mb", "maxmemory-policy allkeys-lru")
 	redistest.Redis.NewReplica(t, server)
-	transport, _, err := open(t, server.URL(), map[string]string{
+	require.NoError(t, server.Do(t.Context(), "acl", "setuser", "relay", "on", ">secret", "~shop:*", "+xadd", "+waitaof", "+wait", "+info").Err())
+	transport, _, err := open(t, "redis://relay:secret@"+server.Addr(), map[string]string{
 		"redis-stream-prefix": "shop:", "redis-allow": "unsynced, eviction", "redis-replicas": "0", "redis-max-len": "1000",
 	}, nil)
 	require.NoError(t, err)
@@ -74,9 +75,10 @@ func TestTLS(t *testing.T) {
 	roots.AddCert(lender.Certificate())
 	port, err := testkit.FreePort()
 	require.NoError(t, err)
-	redistest.Redis.NewServer(t, "tls-port "+strconv.Itoa(port), "tls-auth-clients no", "tls-cert-file "+file, "tls-key-file "+file)
+	server := redistest.Redis.NewServer(t, "tls-port "+strconv.Itoa(port), "tls-auth-clients no", "tls-cert-file "+file, "tls-key-file "+file)
 
 	transport, _, err := open(t, "rediss://"+testkit.LoopbackAddr(port), nil, &tls.Config{RootCAs: roots})
 	require.NoError(t, err)
 	require.NoError(t, transporttest.Publish(t, transport, transporttest.Message("orders")))
+	assert.Contains(t, server.Do(t.Context(), "client", "list").Val(), "name=evtoutbox")
 }
