@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 const (
@@ -27,12 +30,19 @@ const (
 // A publish is one call of Publish.
 type publish struct {
 	ctx  context.Context
-	cmd  *goredis.StringCmd
+	msg  evtoutbox.ClaimedMessage
 	size int
+
+	// Its batch sets at most one of these.
+	cmd    *goredis.StringCmd
+	unsent error
 }
 
 // outcome prefers the publish's own error to that of its batch.
 func (p *publish) outcome(batchErr error) error {
+	if p.cmd == nil {
+		return cmp.Or(p.unsent, batchErr)
+	}
 	if err := p.cmd.Err(); err != nil && (batchErr == nil || isReply(err)) {
 		return explainStream(err)
 	}
@@ -46,6 +56,8 @@ type batch struct {
 	waiting   int
 	cancel    context.CancelFunc
 	enough    chan struct{} // Is signalled when there is no need to gather more.
+
+	reading sync.RWMutex // Is held while the callers' messages are read.
 
 	done chan struct{}
 	err  error
@@ -84,8 +96,11 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-// leave ends a batch that nobody waits for any more.
+// leave is for a publish whose context has ended, after which its headers are not read.
+// It ends a batch that nobody waits for any more.
 func (t *Transport) leave(b *batch) {
+	b.reading.RLock()
+	defer b.reading.RUnlock()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if b.waiting--; b.waiting == 0 {
@@ -145,17 +160,7 @@ func (t *Transport) send(ctx context.Context, b *batch) error {
 		return err
 	}
 	t.seal(b)
-	cmds := make([]goredis.Cmder, 0, len(b.publishes)+2)
-	for _, p := range b.publishes {
-		switch {
-		case p.ctx.Err() != nil:
-			p.cmd.SetErr(p.ctx.Err())
-		case w.sizeLimit > 0 && p.size > w.sizeLimit:
-			p.cmd.SetErr(fmt.Errorf("%w: it has %d bytes, and the limit is %d", errTooLarge, p.size, w.sizeLimit))
-		default:
-			cmds = append(cmds, p.cmd)
-		}
-	}
+	cmds := t.commands(b, w.sizeLimit)
 	if b.bytes > maxBatchBytes && len(cmds) == 1 {
 		// A refusal would be lost among the errors of the commands after it.
 		err, cmds = cmp.Or(t.dialer.run(ctx, w.link, cmds...), cmds[0].Err()), nil
@@ -165,6 +170,25 @@ func (t *Transport) send(ctx context.Context, b *batch) error {
 	}
 	t.putWriter(w, err)
 	return err
+}
+
+// commands are made here and not in Publish, where each caller's stack would have to grow.
+func (t *Transport) commands(b *batch, sizeLimit int) []goredis.Cmder {
+	b.reading.Lock()
+	defer b.reading.Unlock()
+	cmds := make([]goredis.Cmder, 0, len(b.publishes)+2)
+	for _, p := range b.publishes {
+		if p.unsent = p.ctx.Err(); p.unsent != nil {
+			continue
+		}
+		if sizeLimit > 0 && p.size > sizeLimit {
+			p.unsent = fmt.Errorf("%w: it has %d bytes, and the limit is %d", errTooLarge, p.size, sizeLimit)
+			continue
+		}
+		p.cmd = goredis.NewStringCmd(p.ctx, addCommand(t.cfg.StreamPrefix+p.msg.Topic, t.cfg.MaxLen, p.msg)...)
+		cmds = append(cmds, p.cmd)
+	}
+	return cmds
 }
 
 // confirm sends the commands, and returns once all of the connection's writes are durable.

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"strings"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -89,16 +88,16 @@ func explainStream(err error) error {
 }
 
 // classify blames a message only for its size. Redis takes any name and any bytes.
-func classify(stream string, cause error) error {
+func (t *Transport) classify(topic string, cause error) error {
 	if cause == nil {
 		return nil
 	}
-	class, advice := evtoutbox.Unavailable, []string{"redis", fmt.Sprintf("stream %q", stream)}
+	class, advice := evtoutbox.Unavailable, ""
 	switch {
 	case errors.Is(cause, errTooLarge):
 		class = evtoutbox.Permanent
 	case errors.Is(cause, context.DeadlineExceeded):
-		advice = append(advice, "not confirmed in time")
+		advice = "not confirmed in time: "
 	}
-	return class(fmt.Errorf("%s: %w", strings.Join(advice, ": "), cause))
+	return class(fmt.Errorf("redis: stream %q: %s%w", t.cfg.StreamPrefix+topic, advice, cause))
 }

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"sync"
 
-	goredis "github.com/redis/go-redis/v9"
-
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
@@ -72,18 +70,17 @@ func New(dialer *Dialer, cfg Config) (*Transport, error) {
 // Publish adds one entry, and waits until it is on the server's disk and its replicas, or
 // for the context to end. Concurrent calls share a pipeline and that wait.
 func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
-	stream := t.cfg.StreamPrefix + msg.Topic
 	if t.life.Err() != nil {
-		return classify(stream, errClosed)
+		return t.classify(msg.Topic, errClosed)
 	}
-	p := &publish{ctx: ctx, cmd: goredis.NewStringCmd(ctx, addCommand(stream, t.cfg.MaxLen, msg)...), size: msg.Size()}
+	p := &publish{ctx: ctx, msg: msg, size: msg.Size()}
 	b := t.join(p)
 	select {
 	case <-b.done:
-		return classify(stream, p.outcome(b.err))
+		return t.classify(msg.Topic, p.outcome(b.err))
 	case <-ctx.Done():
 		t.leave(b)
-		return classify(stream, ctx.Err())
+		return t.classify(msg.Topic, ctx.Err())
 	}
 }
 
