@@ -224,7 +224,9 @@ func (c *claim) take(ctx context.Context, from source) (claimRound, error) {
 		case round.copied:
 			return round, c.names.copiedIn()
 		}
-		c.messages = round.messages
+		if c.messages = round.messages; c.found() {
+			c.activity.note()
+		}
 		for i := range c.messages {
 			c.messages[i].Handle = c
 		}

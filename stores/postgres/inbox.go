@@ -94,6 +94,7 @@ func (in *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evto
 func (in *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known []evtoutbox.Record, err error) {
 	msgs := column(intakes, func(i evtoutbox.Intake) evtoutbox.Message { return i.Message })
 	faults := column(intakes, func(i evtoutbox.Intake) string { return i.SetAside })
+	in.activity.note()
 	// This is not one round trip, since it must not commit with a message missing.
 	err = in.converse(ctx, receivePinsSQL, func(tx *session) {
 		var inserted []string

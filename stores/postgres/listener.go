@@ -298,6 +298,6 @@ func (l *listener) exec(ctx context.Context, sql string) error {
 func (l *listener) query(ctx context.Context, read reader, sql string, args ...any) error {
 	ctx, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
-	rows, _ := l.conn.Query(ctx, sql, append([]any{pgx.QueryExecModeExec}, args...)...)
+	rows, _ := l.conn.Query(ctx, sql, slices.Concat(unprepared, args)...)
 	return read(rows)
 }

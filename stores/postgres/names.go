@@ -58,7 +58,7 @@ func newNames(kind string, cfg Config) (*names, error) {
 		"{key}", "(CASE WHEN deliver_after IS NULL THEN nullif(ordering_key, '') END)",
 		// Until then, a key that is in a claim counts as moving.
 		"{claimed long ago}", "(claimed_at < now() - interval '500 milliseconds')",
-		"{may be cancelled}", "(deliver_after > clock_timestamp() AND state = ANY ('{new,waiting}'::text[]) AND claim IS NULL AND started = 0 AND retry_at IS NULL)",
+		"{may be cancelled}", cancellableSQL,
 		"{cleared}", clearedSQL,
 		// The gap that counts against a message. The usual case reads no late column.
 		"{suspicion}", "(CASE WHEN started = finished THEN 0 ELSE started::bigint - finished - " + clearedSQL + " END)",

@@ -24,7 +24,7 @@ func (s *Store) QueueOf(name string) (evtoutbox.Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.connections.tables.Add(1)
+	s.connections.count(table.names)
 	return &queue{table: table, outbox: s, name: name}, nil
 }
 

@@ -3,6 +3,7 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -85,6 +86,9 @@ func (s *table) transact(ctx context.Context, queue func(*trip)) error {
 		t.begin()
 		queue(&t)
 		t.Queue("COMMIT")
+		if !s.prepares() {
+			return sendUnprepared(ctx, conn.Conn.Conn(), &t.Batch)
+		}
 		return conn.SendBatch(ctx, &t.Batch).Close()
 	})
 }
@@ -96,19 +100,23 @@ type session struct {
 	tx    pgx.Tx
 	names *names
 	err   error
+	// mode goes before each statement's arguments.
+	mode []any
 }
+
+var unprepared = []any{pgx.QueryExecModeExec}
 
 func (s *session) fail(err error) { s.err = cmp.Or(s.err, err) }
 
 func (s *session) exec(template string, args ...any) {
 	if s.err == nil {
-		_, s.err = s.tx.Exec(s.ctx, s.names.sql(template), args...)
+		_, s.err = s.tx.Exec(s.ctx, s.names.sql(template), slices.Concat(s.mode, args)...)
 	}
 }
 
 func (s *session) read(read reader, template string, args ...any) {
 	if s.err == nil {
-		rows, _ := s.tx.Query(s.ctx, s.names.sql(template), args...)
+		rows, _ := s.tx.Query(s.ctx, s.names.sql(template), slices.Concat(s.mode, args)...)
 		s.err = read(rows)
 	}
 }
@@ -117,6 +125,9 @@ func (s *table) converse(ctx context.Context, pins string, work func(*session)) 
 	return s.use(ctx, func(conn connection) error {
 		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: beginSQL + ";" + s.names.sql(pins)}, func(tx pgx.Tx) error {
 			session := session{ctx: ctx, tx: tx, names: s.names}
+			if !s.prepares() {
+				session.mode = unprepared
+			}
 			work(&session)
 			return session.err
 		})
@@ -126,8 +137,8 @@ func (s *table) converse(ctx context.Context, pins string, work func(*session)) 
 // ask runs a statement that is put together for one use, so nothing of it is cached.
 func (s *table) ask(ctx context.Context, read reader, template string, args ...any) error {
 	return s.converse(ctx, questionPinsSQL, func(tx *session) {
-		rows, _ := tx.tx.Query(ctx, s.names.sql(template), append([]any{pgx.QueryExecModeExec}, args...)...)
-		tx.fail(read(rows))
+		tx.mode = unprepared
+		tx.read(read, template, args...)
 	})
 }
 

@@ -13,7 +13,9 @@ import (
 // shared is what all the stores on one pool have in common. It refers to the pool only
 // while something listens, so that both can be collected.
 type shared struct {
+	// tables counts the distinct names that stores have been made for.
 	tables atomic.Int64
+	named  sync.Map
 
 	spares atomic.Int32
 	// seekingSpare lets one caller at a time look for room for a spare connection.
@@ -44,6 +46,12 @@ func connectionsOf(pool *pgxpool.Pool) *connections {
 	}
 	state, _ := value.(*shared)
 	return &connections{pool: pool, shared: state}
+}
+
+func (s *shared) count(table *names) {
+	if _, known := s.named.LoadOrStore(table.qualified(""), nil); !known {
+		s.tables.Add(1)
+	}
 }
 
 // semaphore admits as many as its capacity, in order of arrival.

@@ -75,6 +75,7 @@ type table struct {
 	// share is how many connections of a shared pool its trips may hold.
 	share semaphore
 
+	activity activity
 	bookmark atomic.Pointer[bookmark]
 	shelf    shelfDirectory
 	clutter  clutter
@@ -92,7 +93,7 @@ func newTable(pool *pgxpool.Pool, kind string, cfg Config) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
-	access.connections.tables.Add(1)
+	access.connections.count(names)
 	return access.open(names), nil
 }
 

@@ -109,6 +109,35 @@ func TestLockedTenantLeavesConnectionsToTheOthers(t *testing.T) {
 	calls.Wait()
 }
 
+func TestAmongManyTenantsOnlyTheBusyPrepareStatements(t *testing.T) {
+	t.Parallel()
+	ctx, pool := t.Context(), connect(t, pgtest.Database(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 1 })
+	var missing *postgres.Store
+	for i := range 40 {
+		store, err := postgres.New(pool, postgres.Config{Schema: fmt.Sprint("missing", i)})
+		require.NoError(t, err)
+		missing = store
+	}
+	store := migrated(t, pool, postgres.Config{Schema: "tenant", Retention: patience})
+	prepared := func() int {
+		return count(t, pool, "pg_prepared_statements WHERE strpos(statement, $1) > 0", `"tenant"`)
+	}
+	deliver := func() {
+		exec(t, pool, "INSERT INTO tenant.outbox (topic, ordering_key, payload) VALUES ('t', 'k', 'é'), ('t', 'k', '')")
+		batch, _ := claim(t, store, evtoutbox.ClaimRequest{Limit: 2})
+		require.Len(t, batch.Messages(), 2)
+		assert.Equal(t, "é", string(batch.Messages()[0].Payload))
+		require.NoError(t, batch.Ack(ctx, batch.Messages()...))
+	}
+	require.ErrorIs(t, errorOf(missing.Claim(ctx, evtoutbox.ClaimRequest{Limit: 1})), evtoutbox.ErrSetup)
+	require.NoError(t, store.Check(ctx))
+	require.NoError(t, errorOf(store.RecoverStuck(ctx)))
+	deliver()
+	assert.Zero(t, prepared())
+	await(t, func() bool { deliver(); return prepared() > 0 })
+	assert.Zero(t, count(t, pool, "tenant.outbox WHERE state <> 'published'"))
+}
+
 func TestFindTenants(t *testing.T) {
 	t.Parallel()
 	ctx, pool := t.Context(), connect(t, pgtest.Database(t))
