@@ -90,13 +90,16 @@ var errNoRoomToListen = errors.New("the server has no room for another listener"
 // tables take them, the rarer they are.
 func (s *table) poll(ctx context.Context, wake func(), woken bool) error {
 	const (
-		eachTurn = 50 * time.Millisecond
+		eachTurn = 100 * time.Millisecond
 		// A relay asks for itself before anything later comes due.
 		horizon = time.Minute
 	)
 	server := s.listenOn().server
 	pause := max(time.Duration(server.polling.Add(1))*eachTurn, time.Second)
 	defer server.polling.Add(-1)
+	if time.Since(time.Unix(0, s.activity.last.Load())) < horizon {
+		pause = time.Second // It has had messages lately, and is likely to have kept its connection.
+	}
 	if !woken {
 		wake()
 	}
