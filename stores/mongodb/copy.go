@@ -39,6 +39,9 @@ type copier struct {
 	copied map[ticket][]storedCopy
 	// confirmed has those whose ack may have been written, which is then why they are gone.
 	confirmed map[ticket]bool
+
+	// naming outlasts an ack that runs out of time, so that the next gets further.
+	naming naming
 }
 
 type storedCopy struct {
@@ -55,7 +58,7 @@ func (s *Store) ClaimToCopy(ctx context.Context, req evtoutbox.ClaimRequest) (ev
 			sizes[each.ticket] = each.size
 		}
 		subs, err = s.readSubscriptions(ctx)
-		return &copier{c, subs, sizes, map[ticket][]storedCopy{}, map[ticket]bool{}}, err
+		return &copier{claim: c, subs: subs, sizes: sizes, copied: map[ticket][]storedCopy{}, confirmed: map[ticket]bool{}}, err
 	})
 	return batch, public(subs), err
 }
@@ -133,31 +136,34 @@ func (c *copier) commitCopies(ctx context.Context, needed []subscription, ticket
 	}
 	defer session.EndSession(ctx)
 	ctx = mongo.NewSessionContext(ctx, session)
-	for try, how := 1, assumeFree; ; try++ {
+	for try := 1; ; try++ {
 		if err := session.StartTransaction(ownTransaction(readconcern.Local())); err != nil {
 			return err
 		}
-		made, err := c.insertCopies(ctx, needed, tickets, how)
+		made, err := c.insertCopies(ctx, needed, tickets)
 		if err == nil {
 			err = explainNoMajority(session.CommitTransaction(ctx))
 		}
 		if err == nil {
 			maps.Copy(c.copied, made)
+			c.naming = assumeFree
 			return nil
 		}
 		rollBack(ctx, session)
 		mayPass := mongo.IsDuplicateKeyError(err) || hasLabel(err, labelTransient) && !isUnreachable(err) && !mongo.IsTimeout(err)
+		if mayPass && c.naming != assumeFree && hasCode(err, codeWriteConflict) {
+			c.naming = renameAll
+		} else if mayPass {
+			c.naming = max(c.naming, lookFirst)
+		}
 		if !mayPass || try == maxRaces || !standBack(ctx, time.Duration(try-1)*10*time.Millisecond) {
 			return err
-		}
-		if how = max(how, lookFirst); try >= maxRaces/2 && hasCode(err, codeWriteConflict) {
-			how = renameAll
 		}
 	}
 }
 
 // insertCopies reads the originals again, so it leaves out those that are no longer the claim's.
-func (c *copier) insertCopies(ctx context.Context, needed []subscription, tickets []ticket, how naming) (map[ticket][]storedCopy, error) {
+func (c *copier) insertCopies(ctx context.Context, needed []subscription, tickets []ticket) (map[ticket][]storedCopy, error) {
 	stored, err := c.readSubscriptions(ctx)
 	if err != nil {
 		return nil, err
@@ -191,7 +197,7 @@ func (c *copier) insertCopies(ctx context.Context, needed []subscription, ticket
 			}
 		}
 		queue := collection{c.db.Collection(name)}
-		copies, err := queue.insertCopies(ctx, matching, how)
+		copies, err := queue.insertCopies(ctx, matching, c.naming)
 		if err != nil {
 			return nil, fmt.Errorf("copy to the subscription %s: %w", sub.Name, err)
 		}
