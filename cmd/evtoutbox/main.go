@@ -12,6 +12,8 @@ import (
 	natsjs "github.com/evtoutbox/outbox/transports/natsjs/driver"
 	rabbitmq "github.com/evtoutbox/outbox/transports/rabbitmq/driver"
 	redis "github.com/evtoutbox/outbox/transports/redis/driver"
+	sns "github.com/evtoutbox/outbox/transports/sns/driver"
+	sqs "github.com/evtoutbox/outbox/transports/sqs/driver"
 	webhook "github.com/evtoutbox/outbox/transports/webhook/driver"
 )
 
@@ -25,6 +27,8 @@ func main() {
 		kafka.Driver(),
 		rabbitmq.Driver(),
 		redis.Driver(),
+		sqs.Driver(),
+		sns.Driver(),
 		webhook.Driver(),
 	)
 }

@@ -24,6 +24,9 @@ var restricted = []struct {
 	{"github.com/twmb/franz-go", []string{"transports/kafka"}},
 	{"github.com/rabbitmq/", []string{"transports/rabbitmq"}},
 	{"github.com/redis/", []string{"transports/redis"}},
+	{"github.com/aws/", []string{"transports/awskit", "transports/awskit/awsdriver", "transports/sqs", "transports/sns"}},
+	{"github.com/aws/aws-sdk-go-v2/service/sqs", []string{"transports/sqs"}},
+	{"github.com/aws/aws-sdk-go-v2/service/sns", []string{"transports/sns"}},
 	{"github.com/ory/dockertest", []string{"stores/postgres", "stores/mongodb", "transports/rabbitmq", "transports/redis"}},
 }
 

@@ -21,6 +21,10 @@ const (
 	// Redis applies Kafka's names to the fields of a stream's entry, which have no
 	// binding of their own.
 	Redis Binding = "redis"
+
+	// AWS applies Kafka's names to the message attributes of SQS and SNS, which have no
+	// binding of their own.
+	AWS Binding = "aws"
 )
 
 type spelling struct {
@@ -35,7 +39,7 @@ func (b Binding) spelling() (spelling, bool) {
 		return spelling{prefix: "ce-", contentTypeHeader: "Content-Type", percentEncoded: true}, true
 	case NATS:
 		return spelling{prefix: "ce-", contentTypeHeader: "ce-datacontenttype", percentEncoded: true}, true
-	case Kafka, Redis:
+	case Kafka, Redis, AWS:
 		return spelling{prefix: "ce_", contentTypeHeader: "content-type"}, true
 	case AMQP:
 		return spelling{prefix: "cloudEvents_", contentTypeHeader: "Content-Type"}, true

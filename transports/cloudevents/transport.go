@@ -50,7 +50,7 @@ func New(next evtoutbox.Transport, cfg Config) (*Transport, error) {
 	case next == nil:
 		err = fmt.Errorf("%w: the transport to wrap is nil; pass one", evtoutbox.ErrSetup)
 	case !known:
-		err = evtoutbox.BadSetting("Binding", "is %.64q; use %q, %q, %q, %q or %q, to match the wrapped transport", cfg.Binding, HTTP, NATS, Kafka, AMQP, Redis)
+		err = evtoutbox.BadSetting("Binding", "is %.64q; use %q, %q, %q, %q, %q or %q, to match the wrapped transport", cfg.Binding, HTTP, NATS, Kafka, AMQP, Redis, AWS)
 	case cfg.Source == "" || sourceErr != nil || !isText(cfg.Source) || strings.Contains(cfg.Source, " "):
 		err = evtoutbox.BadSetting("Source", `is %.64q; make it a URI reference such as "/shop/orders"`, cfg.Source)
 	case !isText(cfg.TypePrefix + "topic"):

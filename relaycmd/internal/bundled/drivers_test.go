@@ -26,10 +26,12 @@ import (
 	natsjs "github.com/evtoutbox/outbox/transports/natsjs/driver"
 	rabbitmq "github.com/evtoutbox/outbox/transports/rabbitmq/driver"
 	redis "github.com/evtoutbox/outbox/transports/redis/driver"
+	sns "github.com/evtoutbox/outbox/transports/sns/driver"
+	sqs "github.com/evtoutbox/outbox/transports/sqs/driver"
 	webhook "github.com/evtoutbox/outbox/transports/webhook/driver"
 )
 
-var drivers = []driverkit.Driver{postgres.Driver(), mysql.Driver(), mongodb.Driver(), sqlite.Driver(), natsjs.Driver(), kafka.Driver(), rabbitmq.Driver(), redis.Driver(), webhook.Driver()}
+var drivers = []driverkit.Driver{postgres.Driver(), mysql.Driver(), mongodb.Driver(), sqlite.Driver(), natsjs.Driver(), kafka.Driver(), rabbitmq.Driver(), redis.Driver(), sqs.Driver(), sns.Driver(), webhook.Driver()}
 
 func newConnector() connect.Connector {
 	return connect.Connector{Drivers: connect.NewDrivers(io.Discard, drivers...), Secrets: new(redact.Filter), Log: slog.New(slog.DiscardHandler)}

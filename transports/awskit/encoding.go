@@ -1,0 +1,195 @@
+package awskit
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// The attributes that declare an encoding. No message's own header begins with "Outbox-".
+const (
+	// AttributeEncoding is "base64" or "empty" if the body is not the payload.
+	AttributeEncoding = "Outbox-Encoding"
+
+	// AttributeHeaders is a JSON object of the headers that are not attributes themselves.
+	AttributeHeaders = "Outbox-Headers"
+)
+
+const (
+	maxAttributes = 10
+	maxNameLength = 256
+	maxIDLength   = 128
+)
+
+// An Entry is a message in the form that SQS and SNS take.
+type Entry struct {
+	Body string
+
+	// Attributes all have the type String.
+	Attributes map[string]string
+
+	// GroupID and DeduplicationID are nil unless the destination is FIFO.
+	GroupID, DeduplicationID *string
+}
+
+// size is what AWS counts against its limits.
+func (e Entry) size() int {
+	size := len(e.Body)
+	for name, value := range e.Attributes {
+		size += len(name) + len("String") + len(value)
+	}
+	return size
+}
+
+func encode(msg evtoutbox.ClaimedMessage, fifo bool) (Entry, error) {
+	e, encoding := Entry{Attributes: msg.WireHeaders()}, ""
+	switch {
+	case len(msg.Payload) == 0:
+		e.Body, encoding = "-", "empty"
+	case utf8.Valid(msg.Payload) && !bytes.ContainsFunc(msg.Payload, isForbidden) && len(bytes.TrimSpace(msg.Payload)) > 0:
+		e.Body = string(msg.Payload)
+	default:
+		e.Body, encoding = base64.StdEncoding.EncodeToString(msg.Payload), "base64"
+	}
+	if encoding != "" {
+		e.Attributes[AttributeEncoding] = encoding
+	}
+	if fifo {
+		id := deduplicationID(msg)
+		e.GroupID, e.DeduplicationID = new(cmp.Or(groupID(msg.Key), id)), &id
+	}
+	return e, pack(e.Attributes)
+}
+
+// isForbidden reports whether XML, and so SQS, lacks the character.
+func isForbidden(r rune) bool {
+	return r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xFFFE || r == 0xFFFF
+}
+
+func canBeAttribute(name, value string) bool {
+	outsideAlphabet := func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '_' && r != '-' && r != '.'
+	}
+	first, _, dotted := strings.Cut(name, ".")
+	if dotted && (first == "" || strings.HasSuffix(name, ".") || strings.Contains(name, "..") || strings.EqualFold(first, "aws") || strings.EqualFold(first, "amazon")) {
+		return false
+	}
+	return name != "" && len(name) <= maxNameLength && !strings.ContainsFunc(name, outsideAlphabet) &&
+		value != "" && utf8.ValidString(value) && !strings.ContainsFunc(value, isForbidden)
+}
+
+// rank says who gets one of the ten places first. An SNS filter sees only those.
+func rank(name string) int {
+	switch name {
+	case evtoutbox.HeaderID, evtoutbox.HeaderTopic, evtoutbox.HeaderKey, evtoutbox.HeaderCreatedAt, AttributeEncoding:
+		return 0
+	case "ce_id", "ce_source", "ce_specversion", "ce_type":
+		return 1
+	case "content-type":
+		return 2
+	case "ce_partitionkey", "ce_time": // They repeat two of ours.
+		return 4
+	}
+	return 3
+}
+
+// pack moves what cannot be an attribute into [AttributeHeaders].
+func pack(attributes map[string]string) error {
+	packed := map[string]string{}
+	for name, value := range attributes {
+		if !canBeAttribute(name, value) {
+			if !utf8.ValidString(name) || !utf8.ValidString(value) { // JSON would alter it.
+				return fmt.Errorf("the header %.64q is not valid UTF-8; encode it", name)
+			}
+			packed[name] = value
+			delete(attributes, name)
+		}
+	}
+	if len(packed) == 0 && len(attributes) <= maxAttributes {
+		return nil
+	}
+	names := slices.SortedFunc(maps.Keys(attributes), func(a, b string) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a, b)) })
+	for _, name := range names[min(len(names), maxAttributes-1):] {
+		packed[name] = attributes[name]
+		delete(attributes, name)
+	}
+	var object strings.Builder
+	encoder := json.NewEncoder(&object)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(packed)
+	attributes[AttributeHeaders] = escapeForXML.Replace(object.String())
+	return err
+}
+
+var escapeForXML = strings.NewReplacer("\uFFFE", `\ufffe`, "\uFFFF", `\uffff`, "\n", "")
+
+func fits(id string) bool {
+	return len(id) <= maxIDLength && !strings.ContainsFunc(id, func(r rune) bool { return r < '!' || r > '~' })
+}
+
+func groupID(key string) string {
+	if fits(key) {
+		return key
+	}
+	return fmt.Sprintf("sha256-%x", sha256.Sum256([]byte(key)))
+}
+
+// deduplicationID covers all that stays the same in a retry. AWS drops a repeat of it and
+// reports success, so with the message's ID alone a reused one would be lost unnoticed.
+func deduplicationID(msg evtoutbox.ClaimedMessage) string {
+	fields := []string{msg.ID, msg.Topic, msg.Key, msg.Subscription}
+	for _, name := range slices.Sorted(maps.Keys(msg.Headers)) {
+		switch strings.ToLower(name) {
+		case "traceparent", "tracestate", "baggage": // Tracing sets them anew for each attempt.
+		default:
+			fields = append(fields, name, msg.Headers[name])
+		}
+	}
+	hash := sha256.New()
+	_, _ = fmt.Fprintf(hash, "%d %d %d", msg.Replays, msg.CreatedAt.UnixMicro(), len(fields))
+	for _, field := range fields {
+		_, _ = fmt.Fprintf(hash, " %d:%s", len(field), field)
+	}
+	_, _ = hash.Write(msg.Payload)
+	digest := hex.EncodeToString(hash.Sum(nil)[:16])
+	if id := msg.ID + "~" + digest; fits(id) {
+		return id
+	}
+	return digest
+}
+
+// Decode returns the headers and payload of a message that has the body and attributes,
+// ready for [evtoutbox.FromWire]. One from another producer comes back as it is.
+func Decode(body string, attributes map[string]string) (headers map[string]string, payload []byte, err error) {
+	headers = make(map[string]string, len(attributes))
+	if object, ok := attributes[AttributeHeaders]; ok && (json.Unmarshal([]byte(object), &headers) != nil || headers == nil) {
+		return nil, nil, errors.New("the attribute " + AttributeHeaders + " is not a JSON object of strings")
+	}
+	maps.Copy(headers, attributes)
+	delete(headers, AttributeHeaders)
+	delete(headers, AttributeEncoding)
+	switch encoding := attributes[AttributeEncoding]; encoding {
+	case "":
+		return headers, []byte(body), nil
+	case "empty":
+		return headers, []byte{}, nil
+	case "base64":
+		if payload, err = base64.StdEncoding.DecodeString(body); err != nil {
+			return nil, nil, fmt.Errorf("the body is not base64, as the attribute %s says: %w", AttributeEncoding, err)
+		}
+		return headers, payload, nil
+	default:
+		return nil, nil, fmt.Errorf("the attribute %s is %.32q, which is not known here", AttributeEncoding, encoding)
+	}
+}
