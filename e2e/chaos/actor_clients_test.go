@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"context"
+	"database/sql"
 	"strings"
 	"time"
 
@@ -15,7 +16,9 @@ import (
 
 	"github.com/evtoutbox/outbox/e2e/internal/clients"
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/testkit/mysqltest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
+	"github.com/evtoutbox/outbox/stores/mysql"
 	"github.com/evtoutbox/outbox/stores/postgres"
 	"github.com/evtoutbox/outbox/stores/sqlite"
 	"github.com/evtoutbox/outbox/transports/natsjs"
@@ -35,6 +38,11 @@ func plainStore(address string, retention time.Duration) (_ *clients.Store, err 
 		if store.MongoDB, err = plainMongoDB(address); err == nil {
 			store.Outbox, err = mongodb.New(store.MongoDB, mongodb.Config{Retention: retention})
 		}
+	case "mysql":
+		if store.MySQL, err = plainMySQL(address); err == nil {
+			store.MySQL.SetMaxOpenConns(poolSize)
+			store.Outbox, err = mysql.New(store.MySQL, mysql.Config{Retention: retention})
+		}
 	default:
 		if store.SQLite, err = sqlite.Open(path); err == nil {
 			store.SQLite.SetMaxOpenConns(poolSize)
@@ -42,6 +50,13 @@ func plainStore(address string, retention time.Duration) (_ *clients.Store, err 
 		}
 	}
 	return &store, err
+}
+
+func plainMySQL(address string) (*sql.DB, error) {
+	if strings.Contains(address, ",") { // The driver alone takes only one host.
+		return mysql.Connect(address)
+	}
+	return sql.Open("mysql", mysqltest.DSN(address))
 }
 
 func plainMongoDB(address string) (*mongo.Database, error) {

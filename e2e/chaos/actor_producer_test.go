@@ -27,6 +27,8 @@ type producerRole struct {
 	Rate int
 	// Late is the age of an unpublished message at which they do not.
 	Late time.Duration
+	// Tellers, if set, is how many post at once, each on a connection of its own.
+	Tellers int
 }
 
 // The outcomes that a producer prints.
@@ -35,11 +37,12 @@ const (
 	saidRolledBack = "rolled-back"
 	saidFailed     = "failed" // It may have committed all the same.
 	saidDiskFull   = "disk-full"
+	saidLockedOut  = "locked-out" // By a deadlock or a lock timeout.
 )
 
 const (
-	accounts = 200
-	tellers  = 2 // in each producer
+	accounts     = 200
+	usualTellers = 2 // in each producer
 	// postingsPerSecond is what each teller aims at.
 	postingsPerSecond = 5
 	// trickle is the rate while the relays are behind. Traps need some traffic.
@@ -69,8 +72,15 @@ func (r producerRole) play() error {
 		}
 		return cmp.Or(int(paced.Load()), r.Rate)
 	}
+	tellers := cmp.Or(r.Tellers, usualTellers)
 	for teller := range uint64(tellers) {
-		go keepPosting(books, rand.New(rand.NewPCG(r.Seed, teller)), currentRate)
+		own := books
+		if r.Tellers > 0 {
+			if own, err = openBooks(r.Store); err != nil {
+				return err
+			}
+		}
+		go keepPosting(own, rand.New(rand.NewPCG(r.Seed, teller)), tellers, currentRate)
 	}
 	// On a machine that is too slow for the rate, the backlog would grow without end.
 	for ; ; time.Sleep(time.Second) {
@@ -81,7 +91,7 @@ func (r producerRole) play() error {
 	}
 }
 
-func keepPosting(books books, random *rand.Rand, currentRate func() int) {
+func keepPosting(books books, random *rand.Rand, tellers int, currentRate func() int) {
 	for {
 		began, rate := time.Now(), currentRate()
 		usual := max(2, rate/(tellers*postingsPerSecond))
@@ -107,6 +117,9 @@ func keepPosting(books books, random *rand.Rand, currentRate func() int) {
 			outcome, pause = saidRolledBack, 0
 		case isDiskFull(err):
 			outcome = saidDiskFull
+		case isLockedOut(err):
+			outcome = saidLockedOut
+			slog.Error("locked out", "posting", p.ID, "error", err)
 		default:
 			slog.Warn("could not post", "error", err)
 		}

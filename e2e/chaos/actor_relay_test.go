@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -213,8 +214,8 @@ func (s *riggedStore) holdConnection(ctx context.Context) {
 		if conn, err := s.client.Postgres.Acquire(ctx); err == nil {
 			context.AfterFunc(ctx, conn.Release)
 		}
-	case s.client.SQLite != nil:
-		if conn, err := s.client.SQLite.Conn(ctx); err == nil {
+	case s.client.MongoDB == nil:
+		if conn, err := cmp.Or(s.client.MySQL, s.client.SQLite).Conn(ctx); err == nil {
 			context.AfterFunc(ctx, func() { _ = conn.Close() })
 		}
 	default:

@@ -21,6 +21,7 @@ import (
 	"github.com/evtoutbox/outbox/e2e/internal/clients"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/mongodb"
+	"github.com/evtoutbox/outbox/stores/mysql"
 	"github.com/evtoutbox/outbox/stores/postgres"
 	"github.com/evtoutbox/outbox/stores/sqlite"
 )
@@ -105,6 +106,11 @@ func booksOf(store *clients.Store) books {
 				return outbox.EnqueueSQL(ctx, tx, msgs...)
 			},
 		}
+	case *mysql.Store:
+		return mysqlBooks{outbox: outbox, sqlBooks: sqlBooks{
+			db:      store.MySQL,
+			sizeSQL: "SELECT sum(file_size) FROM information_schema.innodb_tablespaces WHERE name LIKE concat(database(), '/outbox%')",
+		}}
 	case *sqlite.Store:
 		return sqlBooks{
 			db:      store.SQLite,

@@ -24,6 +24,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/mysqltest"
 	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
@@ -33,6 +34,7 @@ import (
 var singleServers = map[string]func(*testing.T) string{
 	"postgres": func(t *testing.T) string { return pgtest.Database(t) },
 	"mongodb":  func(t *testing.T) string { return mongotest.Database(t) },
+	"mysql":    func(t *testing.T) string { return mysqltest.MySQL.Database(t) },
 	"sqlite":   func(t *testing.T) string { return "sqlite:" + filepath.Join(t.TempDir(), "bank.db") },
 }
 

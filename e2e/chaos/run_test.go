@@ -105,7 +105,7 @@ func startRun(t *testing.T, topology topology, s settings) *run {
 		}
 	}
 	for i := uint64(0); i < producerCount && s.rate > 0; i++ {
-		actor := role{Producer: &producerRole{Store: r.database.url, Seed: s.seed + i, Rate: s.rate / producerCount, Late: 2 * r.lease}}
+		actor := role{Producer: &producerRole{Store: r.database.url, Seed: s.seed + i, Rate: s.rate / producerCount, Late: 2 * r.lease, Tellers: r.database.tellers}}
 		r.producers = append(r.producers, r.newProcess(fmt.Sprint("producer-", i), actor.command, r.tally.hearProducer))
 	}
 	r.began = time.Now()

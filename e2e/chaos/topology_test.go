@@ -40,6 +40,8 @@ var topologies = []topology{
 	{"postgres", "pgbouncer", postgresBehindPgBouncer, jetStream(1), 150_000, 60, 2000, 0, []strike{libraryWithoutDatabase}},
 	{"mongodb", "replica-set", mongoReplicaSet, jetStream(1), 150_000, 80, 1500, mongoLease, nil},
 	{"mongodb", "mongos", mongoBehindMongos, jetStream(1), 350_000, 120, 1500, mongoLease, []strike{libraryWithoutDatabase, binariesWithoutEither}},
+	{"mysql", "server", mysqlAlone, jetStream(1), 300_000, 100, 2000, 0, []strike{libraryWithoutDatabase}},
+	{"mysql", "replica", mysqlWithReplica, jetStream(1), 200_000, 100, 1500, 0, nil},
 	{"sqlite", "file", sqliteFile, jetStream(1), 100_000, 50, 1000, 0, []strike{libraryWithoutBroker}},
 	{"postgres", "redis", postgresAlone, redisAlone, 100_000, 50, 1500, 0, []strike{libraryWithoutBroker}},
 	{"postgres", "redis-sentinel", postgresAlone, redisWithSentinels, 100_000, 60, 1000, 0, nil},
@@ -52,7 +54,9 @@ type database struct {
 	addrs []string
 	// driverNeeds is what the URL lacks for a plain client to work at all.
 	driverNeeds string
-	faults      []fault
+	// tellers replaces the usual number in each producer.
+	tellers int
+	faults  []fault
 }
 
 func postgresAlone(t *testing.T) database {

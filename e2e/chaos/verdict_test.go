@@ -72,6 +72,8 @@ type verdict struct {
 	inDoubt, rolledBack int
 	// undone were reported as committed, and are not in the table.
 	undone []string
+	// lockedOut met a deadlock or a lock timeout.
+	lockedOut []string
 	// damaged arrived with another payload.
 	damaged []string
 	// poisoned is how many were rightly abandoned, and misjudged describes the others.
@@ -108,6 +110,8 @@ func (r *run) judge(postings []posting) (verdict, error) {
 		switch {
 		case outcome == saidCommitted && !stored[id]:
 			v.undone = append(v.undone, id)
+		case outcome == saidLockedOut:
+			v.lockedOut = append(v.lockedOut, id)
 		case outcome == saidRolledBack:
 			v.rolledBack++
 		}
@@ -145,7 +149,8 @@ func (v verdict) err() error {
 		}
 		return fmt.Errorf("%d %s (%s)", len(cases), kind, strings.Join(cases[:min(len(cases), 3)], ", "))
 	}
-	return errors.Join(v.Err(), describe("commits undone by the database", v.undone), describe("damaged", v.damaged), describe("wrongly abandoned", v.misjudged))
+	return errors.Join(v.Err(), describe("commits undone by the database", v.undone), describe("damaged", v.damaged), describe("wrongly abandoned", v.misjudged),
+		describe("deadlocks or lock timeouts of producers", v.lockedOut))
 }
 
 // slowRecoveries describes those that were over their limits.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/mongodb"
+	"github.com/evtoutbox/outbox/stores/mysql"
 	"github.com/evtoutbox/outbox/stores/postgres"
 	"github.com/evtoutbox/outbox/stores/sqlite"
 )
@@ -31,6 +32,8 @@ func (s *Store) Cancel(ctx context.Context, id string, lastWord func() error) (o
 			_, err := session.WithTransaction(ctx, func(ctx context.Context) (any, error) { return nil, note(outbox.Cancel(ctx, session, id)) })
 			return err
 		})
+	case *mysql.Store:
+		err = transact(ctx, s.MySQL, func(tx *sql.Tx) error { return note(outbox.Cancel(ctx, tx, id)) })
 	case *sqlite.Store:
 		err = transact(ctx, s.SQLite, func(tx *sql.Tx) error { return note(outbox.Cancel(ctx, tx, id)) })
 	}

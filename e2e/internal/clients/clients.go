@@ -16,6 +16,7 @@ import (
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/mongodb"
+	"github.com/evtoutbox/outbox/stores/mysql"
 	"github.com/evtoutbox/outbox/stores/postgres"
 	"github.com/evtoutbox/outbox/stores/sqlite"
 )
@@ -31,6 +32,7 @@ type Store struct {
 	// One of these is set.
 	Postgres *pgxpool.Pool
 	MongoDB  *mongo.Database
+	MySQL    *sql.DB
 	SQLite   *sql.DB
 }
 
@@ -45,6 +47,10 @@ func Open(url string) (_ *Store, err error) {
 	case "mongodb":
 		if s.MongoDB, err = openMongoDB(url); err == nil {
 			s.Outbox, err = mongodb.New(s.MongoDB, mongodb.Config{})
+		}
+	case "mysql":
+		if s.MySQL, err = mysql.Connect(url); err == nil {
+			s.Outbox, err = mysql.New(s.MySQL, mysql.Config{})
 		}
 	default:
 		if s.SQLite, err = sqlite.Open(path); err == nil {
@@ -80,6 +86,8 @@ func (s *Store) Close() {
 		<-ctx.Done()
 	case s.MongoDB != nil:
 		_ = s.MongoDB.Client().Disconnect(ctx)
+	case s.MySQL != nil:
+		_ = s.MySQL.Close()
 	default:
 		_ = s.SQLite.Close()
 	}
@@ -102,15 +110,16 @@ func (s *Store) Enqueue(ctx context.Context, msgs []evtoutbox.Message) (receipts
 			})
 			return err
 		})
+	case *mysql.Store:
+		err = transact(ctx, s.MySQL, func(tx *sql.Tx) (err error) {
+			receipts, err = outbox.Enqueue(ctx, tx, msgs...)
+			return err
+		})
 	case *sqlite.Store:
-		var tx *sql.Tx
-		if tx, err = s.SQLite.BeginTx(ctx, nil); err != nil {
-			return nil, err
-		}
-		defer tx.Rollback()
-		if receipts, err = outbox.Enqueue(ctx, tx, msgs...); err == nil {
-			err = tx.Commit()
-		}
+		err = transact(ctx, s.SQLite, func(tx *sql.Tx) (err error) {
+			receipts, err = outbox.Enqueue(ctx, tx, msgs...)
+			return err
+		})
 	}
 	return receipts, err
 }

@@ -106,28 +106,46 @@ func (f *Flavor) start(binDir string, options []string) (_ *testkit.Daemon, admi
 	if err := errors.Join(portErr, err); err != nil {
 		return nil, "", "", err
 	}
-	settings := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir}
-	if os.Geteuid() == 0 {
-		settings = append(settings, "--user=root")
-	}
-	settings = slices.Concat(settings, f.settings)
-	initialize := f.initialize(binDir, slices.Clone(settings))
-	initialize.Dir = dir
-
-	password, initFile := rand.Text(), filepath.Join(dir, "init.sql")
-	logins := fmt.Sprintf("DROP USER IF EXISTS root@'127.0.0.1', root@'::1';\nCREATE USER IF NOT EXISTS root@'%%' IDENTIFIED BY '%s';\nGRANT ALL ON *.* TO root@'%%' WITH GRANT OPTION;\n", password)
-	if err := errors.Join(testkit.RunToEnd(initialize, testkit.StartTimeout), os.WriteFile(initFile, []byte(logins), 0o600)); err != nil {
+	password := rand.Text()
+	firstStart, err := f.makeData(binDir, dir, password)
+	if err != nil {
 		return nil, "", "", err
 	}
-	// The socket's path is taken from the data directory, since a whole one could be too long.
-	settings = append(settings, "--bind-address="+testkit.Loopback, "--port="+strconv.Itoa(port), "--socket=socket", "--init-file="+initFile)
-	cmd := exec.Command(filepath.Join(binDir, f.Program), append(settings, options...)...)
-	cmd.Dir, adminURL = dir, rootURL(port, password)
+	cmd, adminURL := f.command(binDir, dir, port, append(slices.Clone(options), firstStart)), rootURL(port, password)
 	daemon, err := testkit.StartDaemon(cmd, false, func(ctx context.Context) (err error) {
 		version, err = versionAt(ctx, adminURL)
 		return err
 	})
 	return daemon, adminURL, version, err
+}
+
+// makeData returns the option by which the server's first start makes the login.
+func (f *Flavor) makeData(binDir, dir, password string) (firstStart string, _ error) {
+	initialize := f.initialize(binDir, f.settingsIn(dir))
+	initialize.Dir = dir
+	initFile := filepath.Join(dir, "init.sql")
+	logins := fmt.Sprintf(`SET sql_log_bin = 0;
+DROP USER IF EXISTS root@'127.0.0.1', root@'::1';
+CREATE USER IF NOT EXISTS root@'%%' IDENTIFIED BY '%s';
+GRANT ALL ON *.* TO root@'%%' WITH GRANT OPTION;
+`, password)
+	return "--init-file=" + initFile, errors.Join(testkit.RunToEnd(initialize, testkit.StartTimeout), os.WriteFile(initFile, []byte(logins), 0o600))
+}
+
+func (f *Flavor) settingsIn(dir string) []string {
+	settings := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir}
+	if os.Geteuid() == 0 {
+		settings = append(settings, "--user=root")
+	}
+	return append(settings, f.settings...)
+}
+
+func (f *Flavor) command(binDir, dir string, port int, options []string) *exec.Cmd {
+	// The socket's path is taken from the data directory, since a whole one could be too long.
+	address := []string{"--bind-address=" + testkit.Loopback, "--port=" + strconv.Itoa(port), "--socket=socket"}
+	cmd := exec.Command(filepath.Join(binDir, f.Program), slices.Concat(f.settingsIn(dir), address, options)...)
+	cmd.Dir = dir
+	return cmd
 }
 
 func fromURL(adminURL string) (_, version string, err error) {
