@@ -23,6 +23,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/ledger"
 	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/mysqltest"
 	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
@@ -48,6 +49,8 @@ func (t *trial) sharedDatabase() string {
 		return pgtest.Database(t)
 	case mongodb:
 		return mongotest.Database(t)
+	case mysql:
+		return mysqltest.MySQL.Database(t)
 	}
 	return "sqlite:" + filepath.Join(t.TempDir(), "outbox.db")
 }
@@ -58,6 +61,8 @@ func (t *trial) ownDatabase() string {
 		return pgtest.Alone(t).URL()
 	case mongodb:
 		return mongotest.NewReplicaSet(t, 1).URL()
+	case mysql:
+		return mysqltest.Alone(t).URL()
 	}
 	return t.sharedDatabase()
 }
@@ -256,7 +261,7 @@ func (o *outbox) checkDelivery(held int) {
 }
 
 // logBytesDuring returns how much the database adds to its write-ahead log, which
-// MongoDB calls its journal. No other outbox may share the server.
+// MongoDB calls its journal. MySQL has two, which are added up. No other outbox may share the server.
 func (o *outbox) logBytesDuring(d time.Duration) float64 {
 	ctx := context.Background()
 	var position func() float64
@@ -271,6 +276,13 @@ func (o *outbox) logBytesDuring(d time.Duration) float64 {
 			status, err := o.store.MongoDB.RunCommand(ctx, bson.M{"serverStatus": 1}).Raw()
 			require.NoError(o.t, err)
 			return float64(status.Lookup("wiredTiger", "log", "log bytes written").AsInt64())
+		}
+	case o.store.MySQL != nil:
+		position = func() float64 {
+			var redo, binary float64
+			require.NoError(o.t, o.store.MySQL.QueryRowContext(ctx, "SHOW GLOBAL STATUS LIKE 'Innodb_redo_log_current_lsn'").Scan(new(any), &redo))
+			require.NoError(o.t, o.store.MySQL.QueryRowContext(ctx, "SHOW BINARY LOGS").Scan(new(any), &binary, new(any))) // It has one so far.
+			return redo + binary
 		}
 	default:
 		// An open reader keeps SQLite from starting its log again, so the file only grows.

@@ -15,6 +15,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/mysqltest"
 	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
@@ -167,20 +168,29 @@ func noStandby(t *trial) {
 }
 
 func (t *trial) replicatedDatabase() (address string, holdReplication func(bool)) {
-	if t.store == postgres {
-		cluster := pgtest.WithStandby(t)
-		return cluster.URL(), func(hold bool) {
-			if hold {
-				cluster.CutReplication()
-			} else {
-				cluster.RestoreReplication()
-			}
+	var cluster interface {
+		URL() string
+		CutReplication()
+		RestoreReplication()
+	}
+	switch t.store {
+	case postgres:
+		cluster = pgtest.WithStandby(t)
+	case mysql:
+		cluster = mysqltest.WithReplica(t)
+	default:
+		set := mongotest.Members(t, 2)
+		primary, err := set.Primary()
+		require.NoError(t, err)
+		return set.URL(), func(hold bool) { require.NoError(t, set.HoldReplication(primary, hold)) }
+	}
+	return cluster.URL(), func(hold bool) {
+		if hold {
+			cluster.CutReplication()
+		} else {
+			cluster.RestoreReplication()
 		}
 	}
-	set := mongotest.Members(t, 2)
-	primary, err := set.Primary()
-	require.NoError(t, err)
-	return set.URL(), func(hold bool) { require.NoError(t, set.HoldReplication(primary, hold)) }
 }
 
 const (

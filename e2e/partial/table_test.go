@@ -21,19 +21,21 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 
 var (
 	rowsFlag    = flag.String("rows", "", "run only the rows whose names match this regular expression")
-	storeFlag   = flag.String("store", "", "run only on postgres, mongodb or sqlite")
+	storeFlag   = flag.String("store", "", "run only on postgres, mongodb, mysql or sqlite")
 	releaseFlag = flag.Bool("release", false, "run the last release's binary in place of today's")
 )
 
 const (
 	postgres = "postgres"
 	mongodb  = "mongodb"
+	mysql    = "mysql"
 	sqlite   = "sqlite"
 )
 
 var (
-	everyStore = []string{postgres, mongodb, sqlite}
-	onServers  = []string{postgres, mongodb}
+	everyStore = []string{postgres, mongodb, mysql, sqlite}
+	onServers  = []string{postgres, mongodb, mysql}
+	inRelease  = []string{postgres, mongodb, sqlite}
 )
 
 type row struct {
@@ -70,8 +72,8 @@ var busyRows = []row{
 	{"PausedBacklog", everyStore, pausedBacklog},
 	{"BlockedBacklogOneKey", everyStore, blockedBacklog(1)},
 	{"BlockedBacklog1000Keys", everyStore, blockedBacklog(1000)},
-	{"HealthyToNATS", everyStore, againstRelease(toNATS)},
-	{"HealthyToWebhook", everyStore, againstRelease(toWebhook)},
+	{"HealthyToNATS", inRelease, againstRelease(toNATS)},
+	{"HealthyToWebhook", inRelease, againstRelease(toWebhook)},
 }
 
 const binaryPackage = "github.com/evtoutbox/outbox/cmd/evtoutbox"
@@ -98,7 +100,7 @@ func chosenTrials(b *testing.B, rows []row) (trials []*trial) {
 	turn := make(chan struct{}, 1)
 	for _, r := range rows {
 		for _, store := range r.stores {
-			if !matches(r) || *storeFlag != "" && *storeFlag != store {
+			if !matches(r) || *storeFlag != "" && *storeFlag != store || *releaseFlag && !slices.Contains(inRelease, store) {
 				continue
 			}
 			t := &trial{TB: b, row: r, store: store, turn: turn}
@@ -152,7 +154,8 @@ func report(b *testing.B, trials []*trial) {
 }
 
 // TestEveryRowRuns checks loss and order, and no bound. The rows are on SQLite where
-// they can be, but for the one that measures each store in its own way.
+// they can be, but for the one that measures each store in its own way. With -store,
+// they are on that store.
 func TestEveryRowRuns(t *testing.T) {
 	binary := testkit.BuildBinary(t, binaryPackage)
 	turn := make(chan struct{}, 4)
@@ -160,6 +163,8 @@ func TestEveryRowRuns(t *testing.T) {
 	for _, r := range slices.Concat(waitingRows, busyRows) {
 		stores := []string{sqlite}
 		switch {
+		case *storeFlag != "":
+			stores = slices.DeleteFunc(slices.Clone(r.stores), func(store string) bool { return store != *storeFlag })
 		case r.name == "BrokerDown":
 			stores = r.stores
 		case !slices.Contains(r.stores, sqlite):
