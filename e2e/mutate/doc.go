@@ -1,5 +1,5 @@
 // Package mutate measures the conformance kit. It plants one fault at a time in the
-// PostgreSQL, MongoDB and SQLite stores, and runs only the kit. Run it with make mutate.
+// real stores, and runs only the kit. Run it with make mutate.
 //
 // The faults are found in the source of the files that stores_test.go names:
 //

@@ -16,15 +16,18 @@ var (
 	sqlToken  = regexp.MustCompile(`--.*|'[^']*'|\{[^}]*\}|\x00[^\x00]*\x00|\w+|\S`)
 	sqlClause = regexp.MustCompile(`^\s*(WHERE|SELECT|UPDATE|DELETE|INSERT|WITH)\b`)
 	setColumn = regexp.MustCompile(`^(\w+) = `)
-	sqlLocks  = []*regexp.Regexp{
+	// The MySQL store writes these lists of assignments apart from their SET.
+	bareSet  = regexp.MustCompile(`^(claim|placed) = `)
+	sqlLocks = []*regexp.Regexp{
 		regexp.MustCompile(`FOR (NO KEY UPDATE|UPDATE|KEY SHARE|SHARE)( OF \w+)?( SKIP LOCKED)?`),
 		regexp.MustCompile(`SKIP LOCKED`),
+		regexp.MustCompile(`LOCK IN SHARE MODE`),
 		regexp.MustCompile(`\bIMMEDIATE\b`),
 	}
 
 	// A condition follows one of the first, and ends at any of either.
 	openers    = strings.Fields("WHERE HAVING WHEN AND OR")
-	separators = strings.Fields(", ; SELECT FROM SET THEN ELSE AS ON ORDER GROUP WINDOW LIMIT FOR RETURNING UNION")
+	separators = strings.Fields(", ; SELECT FROM SET THEN ELSE AS ON ORDER GROUP WINDOW LIMIT FOR LOCK RETURNING UNION")
 )
 
 // findSQL takes a concatenation of strings as one text, so a condition may span its parts.
@@ -98,15 +101,14 @@ func (s *sqlScan) run() {
 		}
 	}
 	for len(s.tokens) > 0 {
-		s.readGroup()
+		s.readGroup(bareSet.MatchString(s.text))
 	}
 }
 
 // readGroup reads to the end of a parenthesis or a CASE, and returns the offset after it.
-func (s *sqlScan) readGroup() int {
+func (s *sqlScan) readGroup(inSet bool) int {
 	var (
 		before     string
-		inSet      bool
 		start, end int
 	)
 	for len(s.tokens) > 0 {
@@ -125,7 +127,7 @@ func (s *sqlScan) readGroup() int {
 			start = span[0]
 		}
 		if end = span[1]; word == "(" || word == "CASE" {
-			end = s.readGroup()
+			end = s.readGroup(false)
 		}
 	}
 	s.phrase(before, start, end, "", inSet)

@@ -36,6 +36,10 @@ func TestFindsEachMutant(t *testing.T) {
 		`const next = " SELECT 1"; const q = "UPDATE t SET a = 1" + next`: {
 			"main.q: drop a = 1": `"UPDATE t SET a = CASE WHEN FALSE THEN 1 ELSE a END" + next + ""`,
 		},
+		`const q = "claim = 0, a = f(b, c)"`: {
+			"main.q: drop claim = 0":   `"claim = CASE WHEN FALSE THEN 0 ELSE claim END, a = f(b, c)"`,
+			"main.q: drop a = f(b, c)": `"claim = 0, a = CASE WHEN FALSE THEN f(b, c) ELSE a END"`,
+		},
 		`const q = "SELECT a FROM t FOR UPDATE SKIP LOCKED"`: {
 			"main.q: drop FOR UPDATE SKIP LOCKED": `"SELECT a FROM t "`,
 			"main.q: drop SKIP LOCKED":            `"SELECT a FROM t FOR UPDATE "`,

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -31,13 +32,13 @@ var (
 	caseEvent = regexp.MustCompile(`^\x16\s*(?:===|---) (RUN|PASS|SKIP|FAIL):? +(\S+/\S+)(?: \((.*)\))?`)
 
 	// refusal matches a database's answer to a statement that it cannot run at all.
-	refusal = regexp.MustCompile(`SQLSTATE (42|0A)|SQL logic error|\((BadValue|FailedToParse|TypeMismatch|Location\d+)\)|update document must`)
+	refusal = regexp.MustCompile(`SQLSTATE (42|0A)|Error \d+ \((42|21)|SQL logic error|\((BadValue|FailedToParse|TypeMismatch|Location\d+)\)|update document must`)
 )
 
 // kit is one store's test binary, with the mutants in it.
 type kit struct {
-	binary, dir string
-	env         []string
+	binary, dir, flavor string
+	env                 []string
 
 	// cases has those that pass with no mutant, and how long each took.
 	cases map[string]time.Duration
@@ -74,7 +75,7 @@ func (k *kit) run(t *testing.T, mutant, pattern string, flags ...string) result 
 	lines.Buffer(nil, 1<<26)
 	for lines.Scan() {
 		event := caseEvent.FindStringSubmatch(lines.Text())
-		if event == nil {
+		if event == nil || path.Base(event[2]) == k.flavor {
 			output.WriteString(lines.Text() + "\n")
 			continue
 		}
@@ -114,7 +115,7 @@ func exactly(cases ...string) string {
 
 // runBaseline learns the cases, all of which must pass with no mutant.
 func (k *kit) runBaseline(t *testing.T, only string) {
-	r := k.run(t, "", wholeKit+"/"+only)
+	r := k.run(t, "", path.Join(wholeKit, k.flavor, only))
 	require.Empty(t, r.failed, "with no mutant, a case %s:\n%s", r.how, r.output)
 	require.NotEmpty(t, r.passed, "no case was run")
 	k.cases = r.passed

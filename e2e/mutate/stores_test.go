@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/mysqltest"
 	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
 
@@ -27,6 +28,9 @@ type store struct {
 
 	// onlySQL names those of the files whose Go guards no rule.
 	onlySQL []string
+
+	// flavor is the subtest to run, if the kit is under one for each kind of server.
+	flavor string
 
 	// server returns the variables that give every mutant the same server.
 	server func(*testing.T) []string
@@ -48,6 +52,17 @@ var stores = []store{
 			"storekit":       "choose",
 		},
 		server: func(t *testing.T) []string { return []string{"EVTOUTBOX_TEST_MONGODB_URL=" + mongotest.Database(t)} },
+	},
+	{
+		name: "mysql",
+		files: map[string]string{
+			"stores/mysql": "claim search lanes lock batch aside recover repair rows enqueue cancel handler inbox",
+		},
+		onlySQL: []string{"lanes.go", "rows.go"},
+		flavor:  mysqltest.MySQL.Name,
+		server: func(t *testing.T) []string {
+			return []string{"EVTOUTBOX_TEST_MYSQL_URL=" + mysqltest.MySQL.Database(t)}
+		},
 	},
 	{
 		name: "sqlite",
@@ -89,7 +104,7 @@ func (s store) build(t *testing.T) (*kit, []mutant) {
 	overlayPath := filepath.Join(scratch, "overlay.json")
 	require.NoError(t, os.WriteFile(overlayPath, encoded, 0o600))
 
-	k := &kit{binary: filepath.Join(scratch, "kit.test"), dir: filepath.Join(root, "stores", s.name)}
+	k := &kit{binary: filepath.Join(scratch, "kit.test"), dir: filepath.Join(root, "stores", s.name), flavor: s.flavor}
 	output, err := exec.CommandContext(t.Context(), "go", "test", "-C", k.dir, "-c", "-vet=off", "-overlay", overlayPath, "-o", k.binary).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	return k, all
