@@ -21,6 +21,7 @@ import (
 var (
 	postgresURL = os.Getenv("BENCH_POSTGRES_URL")
 	mongoURL    = os.Getenv("BENCH_MONGODB_URL")
+	mysqlURL    = os.Getenv("BENCH_MYSQL_URL")
 	natsURL     = os.Getenv("BENCH_NATS_URL")
 	resultsFile = cmp.Or(os.Getenv("BENCH_RESULTS"), "last-run.json")
 	only        = os.Getenv("BENCH_ONLY")

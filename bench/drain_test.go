@@ -27,6 +27,10 @@ func BenchmarkDrain(b *testing.B) {
 		size := backlogOf(40_000)
 		compare(b, s, targetRounds, s.drain(textbookLoop, size), s.drain(ourRelay, size))
 	})
+	onMySQL(b, func(b *testing.B, s site) {
+		size := backlogOf(100_000)
+		compare(b, s, targetRounds, s.drain(textbookLoop, size), s.drain(ourRelay, size), s.drain(watermillPeer, backlogOf(20_000)))
+	})
 	onSQLite(b, func(b *testing.B, s site) {
 		compare(b, s, otherRounds, s.drain(ourRelay, backlogOf(30_000)))
 	})
@@ -34,10 +38,12 @@ func BenchmarkDrain(b *testing.B) {
 
 // BenchmarkBacklog drains ten times the usual backlog, to its end.
 func BenchmarkBacklog(b *testing.B) {
-	onPostgres(b, func(b *testing.B, s site) {
+	run := func(b *testing.B, s site) {
 		compare(b, s, targetRounds,
 			s.drain(ourRelay.named("100,000"), backlogOf(100_000)), s.drain(ourRelay.named("a million"), backlogOf(1_000_000)))
-	})
+	}
+	onPostgres(b, run)
+	onMySQL(b, run)
 }
 
 // BenchmarkSnapshot drains while another session keeps dead rows from being removed.

@@ -31,6 +31,11 @@ func BenchmarkLatency(b *testing.B) {
 	})
 	alone := func(b *testing.B, s site) { compare(b, s, otherRounds, s.live(ourRelay, trickle(2*time.Second))) }
 	onMongoDB(b, alone)
+	onMySQL(b, func(b *testing.B, s site) {
+		load, beside := trickle(4*time.Second), s
+		beside.db = openPostgres(b)
+		compare(b, s, targetRounds, beside.live(ourRelay.named("evtoutbox on PostgreSQL"), load), s.live(ourRelay, load))
+	})
 	onSQLite(b, alone)
 }
 

@@ -46,10 +46,15 @@ type database interface {
 	outbox(t testing.TB, s site, retention time.Duration) *outbox
 }
 
-// server is a database that is not SQLite.
+// looper is a database that has a textbook loop.
+type looper interface {
+	textbook(t testing.TB, s site) *textbook
+}
+
+// server is PostgreSQL or MongoDB.
 type server interface {
 	database
-	textbook(t testing.TB, s site) *textbook
+	looper
 	consumer(t testing.TB, s site) consumer
 }
 
@@ -80,7 +85,7 @@ type entrant struct {
 
 var (
 	ourRelay     = entrant{"evtoutbox", func(t testing.TB, s site) queue { return s.db.outbox(t, s, 0) }}
-	textbookLoop = entrant{"textbook loop", func(t testing.TB, s site) queue { return s.db.(server).textbook(t, s) }}
+	textbookLoop = entrant{"textbook loop", func(t testing.TB, s site) queue { return s.db.(looper).textbook(t, s) }}
 )
 
 func (e entrant) named(name string) entrant { return entrant{name, e.open} }
@@ -127,7 +132,7 @@ func (s site) isPostgres() bool {
 	return is
 }
 
-// shortBacklog lasts a second or two on either server.
+// shortBacklog lasts a second or two on any server.
 func (s site) shortBacklog() backlog {
 	if s.isPostgres() {
 		return backlogOf(50_000)
@@ -135,7 +140,7 @@ func (s site) shortBacklog() backlog {
 	return backlogOf(15_000)
 }
 
-// dialer suits pgx, the MongoDB driver and NATS. Delaying here, and not by a changed
+// dialer suits each driver and NATS. Delaying here, and not by a changed
 // URL, also covers TLS and the members of a replica set.
 type dialer struct {
 	roundTrip time.Duration

@@ -28,6 +28,7 @@ func withSubscriptions(b *testing.B, measure func(site, entrant) contender) {
 		compare(b, s, otherRounds, measure(s, ourRelay.named("none")), measure(s, subscribed("one", 1)), measure(s, subscribed("three", 3)))
 	}
 	onBothServers(b, run)
+	onMySQL(b, run)
 	onSQLite(b, run)
 }
 

@@ -123,7 +123,7 @@ func comparisonsTable(comparisons figures.Results, columnNames []string) (string
 }
 
 var captions = map[string]string{
-	"postgres": "PostgreSQL", "mongodb": "MongoDB", "sqlite": "SQLite",
+	"postgres": "PostgreSQL", "mongodb": "MongoDB", "mysql": "MySQL", "sqlite": "SQLite",
 	"1ms": "1 ms", "5ms": "5 ms", "2ms-flush": "2 ms flush", "disk": "local disk",
 }
 
