@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -71,7 +72,7 @@ func (c *claim) Settle(ctx context.Context, settlement storekit.Settlement) erro
 			s.copyTo(queues, got)
 			s.remove(got)
 		}
-		if settlement.EndsClaim && len(rest) == 0 {
+		if settlement.EndsClaim && len(rest) == 0 && !c.ownsOthers(s, places) {
 			s.exec(fmt.Sprintf("DELETE FROM %s WHERE token = %d", s.claims, c.token))
 		}
 		return nil, rest
@@ -85,6 +86,15 @@ func (c *claim) Settle(ctx context.Context, settlement storekit.Settlement) erro
 		t.latest = nil
 	}
 	return err
+}
+
+// ownsOthers finds the messages whose earlier outcomes a failover has undone. The claim's row must
+// then stay, since only the end of its lease can free them.
+func (c *claim) ownsOthers(s *session, settled map[string]int) bool {
+	others := slices.DeleteFunc(slices.Clone(c.ids), func(id string) bool { _, is := settled[id]; return is })
+	return len(forIDs(s, others, func(where string) []string {
+		return column[string](s, fmt.Sprintf("SELECT id FROM %s WHERE %s AND claim = %d LIMIT 1", s.by("PRIMARY"), where, c.token))
+	})) > 0
 }
 
 func (t *table) publishSQL() string {
