@@ -39,5 +39,6 @@ func (s *table) IdleFor(ctx context.Context, limit time.Duration) (time.Duration
 	for range s.unheard.owed.Range {
 		microseconds = 0 // RecoverStuck has a claim to give back.
 	}
+	s.foundIdle.Store(err == nil && microseconds >= pollHorizon.Microseconds())
 	return outcomeOf("look for work", max(min(time.Duration(microseconds)*time.Microsecond, limit), 0), err)
 }

@@ -86,30 +86,33 @@ func (s *table) hear(ctx context.Context, wake func()) error {
 
 var errNoRoomToListen = errors.New("the server has no room for another listener")
 
+// pollHorizon is how far a poll looks. A relay asks for itself before anything later comes due.
+const pollHorizon = time.Minute
+
 // poll takes one turn at looking for work. Most turns need a new connection, so the more
 // tables take them, the rarer they are.
 func (s *table) poll(ctx context.Context, wake func(), woken bool) error {
-	const (
-		eachTurn = 100 * time.Millisecond
-		// A relay asks for itself before anything later comes due.
-		horizon = time.Minute
-	)
+	const eachTurn = 100 * time.Millisecond
 	server := s.listenOn().server
 	pause := max(time.Duration(server.polling.Add(1))*eachTurn, time.Second)
 	defer server.polling.Add(-1)
-	if time.Since(time.Unix(0, s.activity.last.Load())) < horizon {
+	if time.Since(time.Unix(0, s.activity.last.Load())) < time.Minute {
 		pause = time.Second // It has had messages lately, and is likely to have kept its connection.
 	}
 	if !woken {
 		wake()
 	}
+	s.foundIdle.Store(false)
 	if !storekit.Sleep(ctx, pause/2+rand.N(pause)) { //nolint:gosec // It need not be unpredictable.
 		return ctx.Err()
 	}
+	if s.foundIdle.Load() {
+		return nil // The relay has taken this turn itself.
+	}
 	asking, cancel := context.WithTimeout(ctx, heartbeat)
 	defer cancel()
-	idle, err := s.IdleFor(asking, horizon)
-	if err == nil && idle < horizon {
+	idle, err := s.IdleFor(asking, pollHorizon)
+	if err == nil && idle < pollHorizon {
 		wake()
 	}
 	return err

@@ -33,7 +33,7 @@ func (s *table) queueTable(name string) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.access.open(names), nil
+	return s.open(names), nil
 }
 
 func (q *queue) Subscription() string { return q.name }

@@ -17,7 +17,7 @@ import (
 // Server makes pools that share a limit on connections, for a process that serves many
 // databases of one server. At the limit, a pool that needs a connection closes the idle ones
 // of the pool that was used longest ago. Half of the connections may listen for wake-ups.
-// The stores on further pools look for work by turns, the quiet ones about ten a second in all.
+// The stores on further pools look for work by turns.
 type Server struct {
 	slots, listening semaphore
 	// taken has every *slot that is held.

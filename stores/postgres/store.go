@@ -75,11 +75,13 @@ type table struct {
 	// share is how many connections of a shared pool its trips may hold.
 	share semaphore
 
-	activity activity
-	bookmark atomic.Pointer[bookmark]
-	shelf    shelfDirectory
-	clutter  clutter
-	unheard  unheardClaims
+	// foundIdle says that IdleFor has found nothing to do since it was last cleared.
+	foundIdle atomic.Bool
+	activity  activity
+	bookmark  atomic.Pointer[bookmark]
+	shelf     shelfDirectory
+	clutter   clutter
+	unheard   unheardClaims
 	// sweptUpTo is the parked key after which the next sweep goes on.
 	sweptUpTo atomic.Value
 }

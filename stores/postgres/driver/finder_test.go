@@ -53,7 +53,7 @@ func TestSchemasAreFoundOnThePoolThatTheirStoresShare(t *testing.T) {
 	pool, release, err := connect(one, "URL", address)
 	require.NoError(t, err)
 	defer release()
-	assert.EqualValues(t, []int32{1, poolSize}, []int32{pool.Stat().TotalConns(), pool.Stat().MaxConns()})
+	assert.Equal(t, []int32{1, poolSize}, []int32{pool.Stat().TotalConns(), pool.Stat().MaxConns()})
 	_, err = pool.Exec(t.Context(), `CREATE SCHEMA t_2; CREATE SCHEMA "t_*"`)
 	require.NoError(t, err)
 	assert.Equal(t, []driverkit.Tenant{
