@@ -18,6 +18,7 @@ import (
 
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/mysqltest"
 	"github.com/evtoutbox/outbox/internal/testkit/natstest"
 	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 )
@@ -25,7 +26,7 @@ import (
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 func TestServicesAnnounceTheirOrders(t *testing.T) {
-	for name, database := range map[string]func(testing.TB) string{"postgres": pgtest.Database, "mongodb": mongotest.Database} {
+	for name, database := range map[string]func(testing.TB) string{"postgres": pgtest.Database, "mysql": mysqltest.MySQL.Database, "mongodb": mongotest.Database} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			address, err := url.Parse(database(t))

@@ -30,14 +30,14 @@ func (t *table) setAside(s *session) {
 	usual := t.usual.WithDefaults()
 	t.mu.Unlock()
 	q, began := s.newSearch(usual), time.Now()
-	for page := range s.pages(true, laneReady, evtoutbox.MaxPerRequest/4, func() string { return "shelf = x''" }) {
+	for page := range s.pages(laneReady, evtoutbox.MaxPerRequest/4, func() string { return "shelf = x''" }) {
 		var headIDs, keys []string
-		for _, e := range page {
+		for _, e := range s.withHeads(page) {
 			if e.follows() {
 				headIDs = append(headIDs, e.head)
 			}
 		}
-		heads := index(s.entriesByID(false, headIDs), func(e entry) string { return e.id })
+		heads := index(s.entriesByID(headIDs), entryID)
 		// A key whose head has only just been claimed is moving.
 		young := column[int64](s, "SELECT token FROM "+s.claims+" WHERE taken_at > "+fromNow(-time.Second))
 
@@ -72,9 +72,9 @@ func (s *session) unpark(keys []string) {
 	}
 	for some := range slices.Chunk(keys, 100) {
 		heads := strings.Join(each(some, func(key string) string {
-			return "(SELECT id, lane FROM " + s.by("line") + " WHERE line = " + literal(key) + " ORDER BY seq LIMIT 1)"
+			return "(SELECT id, lane FROM " + s.by("line") + " WHERE line = " + literal(key) + " ORDER BY line, seq LIMIT 1)"
 		}), " UNION ALL ")
-		s.place(s.entriesByID(false, column[string](s, "SELECT id FROM ("+heads+") AS heads WHERE lane = "+laneParked)), laneReady)
+		s.place(s.entriesByID(column[string](s, "SELECT id FROM ("+heads+") AS heads WHERE lane = "+laneParked)), laneReady)
 	}
 }
 

@@ -18,6 +18,8 @@ type claim struct {
 	began time.Time
 	ids   []string
 
+	bookmark bookmark
+
 	// copies says that an ack gives the messages to these subscriptions.
 	copies        bool
 	subscriptions []evtoutbox.Subscription
@@ -60,7 +62,7 @@ func (c *claim) Settle(ctx context.Context, settlement storekit.Settlement) erro
 		case settlement.Outcome == storekit.Released:
 			s.update(got, "claim = 0, started = started - 1")
 		case settlement.Outcome == storekit.Failed:
-			rows := s.fetch(noPayload, got)
+			rows := s.fetch(noPayload, got, "")
 			for i := range rows {
 				rows[i].Settle(settlement, places[rows[i].ID], rows[i].now, 0)
 			}
@@ -82,7 +84,7 @@ func (c *claim) Settle(ctx context.Context, settlement storekit.Settlement) erro
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if settlement.EndsClaim && t.latest == c {
+	if settlement.EndsClaim && t.latest == c || settlement.Outcome == storekit.Released {
 		t.latest = nil
 	}
 	return err

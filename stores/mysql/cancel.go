@@ -54,7 +54,7 @@ func (s *session) cancel(ids []string) (deleted, stored []string) {
 	for _, id := range ids {
 		switch target, found := seen[id]; {
 		case !found:
-			wanted, placeholders, args = append(wanted, id), append(placeholders, "(?, 'outbox.cancel', x'', ?)"), append(args, []byte(id), placeholder)
+			wanted, placeholders, args = append(wanted, id), append(placeholders, "("+encoded+", 'outbox.cancel', x'', ?)"), append(args, encode(id), placeholder)
 		case target.cancellable:
 			wanted = append(wanted, id)
 		default:

@@ -73,18 +73,16 @@ func (t *table) checkCommit(parent context.Context) error {
 	return err
 }
 
-type variables map[string][2]string
+type variables map[string]string
 
 // variables shows the global VARIABLES or STATUS whose names are like any of the patterns.
 func (s *session) variables(kind string, patterns ...string) variables {
-	return index(collect(s, func(pair *[2]string) []any { return []any{&pair[0], &pair[1]} },
-		"SHOW GLOBAL "+kind+" WHERE Variable_name LIKE '"+strings.Join(patterns, "' OR Variable_name LIKE '")+"'"),
-		func(pair [2]string) string { return strings.ToLower(pair[0]) })
+	return s.pairs("SHOW GLOBAL " + kind + " WHERE Variable_name LIKE '" + strings.Join(patterns, "' OR Variable_name LIKE '") + "'")
 }
 
 // semiSynchronous reads a variable that has two names, of which a server has one at most.
 func (v variables) semiSynchronous(name string) string {
-	return v["rpl_semi_sync_source_"+name][1] + v["rpl_semi_sync_master_"+name][1]
+	return v["rpl_semi_sync_source_"+name] + v["rpl_semi_sync_master_"+name]
 }
 
 // Warnings implements [evtoutbox.Warner]. It names each way in which the server can undo a commit.
@@ -96,14 +94,15 @@ func (t *table) Warnings(ctx context.Context) (warnings []string) {
 			}
 		}
 		v := s.variables("VARIABLES", "innodb_flush_log_at_trx_commit", "log_bin", "sync_binlog", "wsrep_on", "rpl_semi_sync_%")
-		flush, semiSynchronous := v["innodb_flush_log_at_trx_commit"][1], v.semiSynchronous("enabled") == "ON"
+		status := s.variables("STATUS", "Rpl_semi_sync_%_status")
+		flush, semiSynchronous := v["innodb_flush_log_at_trx_commit"], v.semiSynchronous("enabled") == "ON"
 		warn(flush == "0" || flush == "2", "innodb_flush_log_at_trx_commit is "+flush+", so a crash can undo a commit whose message was sent; set it to 1")
-		warn(v["log_bin"][1] == "ON" && v["sync_binlog"][1] != "1", "sync_binlog is not 1, so a power cut can undo a commit whose message was sent; set it to 1")
+		warn(v["log_bin"] == "ON" && v["sync_binlog"] != "1", "sync_binlog is not 1, so a power cut can undo a commit whose message was sent; set it to 1")
 		warn(semiSynchronous && v.semiSynchronous("wait_point") == "AFTER_COMMIT",
 			"semi-synchronous replication waits AFTER_COMMIT, so a failover can undo a commit whose message was sent; set its wait point to AFTER_SYNC")
-		warn(semiSynchronous && s.variables("STATUS", "rpl_semi_sync_%_status").semiSynchronous("status") == "OFF",
+		warn(semiSynchronous && status["Rpl_semi_sync_source_status"]+status["Rpl_semi_sync_master_status"] == "OFF",
 			"semi-synchronous replication has given up waiting, so a failover can undo a commit whose message was sent; bring the replica back, and raise the timeout")
-		warn(v["wsrep_on"][1] == "ON", "this is a Galera node, whose locks and row numbers hold on one node only, so keys can lose their order; send every producer and relay to the same node")
+		warn(v["wsrep_on"] == "ON", "this is a Galera node, whose locks and row numbers hold on one node only, so keys can lose their order; send every producer and relay to the same node")
 	})
 	return warnings
 }

@@ -51,6 +51,9 @@ func TestCheckNamesEachMistake(t *testing.T) {
 		assertSetup(t, check(t, url, mysql.Config{Table: "inbox"}), `is of kind "inbox"`)
 
 		migrated(t, db, mysql.Config{})
+		execute(t, db, "DROP TABLE outbox")
+		assertSetup(t, check(t, url, mysql.Config{}), "evtoutbox migrate")
+		migrated(t, db, mysql.Config{})
 		require.NoError(t, check(t, url, mysql.Config{}))
 		execute(t, db, "ALTER TABLE outbox_claims ENGINE = MyISAM")
 		assertSetup(t, check(t, url, mysql.Config{}), "run ALTER TABLE `outbox_claims` ENGINE = InnoDB")
@@ -211,10 +214,13 @@ func TestTheDocumentedPrivilegesAreEnough(t *testing.T) {
 		_, err = operator.Erase(ctx, lookup(t, operator, "a")...)
 		require.NoError(t, err)
 
-		// This user can see the grants and pass them on. The migrator cannot, and must still succeed.
+		execute(t, admin, "CREATE ROLE "+prefix+"role", "GRANT SELECT ON outbox TO "+prefix+"role")
+		t.Cleanup(func() { execute(t, admin, "DROP ROLE "+prefix+"role") })
+		// The superuser can see the grants and pass them on. The migrator cannot, and must still succeed.
 		require.NoError(t, stores["migrator"].Subscribe(ctx, evtoutbox.Subscription{Name: "ungranted", Topic: "none"}))
 		require.NoError(t, stores["migrator"].Unsubscribe(ctx, "ungranted", false))
 		require.NoError(t, migrated(t, admin, mysql.Config{}).Subscribe(ctx, evtoutbox.Subscription{Name: "all", Topic: "*"}))
+		execute(t, admin, "REVOKE SELECT ON outbox_to_all FROM "+prefix+"role") // It fails if the role has no such grant.
 		queue, err := relay.QueueOf("all")
 		require.NoError(t, err)
 		require.NoError(t, queue.(evtoutbox.Checker).Check(ctx))

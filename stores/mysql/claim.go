@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,7 +22,6 @@ func (t *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 	return t.claim(ctx, req, &claim{})
 }
 
-// claim finds messages and reads them before it locks any, so that a slow link holds no lock.
 func (t *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, c *claim) (evtoutbox.Batch, error) {
 	req = req.WithDefaults()
 	if req.Limit = min(req.Limit, evtoutbox.MaxPerRequest); req.Limit <= 0 && ctx.Err() == nil {
@@ -39,7 +40,7 @@ func (t *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, c *claim)
 	c.table, c.token, c.lease, c.began = t, 1+rand.Int64N(1<<62), req.Lease, time.Now()
 	batch, sent := storekit.Unowned(), false
 	err = t.use(ctx, "claim", func(s *session) {
-		chosen := t.find(s, req, v)
+		chosen := c.find(s, req, v)
 		if t.wasEmpty.Store(len(chosen) == 0); len(chosen) == 0 {
 			return
 		}
@@ -52,9 +53,9 @@ func (t *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, c *claim)
 			batch = storekit.Unowned(chosen[0].id)
 			return
 		}
-		rows := rowsByID(s.fetch(withPayload, each(chosen, func(e entry) string { return e.id })))
 		var msgs []evtoutbox.ClaimedMessage
-		sent = s.transact(func() { msgs = c.take(s, chosen, rows) }) && len(msgs) > 0
+		lock := s.readToLock(chosen)
+		sent = s.transact(func() { msgs = c.take(s, chosen, lock()) }) && len(msgs) > 0
 		batch = storekit.NewBatch(c, msgs, storekit.MessageID)
 	})
 	if sent {
@@ -71,44 +72,81 @@ func (t *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, c *claim)
 	return batch, nil
 }
 
-// find moves what has come due into the ready lane, a page at a time, until there is something to take.
+// bookmark is where a full claim ended. While that claim is open, the next begins there, and so does
+// not read past the messages in flight, nor the deleted ones that the server has yet to purge.
+type bookmark struct {
+	last entry
+
+	// until is when a claim must begin at the front again, for what has come in behind.
+	until time.Time
+}
+
+// find chooses the messages for a claim.
 //
 // In a backlog on few keys, every message is behind one that is in flight. So beside a claim
 // that has just been made, reading past a crowd gets a tenth of the time at most.
-func (t *table) find(s *session, req evtoutbox.ClaimRequest, v survey) (chosen []entry) {
-	q, began := s.newSearch(req), time.Now()
-	ordinary := req.Only == nil && !req.Suspect && len(req.IDs) == 0
-	t.mu.Lock()
-	if ordinary {
-		t.usual = evtoutbox.ClaimRequest{SuspectGap: req.SuspectGap, SkipTopics: slices.Clone(req.SkipTopics), SkipPatterns: slices.Clone(req.SkipPatterns)}
-		q.hurried = t.latest != nil && began.Sub(t.latest.began) < time.Second && began.Before(t.searchAt)
+func (c *claim) find(s *session, req evtoutbox.ClaimRequest, v survey) []entry {
+	t, q := c.table, s.newSearch(req)
+	if req.Only != nil || req.Suspect || len(req.IDs) > 0 {
+		return q.promoteAndChoose(v)
 	}
-	t.mu.Unlock()
-
-	if len(req.IDs) == 0 && v.until(v.waiting) == 0 {
-		v.doubted.Valid = true // Some may go there.
-		for page := range s.pages(false, laneWaiting, evtoutbox.MaxPerRequest, overdue) {
-			if s.place(page, laneReady); len(page) == evtoutbox.MaxPerRequest {
-				if chosen = q.choose(v); len(chosen) > 0 {
-					return chosen
-				}
-			}
+	usual := evtoutbox.ClaimRequest{SuspectGap: req.SuspectGap, SkipTopics: slices.Concat(req.SkipTopics, q.paused), SkipPatterns: slices.Clone(req.SkipPatterns)}
+	var mark bookmark
+	t.mu.Lock()
+	if t.latest != nil && c.began.Sub(t.latest.began) < time.Second {
+		if q.hurried = c.began.Before(t.searchAt); c.began.Before(t.latest.bookmark.until) && reflect.DeepEqual(usual, t.usual) {
+			mark, q.from = t.latest.bookmark, &mark.last
 		}
 	}
-	if chosen = q.choose(v); ordinary && q.crowded && !q.hurried {
+	t.usual = usual
+	t.mu.Unlock()
+
+	chosen := q.promoteAndChoose(v)
+	if q.from == nil {
+		mark.until = c.began.Add(500 * time.Millisecond)
+	}
+	if len(chosen) == req.Limit && len(q.met) > 0 {
+		c.bookmark = bookmark{last: q.met[len(q.met)-1], until: mark.until}
+	}
+	if q.crowded && !q.hurried {
 		t.mu.Lock()
-		t.searchAt = time.Now().Add(10 * time.Since(began))
+		t.searchAt = time.Now().Add(10 * time.Since(c.began))
 		t.mu.Unlock()
 	}
 	return chosen
 }
 
+// startOver makes the next claim look at everything.
+func (t *table) startOver() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.latest = nil
+}
+
+// readToLock returns a function that locks those of the entries that are free, and gives their rows.
+// Large ones it reads beforehand, so that a slow link holds no lock.
+func (s *session) readToLock(entries []entry) func() map[string]row {
+	ids, bytes := each(entries, entryID), 0
+	for _, e := range entries {
+		bytes += e.size
+	}
+	if bytes <= 512<<10 {
+		return func() map[string]row { return rowsByID(s.fetch(withPayload, ids, skipLocked)) }
+	}
+	rows := rowsByID(s.fetch(withPayload, ids, ""))
+	return func() map[string]row {
+		locked := s.lock(ids)
+		maps.DeleteFunc(rows, func(id string, r row) bool { return locked[id] != r.version() })
+		return rows
+	}
+}
+
 // take owns the chosen messages that are still as they were read, with no gap in any line.
 func (c *claim) take(s *session, chosen []entry, rows map[string]row) (msgs []evtoutbox.ClaimedMessage) {
 	var seqs []string
-	locked, broken := s.lock(each(chosen, func(e entry) string { return e.id })), map[string]bool{}
+	broken := map[string]bool{}
 	for _, e := range chosen {
-		if r := rows[e.id]; locked[e.id] != e.version || r.Seq != e.seq || broken[e.line] {
+		if r := rows[e.id]; r.version() != e.version || broken[e.line] {
 			broken[e.line] = e.line != ""
 		} else {
 			msg := r.Take("", time.Time{})

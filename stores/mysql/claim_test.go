@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -122,6 +123,7 @@ func TestAClaimCostsTheSameBehindAnyBacklog(t *testing.T) {
 				ctx, db := t.Context(), connect(t, url)
 				db.SetMaxOpenConns(1)
 				store := migrated(t, db, mysql.Config{Table: name})
+				execute(t, db, "ALTER TABLE `"+name+"` STATS_AUTO_RECALC = 0") // The statistics stay those of an empty table.
 				commit(t, db, store, evtoutbox.Message{ID: "head", Topic: "t", Key: "blocked"})
 				head := claim(t, store, skipping)
 				require.NoError(t, head.Fail(ctx, evtoutbox.Failure{Message: head.Messages()[0], Abandon: evtoutbox.ReasonPermanent}))
@@ -146,6 +148,25 @@ func TestAClaimCostsTheSameBehindAnyBacklog(t *testing.T) {
 				assert.Equal(t, name == "healthy", left > backlog/2, "%d are in the ready lane", left)
 			})
 		}
+	})
+}
+
+func TestClaimsInADrainBeginWhereTheLastEnded(t *testing.T) {
+	onEachServer(t, func(t *testing.T, url string) {
+		db := connect(t, url)
+		db.SetMaxOpenConns(1)
+		store := migrated(t, db, mysql.Config{})
+		late := begin(t, connect(t, url))
+		_, err := store.Enqueue(t.Context(), late, note("late"))
+		require.NoError(t, err)
+		commit(t, db, store, slices.Repeat([]evtoutbox.Message{{Topic: "t"}}, 2000)...)
+		claim(t, store, evtoutbox.ClaimRequest{Limit: 1000})
+		one := evtoutbox.ClaimRequest{Limit: 1}
+		eventually(t, "a claim does not read past those in flight", func() bool { return entriesRead(t, db, func() { claim(t, store, one) }) < 100 })
+
+		require.NoError(t, late.Commit())
+		eventually(t, "one begins at the front again", func() bool { return slices.Contains(idsOf(claim(t, store, one)), "late") })
+		assert.NotEmpty(t, idsOf(claim(t, store, one)), "that was before the backlog ran out")
 	})
 }
 

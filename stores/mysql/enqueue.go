@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"database/sql"
+	"encoding/base64"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -89,9 +90,34 @@ func (p *Producer) Enqueue(ctx context.Context, tx SQLTx, msgs ...evtoutbox.Mess
 
 func messageID(msg evtoutbox.Message) string { return msg.ID }
 
-// A producer's values are bound, so that they stay out of logs and statements can be cached.
+// A producer's values are bound, so that they stay out of logs and statements can be cached. They
+// go as base64, since a server converts what is bound if the session has two character sets.
+const encoded = "FROM_BASE64(?)"
+
+func encode(text string) any {
+	if text == "" {
+		return nil
+	}
+	return base64.StdEncoding.EncodeToString([]byte(text))
+}
+
 func marks(ids []string) (string, []any) {
-	return "id IN (?" + strings.Repeat(", ?", len(ids)-1) + ")", each(ids, func(id string) any { return []byte(id) })
+	return "id IN (" + encoded + strings.Repeat(", "+encoded, len(ids)-1) + ")", each(ids, encode)
+}
+
+// bindPayload returns the expression for a payload, and its arguments.
+func (s *session) bindPayload(payload []byte) (string, []any) {
+	if len(payload) == 0 {
+		return "x''", nil
+	}
+	size, onlyFitsRaw := base64.StdEncoding.EncodedLen(len(payload)), false
+	if size > 2*statementBytes {
+		s.scan(fmt.Sprintf("SELECT @@max_allowed_packet < %d AND @@character_set_client = @@character_set_connection LIMIT 1", size+statementBytes), &onlyFitsRaw)
+	}
+	if onlyFitsRaw {
+		return "?", []any{payload}
+	}
+	return encoded, []any{base64.StdEncoding.EncodeToString(payload)}
 }
 
 func (s *session) removeBound(ids []string) {
@@ -101,13 +127,16 @@ func (s *session) removeBound(ids []string) {
 	}
 }
 
-const messageColumns = "id, topic, ordering_key, payload, headers, priority, deliver_after"
+const (
+	messageColumns = "id, topic, ordering_key, payload, headers, priority, deliver_after"
+
+	// statementBytes, even encoded, fits the smallest packets in use. A larger message goes alone.
+	statementBytes = 256 << 10
+)
 
 // insert writes messages with distinct IDs, in order. For those whose IDs are stored, it
 // returns the ID, topic and key that are there.
 func (s *session) insert(msgs []evtoutbox.Intake) (stored []evtoutbox.Message) {
-	// Even escaped, this fits the smallest packets in use. A larger message goes alone.
-	const statementBytes = 256 << 10
 	for len(msgs) > 0 && s.err == nil {
 		count, bytes := 1, msgs[0].Size()+len(msgs[0].SetAside)
 		for ; count < min(len(msgs), listSize); count++ {
@@ -129,21 +158,19 @@ func (s *session) insertTogether(msgs []evtoutbox.Intake) (stored []evtoutbox.Me
 	}
 	var args []any
 	tuples := each(msgs, func(msg evtoutbox.Intake) string {
-		payload := "x''" // MariaDB's mode EMPTY_STRING_IS_NULL applies to a bound value.
-		if args = append(args, []byte(msg.ID), []byte(msg.Topic), bytesOrNull(msg.Key)); len(msg.Payload) > 0 {
-			payload, args = "?", append(args, msg.Payload)
-		}
+		payload, payloadArgs := s.bindPayload(msg.Payload)
+		args = append(append(args, encode(msg.ID), encode(msg.Topic), encode(msg.Key)), payloadArgs...)
 		var headers, deliverAfter any
-		if encoded := storekit.EncodeHeaders(msg.Headers); encoded != nil {
-			headers = []byte(*encoded)
+		if text := storekit.EncodeHeaders(msg.Headers); text != nil {
+			headers = encode(*text)
 		}
 		if !msg.DeliverAfter.IsZero() {
 			deliverAfter = msg.DeliverAfter.UTC().Format(timeLayout)
 		}
-		tuple := "(?, ?, ?, " + payload + ", ?, ?, ?, ?"
+		tuple := "(" + strings.Repeat(encoded+", ", 3) + payload + ", " + encoded + ", ?, ?, ?"
 		switch args = append(args, headers, msg.Priority, deliverAfter, revision); {
 		case msg.SetAside != "":
-			tuple, args = tuple+", ?, ?", append(args, string(evtoutbox.ReasonInvalid), []byte(msg.SetAside))
+			tuple, args = tuple+", ?, "+encoded, append(args, string(evtoutbox.ReasonInvalid), encode(msg.SetAside))
 		case s.kind == storekit.KindInbox:
 			tuple += ", NULL, NULL"
 		}
@@ -175,10 +202,3 @@ func (s *session) insertTogether(msgs []evtoutbox.Intake) (stored []evtoutbox.Me
 
 // limitSQL is more than listSize, and overrides the session's sql_select_limit.
 const limitSQL = " LIMIT 1000"
-
-func bytesOrNull(text string) any {
-	if text == "" {
-		return nil
-	}
-	return []byte(text)
-}

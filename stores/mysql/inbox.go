@@ -69,7 +69,7 @@ func (in *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evto
 		// Receivers that have the same IDs in another order can deadlock.
 		err = rerunConflicts(ctx, func() error {
 			return in.use(ctx, "insert", func(s *session) {
-				s.transact(func() { known = each(s.fetch(noPayload, each(s.insert(intakes), messageID)), row.record) })
+				s.transact(func() { known = each(s.fetch(noPayload, each(s.insert(intakes), messageID), ""), row.record) })
 			})
 		})
 		return known, err
@@ -86,7 +86,7 @@ func (in *Inbox) MarkSeen(ctx context.Context, tx SQLTx, id string) (seenBefore 
 		return false, err
 	}
 	s := in.join(ctx, tx)
-	s.exec("INSERT INTO "+s.rows+" (id, topic, payload, published_at, expires_at) VALUES (?, '"+evtoutbox.SeenTopic+"', x'', "+nowSQL+", "+fromNow(in.retention)+")", []byte(id))
+	s.exec("INSERT INTO "+s.rows+" (id, topic, payload, published_at, expires_at) VALUES ("+encoded+", '"+evtoutbox.SeenTopic+"', x'', "+nowSQL+", "+fromNow(in.retention)+")", encode(id))
 	if seenBefore = s.forgive(errDuplicateKey); in.marks.Add(1)%64 == 0 {
 		go func() { // Not in the caller's transaction, whose locks would last as long as it does.
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)

@@ -5,7 +5,9 @@ import (
 	"database/sql"
 	"fmt"
 	"iter"
+	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -23,13 +25,15 @@ type entry struct {
 	// due says that it is unowned, neither published nor abandoned, and past its delays.
 	due bool
 
-	// head is the ID of the first message in its line, if the query asked.
+	// head is the ID of the first message in its line, once withHeads has looked.
 	head string
 }
 
 func (e *entry) fields() []any {
-	return append(e.version.fields(), &e.topic, text{&e.line}, &e.shelf, &e.turn, &e.priority, &e.size, &e.suspicion, &e.due, text{&e.head})
+	return append(e.version.fields(), &e.topic, text{&e.line}, &e.shelf, &e.turn, &e.priority, &e.size, &e.suspicion, &e.due)
 }
+
+func entryID(e entry) string { return e.id }
 
 func (e entry) follows() bool { return e.line != "" && e.head != e.id }
 
@@ -44,24 +48,40 @@ const (
 )
 
 // entries takes an index, and the rest of the statement from its condition on.
-func (s *session) entries(withHeads bool, index, rest string) []entry {
-	head := "NULL"
-	if withHeads {
-		head = "IF(m.line IS NULL, NULL, (SELECT h.id FROM " + s.rows + " AS h FORCE INDEX (line) WHERE h.line = m.line ORDER BY h.seq LIMIT 1))"
-	}
-	return collect(s, (*entry).fields, "SELECT "+entryColumns+", "+head+" FROM "+s.rows+" AS m FORCE INDEX ("+index+") WHERE "+rest)
+func (s *session) entries(index, rest string) []entry {
+	return collect(s, (*entry).fields, "SELECT "+entryColumns+" FROM "+s.by(index)+" WHERE "+rest)
 }
 
-func (s *session) entriesByID(withHeads bool, ids []string) []entry {
-	return forIDs(s, ids, func(where string) []entry { return s.entries(withHeads, "PRIMARY", where) })
+func (s *session) entriesByID(ids []string) []entry {
+	return forIDs(s, ids, func(where string) []entry { return s.entries("PRIMARY", where) })
+}
+
+// withHeads fills in the head of each entry. It looks down each line only once, since
+// the deleted entries at the front of a busy one can be many.
+func (s *session) withHeads(entries []entry) []entry {
+	asking := map[string]string{}
+	for _, e := range entries {
+		if e.line != "" {
+			asking[e.line] = e.id
+		}
+	}
+	heads := index(forIDs(s, slices.Collect(maps.Values(asking)), func(where string) []entry {
+		return collect(s, func(e *entry) []any { return []any{text{&e.line}, text{&e.head}} },
+			"SELECT line, (SELECT h.id FROM "+s.rows+" AS h FORCE INDEX (line) WHERE h.line = m.line ORDER BY h.line, h.seq LIMIT 1) FROM "+
+				s.rows+" AS m FORCE INDEX (PRIMARY) WHERE "+where)
+	}), func(e entry) string { return e.line })
+	for i, e := range entries {
+		entries[i].head = heads[e.line].head
+	}
+	return entries
 }
 
 // pages reads the unowned messages in a lane, in the index's order and in pages that grow.
 // It asks for the condition anew each time.
-func (s *session) pages(withHeads bool, lane string, size int, where func() string) iter.Seq[[]entry] {
+func (s *session) pages(lane string, size int, where func() string) iter.Seq[[]entry] {
 	return func(yield func([]entry) bool) {
 		for after := "TRUE"; ; size = min(4*size, evtoutbox.MaxPerRequest) {
-			page := s.entries(withHeads, "lanes", fmt.Sprintf("lane = %s AND claim = 0 AND %s AND %s ORDER BY lane, shelf, turn, seq LIMIT %d", lane, after, where(), size))
+			page := s.entries("lanes", fmt.Sprintf("lane = %s AND claim = 0 AND %s AND %s ORDER BY lane, shelf, turn, seq LIMIT %d", lane, after, where(), size))
 			if len(page) == 0 || !yield(page) || len(page) < size {
 				return
 			}

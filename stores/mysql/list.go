@@ -15,7 +15,7 @@ import (
 // Lookup implements [evtoutbox.Store].
 func (t *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, error) {
 	return read(ctx, t, "look up", func(s *session) []evtoutbox.Record {
-		return storekit.InOrderOf(ids, each(s.fetch(withPayload, ids), row.record))
+		return storekit.InOrderOf(ids, each(s.fetch(withPayload, ids, ""), row.record))
 	})
 }
 
@@ -58,7 +58,7 @@ func filterSQL(f evtoutbox.Filter) string {
 
 // named returns the messages that a filter with IDs picks, in the order of writing.
 func (s *session) named(f evtoutbox.Filter, after int64) []row {
-	rows := s.fetch(noPayload, f.IDs)
+	rows := s.fetch(noPayload, f.IDs, "")
 	f.IDs = nil
 	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.Seq, b.Seq) })
 	return slices.DeleteFunc(rows, func(r row) bool { return r.Seq <= after || !f.Matches(r.record()) })

@@ -35,9 +35,9 @@ type poller struct {
 }
 
 type listener struct {
-	table  *table
-	wake   func()
-	failed chan error
+	table *table
+	wake  func()
+	fail  context.CancelCauseFunc
 
 	seen            []sql.NullInt64
 	activeAt, dueAt time.Time
@@ -45,7 +45,9 @@ type listener struct {
 
 // Listen implements [evtoutbox.Listener].
 func (t *table) Listen(ctx context.Context, wake func()) error {
-	l := &listener{table: t, wake: wake, failed: make(chan error, 1)}
+	failed, fail := context.WithCancelCause(context.Background())
+	defer fail(nil)
+	l := &listener{table: t, wake: wake, fail: fail}
 	listening.Lock()
 	p := listening.pollers[t.db]
 	if p == nil {
@@ -61,8 +63,8 @@ func (t *table) Listen(ctx context.Context, wake func()) error {
 
 	defer p.leave(l)
 	select {
-	case err := <-l.failed:
-		return err
+	case <-failed.Done():
+		return context.Cause(failed)
 	case <-ctx.Done():
 		return fmt.Errorf("listen: %w", ctx.Err())
 	}
@@ -161,15 +163,15 @@ func (p *poller) poll(parent context.Context, listeners []*listener) {
 	}
 	listening.Lock()
 	defer listening.Unlock()
-	now, each := time.Now(), len(signs)/len(listeners)
+	now, width := time.Now(), len(signs)/len(listeners)
 	slowest := slowestPoll * time.Duration(1+(len(p.listeners)-1)/tablesToAPoll)
 	for i, l := range listeners {
 		if err != nil {
 			l.dueAt = now.Add(time.Hour)
-			l.failed <- err
+			l.fail(err)
 			continue
 		}
-		if seen := signs[i*each : (i+1)*each]; !slices.Equal(seen, l.seen) {
+		if seen := signs[i*width : (i+1)*width]; !slices.Equal(seen, l.seen) {
 			if l.wake(); l.seen != nil {
 				l.activeAt = now
 			}

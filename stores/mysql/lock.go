@@ -18,19 +18,19 @@ const versionColumns = "id, ordering_key, seq, revision, claim"
 
 func (v *version) fields() []any { return []any{&v.id, text{&v.key}, &v.seq, &v.revision, &v.claim} }
 
-func idOf(v version) string { return v.id }
-
 func (s *session) versions(ids []string, locking string) map[string]version {
 	return index(forIDs(s, ids, func(where string) []version {
 		return collect(s, (*version).fields, "SELECT "+versionColumns+" FROM "+s.by("PRIMARY")+" WHERE "+where+locking)
-	}), idOf)
+	}), func(v version) string { return v.id })
 }
 
 // lock takes those of the rows that nobody holds. It never waits, since the holder may be
 // a producer, who could go on to want a row that this transaction has.
 func (s *session) lock(ids []string) map[string]version {
-	return s.versions(ids, " FOR UPDATE SKIP LOCKED")
+	return s.versions(ids, skipLocked)
 }
+
+const skipLocked = " FOR UPDATE SKIP LOCKED"
 
 // ifUnchanged gives work, in a transaction, those of the entries that are free and still as they were read.
 func (s *session) ifUnchanged(entries []entry, work func(ids []string)) (count int) {
@@ -39,7 +39,7 @@ func (s *session) ifUnchanged(entries []entry, work func(ids []string)) (count i
 	}
 	s.transact(func() {
 		var ids []string
-		locked := s.lock(each(entries, func(e entry) string { return e.id }))
+		locked := s.lock(each(entries, entryID))
 		for _, e := range entries {
 			if locked[e.id] == e.version {
 				ids = append(ids, e.id)

@@ -19,15 +19,16 @@ func (t *table) Migrate(ctx context.Context) error {
 }
 
 func (s *session) migrate() {
+	missing := false
 	// Another program's table of the same name must not be adopted.
 	for i, columns := range []string{"lane, shelf, revision", "token, seqs", "setting, name, value"} {
 		name := s.quoted(suffixes[i])
 		if s.scan("SELECT " + columns + " FROM " + name + " LIMIT 0"); s.forgive(errNoSuchColumn) {
 			s.fail(fmt.Errorf("%w: the table %s exists and is not what this %s needs; use another name", evtoutbox.ErrSetup, name, s.kind))
 		}
-		s.forgive(errNoSuchTable)
+		missing = s.forgive(errNoSuchTable) || missing
 	}
-	if s.format().Version == 0 {
+	if format := s.format(); format.Version == 0 || missing && format.Version == formatVersion && format.Kind == s.kind {
 		for _, statement := range s.schema() {
 			s.exec(statement)
 		}
@@ -44,10 +45,9 @@ func (t *table) Format(ctx context.Context) (storekit.Format, error) {
 func (*table) LatestFormat() int { return formatVersion }
 
 func (s *session) format() storekit.Format {
-	found := index(collect(s, func(pair *[2]string) []any { return []any{&pair[0], &pair[1]} }, "SELECT name, value FROM "+s.settings+" WHERE setting = 'format'"),
-		func(pair [2]string) string { return pair[0] })
+	found := s.pairs("SELECT name, value FROM " + s.settings + " WHERE setting = 'format'")
 	s.forgive(errNoSuchTable)
-	version, _ := strconv.Atoi(found["version"][1])
-	oldest, _ := strconv.Atoi(found["oldest_compatible"][1])
-	return storekit.Format{Kind: found["kind"][1], Version: version, OldestCompatible: oldest}
+	version, _ := strconv.Atoi(found["version"])
+	oldest, _ := strconv.Atoi(found["oldest_compatible"])
+	return storekit.Format{Kind: found["kind"], Version: version, OldestCompatible: oldest}
 }

@@ -71,7 +71,7 @@ func (t *table) Purge(ctx context.Context, limit int) (purged int, _ error) {
 		return 0, err
 	}
 	err = t.use(ctx, "purge", func(s *session) {
-		for page := range s.pages(false, lanePublished, min(limit, evtoutbox.MaxPerRequest), overdue) {
+		for page := range s.pages(lanePublished, min(limit, evtoutbox.MaxPerRequest), overdue) {
 			if purged += s.ifUnchanged(page[:min(len(page), limit-purged)], s.remove); purged == limit {
 				break
 			}

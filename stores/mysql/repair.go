@@ -13,10 +13,11 @@ func changeListed[T any](ctx context.Context, t *table, call string, records []e
 	id := func(r evtoutbox.Record) string { return r.ID }
 	var keys []string
 	defer expectCommit(t.db, t.rows, true)
+	defer t.startOver()
 	return inSteps(ctx, t, call, each(records, id), &keys, patient, func(s *session, ids []string) (changed []T, rest []string) {
 		got, rest := s.lockInOrder(ids, func(version) bool { return true })
 		var rows []row
-		found := rowsByID(s.fetch(noPayload, got))
+		found := rowsByID(s.fetch(noPayload, got, ""))
 		for _, id := range got {
 			if r, once := found[id]; once {
 				rows, keys = append(rows, r), append(keys, r.Key)

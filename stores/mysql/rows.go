@@ -60,23 +60,25 @@ func (s *session) now() (now time.Time) {
 type row struct {
 	storekit.Row
 
-	now     time.Time
-	claim   int64
-	headers []byte
+	now             time.Time
+	revision, claim int64
+	headers         []byte
 }
 
 var rowColumns = strings.Join([]string{
-	"id, topic, ordering_key, headers, priority, seq, claim, started, finished, failed, cleared, replays, last_error, reason, frees_key",
+	"id, topic, ordering_key, headers, priority, seq, revision, claim, started, finished, failed, cleared, replays, last_error, reason, frees_key",
 	micros("deliver_after"), micros("created_at"), micros("retry_at"), micros("published_at"), micros("expires_at"), micros(nowSQL),
 }, ", ")
 
 func (r *row) fields() []any {
 	return []any{
-		&r.ID, &r.Topic, text{&r.Key}, &r.headers, &r.Priority, &r.Seq, &r.claim, &r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed,
+		&r.ID, &r.Topic, text{&r.Key}, &r.headers, &r.Priority, &r.Seq, &r.revision, &r.claim, &r.Attempts.Started, &r.Attempts.Finished, &r.Attempts.Failed,
 		&r.Cleared, &r.Replays, text{&r.LastError}, text{(*string)(&r.Reason)}, &r.FreesKey,
 		instant{&r.DeliverAfter}, instant{&r.CreatedAt}, instant{&r.RetryAt}, instant{&r.PublishedAt}, instant{&r.ExpiresAt}, instant{&r.now}, &r.Payload,
 	}
 }
+
+func (r row) version() version { return version{r.ID, r.Key, r.Seq, r.revision, r.claim} }
 
 func (r row) record() evtoutbox.Record { return r.Record(r.now) }
 
@@ -97,7 +99,7 @@ func (s *session) rowsFrom(payload, rest string) []row {
 	return rows
 }
 
-// forIDs calls find for each part of the IDs, with the table and condition that pick it.
+// forIDs calls find for each part of the IDs, with the condition that picks it.
 func forIDs[T any](s *session, ids []string, find func(where string) []T) (found []T) {
 	possible := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return len(id) > longestID })
 	slices.Sort(possible)
@@ -108,8 +110,8 @@ func forIDs[T any](s *session, ids []string, find func(where string) []T) (found
 }
 
 // fetch reads rows by ID, in any order.
-func (s *session) fetch(payload string, ids []string) []row {
-	return forIDs(s, ids, func(where string) []row { return s.rowsFrom(payload, s.by("PRIMARY")+" WHERE "+where) })
+func (s *session) fetch(payload string, ids []string, locking string) []row {
+	return forIDs(s, ids, func(where string) []row { return s.rowsFrom(payload, s.by("PRIMARY")+" WHERE "+where+locking) })
 }
 
 // update and remove are only for rows that the transaction has locked, and so never wait.
@@ -126,9 +128,10 @@ func (s *session) remove(ids []string) {
 }
 
 // deleteSQL names a column that the index lacks. Otherwise the server takes the primary key for
-// a covering index, and scans all of a small table in spite of the hint.
+// a covering index, and scans all of a small table in spite of the hint. MariaDB takes this
+// form, the only one that it allows a hint in, for unsafe.
 func (n names) deleteSQL(where string) string {
-	return "DELETE " + n.rows + " FROM " + n.by("PRIMARY") + " WHERE revision IS NOT NULL AND " + where
+	return "/*M! SET STATEMENT sql_safe_updates = 0 FOR */ DELETE " + n.rows + " FROM " + n.by("PRIMARY") + " WHERE revision IS NOT NULL AND " + where
 }
 
 const stateColumns = "started, finished, failed, cleared, replays, retry_at, last_error, reason, frees_key, published_at, expires_at"

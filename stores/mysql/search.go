@@ -19,8 +19,11 @@ type search struct {
 	paused  []string
 	allowed func(id, topic string, suspicion int) bool
 
-	// hurried gives up behind a crowd, and crowded says that there was one.
+	// hurried reads only one page of each lane. crowded says that blocked keys made it read more.
 	hurried, crowded bool
+
+	// from, if set, is where in the ready lane to begin.
+	from *entry
 
 	// firsts can go, and have nothing before them. keys has those of their lines.
 	firsts []entry
@@ -48,13 +51,28 @@ func (q *search) add(e entry) {
 
 func inTurn(a, b entry) int { return a.candidate().Compare(b.candidate()) }
 
+// promoteAndChoose moves what has come due into the ready lane, a page at a time, until there is something to take.
+func (q *search) promoteAndChoose(v survey) []entry {
+	if len(q.req.IDs) == 0 && v.until(v.waiting) == 0 {
+		v.doubted.Valid, q.from = true, nil // They may go to that lane, or before the bookmark.
+		for page := range q.pages(laneWaiting, evtoutbox.MaxPerRequest, overdue) {
+			if q.place(page, laneReady); len(page) == evtoutbox.MaxPerRequest {
+				if chosen := q.choose(v); len(chosen) > 0 {
+					return chosen
+				}
+			}
+		}
+	}
+	return q.choose(v)
+}
+
 // choose returns the messages for a batch, in its order.
 func (q *search) choose(v survey) []entry {
 	q.firsts, q.met, q.keys = nil, nil, map[string]bool{}
 	q.followed = len(q.req.IDs) > 0 || v.parked.Valid || v.shelved.Valid
 	switch {
 	case len(q.req.IDs) > 0:
-		for _, e := range q.entriesByID(true, q.req.IDs) {
+		for _, e := range q.withHeads(q.entriesByID(q.req.IDs)) {
 			if q.canGo(e) && !e.follows() {
 				q.add(e)
 			}
@@ -69,7 +87,7 @@ func (q *search) choose(v survey) []entry {
 			q.walkShelves()
 		}
 		if !q.req.Suspect {
-			q.walk(laneReady, "shelf = x''")
+			q.walkReady()
 		}
 	}
 	found := q.withFollowers()
@@ -80,13 +98,22 @@ func (q *search) choose(v survey) []entry {
 func (q *search) findNewest() bool {
 	var from int64
 	q.scan("SELECT seq FROM "+q.by("seq")+" ORDER BY seq DESC LIMIT 1 OFFSET 1000", &from)
-	recent := q.entries(true, "seq", fmt.Sprintf("seq > %d AND lane < %s AND %s ORDER BY seq DESC LIMIT 100", from, laneAbandoned, allowedSQL("topic", q.req, q.paused)))
-	if recent = slices.DeleteFunc(recent, func(e entry) bool { return !q.canGo(e) || e.follows() }); len(recent) == 0 {
+	recent := q.entries("seq", fmt.Sprintf("seq > %d AND lane < %s AND %s ORDER BY seq DESC LIMIT 100", from, laneAbandoned, allowedSQL("topic", q.req, q.paused)))
+	if recent = slices.DeleteFunc(q.withHeads(recent), func(e entry) bool { return !q.canGo(e) || e.follows() }); len(recent) == 0 {
 		return false
 	}
-	rows := rowsByID(q.fetch(noPayload, each(recent, func(e entry) string { return e.id })))
+	rows := rowsByID(q.fetch(noPayload, each(recent, entryID), ""))
 	q.add(slices.MinFunc(recent, func(a, b entry) int { return cmp.Compare(rows[a.id].Attempts.Started, rows[b.id].Attempts.Started) }))
 	return true
+}
+
+// walkReady goes back to the front if there is nothing further on. Higher priorities are always read.
+func (q *search) walkReady() {
+	if q.from != nil && q.walk(laneReady, fmt.Sprintf("shelf = x'' AND (turn < %[1]d OR turn = %[1]d AND seq > %[2]d)", -q.from.priority, q.from.seq)) > 0 {
+		return
+	}
+	q.from = nil
+	q.walk(laneReady, "shelf = x''")
 }
 
 // walk reads a part of a lane until it has met enough that can go, and returns their number.
@@ -98,15 +125,15 @@ func (q *search) walk(lane, part string) (count int) {
 	}
 	// The server passes over the lines that are known to be blocked, but not over their heads.
 	const mostBlockedBytes = 100 << 10
-	blocked, blockedBytes, pages := map[string]string{}, 0, 0
+	blocked, blockedBytes := map[string]string{}, 0
 	where := func() string {
-		if len(blocked) == 0 || q.hurried {
+		if len(blocked) == 0 {
 			return part
 		}
 		return part + " AND (line IS NULL OR NOT " + anyOf("line", slices.Collect(maps.Keys(blocked))) + " OR " + anyOf("id", slices.Collect(maps.Values(blocked))) + ")"
 	}
-	for page := range q.pages(true, lane, q.req.Limit, where) {
-		for _, e := range page {
+	for page := range q.pages(lane, q.req.Limit, where) {
+		for _, e := range q.withHeads(page) {
 			switch q.followed = q.followed || e.follows(); {
 			case !q.canGo(e):
 			case !e.follows():
@@ -115,11 +142,11 @@ func (q *search) walk(lane, part string) (count int) {
 			case q.keys[e.line]:
 				q.met = append(q.met, e)
 				count++
-			case blocked[e.line] == "" && blockedBytes < mostBlockedBytes:
+			case e.head != "" && blocked[e.line] == "" && blockedBytes < mostBlockedBytes:
 				blocked[e.line], blockedBytes = e.head, blockedBytes+len(e.line)+len(e.head)
 			}
 		}
-		if pages++; count >= q.req.Limit || q.hurried && pages == 2 {
+		if count >= q.req.Limit || q.hurried {
 			break
 		}
 		q.crowded = q.crowded || len(blocked) > 0
@@ -165,7 +192,7 @@ func (q *search) withFollowers() (found []entry) {
 	}
 	ended := map[string]bool{}
 	for keys := range slices.Chunk(slices.Sorted(maps.Keys(q.keys)), listSize) {
-		for _, e := range q.entries(false, "line", fmt.Sprintf("line IN (%s)%s ORDER BY line, seq LIMIT %d", list(keys), bound, q.req.Limit+100)) {
+		for _, e := range q.entries("line", fmt.Sprintf("line IN (%s)%s ORDER BY line, seq LIMIT %d", list(keys), bound, q.req.Limit+100)) {
 			if ended[e.line] = ended[e.line] || !q.canGo(e) || full && inTurn(e, q.met[len(q.met)-1]) > 0; !ended[e.line] {
 				found = append(found, e)
 			}

@@ -71,6 +71,15 @@ func column[T any](s *session, statement string) []T {
 	return collect(s, func(value *T) []any { return []any{value} }, statement)
 }
 
+// pairs returns the results of a query that has two columns, by the first.
+func (s *session) pairs(statement string) map[string]string {
+	found := map[string]string{}
+	for _, pair := range collect(s, func(pair *[2]string) []any { return []any{&pair[0], &pair[1]} }, statement) {
+		found[pair[0]] = pair[1]
+	}
+	return found
+}
+
 // scan reads a query's one row, and reports whether there was one.
 func (s *session) scan(statement string, into ...any) bool {
 	return len(collect(s, func(*struct{}) []any { return into }, statement)) > 0

@@ -68,7 +68,7 @@ type table struct {
 	mu      sync.Mutex
 	unheard []*claim               // These may have committed, and must be given back.
 	latest  *claim                 // The newest claim, while it is open.
-	usual   evtoutbox.ClaimRequest // The last ordinary request, which says what to set aside.
+	usual   evtoutbox.ClaimRequest // What the last ordinary claim skipped, and so what to set aside.
 	// searchAt is when a claim beside an open one may next read past a crowd.
 	searchAt time.Time
 	// sweptUpTo is the parked key after which the next sweep goes on.

@@ -38,7 +38,6 @@ func (st *Store) Subscriptions(ctx context.Context) ([]evtoutbox.Subscription, e
 	})
 }
 
-// The name and topic are checked, but the topic may hold any character.
 func (n names) subscribeSQL(sub evtoutbox.Subscription) string {
 	return fmt.Sprintf("INSERT INTO %s VALUES ('subscription', '%s', %[3]s) ON DUPLICATE KEY UPDATE value = %[3]s", n.settings, sub.Name, literal(sub.Topic))
 }
@@ -67,17 +66,24 @@ func (st *Store) Subscribe(ctx context.Context, sub evtoutbox.Subscription) erro
 		if s.fail(onQueue.err); slices.Contains(s.subscriptions(), sub) {
 			return
 		}
-		for _, suffix := range suffixes {
-			for _, grant := range collect(s, func(g *[2]string) []any { return []any{&g[0], &g[1]} },
-				"SELECT grantee, GROUP_CONCAT(privilege_type) FROM information_schema.table_privileges WHERE "+s.inCatalog(suffix)+" GROUP BY grantee") {
-				// The view does not escape the quotes in a name.
-				at := strings.LastIndex(grant[0], "'@'")
-				s.exec("GRANT " + grant[1] + " ON " + queue.quoted(suffix) + " TO " + quote(grant[0][1:at]) + "@" + quote(grant[0][at+3:len(grant[0])-1]))
-				s.forgive(errTableDenied)
-			}
-		}
+		s.repeatGrants(queue)
 		s.exec(s.subscribeSQL(sub))
 	})
+}
+
+func (s *session) repeatGrants(queue names) {
+	for _, suffix := range suffixes {
+		for grantee, privileges := range s.pairs("SELECT grantee, GROUP_CONCAT(privilege_type) FROM information_schema.table_privileges WHERE " + s.inCatalog(suffix) + " GROUP BY grantee") {
+			// The view has 'user'@'host', with no escapes. MariaDB's roles have no host.
+			at := strings.LastIndex(grantee, "'@'")
+			account := quote(grantee[1:at])
+			if host := grantee[at+3 : len(grantee)-1]; host != "" {
+				account += "@" + quote(host)
+			}
+			s.exec("/*M! SET STATEMENT sql_mode = 'NO_AUTO_CREATE_USER' FOR */ GRANT " + privileges + " ON " + queue.quoted(suffix) + " TO " + account)
+			s.forgive(errTableDenied)
+		}
+	}
 }
 
 // changeSubscription holds a named lock, since DDL commits by itself. Otherwise one process could
@@ -114,62 +120,6 @@ func (st *Store) Unsubscribe(ctx context.Context, name string, discard bool) err
 		})
 		s.exec("DROP TABLE IF EXISTS " + strings.Join(each(suffixes, queue.quoted), ", "))
 	})
-}
-
-// ClaimToCopy implements [evtoutbox.SubscriptionStore].
-func (st *Store) ClaimToCopy(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbox.Batch, []evtoutbox.Subscription, error) {
-	c := &claim{copies: true}
-	batch, err := st.claim(ctx, req, c)
-	return batch, slices.Clone(c.subscriptions), err
-}
-
-// queueOf is a subscription's queue, and the IDs that an ack has for it.
-type queueOf struct {
-	names
-
-	subscription string
-	wants        map[string]bool
-}
-
-func (n names) queuesFor(subscriptions []evtoutbox.Subscription, msgs []evtoutbox.ClaimedMessage) (queues []queueOf) {
-	for _, sub := range subscriptions {
-		wants := map[string]bool{}
-		for _, msg := range msgs {
-			if sub.Matches(msg.Topic) {
-				wants[msg.ID] = true
-			}
-		}
-		if queue, _ := n.queue(sub.Name); len(wants) > 0 {
-			queues = append(queues, queueOf{queue, sub.Name, wants})
-		}
-	}
-	return queues
-}
-
-// holdSubscriptions may wait, so it comes before any message is locked.
-func (s *session) holdSubscriptions(queues []queueOf) {
-	for _, queue := range queues {
-		if !s.scan("SELECT value FROM "+s.subscriptionRow(queue.subscription)+" LOCK IN SHARE MODE", new(string)) {
-			s.fail(fmt.Errorf("the subscription %q has been removed since the claim", queue.subscription))
-		}
-	}
-}
-
-// copyTo gives locked messages to the queues that want them, in order.
-func (s *session) copyTo(queues []queueOf, ids []string) {
-	for _, queue := range queues {
-		for some := range slices.Chunk(slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !queue.wants[id] }), listSize/2) {
-			id, taken := "id", column[string](s, "SELECT id FROM "+queue.by("PRIMARY")+" WHERE id IN ("+list(some)+")")
-			renamed := slices.DeleteFunc(slices.Clone(some), func(id string) bool { return !slices.Contains(taken, id) && !evtoutbox.IsCopyID(id) })
-			if len(renamed) > 0 {
-				id = "CASE id" + strings.Join(each(renamed, func(id string) string {
-					return " WHEN " + literal(id) + " THEN " + literal(evtoutbox.NewCopyID(id))
-				}), "") + " ELSE id END"
-			}
-			rest := strings.TrimPrefix(messageColumns, "id") + ", created_at, replays"
-			s.exec(fmt.Sprintf("INSERT INTO %s (id%s) SELECT %s%[2]s FROM %[4]s WHERE id IN (%[5]s) ORDER BY FIELD(id, %[5]s)", queue.rows, rest, id, s.by("PRIMARY"), list(some)))
-		}
-	}
 }
 
 // queue is the store of one subscription's copies.
