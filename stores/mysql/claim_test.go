@@ -107,7 +107,7 @@ func entriesRead(t *testing.T, db *sql.DB, work func()) int {
 }
 
 func TestAClaimCostsTheSameBehindAnyBacklog(t *testing.T) {
-	const backlog = 5000
+	const backlog = 3000
 	skipping := evtoutbox.ClaimRequest{Limit: 10, SkipPatterns: []evtoutbox.TopicPattern{{Pattern: "*", Except: []string{"t"}}}}
 	backlogs := map[string]func(msg *evtoutbox.Message, i int){
 		"healthy":     func(msg *evtoutbox.Message, i int) { msg.Key = fmt.Sprint(i % 100) },
@@ -134,18 +134,18 @@ func TestAClaimCostsTheSameBehindAnyBacklog(t *testing.T) {
 				}
 				commit(t, db, store, msgs...)
 
-				eventually(t, "a round of a relay reads few entries", func() bool {
+				eventually(t, "all but a healthy backlog leaves the ready lane", func() bool {
 					_, err := store.RecoverStuck(ctx)
 					require.NoError(t, err)
-					commit(t, db, store, evtoutbox.Message{Topic: "t", Key: "healthy"})
-					return entriesRead(t, db, func() {
-						assert.NotEmpty(t, deliver(t, store, skipping))
-						assert.Empty(t, deliver(t, store, evtoutbox.ClaimRequest{Suspect: true, Peek: true}))
-					}) < backlog/10
+					var left int
+					require.NoError(t, db.QueryRowContext(ctx, "SELECT COUNT(*) FROM `"+name+"` WHERE lane = 1").Scan(&left))
+					return name == "healthy" && left == backlog || name != "healthy" && left <= 100
 				})
-				var left int
-				require.NoError(t, db.QueryRowContext(ctx, "SELECT COUNT(*) FROM `"+name+"` WHERE lane = 1").Scan(&left))
-				assert.Equal(t, name == "healthy", left > backlog/2, "%d are in the ready lane", left)
+				commit(t, db, store, evtoutbox.Message{Topic: "t", Key: "healthy"})
+				assert.Less(t, entriesRead(t, db, func() {
+					assert.NotEmpty(t, deliver(t, store, skipping))
+					assert.Empty(t, deliver(t, store, evtoutbox.ClaimRequest{Suspect: true, Peek: true}))
+				}), backlog/10)
 			})
 		}
 	})

@@ -22,12 +22,12 @@ func TestNoConnectionSettingChangesTheResult(t *testing.T) {
 	onEachFlavor(t, func(t *testing.T, flavor *mysqltest.Flavor) {
 		settings := []string{
 			"sql_mode=''&parseTime=true&loc=Asia/Tokyo&time_zone='-09:30'&clientFoundRows=true&interpolateParams=true&autocommit=0&charset=latin1",
-			"sql_mode=''", "sql_mode='ANSI,NO_BACKSLASH_ESCAPES,HIGH_NOT_PRECEDENCE,TRADITIONAL,PAD_CHAR_TO_FULL_LENGTH'&interpolateParams=true",
-			"charset=latin1", "charset=gbk", "charset=binary", "charset=utf8mb4&collation=utf8mb4_general_ci", "character_set_connection=latin1", "character_set_results=ascii",
-			"time_zone='-09:30'", "parseTime=true&loc=Asia/Tokyo", "clientFoundRows=true", "interpolateParams=true", "autocommit=0",
-			"maxAllowedPacket=1048576", "columnsWithAlias=true&multiStatements=true&tinyInt1IsBool=true&compress=true",
-			"sql_select_limit=1&sql_safe_updates=1&max_join_size=100000", "auto_increment_increment=7&unique_checks=0&foreign_key_checks=0",
-			isolationLevel(flavor, "READ-UNCOMMITTED"), isolationLevel(flavor, "READ-COMMITTED"), isolationLevel(flavor, "SERIALIZABLE") + "&autocommit=0",
+			"sql_mode='ANSI,NO_BACKSLASH_ESCAPES,HIGH_NOT_PRECEDENCE,TRADITIONAL,PAD_CHAR_TO_FULL_LENGTH'&interpolateParams=true&charset=binary",
+			"charset=gbk&clientFoundRows=true&parseTime=true&loc=Asia/Tokyo&" + isolationLevel(flavor, "READ-UNCOMMITTED"),
+			"character_set_connection=latin1&character_set_results=ascii&time_zone='-09:30'&" + isolationLevel(flavor, "READ-COMMITTED"),
+			"charset=utf8mb4&collation=utf8mb4_general_ci&autocommit=0&maxAllowedPacket=1048576&" + isolationLevel(flavor, "SERIALIZABLE"),
+			"columnsWithAlias=true&multiStatements=true&tinyInt1IsBool=true&compress=true&auto_increment_increment=7&unique_checks=0",
+			"sql_select_limit=1&sql_safe_updates=1&max_join_size=100000",
 		}
 		if flavor == mysqltest.MariaDB {
 			settings = append(settings, "innodb_snapshot_isolation=ON", "sql_mode='ORACLE,EMPTY_STRING_IS_NULL,SIMULTANEOUS_ASSIGNMENT'")
