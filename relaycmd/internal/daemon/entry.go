@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -45,7 +46,7 @@ type entry struct {
 }
 
 func (d *daemon) newEntry(name string) *entry {
-	e := &entry{daemon: d, name: name, log: d.log.With("outbox", name), setUps: make(gate, 2), surveys: make(gate, 1)}
+	e := &entry{daemon: d, name: name, log: d.log.With("outbox", name), setUps: make(gate, 2), surveys: make(gate, 2)}
 	e.alarm = alarm.New(alarm.Config{Outbox: name, Transport: evtoutbox.TransportFunc(d.sendAlarm), Log: e.log})
 	return e
 }
@@ -130,6 +131,16 @@ func (d *daemon) assignOutboxes() {
 	d.size.Store(int64(len(d.outboxes)))
 	for _, o := range before {
 		o.stop()
+	}
+	d.collectSooner()
+}
+
+// collectSooner has the garbage collector run twice as often, once there are many outboxes. By
+// default it lets the heap double, and theirs is large and never becomes garbage.
+func (d *daemon) collectSooner() {
+	const many, percent = 100, 50
+	if len(d.outboxes) >= many && d.Getenv("GOGC") == "" {
+		debug.SetGCPercent(percent)
 	}
 }
 

@@ -51,9 +51,12 @@ type outbox struct {
 type address struct {
 	connect.StoreSettings
 
-	key      string
-	place    string // Empty if it is not known.
-	replaced chan struct{}
+	key   string
+	place string // Empty if it is not known.
+
+	// current ends when the address is replaced.
+	current context.Context //nolint:containedctx // It is a signal that needs no goroutine.
+	replace func()
 }
 
 // startOutbox is called with the daemon's mu held.
@@ -83,9 +86,11 @@ func (o *outbox) moveTo(settings *config.Outbox) {
 		return
 	}
 	place, _ := o.daemon.Connector.Place(settings.Store)
-	o.address.Store(&address{StoreSettings: settings.Store, key: key, place: place, replaced: make(chan struct{})})
+	at := &address{StoreSettings: settings.Store, key: key, place: place}
+	at.current, at.replace = context.WithCancel(context.Background())
+	o.address.Store(at)
 	if old != nil {
-		close(old.replaced)
+		old.replace()
 	}
 }
 

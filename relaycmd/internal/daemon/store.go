@@ -32,18 +32,11 @@ func (o *outbox) run(ctx context.Context) {
 			o.prepared.Clear()
 		}
 		place = cmp.Or(at.place, place)
-		var watching sync.WaitGroup
 		there, leave := context.WithCancel(ctx)
-		watching.Go(func() {
-			select {
-			case <-at.replaced:
-				leave()
-			case <-there.Done():
-			}
-		})
+		stopWatching := context.AfterFunc(at.current, leave)
 		o.runAt(there, at)
+		stopWatching()
 		leave()
-		watching.Wait()
 	}
 }
 
