@@ -27,6 +27,10 @@ type Driver struct {
 	// Schemes are in lower case. No two stores, or two transports, may share one.
 	Schemes []string
 
+	// Recognizes claims a URL ahead of the driver that has its scheme, as for a service whose
+	// own addresses begin with https. It is given the whole text, which may hold a password.
+	Recognizes func(url string) bool
+
 	// Form shows the URL in help and error texts, as in "postgres://HOST/DATABASE".
 	Form   string
 	Syntax Syntax

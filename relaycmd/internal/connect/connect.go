@@ -150,7 +150,10 @@ func (c Connector) readURL(family Family, flag Flag, source Secret, origin Origi
 func parseURL(family Family, flag Flag, source Secret, origin Origin) (driver driverkit.Driver, address driverkit.URL, _ error) {
 	raw, err := source.read(flag, origin)
 	scheme, _, hasScheme := strings.Cut(raw, ":")
-	at := slices.IndexFunc(family, func(d driverkit.Driver) bool { return slices.Contains(d.Schemes, strings.ToLower(scheme)) })
+	at := slices.IndexFunc(family, func(d driverkit.Driver) bool { return d.Recognizes != nil && d.Recognizes(raw) })
+	if at < 0 {
+		at = slices.IndexFunc(family, func(d driverkit.Driver) bool { return slices.Contains(d.Schemes, strings.ToLower(scheme)) })
+	}
 	switch {
 	case err != nil:
 	case raw == "":
