@@ -38,7 +38,7 @@ func TestNoPartOfAFileThatIsWrittenInPlaceIsTaken(t *testing.T) {
 }
 
 func TestEditsAreTaken(t *testing.T) {
-	shorter := twoOutboxes[:strings.Index(twoOutboxes, "  mail:")]
+	shorter, _, _ := strings.Cut(twoOutboxes, "  mail:")
 	assert.True(t, takes(t, shorter, true))
 	assert.True(t, takes(t, shorter+"...\n", false))
 	assert.False(t, takes(t, shorter[:len(shorter)-3], true))

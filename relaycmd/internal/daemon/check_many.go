@@ -126,9 +126,9 @@ func (d *daemon) examineMessages(ctx context.Context, p *plan, name string, stor
 }
 
 func (d *daemon) examineSubscription(ctx context.Context, p *plan, name string, t target, store *connect.Store, all []evtoutbox.Subscription) Finding {
-	stored, found := findStored(all, t.lane())
+	stored, _ := findStored(all, t.lane())
 	err := checkStored(t.subscription, all)
-	if err != nil && p.settings.Migrate && (!found || t.subscription.Stored().Matches(stored.Topic)) {
+	if err != nil && p.settings.Migrate && canStore(t.subscription, all) {
 		return Finding{name, t.role, Skipped, "it is not yet stored with this topic, and the relay will store it"}
 	}
 	if err == nil {

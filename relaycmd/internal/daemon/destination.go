@@ -65,6 +65,7 @@ func (d *daemon) newDestination(settings connect.TransportSettings) *destination
 		checked: make(chan struct{}), stale: make(chan struct{}, 1), renewed: make(chan struct{}, 1),
 	}
 	dest.follower = follower{daemon: d, read: func() connect.Files { return d.Connector.TransportFiles(settings) }}
+	dest.log.Store(d.log)
 	dest.markChecked = sync.OnceFunc(func() { close(dest.checked) })
 	return dest
 }

@@ -98,10 +98,8 @@ func (o *outbox) runLanes(ctx context.Context, store *connect.Store, at *address
 				}
 			})
 		}
-		for name, old := range before {
-			if old.stop(); lanes[name] == nil {
-				o.prepared.Delete(old.subscription.Stored())
-			}
+		for _, old := range before {
+			old.stop()
 		}
 		o.lanes.Store(&lanes)
 		o.warnOfUnserved(ctx)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,7 +41,8 @@ type outbox struct {
 	// stored is the subscriptions that the store had at the latest check.
 	stored atomic.Pointer[[]evtoutbox.Subscription]
 
-	// prepared has each [evtoutbox.Subscription] that has been found stored. One that is then removed is not stored again.
+	// prepared has each [evtoutbox.Subscription] that has been found stored. One that is
+	// then removed from the store is not stored again, until it has left the settings and come back.
 	prepared sync.Map
 
 	// unserved has the names of the stored subscriptions that the log has warned of.
@@ -80,6 +82,11 @@ func (e *entry) startOutbox(settings *config.Outbox) *outbox {
 // moveTo restarts the outbox, if its store or all that runs on it must change. The caller holds the daemon's mu.
 func (o *outbox) moveTo(settings *config.Outbox) {
 	p := o.plan()
+	for was := range o.prepared.Range {
+		if !slices.ContainsFunc(p.settings.Subscriptions, func(sub *config.Subscription) bool { return was == sub.Stored() }) {
+			o.prepared.Delete(was)
+		}
+	}
 	key := fmt.Sprint(settings.Store.Key(), o.entry.clients, p.measured, len(p.settings.Subscriptions) > 0)
 	old := o.address.Load()
 	if old != nil && old.key == key {

@@ -138,7 +138,7 @@ func (d *daemon) vetSubscriptions(ctx context.Context, old, p *plan) error {
 	was, is := old.settings.Subscriptions, p.settings.Subscriptions
 	changed := slices.DeleteFunc(slices.Clone(is), func(sub *config.Subscription) bool {
 		retopics := func(before *config.Subscription) bool { return before.Name == sub.Name && before.Topic != sub.Topic }
-		return p.settings.Migrate || len(was) > 0 && !slices.ContainsFunc(was, retopics)
+		return len(was) > 0 && !slices.ContainsFunc(was, retopics)
 	})
 	endsAll := len(was) > 0 && len(is) == 0
 	if p.isPattern || len(changed) == 0 && !endsAll || !old.entry.hasWorked() {
@@ -154,7 +154,9 @@ func (d *daemon) vetSubscriptions(ctx context.Context, old, p *plan) error {
 		return errSubscribed
 	}
 	for _, sub := range changed {
-		err = cmp.Or(err, checkStored(sub, stored))
+		if !p.settings.Migrate || !canStore(sub, stored) {
+			err = cmp.Or(err, checkStored(sub, stored))
+		}
 	}
 	return err
 }

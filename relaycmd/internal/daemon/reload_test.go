@@ -31,6 +31,8 @@ const twoOutboxes = listening + migrating + `outboxes:
         transport: $hook/partner
 `
 
+var withoutPartner, _, _ = strings.Cut(twoOutboxes, "      partner")
+
 func TestAReloadRestartsOnlyWhatChanged(t *testing.T) {
 	r := newRig(t)
 	file := twoOutboxes
@@ -98,7 +100,7 @@ func TestABadFileChangesNothing(t *testing.T) {
 	for _, c := range [][2]string{
 		{"", "has no settings"},
 		{twoOutboxes + "  - [", "not valid YAML"},
-		{twoOutboxes[:strings.Index(twoOutboxes, "      partner")], "may be half written"},
+		{withoutPartner, "may be half written"},
 		{"lease: 1ms\n" + twoOutboxes, "give at least 100ms"},
 		{strings.Replace(twoOutboxes, "$hook/mail", "htp://mail", 1), "not a kind of URL"},
 		{strings.Replace(twoOutboxes, "0ld-Secret", "wrong", 1), "the login was refused"},
@@ -120,7 +122,7 @@ func TestASignalVouchesForAShorterFile(t *testing.T) {
 	r := newRig(t)
 	r.start(twoOutboxes)
 	r.relays(4)
-	r.write("relay.yaml", twoOutboxes[:strings.Index(twoOutboxes, "      partner")])
+	r.write("relay.yaml", withoutPartner)
 	r.hangUp <- syscall.SIGHUP
 	assert.NotContains(t, r.relays(3), "shop/partner")
 	r.logs("a stored subscription is not in this relay's settings")
@@ -178,4 +180,30 @@ func TestAChangeToOrFromSubscriptionsWaitsForTheStore(t *testing.T) {
 	r.shows("/metrics", "evtoutbox_config_in_use 0")
 	r.enqueue("outbox", "orders.2")
 	r.gets("/partner", "orders.2")
+}
+
+func TestATopicThatOnlyMigrateCanChangeStaysUntilThen(t *testing.T) {
+	r := newRig(t)
+	r.start(twoOutboxes)
+	r.relays(4)
+	r.replace(strings.Replace(twoOutboxes, "orders.*", "users.*", 1))
+	r.logs(refusedText)
+	r.enqueue("outbox", "orders.1")
+	r.gets("/partner", "orders.1")
+}
+
+func TestASubscriptionThatReturnsToTheFileIsStoredAgain(t *testing.T) {
+	r := newRig(t)
+	const common = listening + migrating + "store: memory://shop\n"
+	const subscribed = common + "subscriptions: {broker: {topic: '*', transport: '$hook/broker'}}\n"
+	r.start(subscribed)
+	r.relays(2)
+	require.NoError(t, r.table("outbox").Unsubscribe(t.Context(), "broker", false))
+	r.reload(common + "transport: $hook/plain\n")
+	r.enqueue("outbox", "a")
+	r.gets("/plain", "a")
+	r.reload(subscribed)
+	r.relays(2)
+	r.enqueue("outbox", "b")
+	r.gets("/broker", "b")
 }

@@ -43,6 +43,12 @@ func checkStored(sub *config.Subscription, all []evtoutbox.Subscription) error {
 	return nil
 }
 
+// canStore reports whether a relay that migrates would store the subscription. It only adds or widens one.
+func canStore(sub *config.Subscription, all []evtoutbox.Subscription) bool {
+	stored, found := findStored(all, sub.Name)
+	return !found || sub.Stored().Matches(stored.Topic)
+}
+
 // checkQueue is for a subscription that is stored.
 func checkQueue(ctx context.Context, store *connect.Store, name string) error {
 	outbox, _ := evtoutbox.As[evtoutbox.SubscriptionStore](store.Outbox)
