@@ -146,6 +146,9 @@ func (s *session) insert(msgs []evtoutbox.Intake) (stored []evtoutbox.Message) {
 		}
 		stored, msgs = append(stored, s.insertTogether(msgs[:count])...), msgs[count:]
 	}
+	if len(stored) > 0 {
+		s.commitDurably()
+	}
 	return stored
 }
 

@@ -94,5 +94,8 @@ func (in *Inbox) MarkSeen(ctx context.Context, tx SQLTx, id string) (seenBefore 
 			_, _ = in.Purge(ctx, evtoutbox.MaxPerRequest)
 		}()
 	}
+	if seenBefore {
+		s.commitDurably()
+	}
 	return seenBefore, s.explain("mark an ID as seen", s.err)
 }

@@ -1,0 +1,19 @@
+package mysql
+
+import (
+	"crypto/rand"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// commitDurably follows a duplicate. A restarted primary shows commits that its replica lacks, and
+// a commit that wrote nothing does not wait for those. So this writes a row and deletes it. If the
+// user may not delete, the row has expired and is purged.
+func (s *session) commitDurably() {
+	id := "outbox.sync-" + rand.Text()
+	s.exec("INSERT INTO " + s.rows + " (id, topic, payload, published_at, expires_at) VALUES (" + literal(id) + ", '" + evtoutbox.SeenTopic + "', x'', " + nowSQL + ", " + nowSQL + ")")
+	if s.err == nil {
+		s.remove([]string{id})
+		s.forgive(errTableDenied)
+	}
+}
