@@ -47,6 +47,7 @@ type copier struct {
 type storedCopy struct {
 	queue collection
 	id    string
+	sub   subscription // As it was stored then.
 }
 
 // ClaimToCopy implements [evtoutbox.SubscriptionStore].
@@ -109,7 +110,7 @@ func (c *copier) copy(ctx context.Context, msgs []evtoutbox.ClaimedMessage) erro
 	for {
 		err := c.commitCopies(ctx, needed, slices.DeleteFunc(slices.Clone(tickets), func(t ticket) bool { return c.copied[t] != nil }))
 		if err == nil {
-			err = c.confirmCopies(ctx, needed, tickets)
+			err = c.confirmCopies(ctx, tickets)
 		}
 		if !errors.Is(err, errLeaving) || !storekit.Sleep(ctx, 20*time.Millisecond) {
 			return err
@@ -168,7 +169,7 @@ func (c *copier) insertCopies(ctx context.Context, needed []subscription, ticket
 	if err != nil {
 		return nil, err
 	}
-	if err := checkStanding(needed, stored); err != nil {
+	if needed, err = asStored(needed, stored); err != nil {
 		return nil, err
 	}
 	found, err := c.messages.find(ctx, idIndex, match(areCurrent(tickets...)))
@@ -202,7 +203,7 @@ func (c *copier) insertCopies(ctx context.Context, needed []subscription, ticket
 			return nil, fmt.Errorf("copy to the subscription %s: %w", sub.Name, err)
 		}
 		for i, msg := range matching {
-			made[ticketOf(msg)] = append(made[ticketOf(msg)], storedCopy{queue, copies[i].ID})
+			made[ticketOf(msg)] = append(made[ticketOf(msg)], storedCopy{queue, copies[i].ID, sub})
 		}
 	}
 	return made, nil
@@ -236,7 +237,7 @@ func (c collection) insertCopies(ctx context.Context, originals []evtoutbox.Clai
 
 // confirmCopies looks for what the transaction's snapshot could not show: a subscription
 // that is going, and a message that has been erased.
-func (c *copier) confirmCopies(ctx context.Context, needed []subscription, tickets []ticket) error {
+func (c *copier) confirmCopies(ctx context.Context, tickets []ticket) error {
 	found, err := c.messages.find(ctx, idIndex, match(areCurrent(tickets...)), project("_id"), unionWith(c.format, findSubscriptions()...))
 	if err != nil {
 		return err
@@ -256,7 +257,7 @@ func (c *copier) confirmCopies(ctx context.Context, needed []subscription, ticke
 			gone = append(gone, t)
 		}
 	}
-	if err := cmp.Or(c.takeBack(ctx, gone), checkStanding(needed, stored)); err != nil {
+	if err := cmp.Or(c.takeBack(ctx, gone), c.checkStanding(tickets, stored)); err != nil {
 		return err
 	}
 	for _, t := range tickets {
@@ -285,16 +286,38 @@ func (c *copier) takeBack(ctx context.Context, gone []ticket) error {
 	return nil
 }
 
-func checkStanding(needed, stored []subscription) error {
-	for _, sub := range needed {
-		i := slices.IndexFunc(stored, func(now subscription) bool { return now.Name == sub.Name && now.since.Equal(sub.since) })
+// asStored goes by name, so a subscription that was removed and added again gets its copies.
+func asStored(needed, stored []subscription) ([]subscription, error) {
+	needed = slices.Clone(needed)
+	for at, sub := range needed {
+		i := slices.IndexFunc(stored, func(now subscription) bool { return now.Name == sub.Name })
 		if i < 0 {
-			return fmt.Errorf("the subscription %s has been removed since the claim", sub.Name)
+			return nil, fmt.Errorf("the subscription %s has been removed since the claim", sub.Name)
 		} else if stored[i].leaving {
-			return errLeaving
+			return nil, errLeaving
+		}
+		needed[at].since = stored[i].since
+	}
+	return needed, nil
+}
+
+// checkStanding fails if all of a message's copies went with their queues, and has it copied anew.
+// One that has a copy left counts as copied after the removal, so no other subscription gets it twice.
+func (c *copier) checkStanding(tickets []ticket, stored []subscription) (err error) {
+	for _, t := range tickets {
+		stands := false
+		for _, made := range c.copied[t] {
+			i := slices.IndexFunc(stored, func(now subscription) bool { return now.Name == made.sub.Name && now.since.Equal(made.sub.since) })
+			if stands = stands || i >= 0; i >= 0 && stored[i].leaving {
+				return errLeaving
+			}
+		}
+		if copies := c.copied[t]; len(copies) > 0 && !stands {
+			err = fmt.Errorf("the subscription %s has been removed since the claim", copies[0].sub.Name)
+			delete(c.copied, t)
 		}
 	}
-	return nil
+	return err
 }
 
 // ownTransaction is the options of a transaction that the store begins.

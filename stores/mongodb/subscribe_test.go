@@ -152,6 +152,29 @@ func TestCopiedWhileACopierIsFrozen(t *testing.T) {
 	})
 }
 
+func TestCopiedOnceWhileAnotherSubscriptionComesAndGoes(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	slow, other, freeze := twoClients(t)
+	other.subscribe("stays", "goes")
+
+	other.insert(plain("a", nil))
+	batch := slow.claimToCopy(time.Hour)
+	require.NoError(t, other.Unsubscribe(ctx, "goes", false))
+	other.subscribe("goes")
+	require.NoError(t, ackAll(ctx, batch), "a relay would repeat this ack without end")
+	assert.Equal(t, []string{"a"}, other.drainQueue("goes"))
+
+	other.insert(plain("b", nil))
+	batch = slow.claimToCopy(time.Hour)
+	freeze.before("insert", "outbox_to_stays", func() {
+		freeze.before("aggregate", "outbox", func() { require.NoError(t, other.Unsubscribe(ctx, "goes", true)) })
+	})
+	require.NoError(t, ackAll(ctx, batch), "its copies are committed, and would be made again")
+	assert.Empty(t, other.collectionsOf("goes"))
+	assert.Equal(t, []string{"a", "b"}, other.drainQueue("stays"))
+}
+
 func TestCopiedOnceBesideABrokenQueue(t *testing.T) {
 	t.Parallel()
 	ctx, o := t.Context(), newOutbox(t, mongodb.Config{})
