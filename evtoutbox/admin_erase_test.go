@@ -101,3 +101,19 @@ func TestAnInboxDropsWhatComesAgainAfterItsErasure(t *testing.T) {
 		assert.Empty(t, string(details.Payload)+details.Key+details.LastError)
 	}
 }
+
+func TestAnErasedKeyIsInNoOtherMessagesError(t *testing.T) {
+	inbox, err := memory.NewInbox(memory.InboxConfig{})
+	require.NoError(t, err)
+	admin, err := evtoutbox.NewAdmin(inbox, evtoutbox.AdminConfig{})
+	require.NoError(t, err)
+	arrivals, err := inbox.Receive(t.Context(), message{ID: "a", Topic: "t", Key: "ada@example.com"}, message{ID: "a", Topic: "t", Key: "other"})
+	require.NoError(t, err)
+	_, err = admin.Erase(t.Context(), evtoutbox.EraseRequest{Key: "ada@example.com"})
+	require.NoError(t, err)
+
+	kept, err := admin.Show(t.Context(), arrivals[1].ID)
+	require.NoError(t, err)
+	assert.Contains(t, kept.LastError, "conflict")
+	assert.NotContains(t, kept.LastError, "ada@")
+}

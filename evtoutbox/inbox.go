@@ -95,7 +95,8 @@ func ReceiveWith(ctx context.Context, msgs []Message, insert func(context.Contex
 	for i, intake := range intakes {
 		first, isCopy := known[intake.ID]
 		if isCopy && intake.SetAside == "" && first.Topic != SeenTopic && (first.Topic != intake.Topic || first.Key != intake.Key) {
-			intake = setAside(intake.Message, fmt.Errorf("%w: it already names a message with topic %q and key %q", ErrIDConflict, first.Topic, first.Key))
+			// Quoted here, the other message's key would outlast its erasure.
+			intake = setAside(intake.Message, fmt.Errorf("%w: it already names a message with another topic or key", ErrIDConflict))
 			conflicts = append(conflicts, intake)
 		}
 		arrivals[i] = Arrival{ID: intake.ID, State: arrivalState(intake, first)}
