@@ -67,8 +67,11 @@ func (f Format) CheckUsable(name, kind string, known int) error {
 // MigrateRemedy says how to set up a table of this kind. Without its flag, the
 // command would make an outbox under an inbox's name.
 func MigrateRemedy(kind string) string {
-	if kind == KindInbox {
+	switch kind {
+	case KindInbox:
 		return "run `evtoutbox migrate --inbox` or call Migrate"
+	case KindQueue: // Without the file, the command would pass over a subscription that has been removed.
+		return "run `evtoutbox migrate --config FILE` or call Subscribe"
 	}
 	return "run `evtoutbox migrate` or call Migrate"
 }

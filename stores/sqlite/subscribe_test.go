@@ -75,6 +75,15 @@ func TestClaimsMeetATriggerOnlyWhileThereIsASubscription(t *testing.T) {
 	assert.Len(t, claim(t, store, claim10).Messages(), 1)
 }
 
+func TestARemovedQueueNamesTheCommandThatBringsItBack(t *testing.T) {
+	t.Parallel()
+	store, _, _ := newOutbox(t)
+	queue := subscribe(t, store, partner)
+	require.NoError(t, store.Unsubscribe(t.Context(), partner.Name, false))
+	_, err := queue.Claim(t.Context(), claim10)
+	assert.ErrorContains(t, err, "`evtoutbox migrate --config FILE`")
+}
+
 func TestMigrateRestoresWhatASubscriptionLacks(t *testing.T) {
 	t.Parallel()
 	store, db, _ := newOutbox(t)
