@@ -29,7 +29,7 @@ func (c *Config) refusal(m *trackedMessage) *Failure {
 	case m.route != nil:
 		return nil
 	case m.Subscription != "":
-		text = "the subscription is stored with a wider topic than this relay has for it, which does not match %q"
+		text = "this relay's topic for the subscription does not match %q; widen it, or discard the copy"
 	}
 	return c.countedFailure(m, c.Backoff, fmt.Sprintf(text, m.Topic), 0)
 }

@@ -55,7 +55,8 @@ func newQueueEngine(outbox SubscriptionStore, sub Subscription, cfg Config) (*en
 		}
 		stored, err := storedAs(sub, all)
 		if err == nil && stored.Topic != sub.Topic {
-			e.report.log.WarnContext(ctx, "the subscription is stored with a wider topic; this relay fails the copies that its own does not match",
+			e.report.log.WarnContext(ctx, "the subscription is stored with a wider topic; this relay fails the copies that its own does not match; "+
+				"unless a newer relay has that topic, narrow it with `evtoutbox migrate --config FILE`, or Admin.Subscribe",
 				"stored", CleanErrorText(stored.Topic), "own", sub.Topic)
 		}
 		return err

@@ -278,6 +278,19 @@ func TestMigrateStoresSubscriptionsAndUnsubscribeRemovesThem(t *testing.T) {
 	assert.NotContains(t, f.do(0, "status"), "SUBSCRIPTION")
 }
 
+func TestMigrateNamesTheCopiesThatANarrowerTopicStrands(t *testing.T) {
+	t.Parallel()
+	store := "sqlite:" + filepath.Join(t.TempDir(), "app.db")
+	f := newFanOut(t, store, `{"id":"n1","topic":"news","key":"ada","payload":"x"}`, orderLine("a1"))
+	f.deliver(0, map[string]error{"broker": errRefused})
+	narrower := fileOf(t, "store: "+store+strings.Replace(twoSubscriptions, `"*"`, `"orders"`, 1))
+
+	report := run(t, 0, "migrate", "--config", narrower).stdout.String()
+	assert.Contains(t, report, "1 undelivered message on news.")
+	paste(t, report, "discard", "--yes")
+	assert.Equal(t, []string{"broker/a1"}, f.listed())
+}
+
 func TestPrintedScriptsStoreTheSubscriptions(t *testing.T) {
 	t.Parallel()
 	store, file := sqliteURL(t), fileOf(t, twoSubscriptions)

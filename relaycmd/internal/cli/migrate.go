@@ -219,6 +219,11 @@ func subscribeAll(ctx context.Context, admin *evtoutbox.Admin, wanted []*config.
 		default:
 			fmt.Fprintf(report, "The subscription %s is up to date.\n", sub.Name)
 		}
+		if slices.Contains(last, sub) {
+			if err := reportStranded(ctx, admin, sub, command, report); err != nil {
+				return fmt.Errorf("subscription %s: %w", sub.Name, err)
+			}
+		}
 		delete(before, sub.Name)
 	}
 	for _, sub := range stored {
@@ -227,6 +232,23 @@ func subscribeAll(ctx context.Context, admin *evtoutbox.Admin, wanted []*config.
 		}
 	}
 	return nil
+}
+
+// reportStranded names the copies that a subscription's earlier topic has left in its queue.
+func reportStranded(ctx context.Context, admin *evtoutbox.Admin, sub evtoutbox.Subscription, command commandLine, report *strings.Builder) error {
+	queue, err := admin.Queue(sub.Name)
+	if err != nil {
+		return err
+	}
+	groups, err := queue.Summarize(ctx, evtoutbox.SummarizeRequest{By: evtoutbox.GroupByTopic, Limit: evtoutbox.MaxPerRequest})
+	for _, g := range groups {
+		if count := sum(g.Counts) - g.ByStatus[evtoutbox.StatusPublished]; count > 0 && !sub.Matches(g.Value) {
+			discard := command.with("--subscription", sub.Name).with("--topic", g.Value).of("discard --status pending,retrying,abandoned")
+			fmt.Fprintf(report, "It still has %s on %s. Only a relay with the old topic sends those, and they hold their keys. To delete them, run %s.\n",
+				display.Count(count, "undelivered message"), display.Text(g.Value), discard)
+		}
+	}
+	return err
 }
 
 // joined is [errors.Join] on one line.
