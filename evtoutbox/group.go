@@ -56,7 +56,9 @@ func (g *RelayGroup) join() (leave func()) {
 	return func() { g.members.Add(-1) }
 }
 
-func (g *RelayGroup) isolate(b *activeBatch) bool { return g == nil || g.isolated.CompareAndSwap(nil, b) }
+func (g *RelayGroup) isolate(b *activeBatch) bool {
+	return g == nil || g.isolated.CompareAndSwap(nil, b)
+}
 
 func (g *RelayGroup) endIsolation(b *activeBatch) {
 	if g != nil {
