@@ -52,7 +52,7 @@ func listCases() []storeCase {
 			s.commit(note("a").key("a").topic("a"))
 			s.claimOne("a", forever).fail(failureWith(holdKey, "a"))
 			for _, text := range []string{"a\x00", "a\xff"} {
-				for _, f := range []filter{{IDs: []string{text}}, {IDPrefix: text}, {Topic: text}, {Key: text}, {ErrorContains: text}} {
+				for _, f := range []filter{{IDs: []string{text}}, {IDs: []string{"b"}, IDPrefix: text}, {Topic: text}, {Key: text}, {ErrorContains: text}} {
 					s.did("List{%s}", describeFilter(f))
 					page, err := s.admin().List(s.ctx, evtoutbox.ListRequest{Filter: f, Limit: roomy})
 					if len(page.Records) > 0 || err != nil && !errors.Is(err, evtoutbox.ErrInvalidRequest) {
@@ -143,6 +143,9 @@ func (s *scene) wantListsAsMatches(all []evtoutbox.Record, filters []filter) {
 }
 
 func listedByIDPrefix(s *scene) {
+	if _, subscribes := evtoutbox.As[evtoutbox.SubscriptionStore](s.Store); !subscribes {
+		s.eraser() // To a store with neither ability, the prefix is only a hint.
+	}
 	var drafts []draft
 	filters := []filter{{IDPrefix: "a", Topic: otherTopic}, {IDPrefix: "a", IDs: []string{"abc", "e"}}}
 	for i, id := range slices.Concat(trickyTexts, []string{"a", "ab", "a~", "a\U0010ffffz", "b"}) {

@@ -64,7 +64,7 @@ type Filter struct {
 	Statuses []Status
 
 	// IDPrefix picks the messages whose IDs begin with it, byte for byte. A store should
-	// find them by its index of IDs.
+	// find them by its index of IDs. One that is no [Eraser] or [SubscriptionStore] may ignore it.
 	IDPrefix string
 
 	// Topic and Key are compared exactly.
