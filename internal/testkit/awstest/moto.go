@@ -57,13 +57,17 @@ func Config(endpoint string) aws.Config {
 // serve runs moto with two faults mended that SQS does not have. Its queues lose messages
 // under concurrent requests, so it takes one at a time. And when a batch of a FIFO group
 // becomes visible again, it would hand out the last message first.
+//
+// It also counts a queue's messages several times for each one that it handles. Doing so once
+// in a request makes it much faster.
 const serve = `
-import logging, sys, threading, time
+import functools, logging, sys, threading, time
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
-from moto.sqs.models import SQSBackend
+from moto.sqs.models import Queue, SQSBackend
 from werkzeug.serving import BaseWSGIServer, run_simple
 
 turn, moto, original = threading.Condition(), DomainDispatcherApplication(create_backend_app), SQSBackend.receive_message
+attributes = functools.cache(Queue.attributes.fget)
 
 def receive(backend, name, count, wait, *args, **kwargs):
     end = time.time() + (wait or 0)
@@ -86,9 +90,10 @@ def app(environ, start):
         if environ["REQUEST_METHOD"] == "HEAD":
             start("404 Not Found", [])
             return []
+        attributes.cache_clear()
         return list(moto(environ, start))
 
-SQSBackend.receive_message, BaseWSGIServer.request_queue_size = receive, 1024
+SQSBackend.receive_message, Queue.attributes, BaseWSGIServer.request_queue_size = receive, property(attributes), 1024
 logging.getLogger("werkzeug").setLevel(logging.ERROR)
 run_simple(sys.argv[1], int(sys.argv[2]), app, threaded=True)
 `

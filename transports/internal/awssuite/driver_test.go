@@ -71,15 +71,27 @@ func TestDriversRefuse(t *testing.T) {
 		url, field, text string
 		flags            map[string]string
 	}{
-		{sqsdriver.Driver(), "sqs://orders", "QueueURL", "is not a queue's URL", nil},
-		{sqsdriver.Driver(), "sqs://localhost/123456789012/orders", "QueueURL", "no region", nil},
+		{sqsdriver.Driver(), "sqs://orders", "URL", "is not a queue's URL", nil},
+		{sqsdriver.Driver(), "sqs://localhost/123456789012/orders", "URL", "no region", nil},
 		{sqsdriver.Driver(), "sqs://key:secret@localhost/123456789012/orders", "URL", "no login", nil},
 		{snsdriver.Driver(), "arn:aws:sqs:eu-west-1:123456789012:orders", "URL", "queue's URL", nil},
-		{snsdriver.Driver(), topicARN + ":subscription", "TopicARN", "is not a topic's ARN", nil},
+		{snsdriver.Driver(), topicARN + ":subscription", "URL", "is not a topic's ARN", nil},
 		{snsdriver.Driver(), topicARN, "aws-endpoint", "must be", map[string]string{"aws-endpoint": "localhost:4566"}},
 		{snsdriver.Driver(), topicARN, "aws-profile", "unknown", map[string]string{"aws-profile": "unknown"}},
 	} {
 		_, err := openBy(t, c.driver, c.url, c.flags)
 		transporttest.RequireBadSetting(t, err, c.field, c.text)
+	}
+}
+
+func TestOnlySQSsOwnHostsAreTakenFromWebhooks(t *testing.T) {
+	for url, want := range map[string]bool{
+		"https://sqs.eu-west-1.amazonaws.com/123456789012/orders":     true,
+		"HTTPS://sqs.eu-west-1.amazonaws.com:443/123456789012/orders": true,
+		"https://example.com/sqs.eu-west-1.amazonaws.com":             false,
+		"https://sqs.eu-west-1.amazonaws.com@example.com/1/orders":    false,
+		"nats://sqs.eu-west-1.amazonaws.com":                          false,
+	} {
+		assert.Equal(t, want, sqsdriver.Driver().Recognizes(url), url)
 	}
 }

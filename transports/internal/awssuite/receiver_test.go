@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -200,4 +202,27 @@ func TestReceiverRefusesBadSetup(t *testing.T) {
 		_, err := sqs.NewReceiver(m.config, inbox, cfg)
 		transporttest.RequireBadSetting(t, err, field, "sqs: ")
 	}
+}
+
+// failsFirstDelete is an HTTP client that loses one request.
+type failsFirstDelete struct{ failed atomic.Bool }
+
+func (f *failsFirstDelete) Do(req *http.Request) (*http.Response, error) {
+	if strings.HasSuffix(req.Header.Get("X-Amz-Target"), "DeleteMessageBatch") && !f.failed.Swap(true) {
+		return nil, errors.New("the connection was reset")
+	}
+	return http.DefaultClient.Do(req)
+}
+
+func TestAFailedDeleteHoldsUpNoGroupOfEvents(t *testing.T) {
+	s, d := newSource(t, "raw")
+	var err error
+	s.Transport, err = cloudevents.New(s.Transport, cloudevents.Config{Binding: cloudevents.AWS, Source: "/shop"})
+	require.NoError(t, err)
+	s.Send(t, 5)
+	config, client, inbox := awstest.Shared(t).Config, new(failsFirstDelete), transporttest.NewInbox(t)
+	config.HTTPClient = client
+	transporttest.Start(t, newReceiver(t, config, inbox, sqs.ReceiverConfig{QueueURL: d.URL, VisibilityTimeout: time.Hour}))
+	s.RequireAllInOrder(t, inbox)
+	assert.True(t, client.failed.Load())
 }

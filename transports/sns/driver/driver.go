@@ -30,7 +30,7 @@ func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {
 	}
 	transport, err := sns.New(config, sns.Config{TopicARN: req.URL.Raw})
 	if err != nil {
-		return nil, err
+		return nil, driverkit.BadURL("URL", err)
 	}
 	return &driverkit.Transport{
 		Transport: transport, Name: req.URL.Raw, Endpoint: req.Flags["aws-endpoint"], Close: func() { _ = transport.Close() },

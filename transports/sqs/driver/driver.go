@@ -12,11 +12,11 @@ import (
 	"github.com/evtoutbox/outbox/transports/sqs/internal/address"
 )
 
-// Driver opens a queue's URL, with sqs:// in place of https://.
+// Driver opens a queue's https:// URL if its host is AWS's, and any with sqs:// in its place.
 func Driver() driverkit.Driver {
 	return awsdriver.Complete(driverkit.Driver{
 		Name: "SQS", Schemes: []string{"sqs"}, Form: "sqs://HOST/ACCOUNT/QUEUE", System: "aws_sqs",
-		OpenTransport: open,
+		Recognizes: recognizes, OpenTransport: open,
 	})
 }
 
@@ -26,6 +26,9 @@ func region(rawURL string) (name string) {
 	}
 	return name
 }
+
+// recognizes takes nothing from webhooks, since SQS would refuse a webhook's request.
+func recognizes(rawURL string) bool { return region(rawURL) != "" }
 
 func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {
 	if len(req.URL.Hosts) > 1 || req.URL.User != nil || len(req.URL.Query) > 0 {
@@ -38,7 +41,7 @@ func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {
 	}
 	transport, err := sqs.New(config, sqs.Config{QueueURL: queueURL})
 	if err != nil {
-		return nil, err
+		return nil, driverkit.BadURL("URL", err)
 	}
 	return &driverkit.Transport{
 		Transport: transport, Name: "sqs://" + evtoutbox.CleanErrorText(req.URL.Hosts[0]+path.Join("/", req.URL.Path)),
