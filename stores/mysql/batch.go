@@ -94,7 +94,7 @@ func (c *claim) Settle(ctx context.Context, settlement storekit.Settlement) erro
 // then stay, since only the end of its lease can free them.
 func (c *claim) ownsOthers(s *session, settled map[string]int) bool {
 	others := slices.DeleteFunc(slices.Clone(c.ids), func(id string) bool { _, is := settled[id]; return is })
-	return len(forIDs(s, others, func(where string) []string {
+	return len(forIDs(others, func(where string) []string {
 		return column[string](s, fmt.Sprintf("SELECT id FROM %s WHERE %s AND claim = %d LIMIT 1", s.by("PRIMARY"), where, c.token))
 	})) > 0
 }

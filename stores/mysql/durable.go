@@ -11,9 +11,9 @@ import (
 // user may not delete, the row has expired and is purged.
 func (s *session) commitDurably() {
 	id := "outbox.sync-" + rand.Text()
-	s.exec("INSERT INTO " + s.rows + " (id, topic, payload, published_at, expires_at) VALUES (" + literal(id) + ", '" + evtoutbox.SeenTopic + "', x'', " + nowSQL + ", " + nowSQL + ")")
+	s.exec("INSERT INTO "+s.rows+" (id, topic, payload, published_at, expires_at) VALUES ("+encoded+", '"+evtoutbox.SeenTopic+"', x'', "+nowSQL+", "+nowSQL+")", encode(id))
 	if s.err == nil {
-		s.remove([]string{id})
+		s.removeBound([]string{id})
 		s.forgive(errTableDenied)
 	}
 }

@@ -110,12 +110,12 @@ func (s *session) bindPayload(payload []byte) (string, []any) {
 	if len(payload) == 0 {
 		return "x''", nil
 	}
-	size, onlyFitsRaw := base64.StdEncoding.EncodedLen(len(payload)), false
-	if size > 2*statementBytes {
-		s.scan(fmt.Sprintf("SELECT @@max_allowed_packet < %d AND @@character_set_client = @@character_set_connection LIMIT 1", size+statementBytes), &onlyFitsRaw)
-	}
-	if onlyFitsRaw {
-		return "?", []any{payload}
+	// A large one may fit a packet only as it is.
+	if size := base64.StdEncoding.EncodedLen(len(payload)); size > 2*statementBytes {
+		packet, converts := 0, false
+		if s.scan("SELECT @@max_allowed_packet, @@character_set_client <> @@character_set_connection LIMIT 1", &packet, &converts); !converts && packet < size+statementBytes {
+			return "?", []any{payload}
+		}
 	}
 	return encoded, []any{base64.StdEncoding.EncodeToString(payload)}
 }

@@ -53,7 +53,7 @@ func (s *session) entries(index, rest string) []entry {
 }
 
 func (s *session) entriesByID(ids []string) []entry {
-	return forIDs(s, ids, func(where string) []entry { return s.entries("PRIMARY", where) })
+	return forIDs(ids, func(where string) []entry { return s.entries("PRIMARY", where) })
 }
 
 // withHeads fills in the head of each entry. It looks down each line only once, since
@@ -65,7 +65,7 @@ func (s *session) withHeads(entries []entry) []entry {
 			asking[e.line] = e.id
 		}
 	}
-	heads := index(forIDs(s, slices.Collect(maps.Values(asking)), func(where string) []entry {
+	heads := index(forIDs(slices.Collect(maps.Values(asking)), func(where string) []entry {
 		return collect(s, func(e *entry) []any { return []any{text{&e.line}, text{&e.head}} },
 			"SELECT line, (SELECT h.id FROM "+s.rows+" AS h FORCE INDEX (line) WHERE h.line = m.line ORDER BY h.line, h.seq LIMIT 1) FROM "+
 				s.rows+" AS m FORCE INDEX (PRIMARY) WHERE "+where)

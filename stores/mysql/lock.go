@@ -19,7 +19,7 @@ const versionColumns = "id, ordering_key, seq, revision, claim"
 func (v *version) fields() []any { return []any{&v.id, text{&v.key}, &v.seq, &v.revision, &v.claim} }
 
 func (s *session) versions(ids []string, locking string) map[string]version {
-	return index(forIDs(s, ids, func(where string) []version {
+	return index(forIDs(ids, func(where string) []version {
 		return collect(s, (*version).fields, "SELECT "+versionColumns+" FROM "+s.by("PRIMARY")+" WHERE "+where+locking)
 	}), func(v version) string { return v.id })
 }

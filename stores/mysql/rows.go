@@ -100,7 +100,7 @@ func (s *session) rowsFrom(payload, rest string) []row {
 }
 
 // forIDs calls find for each part of the IDs, with the condition that picks it.
-func forIDs[T any](s *session, ids []string, find func(where string) []T) (found []T) {
+func forIDs[T any](ids []string, find func(where string) []T) (found []T) {
 	possible := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return len(id) > longestID })
 	slices.Sort(possible)
 	for some := range slices.Chunk(slices.Compact(possible), listSize) {
@@ -111,7 +111,7 @@ func forIDs[T any](s *session, ids []string, find func(where string) []T) (found
 
 // fetch reads rows by ID, in any order.
 func (s *session) fetch(payload string, ids []string, locking string) []row {
-	return forIDs(s, ids, func(where string) []row { return s.rowsFrom(payload, s.by("PRIMARY")+" WHERE "+where+locking) })
+	return forIDs(ids, func(where string) []row { return s.rowsFrom(payload, s.by("PRIMARY")+" WHERE "+where+locking) })
 }
 
 // update and remove are only for rows that the transaction has locked, and so never wait.
@@ -154,7 +154,7 @@ func (s *session) save(rows []row) {
 	const rowsToAStatement = 64 // Each may have 4 KiB of error.
 	for some := range slices.Chunk(rows, rowsToAStatement) {
 		states := each(some, row.stateLiterals)
-		changes := "claim = 0, revision = revision + 1, placed = " + notPlaced
+		changes := []string{"claim = 0, revision = revision + 1, placed = " + notPlaced}
 		for c, name := range strings.Split(stateColumns, ", ") {
 			var exceptions strings.Builder
 			for i, state := range states {
@@ -166,9 +166,9 @@ func (s *session) save(rows []row) {
 			if exceptions.Len() > 0 {
 				value = "CASE id" + exceptions.String() + " ELSE " + value + " END"
 			}
-			changes += ", " + name + " = " + value
+			changes = append(changes, name+" = "+value)
 		}
-		s.update(each(some, func(r row) string { return r.ID }), changes)
+		s.update(each(some, func(r row) string { return r.ID }), strings.Join(changes, ", "))
 	}
 }
 

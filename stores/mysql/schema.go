@@ -109,7 +109,7 @@ func (n names) schema() []string {
 		longest = "277"
 	}
 	pairs := []string{"{rows}", n.rows, "{claims}", n.claims, "{settings}", n.settings, "{kind}", n.kind, "{longest ID}", longest}
-	for _, column := range strings.Split(messageColumns, ", ") {
+	for column := range strings.SplitSeq(messageColumns, ", ") {
 		pairs = append(pairs, "{check "+column+"}", quote(n.name+"_"+column))
 	}
 	return each(schemaV1, strings.NewReplacer(pairs...).Replace)
