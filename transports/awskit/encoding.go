@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -106,6 +107,13 @@ func rank(name string) int {
 
 // pack moves what cannot be an attribute into [AttributeHeaders].
 func pack(attributes map[string]string) error {
+	plain := len(attributes) <= maxAttributes
+	for name, value := range attributes {
+		plain = plain && canBeAttribute(name, value)
+	}
+	if plain {
+		return nil
+	}
 	packed := map[string]string{}
 	for name, value := range attributes {
 		if !canBeAttribute(name, value) {
@@ -115,9 +123,6 @@ func pack(attributes map[string]string) error {
 			packed[name] = value
 			delete(attributes, name)
 		}
-	}
-	if len(packed) == 0 && len(attributes) <= maxAttributes {
-		return nil
 	}
 	names := slices.SortedFunc(maps.Keys(attributes), func(a, b string) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a, b)) })
 	for _, name := range names[min(len(names), maxAttributes-1):] {
@@ -148,21 +153,25 @@ func groupID(key string) string {
 // deduplicationID covers all that stays the same in a retry. AWS drops a repeat of it and
 // reports success, so with the message's ID alone a reused one would be lost unnoticed.
 func deduplicationID(msg evtoutbox.ClaimedMessage) string {
-	fields := []string{msg.ID, msg.Topic, msg.Key, msg.Subscription}
+	fields := binary.AppendVarint(make([]byte, 0, 256), msg.CreatedAt.UnixMicro())
+	fields = binary.AppendVarint(fields, int64(msg.Replays))
+	payload := sha256.Sum256(msg.Payload)
+	fields = append(fields, payload[:]...)
+	add := func(texts ...string) {
+		for _, text := range texts {
+			fields = append(binary.AppendVarint(fields, int64(len(text))), text...)
+		}
+	}
+	add(msg.ID, msg.Topic, msg.Key, msg.Subscription)
 	for _, name := range slices.Sorted(maps.Keys(msg.Headers)) {
 		switch strings.ToLower(name) {
 		case "traceparent", "tracestate", "baggage": // Tracing sets them anew for each attempt.
 		default:
-			fields = append(fields, name, msg.Headers[name])
+			add(name, msg.Headers[name])
 		}
 	}
-	hash := sha256.New()
-	_, _ = fmt.Fprintf(hash, "%d %d %d", msg.Replays, msg.CreatedAt.UnixMicro(), len(fields))
-	for _, field := range fields {
-		_, _ = fmt.Fprintf(hash, " %d:%s", len(field), field)
-	}
-	_, _ = hash.Write(msg.Payload)
-	digest := hex.EncodeToString(hash.Sum(nil)[:16])
+	sum := sha256.Sum256(fields)
+	digest := hex.EncodeToString(sum[:16])
 	if id := msg.ID + "~" + digest; fits(id) {
 		return id
 	}

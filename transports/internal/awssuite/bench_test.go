@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
@@ -22,30 +23,35 @@ import (
 )
 
 // BenchmarkPublish compares with the SDK sending the same messages in ready-made batches of
-// ten, 4 to 200 at once, to a FIFO destination. The server is the mock, which stores nothing:
-// the emulator is so slow that any client would reach its rate.
+// ten, 8 to 200 at once, to a FIFO destination. The server is the mock, which stores nothing:
+// the emulator is so slow that any client would reach its rate. It answers after 10 ms, as a
+// service across a network might, or at once, which leaves only the clients' own work.
 func BenchmarkPublish(b *testing.B) {
-	for service, client := range map[string]func(aws.Config, string) transporttest.Sender{"sqs": sqsBatch, "sns": snsBatch} {
-		b.Run(service, func(b *testing.B) {
-			m := newMock(b, service)
-			config := m.config.Copy()
-			config.HTTPClient = awshttp.NewBuildableClient().WithTransportOptions(func(transport *http.Transport) {
-				transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 200, 200
-			})
-			send := client(config, m.address)
-			batched := func(requests int) transporttest.Sender {
-				return func(ctx context.Context, msgs []evtoutbox.ClaimedMessage) error {
-					var sending errgroup.Group
-					sending.SetLimit(requests)
-					for part := range slices.Chunk(msgs, 10) {
-						sending.Go(func() error { return send(ctx, part) })
-					}
-					return sending.Wait()
-				}
-			}
-			transporttest.Compare(b, topic, 10_000, func() {}, open(b, m.config, m.address), batched(4), batched(32), batched(200))
-		})
+	for _, latency := range []time.Duration{10 * time.Millisecond, 0} {
+		b.Run("sqs/"+latency.String(), func(b *testing.B) { compare(b, "sqs", sqsBatch, latency) })
+		b.Run("sns/"+latency.String(), func(b *testing.B) { compare(b, "sns", snsBatch, latency) })
 	}
+}
+
+func compare(b *testing.B, service string, client func(aws.Config, string) transporttest.Sender, latency time.Duration) {
+	m := newMock(b, service)
+	m.latency.Store(int64(latency))
+	config := m.config.Copy()
+	config.HTTPClient = awshttp.NewBuildableClient().WithTransportOptions(func(transport *http.Transport) {
+		transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 200, 200
+	})
+	send := client(config, m.address)
+	batched := func(requests int) transporttest.Sender {
+		return func(ctx context.Context, msgs []evtoutbox.ClaimedMessage) error {
+			var sending errgroup.Group
+			sending.SetLimit(requests)
+			for part := range slices.Chunk(msgs, 10) {
+				sending.Go(func() error { return send(ctx, part) })
+			}
+			return sending.Wait()
+		}
+	}
+	transporttest.Compare(b, topic, 20_000, func() {}, open(b, m.config, m.address), batched(8), batched(64), batched(200))
 }
 
 var errNotAcknowledged = errors.New("not all were acknowledged")

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
@@ -20,6 +21,7 @@ type mock struct {
 	config                 aws.Config
 	service, addr, address string
 
+	latency  atomic.Int64
 	requests atomic.Int64
 	refusal  atomic.Pointer[refusal]
 }
@@ -53,6 +55,7 @@ func (m *mock) refuse(status int, code, message string) {
 
 func (m *mock) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	m.requests.Add(1)
+	time.Sleep(time.Duration(m.latency.Load()))
 	if refusal := m.refusal.Load(); refusal != nil {
 		w.WriteHeader(refusal.status)
 		if m.service == "sqs" {
