@@ -93,7 +93,7 @@ func (c *claim) find(s *session, req evtoutbox.ClaimRequest, v survey) []entry {
 	usual := evtoutbox.ClaimRequest{SuspectGap: req.SuspectGap, SkipTopics: slices.Concat(req.SkipTopics, q.paused), SkipPatterns: slices.Clone(req.SkipPatterns)}
 	var mark bookmark
 	t.mu.Lock()
-	if t.latest != nil && c.began.Sub(t.latest.began) < time.Second {
+	if t.latest != nil && c.began.Sub(t.latest.began) < min(time.Second, t.latest.lease) { // After its lease, it may have been freed.
 		if q.hurried = c.began.Before(t.searchAt); c.began.Before(t.latest.bookmark.until) && reflect.DeepEqual(usual, t.usual) {
 			mark, q.from = t.latest.bookmark, &mark.last
 		}

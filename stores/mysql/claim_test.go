@@ -170,6 +170,26 @@ func TestClaimsInADrainBeginWhereTheLastEnded(t *testing.T) {
 	})
 }
 
+func TestAClaimThatWasFreedHidesNothing(t *testing.T) {
+	onEachServer(t, func(t *testing.T, url string) {
+		// A slow search puts the next one off for ten times as long.
+		db := connectHooked(t, url, func(statement string, run func() error) error {
+			if strings.Contains(statement, "line IS NULL OR") {
+				time.Sleep(100 * time.Millisecond)
+			}
+			return run()
+		})
+		store := migrated(t, db, mysql.Config{})
+		commit(t, db, store, append(slices.Repeat([]evtoutbox.Message{{Topic: "t", Key: "k"}}, 3), note("a"), note("b"))...)
+		head := claim(t, store, evtoutbox.ClaimRequest{Limit: 1})
+		require.NoError(t, head.Fail(t.Context(), evtoutbox.Failure{Message: head.Messages()[0], Abandon: evtoutbox.ReasonPermanent}))
+		require.Equal(t, []string{"a"}, idsOf(claim(t, store, evtoutbox.ClaimRequest{Limit: 1, Lease: time.Microsecond})))
+		_, err := store.RecoverStuck(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, []string{"b"}, deliver(t, store, evtoutbox.ClaimRequest{Limit: 1, SuspectGap: 1}))
+	})
+}
+
 func TestAHeadThatIsDeletedByHandFreesItsParkedFollowers(t *testing.T) {
 	onEachServer(t, func(t *testing.T, url string) {
 		db := connect(t, url)

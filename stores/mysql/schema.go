@@ -26,11 +26,12 @@ const (
 // by which one producer's duplicate would block others.
 //
 // Text is binary, so that no collation applies. Each column is a byte longer than its limit,
-// so that what a lax sql_mode cuts short still fails its check.
+// so that what a lax sql_mode cuts short still fails its check. MySQL 8.0 cannot store the
+// empty binary literal in a generated column, which LEFT stands in for.
 var schemaV1 = []string{`CREATE TABLE IF NOT EXISTS {rows} (
-    id            VARBINARY(278) NOT NULL DEFAULT (LOWER(CONCAT( -- A UUIDv7.
+    id            VARBINARY(278) NOT NULL DEFAULT (LOWER(CONCAT( -- A UUIDv7. MySQL 8.0 would repeat RANDOM_BYTES from row to row.
         INSERT(LPAD(HEX(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000), 12, '0'), 9, 0, '-'),
-        '-7', RIGHT(HEX(RANDOM_BYTES(2)), 3), '-', HEX(128 + ASCII(RANDOM_BYTES(1)) DIV 4), HEX(RANDOM_BYTES(1)), '-', HEX(RANDOM_BYTES(6))))),
+        '-7', LEFT(SHA2(UUID(), 256), 3), '-8', LEFT(SHA2(UUID(), 256), 3), '-', LEFT(SHA2(UUID(), 256), 12)))),
     topic         VARBINARY(256) NOT NULL,
     ordering_key  VARBINARY(256),
     payload       MEDIUMBLOB,
@@ -64,7 +65,7 @@ var schemaV1 = []string{`CREATE TABLE IF NOT EXISTS {rows} (
         WHEN started - finished - cleared > (claim <> 0) THEN 2
         WHEN placed IN (3, 4) THEN placed
         ELSE 1 END) STORED,
-    shelf VARBINARY(256) AS (CASE lane WHEN 3 THEN topic WHEN 4 THEN COALESCE(line, x'') ELSE x'' END) STORED,
+    shelf VARBINARY(256) AS (CASE lane WHEN 3 THEN topic WHEN 4 THEN COALESCE(line, LEFT(topic, 0)) ELSE LEFT(topic, 0) END) STORED,
     turn  BIGINT AS (CASE lane
         WHEN 0 THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', COALESCE(retry_at, deliver_after))
         WHEN 6 THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', expires_at)
