@@ -109,7 +109,7 @@ func keepPosting(books books, random *rand.Rand, tellers int, currentRate func()
 		})
 		cancel()
 
-		outcome, pause := saidFailed, 100*time.Millisecond
+		outcome, pause := saidFailed, time.Duration(tellers)*50*time.Millisecond
 		switch {
 		case err == nil:
 			outcome, pause = saidCommitted, time.Duration(p.Messages*tellers)*time.Second/time.Duration(rate)
