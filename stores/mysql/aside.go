@@ -70,11 +70,12 @@ func (s *session) unpark(keys []string) {
 	if len(keys) == 0 || !s.scan(s.firstTurn(laneParked), new(int64)) {
 		return
 	}
-	for some := range slices.Chunk(keys, 100) {
-		heads := strings.Join(each(some, func(key string) string {
-			return "(SELECT id, lane FROM " + s.by("line") + " WHERE line = " + literal(key) + " ORDER BY line, seq LIMIT 1)"
-		}), " UNION ALL ")
-		s.place(s.entriesByID(column[string](s, "SELECT id FROM ("+heads+") AS heads WHERE lane = "+laneParked)), laneReady)
+	// The server opens a table anew for each mention of it, so one subquery serves all the keys.
+	head := "(SELECT IF(h.lane = " + laneParked + ", h.id, NULL) FROM " + s.rows + " AS h FORCE INDEX (line) WHERE h.line = k.line ORDER BY h.line, h.seq LIMIT 1)"
+	for some := range slices.Chunk(keys, listSize) {
+		lines := strings.Join(each(some, func(key string) string { return "SELECT " + literal(key) + " AS line" }), " UNION ALL ")
+		ids := collect(s, func(id *string) []any { return []any{text{id}} }, "SELECT "+head+" FROM ("+lines+") AS k")
+		s.place(s.entriesByID(slices.DeleteFunc(ids, func(id string) bool { return id == "" })), laneReady)
 	}
 }
 
