@@ -42,7 +42,7 @@ func TestOrdinaryJSONTravelsAsItIs(t *testing.T) {
 func TestAnEventKeepsItsRequiredAttributes(t *testing.T) {
 	msg := message("1")
 	msg.Payload, msg.Headers = []byte{0}, map[string]string{}
-	for _, name := range strings.Fields("A ce_id ce_source ce_specversion ce_type ce_time ce_partitionkey content-type") {
+	for name := range strings.FieldsSeq("A ce_id ce_source ce_specversion ce_type ce_time ce_partitionkey content-type") {
 		msg.Headers[name] = "v"
 	}
 	assert.ElementsMatch(t,

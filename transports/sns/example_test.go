@@ -14,19 +14,19 @@ import (
 // This needs the topic that TOPIC_ARN names.
 func Example() { //nolint:testableexamples // SNS cannot be embedded.
 	awsConfig, err := config.LoadDefaultConfig(context.Background())
-	must(err)
+	if err != nil {
+		log.Panic(err)
+	}
 	transport, err := sns.New(awsConfig, sns.Config{TopicARN: os.Getenv("TOPIC_ARN")})
-	must(err)
+	if err != nil {
+		log.Panic(err)
+	}
 	defer transport.Close()
 
 	// A relay makes this call for each message.
 	err = transport.Publish(context.Background(), evtoutbox.ClaimedMessage{
 		Message: evtoutbox.Message{ID: "1", Topic: "orders.placed", Payload: []byte("{}")},
 	})
-	must(err)
-}
-
-func must(err error) {
 	if err != nil {
 		log.Panic(err)
 	}

@@ -54,7 +54,9 @@ func (s session) message(ctx context.Context, received types.Message) evtoutbox.
 
 	d := receiverkit.Delivery{
 		Topic: c.topic, Key: received.Attributes[string(types.MessageSystemAttributeNameMessageGroupId)],
-		Position: func() string { return fmt.Sprintf("queue %s, message %s", s.queue.name, aws.ToString(received.MessageId)) },
+		Position: func() string {
+			return fmt.Sprintf("queue %s, message %s", s.queue.name, aws.ToString(received.MessageId))
+		},
 	}
 	headers, payload, err := awskit.Decode(c.body, c.attributes)
 	if err != nil {
