@@ -1,0 +1,505 @@
+CREATE TABLE "inbox" (
+    -- Producers write id, topic, payload, ordering_key, headers, priority and
+    -- deliver_after. The rest belong to the store. The order is for speed: a column
+    -- is found by stepping over those before it, and claims read the indexed ones most.
+
+    -- A sequence cache above 1 would let one connection draw a lower number after
+    -- another had committed a higher one.
+    seq           bigint GENERATED ALWAYS AS IDENTITY (CACHE 1),
+    priority      smallint NOT NULL DEFAULT 0,
+    interrupted   boolean NOT NULL DEFAULT false,
+    frees_key     boolean NOT NULL DEFAULT false,
+    started       integer NOT NULL DEFAULT 0,
+    finished      integer NOT NULL DEFAULT 0,
+    failed        integer NOT NULL DEFAULT 0,
+    created_at    timestamptz NOT NULL DEFAULT clock_timestamp(),
+    replays       integer NOT NULL DEFAULT 0,
+    -- One of new, ready, waiting, parked, shelved, abandoned and published.
+    state         text COLLATE "C" NOT NULL DEFAULT 'new',
+    id            text COLLATE "C" PRIMARY KEY DEFAULT (
+                      -- A UUIDv7: the time, the version, and the tail of a random UUID.
+                      lpad(to_hex((extract(epoch FROM clock_timestamp()) * 1000)::bigint), 12, '0')
+                      || '7' || right(replace(gen_random_uuid()::text, '-', ''), 19)
+                  )::uuid::text,
+    topic         text COLLATE "C" NOT NULL,
+    ordering_key  text COLLATE "C",
+    deliver_after timestamptz,
+    claim         uuid,
+    claimed_at    timestamptz,
+    payload       bytea NOT NULL,
+    headers       jsonb,
+    retry_at      timestamptz,
+    last_error    text,
+    reason        text,
+    published_at  timestamptz,
+    expires_at    timestamptz
+) WITH (
+    -- A claim changes no indexed column, so with room for a second version of
+    -- each row on its page it touches no index.
+    fillfactor = 45,
+    -- Truncating an emptied table would lock producers out.
+    vacuum_truncate = false,
+    vacuum_index_cleanup = on,
+    autovacuum_vacuum_scale_factor = 0.02
+);
+
+CREATE INDEX "inbox_ready" ON "inbox" (priority DESC, seq)
+    WHERE (state = 'ready' OR state = 'new' AND deliver_after IS NULL);
+CREATE INDEX "inbox_timed" ON "inbox" (coalesce(retry_at, deliver_after))
+    WHERE (state = 'waiting' OR state = 'new' AND deliver_after IS NOT NULL);
+CREATE INDEX "inbox_line" ON "inbox" (ordering_key, seq)
+    WHERE (ordering_key <> '' AND deliver_after IS NULL AND state <> 'published' AND NOT frees_key);
+CREATE INDEX "inbox_parked" ON "inbox" (ordering_key, seq)
+    WHERE state = 'parked';
+CREATE INDEX "inbox_shelved" ON "inbox" (topic, priority DESC, seq)
+    WHERE state = 'shelved';
+CREATE INDEX "inbox_interrupted" ON "inbox" (priority DESC, seq)
+    WHERE interrupted;
+CREATE INDEX "inbox_outcome" ON "inbox" ((CASE WHEN retry_at IS NOT NULL THEN 'retrying' ELSE state END), seq)
+    WHERE (published_at IS NOT NULL OR reason IS NOT NULL OR retry_at IS NOT NULL);
+CREATE INDEX "inbox_expiry" ON "inbox" (expires_at)
+    WHERE state = 'published';
+
+-- One row for each open claim, so that renewing a lease or finding an expired
+-- one costs the same whatever the backlog.
+CREATE TABLE "inbox_claims" (
+    token       uuid PRIMARY KEY,
+    lease_until timestamptz NOT NULL,
+    ids         text[] COLLATE "C" NOT NULL,
+    -- Where the rows were as they were claimed, for reading them just afterwards.
+    addresses   tid[] NOT NULL
+);
+ALTER TABLE "inbox_claims" ALTER ids SET STORAGE EXTERNAL, ALTER addresses SET STORAGE EXTERNAL;
+
+CREATE TABLE "inbox_paused" (
+    topic text COLLATE "C" PRIMARY KEY
+);
+
+CREATE TABLE "inbox_format" (
+    kind              text PRIMARY KEY,
+    version           integer NOT NULL,
+    oldest_compatible integer NOT NULL
+);
+INSERT INTO "inbox_format" (kind, version, oldest_compatible) VALUES ('inbox', 1, 1);
+
+-- Refuses a bad message inside its producer's transaction. CHECK constraints
+-- would run again on every claim, and could not say what is wrong.
+CREATE OR REPLACE FUNCTION "inbox_guard"() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    -- Short printable ASCII, the usual case, needs no closer look.
+    plain CONSTANT boolean := NEW.id <> '' AND NEW.topic <> ''
+        AND octet_length(NEW.id || NEW.topic || coalesce(NEW.ordering_key, '')) <= 255
+        AND NEW.id || NEW.topic || coalesce(NEW.ordering_key, '') !~ '[^!-~]';
+BEGIN
+    IF plain AND NEW.headers IS NULL AND NEW.deliver_after IS NULL AND octet_length(NEW.payload) <= 8388608 - 255 THEN
+        RETURN NEW;
+    END IF;
+    DECLARE
+        bad_text CONSTANT text := '[\x01-\x1f\x7f]|^ | $';
+        -- These are control characters only where they are not parts of others.
+        bad_multibyte_text CONSTANT text := '[\x80-\x9f]';
+        size bigint := octet_length(NEW.id) + octet_length(NEW.topic) + coalesce(octet_length(NEW.ordering_key), 0);
+        field text;
+        fault text;
+    BEGIN
+        IF NOT plain THEN
+            SELECT name, why INTO field, fault
+            FROM (VALUES ('id', NEW.id), ('topic', NEW.topic), ('ordering_key', nullif(NEW.ordering_key, ''))) AS given (name, value),
+            LATERAL (SELECT CASE
+                WHEN octet_length(value) NOT BETWEEN 1 AND 255 THEN 'must be 1 to 255 bytes long'
+                WHEN value ~ bad_text OR octet_length(value) > length(value) AND value ~ bad_multibyte_text
+                    THEN 'must have no control characters and no space at either end'
+            END) AS verdict (why)
+            WHERE why IS NOT NULL;
+        END IF;
+
+        IF fault IS NULL AND jsonb_typeof(NEW.headers) NOT IN ('object', 'null') THEN
+            field := 'headers';
+            fault := 'must be a JSON object of strings';
+        ELSIF fault IS NULL AND jsonb_typeof(NEW.headers) = 'object' THEN
+            SELECT 'headers', size + coalesce(sum(bytes), 0), CASE
+                WHEN bool_or(jsonb_typeof(value) <> 'string') THEN 'must be a JSON object of strings'
+                WHEN count(*) > 128 THEN 'must have at most 128 entries'
+                WHEN sum(bytes) > 32768 THEN 'must hold at most 32768 bytes'
+                WHEN bool_or(name !~ '^[A-Za-z0-9!#$%&''*+.^_`|~-]+$') THEN 'must have names that are HTTP tokens'
+                WHEN bool_or(name LIKE 'outbox-%') THEN 'must have no name that begins with Outbox-'
+                WHEN count(DISTINCT name) < count(*) THEN 'must have names that differ by more than case'
+                WHEN bool_or(content ~ bad_text OR octet_length(content) > length(content) AND content ~ bad_multibyte_text)
+                    THEN 'must have values with no control characters and no space at either end'
+            END INTO field, size, fault
+            FROM jsonb_each(NEW.headers),
+            LATERAL (SELECT lower(key COLLATE "C"), value #>> '{}', octet_length(key) + octet_length(value #>> '{}')) AS header (name, content, bytes);
+        END IF;
+
+        IF fault IS NULL AND size + octet_length(NEW.payload) > 8388608 THEN
+            field := 'payload';
+            fault := 'must leave the whole message within 8388608 bytes';
+        ELSIF fault IS NULL AND NEW.deliver_after NOT BETWEEN '0001-01-01 00:00:00.001Z' AND '9999-12-31 23:59:59.999Z' THEN
+            field := 'deliver_after';
+            fault := 'must be null or lie in the years 1 to 9999';
+        END IF;
+
+        IF fault IS NOT NULL THEN
+            RAISE check_violation USING MESSAGE = 'invalid message: ' || field || ' ' || fault,
+                SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME, COLUMN = field;
+        END IF;
+        RETURN NEW;
+    END;
+END
+$$;
+
+CREATE TRIGGER evtoutbox_guard BEFORE INSERT ON "inbox"
+    FOR EACH ROW WHEN (NEW.state = 'new') EXECUTE FUNCTION "inbox_guard"();
+
+-- NOTIFY holds a cluster-wide lock until its commit is on disk, which would make
+-- producers commit one at a time. So only one at a time notifies, at the last
+-- moment, and a relay that it wakes looks again shortly for the others.
+CREATE OR REPLACE FUNCTION "inbox_notify"() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_try_advisory_xact_lock(1702261871, TG_RELID::integer) THEN
+        PERFORM pg_notify('evtoutbox_' || TG_RELID, '');
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+CREATE CONSTRAINT TRIGGER evtoutbox_notify AFTER INSERT ON "inbox"
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.published_at IS NULL) EXECUTE FUNCTION "inbox_notify"();
+
+DO $body$
+BEGIN
+    PERFORM set_config('evtoutbox.search_path', current_setting('search_path'), false);
+    PERFORM set_config('search_path', relnamespace::regnamespace || ', pg_temp', false)
+    FROM pg_class WHERE oid = E'"inbox"'::regclass;
+END
+$body$;
+
+-- Has a row from when messages are copied in with their own numbers until
+-- `evtoutbox migrate` has put them in order. Nothing is claimed meanwhile.
+CREATE TABLE IF NOT EXISTS "inbox_copied" (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    copies   bigint NOT NULL DEFAULT 1
+);
+
+-- Its value means nothing. Setting it is the cheapest write that takes no lock.
+CREATE SEQUENCE IF NOT EXISTS "inbox_commit_barrier" OWNED BY "inbox_copied".copies;
+
+-- A commit waits for the disk and the standby only if its transaction wrote something.
+-- An insert that meets a duplicate writes nothing, and would vouch for a first copy
+-- that a failover can still undo.
+CREATE OR REPLACE FUNCTION "inbox_durable"() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $body$
+BEGIN
+    PERFORM setval(to_regclass(format('%I.%I', TG_TABLE_SCHEMA, TG_TABLE_NAME || '_commit_barrier')), 1);
+    RETURN NEW;
+END
+$body$;
+
+-- Notes a row that was copied in, as by COPY or logical replication, and refuses
+-- any other that sets the store's columns so that it would be lost or stuck. It has only
+-- its caller's rights, since anyone can attach it to a table whose types run their code.
+CREATE OR REPLACE FUNCTION "inbox_admit"() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
+DECLARE
+    noted CONSTANT text := 'evtoutbox.copying_' || TG_RELID;
+    numbered_here boolean := true;
+    fault text;
+BEGIN
+    IF current_setting(noted, true) = 'on' THEN
+        RETURN NEW;
+    END IF;
+    IF NEW.created_at NOT BETWEEN statement_timestamp() AND clock_timestamp() THEN
+        BEGIN
+            numbered_here := NEW.seq = currval(pg_get_serial_sequence(TG_RELID::regclass::text, 'seq'));
+        EXCEPTION
+            WHEN object_not_in_prerequisite_state THEN numbered_here := false;
+            -- A restore without privileges must not fail a producer that gives its own time.
+            WHEN insufficient_privilege THEN NULL;
+        END;
+    END IF;
+    IF NOT numbered_here THEN
+        EXECUTE format('INSERT INTO %I.%I AS note DEFAULT VALUES ON CONFLICT (only_row) DO UPDATE SET copies = note.copies + 1',
+                       TG_TABLE_SCHEMA, TG_TABLE_NAME || '_copied');
+        PERFORM set_config(noted, 'on', true);
+        RETURN NEW;
+    END IF;
+
+    SELECT CASE WHEN claim IS NOT NULL THEN 'claim' ELSE (CASE
+        WHEN created_at NOT BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN 'created_at'
+        WHEN retry_at NOT BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN 'retry_at'
+        WHEN least(started, finished, failed, replays) < 0 OR greatest(started, finished, failed, replays) > 1000000000
+            OR started > finished AND NOT interrupted AND state NOT IN ('abandoned', 'published') THEN 'counter'
+        WHEN frees_key AND state NOT IN ('abandoned', 'published') THEN 'frees_key'
+        WHEN (CASE state
+            WHEN 'new' THEN true
+            WHEN 'ready' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'shelved' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'waiting' THEN coalesce(retry_at, deliver_after) BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00'
+            WHEN 'parked' THEN ordering_key <> '' AND deliver_after IS NULL
+            WHEN 'abandoned' THEN reason IS NOT NULL AND retry_at IS NULL
+            WHEN 'published' THEN published_at IS NOT NULL AND expires_at IS NOT NULL
+        END) IS NOT TRUE THEN 'state'
+    END) END INTO fault FROM (SELECT NEW.*) AS message;
+    IF fault IS NOT NULL THEN
+        RAISE check_violation USING MESSAGE = 'invalid message: ' || fault || ' belongs to the store; leave it out of the insert',
+            SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME, COLUMN = fault;
+    END IF;
+    RETURN NEW;
+END
+$body$;
+
+-- In a database that is not UTF-8, text is stored as its UTF-8 bytes all the same,
+-- which is how drivers that name no encoding send it. This undoes the conversion
+-- that other drivers get.
+CREATE OR REPLACE FUNCTION "inbox_utf8"(value text) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $body$
+BEGIN
+    PERFORM convert(convert_to(value, (CASE WHEN starts_with(getdatabaseencoding(), 'EUC') THEN 'UTF8' ELSE getdatabaseencoding() END)), 'UTF8', 'UTF8');
+    RETURN value;
+EXCEPTION WHEN character_not_in_repertoire THEN
+    RETURN convert_from(convert_to(value, 'UTF8'), (CASE WHEN starts_with(getdatabaseencoding(), 'EUC') THEN 'UTF8' ELSE getdatabaseencoding() END));
+END
+$body$;
+
+CREATE OR REPLACE FUNCTION "inbox_encode"() RETURNS trigger LANGUAGE plpgsql AS $body$
+BEGIN
+    IF concat(NEW.id, NEW.topic, NEW.ordering_key, NEW.headers) ~ '[^ -~]' THEN
+        EXECUTE format('SELECT %1$I.%2$I($1), %1$I.%2$I($2), %1$I.%2$I($3), %1$I.%2$I($4::text)::jsonb', TG_TABLE_SCHEMA, TG_TABLE_NAME || '_utf8')
+        INTO NEW.id, NEW.topic, NEW.ordering_key, NEW.headers USING NEW.id, NEW.topic, NEW.ordering_key, NEW.headers;
+    END IF;
+    RETURN NEW;
+END
+$body$;
+
+-- Its patterns have backslashes.
+ALTER FUNCTION "inbox_guard"() SET standard_conforming_strings = on;
+
+-- An inbox that only records IDs as seen has no relay to purge it, so some of those
+-- inserts do. A purge that fails is left to a later one.
+CREATE OR REPLACE FUNCTION "inbox_purge"() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $body$
+BEGIN
+    EXECUTE format('DELETE FROM %1$s WHERE id = ANY (ARRAY(
+        SELECT id FROM %1$s WHERE expires_at <= now() AND state = ''published'' ORDER BY expires_at LIMIT %2$s FOR UPDATE SKIP LOCKED))',
+        TG_RELID::regclass, CASE current_setting('transaction_isolation') WHEN 'serializable' THEN 1024 ELSE 64 END);
+    RETURN NULL;
+EXCEPTION WHEN insufficient_privilege OR serialization_failure THEN
+    RETURN NULL;
+END
+$body$;
+
+DO $body$
+DECLARE
+    owner CONSTANT text := (SELECT relowner::regrole::text FROM pg_class WHERE oid = E'"inbox"'::regclass);
+    made regprocedure;
+BEGIN
+    -- Whoever runs this, what it made belongs with the table.
+    EXECUTE format('ALTER TABLE %s OWNER TO %s', E'"inbox_copied"', owner);
+    FOR made IN SELECT oid FROM pg_proc WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = E'"inbox"'::regclass)
+        AND proname IN (SELECT relname || suffix FROM pg_class, unnest('{_admit,_cancel,_durable,_encode,_purge,_subscribed,_utf8}'::text[]) AS suffix
+                        WHERE pg_class.oid = E'"inbox"'::regclass)
+    LOOP
+        EXECUTE format('ALTER FUNCTION %s OWNER TO %s', made, owner);
+    END LOOP;
+    -- Relays keep working with the grants that they have. These show only how many messages there have been.
+    GRANT SELECT ON "inbox_copied" TO PUBLIC;
+    EXECUTE format('GRANT SELECT ON SEQUENCE %s TO PUBLIC', pg_get_serial_sequence(E'"inbox"', 'seq'));
+    -- Inserts keep working if the tables are given to another owner, and the functions are not.
+    GRANT UPDATE ON SEQUENCE "inbox_commit_barrier" TO PUBLIC;
+END
+$body$;
+
+-- Frees messages whose claim is not there to expire.
+UPDATE "inbox" SET claim = NULL, interrupted = true
+WHERE claim IS NOT NULL AND claim NOT IN (SELECT token FROM "inbox_claims");
+
+UPDATE "inbox" SET state = 'new' WHERE state = 'pending';
+
+-- Shows an operator the other rows that no relay would get to, in a state from which they can be retried.
+UPDATE "inbox"
+SET state = 'abandoned', reason = 'invalid', last_error = 'invalid message: it was inserted with a bad ' || (CASE
+        WHEN created_at NOT BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN 'created_at'
+        WHEN retry_at NOT BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN 'retry_at'
+        WHEN least(started, finished, failed, replays) < 0 OR greatest(started, finished, failed, replays) > 1000000000
+            OR started > finished AND NOT interrupted AND state NOT IN ('abandoned', 'published') THEN 'counter'
+        WHEN frees_key AND state NOT IN ('abandoned', 'published') THEN 'frees_key'
+        WHEN (CASE state
+            WHEN 'new' THEN true
+            WHEN 'ready' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'shelved' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'waiting' THEN coalesce(retry_at, deliver_after) BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00'
+            WHEN 'parked' THEN ordering_key <> '' AND deliver_after IS NULL
+            WHEN 'abandoned' THEN reason IS NOT NULL AND retry_at IS NULL
+            WHEN 'published' THEN published_at IS NOT NULL AND expires_at IS NOT NULL
+        END) IS NOT TRUE THEN 'state'
+    END),
+    created_at = CASE WHEN created_at BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN created_at ELSE now() END,
+    started = 0, finished = 0, failed = 0, replays = 0, interrupted = false, frees_key = false,
+    retry_at = NULL, published_at = NULL, expires_at = NULL
+WHERE claim IS NULL AND (CASE
+        WHEN created_at NOT BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN 'created_at'
+        WHEN retry_at NOT BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00' THEN 'retry_at'
+        WHEN least(started, finished, failed, replays) < 0 OR greatest(started, finished, failed, replays) > 1000000000
+            OR started > finished AND NOT interrupted AND state NOT IN ('abandoned', 'published') THEN 'counter'
+        WHEN frees_key AND state NOT IN ('abandoned', 'published') THEN 'frees_key'
+        WHEN (CASE state
+            WHEN 'new' THEN true
+            WHEN 'ready' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'shelved' THEN deliver_after IS NULL OR deliver_after <= clock_timestamp()
+            WHEN 'waiting' THEN coalesce(retry_at, deliver_after) BETWEEN '0001-01-01 00:00:00.001+00' AND '9999-12-31 23:59:59.999+00'
+            WHEN 'parked' THEN ordering_key <> '' AND deliver_after IS NULL
+            WHEN 'abandoned' THEN reason IS NOT NULL AND retry_at IS NULL
+            WHEN 'published' THEN published_at IS NOT NULL AND expires_at IS NOT NULL
+        END) IS NOT TRUE THEN 'state'
+    END) IS NOT NULL;
+
+-- Text that was converted on its way in, before there was a trigger to undo that.
+UPDATE "inbox"
+SET id = CASE WHEN claim IS NULL THEN "inbox_utf8"(id) ELSE id END, topic = "inbox_utf8"(topic),
+    ordering_key = "inbox_utf8"(ordering_key), headers = "inbox_utf8"(headers::text)::jsonb
+WHERE getdatabaseencoding() NOT IN ('UTF8', 'SQL_ASCII')
+  AND CASE WHEN concat(id, topic, ordering_key, headers) ~ '[^ -~]'
+           THEN "inbox_utf8"(concat(id, topic, ordering_key, headers)) <> concat(id, topic, ordering_key, headers) END;
+
+-- Messages that were copied in before there was a trigger to notice.
+INSERT INTO "inbox_copied" (copies)
+SELECT 1 FROM "inbox"
+HAVING max(seq) > coalesce(pg_sequence_last_value(pg_get_serial_sequence(E'"inbox"', 'seq')), 0) OR count(DISTINCT seq) < count(*)
+ON CONFLICT DO NOTHING;
+
+-- The rest holds producers up, so it comes last and is quick.
+DO $body$
+BEGIN
+    -- This lock holds no producer up, and ends any autovacuum that is in the way.
+    LOCK TABLE "inbox" IN SHARE UPDATE EXCLUSIVE MODE;
+    DECLARE
+        usual CONSTANT text := current_setting('lock_timeout');
+    BEGIN
+        FOR attempt IN 1..60 LOOP
+            BEGIN
+                SET LOCAL lock_timeout = '300ms';
+                LOCK TABLE "inbox" IN ACCESS EXCLUSIVE MODE;
+                EXIT;
+            EXCEPTION WHEN lock_not_available THEN
+                IF attempt = 60 THEN
+                    RAISE lock_not_available USING MESSAGE =
+                        'a transaction has been using ' || E'"inbox"' || ' for a minute; let it end, and migrate again';
+                END IF;
+                PERFORM pg_sleep(0.7);
+            END;
+        END LOOP;
+        PERFORM set_config('lock_timeout', usual, true);
+    END;
+
+    -- The part of started - finished that a later attempt has cleared of suspicion.
+    ALTER TABLE "inbox" ADD COLUMN cleared integer NOT NULL DEFAULT 0;
+
+    CREATE TRIGGER evtoutbox_admit BEFORE INSERT ON "inbox" FOR EACH ROW
+    WHEN ((NEW.state <> 'new' AND (NEW.state <> 'ready' OR NEW.deliver_after IS NOT NULL)
+          OR NEW.created_at NOT BETWEEN statement_timestamp() AND clock_timestamp()
+          OR num_nonnulls(NEW.claim, NEW.retry_at) > 0 OR NEW.frees_key
+          OR NEW.started | NEW.finished | NEW.failed | NEW.replays <> 0))
+    EXECUTE FUNCTION "inbox_admit"();
+    -- Logical replication fires no other kind.
+    ALTER TABLE "inbox" ENABLE ALWAYS TRIGGER evtoutbox_admit;
+
+    CREATE TRIGGER evtoutbox_durable BEFORE INSERT ON "inbox" FOR EACH ROW
+    WHEN (pg_current_xact_id_if_assigned() IS NULL) EXECUTE FUNCTION "inbox_durable"();
+
+    IF getdatabaseencoding() NOT IN ('UTF8', 'SQL_ASCII') THEN
+        CREATE TRIGGER evtoutbox_encode BEFORE INSERT ON "inbox" FOR EACH ROW EXECUTE FUNCTION "inbox_encode"();
+    END IF;
+
+    IF 'inbox' = 'inbox' THEN
+        -- Under SERIALIZABLE two purges that overlap can fail a commit, so there they are rarer and larger.
+        CREATE TRIGGER evtoutbox_purge AFTER INSERT ON "inbox" FOR EACH ROW
+        WHEN (NEW.state = 'published' AND NEW.created_at >= statement_timestamp()
+              AND random() * CASE current_setting('transaction_isolation') WHEN 'serializable' THEN 256 ELSE 16 END < 1)
+        EXECUTE FUNCTION "inbox_purge"();
+    END IF;
+
+    UPDATE "inbox_format" SET version = 2;
+END
+$body$;
+
+DO $body$ BEGIN PERFORM set_config('search_path', current_setting('evtoutbox.search_path'), false); END $body$;
+
+-- The rows, which no trigger may see.
+SET LOCAL session_replication_role = replica;
+ALTER TABLE inbox DISABLE TRIGGER evtoutbox_admit;
+DELETE FROM inbox;
+INSERT INTO inbox (seq, priority, interrupted, frees_key, started, finished, failed, created_at, replays, state, id, topic, ordering_key, deliver_after, claim, claimed_at, payload, headers, retry_at, last_error, reason, published_at, expires_at, cleared) OVERRIDING SYSTEM VALUE VALUES
+('1', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.625311+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.803359+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.806037+00', '2124-12-08 00:00:00.806037+00', '0'),
+('10', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.652663+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.841499+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('11', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.654787+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.835259+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL, '0'),
+('12', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.657653+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('13', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.659286+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('14', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.661392+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('15', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.664348+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('16', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.665861+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('17', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.66851+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('18', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.6729+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('19', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.674589+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('2', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.629868+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.882087+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.88406+00', '2025-01-01 00:00:00.88506+00', '0'),
+('20', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.677167+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('21', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.680647+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('22', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.685181+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('23', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.689402+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('24', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.69396+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('25', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.695481+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('26', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.697194+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('27', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.698746+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('28', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.700447+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('29', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.701541+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('3', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.632616+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.841499+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('30', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.703353+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('31', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.708391+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('32', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.7099+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('33', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.713644+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('34', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.715666+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('35', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.717286+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('36', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.719447+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('37', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.72278+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('38', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.723967+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('39', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.726099+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('4', '0', 'true', 'false', '2', '0', '0', '2025-01-01 00:00:00.635716+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2025-01-01 00:00:00.799741+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('40', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.727319+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('41', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.73067+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('42', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.73228+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('43', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.736358+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('44', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.741417+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('45', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.75207+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('46', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.75809+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('47', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.761965+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('48', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.76354+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('49', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.765854+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('5', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.637059+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('50', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.770009+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('51', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.77228+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('52', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.774572+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '566a9221-5f4e-4870-a929-91bce81458af', '2025-01-01 00:00:00.864957+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('53', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.775789+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '566a9221-5f4e-4870-a929-91bce81458af', '2025-01-01 00:00:00.864957+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('54', '9', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.777094+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.841499+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('55', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.779528+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('56', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.782321+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.841499+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('57', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.785683+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.841499+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('58', '-7', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.78738+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.841499+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL, '0'),
+('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.868706+00', '0', 'ready', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('6', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.641772+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2025-01-01 00:00:00.816515+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-08 00:00:00.82537+00', 'timed out', NULL, NULL, NULL, '0'),
+('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.870532+00', '0', 'waiting', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('62', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.874507+00', '0', 'abandoned', 'set-aside-311b26b11b0ff63e0fd3fd2eb77b2eec', 'refunds', NULL, NULL, NULL, NULL, E'\\x616e6f74686572', NULL, NULL, 'arrived with the ID "full": message ID conflict: it already names a message with another topic or key', 'invalid', NULL, NULL, '0'),
+('63', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.880927+00', '0', 'published', 'seen', 'outbox.seen', NULL, NULL, NULL, NULL, E'\\x', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.880927+00', '2124-12-08 00:00:00.880927+00', '0'),
+('7', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.647125+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('8', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.649009+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.862492+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.865004+00', 'broker down', NULL, NULL, NULL, '0'),
+('9', '0', 'false', 'true', '1', '1', '1', '2025-01-01 00:00:00.651197+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.829667+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL, '0');
+DELETE FROM inbox_claims;
+INSERT INTO inbox_claims (token, lease_until, ids, addresses) OVERRIDING SYSTEM VALUE VALUES
+('566a9221-5f4e-4870-a929-91bce81458af', '2025-01-01 00:01:00.865987+00', '{claimed-0,claimed-1}', '{"(1,59)","(1,60)"}');
+DELETE FROM inbox_copied;
+DELETE FROM inbox_format;
+INSERT INTO inbox_format (kind, version, oldest_compatible) OVERRIDING SYSTEM VALUE VALUES
+('inbox', '2', '1');
+DELETE FROM inbox_paused;
+INSERT INTO inbox_paused (topic) OVERRIDING SYSTEM VALUE VALUES
+('mail');
+ALTER TABLE inbox ENABLE ALWAYS TRIGGER evtoutbox_admit;
+SELECT setval('inbox_commit_barrier', 1);
+SELECT setval('inbox_seq_seq', 63);
