@@ -43,7 +43,9 @@ func openMySQL(b *testing.B) mysqlServer {
 		address = mysqltest.MySQL.Private(b, "--innodb-buffer-pool-size=2G", "--innodb-redo-log-capacity=1G") + "?ssl-mode=DISABLED"
 	}
 	parsed, err := url.Parse(address)
-	require.True(b, err == nil, "BENCH_MYSQL_URL is not a URL with one host") // The error has the password.
+	if err != nil { // It would show the password.
+		b.Fatal("BENCH_MYSQL_URL is not a URL with one host")
+	}
 	db := mysqlServer{url: *parsed}
 	db.admin, err = mysql.Connect(address)
 	require.NoError(b, err, "is BENCH_MYSQL_URL right?")
