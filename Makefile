@@ -40,7 +40,7 @@ SCALE    ?= 1
 DURATION ?= 20m
 
 .PHONY: chaos
-chaos: ## Run the long fault test (STORE picks postgres, mongodb or sqlite; SEED replays; SCALE shortens)
+chaos: ## Run the long fault test (STORE picks postgres, mysql, mongodb or sqlite; SEED replays; SCALE shortens)
 	$(call go-test,e2e,./chaos -timeout=0 -v -run='^Test(LongRun|Subscriptions|Cancels)$$/$(STORE)' -seed=$(SEED) -scale=$(SCALE) $(TESTFLAGS))
 
 SEEDS ?= 120
@@ -63,7 +63,7 @@ partial: ## Measure what one failure costs the rest (STORE and ROWS pick some; R
 	$(call go-test,e2e,./partial -timeout=0 -v -run='^$$' -bench=. -benchtime=1x -store='$(STORE)' -rows='$(ROWS)' $(if $(RELEASE),-release) $(TESTFLAGS))
 
 .PHONY: soak
-soak: ## Look for leaks on all three stores at once, for 20 minutes or DURATION
+soak: ## Look for leaks on PostgreSQL, MongoDB and SQLite at once, for 20 minutes or DURATION
 	$(call go-test,e2e,./chaos -timeout=0 -v -parallel=3 -run='^TestSoak$$/$(STORE)' -seed=$(SEED) -soak=$(DURATION) $(TESTFLAGS))
 
 .PHONY: test-long

@@ -28,6 +28,9 @@ func TestConformance(t *testing.T) {
 
 // In this query mode results come as text, which more settings can change.
 func TestConformanceThroughPgBouncerWithEveryDefaultWrong(t *testing.T) {
+	if testing.Short() {
+		t.Skip("make test-race runs this")
+	}
 	t.Parallel()
 	direct := wrongDefaults(t)
 	conformance.RunStoreConformance(t, harness(pgtest.PgBouncer(t, direct), direct, inMode(pgx.QueryExecModeExec)))

@@ -17,7 +17,15 @@ func TestConformance(t *testing.T) {
 	conformance.RunStoreConformance(t, harnessOn(openNew))
 }
 
+// repeatsAKit leaves a second run of a kit to the tests that are not short.
+func repeatsAKit(t *testing.T) {
+	if testing.Short() {
+		t.Skip("make test-race runs this")
+	}
+}
+
 func TestConformanceOnOneBareConnection(t *testing.T) {
+	repeatsAKit(t)
 	conformance.RunStoreConformance(t, harnessOn(openBare))
 }
 
@@ -26,6 +34,7 @@ func TestInboxConformance(t *testing.T) {
 }
 
 func TestInboxConformanceWithDeferredTransactions(t *testing.T) {
+	repeatsAKit(t)
 	conformance.RunInboxConformance(t, inboxHarnessOn(func(tb testing.TB) *sql.DB {
 		return openDSN(tb, newPath(tb)+"?_pragma=busy_timeout(10000)&_pragma=synchronous(OFF)")
 	}))

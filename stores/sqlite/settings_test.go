@@ -31,11 +31,13 @@ func openContrary(tb testing.TB) *sql.DB {
 
 func TestConformanceWithContrarySettings(t *testing.T) {
 	t.Parallel()
+	repeatsAKit(t)
 	conformance.RunStoreConformance(t, harnessOn(openContrary))
 }
 
 func TestInboxConformanceWithContrarySettings(t *testing.T) {
 	t.Parallel()
+	repeatsAKit(t)
 	conformance.RunInboxConformance(t, inboxHarnessOn(openContrary))
 }
 

@@ -37,7 +37,7 @@ func TestDockerProvidesAMongoReplicaSet(t *testing.T) {
 	servers, err := mongoRecipe("", 2, replicaSetName).Obtain()
 	require.NoError(t, err)
 	require.NoError(t, insertInTransaction(t.Context(), mongoOrders(t, withMongoDatabase(servers.urls[0], "shop"))))
-	assert.Equal(t, []string{"mongo:8.0"}, engine.Images())
+	assert.Equal(t, []string{"mongo:7.0"}, engine.Images())
 	require.NoError(t, servers.remove())
 	assert.Empty(t, engine.Running())
 }

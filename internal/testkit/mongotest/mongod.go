@@ -25,7 +25,7 @@ import (
 var mongoProduct = source.Product{
 	Name:           "MongoDB",
 	VariablePrefix: "EVTOUTBOX_TEST_MONGODB",
-	DefaultVersion: "8.0",
+	DefaultVersion: "7.0",
 	Program:        "mongod",
 	CondaName:      "mongodb",
 	DockerImage:    "mongo",
