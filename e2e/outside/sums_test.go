@@ -18,6 +18,7 @@ var restricted = []struct {
 	adapters []string
 }{
 	{"github.com/jackc/", []string{"stores/postgres"}},
+	{"github.com/go-sql-driver/", []string{"stores/mysql"}},
 	{"go.mongodb.org/", []string{"stores/mongodb"}},
 	{"modernc.org/", []string{"stores/sqlite"}},
 	{"github.com/nats-io/", []string{"transports/natsjs"}},
@@ -27,7 +28,7 @@ var restricted = []struct {
 	{"github.com/aws/", []string{"transports/awskit", "transports/awskit/awsdriver", "transports/sqs", "transports/sns"}},
 	{"github.com/aws/aws-sdk-go-v2/service/sqs", []string{"transports/sqs"}},
 	{"github.com/aws/aws-sdk-go-v2/service/sns", []string{"transports/sns"}},
-	{"github.com/ory/dockertest", []string{"stores/postgres", "stores/mongodb", "transports/rabbitmq", "transports/redis"}},
+	{"github.com/ory/dockertest", []string{"stores/postgres", "stores/mysql", "stores/mongodb", "transports/rabbitmq", "transports/redis"}},
 }
 
 var notForImport = regexp.MustCompile(`(^|/)(internal|examples|cmd)(/|$)`)
