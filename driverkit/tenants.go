@@ -51,13 +51,10 @@ func Share[Client any](clients *Clients, key string, open func() (Client, func()
 	if clients == nil {
 		return open()
 	}
-	type typedKey struct {
-		key    string
-		client *Client // Always nil. Its type keeps drivers apart.
-	}
+	type typedKey string // A type for each Client, which keeps drivers apart.
 	clients.mu.Lock()
 	defer clients.mu.Unlock()
-	shared := clients.open[typedKey{key: key}]
+	shared := clients.open[typedKey(key)]
 	if shared == nil {
 		client, closeClient, err := open()
 		if err != nil {
@@ -66,11 +63,11 @@ func Share[Client any](clients *Clients, key string, open func() (Client, func()
 		if shared = (&sharedClient{client: client, close: closeClient}); clients.open == nil {
 			clients.open = map[any]*sharedClient{}
 		}
-		clients.open[typedKey{key: key}] = shared
+		clients.open[typedKey(key)] = shared
 	}
 	shared.users++
 	client, _ := shared.client.(Client)
-	return client, sync.OnceFunc(func() { clients.release(typedKey{key: key}, shared) }), nil
+	return client, sync.OnceFunc(func() { clients.release(typedKey(key), shared) }), nil
 }
 
 func (c *Clients) release(key any, shared *sharedClient) {

@@ -120,7 +120,7 @@ func TestACancelThatLosesToAClaimLeavesNoLock(t *testing.T) {
 	require.NoError(t, err)
 	_, err = claim.Exec(store.d.sql("UPDATE {table} SET started = 1 WHERE id = 'a'"))
 	require.NoError(t, err)
-	go func() { awaitWaiter(t, db, claim); claim.Commit() }()
+	go func() { awaitWaiter(t, db, claim); _ = claim.Commit() }()
 	require.NoError(t, Transact(t.Context(), db, func(tx *sql.Tx) error {
 		report, err := store.Cancel(t.Context(), tx, "a", "b")
 		require.Equal(t, storekit.Cancellations([]string{"a", "b"}, []string{"b"}, []string{"a"}), report, err)
