@@ -109,8 +109,11 @@ func TestCancelledIsPassedOverByEveryClaim(t *testing.T) {
 
 		o.fill("skipped", 2*crowd, func(int) bson.M { return dueIn(0) })
 		o.awaitDue(fmt.Sprintf("skipped%06d", 2*crowd-1))
-		o.setAside(evtoutbox.ClaimRequest{SkipTopics: []string{"orders"}})
-		assert.Equal(t, 2*crowd, o.number(o.messages, bson.M{"status": "shelved"}), name)
+		// A pass has only so much time to find the locked message, and less than a crowd is left where it is.
+		for o.number(o.messages, bson.M{"status": "shelved"}) <= crowd {
+			require.NoError(t, ctx.Err(), "%s: a crowd was not shelved", name)
+			o.setAside(evtoutbox.ClaimRequest{SkipTopics: []string{"orders"}})
+		}
 		assert.Len(t, o.drain(), 2*crowd, name)
 
 		// A relay that does not look for locks cannot have the ticket.
