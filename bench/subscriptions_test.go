@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -32,7 +33,8 @@ func withSubscriptions(b *testing.B, measure func(site, entrant) contender) {
 	onSQLite(b, run)
 }
 
-// subscribedOutbox has subscriptions that all publish every message, to one stream.
+// subscribedOutbox has subscriptions that all publish every message. The first has the
+// turn's stream, and the others share a second.
 type subscribedOutbox struct {
 	*outbox
 
@@ -70,8 +72,16 @@ func (o *subscribedOutbox) deliver(ctx context.Context, to *stream, w watcher) e
 			}
 		},
 	}}
-	for _, name := range o.names {
-		cfg.Subscriptions[name] = evtoutbox.Route{Topic: "*", Transport: transport}
+	second := scratchName()
+	if _, err := to.js.CreateStream(ctx, jetstream.StreamConfig{Name: second, Subjects: []string{second}, Storage: jetstream.FileStorage}); err != nil {
+		return err
+	}
+	defer to.js.DeleteStream(context.WithoutCancel(ctx), second) //nolint:errcheck // The turn's own clean-up would fail too.
+	for _, name := range o.names[1:] {
+		cfg.Subscriptions[name] = evtoutbox.Route{Topic: "*", Transport: evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+			msg.ID, msg.Topic = name+msg.ID, second // A duplicate would cost more than a new message.
+			return transport.Publish(ctx, msg)
+		})}
 	}
 	cfg.Subscriptions[o.names[0]] = evtoutbox.Route{Topic: "*", Transport: o.watched(transport, w)}
 	relay, err := evtoutbox.NewRelay(store, nil, cfg)
