@@ -116,7 +116,8 @@ type ListRequest struct {
 type Page struct {
 	Records []Record
 
-	// Next leads to the following page. It is empty if no more messages matched.
+	// Next leads to the following page. It is empty if no more messages matched. A page
+	// whose messages changed while it was read may be short or empty, and still have one.
 	Next string
 }
 

@@ -129,6 +129,9 @@ func (r *run) awaitEmpty(subscriptions ...string) error {
 			if err := cmp.Or(retryErr, err); err != nil {
 				return err
 			}
+			if page.Next != "" { // Its one message was delivered while the page was read.
+				return errors.New("there are more")
+			}
 		}
 		return nil
 	})
