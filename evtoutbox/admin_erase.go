@@ -87,34 +87,31 @@ func (a *Admin) eraseHere(ctx context.Context, req EraseRequest, count *int, inF
 
 // findToErase lists the messages in the order in which they were written.
 func (a *Admin) findToErase(ctx context.Context, req EraseRequest) ([]Record, error) {
-	filter := Filter{Key: req.Key, IDs: slices.Clone(req.IDs)}
-	_, isQueue := As[Queue](a.store)
-	_, isInbox := As[Inbox](a.store)
-	var others []Record
-	for i := 0; isQueue && i < len(req.IDs); i++ {
-		later, err := a.laterCopies(ctx, req.IDs[i])
-		if others = append(others, later...); err != nil {
-			return nil, err
-		}
+	var (
+		renamed []string // The other IDs under which these messages are stored.
+		err     error
+	)
+	if _, isQueue := As[Queue](a.store); isQueue {
+		renamed, err = laterCopies(ctx, a.admin, req.IDs...)
+	} else if _, isInbox := As[Inbox](a.store); isInbox && len(req.IDs) > 0 {
+		renamed, err = a.setAsideFor(ctx, req.IDs)
 	}
-	for _, r := range others {
-		filter.IDs = append(filter.IDs, r.ID)
+	if err != nil {
+		return nil, err
 	}
-	if isInbox && len(req.IDs) > 0 {
-		setAside, err := a.setAsideFor(ctx, req.IDs)
-		if filter.IDs = append(filter.IDs, setAside...); err != nil {
-			return nil, err
-		}
-	}
-	return listAll(ctx, a.admin, filter)
+	return listAll(ctx, a.admin, Filter{Key: req.Key, IDs: slices.Concat(req.IDs, renamed)})
 }
 
 // setAsideFor returns the IDs under which an inbox keeps messages that arrived with these.
 func (a *Admin) setAsideFor(ctx context.Context, ids []string) (found []string, _ error) {
+	openings := make([]string, len(ids))
+	for i, id := range ids {
+		openings[i] = arrivedAs(id)
+	}
 	for req := (ListRequest{Filter: Filter{IDPrefix: setAsidePrefix}, Limit: MaxPerRequest}); ; {
 		page, err := a.List(ctx, req)
 		for _, r := range page.Records {
-			if slices.ContainsFunc(ids, func(id string) bool { return strings.HasPrefix(r.LastError, arrivedAs(id)) }) {
+			if slices.ContainsFunc(openings, func(opening string) bool { return strings.HasPrefix(r.LastError, opening) }) {
 				found = append(found, r.ID)
 			}
 		}

@@ -102,14 +102,11 @@ func (a *Admin) addCopies(ctx context.Context, id string, original *Details) err
 
 func (a *Admin) showCopies(ctx context.Context, id string) (copies []Details, _ error) {
 	const mostShown = 20 // They carry their payloads.
-	later, err := a.laterCopies(ctx, id)
+	later, err := laterCopies(ctx, a.admin, id)
 	if err != nil {
 		return nil, err
 	}
-	ids := []string{id}
-	for _, record := range later[max(len(later)-mostShown, 0):] {
-		ids = append(ids, record.ID)
-	}
+	ids := append([]string{id}, later[max(len(later)-mostShown, 0):]...)
 	records, err := a.store.Lookup(ctx, ids...)
 	for i := 0; err == nil && i < len(records); i++ {
 		var details Details
@@ -119,10 +116,20 @@ func (a *Admin) showCopies(ctx context.Context, id string) (copies []Details, _ 
 	return copies, err
 }
 
-// laterCopies lists the copies in a queue that found this ID taken.
-func (a *Admin) laterCopies(ctx context.Context, id string) ([]Record, error) {
-	records, err := listAll(ctx, a.admin, Filter{IDPrefix: id + copyMark})
-	return slices.DeleteFunc(records, func(r Record) bool { return originalID(r.ID) != id }), err
+// laterCopies returns the stored IDs of a queue's copies that found one of these IDs taken.
+func laterCopies(ctx context.Context, queue AdminStore, ids ...string) (stored []string, _ error) {
+	for _, id := range ids {
+		records, err := listAll(ctx, queue, Filter{IDPrefix: id + copyMark})
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range records {
+			if originalID(r.ID) == id {
+				stored = append(stored, r.ID)
+			}
+		}
+	}
+	return stored, nil
 }
 
 // listAll returns every match, oldest first, with just what identifies it.

@@ -90,15 +90,11 @@ func (r *engine) deliverCopies(ctx context.Context, ids []string) ([]Delivery, e
 	}
 	stored := slices.DeleteFunc(slices.Clone(ids), IsCopyID)
 	if admin, ok := As[AdminStore](r.store); ok {
-		for _, id := range ids {
-			later, err := listAll(ctx, admin, Filter{IDPrefix: id + copyMark})
-			if err != nil {
-				return nil, fmt.Errorf("deliver: %w", err)
-			}
-			for _, record := range later {
-				stored = append(stored, record.ID)
-			}
+		later, err := laterCopies(ctx, admin, ids...)
+		if err != nil {
+			return nil, fmt.Errorf("deliver: %w", err)
 		}
+		stored = append(stored, later...)
 	}
 	deliveries, err := r.deliver(ctx, stored)
 	for i := range deliveries {
