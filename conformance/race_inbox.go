@@ -16,16 +16,29 @@ func inboxOperations() []*operation {
 }
 
 func raceReceive(r *race, op *operation, part []*subject) {
-	var arrivals []evtoutbox.Arrival
-	when := r.timed(func() {
-		r.persist("Receive", func() (err error) {
-			arrivals, err = r.inbox.tryReceive(r.ctx, copiesOf(part)...)
-			return err
-		})
+	var (
+		arrivals []evtoutbox.Arrival
+		when     interval
+	)
+	r.persist("Receive", func() (err error) {
+		if when = r.timed(func() { arrivals, err = r.inbox.tryReceive(r.ctx, copiesOf(part)...) }); err != nil {
+			for _, m := range part {
+				r.noteFailedReceive(op, m, when, err)
+			}
+		}
+		return err
 	})
 	for i, m := range part {
 		r.noteInsert(op, m, when, fmt.Sprint("Receive → ", arrivals[i].State), arrivals[i].State == evtoutbox.ArrivalNew)
 	}
+}
+
+// noteFailedReceive allows for either outcome, since a Receive may fail part of the way.
+func (r *race) noteFailedReceive(op *operation, m *subject, when interval, err error) {
+	r.note(m, raceStep{interval: when, said: fmt.Sprint("Receive fails: ", err), leaves: func(st raceState) []raceState {
+		next, isNew := op.change(st, m)
+		return append(onlyIf(isNew, next), st)
+	}})
 }
 
 func afterMarkSeen(st raceState, _ *subject) (raceState, bool) {

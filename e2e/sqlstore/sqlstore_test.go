@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -154,6 +155,9 @@ func run(t *testing.T, dir string, env []string, program string, args ...string)
 	cmd := exec.CommandContext(t.Context(), program, args...)
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
 	output, err := cmd.CombinedOutput()
-	require.NoError(t, err, "%s %q:\n%s", program, args, output)
+	require.NoError(t, err, "%s %q:\n%s", program, args, progress.ReplaceAll(output, nil))
 	return string(output)
 }
+
+// progress is the lines of go test -v that would bury a failure.
+var progress = regexp.MustCompile(`(?m)^\s*(=== |--- (PASS|SKIP)|.* not run: ).*\n`)

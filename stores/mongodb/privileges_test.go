@@ -150,15 +150,6 @@ func TestLeastPrivileges(t *testing.T) {
 		return err == nil && purged == 1
 	}, patience, tick)
 
-	blockWrites := func(on bool) {
-		runAsAdmin(t, root, bson.D{{Key: "setUserWriteBlockMode", Value: 1}, {Key: "global", Value: on}})
-	}
-	blockWrites(true)
-	err = relay.Check(ctx)
-	require.ErrorContains(t, err, "setUserWriteBlockMode")
-	require.NotErrorIs(t, err, evtoutbox.ErrSetup)
-	blockWrites(false)
-
 	wantRefused(producer.Check(ctx))
 	wantRefused(migrator.Check(ctx))
 	wantRefused(relay.SetPaused(ctx, "orders", true))
@@ -176,4 +167,19 @@ func TestLeastPrivileges(t *testing.T) {
 		_, err := consumer.MarkSeen(ctx, session, "other")
 		return err
 	}).Publish(ctx, consumer.claimNew("a")))
+}
+
+// Not parallel, since the block is for the whole server.
+func TestCheckNamesABlockOnWrites(t *testing.T) {
+	url := mongotest.WithAuth(t)
+	root := migrated(t, connect(t, url), mongodb.Config{}).db
+	relay := unmigrated(t, newUser(t, url, root, "Relay", documentedPrivileges(t, "Relay", root.Name(), "outbox")), mongodb.Config{})
+	blockWrites := func(on bool) {
+		runAsAdmin(t, root, bson.D{{Key: "setUserWriteBlockMode", Value: 1}, {Key: "global", Value: on}})
+	}
+	blockWrites(true)
+	defer blockWrites(false)
+	err := relay.Check(t.Context())
+	require.ErrorContains(t, err, "setUserWriteBlockMode")
+	require.NotErrorIs(t, err, evtoutbox.ErrSetup)
 }
