@@ -12,6 +12,11 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
+var (
+	errNoPartition  = errors.New("no such partition")
+	errOwnTimestamp = errors.New("the message's own timestamp")
+)
+
 func isAny(err error, targets ...error) bool {
 	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
 }
@@ -19,7 +24,8 @@ func isAny(err error, targets ...error) bool {
 // blamesARecord reports whether one record could have caused the error. It does
 // not say which: the client gives it to everything buffered for the partition.
 func blamesARecord(err error) bool {
-	return isAny(err, kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.CorruptMessage, kerr.UnknownServerError)
+	return isAny(err, kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.InvalidTimestamp,
+		kerr.CorruptMessage, kerr.UnknownServerError)
 }
 
 // classify takes an error that blames a record to be that of a record sent alone.
@@ -27,10 +33,16 @@ func classify(topic string, cause error) error {
 	failed := func(remedy string) error { return fmt.Errorf("kafka: topic %q: %s: %w", topic, remedy, cause) }
 	switch {
 	case isAny(cause, kerr.MessageTooLarge, kerr.RecordListTooLarge):
-		return evtoutbox.Permanent(failed("the message and its headers are too large; shrink it, or raise the topic's max.message.bytes and kgo.ProducerBatchMaxBytes"))
+		return evtoutbox.Permanent(failed("the message and its headers are too large; shrink it, or raise the topic's max.message.bytes and the largest batch (kgo.ProducerBatchMaxBytes, or --kafka-max-batch-bytes)"))
 	case isAny(cause, kerr.InvalidRecord):
 		// A wrong setting of the topic gives this to every record.
 		return failed("the broker refused the record; a compacted topic, for one, needs a key")
+	case isAny(cause, errNoPartition):
+		return failed("add partitions, or discard the message")
+	case isAny(cause, errOwnTimestamp):
+		return failed("outside the topic's message.timestamp.before.max.ms or after.max.ms")
+	case isAny(cause, kerr.InvalidTimestamp):
+		return evtoutbox.Unavailable(failed("this machine's clock is too far from the broker's"))
 	case isAny(cause, kerr.InvalidTopicException):
 		return evtoutbox.Unavailable(failed(`the broker refused the name; it may differ from another topic's only in "." and "_"`))
 	case blamesARecord(cause):

@@ -1,3 +1,5 @@
+//go:build unix
+
 package kafka_test
 
 import (
@@ -61,7 +63,7 @@ func TestConformance(t *testing.T) {
 }
 
 func (topic testTopic) received(ctx context.Context) (held []conformance.WireMessage, err error) {
-	records, err := topic.read(ctx)
+	records, err := topic.brokers.Records(ctx, topic.name)
 	for _, record := range records {
 		headers := map[string]string{}
 		for _, header := range record.Headers {

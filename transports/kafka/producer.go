@@ -43,7 +43,7 @@ func newProducer(given *kgo.Client) (*producer, error) {
 	}
 	options := append(flagsOf(given, kgo.DisableIdempotentWrite, kgo.RackAwarePartitioning), timeout,
 		kgo.MaxBufferedRecords(bufferedRecords),
-		same(given, kgo.RecordPartitioner), same(given, kgo.ProducerOnDataLossDetected),
+		kgo.RecordPartitioner(pinning{valueOf[kgo.Partitioner](given, kgo.RecordPartitioner)}), same(given, kgo.ProducerOnDataLossDetected),
 		kgo.MetadataMaxAge(max(valueOf[time.Duration](given, kgo.MetadataMaxAge), time.Second)),
 		kgo.ProducerBatchCompression(valueOf[[]kgo.CompressionCodec](given, kgo.ProducerBatchCompression)...),
 		kgo.WithCompressor(valueOf[kgo.Compressor](given, kgo.WithCompressor)))

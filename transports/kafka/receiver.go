@@ -163,11 +163,19 @@ func (r *Receiver) message(record *kgo.Record) evtoutbox.Message {
 				record.Topic, record.Partition, record.Offset, record.Timestamp.UTC().Format(time.RFC3339Nano))
 		},
 	}
+	tombstone := HeaderTombstone
 	for _, header := range record.Headers {
+		if record.Value == nil && strings.EqualFold(header.Key, HeaderTombstone) {
+			tombstone = header.Key
+			continue
+		}
 		if r.idHeader != "" && strings.EqualFold(header.Key, r.idHeader) {
 			wire.ID = string(header.Value)
 		}
 		wire.AddHeader(header.Key, string(header.Value))
+	}
+	if record.Value == nil {
+		wire.AddHeader(tombstone, "true")
 	}
 	return wire.Message()
 }

@@ -1,3 +1,5 @@
+//go:build unix
+
 package kafka_test
 
 import (
@@ -28,7 +30,7 @@ func groupClient(t *testing.T, topic testTopic, options ...kgo.Opt) *kgo.Client 
 func TestReceiver(t *testing.T) {
 	t.Parallel()
 	transporttest.TestReceiver(t, func(t *testing.T) *transporttest.Source {
-		topic := newTopic(t, fakeCluster(t, kfake.GroupMinSessionTimeout(time.Second)).ListenAddrs(), 3)
+		topic := newTopic(t, anyCluster(t, kfake.GroupMinSessionTimeout(time.Second)), 3)
 		producer := newClient(t, topic.brokers)
 		return &transporttest.Source{
 			Transport: newTransport(t, producer),
@@ -77,7 +79,7 @@ func TestReceiverTakesAnotherProducersRecord(t *testing.T) {
 	topic, inbox := newTopic(t, anyCluster(t), 1), transporttest.NewInbox(t)
 	client := groupClient(t, topic, kgo.BlockRebalanceOnPoll())
 	for _, key := range []string{"text", "\x00\xff"} {
-		record := &kgo.Record{Topic: topic.name, Key: []byte(key), Headers: []kgo.RecordHeader{{Key: "ID", Value: []byte{'0' + byte(len(key))}}}}
+		record := &kgo.Record{Topic: topic.name, Key: []byte(key), Value: []byte{}, Headers: []kgo.RecordHeader{{Key: "ID", Value: []byte{'0' + byte(len(key))}}}}
 		require.NoError(t, client.ProduceSync(transporttest.Context(t), record).FirstErr())
 	}
 	receiver, err := kafka.NewReceiver(client, inbox, kafka.ReceiverConfig{IDHeader: "id"})

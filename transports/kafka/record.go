@@ -1,9 +1,11 @@
 package kafka
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/semaphore"
 
@@ -34,6 +36,8 @@ func topicFault(topic string) string {
 type attempt struct {
 	record  kgo.Record
 	text    []byte // Holds the key and the headers' values.
+	pinned  *pin
+	dated   bool // The message gave the timestamp.
 	gate    *semaphore.Weighted
 	share   int64
 	outcome chan error
@@ -50,9 +54,9 @@ func newAttempt() any {
 	return a
 }
 
-// fill leaves the timestamp to the client. With the time of the enqueue, a
-// message that sat out a long outage could be past the topic's retention.
-func (a *attempt) fill(topic, keyHeader string, msg *evtoutbox.ClaimedMessage) {
+// fill leaves the timestamp to the client, unless the message gives one. With the time of
+// the enqueue, a message that sat out a long outage could be past the topic's retention.
+func (a *attempt) fill(topic, keyHeader string, msg *evtoutbox.ClaimedMessage) error {
 	a.record.Topic, a.record.Value = topic, msg.Payload
 	if a.record.Value == nil {
 		a.record.Value = []byte{} // A nil value is a tombstone, which deletes the key from a compacted topic.
@@ -67,6 +71,27 @@ func (a *attempt) fill(topic, keyHeader string, msg *evtoutbox.ClaimedMessage) {
 	if key != "" { // An empty key is hashed, which would put all keyless records on one partition.
 		a.record.Key = a.bytesOf(key)
 	}
+	for name, value := range msg.Headers {
+		if isOption(name) {
+			if err := a.applyOption(name, value); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (a *attempt) pin(partition int32) { a.pinned = &pin{partition: partition} }
+
+// explain marks an error that came of the message's own partition or timestamp.
+func (a *attempt) explain(err error) error {
+	switch p := a.pinned; {
+	case p != nil && p.of > 0 && int(p.partition) >= p.of:
+		return fmt.Errorf("%w: the message names %d, and the last is %d", errNoPartition, p.partition, p.of-1)
+	case a.dated && errors.Is(err, kerr.InvalidTimestamp):
+		return fmt.Errorf("%w: %w", errOwnTimestamp, err)
+	}
+	return err
 }
 
 func (a *attempt) bytesOf(value string) []byte {
@@ -77,5 +102,5 @@ func (a *attempt) bytesOf(value string) []byte {
 
 // reset may be called only once the client is done with the record.
 func (a *attempt) reset() {
-	a.record, a.text = kgo.Record{Headers: a.record.Headers[:0]}, a.text[:0]
+	a.record, a.text, a.pinned = kgo.Record{Headers: a.record.Headers[:0]}, a.text[:0], nil
 }

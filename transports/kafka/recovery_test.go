@@ -1,8 +1,11 @@
+//go:build unix
+
 package kafka_test
 
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -48,7 +51,7 @@ func send(t *testing.T, topic testTopic, count int) {
 }
 
 func recreate(t *testing.T, topic testTopic) {
-	require.NoError(t, topic.remove(t.Context(), newClient(t, topic.brokers)))
+	topic.brokers.DeleteTopic(t, topic.name)
 	topic.create(t)
 }
 
@@ -188,7 +191,7 @@ func (s *spotter) Write(line []byte) (int, error) {
 }
 
 func testMissingTopicIsLogged(t *testing.T) {
-	topic, inbox, log := testTopic{"later", fakeCluster(t).ListenAddrs(), 1}, transporttest.NewInbox(t), &spotter{text: "there is no topic"}
+	topic, inbox, log := testTopic{"later-" + rand.Text(), anyCluster(t), 1}, transporttest.NewInbox(t), &spotter{text: "there is no topic"}
 	transporttest.Start(t, plainReceiver(t, topic, inbox, slog.New(slog.NewTextHandler(log, nil))))
 	transporttest.Eventually(t, log.seen.Load)
 	topic.create(t)
@@ -244,7 +247,7 @@ func testGivenClientLeavesAfterASlowJoin(t *testing.T) {
 }
 
 func testNoOffsetStopsTheReceiver(t *testing.T) {
-	topic := newTopic(t, fakeCluster(t).ListenAddrs(), 1)
+	topic := newTopic(t, anyCluster(t), 1)
 	for _, start := range []kgo.Offset{kgo.NewOffset().AtCommitted(), kgo.NoResetOffset().At(7)} {
 		receiver := plainReceiver(t, topic, transporttest.NewInbox(t), transporttest.Quiet, kgo.ConsumeStartOffset(start))
 		transporttest.RequireSetup(t, receiver.Run(transporttest.Context(t)), "reset the group's offsets")

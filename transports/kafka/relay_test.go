@@ -1,6 +1,9 @@
+//go:build unix
+
 package kafka_test
 
 import (
+	"crypto/rand"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -27,13 +30,13 @@ func TestReplayIsANewRecord(t *testing.T) {
 }
 
 func TestOutageOfAcks(t *testing.T) {
-	topic := newTopic(t, fakeCluster(t).ListenAddrs(), 1)
+	topic := newTopic(t, anyCluster(t), 1)
 	proxy := testkit.NewProxy(t, topic.brokers[0])
 	transporttest.TestNoAcks(t, destination(t, topic, kgo.Dialer(through(proxy))), transporttest.Hang(proxy))
 }
 
 func TestOutageOfNoTopicIsNotDelivery(t *testing.T) {
-	topic, outbox := testTopic{"later", fakeCluster(t).ListenAddrs(), 1}, transporttest.NewOutbox(t)
+	topic, outbox := testTopic{"later-" + rand.Text(), anyCluster(t), 1}, transporttest.NewOutbox(t)
 	d := destination(t, topic)
 	outbox.Enqueue(evtoutbox.Message{ID: "1", Topic: topic.name})
 	outbox.Relay(d.Transport, evtoutbox.Config{})

@@ -62,6 +62,11 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 		switch {
 		case err == nil:
 			return nil
+		case errors.Is(err, evtoutbox.ErrPermanent):
+			return err
+		case errors.Is(err, errNoPartition):
+			p.client.ForceMetadataRefresh() // It may be new.
+			return classify(topic, err)
 		case errors.Is(err, kgo.ErrClientClosed):
 			// It was replaced, or the caller's client is closed.
 		case p.isStuckOn(ctx, err):
@@ -103,24 +108,29 @@ func isContextsOwn(err error) bool {
 }
 
 func (t *Transport) produce(ctx context.Context, p *producer, topic string, msg *evtoutbox.ClaimedMessage, share int64) error {
-	gate := p.gate(topic)
-	if err := gate.Acquire(ctx, share); err != nil {
+	a := t.attempts.Get().(*attempt)
+	if err := a.fill(topic, t.cfg.KeyHeader, msg); err != nil {
 		return err
 	}
-	a := t.attempts.Get().(*attempt)
-	a.gate, a.share = gate, share
-	a.fill(topic, t.cfg.KeyHeader, msg)
+	a.gate, a.share, a.dated = p.gate(topic), share, !a.record.Timestamp.IsZero()
+	if err := a.gate.Acquire(ctx, share); err != nil {
+		return err
+	}
+	if a.pinned != nil {
+		a.record.Context = context.WithValue(ctx, pinKey{}, a.pinned)
+	}
 	// ProduceSync would not do: it outlives its context once the batch is sent. Produce
 	// would wait for room in the buffer.
 	p.client.TryProduce(ctx, &a.record, a.promise)
 	p.hurry()
 	select {
 	case err := <-a.outcome:
-		if err == nil { // The client may still be writing out a batch that it has failed.
-			a.reset()
-			t.attempts.Put(a)
+		if err != nil { // The client may still be writing out a batch that it has failed.
+			return a.explain(err)
 		}
-		return err
+		a.reset()
+		t.attempts.Put(a)
+		return nil
 	case <-p.client.Context().Done():
 		return kgo.ErrClientClosed
 	case <-ctx.Done():

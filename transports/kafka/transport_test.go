@@ -1,7 +1,10 @@
+//go:build unix
+
 package kafka_test
 
 import (
 	"context"
+	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -64,6 +67,16 @@ func holdMetadata(cluster *kfake.Cluster) (release func()) {
 	return sync.OnceFunc(func() { close(released) })
 }
 
+// heldTransport does as holdMetadata, on any broker.
+func heldTransport(t *testing.T, topic testTopic, buffer *buffered) (_ *kafka.Transport, release func()) {
+	held, release := context.WithCancel(t.Context())
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		<-held.Done()
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}
+	return newTransport(t, newClient(t, topic.brokers, kgo.WithHooks(buffer), kgo.Dialer(dial))), release
+}
+
 // buffered counts the records that clients have taken.
 type buffered struct{ atomic.Int64 }
 
@@ -89,11 +102,8 @@ func TestClassifiedOversizeSparesItsBatchMates(t *testing.T) {
 		"only all three at once": {[]int{maxMessageBytes / 2, maxMessageBytes / 2, maxMessageBytes / 2}, -1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			cluster := fakeCluster(t)
-			topic := newTopic(t, cluster.ListenAddrs(), 1)
-			buffer := new(buffered)
-			transport, release := newTransport(t, newClient(t, topic.brokers, kgo.WithHooks(buffer))), holdMetadata(cluster)
-			defer release()
+			topic, buffer := newTopic(t, anyCluster(t), 1), new(buffered)
+			transport, release := heldTransport(t, topic, buffer)
 
 			var outcomes []<-chan error
 			for _, size := range c.sizes {
