@@ -40,6 +40,7 @@ var layers = []layer{
 	{pattern: `stores/(sqlite)`, ours: ofStores, drivers: []string{"sqlite"}},
 	{pattern: `transports/(natsjs)`, ours: ofTransports, drivers: []string{"nats"}},
 	{pattern: `transports/(kafka)`, ours: ofTransports, drivers: []string{"franz-go"}},
+	{pattern: `transports/kafka/debezium`, ours: `transports/kafka/internal/router`, drivers: []string{"properties"}},
 	{pattern: `transports/(rabbitmq)`, ours: ofTransports, drivers: []string{"amqp"}},
 	{pattern: `transports/(redis)`, ours: ofTransports, drivers: []string{"go-redis"}},
 	{pattern: `transports/(awskit)`, ours: ofTransports, drivers: []string{"aws"}},
@@ -59,7 +60,7 @@ var layers = []layer{
 	{pattern: `transports/(sqs)/driver`, ours: ofTransports + ofDrivers + `|transports/awskit.*`, drivers: []string{"aws", "aws config", "sqs"}},
 	{pattern: `transports/(sns)/driver`, ours: ofTransports + ofDrivers + `|transports/awskit.*`, drivers: []string{"aws", "aws config", "sns"}},
 	{pattern: `transports/(webhook)/driver`, ours: ofTransports + ofDrivers + `|redact`},
-	{pattern: `relaycmd`, ours: `relaycmd/internal/.*|storekit|redact|observe/.*|internal/(inspect|ledger)` + ofDrivers, drivers: []string{"command line", "exporters"}},
+	{pattern: `relaycmd`, ours: `relaycmd/internal/.*|storekit|redact|observe/.*|internal/(inspect|ledger)|transports/kafka/(debezium|internal/router)` + ofDrivers, drivers: []string{"command line", "exporters", "properties"}},
 	{pattern: `observe/dashboard`, ours: `observe/internal/.*|internal/inspect`},
 	{pattern: `observe/telemetry`, ours: `observe/internal/.*|internal/inspect`, drivers: []string{"otel"}},
 }
@@ -83,6 +84,7 @@ var drivers = map[string]string{
 	"otel":     `go.opentelemetry.io/(auto|otel$|otel/(attribute|baggage|codes|internal|log|metric|propagation|semconv|trace))|github.com/(go-logr|cespare)/`,
 
 	"nats-server":  `github.com/(nats-io|minio|antithesishq|google/go-tpm)/`,
+	"properties":   `github.com/magiconair/properties|golang.org/x/text`,
 	"aws config":   `github.com/aws/aws-sdk-go-v2/(config|credentials|feature/ec2/imds|service/(internal|signin|sso|sts))`,
 	"command line": `github.com/(spf13|agnivade|mattn/go-isatty|inconshreveable)|go.yaml.in/|golang.org/x/`,
 	"exporters":    `go.opentelemetry.io/|google.golang.org/|github.com/(prometheus|beorn7|cenkalti|cespare|go-logr|grpc-ecosystem|munnerz|pandatix)/`,
