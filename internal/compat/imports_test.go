@@ -60,7 +60,7 @@ var layers = []layer{
 	{pattern: `transports/(sqs)/driver`, ours: ofTransports + ofDrivers + `|transports/awskit.*`, drivers: []string{"aws", "aws config", "sqs"}},
 	{pattern: `transports/(sns)/driver`, ours: ofTransports + ofDrivers + `|transports/awskit.*`, drivers: []string{"aws", "aws config", "sns"}},
 	{pattern: `transports/(webhook)/driver`, ours: ofTransports + ofDrivers + `|redact`},
-	{pattern: `relaycmd`, ours: `relaycmd/internal/.*|storekit|redact|observe/.*|internal/(inspect|ledger)|transports/kafka/(debezium|internal/router)` + ofDrivers, drivers: []string{"command line", "exporters", "properties"}},
+	{pattern: `relaycmd`, ours: `relaycmd/internal/.*|storekit|redact|observe/.*|internal/(inspect|ledger|vectors)|transports/kafka/(debezium|internal/router)` + ofDrivers, drivers: []string{"command line", "exporters", "properties"}},
 	{pattern: `observe/dashboard`, ours: `observe/internal/.*|internal/inspect`},
 	{pattern: `observe/telemetry`, ours: `observe/internal/.*|internal/inspect`, drivers: []string{"otel"}},
 }

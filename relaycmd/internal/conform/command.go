@@ -24,6 +24,7 @@ type settings struct {
 	parallel int
 	patience time.Duration
 	json     bool
+	producer bool
 }
 
 // Command returns the conform command.
@@ -31,13 +32,17 @@ func Command(connector connect.Connector) *cobra.Command {
 	var s settings
 	cmd := &cobra.Command{
 		Use:   "conform --store URL -- COMMAND...",
-		Short: "Test a relay in any language against the specification",
+		Short: "Test a relay or a producer in any language against the specification",
 		Long: `Test a relay in any language against the specification, and print a verdict for
 each rule. COMMAND is started many times, and configured by the EVTOUTBOX_*
 variables. It is given scratch outboxes, which are removed at the end, and a
-webhook on this machine. Only its own processes are stopped, killed or frozen.`,
+webhook on this machine. Only its own processes are stopped, killed or frozen.
+
+With --producer, COMMAND is an adapter around a library that enqueues. It reads a
+line of JSON for each transaction, and prints one in reply; see docs/conform.md.`,
 		Example: fmt.Sprintf("  evtoutbox conform --store %s -- evtoutbox relay\n"+
-			"  evtoutbox conform --store %[1]s --rules ordered,leased -- node relay.js", connector.Stores[0].Form),
+			"  evtoutbox conform --store %[1]s --rules ordered,leased -- node relay.js\n"+
+			"  evtoutbox conform --store %[1]s --producer -- python adapter.py", connector.Stores[0].Form),
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 || cmd.ArgsLenAtDash() != 0 {
 				return connect.Misuse("give the relay's command after --, as in: conform --store URL -- evtoutbox relay")
@@ -54,16 +59,16 @@ webhook on this machine. Only its own processes are stopped, killed or frozen.`,
 	config.AddURLFlags(flags, &s.store.Address, "store", "the database's `URL`", connector.Stores)
 	config.AddDriverFlags(flags, &s.store.Address, connector.Stores, false)
 	config.AddDriverFlags(flags, &s.store.Address, connector.Stores, true)
+	flags.BoolVar(&s.producer, "producer", false, "test a producer in place of a relay")
 	flags.StringSliceVar(&s.rules, "rules", nil, "test only the rules with these `NAMES`, between commas")
-	flags.IntVar(&s.parallel, "parallel", 6, "how many rules to test at once")
+	flags.IntVar(&s.parallel, "parallel", 6, "how many of a relay's rules to test at once")
 	flags.DurationVar(&s.patience, "patience", 20*time.Second, "how long to wait for something that must happen; a busy machine stretches it")
 	flags.BoolVar(&s.json, "json", false, "print the verdicts as one JSON object")
 	return cmd
 }
 
 func (s settings) execute(cmd *cobra.Command, connector connect.Connector) error {
-	chosen, err := s.chosenRules()
-	switch {
+	switch err := s.checkRules(); {
 	case err != nil:
 		return err
 	case s.parallel < 1:
@@ -81,7 +86,7 @@ func (s settings) execute(cmd *cobra.Command, connector connect.Connector) error
 
 	connector.Log = slog.New(slog.DiscardHandler)
 	suite := &suite{settings: s, connector: connector, progress: cmd.ErrOrStderr()}
-	result, err := suite.run(ctx, chosen)
+	result, err := suite.run(ctx)
 	if result == nil {
 		return err
 	}
@@ -92,18 +97,18 @@ func (s settings) execute(cmd *cobra.Command, connector connect.Connector) error
 	return joinLines(write(cmd.OutOrStdout()), result.err(), err)
 }
 
-func (s settings) chosenRules() ([]rule, error) {
-	all := rules()
-	if len(s.rules) == 0 {
-		return all, nil
-	}
+// checkRules also puts their names in lower case.
+func (s settings) checkRules() error {
 	names := RuleNames()
+	if s.producer {
+		names = producerRuleNames()
+	}
 	for i, name := range s.rules {
 		if s.rules[i] = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(names, s.rules[i]) {
-			return nil, connect.Misuse("--rules names an unknown rule, %.32q; choose from %s", name, strings.Join(names, ", "))
+			return connect.Misuse("--rules names an unknown rule, %.32q; choose from %s", name, strings.Join(names, ", "))
 		}
 	}
-	return slices.DeleteFunc(all, func(r rule) bool { return !slices.Contains(s.rules, r.name) }), nil
+	return nil
 }
 
 // joinLines is errors.Join for a message that is printed on one line.

@@ -5,4 +5,7 @@
 // trials_*.go). So that a busy machine fails nobody, a trial fails only on
 // something that no delay can cause, such as a message that came too early; or
 // after a wait that stretches with the load; or twice, the second time slower.
+//
+// With --producer it plays the relay, and has the command run transactions (the
+// files producer*.go). Those trials take turns on one outbox.
 package conform

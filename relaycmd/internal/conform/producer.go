@@ -1,170 +1,234 @@
 package conform
 
 import (
-	"cmp"
+	"bytes"
 	"context"
-	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/internal/ledger"
-	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+	"github.com/evtoutbox/outbox/internal/vectors"
 )
 
-// message is what a scenario enqueues. It is known by its name, from which its ID is made.
-type message struct {
-	name, topic, key string
-	payload          []byte
-	headers          map[string]string
-	priority         int
-	deliverAfter     time.Time
+// producerTrial is the run of all a producer's rules. They take turns on one outbox, and
+// share one process while they pass, since either can take seconds to set up.
+type producerTrial struct {
+	*trial
 
-	// plain has it written with the fewest fields: no ID, and where the producer
-	// contract allows it, a payload of text.
-	plain bool
-	id    string
+	vectors vectors.File
+	adapter *adapter
+
+	// what is the case that is being tried, and remarks go with a rule that passes.
+	what    string
+	remarks []string
+
+	// inbox is nil, and noInbox says why, if the store has none.
+	inbox   evtoutbox.Store
+	noInbox error
 }
 
-const (
-	defaultTopic   = "conform.orders"
-	reservedHeader = "Outbox-Reserved"
-)
-
-// abilitiesOf fills in what the store's driver leaves out.
-func abilitiesOf(store *connect.Store) driverkit.Conform {
-	db := store.Opened.Conform
-	if db.Insert == nil {
-		db.Insert = store.Transact
-	}
-	if db.Now == nil {
-		db.Now = func(context.Context) (time.Time, error) { return time.Now(), nil }
-	}
-	if db.Pulse == nil {
-		db.Pulse = func(ctx context.Context, _ string) error { return store.Ping(ctx) }
-	}
-	return db
+// producerRules are in the order of the specification.
+var producerRules = []struct {
+	name  string
+	trial func(*producerTrial)
+	shows string
+}{
+	{"atomic", (*producerTrial).atomic, "a commit kept its messages, and a rollback left none"},
+	{"faithful", (*producerTrial).faithful, "IDs, topics, keys, headers and payloads were stored unchanged"},
+	{"idempotent", (*producerTrial).idempotent, "duplicates and conflicts were reported, changed nothing, and left the transaction usable"},
+	{"bounded", (*producerTrial).bounded, "each message past a limit was refused by its field, with the rest of its call"},
+	{"cancelled", (*producerTrial).cancelled, "each cancel had its outcome, and followed its transaction"},
+	{"priority", (*producerTrial).priority, "priorities were stored as given"},
+	{"ordered", (*producerTrial).ordered, "order held within a call, between calls and between transactions"},
+	{"scheduled", (*producerTrial).scheduled, "delivery times were stored to the millisecond"},
+	{"seen", (*producerTrial).seen, "an ID was new once, and a rollback forgot it"},
 }
 
-var errRolledBack = errors.New("rolled back on purpose")
-
-// transaction is held open by a goroutine, since a driver's ends when its work returns.
-type transaction struct {
-	decide func(verdict error)
-	ended  chan struct{}
-	err    error // Set before ended is closed.
-	cancel func()
+func producerRuleNames() (names []string) {
+	for _, r := range producerRules {
+		names = append(names, r.name)
+	}
+	return names
 }
 
-// begin returns once the messages are written. The context bounds only that.
-func begin(ctx context.Context, transact driverkit.Transact, msgs []evtoutbox.Message) (*transaction, []evtoutbox.Receipt, error) {
-	open, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer context.AfterFunc(ctx, cancel)()
-	decided, decide := context.WithCancelCause(context.Background())
-	tx := &transaction{decide: decide, ended: make(chan struct{}), cancel: cancel}
-	written := make(chan []evtoutbox.Receipt, 1)
-	go func() {
-		defer close(tx.ended)
-		defer cancel()
-		tx.err = transact(open, func(enqueue driverkit.Enqueue) error {
-			receipts, err := enqueue(open, msgs...)
+func (s *suite) testProducer(ctx context.Context) (findings []finding, err error) {
+	t := &producerTrial{trial: &trial{suite: s, ctx: ctx}, vectors: vectors.Load()}
+	defer t.close()
+	defer t.stopAdapter()
+	if first := t.judge("start", "", (*producerTrial).start); first.Verdict != passed {
+		s.showOutput(first)
+		return nil, fmt.Errorf("no rule was tested: %s", first.Detail)
+	}
+	for _, r := range producerRules {
+		if s.chosen(r.name) {
+			findings = append(findings, t.judge(r.name, r.shows, func(t *producerTrial) {
+				t.drain() // What an earlier rule left.
+				r.trial(t)
+			}))
+		}
+	}
+	return findings, nil
+}
+
+func (t *producerTrial) judge(rule, shows string, scenario func(*producerTrial)) finding {
+	began := time.Now()
+	t.remarks = nil
+	end := endingOf(shows, func() { scenario(t) })
+	switch end.verdict {
+	case passed:
+		for _, remark := range slices.Compact(t.remarks) {
+			end.detail += "; " + remark
+		}
+	case failed, inconclusive:
+		end.output = t.stopAdapter() // It may hang, or hold locks.
+	default:
+	}
+	return t.suite.findingOf(rule, end, began)
+}
+
+// stopAdapter returns the last that the command logged.
+func (t *producerTrial) stopAdapter() []string {
+	a := t.adapter
+	if t.adapter = nil; a == nil {
+		return nil
+	}
+	a.stop()
+	return a.lastLines()
+}
+
+func (t *producerTrial) inboxName() string { return t.suite.prefix + "inbox" }
+
+// start lets nothing be committed until the producer has shown that it can see the
+// scratch outbox. One that ignores its variables would write to a real one.
+func (t *producerTrial) start() {
+	t.open(t.suite.prefix + "outbox")
+	inbox, err := t.openTable(t.inboxName(), true)
+	if t.noInbox = err; err == nil {
+		t.inbox = inbox.Outbox
+		t.call("create a scratch inbox", inbox.Migrate)
+	}
+	known, other := t.message("known"), t.message("other")
+	t.seed(known, other)
+	other.Topic += ".other"
+	got := t.transact("a first transaction", rollback, enqueue(known), enqueue(other))
+	if !slices.ContainsFunc(got[0].Receipts, func(r evtoutbox.Receipt) bool { return r.Duplicate }) && got[1].Error != refusedConflict {
+		t.wrongf("a stored ID was neither a duplicate nor a conflict; check that the command reads EVTOUTBOX_STORE and EVTOUTBOX_TABLE, and keeps the rule idempotent")
+	}
+}
+
+// message returns a small message whose ID and payload have the name.
+func (t *producerTrial) message(name string) vectors.Message {
+	return vectors.Message{ID: vectors.Text(t.idOf(name)), Topic: defaultTopic, PayloadText: new(vectors.Text(name))}
+}
+
+// later is [producerTrial.message] with a delivery time.
+func (t *producerTrial) later(name string, delay time.Duration) vectors.Message {
+	msg := t.message(name)
+	msg.DeliverAfter = t.now().Add(delay).UTC().Format("2006-01-02T15:04:05.000Z")
+	return msg
+}
+
+// seed stores messages without the producer.
+func (t *producerTrial) seed(msgs ...vectors.Message) (stored []evtoutbox.Message) {
+	for _, msg := range msgs {
+		stored = append(stored, msg.Decode())
+	}
+	t.call("insert messages", func(ctx context.Context) error {
+		return t.store.Transact(ctx, func(enqueue driverkit.Enqueue) error {
+			_, err := enqueue(ctx, stored...)
+			return err
+		})
+	})
+	return stored
+}
+
+// drain plays the relay, and returns all that is due, in the order in which it would be sent.
+func (t *producerTrial) drain() (sent []evtoutbox.ClaimedMessage) {
+	for more := true; more; {
+		t.call("claim messages", func(ctx context.Context) error {
+			batch, err := t.store.Outbox.Claim(ctx, evtoutbox.ClaimRequest{Limit: evtoutbox.MaxPerRequest, Lease: forever})
 			if err != nil {
 				return err
 			}
-			select {
-			case written <- receipts:
-			default: // The driver has run it again.
-			}
-			if <-decided.Done(); errors.Is(context.Cause(decided), errRolledBack) {
-				return errRolledBack
-			}
-			return nil
+			claimed := batch.Messages()
+			sent, more = append(sent, claimed...), len(claimed) > 0
+			return joinLines(batch.Ack(ctx, claimed...), batch.Close(ctx))
 		})
-	}()
-	select {
-	case receipts := <-written:
-		return tx, receipts, nil
-	case <-tx.ended:
-		decide(errRolledBack)
-		return nil, nil, tx.err
 	}
+	return sent
 }
 
-func (tx *transaction) commit(ctx context.Context) error { return tx.end(ctx, nil) }
-
-func (tx *transaction) rollBack(ctx context.Context) error {
-	if err := tx.end(ctx, errRolledBack); !errors.Is(err, errRolledBack) {
+func (t *producerTrial) lookup(store evtoutbox.Store, ids ...string) (records []evtoutbox.Record) {
+	t.call("read what is stored", func(ctx context.Context) (err error) {
+		records, err = store.Lookup(ctx, ids...)
 		return err
-	}
-	return nil
-}
-
-// end keeps to the first verdict that it is given.
-func (tx *transaction) end(ctx context.Context, verdict error) error {
-	defer context.AfterFunc(ctx, tx.cancel)()
-	tx.decide(verdict)
-	<-tx.ended
-	return tx.err
-}
-
-// canWrite reports whether a producer can write a message, which it then rolls back.
-func (t *trial) canWrite() (can bool) {
-	t.call("roll back", func(ctx context.Context) error {
-		tx, _, err := begin(ctx, t.db.Insert, []evtoutbox.Message{{ID: t.idOf("probe"), Topic: defaultTopic, Payload: []byte{}}})
-		if can = err == nil; !can {
-			return nil
-		}
-		return tx.rollBack(ctx)
 	})
-	return can
+	return records
 }
 
-// idOf returns an ID that no message outside this run has.
-func (t *trial) idOf(name string) string { return t.suite.prefix + name }
-
-// write inserts the messages, and leaves their transaction open.
-func (t *trial) write(msgs ...message) (commit, rollback func()) {
-	entries, rows := make([]ledger.Entry, len(msgs)), make([]evtoutbox.Message, len(msgs))
-	for i := range msgs {
-		m := &msgs[i]
-		m.topic = cmp.Or(m.topic, defaultTopic)
-		if !m.plain {
-			m.id = t.idOf(m.name)
+// expect checks that a relay would send these messages and no others, except that those
+// whose time has not come must wait. It returns what was sent.
+func (t *producerTrial) expect(want ...evtoutbox.Message) []evtoutbox.ClaimedMessage {
+	due, now := map[string]evtoutbox.Message{}, t.now()
+	for _, msg := range want {
+		if _, twice := due[msg.ID]; twice {
+			t.wrongf("two messages were given the ID %.64q", msg.ID)
 		}
-		if m.payload == nil {
-			m.payload = []byte(`{"name":"` + m.name + `"}`)
-		}
-		rows[i] = evtoutbox.Message{ID: m.id, Topic: m.topic, Key: m.key, Payload: m.payload, Headers: m.headers, Priority: m.priority, DeliverAfter: m.deliverAfter}
-		if entries[i].ID = m.name; m.deliverAfter.IsZero() {
-			entries[i].Key = m.key
+		if !msg.DeliverAfter.After(now) {
+			due[msg.ID] = msg
+		} else if records := t.lookup(t.store.Outbox, msg.ID); len(records) == 0 {
+			t.wrongf("the message %.64q was not stored", msg.ID)
+		} else {
+			t.compare(msg, records[0].Message)
 		}
 	}
-	var tx *transaction
-	t.call("insert messages", func(ctx context.Context) (err error) {
-		var receipts []evtoutbox.Receipt
-		if tx, receipts, err = begin(ctx, t.db.Insert, rows); err != nil {
-			return err
+	sent := t.drain()
+	for _, got := range sent {
+		msg, found := due[got.ID]
+		switch {
+		case got.Invalid != nil:
+			t.wrongf("a relay cannot read what was stored: %v", got.Invalid)
+		case !found:
+			t.wrongf("the message %.64q would be sent, and should not be", got.ID)
 		}
-		t.undo = append(t.undo, func() {
-			ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
-			defer cancel()
-			_ = tx.rollBack(ctx) // Most have ended.
-		})
-		for i, receipt := range receipts {
-			msgs[i].id = receipt.ID
-			t.webhook.expect(receipt.ID, msgs[i].name)
-		}
-		return nil
-	})
-	commit = func() {
-		t.call("commit", tx.commit)
-		t.ledger.Committed(entries...)
+		t.compare(msg, got.Message)
+		delete(due, got.ID)
 	}
-	return commit, func() { t.call("roll back", tx.rollBack) }
+	if len(due) > 0 {
+		t.wrongf("the message %.64q would not be sent", slices.Min(slices.Collect(maps.Keys(due))))
+	}
+	return sent
 }
 
-// commit enqueues the messages in one transaction.
-func (t *trial) commit(msgs ...message) {
-	commit, _ := t.write(msgs...)
-	commit()
+func (t *producerTrial) compare(want, got evtoutbox.Message) {
+	// A library may add the trace context.
+	maps.DeleteFunc(got.Headers, func(name, _ string) bool { return name == "traceparent" || name == "tracestate" || name == "baggage" })
+	switch {
+	case got.Topic != want.Topic:
+		t.wrongf("the topic %.64q was stored as %.64q", want.Topic, got.Topic)
+	case got.Key != want.Key:
+		t.wrongf("the key %.64q was stored as %.64q", want.Key, got.Key)
+	case !maps.Equal(got.Headers, want.Headers):
+		t.wrongf("the headers %.200s were stored as %.200s", fmt.Sprintf("%q", want.Headers), fmt.Sprintf("%q", got.Headers))
+	case got.Priority != want.Priority:
+		t.wrongf("the priority %d was stored as %d", want.Priority, got.Priority)
+	case !got.DeliverAfter.Equal(want.DeliverAfter):
+		t.wrongf("the delivery time %s was stored as %s", timeText(want.DeliverAfter), timeText(got.DeliverAfter))
+	case !bytes.Equal(got.Payload, want.Payload):
+		at := 0
+		for at < min(len(got.Payload), len(want.Payload)) && got.Payload[at] == want.Payload[at] {
+			at++
+		}
+		t.wrongf("the payload was changed: from byte %d, %.24q was stored as %.24q", at, want.Payload[at:], got.Payload[at:])
+	}
+}
+
+func timeText(t time.Time) string {
+	if t.IsZero() {
+		return "(none)"
+	}
+	return t.UTC().Format(time.RFC3339Nano)
 }

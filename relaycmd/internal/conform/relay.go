@@ -32,18 +32,11 @@ func defaultConfig() relayConfig {
 }
 
 // environment leaves out our caller's EVTOUTBOX_* variables, which may describe a real outbox.
-func (t *trial) environment(transport string) []string {
+func (t *trial) environment(variables map[string]string) []string {
 	const prefix = "EVTOUTBOX_"
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(strings.ToUpper(entry), prefix) })
-	// One unit spares other languages a parser for Go's durations.
-	ms := func(d time.Duration) string { return fmt.Sprint(d.Milliseconds(), "ms") }
-	c := t.config
-	for name, value := range map[string]string{
-		"STORE": c.store, "TABLE": c.table, "TRANSPORT": transport,
-		"LEASE": ms(c.lease), "POLL": ms(c.poll), "PUBLISH_TIMEOUT": ms(forever), "RETENTION": ms(c.retention),
-		"BACKOFF_MIN": ms(c.backoffMin), "BACKOFF_MAX": ms(c.backoffMax),
-		"MAX_FAILURES": strconv.Itoa(c.maxFailures), "SKIP_ABANDONED": strconv.FormatBool(c.skipAbandoned),
-	} {
+	env = append(env, prefix+"STORE="+t.config.store, prefix+"TABLE="+t.config.table)
+	for name, value := range variables {
 		env = append(env, prefix+name+"="+value)
 	}
 	for name, value := range t.suite.variables {
@@ -54,8 +47,22 @@ func (t *trial) environment(transport string) []string {
 	return env
 }
 
-// relay is one run of the command under test, with its descendants.
-type relay struct {
+func (t *trial) startRelay() *child {
+	// One unit spares other languages a parser for Go's durations.
+	ms := func(d time.Duration) string { return fmt.Sprint(d.Milliseconds(), "ms") }
+	c := t.config
+	r := t.startChild(nil, nil, t.environment(map[string]string{
+		"TRANSPORT": t.webhook.urlFor(len(t.relays)),
+		"LEASE":     ms(c.lease), "POLL": ms(c.poll), "PUBLISH_TIMEOUT": ms(forever), "RETENTION": ms(c.retention),
+		"BACKOFF_MIN": ms(c.backoffMin), "BACKOFF_MAX": ms(c.backoffMax),
+		"MAX_FAILURES": strconv.Itoa(c.maxFailures), "SKIP_ABANDONED": strconv.FormatBool(c.skipAbandoned),
+	}))
+	t.relays = append(t.relays, r)
+	return r
+}
+
+// child is one run of the command under test, with its descendants.
+type child struct {
 	process *os.Process
 	mayExit bool
 
@@ -69,20 +76,24 @@ type relay struct {
 
 const outputLines = 5
 
-func (t *trial) startRelay() *relay {
-	t.must(t.ctx.Err(), "start the relay")
+// startChild keeps the last lines of standard error, and of standard output unless that is given.
+func (t *trial) startChild(stdin, stdout *os.File, env []string) *child {
+	t.must(t.ctx.Err(), "start the command")
 	cmd := exec.Command(t.suite.command[0], t.suite.command[1:]...)
-	cmd.Env = t.environment(t.webhook.urlFor(len(t.relays)))
+	cmd.Env = env
 	cmd.SysProcAttr = ownGroup()
 	// With a pipe of our own, Wait does not wait for descendants that hold it open.
 	output, input, err := os.Pipe()
-	t.must(err, "start the relay")
+	t.must(err, "start the command")
 	defer input.Close()
 	t.undo = append(t.undo, func() { _ = output.Close() })
 	cmd.Stdout, cmd.Stderr = input, input
-	t.must(cmd.Start(), "start the relay")
+	if stdout != nil {
+		cmd.Stdin, cmd.Stdout = stdin, stdout
+	}
+	t.must(cmd.Start(), "start the command")
 
-	r := &relay{process: cmd.Process, done: make(chan struct{}), drained: make(chan struct{})}
+	r := &child{process: cmd.Process, done: make(chan struct{}), drained: make(chan struct{})}
 	go r.keepLastLines(output)
 	go func() {
 		_ = cmd.Wait() // The state says how it ended.
@@ -92,12 +103,12 @@ func (t *trial) startRelay() *relay {
 		r.state = cmd.ProcessState
 		close(r.done)
 	}()
-	t.relays, t.undo = append(t.relays, r), append(t.undo, r.kill)
+	t.undo = append(t.undo, r.kill)
 	return r
 }
 
 // keepLastLines drops a line that is too long, as a part of a secret would not be masked.
-func (r *relay) keepLastLines(output *os.File) {
+func (r *child) keepLastLines(output *os.File) {
 	defer close(r.drained)
 	reader := bufio.NewReader(output)
 	for wasCut := false; ; {
@@ -114,13 +125,13 @@ func (r *relay) keepLastLines(output *os.File) {
 	}
 }
 
-func (r *relay) lastLines() []string {
+func (r *child) lastLines() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.lines)
 }
 
-func (r *relay) exited() bool {
+func (r *child) exited() bool {
 	select {
 	case <-r.done:
 		return true
@@ -130,7 +141,7 @@ func (r *relay) exited() bool {
 }
 
 // signal does nothing once the relay has ended, when its ID may become another's.
-func (r *relay) signal(send func(*os.Process)) {
+func (r *child) signal(send func(*os.Process)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.exited() {
@@ -140,7 +151,7 @@ func (r *relay) signal(send func(*os.Process)) {
 
 // freeze stops a relay where it is. With one writer at a time it must not be inside a
 // write, where any relay would block all others for good.
-func (t *trial) freeze(r *relay) {
+func (t *trial) freeze(r *child) {
 	for tries := 1; ; tries++ {
 		if r.signal(freezeGroup); !t.store.Driver.OneWriter {
 			return
@@ -158,7 +169,7 @@ func (t *trial) freeze(r *relay) {
 	}
 }
 
-func (r *relay) kill() {
+func (r *child) kill() {
 	r.mayExit = true
 	r.signal(killGroup)
 	<-r.done

@@ -16,9 +16,9 @@ type verdict string
 const (
 	passed       verdict = "passed"
 	partial      verdict = "partial"      // What could be seen held, but a main part could not.
-	failed       verdict = "failed"       // The relay broke the rule.
+	failed       verdict = "failed"       // The command broke the rule.
 	unchecked    verdict = "unchecked"    // The rule could not be seen from outside.
-	inconclusive verdict = "inconclusive" // The trial went wrong, through no known fault of the relay.
+	inconclusive verdict = "inconclusive" // The trial went wrong, through no known fault of the command.
 )
 
 // finding is the outcome for one rule.
@@ -28,7 +28,7 @@ type finding struct {
 	Detail  string  `json:"detail"`
 	Seconds float64 `json:"seconds"`
 
-	// Output is the last of what the relays printed in a trial that went badly.
+	// Output is the last of what the command printed in a trial that went badly.
 	Output []string `json:"output,omitempty"`
 }
 
@@ -52,6 +52,8 @@ type report struct {
 	Spec  string    `json:"spec"`
 	Store string    `json:"store"`
 	Rules []finding `json:"rules"`
+
+	subject string
 }
 
 func (r *report) rulesWith(v verdict) (names []string) {
@@ -66,7 +68,7 @@ func (r *report) rulesWith(v verdict) (names []string) {
 // err says why the run is not a success, or is nil.
 func (r *report) err() (err error) {
 	if names := r.rulesWith(failed); len(names) > 0 {
-		err = fmt.Errorf("the relay does not conform: it failed %s", strings.Join(names, ", "))
+		err = fmt.Errorf("the %s does not conform: it failed %s", r.subject, strings.Join(names, ", "))
 	}
 	if names := r.rulesWith(inconclusive); len(names) > 0 {
 		err = joinLines(err, fmt.Errorf("there is no verdict on %s; mend the cause, and run those again with --rules", strings.Join(names, ", ")))

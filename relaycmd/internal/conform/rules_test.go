@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/vectors"
 )
 
 func TestEachRuleOfTheOutboxIsJudged(t *testing.T) {
@@ -26,5 +28,12 @@ func TestEachRuleOfTheOutboxIsJudged(t *testing.T) {
 	require.True(t, found)
 	assert.Equal(t, captures(`(?m)^### (.+)$`, outbox), RuleNames())
 	assert.Contains(t, outbox, "Version "+SpecVersion+",")
-	assert.ElementsMatch(t, RuleNames(), captures("(?m)^\\| `([a-z]+)` \\| [A-Z]", read("conform.md")), "the trials in conform.md")
+	assert.Equal(t, SpecVersion, vectors.Load().Spec)
+
+	const row = "(?m)^\\| `([a-z]+)` \\| [A-Z]"
+	relays, producers, _ := strings.Cut(read("conform.md"), "\n### Trials of a producer")
+	relays, _, _ = strings.Cut(relays, "\n## Testing a producer")
+	assert.ElementsMatch(t, RuleNames(), captures(row, relays), "the trials in conform.md")
+	assert.Equal(t, producerRuleNames(), captures(row, producers), "the trials in conform.md")
+	assert.Subset(t, captures(`(?m)^### (.+)$`, read("spec.md")), producerRuleNames())
 }

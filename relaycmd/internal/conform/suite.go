@@ -41,7 +41,7 @@ type suite struct {
 var errInterrupted = errors.New("interrupted")
 
 // run returns a report unless no rule could be tested.
-func (s *suite) run(ctx context.Context, chosen []rule) (result *report, err error) {
+func (s *suite) run(ctx context.Context) (result *report, err error) {
 	s.prefix = "evtoutbox_conform_" + strings.ToLower(rand.Text()[:8]) + "_"
 	name, removeScratch, err := s.prepare(ctx)
 	if err != nil {
@@ -54,12 +54,34 @@ func (s *suite) run(ctx context.Context, chosen []rule) (result *report, err err
 	}()
 	fmt.Fprintf(s.progress, "Testing on %s, under names that begin with %s\n", name, s.prefix)
 
+	result = &report{Spec: SpecVersion, Store: name, subject: "relay"}
+	test := s.testRelay
+	if s.producer {
+		result.subject, test = "producer", s.testProducer
+	}
+	if result.Rules, err = test(ctx); ctx.Err() != nil {
+		return nil, errInterrupted
+	} else if err != nil {
+		return nil, err
+	}
+	return result, nil
+}
+
+// chosen reports whether the rule is to be tested.
+func (s *suite) chosen(rule string) bool { return len(s.rules) == 0 || slices.Contains(s.rules, rule) }
+
+func (s *suite) showOutput(f finding) {
+	for _, line := range f.Output {
+		fmt.Fprintf(s.progress, "    | %s\n", line)
+	}
+}
+
+func (s *suite) testRelay(ctx context.Context) (findings []finding, err error) {
+	chosen := slices.DeleteFunc(rules(), func(r rule) bool { return !s.chosen(r.name) })
 	if first := s.judge(ctx, rule{name: "start", trial: start}); ctx.Err() != nil {
 		return nil, errInterrupted
 	} else if first.Verdict != passed {
-		for _, line := range first.Output {
-			fmt.Fprintf(s.progress, "    | %s\n", line)
-		}
+		s.showOutput(first)
 		if first.Verdict == failed {
 			first.Detail += "; check that the command reads EVTOUTBOX_STORE, EVTOUTBOX_TABLE and EVTOUTBOX_TRANSPORT, and sends Outbox-Id"
 		}
@@ -79,15 +101,11 @@ func (s *suite) run(ctx context.Context, chosen []rule) (result *report, err err
 	})
 	found := make([]finding, len(parts))
 	s.sideBySide(parts, func(i int, r rule) { found[i] = s.judge(ctx, r) })
-	if ctx.Err() != nil {
-		return nil, errInterrupted
-	}
-	result = &report{Spec: SpecVersion, Store: name}
 	for _, r := range chosen {
 		n := len(r.parts())
-		result.Rules, found = append(result.Rules, combine(r.name, found[:n])), found[n:]
+		findings, found = append(findings, combine(r.name, found[:n])), found[n:]
 	}
-	return result, nil
+	return findings, nil
 }
 
 func (s *suite) sideBySide(chosen []rule, work func(int, rule)) {
@@ -166,7 +184,11 @@ func (s *suite) judge(ctx context.Context, r rule) finding {
 	if end.verdict == passed && r.partial {
 		end.verdict = partial
 	}
-	found := finding{Rule: r.name, Verdict: end.verdict, Detail: s.printable(end.detail), Seconds: time.Since(began).Round(time.Millisecond).Seconds()}
+	return s.findingOf(r.name, end, began)
+}
+
+func (s *suite) findingOf(rule string, end ending, began time.Time) finding {
+	found := finding{Rule: rule, Verdict: end.verdict, Detail: s.printable(end.detail), Seconds: time.Since(began).Round(time.Millisecond).Seconds()}
 	if slices.Contains([]verdict{failed, inconclusive}, end.verdict) {
 		for _, line := range end.output {
 			found.Output = append(found.Output, s.printable(line))
@@ -175,7 +197,7 @@ func (s *suite) judge(ctx context.Context, r rule) finding {
 	return found
 }
 
-// printable is for text that a relay or a server had a hand in.
+// printable is for text that the command or a server had a hand in.
 func (s *suite) printable(text string) string {
 	return evtoutbox.CleanErrorText(s.connector.Secrets.Text(text))
 }

@@ -36,7 +36,7 @@ type trial struct {
 	db      driverkit.Conform
 	webhook *webhook
 	ledger  ledger.Ledger
-	relays  []*relay
+	relays  []*child
 	undo    []func()
 
 	longestTick time.Duration
@@ -59,16 +59,7 @@ type ending struct {
 func (s *suite) try(ctx context.Context, r rule, slowness int) (end ending) {
 	t := &trial{suite: s, ctx: ctx, slowness: slowness, config: defaultConfig()}
 	defer func() {
-		cause := recover()
-		for _, undo := range slices.Backward(t.undo) {
-			undo()
-		}
-		if early, ok := cause.(ending); ok {
-			end = early
-		} else if cause != nil {
-			// A crash would leave the other trials' processes and tables behind.
-			end = ending{verdict: inconclusive, detail: fmt.Sprint("a fault in conform: ", cause)}
-		}
+		t.close()
 		if t.longestTick > min(t.config.lease/3, longestHarmlessStall) {
 			end.stall = t.longestTick
 		}
@@ -77,11 +68,37 @@ func (s *suite) try(ctx context.Context, r rule, slowness int) (end ending) {
 		}
 		end.output = end.output[max(len(end.output)-outputLines, 0):]
 	}()
-	t.must(ctx.Err(), "start")
-	t.open(fmt.Sprint(s.prefix, r.name, slowness))
-	r.trial(t)
-	t.watch()
-	return ending{verdict: passed, detail: r.shows}
+	return endingOf(r.shows, func() {
+		t.must(ctx.Err(), "start")
+		t.open(fmt.Sprint(s.prefix, r.name, slowness))
+		var err error
+		t.webhook, err = listen(&t.ledger)
+		t.must(err, "open a port for the webhook")
+		t.undo = append(t.undo, t.webhook.close)
+		r.trial(t)
+		t.watch()
+	})
+}
+
+// endingOf runs a scenario, which has shown something if it returns.
+func endingOf(shows string, scenario func()) (end ending) {
+	defer func() {
+		cause := recover()
+		if early, ok := cause.(ending); ok {
+			end = early
+		} else if cause != nil {
+			// A crash would leave the other trials' processes and tables behind.
+			end = ending{verdict: inconclusive, detail: fmt.Sprint("a fault in conform: ", cause)}
+		}
+	}()
+	scenario()
+	return ending{verdict: passed, detail: shows}
+}
+
+func (t *trial) close() {
+	for _, undo := range slices.Backward(t.undo) {
+		undo()
+	}
 }
 
 func (t *trial) open(table string) {
@@ -90,17 +107,20 @@ func (t *trial) open(table string) {
 		t.config.store = t.suite.fileURL(table)
 	}
 	var err error
-	settings := t.suite.store
-	settings.URL, settings.Table = connect.Secret{Value: t.config.store}, table
-	t.store, err = t.suite.connector.OpenStore(settings, connect.Create)
+	t.store, err = t.openTable(table, false)
 	t.must(err, "open the store")
-	t.undo = append(t.undo, t.store.Close)
 	t.db = abilitiesOf(t.store)
 	t.call("create a scratch outbox", t.store.Migrate)
+}
 
-	t.webhook, err = listen(&t.ledger)
-	t.must(err, "open a port for the webhook")
-	t.undo = append(t.undo, t.webhook.close)
+func (t *trial) openTable(table string, inbox bool) (*connect.Store, error) {
+	settings := t.suite.store
+	settings.URL, settings.Table, settings.Inbox = connect.Secret{Value: t.config.store}, table, inbox
+	store, err := t.suite.connector.OpenStore(settings, connect.Create)
+	if err == nil {
+		t.undo = append(t.undo, store.Close)
+	}
+	return store, err
 }
 
 func (t *trial) slowed(d time.Duration) time.Duration { return d * time.Duration(t.slowness) }
@@ -151,10 +171,14 @@ func (t *trial) within(limit time.Duration, condition func() bool) bool {
 			return true
 		}
 		time.Sleep(tick)
-		t.call("reach the database", func(ctx context.Context) error { return t.db.Pulse(ctx, t.suite.prefix+"pulse") })
+		t.pulse()
 		t.longestTick = max(t.longestTick, time.Since(began))
 	}
 	return condition()
+}
+
+func (t *trial) pulse() {
+	t.call("reach the database", func(ctx context.Context) error { return t.db.Pulse(ctx, t.suite.prefix+"pulse") })
 }
 
 // watch ends the trial on what is wrong in any scenario.

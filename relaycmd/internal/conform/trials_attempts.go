@@ -89,7 +89,7 @@ func cleared(t *trial) {
 }
 
 // startUntilAttempt starts a relay, and returns it once it is sending the message.
-func (t *trial) startUntilAttempt(name string, attempt int, ifAbandoned string) *relay {
+func (t *trial) startUntilAttempt(name string, attempt int, ifAbandoned string) *child {
 	relay := t.startRelay()
 	t.await(fmt.Sprintf("attempt %d at a message that was in flight when relays were killed", attempt), func() bool {
 		if t.record(name).Status == evtoutbox.StatusAbandoned {

@@ -149,7 +149,7 @@ func scheduled(t *trial) {
 const clockSlack = 20 * time.Millisecond
 
 // hangInOneOfTwo has a relay hang in a publish, and then starts a second.
-func (t *trial) hangInOneOfTwo(name string) (owner *relay, hanging *request) {
+func (t *trial) hangInOneOfTwo(name string) (owner *child, hanging *request) {
 	t.config.lease = t.slowed(shortLease)
 	t.webhook.follow(hangOn(name))
 	t.commit(message{name: name})
