@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/transports/kafka/internal/router"
 )
 
 // How much of its topic's gate a record takes while the client holds it.
@@ -51,6 +52,10 @@ func (t *Transport) MaxConcurrency() int { return maxConcurrency }
 // Publish produces one record and waits for the replicas, or for the context to
 // end. A record that was already sent may still be stored after that.
 func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+	converted, err := adopted(&msg)
+	if err != nil {
+		return err
+	}
 	topic := t.cfg.TopicPrefix + msg.Topic
 	if fault := topicFault(topic); fault != "" {
 		return evtoutbox.Permanent(fmt.Errorf("kafka: the topic %.300q %s", topic, fault))
@@ -58,7 +63,7 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 	share, replaced := withOthers, false
 	for !isClosed(t.given) {
 		p := t.current.Load()
-		err := t.produce(ctx, p, topic, &msg, share)
+		err := t.produce(ctx, p, topic, &msg, converted, share)
 		switch {
 		case err == nil:
 			return nil
@@ -107,9 +112,11 @@ func isContextsOwn(err error) bool {
 	return err == context.Canceled || err == context.DeadlineExceeded //nolint:errorlint // See above.
 }
 
-func (t *Transport) produce(ctx context.Context, p *producer, topic string, msg *evtoutbox.ClaimedMessage, share int64) error {
+func (t *Transport) produce(ctx context.Context, p *producer, topic string, msg *evtoutbox.ClaimedMessage, converted *router.Record, share int64) error {
 	a := t.attempts.Get().(*attempt)
-	if err := a.fill(topic, t.cfg.KeyHeader, msg); err != nil {
+	if converted != nil {
+		a.fillAdopted(topic, converted, msg)
+	} else if err := a.fill(topic, t.cfg.KeyHeader, msg); err != nil {
 		return err
 	}
 	a.gate, a.share, a.dated = p.gate(topic), share, !a.record.Timestamp.IsZero()

@@ -28,10 +28,10 @@ type Cluster struct {
 	replication []*testkit.Proxy
 }
 
-// Alone starts a server that the test may crash.
-func Alone(t testing.TB) *Cluster {
+// Alone starts a server that the test may crash. Each setting is like "wal_level=logical".
+func Alone(t testing.TB, settings ...string) *Cluster {
 	t.Helper()
-	return newCluster(t, 1)
+	return newCluster(t, 1, settings...)
 }
 
 // WithStandby starts a primary whose commits wait for a standby.
@@ -42,13 +42,16 @@ func WithStandby(t testing.TB) *Cluster {
 	return c
 }
 
-func newCluster(t testing.TB, size int) *Cluster {
+func newCluster(t testing.TB, size int, extra ...string) *Cluster {
 	t.Helper()
 	c := &Cluster{binDir: postgresRecipe.BinDir(t), password: rand.Text()}
 	// Little WAL keeps recovery short.
 	settings := []string{"-c", "max_wal_size=128MB"}
 	if size > 1 {
 		settings = append(settings, "-c", "synchronous_standby_names=*", "-c", "wal_keep_size=256MB", "-c", "wal_retrieve_retry_interval=100ms")
+	}
+	for _, setting := range extra {
+		settings = append(settings, "-c", setting)
 	}
 	for range size {
 		node := testkit.NewNode(t, "postgres", func(n *testkit.Node) (*exec.Cmd, error) { return postgresCommand(c.binDir, n.Dir, n.Port, settings) })

@@ -30,7 +30,12 @@ func Database(t testing.TB) string {
 	t.Helper()
 	adminURL, err := sharedPostgres()
 	postgresRecipe.Need(t, err)
+	return DatabaseAt(t, adminURL)
+}
 
+// DatabaseAt is [Database] on the server that the URL names.
+func DatabaseAt(t testing.TB, adminURL string) string {
+	t.Helper()
 	name := testkit.UniqueName()
 	require.NoError(t, postgresExec(adminURL, "CREATE DATABASE "+name+" TEMPLATE template0"))
 	t.Cleanup(func() {
