@@ -71,6 +71,9 @@ func (n *Node) Freeze() error { return n.running.cmd.Process.Signal(syscall.SIGS
 // Thaw undoes Freeze.
 func (n *Node) Thaw() error { return n.running.cmd.Process.Signal(syscall.SIGCONT) }
 
+// PID returns the ID of the latest process.
+func (n *Node) PID() int { return n.running.leftover.PID }
+
 // LogTail returns the end of the log of the latest start.
 func (n *Node) LogTail() string { return n.running.logTail() }
 

@@ -115,13 +115,20 @@ type Worker struct {
 	*testkit.Node
 }
 
+// tracing has the router pass on a row's trace, and exports nothing.
+var tracing = []string{"-Dotel.java.global-autoconfigure.enabled=true", "-Dotel.traces.exporter=none", "-Dotel.metrics.exporter=none", "-Dotel.logs.exporter=none"}
+
 // NewWorker prepares a worker, which [testkit.Node.Start] starts. With fullSpeed, for
-// benchmarks, the JVM has the options of Kafka's own start script.
+// benchmarks, the JVM has the options of Kafka's own start script, and no tracing.
 func NewWorker(t testing.TB, cluster *kafkatest.Cluster, fullSpeed bool) *Worker {
 	t.Helper()
-	classPath := javatest.ClassPath(t, "io.debezium:debezium-connect-plugins:"+Version,
-		"io.debezium:debezium-connector-postgres:"+Version, "io.debezium:debezium-connector-mysql:"+Version,
-		"org.apache.kafka:connect-runtime:"+kafkatest.Version(), "org.slf4j:slf4j-api:2.0.20", "org.slf4j:slf4j-simple:2.0.20")
+	artifacts := []string{"io.debezium:debezium-connect-plugins:" + Version,
+		"io.debezium:debezium-connector-postgres:" + Version, "io.debezium:debezium-connector-mysql:" + Version,
+		"org.apache.kafka:connect-runtime:" + kafkatest.Version(), "org.slf4j:slf4j-api:2.0.20", "org.slf4j:slf4j-simple:2.0.20"}
+	if !fullSpeed {
+		artifacts = append(artifacts, "io.opentelemetry:opentelemetry-api:1.62.0", "io.opentelemetry:opentelemetry-sdk-extension-autoconfigure:1.62.0")
+	}
+	classPath := javatest.ClassPath(t, artifacts...)
 	testkit.ReportUsed("Debezium", Version, "Maven Central")
 	w := &Worker{testkit.NewNode(t, "connect", func(n *testkit.Node) (*exec.Cmd, error) {
 		args := []string{"-Djava.io.tmpdir=" + n.Dir, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
@@ -129,9 +136,9 @@ func NewWorker(t testing.TB, cluster *kafkatest.Cluster, fullSpeed bool) *Worker
 		if fullSpeed {
 			return exec.Command("java", append([]string{"-Xms256M", "-Xmx2G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:-UsePerfData", "-cp", classPath}, args...)...), nil
 		}
-		return javatest.Command(classPath, args...), nil
+		return javatest.Command(classPath, append(tracing, args...)...), nil
 	})}
-	w.Ready = func(ctx context.Context) error { return w.call(ctx, http.MethodGet, "/connectors", nil, nil) }
+	w.Ready = func(ctx context.Context) error { return w.Call(ctx, http.MethodGet, "/connectors", nil, nil) }
 	require.NoError(t, os.WriteFile(filepath.Join(w.Dir, "worker.properties"), fmt.Appendf(nil, `bootstrap.servers=%s
 listeners=http://%s
 plugin.discovery=service_load
@@ -158,7 +165,7 @@ func (w *Worker) Add(t testing.TB, databaseURL string, config map[string]string)
 			}))
 		})
 	}
-	require.NoError(t, w.call(t.Context(), http.MethodPut, "/connectors/"+name+"/config", config, nil))
+	require.NoError(t, w.Call(t.Context(), http.MethodPut, "/connectors/"+name+"/config", config, nil))
 	t.Cleanup(func() { _ = w.Remove(name) }) // The test may have removed it, or stopped the worker.
 	require.NoError(t, testkit.Retry(testkit.StartTimeout, nil, func(ctx context.Context) error {
 		return cmp.Or(w.Failure(ctx, name), db.QueryRowContext(ctx, reading).Scan(new(int)))
@@ -169,7 +176,7 @@ func (w *Worker) Add(t testing.TB, databaseURL string, config map[string]string)
 func (w *Worker) Remove(name string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), testkit.CommandTimeout)
 	defer cancel()
-	return w.call(ctx, http.MethodDelete, "/connectors/"+name, nil, nil)
+	return w.Call(ctx, http.MethodDelete, "/connectors/"+name, nil, nil)
 }
 
 // Failure returns the trace of a connector that has failed, as an error that ends a [testkit.Retry].
@@ -179,7 +186,7 @@ func (w *Worker) Failure(ctx context.Context, name string) error {
 		Connector state
 		Tasks     []state
 	}
-	if err := w.call(ctx, http.MethodGet, "/connectors/"+name+"/status", nil, &status); err != nil {
+	if err := w.Call(ctx, http.MethodGet, "/connectors/"+name+"/status", nil, &status); err != nil {
 		return err
 	}
 	for _, s := range append(status.Tasks, status.Connector) {
@@ -190,10 +197,11 @@ func (w *Worker) Failure(ctx context.Context, name string) error {
 	return nil
 }
 
-func (w *Worker) call(ctx context.Context, method, path string, body, reply any) error {
+// Call makes a request of the REST API. The body and the reply are JSON, and either may be nil.
+func (w *Worker) Call(ctx context.Context, method, path string, body, reply any) error {
 	var text []byte
 	if body != nil {
-		text, _ = json.Marshal(body) // It is a map of strings.
+		text, _ = json.Marshal(body) // The worker refuses an empty one.
 	}
 	request, err := http.NewRequestWithContext(ctx, method, "http://"+w.Addr()+path, bytes.NewReader(text))
 	if err != nil {
