@@ -225,7 +225,8 @@ func (c *Connector) readTheRest(r *reader) {
 	createsTopics := false
 	for key, value := range r.values {
 		if alters.MatchString(key) && strings.TrimSpace(value) != "" {
-			r.refuse(key, "changes records in a way that cannot be matched")
+			name, _, _ := strings.Cut(key, ".with.salt.") // The salt is a secret.
+			r.refuse(name, "changes records in a way that cannot be matched")
 		}
 		createsTopics = createsTopics || strings.HasPrefix(key, "topic.creation.")
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -13,6 +14,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
+var meantAsJSON = regexp.MustCompile(`^\s*[{[]|\n\s*"connector\.class"`)
+
 // readFile returns a file's keys and values. Its errors quote nothing, since the file has passwords.
 func readFile(file []byte) (map[string]string, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), file)
@@ -20,7 +23,7 @@ func readFile(file []byte) (map[string]string, error) {
 		return nil, fmt.Errorf("the file is not text: %w", err)
 	}
 	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-	if start := bytes.TrimSpace(text); bytes.HasPrefix(start, []byte("{")) || bytes.HasPrefix(start, []byte("[")) {
+	if meantAsJSON.Match(text) {
 		return readJSON(text)
 	}
 	loaded, err := (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadBytes(text)

@@ -30,6 +30,7 @@ type schema struct {
 	version  any // An int64, or nil.
 	fallback any // The default.
 	fields   []field
+	places   map[string]int // Of the fields, once they have been merged.
 	items    *schema
 }
 
@@ -59,14 +60,14 @@ const (
 	RawBytes // As Plain, but a header's bytes are not put in base64.
 )
 
-func (c Converter) convert(s *schema, value any) []byte {
+func (c Converter) convert(s *schema, value any, sizeHint int) []byte {
 	switch {
 	case value == nil && (s == nil || c == Plain || c == RawBytes):
 		return nil
 	case c == Schemaless:
-		return appendJSON(nil, value)
+		return appendJSON(make([]byte, 0, sizeHint), value)
 	case c == WithSchemas:
-		return appendJSON(nil, members{{"schema", s.describe()}, {"payload", value}})
+		return appendJSON(make([]byte, 0, sizeHint), members{{"schema", s.describe()}, {"payload", value}})
 	}
 	if raw, ok := value.([]byte); ok {
 		return raw
@@ -78,7 +79,7 @@ func (c Converter) convertHeader(s *schema, value any) []byte {
 	if raw, ok := value.([]byte); ok && c == Plain {
 		return base64.StdEncoding.AppendEncode([]byte{}, raw)
 	}
-	return c.convert(s, value)
+	return c.convert(s, value, 0)
 }
 
 // describe returns the schema as a value, in the order of the JSON converter.

@@ -4,60 +4,84 @@ import (
 	"encoding/json"
 	"errors"
 	"reflect"
-	"strconv"
 	"strings"
 )
 
-var errMixedArray = errors.New("an array's items have no one type")
+var (
+	errMixedArray = errors.New("an array's items have no one type")
+	errMisfit     = errors.New("the payload cannot be expanded: it is an array, has a whole number over 64 bits, or has an array whose items give one field two types")
+	errTooLarge   = errors.New("the payload is too large once it is expanded")
+)
+
+// expandedBytes bounds what expansion makes, which can be the square of what it is given:
+// each object in an array gets the fields of all the others.
+const expandedBytes = 64 << 20
+
+type expansion struct {
+	*router
+	room int
+}
 
 // expand turns a payload into a struct, as table.expand.json.payload does. A payload for
 // which no schema can be inferred stays text. So does one that does not fit the schema
-// that is inferred, but Debezium then keeps that schema, and fits is false.
-func (r *router) expand(s *schema, text string) (_ *schema, value any, fits bool) {
+// that is inferred, but Debezium then keeps that schema, and the error is errMisfit.
+func (r *router) expand(s *schema, text string) (_ *schema, value any, _ error) {
 	if !strings.HasPrefix(text, "{") && !strings.HasPrefix(text, "[") {
-		return s, text, true
+		return s, text, nil
 	}
 	document, ok := parseJSON(text)
 	if !ok {
-		return s, text, true
+		return s, text, nil
 	}
-	inferred, err := r.infer("payload", document)
-	if err != nil {
-		return s, text, true
+	e := &expansion{r, expandedBytes}
+	inferred, err := e.infer("payload", document)
+	if _, ok = document.(members); ok && err == nil {
+		value, ok = e.fit(inferred, document)
 	}
-	if _, isObject := document.(members); isObject {
-		if value, ok := fit(inferred, document); ok {
-			return inferred, value, true
-		}
+	switch {
+	case e.room < 0:
+		return nil, nil, errTooLarge
+	case err != nil:
+		return s, text, nil // Debezium only logs it.
+	case !ok:
+		return inferred, text, errMisfit
 	}
-	return inferred, text, false
+	return inferred, value, nil
 }
 
+// optional has the schemas of plain values, which nothing changes.
+var optional = func() map[string]*schema {
+	schemas := map[string]*schema{}
+	for _, typ := range []string{typeString, typeBool, typeInt32, typeInt64, typeDouble, typeBytes} {
+		schemas[typ] = &schema{typ: typ, optional: true}
+	}
+	return schemas
+}()
+
 // infer returns nil for a value that is left out.
-func (r *router) infer(name string, node any) (*schema, error) {
-	optional := func(typ string) *schema { return &schema{typ: typ, optional: true} }
+func (e *expansion) infer(name string, node any) (*schema, error) {
 	switch v := node.(type) {
 	case string:
-		return optional(typeString), nil
+		return optional[typeString], nil
 	case bool:
-		return optional(typeBool), nil
+		return optional[typeBool], nil
 	case json.Number:
-		return optional(numberType(v)), nil
+		return optional[numberType(v)], nil
 	case []any:
-		array, err := optional(typeArray), error(nil)
+		array, err := &schema{typ: typeArray, optional: true}, error(nil)
 		switch {
 		case len(v) > 0:
-			array.items, err = r.inferItems(name, v)
-		case r.KeepEmptyArrays:
-			array.items = optional(typeString)
+			array.items, err = e.inferItems(name, v)
+		case e.KeepEmptyArrays:
+			array.items = optional[typeString]
 		default:
 			return nil, nil
 		}
 		return array, err
 	case members:
-		object := &schema{typ: typeStruct, optional: true, name: name}
+		object := &schema{typ: typeStruct, optional: true, name: name, fields: make([]field, 0, len(v))}
 		for _, m := range v {
-			s, err := r.infer(r.nameWithin(name, m), m.value)
+			s, err := e.infer(e.nameWithin(name, m), m.value)
 			if err != nil {
 				return nil, err
 			}
@@ -67,24 +91,30 @@ func (r *router) infer(name string, node any) (*schema, error) {
 		}
 		return object, nil
 	}
-	if r.KeepNulls {
-		return optional(typeBytes), nil
+	if e.KeepNulls {
+		return optional[typeBytes], nil
 	}
 	return nil, nil
 }
 
-func (r *router) nameWithin(parent string, m member) string {
+func (e *expansion) nameWithin(parent string, m member) string {
 	switch {
-	case r.ValueConverter != WithSchemas:
+	case e.ValueConverter != WithSchemas || e.room < 0:
 		return "" // It would not be shown.
 	case strings.TrimSpace(parent) == "":
 		return m.name
 	}
+	e.room -= len(parent)
 	return parent + "." + m.name
 }
 
+func hasFraction(n json.Number) bool { return strings.ContainsAny(string(n), ".eE") }
+
 func numberType(n json.Number) string {
-	number, err := strconv.ParseInt(string(n), 10, 64)
+	if hasFraction(n) {
+		return typeDouble
+	}
+	number, err := n.Int64()
 	switch {
 	case err != nil:
 		return typeDouble
@@ -94,7 +124,7 @@ func numberType(n json.Number) string {
 	return typeInt64
 }
 
-func (r *router) inferItems(name string, items []any) (merged *schema, err error) {
+func (e *expansion) inferItems(name string, items []any) (merged *schema, err error) {
 	var sample any
 	for _, item := range items {
 		if sample == nil {
@@ -106,14 +136,14 @@ func (r *router) inferItems(name string, items []any) (merged *schema, err error
 		}
 	}
 	if _, isObject := sample.(members); !isObject {
-		if merged, err = r.infer("", sample); merged == nil && err == nil {
+		if merged, err = e.infer("", sample); merged == nil && err == nil {
 			err = errMixedArray
 		}
 		return merged, err
 	}
 	for _, item := range items {
 		if item != nil {
-			s, err := r.infer(name, item)
+			s, err := e.infer(name, item)
 			if err != nil {
 				return nil, err
 			}
@@ -135,15 +165,17 @@ func merge(first, second *schema) *schema {
 	case first.typ == typeArray:
 		first.items = merge(first.items, second.items)
 	case first.typ == typeStruct:
-		places := make(map[string]int, len(first.fields))
-		for i, f := range first.fields {
-			places[f.name] = i
+		if first.places == nil {
+			first.places = make(map[string]int, len(first.fields))
+			for i, f := range first.fields {
+				first.places[f.name] = i
+			}
 		}
 		for _, f := range second.fields {
-			if at, ok := places[f.name]; ok {
+			if at, ok := first.places[f.name]; ok {
 				first.fields[at].schema = merge(first.fields[at].schema, f.schema)
 			} else {
-				first.fields = append(first.fields, f)
+				first.places[f.name], first.fields = len(first.fields), append(first.fields, f)
 			}
 		}
 	}
@@ -151,23 +183,24 @@ func merge(first, second *schema) *schema {
 }
 
 // fit returns the node as a value of the schema, if it is one.
-func fit(s *schema, node any) (value any, ok bool) {
+func (e *expansion) fit(s *schema, node any) (value any, ok bool) {
 	switch v := node.(type) {
 	case string:
-		return v, s.typ == typeString
+		return node, s.typ == typeString
 	case bool:
-		return v, s.typ == typeBool
+		return node, s.typ == typeBool
 	case json.Number:
-		if whole, err := v.Int64(); err == nil {
-			return whole, s.typ == numberType(v)
+		if hasFraction(v) {
+			f, _ := v.Float64() // One that is too large is infinite, in Java too.
+			return f, s.typ == typeDouble
 		}
-		f, _ := v.Float64() // One that is too large is infinite, in Java too.
-		return f, s.typ == typeDouble && strings.ContainsAny(string(v), ".eE")
+		whole, err := v.Int64()
+		return whole, err == nil && s.typ == numberType(v)
 	case []any:
 		items := make([]any, len(v))
 		ok = s.typ == typeArray
 		for i := 0; ok && i < len(v); i++ {
-			items[i], ok = fit(s.items, v[i])
+			items[i], ok = e.fit(s.items, v[i])
 		}
 		return items, ok
 	case members:
@@ -176,10 +209,11 @@ func fit(s *schema, node any) (value any, ok bool) {
 			given[m.name] = m.value
 		}
 		object := make(members, len(s.fields))
-		ok = s.typ == typeStruct
+		ok = s.typ == typeStruct && e.room >= 0
 		for i := 0; ok && i < len(object); i++ {
 			object[i].name = s.fields[i].name
-			object[i].value, ok = fit(s.fields[i].schema, given[object[i].name])
+			e.room -= len(object[i].name) + len(`"":null,`)
+			object[i].value, ok = e.fit(s.fields[i].schema, given[object[i].name])
 		}
 		return object, ok
 	}

@@ -23,7 +23,7 @@ type scanner struct {
 
 // parseJSON reads the first value as Jackson does. Numbers are json.Number.
 func parseJSON(text string) (value any, ok bool) {
-	if json.NewDecoder(strings.NewReader(text)).Decode(new(json.RawMessage)) != nil {
+	if !json.Valid([]byte(text)) && json.NewDecoder(strings.NewReader(text)).Decode(new(json.RawMessage)) != nil {
 		return nil, false
 	}
 	s := scanner{rest: text}
@@ -33,7 +33,9 @@ func parseJSON(text string) (value any, ok bool) {
 
 // peek skips white space and separators, and returns the next token's first byte.
 func (s *scanner) peek() byte {
-	s.rest = strings.TrimLeft(s.rest, " \t\r\n,:")
+	for s.rest[0] <= ' ' || s.rest[0] == ',' || s.rest[0] == ':' {
+		s.rest = s.rest[1:]
+	}
 	return s.rest[0]
 }
 
@@ -51,7 +53,7 @@ func (s *scanner) value(depth int) any {
 		return items
 	case '{':
 		s.rest, s.tooDeep = s.rest[1:], s.tooDeep || depth > maxDepth
-		object, places := members{}, map[string]int{}
+		object, places := make(members, 0, 4), map[string]int{}
 		for s.peek() != '}' {
 			m := member{s.text(), s.value(depth + 1)}
 			if at, repeated := places[m.name]; repeated {
@@ -74,9 +76,9 @@ func (s *scanner) value(depth int) any {
 }
 
 func (s *scanner) word() (word string) {
-	end := strings.IndexAny(s.rest, " \t\r\n,]}")
-	if end < 0 {
-		end = len(s.rest)
+	end := 0
+	for end < len(s.rest) && s.rest[end] > ' ' && s.rest[end] != ',' && s.rest[end] != ']' && s.rest[end] != '}' {
+		end++
 	}
 	word, s.rest = s.rest[:end], s.rest[end:]
 	return word
@@ -85,7 +87,10 @@ func (s *scanner) word() (word string) {
 func (s *scanner) text() string {
 	var out []byte
 	for s.rest = s.rest[1:]; ; {
-		at := strings.IndexAny(s.rest, `"\`)
+		at := 0
+		for s.rest[at] != '"' && s.rest[at] != '\\' {
+			at++
+		}
 		plain, closed := s.rest[:at], s.rest[at] == '"'
 		s.rest = s.rest[at+1:]
 		switch {

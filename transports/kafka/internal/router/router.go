@@ -82,7 +82,7 @@ func (r *router) convert(row []any) (record *Record, err error) {
 	}
 	record = &Record{
 		Topic:     r.topic(route),
-		Key:       r.KeyConverter.convert(r.schemas[r.Key], row[r.Key]),
+		Key:       r.KeyConverter.convert(r.schemas[r.Key], row[r.Key], 0),
 		Headers:   r.headers(row),
 		Partition: -1,
 	}
@@ -144,21 +144,22 @@ func (r *router) headers(row []any) []Header {
 }
 
 func (r *router) value(row []any, route string) ([]byte, error) {
-	s, payload, fits := r.schemas[0], row[0], true
+	s, payload := r.schemas[0], row[0]
 	text, isText := payload.(string)
 	isBlank := payload == nil || isText && !strings.ContainsFunc(text, func(r rune) bool { return r > ' ' })
 	if isBlank && r.Tombstones {
 		return nil, nil
 	}
 	if isText && r.Expand {
-		s, payload, fits = r.expand(s, text)
-	}
-	checksSchema := s != nil && (r.ValueConverter == Schemaless || r.ValueConverter == WithSchemas)
-	if !fits && (checksSchema || r.Enveloped) {
-		return nil, errors.New("the payload cannot be expanded: it is an array, has a whole number over 64 bits, or has an array whose items give one field two types")
+		var err error
+		s, payload, err = r.expand(s, text)
+		checksSchema := r.Enveloped || s != nil && (r.ValueConverter == Schemaless || r.ValueConverter == WithSchemas)
+		if err != nil && (checksSchema || !errors.Is(err, errMisfit)) {
+			return nil, err
+		}
 	}
 	if !r.Enveloped {
-		return r.ValueConverter.convert(s, payload), nil
+		return r.ValueConverter.convert(s, payload, len(text)), nil
 	}
 	// Debezium names the schema after the first row of its run that has this payload schema.
 	envelope := &schema{typ: typeStruct, name: r.SchemaPrefix + route + ".Value", fields: []field{{"payload", s}}}
@@ -170,5 +171,5 @@ func (r *router) value(row []any, route string) ([]byte, error) {
 		envelope.fields = append(envelope.fields, field{placed.Name, r.schemas[placed.Column]})
 		values = append(values, member{placed.Name, row[placed.Column]})
 	}
-	return r.ValueConverter.convert(envelope, values), nil
+	return r.ValueConverter.convert(envelope, values, len(text)), nil
 }
