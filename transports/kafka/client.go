@@ -16,6 +16,10 @@ import (
 // So the transport and the receiver make their own. They copy the options that are
 // listed here and in their own files, and no other can weaken them.
 
+// metadataEvery is how soon a new partition, or a topic that a pattern matches, is seen.
+// Relays that know different numbers of partitions send one key to two of them.
+const metadataEvery = 10 * time.Second
+
 const nilClient = "the client is nil; pass one from kafka.Connect"
 
 var errClosed = evtoutbox.ClientUnusable(fmt.Errorf("%w; keep it open for as long as it is used, or pass a new one", kgo.ErrClientClosed))

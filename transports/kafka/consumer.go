@@ -23,9 +23,6 @@ const (
 	fetchWait      = 500 * time.Millisecond
 	heartbeatEvery = time.Second
 
-	// metadataEvery is how soon a new partition, or a topic that a pattern matches, is seen.
-	metadataEvery = 10 * time.Second
-
 	// commitRetry is how soon a failed commit is tried again if no records come.
 	commitRetry = time.Second
 

@@ -15,7 +15,7 @@ import (
 // A request tells the broker how long it may take. franz-go allows ten seconds more for
 // the whole reply, which is too long to wait on a silent link, and one fixed time cannot
 // also suit a slow one. So a connection is given up when no byte moves for a short
-// grace, and the grace grows when a reply turns out to have been only late.
+// grace, and the grace grows when replies keep turning out to have been only late.
 const (
 	shortestGrace = 1500 * time.Millisecond
 	longestGrace  = 10 * time.Second
@@ -36,6 +36,7 @@ type links struct {
 	open      map[*link]struct{}
 	slowGrace time.Duration
 	slowUntil time.Time
+	firstLate time.Time // When the first of a run of late replies came.
 }
 
 func (ls *links) dial(ctx context.Context, network, host string) (net.Conn, error) {
@@ -69,6 +70,17 @@ func (ls *links) noteDelay(delay time.Duration) {
 	}
 }
 
+// noteLateReply takes a reply that had been given up. A broker that wakes from a pause sends
+// many at once, and is not slow unless a request that it gets afterwards is late too.
+func (ls *links) noteLateReply(asked, due time.Time) {
+	switch now := time.Now(); {
+	case asked.After(ls.firstLate.Add(ls.overhead)):
+		ls.firstLate = now
+	case asked.After(ls.firstLate):
+		ls.noteDelay(now.Sub(due))
+	}
+}
+
 // closeQuietSince spares the client finding each dead connection in turn. It dials
 // again for any that was alive.
 func (ls *links) closeQuietSince(since time.Time, except *link) {
@@ -87,7 +99,7 @@ type link struct {
 	readBy, writeBy time.Time     // The client's deadlines.
 	allowed         time.Duration // The time that the request gave the broker.
 	heard           time.Time     // When bytes last came.
-	overdue         time.Time     // When the reply was due, once it has been given up.
+	asked, overdue  time.Time     // When a reply was first awaited and when it was due, once it has been given up.
 }
 
 func (l *link) SetDeadline(deadline time.Time) error {
@@ -136,7 +148,7 @@ func (l *link) Read(p []byte) (int, error) {
 		l.heard = time.Now()
 		ls.noteDelay(l.heard.Sub(due))
 	} else if interrupted := !l.readBy.Equal(clients); tightened && !interrupted && errors.Is(err, os.ErrDeadlineExceeded) {
-		if l.overdue = due; !l.heard.IsZero() {
+		if l.asked, l.overdue = began, due; !l.heard.IsZero() {
 			ls.closeQuietSince(began, l)
 		}
 	}
@@ -171,18 +183,18 @@ func (l *link) Close() error {
 	ls.mu.Lock()
 	_, wasOpen := ls.open[l]
 	delete(ls.open, l)
-	due := l.overdue
+	asked, due := l.asked, l.overdue
 	ls.mu.Unlock()
 	if due.IsZero() {
 		return l.Conn.Close()
 	}
 	if wasOpen {
-		go l.awaitLateReply(due)
+		go l.awaitLateReply(asked, due)
 	}
 	return nil
 }
 
-func (l *link) awaitLateReply(due time.Time) {
+func (l *link) awaitLateReply(asked, due time.Time) {
 	ls := l.links
 	defer l.Conn.Close()
 	defer context.AfterFunc(ls.ctx, func() { _ = l.Conn.Close() })()
@@ -190,6 +202,6 @@ func (l *link) awaitLateReply(due time.Time) {
 	if n, _ := l.Conn.Read(make([]byte, 1)); n > 0 {
 		ls.mu.Lock()
 		defer ls.mu.Unlock()
-		ls.noteDelay(time.Since(due))
+		ls.noteLateReply(asked, due)
 	}
 }

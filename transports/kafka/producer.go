@@ -44,7 +44,7 @@ func newProducer(given *kgo.Client) (*producer, error) {
 	options := append(flagsOf(given, kgo.DisableIdempotentWrite, kgo.RackAwarePartitioning), timeout,
 		kgo.MaxBufferedRecords(bufferedRecords),
 		kgo.RecordPartitioner(pinning{valueOf[kgo.Partitioner](given, kgo.RecordPartitioner)}), same(given, kgo.ProducerOnDataLossDetected),
-		kgo.MetadataMaxAge(max(valueOf[time.Duration](given, kgo.MetadataMaxAge), time.Second)),
+		kgo.MetadataMaxAge(min(max(valueOf[time.Duration](given, kgo.MetadataMaxAge), time.Second), metadataEvery)),
 		kgo.ProducerBatchCompression(valueOf[[]kgo.CompressionCodec](given, kgo.ProducerBatchCompression)...),
 		kgo.WithCompressor(valueOf[kgo.Compressor](given, kgo.WithCompressor)))
 

@@ -116,7 +116,7 @@ func testSlowBroker(t *testing.T) {
 		cluster.SleepControl(func() { <-time.After(2 * time.Second) })
 		return nil, nil, false
 	})
-	require.NoError(t, transporttest.PublishWithin(t, 20*time.Second, newTransport(t, plainClient(t, topic)), transporttest.Message(topic.name)))
+	require.NoError(t, transporttest.Publish(t, newTransport(t, plainClient(t, topic)), transporttest.Message(topic.name)))
 }
 
 func testClosedClientStopsTheRelay(t *testing.T) {
