@@ -35,8 +35,8 @@ func checkClient(ctx context.Context, given, own *kgo.Client) error {
 	switch {
 	case isClosed(given):
 		return errClosed
-	case err == nil:
-		return nil
+	case err == nil, errors.Is(err, evtoutbox.ErrSetup): // A SASL mechanism may say so itself.
+		return err
 	case isAny(err, kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState):
 		remedy = "the broker rejected the credentials; correct them, or the SASL mechanism"
 	case errors.As(err, new(*tls.CertificateVerificationError)):

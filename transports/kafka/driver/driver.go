@@ -2,15 +2,12 @@
 package driver
 
 import (
-	"cmp"
 	"errors"
+	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/sasl"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -25,9 +22,14 @@ func Driver() driverkit.Driver {
 		Flags: []driverkit.Flag{
 			{Name: "topic-prefix", Field: "TopicPrefix", Usage: "`TEXT` to put before each topic"},
 			{Name: "kafka-key-header", Field: "KeyHeader", Usage: "take a record's key from the header of this `NAME`"},
-			{Name: "sasl-mechanism", Usage: "the `MECHANISM`: plain, scram-sha-256 or scram-sha-512", Choices: []string{"plain", "scram-sha-256", "scram-sha-512"}},
-			{Name: "sasl-user", Usage: "the user's `NAME`"},
-			{Name: "sasl-password", Kind: driverkit.Secret, Usage: "the user's `PASSWORD`"},
+			{Name: "kafka-compression", Usage: "the `CODEC`: none, gzip, snappy, lz4 or zstd (default: snappy)", Choices: []string{"none", "gzip", "snappy", "lz4", "zstd"}},
+			{Name: "kafka-max-batch-bytes", Usage: "the most `BYTES` in a batch, and so in a message, before compression (default: 1000012)"},
+			{Name: "sasl-mechanism", Usage: "the `MECHANISM`: " + mechanisms, Choices: []string{"plain", "scram-sha-256", "scram-sha-512", "oauthbearer"}},
+			{Name: "sasl-user", Usage: "the user's `NAME`, or OAuth's client ID"},
+			{Name: "sasl-password", Kind: driverkit.Secret, Usage: "the user's `PASSWORD`, or OAuth's client secret"},
+			{Name: "sasl-token-url", Usage: "for oauthbearer, the `URL` that gives tokens for client credentials"},
+			{Name: "sasl-scope", Usage: "for oauthbearer, the `SCOPES` to ask for, between spaces"},
+			{Name: "sasl-extensions", Usage: "for oauthbearer, `NAME=VALUE` pairs for the broker, between commas"},
 		},
 		TLSSchemes: []string{"kafka"}, Events: cloudevents.Kafka,
 		OpenTransport: open, Classify: classify,
@@ -35,7 +37,11 @@ func Driver() driverkit.Driver {
 }
 
 func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {
-	options := []kgo.Opt{kgo.ClientID(driverkit.ClientName)}
+	options, err := batching(req.Flags)
+	if err != nil {
+		return nil, err
+	}
+	options = append(options, kgo.ClientID(driverkit.ClientName))
 	if login, err := login(req.Request); err != nil {
 		return nil, err
 	} else if login != nil {
@@ -56,32 +62,33 @@ func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {
 	return &driverkit.Transport{Transport: transport, Close: client.Close}, nil
 }
 
-// login returns nil if there is none. The flags override the URL.
-func login(req driverkit.Request) (sasl.Mechanism, error) {
-	const needsBoth = "is missing; SASL needs a user and a password, as settings or in the URL"
-	inURL, _ := req.URL.User.Password()
-	user, password := cmp.Or(req.Flags["sasl-user"], req.URL.User.Username()), cmp.Or(req.Flags["sasl-password"], inURL)
-	switch mechanism := strings.ToLower(req.Flags["sasl-mechanism"]); {
-	case user == "" && password == "" && mechanism == "":
-		return nil, nil
-	case user == "":
-		return nil, evtoutbox.BadSetting("sasl-user", needsBoth)
-	case password == "":
-		return nil, evtoutbox.BadSetting("sasl-password", needsBoth)
-	case mechanism == "plain":
-		return plain.Auth{User: user, Pass: password}.AsMechanism(), nil
-	case mechanism == "scram-sha-256":
-		return scram.Auth{User: user, Pass: password}.AsSha256Mechanism(), nil
-	case mechanism == "scram-sha-512":
-		return scram.Auth{User: user, Pass: password}.AsSha512Mechanism(), nil
+func batching(flags map[string]string) (options []kgo.Opt, _ error) {
+	if name := flags["kafka-compression"]; name != "" {
+		codec, ok := map[string]kgo.CompressionCodec{
+			"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(), "lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
+		}[name]
+		if !ok {
+			return nil, evtoutbox.BadSetting("kafka-compression", "must be none, gzip, snappy, lz4 or zstd")
+		}
+		options = append(options, kgo.ProducerBatchCompression(codec))
 	}
-	// There is no default, since plain would show the password to anyone listening.
-	return nil, evtoutbox.BadSetting("sasl-mechanism", "must be plain, scram-sha-256 or scram-sha-512")
+	if text := flags["kafka-max-batch-bytes"]; text != "" {
+		const least, most = 1 << 10, 64 << 20
+		size, err := strconv.ParseInt(text, 10, 32)
+		if err != nil || size < least || size > most {
+			return nil, evtoutbox.BadSetting("kafka-max-batch-bytes", "must be a number of bytes from %d to %d", least, most)
+		}
+		options = append(options, kgo.ProducerBatchMaxBytes(int32(size)))
+	}
+	return options, nil
 }
 
 func classify(err error) driverkit.Cause {
 	if reply, ok := errors.AsType[*kerr.Error](err); ok {
 		return driverkit.Cause{Code: reply.Message} // The client's own name for the code.
+	}
+	if errors.Is(err, errNoToken) {
+		return driverkit.Cause{Text: errNoToken.Error()}
 	}
 	return driverkit.Cause{}
 }
