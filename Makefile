@@ -43,6 +43,10 @@ DURATION ?= 20m
 chaos: ## Run the long fault test (STORE picks postgres, mysql, mongodb or sqlite; SEED replays; SCALE shortens)
 	$(call go-test,e2e,./chaos -timeout=0 -v -run='^Test(LongRun|Subscriptions|Cancels)$$/$(STORE)' -seed=$(SEED) -scale=$(SCALE) $(TESTFLAGS))
 
+.PHONY: test-kafka
+test-kafka: ## Run Kafka's transport and receiver on Apache Kafka, and on three brokers that are killed, frozen and restarted
+	$(call go-test,.,./transports/kafka -timeout=30m -three-brokers $(TESTFLAGS))
+
 SEEDS ?= 120
 
 .PHONY: simulate

@@ -76,6 +76,9 @@ func plainTransport(address string) (evtoutbox.Transport, error) {
 	if strings.HasPrefix(address, "redis:") {
 		return redisTransport(address)
 	}
+	if hosts, ok := strings.CutPrefix(address, "kafka://"); ok {
+		return kafkaTransport(hosts)
+	}
 	var conn *nats.Conn
 	err := await("the broker takes a connection", func(context.Context) (err error) {
 		conn, err = nats.Connect(address)

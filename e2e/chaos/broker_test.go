@@ -27,9 +27,8 @@ const (
 
 // A destination is the servers that take the bank's route.
 type destination interface {
-	url() string
-	// proxied are the addresses in the URL, which a relay reaches by way of proxies.
-	proxied() []string
+	// link returns the way of the relay with that number, and its URL.
+	link(t *testing.T, relay int) (*link, string)
 	dropsRepeatsFor() time.Duration
 	faults() []fault
 	// readAll visits what arrived, in order. The postings are those that were committed.
@@ -81,9 +80,9 @@ func startBroker(t *testing.T, size int) *broker {
 	return b
 }
 
-func (b *broker) url() string { return "nats://" + strings.Join(b.addrs, ",") }
-
-func (b *broker) proxied() []string { return b.addrs }
+func (b *broker) link(t *testing.T, _ int) (*link, string) {
+	return newLink(t, "nats://"+strings.Join(b.addrs, ","), b.addrs)
+}
 
 func (b *broker) dropsRepeatsFor() time.Duration { return b.window }
 

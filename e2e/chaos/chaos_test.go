@@ -40,7 +40,7 @@ func TestEveryFault(t *testing.T) {
 	seed := chooseSeed(t)
 	for i, topology := range topologies {
 		t.Run(topology.store+"/"+topology.name, func(t *testing.T) {
-			if topology.name == "redis-sentinel" || topology.name == "replica" {
+			if topology.name == "redis-sentinel" || topology.name == "replica" || topology.name == "kafka" {
 				t.Skip("make chaos runs this, since each failover takes a quarter of a minute")
 			}
 			t.Parallel()

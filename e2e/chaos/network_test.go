@@ -25,12 +25,16 @@ type link struct {
 }
 
 // newLink puts a proxy before each of the addresses, and returns the URL by way of them.
-func newLink(t *testing.T, url string, addrs []string) (*link, string) {
+// The proxies listen at the fronts, or else anywhere.
+func newLink(t *testing.T, url string, addrs []string, fronts ...string) (*link, string) {
 	t.Helper()
+	for len(fronts) < len(addrs) {
+		fronts = append(fronts, testkit.FreeAddr(t))
+	}
 	l := new(link)
 	server := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
-	for _, addr := range addrs {
-		proxy := toxiproxy.NewProxy(server, addr, testkit.FreeAddr(t), addr)
+	for i, addr := range addrs {
+		proxy := toxiproxy.NewProxy(server, addr, fronts[i], addr)
 		for _, direction := range []string{"upstream", "downstream"} {
 			toxic, err := proxy.Toxics.AddToxicJson(strings.NewReader(`{"type": "weather", "stream": "` + direction + `"}`))
 			require.NoError(t, err)

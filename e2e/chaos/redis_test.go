@@ -37,18 +37,11 @@ func redisTransport(address string) (evtoutbox.Transport, error) {
 	return redis.New(dialer, redis.Config{})
 }
 
-func (b *redisBroker) url() string {
+func (b *redisBroker) link(t *testing.T, _ int) (*link, string) {
 	if b.group != nil {
-		return b.group.URL()
+		return newLink(t, b.group.URL(), b.group.Addrs())
 	}
-	return b.server.URL()
-}
-
-func (b *redisBroker) proxied() []string {
-	if b.group != nil {
-		return b.group.Addrs()
-	}
-	return []string{b.server.Addr()}
+	return newLink(t, b.server.URL(), []string{b.server.Addr()})
 }
 
 func (*redisBroker) dropsRepeatsFor() time.Duration { return 0 }
@@ -145,15 +138,24 @@ func (b *redisBroker) readAll(postings []posting, visit func(arrival)) (err erro
 			}
 		}
 	}
+	visitByTime(arrivals, placesOf(postings), visit)
+	return nil
+}
+
+// placesOf numbers the messages' IDs in the order of their commits.
+func placesOf(postings []posting) map[string]int {
 	place := map[string]int{}
 	for _, p := range postings {
 		for _, msg := range p.messages() {
 			place[msg.ID] = len(place)
 		}
 	}
+	return place
+}
+
+func visitByTime(arrivals []arrival, place map[string]int, visit func(arrival)) {
 	slices.SortFunc(arrivals, func(x, y arrival) int { return cmp.Or(x.at.Compare(y.at), place[x.id]-place[y.id]) })
 	for _, a := range arrivals {
 		visit(a)
 	}
-	return nil
 }

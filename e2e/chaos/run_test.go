@@ -146,7 +146,7 @@ func (r *run) startRelay(number int, program string) {
 	rel := &relay{program: program, metricsAddr: testkit.FreeAddr(r.t), sprung: make(chan string, 1)}
 	var storeURL, brokerURL string
 	rel.toStore, storeURL = newLink(r.t, r.database.url, r.database.addrs)
-	rel.toBroker, brokerURL = newLink(r.t, r.broker.url(), r.broker.proxied())
+	rel.toBroker, brokerURL = r.broker.link(r.t, number)
 
 	routes := r.webhooks.routesFile(r.t)
 	command := func() (*exec.Cmd, error) {

@@ -4,10 +4,12 @@ package testkit
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -63,6 +65,19 @@ func (n *Node) Start() error {
 func (n *Node) Kill() {
 	killGroup(n.running.leftover.PID)
 	<-n.running.exited
+}
+
+// Terminate sends SIGTERM, and waits for the server to shut down.
+func (n *Node) Terminate() error {
+	if err := n.running.cmd.Process.Signal(syscall.SIGTERM); err != nil {
+		return err
+	}
+	select {
+	case <-n.running.exited:
+		return nil
+	case <-time.After(StartTimeout):
+		return fmt.Errorf("still running %s after SIGTERM\n%s", StartTimeout, n.LogTail())
+	}
 }
 
 // Freeze sends SIGSTOP. The server's connections stay open, and nothing answers.

@@ -51,16 +51,22 @@ func ClassPath(t testing.TB) string {
 type Options struct {
 	Brokers   int      // The default is one. Each is a controller too.
 	Settings  []string // Lines such as "auto.create.topics.enable=true", which win over the defaults.
-	Secure    string   // The protocol of a further listener, named SECURE, such as SASL_SSL.
+	Listeners []Listener
 	JVM       []string // Further options for Java.
 	FullSpeed bool     // For benchmarks: leave out javatest.QuickStart.
+}
+
+// A Listener is a further port on each broker.
+type Listener struct {
+	Name, Protocol string   // Such as SECURE and SASL_SSL.
+	Advertised     []string // If set, where each broker tells clients to find it, such as at a proxy.
 }
 
 // A Cluster is a set of brokers. Its Seeds take no login.
 type Cluster struct {
 	Seeds
-	Secure  Seeds           // The listeners that Options.Secure asked for.
-	Brokers []*testkit.Node // By ID. A shared cluster has none, since no test may stop it.
+	Listeners map[string]Seeds // By name.
+	Brokers   []*testkit.Node  // By ID. A shared cluster has none, since no test may stop it.
 }
 
 // NewCluster starts a cluster that one test has to itself.
@@ -68,17 +74,20 @@ func NewCluster(t testing.TB, options Options) *Cluster {
 	t.Helper()
 	p, err := newPlan(ClassPath(t), options)
 	require.NoError(t, err)
-	c := new(Cluster)
+	c := &Cluster{Listeners: p.listening}
 	for id := range p.voters {
 		node := testkit.NewNode(t, "kafka", func(n *testkit.Node) (*exec.Cmd, error) { return p.java(n.Dir, "kafka.Kafka", settingsFile), nil })
 		node.Ready = p.ready(id, node.Addr())
-		c.Brokers, c.Seeds, c.Secure = append(c.Brokers, node), append(c.Seeds, node.Addr()), append(c.Secure, testkit.FreeAddr(t))
+		c.Brokers, c.Seeds = append(c.Brokers, node), append(c.Seeds, node.Addr())
+		for _, l := range options.Listeners {
+			p.listening[l.Name] = append(p.listening[l.Name], testkit.FreeAddr(t))
+		}
 	}
 	errs := make([]error, len(c.Brokers))
 	var starting sync.WaitGroup // No broker is ready until a majority run.
 	for id, node := range c.Brokers {
 		starting.Go(func() {
-			if errs[id] = p.format(id, node.Dir, node.Addr(), c.Secure[id]); errs[id] == nil {
+			if errs[id] = p.format(id, node.Dir, node.Addr()); errs[id] == nil {
 				errs[id] = node.Start()
 			}
 		})
@@ -106,7 +115,7 @@ var startShared = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	addr := testkit.LoopbackAddr(port)
-	if err := p.format(0, dir, addr, ""); err != nil {
+	if err := p.format(0, dir, addr); err != nil {
 		return "", err
 	}
 	_, err := testkit.StartDaemon(p.java(dir, "kafka.Kafka", settingsFile), false, p.ready(0, addr))
@@ -120,10 +129,12 @@ type plan struct {
 	Options
 	classPath, clusterID string
 	voters               []string // Each like "0@127.0.0.1:9093".
+	listening            map[string]Seeds
 }
 
 func newPlan(classPath string, options Options) (*plan, error) {
-	p := &plan{Options: options, classPath: classPath, clusterID: base64.RawURLEncoding.EncodeToString([]byte(rand.Text()[:16]))}
+	p := &plan{Options: options, classPath: classPath, listening: map[string]Seeds{},
+		clusterID: base64.RawURLEncoding.EncodeToString([]byte(rand.Text()[:16]))}
 	ports, err := testkit.FreePorts(max(options.Brokers, 1))
 	for id, port := range ports {
 		p.voters = append(p.voters, fmt.Sprintf("%d@%s", id, testkit.LoopbackAddr(port)))
@@ -142,33 +153,41 @@ func (p *plan) java(dir string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (p *plan) format(id int, dir, addr, secureAddr string) error {
+func (p *plan) format(id int, dir, addr string) error {
 	_, controller, _ := strings.Cut(p.voters[id], "@")
-	listeners := "PLAINTEXT://" + addr
-	if p.Secure != "" {
-		listeners += ",SECURE://" + secureAddr
+	listeners, advertised, protocols := "PLAINTEXT://"+addr, "PLAINTEXT://"+addr, "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT"
+	for _, l := range p.Listeners {
+		if l.Advertised == nil {
+			l.Advertised = p.listening[l.Name]
+		}
+		listeners += "," + l.Name + "://" + p.listening[l.Name][id]
+		advertised += "," + l.Name + "://" + l.Advertised[id]
+		protocols += "," + l.Name + ":" + l.Protocol
 	}
 	settings := fmt.Sprintf(`process.roles=broker,controller
 node.id=%d
 controller.quorum.voters=%s
 controller.listener.names=CONTROLLER
 listeners=%s,CONTROLLER://%s
-advertised.listeners=%[3]s
-listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SECURE:%[5]s
+advertised.listeners=%s
+inter.broker.listener.name=PLAINTEXT
+listener.security.protocol.map=%s
 default.replication.factor=%d
-offsets.topic.replication.factor=%[6]d
-transaction.state.log.replication.factor=%[6]d
+offsets.topic.replication.factor=%[7]d
+transaction.state.log.replication.factor=%[7]d
 min.insync.replicas=%d
-transaction.state.log.min.isr=%[7]d
-offsets.topic.num.partitions=%[6]d
+transaction.state.log.min.isr=%[8]d
+offsets.topic.num.partitions=%[7]d
 transaction.state.log.num.partitions=1
 log.dirs=data
+num.network.threads=1
+num.io.threads=4
 auto.create.topics.enable=false
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
 log.cleaner.dedupe.buffer.size=4194304
 initial.broker.registration.timeout.ms=120000
-`, id, strings.Join(p.voters, ","), listeners, controller, cmp.Or(p.Secure, "PLAINTEXT"), len(p.voters), len(p.voters)/2+1)
+`, id, strings.Join(p.voters, ","), listeners, controller, advertised, protocols, len(p.voters), len(p.voters)/2+1)
 	if err := os.WriteFile(filepath.Join(dir, settingsFile), []byte(settings+strings.Join(p.Settings, "\n")), 0o600); err != nil {
 		return err
 	}
@@ -194,4 +213,9 @@ func (p *plan) ready(id int, addr string) func(context.Context) error {
 		}
 		return nil
 	}
+}
+
+// Without returns the seeds of the other brokers, which answer while this one is frozen.
+func (c *Cluster) Without(broker *testkit.Node) Seeds {
+	return slices.DeleteFunc(slices.Clone(c.Seeds), func(addr string) bool { return addr == broker.Addr() })
 }

@@ -88,6 +88,21 @@ func (s Seeds) Partitions(ctx context.Context, topic string) ([]kmsg.MetadataRes
 	return partitions, kerr.ErrorForCode(cluster.Topics[0].ErrorCode)
 }
 
+// InSync fails unless each partition has a leader that serves it, and just that many replicas in sync.
+func (s Seeds) InSync(ctx context.Context, topic string, replicas int) error {
+	partitions, err := s.Partitions(ctx, topic)
+	if err != nil {
+		return err
+	}
+	for _, p := range partitions {
+		if len(p.ISR) != replicas {
+			return fmt.Errorf("partition %d of %s has the replicas %v in sync", p.Partition, topic, p.ISR)
+		}
+	}
+	_, err = s.Ends(ctx, topic)
+	return err
+}
+
 // Ends returns the offset after each partition's last replicated record.
 func (s Seeds) Ends(ctx context.Context, topic string) ([]int64, error) {
 	partitions, err := s.Partitions(ctx, topic)
