@@ -60,6 +60,9 @@ type Store struct {
 	Orders Orders
 
 	Conform Conform
+
+	// Adopter is for adopt.
+	Adopter Adopter
 }
 
 // Migrator is a store that can set up its table, or bring it up to date.

@@ -10,6 +10,10 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
+// RefusedHeader holds the reason why a trigger could not make a message of a row. Its name is
+// reserved, so no relay sends what the trigger stored in its place.
+const RefusedHeader = "Outbox-Refused"
+
 // EncodeHeaders returns the JSON for a headers column, or nil for NULL.
 func EncodeHeaders(headers map[string]string) *string {
 	if len(headers) == 0 {
@@ -48,6 +52,9 @@ func DecodeHeaders(encoded []byte) (map[string]string, error) {
 		return nil, fmt.Errorf(`%w: headers has half of a surrogate pair, such as \ud800, which is no character`, evtoutbox.ErrInvalidMessage)
 	case bytes.Count(bare, []byte(`"`)) != 4*len(headers):
 		return nil, fmt.Errorf("%w: headers has a name twice", evtoutbox.ErrInvalidMessage)
+	}
+	if reason, refused := headers[RefusedHeader]; refused {
+		return headers, fmt.Errorf("%w: %s", evtoutbox.ErrInvalidMessage, reason)
 	}
 	return headers, nil
 }

@@ -40,7 +40,9 @@ const catalogFirstSQL = `,
 const relayPinsSQL = pinsSQL + catalogFirstSQL + `,
     set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
     set_config('enable_indexscan', 'on', true), set_config('enable_tidscan', 'on', true),
-    set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true)`
+    set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true),
+    -- An outbox that has adopted Debezium's table refuses the claims of a release that does not say this.
+    set_config('evtoutbox.converts', 'on', true)`
 
 // An operator's questions are put together for one use, and planned for their arguments.
 const questionPinsSQL = pinsSQL + catalogFirstSQL + ", set_config('plan_cache_mode', 'force_custom_plan', true)"

@@ -35,7 +35,7 @@ Each flag can also be set by a variable: --store by EVTOUTBOX_STORE, and so on.`
 
 		SuggestionsMinimumDistance: 2,
 	}
-	addGroup(root, "Set up and run:", a.demoCommand(), a.migrateCommand(), a.unsubscribeCommand(), a.checkCommand(), a.relayCommand(), a.enqueueCommand(), a.purgeCommand())
+	addGroup(root, "Set up and run:", a.demoCommand(), a.migrateCommand(), a.adoptCommand(), a.unsubscribeCommand(), a.checkCommand(), a.relayCommand(), a.enqueueCommand(), a.purgeCommand())
 	addGroup(root, "Inspect:", a.statusCommand(), a.listCommand(), a.showCommand())
 	addGroup(root, "Repair:", append(a.repairCommands(), a.pauseCommand(), a.resumeCommand(), a.eraseCommand())...)
 	root.AddCommand(conform.Command(a.connect), a.versionCommand())

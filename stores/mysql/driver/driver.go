@@ -13,6 +13,7 @@ import (
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/mysql"
+	"github.com/evtoutbox/outbox/stores/mysql/internal/adopt"
 )
 
 // Driver opens mysql:// and mariadb:// URLs.
@@ -65,6 +66,7 @@ func open(req driverkit.StoreRequest) (_ *driverkit.Store, err error) {
 		db := database{DB: pool, schema: req.Flags["schema"], table: req.Table}
 		db.outbox, err = mysql.New(pool, outboxConfig(req))
 		store.Store, store.Transact, store.Drop, store.Orders, store.Conform = db.outbox, driverkit.Transactions(db.transact, db.outbox), db.drop, db, db.conform()
+		store.Adopter = adopt.New(pool, db.schema, db.table)
 	}
 	if err != nil {
 		release()

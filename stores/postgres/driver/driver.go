@@ -14,6 +14,7 @@ import (
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/postgres"
+	"github.com/evtoutbox/outbox/stores/postgres/internal/adopt"
 )
 
 // Driver opens postgres:// and postgresql:// URLs.
@@ -84,6 +85,7 @@ func (db *database) open(req driverkit.StoreRequest) (_ *driverkit.Store, err er
 	outbox, err := postgres.New(db.pool, config)
 	return &driverkit.Store{
 		Store: outbox, Transact: driverkit.Transactions(db.transact, outbox), Drop: db.drop, Orders: orders{db, outbox}, Conform: db.conform(),
+		Adopter: adopt.New(db.pool, db.schema, db.table),
 	}, err
 }
 
