@@ -47,6 +47,10 @@ chaos: ## Run the long fault test (STORE picks postgres, mysql, mongodb or sqlit
 test-kafka: ## Run Kafka's transport and receiver on Apache Kafka, and on three brokers that are killed, frozen and restarted
 	$(call go-test,.,./transports/kafka -timeout=30m -three-brokers $(TESTFLAGS))
 
+.PHONY: cut-over
+cut-over: ## Cut over from a running Debezium under writes, and go back, on PostgreSQL and MySQL
+	$(call go-test,e2e,./adopt -timeout=30m -v -run=CutOver -cut-over $(TESTFLAGS))
+
 SEEDS ?= 120
 
 .PHONY: simulate

@@ -5,7 +5,6 @@ package adopt
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"flag"
 	"fmt"
 	"net/http"
@@ -37,8 +36,8 @@ func TestCutOverFromDebeziumAndBack(t *testing.T) {
 	cluster := kafkatest.Shared(t)
 	worker := debeziumtest.NewWorker(t, cluster, false)
 	worker.Start()
-	t.Run("PostgreSQL", func(t *testing.T) { cutOverAndBack(t, newRig(t, debeziumtest.Postgres(t)), cluster, worker) })
-	t.Run("MySQL", func(t *testing.T) { cutOverAndBack(t, newRig(t, debeziumtest.MySQL(t)), cluster, worker) })
+	t.Run("PostgreSQL", func(t *testing.T) { cutOverAndBack(t, openRig(t, debeziumtest.Postgres(t)), cluster, worker) })
+	t.Run("MySQL", func(t *testing.T) { cutOverAndBack(t, openRig(t, debeziumtest.MySQL(t)), cluster, worker) })
 }
 
 func cutOverAndBack(t *testing.T, r *rig, cluster *kafkatest.Cluster, worker *debeziumtest.Worker) {
@@ -52,15 +51,7 @@ func cutOverAndBack(t *testing.T, r *rig, cluster *kafkatest.Cluster, worker *de
 		config["schema.history.internal"], config["schema.history.internal.file.filename"] = "io.debezium.storage.file.history.FileSchemaHistory", "history"
 	}
 	connector := func(method, path string, reply any) {
-		request, err := http.NewRequestWithContext(t.Context(), method, "http://"+worker.Addr()+"/connectors/"+config["name"]+path, nil)
-		require.NoError(t, err)
-		response, err := http.DefaultClient.Do(request)
-		require.NoError(t, err)
-		defer response.Body.Close()
-		require.Less(t, response.StatusCode, http.StatusMultipleChoices)
-		if reply != nil {
-			require.NoError(t, json.NewDecoder(response.Body).Decode(reply))
-		}
+		require.NoError(t, worker.Call(t.Context(), method, "/connectors/"+config["name"]+path, nil, reply))
 	}
 	awaitConnector := func(what string, condition func() bool) {
 		t.Helper()
@@ -112,11 +103,19 @@ func cutOverAndBack(t *testing.T, r *rig, cluster *kafkatest.Cluster, worker *de
 	})
 	awaitConnector("Debezium delivers", func() bool { _, _, all := firstArrivals(); return all > 20 })
 
+	r.must("migrate") // On MySQL, Debezium parses every statement of this.
+
 	// Debezium lags when the trigger is made, so a relay that started at once would overtake it.
 	change("pause", "PAUSED")
 	w.goOn()
 	w.goOn()
 	file := debeziumtest.File(t, config)
+	if !r.isPostgres { // The other tests' servers have no binary log.
+		name, userURL := r.newUser()
+		r.exec("GRANT ALL ON " + r.database() + ".* TO " + name)
+		_, stderr, _ := r.run("adopt", "--debezium", file, "--store", userURL)
+		require.Contains(t, stderr, "a trigger needs SUPER")
+	}
 	said := r.adopt("--debezium", file)
 	hasPassed := func() bool {
 		if r.isPostgres {

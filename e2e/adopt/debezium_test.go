@@ -40,7 +40,7 @@ func TestDebeziumsRowsAreCopiedWhateverTheyHold(t *testing.T) {
 		r.exec("CREATE TABLE outbox " + outboxColumns + ", note text)" + r.pick("", " CHARACTER SET utf8mb4"))
 		r.exec(insertRow + "('earlier', 'order', 'k', 'p')")
 		file := r.connectorFile("transforms.outbox.table.fields.additional.placement", "note:header")
-		r.adopt("--debezium", file)
+		r.runScript(r.must("adopt", "--debezium", file, "--print"))
 		installed := r.installed()
 		r.adopt("--debezium", file)
 		assert.Equal(t, installed, r.installed())

@@ -3,11 +3,14 @@
 package adopt
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit/mysqltest"
 )
 
 func TestMySQLChecksPrivilegesAndTheWritersLockingFirst(t *testing.T) {
@@ -38,6 +41,18 @@ func TestMySQLChecksPrivilegesAndTheWritersLockingFirst(t *testing.T) {
 		assert.Equal(t, map[string][]string{"k": {"before", "after"}}, payloadsByKey(r.drain()))
 		assert.Len(t, r.installed(), 2, "two triggers, and no procedure")
 	})
+}
+
+func TestMariaDBRefusesPrivilegesThatATriggerWouldLack(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, mysqltest.MariaDB.Database(t))
+	r.exec("CREATE TABLE outbox " + outboxColumns + ")")
+	name, userURL := r.newUser()
+	r.exec(fmt.Sprintf("CREATE ROLE %s_role; GRANT ALL ON %s.* TO %[1]s_role; GRANT %[1]s_role TO %[1]s; SET DEFAULT ROLE %[1]s_role FOR %[1]s", name, r.database()))
+	defer r.exec("DROP ROLE " + name + "_role")
+	_, stderr, _ := r.run("adopt", "--debezium", r.connectorFile(), "--store", userURL, "--writers-lock-first")
+	assert.Contains(t, stderr, "grant the privilege to the user itself")
+	assert.Empty(t, r.installed())
 }
 
 func TestMySQLRefusesATableWhoseWritersCouldFail(t *testing.T) {

@@ -51,7 +51,7 @@ func TestPostgresForwardsPartitionsThatComeLater(t *testing.T) {
 	r := onPostgres(t)
 	name, ownerURL := r.newUser()
 	r.exec("GRANT CREATE ON SCHEMA public TO " + name)
-	owner := &rig{t: t, db: debeziumtest.Open(t, ownerURL), isPostgres: true}
+	owner := openRig(t, ownerURL)
 	owner.exec("CREATE TABLE outbox " + outboxColumns + ") PARTITION BY LIST (aggregatetype); CREATE TABLE outbox_a PARTITION OF outbox FOR VALUES IN ('a')")
 	r.must("adopt", "--debezium", r.connectorFile("table.include.list", "public.outbox_.*"))
 	owner.exec(`CREATE TABLE outbox_b (payload text, aggregateid varchar(300), aggregatetype varchar(300), id varchar(300));
@@ -164,18 +164,18 @@ func TestDebeziumsRowsShutOutTheReleasesRelay(t *testing.T) {
 	relay.Stderr = log
 	testkit.Start(t, relay)
 
-	old := &rig{t: t, url: databaseURL, db: debeziumtest.Open(t, databaseURL), isPostgres: true}
+	r := openRig(t, databaseURL)
 	deliverOne := func() {
-		old.exec("INSERT INTO evtoutbox (topic, payload) VALUES ('t', '')")
-		await(t, "the release has delivered", func() bool { return len(old.texts("SELECT id FROM evtoutbox")) == 0 })
+		r.exec("INSERT INTO evtoutbox (topic, payload) VALUES ('t', '')")
+		await(t, "the release has delivered", func() bool { return len(r.texts("SELECT id FROM evtoutbox")) == 0 })
 	}
 	deliverOne()
-	old.exec("CREATE TABLE outbox " + outboxColumns + ")")
-	file := old.connectorFile()
-	_, stderr, _ := old.run("adopt", "--debezium", file)
+	r.exec("CREATE TABLE outbox " + outboxColumns + ")")
+	file := r.connectorFile()
+	_, stderr, _ := r.run("adopt", "--debezium", file)
 	assert.Contains(t, stderr, "older format")
 
-	r := newRig(t, databaseURL)
+	r.must("migrate")
 	r.must("adopt", "--debezium", file)
 	r.exec(insertRow + "('a', 'order', 'k', 'p')")
 	await(t, "the release's relay is refused", func() bool {

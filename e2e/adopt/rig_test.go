@@ -73,6 +73,13 @@ func onEachMySQL(t *testing.T, test func(*testing.T, *rig)) {
 }
 
 func newRig(t *testing.T, databaseURL string) *rig {
+	r := openRig(t, databaseURL)
+	r.must("migrate")
+	return r
+}
+
+// openRig leaves the outbox to be made.
+func openRig(t *testing.T, databaseURL string) *rig {
 	r := &rig{t: t, url: databaseURL, db: debeziumtest.Open(t, databaseURL), isPostgres: strings.HasPrefix(databaseURL, "postgres")}
 	if r.isPostgres {
 		pool, err := postgres.Connect(databaseURL)
@@ -87,7 +94,6 @@ func newRig(t *testing.T, databaseURL string) *rig {
 		r.store, err = mysql.New(pool, mysql.Config{Table: "evtoutbox"})
 		require.NoError(t, err)
 	}
-	r.must("migrate")
 	return r
 }
 

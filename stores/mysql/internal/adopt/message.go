@@ -73,6 +73,8 @@ func read(row string, v driverkit.Value) string {
 		return "NULL"
 	case v.Form == driverkit.AsName && v.Type == "binary(16)":
 		return "LOWER(INSERT(INSERT(INSERT(INSERT(HEX(" + column + "), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-'))"
+	case v.Form == driverkit.AsBytes && v.Type == "bit(1)": // A variable could take it as a number.
+		return "ELT(" + column + " + 1, x'00', x'01')"
 	case v.Kind == driverkit.BinaryColumn:
 		return column
 	case strings.HasPrefix(v.Type, "timestamp"): // It would print in the writer's time zone.
