@@ -16,7 +16,7 @@ import (
 // BenchmarkPublish compares with franz-go's asynchronous produce of the same
 // records, which has up to 50,000 in flight.
 func BenchmarkPublish(b *testing.B) {
-	topic := newTopic(b, anyCluster(b), 6)
+	topic := newTopic(b, namedOrFakeCluster(b), 6)
 	options := kgo.ProducerBatchMaxBytes(maxMessageBytes)
 	client := newClient(b, topic.brokers, options)
 	async := func(ctx context.Context, msgs []evtoutbox.ClaimedMessage) error {

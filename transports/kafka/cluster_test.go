@@ -38,13 +38,17 @@ func fakeCluster(t testing.TB, options ...kfake.Opt) *kfake.Cluster {
 
 // anyCluster is Apache Kafka, except under -short.
 func anyCluster(t testing.TB, ifFake ...kfake.Opt) (brokers []string) {
+	if testing.Short() || os.Getenv(realBrokersVariable) != "" {
+		return namedOrFakeCluster(t, ifFake...)
+	}
+	return kafkatest.Shared(t).Seeds
+}
+
+func namedOrFakeCluster(t testing.TB, ifFake ...kfake.Opt) (brokers []string) {
 	if list := os.Getenv(realBrokersVariable); list != "" {
 		return strings.Split(list, ",")
 	}
-	if testing.Short() {
-		return fakeCluster(t, ifFake...).ListenAddrs()
-	}
-	return kafkatest.Shared(t).Seeds
+	return fakeCluster(t, ifFake...).ListenAddrs()
 }
 
 func newClient(t testing.TB, brokers []string, options ...kgo.Opt) *kgo.Client {
