@@ -46,7 +46,7 @@ var topologies = []topology{
 	{"postgres", "redis", postgresAlone, redisAlone, 100_000, 50, 1500, 0, []strike{libraryWithoutBroker}},
 	{"postgres", "redis-sentinel", postgresAlone, redisWithSentinels, 100_000, 60, 1000, 0, nil},
 	// Three messages in ten go to webhooks, which leaves Kafka over 300,000.
-	{"postgres", "kafka", postgresAlone, kafkaCluster, 450_000, 100, 1000, 0, []strike{libraryWithoutBroker}},
+	{"postgres", "kafka", postgresAlone, kafkaCluster, 450_000, 100, 1500, 0, []strike{libraryWithoutBroker}},
 }
 
 // A database is the servers behind a store's URL, and what can befall them.

@@ -120,6 +120,6 @@ func (k *hostedKafka) testRefusals(t *testing.T) {
 	scram := k.user(t, "--sasl-mechanism", "scram-sha-512")
 	scram.checkFails("the broker rejected the credentials", wrong, "--tls-ca", k.certFile)
 	scram.checkFails("not another.test", kafkaSecret, "--tls-ca", k.certFile, "--tls-server-name", "another.test")
-	scram.checkFails("--tls", kafkaSecret)
+	scram.checkFails("speaking to a tls endpoint", kafkaSecret)
 	k.user(t, "--sasl-mechanism", "plain").checkFails("the SASL mechanism", kafkaSecret, "--tls-ca", k.certFile)
 }

@@ -73,7 +73,7 @@ func (g guarded) testGrantedLate(t *testing.T) {
 	g.grant(t, "late", kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, topic.name)
 	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, msg), "grant the user WRITE")
 	g.grant(t, "late", kmsg.ACLOperationWrite, kmsg.ACLResourceTypeTopic, topic.name)
-	transporttest.PublishEventually(t, transport, msg)
+	publishOnce(t, transport, msg)
 	assert.Len(t, topic.records(t), 1)
 }
 
@@ -82,7 +82,7 @@ func (g guarded) testRevoked(t *testing.T) {
 	theirs, login := g.as("revoked", topic)
 	transport, msg := newTransport(t, plainClient(t, theirs, login)), transporttest.Message(topic.name)
 	revoke := g.grant(t, "revoked", kmsg.ACLOperationWrite, kmsg.ACLResourceTypeTopic, topic.name)
-	transporttest.PublishEventually(t, transport, msg)
+	publishOnce(t, transport, msg)
 	stored := 1
 	revoke()
 	transporttest.Eventually(t, func() bool {
@@ -97,7 +97,7 @@ func (g guarded) testRevoked(t *testing.T) {
 		transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, transporttest.Message(name)), "grant the user WRITE")
 	}
 	g.grant(t, "revoked", kmsg.ACLOperationWrite, kmsg.ACLResourceTypeTopic, topic.name)
-	transporttest.PublishEventually(t, transport, msg)
+	publishOnce(t, transport, msg)
 	assert.Len(t, topic.records(t), stored+1)
 }
 
@@ -132,7 +132,7 @@ func (g guarded) testWrongPassword(t *testing.T) {
 		return plain.Auth{User: "changed", Pass: map[bool]string{false: "right", true: "wrong"}[wrong.Load()]}, nil
 	}))))
 	msg := transporttest.Message(topic.name)
-	transporttest.PublishEventually(t, transport, msg)
+	publishOnce(t, transport, msg)
 	wrong.Store(true)
 	transporttest.Eventually(t, func() bool {
 		err := transporttest.PublishWithin(t, 2*time.Second, transport, msg)
@@ -143,5 +143,5 @@ func (g guarded) testWrongPassword(t *testing.T) {
 	})
 	transporttest.Eventually(t, func() bool { return errors.Is(transport.Check(t.Context()), evtoutbox.ErrSetup) })
 	wrong.Store(false)
-	transporttest.PublishEventually(t, transport, msg)
+	publishOnce(t, transport, msg)
 }

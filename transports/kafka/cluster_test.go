@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/internal/testkit/kafkatest"
 	"github.com/evtoutbox/outbox/transports/internal/transporttest"
@@ -101,6 +102,18 @@ func (topic testTopic) records(t testing.TB) []*kgo.Record {
 	records, err := topic.brokers.Records(transporttest.Context(t), topic.name)
 	require.NoError(t, err)
 	return records
+}
+
+// publishOnce tries until an outage is over. It cuts no attempt short, which could leave a copy.
+func publishOnce(t *testing.T, transport *kafka.Transport, msg evtoutbox.ClaimedMessage) {
+	t.Helper()
+	transporttest.Eventually(t, func() bool {
+		err := transporttest.Publish(t, transport, msg)
+		if err != nil {
+			transporttest.RequireUnavailable(t, err, "")
+		}
+		return err == nil
+	})
 }
 
 // incompressible matters because the broker's limit applies after compression.

@@ -28,13 +28,13 @@ func testAddedPartitions(t *testing.T, topic testTopic) {
 	transport, inbox := newTransport(t, plainClient(t, topic)), transporttest.NewInbox(t)
 	transporttest.Start(t, plainReceiver(t, topic, inbox, transporttest.Quiet))
 	send(t, topic, 1)
-	transporttest.PublishEventually(t, transport, transporttest.Message(topic.name))
+	publishOnce(t, transport, transporttest.Message(topic.name))
 	sent := len(inbox.Await(t, 2))
 	topic.grow(t, 2)
 	transporttest.Eventually(t, func() bool {
 		msg := transporttest.Message(topic.name)
 		msg.Key, sent = msg.ID, sent+1
-		transporttest.PublishEventually(t, transport, msg)
+		publishOnce(t, transport, msg)
 		ends, err := topic.brokers.Ends(t.Context(), topic.name)
 		return err == nil && len(ends) == 2 && ends[1] > 0
 	})

@@ -65,7 +65,9 @@ func committed(t *testing.T, client *kgo.Client, topic testTopic) (sum int) {
 	request := kmsg.NewPtrOffsetFetchRequest()
 	request.Group = topic.name
 	offsets, err := request.RequestWith(transporttest.Context(t), client)
-	require.NoError(t, err)
+	if err != nil { // A new broker takes a while to have a coordinator.
+		return -1
+	}
 	for _, topic := range offsets.Topics {
 		for _, partition := range topic.Partitions {
 			sum += max(int(partition.Offset), 0)

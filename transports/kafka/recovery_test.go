@@ -78,7 +78,7 @@ func testPublishToARecreatedTopic(t *testing.T) {
 	topic := newTopic(t, anyCluster(t), 1)
 	transport := newTransport(t, plainClient(t, topic))
 	for range 2 {
-		transporttest.PublishEventually(t, transport, transporttest.Message(topic.name))
+		publishOnce(t, transport, transporttest.Message(topic.name))
 		assert.Len(t, topic.records(t), 1)
 		recreate(t, topic)
 	}

@@ -24,7 +24,7 @@ import (
 func TestReceiverReadsCommittedRecordsOnly(t *testing.T) {
 	t.Parallel()
 	topic, inbox, ctx := newTopic(t, anyCluster(t), 1), transporttest.NewInbox(t), transporttest.Context(t)
-	producer := newClient(t, topic.brokers, kgo.TransactionalID(topic.name))
+	producer := newClient(t, topic.brokers, kgo.TransactionalID(topic.name), kgo.RequestRetries(1500)) // Until there is a coordinator.
 	for _, c := range []struct {
 		id  string
 		end kgo.TransactionEndTry

@@ -241,7 +241,7 @@ func TestClassifiedTopics(t *testing.T) {
 	msg := transporttest.Message(topic.name)
 	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, msg), "no such topic; create it")
 	topic.create(t)
-	transporttest.PublishEventually(t, transport, msg)
+	publishOnce(t, transport, msg)
 	assert.Len(t, topic.records(t), 1)
 }
 
