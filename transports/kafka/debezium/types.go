@@ -18,7 +18,7 @@ var kinds = map[string]map[string]router.Kind{
 	MySQL: {
 		"char": router.String, "varchar": router.String, "tinytext": router.String, "text": router.String, "mediumtext": router.String, "longtext": router.String,
 		"binary": router.Bytes, "varbinary": router.Bytes, "tinyblob": router.Bytes, "blob": router.Bytes, "mediumblob": router.Bytes, "longblob": router.Bytes,
-		"tinyint": router.Int16, "tinyint unsigned": router.Int16, "smallint": router.Int16, "smallint unsigned": router.Int32,
+		"tinyint": router.Int8, "tinyint unsigned": router.Int16, "smallint": router.Int16, "smallint unsigned": router.Int32,
 		"mediumint": router.Int32, "mediumint unsigned": router.Int32, "int": router.Int32, "int unsigned": router.Int64,
 		"bigint": router.Int64, "bigint unsigned": router.Int64,
 		"json": router.MySQLJSON, "enum": router.Enum, "bit": router.Bool, "datetime": router.Micros, "timestamp": router.Zoned,

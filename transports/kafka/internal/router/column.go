@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -19,6 +20,7 @@ const (
 	JSON      Kind = "json"
 	MySQLJSON Kind = "myjson"
 	Enum      Kind = "enum"
+	Int8      Kind = "i8"
 	Int16     Kind = "i16"
 	Int32     Kind = "i32"
 	Int64     Kind = "i64"
@@ -39,6 +41,7 @@ var kinds = map[Kind]struct{ typ, name string }{
 	JSON:      {typeString, "io.debezium.data.Json"},
 	MySQLJSON: {typeString, "io.debezium.data.Json"},
 	Enum:      {typeString, "io.debezium.data.Enum"},
+	Int8:      {"int8", ""},
 	Int16:     {"int16", ""},
 	Int32:     {typeInt32, ""},
 	Int64:     {typeInt64, ""},
@@ -100,7 +103,7 @@ func (c Column) value(raw []byte) (any, error) {
 		return binlogJSON(raw)
 	case Bool:
 		return string(raw) == "t" || string(raw) == "true" || string(raw) == "\x01", nil
-	case Int16, Int32, Int64:
+	case Int8, Int16, Int32, Int64:
 		if unsigned, err := strconv.ParseUint(string(raw), 10, 64); err == nil {
 			return int64(unsigned), nil // Debezium lets MySQL's largest wrap around.
 		}
@@ -112,15 +115,15 @@ func (c Column) value(raw []byte) (any, error) {
 	}
 }
 
-// infinities has the numbers that PostgreSQL's JDBC driver uses.
-var infinities = map[string]int64{"infinity": 9223372036825200000, "-infinity": -9223372036832400000}
+// infinities has what Debezium sends for PostgreSQL's.
+var infinities = map[string]map[Kind]any{
+	"infinity":  {Zoned: "infinity", Micros: int64(math.MaxInt64), Millis: int64(9223372036825200000)},
+	"-infinity": {Zoned: "-infinity", Micros: int64(math.MinInt64), Millis: int64(-9223372036832400000)},
+}
 
 func (c Column) time(raw string) (any, error) {
-	if number, ok := infinities[raw]; ok {
-		if c.Kind == Zoned {
-			return raw, nil
-		}
-		return number, nil
+	if values, ok := infinities[raw]; ok {
+		return values[c.Kind], nil
 	}
 	micros, err := strconv.ParseInt(raw, 10, 64)
 	if err != nil {

@@ -62,7 +62,7 @@ const (
 
 func (c Converter) convert(s *schema, value any, sizeHint int) []byte {
 	switch {
-	case value == nil && (s == nil || c == Plain || c == RawBytes):
+	case value == nil && (c == Plain || c == RawBytes):
 		return nil
 	case c == Schemaless:
 		return appendJSON(make([]byte, 0, sizeHint), value)
@@ -83,10 +83,7 @@ func (c Converter) convertHeader(s *schema, value any) []byte {
 }
 
 // describe returns the schema as a value, in the order of the JSON converter.
-func (s *schema) describe() any {
-	if s == nil {
-		return nil
-	}
+func (s *schema) describe() members {
 	described := members{{"type", s.typ}}
 	switch s.typ {
 	case typeArray:
@@ -94,7 +91,7 @@ func (s *schema) describe() any {
 	case typeStruct:
 		fields := make([]any, len(s.fields))
 		for i, f := range s.fields {
-			fields[i] = append(f.schema.describe().(members), member{"field", f.name})
+			fields[i] = append(f.schema.describe(), member{"field", f.name})
 		}
 		described = append(described, member{"fields", fields})
 	}

@@ -9,7 +9,7 @@ import (
 
 var (
 	errMixedArray = errors.New("an array's items have no one type")
-	errMisfit     = errors.New("the payload cannot be expanded: it is an array, has a whole number over 64 bits, or has an array whose items give one field two types")
+	errNoName     = errors.New("a field has no name")
 	errTooLarge   = errors.New("the payload is too large once it is expanded")
 )
 
@@ -22,11 +22,10 @@ type expansion struct {
 	room int
 }
 
-// expand turns a payload into a struct, as table.expand.json.payload does. A payload for
-// which no schema can be inferred stays text. So does one that does not fit the schema
-// that is inferred, but Debezium then keeps that schema, and the error is errMisfit.
+// expand turns a payload into a struct, as table.expand.json.payload does. It stays text
+// if it is no object, if no schema can be inferred, or if it does not fit that schema.
 func (r *router) expand(s *schema, text string) (_ *schema, value any, _ error) {
-	if !strings.HasPrefix(text, "{") && !strings.HasPrefix(text, "[") {
+	if !strings.HasPrefix(text, "{") {
 		return s, text, nil
 	}
 	document, ok := parseJSON(text)
@@ -35,16 +34,14 @@ func (r *router) expand(s *schema, text string) (_ *schema, value any, _ error) 
 	}
 	e := &expansion{r, expandedBytes}
 	inferred, err := e.infer("payload", document)
-	if _, ok = document.(members); ok && err == nil {
+	if ok = err == nil; ok {
 		value, ok = e.fit(inferred, document)
 	}
 	switch {
 	case e.room < 0:
 		return nil, nil, errTooLarge
-	case err != nil:
-		return s, text, nil // Debezium only logs it.
 	case !ok:
-		return inferred, text, errMisfit
+		return s, text, nil
 	}
 	return inferred, value, nil
 }
@@ -82,10 +79,12 @@ func (e *expansion) infer(name string, node any) (*schema, error) {
 		object := &schema{typ: typeStruct, optional: true, name: name, fields: make([]field, 0, len(v))}
 		for _, m := range v {
 			s, err := e.infer(e.nameWithin(name, m), m.value)
-			if err != nil {
+			switch {
+			case err != nil:
 				return nil, err
-			}
-			if s != nil {
+			case s != nil && m.name == "":
+				return nil, errNoName
+			case s != nil:
 				object.fields = append(object.fields, field{m.name, s})
 			}
 		}
@@ -147,7 +146,11 @@ func (e *expansion) inferItems(name string, items []any) (merged *schema, err er
 			if err != nil {
 				return nil, err
 			}
-			merged = merge(merged, s)
+			if merged == nil {
+				merged = s
+			} else if !merged.optional || !reflect.DeepEqual(merged, s) {
+				merge(merged, s).optional = false // Debezium loses that in a merge.
+			}
 		}
 	}
 	return merged, nil
@@ -158,7 +161,7 @@ func (e *expansion) inferItems(name string, items []any) (merged *schema, err er
 // takes them as they come, and drops nothing.
 func merge(first, second *schema) *schema {
 	switch {
-	case first == nil || first.typ == typeBytes:
+	case first.typ == typeBytes:
 		return second
 	case first.typ != second.typ:
 		return first
@@ -217,5 +220,5 @@ func (e *expansion) fit(s *schema, node any) (value any, ok bool) {
 		}
 		return object, ok
 	}
-	return nil, true
+	return nil, s.optional
 }

@@ -42,7 +42,7 @@ func Convert(headers map[string]string, payload []byte) (*Record, error) {
 	}
 	record, err := r.convert(row)
 	if err != nil {
-		return nil, fmt.Errorf("%w; Debezium fails on such a row too", err)
+		return nil, fmt.Errorf("no record can be made of the adopted row: %w", err)
 	}
 	return record, nil
 }
@@ -116,7 +116,7 @@ func (r *router) topic(route string) string {
 
 // The tracing column is what Java's Properties.store writes.
 var (
-	traceLine = regexp.MustCompile(`(?m)^[ \t]*(traceparent|tracestate|baggage)[ \t]*[=:][ \t]*([^\r\n]*)`)
+	traceLine = regexp.MustCompile(`(?m)^[ \t]*(\w+)[ \t]*[=:][ \t]*([^\r\n]*)`)
 	escaped   = regexp.MustCompile(`\\(.)`)
 )
 
@@ -132,8 +132,14 @@ func (r *router) headers(row []any) []Header {
 		add("__debezium.context.runId", plainString, runID)
 	}
 	if context, ok := row[r.Trace].(string); ok && r.Trace > 0 {
+		given := map[string]string{}
 		for _, line := range traceLine.FindAllStringSubmatch(context, -1) {
-			add(line[1], plainString, escaped.ReplaceAllString(line[2], "$1"))
+			given[line[1]] = escaped.ReplaceAllString(line[2], "$1")
+		}
+		for _, name := range []string{"traceparent", "tracestate", "baggage"} {
+			if given[name] != "" {
+				add(name, plainString, given[name])
+			}
 		}
 	}
 	add("id", r.schemas[r.ID], row[r.ID])
@@ -152,9 +158,7 @@ func (r *router) value(row []any, route string) ([]byte, error) {
 	}
 	if isText && r.Expand {
 		var err error
-		s, payload, err = r.expand(s, text)
-		checksSchema := r.Enveloped || s != nil && (r.ValueConverter == Schemaless || r.ValueConverter == WithSchemas)
-		if err != nil && (checksSchema || !errors.Is(err, errMisfit)) {
+		if s, payload, err = r.expand(s, text); err != nil {
 			return nil, err
 		}
 	}

@@ -34,9 +34,11 @@ func TestExpansion(t *testing.T) {
 		`{"z": 1, "gone": null, "none": [], "a": {}, "z": 2}`: `{"z":2,"a":{}}`,
 		`{"n": [1.0, 19.90, 1e3, 1e7, 0.0001, -0.0]}`:         `{"n":[1.0,19.9,1000.0,1.0E7,1.0E-4,-0.0]}`,
 		`{"s": "\/\u00e9😀\u001f\ud83d<"}`:                     `{"s":"/é\uD83D\uDE00\u001F\uD83D<"}`,
-		`{"a": [{"b": 1}, {"b": 2, "c": {"d": 3}}, null]}`:    `{"a":[{"b":1,"c":null},{"b":2,"c":{"d":3}},null]}`,
+		`{"a": [{"b": 1}, {"b": 2, "c": {"d": 3}}]}`:          `{"a":[{"b":1,"c":null},{"b":2,"c":{"d":3}}]}`,
 		`{"a": [{"b": {"c": 1}}, {"b": {"d": 2}}]}`:           `{"a":[{"b":{"c":1,"d":null}},{"b":{"c":null,"d":2}}]}`,
 		`{"mixed": [1, 2.5]}`:                                 `"{\"mixed\": [1, 2.5]}"`,
+		`{"a":[{"b":1},{"b":1.5}]}`:                           `"{\"a\":[{\"b\":1},{\"b\":1.5}]}"`,
+		`[1]`:                                                 `"[1]"`,
 		`{"cut":`:                                             `"{\"cut\":"`,
 	} {
 		record, err := convert(usual(func(*Settings) {}), payload, "x")
@@ -71,7 +73,6 @@ func TestARowThatCannotBeCarriedSaysWhy(t *testing.T) {
 	encode := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 	for _, c := range []struct{ settings, columns, payload, want string }{
 		{plain, "+,-", "", "topic is NULL"},
-		{plain, "+,eA==", `{"a":[{"b":1},{"b":1.5}]}`, "cannot be expanded"},
 		{numbered, "+,eA==," + encode("-1"), "", "partition is -1"},
 		{dated, "+,eA==," + encode("-1000"), "", "before 1970"},
 		{dated, "+,eA==," + encode("infinity"), "", "centuries ahead"},
