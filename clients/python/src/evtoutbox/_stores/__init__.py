@@ -1,0 +1,1 @@
+"""What each database is asked to do. Nothing here imports a SQL driver, or does I/O of its own."""
