@@ -30,8 +30,8 @@ test: ## Run the tests of the library and the binary, on real servers (TESTFLAGS
 	$(call go-test,. internal/compat/api,-p=3 -short $(TESTFLAGS) ./...)
 
 .PHONY: test-e2e
-test-e2e: ## Run the tests that kill processes, or need Node, Chromium, kcat or an ORM, and the testkit's slow ones
-	$(call go-test,e2e,$(TESTFLAGS) ./...)
+test-e2e: ## Run the tests that kill processes, or need Node, Python, Chromium, kcat or an ORM, and the testkit's slow ones
+	$(call go-test,e2e,-timeout=20m $(TESTFLAGS) ./...)
 	$(call go-test,.,-run=RabbitMQ $(TESTFLAGS) ./internal/testkit/...)
 
 STORE    ?=
@@ -78,8 +78,10 @@ soak: ## Look for leaks on PostgreSQL, MongoDB and SQLite at once, for 20 minute
 test-long: export EVTOUTBOX_TEST_MESSAGES = 100000
 test-long: export TRANSFERS_COUNT = 20000
 test-long: export TRANSFERS_KILLS = 32
-test-long: ## Run the long versions of the three-relay, backlog, purge and transfers tests
+test-long: export EVTOUTBOX_TEST_LONG = 1
+test-long: ## Run the long versions of the three-relay, backlog, purge, transfers and clients' tests
 	$(call go-test,e2e,-p=1 -timeout=0 -v -run='OnThreeRelays|Balances|RetryingKey|PurgeSpares' $(TESTFLAGS) ./relay ./transfers ./failures)
+	$(call go-test,e2e,-timeout=0 -v $(TESTFLAGS) ./clients)
 
 # SQLite's own code is left uninstrumented, as it would be under cgo. It is eight times slower otherwise.
 # Leave out no package with generic code: the linker may take its copy of sync.Map for everyone's,
@@ -134,6 +136,20 @@ npm-run = cd $(1) && npm ci --ignore-scripts --no-audit --no-fund --loglevel=err
 lint-js: ## Check the types and style of the TypeScript example and the dashboard's script
 	$(call npm-run,examples/polyglot,lint)
 	$(call npm-run,observe/dashboard,check)
+
+PYTHON ?= python3
+VENV   := clients/python/.venv
+
+$(VENV)/installed: clients/python/requirements-dev.txt
+	$(PYTHON) -m venv --clear $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --no-compile --no-deps --requirement $<
+	touch $@
+
+.PHONY: lint-python
+lint-python: $(VENV)/installed ## Check the types and style of the Python client and its example
+	cd clients/python && .venv/bin/ruff check --config pyproject.toml . ../../examples/exchange
+	cd clients/python && .venv/bin/ruff format --config pyproject.toml --check . ../../examples/exchange
+	cd clients/python && .venv/bin/mypy src tests/typed_usage.py ../../examples/exchange/orders.py
 
 COMPOSE ?= $(if $(shell command -v docker-compose),docker-compose,docker compose)
 

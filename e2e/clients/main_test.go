@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -17,6 +18,11 @@ import (
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
+
+const (
+	patience = 3 * time.Minute
+	poll     = 50 * time.Millisecond
+)
 
 // long is set by `make test-long`, for what CI has no time for.
 var long = os.Getenv("EVTOUTBOX_TEST_LONG") != ""

@@ -1,6 +1,7 @@
 """One synchronous face for every driver, so that each test runs on all of them."""
 
 import asyncio
+import atexit
 import importlib
 import itertools
 import sqlite3
@@ -16,9 +17,9 @@ STORES = {
     "sqlite3": ["sqlite"],
     "pymongo": ["mongodb"],
     "pymongo-async": ["mongodb"],
-    "sqlalchemy": ["mysql", "mariadb", "postgres", "sqlite"],
+    "sqlalchemy": ["postgres", "mysql", "mariadb", "sqlite"],
     "sqlalchemy-async": ["postgres", "mysql", "sqlite"],
-    "django": ["sqlite", "postgres", "mysql", "mariadb"],
+    "django": ["postgres", "mysql", "mariadb", "sqlite"],
 }
 
 loop = asyncio.new_event_loop()
@@ -101,7 +102,9 @@ def open_sqlite3(url, begin):
 def mongo_client(url, is_async):
     import pymongo
 
-    return (pymongo.AsyncMongoClient if is_async else pymongo.MongoClient)(url)
+    client = (pymongo.AsyncMongoClient if is_async else pymongo.MongoClient)(url)
+    atexit.register(lambda: wait(client.close()))
+    return client
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 import json
 import os
 import sys
-from datetime import timedelta
+from base64 import b64encode
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 
@@ -9,14 +10,22 @@ import pytest
 
 from drivers import STORES, Client, wait
 from evtoutbox import IDConflictError, InvalidMessageError, Message, NoTransactionError, Receipt, SetupError
-from servers import TOMORROW, eventually, evtoutbox, mongo, sql, stored, url_of
+from servers import TEXT, TOMORROW, eventually, evtoutbox, mongo, sql, stored, url_of
 
 CELLS = [(driver, store) for driver, stores in STORES.items() for store in stores]
-FIRST_CELLS = [(driver, stores[0]) for driver, stores in STORES.items()]
+ONE_FOR_EACH_STORE = [
+    ("asyncpg", "postgres"),
+    ("pymysql", "mysql"),
+    ("sqlalchemy", "mariadb"),
+    ("sqlite3", "sqlite"),
+    ("pymongo", "mongodb"),
+]
 every_cell = pytest.mark.parametrize(("driver", "store"), CELLS)
 
 
-@pytest.mark.parametrize(("driver", "store"), CELLS if os.environ.get("EVTOUTBOX_TEST_LONG") else FIRST_CELLS)
+@pytest.mark.parametrize(
+    ("driver", "store"), CELLS if os.environ.get("EVTOUTBOX_TEST_LONG") else ONE_FOR_EACH_STORE
+)
 def test_conforms(driver, store):
     tests = Path(__file__).parent
     flags = ["--producer", "--json", "--patience", "2m", "--store", url_of(store)]
@@ -42,6 +51,17 @@ def test_exists_only_if_the_transaction_commits(driver, store, p):
     with pytest.raises(NoTransactionError, match="not NoneType"):
         wait(client.outbox.enqueue(None, Message("t", b"")))
     assert stored(store, p) == stored(store, p, "inbox") == ["commit"]
+
+
+@every_cell
+def test_every_field_is_stored_as_it_was_given(driver, store, p):
+    payload, when = bytes(range(256)), datetime(2131, 2, 3, 4, 5, 6, 789_000, UTC)
+    fields = {"key": TEXT, "headers": {"h": TEXT}, "priority": -7}
+    with Client(driver, url_of(store)).transaction() as tx:
+        [receipt] = tx.enqueue(Message(TEXT, payload, deliver_after=when, **fields))
+    shown = json.loads(evtoutbox("show", "--store", url_of(store), "--json", receipt.id))
+    assert shown.items() >= {"topic": TEXT, "payload_base64": b64encode(payload).decode(), **fields}.items()
+    assert datetime.fromisoformat(shown["deliver_after"]) == when
 
 
 @every_cell
@@ -74,9 +94,8 @@ def test_cancels_and_reschedules(driver, store, p):
     with client.transaction() as tx:
         tx.enqueue(later, moved, Message("t", b"", id=p + "now"))
     with client.transaction() as tx:
-        assert tx.cancel(p + "now", later.id, p + "none", moved.id, later.id) == [
-            *("too_late", "cancelled", "not_found", "cancelled", "cancelled")
-        ]
+        outcomes = tx.cancel(p + "now", later.id, p + "none", moved.id, later.id)
+        assert outcomes == ["too_late", "cancelled", "not_found", "cancelled", "cancelled"]
         assert tx.cancel(later.id, "", "a\0b", "\ud800", "x" * 300) == ["not_found"] * 5
         assert tx.enqueue(moved) == [Receipt(moved.id, duplicate=False)]
     assert stored(store, p) == ["now", "moved"]

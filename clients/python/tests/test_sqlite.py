@@ -1,4 +1,5 @@
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -41,3 +42,12 @@ def test_a_duplicate_gives_its_commit_something_to_flush(p):
                 Outbox().enqueue(connection, Message("t", b"", id=p))
             versions.add(observer.execute("PRAGMA data_version").fetchone())
     assert len(versions) == 2
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs Python 3.12")
+def test_the_autocommit_attribute(p):
+    with connect(autocommit=True) as connection, pytest.raises(NoTransactionError):
+        Outbox().enqueue(connection, Message("t", b"", id=p + "alone"))
+    with connect(autocommit=False, isolation_level=None) as connection, connection:
+        Outbox().enqueue(connection, Message("t", b"", id=p + "kept"))
+    assert stored("sqlite", p) == ["kept"]

@@ -37,7 +37,7 @@ def drive(steps: Steps[T], answer: Callable[[Any], object]) -> T:
         while True:
             try:
                 reply = answer(request)
-            except Exception as error:
+            except BaseException as error:
                 request = steps.throw(error)
             else:
                 request = steps.send(reply)
@@ -51,7 +51,7 @@ async def drive_async(steps: Steps[T], answer: Callable[[Any], Awaitable[object]
         while True:
             try:
                 reply = await answer(request)
-            except Exception as error:
+            except BaseException as error:
                 request = steps.throw(error)
             else:
                 request = steps.send(reply)
