@@ -133,7 +133,9 @@ fmt: ## Format every module
 npm-run = cd $(1) && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error && npm run --silent $(2)
 
 .PHONY: lint-js
-lint-js: ## Check the types and style of the TypeScript example and the dashboard's script
+lint-js: ## Check the types and style of the TypeScript client and examples, and the dashboard's script
+	$(call npm-run,clients/typescript,lint)
+	cd examples/exchange/shipping && ../../../clients/typescript/node_modules/.bin/eslint --config ../../../clients/typescript/eslint.config.js --max-warnings=0 src
 	$(call npm-run,examples/polyglot,lint)
 	$(call npm-run,observe/dashboard,check)
 

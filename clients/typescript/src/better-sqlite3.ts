@@ -16,10 +16,10 @@ function run(db: Transaction, { text, values, returnsRows }: Statement): unknown
 
 /** Returns an outbox on SQLite. It is synchronous, as the driver's transactions are. */
 export function createOutbox(options: OutboxOptions & Pick<TableOptions, "table"> = {}): SyncOutbox<Transaction> {
-  return sqlSyncOutbox(sqlite(), run, options);
+  return sqlSyncOutbox(sqlite, run, options);
 }
 
 /** Returns an inbox on SQLite. It is synchronous, as the driver's transactions are. */
 export function createInbox(options: InboxOptions & Pick<TableOptions, "table"> = {}): SyncInbox<Transaction> {
-  return sqlSyncInbox(sqlite(), run, options);
+  return sqlSyncInbox(sqlite, run, options);
 }

@@ -1,3 +1,4 @@
+/* eslint-disable @typescript-eslint/no-base-to-string -- It misreads how BSON declares Timestamp. */
 import { ObjectId, Timestamp, type ClientSession, type Collection, type Db, type Document } from "mongodb";
 import { NoTransactionError, quote, SetupError } from "./errors.js";
 import { asyncInbox, asyncOutbox, seenTopic, type Outcomes } from "./internal/client.js";
@@ -165,10 +166,11 @@ async function purge(inbox: Collection<Stored>): Promise<void> {
 async function awaitMajority(db: Db, messages: Collection<Stored>, session: ClientSession): Promise<void> {
   const nothing = { _id: "" };
   await db.client.withSession({ causalConsistency: true }, async (outside) => {
-    // Only a causally consistent session keeps the time of its operations. The cluster's is no earlier.
-    const time = session.operationTime ?? session.clusterTime?.clusterTime;
     if (session.clusterTime) outside.advanceClusterTime(session.clusterTime);
-    if (time) outside.advanceOperationTime(time);
+    // Only a causally consistent session keeps the time of its operations. A read now learns one that is no earlier.
+    // The cluster's time would not do: it can be ahead of every write, and is then reached only by the next.
+    if (session.operationTime) outside.advanceOperationTime(session.operationTime);
+    else await messages.findOne(nothing, { session: outside });
     // By default the transaction itself lives no longer.
     await messages.findOne(nothing, { session: outside, readConcern: "majority", maxTimeMS: 60_000 });
   });

@@ -1,5 +1,5 @@
 import { NoTransactionError, SetupError } from "./errors.js";
-import { hasNumber, inTransaction, mysql, remedy } from "./internal/mysql.js";
+import { guarded, mysql, remedy } from "./internal/mysql.js";
 import { sqlInbox, sqlOutbox } from "./internal/statement.js";
 import type { Inbox, InboxOptions, Outbox, OutboxOptions, Statement, TableOptions } from "./types.js";
 
@@ -17,33 +17,21 @@ const plainRows = {
   typeCast: (field: { buffer(): unknown }) => field.buffer(),
 };
 
-async function run(connection: Transaction, { strings, values, returnsRows }: Statement): Promise<unknown> {
+async function run(connection: Transaction, { strings, values }: Statement): Promise<unknown> {
   if ("getConnection" in connection) throw new NoTransactionError(remedy);
   if ("promise" in connection) throw new SetupError("this connection takes callbacks; pass connection.promise()");
   // Values are base64, digits or a time, which need no escaping. Binding them would prepare a statement for each size
   // of batch, and the driver's own formatting would take a ? in the table's name for a placeholder.
   const sql = String.raw(strings, ...values.map((value) => (typeof value === "string" ? `'${value}'` : "NULL")));
-  if (returnsRows) return (await connection.query({ sql, ...plainRows }))[0];
-
-  // In Promise.all, another branch's ROLLBACK could come between a check and the write, which would then commit by
-  // itself. So all three are queued at once. A transaction refuses both settings; without one, the write is refused.
-  const [guard, write] = await Promise.allSettled([
-    connection.query({ sql: "SET TRANSACTION READ ONLY" }),
-    connection.query({ sql, ...plainRows }),
-    connection.query({ sql: "SET TRANSACTION READ WRITE" }),
-  ]);
-  if (guard.status === "fulfilled") throw new NoTransactionError(remedy);
-  if (!hasNumber(guard.reason, inTransaction)) throw guard.reason;
-  if (write.status === "rejected") throw write.reason;
-  return undefined;
+  return (await connection.query({ sql, ...plainRows }))[0];
 }
 
 /** Returns an outbox on MySQL or MariaDB. */
 export function createOutbox(options: OutboxOptions & TableOptions = {}): Outbox<Transaction> {
-  return sqlOutbox(mysql(), run, options);
+  return sqlOutbox(mysql, guarded(run), options);
 }
 
 /** Returns an inbox on MySQL or MariaDB. */
 export function createInbox(options: InboxOptions & TableOptions = {}): Inbox<Transaction> {
-  return sqlInbox(mysql(), run, options);
+  return sqlInbox(mysql, guarded(run), options);
 }

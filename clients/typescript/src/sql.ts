@@ -2,7 +2,8 @@ import { SetupError } from "./errors.js";
 import * as mysql from "./internal/mysql.js";
 import { postgres } from "./internal/postgres.js";
 import * as sqlite from "./internal/sqlite.js";
-import { sqlInbox, sqlOutbox, sqlSyncInbox, sqlSyncOutbox, type Dialect } from "./internal/statement.js";
+import { checked, sqlInbox, sqlOutbox, sqlSyncInbox, sqlSyncOutbox } from "./internal/statement.js";
+import type { Dialect, Runner } from "./internal/statement.js";
 import type { Inbox, InboxOptions, Outbox, OutboxOptions, Statement } from "./types.js";
 import type { SyncInbox, SyncOutbox, TableOptions } from "./types.js";
 
@@ -16,16 +17,19 @@ export type SyncRun<Tx> = (tx: Tx, statement: Statement) => unknown;
 
 export type DialectName = "postgres" | "mysql" | "sqlite";
 
-const dialects = new Map<DialectName, Dialect>([
-  ["postgres", postgres],
-  ["mysql", mysql.mysql(mysql.checkTransaction)],
-  ["sqlite", sqlite.sqlite(sqlite.checkTransaction)],
-]);
+const checkedSqlite = checked(sqlite.sqlite, sqlite.checkTransaction);
 
-function dialect(name: DialectName): Dialect {
-  const found = dialects.get(name);
-  if (!found) throw new SetupError(`the dialect must be one of ${[...dialects.keys()].join(", ")}`);
-  return found;
+function adapt<Tx>(name: DialectName, run: Run<Tx>): [Dialect, Runner<Tx>] {
+  switch (name) {
+    case "postgres":
+      return [postgres, run];
+    case "mysql":
+      return [checked(mysql.mysql, mysql.checkTransaction), mysql.guarded(run)];
+    case "sqlite":
+      return [checkedSqlite, sqlite.guarded(run)];
+    default:
+      throw new SetupError("the dialect must be postgres, mysql or sqlite");
+  }
 }
 
 /** Returns an outbox for any library that can run a statement. */
@@ -34,12 +38,12 @@ export function createOutbox<Tx>(
   run: Run<Tx>,
   options: OutboxOptions & TableOptions = {},
 ): Outbox<Tx> {
-  return sqlOutbox(dialect(name), run, options);
+  return sqlOutbox(...adapt(name, run), options);
 }
 
 /** Returns an inbox for any library that can run a statement. */
 export function createInbox<Tx>(name: DialectName, run: Run<Tx>, options: InboxOptions & TableOptions = {}): Inbox<Tx> {
-  return sqlInbox(dialect(name), run, options);
+  return sqlInbox(...adapt(name, run), options);
 }
 
 /** Returns a synchronous outbox on SQLite. */
@@ -47,7 +51,7 @@ export function createSyncOutbox<Tx>(
   run: SyncRun<Tx>,
   options: OutboxOptions & Pick<TableOptions, "table"> = {},
 ): SyncOutbox<Tx> {
-  return sqlSyncOutbox(dialect("sqlite"), run, options);
+  return sqlSyncOutbox(checkedSqlite, run, options);
 }
 
 /** Returns a synchronous inbox on SQLite. */
@@ -55,5 +59,5 @@ export function createSyncInbox<Tx>(
   run: SyncRun<Tx>,
   options: InboxOptions & Pick<TableOptions, "table"> = {},
 ): SyncInbox<Tx> {
-  return sqlSyncInbox(dialect("sqlite"), run, options);
+  return sqlSyncInbox(checkedSqlite, run, options);
 }

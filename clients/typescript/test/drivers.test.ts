@@ -208,6 +208,29 @@ describe("MongoDB", () => {
     assert.equal((await outbox.cancel(session, id)).outcome, "cancelled");
   });
 
+  for (const causalConsistency of [true, false]) {
+    it(`has a copy wait for a majority, and for no later write (causal: ${causalConsistency})`, async (t) => {
+      const client = await MongoClient.connect(urlOf("MONGODB"), { monitorCommands: true });
+      t.after(() => client.close());
+      const awaited: Timestamp[] = [];
+      client.on("commandStarted", ({ command: { readConcern } }) => {
+        if (readConcern?.level === "majority") awaited.push(readConcern.afterClusterTime);
+      });
+      const [outbox, id] = [forMongo.createOutbox(client.db()), unique()];
+      await client.withSession((s) => s.withTransaction(() => outbox.enqueue(s, { id, topic: id, payload: "" })));
+      const seq = (await client.db().collection("outbox").findOne({ topic: id }))?.seq;
+
+      const session = client.startSession({ causalConsistency });
+      session.startTransaction();
+      await outbox.enqueue(session, { topic: id, payload: "" }); // This moves the cluster's time on.
+      await outbox.enqueue(session, { id, topic: id, payload: "" });
+      assert.equal(awaited.length, 1);
+      assert.ok(awaited[0]?.greaterThan(seq));
+      const oplog = client.db("local").collection("oplog.rs");
+      assert.ok(await oplog.findOne({ ts: awaited[0] }), "it waited for a time at which nothing was written");
+    });
+  }
+
   it("keeps claims off a message while its cancel is open", async (t) => {
     const { outbox, session, claims, ticket } = await connect(t);
     await outbox.cancel(session, ticket._id.toHexString());

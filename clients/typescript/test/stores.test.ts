@@ -97,13 +97,13 @@ for (const [name, store] of table) {
       assert.equal(await cell.transaction((tx) => tx.markSeen(topic)), false);
     });
 
-    // The driver of MongoDB forbids overlapping calls in a transaction, and an ORM has no way to queue a check and a write at once.
-    if (!["mongodb", "drizzle-mysql", "async-sqlite"].includes(name)) {
+    // MongoDB's driver forbids overlapping calls in a transaction.
+    if (name !== "mongodb") {
       it("commits nothing when a rollback overtakes it", async () => {
         const topic = unique();
         let late: Promise<unknown> = Promise.resolve();
         const failing = cell.transaction(async (tx) => {
-          late = tx.enqueue([{ topic, payload: "" }]).catch((error: unknown) => error);
+          late = tx.enqueue(Array<Message>(600).fill({ topic, payload: "" })).catch((error: unknown) => error);
           throw new Error("another branch failed");
         });
         await assert.rejects(failing, /another branch/);

@@ -17,8 +17,6 @@ const toHex = (text: string): string => Buffer.from(text).toString("hex");
 const mark = sql`SELECT set_config('evtoutbox.in_transaction', 'on', true) AS result`;
 const isMarked = sql`current_setting('evtoutbox.in_transaction', true) = 'on'`;
 
-const numbered = (position: number): string => `$${position}`;
-
 export const remedy = "call this between BEGIN and COMMIT, on the transaction's own connection and not on a pool";
 
 /** Runs a statement that returns one column of words. The answer is one row even for none, so it cannot go missing. */
@@ -26,7 +24,7 @@ function* ask(statement: Sql): Steps<string[][]> {
   const [answer] = yield* query(
     sql`WITH answer (line) AS (${statement})
 SELECT CASE WHEN ${isMarked} THEN concat('open', string_agg(',' || line, '')) ELSE 'closed' END AS result FROM answer`,
-    numbered,
+    { numbered: true },
   );
   const [state, ...lines] = answer?.split(",") ?? [];
   if (state === "closed") throw new NoTransactionError(remedy);

@@ -36,10 +36,15 @@ export function identifier(mark: string, ...names: (string | undefined)[]): Sql 
   return raw(given.map((name) => mark + name.replaceAll(mark, mark + mark) + mark).join("."));
 }
 
-/** Work that needs statements run. It is sent each one's result, or thrown its error. */
-export type Steps<T> = Generator<Statement, T, unknown>;
+/** A statement that may also need guarding, since it would commit by itself once the transaction has ended. */
+export interface Step extends Statement {
+  readonly writes: boolean;
+}
 
-function render({ parts }: Sql, returnsRows: boolean, placeholder: (position: number) => string): Statement {
+/** Work that needs statements run. It is sent each one's result, or thrown its error. */
+export type Steps<T> = Generator<Step, T, unknown>;
+
+export function render({ parts }: Sql, { returnsRows = false, writes = false, numbered = false } = {}): Step {
   const strings: string[] = [];
   const values: Value[] = [];
   let pending = "";
@@ -53,19 +58,19 @@ function render({ parts }: Sql, returnsRows: boolean, placeholder: (position: nu
     }
   }
   strings.push(pending);
-  const text = strings.map((piece, i) => (i === 0 ? piece : placeholder(i) + piece)).join("");
-  return { text, strings: Object.assign(strings, { raw: [...strings] }), values, returnsRows };
+  const text = strings.map((piece, i) => (i === 0 ? piece : (numbered ? `$${i}` : "?") + piece)).join("");
+  return { text, strings: Object.assign(strings, { raw: [...strings] }), values, returnsRows, writes };
 }
 
-export function* execute(statement: Sql): Steps<void> {
-  yield render(statement, false, () => "?");
+export function* write(statement: Sql): Steps<void> {
+  yield render(statement, { writes: true });
 }
 
 export const notRows = "a statement's result is not its rows; return an array with an object or an array for each";
 
 /** Every query has one column of text, so that no parser of types and no renaming of columns can change it. */
-export function* query(statement: Sql, placeholder: (position: number) => string = () => "?"): Steps<string[]> {
-  const rows = yield render(statement, true, placeholder);
+export function* query(statement: Sql, options: { writes?: boolean; numbered?: boolean } = {}): Steps<string[]> {
+  const rows = yield render(statement, { ...options, returnsRows: true });
   if (!Array.isArray(rows)) throw new SetupError(notRows);
   return rows.map((row: unknown) => {
     const [cell] = Object.values(row ?? {}) as unknown[];
@@ -96,8 +101,29 @@ export interface Table {
 
 export type Dialect = (table: string, schema: string | undefined) => Table;
 
+/** Has every call begin with a check. */
+export function checked(dialect: Dialect, check: () => Steps<void>): Dialect {
+  function* first<T>(steps: Steps<T>): Steps<T> {
+    yield* check();
+    return yield* steps;
+  }
+  return (name, schema) => {
+    const table = dialect(name, schema);
+    return {
+      enqueue: (messages) => first(table.enqueue(messages)),
+      cancel: (ids) => first(table.cancel(ids)),
+      markSeen: (id, retentionMs) => first(table.markSeen(id, retentionMs)),
+    };
+  };
+}
+
 /** Runs a statement in a transaction, and returns its rows or a promise of them. */
-type Runner<Tx> = (tx: Tx, statement: Statement) => unknown;
+export type Runner<Tx> = (tx: Tx, step: Step) => unknown;
+
+/** Hands the driver all the statements before it can be given any other, and waits for each to end. */
+export function runTogether<Tx>(run: Runner<Tx>, tx: Tx, steps: Step[]): Promise<PromiseSettledResult<unknown>[]> {
+  return Promise.allSettled(steps.map(async (step) => await run(tx, step)));
+}
 
 async function runAsync<Tx, T>(run: Runner<Tx>, tx: Tx, steps: Steps<T>): Promise<T> {
   let step = steps.next();
