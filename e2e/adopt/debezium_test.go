@@ -87,6 +87,12 @@ func TestDebeziumsRowsAreCopiedWhateverTheyHold(t *testing.T) {
 		assert.True(t, strings.Contains(kept, note), "the long column is kept")
 
 		r.exec("DELETE FROM evtoutbox")
+		r.exec("ALTER TABLE outbox " + r.pick("ALTER payload TYPE varchar", "MODIFY payload longtext"))
+		r.exec(insertRow + "('c', 'order', NULL, repeat('p', 8388600))")
+		assert.Empty(t, r.drain())
+		assert.Contains(t, r.stored()[0].LastError, "8388608")
+
+		r.exec("DELETE FROM evtoutbox")
 		r.adopt("--debezium", file, "--undo")
 		_, stderr, code := r.run("adopt", "--debezium", file, "--undo")
 		assert.Zero(t, code)

@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
 )
@@ -189,27 +188,30 @@ func TestARowThatCannotBeCarriedIsAbandonedWithTheReason(t *testing.T) {
 	})
 }
 
-func TestFitsInHexAgreesWithValidate(t *testing.T) {
+func TestATriggerJudgesTextAsValidateDoes(t *testing.T) {
 	onEachDatabase(t, func(t *testing.T, r *rig) {
-		samples := []string{"", " a", "a ", "a b", "\x02\x00", "B\x00", "é€😀"}
-		edges := []byte{0x00, 0x1f, 0x20, 0x7e, 0x7f, 0x80, 0x8f, 0x90, 0x9f, 0xa0, 0xbf, 0xc0}
-		for first := range 256 {
-			for _, second := range edges {
+		samples := []string{"", " a", "a ", " é", "é ", "\x02\x00", "é €😀", strings.Repeat("a", 255), strings.Repeat("a", 256)}
+		for b := range 256 {
+			samples = append(samples, string([]byte{'a', byte(b), 'a'}))
+		}
+		for _, first := range []byte{0xc1, 0xc2, 0xc3, 0xdf, 0xe0, 0xe1, 0xed, 0xef, 0xf0, 0xf3, 0xf4, 0xf5} {
+			for _, second := range []byte{0x7f, 0x80, 0x8f, 0x90, 0x9f, 0xa0, 0xbf, 0xc0} {
 				for _, rest := range []string{"", "\x80", "\xbf\xbf"} {
-					samples = append(samples, string([]byte{byte(first), second})+rest)
+					samples = append(samples, string([]byte{first, second})+rest)
 				}
 			}
 		}
 		var rows, want []string
 		for _, sample := range samples {
-			if rows = append(rows, fmt.Sprintf("('%x')", sample)); (evtoutbox.Message{ID: sample, Topic: "t"}).Validate() == nil {
-				want = append(want, fmt.Sprintf("%x", sample))
+			rows = append(rows, fmt.Sprintf(r.pick("(decode('%x', 'hex'), '')", "(x'%x', '')"), sample))
+			if (evtoutbox.Message{ID: sample, Topic: "t"}).Validate() == nil {
+				want = append(want, sample)
 			}
 		}
-		r.exec("CREATE TABLE samples (hex text)")
-		r.exec("INSERT INTO samples VALUES " + strings.Join(rows, ","))
-		got := r.texts("SELECT hex FROM samples WHERE hex " + r.pick("~", "REGEXP") + " '" + driverkit.FitsInHex + "'")
-		assert.Equal(t, slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got)))
+		r.createEvents(", name " + r.pick("bytea", "blob"))
+		r.adopt("--from", "events", "--topic", "t", "--payload-column", "body", "--id-column", "name", "--delete-sent")
+		r.exec("INSERT INTO events (name, body) VALUES " + strings.Join(rows, ","))
+		assert.Equal(t, want, r.texts("SELECT id FROM evtoutbox WHERE headers IS NULL ORDER BY seq"))
 	})
 }
 

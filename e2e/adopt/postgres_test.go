@@ -3,6 +3,7 @@
 package adopt
 
 import (
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -105,8 +106,10 @@ func TestPostgresWritersMayBeSerializableOrPrepared(t *testing.T) {
 		conn, err := r.db.Conn(t.Context())
 		require.NoError(t, err)
 		for _, statement := range []string{"BEGIN ISOLATION LEVEL SERIALIZABLE", insertEvent + "('" + name + "', 't', 'p')", "PREPARE TRANSACTION '" + name + "'"} {
-			_, err = conn.ExecContext(t.Context(), statement)
-			assert.NoError(t, err)
+			prepared, err := conn.PrepareContext(t.Context(), statement) // As JDBC sends it.
+			require.NoError(t, err)
+			_, err = prepared.ExecContext(t.Context())
+			assert.NoError(t, errors.Join(err, prepared.Close()))
 		}
 		require.NoError(t, conn.Close())
 	}

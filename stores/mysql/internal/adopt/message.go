@@ -57,8 +57,11 @@ const composeRawSQL = `SET new_id = IF({id fits}, new_id, NULL),
             new_key = IF({key is kept}, new_key, CONCAT('sha256-', SHA2(new_key, 256))),
             new_headers = CONCAT({settings}, IF(value_4 IS NULL, '-', '+'){columns}, '"}');`
 
+// fits spares printable ASCII the regular expression, which is compiled for each row. Any other
+// byte but 7f grows when it is quoted as JSON.
 func fits(variable string) string {
-	return fmt.Sprintf("IF(LENGTH(%s) <= 255, LOWER(HEX(%[1]s)) REGEXP %s, FALSE)", variable, literal(driverkit.FitsInHex))
+	const isASCII = "LENGTH(JSON_QUOTE(CONVERT(CONVERT(%[1]s USING latin1) USING utf8mb4))) = LENGTH(TRIM(%[1]s)) + 2 AND LOCATE(x'7f', %[1]s) = 0"
+	return fmt.Sprintf("IF(LENGTH(%[1]s) BETWEEN 1 AND 255, IF("+isASCII+", TRUE, LOWER(HEX(%[1]s)) REGEXP %[2]s), FALSE)", variable, literal(driverkit.FitsInHex))
 }
 
 func base64(bytes string) string {

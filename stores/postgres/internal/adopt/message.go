@@ -33,6 +33,7 @@ DECLARE
     -- The outbox keeps text as its UTF-8 bytes, whatever the database's encoding.
     stored CONSTANT name := CASE WHEN starts_with(getdatabaseencoding(), 'EUC') THEN 'UTF8' ELSE getdatabaseencoding() END;
     utf8 CONSTANT name := CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END;
+    usual CONSTANT bytea := '0123456789abcdefghijklmnopqrstuvwxyz-._:/@#|+=ABCDEFGHIJKLMNOPQRSTUVWXYZ';
     fits CONSTANT text := {fits};
     {declarations}
     turned_binary boolean;
@@ -56,16 +57,16 @@ BEGIN
         END IF;
         IF fault IS NULL AND id IS NOT NULL THEN
             BEGIN
-                INSERT INTO {outbox} (id, topic, ordering_key, payload, headers)
-                VALUES (convert_from(id, stored), convert_from(topic, stored), convert_from(key, stored), payload, headers);
+                INSERT INTO {outbox} (id, topic, ordering_key, payload, headers, state)
+                VALUES (convert_from(id, stored), convert_from(topic, stored), convert_from(key, stored), payload, headers, {state});
                 RETURN;
             EXCEPTION WHEN unique_violation THEN
                 {repeated}
             END;
         END IF;
         IF fault IS NULL THEN
-            INSERT INTO {outbox} (topic, ordering_key, payload, headers)
-            VALUES (convert_from(topic, stored), convert_from(key, stored), payload, headers);
+            INSERT INTO {outbox} (topic, ordering_key, payload, headers, state)
+            VALUES (convert_from(topic, stored), convert_from(key, stored), payload, headers, {state});
             RETURN;
         END IF;
     -- Any other error is not the row's fault, and its writer must try again.
@@ -94,10 +95,16 @@ const composeRawSQL = `id := CASE WHEN {id fits} THEN id END;
         topic := CASE WHEN {topic fits} THEN topic ELSE convert_to({unroutable}, utf8) END;
         key := CASE WHEN {key is kept} THEN key ELSE convert_to('sha256-' || encode(sha256(key), 'hex'), utf8) END;
         headers := jsonb_build_object({settings}, {columns});
-        payload := coalesce(payload, '');`
+        payload := coalesce(payload, '');
+        fault := CASE
+            WHEN octet_length(headers ->> {columns header}) > 32768 - {header bytes} THEN 'its headers are over 32768 bytes'
+            WHEN octet_length(payload) + octet_length(headers ->> {columns header}) + {header bytes}
+                + octet_length(topic) + coalesce(octet_length(id), 36) + coalesce(octet_length(key), 0) > 8388608 THEN 'it is over 8388608 bytes'
+        END;`
 
+// fits spares the usual text the regular expression, which would cost more than the insert.
 func fits(variable string) string {
-	return fmt.Sprintf("(CASE WHEN octet_length(%s) <= 255 THEN encode(%[1]s, 'hex') ~ fits ELSE false END)", variable)
+	return fmt.Sprintf("(CASE WHEN octet_length(%s) BETWEEN 1 AND 255 THEN btrim(%[1]s, usual) = '' OR encode(%[1]s, 'hex') ~ fits ELSE false END)", variable)
 }
 
 // read is the expression for a value's bytes. utf8 is the one for the name of their encoding.
@@ -134,9 +141,10 @@ func (f forwarding) storeSQL() string {
 		"{fits}", literal(driverkit.FitsInHex), "{id fits}", fits("id"), "{topic fits}", fits("topic"), "{key fits}", fits("key"), "{refused}", literal(storekit.RefusedHeader),
 		"{rule}", "'must be 1 to 255 bytes of UTF-8, with no control characters and no space at either end'",
 	}
-	compose, repeated := composeHandMadeSQL, "fault := 'its ID is that of another message in the outbox';"
+	compose, repeated, state := composeHandMadeSQL, "fault := 'its ID is that of another message in the outbox';", "'new'"
 	if f.Raw != nil {
-		compose, repeated, values = composeRawSQL, "NULL;", append(values, f.Raw.Values...)
+		// A ready row skips the outbox's guard, which has nothing to find in one that was made this way.
+		compose, repeated, state, values = composeRawSQL, "NULL;", "'ready'", append(values, f.Raw.Values...)
 	} else {
 		values = append(values, f.HandMade.Headers)
 	}
@@ -156,6 +164,7 @@ func (f forwarding) storeSQL() string {
 			kept = "false"
 		}
 		pairs = append(pairs, "{unroutable}", literal(f.Raw.Unroutable), "{key is kept}", kept,
+			"{columns header}", literal(f.Raw.ColumnsHeader), "{header bytes}", fmt.Sprint(len(f.Raw.SettingsHeader+f.Raw.Settings+f.Raw.ColumnsHeader)),
 			"{settings}", literal(f.Raw.SettingsHeader)+", "+literal(f.Raw.Settings), "{columns}", literal(f.Raw.ColumnsHeader)+", "+columns)
 	}
 	reads := func(utf8 string) string {
@@ -169,6 +178,6 @@ func (f forwarding) storeSQL() string {
 	return f.fill(strings.Replace(storeSQL, "{compose}", compose, 1), append(pairs,
 		"{declarations}", strings.Join(variables, " bytea; ")+" bytea;", "{variables}", strings.Join(variables, ", ")+", turned_binary",
 		"{reads}", reads("utf8"), "{reads text}", literal("SELECT "+reads("$2")+" FROM (SELECT ($1).*) AS event"),
-		"{id}", around(f.IDPrefix, "id", ""), "{topic}", around(f.TopicPrefix, topic, f.TopicSuffix), "{repeated}", repeated,
+		"{id}", around(f.IDPrefix, "id", ""), "{topic}", around(f.TopicPrefix, topic, f.TopicSuffix), "{repeated}", repeated, "{state}", state,
 	)...)
 }

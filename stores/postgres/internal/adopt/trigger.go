@@ -59,8 +59,12 @@ const notifySQL = `
 -- A transaction that has notified cannot be prepared, and these writers never notified before.
 CREATE OR REPLACE FUNCTION {notify}() RETURNS trigger LANGUAGE plpgsql AS $body$
 BEGIN
-    IF current_setting('max_prepared_transactions') <> '0' AND current_query() ~* 'prepare[[:space:]]+transaction' THEN
-        RETURN NULL;
+    IF current_setting('max_prepared_transactions') <> '0' THEN
+        -- The statement may be long, so it is read once in a transaction. An implicit commit may have none.
+        IF coalesce(nullif(current_setting('evtoutbox.prepares', true), ''),
+                    set_config('evtoutbox.prepares', (right(current_query(), 500) ~* 'prepare[[:space:]]+transaction' IS TRUE)::text, true)) = 'true' THEN
+            RETURN NULL;
+        END IF;
     END IF;
     IF pg_try_advisory_xact_lock(1702261871, TG_RELID::integer) THEN
         PERFORM pg_notify('evtoutbox_' || TG_RELID, '');
