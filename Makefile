@@ -51,6 +51,10 @@ test-kafka: ## Run Kafka's transport and receiver on Apache Kafka, and on three 
 cut-over: ## Cut over from a running Debezium under writes, and go back, on PostgreSQL and MySQL
 	$(call go-test,e2e,./adopt -timeout=30m -v -run=CutOver -cut-over $(TESTFLAGS))
 
+.PHONY: debezium
+debezium: ## Compare our records with real Debezium's, byte for byte, for every configuration (STORE picks postgres or mysql)
+	$(call go-test,e2e,./debezium -timeout=30m -v -parallel=4 -run='^TestRecords/$(STORE)' -all $(TESTFLAGS))
+
 SEEDS ?= 120
 
 .PHONY: simulate
@@ -98,7 +102,7 @@ bench: ## Run the benchmarks in bench/, one package at a time (BENCH picks some)
 test-bench: export BENCH_SCALE = 0.005
 test-bench: export BENCH_ROUNDS = 1
 test-bench: ## Check that the benchmarks and their report still work, at a tiny scale
-	$(call go-test,bench,-p=1 -bench=. -skip='BenchmarkMemory|BenchmarkOperating' $(TESTFLAGS) ./...)
+	$(call go-test,bench,-p=1 -bench=. -skip='BenchmarkDebezium|BenchmarkMemory|BenchmarkOperating' $(TESTFLAGS) ./...)
 
 FUZZTIME ?= 10s
 
