@@ -40,6 +40,11 @@ var (
 // The first in the list is the baseline.
 func compare(b *testing.B, s site, rounds int, contenders ...contender) {
 	b.Helper()
+	compareOn(b, []string{s.db.version(), s.broker.version}, rounds, contenders...)
+}
+
+func compareOn(b *testing.B, servers []string, rounds int, contenders ...contender) {
+	b.Helper()
 	contenders = slices.DeleteFunc(contenders, func(c contender) bool {
 		return only != "" && !slices.Contains(strings.Split(only, ","), c.name)
 	})
@@ -47,7 +52,7 @@ func compare(b *testing.B, s site, rounds int, contenders ...contender) {
 		b.Skipf("no contender is in BENCH_ONLY=%s", only)
 	}
 	outcome := figures.Comparison{
-		Name: strings.TrimPrefix(b.Name(), "Benchmark"), Machine: machine(), Servers: []string{s.db.version(), s.broker.version}, Scale: scale,
+		Name: strings.TrimPrefix(b.Name(), "Benchmark"), Machine: machine(), Servers: servers, Scale: scale,
 	}
 	for _, c := range contenders {
 		outcome.Contenders = append(outcome.Contenders, figures.Series{Name: c.name})
