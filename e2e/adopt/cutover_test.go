@@ -35,7 +35,7 @@ func TestCutOverFromDebeziumAndBack(t *testing.T) {
 	}
 	cluster := kafkatest.Shared(t)
 	worker := debeziumtest.NewWorker(t, cluster, false)
-	worker.Start()
+	require.NoError(t, worker.Start())
 	t.Run("PostgreSQL", func(t *testing.T) { cutOverAndBack(t, openRig(t, debeziumtest.Postgres(t)), cluster, worker) })
 	t.Run("MySQL", func(t *testing.T) { cutOverAndBack(t, openRig(t, debeziumtest.MySQL(t)), cluster, worker) })
 }

@@ -79,12 +79,12 @@ func TestDebeziumsRowsAreCopiedWhateverTheyHold(t *testing.T) {
 		note := strings.Repeat("n", 40_000)
 		r.exec("INSERT INTO outbox VALUES ('b', 'order', NULL, 'p', $1)", note)
 		assert.Empty(t, r.drain())
-		var kept string
+		var kept strings.Builder
 		for _, record := range r.stored() {
 			assert.Contains(t, record.LastError, "32768 bytes")
-			kept += string(record.Payload)
+			kept.Write(record.Payload)
 		}
-		assert.True(t, strings.Contains(kept, note), "the long column is kept")
+		assert.Equal(t, 1, strings.Count(kept.String(), note), "the long column is kept")
 
 		r.exec("DELETE FROM evtoutbox")
 		r.exec("ALTER TABLE outbox " + r.pick("ALTER payload TYPE varchar", "MODIFY payload longtext"))

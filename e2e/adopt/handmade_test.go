@@ -179,7 +179,7 @@ func TestARowThatCannotBeCarriedIsAbandonedWithTheReason(t *testing.T) {
 					assert.Regexp(t, row.reason, reasons[""], "row %d by %s", i, path)
 				}
 			}
-			assert.True(t, strings.Contains(kept[fmt.Sprint("row-", len(rows)-1)], r.pick(strings.Repeat("79", len(huge)), huge)), "the oversize payload is kept whole")
+			assert.Equal(t, 1, strings.Count(kept[fmt.Sprint("row-", len(rows)-1)], r.pick(strings.Repeat("79", len(huge)), huge)), "the oversize payload is kept whole")
 
 			r.must("retry", "--all")
 			assert.Empty(t, r.drain(), "a retry must not send what stands in for a row")

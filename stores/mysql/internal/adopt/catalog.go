@@ -27,8 +27,7 @@ func New(pool *sql.DB, database, table string) driverkit.Adopter {
 }
 
 // A trigger keeps the mode that it was made in. This one is not strict, so no warning fails a writer.
-// Writers queue behind a lock that is waiting for a long transaction, and a second is the shortest wait.
-const pinSQL = "SET NAMES utf8mb4, sql_mode = 'NO_ENGINE_SUBSTITUTION', time_zone = '+00:00', lock_wait_timeout = 1, sql_safe_updates = 0, autocommit = 0"
+const pinSQL = "SET NAMES utf8mb4, sql_mode = 'NO_ENGINE_SUBSTITUTION', time_zone = '+00:00', lock_wait_timeout = 60, sql_safe_updates = 0, autocommit = 0"
 
 // session runs statements on one connection. After an error its methods do nothing.
 type session struct {
@@ -58,6 +57,18 @@ func (s *session) exec(statements ...string) {
 			_, s.err = s.conn.ExecContext(s.ctx, statement)
 		}
 	}
+}
+
+// Writers queue behind a lock that is waiting for a long transaction, and a second is the shortest wait.
+const brieflySQL = "SET lock_wait_timeout = 1"
+
+// briefly runs a statement that needs a table to itself, and reports whether it gave up waiting.
+func (s *session) briefly(statement string, harmless ...uint16) (gaveUp bool) {
+	s.exec(brieflySQL, statement)
+	s.forgive(harmless...)
+	gaveUp = s.forgive(errLockTimeout, errDeadlock)
+	s.exec("SET lock_wait_timeout = 60")
+	return gaveUp
 }
 
 // forgive takes back the error if it is the server's with one of these numbers, and reports whether it was.

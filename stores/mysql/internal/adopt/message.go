@@ -93,7 +93,7 @@ func read(row string, v driverkit.Value) string {
 }
 
 // values returns what the variables hold, and their names.
-func (f forwarding) values() (values []driverkit.Value, variables []string) {
+func (f *forwarding) values() (values []driverkit.Value, variables []string) {
 	if values = []driverkit.Value{f.ID, f.Topic, f.Key, f.Payload}; f.Raw != nil {
 		values = append(values, f.Raw.Values...)
 	} else {
@@ -105,7 +105,7 @@ func (f forwarding) values() (values []driverkit.Value, variables []string) {
 	return values, variables
 }
 
-func (f forwarding) storeSQL() string {
+func (f *forwarding) storeSQL() string {
 	values, variables := f.values()
 	var short, columns string
 	var kept, seen []string

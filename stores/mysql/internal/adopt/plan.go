@@ -61,15 +61,16 @@ func (a adopter) Plan(ctx context.Context, adoption driverkit.Adoption) (*driver
 		if f.HandMade != nil {
 			f.checkHandMade(s)
 		}
-		if !f.OnlyScript {
+		if !f.OnlyScript && len(f.remaining()) > 0 {
 			f.checkPrivileges(s)
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
+	f.copies = f.HandMade != nil // A script may be run on another database.
 	steps := slices.Concat([]string{f.lockSQL()}, f.handOver(nil), []string{"UNLOCK TABLES"})
-	if f.HandMade != nil {
+	if f.copies {
 		steps = slices.Concat([]string{f.dropProcedure(), f.copySQL()}, steps, []string{f.dropProcedure()})
 	}
 	return &driverkit.Change{Script: script(steps), InsertOrder: true, Apply: func(ctx context.Context) (applied driverkit.Applied, _ error) {
@@ -82,11 +83,11 @@ func (a adopter) Plan(ctx context.Context, adoption driverkit.Adoption) (*driver
 }
 
 func script(steps []string) string {
-	return "-- If a lock times out, run this again.\nDELIMITER ;;\n" + pinSQL + ";;\n\n" + strings.Join(steps, ";;\n\n") + ";;\nDELIMITER ;\n"
+	return "-- If a lock times out, run this again.\nDELIMITER ;;\n" + pinSQL + ";;\n" + brieflySQL + ";;\n\n" + strings.Join(steps, ";;\n\n") + ";;\nDELIMITER ;\n"
 }
 
 // checkHandMade refuses whatever could fail a writer whose row is marked.
-func (f forwarding) checkHandMade(s *session) {
+func (f *forwarding) checkHandMade(s *session) {
 	sent, statuses := f.HandMade.Sent, f.HandMade.SentValues
 	if len(f.key) == 0 {
 		s.fail(fmt.Errorf("%s has no primary key, by which to mark its unsent rows", f.source))
@@ -111,12 +112,13 @@ func (f forwarding) checkHandMade(s *session) {
 
 // checkPrivileges tries each, since the catalog does not show those of roles. A trigger runs with
 // its maker's privileges, and would fail every writer for the lack of one.
-func (f forwarding) checkPrivileges(s *session) {
+func (f *forwarding) checkPrivileges(s *session) {
 	if s.err != nil {
 		return
 	}
 	s.exec("/*M! SET ROLE NONE */ /*!80000 DO 0 */") // In MariaDB, a trigger has none of its maker's roles.
-	s.exec("INSERT INTO " + f.outbox + " (id, topic, ordering_key, payload, headers) SELECT 1, 1, 1, 1, 1 FROM DUAL WHERE FALSE")
+	// Holding both tables at once could deadlock with another adoption.
+	s.exec("ROLLBACK", "INSERT INTO "+f.outbox+" (id, topic, ordering_key, payload, headers) SELECT 1, 1, 1, 1, 1 FROM DUAL WHERE FALSE", "ROLLBACK")
 	s.exec("SELECT * FROM " + f.source + " LIMIT 0")
 	if f.HandMade != nil && f.HandMade.Sent.Name != "" {
 		s.exec("UPDATE " + f.source + " SET " + f.mark() + " WHERE FALSE")
@@ -129,12 +131,12 @@ func (f forwarding) checkPrivileges(s *session) {
 
 // tryTriggers makes a trigger that is refused only after its privileges have been checked.
 func (t site) tryTriggers(s *session, lock string) {
-	s.exec("CREATE TRIGGER " + quote(t.schema, "evtoutbox_try") + " AFTER INSERT ON " + t.source + " FOR EACH ROW FOLLOWS evtoutbox_nothing DO 0")
-	if s.forgive(errNoSuchTrigger, errNoSuchTriggerMaria, errLockTimeout, errDeadlock); s.forgive(errNeedsSuper) {
+	s.briefly("CREATE TRIGGER "+quote(t.schema, "evtoutbox_try")+" AFTER INSERT ON "+t.source+" FOR EACH ROW FOLLOWS evtoutbox_nothing DO 0", errNoSuchTrigger, errNoSuchTriggerMaria)
+	if s.forgive(errNeedsSuper) {
 		s.fail(errors.New("with a binary log, a trigger needs SUPER, or the server's log_bin_trust_function_creators"))
 	}
-	s.exec(lock, "UNLOCK TABLES")
-	if s.forgive(errLockTimeout, errDeadlock); s.err != nil {
+	s.briefly(lock)
+	if s.exec("UNLOCK TABLES"); s.err != nil {
 		s.err = evtoutbox.BadSetup(s.err, "this user cannot adopt %s, and nothing was changed; grant the privilege to the user itself", t.source)
 	}
 }
@@ -149,29 +151,25 @@ func (a adopter) alone(ctx context.Context, t site, work func(*session)) error {
 	})
 }
 
-// locked runs work while no transaction uses the table, and lets writers go on between its tries.
-func (t site) locked(s *session, lock string, work func()) {
-	for began := time.Now(); ; {
-		if s.exec(lock); !s.forgive(errLockTimeout, errDeadlock) {
-			break
-		}
+// locked runs the steps while no transaction uses the table, and lets writers go on between its tries.
+func (t site) locked(s *session, lock string, steps []string) {
+	for began := time.Now(); s.briefly(lock); {
 		if time.Since(began) > time.Minute || !storekit.Sleep(s.ctx, 2*time.Second) {
 			s.fail(fmt.Errorf("a transaction keeps using %s; let it end, and try again", t.source))
 		}
 	}
-	s.exec("SET lock_wait_timeout = 5")
-	work()
+	s.exec(steps...)
 	s.exec("UNLOCK TABLES")
 }
 
-func (f forwarding) lockSQL() string {
-	if f.HandMade != nil {
+func (f *forwarding) lockSQL() string {
+	if f.copies {
 		return "LOCK TABLES " + f.source + " WRITE, " + f.outbox + " WRITE"
 	}
 	return "LOCK TABLES " + f.source + " WRITE"
 }
 
-func (f forwarding) dropProcedure() string { return "DROP PROCEDURE IF EXISTS " + f.procedure() }
+func (f *forwarding) dropProcedure() string { return "DROP PROCEDURE IF EXISTS " + f.procedure() }
 
 func (t site) drop(trigger string) string {
 	return "DROP TRIGGER IF EXISTS " + quote(t.schema, trigger)
@@ -179,7 +177,7 @@ func (t site) drop(trigger string) string {
 
 // handOver is what runs under the lock, given the triggers that need no making. If it is cut
 // short, a row may be forwarded twice until it is repeated, but none is missed.
-func (f forwarding) handOver(present []string) (steps []string) {
+func (f *forwarding) handOver(present []string) (steps []string) {
 	var wanted []string
 	for _, t := range f.triggers() {
 		if wanted = append(wanted, t.name); !slices.Contains(present, t.name) {
@@ -191,40 +189,43 @@ func (f forwarding) handOver(present []string) (steps []string) {
 			steps = append(steps, f.drop(old[0]))
 		}
 	}
-	if f.HandMade != nil && len(steps) > 0 {
+	if f.copies {
 		steps = slices.Insert(steps, 0, "CALL "+f.procedure()+"(9223372036854775807)", "COMMIT")
 	}
 	return steps
 }
 
-func (f forwarding) apply(s *session) (applied driverkit.Applied) {
+// remaining is the hand-over for the table as it is.
+func (f *forwarding) remaining() []string {
 	var present []string
+	f.copies = f.HandMade != nil
 	for _, t := range f.installed {
-		present = append(present, t[0])
+		present, f.copies = append(present, t[0]), f.copies && !strings.HasPrefix(t[0], forwardPrefix)
 	}
+	return f.handOver(present)
+}
+
+func (f *forwarding) apply(s *session) (applied driverkit.Applied) {
 	copied := func() int {
 		count, _ := strconv.Atoi(strings.Join(s.texts("SELECT COALESCE(@evtoutbox_copied, 0)"), ""))
 		applied.Copied += count
 		return count
 	}
-	if steps := f.handOver(present); len(steps) > 0 {
-		if f.HandMade != nil {
+	if steps := f.remaining(); len(steps) > 0 {
+		if f.copies {
 			// Without the procedure, the privilege to drop it is lacking too.
 			if len(s.texts("SELECT routine_name FROM information_schema.routines WHERE CONCAT('`', routine_schema, '`.`', routine_name, '`') = "+literal(f.procedure()))) > 0 {
 				s.exec(f.dropProcedure())
 			}
 			s.exec(f.copySQL())
-			defer func() { _, _ = s.conn.ExecContext(s.ctx, f.dropProcedure()) }()
-			defer func() {
-				_, _ = s.conn.ExecContext(s.ctx, "ROLLBACK")
-				_, _ = s.conn.ExecContext(s.ctx, "UNLOCK TABLES")
-			}()
+			// After a failure too. Without the rollback, the others would commit half a step.
+			defer (&session{ctx: s.ctx, conn: s.conn}).exec("ROLLBACK", "UNLOCK TABLES", f.dropProcedure())
 			// Most of a backlog is copied before writers are held up.
 			for count := batchRows; count == batchRows; count = copied() {
 				s.exec(fmt.Sprintf("CALL %s(%d)", f.procedure(), batchRows), "COMMIT")
 			}
 		}
-		f.locked(s, f.lockSQL(), func() { s.exec(steps...) })
+		f.locked(s, f.lockSQL(), steps)
 		copied()
 	}
 	log := s.pairs("SHOW BINARY LOG STATUS")
@@ -269,7 +270,7 @@ func (a adopter) PlanUndo(ctx context.Context, table driverkit.Table) (*driverki
 				more = slices.Contains(s.texts("SELECT ROW_COUNT()"), fmt.Sprint(batchRows))
 				s.exec("COMMIT")
 			}
-			t.locked(s, lock, func() { s.exec(steps...) })
+			t.locked(s, lock, steps)
 		})
 	}}, nil
 }

@@ -16,6 +16,9 @@ type forwarding struct {
 
 	// key has the name and the full type of each column of the primary key.
 	key [][2]string
+
+	// copies says that there may be unsent rows.
+	copies bool
 }
 
 // trigger is named after its text, so a new one can be made before the old is dropped.
@@ -29,7 +32,7 @@ const (
 	deletingLabel = "sent_rows_are_deleted: "
 )
 
-func (f forwarding) newTrigger(prefix, time, body string) trigger {
+func (f *forwarding) newTrigger(prefix, time, body string) trigger {
 	rest := time + " INSERT ON " + f.source + " FOR EACH ROW\n" + body
 	name := fmt.Sprintf("%s%.8x", prefix, sha256.Sum256([]byte(rest)))
 	return trigger{name, "CREATE TRIGGER " + quote(f.schema, name) + " " + rest}
@@ -37,13 +40,13 @@ func (f forwarding) newTrigger(prefix, time, body string) trigger {
 
 // triggers calls no routine, since mysqldump leaves those out. A trigger cannot update its own
 // table, so a row is marked before its insert, and forwarded after it, when it has its number.
-func (f forwarding) triggers() []trigger {
+func (f *forwarding) triggers() []trigger {
 	values, variables := f.values()
-	work := "BEGIN\n    DECLARE " + strings.Join(variables, ", ") + " LONGBLOB;\n"
+	lines := []string{"BEGIN", "DECLARE " + strings.Join(variables, ", ") + " LONGBLOB;"}
 	for i, value := range values {
-		work += "    SET " + variables[i] + " = " + read("NEW", value) + ";\n"
+		lines = append(lines, "SET "+variables[i]+" = "+read("NEW", value)+";")
 	}
-	work += "    " + f.storeSQL() + "\nEND"
+	work := strings.Join(append(lines, f.storeSQL()), "\n    ") + "\nEND"
 	switch {
 	case f.HandMade == nil:
 		return []trigger{f.newTrigger(forwardPrefix, "AFTER", work)}
@@ -83,13 +86,13 @@ copying: BEGIN
     END LOOP;
 END`
 
-func (f forwarding) procedure() string {
+func (f *forwarding) procedure() string {
 	return quote(f.schema, fmt.Sprintf("evtoutbox_copy_%.8x", sha256.Sum256([]byte(f.source))))
 }
 
 // copySQL makes a procedure that forwards unsent rows. Columns have their table's name, or
 // the variables would hide them.
-func (f forwarding) copySQL() string {
+func (f *forwarding) copySQL() string {
 	values, variables := f.values()
 	var keys, keyVariables, keyColumns, same []string
 	for i, key := range f.key {
@@ -111,7 +114,7 @@ func (f forwarding) copySQL() string {
 	).Replace(copySQL)
 }
 
-func (f forwarding) isUnsent(row string) string {
+func (f *forwarding) isUnsent(row string) string {
 	switch sent := f.HandMade.Sent; {
 	case len(f.HandMade.SentValues) > 0:
 		return f.orNull(row, " NOT IN ("+joined(f.HandMade.SentValues, ", ", literal)+")")
@@ -124,14 +127,14 @@ func (f forwarding) isUnsent(row string) string {
 }
 
 // backlog picks the unsent rows in the way that the old relay's index is most likely to serve.
-func (f forwarding) backlog() string {
+func (f *forwarding) backlog() string {
 	if values := f.HandMade.UnsentValues; len(values) > 0 {
 		return f.orNull(f.source, " IN ("+joined(values, ", ", literal)+")")
 	}
 	return f.isUnsent(f.source)
 }
 
-func (f forwarding) orNull(row, test string) string {
+func (f *forwarding) orNull(row, test string) string {
 	column := row + "." + quote(f.HandMade.Sent.Name)
 	if f.HandMade.Sent.Nullable {
 		return "(" + column + test + " OR " + column + " IS NULL)"
@@ -140,7 +143,7 @@ func (f forwarding) orNull(row, test string) string {
 }
 
 // mark is the assignment that the old relay would have made.
-func (f forwarding) mark() string {
+func (f *forwarding) mark() string {
 	value := "1"
 	if len(f.HandMade.SentValues) > 0 {
 		value = literal(f.HandMade.SentValues[0])
