@@ -40,7 +40,7 @@ func (a *app) adoptCommand() *cobra.Command {
 writer's transaction. Writers need no change. It checks everything first, and is safe
 to repeat. Run migrate before it.
 
-With --debezium it reads a connector's configuration, and a relay to Kafka then makes
+With --debezium it reads a connector's configuration, and a relay then makes
 the records that the connector did. With --from and flags that name the columns, it
 takes over a hand-made table, unsent rows included. Stop that table's relay first.`,
 		Example: `  evtoutbox adopt --table evtoutbox --debezium connector.json
@@ -53,7 +53,7 @@ takes over a hand-made table, unsent rows included. Stop that table's relay firs
 	flags.StringVar(&d.from, "from", "", "the `TABLE` to adopt, or SCHEMA.TABLE (default: each that the connector captures)")
 	columnFlags := d.columns.flags()
 	flags.AddFlagSet(columnFlags)
-	flags.BoolVar(&d.lockFirst, "writers-lock-first", false, "confirm that writers lock the business row before they insert its event, as MySQL needs")
+	flags.BoolVar(&d.lockFirst, "writers-lock-first", false, "confirm that writers lock the business row before they insert its event; needed where triggers cannot be deferred")
 	flags.BoolVar(&d.onlyPrint, "print", false, "print the SQL, and change nothing")
 	flags.BoolVar(&d.undo, "undo", false, "remove the forwarding")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
