@@ -76,8 +76,8 @@ func TestTypeScriptInstallsFromGit(t *testing.T) {
 	user := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(user, "package.json"), []byte(`{"type": "module"}`), 0o600))
 	commit := strings.TrimSpace(run(t, "", nil, "git", "rev-parse", "HEAD"))
-	run(t, user, nil, "npx", "--yes", "pnpm@10.34.10", "add", "--allow-build=evtoutbox", "--store-dir", t.TempDir(),
-		"git+file://"+inRepository(t, ".")+"#"+commit+"&path:clients/typescript", "pg@8.23.1")
+	source := "git+file://" + inRepository(t, ".") + "#" + commit + "&path:clients/typescript"
+	run(t, user, nil, "npx", "--yes", "pnpm@10.34.10", "add", "--allow-build=evtoutbox@"+source, source, "pg@8.23.1", "--store-dir", t.TempDir())
 
 	readme, err := os.ReadFile(inRepository(t, "clients/typescript/README.md"))
 	require.NoError(t, err)
