@@ -2,6 +2,9 @@ module github.com/evtoutbox/outbox
 
 go 1.26.0
 
+// Some npm packages have Go files.
+ignore node_modules
+
 require (
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/go-logr/logr v1.4.4
