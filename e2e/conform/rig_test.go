@@ -63,7 +63,8 @@ func postgresDatabase(t *testing.T) database {
 	url := pgtest.Database(t)
 	return database{url: url, names: func() []string {
 		return query(t, url, `SELECT relname::text FROM pg_class WHERE relnamespace = 'public'::regnamespace
-			UNION ALL SELECT proname FROM pg_proc WHERE pronamespace = 'public'::regnamespace ORDER BY 1`)
+			UNION ALL SELECT proname FROM pg_proc WHERE pronamespace = 'public'::regnamespace
+			UNION ALL SELECT typname FROM pg_type WHERE typnamespace = 'public'::regnamespace AND typtype = 'd' ORDER BY 1`)
 	}}
 }
 

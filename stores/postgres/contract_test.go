@@ -115,6 +115,67 @@ func TestFaithfulThroughTheEnqueueFunction(t *testing.T) {
 	}, drain(t, store))
 }
 
+// A null of each type stands for any value, and a bare one for a parameter that has no type.
+func TestEveryMixOfTypesFindsOneEnqueueFunction(t *testing.T) {
+	t.Parallel()
+	pool := connect(t, pgtest.Database(t))
+	migrated(t, pool, postgres.Config{})
+	calls := []string{"SELECT outbox_enqueue("}
+	for i, argument := range [][]string{
+		{"NULL", "NULL::text", "NULL::varchar"},
+		{"NULL", "NULL::text", "NULL::varchar", "NULL::bytea", "NULL::json", "NULL::jsonb"},
+		{"", "headers => NULL", "headers => NULL::json", "headers => NULL::jsonb"},
+		{"", "priority => NULL", "priority => NULL::smallint", "priority => 1", "priority => NULL::bigint", "priority => NULL::numeric"},
+		{"", "id => NULL", "id => NULL::text", "id => NULL::varchar", "id => NULL::uuid"},
+	} {
+		var longer []string
+		for _, call := range calls {
+			for _, value := range argument {
+				if i > 0 && value != "" {
+					value = ", " + value
+				}
+				longer = append(longer, call+value)
+			}
+		}
+		calls = longer
+	}
+	for _, call := range calls {
+		_, err := pool.Exec(t.Context(), call+") WHERE false")
+		require.NoError(t, err, call)
+	}
+}
+
+func TestFaithfulToArgumentsThatNeedACast(t *testing.T) {
+	t.Parallel()
+	pool := connect(t, pgtest.Database(t))
+	store := migrated(t, pool, postgres.Config{})
+	const id = "0192f1c0-0000-7000-8000-00000000000a"
+	for _, again := range []bool{false, true} {
+		var receipt evtoutbox.Receipt
+		require.NoError(t, pool.QueryRow(t.Context(),
+			"SELECT id, duplicate FROM outbox_enqueue($1, $2::bytea, $3, json_build_object('h', 'v'), $4::bigint, id => $5::uuid)",
+			"bytes", []byte{0, 255, '\\'}, "k", 7, id).Scan(&receipt.ID, &receipt.Duplicate))
+		assert.Equal(t, evtoutbox.Receipt{ID: id, Duplicate: again}, receipt)
+	}
+	exec(t, pool, `SELECT outbox_enqueue('json', '{"b":"\\", "a":1}'::json, headers => '{}'::json, priority => 2.0, id => 42)`)
+	exec(t, pool, `SELECT outbox_enqueue('null', 'a\\b', priority => NULL, id => 'function')`)
+	exec(t, pool, "INSERT INTO outbox (id, topic, payload, priority) VALUES (NULL, 'null', '', NULL)")
+	for _, priority := range []string{"1.5", "32768", "-32769", "9000000000", "'NaN'::numeric"} {
+		_, err := pool.Exec(t.Context(), "SELECT outbox_enqueue('t', '', priority => "+priority+")")
+		require.ErrorContains(t, err, "priority must be a whole number", priority)
+	}
+
+	got := drain(t, store)
+	require.Len(t, got, 4)
+	assert.Regexp(t, "^[0-9a-f]{8}-[0-9a-f]{4}-7", got[3].ID)
+	assert.Equal(t, []message{
+		{ID: id, Topic: "bytes", Key: "k", Payload: []byte{0, 255, '\\'}, Headers: map[string]string{"h": "v"}, Priority: 7},
+		{ID: "42", Topic: "json", Payload: []byte(`{"b":"\\", "a":1}`), Priority: 2},
+		{ID: "function", Topic: "null", Payload: []byte(`a\\b`)},
+		{ID: got[3].ID, Topic: "null", Payload: []byte{}},
+	}, got)
+}
+
 // storesOwnColumns are values that a plain insert could give, by the column that is at fault.
 var storesOwnColumns = map[string][]string{
 	"created_at": {"'infinity'", "'-infinity'", "'10000-01-01'"},

@@ -78,6 +78,7 @@ func newNames(kind string, cfg Config) (*names, error) {
 	for _, sibling := range []string{
 		"claims", "copied", "format", "paused", "subscriptions",
 		"admit", "cancel", "durable", "encode", "enqueue", "guard", "notify", "purge", "subscribed", "utf8",
+		"as_text", "as_bytea", "as_json", "as_jsonb",
 	} {
 		pairs = append(pairs, "{"+sibling+"}", n.qualified("_"+sibling), "{"+sibling+" text}", literal(n.qualified("_"+sibling)))
 	}

@@ -24,10 +24,11 @@ func script(files ...string) string {
 // migrations returns a template for each version of the format.
 func migrations(kind string, createSchema, notify bool) []string {
 	first, second := []string{"1/tables", "1/guard"}, []string{"2/functions"}
-	trigger, admits := "1/notify", ""
+	trigger, admits, enqueue := "1/notify", "", ""
 	switch kind {
 	case storekit.KindOutbox:
-		first, second = append(first, "1/enqueue"), append(second, "2/enqueue", "2/cancel", "2/subscriptions")
+		first, second = append(first, "1/enqueue"), append(second, "2/cancel", "2/subscriptions")
+		enqueue = enqueueFunctions()
 	case storekit.KindInbox:
 		second = append(second, "2/purge")
 	case storekit.KindQueue:
@@ -37,13 +38,29 @@ func migrations(kind string, createSchema, notify bool) []string {
 	if notify {
 		first = append(first, trigger)
 	}
-	create, upgrade := script(first...), script(append(second, "2/grants", "2/mend", "2/upgrade", "2/triggers")...)
+	create, upgrade := script(first...), script(second...)+enqueue+"\n"+script("2/grants", "2/mend", "2/upgrade", "2/triggers")
 	if kind == storekit.KindQueue {
 		create = inOwnSchema(create)
 	} else if createSchema {
 		create = "CREATE SCHEMA IF NOT EXISTS {schema};\n\n" + create
 	}
 	return []string{create, inOwnSchema(strings.NewReplacer("{lock the table}", lockSQL, "{and is no copy}", admits).Replace(upgrade))}
+}
+
+// enqueueFunctions returns the overloads for each type of payload.
+func enqueueFunctions() (functions string) {
+	for _, payload := range []struct{ kind, file, recoded, bytes string }{
+		// A cast to bytea would read the text's backslashes as escapes.
+		{"text", "2/enqueue", "{bare utf8}(payload)", "convert_to(payload, {encoding})"},
+		{"bytea", "2/enqueue", "payload", "payload"},
+		{kind: "json", file: "2/enqueue_json"},
+		{kind: "jsonb", file: "2/enqueue_json"},
+	} {
+		functions += "\n" + strings.NewReplacer(
+			"{payload type}", payload.kind, "{payload domain}", "{as_"+payload.kind+"}", "{recoded payload}", payload.recoded, "{payload bytes}", payload.bytes,
+		).Replace(script(payload.file, "2/enqueue_casts"))
+	}
+	return functions
 }
 
 // inOwnSchema has a script create things beside the table, or a queue's outbox, wherever
@@ -64,9 +81,17 @@ DO $body$ BEGIN PERFORM set_config('search_path', current_setting('evtoutbox.sea
 
 const rebindFunctionsSQL = `
 ALTER FUNCTION {cancel}(text) SET search_path FROM CURRENT;
-ALTER FUNCTION {enqueue}(text, text, text, jsonb, integer, timestamptz, text) SET search_path FROM CURRENT;
-ALTER FUNCTION {enqueue}(text, json, text, jsonb, integer, timestamptz, text) SET search_path FROM CURRENT;
-ALTER FUNCTION {enqueue}(text, jsonb, text, jsonb, integer, timestamptz, text) SET search_path FROM CURRENT;`
+DO $body$
+DECLARE
+    overload regprocedure;
+BEGIN
+    FOR overload IN SELECT pg_proc.oid FROM pg_class JOIN pg_proc ON pronamespace = relnamespace AND proname = (relname || '_enqueue')::name
+        WHERE pg_class.oid = {outbox text}::regclass AND pronargs = 7
+    LOOP
+        EXECUTE format('ALTER FUNCTION %s SET search_path FROM CURRENT', overload);
+    END LOOP;
+END
+$body$;`
 
 // lockSQL is PL/pgSQL that locks the table. Producers queue behind a lock that is
 // waiting for a long transaction, so it waits in short spells.

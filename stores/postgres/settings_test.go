@@ -108,7 +108,7 @@ func TestFaithfulToTheTableBesideTheFunction(t *testing.T) {
 
 	exec(t, admin, "ALTER SCHEMA "+tenant+` RENAME TO "New name"`)
 	renamed := migrated(t, asTenant, postgres.Config{Schema: "New name"})
-	exec(t, asOther, `SELECT "New name".outbox_enqueue('own', '[]'::json, id => '3')`)
+	exec(t, asOther, `SELECT "New name".outbox_enqueue('own', '[]'::json, priority => 0::bigint, id => '3')`)
 	assert.Equal(t, []message{{ID: "3", Topic: "own", Payload: []byte("[]")}}, drain(t, renamed))
 }
 

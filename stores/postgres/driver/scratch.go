@@ -31,6 +31,8 @@ const listDropsSQL = `
 SELECT 'DROP TABLE ' || oid::regclass FROM pg_class WHERE relkind = 'r' AND starts_with(relname, $1::text)
 UNION ALL
 SELECT 'DROP FUNCTION ' || oid::regprocedure FROM pg_proc WHERE starts_with(proname, $1::text)
+UNION ALL
+SELECT 'DROP DOMAIN ' || oid::regtype FROM pg_type WHERE typtype = 'd' AND starts_with(typname, $1::text)
 ORDER BY 1 DESC`
 
 func (db *database) drop(ctx context.Context, prefix string) error {

@@ -195,9 +195,10 @@ BEGIN
 END
 $body$;
 
--- Notes a row that was copied in, as by COPY or logical replication, and refuses
--- any other that sets the store's columns so that it would be lost or stuck. It has only
--- its caller's rights, since anyone can attach it to a table whose types run their code.
+-- Gives a null ID or priority its default. Notes a row that was copied in, as by COPY or
+-- logical replication, and refuses any other that sets the store's columns so that it would
+-- be lost or stuck. It has only its caller's rights, since anyone can attach it to a table
+-- whose types run their code.
 CREATE OR REPLACE FUNCTION "inbox_admit"() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
 DECLARE
@@ -205,6 +206,9 @@ DECLARE
     numbered_here boolean := true;
     fault text;
 BEGIN
+    NEW.priority := coalesce(NEW.priority, 0);
+    NEW.id := coalesce(NEW.id, (lpad(to_hex((extract(epoch FROM clock_timestamp()) * 1000)::bigint), 12, '0')
+                                || '7' || right(replace(gen_random_uuid()::text, '-', ''), 19))::uuid::text);
     IF current_setting(noted, true) = 'on' THEN
         RETURN NEW;
     END IF;
@@ -291,14 +295,20 @@ DO $body$
 DECLARE
     owner CONSTANT text := (SELECT relowner::regrole::text FROM pg_class WHERE oid = E'"inbox"'::regclass);
     made regprocedure;
+    domain regtype;
 BEGIN
     -- Whoever runs this, what it made belongs with the table.
     EXECUTE format('ALTER TABLE %s OWNER TO %s', E'"inbox_copied"', owner);
     FOR made IN SELECT oid FROM pg_proc WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = E'"inbox"'::regclass)
-        AND proname IN (SELECT relname || suffix FROM pg_class, unnest('{_admit,_cancel,_durable,_encode,_purge,_subscribed,_utf8}'::text[]) AS suffix
+        AND proname IN (SELECT relname || suffix FROM pg_class, unnest('{_admit,_cancel,_durable,_encode,_enqueue,_purge,_subscribed,_utf8}'::text[]) AS suffix
                         WHERE pg_class.oid = E'"inbox"'::regclass)
     LOOP
         EXECUTE format('ALTER FUNCTION %s OWNER TO %s', made, owner);
+    END LOOP;
+    FOR domain IN SELECT pg_type.oid FROM pg_type, pg_class, unnest('{_as_text,_as_bytea,_as_json,_as_jsonb}'::text[]) AS suffix
+        WHERE pg_class.oid = E'"inbox"'::regclass AND typnamespace = relnamespace AND typname = relname || suffix AND typtype = 'd'
+    LOOP
+        EXECUTE format('ALTER DOMAIN %s OWNER TO %s', domain, owner);
     END LOOP;
     -- Relays keep working with the grants that they have. These show only how many messages there have been.
     GRANT SELECT ON "inbox_copied" TO PUBLIC;
@@ -396,7 +406,7 @@ BEGIN
     CREATE TRIGGER evtoutbox_admit BEFORE INSERT ON "inbox" FOR EACH ROW
     WHEN ((NEW.state <> 'new' AND (NEW.state <> 'ready' OR NEW.deliver_after IS NOT NULL)
           OR NEW.created_at NOT BETWEEN statement_timestamp() AND clock_timestamp()
-          OR num_nonnulls(NEW.claim, NEW.retry_at) > 0 OR NEW.frees_key
+          OR num_nonnulls(NEW.claim, NEW.retry_at) > 0 OR NEW.frees_key OR NEW.id IS NULL OR NEW.priority IS NULL
           OR NEW.started | NEW.finished | NEW.failed | NEW.replays <> 0))
     EXECUTE FUNCTION "inbox_admit"();
     -- Logical replication fires no other kind.
@@ -428,71 +438,71 @@ SET LOCAL session_replication_role = replica;
 ALTER TABLE inbox DISABLE TRIGGER evtoutbox_admit;
 DELETE FROM inbox;
 INSERT INTO inbox (seq, priority, interrupted, frees_key, started, finished, failed, created_at, replays, state, id, topic, ordering_key, deliver_after, claim, claimed_at, payload, headers, retry_at, last_error, reason, published_at, expires_at, cleared) OVERRIDING SYSTEM VALUE VALUES
-('1', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.625311+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.803359+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.806037+00', '2124-12-08 00:00:00.806037+00', '0'),
-('10', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.652663+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.841499+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('11', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.654787+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.835259+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL, '0'),
-('12', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.657653+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('13', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.659286+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('14', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.661392+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('15', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.664348+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('16', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.665861+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('17', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.66851+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('18', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.6729+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('19', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.674589+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('2', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.629868+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.882087+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.88406+00', '2025-01-01 00:00:00.88506+00', '0'),
-('20', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.677167+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('21', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.680647+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('22', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.685181+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('23', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.689402+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('24', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.69396+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('25', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.695481+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('26', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.697194+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('27', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.698746+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('28', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.700447+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('29', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.701541+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('3', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.632616+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.841499+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('30', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.703353+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('31', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.708391+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('32', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.7099+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('33', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.713644+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('34', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.715666+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('35', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.717286+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('36', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.719447+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('37', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.72278+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('38', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.723967+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('39', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.726099+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('4', '0', 'true', 'false', '2', '0', '0', '2025-01-01 00:00:00.635716+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2025-01-01 00:00:00.799741+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('40', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.727319+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('41', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.73067+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('42', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.73228+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('43', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.736358+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('44', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.741417+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('45', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.75207+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('46', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.75809+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('47', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.761965+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('48', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.76354+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('49', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.765854+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('5', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.637059+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('50', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.770009+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('51', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.77228+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('52', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.774572+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '566a9221-5f4e-4870-a929-91bce81458af', '2025-01-01 00:00:00.864957+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('53', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.775789+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '566a9221-5f4e-4870-a929-91bce81458af', '2025-01-01 00:00:00.864957+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('54', '9', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.777094+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.841499+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('55', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.779528+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('56', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.782321+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.841499+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('57', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.785683+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.841499+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('58', '-7', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.78738+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.841499+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL, '0'),
-('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.868706+00', '0', 'ready', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('6', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.641772+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2025-01-01 00:00:00.816515+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-08 00:00:00.82537+00', 'timed out', NULL, NULL, NULL, '0'),
-('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.870532+00', '0', 'waiting', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('62', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.874507+00', '0', 'abandoned', 'set-aside-311b26b11b0ff63e0fd3fd2eb77b2eec', 'refunds', NULL, NULL, NULL, NULL, E'\\x616e6f74686572', NULL, NULL, 'arrived with the ID "full": message ID conflict: it already names a message with another topic or key', 'invalid', NULL, NULL, '0'),
-('63', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.880927+00', '0', 'published', 'seen', 'outbox.seen', NULL, NULL, NULL, NULL, E'\\x', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.880927+00', '2124-12-08 00:00:00.880927+00', '0'),
-('7', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.647125+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('8', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.649009+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.862492+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.865004+00', 'broker down', NULL, NULL, NULL, '0'),
-('9', '0', 'false', 'true', '1', '1', '1', '2025-01-01 00:00:00.651197+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.829667+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL, '0');
+('1', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:58.73433+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.085091+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.153653+00', '2124-12-08 00:00:00.153653+00', '0'),
+('10', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.884213+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.407327+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('11', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:58.898818+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.327266+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL, '0'),
+('12', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.911147+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('13', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.927163+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('14', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.958188+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('15', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.97731+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('16', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.00339+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('17', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.024048+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('18', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.042988+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('19', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.078446+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('2', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:58.75096+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.740893+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.756879+00', '2025-01-01 00:00:00.757879+00', '0'),
+('20', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.087813+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('21', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.100298+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('22', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.113393+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('23', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.126331+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('24', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.149585+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('25', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.163186+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('26', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.177501+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('27', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.202008+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('28', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.213685+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('29', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.247286+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('3', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.76435+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.407327+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('30', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.303456+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('31', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.32376+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('32', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.345216+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('33', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.36043+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('34', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.392716+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('35', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.420647+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('36', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.446332+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('37', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.467948+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('38', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.476378+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('39', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.497635+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('4', '0', 'true', 'false', '2', '0', '0', '2024-12-31 23:59:58.779855+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2025-01-01 00:00:00.040898+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('40', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.510425+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('41', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.523439+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('42', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.564844+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('43', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.609476+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('44', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.615764+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('45', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.631819+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('46', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.651838+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('47', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.661944+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('48', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.684478+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('49', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.707213+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('5', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.791913+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('50', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.742421+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('51', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.772002+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('52', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.787538+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '86cc2746-80d7-45f3-b4a8-39f4b6dbd331', '2025-01-01 00:00:00.632707+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('53', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.805686+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '86cc2746-80d7-45f3-b4a8-39f4b6dbd331', '2025-01-01 00:00:00.632707+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('54', '9', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.83236+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.407327+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('55', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.848764+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('56', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.867586+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.407327+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('57', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.876453+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.407327+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('58', '-7', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.896668+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.407327+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL, '0'),
+('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.659985+00', '0', 'ready', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('6', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:58.819301+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2025-01-01 00:00:00.24938+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-08 00:00:00.281498+00', 'timed out', NULL, NULL, NULL, '0'),
+('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.685111+00', '0', 'waiting', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('62', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.716196+00', '0', 'abandoned', 'set-aside-311b26b11b0ff63e0fd3fd2eb77b2eec', 'refunds', NULL, NULL, NULL, NULL, E'\\x616e6f74686572', NULL, NULL, 'arrived with the ID "full": message ID conflict: it already names a message with another topic or key', 'invalid', NULL, NULL, '0'),
+('63', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.725296+00', '0', 'published', 'seen', 'outbox.seen', NULL, NULL, NULL, NULL, E'\\x', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.725296+00', '2124-12-08 00:00:00.725296+00', '0'),
+('7', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.837592+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('8', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:58.856864+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.581794+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.612112+00', 'broker down', NULL, NULL, NULL, '0'),
+('9', '0', 'false', 'true', '1', '1', '1', '2024-12-31 23:59:58.875507+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.285701+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL, '0');
 DELETE FROM inbox_claims;
 INSERT INTO inbox_claims (token, lease_until, ids, addresses) OVERRIDING SYSTEM VALUE VALUES
-('566a9221-5f4e-4870-a929-91bce81458af', '2025-01-01 00:01:00.865987+00', '{claimed-0,claimed-1}', '{"(1,59)","(1,60)"}');
+('86cc2746-80d7-45f3-b4a8-39f4b6dbd331', '2025-01-01 00:01:00.633283+00', '{claimed-0,claimed-1}', '{"(1,59)","(1,60)"}');
 DELETE FROM inbox_copied;
 DELETE FROM inbox_format;
 INSERT INTO inbox_format (kind, version, oldest_compatible) OVERRIDING SYSTEM VALUE VALUES

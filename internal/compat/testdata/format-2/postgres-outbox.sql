@@ -249,9 +249,10 @@ BEGIN
 END
 $body$;
 
--- Notes a row that was copied in, as by COPY or logical replication, and refuses
--- any other that sets the store's columns so that it would be lost or stuck. It has only
--- its caller's rights, since anyone can attach it to a table whose types run their code.
+-- Gives a null ID or priority its default. Notes a row that was copied in, as by COPY or
+-- logical replication, and refuses any other that sets the store's columns so that it would
+-- be lost or stuck. It has only its caller's rights, since anyone can attach it to a table
+-- whose types run their code.
 CREATE OR REPLACE FUNCTION "outbox_admit"() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
 DECLARE
@@ -259,6 +260,9 @@ DECLARE
     numbered_here boolean := true;
     fault text;
 BEGIN
+    NEW.priority := coalesce(NEW.priority, 0);
+    NEW.id := coalesce(NEW.id, (lpad(to_hex((extract(epoch FROM clock_timestamp()) * 1000)::bigint), 12, '0')
+                                || '7' || right(replace(gen_random_uuid()::text, '-', ''), 19))::uuid::text);
     IF current_setting(noted, true) = 'on' THEN
         RETURN NEW;
     END IF;
@@ -327,67 +331,6 @@ $body$;
 
 -- Its patterns have backslashes.
 ALTER FUNCTION "outbox_guard"() SET standard_conforming_strings = on;
-
--- Enqueues text as its UTF-8 bytes. A cast to bytea would read its backslashes as
--- escapes. An ID that is stored with another topic or key raises unique_violation.
--- The search path makes it the table beside this function, whoever calls.
-CREATE OR REPLACE FUNCTION "outbox_enqueue"(
-    topic text, payload text, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
-    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
-    INOUT id text DEFAULT NULL, OUT duplicate boolean
-) LANGUAGE plpgsql SET search_path FROM CURRENT AS $body$
-#variable_conflict use_variable
-DECLARE
-    body bytea;
-    stored_id text := id;
-    same boolean;
-BEGIN
-    IF getdatabaseencoding() <> 'UTF8' THEN
-        SELECT "outbox_utf8"(id), "outbox_utf8"(topic), "outbox_utf8"(ordering_key), "outbox_utf8"(payload) INTO stored_id, topic, ordering_key, payload;
-    END IF;
-    body := convert_to(payload, (CASE WHEN starts_with(getdatabaseencoding(), 'EUC') THEN 'UTF8' ELSE getdatabaseencoding() END));
-    duplicate := false;
-    IF id IS NULL THEN
-        INSERT INTO "outbox" AS stored (topic, payload, ordering_key, headers, priority, deliver_after)
-        VALUES (topic, body, ordering_key, headers, priority, deliver_after)
-        RETURNING stored.id INTO id;
-        RETURN;
-    END IF;
-    -- The row that is in the way may be published and deleted before it is read.
-    FOR round IN 1..5 LOOP
-        INSERT INTO "outbox" (id, topic, payload, ordering_key, headers, priority, deliver_after)
-        VALUES (stored_id, topic, body, ordering_key, headers, priority, deliver_after)
-        ON CONFLICT DO NOTHING;
-        IF FOUND THEN
-            RETURN;
-        END IF;
-        SELECT stored.topic = topic COLLATE "C" AND coalesce(stored.ordering_key, '') = coalesce(ordering_key, '') COLLATE "C" INTO same
-        FROM "outbox" AS stored WHERE stored.id = stored_id COLLATE "C";
-        EXIT WHEN FOUND;
-    END LOOP;
-    IF same IS NOT TRUE THEN
-        RAISE unique_violation USING COLUMN = 'id',
-            MESSAGE = format('message ID conflict: id %L already names a message with another topic or key', id);
-    END IF;
-    duplicate := true;
-END
-$body$;
-
-CREATE OR REPLACE FUNCTION "outbox_enqueue"(
-    topic text, payload json, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
-    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
-    INOUT id text DEFAULT NULL, OUT duplicate boolean
-) LANGUAGE sql SET search_path FROM CURRENT AS $body$
-    SELECT * FROM "outbox_enqueue"(topic, payload::text, ordering_key, headers, priority, deliver_after, id)
-$body$;
-
-CREATE OR REPLACE FUNCTION "outbox_enqueue"(
-    topic text, payload jsonb, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
-    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
-    INOUT id text DEFAULT NULL, OUT duplicate boolean
-) LANGUAGE sql SET search_path FROM CURRENT AS $body$
-    SELECT * FROM "outbox_enqueue"(topic, payload::text, ordering_key, headers, priority, deliver_after, id)
-$body$;
 
 -- Deletes a scheduled message that is not yet due and was never attempted, and returns
 -- cancelled, too_late or not_found. It lends its caller just that right. Every function
@@ -483,18 +426,224 @@ BEGIN
 END
 $body$;
 
+-- An ID that is stored with another topic or key raises unique_violation.
+-- The search path makes it the table beside this function, whoever calls.
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic text, payload text, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    INOUT id text DEFAULT NULL, OUT duplicate boolean
+) LANGUAGE plpgsql SET search_path FROM CURRENT AS $body$
+#variable_conflict use_variable
+DECLARE
+    body bytea;
+    stored_id text := id;
+    same boolean;
+BEGIN
+    priority := coalesce(priority, 0);
+    IF priority NOT BETWEEN -32768 AND 32767 THEN
+        RAISE check_violation USING COLUMN = 'priority', MESSAGE = 'invalid message: priority must be a whole number from -32768 to 32767';
+    END IF;
+    IF getdatabaseencoding() <> 'UTF8' THEN
+        SELECT "outbox_utf8"(id), "outbox_utf8"(topic), "outbox_utf8"(ordering_key), "outbox_utf8"(payload) INTO stored_id, topic, ordering_key, payload;
+    END IF;
+    body := convert_to(payload, (CASE WHEN starts_with(getdatabaseencoding(), 'EUC') THEN 'UTF8' ELSE getdatabaseencoding() END));
+    duplicate := false;
+    IF id IS NULL THEN
+        INSERT INTO "outbox" AS stored (topic, payload, ordering_key, headers, priority, deliver_after)
+        VALUES (topic, body, ordering_key, headers, priority, deliver_after)
+        RETURNING stored.id INTO id;
+        RETURN;
+    END IF;
+    -- The row that is in the way may be published and deleted before it is read.
+    FOR round IN 1..5 LOOP
+        INSERT INTO "outbox" (id, topic, payload, ordering_key, headers, priority, deliver_after)
+        VALUES (stored_id, topic, body, ordering_key, headers, priority, deliver_after)
+        ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            RETURN;
+        END IF;
+        SELECT stored.topic = topic COLLATE "C" AND coalesce(stored.ordering_key, '') = coalesce(ordering_key, '') COLLATE "C" INTO same
+        FROM "outbox" AS stored WHERE stored.id = stored_id COLLATE "C";
+        EXIT WHEN FOUND;
+    END LOOP;
+    IF same IS NOT TRUE THEN
+        RAISE unique_violation USING COLUMN = 'id',
+            MESSAGE = format('message ID conflict: id %L already names a message with another topic or key', id);
+    END IF;
+    duplicate := true;
+END
+$body$;
+
+DO $body$ BEGIN CREATE DOMAIN "outbox_as_text" AS text; EXCEPTION WHEN duplicate_object THEN NULL; END $body$;
+
+-- These take the types that PostgreSQL will not cast by itself. It ranks a domain below its
+-- base type, so of the functions that fit a call, the one with the fewest domains gets it.
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic "outbox_as_text", payload text, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority numeric DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    id anycompatible DEFAULT NULL::text, OUT id text, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic::text, payload::text, ordering_key, headers::jsonb,
+        (CASE WHEN priority % 1 <> 0 OR abs(priority) > 32768 THEN 32768 ELSE priority END)::integer, deliver_after, id::text)
+$body$;
+
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic "outbox_as_text", payload "outbox_as_text", ordering_key text DEFAULT NULL, headers json DEFAULT NULL,
+    priority numeric DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    id anycompatible DEFAULT NULL::text, OUT id text, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic::text, payload::text, ordering_key, headers::jsonb,
+        (CASE WHEN priority % 1 <> 0 OR abs(priority) > 32768 THEN 32768 ELSE priority END)::integer, deliver_after, id::text)
+$body$;
+
+-- An ID that is stored with another topic or key raises unique_violation.
+-- The search path makes it the table beside this function, whoever calls.
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic text, payload bytea, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    INOUT id text DEFAULT NULL, OUT duplicate boolean
+) LANGUAGE plpgsql SET search_path FROM CURRENT AS $body$
+#variable_conflict use_variable
+DECLARE
+    body bytea;
+    stored_id text := id;
+    same boolean;
+BEGIN
+    priority := coalesce(priority, 0);
+    IF priority NOT BETWEEN -32768 AND 32767 THEN
+        RAISE check_violation USING COLUMN = 'priority', MESSAGE = 'invalid message: priority must be a whole number from -32768 to 32767';
+    END IF;
+    IF getdatabaseencoding() <> 'UTF8' THEN
+        SELECT "outbox_utf8"(id), "outbox_utf8"(topic), "outbox_utf8"(ordering_key), payload INTO stored_id, topic, ordering_key, payload;
+    END IF;
+    body := payload;
+    duplicate := false;
+    IF id IS NULL THEN
+        INSERT INTO "outbox" AS stored (topic, payload, ordering_key, headers, priority, deliver_after)
+        VALUES (topic, body, ordering_key, headers, priority, deliver_after)
+        RETURNING stored.id INTO id;
+        RETURN;
+    END IF;
+    -- The row that is in the way may be published and deleted before it is read.
+    FOR round IN 1..5 LOOP
+        INSERT INTO "outbox" (id, topic, payload, ordering_key, headers, priority, deliver_after)
+        VALUES (stored_id, topic, body, ordering_key, headers, priority, deliver_after)
+        ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            RETURN;
+        END IF;
+        SELECT stored.topic = topic COLLATE "C" AND coalesce(stored.ordering_key, '') = coalesce(ordering_key, '') COLLATE "C" INTO same
+        FROM "outbox" AS stored WHERE stored.id = stored_id COLLATE "C";
+        EXIT WHEN FOUND;
+    END LOOP;
+    IF same IS NOT TRUE THEN
+        RAISE unique_violation USING COLUMN = 'id',
+            MESSAGE = format('message ID conflict: id %L already names a message with another topic or key', id);
+    END IF;
+    duplicate := true;
+END
+$body$;
+
+DO $body$ BEGIN CREATE DOMAIN "outbox_as_bytea" AS bytea; EXCEPTION WHEN duplicate_object THEN NULL; END $body$;
+
+-- These take the types that PostgreSQL will not cast by itself. It ranks a domain below its
+-- base type, so of the functions that fit a call, the one with the fewest domains gets it.
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic "outbox_as_text", payload bytea, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority numeric DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    id anycompatible DEFAULT NULL::text, OUT id text, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic::text, payload::bytea, ordering_key, headers::jsonb,
+        (CASE WHEN priority % 1 <> 0 OR abs(priority) > 32768 THEN 32768 ELSE priority END)::integer, deliver_after, id::text)
+$body$;
+
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic "outbox_as_text", payload "outbox_as_bytea", ordering_key text DEFAULT NULL, headers json DEFAULT NULL,
+    priority numeric DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    id anycompatible DEFAULT NULL::text, OUT id text, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic::text, payload::bytea, ordering_key, headers::jsonb,
+        (CASE WHEN priority % 1 <> 0 OR abs(priority) > 32768 THEN 32768 ELSE priority END)::integer, deliver_after, id::text)
+$body$;
+
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic text, payload json, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    INOUT id text DEFAULT NULL, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic, payload::text, ordering_key, headers, priority, deliver_after, id)
+$body$;
+
+DO $body$ BEGIN CREATE DOMAIN "outbox_as_json" AS json; EXCEPTION WHEN duplicate_object THEN NULL; END $body$;
+
+-- These take the types that PostgreSQL will not cast by itself. It ranks a domain below its
+-- base type, so of the functions that fit a call, the one with the fewest domains gets it.
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic "outbox_as_text", payload json, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority numeric DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    id anycompatible DEFAULT NULL::text, OUT id text, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic::text, payload::json, ordering_key, headers::jsonb,
+        (CASE WHEN priority % 1 <> 0 OR abs(priority) > 32768 THEN 32768 ELSE priority END)::integer, deliver_after, id::text)
+$body$;
+
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic "outbox_as_text", payload "outbox_as_json", ordering_key text DEFAULT NULL, headers json DEFAULT NULL,
+    priority numeric DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    id anycompatible DEFAULT NULL::text, OUT id text, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic::text, payload::json, ordering_key, headers::jsonb,
+        (CASE WHEN priority % 1 <> 0 OR abs(priority) > 32768 THEN 32768 ELSE priority END)::integer, deliver_after, id::text)
+$body$;
+
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic text, payload jsonb, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    INOUT id text DEFAULT NULL, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic, payload::text, ordering_key, headers, priority, deliver_after, id)
+$body$;
+
+DO $body$ BEGIN CREATE DOMAIN "outbox_as_jsonb" AS jsonb; EXCEPTION WHEN duplicate_object THEN NULL; END $body$;
+
+-- These take the types that PostgreSQL will not cast by itself. It ranks a domain below its
+-- base type, so of the functions that fit a call, the one with the fewest domains gets it.
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic "outbox_as_text", payload jsonb, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    priority numeric DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    id anycompatible DEFAULT NULL::text, OUT id text, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic::text, payload::jsonb, ordering_key, headers::jsonb,
+        (CASE WHEN priority % 1 <> 0 OR abs(priority) > 32768 THEN 32768 ELSE priority END)::integer, deliver_after, id::text)
+$body$;
+
+CREATE OR REPLACE FUNCTION "outbox_enqueue"(
+    topic "outbox_as_text", payload "outbox_as_jsonb", ordering_key text DEFAULT NULL, headers json DEFAULT NULL,
+    priority numeric DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
+    id anycompatible DEFAULT NULL::text, OUT id text, OUT duplicate boolean
+) LANGUAGE sql SET search_path FROM CURRENT AS $body$
+    SELECT * FROM "outbox_enqueue"(topic::text, payload::jsonb, ordering_key, headers::jsonb,
+        (CASE WHEN priority % 1 <> 0 OR abs(priority) > 32768 THEN 32768 ELSE priority END)::integer, deliver_after, id::text)
+$body$;
+
 DO $body$
 DECLARE
     owner CONSTANT text := (SELECT relowner::regrole::text FROM pg_class WHERE oid = E'"outbox"'::regclass);
     made regprocedure;
+    domain regtype;
 BEGIN
     -- Whoever runs this, what it made belongs with the table.
     EXECUTE format('ALTER TABLE %s OWNER TO %s', E'"outbox_copied"', owner);
     FOR made IN SELECT oid FROM pg_proc WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = E'"outbox"'::regclass)
-        AND proname IN (SELECT relname || suffix FROM pg_class, unnest('{_admit,_cancel,_durable,_encode,_purge,_subscribed,_utf8}'::text[]) AS suffix
+        AND proname IN (SELECT relname || suffix FROM pg_class, unnest('{_admit,_cancel,_durable,_encode,_enqueue,_purge,_subscribed,_utf8}'::text[]) AS suffix
                         WHERE pg_class.oid = E'"outbox"'::regclass)
     LOOP
         EXECUTE format('ALTER FUNCTION %s OWNER TO %s', made, owner);
+    END LOOP;
+    FOR domain IN SELECT pg_type.oid FROM pg_type, pg_class, unnest('{_as_text,_as_bytea,_as_json,_as_jsonb}'::text[]) AS suffix
+        WHERE pg_class.oid = E'"outbox"'::regclass AND typnamespace = relnamespace AND typname = relname || suffix AND typtype = 'd'
+    LOOP
+        EXECUTE format('ALTER DOMAIN %s OWNER TO %s', domain, owner);
     END LOOP;
     -- Relays keep working with the grants that they have. These show only how many messages there have been.
     GRANT SELECT ON "outbox_copied" TO PUBLIC;
@@ -592,7 +741,7 @@ BEGIN
     CREATE TRIGGER evtoutbox_admit BEFORE INSERT ON "outbox" FOR EACH ROW
     WHEN ((NEW.state <> 'new' AND (NEW.state <> 'ready' OR NEW.deliver_after IS NOT NULL)
           OR NEW.created_at NOT BETWEEN statement_timestamp() AND clock_timestamp()
-          OR num_nonnulls(NEW.claim, NEW.retry_at) > 0 OR NEW.frees_key
+          OR num_nonnulls(NEW.claim, NEW.retry_at) > 0 OR NEW.frees_key OR NEW.id IS NULL OR NEW.priority IS NULL
           OR NEW.started | NEW.finished | NEW.failed | NEW.replays <> 0))
     EXECUTE FUNCTION "outbox_admit"();
     -- Logical replication fires no other kind.
@@ -624,69 +773,69 @@ SET LOCAL session_replication_role = replica;
 ALTER TABLE outbox DISABLE TRIGGER evtoutbox_admit;
 DELETE FROM outbox;
 INSERT INTO outbox (seq, priority, interrupted, frees_key, started, finished, failed, created_at, replays, state, id, topic, ordering_key, deliver_after, claim, claimed_at, payload, headers, retry_at, last_error, reason, published_at, expires_at, cleared) OVERRIDING SYSTEM VALUE VALUES
-('1', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.218075+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.449692+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.451787+00', '2124-12-08 00:00:00.451787+00', '0'),
-('10', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.243828+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.478275+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('11', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.245534+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.470909+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL, '0'),
-('12', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.24955+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('13', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.253583+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('14', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.256518+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('15', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.259221+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('16', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.260592+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('17', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.264782+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('18', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.27263+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('19', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.274863+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('2', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.22026+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.507057+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.51052+00', '2025-01-01 00:00:00.51152+00', '0'),
-('20', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.277934+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('21', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.280535+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('22', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.281365+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('23', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.28252+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('24', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.283696+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('25', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.285466+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('26', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.286739+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('27', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.299461+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('28', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.301707+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('29', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.324278+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('3', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.22219+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.478275+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('30', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.326377+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('31', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.338374+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('32', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.339371+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('33', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.33999+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('34', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.345372+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('35', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.346042+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('36', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.350397+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('37', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.35107+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('38', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.355444+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('39', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.363625+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('4', '0', 'true', 'false', '2', '0', '0', '2025-01-01 00:00:00.232519+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2025-01-01 00:00:00.438854+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('40', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.367618+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('41', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.368466+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('42', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.370939+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('43', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.375057+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('44', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.377765+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('45', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.378524+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('46', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.383958+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('47', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.38469+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('48', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.390828+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('49', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.39354+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('5', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.235277+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('50', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.394576+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('51', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.39572+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('52', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.397796+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '9785070f-2ef7-43be-837d-7b07d7001d91', '2025-01-01 00:00:00.501179+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('53', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.399369+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '9785070f-2ef7-43be-837d-7b07d7001d91', '2025-01-01 00:00:00.501179+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('54', '9', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.407399+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.478275+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('55', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.410987+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('56', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.420275+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.478275+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('57', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.422003+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.478275+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('58', '-7', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.422693+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.478275+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL, '0'),
-('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.503096+00', '0', 'new', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('6', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.236117+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2025-01-01 00:00:00.461077+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-08 00:00:00.465698+00', 'timed out', NULL, NULL, NULL, '0'),
-('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.505095+00', '0', 'new', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('7', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.238887+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('8', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.23978+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.498732+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.501049+00', 'broker down', NULL, NULL, NULL, '0'),
-('9', '0', 'false', 'true', '1', '1', '1', '2025-01-01 00:00:00.242941+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.467535+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL, '0');
+('1', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:58.482966+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2024-12-31 23:59:59.713837+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2024-12-31 23:59:59.722879+00', '2124-12-07 23:59:59.722879+00', '0'),
+('10', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.694655+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2024-12-31 23:59:59.954001+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('11', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:58.711066+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2024-12-31 23:59:59.866154+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL, '0'),
+('12', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.724242+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('13', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.727041+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('14', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.738432+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('15', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.773243+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('16', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.814534+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('17', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.830694+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('18', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.911294+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('19', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.946075+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('2', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:58.525747+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.201252+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.219801+00', '2025-01-01 00:00:00.220801+00', '0'),
+('20', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.967883+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('21', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.992425+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('22', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.004207+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('23', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.013798+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('24', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.02551+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('25', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.037415+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('26', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.075698+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('27', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.082805+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('28', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.090478+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('29', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.109089+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('3', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.537452+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2024-12-31 23:59:59.954001+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('30', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.130689+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('31', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.143981+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('32', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.161639+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('33', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.186268+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('34', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.206054+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('35', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.211519+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('36', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.216476+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('37', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.22422+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('38', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.232048+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('39', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.243641+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('4', '0', 'true', 'false', '2', '0', '0', '2024-12-31 23:59:58.549934+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2024-12-31 23:59:59.698114+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('40', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.257682+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('41', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.278027+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('42', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.298911+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('43', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.315136+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('44', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.327629+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('45', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.348439+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('46', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.361401+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('47', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.382053+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('48', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.39562+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('49', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.404254+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('5', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.581398+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('50', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.424363+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('51', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.452691+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('52', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.463774+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '88a9ea0a-ea17-4d53-b7b0-849f9a83efe8', '2025-01-01 00:00:00.136967+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('53', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.479907+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '88a9ea0a-ea17-4d53-b7b0-849f9a83efe8', '2025-01-01 00:00:00.136967+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('54', '9', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.506715+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2024-12-31 23:59:59.954001+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('55', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.545758+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('56', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.572284+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2024-12-31 23:59:59.954001+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('57', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.592843+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2024-12-31 23:59:59.954001+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('58', '-7', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.594579+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2024-12-31 23:59:59.954001+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL, '0'),
+('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.153595+00', '0', 'new', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('6', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:58.623342+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2024-12-31 23:59:59.820557+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-07 23:59:59.836635+00', 'timed out', NULL, NULL, NULL, '0'),
+('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.182467+00', '0', 'new', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('7', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.647363+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('8', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:58.668902+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.11003+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.125466+00', 'broker down', NULL, NULL, NULL, '0'),
+('9', '0', 'false', 'true', '1', '1', '1', '2024-12-31 23:59:58.687459+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2024-12-31 23:59:59.847352+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL, '0');
 DELETE FROM outbox_claims;
 INSERT INTO outbox_claims (token, lease_until, ids, addresses) OVERRIDING SYSTEM VALUE VALUES
-('9785070f-2ef7-43be-837d-7b07d7001d91', '2025-01-01 00:01:00.501581+00', '{claimed-0,claimed-1}', '{"(1,59)","(1,60)"}');
+('88a9ea0a-ea17-4d53-b7b0-849f9a83efe8', '2025-01-01 00:01:00.138844+00', '{claimed-0,claimed-1}', '{"(2,7)","(2,8)"}');
 DELETE FROM outbox_copied;
 DELETE FROM outbox_format;
 INSERT INTO outbox_format (kind, version, oldest_compatible) OVERRIDING SYSTEM VALUE VALUES

@@ -1,8 +1,7 @@
--- Enqueues text as its UTF-8 bytes. A cast to bytea would read its backslashes as
--- escapes. An ID that is stored with another topic or key raises unique_violation.
+-- An ID that is stored with another topic or key raises unique_violation.
 -- The search path makes it the table beside this function, whoever calls.
 CREATE OR REPLACE FUNCTION {enqueue}(
-    topic text, payload text, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
+    topic text, payload {payload type}, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
     priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
     INOUT id text DEFAULT NULL, OUT duplicate boolean
 ) LANGUAGE plpgsql SET search_path FROM CURRENT AS $body$
@@ -12,10 +11,14 @@ DECLARE
     stored_id text := id;
     same boolean;
 BEGIN
-    IF getdatabaseencoding() <> 'UTF8' THEN
-        SELECT {bare utf8}(id), {bare utf8}(topic), {bare utf8}(ordering_key), {bare utf8}(payload) INTO stored_id, topic, ordering_key, payload;
+    priority := coalesce(priority, 0);
+    IF priority NOT BETWEEN -32768 AND 32767 THEN
+        RAISE check_violation USING COLUMN = 'priority', MESSAGE = 'invalid message: priority must be a whole number from -32768 to 32767';
     END IF;
-    body := convert_to(payload, {encoding});
+    IF getdatabaseencoding() <> 'UTF8' THEN
+        SELECT {bare utf8}(id), {bare utf8}(topic), {bare utf8}(ordering_key), {recoded payload} INTO stored_id, topic, ordering_key, payload;
+    END IF;
+    body := {payload bytes};
     duplicate := false;
     IF id IS NULL THEN
         INSERT INTO {bare outbox} AS stored (topic, payload, ordering_key, headers, priority, deliver_after)
@@ -41,20 +44,4 @@ BEGIN
     END IF;
     duplicate := true;
 END
-$body$;
-
-CREATE OR REPLACE FUNCTION {enqueue}(
-    topic text, payload json, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
-    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
-    INOUT id text DEFAULT NULL, OUT duplicate boolean
-) LANGUAGE sql SET search_path FROM CURRENT AS $body$
-    SELECT * FROM {bare enqueue}(topic, payload::text, ordering_key, headers, priority, deliver_after, id)
-$body$;
-
-CREATE OR REPLACE FUNCTION {enqueue}(
-    topic text, payload jsonb, ordering_key text DEFAULT NULL, headers jsonb DEFAULT NULL,
-    priority integer DEFAULT 0, deliver_after timestamptz DEFAULT NULL,
-    INOUT id text DEFAULT NULL, OUT duplicate boolean
-) LANGUAGE sql SET search_path FROM CURRENT AS $body$
-    SELECT * FROM {bare enqueue}(topic, payload::text, ordering_key, headers, priority, deliver_after, id)
 $body$;

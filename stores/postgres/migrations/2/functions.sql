@@ -19,9 +19,10 @@ BEGIN
 END
 $body$;
 
--- Notes a row that was copied in, as by COPY or logical replication, and refuses
--- any other that sets the store's columns so that it would be lost or stuck. It has only
--- its caller's rights, since anyone can attach it to a table whose types run their code.
+-- Gives a null ID or priority its default. Notes a row that was copied in, as by COPY or
+-- logical replication, and refuses any other that sets the store's columns so that it would
+-- be lost or stuck. It has only its caller's rights, since anyone can attach it to a table
+-- whose types run their code.
 CREATE OR REPLACE FUNCTION {admit}() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
 DECLARE
@@ -29,6 +30,9 @@ DECLARE
     numbered_here boolean := true;
     fault text;
 BEGIN
+    NEW.priority := coalesce(NEW.priority, 0);
+    NEW.id := coalesce(NEW.id, (lpad(to_hex((extract(epoch FROM clock_timestamp()) * 1000)::bigint), 12, '0')
+                                || '7' || right(replace(gen_random_uuid()::text, '-', ''), 19))::uuid::text);
     IF current_setting(noted, true) = 'on' THEN
         RETURN NEW;
     END IF;

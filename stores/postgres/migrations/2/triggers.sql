@@ -9,7 +9,7 @@ BEGIN
     CREATE TRIGGER evtoutbox_admit BEFORE INSERT ON {outbox} FOR EACH ROW
     WHEN ((NEW.state <> 'new' AND (NEW.state <> 'ready' OR NEW.deliver_after IS NOT NULL)
           OR NEW.created_at NOT BETWEEN statement_timestamp() AND clock_timestamp()
-          OR num_nonnulls(NEW.claim, NEW.retry_at) > 0 OR NEW.frees_key
+          OR num_nonnulls(NEW.claim, NEW.retry_at) > 0 OR NEW.frees_key OR NEW.id IS NULL OR NEW.priority IS NULL
           OR NEW.started | NEW.finished | NEW.failed | NEW.replays <> 0){and is no copy})
     EXECUTE FUNCTION {admit}();
     -- Logical replication fires no other kind.
