@@ -70,6 +70,18 @@ func TestFaithfulToPlainInsertsFromTheSQLiteShell(t *testing.T) {
 	}, got[3].Message)
 }
 
+func TestScheduledRefusesATimeInAnotherUnit(t *testing.T) {
+	_, db, _ := newOutbox(t)
+	for value, cause := range map[string]string{
+		"unixepoch() + 60": "looks like Unix seconds", "strftime('%s', 'now')": "looks like Unix seconds", "(unixepoch() + 60) * 1.0": "looks like Unix seconds",
+		"unixepoch() + 0.5": "deliver_after", "unixepoch() * 1000000": "deliver_after", "datetime('now')": "deliver_after",
+	} {
+		_, err := db.ExecContext(t.Context(), "INSERT OR IGNORE INTO outbox (topic, payload, deliver_after) VALUES ('t', '', "+value+")")
+		require.ErrorContains(t, err, cause, value)
+	}
+	execute(t, db, "INSERT INTO outbox (topic, payload, deliver_after) VALUES ('t', '', unixepoch() * 1000), ('t', '', 0), ('t', '', 1000)")
+}
+
 func TestBoundedRowsThatEvadeTheGuardStallNothing(t *testing.T) {
 	store, db, _ := newOutbox(t)
 	execute(t, db, `DROP TRIGGER outbox_guard;

@@ -14,6 +14,9 @@ CREATE TRIGGER {columns guard} BEFORE INSERT ON {outbox} BEGIN
         -- This is how an ID is marked as seen.
         WHEN '{kind}' = 'inbox' AND NEW.state = 'published' AND typeof(NEW.published_at) = 'integer' AND typeof(NEW.expires_at) = 'integer'
             THEN NULL
+        -- As seconds, these are the years 2001 to 2286. As milliseconds they are early in 1970, and due at once.
+        WHEN '{kind}' = 'outbox' AND NEW.deliver_after BETWEEN 1000000000 AND 9999999999
+            THEN RAISE(ABORT, 'invalid message: deliver_after looks like Unix seconds; give milliseconds')
         WHEN NEW.state IS NOT 'new'
             THEN RAISE(ABORT, 'invalid message: state belongs to the store; leave it out')
         WHEN NEW.started IS NOT 0 OR NEW.finished IS NOT 0 OR NEW.failed IS NOT 0 OR NEW.cleared IS NOT 0 OR NEW.replays IS NOT 0 OR NEW.frees_key IS NOT 0
