@@ -83,9 +83,10 @@ test-long: export EVTOUTBOX_TEST_MESSAGES = 100000
 test-long: export TRANSFERS_COUNT = 20000
 test-long: export TRANSFERS_KILLS = 32
 test-long: export EVTOUTBOX_TEST_LONG = 1
-test-long: ## Run the long versions of the three-relay, backlog, purge, transfers and clients' tests
+test-long: ## Run the long versions of the three-relay, backlog, purge, transfers and clients' tests, and the kit on MongoDB's short messages
 	$(call go-test,e2e,-p=1 -timeout=0 -v -run='OnThreeRelays|Balances|RetryingKey|PurgeSpares' $(TESTFLAGS) ./relay ./transfers ./failures)
 	$(call go-test,e2e,-timeout=0 -v $(TESTFLAGS) ./clients)
+	$(call go-test,.,-timeout=0 -run=ConformanceOfShort $(TESTFLAGS) ./stores/mongodb)
 
 # SQLite's own code is left uninstrumented, as it would be under cgo. It is eight times slower otherwise.
 # Leave out no package with generic code: the linker may take its copy of sync.Map for everyone's,

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -68,6 +69,7 @@ func TestMongoDBSubscriptionStopsTheReleasesRelay(t *testing.T) {
 	require.NoError(t, r.write(onKey("before", "orders", 0)...))
 	r.webhook.awaitRequests(t, "before", 1)
 
+	require.NoError(t, r.outbox.Migrate(ctx))
 	require.NoError(t, r.outbox.Subscribe(ctx, evtoutbox.Subscription{Name: "partner", Topic: "*"}))
 	r.migrate(r.release) // A deploy that is rolled back runs this.
 	require.NoError(t, r.db.RunCommand(ctx, bson.M{"profile": 2}).Err())
@@ -90,6 +92,32 @@ func TestMongoDBSubscriptionStopsTheReleasesRelay(t *testing.T) {
 	require.NoError(t, r.write(onKey("after", "orders", 0)...))
 	r.webhook.awaitRequests(t, "after", 1)
 	assert.Equal(t, []string{"before", "after"}, r.webhook.firstArrivals())
+}
+
+func TestMongoDBReleasesRelayKeepsAShortMessagesPlace(t *testing.T) {
+	t.Parallel()
+	ctx, r := t.Context(), newMongoRig(t)
+	r.startRelay(r.release)
+	require.NoError(t, r.write(onKey("before", "orders", 0)...))
+	r.webhook.awaitRequests(t, "before", 1)
+
+	require.NoError(t, r.outbox.Migrate(ctx))
+	r.migrate(r.release) // A deploy that is rolled back runs this.
+	line := onKey("short", "orders", crowd)
+	_, err := r.db.Collection("outbox").InsertOne(ctx, bson.M{"_id": "short", "topic": "orders", "ordering_key": line[0].Key, "payload": "", "seq": bson.Timestamp{}})
+	require.NoError(t, err)
+	require.NoError(t, r.write(slices.Concat(line[1:], onKey("after", "orders", 0))...))
+	r.webhook.awaitRequests(t, "after", 1)
+	assert.Equal(t, []string{"before", "after"}, r.webhook.firstArrivals())
+	assert.Equal(t, evtoutbox.StatusPending, r.statuses(r.release)["short"])
+
+	r.startRelay(version{binary: testkit.BuildBinary(t, binary)})
+	r.webhook.awaitRequests(t, line[crowd].ID, 1)
+	want := []string{"before", "after"}
+	for _, msg := range line {
+		want = append(want, msg.ID)
+	}
+	assert.Equal(t, want, r.webhook.firstArrivals())
 }
 
 func TestMongoDBCancelStopsTheReleasesRelayAndDeliver(t *testing.T) {

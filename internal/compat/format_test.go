@@ -92,7 +92,7 @@ var products = []struct {
 }{
 	{"postgres", ".sql", newPostgres, 2, "abandoned parked published ready shelved waiting", "new"},
 	{"mysql", ".sql", newMySQL, 1, "abandoned doubted published ready waiting", "ready"}, // It sets aside only a crowd.
-	{"mongodb", ".jsonl", newMongoDB, 1, "abandoned parked published ready shelved waiting", "pending"},
+	{"mongodb", ".jsonl", newMongoDB, 2, "abandoned parked published ready shelved waiting", "pending"},
 	{"sqlite", ".sql", newSQLite, 2, "abandoned claimed isolated parked published ready shelved waiting", "new"},
 }
 

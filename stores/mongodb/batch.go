@@ -135,7 +135,7 @@ func (s *table) writeOutcomes(ctx context.Context, of storekit.Settlement) (int,
 var nextEpoch = doc("$inc", doc("epoch", 1))
 
 func (s *table) markPublished() []bson.D {
-	return []bson.D{set(s.retained(), increment("epoch", "started", "finished"), unset("retry_at", "interrupted"))}
+	return []bson.D{set(s.retained(), withPriority, increment("epoch", "started", "finished"), unset("retry_at", "interrupted"))}
 }
 
 // retained is the fields of a message that has just been published.
@@ -144,7 +144,7 @@ func (s *table) retained() bson.D {
 }
 
 func storeFailure(f evtoutbox.Failure) mongo.WriteModel {
-	change := join(increment("epoch", "started", "finished"), doc("last_error", literal(f.Error)))
+	change := join(withPriority, increment("epoch", "started", "finished"), doc("last_error", literal(f.Error)))
 	if f.Counted {
 		change = join(change, increment("failed"))
 	}

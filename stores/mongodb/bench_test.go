@@ -18,12 +18,12 @@ import (
 // than it does the clock.
 func BenchmarkDrain(b *testing.B) {
 	const messages, keys = 50_000, 1000
-	measure := func(b *testing.B, o *outbox, drain func() int) {
+	measure := func(b *testing.B, o *outbox, status, priority any, drain func() int) {
 		var cpu int64
 		for b.Loop() {
 			b.StopTimer()
 			o.fill("m", messages, func(i int) bson.M {
-				return bson.M{"ordering_key": fmt.Sprint("key-", i%keys), "payload": make([]byte, 256)}
+				return bson.M{"ordering_key": fmt.Sprint("key-", i%keys), "payload": make([]byte, 256), "status": status, "priority": priority}
 			})
 			before := o.serverCPU()
 			b.StartTimer()
@@ -34,13 +34,17 @@ func BenchmarkDrain(b *testing.B) {
 	}
 	b.Run("store", func(b *testing.B) {
 		o := newOutbox(b, mongodb.Config{})
-		measure(b, o, func() int { return len(o.drain()) })
+		measure(b, o, "pending", 0, func() int { return len(o.drain()) })
+	})
+	b.Run("short", func(b *testing.B) {
+		o := newOutbox(b, mongodb.Config{})
+		measure(b, o, omit, omit, func() int { return len(o.drain()) })
 	})
 	b.Run("textbook", func(b *testing.B) {
 		o := unmigrated(b, connect(b, mongotest.Database(b)), mongodb.Config{})
 		_, err := o.messages.Indexes().CreateOne(b.Context(), mongo.IndexModel{Keys: bson.D{{Key: "status", Value: 1}, {Key: "seq", Value: 1}}})
 		require.NoError(b, err)
-		measure(b, o, o.drainByTheBook)
+		measure(b, o, "pending", 0, o.drainByTheBook)
 	})
 }
 

@@ -18,7 +18,7 @@ import (
 // If a relay had it first, or has changed the message, the transaction conflicts. So safety
 // depends on neither the clock nor the age of the snapshot.
 
-var isCancellable = join(isScheduled, doc("started", nil), doc("replays", nil), doc("$expr", op("$gt", "$deliver_after", "$$NOW")))
+var isCancellable = join(isUntouched, isDated, doc("started", nil), doc("replays", nil), doc("$expr", op("$gt", "$deliver_after", "$$NOW")))
 
 // Cancel takes scheduled messages back in the session's running transaction, as
 // [evtoutbox.Canceller] describes, whether or not ctx carries that session.

@@ -47,7 +47,7 @@ func cancelByTheSpec(o *outbox, tx *mongo.Session, id string) (bool, error) {
 		Epoch int
 	}
 	err := o.messages.FindOneAndDelete(ctx, bson.M{
-		"_id": id, "status": "pending", "deliver_after": bson.M{"$type": "date"}, "started": nil, "replays": nil,
+		"_id": id, "status": bson.M{"$in": bson.A{"pending", nil}}, "deliver_after": bson.M{"$type": "date"}, "started": nil, "replays": nil,
 		"$expr": bson.M{"$gt": bson.A{"$deliver_after", "$$NOW"}},
 	}).Decode(&deleted)
 	if errors.Is(err, mongo.ErrNoDocuments) {

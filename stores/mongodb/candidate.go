@@ -37,7 +37,7 @@ func (s *table) readWindow(ctx context.Context, index string, pipeline ...bson.D
 }
 
 func decodeCandidate(found bson.Raw) (c candidate) {
-	unordered, pending := false, false
+	unordered, pending := false, true
 	for name, value := range fieldsOf(found) {
 		c.misfit = c.misfit || isMisfit(name, value)
 		switch string(name) {
@@ -46,7 +46,7 @@ func decodeCandidate(found bson.Raw) (c candidate) {
 		case "ordering_key":
 			c.key = text(value)
 		case "status":
-			pending = text(value) == statePending
+			pending = text(value) == statePending || isNull(value)
 		case "priority":
 			c.priority = count(value)
 		case "size":
@@ -142,11 +142,9 @@ func (s *table) mend(ctx context.Context, window []candidate, now time.Time) (bo
 	}
 	isEarly := join(in("_id", early), doc("$expr", op("$gt", "$deliver_after", "$$NOW"))) // It may have come due since now was read.
 	fits := op("$and", op("$eq", doc("$type", "$epoch"), "int"), op("$gte", "$epoch", 1), op("$lt", "$epoch", maxCounter))
-	// Only a date can wait in the timed index. Any other is claimed, and abandoned as invalid.
-	status := op("$cond", op("$eq", doc("$type", "$deliver_after"), "date"), statePending, stateReady)
 	mended, err := s.messages.update(ctx,
 		join(in("_id", slices.Concat(misfits, early)), op("$or", in("_id", misfits), isEarly), notIn("status", []string{statePublished, stateAbandoned})),
-		[]bson.D{set(unset(bookkeeping...), unset("replays"), doc("status", status), doc("epoch", op("$cond", fits, op("$add", "$epoch", 1), 1)))})
+		[]bson.D{set(unset(bookkeeping...), unset("replays"), firstStatus, withPriority, doc("epoch", op("$cond", fits, op("$add", "$epoch", 1), 1)))})
 	s.bookmarks.dropAll()
 	return mended > 0, err
 }

@@ -20,7 +20,7 @@ import (
 func (s *table) Check(ctx context.Context) error {
 	return s.run(ctx, func(ctx context.Context) error {
 		found, err := s.inspect(ctx)
-		if err := cmp.Or(err, found.format.CheckUsable(s.qualified(), s.kind, formatVersion)); err != nil {
+		if err := cmp.Or(err, found.format.CheckUsable(s.qualified(), s.kind, s.LatestFormat())); err != nil {
 			return err
 		}
 		if found.lacks != "" {
@@ -145,8 +145,12 @@ func isEnforced(options bson.Raw) bool {
 }
 
 func (s *table) inspectIndexes(ctx context.Context, found *installation) error {
+	ours := column(indexes, func(i index) string { return i.Name })
+	if s.kind == storekit.KindOutbox && found.format.Version > 1 {
+		ours = append(ours, shortIndex.Name)
+	}
 	for c, wanted := range map[collection][]string{
-		s.messages: column(indexes, func(i index) string { return i.Name }),
+		s.messages: ours,
 		s.claims:   {ticketsIndex},
 	} {
 		var present []bson.Raw

@@ -64,15 +64,19 @@ func TestConformance(t *testing.T) {
 
 func (d databases) newFixture(tb testing.TB, opts conformance.StoreOptions) conformance.StoreFixture {
 	o := migrated(tb, d.borrow(tb), mongodb.Config{Retention: opts.Retention, Enqueue: opts.Enqueue})
+	return o.fixture(o.Enqueue)
+}
+
+func (o *outbox) fixture(enqueue evtoutbox.EnqueuerFunc[*mongo.Session]) conformance.StoreFixture {
 	begin := func(context.Context) (conformance.Tx, error) {
 		session, err := o.db.Client().StartSession()
 		if err != nil {
 			return conformance.Tx{}, err
 		}
-		tb.Cleanup(func() { session.EndSession(context.Background()) })
+		o.tb.Cleanup(func() { session.EndSession(context.Background()) })
 		return conformance.Tx{
 			Enqueue: func(ctx context.Context, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
-				return o.Enqueue(ctx, session, msgs...)
+				return enqueue(ctx, session, msgs...)
 			},
 			Cancel: func(ctx context.Context, ids ...string) ([]evtoutbox.Cancellation, error) {
 				return o.Cancel(ctx, session, ids...)

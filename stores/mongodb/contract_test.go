@@ -141,7 +141,7 @@ func TestBoundedByTheValidator(t *testing.T) {
 		},
 		"priority":      {omit, nil, "1", 32768, -32769, 1.5, math.NaN()},
 		"deliver_after": {"2020-01-01", 0, bson.Timestamp{T: 1}, time.Time{}, time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC)},
-		"status":        {omit, "PENDING", "processing", "waiting", "parked", "published", "abandoned", bson.A{"pending"}},
+		"status":        {"PENDING", "processing", "waiting", "parked", "published", "abandoned", bson.A{"pending"}},
 		"seq":           {omit, 0, time.Now()},
 		"expires_at":    {time.Now()},
 		"frees_key":     {true},

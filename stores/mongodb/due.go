@@ -77,7 +77,7 @@ func (q *search) readTimers(ctx context.Context) (due []candidate, buried []time
 		}
 		if q.req.Only != nil {
 			due = append(due, window...)
-		} else if err := q.restore(ctx, window, t.dueBy(q.now)); err != nil {
+		} else if err := q.restore(ctx, window, t.dueBy(q.now), stateReady); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -95,7 +95,7 @@ func (q *search) findDue(ctx context.Context, t timer) ([]candidate, error) {
 	return q.findIn(ctx, due)
 }
 
-func (q *search) restore(ctx context.Context, due []candidate, from bson.D) error {
+func (q *search) restore(ctx context.Context, due []candidate, from bson.D, to string) error {
 	if len(due) == 0 {
 		return nil
 	}
@@ -103,7 +103,7 @@ func (q *search) restore(ctx context.Context, due []candidate, from bson.D) erro
 	_, err := q.time.inSteps(unparkStep, wideWindow, func(size int) (bool, error) {
 		step := due[:min(size, len(due))]
 		due = due[len(step):]
-		all, err := q.moveUnlocked(ctx, step, from, stateReady)
+		all, err := q.moveUnlocked(ctx, step, from, to)
 		return all && len(due) > 0, err
 	})
 	return err
@@ -117,5 +117,5 @@ func (q *search) restoreMisdated(ctx context.Context, t timer) error {
 	if err != nil {
 		return err
 	}
-	return q.restore(ctx, misdated, t.filter)
+	return q.restore(ctx, misdated, t.filter, stateReady)
 }

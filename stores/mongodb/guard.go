@@ -35,16 +35,20 @@ func isGuard(options bson.Raw) bool {
 	return text(options.Lookup("validator", "$expr", "$let", "vars", "rule")) == guardRule && isEnforced(options)
 }
 
-// setGuard waits in short spells. The change needs the collection to itself, which an open
-// cancel can prevent, and while it waits every claim waits behind it.
 func (s *table) setGuard(ctx context.Context, on bool) error {
 	var found installation
 	if err := s.inspectCollections(ctx, &found); err != nil || found.guarded == on {
 		return err
 	}
+	return s.alter(ctx, guardCommand(s.collection, on))
+}
+
+// alter runs a collMod in short spells. It needs the collection to itself, which an open
+// transaction can prevent, and while it waits every other call waits behind it.
+func (s *table) alter(ctx context.Context, collMod bson.D) error {
 	for {
-		spell, cancel := context.WithTimeout(ctx, time.Second)
-		err := s.db.RunCommand(spell, guardCommand(s.collection, on)).Err()
+		spell, cancel := context.WithTimeout(ctx, 800*time.Millisecond)
+		err := s.db.RunCommand(spell, collMod).Err()
 		cancel()
 		if !mongo.IsTimeout(err) || !storekit.Sleep(ctx, 2*time.Second) {
 			return err

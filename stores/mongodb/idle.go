@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // IdleFor implements [evtoutbox.Idler], with one command that reads the first entry of each
@@ -19,6 +21,9 @@ func (s *table) IdleFor(ctx context.Context, most time.Duration) (time.Duration,
 			unionWith(s.messages, first(isShelved, byShelf, "$$NOW")...),
 			unionWith(s.messages, first(isParked, byLine, "$$NOW")...),
 			unionWith(s.claims, sortBy(ascending("_id")), at(op("$cond", op("$or", "$freed", isFromTheFuture), "$$NOW", "$lease_until"))))
+		if s.kind == storekit.KindOutbox {
+			pipeline = append(pipeline, unionWith(s.messages, first(isShort, byRank, "$$NOW")...))
+		}
 		for _, t := range []timer{scheduledTimer, retryTimer, expiryTimer} {
 			pipeline = append(pipeline, unionWith(s.messages, first(t.filter, timedIndex.Key, "$"+t.field)...))
 		}

@@ -188,7 +188,7 @@ func (s *table) anyLocked(ctx context.Context, ids []documentID) (bool, error) {
 		return mongo.NewUpdateManyModel().SetHint(idIndex).SetFilter(filter).SetUpdate(set(doc("epoch", maxCounter+1)))
 	}
 	_, err = s.messages.BulkWrite(mongo.NewSessionContext(ctx, session),
-		[]mongo.WriteModel{write(join(in("_id", ids), isScheduled)), write(doc("_id", doc("$size", -1)))})
+		[]mongo.WriteModel{write(join(in("_id", ids), isUntouched, isDated)), write(doc("_id", doc("$size", -1)))})
 	if _, reachedEnd := errors.AsType[mongo.BulkWriteException](err); reachedEnd && !hasLabel(err, labelTransient) && hasCode(err, codeBadValue) {
 		return false, nil
 	}

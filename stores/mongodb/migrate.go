@@ -32,7 +32,7 @@ func migrationScripts(kind string, cfg Config) ([]string, error) {
 		return nil, err
 	}
 	var scripts []string
-	for _, m := range migrations(kind, name) {
+	for _, m := range migrations(kind, name, 1) {
 		script, err := m.script()
 		if err != nil {
 			return nil, err
@@ -74,7 +74,7 @@ func (s *table) Format(ctx context.Context) (storekit.Format, error) {
 }
 
 // LatestFormat implements [storekit.Formatted].
-func (*table) LatestFormat() int { return formatVersion }
+func (s *table) LatestFormat() int { return latestFormat(s.kind) }
 
 // Migrate creates the collections, or brings them up to this release's format. It keeps
 // messages that were enqueued before it first ran, and puts back an index or
@@ -99,14 +99,14 @@ func (s *table) migrate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := found.format.CheckMigratable(s.qualified(), s.kind, formatVersion); err != nil {
+	if err := found.format.CheckMigratable(s.qualified(), s.kind, s.LatestFormat()); err != nil {
 		return err
 	}
 	from := found.format.Version
 	switch {
-	case found.lacks == "" && from >= formatVersion:
+	case found.lacks == "" && from >= s.LatestFormat():
 		return s.adapt(ctx)
-	case from > formatVersion:
+	case from > s.LatestFormat():
 		return fmt.Errorf("%w: %s lacks %s; migrate with the release that made its format, %d", evtoutbox.ErrSetup, s.qualified(), found.lacks, from)
 	case found.lacks != "":
 		from = 0
@@ -116,8 +116,11 @@ func (s *table) migrate(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, m := range migrations(s.kind, s.collection)[from:] {
+	for _, m := range migrations(s.kind, s.collection, s.LatestFormat())[from:] {
 		for _, c := range m {
+			if c.scriptOnly {
+				continue
+			}
 			err := s.db.RunCommand(ctx, c.body).Err()
 			if hasCode(err, codeNamespaceExists) && c.ifExists != nil {
 				err = s.db.RunCommand(ctx, c.ifExists).Err()
@@ -136,8 +139,10 @@ func (s *table) migrate(ctx context.Context) error {
 // adapt does what the format does not need, and a relay can do without or do for itself,
 // so a user who lacks the privileges still migrates.
 func (s *table) adapt(ctx context.Context) error {
-	if err := s.indexSuspects(ctx); err != nil && !hasCode(err, codeUnauthorized) {
-		return err
+	for _, step := range []func(context.Context) error{s.indexSuspects, s.admitShort} {
+		if err := step(ctx); err != nil && !hasCode(err, codeUnauthorized) {
+			return err
+		}
 	}
 	if _, err := s.renumberIfMoved(ctx); !hasCode(err, codeUnauthorized) && !errors.Is(err, errBeingRenumbered) {
 		return err
@@ -155,14 +160,31 @@ func (s *table) indexSuspects(ctx context.Context) error {
 	return s.db.RunCommand(ctx, createIndexes(s.collection, suspectsIndex)).Err()
 }
 
+// admitShort replaces an outbox's validator of format 1.
+func (s *table) admitShort(ctx context.Context) error {
+	if s.kind != storekit.KindOutbox {
+		return nil
+	}
+	var found installation
+	if err := s.inspectCollections(ctx, &found); err != nil || !isValidatorOf(1, found.validator) {
+		return err
+	}
+	return s.alter(ctx, join(doc("collMod", s.collection), validation(s.kind, 2)))
+}
+
+// isValidatorOf goes by the fields that the format requires.
+func isValidatorOf(format int, found bson.Raw) bool {
+	ours, _ := bson.Marshal(wellFormed(format)) // It always encodes.
+	return found.Lookup("$jsonSchema", "required").Equal(bson.Raw(ours).Lookup("$jsonSchema", "required"))
+}
+
 // checkAdoptable tells a collection that MongoDB made for an early insert from
 // one that has another use.
 func (s *table) checkAdoptable(ctx context.Context, found installation) error {
 	if found.validator != nil {
-		ours, err := bson.Marshal(validator(s.kind))
 		// A migration that has not finished has recorded no version.
-		if err != nil || found.format.Version > 0 || found.validator.Lookup("$jsonSchema", "required").Equal(bson.Raw(ours).Lookup("$jsonSchema", "required")) {
-			return err
+		if found.format.Version > 0 || isValidatorOf(1, found.validator) || isValidatorOf(s.LatestFormat(), found.validator) {
+			return nil
 		}
 		return fmt.Errorf("%w: the collection %s exists with a validator that is not evtoutbox's; choose another collection name", evtoutbox.ErrSetup, s.qualified())
 	}

@@ -42,7 +42,7 @@ func TestFormatIsWhatTheCollectionRecords(t *testing.T) {
 	require.NoError(t, in.Migrate(t.Context()))
 	format, err = o.Format(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, storekit.Format{Kind: storekit.KindInbox, Version: o.LatestFormat(), OldestCompatible: 1}, format)
+	assert.Equal(t, storekit.Format{Kind: storekit.KindInbox, Version: in.LatestFormat(), OldestCompatible: 1}, format)
 }
 
 func TestMigrateFromManyClientsAtOnce(t *testing.T) {
@@ -67,9 +67,9 @@ func TestMigrateKeepsEarlyMessagesAndRefusesOtherCollections(t *testing.T) {
 	require.NoError(t, err)
 	_, err = early.Claim(ctx, evtoutbox.ClaimRequest{Limit: 1})
 	wantSetupError(t, err, "Migrate")
-	early.insert(plain("past a limit", bson.M{"headers": "none"}))
+	early.insert(plain("past a limit", bson.M{"headers": "none"}), short("short", nil))
 	require.NoError(t, early.Migrate(ctx))
-	assert.Equal(t, []string{"early", "past a limit"}, early.drain())
+	assert.Equal(t, []string{"early", "past a limit", "short"}, early.drain())
 
 	_, err = db.Collection("orders").InsertOne(ctx, bson.M{"total": 1})
 	require.NoError(t, err)
@@ -96,11 +96,13 @@ func TestMigrationsMakeAUsableOutbox(t *testing.T) {
 	o := unmigrated(t, connect(t, mongotest.Database(t)), cfg)
 	scripts, err := mongodb.Migrations(cfg)
 	require.NoError(t, err)
-	require.Len(t, scripts, 1)
+	require.Len(t, scripts, 2)
 	o.runScript(scripts[0])
+	wantSetupError(t, o.Check(t.Context()), "has format 1")
+	o.runScript(scripts[1])
 	require.NoError(t, o.Check(t.Context()))
-	o.insert(plain("a", onKey("k")))
-	assert.Equal(t, []string{"a"}, o.drain())
+	o.insert(plain("a", onKey("k")), short("b", onKey("k")))
+	assert.Equal(t, []string{"a", "b"}, o.drain())
 }
 
 func TestResilientNamesEachMistake(t *testing.T) {
@@ -143,10 +145,10 @@ func TestResilientNamesEachMistake(t *testing.T) {
 			_, err := o.db.Collection("outbox.format").UpdateOne(ctx, bson.M{}, bson.M{"$set": fields})
 			require.NoError(t, err)
 		}
-		record(bson.M{"version": 2})
+		record(bson.M{"version": 3})
 		require.NoError(t, o.Check(ctx))
 		require.NoError(t, o.Migrate(ctx))
-		record(bson.M{"oldest_compatible": 2})
+		record(bson.M{"oldest_compatible": 3})
 		wantSetupError(t, o.Check(ctx), "upgrade")
 		wantSetupError(t, o.Migrate(ctx), "upgrade")
 		record(bson.M{"kind": "inbox"})

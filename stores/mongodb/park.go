@@ -44,9 +44,13 @@ func (s *table) move(ctx context.Context, messages []candidate, from bson.D, to 
 	if len(messages) == 0 {
 		return nil
 	}
-	_, err := s.messages.update(ctx, join(haveIDs(ticketsFor(messages)), from), set(doc("status", to)))
+	var change any = set(doc("status", to))
+	if to == statePending {
+		change = completion
+	}
+	_, err := s.messages.update(ctx, join(haveIDs(ticketsFor(messages)), from), change)
 	switch to { // A write that failed may have moved some.
-	case stateReady:
+	case stateReady, statePending:
 		s.bookmarks.moveBack(readyIndex.Name, messages)
 	case stateShelved:
 		s.bookmarks.moveBack(shelvedIndex.Name, messages)

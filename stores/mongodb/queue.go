@@ -54,7 +54,7 @@ func (q *subscriptionQueue) Check(ctx context.Context) error {
 // isMigrated leaves an error for the migration to meet.
 func (q *subscriptionQueue) isMigrated(ctx context.Context) bool {
 	found, err := q.inspect(ctx)
-	return err == nil && found.lacks == "" && found.format.CheckUsable(q.qualified(), q.kind, formatVersion) == nil
+	return err == nil && found.lacks == "" && found.format.CheckUsable(q.qualified(), q.kind, q.LatestFormat()) == nil
 }
 
 func (q *subscriptionQueue) checkDrained(ctx context.Context) error {

@@ -16,7 +16,7 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
-// document is a message as the producer contract asks for it.
+// document is a message in full, which relays of every format can find.
 type document struct {
 	ID     string `bson:"_id"`
 	Status string `bson:"status"`
@@ -60,9 +60,9 @@ func (n *names) decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
 		}
 	}
 	var (
-		current         ticket
-		hasPriority, ok bool
-		interrupted     int
+		current                    ticket
+		ok, hasStatus, hasPriority bool
+		interrupted                int
 	)
 	for name, value := range fieldsOf(stored) {
 		switch string(name) {
@@ -77,7 +77,11 @@ func (n *names) decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
 			msg.Headers, ok = decodeHeaders(value)
 			want(ok, "headers", "an array of {name, value}, both strings, with each name once")
 		case "priority":
-			msg.Priority, hasPriority = wholeNumber(value)
+			msg.Priority, ok = wholeNumber(value)
+			hasPriority = !isNull(value)
+			want(ok || !hasPriority, "priority", "a whole number")
+		case "status":
+			hasStatus = !isNull(value)
 		case "deliver_after":
 			msg.DeliverAfter = date(value)
 			want(!msg.DeliverAfter.IsZero() || isNull(value), "deliver_after", "a date in the years 1 to 9999")
@@ -103,7 +107,7 @@ func (n *names) decode(stored bson.Raw) (msg evtoutbox.ClaimedMessage) {
 	want(current.id.kind == bson.TypeString || current.id.kind == bson.TypeObjectID, "_id", "a string or an ObjectId")
 	want(msg.Topic != "", "topic", "a string of at least one character")
 	want(msg.Payload != nil, "payload", "binary data or a string")
-	want(hasPriority, "priority", "a whole number")
+	want(hasPriority || !hasStatus, "priority", "a whole number")
 	want(current.seq != 0, "seq", "a timestamp that the server filled in")
 	return msg
 }

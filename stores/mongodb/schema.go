@@ -10,8 +10,14 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
-// formatVersion is the number of migrations that this release knows.
-const formatVersion = 1
+// latestFormat is the number of migrations that this release knows. The second is for
+// short messages, which only an outbox takes.
+func latestFormat(kind string) int {
+	if kind == storekit.KindOutbox {
+		return 2
+	}
+	return 1
+}
 
 // The values of a document's status field. A claim does not change it.
 const (
@@ -31,6 +37,8 @@ var (
 	isDated     = doc("deliver_after", doc("$gte", bson.DateTime(math.MinInt64)))
 	isScheduled = join(isPending, isDated)
 	isPending   = doc("status", statePending)
+	isShort     = doc("status", nil) // See short.go.
+	isUntouched = in("status", []any{statePending, nil})
 	isWaiting   = doc("status", stateWaiting)
 	isInLine    = join(doc("ordering_key", doc("$gt", "")), doc("deliver_after", nil), doc("frees_key", nil))
 	isParked    = doc("status", stateParked)
@@ -87,6 +95,7 @@ var (
 	listedIndex  = index{Name: "listed", Key: join(ascending("outcome"), byDelivery), Sparse: new(false)}
 	datedIndex   = index{Name: "dated", Key: join(ascending("outcome"), byWriting), Filter: isDated}
 	parkedIndex  = index{Name: "parked", Key: byLine, Filter: isParked}
+	shortIndex   = index{Name: "short", Key: byRank, Filter: isShort} // From format 2.
 	shelvedIndex = index{Name: "shelved", Key: byShelf, Filter: isShelved}
 
 	// In each status, the times that come before the one that matters are missing.
@@ -113,6 +122,8 @@ type command struct {
 	ifExists bson.D
 	// ifStrict is run if the strict Stable API refuses body.
 	ifStrict bson.D
+	// scriptOnly marks what Migrate leaves to adapt.
+	scriptOnly bool
 }
 
 const formatID = "format"
@@ -135,16 +146,28 @@ func upsertCommand(collection string, id bson.D, change any) command {
 	return command{body: join(doc("update", collection), doc("updates", []bson.D{upsert}), doc("writeConcern", doc("w", "majority")))}
 }
 
-func migrations(kind, name string) []migration {
+func validation(kind string, format int) bson.D {
 	// "moderate" lets the relay abandon a document that bypassed the validator.
-	validation := join(doc("validator", validator(kind)), doc("validationLevel", "moderate"), doc("validationAction", "error"))
-	record := join(doc("$setOnInsert", doc("kind", kind)), doc("$max", join(doc("version", 1), doc("oldest_compatible", 1))))
+	return join(doc("validator", validator(kind, format)), doc("validationLevel", "moderate"), doc("validationAction", "error"))
+}
+
+// migrations creates the collection with the validator of the given format. Scripts never
+// change, so they give 1. Migrate gives the latest, since to change it later takes a privilege.
+func migrations(kind, name string, format int) []migration {
+	record := func(version int) command {
+		change := join(doc("$setOnInsert", doc("kind", kind)), doc("$max", join(doc("version", version), doc("oldest_compatible", 1))))
+		return upsertCommand(name+formatSuffix, doc("_id", formatID), change)
+	}
 	return []migration{{
-		{body: join(doc("create", name), validation), ifExists: join(doc("collMod", name), validation)},
+		{body: join(doc("create", name), validation(kind, format)), ifExists: join(doc("collMod", name), validation(kind, format))},
 		{body: createIndexes(name, indexes...), ifStrict: createIndexes(name, column(indexes, index.strict)...)},
 		{body: createIndexes(name+claimsSuffix, index{Name: ticketsIndex, Key: ascending("tickets"), Unique: true})},
-		upsertCommand(name+formatSuffix, doc("_id", formatID), record),
-	}}
+		record(1),
+	}, {
+		{body: createIndexes(name, shortIndex)},
+		{body: join(doc("collMod", name), validation(kind, 2)), scriptOnly: true},
+		record(2),
+	}}[:latestFormat(kind)]
 }
 
 // maxDocumentBytes leaves room, under MongoDB's 16 MiB, for the store's fields.
@@ -152,36 +175,59 @@ const maxDocumentBytes = 9 << 20
 
 // validator runs on every insert and update. Only a message as its producer wrote it
 // is checked against the limits, so that settling stays cheap. A copy's original has been.
-func validator(kind string) bson.D {
+func validator(kind string, format int) bson.D {
 	if kind == storekit.KindQueue {
 		return shapeOf(kind)
 	}
-	return join(wellFormed(), op("$and", op("$or", doc("status", doc("$ne", statePending)), doc("epoch", doc("$exists", true)), doc("$and", limits()))))
+	touched := doc("status", doc("$ne", statePending))
+	if format > 1 {
+		touched = notIn("status", []any{statePending, nil})
+	}
+	return join(wellFormed(format), op("$and", op("$or", touched, doc("epoch", doc("$exists", true)), doc("$and", limits()))))
 }
 
 // shapeOf tells the documents of a kind of table from any others.
 func shapeOf(kind string) bson.D {
 	if kind == storekit.KindQueue {
-		return join(wellFormed(), doc("created_at", doc("$type", "date")))
+		return join(wellFormed(1), doc("created_at", doc("$type", "date")))
 	}
-	return wellFormed()
+	return wellFormed(latestFormat(kind))
 }
 
 // wellFormed matches what a claim can find and a settle can write to.
-func wellFormed() bson.D {
+func wellFormed(format int) bson.D {
 	typed := func(field string, types ...string) bson.D { return doc(field, doc("bsonType", types)) }
 	having := func(field, kind string) bson.D { return doc(field, doc("$type", kind)) }
+	untried := join(doc("retry_at", nil), doc("expires_at", nil), doc("frees_key", nil), doc("outcome", nil))
+	required, priority, status := []string{"topic", "payload", "priority", "status", "seq"}, typed("priority", "number"), typed("status", "string")
+	states := op("$or",
+		join(isPending, untried),
+		in("status", []string{stateReady, stateShelved}),
+		join(isParked, isInLine),
+		join(nowRetrying, having("retry_at", "date"), doc("expires_at", nil)),
+		join(nowAbandoned, having("reason", "string")),
+		join(nowPublished, having("expires_at", "date")),
+	)
+	if format > 1 {
+		required, priority, status = []string{"topic", "payload", "seq"}, typed("priority", "number", "null"), typed("status", "string", "null")
+		// A relay of format 1 finds a message by its status, and abandons one that has no priority.
+		// A short message also needs room for the two.
+		states = op("$or",
+			join(having("priority", "number"), states),
+			join(isShort, untried, doc("$expr", op("$lte", doc("$bsonSize", "$$ROOT"), maxDocumentBytes-64))),
+		)
+	}
 	return join(
 		doc("$jsonSchema", join(
-			doc("required", []string{"topic", "payload", "priority", "status", "seq"}),
+			doc("required", required),
 			doc("properties", join(
 				typed("_id", "string", "objectId"),
 				typed("topic", "string"),
 				typed("payload", "binData", "string"),
 				typed("ordering_key", "string", "null"),
-				typed("priority", "number"),
+				priority,
 				typed("deliver_after", "date", "null"),
-				typed("status", "string"),
+				status,
 				typed("seq", "timestamp"),
 				doc("epoch", join(doc("bsonType", "int"), doc("minimum", 1))),
 				typed("started", "number"),
@@ -194,14 +240,7 @@ func wellFormed() bson.D {
 		)),
 		// An insert has its seq filled in by now. An upsert with operators has not.
 		doc("seq", doc("$gt", bson.Timestamp{})),
-		op("$or",
-			join(isPending, doc("retry_at", nil), doc("expires_at", nil), doc("frees_key", nil), doc("outcome", nil)),
-			in("status", []string{stateReady, stateShelved}),
-			join(isParked, isInLine),
-			join(nowRetrying, having("retry_at", "date"), doc("expires_at", nil)),
-			join(nowAbandoned, having("reason", "string")),
-			join(nowPublished, having("expires_at", "date")),
-		),
+		states,
 	)
 }
 

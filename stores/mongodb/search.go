@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // source is a part of an index that a claim can read in order of rank.
@@ -44,15 +45,17 @@ type search struct {
 	found        map[string]bool // Where there is something, by the index's name or the timer's field.
 	allReady     []candidate     // The whole ready index, if it is short. Otherwise nil.
 	firstShelved string          // A topic that is on the shelf.
+	rankedShort  bool            // A short message has a priority.
 	held         holdings
 	now          time.Time // The server's. It is zero if nothing was found.
 
-	again     bool // It has changed what another search would find.
-	crowded   bool // It met enough to be worth setting aside.
-	metBusy   bool // It met a key that a fresh claim holds.
-	sprawling bool // It read past more than a bookmark can sum up.
-	hidden    bool // It has Only, and met nothing but other topics in a timer.
-	outOfTime bool
+	again        bool // It has changed what another search would find.
+	crowded      bool // It met enough to be worth setting aside.
+	metBusy      bool // It met a key that a fresh claim holds.
+	metLongQueue bool // A crowd waited behind that key.
+	sprawling    bool // It read past more than a bookmark can sum up.
+	hidden       bool // It has Only, and met nothing but other topics in a timer.
+	outOfTime    bool
 }
 
 // newSearch begins with a survey, which is the only command of an idle claim, unless
@@ -77,13 +80,18 @@ func (q *search) survey(ctx context.Context) (paused []string, err error) {
 	if q.topics.isShortList() {
 		onShelf = join(isShelved, notIn("topic", q.topics.skipped))
 	}
-	replies, err := q.messages.find(ctx, readyIndex.Name,
+	pipeline := []bson.D{
 		match(isReady), sortBy(byRank), limit(glance), signal(readyIndex.Name, candidateFields),
 		unionWith(q.messages, scheduledTimer.firstIfDue()...),
 		unionWith(q.messages, retryTimer.firstIfDue()...),
 		unionWith(q.messages, match(onShelf), sortBy(byShelf), limit(1), signal(shelvedIndex.Name, ascending("topic"))),
 		unionWith(q.claims, sortBy(ascending("_id"))),
-		unionWith(q.paused, sortBy(ascending("_id")), set(doc("paused", true))))
+		unionWith(q.paused, sortBy(ascending("_id")), set(doc("paused", true))),
+	}
+	if q.kind == storekit.KindOutbox {
+		pipeline = append(pipeline, unionWith(q.messages, match(isShort), sortBy(byRank), limit(1), signal(shortIndex.Name, ascending("priority"))))
+	}
+	replies, err := q.messages.find(ctx, readyIndex.Name, pipeline...)
 	q.found, q.held = map[string]bool{}, holdings{}
 	var ready []bson.Raw
 	for _, reply := range replies {
@@ -91,6 +99,8 @@ func (q *search) survey(ctx context.Context) (paused []string, err error) {
 		switch {
 		case name == readyIndex.Name:
 			ready = append(ready, reply)
+		case name == shortIndex.Name:
+			q.rankedShort = !isNull(reply.Lookup("priority"))
 		case name == shelvedIndex.Name:
 			q.firstShelved = text(reply.Lookup("topic"))
 		case !reply.Lookup("paused").IsZero():
@@ -133,7 +143,7 @@ func (q *search) find(ctx context.Context) (found []candidate, err error) {
 			return found, err
 		}
 	}
-	found, err = q.findOldest(ctx)
+	found, err = q.findWithShort(ctx)
 	if err == nil && len(found) == 0 && q.outOfTime {
 		found, err = q.findRecent(ctx, recentWindow) // What can go is most often at the far end.
 	}
@@ -148,7 +158,8 @@ func (q *search) find(ctx context.Context) (found []candidate, err error) {
 	return found, err
 }
 
-func (q *search) findOldest(ctx context.Context) (found []candidate, err error) {
+// findOldest chooses among some candidates and the fronts of the sources.
+func (q *search) findOldest(ctx context.Context, short []candidate) (found []candidate, err error) {
 	extra, buriedTimers, err := q.readTimers(ctx)
 	if err != nil {
 		return nil, err
@@ -171,7 +182,7 @@ func (q *search) findOldest(ctx context.Context) (found []candidate, err error) 
 	if len(shelves) > 0 && !byAgeAlone {
 		sources, shelves = append(sources, shelves[0]), shelves[1:]
 	}
-	found, err = q.findIn(ctx, append(extra, oldest...), sources...)
+	found, err = q.findIn(ctx, slices.Concat(short, extra, oldest), sources...)
 	if err == nil && byAgeAlone && q.crowded { // The oldest may be blocked, and stay the oldest.
 		found, err = q.findIn(ctx, found, shelves[0])
 		shelves = shelves[1:]
@@ -208,7 +219,7 @@ func (q *search) findIn(ctx context.Context, window []candidate, sources ...sour
 		return nil, err
 	}
 	crowded := len(seen.skipped)+len(seen.stalled) >= crowd
-	q.crowded = q.crowded || crowded
+	q.crowded, q.metLongQueue = q.crowded || crowded, q.metLongQueue || seen.longQueue
 	found := seen.unblocked
 	for _, src := range full {
 		buried := len(found) == 0 && (crowded || seen.longQueue)

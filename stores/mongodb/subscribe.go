@@ -83,7 +83,7 @@ func (s *Store) Subscribe(ctx context.Context, sub evtoutbox.Subscription) error
 
 func (s *table) subscribe(ctx context.Context, sub evtoutbox.Subscription) error {
 	found, err := s.inspect(ctx)
-	if err := cmp.Or(err, found.format.CheckUsable(s.qualified(), s.kind, formatVersion)); err != nil {
+	if err := cmp.Or(err, found.format.CheckUsable(s.qualified(), s.kind, s.LatestFormat())); err != nil {
 		return err
 	}
 	queue, err := s.queueFor(sub.Name)
@@ -122,7 +122,7 @@ func SubscriptionScript(cfg Config, sub evtoutbox.Subscription) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	return append(slices.Concat(migrations(storekit.KindQueue, queue)...),
+	return append(slices.Concat(migrations(storekit.KindQueue, queue, 1)...),
 		command{body: guardCommand(outbox, true)},
 		upsertCommand(outbox+formatSuffix, isSubscription(sub.Name), storeSubscription(sub)),
 	).script()

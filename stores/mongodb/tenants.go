@@ -164,7 +164,7 @@ func (s *table) readKind(ctx context.Context, hasFormat, needsMessage bool) (str
 			return format.Kind, err
 		}
 	}
-	isMessage := match(wellFormed(), doc("created_at", nil))
+	isMessage := match(shapeOf(storekit.KindOutbox), doc("created_at", nil))
 	first, err := s.messages.find(ctx, nil, sortBy(ascending("_id")), limit(1), doc("$facet", join(
 		op("any", project("_id")), doc("message", []bson.D{isMessage, project("_id")}),
 	)))

@@ -12,7 +12,7 @@ import (
 )
 
 // onFormat1 runs the test on what the first release left, with messages in every state.
-// MongoDB has had no other format. The script is run as a migration tool would.
+// The script is run as a migration tool would. MongoDB's needs mongosh, so its store tests that.
 func onFormat1(t *testing.T, kind string, test func(t *testing.T, store string, runScript func(string))) {
 	t.Parallel()
 	for name, newStore := range map[string]func(testing.TB) string{"sqlite": sqliteURL, "postgres": pgtest.Database} {
