@@ -12,7 +12,7 @@ INSERT INTO accounts VALUES (:'account', :'amount', 1)
 ON CONFLICT (id) DO UPDATE SET balance = accounts.balance + excluded.balance, version = accounts.version + 1
 RETURNING version \gset
 
--- The function takes text or JSON. A cast to bytea would damage backslashes.
+-- The function takes text, JSON or bytes. A cast to bytea would damage backslashes.
 SELECT id FROM outbox_enqueue(
     'accounts.deposited',
     json_build_object('account', :'account', 'amount', :'amount'::bigint, 'note', :'note', 'version', :version),

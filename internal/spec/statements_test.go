@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -121,6 +120,7 @@ func openPostgres(t *testing.T) database {
 	t.Cleanup(pool.Close)
 	outbox := must(postgres.New(pool, postgres.Config{}))
 	db := sqlDatabase(t, stdlib.OpenDBFromPool(pool), sqlDialect{
+		insert:   codeBlocks(t, "## Producer contract")[0],
 		markSeen: codeBlocks(t, "### seen")[0],
 		enqueue:  func(tx *sql.Tx, msgs []evtoutbox.Message) { must(outbox.EnqueueSQL(t.Context(), tx, msgs...)) },
 		cancel: func(tx *sql.Tx, id string) (outcome evtoutbox.CancelOutcome) {
@@ -137,6 +137,7 @@ func openSQLite(t *testing.T) database {
 	file := must(sqlite.Open(filepath.Join(t.TempDir(), "shop.db")))
 	outbox := must(sqlite.New(file, sqlite.Config{}))
 	db := sqlDatabase(t, file, sqlDialect{
+		insert:   codeBlocks(t, "## Producer contract")[1],
 		markSeen: codeBlocks(t, "### seen")[1],
 		enqueue:  func(tx *sql.Tx, msgs []evtoutbox.Message) { must(outbox.Enqueue(t.Context(), tx, msgs...)) },
 		cancel:   cancelByDelete(t, codeBlocks(t, "### cancelled")[1]),
@@ -150,6 +151,7 @@ func openMySQL(t *testing.T) database {
 	pool := must(mysql.Connect(mysqltest.MySQL.Database(t)))
 	outbox, cancelling := must(mysql.New(pool, mysql.Config{})), codeBlocks(t, "### cancelled")[5:]
 	db := sqlDatabase(t, pool, sqlDialect{
+		insert:   codeBlocks(t, "## Producer contract")[1],
 		markSeen: codeBlocks(t, "### seen")[3],
 		enqueue:  func(tx *sql.Tx, msgs []evtoutbox.Message) { must(outbox.Enqueue(t.Context(), tx, msgs...)) },
 		cancel: func(tx *sql.Tx, id string) evtoutbox.CancelOutcome {
@@ -164,16 +166,13 @@ func openMySQL(t *testing.T) database {
 			return cancelByDelete(t, cancelling[1])(tx, id)
 		},
 	})
-	db.insert = func() {
-		statement := regexp.MustCompile(`\$\d`).ReplaceAllString(codeBlocks(t, "## Producer contract")[0], "?")
-		must(pool.ExecContext(t.Context(), statement, "orders.placed", "order-42", payload))
-	}
 	db.outbox, db.inbox = outbox, must(mysql.NewInbox(pool, mysql.InboxConfig{}))
 	return db
 }
 
 // sqlDialect is what differs between SQL databases.
 type sqlDialect struct {
+	insert   string
 	markSeen string
 	enqueue  func(*sql.Tx, []evtoutbox.Message)
 	cancel   func(tx *sql.Tx, id string) evtoutbox.CancelOutcome
@@ -198,7 +197,7 @@ func sqlDatabase(t *testing.T, db *sql.DB, dialect sqlDialect) database {
 	t.Cleanup(func() { db.Close() })
 	return database{
 		insert: func() {
-			_, err := db.ExecContext(t.Context(), codeBlocks(t, "## Producer contract")[0], "orders.placed", "order-42", []byte(payload))
+			_, err := db.ExecContext(t.Context(), dialect.insert, "orders.placed", "order-42", payload)
 			require.NoError(t, err)
 		},
 		enqueue: func(msgs ...evtoutbox.Message) {
@@ -256,7 +255,7 @@ func openMongoDB(t *testing.T) database {
 		inbox:  must(mongodb.NewInbox(db, mongodb.InboxConfig{})),
 		insert: func() {
 			transact(func(ctx context.Context) {
-				_, err := db.Collection("outbox").InsertOne(ctx, parse(codeBlocks(t, "## Producer contract")[1]))
+				_, err := db.Collection("outbox").InsertOne(ctx, parse(codeBlocks(t, "## Producer contract")[2]))
 				require.NoError(t, err)
 			})
 		},

@@ -32,8 +32,6 @@ export async function openMongoDB(url: string): Promise<Bank> {
               ordering_key: keyOf(deposit.account),
               headers: [{ name: "Producer", value: "typescript" }],
               payload: JSON.stringify(event),
-              priority: 0,
-              status: "pending",
               seq: new Timestamp({ t: 0, i: 0 }), // The server fills it in.
             },
             { session }, // Without this, the insert is outside the transaction.

@@ -24,12 +24,12 @@ export async function openPostgres(url: string): Promise<Bank> {
         if (rows[0] === undefined) throw new Error("the account was not saved");
         const event = { ...deposit, version: rows[0].version };
 
-        await client.query("INSERT INTO outbox (topic, ordering_key, headers, payload) VALUES ($1, $2, $3, $4)", [
+        // The function takes the string as text. Bound to the payload column, its backslashes would be read as escapes.
+        await client.query("SELECT outbox_enqueue($1, $2, ordering_key => $3, headers => $4)", [
           topic,
+          JSON.stringify(event),
           keyOf(deposit.account),
           { Producer: "typescript" },
-          // A string would be read as a bytea literal, which damages backslashes.
-          Buffer.from(JSON.stringify(event)),
         ]);
         await client.query("COMMIT");
         client.release();
