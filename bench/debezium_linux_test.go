@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -94,6 +95,8 @@ func newPipeline(b *testing.B, cluster *kafkatest.Cluster, url string) *pipeline
 	})
 	if strings.HasPrefix(url, "mysql") {
 		p.config["database.ssl.mode"], p.config["database.allowPublicKeyRetrieval"] = "disabled", "true"
+		p.config["schema.history.internal"] = "io.debezium.storage.file.history.FileSchemaHistory" // It must outlive a restart.
+		p.config["schema.history.internal.file.filename"] = filepath.Join(b.TempDir(), "history")
 	}
 	consumer, err := kgo.NewClient(kgo.SeedBrokers(cluster.Seeds...), kgo.ConsumeTopics(name+".Order"))
 	require.NoError(b, err)

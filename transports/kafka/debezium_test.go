@@ -5,6 +5,7 @@ package kafka_test
 import (
 	"encoding/base64"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -28,12 +29,12 @@ func TestAnAdoptedRowIsSentAsDebeziumsRecord(t *testing.T) {
 		ID:      2, Key: 1, Route: 1, Partition: 2, Timestamp: 3, Template: topic.name[2:], KeyConverter: router.Schemaless, Tombstones: true,
 	}
 	when := time.Now().Add(-time.Minute).Truncate(time.Millisecond)
-	columns := "-"
+	columns := []string{"-"}
 	for _, column := range []string{"order-1", "2", strconv.FormatInt(when.UnixMicro(), 10)} {
-		columns += "," + base64.StdEncoding.EncodeToString([]byte(column))
+		columns = append(columns, base64.StdEncoding.EncodeToString([]byte(column)))
 	}
 	msg := evtoutbox.ClaimedMessage{Message: evtoutbox.Message{ID: "1", Topic: "any topic", Key: "order-1",
-		Headers: map[string]string{router.SettingsHeader: settings.Encode(), router.ColumnsHeader: columns, "id": "another", "added": "by a wrapper"}}}
+		Headers: map[string]string{router.SettingsHeader: settings.Encode(), router.ColumnsHeader: strings.Join(columns, ","), "id": "another", "added": "by a wrapper"}}}
 	require.NoError(t, transporttest.Publish(t, transport, msg))
 	assert.Len(t, msg.Headers, 4, "a retry needs them")
 

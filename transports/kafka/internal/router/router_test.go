@@ -21,12 +21,8 @@ func usual(change func(*Settings)) *Settings {
 	return s
 }
 
-func convert(s *Settings, payload string, columns ...string) (*Record, error) {
-	entries := "+"
-	for _, column := range columns {
-		entries += "," + base64.StdEncoding.EncodeToString([]byte(column))
-	}
-	return Convert(map[string]string{SettingsHeader: s.Encode(), ColumnsHeader: entries}, []byte(payload))
+func convert(s *Settings, payload string) (*Record, error) {
+	return Convert(map[string]string{SettingsHeader: s.Encode(), ColumnsHeader: "+,eA=="}, []byte(payload))
 }
 
 func TestExpansion(t *testing.T) {
@@ -41,7 +37,7 @@ func TestExpansion(t *testing.T) {
 		`[1]`:                                                 `"[1]"`,
 		`{"cut":`:                                             `"{\"cut\":"`,
 	} {
-		record, err := convert(usual(func(*Settings) {}), payload, "x")
+		record, err := convert(usual(func(*Settings) {}), payload)
 		require.NoError(t, err, payload)
 		assert.Equal(t, want, string(record.Value))
 	}
@@ -52,11 +48,11 @@ func TestExpansionIsBounded(t *testing.T) {
 	for i := range 20_000 {
 		fmt.Fprintf(&objects, `{"%0100d":1},`, i)
 	}
-	_, err := convert(usual(func(*Settings) {}), `{"a":[`+objects.String()+`{}]}`, "x")
+	_, err := convert(usual(func(*Settings) {}), `{"a":[`+objects.String()+`{}]}`)
 	assert.ErrorIs(t, err, errTooLarge)
 
 	nested := strings.Repeat(`{"`+strings.Repeat("n", 1000)+`":`, 900) + "1" + strings.Repeat("}", 900)
-	_, err = convert(usual(func(s *Settings) { s.ValueConverter = WithSchemas }), nested, "x")
+	_, err = convert(usual(func(s *Settings) { s.ValueConverter = WithSchemas }), nested)
 	assert.ErrorIs(t, err, errTooLarge)
 }
 
@@ -112,7 +108,7 @@ func FuzzJSONStaysValid(f *testing.F) {
 		if mysql {
 			s.Columns[0].Kind = MySQLJSON
 		}
-		if record, err := convert(s, payload, "x"); err == nil {
+		if record, err := convert(s, payload); err == nil {
 			assert.True(t, json.Valid(record.Value), "%s", record.Value)
 		}
 	})
