@@ -31,7 +31,7 @@ func isClosed(client *kgo.Client) bool { return client.Context().Err() != nil }
 func ownClient(ctx context.Context, given *kgo.Client, options ...kgo.Opt) (*kgo.Client, error) {
 	software := given.OptValues(kgo.SoftwareNameAndVersion)
 	overhead := max(valueOf[time.Duration](given, kgo.RequestTimeoutOverhead), longestGrace)
-	links := &links{ctx: ctx, dialer: valueOf[dialFunc](given, kgo.Dialer), overhead: overhead}
+	links := newLinks(ctx, valueOf[dialFunc](given, kgo.Dialer), overhead)
 	options = append(options,
 		kgo.WithContext(ctx),
 		kgo.Dialer(links.dial), // The given dialer includes TLS.

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"slices"
@@ -21,8 +22,14 @@ const (
 	longestGrace  = 10 * time.Second
 	graceKept     = time.Minute // After the last sign that it was needed.
 
+	// The client takes a broker's requests in turn, and dials again for each. If each dial waited
+	// on a silent broker, a request for the new leaders could queue behind ten of them.
+	refuseFor = 250 * time.Millisecond
+
 	writeChunk = 256 << 10
 )
+
+var errSilent = errors.New("the broker did not answer the last connection")
 
 type dialFunc = func(ctx context.Context, network, host string) (net.Conn, error)
 
@@ -34,24 +41,35 @@ type links struct {
 
 	mu        sync.Mutex // It guards each link too.
 	open      map[*link]struct{}
+	silentAt  map[string]time.Time // When a new connection to the host last went unanswered.
 	slowGrace time.Duration
 	slowUntil time.Time
 	firstLate time.Time // When the first of a run of late replies came.
 }
 
+func newLinks(ctx context.Context, dialer dialFunc, overhead time.Duration) *links {
+	return &links{ctx: ctx, dialer: dialer, overhead: overhead, open: map[*link]struct{}{}, silentAt: map[string]time.Time{}}
+}
+
 func (ls *links) dial(ctx context.Context, network, host string) (net.Conn, error) {
+	ls.mu.Lock()
+	silent := time.Since(ls.silentAt[host]) < refuseFor
+	ls.mu.Unlock()
+	if silent { // The client takes this for a refusal, and asks another broker.
+		return nil, &net.OpError{Op: "dial", Net: network, Err: fmt.Errorf("%s: %w", host, errSilent)}
+	}
 	conn, err := receiverkit.Hedge(ctx,
 		func(ctx context.Context) (net.Conn, error) { return ls.dialer(ctx, network, host) },
 		func(spare net.Conn) { _ = spare.Close() })
-	if err != nil {
-		return nil, err
-	}
-	l := &link{Conn: conn, links: ls}
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if ls.open == nil {
-		ls.open = map[*link]struct{}{}
+	if err != nil {
+		if failed, ok := errors.AsType[net.Error](err); ok && failed.Timeout() && ctx.Err() == nil {
+			ls.silentAt[host] = time.Now()
+		}
+		return nil, err
 	}
+	l := &link{Conn: conn, links: ls, host: host}
 	ls.open[l] = struct{}{}
 	return l, nil
 }
@@ -95,6 +113,7 @@ func (ls *links) closeQuietSince(since time.Time, except *link) {
 type link struct {
 	net.Conn
 	links *links
+	host  string
 
 	readBy, writeBy time.Time     // The client's deadlines.
 	allowed         time.Duration // The time that the request gave the broker.
@@ -148,7 +167,9 @@ func (l *link) Read(p []byte) (int, error) {
 		l.heard = time.Now()
 		ls.noteDelay(l.heard.Sub(due))
 	} else if interrupted := !l.readBy.Equal(clients); tightened && !interrupted && errors.Is(err, os.ErrDeadlineExceeded) {
-		if l.asked, l.overdue = began, due; !l.heard.IsZero() {
+		if l.asked, l.overdue = began, due; l.heard.IsZero() {
+			ls.silentAt[l.host] = time.Now()
+		} else {
 			ls.closeQuietSince(began, l)
 		}
 	}
