@@ -5,6 +5,7 @@ package debezium
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // A configuration is a connector, its table and the rows to insert.
@@ -69,11 +70,11 @@ func eachColumn(values []any, columns ...string) (rows []row) {
 }
 
 func everywhere(columns ...string) string {
-	placement := place + "type:header"
+	placements := []string{"type:header"}
 	for _, column := range columns {
-		placement += fmt.Sprintf(",%s:header,%[1]s:envelope", column)
+		placements = append(placements, column+":header", column+":envelope")
 	}
-	return placement
+	return place + strings.Join(placements, ",")
 }
 
 var (
