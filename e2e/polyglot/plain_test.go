@@ -26,9 +26,9 @@ func TestNodesPgCannotDamageAPayloadInTheDocumentedCalls(t *testing.T) {
 	require.NoError(t, err)
 	_, section, _ := strings.Cut(string(page), "\n## Enqueueing from any language\n")
 	section, _, _ = strings.Cut(section, "\n## ")
-	var documented string
+	var documented strings.Builder
 	for _, block := range regexp.MustCompile("(?s)```js\n(.*?)```").FindAllStringSubmatch(section, -1) {
-		documented += block[1]
+		documented.WriteString(block[1])
 	}
 	order, err := json.Marshal(deposit{Account: `C:\temp`, Note: note})
 	require.NoError(t, err)
@@ -37,7 +37,7 @@ func TestNodesPgCannotDamageAPayloadInTheDocumentedCalls(t *testing.T) {
 		import pg from "pg";
 		const client = new pg.Client(process.argv[1]), order = JSON.parse(process.argv[2]);
 		await client.connect();
-		`+documented+`
+		`+documented.String()+`
 		await client.query(
 			"SELECT outbox_enqueue($1, $2::bytea, priority => $3::bigint, headers => json_build_object('a', $4::text), id => gen_random_uuid())",
 			["orders.paid", Buffer.from(JSON.stringify(order)), 1, "b"]);
