@@ -90,7 +90,7 @@ func (n names) remedy(err error) string {
 func rerunConflicts(ctx context.Context, transaction func() error) error {
 	for run := 1; ; run++ {
 		err := transaction()
-		lost := errorNumber(err) == errDeadlock || errorNumber(err) == errRowChanged
+		lost := errorNumber(err) == errDeadlock || errorNumber(err) == errRowChanged || errors.Is(err, errOvertaken)
 		// Without a random pause, the same transactions would meet again.
 		if !lost || run == 100 || errors.Is(err, evtoutbox.ErrPermanent) || !storekit.Sleep(ctx, rand.N(time.Duration(min(run*run, 50))*time.Millisecond)) {
 			return err

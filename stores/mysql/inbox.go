@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -69,11 +70,34 @@ func (in *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evto
 		// Receivers that have the same IDs in another order can deadlock.
 		err = rerunConflicts(ctx, func() error {
 			return in.use(ctx, "insert", func(s *session) {
-				s.transact(func() { known = each(s.fetch(noPayload, each(s.insert(intakes), messageID), ""), row.record) })
+				s.transact(func() { known = s.receive(intakes) })
 			})
 		})
 		return known, err
 	})
+}
+
+var errOvertaken = errors.New("another receiver stored one of these messages meanwhile; receive them again")
+
+// receive inserts the messages, and returns the records of those that were stored already.
+//
+// A statement numbers all of its rows before it writes the first. So another receiver can store
+// one of them under a higher number than those that follow it here, which must then be renumbered.
+func (s *session) receive(intakes []evtoutbox.Intake) (known []evtoutbox.Record) {
+	stored := index(s.insert(intakes), messageID)
+	if len(stored) == 0 {
+		return nil
+	}
+	rows := rowsByID(s.fetch(noPayload, each(intakes, func(i evtoutbox.Intake) string { return i.ID }), ""))
+	latest := map[string]int64{}
+	for _, intake := range intakes {
+		if r := rows[intake.ID]; stored[r.ID].ID != "" {
+			known, latest[r.Key] = append(known, r.record()), max(latest[r.Key], r.Seq)
+		} else if r.Key != "" && r.Seq < latest[r.Key] {
+			s.fail(errOvertaken)
+		}
+	}
+	return known
 }
 
 // MarkSeen is for consumers that want no queue. It records an ID in the caller's
