@@ -148,6 +148,23 @@ for (const store of ["MYSQL", "MARIADB"] as const) {
       await loser.query(`INSERT INTO outbox (topic, payload) VALUES ('${unique()}', 'x')`);
     });
 
+    it("holds up no other consumer with an open purge", async (t) => {
+      const table = unique();
+      await evtoutbox(store, "migrate", "--inbox", "--table", table);
+      const [purger, other] = [await createConnection(urlOf(store)), await createConnection(urlOf(store))];
+      t.after(() => Promise.all([purger.end(), other.end()]));
+      const inbox = forMysql.createInbox({ table });
+      await other.query("SET innodb_lock_wait_timeout = 1");
+      await other.beginTransaction();
+      await inbox.markSeen(other, "copy");
+      await other.commit();
+
+      await purger.beginTransaction();
+      await forMysql.createInbox({ table }).markSeen(purger, "first");
+      await other.beginTransaction();
+      assert.deepEqual([await inbox.markSeen(other, "new"), await inbox.markSeen(other, "copy")], [false, true]);
+    });
+
     it("refuses a pool, and a connection that takes callbacks", async (t) => {
       const [pool, connection] = [await mysqlPool(urlOf(store)), withCallbacks(urlOf(store))];
       t.after(() => Promise.all([pool.end(), connection.promise().end()]));

@@ -136,12 +136,12 @@ DELETE ${table} FROM ${byId} WHERE revision IS NOT NULL AND ${hasId(some)}`);
 
   /**
    * Follows a duplicate. A commit that wrote nothing does not wait until a replica has the first, so this writes a
-   * row and deletes it. If the user may not delete, the row has expired and the relay purges it.
+   * row and deletes it. If the user may not delete, the row is purged once it has expired.
    */
-  function* commitDurably(): Steps<void> {
+  function* commitDurably(expiry = now): Steps<void> {
     const id = `outbox.sync-${crypto.randomUUID()}`;
     yield* write(sql`INSERT INTO ${table} (id, topic, payload, published_at, expires_at)
-VALUES (${bytes(id)}, ${seenTopic}, x'', ${now}, ${now})`);
+VALUES (${bytes(id)}, ${seenTopic}, x'', ${now}, ${expiry})`);
     try {
       yield* remove([id]);
     } catch (error) {
@@ -213,7 +213,8 @@ AND turn <= TIMESTAMPDIFF(MICROSECOND, '1970-01-01', ${now})`;
       const stored = yield* insertUnlessStored([id], sql`id, topic, payload, published_at, expires_at`, [
         sql`${bytes(id)}, ${seenTopic}, x'', ${now}, ${expiry}`,
       ]);
-      if (stored.length > 0) yield* commitDurably();
+      // A row that expired now would fall in the gap that another consumer's purge has locked.
+      if (stored.length > 0) yield* commitDurably(expiry);
       // The first new ID purges too, for the sake of processes that live briefly.
       else if (marks++ % marksPerPurge === 0) yield* purge();
       return stored.length > 0;
