@@ -34,6 +34,13 @@ def test_conforms(driver, store):
     assert {rule["verdict"] for rule in json.loads(report)["rules"]} == {"passed"}, report
 
 
+@pytest.mark.parametrize(("driver", "store"), ONE_FOR_EACH_STORE)
+def test_the_earliest_datetime_is_a_delivery_time(driver, store, p):
+    with Client(driver, url_of(store)).transaction("rollback") as tx:
+        tx.enqueue(Message("t", b"", id=p, deliver_after=datetime.min.replace(tzinfo=UTC)))
+        assert tx.cancel(p) == ["too_late"]
+
+
 @every_cell
 def test_exists_only_if_the_transaction_commits(driver, store, p):
     client = Client(driver, url_of(store))

@@ -22,6 +22,9 @@ CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 SURROGATE = re.compile("[\ud800-\udfff]")
 _TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+\-.^_`|~]+")
 
+# The relay reads the very first instant of the year 1 as no time at all, and a store may refuse it.
+_EARLIEST_TIME = datetime(1, 1, 1, microsecond=1000, tzinfo=UTC)
+
 
 @dataclass(frozen=True, slots=True)
 class Message:
@@ -262,6 +265,6 @@ def _deliver_after(when: object) -> datetime | None:
         raise InvalidMessageError("deliver_after", "has no time zone; give it one, as datetime.now(UTC) does")
     try:
         utc = when.astimezone(UTC)
-        return utc + timedelta(microseconds=-utc.microsecond % 1000)
+        return max(utc + timedelta(microseconds=-utc.microsecond % 1000), _EARLIEST_TIME)
     except OverflowError:
         raise InvalidMessageError("deliver_after", "is outside the years 1 to 9999 in UTC") from None
