@@ -94,6 +94,9 @@ def test_sqs_undoes_the_encodings():
         lambda: from_sqs("!", Encoding="base64"),
         lambda: from_sqs("x", Encoding="gzip"),
         lambda: from_sqs("x", Headers='{"a": 1}'),
+        lambda: from_sqs("{").json(),
+        lambda: from_sqs("/w==", Encoding="base64").json(),
+        lambda: from_sqs("[" * 100_000).json(),
     ],
 )
 def test_refuses_what_no_relay_sent(read):

@@ -52,8 +52,11 @@ class Delivery:
     payload: bytes
 
     def json(self) -> Any:
-        """Parse the payload as JSON."""
-        return json.loads(self.payload)
+        """Parse the payload as JSON, or raise `InvalidDeliveryError`."""
+        try:
+            return json.loads(self.payload)
+        except (ValueError, RecursionError):
+            raise InvalidDeliveryError("the payload is not JSON") from None
 
     @classmethod
     def from_headers(cls, headers: _Headers, body: _Body = b"") -> Self:
