@@ -27,7 +27,7 @@ func TestTheJavaExample(t *testing.T) {
 	}
 	sources, err := filepath.Glob(dir + "*.java")
 	require.NoError(t, err)
-	classPath := javatest.Compile(t, javatest.ClassPath(t, artifacts...), sources...)
+	classPath := javatest.Compile(t, javatest.ClassPath(t, artifacts...), append(sources, "testdata/HalfPair.java")...)
 	store := postgresDatabase(t).url
 
 	t.Run("conforms", func(t *testing.T) {
@@ -37,6 +37,10 @@ func TestTheJavaExample(t *testing.T) {
 		got, _ := result.verdicts(t)
 		assert.Equal(t, map[string][]string{"passed": producerRules}, got)
 		assert.NotRegexp(t, "should|could not", result.stdout)
+	})
+
+	t.Run("refuses text that UTF-8 cannot hold", func(t *testing.T) {
+		assert.Equal(t, "4\npayload\n", run(t, javatest.Command(classPath, "HalfPair")).stdout)
 	})
 
 	t.Run("places an order", func(t *testing.T) {

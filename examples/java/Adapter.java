@@ -50,7 +50,7 @@ public final class Adapter {
   private static Map<String, Object> run(Connection db, JsonNode call) throws SQLException {
     try {
       if (call.has("mark_seen")) {
-        return Map.of("first", OUTBOX.markSeen(db, call.get("mark_seen").asText()));
+        return Map.of("first", !OUTBOX.markSeen(db, call.get("mark_seen").asText()));
       }
       if (call.has("cancel")) {
         List<String> ids = new ArrayList<>();

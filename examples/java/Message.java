@@ -51,6 +51,8 @@ public record Message(
 
   /** Returns a message with a payload of text, such as JSON. */
   public static Message of(String topic, String key, String text) {
+    // getBytes would turn half of a surrogate pair into a question mark.
+    require(UTF_8.newEncoder().canEncode(text), "payload", "be text that UTF-8 can hold");
     return new Message(null, topic, key, text.getBytes(UTF_8), Map.of(), 0, null);
   }
 

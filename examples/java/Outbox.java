@@ -111,12 +111,12 @@ public final class Outbox {
     return ids.stream().map(outcomes::get).toList();
   }
 
-  /** Records a delivery's Outbox-Id, and returns whether it is new. If not, skip the work. */
+  /** Records a delivery's Outbox-Id, and returns whether it was seen before. If so, skip the work. */
   public boolean markSeen(Connection tx, String id) throws SQLException {
     requireTransaction(tx);
     try (PreparedStatement insert = tx.prepareStatement(markSeenSql)) {
       insert.setString(1, id);
-      return insert.executeUpdate() == 1;
+      return insert.executeUpdate() == 0;
     }
   }
 
