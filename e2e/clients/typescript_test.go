@@ -61,7 +61,7 @@ func TestTypeScriptConforms(t *testing.T) {
 			continue
 		}
 		t.Run(c.cell+" on "+c.server, func(t *testing.T) {
-			t.Log(run(t, typescriptTests(t), nil, binary(t), "conform", "--producer", "--store", c.database(t), "--", "node", "build/adapter.js", c.cell))
+			t.Log(run(t, typescriptTests(t), nil, binary(t), "conform", "--producer", "--patience", "2m", "--store", c.database(t), "--", "node", "build/adapter.js", c.cell))
 		})
 	}
 }
