@@ -41,30 +41,62 @@ type links struct {
 
 	mu        sync.Mutex // It guards each link too.
 	open      map[*link]struct{}
-	silentAt  map[string]time.Time // When a new connection to the host last went unanswered.
+	silentAt  map[string]time.Time     // When a new connection to the host last went unanswered.
+	dialTook  map[string]time.Duration // How long the host's last answer to a dial took.
 	slowGrace time.Duration
 	slowUntil time.Time
 	firstLate time.Time // When the first of a run of late replies came.
 }
 
 func newLinks(ctx context.Context, dialer dialFunc, overhead time.Duration) *links {
-	return &links{ctx: ctx, dialer: dialer, overhead: overhead, open: map[*link]struct{}{}, silentAt: map[string]time.Time{}}
+	return &links{ctx: ctx, dialer: dialer, overhead: overhead,
+		open: map[*link]struct{}{}, silentAt: map[string]time.Time{}, dialTook: map[string]time.Duration{}}
 }
 
+// dial gives a host that it has tried before only the grace, or twice the time that it last
+// needed. A vanished host takes no connection, nor does a frozen broker once its queue is
+// full, and the client's requests for new leaders wait behind each dial.
 func (ls *links) dial(ctx context.Context, network, host string) (net.Conn, error) {
+	// The client takes this for a refusal, and asks another broker.
+	refusal := &net.OpError{Op: "dial", Net: network, Err: fmt.Errorf("%s: %w", host, errSilent)}
+	var overdue <-chan time.Time
 	ls.mu.Lock()
 	silent := time.Since(ls.silentAt[host]) < refuseFor
-	ls.mu.Unlock()
-	if silent { // The client takes this for a refusal, and asks another broker.
-		return nil, &net.OpError{Op: "dial", Net: network, Err: fmt.Errorf("%s: %w", host, errSilent)}
+	if took, tried := ls.dialTook[host]; tried {
+		overdue = time.After(max(ls.grace(time.Now()), 2*took))
 	}
-	conn, err := receiverkit.Hedge(ctx,
-		func(ctx context.Context) (net.Conn, error) { return ls.dialer(ctx, network, host) },
-		func(spare net.Conn) { _ = spare.Close() })
+	ls.mu.Unlock()
+	if silent {
+		return nil, refusal
+	}
+
+	var conn net.Conn
+	outcome, left := make(chan error), make(chan struct{})
+	defer close(left)
+	go func() { // It goes on alone, to learn whether the host was only slow.
+		var err error
+		conn, err = ls.timeDial(network, host)
+		select {
+		case outcome <- err:
+		case <-left:
+			if err == nil {
+				_ = conn.Close()
+			}
+		}
+	}()
+	var err error
+	select {
+	case err = <-outcome:
+	case <-overdue:
+		err = refusal
+	case <-ctx.Done():
+		return nil, &net.OpError{Op: "dial", Net: network, Err: ctx.Err()}
+	}
+
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if err != nil {
-		if failed, ok := errors.AsType[net.Error](err); ok && failed.Timeout() && ctx.Err() == nil {
+		if errors.Is(err, errSilent) || isTimeout(err) {
 			ls.silentAt[host] = time.Now()
 		}
 		return nil, err
@@ -72,6 +104,26 @@ func (ls *links) dial(ctx context.Context, network, host string) (net.Conn, erro
 	l := &link{Conn: conn, links: ls, host: host}
 	ls.open[l] = struct{}{}
 	return l, nil
+}
+
+func (ls *links) timeDial(network, host string) (net.Conn, error) {
+	began := time.Now()
+	conn, err := receiverkit.Hedge(ls.ctx,
+		func(ctx context.Context) (net.Conn, error) { return ls.dialer(ctx, network, host) },
+		func(spare net.Conn) { _ = spare.Close() })
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if !isTimeout(err) {
+		ls.dialTook[host] = time.Since(began)
+	} else if _, tried := ls.dialTook[host]; !tried {
+		ls.dialTook[host] = 0
+	}
+	return conn, err
+}
+
+func isTimeout(err error) bool {
+	failed, ok := errors.AsType[net.Error](err)
+	return ok && failed.Timeout()
 }
 
 func (ls *links) grace(now time.Time) time.Duration {

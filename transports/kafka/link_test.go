@@ -4,11 +4,15 @@ import (
 	"context"
 	"net"
 	"os"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/receiverkit"
 )
 
 func TestGraceGrowsForASlowBrokerAndNotForOnePause(t *testing.T) {
@@ -39,6 +43,7 @@ func TestDialsFailAtOnceJustAfterASilence(t *testing.T) {
 	require.NoError(t, conn.SetReadDeadline(time.Now().Add(time.Hour)))
 	_, err = conn.Read(make([]byte, 1))
 	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	ls.slowGrace = time.Hour
 	_, err = ls.dial(t.Context(), "tcp", "gone")
 	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 
@@ -51,4 +56,43 @@ func TestDialsFailAtOnceJustAfterASilence(t *testing.T) {
 		_, err = ls.dial(t.Context(), "tcp", host)
 		require.NotErrorIs(t, err, errSilent)
 	}
+}
+
+func TestADialToAKnownHostGetsOnlyTheGrace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const dialTimeout, slow = 10 * time.Second, 4 * time.Second
+		var delay atomic.Int64
+		ls := newLinks(t.Context(), func(ctx context.Context, _, _ string) (net.Conn, error) {
+			needs := time.Duration(delay.Load())
+			if !receiverkit.Sleep(ctx, min(needs, dialTimeout)) || needs > dialTimeout {
+				return nil, os.ErrDeadlineExceeded
+			}
+			ours, _ := net.Pipe()
+			return ours, nil
+		}, longestGrace)
+		for i, step := range []struct {
+			host        string
+			needs, took time.Duration
+			err         error
+		}{
+			{"frozen", 0, 0, nil},
+			{"frozen", time.Hour, shortestGrace, errSilent},
+			{"frozen", time.Hour, shortestGrace, errSilent},
+			{"frozen", 0, 0, nil},
+			{"gone", time.Hour, dialTimeout, os.ErrDeadlineExceeded},
+			{"gone", time.Hour, shortestGrace, errSilent},
+			{"slow", slow, slow, nil},
+			{"slow", slow, slow, nil},
+			{"slow", 0, 0, nil},
+			{"slow", slow, shortestGrace, errSilent},
+			{"slow", slow, slow, nil},
+		} {
+			delay.Store(int64(step.needs))
+			began := time.Now()
+			_, err := ls.dial(t.Context(), "tcp", step.host)
+			require.ErrorIs(t, err, step.err, "step %d", i)
+			assert.Equal(t, step.took, time.Since(began), "step %d", i)
+			time.Sleep(time.Minute) // On the test's own clock.
+		}
+	})
 }
