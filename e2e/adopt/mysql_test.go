@@ -3,6 +3,8 @@
 package adopt
 
 import (
+	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -11,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/internal/testkit/mysqltest"
+	"github.com/evtoutbox/outbox/transports/kafka/debezium"
 )
 
 func TestMySQLChecksPrivilegesAndTheWritersLockingFirst(t *testing.T) {
@@ -97,5 +100,20 @@ func TestMySQLForwardsOnlyRealInsertsAndLosesNothingToAnAlter(t *testing.T) {
 		r.adopt(eventFlags("--sent-column", "sent", "--order-column", "at", "--payload-column", "payload")...)
 		r.exec("INSERT" + strings.Replace(insert, "body", "payload", 1))
 		assert.Len(t, r.drain(), 3)
+	})
+}
+
+// Debezium sends a column's default in place of a NULL, and MariaDB's catalog writes it as SQL.
+func TestMySQLAndMariaDBReadDefaultsAlike(t *testing.T) {
+	onEachMySQL(t, func(t *testing.T, r *rig) {
+		r.exec("CREATE TABLE outbox " + outboxColumns + `, a varchar(20) DEFAULT 'it''s a\\n\n', b varchar(9) DEFAULT 'NULL', c varchar(9) DEFAULT '',
+			d int DEFAULT -1, e varchar(36) DEFAULT (uuid()), f int DEFAULT (1 + rand()), g varchar(9))`)
+		r.adopt("--debezium", r.connectorFile("transforms.outbox.table.fields.additional.placement", "a:header,b:header,c:header,d:header,e:header,f:header,g:header"))
+		r.exec(insertRow + "('a', 'order', 'k', 'p')")
+		text, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(r.stored()[0].Headers[debezium.SettingsHeader], "1."))
+		require.NoError(t, err)
+		var settings struct{ C []struct{ D any } }
+		require.NoError(t, json.Unmarshal(text, &settings))
+		assert.Equal(t, []struct{ D any }{{"it's a\\n\n"}, {"NULL"}, {""}, {"-1"}, {}, {}, {}}, settings.C[4:])
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"database/sql/driver"
 	"encoding/hex"
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -155,8 +156,31 @@ func (a adopter) Columns(ctx context.Context, table driverkit.Table) (columns []
 		columns = query(s, func(c *driverkit.Column) []any {
 			return []any{&c.Name, &c.Type, &c.Kind, &c.Nullable, &c.Generated, &c.InPrimaryKey, &c.Default, &c.DefaultIsExpression}
 		}, columnsSQL+inCatalog("table_schema", "table_name", table)+" ORDER BY ordinal_position")
+		if slices.Contains(s.texts("SELECT 0 /*M! + 1 */"), "1") {
+			for i := range columns {
+				readMariaDBDefault(&columns[i])
+			}
+		}
 	})
 	return columns, err
+}
+
+var (
+	quotedDefault = regexp.MustCompile(`^'((?:[^'\\]|''|\\.)*)'$`)
+	bareDefault   = regexp.MustCompile(`^(-?[\d.]+|[bx]'\w*')$`)
+	unescaper     = strings.NewReplacer("''", "'", `\'`, "'", `\\`, `\`, `\n`, "\n", `\r`, "\r", `\0`, "\x00", `\Z`, "\x1a")
+)
+
+// readMariaDBDefault gives a default the form that it has in MySQL's catalog. MariaDB's has SQL.
+func readMariaDBDefault(c *driverkit.Column) {
+	if c.Default == nil {
+		return
+	}
+	if quoted := quotedDefault.FindStringSubmatch(*c.Default); quoted != nil {
+		c.Default = new(unescaper.Replace(quoted[1]))
+	} else {
+		c.DefaultIsExpression = !bareDefault.MatchString(*c.Default)
+	}
 }
 
 func quote(names ...string) string {
