@@ -2,8 +2,10 @@ package debezium
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/evtoutbox/outbox/transports/kafka/internal/router"
@@ -221,6 +223,9 @@ func (c *Connector) readRouting(r *reader) {
 var alters = regexp.MustCompile(`^(converters|post\.processors|column\.(include|exclude|mask|truncate|propagate)\..*|datatype\.propagate\..*|` +
 	`producer\.override\.(partitioner\.class|interceptor\.classes|(key|value)\.serializer))$`)
 
+// The default and the limit of the relay's --kafka-max-batch-bytes.
+const usualBatchBytes, mostBatchBytes = 1_000_012, 64 << 20
+
 func (c *Connector) readTheRest(r *reader) {
 	createsTopics := false
 	for key, value := range r.values {
@@ -246,6 +251,10 @@ func (c *Connector) readTheRest(r *reader) {
 	}
 	if interval := r.hint("heartbeat.interval.ms", "0"); interval != "0" {
 		c.Notes = append(c.Notes, "A relay sends no heartbeats. Move any alarm that watches for them.")
+	}
+	if size, err := strconv.ParseUint(r.hint("producer.override.max.request.size", ""), 10, 31); err == nil && size > usualBatchBytes {
+		c.Notes = append(c.Notes, fmt.Sprintf("The connector sent records of up to %d bytes. A relay abandons those over %d, so give it --kafka-max-batch-bytes %d.",
+			size, usualBatchBytes, min(size, mostBatchBytes)))
 	}
 }
 

@@ -180,3 +180,12 @@ func TestTopics(t *testing.T) {
 		assert.Equal(t, c.sent, record.Topic, c)
 	}
 }
+
+func TestALargerRecordLimitIsPassedOn(t *testing.T) {
+	for size, flag := range map[string]string{"5242880": "5242880.", "2147483647": "67108864.", "900000": "", "${env:SIZE}": ""} {
+		c, err := parseWith(t, "producer.override.max.request.size="+size)
+		require.NoError(t, err)
+		_, advised, _ := strings.Cut(strings.Join(c.Notes, " "), "--kafka-max-batch-bytes ")
+		assert.Equal(t, flag, advised, size)
+	}
+}
