@@ -65,6 +65,7 @@ func cancelCases() []storeCase {
 			tx.commit()
 			s.wantDrainSet(claimRequest{}, "a", "other")
 		}},
+		{name: "cancelled/replaced_after_the_snapshot", overlaps: true, run: replacedAfterTheSnapshot},
 		{name: "cancelled/open_until_its_commit", overlaps: true, run: func(s *scene) {
 			tx, id := s.openCancelDelaysNothing()
 			tx.commit()
@@ -225,6 +226,27 @@ func rescheduled(s *scene) {
 	tx.wantCancel(evtoutbox.CancelTooLate, "a")
 	tx.commit()
 	s.wantDrain(claimRequest{}, "a")
+}
+
+// replacedAfterTheSnapshot finds a store that judges a message by an old read, and then
+// deletes whatever has its ID.
+func replacedAfterTheSnapshot(s *scene) {
+	s.commit(note("old"), note("a").after(farAhead))
+	tx := s.begin("A")
+	tx.wantCancel(evtoutbox.CancelTooLate, "old") // This read takes the snapshot.
+
+	other := s.begin("B")
+	other.wantCancel(evtoutbox.Cancelled, "a")
+	other.enqueue(note("a"))
+	other.commit()
+
+	switch report, err := tx.tryCancel("a"); {
+	case err != nil:
+		tx.giveUp()
+	case tx.tryCommit() == nil && report[0].Outcome == evtoutbox.Cancelled:
+		s.breach("the message that now has that ID is due, and so is not cancelled", "%s", report[0].Outcome)
+	}
+	s.wantDrainSet(claimRequest{}, "old", "a")
 }
 
 // cancelsRaceDueTimes cancels each message close to its due time, while two relays claim.
