@@ -68,7 +68,7 @@ func (g guarded) testGrantedLate(t *testing.T) {
 	topic := newTopic(t, g.Seeds, 1)
 	theirs, login := g.as("late", topic)
 	transport, msg := newTransport(t, plainClient(t, theirs, login)), transporttest.Message(topic.name)
-	require.NoError(t, transport.Check(t.Context()))
+	transporttest.Eventually(t, func() bool { return transport.Check(t.Context()) == nil }) // A broker's first login is slow.
 	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, msg), "grant the user WRITE")
 	g.grant(t, "late", kmsg.ACLOperationDescribe, kmsg.ACLResourceTypeTopic, topic.name)
 	transporttest.RequireUnavailable(t, transporttest.Publish(t, transport, msg), "grant the user WRITE")
