@@ -139,8 +139,8 @@ npm-run = cd $(1) && npm ci --ignore-scripts --no-audit --no-fund --loglevel=err
 
 .PHONY: lint-js
 lint-js: ## Check the types and style of the TypeScript client and examples, and the dashboard's script
-	$(call npm-run,clients/typescript,lint)
-	cd examples/exchange/shipping && ../../../clients/typescript/node_modules/.bin/eslint --config ../../../clients/typescript/eslint.config.js --max-warnings=0 src
+	$(call npm-run,clients/typescript,lint) && npm run --silent build
+	$(call npm-run,examples/exchange/shipping,build) && ../../../clients/typescript/node_modules/.bin/eslint --config ../../../clients/typescript/eslint.config.js --max-warnings=0 src
 	$(call npm-run,examples/polyglot,lint)
 	$(call npm-run,observe/dashboard,check)
 
