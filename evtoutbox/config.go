@@ -8,6 +8,9 @@ import (
 
 // Config tunes a [Relay]. The zero value is ready to use.
 type Config struct {
+	// Name is what operators see this relay as. The default is the host's name and the process's ID.
+	Name string
+
 	// Routes send topics to transports. A message takes the first route that
 	// matches, and otherwise the transport given to [NewRelay].
 	Routes []Route
@@ -55,9 +58,10 @@ type Config struct {
 	// [Route.Concurrency].
 	Concurrency int
 
-	// Rate is the most publishes that this relay begins in a second, on each route.
-	// They are evenly spaced, and may be fewer than one. Waiting for a turn is not
-	// part of an attempt. The default is no limit.
+	// Rate is the most publishes that begin in a second, on each route. The live relays
+	// that have the route take equal parts of it, if the store is a [RelayRegistry].
+	// Publishes are evenly spaced, and may be fewer than one a second. Waiting for a turn
+	// is not part of an attempt. The default is no limit.
 	Rate float64
 
 	// MaxInFlight is the most messages that the relay holds at once. The default is

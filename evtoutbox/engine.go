@@ -25,7 +25,8 @@ type engine struct {
 	checkSubscriptions func(context.Context) error
 	storeChecked       atomic.Bool
 
-	rest rest
+	rest      rest
+	heartbeat atomic.Pointer[heartbeat] // Nil unless the relay keeps a record.
 
 	// mu guards the scheduler, which makes every decision, and what follows it.
 	mu        sync.Mutex
@@ -172,6 +173,7 @@ func (r *engine) step(event func(now time.Time)) (first *trackedMessage) {
 	}
 	for _, outage := range commands.Outages {
 		r.report.queueOutage(r.life.settling, r.describe(outage))
+		r.heartbeat.Load().hurry()
 	}
 	r.setTimer(commands.WakeAt, now)
 	return first

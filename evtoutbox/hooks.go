@@ -53,21 +53,23 @@ const (
 // Outage is a time during which messages are due and none of them can go. It ends
 // with a success, or a few seconds after there is nothing left to try.
 type Outage struct {
-	Scope OutageScope
+	Scope OutageScope `json:"scope"`
 
 	// Subscription names the one that is out. It is empty without subscriptions, and
 	// if the copying is.
-	Subscription string
+	Subscription string `json:"subscription,omitzero"`
 
 	// Route is the pattern of the route, and "*" for the transport given to
 	// [NewRelay]. Topic is that too if the whole route is out. For the store, both
 	// are empty.
-	Route, Topic string
+	Route string `json:"route,omitzero"`
+	Topic string `json:"topic,omitzero"`
 
 	// Err is the latest failure, and Error its text after [CleanErrorText].
-	Err   error
-	Error string
+	Err   error  `json:"-"`
+	Error string `json:"error"`
 
 	// Began is when the first attempt failed. Ended is zero while the outage lasts.
-	Began, Ended time.Time
+	Began time.Time `json:"began"`
+	Ended time.Time `json:"ended,omitzero"`
 }

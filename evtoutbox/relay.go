@@ -51,11 +51,13 @@ var errNilStore = fmt.Errorf("%w: the store is nil", ErrSetup)
 // returns an error, which wraps [ErrSetup], only for a mistake in set-up that it
 // finds at start, or for a client that is closed or otherwise [ClientUnusable].
 // A relay has one Run at a time, and can be run again after it.
-func (r *Relay) Run(ctx context.Context) error {
+func (r *Relay) Run(ctx context.Context) (err error) {
 	if !r.running.CompareAndSwap(false, true) {
 		return fmt.Errorf("%w: this relay is already running; make another with NewRelay", ErrSetup)
 	}
 	defer r.running.Store(false)
+	leave := r.announce(ctx)
+	defer func() { leave(err) }()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	return together(r.engines, func(e *engine) error {

@@ -58,6 +58,11 @@ func (r *reporter) noWakeUps(ctx context.Context, err error) {
 	r.log.WarnContext(ctx, "wake-ups cannot work; messages will wait for the next poll", "error", CleanErrorText(err.Error()))
 }
 
+func (r *reporter) unrecorded(ctx context.Context, err error) {
+	r.log.WarnContext(ctx, "this relay cannot save its record, so status does not see it and other relays share no rate limit with it; it delivers all the same",
+		"error", errorText(err))
+}
+
 func (r *reporter) recovered(ctx context.Context, freed int) {
 	r.log.WarnContext(ctx, "freed messages whose lease ran out; some may be delivered twice", "count", freed)
 }
@@ -118,6 +123,7 @@ func (r *reporter) outcomes(ctx context.Context, msgs []*trackedMessage, claimLo
 		lost   int
 		groups failureGroups
 	)
+	countOutcomes(msgs)
 	for _, m := range msgs {
 		switch class := m.state.Result.Class; {
 		case class == schedule.Untried:

@@ -44,6 +44,8 @@ type route struct {
 	topics TopicPattern
 	// limited says that the relay keeps to a concurrency limit that is meant for this route.
 	limited bool
+
+	outcomes outcomeCounts
 }
 
 func newRoutes(fallback Transport, cfg Config) ([]*route, error) {

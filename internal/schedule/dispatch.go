@@ -45,7 +45,8 @@ func (s *Scheduler) serve(r *route, now time.Time) bool {
 		return true
 	}
 	if r.rate != nil && !r.rate.AllowN(now, 1) {
-		s.reached(now.Add(r.tokenWait(now)+time.Microsecond), now)
+		r.limitedUntil = now.Add(r.tokenWait(now) + time.Microsecond)
+		s.reached(r.limitedUntil, now)
 		return false
 	}
 	if m.Probe = paused != nil; m.Probe {

@@ -24,6 +24,9 @@ type route struct {
 	waiting waitingKeys
 	outages outageTracker
 
+	// limitedUntil is when the rate lets the message go that last had to wait for it.
+	limitedUntil time.Time
+
 	// A crowded route has more waiting in the store than it can take. Shared claims
 	// skip it, and it gets claims of its own size until it has caught up.
 	crowded bool
@@ -50,8 +53,7 @@ func newRoute(cfg Config, index int, news *[]Outage) *route {
 		skippedTopics: map[string]bool{},
 	}
 	if limits.Rate > 0 {
-		// A fiftieth of a second's worth makes up for timers that fire late.
-		r.rate = rate.NewLimiter(rate.Limit(limits.Rate), int(min(max(limits.Rate/50, 1), 1e6)))
+		r.rate = rate.NewLimiter(rate.Limit(limits.Rate), burst(limits.Rate))
 	}
 	return r
 }
@@ -86,15 +88,6 @@ func (r *route) appetite() load {
 		free.messages = min(free.messages, backlog-waiting+min(max(r.slots.limit-r.slots.counted, 0), backlog))
 	}
 	return free
-}
-
-// tokenWait is how long it is until the rate allows an attempt.
-func (r *route) tokenWait(now time.Time) time.Duration {
-	if r.rate == nil {
-		return 0
-	}
-	seconds := (1 - r.rate.TokensAt(now)) / float64(r.rate.Limit())
-	return time.Duration(min(max(seconds, 0), 3600) * float64(time.Second))
 }
 
 type load struct{ messages, bytes int }

@@ -53,6 +53,7 @@ type table struct {
 	retained  *queue                // The published entries, the first to expire first.
 	claims    map[*claim]bool       // Those that have something to settle.
 	paused    map[string]bool
+	relays    map[string]savedRelay
 	listeners map[chan struct{}]struct{}
 }
 
@@ -64,6 +65,7 @@ var (
 	_ evtoutbox.Counter           = (*Store)(nil)
 	_ evtoutbox.Eraser            = (*Store)(nil)
 	_ evtoutbox.Idler             = (*Store)(nil)
+	_ evtoutbox.RelayRegistry     = (*Store)(nil)
 	_ evtoutbox.Canceller[*Tx]    = (*Store)(nil)
 	_ evtoutbox.SubscriptionStore = (*Store)(nil)
 	_ evtoutbox.Checker           = subscriptionQueue{}
@@ -89,6 +91,7 @@ func newTable(mu *sync.Mutex, retention time.Duration) *table {
 		retained:  &queue{compare: byExpiry},
 		claims:    map[*claim]bool{},
 		paused:    map[string]bool{},
+		relays:    map[string]savedRelay{},
 		listeners: map[chan struct{}]struct{}{},
 	}
 }
