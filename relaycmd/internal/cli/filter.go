@@ -10,6 +10,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/duration"
 	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
 )
 
@@ -101,7 +102,7 @@ func parseTime(name, text string, towards direction) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, nil
 	}
-	if span, err := time.ParseDuration(text); err == nil && span >= 0 {
+	if span, err := duration.Parse(text); err == nil && span >= 0 {
 		return time.Now().Add(span * time.Duration(towards)), nil
 	}
 	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
@@ -110,5 +111,5 @@ func parseTime(name, text string, towards direction) (time.Time, error) {
 			return at, nil
 		}
 	}
-	return time.Time{}, connect.Misuse("%s must be a time with its zone, such as 2026-01-05T09:30:00Z, or a duration, such as 90m or 48h", name)
+	return time.Time{}, connect.Misuse("%s must be a time with its zone, such as 2026-01-05T09:30:00Z, or a duration with a unit, such as 90m or 3d", name)
 }

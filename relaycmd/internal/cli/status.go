@@ -15,6 +15,7 @@ import (
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
+	"github.com/evtoutbox/outbox/relaycmd/internal/duration"
 )
 
 const clearScreen = "\x1b[H\x1b[2J"
@@ -55,8 +56,9 @@ counted exactly.`,
 	flags.BoolVar(&s.details, "details", false, "with --json, add the topics, blocked keys and errors")
 	flags.BoolVar(&s.exact, "exact", false, "count every message, however long it takes")
 	flags.BoolVar(&s.watch, "watch", false, "print it again and again, until stopped")
-	flags.DurationVar(&s.interval, "interval", 2*time.Second, "the pause of --watch")
-	maxAge := flags.Duration("max-age", 0, "exit 1 if an undelivered message has waited longer than this")
+	duration.Var(flags, &s.interval, "interval", 2*time.Second, "the pause of --watch")
+	maxAge := new(time.Duration)
+	duration.Var(flags, maxAge, "max-age", 0, "exit 1 if an undelivered message has waited longer than this")
 	maxAbandoned := flags.Int("max-abandoned", 0, "exit 1 if more messages than this are abandoned")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {

@@ -138,8 +138,8 @@ func TestMistakesNameTheirLineAndNoSecret(t *testing.T) {
 		"store: a\nleese: 1s":               `line 2: the top level has no key "leese"; did you mean lease?`,
 		"poll_interval: 1s":                 "did you mean poll?",
 		"Zq7x: 1":                           "line 1: the top level has no key;",
-		"store: a\nlease: 30":               "line 2: lease must be a duration with a unit, such as 500ms, 30s, 15m or 168h; did you mean 30s?",
-		"retention: 7 days":                 "did you mean 168h?",
+		"store: a\nlease: 30":               "line 2: lease must be a duration with a unit, such as 500ms, 30s, 1h30m, 3d or 2w; did you mean 30s?",
+		"retention: 7 dayz":                 "did you mean days?",
 		"store: a\nlease: 1ms":              "line 2: lease is 1ms; give at least 100ms",
 		"store: a\nbackoff-min: 1h":         "line 2: backoff-max is 15m0s",
 		"max-failures: Zq7x":                "line 1: max-failures must be a whole number",
@@ -169,7 +169,7 @@ func TestMistakesNameTheirLineAndNoSecret(t *testing.T) {
 		"routes:\n- transport: a":           "line 2: the route has no topic",
 		"routes:\n- topic: a*\n- topic: ab": `line 3: topic "ab" can never match`,
 
-		"store: a\nrate: Zq7x":                   "line 2: rate must be a number for each second, minute, hour or day, such as 20/s",
+		"store: a\nrate: Zq7x":                   "line 2: rate must be a number for each second, minute, hour or other duration, such as 20/s",
 		"routes:\n- {topic: a, rate: 0/s}":       "line 2: rate must be above zero",
 		"routes:\n- {topic: a, concurrency: -1}": "line 2: concurrency is -1",
 

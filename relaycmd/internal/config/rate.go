@@ -8,6 +8,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
+
+	"github.com/evtoutbox/outbox/relaycmd/internal/duration"
 )
 
 // rateValue is a flag such as 20/s.
@@ -27,24 +30,14 @@ func (r *rateValue) Set(typed string) (err error) {
 
 // These errors end the sentence "--rate must be …".
 var (
-	errRateForm = errors.New("a number for each second, minute, hour or day, such as 20/s, 600/m or 100/10s, or else unlimited")
+	errRateForm = errors.New("a number for each second, minute, hour or other duration, such as 20/s, 600/m or 100/10s, or else unlimited")
 	errRateZero = errors.New("above zero, or else unlimited; to stop delivery, use `evtoutbox pause`")
 	errRateSlow = errors.New("at least 1/day")
 	errRateSign = errors.New("written with no comma, such as 1000/h or 0.5/s")
 )
 
-var (
-	// ratePattern captures the count, and the number and unit of the period.
-	ratePattern = regexp.MustCompile(`^(\d{1,9}(?:\.\d+)?|\.\d+) *(?:(?:r|reqs?|requests?|msgs?|messages?)? *(?:/|per ) *(\d{1,6})? *([a-z]+)|[rqt]p([smhd]))?$`)
-
-	rateUnits = map[time.Duration][]string{
-		time.Millisecond: {"ms"},
-		time.Second:      {"s", "sec", "secs", "second", "seconds"},
-		time.Minute:      {"m", "min", "mins", "minute", "minutes"},
-		time.Hour:        {"h", "hr", "hrs", "hour", "hours"},
-		24 * time.Hour:   {"d", "day", "days"},
-	}
-)
+// ratePattern captures the count, and the period in either of its forms.
+var ratePattern = regexp.MustCompile(`^(\d{1,9}(?:\.\d+)?|\.\d+) *(?:(?:r|reqs?|requests?|msgs?|messages?)? *(?:/|per ) *([a-z\d.][a-z\d. ]*)|[rqt]p([smhd]))?$`)
 
 // parseRate reads 20/s, 1200 per minute, 100/10s, 20rps and a bare 20, which is for
 // each second.
@@ -61,20 +54,18 @@ func parseRate(typed string) (perSecond float64, err error) {
 		return 0, errRateForm
 	}
 	count, _ := strconv.ParseFloat(parts[1], 64)
-	units, _ := strconv.ParseFloat(cmp.Or(parts[2], "1"), 64)
-	var seconds float64
-	for unit, spellings := range rateUnits {
-		if slices.Contains(spellings, cmp.Or(parts[3], parts[4], "s")) {
-			seconds = units * unit.Seconds()
-		}
+	typedPeriod := cmp.Or(parts[2], parts[3], "s")
+	if unicode.IsLetter(rune(typedPeriod[0])) {
+		typedPeriod = "1" + typedPeriod
 	}
-	switch {
-	case seconds == 0:
+	switch period, err := duration.Parse(typedPeriod); {
+	case err != nil || period == 0:
 		return 0, errRateForm
 	case count == 0:
 		return 0, errRateZero
-	case count*(24*time.Hour).Seconds() < seconds:
+	case count*(24*time.Hour).Seconds() < period.Seconds():
 		return 0, errRateSlow
+	default:
+		return count / period.Seconds(), nil
 	}
-	return count / seconds, nil
 }

@@ -16,10 +16,10 @@ func TestRatesAsPeopleTypeThem(t *testing.T) {
 	for want, spellings := range map[float64][]string{
 		20: {
 			"20/s", "20", "20.0", " 20 / S ", "20/sec", "20/second", "20 per second", "20rps", "20 QPS", "20r/s", "20 req/s", "20 messages per second",
-			"1200/m", "1200/min", "1200 per minute", "1200rpm", "72000/h", "72000/hr", "72000/hour", "200/10s", "20/1s", "200 per 10 seconds", "2/100ms",
+			"1200/m", "1200/min", "1200 per minute", "1200rpm", "72000/h", "72000/hr", "72000/hour", "200/10s", "20/1s", "200 per 10 seconds", "2/100ms", "108000/1h30m", "30/1.5s",
 		},
 		0.5:         {"0.5/s", ".5/s", "30/m", "1/2s", "43200/day"},
-		1.0 / 86400: {"1/d"},
+		1.0 / 86400: {"1/d", "3/3d", "7/week", "14/2w"},
 		0:           {"unlimited", "Off", "none", "0"},
 	} {
 		for _, typed := range spellings {
@@ -32,7 +32,7 @@ func TestRatesAsPeopleTypeThem(t *testing.T) {
 
 func TestOtherRatesAreRefusedWithTheCause(t *testing.T) {
 	for want, spellings := range map[string][]string{
-		"such as 20/s":    {"", "fast", "20s", "20/", "/s", "-5/s", "20/week", "20/month", "1k/s", "1e3/s", "NaN", "Inf/s", "20/0s", "20/s/s", "5MB/s", "20/10"},
+		"such as 20/s":    {"", "fast", "20s", "20/", "/s", "-5/s", "20/month", "1k/s", "1e3/s", "NaN", "Inf/s", "20/0s", "20/s/s", "5MB/s", "20/10"},
 		"no comma":        {"1,000/h", "0,5/s"},
 		"evtoutbox pause": {"0/s", "0.0/m"},
 		"at least 1/day":  {"1/25h", "0.000001"},

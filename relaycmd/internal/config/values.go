@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/duration"
 	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
 )
 
@@ -72,7 +73,9 @@ func Expectation(flag *pflag.Flag, typed string) string {
 	}
 	switch flag.Value.Type() {
 	case "duration":
-		return "a duration with a unit, such as 500ms, 30s, 15m or 168h" + durationHint(typed)
+		if _, err := duration.Parse(connect.Trim(typed)); err != nil {
+			return err.Error()
+		}
 	case "bool":
 		return "true or false" + spelling.Hint(typed, []string{"true", "false"})
 	case "int":
@@ -82,34 +85,6 @@ func Expectation(flag *pflag.Flag, typed string) string {
 		return cmp.Or(err, errRateForm).Error()
 	}
 	return "valid text"
-}
-
-var looseDuration = regexp.MustCompile(`^(\d{1,6}) *([a-z]*)$`)
-
-func durationHint(typed string) string {
-	parts := looseDuration.FindStringSubmatch(strings.ToLower(typed))
-	if parts == nil {
-		return ""
-	}
-	n, _ := strconv.Atoi(parts[1])
-	var unit string
-	switch strings.TrimSuffix(parts[2], "s") {
-	case "", "sec", "second":
-		unit = "s"
-	case "m", "min", "minute":
-		if unit = "m"; parts[2] == "ms" {
-			unit = "ms"
-		}
-	case "h", "hr", "hour":
-		unit = "h"
-	case "d", "day":
-		n, unit = 24*n, "h"
-	case "w", "week":
-		n, unit = 7*24*n, "h"
-	default:
-		return ""
-	}
-	return "; did you mean " + strconv.Itoa(n) + unit + "?"
 }
 
 var reference = regexp.MustCompile(`\$\$\{|\$\{[^}]*\}?`)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/duration"
 )
 
 // settings are the command's flags and arguments.
@@ -62,7 +63,7 @@ line of JSON for each transaction, and prints one in reply; see docs/conform.md.
 	flags.BoolVar(&s.producer, "producer", false, "test a producer in place of a relay")
 	flags.StringSliceVar(&s.rules, "rules", nil, "test only the rules with these `NAMES`, between commas")
 	flags.IntVar(&s.parallel, "parallel", 6, "how many of a relay's rules to test at once")
-	flags.DurationVar(&s.patience, "patience", 20*time.Second, "how long to wait for something that must happen; a busy machine stretches it")
+	duration.Var(flags, &s.patience, "patience", 20*time.Second, "how long to wait for something that must happen; a busy machine stretches it")
 	flags.BoolVar(&s.json, "json", false, "print the verdicts as one JSON object")
 	return cmd
 }
