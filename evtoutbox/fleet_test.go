@@ -237,6 +237,38 @@ func TestRelaysOfAGroupOnOneStoreHaveOneRecord(t *testing.T) {
 	})
 }
 
+func TestKeptRecordOutlastsItsRelaysAndSharesRatesAtOnce(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		for id, rate := range map[string]float64{"limited": 30, "not delivering": 0} {
+			other, err := json.Marshal(evtoutbox.RelayRecord{ID: id, Name: "other", Routes: []evtoutbox.RouteRecord{{Topic: "*", Rate: rate}}})
+			require.NoError(t, err)
+			require.NoError(t, r.memory.SaveRelay(t.Context(), id, other, time.Hour))
+		}
+		r.enqueue(series(500, "t", "")...)
+		failure := errors.New("gave up")
+		rename := func(record *evtoutbox.RelayRecord) { record.Name = "kept" }
+		err := evtoutbox.KeepRecord(t.Context(), r.memory, r.logger(), rename, func(ctx context.Context, changed func()) error {
+			changed()
+			for range 2 {
+				pass(100 * time.Millisecond)
+				before := len(r.published())
+				running, stop := context.WithTimeout(ctx, time.Second)
+				require.NoError(t, r.recordedRelay(config{Rate: 30}).Run(running))
+				stop()
+				assert.InDelta(t, 15, len(r.published())-before, 2)
+			}
+			pass(time.Minute)
+			assert.Equal(t, "kept", r.onlyLiveRelay().Name)
+			assert.Empty(t, r.onlyLiveRelay().Routes)
+			return failure
+		})
+		require.ErrorIs(t, err, failure)
+		gone := r.fleet().Gone
+		require.Len(t, gone, 3)
+		assert.Equal(t, "gave up", gone[0].Error)
+	})
+}
+
 func TestFleetCorrectsClocksAndPassesOverWhatItCannotRead(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		theirs := time.Now().Add(-3 * time.Hour)

@@ -5,9 +5,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -34,6 +36,13 @@ type heartbeat struct {
 	stop     func()
 	stopped  chan struct{}
 
+	// These are set by KeepRecord.
+	amend  func(*RelayRecord)
+	ending <-chan struct{}
+
+	// joined says that some engines have yet to be given their shares of the rates.
+	joined atomic.Bool
+
 	mu      sync.Mutex
 	engines []*engine
 	fault   error // What stopped the last relay.
@@ -50,8 +59,31 @@ type heartbeats struct {
 	running map[RelayRegistry]*heartbeat
 }
 
+type heartbeatKey struct{}
+
+// KeepRecord is for a program that starts and stops its own relays on one outbox. It calls work, and
+// until that returns keeps one record for all the relays that run under work's context, also while
+// there is none. It returns work's error, which the last record gives as what stopped the relay.
+//
+// Each record goes through amend, which may add to it or mask its errors. The first is saved when a
+// relay starts or work calls changed, and any later call brings the next one forward.
+func KeepRecord(ctx context.Context, registry RelayRegistry, log *slog.Logger, amend func(*RelayRecord), work func(ctx context.Context, changed func()) error) (err error) {
+	h := newHeartbeat(registry, Config{Logger: log}.withDefaults(nil))
+	h.amend, h.ending = amend, ctx.Done()
+	if amend == nil {
+		h.amend = func(*RelayRecord) {}
+	}
+	h.start(ctx)
+	defer func() { h.end(err) }()
+	return work(context.WithValue(ctx, heartbeatKey{}, h), h.hurry)
+}
+
 // announce keeps the relay's record until leave is called, with what stopped the relay.
 func (r *Relay) announce(ctx context.Context) (leave func(fault error)) {
+	if h, ok := ctx.Value(heartbeatKey{}).(*heartbeat); ok {
+		h.add(r.engines)
+		return func(error) { h.remove(r.engines) }
+	}
 	registry, ok := As[RelayRegistry](r.store)
 	if !ok {
 		return func(error) {}
@@ -74,14 +106,13 @@ func (r *Relay) announce(ctx context.Context) (leave func(fault error)) {
 	h.add(r.engines)
 	return func(fault error) {
 		all.mu.Lock()
-		last := h.remove(r.engines, fault)
+		last := h.remove(r.engines)
 		if last {
 			delete(all.running, key)
 		}
 		all.mu.Unlock()
 		if last {
-			h.stop()
-			<-h.stopped
+			h.end(fault)
 		}
 	}
 }
@@ -99,17 +130,26 @@ func (h *heartbeat) add(engines []*engine) {
 	for _, e := range engines {
 		e.heartbeat.Store(h)
 	}
-	if len(h.engines) > 0 {
+	if len(h.engines) > 0 || h.isKept() {
+		h.joined.Store(true)
 		h.hurry()
 	}
 	h.engines = append(h.engines, engines...)
 }
 
+// isKept says that the record outlasts its relays.
+func (h *heartbeat) isKept() bool { return h.amend != nil }
+
 // remove leaves the last engines in, so that the last record still has their routes.
-func (h *heartbeat) remove(engines []*engine, fault error) (last bool) {
+func (h *heartbeat) remove(engines []*engine) (last bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.fault = fault; len(h.engines) == len(engines) {
+	select {
+	case <-h.ending:
+		return true
+	default:
+	}
+	if !h.isKept() && len(h.engines) == len(engines) {
 		return true
 	}
 	h.engines = slices.DeleteFunc(slices.Clone(h.engines), func(e *engine) bool { return slices.Contains(engines, e) })
@@ -141,10 +181,25 @@ func (h *heartbeat) start(ctx context.Context) {
 	}()
 }
 
+// end saves the last record.
+func (h *heartbeat) end(fault error) {
+	h.mu.Lock()
+	h.fault = fault
+	h.mu.Unlock()
+	h.stop()
+	<-h.stopped
+}
+
 func (h *heartbeat) run(running context.Context) {
 	// A save that was cut off might land after the farewell.
 	ctx, end := outlive(running, farewellGrace)
 	defer end()
+	if h.isKept() {
+		select {
+		case <-h.news:
+		case <-running.Done():
+		}
+	}
 	for running.Err() == nil {
 		pause := h.save(ctx, false)
 		h.await(running, pause)
@@ -162,7 +217,9 @@ func (h *heartbeat) await(ctx context.Context, pause time.Duration) {
 	for recount := h.shareRates(ctx, true); ; {
 		select {
 		case <-h.news:
-			due.Reset(urgentReport - time.Since(began))
+			if due.Reset(urgentReport - time.Since(began)); h.joined.Swap(false) {
+				recount = h.shareRates(ctx, true)
+			}
 		case <-recount:
 			recount = h.shareRates(ctx, false)
 		case <-due.C:
@@ -180,6 +237,10 @@ func (h *heartbeat) save(ctx context.Context, stopped bool) time.Duration {
 	if record.Stopped = stopped; stopped && fault != nil {
 		record.Error = errorText(fault)
 	}
+	if h.isKept() {
+		h.amend(&record)
+	}
+	record.trimOutages()
 	text, err := json.Marshal(record)
 	if err == nil {
 		saving, cancel := context.WithTimeout(ctx, schedule.StoreTimeout)
@@ -190,7 +251,7 @@ func (h *heartbeat) save(ctx context.Context, stopped bool) time.Duration {
 
 	// Any other error is the store's, and is logged by the claims that meet it.
 	refused := errors.Is(err, ErrSetup)
-	if refused && !h.warned && engines[0].storeChecked.Load() {
+	if refused && !h.warned && slices.ContainsFunc(engines, func(e *engine) bool { return e.storeChecked.Load() }) {
 		h.warned = true
 		h.report.unrecorded(ctx, err)
 	}

@@ -36,7 +36,6 @@ type routeName struct{ subscription, topic string }
 func (r RouteRecord) name() routeName { return routeName{r.Subscription, r.Topic} }
 
 func nextRecord(last RelayRecord, engines []*engine, now time.Time) RelayRecord {
-	const mostOutages, longestError = 20, 1024
 	record := RelayRecord{ID: last.ID, Name: last.Name, Version: last.Version, Started: last.Started, Reported: now, Routes: []RouteRecord{}}
 	for _, e := range engines {
 		record.Copies = record.Copies || e.copier != nil
@@ -53,15 +52,18 @@ func nextRecord(last RelayRecord, engines []*engine, now time.Time) RelayRecord 
 			record.Routes[i].PerSecond = float64(route.Published-before) / max(now.Sub(last.Reported), time.Second).Seconds()
 		}
 	}
+	return record
+}
 
-	slices.SortStableFunc(record.Outages, func(a, b Outage) int { return a.Began.Compare(b.Began) })
-	record.Outages = record.Outages[:min(len(record.Outages), mostOutages)]
-	for i, outage := range record.Outages {
+func (r *RelayRecord) trimOutages() {
+	const mostOutages, longestError = 20, 1024
+	slices.SortStableFunc(r.Outages, func(a, b Outage) int { return a.Began.Compare(b.Began) })
+	r.Outages = r.Outages[:min(len(r.Outages), mostOutages)]
+	for i, outage := range r.Outages {
 		if len(outage.Error) > longestError {
-			record.Outages[i].Error = strings.ToValidUTF8(outage.Error[:longestError], "") + "…"
+			r.Outages[i].Error = strings.ToValidUTF8(outage.Error[:longestError], "") + "…"
 		}
 	}
-	return record
 }
 
 func (r *engine) routeRecords(now time.Time) (records []RouteRecord) {
@@ -81,7 +83,7 @@ func (r *engine) routeRecords(now time.Time) (records []RouteRecord) {
 	return records
 }
 
-// shareRates divides each rate limit by the number of live relays that have the route, and says
+// shareRates divides each rate limit by the number of live relays that limit the route, and says
 // when to do so again. Unless always is set, it asks the store only while a limited route is in use.
 // If the store cannot say, the shares stay as they are.
 func (h *heartbeat) shareRates(ctx context.Context, always bool) (again <-chan time.Time) {
@@ -107,7 +109,9 @@ func (h *heartbeat) shareRates(ctx context.Context, always bool) (again <-chan t
 	others := slices.DeleteFunc(fleet.Live, func(r RelayRecord) bool { return r.ID == h.last.ID })
 	for _, relay := range append(others, RelayRecord{Routes: own}) {
 		for _, route := range relay.Routes {
-			sharing[route.name()]++
+			if route.Rate > 0 {
+				sharing[route.name()]++
+			}
 		}
 	}
 	for _, e := range engines {

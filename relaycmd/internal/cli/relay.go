@@ -39,6 +39,7 @@ ends the relay at once.`,
 			defer signal.Stop(reload)
 			cfg, err := a.daemonConfig(cmd)
 			if err != nil {
+				daemon.RecordFailure(cmd.Context(), cfg, err)
 				return err
 			}
 			var (

@@ -8,6 +8,7 @@ import (
 
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/duration"
 )
 
 // AlarmPrefix makes the flags of the alarm's destination from those of a transport.
@@ -92,19 +93,19 @@ func (o *Outbox) relayStoreFlags(flags *pflag.FlagSet, drivers connect.Drivers) 
 func (o *Outbox) tuningFlags(flags *pflag.FlagSet, _ connect.Drivers) {
 	flags.BoolVar(&o.Store.NoNotify, "no-notify", false, "only poll; with --migrate, also drop the store's wake-up trigger")
 	flags.BoolVar(&o.Migrate, "migrate", false, "create or update the outbox first")
-	flags.DurationVar(&o.Relay.Lease, "lease", 30*time.Second, "how long a claim outlives a relay that has died")
-	flags.DurationVar(&o.Relay.PollInterval, "poll", time.Second, "how often to look for messages without being woken")
-	flags.DurationVar(&o.Relay.PublishTimeout, "publish-timeout", 30*time.Second, "the limit on one attempt")
-	flags.DurationVar(&o.Relay.ShutdownTimeout, "shutdown-timeout", 10*time.Second, "how long publishes may go on after SIGTERM")
+	duration.Var(flags, &o.Relay.Lease, "lease", 30*time.Second, "how long a claim outlives a relay that has died")
+	duration.Var(flags, &o.Relay.PollInterval, "poll", time.Second, "how often to look for messages without being woken")
+	duration.Var(flags, &o.Relay.PublishTimeout, "publish-timeout", 30*time.Second, "the limit on one attempt")
+	duration.Var(flags, &o.Relay.ShutdownTimeout, "shutdown-timeout", 10*time.Second, "how long publishes may go on after SIGTERM")
 	flags.IntVar(&o.Relay.MaxInFlight, "max-in-flight", 0, "the most messages held at once (default: 2000, or less with --concurrency)")
 	flags.IntVar(&o.Relay.Concurrency, "concurrency", 0, "the most publishes at once, on all routes together (default: as --max-in-flight)")
-	flags.DurationVar(&o.Store.Retention, "retention", 0, "how long to keep a published message (default: delete it at once)")
+	duration.Var(flags, &o.Store.Retention, "retention", 0, "how long to keep a published message (default: delete it at once)")
 	flags.BoolVar(&o.Relay.SkipAbandoned, "skip-abandoned", false, "let a key move on past an abandoned message")
 }
 
 func (r *Retry) flags(flags *pflag.FlagSet) {
-	flags.DurationVar(&r.Min, "backoff-min", time.Second, "the wait after a first failure; it doubles with each one")
-	flags.DurationVar(&r.Max, "backoff-max", 15*time.Minute, "the longest wait after a failure")
+	duration.Var(flags, &r.Min, "backoff-min", time.Second, "the wait after a first failure; it doubles with each one")
+	duration.Var(flags, &r.Max, "backoff-max", 15*time.Minute, "the longest wait after a failure")
 	flags.IntVar(&r.MaxFailures, "max-failures", 20, "abandon a message after this many failures; outages do not count")
 }
 
@@ -118,7 +119,7 @@ func (r *Route) flags(flags *pflag.FlagSet, drivers connect.Drivers) {
 
 // inheritedFlags are what a route takes from its outbox, unless it has its own.
 func (r *Route) inheritedFlags(flags *pflag.FlagSet, _ connect.Drivers) {
-	flags.Var(&rateValue{perSecond: &r.Rate}, "rate", "the highest `RATE` of publishes on each route, such as 20/s or 600/m (default: unlimited)")
+	flags.Var(&rateValue{perSecond: &r.Rate}, "rate", "the highest `RATE` of publishes on each route, for all relays together, such as 20/s or 600/m (default: unlimited)")
 	r.Retry.flags(flags)
 }
 
@@ -148,6 +149,7 @@ func addDestinationFlags(flags *pflag.FlagSet, s *connect.TransportSettings, usa
 }
 
 func (d *Daemon) flags(flags *pflag.FlagSet, drivers connect.Drivers) {
+	flags.StringVar(&d.RelayName, "relay-name", "", "the `NAME` under which status and the dashboard show this relay (default: HOST:PID)")
 	d.LogFormat, d.LogLevel = "text", "info"
 	flags.Var(&choice{&d.LogFormat, []string{"text", "json"}}, "log-format", "the `FORMAT` of the log: text or json")
 	flags.Var(&choice{&d.LogLevel, []string{"debug", "info", "warn", "error"}}, "log-level", "the lowest `LEVEL` to log: debug, info, warn or error")
@@ -169,8 +171,8 @@ func (d *Daemon) flags(flags *pflag.FlagSet, drivers connect.Drivers) {
 		flags.AddFlag(&twin)
 	})
 	flags.StringVar(&d.Alarm.Topic, "alarm-topic", "evtoutbox.alarm", "the `TOPIC` of an alarm")
-	flags.DurationVar(&d.Alarm.Interval, "alarm-interval", time.Minute, "the least time between two alarms about an outbox's abandoned messages")
-	flags.DurationVar(&d.Alarm.OutageAfter, "alarm-outage-after", 5*time.Minute, "raise an alarm when a store or destination has been down this long")
+	duration.Var(flags, &d.Alarm.Interval, "alarm-interval", time.Minute, "the least time between two alarms about an outbox's abandoned messages")
+	duration.Var(flags, &d.Alarm.OutageAfter, "alarm-outage-after", 5*time.Minute, "raise an alarm when a store or destination has been down this long")
 }
 
 func newFlagSet() *pflag.FlagSet {

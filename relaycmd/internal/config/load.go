@@ -160,6 +160,14 @@ func (l *Loader) refuseShared(flags *pflag.FlagSet) error {
 	return nil
 }
 
+// RelayName returns that one setting, even if others are refused.
+func (l *Loader) RelayName() (name string) {
+	flags := newFlagSet()
+	flags.StringVar(&name, "relay-name", "", "")
+	_, _ = l.apply(flags, "", l.top.entries, l.given) // It then stays empty.
+	return name
+}
+
 // Daemon returns every setting of a relay, once they are valid on their face.
 func (l *Loader) Daemon() (d *Daemon, err error) {
 	d = new(Daemon)

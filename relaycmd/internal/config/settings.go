@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -12,6 +13,7 @@ import (
 
 // Daemon is all that `evtoutbox relay` needs.
 type Daemon struct {
+	RelayName           string
 	LogFormat, LogLevel string
 
 	Listen           string
@@ -108,10 +110,13 @@ func (r Retry) Backoff() evtoutbox.Backoff {
 }
 
 func (d *Daemon) validate() error {
+	const longestName = 255
 	probe := evtoutbox.Message{ID: "alarm", Topic: d.Alarm.Topic}
 	switch invalid, _ := errors.AsType[*evtoutbox.InvalidMessageError](probe.Validate()); {
 	case invalid != nil:
 		return d.Origin.Misuse("%s %s", connect.Flag("alarm-topic"), invalid.Problem)
+	case len(d.RelayName) > longestName || d.RelayName != strings.TrimSpace(evtoutbox.CleanErrorText(d.RelayName)):
+		return d.Origin.Misuse("%s must be one line of text, of at most %d bytes", connect.Flag("relay-name"), longestName)
 	case !d.Alarm.Transport.URL.IsSet() && d.Alarm.Transport.IsSet():
 		return d.Origin.Misuse("%s is required by the other settings of the alarm's destination", connect.Flag("alarm-transport"))
 	case d.Listen == "" && d.DashboardActions:

@@ -35,15 +35,18 @@ func newCondition(drivers connect.Drivers) *condition {
 	return &condition{drivers: drivers, err: errUnchecked, since: time.Now()}
 }
 
-func (c *condition) set(err error, fatal bool) {
+// set reports whether this is the first finding, or the start or end of some trouble.
+func (c *condition) set(err error, fatal bool) (isNews bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	isNews = errors.Is(c.err, errUnchecked) || (c.err == nil) != (err == nil)
 	if c.err == nil {
 		c.since = time.Now()
 	}
 	if c.err, c.fatal = err, fatal; err == nil {
 		c.lastLogged = time.Time{}
 	}
+	return isNews
 }
 
 // logCondition logs the error, if there is one and it was not logged just now.
@@ -87,7 +90,7 @@ func (c *condition) problem(part string) *problem {
 	if c.err == nil {
 		return nil
 	}
-	return &problem{part: part, since: c.since, cause: c.err.Error(), summary: summarize(c.drivers, c.err), isMistake: isMistake(c.err)}
+	return &problem{part: part, since: c.since, cause: c.err.Error(), summary: summarize(c.drivers, c.err), isMistake: isMistake(c.err), isUnchecked: errors.Is(c.err, errUnchecked)}
 }
 
 func (d *daemon) printable(text string) string {

@@ -69,6 +69,9 @@ type daemon struct {
 	// fileRefused says that some of what the file holds is not in use.
 	fileRefused atomic.Bool
 
+	// failure is what ends the process, if it was not asked to stop.
+	failure atomic.Pointer[error]
+
 	// faulted rings when a part finds that it cannot work as it is set up, and broken when
 	// it never will again.
 	faulted, broken chan struct{}
@@ -102,7 +105,12 @@ func newDaemon(cfg Config) *daemon {
 // that could be delivered.
 func Run(ctx context.Context, cfg Config) error { return newDaemon(cfg).run(ctx) }
 
-func (d *daemon) run(ctx context.Context) error {
+func (d *daemon) run(ctx context.Context) (err error) {
+	defer func() {
+		if err != nil {
+			d.recordFailure(ctx, err)
+		}
+	}()
 	defer d.closeDestinations()
 	first, err := d.newDraft(d.Settings)
 	if err == nil {
@@ -142,6 +150,9 @@ func (d *daemon) relay(ctx context.Context, first *draft) (err error) {
 	relaying, stopRelays := context.WithCancel(ctx)
 	d.relaying.ctx, d.alarming.ctx = relaying, alarming
 	defer func() {
+		if err != nil {
+			d.failure.Store(new(err))
+		}
 		stopRelays()
 		d.relaying.running.Wait()
 		stopAlarms()

@@ -287,7 +287,9 @@ func (d *destination) report(ctx context.Context, open *link, err error) {
 }
 
 func (d *destination) setCondition(ctx context.Context, err error, fatal bool) {
-	d.condition.set(err, fatal)
+	if d.condition.set(err, fatal) {
+		d.tellRecords()
+	}
 	whenMistaken := "a destination is not set up right; its messages wait"
 	if !fatal && errors.Is(err, evtoutbox.ErrClientUnusable) {
 		whenMistaken = "a destination's client has failed; making a new one"

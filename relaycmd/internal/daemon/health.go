@@ -22,7 +22,8 @@ type problem struct {
 
 	// The cause may quote a server, and the summary never does.
 	cause, summary string
-	isMistake      bool
+
+	isMistake, isUnchecked bool
 }
 
 // outages are the relays', the oldest first.

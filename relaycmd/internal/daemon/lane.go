@@ -102,6 +102,7 @@ func (o *outbox) runLanes(ctx context.Context, store *connect.Store, at *address
 			old.stop()
 		}
 		o.lanes.Store(&lanes)
+		o.record.changed()
 		o.warnOfUnserved(ctx)
 		select {
 		case <-changed:
@@ -157,7 +158,9 @@ func (l *lane) logger() *slog.Logger { return l.outbox.log.With("subscription", 
 
 func (l *lane) report(ctx context.Context, err error) {
 	if ctx.Err() == nil {
-		l.condition.set(err, false)
+		if l.condition.set(err, false) {
+			l.outbox.record.changed()
+		}
 		l.outbox.daemon.logCondition(ctx, l.condition, l.logger(), "waiting for a subscription's queue", "a subscription is not set up right; the others go on")
 	}
 }

@@ -30,6 +30,7 @@ type outbox struct {
 	store  *condition
 	lanes  atomic.Pointer[map[string]*lane] // Never nil. The outbox's own has no name.
 	pages  pages
+	record recorder
 	meters atomic.Pointer[meters] // Nil while nothing reads them.
 
 	// hasWorked says that the store has once been found in order.

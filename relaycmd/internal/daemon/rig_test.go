@@ -155,6 +155,20 @@ func (r *rig) driver() driverkit.Driver {
 	}
 }
 
+// refusing is a broker that takes no login.
+type refusing struct{ evtoutbox.Transport }
+
+func (refusing) Check(context.Context) error {
+	return fmt.Errorf("%w: the login was refused", evtoutbox.ErrSetup)
+}
+
+var refusingDriver = driverkit.Driver{
+	Name: "refusing", Schemes: []string{"refusing"}, Form: "refusing://HOST",
+	OpenTransport: func(driverkit.TransportRequest) (*driverkit.Transport, error) {
+		return &driverkit.Transport{Transport: refusing{}}, nil
+	},
+}
+
 func (r *rig) Write(line []byte) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -189,7 +203,7 @@ func (r *rig) reload(content string) {
 func (r *rig) config(file string) Config {
 	r.write("relay.yaml", file)
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	drivers := connect.NewDrivers(io.Discard, r.driver(), webhooks.Driver())
+	drivers := connect.NewDrivers(io.Discard, r.driver(), webhooks.Driver(), refusingDriver)
 	config.AddRelayFlags(flags, drivers)
 	require.NoError(r.t, flags.Parse([]string{"--config", filepath.Join(r.dir, "relay.yaml"), "--poll=10ms"}))
 	loader, err := config.NewLoader(flags, drivers, nil)

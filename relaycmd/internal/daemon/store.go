@@ -22,14 +22,22 @@ type storeClient struct {
 	files connect.Files // What it was opened with.
 }
 
-// run relays until the context ends, at one address after another.
+// run relays until the context ends, on one table after another.
 func (o *outbox) run(ctx context.Context) {
+	for o.keepRecord(ctx, o.runOnTable); ctx.Err() == nil; o.keepRecord(ctx, o.runOnTable) {
+		// It is another outbox under the old name.
+		o.hasWorked.Store(false)
+		o.hasCopied.Store(false)
+		o.prepared.Clear()
+	}
+}
+
+// runOnTable relays at one address after another, until the context ends or one names another table.
+func (o *outbox) runOnTable(ctx context.Context) {
 	for place := ""; ctx.Err() == nil; {
 		at := o.address.Load()
-		if place != "" && at.place != "" && at.place != place { // It is another outbox under the old name.
-			o.hasWorked.Store(false)
-			o.hasCopied.Store(false)
-			o.prepared.Clear()
+		if place != "" && at.place != "" && at.place != place {
+			return
 		}
 		place = cmp.Or(at.place, place)
 		there, leave := context.WithCancel(ctx)
@@ -46,6 +54,7 @@ func (o *outbox) runAt(ctx context.Context, at *address) {
 	for failures := 0; ; failures++ {
 		var err error
 		if store == nil {
+			o.record.use(nil)
 			store, err = o.newClient(at, o.storeFiles(at))
 		}
 		began := time.Now()
@@ -96,10 +105,10 @@ func (o *outbox) newClient(at *address, files connect.Files) (*storeClient, erro
 	return &storeClient{store, at, files}, nil
 }
 
-// useClient relays, and then closes the client. If it stops because the store's files
-// have changed, it returns a client made from the new ones.
+// useClient relays, and leaves the client for the record to close. If it stops because the
+// store's files have changed, it returns a client made from the new ones.
 func (o *outbox) useClient(ctx context.Context, store *storeClient) (next *storeClient, _ error) {
-	defer store.Close()
+	o.record.use(store.Store)
 	relaying, stop := context.WithCancel(ctx)
 	var following sync.WaitGroup
 	if len(store.files) > 0 {
@@ -113,6 +122,7 @@ func (o *outbox) useClient(ctx context.Context, store *storeClient) (next *store
 	following.Wait()
 	if errors.Is(err, evtoutbox.ErrClientUnusable) {
 		store.Forget()
+		o.record.use(nil)
 	}
 	if next != nil && ctx.Err() != nil {
 		next.Close()
@@ -151,7 +161,9 @@ func (o *outbox) report(ctx context.Context, err error, fatal bool) {
 	if ctx.Err() != nil {
 		return
 	}
-	o.store.set(err, fatal)
+	if o.store.set(err, fatal) {
+		o.record.changed()
+	}
 	whenMistaken := "the store is not set up right; its messages wait"
 	if !fatal && errors.Is(err, evtoutbox.ErrClientUnusable) {
 		whenMistaken = "the store's client has failed; making a new one"
