@@ -1,0 +1,247 @@
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
+)
+
+// This file finds what stops a whole outbox.
+
+const (
+	// overdueAfter allows for an idle relay's pause between reports, and for one that failed.
+	overdueAfter = 25 * time.Second
+
+	// loopLength relays must fail one after another to make a crash loop,
+	loopLength = 3
+	// and the last within loopMemory. Kubernetes waits up to five minutes to start the next.
+	loopMemory = 6 * time.Minute
+	// provenAfter is the least that a relay must last to end one.
+	provenAfter = 10 * time.Second
+)
+
+const unrecorded = "A relay of an earlier release, one without the privilege to write its record, and PublishOnce leave none."
+
+func (e *examiner) isOverdue(r evtoutbox.RelayRecord) bool {
+	return e.now.Sub(r.Reported) > overdueAfter
+}
+
+// findHalt reports one cause at most. If nothing can go, it explains every topic.
+func (e *examiner) findHalt(ctx context.Context) error {
+	if e.FleetUnknown != "" {
+		return nil
+	}
+	var waiting evtoutbox.Counts
+	for _, t := range e.tables {
+		_, sum := t.peek(anyTopic)
+		Add(&waiting, sum)
+	}
+	held := Backlog(waiting) > 0 && waiting.OldestUndelivered >= e.patience
+	recorded := len(e.Fleet.Live)+len(e.Fleet.Gone) > 0
+	if !recorded {
+		if !held {
+			return nil
+		}
+		if atWork, err := e.hasSignsOfWork(ctx, waiting); atWork || err != nil {
+			return err
+		}
+	}
+
+	f, halted := e.storeOutage()
+	switch loop := e.crashLoop(); {
+	case e.Fleet.ReadOnly != "" && len(e.active) == 0:
+		f, halted = e.readOnly(), true
+	case f.Cause != "":
+	case loop != nil:
+		f = e.loopFinding(loop)
+		halted = !slices.ContainsFunc(e.active, func(r evtoutbox.RelayRecord) bool { return lifeOf(r) >= proofAgainst(loop) })
+	case len(e.active) == 0 && (held || len(e.Fleet.Live) == 0):
+		f, halted = e.noRelay(), true
+	default:
+		return nil
+	}
+	if f.Level = Warning; halted {
+		for _, t := range e.tables {
+			t.take(anyTopic)
+		}
+		if f.holdsUp(waiting); f.Waiting > 0 || f.Cause != NoRelay {
+			f.Level = Critical
+		}
+		e.active = nil // What they last said of their routes no longer holds.
+	}
+	e.add(f)
+	return nil
+}
+
+// hasSignsOfWork looks for a relay that leaves no record: by its claims, or by a retry that it set lately.
+func (e *examiner) hasSignsOfWork(ctx context.Context, waiting evtoutbox.Counts) (bool, error) {
+	if waiting.ByStatus[evtoutbox.StatusProcessing] > 0 {
+		return true, nil
+	}
+	for _, t := range e.tables {
+		if _, sum := t.peek(anyTopic); sum.ByStatus[evtoutbox.StatusRetrying] == 0 {
+			continue
+		}
+		retrying, err := t.oldest(ctx, "", evtoutbox.StatusRetrying)
+		if err != nil || slices.ContainsFunc(retrying, func(r evtoutbox.Record) bool { return e.now.Sub(r.RetryAt) < heldAfter }) {
+			return true, err
+		}
+	}
+	return false, nil
+}
+
+func (e *examiner) readOnly() Finding {
+	return Finding{
+		Cause:    ReadOnly,
+		Summary:  "The store is read-only, so no relay can claim a message" + because(e.Fleet.ReadOnly),
+		Advice:   "Make the database writable, or point the relays and this command at the primary. Running relays then go on by themselves.",
+		Remedies: e.checkStore("To confirm that it takes writes"),
+	}
+}
+
+// noteReplica is for a reader on a standby, whose relays do write somewhere.
+func (e *examiner) noteReplica() {
+	if e.Fleet.ReadOnly != "" && len(e.Findings) > 0 && !slices.ContainsFunc(e.Findings, func(f Finding) bool { return f.Cause == ReadOnly }) {
+		e.add(Finding{
+			Cause: ReadOnly, Level: Note,
+			Summary: "The store takes no writes on this connection" + because(e.Fleet.ReadOnly),
+			Advice:  "Commands that change something need the primary.",
+		})
+	}
+}
+
+// checkStore is the command that tries the store as a relay would. It takes no inbox.
+func (e *examiner) checkStore(purpose string) []Command {
+	if e.inbox {
+		return []Command{confirmRelay}
+	}
+	return []Command{{Purpose: purpose, Name: "check"}}
+}
+
+var confirmRelay = Command{Purpose: "To confirm that one runs", Name: "status", Flags: []string{"--min-relays", "1"}}
+
+// storeOutage also reports whether every relay has it.
+func (e *examiner) storeOutage() (f Finding, all bool) {
+	var first evtoutbox.Outage
+	var reporters []string
+	for _, r := range e.active {
+		// That of one subscription's queue is left to findOutages.
+		i := slices.IndexFunc(r.Outages, func(o evtoutbox.Outage) bool { return o.Scope == evtoutbox.OutageOfStore && o.Subscription == "" })
+		if i < 0 {
+			continue
+		}
+		if reporters = append(reporters, r.Name); len(reporters) == 1 || r.Outages[i].Began.Before(first.Began) {
+			first = r.Outages[i]
+		}
+	}
+	if len(reporters) == 0 {
+		return Finding{}, false
+	}
+	return e.storeOutageFinding(Table{}, first, reporters), len(reporters) == len(e.active)
+}
+
+func (e *examiner) storeOutageFinding(t Table, first evtoutbox.Outage, reporters []string) Finding {
+	return Finding{
+		Cause: StoreOutage, Level: Critical, Subscription: t.Name, Since: first.Began,
+		Summary: fmt.Sprintf("For %s, %s could not claim or settle messages%s%s",
+			span(e.now.Sub(first.Began)), named("relay", reporters), t.of(), because(first.Error)),
+		Advice:   "Mend that in the database, or in the relays' login to it. They then go on by themselves.",
+		Remedies: e.checkStore("To try the store as a relay does"),
+	}
+}
+
+func lifeOf(r evtoutbox.RelayRecord) time.Duration { return r.Reported.Sub(r.Started) }
+
+// proofAgainst is how long a relay must last to be better than the latest of a loop.
+func proofAgainst(loop []evtoutbox.RelayRecord) time.Duration {
+	return max(provenAfter, 2*lifeOf(loop[0]), 2*lifeOf(loop[1]))
+}
+
+// crashLoop returns relays that failed one after another, the latest first, or nil. Those
+// that ran side by side, and were lost with their machine or database, make no loop.
+func (e *examiner) crashLoop() (loop []evtoutbox.RelayRecord) {
+	var sound []evtoutbox.RelayRecord
+	all := slices.Concat(e.Fleet.Live, e.Fleet.Gone)
+	slices.SortStableFunc(all, func(a, b evtoutbox.RelayRecord) int { return b.Started.Compare(a.Started) })
+	for _, r := range all {
+		switch failed := r.Error != "" || !r.Stopped && e.isOverdue(r); {
+		case !failed:
+			sound = append(sound, r)
+		case len(loop) == 0 || r.Reported.Before(loop[len(loop)-1].Started):
+			loop = append(loop, r)
+		}
+	}
+	if len(loop) < loopLength || e.now.Sub(loop[0].Reported) > loopMemory {
+		return nil
+	}
+	if slices.ContainsFunc(sound, func(r evtoutbox.RelayRecord) bool {
+		return r.Started.After(loop[0].Started) && lifeOf(r) >= proofAgainst(loop)
+	}) {
+		return nil
+	}
+	return loop
+}
+
+func (e *examiner) loopFinding(loop []evtoutbox.RelayRecord) Finding {
+	last, began := loop[0], loop[len(loop)-1].Reported
+	f := Finding{
+		Cause: CrashLoop, Since: began,
+		Summary: fmt.Sprintf("Relays are in a crash loop: %d have failed one after another in %s, and the last, %s, ", len(loop), span(e.now.Sub(began)), quoted(last.Name)),
+	}
+	if last.Error != "" {
+		f.Summary += "stopped with an error" + because(last.Error)
+		f.Advice = "Mend what the error names, in the relay's settings or at the server."
+		f.Remedies = e.trySettings()
+	} else {
+		f.Summary += "was killed or crashed."
+		f.Advice = "Read the end of its log, and its supervisor's reason, such as a memory limit or a failed liveness probe. " +
+			"If a message is the cause, the relays find it and abandon it."
+	}
+	f.Remedies = append(f.Remedies, confirmRelay)
+	return f
+}
+
+func (e *examiner) trySettings() []Command {
+	if e.inbox {
+		return nil
+	}
+	return []Command{{Purpose: "To try the relay's settings", Name: "check", NeedsConfig: true}}
+}
+
+func (e *examiner) noRelay() Finding {
+	f := Finding{Cause: NoRelay, Advice: "Start the relay, or the service that runs it, on this database and table."}
+	if e.inbox {
+		f.Advice = "Start the service that handles this inbox, on this database and table."
+	}
+	all := slices.Concat(e.Fleet.Live, e.Fleet.Gone)
+	if len(all) == 0 {
+		f.Summary = "No relay is running, as far as the store knows: none has left a record in 15 minutes, and there is no sign of one at work."
+		f.Advice += " " + unrecorded
+	} else {
+		last := slices.MaxFunc(all, func(a, b evtoutbox.RelayRecord) int { return a.Reported.Compare(b.Reported) })
+		f.Since, f.Summary = last.Reported, "No relay is running: the last, "+e.endOf(last)
+		if last.Error != "" {
+			f.Advice, f.Remedies = "Mend what the error names, in the relay's settings or at the server. "+f.Advice, e.trySettings()
+		}
+	}
+	if !e.inbox {
+		f.Remedies = append(f.Remedies, Command{Purpose: "To run one here", Name: "relay", NeedsConfig: true})
+	}
+	f.Remedies = append(f.Remedies, confirmRelay)
+	return f
+}
+
+// endOf finishes a sentence with how a relay ended.
+func (e *examiner) endOf(r evtoutbox.RelayRecord) string {
+	name, ago := quoted(r.Name), span(e.now.Sub(r.Reported))
+	switch {
+	case r.Error != "":
+		return name + ", stopped " + ago + " ago with an error" + because(r.Error)
+	case r.Stopped:
+		return name + ", was stopped " + ago + " ago."
+	}
+	return name + ", has been silent for " + ago + ", so it was killed, hangs or cannot write to the store."
+}
