@@ -8,6 +8,7 @@ import (
 	"hash/maphash"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 )
 
 // Admin inspects and repairs an outbox or inbox, beside any running relays. It is
@@ -16,6 +17,9 @@ type Admin struct {
 	store Store
 	admin AdminStore
 	log   *slog.Logger
+
+	// digested is the error that a [Filter.ErrorDigest] last stood for.
+	digested atomic.Pointer[string]
 }
 
 // AdminConfig tunes an [Admin]. The zero value is ready to use.
@@ -49,11 +53,13 @@ func (a *Admin) List(ctx context.Context, req ListRequest) (Page, error) {
 	if err := req.Filter.validate(); err != nil {
 		return Page{}, err
 	}
-	req.Limit = pageSize(req.Limit)
-	page, err := a.admin.List(ctx, req)
-	// A store that is older than one of the filter's fields must not widen a repair.
-	page.Records = slices.DeleteFunc(page.Records, func(r Record) bool { return !req.Filter.Matches(r) })
-	return page, err
+	filter, found, err := a.forStore(ctx, req.Filter)
+	if !found {
+		return Page{}, err
+	}
+	wanted := req.Filter
+	req.Filter, req.Limit = filter, pageSize(req.Limit)
+	return a.listMatching(ctx, req, wanted)
 }
 
 // Summarize counts messages in groups, the largest first.
@@ -64,8 +70,20 @@ func (a *Admin) Summarize(ctx context.Context, req SummarizeRequest) ([]Group, e
 	if !slices.Contains([]Grouping{"", GroupByTopic, GroupByKey, GroupByError}, req.By) {
 		return nil, fmt.Errorf("%w: cannot group by %.64q; use topic, key or error", ErrInvalidRequest, req.By)
 	}
-	req.Limit = pageSize(req.Limit)
-	return a.admin.Summarize(ctx, req)
+	filter, found, err := a.forStore(ctx, req.Filter)
+	if !found {
+		return nil, err
+	}
+	wanted := req.Filter
+	req.Filter, req.Limit = filter, pageSize(req.Limit)
+	if wanted.ErrorDigest != "" && filter.ErrorEquals == "" { // No store can be asked for the messages with no error.
+		return a.summarizeByListing(ctx, req, wanted)
+	}
+	groups, err := a.admin.Summarize(ctx, req)
+	if err == nil && len(groups) > 0 && filter.NeedsNarrowing() && !groups[0].Narrowed {
+		return a.summarizeByListing(ctx, req, wanted)
+	}
+	return groups, err
 }
 
 // Details is a message, and what keeps it from going.
@@ -76,8 +94,9 @@ type Details struct {
 	// It has no payload.
 	WaitsBehind *Record
 
-	// Paused says that the message's topic is paused.
-	Paused bool
+	// Paused says that the message's topic is paused, and PausedBy has what [PausedBy] returns for it.
+	Paused   bool
+	PausedBy []string
 
 	// Copies has an entry for each subscription that has a copy or matches the topic, once
 	// the message has been copied. To an outbox with subscriptions, published means copied.
@@ -116,36 +135,9 @@ func (a *Admin) explain(ctx context.Context, record Record) (Details, error) {
 		}
 	}
 	paused, err := a.admin.PausedTopics(ctx)
-	details.Paused = slices.Contains(paused, details.Topic)
+	details.PausedBy = PausedBy(paused, details.Topic)
+	details.Paused = len(details.PausedBy) > 0
 	return details, err
-}
-
-// Pause stops every relay from claiming the topic's messages, until Resume. Those
-// in flight finish. Messages on other topics wait only if they share a key. On an
-// outbox with subscriptions it pauses the topic for each of them too.
-func (a *Admin) Pause(ctx context.Context, topic string) error {
-	return a.setPaused(ctx, topic, true, "paused a topic")
-}
-
-// Resume undoes [Admin.Pause].
-func (a *Admin) Resume(ctx context.Context, topic string) error {
-	return a.setPaused(ctx, topic, false, "resumed a topic")
-}
-
-func (a *Admin) setPaused(ctx context.Context, topic string, paused bool, logLine string) error {
-	if topic == "" || len(topic) > maxTextBytes || textFault(topic) != "" {
-		return fmt.Errorf("%w: no message can have the topic %.255q; give one exactly as it is stored", ErrInvalidRequest, topic)
-	}
-	if err := a.admin.SetPaused(ctx, topic, paused); err != nil {
-		return err
-	}
-	a.log.InfoContext(ctx, logLine, "topic", topic)
-	return a.eachQueue(ctx, func(_ Subscription, queue *Admin) error { return queue.admin.SetPaused(ctx, topic, paused) })
-}
-
-// PausedTopics returns the paused topics, sorted.
-func (a *Admin) PausedTopics(ctx context.Context) ([]string, error) {
-	return a.admin.PausedTopics(ctx)
 }
 
 // RepairRequest asks for one action on many messages.
@@ -283,21 +275,4 @@ func (a *Admin) repairPage(ctx context.Context, action Action, records []Record)
 		}
 	}
 	return len(changed), err
-}
-
-func (f Filter) empty() bool {
-	return len(f.IDs)+len(f.Statuses) == 0 && f.IDPrefix+f.Topic+f.Key+f.ErrorContains == "" && f.Since.IsZero() && f.Before.IsZero() && !f.InLine
-}
-
-func (f Filter) validate() error {
-	known := []Status{StatusScheduled, StatusPending, StatusProcessing, StatusRetrying, StatusPublished, StatusAbandoned}
-	for _, status := range f.Statuses {
-		if !slices.Contains(known, status) {
-			return fmt.Errorf("%w: there is no status %.64q; use one of %v", ErrInvalidRequest, status, known)
-		}
-	}
-	if !f.Since.IsZero() && !f.Before.IsZero() && !f.Since.Before(f.Before) {
-		return fmt.Errorf("%w: Since must be earlier than Before", ErrInvalidRequest)
-	}
-	return nil
 }

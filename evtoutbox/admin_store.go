@@ -32,7 +32,7 @@ type AdminStore interface {
 	Repair(ctx context.Context, action Action, records ...Record) ([]string, error)
 
 	// SetPaused pauses or resumes a topic for every relay. Claims that begin after
-	// it returns treat a paused topic as one of their SkipTopics.
+	// it returns treat a paused topic as one of their SkipTopics. For patterns, see [PatternPauser].
 	SetPaused(ctx context.Context, topic string, paused bool) error
 
 	// PausedTopics returns the paused topics, sorted.
@@ -71,11 +71,23 @@ type Filter struct {
 	Topic string
 	Key   string
 
+	// TopicPattern picks the topics that it matches, as in [Route.Topic]: a * is any text.
+	// A store may ignore it; see [Group.Narrowed].
+	TopicPattern string
+
 	// Since and Before bound CreatedAt: Since <= CreatedAt < Before, exactly.
 	Since, Before time.Time
 
 	// ErrorContains is plain text to find in the last error. Case matters.
 	ErrorContains string
+
+	// ErrorEquals is the whole of the last error, as the Value of a group is. A store
+	// may ignore it; see [Group.Narrowed].
+	ErrorEquals string
+
+	// ErrorDigest is the [ErrorDigest] of the last error, also of an empty one. It is for
+	// [Admin], which finds the text and gives a store ErrorEquals instead.
+	ErrorDigest string
 
 	// InLine picks the messages that later ones on their keys have to wait for:
 	// ordered, and neither published nor abandoned with the key freed.
@@ -88,12 +100,19 @@ func (f Filter) Matches(r Record) bool {
 		strings.HasPrefix(r.ID, f.IDPrefix) &&
 		(len(f.Statuses) == 0 || slices.Contains(f.Statuses, r.Status)) &&
 		(f.Topic == "" || f.Topic == r.Topic) &&
+		(f.TopicPattern == "" || matchTopic(f.TopicPattern, r.Topic)) &&
 		(f.Key == "" || f.Key == r.Key) &&
 		(f.Since.IsZero() || !r.CreatedAt.Before(f.Since)) &&
 		(f.Before.IsZero() || r.CreatedAt.Before(f.Before)) &&
 		strings.Contains(r.LastError, f.ErrorContains) &&
+		(f.ErrorEquals == "" || f.ErrorEquals == r.LastError) &&
+		(f.ErrorDigest == "" || f.ErrorDigest == ErrorDigest(r.LastError)) &&
 		(!f.InLine || r.inLine())
 }
+
+// NeedsNarrowing reports whether the filter has a TopicPattern or an ErrorEquals. It is
+// the value of [Group.Narrowed] for a store that applies both.
+func (f Filter) NeedsNarrowing() bool { return f.TopicPattern != "" || f.ErrorEquals != "" }
 
 func (r Record) inLine() bool {
 	return r.Ordered() && r.Status != StatusPublished && (r.Status != StatusAbandoned || r.HoldsKey)
@@ -153,6 +172,10 @@ const (
 type Group struct {
 	Value string
 	Counts
+
+	// Narrowed says that the filter had a TopicPattern or an ErrorEquals, and that the store
+	// applied them. If it does not say so, [Admin] counts again by listing, which is slower.
+	Narrowed bool
 }
 
 // Action is a repair. None moves a message from its place on its key. A later

@@ -32,9 +32,9 @@ func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (
 	return call(ctx, s, "count messages", func(ctx context.Context) ([]evtoutbox.Group, error) {
 		groups, err := s.summarize(ctx, req, true)
 		if hasCode(err, codeNoPlan) { // The server has notablescan on.
-			return s.summarize(ctx, req, false)
+			groups, err = s.summarize(ctx, req, false)
 		}
-		return groups, err
+		return storekit.Narrowed(req, groups), err
 	})
 }
 

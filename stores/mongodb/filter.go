@@ -44,11 +44,13 @@ func (sel selection) where(conditions ...bson.D) bson.D {
 	add(len(sel.IDs) > 0, in("_id", storedIDs(sel.IDs)))
 	add(sel.IDPrefix != "", hasIDPrefix(sel.IDPrefix))
 	add(sel.Topic != "", doc("topic", sel.Topic))
+	add(sel.TopicPattern != "", doc("topic", topicMatcher(sel.TopicPattern)))
 	add(sel.Key != "", doc("ordering_key", sel.Key))
 	add(!sel.Since.IsZero(), sel.created("$gte", sel.Since))
 	add(!sel.Before.IsZero(), sel.created("$lt", sel.Before))
 	lastError := op("$cond", op("$eq", doc("$type", "$last_error"), "string"), "$last_error", "")
 	add(sel.ErrorContains != "", doc("$expr", op("$gte", op("$indexOfBytes", lastError, literal(sel.ErrorContains)), 0)))
+	add(sel.ErrorEquals != "", doc("last_error", sel.ErrorEquals))
 	// This is not isInLine, lest the planner read every key's line.
 	add(sel.InLine, join(notIn("ordering_key", []any{nil, ""}), doc("deliver_after", nil), doc("frees_key", nil)))
 	return match(doc("$and", append(conditions, bson.D{})))

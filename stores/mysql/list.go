@@ -47,12 +47,14 @@ func filterSQL(f evtoutbox.Filter) string {
 	}), " OR ")+")")
 	add(f.IDPrefix != "", prefixSQL("id", f.IDPrefix))
 	add(f.Topic != "", "topic = "+literal(f.Topic))
+	add(f.TopicPattern != "", patternSQL("topic", evtoutbox.TopicPattern{Pattern: f.TopicPattern}))
 	add(f.Key != "", "ordering_key = "+literal(f.Key))
 	add(f.Key != "" && f.InLine, "line = "+literal(f.Key))
 	add(f.InLine, "line IS NOT NULL")
 	add(!f.Since.IsZero(), "NOT "+createdBefore(f.Since))
 	add(!f.Before.IsZero(), createdBefore(f.Before))
 	add(f.ErrorContains != "", "LOCATE("+literal(f.ErrorContains)+", last_error) > 0")
+	add(f.ErrorEquals != "", "last_error = "+literal(f.ErrorEquals))
 	return strings.Join(conditions, " AND ")
 }
 
@@ -125,7 +127,7 @@ SUM(lane < ` + laneAbandoned + ` AND claim <> 0), SUM(` + unowned + `NOT NULL), 
 
 // Summarize implements [evtoutbox.AdminStore]. Its counts are always exact.
 func (t *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
-	return read(ctx, t, "summarize", func(s *session) []evtoutbox.Group {
+	groups, err := read(ctx, t, "summarize", func(s *session) []evtoutbox.Group {
 		if value, known := groupColumns[req.By]; known && len(req.Filter.IDs) == 0 {
 			return each(collect(s, (*tally).fields, fmt.Sprintf("SELECT %s AS value, %s FROM %s WHERE %s GROUP BY value ORDER BY COUNT(*) DESC, value LIMIT %d",
 				value, tallySQL, s.rows, filterSQL(req.Filter), max(req.Limit, 0))), tally.group)
@@ -135,6 +137,7 @@ func (t *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (
 		s.fail(err)
 		return groups
 	})
+	return storekit.Narrowed(req, groups), err
 }
 
 // Count implements [evtoutbox.Counter].

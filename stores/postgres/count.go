@@ -51,7 +51,7 @@ func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (
 		sql := fmt.Sprintf(summarizeSQL, sample.sources(value, q.where(req.Filter), partsFor(req.Filter)), q.arg(req.Limit, "integer"))
 		err = s.ask(ctx, allInto(&groups, scanGroup), sql, q.args...)
 	}
-	return outcomeOf("count messages", groups, err)
+	return outcomeOf("count messages", storekit.Narrowed(req, groups), err)
 }
 
 func scanGroup(row pgx.CollectableRow) (evtoutbox.Group, error) {

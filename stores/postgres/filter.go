@@ -30,7 +30,8 @@ func (q *query) where(f evtoutbox.Filter) string {
 			conditions = append(conditions, fmt.Sprintf(condition, q.arg(value, sqlType)))
 		}
 	}
-	if !storekit.Storable(f.Topic) || !storekit.Storable(f.Key) || !storekit.Storable(f.ErrorContains) {
+	if !storekit.Storable(f.Topic) || !storekit.Storable(f.Key) || !storekit.Storable(f.ErrorContains) ||
+		!storekit.Storable(f.TopicPattern) || !storekit.Storable(f.ErrorEquals) {
 		return "false"
 	}
 	add(len(f.IDs) > 0, "id = ANY (%s)", storable(f.IDs), "text[]")
@@ -45,11 +46,13 @@ func (q *query) where(f evtoutbox.Filter) string {
 		add(whole != f.IDPrefix, "position(%s IN convert_to(id, {encoding})) = 1", []byte(f.IDPrefix), "bytea")
 	}
 	add(f.Topic != "", "topic = %s", f.Topic, "text")
+	add(f.TopicPattern != "", "topic LIKE %s", asLikePattern.Replace(f.TopicPattern), "text")
 	add(f.Key != "", "ordering_key = %s", f.Key, "text")
 	// PostgreSQL keeps microseconds, and would round a bound down.
 	add(!f.Since.IsZero(), "created_at > %s", f.Since.Add(-1), "timestamptz")
 	add(!f.Before.IsZero(), "created_at <= %s", f.Before.Add(-1), "timestamptz")
 	add(f.ErrorContains != "", "strpos(last_error, %s) > 0", f.ErrorContains, "text")
+	add(f.ErrorEquals != "", "last_error = %s", f.ErrorEquals, "text")
 	if f.InLine {
 		conditions = append(conditions, "{is in line}")
 	}

@@ -54,6 +54,6 @@ func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) (
 			db.fail(json.Unmarshal(byStatus, &group.ByStatus))
 			groups = append(groups, group)
 		}
-		return groups
+		return storekit.Narrowed(req, groups)
 	})
 }

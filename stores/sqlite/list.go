@@ -15,6 +15,9 @@ var listColumns = strings.Replace(messageColumns, "CAST(payload AS BLOB)", "NULL
 
 var highestID = strings.Repeat("\xff", 255)
 
+// asGlob leaves only * special. LIKE would ignore case.
+var asGlob = strings.NewReplacer("?", "[?]", "[", "[[]")
+
 // List implements [evtoutbox.AdminStore].
 func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.Page, error) {
 	after, err := storekit.SeqAfter(req)
@@ -53,10 +56,13 @@ func matchingSQL(f evtoutbox.Filter) (matching string, args []any) {
 	add(len(f.Statuses) > 0, statusSQL+" IN (SELECT value FROM json_each(?))", jsonList(f.Statuses))
 	add(slices.Equal(f.Statuses, []evtoutbox.Status{evtoutbox.StatusAbandoned}), "state = 'abandoned'")
 	add(f.Topic != "", "topic = ?", f.Topic)
+	add(f.TopicPattern != "", "topic GLOB ?", asGlob.Replace(f.TopicPattern))
+	add(!storekit.Storable(f.TopicPattern), "0") // GLOB would stop at a NUL.
 	add(f.Key != "", "ordering_key = ?", f.Key)
 	add(!f.Since.IsZero(), "created_at >= ?", unixMilliUp(f.Since))
 	add(!f.Before.IsZero(), "created_at < ?", unixMilliUp(f.Before))
 	add(f.ErrorContains != "", "instr(last_error, ?)", f.ErrorContains)
+	add(f.ErrorEquals != "", "last_error = ?", f.ErrorEquals)
 	add(f.InLine, "{is in line}")
 	return from + " WHERE " + strings.Join(conditions, " AND "), args
 }

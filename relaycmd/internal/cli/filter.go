@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -20,16 +21,22 @@ var statuses = inspect.Statuses()
 type filterFlags struct {
 	flags *pflag.FlagSet
 
-	topic, key, errorText, since, before string
+	topic, exactTopic, topicPattern, key string
+	errorText, exactError, errorDigest   string
+	since, before                        string
 	statuses                             []string
 }
 
 func addFilterFlags(flags *pflag.FlagSet) *filterFlags {
 	f := &filterFlags{flags: flags}
-	flags.StringVar(&f.topic, "topic", "", "only messages with exactly this `TOPIC`")
+	flags.StringVar(&f.topic, "topic", "", "only messages with this `TOPIC`, in which a * is any text")
+	flags.StringVar(&f.exactTopic, "exact-topic", "", "only messages with this `TOPIC`, in which a * stands for itself")
+	flags.StringVar(&f.topicPattern, "topic-pattern", "", "as --topic, and says that a * in the `PATTERN` is meant as any text")
 	flags.StringVar(&f.key, "key", "", "only messages with exactly this `KEY`")
 	flags.StringArrayVar(&f.statuses, "status", nil, "only messages with this `STATUS`, or one of several between commas")
 	flags.StringVar(&f.errorText, "error", "", "only messages whose last error contains this `TEXT`")
+	flags.StringVar(&f.exactError, "exact-error", "", "only messages whose whole last error is this `TEXT`")
+	flags.StringVar(&f.errorDigest, "error-digest", "", "only messages whose last error has this `DIGEST`, from status or the dashboard")
 	flags.StringVar(&f.since, "since", "", "only messages written at or after this `TIME`: 2026-01-05T09:30:00Z, or 90m for that long ago")
 	flags.StringVar(&f.before, "before", "", "only messages written before this `TIME`")
 	return f
@@ -37,7 +44,8 @@ func addFilterFlags(flags *pflag.FlagSet) *filterFlags {
 
 // given returns the filters that are in use.
 func (f *filterFlags) given() []string {
-	return slices.DeleteFunc([]string{"topic", "key", "status", "error", "since", "before"}, func(name string) bool { return !f.flags.Changed(name) })
+	names := []string{"topic", "exact-topic", "topic-pattern", "key", "status", "error", "exact-error", "error-digest", "since", "before"}
+	return slices.DeleteFunc(names, func(name string) bool { return !f.flags.Changed(name) })
 }
 
 func (f *filterFlags) filter(ids []string) (filter evtoutbox.Filter, err error) {
@@ -50,7 +58,14 @@ func (f *filterFlags) filter(ids []string) (filter evtoutbox.Filter, err error) 
 	if slices.Contains(ids, "") {
 		return filter, connect.Misuse("an ID is empty")
 	}
-	filter = evtoutbox.Filter{IDs: ids, Topic: f.topic, Key: f.key, ErrorContains: f.errorText}
+	topic := cmp.Or(f.topic, f.exactTopic, f.topicPattern)
+	if topic != f.topic+f.exactTopic+f.topicPattern {
+		return filter, connect.Misuse("give only one of --topic, --exact-topic and --topic-pattern")
+	}
+	filter = evtoutbox.Filter{IDs: ids, Topic: f.exactTopic, Key: f.key, ErrorContains: f.errorText, ErrorEquals: f.exactError, ErrorDigest: f.errorDigest}
+	if f.exactTopic == "" {
+		filter = inspect.WithTopic(filter, topic)
+	}
 	for _, list := range f.statuses {
 		for typed := range strings.SplitSeq(list, ",") {
 			status, known := spelling.Match(typed, statuses)

@@ -65,6 +65,7 @@ func (a *app) listCommand() *cobra.Command {
 				fmt.Fprintf(a.stderr, "There are more. Go on with --after %s, or list all with --limit 0.\n", inspect.ShellWord(display.Text(next)))
 			case err == nil && listed == 0 && !asJSON:
 				fmt.Fprintln(a.stderr, "No message matches.")
+				return a.explainNoMatch(cmd.Context(), tables, req.Filter)
 			}
 			return err
 		})

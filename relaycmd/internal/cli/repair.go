@@ -101,7 +101,13 @@ func (a *app) repairCommand(kind repairKind) *cobra.Command {
 		}
 		return a.withTables(cmd, func(s session, tables []inspect.Table) error {
 			r.session, r.scope = s, tables
-			return r.run(cmd.Context())
+			if err := r.refuseUnclearStar(cmd.Context(), filters.topic); err != nil {
+				return err
+			}
+			if err := r.run(cmd.Context()); err != nil || r.result.Changed+r.result.Left > 0 || r.asJSON {
+				return err
+			}
+			return a.explainNoMatch(cmd.Context(), tables, r.filter)
 		})
 	}
 	return cmd
@@ -241,7 +247,15 @@ func (r *repair) confirm(ctx context.Context, parts []*tableRepair) error {
 	for _, part := range parts {
 		part.counted.AwaitUnique(ctx)
 	}
-	return r.askToDelete(ctx, r.session, display.Count(counted.total(), "undelivered message")+counted.text(r.scope))
+	what := display.Count(counted.total(), "undelivered message") + counted.text(r.scope)
+	if r.filter.TopicPattern != "" {
+		topics, err := storedTopics(ctx, r.scope, r.filter)
+		if err != nil {
+			return err
+		}
+		what += " on every topic that matches " + display.Text(r.filter.TopicPattern) + bracketed(someOf(topics))
+	}
+	return r.askToDelete(ctx, r.session, what)
 }
 
 // report prints what was done, even if the work was cut short.

@@ -68,7 +68,7 @@ func (r *repair) copiesToReplay(ctx context.Context, queue inspect.Table) (func(
 		if err != nil {
 			return nil, err
 		}
-		alike.Statuses, alike.ErrorContains = nil, ""
+		alike.Statuses, alike.ErrorContains, alike.ErrorEquals, alike.ErrorDigest = nil, "", "", ""
 		if err := eachRecord(ctx, table.Admin, alike, func(record evtoutbox.Record) {
 			message := messageOf(table, record)
 			if table.Name == "" && record.Status == evtoutbox.StatusPublished && !r.filter.Matches(record) {
