@@ -18,7 +18,7 @@ type (
 )
 
 func adminFaults() []storeFault {
-	return slices.Concat(listFaults(), summaryFaults(), repairFaults(), pauseFaults())
+	return slices.Concat(listFaults(), summaryFaults(), repairFaults(), pauseFaults(), patternFaults())
 }
 
 func withFilter(change func(*filter)) func(*rig) {

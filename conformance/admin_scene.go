@@ -17,7 +17,7 @@ const fullPage = evtoutbox.MaxPerRequest
 
 // adminCases keep what is published, so that an inbox can run them too.
 func adminCases() []storeCase {
-	cases := slices.Concat(repairCases(), listCases(), summaryCases(), pauseCases())
+	cases := slices.Concat(repairCases(), listCases(), summaryCases(), pauseCases(), adminPatternCases())
 	for i, c := range cases {
 		if c.options.Retention == 0 {
 			cases[i].options = keepPublished
@@ -145,10 +145,12 @@ func describeFilter(f filter) string {
 	field(f.IDPrefix != "", "IDPrefix: %q", f.IDPrefix)
 	field(len(f.Statuses) > 0, "Statuses: %v", f.Statuses)
 	field(f.Topic != "", "Topic: %q", f.Topic)
+	field(f.TopicPattern != "", "TopicPattern: %q", f.TopicPattern)
 	field(f.Key != "", "Key: %q", f.Key)
 	field(!f.Since.IsZero(), "Since: %s", f.Since.Format(time.RFC3339Nano))
 	field(!f.Before.IsZero(), "Before: %s", f.Before.Format(time.RFC3339Nano))
 	field(f.ErrorContains != "", "ErrorContains: %q", f.ErrorContains)
+	field(f.ErrorEquals != "", "ErrorEquals: %q", f.ErrorEquals)
 	field(f.InLine, "InLine: %t", true)
 	return fmt.Sprint("Filter: ", fields)
 }

@@ -20,7 +20,7 @@ type StoreHarness struct {
 	// transaction are then listed as not run.
 	SingleWriter bool
 
-	// RequireHints fails a store that ignores a hint of [evtoutbox.ClaimRequest] or
+	// RequireHints fails a store that ignores a hint of [evtoutbox.ClaimRequest], [evtoutbox.Filter] or
 	// [evtoutbox.Failure]. Otherwise the cases for that hint are listed as not run.
 	RequireHints bool
 

@@ -24,13 +24,18 @@ var ignoring = map[string]struct {
 	"ClaimRequest.Newest":       {"outage/newest", withRequest(func(q *claimRequest) { q.Newest = false })},
 	"ClaimRequest.Peek":         {"isolated/peek", withRequest(func(q *claimRequest) { q.Peek = false })},
 	"Failure.ClearsSuspicion":   {"isolated/cleared", neverClears},
+
+	"Filter.TopicPattern and Filter.ErrorEquals": {"listed/topic_pattern_and_whole_error", neverNarrows},
 }
+
+var neverNarrows = withFilter(func(f *filter) { f.TopicPattern, f.ErrorEquals = "", "" })
 
 var neverClears = withFailures(func(_ []evtoutbox.Failure, f *evtoutbox.Failure) { f.ClearsSuspicion = false })
 
 func ignoresEveryHint(r *rig) {
 	withRequest(func(q *claimRequest) { q.SkipPatterns, q.Only, q.Newest, q.Peek = nil, nil, false, false })(r)
 	neverClears(r)
+	neverNarrows(r)
 }
 
 func TestAnIgnoredHintIsNamedAndFailsOnlyIfRequired(t *testing.T) {

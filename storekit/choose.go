@@ -53,10 +53,23 @@ func Choose(req evtoutbox.ClaimRequest, candidates []Candidate) []int {
 	return order
 }
 
+// WithPauses returns a request that also skips the paused topics, and those that a paused pattern
+// matches. It leaves the caller's slices as they are.
+func WithPauses(req evtoutbox.ClaimRequest, paused []string) evtoutbox.ClaimRequest {
+	req.SkipTopics = slices.Concat(req.SkipTopics, paused)
+	for _, entry := range paused {
+		if pattern, ok := evtoutbox.PausedPattern(entry); ok {
+			req.SkipPatterns = append(slices.Clip(req.SkipPatterns), evtoutbox.TopicPattern{Pattern: pattern})
+		}
+	}
+	return req
+}
+
 // Allowed returns a test of whether a request lets a claim take a message, apart from its
 // state and its place in line. Suspicion is its [evtoutbox.Attempts.Gap] less Cleared.
 func Allowed(req evtoutbox.ClaimRequest, paused []string) func(id, topic string, suspicion int) bool {
-	ids, skipped := setOf(req.IDs), setOf(slices.Concat(req.SkipTopics, paused))
+	req = WithPauses(req, paused)
+	ids, skipped := setOf(req.IDs), setOf(req.SkipTopics)
 	req.SkipTopics = nil
 	return func(id, topic string, suspicion int) bool {
 		return (len(ids) == 0 || ids[id]) && req.Suspect == (suspicion >= req.SuspectGap) && !skipped[topic] && req.AllowsTopic(topic)

@@ -93,6 +93,9 @@ func (p *plain[Tx]) SetPaused(ctx context.Context, topic string, paused bool) er
 	}))
 }
 
+// PausesPatterns implements [evtoutbox.PatternPauser].
+func (p *plain[Tx]) PausesPatterns() bool { return true }
+
 // PausedTopics implements [evtoutbox.AdminStore].
 func (p *plain[Tx]) PausedTopics(ctx context.Context) ([]string, error) {
 	return read(ctx, p, "read the paused topics", (*session[Tx]).pausedTopics)

@@ -71,7 +71,7 @@ func (s *table) newSearch(req evtoutbox.ClaimRequest, now time.Time) *search {
 
 // allows holds every condition for being ready, except the order of a key.
 func (c *search) allows(e *entry) bool {
-	return e.Due(c.now) && e.cancelledBy == nil && !c.store.paused[e.Topic] && c.allowed(e.ID, e.Topic, e.suspicion())
+	return e.Due(c.now) && e.cancelledBy == nil && !c.store.isPaused(e.Topic) && c.allowed(e.ID, e.Topic, e.suspicion())
 }
 
 // offer keeps the entry if it is allowed and among the best. It may be nil.

@@ -9,7 +9,7 @@ import (
 func (s *table) IdleFor(ctx context.Context, limit time.Duration) (time.Duration, error) {
 	return locked(ctx, s, func(now time.Time) time.Duration {
 		for key, entries := range s.lanes {
-			if entries.Len() > 0 && !s.paused[key.topic] {
+			if entries.Len() > 0 && !s.isPaused(key.topic) {
 				return 0
 			}
 		}

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
 // SetPaused pauses or resumes a topic for every relay.
@@ -13,6 +15,11 @@ func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error 
 		return err
 	}
 	defer s.mu.Unlock()
+	if _, ok := evtoutbox.PausedPattern(topic); ok {
+		if s.pausedPatterns = slices.DeleteFunc(s.pausedPatterns, func(entry string) bool { return entry == topic }); paused {
+			s.pausedPatterns = append(s.pausedPatterns, topic)
+		}
+	}
 	if paused {
 		s.paused[topic] = true
 		return nil
@@ -21,6 +28,13 @@ func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error 
 	s.wakeListeners()
 	return nil
 }
+
+func (s *table) isPaused(topic string) bool {
+	return s.paused[topic] || len(evtoutbox.PausedBy(s.pausedPatterns, topic)) > 0
+}
+
+// PausesPatterns implements [evtoutbox.PatternPauser].
+func (s *table) PausesPatterns() bool { return true }
 
 // PausedTopics returns the paused topics, sorted.
 func (s *table) PausedTopics(ctx context.Context) ([]string, error) {

@@ -39,22 +39,23 @@ type table struct {
 	retention time.Duration
 
 	// mu stands for the database: a transaction can span the tables that share it.
-	mu        *sync.Mutex
-	missing   error // What calls return while a queue's subscription is not stored.
-	lastSeq   int64
-	lastClaim int
-	entries   map[string]*entry     // Every committed message, by ID.
-	written   []*entry              // The same in order, among some that are deleted.
-	lines     map[string]*list.List // By key, the entries that still have to be waited for, in order.
-	rejoined  *entry                // The last one that a repair put back in its line.
-	lanes     map[lane]*queue       // The entries that a claim can start from; see index.go.
-	views     map[string]*view      // Those lanes by route; see lanes.go.
-	notDue    *queue                // Those that will join a lane when their time comes.
-	retained  *queue                // The published entries, the first to expire first.
-	claims    map[*claim]bool       // Those that have something to settle.
-	paused    map[string]bool
-	relays    map[string]savedRelay
-	listeners map[chan struct{}]struct{}
+	mu             *sync.Mutex
+	missing        error // What calls return while a queue's subscription is not stored.
+	lastSeq        int64
+	lastClaim      int
+	entries        map[string]*entry     // Every committed message, by ID.
+	written        []*entry              // The same in order, among some that are deleted.
+	lines          map[string]*list.List // By key, the entries that still have to be waited for, in order.
+	rejoined       *entry                // The last one that a repair put back in its line.
+	lanes          map[lane]*queue       // The entries that a claim can start from; see index.go.
+	views          map[string]*view      // Those lanes by route; see lanes.go.
+	notDue         *queue                // Those that will join a lane when their time comes.
+	retained       *queue                // The published entries, the first to expire first.
+	claims         map[*claim]bool       // Those that have something to settle.
+	paused         map[string]bool
+	pausedPatterns []string // Those of paused that are patterns.
+	relays         map[string]savedRelay
+	listeners      map[chan struct{}]struct{}
 }
 
 var (

@@ -153,6 +153,9 @@ func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error 
 	return err
 }
 
+// PausesPatterns implements [evtoutbox.PatternPauser].
+func (s *table) PausesPatterns() bool { return true }
+
 // PausedTopics implements [evtoutbox.AdminStore].
 func (s *table) PausedTopics(ctx context.Context) ([]string, error) {
 	return call(ctx, s, "list paused topics", func(ctx context.Context) ([]string, error) {

@@ -13,7 +13,7 @@ import (
 
 // topicFilter says which topics a claim may take.
 type topicFilter struct {
-	req     *evtoutbox.ClaimRequest // A copy of what it says of topics, since a filter can outlive a request.
+	req     *evtoutbox.ClaimRequest // A copy of what it says of topics, with the pauses, since a filter can outlive a request.
 	skipped []string                // Its SkipTopics and the paused ones.
 	allowed func(id, topic string, suspicion int) bool
 }
@@ -23,11 +23,12 @@ func newTopicFilter(req evtoutbox.ClaimRequest, paused []string) topicFilter {
 		p.Except = slices.Clone(p.Except)
 		return p
 	}
-	own := evtoutbox.ClaimRequest{SkipTopics: slices.Clone(req.SkipTopics), SkipPatterns: column(req.SkipPatterns, clone), SuspectGap: req.SuspectGap}
+	req = storekit.WithPauses(req, paused)
+	own := evtoutbox.ClaimRequest{SkipTopics: req.SkipTopics, SkipPatterns: column(req.SkipPatterns, clone), SuspectGap: req.SuspectGap}
 	if req.Only != nil {
 		own.Only = new(clone(*req.Only))
 	}
-	return topicFilter{&own, slices.Concat(req.SkipTopics, paused), storekit.Allowed(own, paused)}
+	return topicFilter{&own, own.SkipTopics, storekit.Allowed(own, nil)}
 }
 
 func (f topicFilter) allows(topic string) bool { return f.allowed("", topic, 0) }

@@ -86,6 +86,9 @@ func (t *table) SetPaused(ctx context.Context, topic string, paused bool) error 
 	})
 }
 
+// PausesPatterns implements [evtoutbox.PatternPauser].
+func (t *table) PausesPatterns() bool { return true }
+
 // PausedTopics implements [evtoutbox.AdminStore].
 func (t *table) PausedTopics(ctx context.Context) ([]string, error) {
 	return read(ctx, t, "read the paused topics", (*session).pausedTopics)

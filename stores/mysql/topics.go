@@ -5,16 +5,17 @@ import (
 	"strings"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // allowedSQL is a condition on a column of topics that leaves out what a request skips. Where it can, it
 // is in ranges, by which the server jumps over a shelf. Of a long list it has only a part, so test again.
 func allowedSQL(column string, req evtoutbox.ClaimRequest, paused []string) string {
-	conditions := []string{"TRUE"}
-	if skipped := slices.Concat(paused, req.SkipTopics); len(skipped) > 0 {
+	conditions, skipped := []string{"TRUE"}, slices.Concat(paused, req.SkipTopics)
+	if len(skipped) > 0 {
 		conditions = append(conditions, column+" NOT IN ("+list(skipped[:min(len(skipped), listSize)])+")")
 	}
-	for _, pattern := range req.SkipPatterns {
+	for _, pattern := range storekit.WithPauses(req, paused).SkipPatterns {
 		conditions = append(conditions, "NOT "+patternSQL(column, pattern))
 	}
 	if req.Only != nil {

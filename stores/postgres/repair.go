@@ -100,6 +100,9 @@ func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error 
 	}))
 }
 
+// PausesPatterns implements [evtoutbox.PatternPauser].
+func (s *table) PausesPatterns() bool { return true }
+
 // PausedTopics implements [evtoutbox.AdminStore].
 func (s *table) PausedTopics(ctx context.Context) (topics []string, _ error) {
 	err := s.ask(ctx, allInto(&topics, pgx.RowTo[string]), "SELECT topic FROM {paused} ORDER BY topic")

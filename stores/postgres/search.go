@@ -183,7 +183,7 @@ WITH seen AS MATERIALIZED (
     SELECT lane.number::integer, shelved.*
     FROM unnest($8::text[], $9::integer[], $10::bigint[]) WITH ORDINALITY AS lane (name, last_priority, last_seq, number),
     LATERAL ` + readOnSQL("state = 'shelved' AND topic = lane.name", "lane.last_priority", "lane.last_seq", "$7::integer") + ` AS shelved
-    WHERE lane.name NOT IN (SELECT topic FROM {paused})
+    WHERE lane.name NOT IN (SELECT topic FROM {paused}) AND lane.name NOT LIKE ALL (` + pausedPatternsSQL + `)
 ), blocked AS MATERIALIZED (
     -- One look at each key, however many of its messages were seen.
     SELECT line.*, earlier.stalled

@@ -44,9 +44,16 @@ func (t *trip) queueFiltered(template string, f topicFilter, args ...any) *pgx.Q
 	for _, pattern := range f.skipPatterns {
 		conditions = append(conditions, "NOT "+q.matches(pattern))
 	}
-	conditions = append(conditions, "topic NOT IN (SELECT unnest("+q.arg(storable(f.skipTopics), "text[]")+") UNION ALL SELECT topic FROM {paused})")
+	conditions = append(conditions, "topic NOT IN (SELECT unnest("+q.arg(storable(f.skipTopics), "text[]")+") UNION ALL SELECT topic FROM {paused})",
+		"topic NOT LIKE ALL ("+pausedPatternsSQL+")")
 	return t.queue(strings.ReplaceAll(template, "{topic is allowed}", "("+strings.Join(conditions, " AND ")+")"), q.args...)
 }
+
+// pausedPatternsSQL is an array of the paused patterns, as asLikePattern would write them. A statement
+// reads it once, and only if it has a row to test.
+const pausedPatternsSQL = `ARRAY(
+    SELECT replace(replace(replace(replace(substr(topic, length('` + evtoutbox.PausedPatternPrefix + `') + 1), E'\\', E'\\\\'), '%', E'\\%'), '_', E'\\_'), '*', '%')
+    FROM {paused} WHERE topic LIKE '` + evtoutbox.PausedPatternPrefix + `%*%')`
 
 var asLikePattern = strings.NewReplacer("*", "%", "%", `\%`, "_", `\_`, `\`, `\\`)
 

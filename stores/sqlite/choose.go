@@ -67,12 +67,12 @@ func (m *candidate) isInReadyIndex() bool { return m.state == "ready" || m.state
 
 // rules say which candidates a request may take.
 type rules struct {
-	req     evtoutbox.ClaimRequest // Its SkipTopics include the paused topics.
+	req     evtoutbox.ClaimRequest // It skips what is paused too.
 	allowed func(id, topic string, suspicion int) bool
 }
 
 func newRules(req evtoutbox.ClaimRequest, paused []string) rules {
-	req.SkipTopics = slices.Concat(req.SkipTopics, paused)
+	req = storekit.WithPauses(req, paused)
 	// The queries see to IDs, and obstacle to suspects.
 	topics := evtoutbox.ClaimRequest{SkipTopics: req.SkipTopics, SkipPatterns: req.SkipPatterns, Only: req.Only}
 	return rules{req, storekit.Allowed(topics.WithDefaults(), nil)}

@@ -114,6 +114,8 @@ func (f *finder) viewFor(req evtoutbox.ClaimRequest) *view {
 		f.views[name] = v
 	}
 	same := known && !slices.ContainsFunc(v.req.SkipTopics, asked.allows) && !slices.ContainsFunc(asked.req.SkipTopics, v.allows)
+	// The view's name has the request's own patterns, but not the paused ones.
+	same = same && slices.EqualFunc(v.req.SkipPatterns, asked.req.SkipPatterns, func(a, b evtoutbox.TopicPattern) bool { return a.Pattern == b.Pattern })
 	v.rules, v.asked = asked, req
 	if same {
 		return v

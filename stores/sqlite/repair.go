@@ -98,6 +98,9 @@ func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error 
 	}))
 }
 
+// PausesPatterns implements [evtoutbox.PatternPauser].
+func (s *table) PausesPatterns() bool { return true }
+
 // PausedTopics implements [evtoutbox.AdminStore].
 func (s *table) PausedTopics(ctx context.Context) ([]string, error) {
 	return ask(ctx, s, "list paused topics", (*session).pausedTopics)

@@ -16,8 +16,13 @@ import (
 
 // pausing is one run of pause or resume.
 type pausing struct {
+	*app
+	session
+
 	pause, everything, dryRun, asJSON bool
-	topics                            []string
+
+	// In typed a * is any text, and in exact it is itself. topics is the entries that they stand for.
+	typed, exact, topics []string
 }
 
 type pauseResult struct {
@@ -35,56 +40,119 @@ func (a *app) pauseCommand() *cobra.Command {
 		Use:   "pause --store URL TOPIC…",
 		Short: "Stop every relay from delivering a topic",
 		Long: `Stop every relay from delivering a topic, until it is resumed. Messages in flight
-finish, and producers go on enqueueing. A topic is matched exactly. With
---subscription, the other subscriptions still get it.`,
+finish, and producers go on enqueueing. In a topic a * is any text, and the pause
+also holds for topics that have no message yet. With --subscription, the other
+subscriptions still get it.`,
+		Example: "  evtoutbox pause orders.placed\n  evtoutbox pause 'orders.*'",
 	})
 }
 
 func (a *app) resumeCommand() *cobra.Command {
 	p := new(pausing)
-	cmd := a.pausingCommand(p, &cobra.Command{Use: "resume --store URL (TOPIC… | --all)", Short: "Let a paused topic be delivered again"})
+	cmd := a.pausingCommand(p, &cobra.Command{
+		Use:   "resume --store URL (TOPIC… | --all)",
+		Short: "Let a paused topic be delivered again",
+		Long:  "Let a paused topic be delivered again. In a topic a * is any text: it resumes every\npaused topic that matches, and every paused pattern that it covers.",
+	})
 	cmd.Flags().BoolVar(&p.everything, "all", false, "every paused topic")
 	return cmd
 }
 
 func (a *app) pausingCommand(p *pausing, cmd *cobra.Command) *cobra.Command {
 	flags := a.tableFlagsOf(cmd)
-	flags.StringArrayVar(&p.topics, "topic", nil, "a `TOPIC`, as other commands take it")
+	flags.StringArrayVar(&p.typed, "topic", nil, "a `TOPIC`, in which a * is any text")
+	flags.StringArrayVar(&p.exact, "exact-topic", nil, "a `TOPIC`, in which a * stands for itself")
 	flags.BoolVar(&p.dryRun, "dry-run", false, "say what would change, and change nothing")
 	flags.BoolVar(&p.asJSON, "json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		switch p.topics = union(p.topics, args); {
-		case len(p.topics) == 0 && !p.everything:
+		p.typed, p.exact = union(p.typed, args), union(p.exact)
+		switch given := union(p.typed, p.exact); {
+		case len(given) == 0 && !p.everything:
 			return connect.Misuse("say which topic to %s; `evtoutbox status` lists them", cmd.Name())
-		case len(p.topics) > 0 && p.everything:
+		case len(given) > 0 && p.everything:
 			return connect.Misuse("give topics or --all, not both")
 		}
-		for _, topic := range p.topics {
+		for _, topic := range union(p.typed, p.exact) {
 			if err := (evtoutbox.Message{ID: "any", Topic: topic}).Validate(); err != nil {
 				return connect.Misuse("no message can have the topic %.255q; give it exactly as it is stored", topic)
 			}
 		}
 		return a.withTables(cmd, func(s session, tables []inspect.Table) error {
-			result, err := p.apply(cmd.Context(), tables)
-			switch {
-			case err != nil:
-				return err
-			case p.asJSON:
-				err = display.WriteJSON(a.stdout, result)
-			default:
-				_, err = fmt.Fprint(a.stdout, p.text(result, tables[0].Name))
-			}
-			switch {
-			case err != nil:
-			case p.pause && !p.asJSON:
-				err = a.warnOfUnknownTopics(cmd.Context(), s, p.topics)
-			case !p.pause && tables[0].Name != "":
-				err = a.warnOfOutboxPauses(cmd.Context(), s, p.topics)
-			}
-			return err
+			p.app, p.session = a, s
+			return p.run(cmd.Context(), tables)
 		})
 	}
 	return cmd
+}
+
+func (p *pausing) run(ctx context.Context, tables []inspect.Table) error {
+	// A subscription's topics are in the outbox too, until they are copied.
+	everyTable, err := p.tables(ctx, "")
+	if err == nil && p.pause {
+		err = p.refuseEmptyPauses(ctx, everyTable, tables[0].Name)
+	}
+	if err != nil {
+		return err
+	}
+	result, err := p.apply(ctx, tables)
+	switch {
+	case err != nil:
+		return err
+	case p.asJSON:
+		err = display.WriteJSON(p.stdout, result)
+	default:
+		_, err = fmt.Fprint(p.stdout, p.text(result, tables[0].Name))
+	}
+	switch {
+	case err != nil:
+		return err
+	case p.pause:
+		return p.warnOfPauses(ctx, everyTable)
+	}
+	return p.warnOfResumes(ctx, result, tables[0].Name)
+}
+
+// entries returns what to add to the paused topics, or to take off them.
+func (p *pausing) entries(paused []string) []string {
+	if p.everything {
+		return paused
+	}
+	entries := slices.Clone(p.exact)
+	for _, typed := range p.typed {
+		if _, isEntry := evtoutbox.PausedPattern(typed); isEntry || !strings.Contains(typed, "*") {
+			entries = append(entries, typed)
+			continue
+		}
+		// A pattern that matches another's text, stars and all, matches all its topics.
+		covered := slices.DeleteFunc(slices.Clone(paused), func(entry string) bool {
+			return !evtoutbox.TopicPattern{Pattern: typed}.Matches(typedAs(entry))
+		})
+		if p.pause || len(covered) == 0 {
+			covered = []string{evtoutbox.PausedPatternPrefix + typed}
+		}
+		entries = append(entries, covered...)
+	}
+	return union(entries)
+}
+
+// typedAs returns the topic or pattern of one of the paused topics.
+func typedAs(entry string) string {
+	if pattern, ok := evtoutbox.PausedPattern(entry); ok {
+		return pattern
+	}
+	return entry
+}
+
+func (p *pausing) change(ctx context.Context, admin *evtoutbox.Admin, entry string) error {
+	switch pattern, isPattern := evtoutbox.PausedPattern(entry); {
+	case p.dryRun:
+		return nil
+	case !p.pause:
+		return admin.Resume(ctx, entry)
+	case isPattern:
+		return admin.PausePattern(ctx, pattern)
+	}
+	return admin.Pause(ctx, entry)
 }
 
 // apply changes the first table. If that is the outbox, the change reaches the others.
@@ -97,22 +165,14 @@ func (p *pausing) apply(ctx context.Context, tables []inspect.Table) (pauseResul
 			return result, inTable(table, err)
 		}
 	}
-	if p.everything {
-		p.topics = union(before...)
-	}
-	change := tables[0].Admin.Resume
-	if p.pause {
-		change = tables[0].Admin.Pause
-	}
+	p.topics = p.entries(union(before...))
 	for _, topic := range p.topics {
 		if !slices.ContainsFunc(before, func(paused []string) bool { return slices.Contains(paused, topic) != p.pause }) {
 			result.Unchanged = append(result.Unchanged, topic)
 			continue
 		}
-		if !p.dryRun {
-			if err := change(ctx, topic); err != nil {
-				return result, err
-			}
+		if err := p.change(ctx, tables[0].Admin, topic); err != nil {
+			return result, err
 		}
 		result.Changed = append(result.Changed, topic)
 	}
@@ -147,10 +207,15 @@ func (p *pausing) text(result pauseResult, subscription string) string {
 	}
 	var text strings.Builder
 	for _, topic := range result.Changed {
+		if pattern, ok := evtoutbox.PausedPattern(topic); ok {
+			topic = "every topic that matches " + pattern
+		}
 		fmt.Fprintf(&text, "%s %s%s.\n", done, display.Text(topic), where)
 	}
 	for _, topic := range result.Unchanged {
-		fmt.Fprintf(&text, "%s %s%s.\n", display.Text(topic), already, where)
+		if p.pause || len(evtoutbox.PausedBy(result.Paused, typedAs(topic))) == 0 {
+			fmt.Fprintf(&text, "%s %s%s.\n", display.Text(typedAs(topic)), already, where)
+		}
 	}
 	switch {
 	case p.pause || p.dryRun:
@@ -160,34 +225,4 @@ func (p *pausing) text(result pauseResult, subscription string) string {
 		text.WriteString("No topic is paused" + where + ".\n")
 	}
 	return text.String()
-}
-
-// warnOfUnknownTopics catches a misspelling, which would otherwise look like a pause.
-func (a *app) warnOfUnknownTopics(ctx context.Context, s session, topics []string) error {
-	tables, err := s.tables(ctx, "")
-	if err != nil {
-		return err
-	}
-	for _, topic := range topics {
-		req := evtoutbox.ListRequest{Filter: evtoutbox.Filter{Topic: topic}, Limit: 1}
-		found, _, err := listTables(ctx, tables, req, func(inspect.Table, []evtoutbox.Record) error { return nil })
-		if err != nil {
-			return err
-		}
-		if found == 0 {
-			fmt.Fprintf(a.stderr, "No stored message has the topic %s. Check its spelling: it is matched exactly, not as a pattern.\n", display.Text(topic))
-		}
-	}
-	return nil
-}
-
-// warnOfOutboxPauses is for a subscription that was resumed alone, and so gets no new copies.
-func (a *app) warnOfOutboxPauses(ctx context.Context, s session, topics []string) error {
-	paused, err := s.admin.PausedTopics(ctx)
-	for _, topic := range topics {
-		if slices.Contains(paused, topic) {
-			fmt.Fprintf(a.stderr, "%s is still paused in the outbox, so no new copies are made. %s resumes it for all.\n", display.Text(topic), s.command.of("resume", topic))
-		}
-	}
-	return err
 }
