@@ -18,7 +18,7 @@ type (
 )
 
 func abilityFaults() []storeFault {
-	return slices.Concat(subscriptionFaults(), cancelFaults(), eraseFaults(), idleFaults(), []storeFault{
+	return slices.Concat(subscriptionFaults(), cancelFaults(), eraseFaults(), idleFaults(), registryFaults(), []storeFault{
 		{"ID prefix is ignored", "listed/ID_prefix", withFilter(func(f *filter) { f.IDPrefix = "" })},
 		{"ID prefix ends at a wildcard", "listed/ID_prefix", withFilter(func(f *filter) { f.IDPrefix = strings.TrimRight(f.IDPrefix, "%") })},
 	})

@@ -95,6 +95,7 @@ var casesForAnInboxToo = []string{
 	"repaired/holds_its_key_again", "listed/ID_prefix", "idle/zero_while_there_is_work", "idle/woken_when_it_shortens",
 	"erased/in_every_status", "erased/only_what_was_listed", "erased/in_flight", "erased/a_head_frees_its_followers",
 	"erased/followers_before_their_head", "erased/racing_a_claim",
+	"recorded/replaces_its_own", "recorded/ages", "recorded/old_ones_are_deleted", "recorded/wakes_no_listener",
 }
 
 // asStoreHarness hides the type of the transaction, so that cases need no type

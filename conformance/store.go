@@ -47,6 +47,9 @@ func runCases(t *testing.T, cases []storeCase, harness StoreHarness) {
 		running.Go(func() {
 			defer func() { <-slots }()
 			t.Run(c.name, func(t *testing.T) {
+				if c.long && testing.Short() {
+					t.Skip("not run under -short")
+				}
 				switch result := c.check(t, harness); {
 				case result.notRun != "":
 					mu.Lock()
@@ -76,6 +79,9 @@ type storeCase struct {
 	// overlaps marks a case that writes while a transaction is open.
 	overlaps bool
 
+	// long marks a case that -short leaves out.
+	long bool
+
 	// direct, if set, takes the place of run, for a case that makes its own stores.
 	direct func(testing.TB, StoreHarness, StoreOptions) verdict
 }
@@ -87,7 +93,7 @@ func storeCases() []storeCase {
 		raceCases(nil, slices.Concat(storeOperations(), outboxOperations())), limitCases(),
 		[]storeCase{{name: "raced/many_renewals_against_recovery", run: renewalsAgainstRecovery}},
 		enqueueCases(), claimCases(), orderCases(), leaseCases(), attemptCases(), upkeepCases(),
-		subscriptionCases(), cancelCases(), eraseCases(), idleCases(),
+		subscriptionCases(), cancelCases(), eraseCases(), idleCases(), registryCases(),
 	)
 }
 

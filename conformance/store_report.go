@@ -47,6 +47,7 @@ var storeRules = map[string]string{
 		"What it cancels is never sent, and meanwhile no other message waits.",
 	"erased":     "Erase removes a message in any status, and nothing brings it back. An inbox keeps only the ID, for good.",
 	"idle":       "IdleFor is never too long, and a listener is woken by whatever shortens it.",
+	"recorded":   "The registry has the last record of each relay, with its age, until that is too great. Saving one disturbs nothing.",
 	"received":   "Receive stores each ID once for each consumer, in order, and says what it knew of it.",
 	"set_aside":  "A message that cannot be processed is kept as abandoned, with the reason, and holds its key.",
 	"remembered": "A processed ID is known for as long as the retention, which is seven days by default.",

@@ -60,7 +60,7 @@ func queueCases() []storeCase {
 			queue := s.subscribe("all", "*")
 			for _, has := range []func(*scene) string{
 				abilityName[evtoutbox.Listener], abilityName[evtoutbox.Checker], abilityName[evtoutbox.Counter], abilityName[evtoutbox.Warner],
-				abilityName[evtoutbox.AdminStore], abilityName[evtoutbox.Eraser], abilityName[evtoutbox.Idler],
+				abilityName[evtoutbox.AdminStore], abilityName[evtoutbox.Eraser], abilityName[evtoutbox.Idler], abilityName[evtoutbox.RelayRegistry],
 			} {
 				if name := has(s); name != "" && has(queue) == "" {
 					s.breach("the queue is an "+name+", as its outbox is", "it is not")

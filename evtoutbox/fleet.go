@@ -22,7 +22,8 @@ type RelayRegistry interface {
 	// Replacing one is a single small write. It need not be durable, waits for no producer's
 	// transaction or replica if the database allows, and should wake no [Listener].
 	//
-	// If the ID is new, SaveRelay also deletes the records that are older than keep.
+	// SaveRelay also deletes the other records that are older than keep, since one may quote a
+	// destination's reply. It writes nothing more if there are none.
 	SaveRelay(ctx context.Context, id string, record []byte, keep time.Duration) error
 
 	// Relays returns the [MaxPerRequest] records that were saved last, in any order. It writes nothing.

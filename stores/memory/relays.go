@@ -21,9 +21,7 @@ func (s *table) SaveRelay(ctx context.Context, id string, record []byte, keep ti
 		return err
 	}
 	defer s.mu.Unlock()
-	if _, known := s.relays[id]; !known {
-		maps.DeleteFunc(s.relays, func(_ string, r savedRelay) bool { return time.Since(r.at) > keep })
-	}
+	maps.DeleteFunc(s.relays, func(_ string, r savedRelay) bool { return time.Since(r.at) > keep })
 	s.relays[id] = savedRelay{slices.Clone(record), time.Now()}
 	return nil
 }

@@ -40,6 +40,7 @@ func (s *Store) QueueOf(name string) (evtoutbox.Queue, error) {
 func (s *Store) queue(name string) *table {
 	if s.queues[name] == nil {
 		s.queues[name] = newTable(s.mu, s.retention)
+		s.queues[name].relays = s.relays
 		s.queues[name].missing = notSubscribed(evtoutbox.ErrSetup, name)
 	}
 	return s.queues[name]

@@ -42,6 +42,7 @@ func (c InboxConfig) tableConfig() Config {
 // drains into handlers. It is safe for concurrent use.
 type Inbox struct {
 	*table
+	registry
 
 	maxHandlers int
 	marks       atomic.Uint64
@@ -59,7 +60,7 @@ func NewInbox(db *mongo.Database, cfg InboxConfig) (*Inbox, error) {
 	if err := storekit.NotNegative("MaxHandlers", cfg.MaxHandlers); err != nil {
 		return nil, err
 	}
-	return &Inbox{table: table, maxHandlers: cmp.Or(cfg.MaxHandlers, 32)}, nil
+	return &Inbox{table: table, registry: registry{table}, maxHandlers: cmp.Or(cfg.MaxHandlers, 32)}, nil
 }
 
 // MaxConcurrency implements [evtoutbox.Limiter].

@@ -20,6 +20,7 @@ const (
 	claimsSuffix = ".claims"
 	pausedSuffix = ".paused"
 	formatSuffix = ".format"
+	relaysSuffix = ".relays"
 
 	maxDatabaseBytes = 63
 	// With a database's name and a suffix, this fits a sharded cluster's 235.

@@ -11,6 +11,7 @@ import (
 // subscriptionQueue is a table that only copiers fill.
 type subscriptionQueue struct {
 	*table
+	registry
 
 	outbox       *table
 	subscription string
@@ -33,7 +34,7 @@ func (s *table) queueFor(subscription string) (*subscriptionQueue, error) {
 		return nil, err
 	}
 	copies, err := newTable(s.db, storekit.KindQueue, Config{Collection: name, Retention: s.retention})
-	return &subscriptionQueue{copies, s, subscription}, err
+	return &subscriptionQueue{copies, registry{s}, s, subscription}, err
 }
 
 func (q *subscriptionQueue) Subscription() string { return q.subscription }

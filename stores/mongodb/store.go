@@ -21,7 +21,7 @@ import (
 // Config names an outbox and tunes it. The zero value is ready to use.
 type Config struct {
 	// Collection is the outbox's name, "outbox" by default. The outbox also uses
-	// the collections of that name followed by ".claims", ".paused" and ".format".
+	// the collections of that name followed by ".claims", ".paused", ".format" and ".relays".
 	Collection string
 
 	// Retention is how long a published message is kept, and so how long its ID
@@ -36,6 +36,7 @@ type Config struct {
 type Store struct {
 	*Producer
 	*table
+	registry
 }
 
 var (
@@ -55,7 +56,7 @@ func New(db *mongo.Database, cfg Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{Producer: producer, table: table}, nil
+	return &Store{Producer: producer, table: table, registry: registry{table}}, nil
 }
 
 // table is all that an outbox, a queue and an inbox have in common.

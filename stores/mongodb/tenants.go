@@ -109,6 +109,9 @@ func (f *finder) findIn(ctx context.Context, database string) (tenants []Tenant,
 		}
 		_, exists := slices.BinarySearch(listed, name)
 		_, hasFormat := slices.BinarySearch(listed, name+formatSuffix)
+		if !hasFormat && name != f.collection && strings.HasSuffix(name, relaysSuffix) {
+			continue
+		}
 		var kind string
 		if exists || hasFormat {
 			if kind, err = f.kindOf(ctx, sighting{scope{database, name}, hasFormat}); err != nil && !hasCode(err, codeUnauthorized) {

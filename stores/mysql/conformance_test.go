@@ -51,7 +51,7 @@ func (s *spares) take(tb testing.TB, db *sql.DB, kind string) (name string) {
 		for _, sub := range subscriptions {
 			require.NoError(tb, store.Unsubscribe(context.Background(), sub.Name, true))
 		}
-		execute(tb, db, "DELETE FROM "+name, "DELETE FROM "+name+"_claims", "DELETE FROM "+name+"_settings WHERE setting = 'paused'")
+		execute(tb, db, "DELETE FROM "+name, "DELETE FROM "+name+"_claims", "DELETE FROM "+name+"_relays", "DELETE FROM "+name+"_settings WHERE setting = 'paused'")
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.free[kind] = append(s.free[kind], name)

@@ -38,6 +38,7 @@ func (c InboxConfig) tableConfig() Config {
 // drains into handlers. It is safe for concurrent use.
 type Inbox struct {
 	*table
+	registry
 
 	maxHandlers int
 	marks       atomic.Int64
@@ -52,7 +53,7 @@ func NewInbox(db *sql.DB, cfg InboxConfig) (*Inbox, error) {
 	if err = cmp.Or(err, storekit.NotNegative("MaxHandlers", cfg.MaxHandlers)); err != nil {
 		return nil, err
 	}
-	return &Inbox{table: table, maxHandlers: cfg.MaxHandlers}, nil
+	return &Inbox{table: table, registry: registry{table}, maxHandlers: cfg.MaxHandlers}, nil
 }
 
 // MaxConcurrency implements [evtoutbox.Limiter].

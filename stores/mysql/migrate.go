@@ -9,7 +9,7 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
-// suffixes make the names of a table and its companions.
+// suffixes make the names of a table and the companions that delivery needs.
 var suffixes = []string{"", "_claims", "_settings"}
 
 // Migrate creates the tables, or brings them up to date. It is safe to call from many
@@ -21,12 +21,19 @@ func (t *table) Migrate(ctx context.Context) error {
 func (s *session) migrate() {
 	missing := false
 	// Another program's table of the same name must not be adopted.
-	for i, columns := range []string{"lane, shelf, revision", "token, seqs", "setting, name, value"} {
-		name := s.quoted(suffixes[i])
+	inspect := func(suffix, columns string) {
+		name := s.quoted(suffix)
 		if s.scan("SELECT " + columns + " FROM " + name + " LIMIT 0"); s.forgive(errNoSuchColumn) {
 			s.fail(fmt.Errorf("%w: the table %s exists and is not what this %s needs; use another name", evtoutbox.ErrSetup, name, s.kind))
 		}
 		missing = s.forgive(errNoSuchTable) || missing
+	}
+	for i, columns := range []string{"lane, shelf, revision", "token, seqs", "setting, name, value"} {
+		inspect(suffixes[i], columns)
+	}
+	if s.err == nil && s.kind != storekit.KindQueue {
+		inspect(relaysSuffix, "id, saved_at, record")
+		s.forgive(errTableDenied) // A relay can do without this one.
 	}
 	if format := s.format(); format.Version == 0 || missing && format.Version == formatVersion && format.Kind == s.kind {
 		for _, statement := range s.schema() {

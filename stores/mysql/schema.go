@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/evtoutbox/outbox/storekit"
@@ -93,6 +94,8 @@ var schemaV1 = []string{`CREATE TABLE IF NOT EXISTS {rows} (
     seqs        BLOB NOT NULL
 ) ENGINE = InnoDB COMMENT = 'evtoutbox claims'`,
 
+	relaysSchema,
+
 	`CREATE TABLE IF NOT EXISTS {settings} (
     setting VARBINARY(16) NOT NULL,
     name    VARBINARY(255) NOT NULL,
@@ -104,16 +107,24 @@ var schemaV1 = []string{`CREATE TABLE IF NOT EXISTS {rows} (
 	`INSERT IGNORE INTO {settings} VALUES ('format', 'kind', '{kind}'), ('format', 'version', '1'), ('format', 'oldest_compatible', '1')`,
 }
 
+const relaysSchema = `CREATE TABLE IF NOT EXISTS {relays} (
+    id       VARBINARY(64) NOT NULL PRIMARY KEY,
+    saved_at DATETIME(6) NOT NULL,
+    record   MEDIUMBLOB NOT NULL
+) ENGINE = InnoDB COMMENT = 'evtoutbox relays'`
+
 func (n names) schema() []string {
-	longest := "255"
+	statements, longest := slices.Clone(schemaV1), "255"
 	if n.kind == storekit.KindQueue {
-		longest = "277"
+		statements, longest = slices.DeleteFunc(statements, func(statement string) bool { return statement == relaysSchema }), "277"
 	}
-	pairs := []string{"{rows}", n.rows, "{claims}", n.claims, "{settings}", n.settings, "{kind}", n.kind, "{longest ID}", longest}
+	pairs := []string{
+		"{rows}", n.rows, "{claims}", n.claims, "{relays}", n.quoted(relaysSuffix), "{settings}", n.settings, "{kind}", n.kind, "{longest ID}", longest,
+	}
 	for column := range strings.SplitSeq(messageColumns, ", ") {
 		pairs = append(pairs, "{check "+column+"}", quote(n.name+"_"+column))
 	}
-	return each(schemaV1, strings.NewReplacer(pairs...).Replace)
+	return each(statements, strings.NewReplacer(pairs...).Replace)
 }
 
 func script(statements []string) string { return strings.Join(statements, ";\n\n") + ";\n" }

@@ -32,6 +32,7 @@ type Config struct {
 type Store struct {
 	*Producer
 	*table
+	registry
 }
 
 var (
@@ -49,7 +50,7 @@ func New(db *sql.DB, cfg Config) (*Store, error) {
 		return nil, err
 	}
 	producer.db = db
-	return &Store{Producer: producer, table: table}, nil
+	return &Store{Producer: producer, table: table, registry: registry{table}}, nil
 }
 
 // table is all that an outbox, an inbox and a queue have in common.

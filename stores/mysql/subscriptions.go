@@ -125,6 +125,7 @@ func (st *Store) Unsubscribe(ctx context.Context, name string, discard bool) err
 // queue is the store of one subscription's copies.
 type queue struct {
 	*table
+	registry
 
 	outbox       *Store
 	subscription string
@@ -136,7 +137,7 @@ func (st *Store) QueueOf(name string) (evtoutbox.Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &queue{table: &table{names: names, db: st.table.db, retention: st.retention}, outbox: st, subscription: name}, nil
+	return &queue{table: &table{names: names, db: st.table.db, retention: st.retention}, registry: st.registry, outbox: st, subscription: name}, nil
 }
 
 func (q *queue) Subscription() string { return q.subscription }

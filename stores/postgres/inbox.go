@@ -47,6 +47,7 @@ func (c InboxConfig) tableConfig() Config {
 // drains into handlers. It is safe for concurrent use.
 type Inbox struct {
 	*table
+	registry
 
 	maxHandlers int
 	// places has one for each of the pool's connections that handlers may hold.
@@ -66,7 +67,7 @@ func NewInbox(pool *pgxpool.Pool, cfg InboxConfig) (*Inbox, error) {
 		return nil, err
 	}
 	size := int(pool.Stat().MaxConns())
-	return &Inbox{table: table, maxHandlers: cmp.Or(cfg.MaxHandlers, max(size-2, 1)), places: make(chan struct{}, max(size-1, 1))}, nil
+	return &Inbox{table: table, registry: registry{table}, maxHandlers: cmp.Or(cfg.MaxHandlers, max(size-2, 1)), places: make(chan struct{}, max(size-1, 1))}, nil
 }
 
 // MaxConcurrency implements [evtoutbox.Limiter].

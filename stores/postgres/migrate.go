@@ -43,7 +43,8 @@ func printableMigrations(kind string, cfg Config) ([]string, error) {
 // renamed. Any number of processes may call it at once, while producers and relays
 // run. When there is nothing to do, it needs no more privileges than a relay.
 //
-// It does the same for the subscriptions' queues, and gives them the outbox's grants.
+// It does the same for the subscriptions' queues, and passes the outbox's grants on to them and
+// to the table of relays.
 func (s *Store) Migrate(ctx context.Context) error {
 	if err := s.table.Migrate(ctx); err != nil {
 		return err
@@ -80,6 +81,9 @@ func (s *table) upgrade(tx *session) installation {
 	scripts := migrations(s.names.kind, s.names.schema != "" && !found.hasSchema, !s.noNotify)
 	for _, script := range scripts[min(found.format.Version, len(scripts)):] {
 		tx.exec(script)
+	}
+	if found.format.Version == formatVersion && found.mayAlter && s.names.kind != storekit.KindQueue {
+		tx.exec(inOwnSchema(script("2/relays")))
 	}
 	if found.schemaRenamed && found.mayAlter {
 		tx.exec(inOwnSchema(rebindFunctionsSQL))

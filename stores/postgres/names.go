@@ -76,7 +76,7 @@ func newNames(kind string, cfg Config) (*names, error) {
 		pairs = append(pairs, "{"+index+" index}", pgx.Identifier{n.table + "_" + index}.Sanitize())
 	}
 	for _, sibling := range []string{
-		"claims", "copied", "format", "paused", "subscriptions",
+		"claims", "copied", "format", "paused", "relays", "subscriptions",
 		"admit", "cancel", "durable", "encode", "enqueue", "guard", "notify", "purge", "subscribed", "utf8",
 		"as_text", "as_bytea", "as_json", "as_jsonb",
 	} {

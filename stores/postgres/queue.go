@@ -11,6 +11,7 @@ import (
 // queue is a subscription's table.
 type queue struct {
 	*table
+	registry
 
 	outbox *Store
 	name   string
@@ -25,7 +26,7 @@ func (s *Store) QueueOf(name string) (evtoutbox.Queue, error) {
 		return nil, err
 	}
 	s.connections.count(table.names)
-	return &queue{table: table, outbox: s, name: name}, nil
+	return &queue{table: table, registry: s.registry, outbox: s, name: name}, nil
 }
 
 func (s *table) queueTable(name string) (*table, error) {

@@ -27,10 +27,10 @@ func migrations(kind string, createSchema, notify bool) []string {
 	trigger, admits, enqueue := "1/notify", "", ""
 	switch kind {
 	case storekit.KindOutbox:
-		first, second = append(first, "1/enqueue"), append(second, "2/cancel", "2/subscriptions")
+		first, second = append(first, "1/enqueue"), append(second, "2/cancel", "2/subscriptions", "2/relays")
 		enqueue = enqueueFunctions()
 	case storekit.KindInbox:
-		second = append(second, "2/purge")
+		second = append(second, "2/purge", "2/relays")
 	case storekit.KindQueue:
 		// A copy has its original's time, and would be taken for a row from another database.
 		first, trigger, admits = append(first, "queue/mark"), "queue/notify", " AND "+isNoCopierSQL

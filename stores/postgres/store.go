@@ -41,6 +41,7 @@ type Config struct {
 type Store struct {
 	*Producer
 	*table
+	registry
 }
 
 var _ storekit.Outbox[pgx.Tx] = (*Store)(nil)
@@ -55,7 +56,7 @@ func New(pool *pgxpool.Pool, cfg Config) (*Store, error) {
 	if err := cfg.Enqueue.Validate(); err != nil {
 		return nil, err
 	}
-	return &Store{Producer: &Producer{names: table.names, config: cfg.Enqueue}, table: table}, nil
+	return &Store{Producer: &Producer{names: table.names, config: cfg.Enqueue}, table: table, registry: registry{table}}, nil
 }
 
 // access is how a table is reached, which an outbox passes on to its queues.

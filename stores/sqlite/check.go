@@ -117,7 +117,10 @@ const (
 func (db *session) pinDurability() {
 	var journal string
 	db.scan("PRAGMA main.journal_mode", nil, &journal)
-	db.checkJournal(journal)
+	if db.checkJournal(journal); db.expendable && journal == "wal" {
+		db.pinExpendable()
+		return
+	}
 	// Without WAL, the commit is the removal of the journal, which only EXTRA flushes.
 	wanted := synchronousExtra
 	if journal == "wal" {

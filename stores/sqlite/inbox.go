@@ -27,6 +27,7 @@ type InboxConfig struct {
 // into handlers. It is safe for concurrent use.
 type Inbox struct {
 	*table
+	registry
 
 	guard *txGuard
 }
@@ -39,7 +40,7 @@ func NewInbox(db *sql.DB, cfg InboxConfig) (*Inbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Inbox{table: table, guard: &txGuard{table: table}}, nil
+	return &Inbox{table: table, registry: registry{table}, guard: &txGuard{table: table}}, nil
 }
 
 // MaxConcurrency implements [evtoutbox.Limiter]. It is one, since a handler holds

@@ -23,6 +23,9 @@ var guard2SQL string
 //go:embed migrations/purge.sql
 var inboxPurgeSQL string
 
+//go:embed migrations/relays.sql
+var relaysSQL string
+
 // formatVersion is the number of migrations that this release knows.
 const formatVersion = 2
 
@@ -48,8 +51,8 @@ func migrations(kind, table string) ([]string, error) {
 }
 
 func (n *names) migrations() []string {
-	version1, guards := version1SQL+"\n"+guardSQL, guard2SQL
-	if n.kind == storekit.KindQueue { // Its rows have passed the outbox's guards.
+	version1, guards := version1SQL+"\n"+guardSQL, guard2SQL+"\n"+relaysSQL
+	if n.kind == storekit.KindQueue { // Its rows have passed the outbox's guards, and its relays are the outbox's.
 		version1, guards = version1SQL, ""
 	}
 	version2 := strings.Replace(version2SQL, "{guards}", guards, 1)
@@ -88,7 +91,11 @@ func (db *session) migrate() {
 
 func (db *session) missingMigrations() []string {
 	format := db.inspect()
-	if db.fail(format.CheckMigratable(db.names.quoted(""), db.names.kind, formatVersion)); format.Version >= formatVersion {
+	db.fail(format.CheckMigratable(db.names.quoted(""), db.names.kind, formatVersion))
+	if format.Version == formatVersion && db.names.kind != storekit.KindQueue && len(db.missing([]string{"relays"})) > 0 {
+		return []string{db.names.replacer.Replace(relaysSQL)}
+	}
+	if format.Version >= formatVersion {
 		return nil
 	}
 	if hiding := values[string](db, hidingSQL, db.names.table); len(hiding) > 0 {

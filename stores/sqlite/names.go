@@ -70,6 +70,7 @@ func newNames(kind, table string, more ...string) (*names, error) {
 			"{claims}", schema + n.quoted("_claims"),
 			"{format}", schema + n.quoted("_format"),
 			"{paused}", schema + n.quoted("_paused"),
+			"{relays}", schema + n.quoted("_relays"),
 			"{subscriptions}", schema + n.quoted("_subscriptions"),
 		}
 	}

@@ -11,6 +11,7 @@ import (
 // queue holds the copies of one subscription.
 type queue struct {
 	*table
+	registry
 
 	outbox       *Store
 	subscription string
@@ -22,7 +23,7 @@ func (s *Store) QueueOf(name string) (evtoutbox.Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &queue{table: tableOn(s.db, names, s.retention), outbox: s, subscription: name}, nil
+	return &queue{table: tableOn(s.db, names, s.retention), registry: s.registry, outbox: s, subscription: name}, nil
 }
 
 func (q *queue) Subscription() string { return q.subscription }

@@ -29,6 +29,9 @@ type session struct {
 	lockUse  lockUse
 	undo     []func() // Puts back the settings that were pinned.
 
+	// expendable says that a write need not outlast a power cut.
+	expendable bool
+
 	// onFailedCommit, unless nil, is called before the next write of the table can begin.
 	onFailedCommit func()
 }

@@ -28,6 +28,7 @@ type Config struct {
 type Store struct {
 	*Producer
 	*table
+	registry
 }
 
 var (
@@ -53,7 +54,7 @@ func New(db *sql.DB, cfg Config) (*Store, error) {
 		return nil, err
 	}
 	producer.guard.table = table
-	return &Store{Producer: producer, table: table}, nil
+	return &Store{Producer: producer, table: table, registry: registry{table}}, nil
 }
 
 // table is all that an outbox, a queue and an inbox have in common.

@@ -26,7 +26,7 @@ func FindTables(ctx context.Context, db *sql.DB, pattern string) (outboxes, inbo
 	if err != nil {
 		return nil, nil, err
 	}
-	byKind, err := askAtLength(ctx, anyTable, "find tables", func(db *session) map[string][]string {
+	byKind, err := ask(ctx, anyTable, "find tables", func(db *session) map[string][]string {
 		byKind := map[string][]string{}
 		for _, name := range values[string](db, findTablesSQL, escapeGlob.Replace(pattern)) {
 			var kind sql.NullString

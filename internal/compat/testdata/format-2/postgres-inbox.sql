@@ -291,6 +291,58 @@ EXCEPTION WHEN insufficient_privilege OR serialization_failure THEN
 END
 $body$;
 
+-- One row for each relay, which it replaces every few seconds. This can be run again.
+DO $body$
+DECLARE
+    model CONSTANT regclass := E'"inbox"'::regclass;
+    owner CONSTANT regrole := (SELECT relowner FROM pg_class WHERE oid = model);
+    made regclass := to_regclass(E'"inbox_relays"');
+    command text;
+BEGIN
+    IF made IS NULL THEN
+        -- Only the ID is indexed, so a replacement stays on its page. No plan needs statistics.
+        CREATE TABLE "inbox_relays" (
+            id       text COLLATE "C" PRIMARY KEY,
+            saved_at timestamptz NOT NULL,
+            record   bytea NOT NULL
+        ) WITH (vacuum_truncate = false, autovacuum_analyze_threshold = 1000000);
+        ALTER TABLE "inbox_relays" ALTER record SET STATISTICS 0;
+        made := E'"inbox_relays"'::regclass;
+        EXECUTE format('ALTER TABLE %s OWNER TO %s', made, owner);
+        -- Default privileges may be wider than what the outbox has been left with.
+        FOR command IN
+            SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', made, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+            FROM pg_class, aclexplode(relacl) WHERE oid = made AND grantee <> relowner
+        LOOP
+            EXECUTE command;
+        END LOOP;
+    ELSIF (SELECT count(*) FROM pg_attribute WHERE attrelid = made AND attname IN ('id', 'saved_at', 'record')) < 3 THEN
+        RAISE duplicate_table USING MESSAGE = made || ' exists but was not made by evtoutbox for its relays; rename it, and migrate again';
+    ELSIF NOT (SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = made) THEN
+        RETURN;
+    END IF;
+
+    -- A record can quote a destination's reply, so a role that policies confine must not read it.
+    IF (SELECT relrowsecurity FROM pg_class WHERE oid = model) AND NOT (SELECT relrowsecurity FROM pg_class WHERE oid = made) THEN
+        ALTER TABLE "inbox_relays" ENABLE ROW LEVEL SECURITY;
+    END IF;
+    -- Whoever can read all of a message can read the records, and whoever can claim can save one.
+    FOR command IN
+        SELECT format('GRANT %s ON %s TO %s', privilege, made, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM (
+            SELECT grantee, unnest(privileges)
+            FROM (VALUES (model, 'SELECT', '{SELECT}'::text[]), (E'"inbox_claims"'::regclass, 'INSERT', '{SELECT,INSERT,UPDATE,DELETE}')) AS rule (source, held, privileges)
+            JOIN pg_class ON oid = source, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+            WHERE privilege_type = held
+            EXCEPT
+            SELECT grantee, privilege_type FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = made
+        ) AS lacking (grantee, privilege)
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END
+$body$;
+
 DO $body$
 DECLARE
     owner CONSTANT text := (SELECT relowner::regrole::text FROM pg_class WHERE oid = E'"inbox"'::regclass);
@@ -438,71 +490,71 @@ SET LOCAL session_replication_role = replica;
 ALTER TABLE inbox DISABLE TRIGGER evtoutbox_admit;
 DELETE FROM inbox;
 INSERT INTO inbox (seq, priority, interrupted, frees_key, started, finished, failed, created_at, replays, state, id, topic, ordering_key, deliver_after, claim, claimed_at, payload, headers, retry_at, last_error, reason, published_at, expires_at, cleared) OVERRIDING SYSTEM VALUE VALUES
-('1', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:58.73433+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.085091+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.153653+00', '2124-12-08 00:00:00.153653+00', '0'),
-('10', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.884213+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.407327+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('11', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:58.898818+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.327266+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL, '0'),
-('12', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.911147+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('13', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.927163+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('14', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.958188+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('15', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.97731+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('16', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.00339+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('17', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.024048+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('18', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.042988+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('19', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.078446+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('2', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:58.75096+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.740893+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.756879+00', '2025-01-01 00:00:00.757879+00', '0'),
-('20', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.087813+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('21', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.100298+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('22', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.113393+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('23', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.126331+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('24', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.149585+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('25', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.163186+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('26', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.177501+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('27', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.202008+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('28', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.213685+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('29', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.247286+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('3', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.76435+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.407327+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('30', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.303456+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('31', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.32376+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('32', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.345216+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('33', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.36043+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('34', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.392716+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('35', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.420647+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('36', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.446332+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('37', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.467948+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('38', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.476378+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('39', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.497635+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('4', '0', 'true', 'false', '2', '0', '0', '2024-12-31 23:59:58.779855+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2025-01-01 00:00:00.040898+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('40', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.510425+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('41', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.523439+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('42', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.564844+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('43', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.609476+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('44', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.615764+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('45', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.631819+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('46', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.651838+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('47', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.661944+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('48', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.684478+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('49', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.707213+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('5', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.791913+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('50', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.742421+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('51', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.772002+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('52', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.787538+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '86cc2746-80d7-45f3-b4a8-39f4b6dbd331', '2025-01-01 00:00:00.632707+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('53', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.805686+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '86cc2746-80d7-45f3-b4a8-39f4b6dbd331', '2025-01-01 00:00:00.632707+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('54', '9', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.83236+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.407327+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('55', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.848764+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('56', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.867586+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.407327+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('57', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.876453+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.407327+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('58', '-7', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.896668+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.407327+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL, '0'),
-('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.659985+00', '0', 'ready', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('6', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:58.819301+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2025-01-01 00:00:00.24938+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-08 00:00:00.281498+00', 'timed out', NULL, NULL, NULL, '0'),
-('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.685111+00', '0', 'waiting', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('62', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.716196+00', '0', 'abandoned', 'set-aside-311b26b11b0ff63e0fd3fd2eb77b2eec', 'refunds', NULL, NULL, NULL, NULL, E'\\x616e6f74686572', NULL, NULL, 'arrived with the ID "full": message ID conflict: it already names a message with another topic or key', 'invalid', NULL, NULL, '0'),
-('63', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.725296+00', '0', 'published', 'seen', 'outbox.seen', NULL, NULL, NULL, NULL, E'\\x', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.725296+00', '2124-12-08 00:00:00.725296+00', '0'),
-('7', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.837592+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('8', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:58.856864+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.581794+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.612112+00', 'broker down', NULL, NULL, NULL, '0'),
-('9', '0', 'false', 'true', '1', '1', '1', '2024-12-31 23:59:58.875507+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.285701+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL, '0');
+('1', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.026316+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.197645+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.20254+00', '2124-12-08 00:00:00.20254+00', '0'),
+('10', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.0569+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.257991+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('11', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.058044+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.246301+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL, '0'),
+('12', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.059932+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('13', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.061664+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('14', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.063037+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('15', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.067425+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('16', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.070786+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('17', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.07199+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('18', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.073122+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('19', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.074184+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('2', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.030132+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.301555+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.303807+00', '2025-01-01 00:00:00.304807+00', '0'),
+('20', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.075167+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('21', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.076199+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('22', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.077137+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('23', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.078364+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('24', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.079592+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('25', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.080678+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('26', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.081463+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('27', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.082326+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('28', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.083344+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('29', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.084387+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('3', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.034906+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.257991+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('30', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.085325+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('31', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.086999+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('32', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.088288+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('33', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.089197+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('34', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.090139+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('35', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.090975+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('36', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.091799+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('37', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.092785+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('38', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.093783+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('39', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.096415+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('4', '0', 'true', 'false', '2', '0', '0', '2025-01-01 00:00:00.041735+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2025-01-01 00:00:00.190929+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('40', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.098344+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('41', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.09959+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('42', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.100827+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('43', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.101896+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('44', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.103045+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('45', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.104345+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('46', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.105674+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('47', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.106812+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('48', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.107977+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('49', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.109224+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('5', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.044335+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('50', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.110458+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('51', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.111519+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('52', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.114051+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '84ca7978-73d3-4ecb-a657-a2c4c481fa82', '2025-01-01 00:00:00.288878+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('53', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.115457+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '84ca7978-73d3-4ecb-a657-a2c4c481fa82', '2025-01-01 00:00:00.288878+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('54', '9', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.119405+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.257991+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('55', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.121188+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('56', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.124867+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.257991+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('57', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.136858+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.257991+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('58', '-7', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.143862+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.257991+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL, '0'),
+('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.291545+00', '0', 'ready', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('6', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.052199+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2025-01-01 00:00:00.230792+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-08 00:00:00.234373+00', 'timed out', NULL, NULL, NULL, '0'),
+('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.293442+00', '0', 'waiting', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('62', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.298146+00', '0', 'abandoned', 'set-aside-311b26b11b0ff63e0fd3fd2eb77b2eec', 'refunds', NULL, NULL, NULL, NULL, E'\\x616e6f74686572', NULL, NULL, 'arrived with the ID "full": message ID conflict: it already names a message with another topic or key', 'invalid', NULL, NULL, '0'),
+('63', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.299684+00', '0', 'published', 'seen', 'outbox.seen', NULL, NULL, NULL, NULL, E'\\x', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.299684+00', '2124-12-08 00:00:00.299684+00', '0'),
+('7', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.053875+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('8', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.055007+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.286153+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.288718+00', 'broker down', NULL, NULL, NULL, '0'),
+('9', '0', 'false', 'true', '1', '1', '1', '2025-01-01 00:00:00.055962+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.238905+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL, '0');
 DELETE FROM inbox_claims;
 INSERT INTO inbox_claims (token, lease_until, ids, addresses) OVERRIDING SYSTEM VALUE VALUES
-('86cc2746-80d7-45f3-b4a8-39f4b6dbd331', '2025-01-01 00:01:00.633283+00', '{claimed-0,claimed-1}', '{"(1,59)","(1,60)"}');
+('84ca7978-73d3-4ecb-a657-a2c4c481fa82', '2025-01-01 00:01:00.289424+00', '{claimed-0,claimed-1}', '{"(1,59)","(1,60)"}');
 DELETE FROM inbox_copied;
 DELETE FROM inbox_format;
 INSERT INTO inbox_format (kind, version, oldest_compatible) OVERRIDING SYSTEM VALUE VALUES
@@ -510,6 +562,7 @@ INSERT INTO inbox_format (kind, version, oldest_compatible) OVERRIDING SYSTEM VA
 DELETE FROM inbox_paused;
 INSERT INTO inbox_paused (topic) OVERRIDING SYSTEM VALUE VALUES
 ('mail');
+DELETE FROM inbox_relays;
 ALTER TABLE inbox ENABLE ALWAYS TRIGGER evtoutbox_admit;
 SELECT setval('inbox_commit_barrier', 1);
 SELECT setval('inbox_seq_seq', 63);

@@ -426,6 +426,58 @@ BEGIN
 END
 $body$;
 
+-- One row for each relay, which it replaces every few seconds. This can be run again.
+DO $body$
+DECLARE
+    model CONSTANT regclass := E'"outbox"'::regclass;
+    owner CONSTANT regrole := (SELECT relowner FROM pg_class WHERE oid = model);
+    made regclass := to_regclass(E'"outbox_relays"');
+    command text;
+BEGIN
+    IF made IS NULL THEN
+        -- Only the ID is indexed, so a replacement stays on its page. No plan needs statistics.
+        CREATE TABLE "outbox_relays" (
+            id       text COLLATE "C" PRIMARY KEY,
+            saved_at timestamptz NOT NULL,
+            record   bytea NOT NULL
+        ) WITH (vacuum_truncate = false, autovacuum_analyze_threshold = 1000000);
+        ALTER TABLE "outbox_relays" ALTER record SET STATISTICS 0;
+        made := E'"outbox_relays"'::regclass;
+        EXECUTE format('ALTER TABLE %s OWNER TO %s', made, owner);
+        -- Default privileges may be wider than what the outbox has been left with.
+        FOR command IN
+            SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', made, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+            FROM pg_class, aclexplode(relacl) WHERE oid = made AND grantee <> relowner
+        LOOP
+            EXECUTE command;
+        END LOOP;
+    ELSIF (SELECT count(*) FROM pg_attribute WHERE attrelid = made AND attname IN ('id', 'saved_at', 'record')) < 3 THEN
+        RAISE duplicate_table USING MESSAGE = made || ' exists but was not made by evtoutbox for its relays; rename it, and migrate again';
+    ELSIF NOT (SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = made) THEN
+        RETURN;
+    END IF;
+
+    -- A record can quote a destination's reply, so a role that policies confine must not read it.
+    IF (SELECT relrowsecurity FROM pg_class WHERE oid = model) AND NOT (SELECT relrowsecurity FROM pg_class WHERE oid = made) THEN
+        ALTER TABLE "outbox_relays" ENABLE ROW LEVEL SECURITY;
+    END IF;
+    -- Whoever can read all of a message can read the records, and whoever can claim can save one.
+    FOR command IN
+        SELECT format('GRANT %s ON %s TO %s', privilege, made, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM (
+            SELECT grantee, unnest(privileges)
+            FROM (VALUES (model, 'SELECT', '{SELECT}'::text[]), (E'"outbox_claims"'::regclass, 'INSERT', '{SELECT,INSERT,UPDATE,DELETE}')) AS rule (source, held, privileges)
+            JOIN pg_class ON oid = source, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+            WHERE privilege_type = held
+            EXCEPT
+            SELECT grantee, privilege_type FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = made
+        ) AS lacking (grantee, privilege)
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END
+$body$;
+
 -- An ID that is stored with another topic or key raises unique_violation.
 -- The search path makes it the table beside this function, whoever calls.
 CREATE OR REPLACE FUNCTION "outbox_enqueue"(
@@ -773,69 +825,69 @@ SET LOCAL session_replication_role = replica;
 ALTER TABLE outbox DISABLE TRIGGER evtoutbox_admit;
 DELETE FROM outbox;
 INSERT INTO outbox (seq, priority, interrupted, frees_key, started, finished, failed, created_at, replays, state, id, topic, ordering_key, deliver_after, claim, claimed_at, payload, headers, retry_at, last_error, reason, published_at, expires_at, cleared) OVERRIDING SYSTEM VALUE VALUES
-('1', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:58.482966+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2024-12-31 23:59:59.713837+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2024-12-31 23:59:59.722879+00', '2124-12-07 23:59:59.722879+00', '0'),
-('10', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.694655+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2024-12-31 23:59:59.954001+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('11', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:58.711066+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2024-12-31 23:59:59.866154+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL, '0'),
-('12', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.724242+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('13', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.727041+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('14', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.738432+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('15', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.773243+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('16', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.814534+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('17', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.830694+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('18', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.911294+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('19', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.946075+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('2', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:58.525747+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.201252+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.219801+00', '2025-01-01 00:00:00.220801+00', '0'),
-('20', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.967883+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('21', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.992425+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('22', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.004207+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('23', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.013798+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('24', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.02551+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('25', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.037415+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('26', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.075698+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('27', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.082805+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('28', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.090478+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('29', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.109089+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('3', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.537452+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2024-12-31 23:59:59.954001+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('30', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.130689+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('31', '1', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.143981+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('32', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.161639+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('33', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.186268+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('34', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.206054+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('35', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.211519+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('36', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.216476+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('37', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.22422+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('38', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.232048+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('39', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.243641+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('4', '0', 'true', 'false', '2', '0', '0', '2024-12-31 23:59:58.549934+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2024-12-31 23:59:59.698114+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('40', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.257682+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('41', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.278027+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('42', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.298911+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('43', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.315136+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('44', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.327629+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('45', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.348439+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('46', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.361401+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('47', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.382053+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('48', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.39562+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('49', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.404254+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('5', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.581398+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('50', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.424363+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('51', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.452691+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('52', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.463774+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '88a9ea0a-ea17-4d53-b7b0-849f9a83efe8', '2025-01-01 00:00:00.136967+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('53', '0', 'false', 'false', '1', '0', '0', '2024-12-31 23:59:59.479907+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '88a9ea0a-ea17-4d53-b7b0-849f9a83efe8', '2025-01-01 00:00:00.136967+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('54', '9', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.506715+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2024-12-31 23:59:59.954001+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('55', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.545758+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('56', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.572284+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2024-12-31 23:59:59.954001+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('57', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.592843+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2024-12-31 23:59:59.954001+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('58', '-7', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:59.594579+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2024-12-31 23:59:59.954001+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL, '0'),
-('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.153595+00', '0', 'new', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('6', '0', 'false', 'false', '1', '1', '1', '2024-12-31 23:59:58.623342+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2024-12-31 23:59:59.820557+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-07 23:59:59.836635+00', 'timed out', NULL, NULL, NULL, '0'),
-('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.182467+00', '0', 'new', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('7', '0', 'false', 'false', '0', '0', '0', '2024-12-31 23:59:58.647363+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('8', '0', 'false', 'false', '1', '1', '0', '2024-12-31 23:59:58.668902+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.11003+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.125466+00', 'broker down', NULL, NULL, NULL, '0'),
-('9', '0', 'false', 'true', '1', '1', '1', '2024-12-31 23:59:58.687459+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2024-12-31 23:59:59.847352+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL, '0');
+('1', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.198687+00', '0', 'published', 'retained', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.371834+00', E'\\x626f6479206f662072657461696e6564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.37883+00', '2124-12-08 00:00:00.37883+00', '0'),
+('10', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.227195+00', '0', 'ready', 'behind-skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.445967+00', E'\\x626f6479206f6620626568696e642d736b6970706564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('11', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.229843+00', '0', 'abandoned', 'abandoned', 'orders', 'held', NULL, NULL, '2025-01-01 00:00:00.436368+00', E'\\x626f6479206f66206162616e646f6e6564', NULL, NULL, 'it''s «broken»', 'exhausted', NULL, NULL, '0'),
+('12', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.232214+00', '0', 'parked', 'parked-0', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('13', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.233217+00', '0', 'parked', 'parked-1', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('14', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.236598+00', '0', 'parked', 'parked-2', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('15', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.23919+00', '0', 'parked', 'parked-3', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('16', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.241275+00', '0', 'parked', 'parked-4', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('17', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.243523+00', '0', 'parked', 'parked-5', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('18', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.244605+00', '0', 'parked', 'parked-6', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('19', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.247114+00', '0', 'parked', 'parked-7', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('2', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.202791+00', '0', 'published', 'expired', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.488129+00', E'\\x626f6479206f662065787069726564', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.493095+00', '2025-01-01 00:00:00.494095+00', '0'),
+('20', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.249131+00', '0', 'parked', 'parked-8', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('21', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.250969+00', '0', 'parked', 'parked-9', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('22', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.254294+00', '0', 'parked', 'parked-10', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('23', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.255672+00', '0', 'parked', 'parked-11', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('24', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.258921+00', '0', 'parked', 'parked-12', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('25', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.261966+00', '0', 'parked', 'parked-13', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('26', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.264385+00', '0', 'parked', 'parked-14', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('27', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.267493+00', '0', 'parked', 'parked-15', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('28', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.268793+00', '0', 'parked', 'parked-16', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('29', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.271953+00', '0', 'parked', 'parked-17', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('3', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.208111+00', '1', 'ready', 'replayed', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.445967+00', E'\\x626f6479206f66207265706c61796564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('30', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.273844+00', '0', 'parked', 'parked-18', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('31', '1', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.278217+00', '0', 'parked', 'parked-19', 'orders', 'held', NULL, NULL, NULL, E'\\x626f6479206f66207061726b65642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('32', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.280016+00', '0', 'shelved', 'shelved-0', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('33', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.282511+00', '0', 'shelved', 'shelved-1', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('34', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.284052+00', '0', 'shelved', 'shelved-2', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('35', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.285837+00', '0', 'shelved', 'shelved-3', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('36', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.288146+00', '0', 'shelved', 'shelved-4', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('37', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.289786+00', '0', 'shelved', 'shelved-5', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('38', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.290881+00', '0', 'shelved', 'shelved-6', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d36', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('39', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.29246+00', '0', 'shelved', 'shelved-7', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d37', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('4', '0', 'true', 'false', '2', '0', '0', '2025-01-01 00:00:00.210727+00', '0', 'ready', 'suspect', 'orders', 'crash', NULL, NULL, '2025-01-01 00:00:00.359396+00', E'\\x626f6479206f662073757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('40', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.294048+00', '0', 'shelved', 'shelved-8', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d38', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('41', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.294907+00', '0', 'shelved', 'shelved-9', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d39', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('42', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.296166+00', '0', 'shelved', 'shelved-10', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3130', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('43', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.297383+00', '0', 'shelved', 'shelved-11', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3131', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('44', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.298981+00', '0', 'shelved', 'shelved-12', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3132', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('45', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.30035+00', '0', 'shelved', 'shelved-13', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3133', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('46', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.301144+00', '0', 'shelved', 'shelved-14', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3134', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('47', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.30361+00', '0', 'shelved', 'shelved-15', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3135', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('48', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.309421+00', '0', 'shelved', 'shelved-16', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3136', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('49', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.310529+00', '0', 'shelved', 'shelved-17', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3137', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('5', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.212289+00', '0', 'parked', 'behind-suspect', 'orders', 'crash', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d73757370656374', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('50', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.313257+00', '0', 'shelved', 'shelved-18', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3138', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('51', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.318662+00', '0', 'shelved', 'shelved-19', 'mail', NULL, NULL, NULL, NULL, E'\\x626f6479206f66207368656c7665642d3139', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('52', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.320319+00', '0', 'ready', 'claimed-0', 'orders', 'open', NULL, '378cf202-f36e-43a2-a003-fc8bd3af36f5', '2025-01-01 00:00:00.466951+00', E'\\x626f6479206f6620636c61696d65642d30', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('53', '0', 'false', 'false', '1', '0', '0', '2025-01-01 00:00:00.322057+00', '0', 'ready', 'claimed-1', 'orders', 'open', NULL, '378cf202-f36e-43a2-a003-fc8bd3af36f5', '2025-01-01 00:00:00.466951+00', E'\\x626f6479206f6620636c61696d65642d31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('54', '9', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.323802+00', '0', 'ready', 'behind-claim', 'orders', 'open', NULL, NULL, '2025-01-01 00:00:00.445967+00', E'\\x626f6479206f6620626568696e642d636c61696d', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('55', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.325557+00', '0', 'waiting', 'scheduled', 'orders', 'held', '2200-01-02 03:04:05.006+00', NULL, NULL, E'\\x626f6479206f66207363686564756c6564', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('56', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.333422+00', '0', 'ready', 'come-due', 'orders', 'held', '2020-01-02 03:04:05.006+00', NULL, '2025-01-01 00:00:00.445967+00', E'\\x626f6479206f6620636f6d652d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('57', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.335683+00', '0', 'ready', 'empty', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.445967+00', E'\\x', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('58', '-7', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.341183+00', '0', 'ready', 'full', 'orders', 'clé', NULL, NULL, '2025-01-01 00:00:00.445967+00', E'\\x00ff275c0a', E'{"a.b": "\\"é\\" \\\\", "Content-Type": "image/png"}', NULL, NULL, NULL, NULL, NULL, '0'),
+('59', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.476379+00', '0', 'new', 'foreign-due', 'orders', 'other', NULL, NULL, NULL, E'\\x626f6479206f6620666f726569676e2d647565', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('6', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.218763+00', '0', 'waiting', 'retrying', 'orders', 'retry', NULL, NULL, '2025-01-01 00:00:00.418857+00', E'\\x626f6479206f66207265747279696e67', NULL, '2124-12-08 00:00:00.425542+00', 'timed out', NULL, NULL, NULL, '0'),
+('60', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.482371+00', '0', 'new', 'foreign-later', 'orders', 'other', '2200-01-01 00:00:00+00', NULL, NULL, E'\\x626f6479206f6620666f726569676e2d6c61746572', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('7', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.221098+00', '0', 'parked', 'behind-retry', 'orders', 'retry', NULL, NULL, NULL, E'\\x626f6479206f6620626568696e642d7265747279', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('8', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.223657+00', '0', 'waiting', 'retry-due', 'orders', NULL, NULL, NULL, '2025-01-01 00:00:00.460777+00', E'\\x626f6479206f662072657472792d647565', NULL, '2025-01-01 00:00:00.463274+00', 'broker down', NULL, NULL, NULL, '0'),
+('9', '0', 'false', 'true', '1', '1', '1', '2025-01-01 00:00:00.224628+00', '0', 'abandoned', 'skipped', 'orders', 'freed', NULL, NULL, '2025-01-01 00:00:00.429955+00', E'\\x626f6479206f6620736b6970706564', NULL, NULL, 'too large', 'permanent', NULL, NULL, '0');
 DELETE FROM outbox_claims;
 INSERT INTO outbox_claims (token, lease_until, ids, addresses) OVERRIDING SYSTEM VALUE VALUES
-('88a9ea0a-ea17-4d53-b7b0-849f9a83efe8', '2025-01-01 00:01:00.138844+00', '{claimed-0,claimed-1}', '{"(2,7)","(2,8)"}');
+('378cf202-f36e-43a2-a003-fc8bd3af36f5', '2025-01-01 00:01:00.467724+00', '{claimed-0,claimed-1}', '{"(2,4)","(2,5)"}');
 DELETE FROM outbox_copied;
 DELETE FROM outbox_format;
 INSERT INTO outbox_format (kind, version, oldest_compatible) OVERRIDING SYSTEM VALUE VALUES
@@ -843,6 +895,7 @@ INSERT INTO outbox_format (kind, version, oldest_compatible) OVERRIDING SYSTEM V
 DELETE FROM outbox_paused;
 INSERT INTO outbox_paused (topic) OVERRIDING SYSTEM VALUE VALUES
 ('mail');
+DELETE FROM outbox_relays;
 DELETE FROM outbox_subscriptions;
 ALTER TABLE outbox ENABLE ALWAYS TRIGGER evtoutbox_admit;
 SELECT setval('outbox_commit_barrier', 1);
