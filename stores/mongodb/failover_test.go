@@ -18,6 +18,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/registrytest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -100,6 +101,8 @@ func TestWhileAFailoverCouldRollBack(t *testing.T) {
 		replica := unmigrated(t, secondary.Client().Database(o.db.Name()), mongodb.Config{})
 		err := replica.Check(t.Context())
 		require.ErrorContains(t, err, "the server is a secondary")
+		require.Eventually(t, func() bool { return registrytest.ReadError(t, replica) == nil }, patience, tick)
+		assert.Contains(t, registrytest.Read(t, replica).ReadOnly, "the server is a secondary")
 		require.NotErrorIs(t, err, evtoutbox.ErrSetup)
 		_, err = replica.Count(t.Context())
 		require.NoError(t, err)

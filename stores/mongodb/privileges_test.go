@@ -16,6 +16,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit/mongotest"
+	"github.com/evtoutbox/outbox/internal/testkit/registrytest"
 	"github.com/evtoutbox/outbox/stores/mongodb"
 )
 
@@ -25,7 +26,7 @@ func documentedPrivileges(t *testing.T, user, database, collection string) (priv
 	require.NoError(t, err)
 	row := regexp.MustCompile(`(?m)^\| ` + user + ` \|(.*)\|\r?$`).FindSubmatch(manual)
 	require.NotNil(t, row, user)
-	resources := []string{collection, collection + ".claims", collection + ".paused", collection + ".format", ""}
+	resources := []string{collection, collection + ".claims", collection + ".paused", collection + ".format", collection + ".relays", ""}
 	for i, cell := range strings.Split(string(row[1]), "|") {
 		if actions := regexp.MustCompile(`\w+`).FindAllString(cell, -1); actions != nil {
 			privileges = append(privileges, grant(database, resources[i], actions...))
@@ -130,6 +131,9 @@ func TestLeastPrivileges(t *testing.T) {
 	require.NoError(t, batch.Fail(ctx, evtoutbox.Failure{Message: batch.Messages()[0], Abandon: evtoutbox.ReasonPermanent}))
 	require.NoError(t, batch.Close(ctx))
 
+	require.NoError(t, registrytest.Save(t, relay, "a"))
+	assert.Len(t, registrytest.Read(t, operator).Relays, 1)
+
 	require.NoError(t, operator.Check(ctx))
 	require.NoError(t, operator.SetPaused(ctx, "orders", true))
 	require.NoError(t, operator.SetPaused(ctx, "orders", false))
@@ -182,4 +186,9 @@ func TestCheckNamesABlockOnWrites(t *testing.T) {
 	err := relay.Check(t.Context())
 	require.ErrorContains(t, err, "setUserWriteBlockMode")
 	require.NotErrorIs(t, err, evtoutbox.ErrSetup)
+
+	asRoot := unmigrated(t, root, mongodb.Config{})
+	assert.Contains(t, registrytest.Read(t, asRoot).ReadOnly, "`db.adminCommand({setUserWriteBlockMode: 1, global: false})`")
+	blockWrites(false)
+	assert.Empty(t, registrytest.Read(t, asRoot).ReadOnly)
 }

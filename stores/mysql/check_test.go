@@ -18,6 +18,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit"
 	"github.com/evtoutbox/outbox/internal/testkit/mysqltest"
+	"github.com/evtoutbox/outbox/internal/testkit/registrytest"
 	"github.com/evtoutbox/outbox/stores/mysql"
 )
 
@@ -207,6 +208,8 @@ func TestTheDocumentedPrivilegesAreEnough(t *testing.T) {
 		require.NoError(t, err)
 
 		operator := stores["operator"]
+		require.NoError(t, registrytest.Save(t, relay, "a"))
+		assert.Len(t, registrytest.Read(t, operator).Relays, 1)
 		require.NoError(t, cmp.Or(operator.SetPaused(ctx, "t", true), operator.SetPaused(ctx, "t", false)))
 		replayed, err := operator.Repair(ctx, evtoutbox.ActionReplay, lookup(t, operator, "a")...)
 		require.NoError(t, err)
@@ -231,6 +234,7 @@ func TestTheDocumentedPrivilegesAreEnough(t *testing.T) {
 
 		inbox := migratedInbox(t, pools["consumer"], mysql.InboxConfig{})
 		require.NoError(t, inbox.Check(ctx))
+		require.NoError(t, registrytest.Save(t, inbox, "a"))
 		_, err = inbox.Receive(ctx, note("a"))
 		require.NoError(t, err)
 		assert.NoError(t, inbox.Handler(func(context.Context, *sql.Tx, evtoutbox.ClaimedMessage) error { return nil }).

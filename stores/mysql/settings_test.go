@@ -15,6 +15,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit/mysqltest"
+	"github.com/evtoutbox/outbox/internal/testkit/registrytest"
 	"github.com/evtoutbox/outbox/stores/mysql"
 )
 
@@ -57,6 +58,12 @@ func TestNoServerSettingChangesTheResult(t *testing.T) {
 func exercise(t *testing.T, db *sql.DB, name string) {
 	ctx, store := t.Context(), migrated(t, db, mysql.Config{Table: name, Retention: time.Hour})
 	require.NoError(t, store.Check(ctx))
+	const record = `"é語😀'\\"`
+	require.NoError(t, store.SaveRelay(ctx, "a", []byte(record), time.Minute))
+	saved := registrytest.Read(t, store).Relays
+	require.Len(t, saved, 1)
+	assert.Equal(t, record, string(saved[0].Record))
+	assert.Less(t, saved[0].Age.Abs(), time.Minute)
 	large := make([]byte, 900<<10)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(large)
 	msgs := []evtoutbox.Message{

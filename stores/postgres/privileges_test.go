@@ -17,6 +17,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
+	"github.com/evtoutbox/outbox/internal/testkit/registrytest"
 	"github.com/evtoutbox/outbox/stores/postgres"
 )
 
@@ -71,6 +72,7 @@ func TestLeastPrivilegesAsDocumented(t *testing.T) {
 	relay := migrated(t, relayPool, cfg)
 	require.NoError(t, relay.Check(ctx))
 	assert.Len(t, drain(t, relay), 3)
+	require.NoError(t, registrytest.Save(t, relay, "a"))
 	_, err = relayPool.Exec(ctx, "INSERT INTO outbox (topic, payload) VALUES ('t', '')")
 	require.ErrorContains(t, err, "permission denied")
 	exec(t, admin, "REVOKE DELETE ON outbox FROM relay"+suffix)
@@ -78,6 +80,7 @@ func TestLeastPrivilegesAsDocumented(t *testing.T) {
 
 	operator, err := evtoutbox.NewAdmin(migrated(t, login("operator"), cfg), evtoutbox.AdminConfig{Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
+	require.NoError(t, errorOf(operator.Fleet(ctx)))
 	require.NoError(t, operator.Pause(ctx, "t"))
 	replayed, err := operator.Repair(ctx, evtoutbox.RepairRequest{Action: evtoutbox.ActionReplay, All: true})
 	require.NoError(t, err)

@@ -92,7 +92,7 @@ func (db *session) migrate() {
 func (db *session) missingMigrations() []string {
 	format := db.inspect()
 	db.fail(format.CheckMigratable(db.names.quoted(""), db.names.kind, formatVersion))
-	if format.Version == formatVersion && db.names.kind != storekit.KindQueue && len(db.missing([]string{"relays"})) > 0 {
+	if lacksRelays := format.Version <= formatVersion && db.lacksRelays(); lacksRelays && format.Version == formatVersion {
 		return []string{db.names.replacer.Replace(relaysSQL)}
 	}
 	if format.Version >= formatVersion {

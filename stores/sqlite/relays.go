@@ -4,10 +4,12 @@ import (
 	"context"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // registry has the records of an outbox's or an inbox's relays. A queue uses its outbox's.
@@ -24,6 +26,18 @@ ON CONFLICT (id) DO UPDATE SET saved_at = excluded.saved_at, record = excluded.r
 
 	listRelaysSQL = "SELECT record, {now} - CAST(saved_at AS INTEGER) FROM {relays} ORDER BY saved_at DESC LIMIT ?1"
 )
+
+// lacksRelays also refuses another program's table of that name.
+func (db *session) lacksRelays() bool {
+	if db.names.kind == storekit.KindQueue {
+		return false
+	}
+	columns := values[string](db, "SELECT name FROM pragma_table_info(?1 || '_relays', 'main')", db.names.table)
+	if len(columns) > 0 && !slices.Contains(columns, "saved_at") {
+		db.refuse("the table %s exists but was not made by evtoutbox for its relays; rename it, and migrate again", db.names.quoted("_relays"))
+	}
+	return len(columns) == 0
+}
 
 // SaveRelay implements [evtoutbox.RelayRegistry]. It takes the write lock for a moment, and in
 // WAL mode does not wait for the disk.
