@@ -38,6 +38,10 @@ type Driver struct {
 	// Flags are refused when the URL is another driver's.
 	Flags []Flag
 
+	// Parameters are names that the URL's query may have. Any other goes to the driver too, unless it
+	// is within a letter or two of one of these: that is refused as a typo, which a client might ignore.
+	Parameters []string
+
 	// Files returns the paths that the client reads because of a URL, each with the name
 	// of the parameter that gives it. The adapter is opened again when one changes.
 	Files func(URL) map[string]string
@@ -105,6 +109,9 @@ type Flag struct {
 	// here, and any other value is refused with the nearest.
 	Choices []string
 
+	// Several lets the flag take more than one of its Choices, between commas.
+	Several bool
+
 	// Field is the name that the adapter's own errors have for it, as in "TopicPrefix".
 	Field string
 
@@ -128,6 +135,10 @@ const (
 	Secret                     // Masked wherever it might be printed.
 	SecretList                 // Secrets between white space, or a list in the configuration file.
 	SecretURL                  // A second URL of the same driver.
+
+	// SecretHeaders gives the driver a line of "Name: value" for each, with the values masked. The
+	// flag may be repeated, and in the configuration file it may be a list or a mapping.
+	SecretHeaders
 )
 
 // Request is the settings that a store or transport is opened with.

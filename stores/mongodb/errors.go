@@ -39,7 +39,7 @@ func (n *names) explain(err error) error {
 	case errors.Is(err, mongo.ErrClientDisconnected):
 		return evtoutbox.ClientUnusable(fmt.Errorf("%w; stop the relay before Disconnect, or give it a store on a new client", err))
 	case strings.Contains(err.Error(), "apiVersion parameter is required"): // It comes as text, in a failure to select a server.
-		remedy = "the server has requireApiVersion on; turn it off, or give the client SetServerAPIOptions"
+		remedy = "the server has requireApiVersion on; turn it off, or declare a version with SetServerAPIOptions (--mongodb-api-version 1)"
 	case isLoginRefusal(err):
 		remedy = "check the user, password and authSource in the URL"
 	case hasCode(err, codeUnauthorized):

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"log/slog"
+	"time"
 )
 
 func (a *app) newLog(format string, level slog.Leveler) *slog.Logger {
@@ -13,6 +14,8 @@ func (a *app) newLog(format string, level slog.Leveler) *slog.Logger {
 		switch value := attr.Value.Any().(type) {
 		case string:
 			return slog.String(attr.Key, a.connect.Secrets.Text(value))
+		case time.Duration:
+			return slog.String(attr.Key, value.String())
 		case error:
 			return slog.String(attr.Key, a.connect.Secrets.Text(value.Error()))
 		}

@@ -44,6 +44,9 @@ func (s secretValue) String() string { return s.Value }
 func (secretValue) Type() string     { return "string" }
 
 func (s secretValue) Set(text string) error {
+	if s.kind == driverkit.SecretHeaders && s.Value != "" {
+		text = s.Value + "\n" + text
+	}
 	s.Value = text
 	return nil
 }

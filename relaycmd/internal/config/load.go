@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
 )
@@ -160,6 +161,11 @@ func (l *Loader) refuseShared(flags *pflag.FlagSet) error {
 	return nil
 }
 
+// Interpolates reports whether the file has a ${NAME} for the variable.
+func (l *Loader) Interpolates(variable string) bool {
+	return slices.ContainsFunc(l.top.outline(""), func(s setting) bool { return strings.Contains(s.value, "${"+variable+"}") })
+}
+
 // RelayName returns that one setting, even if others are refused.
 func (l *Loader) RelayName() (name string) {
 	flags := newFlagSet()
@@ -271,6 +277,9 @@ func (l *Loader) apply(flags *pflag.FlagSet, place string, layers ...[]entry) (c
 			}
 		}
 		flag := flags.Lookup(e.key)
+		if kindOf(flag) == driverkit.SecretHeaders && strings.Count(e.value, "\n") > strings.Count(written, "\n") {
+			return origin, origin.Misuse("%s has a variable with more than one line, which would add a header; give each its own", connect.Flag(e.key))
+		}
 		if !Set(flags, flag, e.value) {
 			return origin, origin.Misuse("%s must be %s", connect.Flag(e.key), Expectation(flag, e.value))
 		}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -114,7 +115,11 @@ func (p parser) section(node *yaml.Node, at level) (section, error) {
 		default:
 			e := entry{key: key, place: p.at(pair.key.Line), index: *p.entries}
 			*p.entries++
-			e.value, err = p.text(key, pair, p.takesSeveral(key))
+			if kindOf(p.flags.Lookup(key)) == driverkit.SecretHeaders {
+				e.value, err = p.headers(key, pair)
+			} else {
+				e.value, err = p.text(key, pair, p.takesSeveral(key))
+			}
 			s.entries = append(s.entries, e)
 		}
 	}
@@ -135,9 +140,16 @@ func (p parser) unknownKey(key *yaml.Node, at level) error {
 		return p.fault(key, "this key has a character that none has, such as a non-breaking space; type the line again")
 	}
 	hint := spelling.Hint(key.Value, at.keys)
-	if hint == "" {
-		hint = "; the keys are the flags of `evtoutbox relay --help`"
+	for _, home := range []level{p.outbox, p.route, p.several} {
+		if meant, ok := spelling.Typo(key.Value, home.keys); ok && !slices.Contains(at.keys, meant) {
+			hint = "; did you mean " + meant + ", which belongs in " + home.what + "?"
+			break
+		}
 	}
+	if meant, ok := spelling.Typo(key.Value, at.keys); ok {
+		hint = "; did you mean " + meant + "?"
+	}
+	hint = cmp.Or(hint, "; the keys are the flags of `evtoutbox relay --help`")
 	return p.fault(key, "%s has no key%s%s", at.what, spelling.Quoted(key.Value), hint)
 }
 

@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
 )
 
 // tenantMark stands between the names of an entry and its tenant. No entry's name has it.
@@ -97,7 +99,12 @@ func (o *Outbox) Expand(ctx context.Context, connector connect.Connector) ([]*Ou
 	}
 	tenants := o.Tenants(found)
 	if len(tenants) == 0 && o.picked != "" {
-		return nil, fmt.Errorf("%w: the pattern finds no outbox named %.200q; without --outbox, `evtoutbox status` lists them", evtoutbox.ErrSetup, o.picked)
+		var names []string
+		for _, tenant := range found {
+			names = append(names, escapeName(tenant.Name))
+		}
+		_, typed, _ := strings.Cut(o.picked, tenantMark)
+		return nil, fmt.Errorf("%w: the pattern finds no outbox named %.200q (without --outbox, `evtoutbox status` lists them)%s", evtoutbox.ErrSetup, o.picked, spelling.Hint(typed, names))
 	}
 	return tenants, nil
 }

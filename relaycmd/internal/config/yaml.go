@@ -155,3 +155,37 @@ func (f file) text(key string, p pair, takesSeveral bool) (string, error) {
 	}
 	return strings.Join(texts, " "), nil
 }
+
+// headers returns a line for each, from a mapping, a list or one value.
+func (f file) headers(key string, p pair) (string, error) {
+	items := []*yaml.Node{p.value}
+	if p.value.Kind == yaml.SequenceNode {
+		items = p.value.Content
+	}
+	var lines []string
+	for _, item := range items {
+		if item = resolve(item); item.Kind != yaml.MappingNode {
+			line, err := f.text(key, pair{p.key, item}, false)
+			if err != nil {
+				return "", err
+			}
+			lines = append(lines, line)
+			continue
+		}
+		headers, err := f.pairs(item, key, 0)
+		if err != nil {
+			return "", err
+		}
+		for _, header := range headers {
+			value, err := f.text("a header of "+key, header, false)
+			if err != nil {
+				return "", err
+			}
+			if strings.Contains(header.key.Value+value, "\n") {
+				return "", f.fault(header.key, "a header of %s has more than one line", key)
+			}
+			lines = append(lines, header.key.Value+": "+value)
+		}
+	}
+	return strings.Join(lines, "\n"), nil
+}

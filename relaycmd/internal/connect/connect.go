@@ -92,6 +92,9 @@ func (c Connector) request(family Family, flag Flag, a Address) (driverkit.Drive
 	if err != nil {
 		return driver, req, err
 	}
+	if err := refuseTypos(driver, address, flag, a.Origin); err != nil {
+		return driver, req, err
+	}
 	// To ignore a setting could mean sending in the clear what was meant to be secured.
 	for _, other := range family.Flags() {
 		if a.option(other.Name).IsSet() && !takes(driver, other.Name) {
@@ -127,14 +130,10 @@ func (c Connector) readOption(driver driverkit.Driver, flag driverkit.Flag, valu
 	case driverkit.SecretURL:
 		_, address, err := c.readURL(Family{driver}, name, value, origin)
 		return address.Raw, err
+	case driverkit.SecretHeaders:
+		return c.readHeaders(name, value, origin)
 	default:
-		if len(flag.Choices) == 0 {
-			return value.Value, nil
-		}
-		if choice, known := spelling.Match(value.Value, flag.Choices); known {
-			return choice, nil
-		}
-		return "", origin.Misuse("%s must be one of %s%s", name, strings.Join(flag.Choices, ", "), spelling.Hint(value.Value, flag.Choices))
+		return readChoices(flag, value.Value, origin)
 	}
 }
 

@@ -128,7 +128,7 @@ func (t *Transport) Probe(ctx context.Context) error {
 
 // Publish implements [evtoutbox.Transport].
 func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
-	return t.secrets.Error(t.inner.Publish(ctx, msg))
+	return t.secrets.Error(ofOwnClient(t.inner.Publish(ctx, msg)))
 }
 
 // Check implements [evtoutbox.Checker].
@@ -144,7 +144,16 @@ func (t *Transport) explain(err error) error {
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		err = evtoutbox.BadSetup(untrusted, "give the server's authority as %s, or its name as %s", t.origin.Name("tls-ca"), t.origin.Name("tls-server-name"))
 	}
-	return t.secrets.Error(err)
+	return t.secrets.Error(ofOwnClient(err))
+}
+
+// ofOwnClient drops the remedy for a client that has failed for good. That is advice to
+// the program which made the client, and a relay makes a new one by itself.
+func ofOwnClient(err error) error {
+	if setup, ok := errors.AsType[*evtoutbox.SetupError](err); ok && errors.Is(err, evtoutbox.ErrClientUnusable) {
+		return evtoutbox.ClientUnusable(setup.Cause)
+	}
+	return err
 }
 
 // Unwrap lets [evtoutbox.As] find the transport's other abilities.

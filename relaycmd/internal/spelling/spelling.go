@@ -60,3 +60,22 @@ func Hint[Word ~string](typed string, known []Word) string {
 	}
 	return "; did you mean " + string(nearest) + "?"
 }
+
+// Typo returns the known word that the typed one is all but sure to stand for. Unlike a
+// [Hint], that is ground to refuse a word which might otherwise be someone else's.
+func Typo(typed string, known []string) (nearest string, found bool) {
+	const lettersPerSlip, mostSlips = 4, 2
+	typed = Fold(typed)
+	least := min(len(typed)/lettersPerSlip, mostSlips) + 1
+	for _, word := range slices.Sorted(slices.Values(known)) {
+		folded := Fold(word)
+		slips := levenshtein.ComputeDistance(typed, folded)
+		if slips == 2 && slices.Equal(slices.Sorted(slices.Values([]byte(typed))), slices.Sorted(slices.Values([]byte(folded)))) {
+			slips = 1 // Two letters have changed places.
+		}
+		if slips < least {
+			nearest, least = word, slips
+		}
+	}
+	return nearest, nearest != ""
+}

@@ -24,6 +24,8 @@ func Driver() driverkit.Driver {
 	return driverkit.Driver{
 		Name: "MongoDB", Schemes: []string{"mongodb", "mongodb+srv"}, Form: "mongodb://HOST/DATABASE",
 		OpenStore: open, Migrations: migrations, Files: driverkit.FileParameters, Classify: classify,
+		Flags:      []driverkit.Flag{{Name: "mongodb-api-version", Choices: []string{"1"}, Usage: "the `VERSION` of the Stable API to declare, for a server that requires one: 1"}},
+		Parameters: parameters,
 		HasPattern: hasPattern, NewFinder: newFinder,
 		SubscriptionScript: func(req driverkit.StoreRequest, sub evtoutbox.Subscription) (string, error) {
 			return mongodb.SubscriptionScript(outboxConfig(req), sub)
@@ -69,10 +71,15 @@ func connect(req driverkit.StoreRequest) (database, error) {
 		return database{}, evtoutbox.BadSetting("URL", "names no database; write mongodb://HOST/DATABASE")
 	}
 	address := clientURL(req.URL)
-	client, release, err := driverkit.Share(req.Clients, address, func() (*mongo.Client, func(), error) {
+	version := req.Flags["mongodb-api-version"]
+	client, release, err := driverkit.Share(req.Clients, version+address, func() (*mongo.Client, func(), error) {
 		// The driver lends an idle connection unchecked. Nothing but stores use this
 		// client, so it can afford to keep none for long.
-		client, err := mongodb.Connect(address, options.Client().SetAppName(driverkit.ClientName).SetMaxConnIdleTime(2*time.Second))
+		settings := options.Client().SetAppName(driverkit.ClientName).SetMaxConnIdleTime(2 * time.Second)
+		if version != "" {
+			settings.SetServerAPIOptions(options.ServerAPI(options.ServerAPIVersion(version)))
+		}
+		client, err := mongodb.Connect(address, settings)
 		return client, func() { disconnect(client) }, err
 	})
 	if err != nil {

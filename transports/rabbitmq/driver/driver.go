@@ -20,6 +20,7 @@ func Driver() driverkit.Driver {
 		Flags: []driverkit.Flag{
 			{Name: "amqp-exchange", Field: "Exchange", Usage: "the `NAME` of the exchange (default: the queue named as the topic)"},
 		},
+		Parameters: []string{"auth_mechanism", "cacertfile", "certfile", "keyfile", "server_name_indication", "heartbeat", "connection_timeout", "channel_max"},
 		TLSSchemes: []string{"amqps"}, Events: cloudevents.AMQP, System: "rabbitmq",
 		OpenTransport: open, Files: driverkit.FileParameters, Classify: classify,
 	}

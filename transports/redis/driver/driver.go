@@ -24,9 +24,10 @@ func Driver() driverkit.Driver {
 		Flags: []driverkit.Flag{
 			{Name: "redis-stream-prefix", Field: "StreamPrefix", Usage: "`TEXT` to put before each topic"},
 			{Name: "redis-replicas", Field: "Replicas", Usage: "the `NUMBER` of replicas that must have a message (default: all that could be promoted)"},
-			{Name: "redis-allow", Usage: "the `RISKS` of loss to accept, between commas: unsynced, eviction"},
+			{Name: "redis-allow", Choices: []string{"unsynced", "eviction"}, Several: true, Usage: "the `RISKS` of loss to accept, between commas: unsynced, eviction"},
 			{Name: "redis-max-len", Field: "MaxLen", Usage: "trim each stream to about this `NUMBER` of entries, read or not"},
 		},
+		Parameters: []string{"master_name", "username", "password", "db", "addr", "client_name", "skip_verify"},
 		TLSSchemes: []string{"rediss"}, Events: cloudevents.Redis,
 		OpenTransport: open, Classify: classify,
 	}

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/evtoutbox/outbox/driverkit"
@@ -23,6 +24,8 @@ func Driver() driverkit.Driver {
 		Flags: []driverkit.Flag{
 			{Name: "bearer-token", Kind: driverkit.Secret, Field: "Headers", Usage: "a `TOKEN` to log in with"},
 			{Name: "webhook-secret", Kind: driverkit.SecretList, Field: "Secrets", Usage: "sign with this whsec_ `SECRET`, or with several between spaces"},
+			{Name: "webhook-header", Kind: driverkit.SecretHeaders, Usage: "send this `HEADER`, as NAME: VALUE, with each request; repeat it for more"},
+			{Name: "webhook-connections", Field: "MaxConnections", Usage: "the highest `NUMBER` of requests at once, with those that hang (default: 64, not counting those)"},
 		},
 		TLSSchemes: []string{"https"}, System: "webhook",
 		OpenTransport: open, Classify: classify,
@@ -43,12 +46,9 @@ func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {
 			req.Hide(part)
 		}
 	}
-	config := webhook.Config{URL: req.URL.Raw, Secrets: strings.Fields(req.Flags["webhook-secret"])}
-	if token := req.Flags["bearer-token"]; token != "" {
-		if req.URL.User != nil {
-			return nil, evtoutbox.BadSetting("bearer-token", "is set beside a login in the URL; give the webhook one login")
-		}
-		config.Headers = map[string]string{"Authorization": "Bearer " + token}
+	config, err := configOf(req)
+	if err != nil {
+		return nil, err
 	}
 	var client *http.Client // By default the transport makes its own.
 	if req.TLS != nil {
@@ -62,6 +62,48 @@ func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {
 		return nil, err
 	}
 	return &driverkit.Transport{Transport: transport, Endpoint: endpoint, Dial: func(ctx context.Context) error { return dial(ctx, req) }}, nil
+}
+
+func configOf(req driverkit.TransportRequest) (config webhook.Config, err error) {
+	config.URL = req.URL.Raw
+	if err := addHeaders(&config, req.Flags["webhook-header"]); err != nil {
+		return config, err
+	}
+	token, hasLogin := req.Flags["bearer-token"], config.Headers["Authorization"] != ""
+	switch {
+	case hasLogin && (token != "" || req.URL.User != nil):
+		return config, evtoutbox.BadSetting("webhook-header", "has an Authorization, beside a bearer token or a login in the URL; give the webhook one login")
+	case token != "" && req.URL.User != nil:
+		return config, evtoutbox.BadSetting("bearer-token", "is set beside a login in the URL; give the webhook one login")
+	case token != "":
+		config.Headers["Authorization"] = "Bearer " + token
+	}
+	if text := req.Flags["webhook-connections"]; text != "" {
+		const most = 1 << 16
+		if config.MaxConnections, err = strconv.Atoi(text); err != nil || config.MaxConnections < 1 || config.MaxConnections > most {
+			return config, evtoutbox.BadSetting("webhook-connections", "must be a whole number from 1 to %d", most)
+		}
+	}
+	config.Secrets = strings.Fields(req.Flags["webhook-secret"])
+	return config, nil
+}
+
+// addHeaders has them judged before a bearer token joins them, so that a fault names the right flag.
+func addHeaders(config *webhook.Config, lines string) error {
+	config.Headers = map[string]string{}
+	for line := range strings.Lines(lines) {
+		name, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ": ")
+		if name = http.CanonicalHeaderKey(name); name == "Content-Type" {
+			config.ContentType = value
+		} else {
+			config.Headers[name] = value
+		}
+	}
+	_, err := webhook.New(nil, *config)
+	if bad, ok := errors.AsType[*evtoutbox.SettingError](err); ok && bad.Field != "URL" {
+		return evtoutbox.BadSetting("webhook-header", "%s", bad.Problem)
+	}
+	return err
 }
 
 // dial connects and sends no request, since any could have an effect.
