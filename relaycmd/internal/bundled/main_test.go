@@ -76,13 +76,13 @@ func piped(t *testing.T, input string, code int, args ...string) *command {
 	return startIn(t, cli.Process{Stdin: strings.NewReader(input)}, args...).exits(code)
 }
 
-var assignment = regexp.MustCompile(`^[A-Z_]+=`)
+var assignment = regexp.MustCompile(`^[A-Z_][A-Z\d_]*=`)
 
 func startIn(t *testing.T, process cli.Process, args ...string) *command {
 	variables := map[string]string{}
 	for len(args) > 0 && assignment.MatchString(args[0]) {
 		name, value, _ := strings.Cut(args[0], "=")
-		variables[name], args = value, args[1:]
+		variables[name], process.Environ, args = value, append(process.Environ, args[0]), args[1:]
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	c := &command{t: t, cancel: cancel, ended: make(chan struct{})}

@@ -32,6 +32,7 @@ type Process struct {
 	Drivers        []driverkit.Driver
 	Args           []string // Without the program's name.
 	Getenv         func(name string) string
+	Environ        []string // As from os.Environ. Only for finding variables that are misspelled.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 
@@ -56,7 +57,7 @@ func Main(drivers ...driverkit.Driver) int {
 		os.Exit(exitFailure) // Without a word, since stderr may be what hangs.
 	}()
 	return Run(ctx, Process{
-		Drivers: drivers, Args: os.Args[1:], Getenv: os.Getenv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		Drivers: drivers, Args: os.Args[1:], Getenv: os.Getenv, Environ: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 		StdinIsTerminal: isTerminal(os.Stdin), StdoutIsTerminal: isTerminal(os.Stdout),
 	})
 }
@@ -75,6 +76,8 @@ type app struct {
 
 	// logsJSON says that standard error must hold nothing else.
 	logsJSON bool
+
+	unknownVariables []unknownVariable
 }
 
 func newApp(process Process) *app {
@@ -106,6 +109,9 @@ func Run(ctx context.Context, process Process) int {
 		return code
 	}
 	fmt.Fprintf(a.stderr, "evtoutbox: %s\n", cause)
+	if cmd.Name() == "help" {
+		cmd = cmd.Root()
+	}
 	if code == exitMisuse {
 		fmt.Fprintf(a.stderr, "Run `%s --help` for usage.\n", cmd.CommandPath())
 	}

@@ -3,18 +3,25 @@ package cli
 import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"strings"
 
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
 )
 
 // addCompletionCommand adds cobra's, and has it treat misuse as the others do.
 func addCompletionCommand(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"})
-	completion.Args = cobra.ArbitraryArgs
-	completion.RunE = func(*cobra.Command, []string) error {
-		return connect.Misuse("completion needs a shell: bash, fish, powershell or zsh")
+	completion.Args, completion.DisableFlagParsing = cobra.ArbitraryArgs, true
+	completion.RunE = func(_ *cobra.Command, args []string) error {
+		typed, shells := strings.Join(args, " "), commandNames(completion)
+		if typed == "--help" || typed == "-h" {
+			return completion.Help()
+		}
+		typed, _, _ = strings.Cut(typed, " ")
+		return connect.Misuse("completion needs a shell: %s%s", oneOf(shells), spelling.Hint(typed, shells))
 	}
 	for _, shell := range completion.Commands() {
 		shell.Args = noArguments

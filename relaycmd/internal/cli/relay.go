@@ -32,6 +32,14 @@ ends the relay at once.`,
 		Example: fmt.Sprintf("  evtoutbox relay --store %s --transport %s\n", a.connect.Stores[0].Form, a.connect.Transports[0].Form) +
 			"  evtoutbox relay --config relay.yaml --listen 127.0.0.1:9464",
 		Args: noArguments,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			err := a.readVariables(cmd)
+			if err != nil {
+				cfg, _ := a.daemonConfig(cmd) // It has what can be read of the settings.
+				daemon.RecordFailure(cmd.Context(), cfg, err)
+			}
+			return err
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// Whether or not there is a file, the signal must not end the process.
 			reload := make(chan os.Signal, 1)
@@ -54,6 +62,7 @@ ends the relay at once.`,
 			cfg.SetLog(cfg.Settings)
 			a.connect.Log = slog.New(eitherFormat{a.newLog("text", &level).Handler(), a.newLog("json", &level).Handler(), &asJSON})
 			cfg.Connector = a.connect
+			a.warnOfVariables(cmd)
 			return daemon.Run(cmd.Context(), cfg)
 		},
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -10,6 +11,7 @@ import (
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/relaycmd/internal/conform"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
 )
 
 // Commands returns the commands, to be described and not run.
@@ -27,14 +29,15 @@ message: at least once, and in order for each key. To see it work, run
   evtoutbox demo
 
 Each flag can also be set by a variable: --store by EVTOUTBOX_STORE, and so on.`,
-		Args:              noArguments,
-		RunE:              func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyVariables(cmd.Flags(), a.getenv) },
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-
-		SuggestionsMinimumDistance: 2,
+		Args:               cobra.ArbitraryArgs,
+		DisableFlagParsing: true, // Or a misspelled command's flags would be blamed, and its --help obeyed.
+		RunE:               a.runWithoutCommand,
+		PersistentPreRunE:  func(cmd *cobra.Command, _ []string) error { return a.readVariables(cmd) },
+		SilenceErrors:      true,
+		SilenceUsage:       true,
 	}
+	root.InitDefaultHelpFlag()
+	root.Flags().BoolP("version", "v", false, "print the version")
 	addGroup(root, "Set up and run:", a.demoCommand(), a.migrateCommand(), a.adoptCommand(), a.unsubscribeCommand(), a.checkCommand(), a.relayCommand(), a.enqueueCommand(), a.purgeCommand())
 	addGroup(root, "Inspect:", a.statusCommand(), a.listCommand(), a.showCommand())
 	addGroup(root, "Repair:", append(a.repairCommands(), a.pauseCommand(), a.resumeCommand(), a.eraseCommand())...)
@@ -62,18 +65,53 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 var plainWord = regexp.MustCompile(`^[a-z][a-z-]{0,23}$`)
 
 func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return connect.Misuse("%s takes only flags; check that each value follows its flag, and that a switch is written as --name or --name=false", cmd.Name())
+	}
+	return nil
+}
+
+// runWithoutCommand is given all the arguments, of which none is a command in its place.
+func (a *app) runWithoutCommand(root *cobra.Command, args []string) error {
+	isHelp := func(arg string) bool { return slices.Contains([]string{"--help", "-help", "-h"}, arg) }
+	args = slices.DeleteFunc(slices.Clone(args), isHelp)
 	switch {
 	case len(args) == 0:
-		return nil
-	case cmd.HasParent():
-		return connect.Misuse("%s takes only flags; check that each value follows its flag, and that a switch is written as --name or --name=false", cmd.Name())
-	case !plainWord.MatchString(args[0]):
-		return connect.Misuse("the first argument must be a command")
+		return root.Help()
+	case len(args) == 1 && slices.Contains([]string{"--version", "-version", "-v", "-V"}, args[0]):
+		return a.printVersion()
+	case !strings.HasPrefix(args[0], "-"):
+		return unknownCommand(root, args[0])
 	}
-	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-		return connect.Misuse("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+	for _, arg := range args {
+		if _, isTypo := spelling.Typo(arg, commandNames(root)); isTypo && plainWord.MatchString(arg) {
+			return unknownCommand(root, arg)
+		}
 	}
-	return connect.Misuse("unknown command %q", args[0])
+	if meant, isTypo := spelling.Typo(args[0], append(commandNames(root), "--help", "--version")); isTypo && meant != args[0] {
+		return connect.Misuse("the first argument must be a command; did you mean %s?", meant)
+	}
+	return connect.Misuse("the first argument must be a command, and its flags follow it")
+}
+
+func commandNames(parent *cobra.Command) (names []string) {
+	for _, cmd := range parent.Commands() {
+		if !cmd.Hidden {
+			names = append(names, cmd.Name())
+		}
+	}
+	return names
+}
+
+func unknownCommand(parent *cobra.Command, typed string) error {
+	hint := spelling.Hint(typed, commandNames(parent))
+	if !plainWord.MatchString(typed) {
+		return connect.Misuse("the first argument must be a command%s", hint)
+	}
+	if begun := parent.SuggestionsFor(typed); hint == "" && len(begun) > 0 {
+		hint = "; did you mean " + oneOf(begun) + "?"
+	}
+	return connect.Misuse("unknown command %q%s", typed, hint)
 }
 
 // helpCommand stands in for cobra's, which answers an unknown command with success.
@@ -83,8 +121,11 @@ func helpCommand() *cobra.Command {
 		Short: "Show the help of a command",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			topic, rest, err := cmd.Root().Find(args)
-			if err != nil || len(rest) > 0 {
-				return noArguments(cmd.Root(), args)
+			if err != nil {
+				return err
+			}
+			if len(rest) > 0 && topic.HasSubCommands() {
+				return unknownCommand(topic, rest[0])
 			}
 			topic.InitDefaultHelpFlag()
 			return topic.Help()

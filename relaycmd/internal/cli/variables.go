@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 
@@ -16,7 +17,7 @@ import (
 // done after parsing, not through defaults, which --help would print.
 func applyVariables(flags *pflag.FlagSet, getenv func(string) string) (err error) {
 	// A secret given on the command line in one form overrides the variables of both.
-	given := map[string]bool{"help": true}
+	given := map[string]bool{"help": true, "version": true}
 	flags.Visit(func(flag *pflag.Flag) { given[strings.TrimSuffix(flag.Name, connect.FileSuffix)] = true })
 
 	flags.VisitAll(func(flag *pflag.Flag) {
@@ -40,15 +41,31 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	if bare, ok := errors.AsType[*pflag.ValueRequiredError](err); ok {
 		return connect.Misuse("--%s needs a value", bare.GetFlag().Name)
 	}
-	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" && plainWord.MatchString(unknown.GetSpecifiedName()) {
-		if name := unknown.GetSpecifiedName(); (name == "inbox" || name == "collection") && cmd.Flags().Lookup("table") != nil {
-			return connect.Misuse("%s has no flag --%s; give the %[2]s's name as --table", cmd.Name(), name)
-		}
-		var known []string
-		cmd.Flags().VisitAll(func(flag *pflag.Flag) { known = append(known, "--"+flag.Name) })
-		return connect.Misuse("%s has no flag --%s%s", cmd.Name(), unknown.GetSpecifiedName(), spelling.Hint(unknown.GetSpecifiedName(), known))
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
+		return unknownFlag(cmd, unknown.GetSpecifiedName())
 	}
 	return connect.Misuse("a flag is malformed; write --name VALUE or --name=VALUE, with two dashes")
+}
+
+func unknownFlag(cmd *cobra.Command, name string) error {
+	if (name == "inbox" || name == "collection") && cmd.Flags().Lookup("table") != nil {
+		return connect.Misuse("%s has no flag --%s; give the %[2]s's name as --table", cmd.Name(), name)
+	}
+	var known, takers []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { known = append(known, "--"+flag.Name) })
+	for _, other := range cmd.Root().Commands() {
+		if other.Flags().Lookup(name) != nil {
+			takers = append(takers, other.Name())
+		}
+	}
+	hint := spelling.Hint(name, known)
+	if hint == "" && len(takers) > 0 {
+		hint = "; it is for " + oneOf(takers)
+	}
+	if !plainWord.MatchString(name) {
+		return connect.Misuse("%s has no such flag%s", cmd.Name(), cmp.Or(hint, "; write --name VALUE or --name=VALUE"))
+	}
+	return connect.Misuse("%s has no flag --%s%s", cmd.Name(), name, hint)
 }
 
 func badValue(source string, flag *pflag.Flag, typed string) error {

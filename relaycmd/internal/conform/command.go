@@ -15,6 +15,7 @@ import (
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/duration"
+	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
 )
 
 // settings are the command's flags and arguments.
@@ -106,7 +107,7 @@ func (s settings) checkRules() error {
 	}
 	for i, name := range s.rules {
 		if s.rules[i] = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(names, s.rules[i]) {
-			return connect.Misuse("--rules names an unknown rule, %.32q; choose from %s", name, strings.Join(names, ", "))
+			return connect.Misuse("--rules names an unknown rule, %.32q; choose from %s%s", name, strings.Join(names, ", "), spelling.Hint(name, names))
 		}
 	}
 	return nil
