@@ -47,7 +47,7 @@ func (q *subscriptionQueue) Check(ctx context.Context) error {
 		return err
 	}
 	if stored.Name == "" {
-		return fmt.Errorf("%w: %s has no subscription %q; run `evtoutbox migrate --config` or call Subscribe", evtoutbox.ErrSetup, q.outbox.qualified(), q.subscription)
+		return fmt.Errorf("%w: %s has no subscription %q; run `evtoutbox migrate --config FILE` or call Subscribe", evtoutbox.ErrSetup, q.outbox.qualified(), q.subscription)
 	}
 	return q.table.Check(ctx)
 }

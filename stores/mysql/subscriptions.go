@@ -148,7 +148,7 @@ func (q *queue) Check(ctx context.Context) error {
 		return err
 	}
 	if !slices.ContainsFunc(subscriptions, func(sub evtoutbox.Subscription) bool { return sub.Name == q.subscription }) {
-		return fmt.Errorf("%w: the subscription %q is not stored; run `evtoutbox migrate --config` or call Subscribe", evtoutbox.ErrSetup, q.subscription)
+		return fmt.Errorf("%w: the subscription %q is not stored; run `evtoutbox migrate --config FILE` or call Subscribe", evtoutbox.ErrSetup, q.subscription)
 	}
 	return q.table.Check(ctx)
 }

@@ -53,7 +53,7 @@ func (q *queue) Check(ctx context.Context) error {
 	return q.table.Check(ctx)
 }
 
-const subscribeRemedy = "run `evtoutbox migrate --config` or call Subscribe"
+const subscribeRemedy = "run `evtoutbox migrate --config FILE` or call Subscribe"
 
 // checkCopying is the part of an outbox's Check that a copier needs.
 func (s *table) checkCopying(tx *session) {

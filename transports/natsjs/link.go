@@ -26,7 +26,7 @@ const (
 // notice silence, and cannot be hurried: its options are fixed, a full socket blocks
 // all its methods, and forcing it to reconnect uses up its sixty tries.
 type link struct {
-	life    context.Context // Ends with errClosed as its cause once the caller's is closed.
+	life    context.Context // Ends with the error of closed as its cause once the caller's is closed.
 	callers *nats.Conn
 	options nats.Options
 	silence receiverkit.SilenceDetector
@@ -45,7 +45,7 @@ type activeConn struct {
 	retire context.CancelFunc
 }
 
-var errClosed = fmt.Errorf("%w; keep it open while Run lasts, and make it with natsjs.Connect", nats.ErrConnectionClosed)
+const closedRemedy = "keep it open while Run lasts, and make it with natsjs.Connect"
 
 // newLink returns a link that lasts until the context ends or the caller closes conn.
 func newLink(ctx context.Context, conn *nats.Conn) *link {
@@ -153,7 +153,7 @@ func (l *link) closed() error {
 	if !l.callers.IsClosed() || len(l.callers.Servers()) == 0 {
 		return nil
 	}
-	return evtoutbox.ClientUnusable(withCause(errClosed, l.callers.LastError()))
+	return evtoutbox.ClientUnusable(evtoutbox.BadSetup(withCause(nats.ErrConnectionClosed, l.callers.LastError()), closedRemedy))
 }
 
 // down explains why conn, which the link provided, is not connected.

@@ -69,7 +69,7 @@ func (r *Receiver) Run(ctx context.Context) error {
 		return r.kit.Run(ctx, func(ctx context.Context, kit *receiverkit.Session) error {
 			err := (&session{kit: kit, consumer: r.consumer}).run(ctx)
 			if errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, jetstream.ErrConnectionClosed) {
-				return evtoutbox.ClientUnusable(errClosed)
+				return evtoutbox.ClientUnusable(evtoutbox.BadSetup(nats.ErrConnectionClosed, closedRemedy))
 			}
 			return explainMissing(err, kit.Started())
 		})

@@ -98,7 +98,7 @@ func (t *Transport) checkInfo(info serverInfo, err error) error {
 	case isForbidden(err) && t.cfg.AllowEviction && t.cfg.Replicas != 0:
 		return nil
 	case isForbidden(err):
-		return &mistake{err, "let the user run INFO, which shows the eviction policy and the replicas; or set both AllowEviction and Replicas"}
+		return &mistake{err, "let the user run INFO, which shows the eviction policy and the replicas; or set both AllowEviction (--redis-allow eviction) and Replicas (--redis-replicas)"}
 	case err != nil:
 		return err
 	case info["loading"] == "1":

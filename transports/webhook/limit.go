@@ -50,7 +50,7 @@ func (l limit) acquire(ctx context.Context) (waited bool, err error) {
 	case l.slots <- struct{}{}:
 		return true, nil
 	case <-ctx.Done():
-		return true, fmt.Errorf("all %d connections stayed busy; give a wrapper of this transport an Unwrap method, so that the relay keeps to the limit: %w", cap(l.slots), ctx.Err())
+		return true, fmt.Errorf("all %d connections stayed busy; raise MaxConnections (--webhook-connections), or if a wrapper hides that limit from the relay, give it an Unwrap method: %w", cap(l.slots), ctx.Err())
 	}
 }
 

@@ -26,11 +26,11 @@ func TestDurationsAsPeopleTypeThem(t *testing.T) {
 
 func TestOtherTextIsRefusedWithTheCause(t *testing.T) {
 	for want, spellings := range map[string][]string{
-		"did you mean 30s?":     {"30"},
-		"did you mean minute?":  {"5 minuets"},
-		"m for minutes":         {"1M"},
-		"under 292 years":       {"20000w", "10000w10000w", "99999999999999999999s"},
-		"with a unit":           {"", "-", "d", "1h30", "1y", "1mo", "1,5h", "1h-5m", "--1s", "1e3s", "PT5M"},
+		"did you mean 30s?":    {"30"},
+		"did you mean minute?": {"5 minuets"},
+		"m for minutes":        {"1M"},
+		"under 292 years":      {"20000w", "10000w10000w", "99999999999999999999s"},
+		"with a unit":          {"", "-", "d", "1h30", "1y", "1mo", "1,5h", "1h-5m", "--1s", "1e3s", "PT5M"},
 	} {
 		for _, typed := range spellings {
 			_, err := Parse(typed)
