@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -127,6 +128,11 @@ func (g storeGauges) observeTopics(observer metric.Observer, s *series, census s
 	add(s.other, census.Rest)
 	for _, name := range census.Paused {
 		paused[s.get(name)]++
+	}
+	for _, group := range census.Topics { // An alert on lateness spares these too.
+		if !slices.Contains(census.Paused, group.Value) && len(evtoutbox.PausedBy(census.Paused, group.Value)) > 0 {
+			paused[s.get(group.Value)]++
+		}
 	}
 
 	// A topic that has drained reads zero, which is not the same as unknown.
