@@ -13,7 +13,11 @@ func adminPatternCases() []storeCase {
 	return []storeCase{
 		{name: "listed/topic_pattern_and_whole_error", run: func(s *scene) {
 			s.needs(hintNarrowing)
-			s.wantListsAsMatches(s.commitNearTexts(), narrowFilters())
+			all := s.commitNearTexts()
+			s.wantListsAsMatches(all, []filter{{TopicPattern: "a*"}})
+			for _, f := range narrowFilters() {
+				s.wantOrder("List finds what Filter.Matches picks", recordIDs(s.list(f, roomy)), recordIDs(matching(all, f))...)
+			}
 		}},
 		{name: "summarized/topic_pattern_and_whole_error", run: func(s *scene) {
 			s.needs(hintNarrowing)
@@ -54,7 +58,7 @@ func narrowFilters() []filter {
 	for _, pattern := range trickyPatterns {
 		filters = append(filters, filter{TopicPattern: pattern})
 	}
-	for _, text := range slices.Concat(trickyTexts, nearTexts) {
+	for _, text := range []string{"abc", "ABC", "a%c", "a_c", "a*", `a\c`, "it's", "$topic", "e", "😀"} {
 		filters = append(filters, filter{ErrorEquals: text})
 	}
 	return filters
@@ -125,7 +129,7 @@ func pausedPatternsMatchAsRoutesDo(s *scene) {
 // pausedPatternAndABacklog gives the store time to set the messages aside, where a route's own claims must find them.
 func pausedPatternAndABacklog(s *scene) {
 	s.setPausedPattern("down.*", true)
-	drafts := note("down").times(crowdSize)
+	drafts := note("down").times(400) // Enough to be worth setting aside.
 	var line []string
 	for i := range drafts {
 		if drafts[i].Topic = fmt.Sprint("down.", i%3); i%2 == 0 {

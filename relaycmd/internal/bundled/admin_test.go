@@ -104,7 +104,7 @@ func TestPauseAndResumeSayWhatChanged(t *testing.T) {
 	do := on(t, store)
 	assert.Equal(t, "Would pause orders.\n", do(0, "pause", "orders", "--dry-run"))
 	assert.Equal(t, "Paused orders.\n", do(0, "pause", "--topic", "orders"))
-	assert.Contains(t, run(t, 0, "pause", "--store", store, "order*").stderr.String(), "No stored message has the topic order*")
+	assert.Contains(t, run(t, 0, "pause", "--store", store, "--exact-topic", "order*").stderr.String(), "No stored message has the topic order*")
 	assert.Contains(t, do(0, "status"), "Paused topics: order*, orders\n")
 	assert.Equal(t, "Orders was not paused.\nStill paused: order*, orders.\n", do(0, "resume", "Orders"))
 	assert.JSONEq(t, `{"dry_run":false,"changed":["order*","orders"],"unchanged":[],"paused_topics":[]}`, do(0, "resume", "--all", "--json"))

@@ -47,6 +47,9 @@ func someOf(topics []string) (shown []string) {
 
 // explainNoMatch follows a filter that picked nothing, and says so if its topic is the cause.
 func (a *app) explainNoMatch(ctx context.Context, tables []inspect.Table, filter evtoutbox.Filter) error {
+	if strings.Contains(filter.Key+filter.ErrorContains, "*") {
+		fmt.Fprintln(a.stderr, "In a key or an error's text, a * stands for itself.")
+	}
 	typed := cmp.Or(filter.Topic, filter.TopicPattern)
 	if typed == "" {
 		return nil
