@@ -90,13 +90,14 @@ func (a *app) repairCommand(kind repairKind) *cobra.Command {
 	}
 	flags := a.tableFlagsOf(cmd)
 	filters := addFilterFlags(flags)
+	flagged := flags.StringArray("id", nil, "an `ID`, for one that begins with a dash")
 	flags.BoolVar(&r.everything, "all", false, "every "+string(kind.all)+" message")
 	flags.BoolVar(&r.dryRun, "dry-run", false, "count the messages, and change nothing")
 	flags.BoolVarP(&r.approved, "yes", "y", false, "do not ask before deleting")
 	flags.Lookup("yes").Hidden = !kind.deletes
 	flags.BoolVar(&r.asJSON, "json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
-		if err := r.pick(filters, ids); err != nil {
+		if err := r.pick(filters, append(ids, *flagged...)); err != nil {
 			return err
 		}
 		return a.withTables(cmd, func(s session, tables []inspect.Table) error {
