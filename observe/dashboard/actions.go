@@ -20,6 +20,15 @@ var (
 	errCountUnknown = errors.New("the messages that were counted cannot be told any more")
 )
 
+// actionsFor returns what is offered for messages in a status, the likeliest first.
+func actionsFor(status evtoutbox.Status) []evtoutbox.Action {
+	if status == evtoutbox.StatusScheduled { // To discard one is to cancel it.
+		return []evtoutbox.Action{evtoutbox.ActionCancel}
+	}
+	all := []evtoutbox.Action{evtoutbox.ActionRetry, evtoutbox.ActionReplay, evtoutbox.ActionDiscard}
+	return slices.DeleteFunc(all, func(action evtoutbox.Action) bool { return !slices.Contains(action.AppliesTo(), status) })
+}
+
 // repair acts on a confirmation, once.
 func (t *table) repair(w http.ResponseWriter, r *http.Request) error {
 	c, err := confirmationOf(r)
@@ -80,22 +89,11 @@ func (t *table) runRepair(ctx context.Context, run *repairRun, inForm string) {
 	defer watch.stop()
 	req := run.Selection.request(run.Action)
 	req.Progress, req.Only = watch.nextStep, func(r evtoutbox.Record) bool {
-		return run.Selection.admits(r.LastError) && !slices.ContainsFunc(taken, func(other inspect.Counted) bool { return other.Has(r) })
+		return !slices.ContainsFunc(taken, func(other inspect.Counted) bool { return other.Has(r) })
 	}
 	if run.result, run.err = counted.Repair(ctx, t.admin, req); run.err != nil {
 		// There may be nobody left to read the page.
-		t.cfg.Logger.ErrorContext(ctx, "a repair stopped early", "action", string(run.Action), "done", run.result.Done, "counted", run.Count, "error", run.err)
-	}
-}
-
-func setPaused(set func(*evtoutbox.Admin, context.Context, string) error) handler {
-	return func(t *table, w http.ResponseWriter, r *http.Request) error {
-		err := set(t.admin, r.Context(), r.URL.Query().Get("topic"))
-		if t.expire(); err != nil {
-			return err
-		}
-		redirect(w, "topics")
-		return nil
+		t.log.ErrorContext(ctx, "a repair stopped early", "action", string(run.Action), "done", run.result.Done, "counted", run.Count, "error", run.err)
 	}
 }
 

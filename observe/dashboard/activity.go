@@ -14,8 +14,10 @@ import (
 // Hooks returns hooks for a relay's config that tell the dashboard what the relay does,
 // and then call those in next. If you have none of your own, pass the zero value.
 //
-// Throughput, delivery lag and outages come from here, so they cover only the relays
-// that have these hooks. All else is read from the store, and covers every relay.
+// The store's records of its relays give most of that without hooks, for every relay. Hooks
+// add what cannot be recorded: the slowest delivery, an outage of the store itself, and the
+// delivery of a message that a viewer retried. For a store that is no
+// [evtoutbox.RelayRegistry], throughput and all outages come from them too.
 func (d *Dashboard) Hooks(next evtoutbox.Hooks) evtoutbox.Hooks {
 	now := time.Now()
 	d.outbox.activity.start(now) // First, since a new queue takes its start from the outbox.
@@ -53,7 +55,10 @@ func (d *Dashboard) activityOf(subscription string) *activity {
 	return &d.outbox.activity
 }
 
-const maxAwaited = 256
+const (
+	maxAwaited    = 256
+	maxSeenTopics = 1000
+)
 
 // activity is what the relays in this process have done lately.
 type activity struct {
@@ -61,16 +66,17 @@ type activity struct {
 
 	mu    sync.Mutex
 	began time.Time
-	// seconds is a ring, indexed by the time since began.
-	seconds [chartWindow/time.Second + 1]tally
+	tally tally
+	// topics has when each was last seen. One that delivers at once leaves no trace in the store.
+	topics map[string]time.Time
 	// awaited has the messages that a viewer retried. Without retention, the store
 	// cannot say afterwards that they were delivered.
 	awaited map[string]*delivery
 }
 
-// tally is the outcomes of a span of time.
+// tally is the outcomes since a time.
 type tally struct {
-	second            int
+	since             time.Time
 	published, failed int
 	slowest           time.Duration
 }
@@ -81,27 +87,18 @@ func (a *activity) start(now time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.began.IsZero() {
-		a.began = now
+		a.began, a.tally.since = now, now
 	}
-}
-
-func (a *activity) current(now time.Time) *tally {
-	second := int(now.Sub(a.began) / time.Second)
-	slot := &a.seconds[second%len(a.seconds)]
-	if slot.second != second {
-		*slot = tally{second: second}
-	}
-	return slot
 }
 
 func (a *activity) onPublished(_ context.Context, msg evtoutbox.ClaimedMessage) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	now := time.Now()
-	slot := a.current(now)
-	slot.published++
+	a.tally.published++
+	a.noteTopic(msg.Topic, now)
 	if lag, ok := follow.Lag(msg, now); ok {
-		slot.slowest = max(slot.slowest, lag)
+		a.tally.slowest = max(a.tally.slowest, lag)
 	}
 	if awaited := a.awaited[msg.ID]; awaited != nil {
 		awaited.done = now
@@ -111,7 +108,7 @@ func (a *activity) onPublished(_ context.Context, msg evtoutbox.ClaimedMessage) 
 func (a *activity) onFailure(context.Context, evtoutbox.Failure) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.current(time.Now()).failed++
+	a.tally.failed++
 }
 
 func (a *activity) await(id string) {
@@ -145,34 +142,37 @@ func (a *activity) since() time.Time {
 	return a.began
 }
 
-// flow returns rates a second, and the slowest delivery in seconds, for each step of the
-// window. The second that is still running is left out, since it would read low.
-func (a *activity) flow(now time.Time, window time.Duration) (published, failed, slowest []point) {
+// takeTally begins a new one, unless this one is too short for a rate or there are no hooks.
+func (a *activity) takeTally(now time.Time) (_ tally, ok bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.began.IsZero() {
-		return nil, nil, nil
+	taken := a.tally
+	if a.began.IsZero() || now.Sub(taken.since) < time.Second {
+		return tally{}, false
 	}
-	width := int(window / time.Second)
-	step := max(width/60, 2)
-	end := int(now.Sub(a.began) / time.Second)
-	// Steps start at fixed times, so that the past keeps its shape as the chart moves.
-	for from := (max(end-width, 0) + step - 1) / step * step; from < end; from += step {
-		to := min(from+step, end)
-		var sum tally
-		for second := from; second < to; second++ {
-			if slot := a.seconds[second%len(a.seconds)]; slot.second == second {
-				sum.published += slot.published
-				sum.failed += slot.failed
-				sum.slowest = max(sum.slowest, slot.slowest)
-			}
-		}
-		at := a.began.Add(time.Duration(to) * time.Second)
-		published = append(published, point{at, float64(sum.published) / float64(to-from)})
-		failed = append(failed, point{at, float64(sum.failed) / float64(to-from)})
-		if sum.published > 0 {
-			slowest = append(slowest, point{at, sum.slowest.Seconds()})
-		}
+	a.tally = tally{since: now}
+	return taken, true
+}
+
+func (a *activity) sawTopic(topic string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.noteTopic(topic, time.Now())
+}
+
+func (a *activity) noteTopic(topic string, now time.Time) {
+	if a.topics == nil {
+		a.topics = map[string]time.Time{}
 	}
-	return published, failed, slowest
+	if _, known := a.topics[topic]; known || len(a.topics) < maxSeenTopics {
+		a.topics[topic] = now
+	}
+}
+
+// recentTopics returns those that were seen within the charts' window, and forgets the rest.
+func (a *activity) recentTopics() []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	maps.DeleteFunc(a.topics, func(_ string, seen time.Time) bool { return time.Since(seen) > chartWindow })
+	return slices.Collect(maps.Keys(a.topics))
 }

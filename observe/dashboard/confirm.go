@@ -94,6 +94,12 @@ type confirmView struct {
 
 	// More says that the count ended before the selection did.
 	More bool
+
+	// SetAside says that messages match, and that an inbox set them all aside.
+	SetAside bool
+
+	// Back is the address, from the top, of the page that led here.
+	Back string
 }
 
 // confirmPage counts the messages that a repair is then held to.
@@ -115,6 +121,17 @@ func (t *table) confirmPage(w http.ResponseWriter, r *http.Request) error {
 	})
 	if err != nil {
 		return err
+	}
+	if counted.Len() == 0 && action == evtoutbox.ActionRetry && t.isInbox {
+		ctx, cancel := context.WithTimeout(r.Context(), queryTimeout)
+		defer cancel()
+		passedOver, _ := t.admin.List(ctx, evtoutbox.ListRequest{Filter: picked.filter(), Limit: 1}) // It only adds a hint.
+		view.SetAside = len(passedOver.Records) > 0
+	}
+	if view.Back = t.ownPage(r.URL.Query().Get("from")); !r.URL.Query().Has("from") {
+		list := t.placeOf(r.URL.Path)
+		list.page = "messages"
+		view.Back = list.address(picked.values())
 	}
 	counted.AwaitUnique(r.Context())
 	view.confirmation = newConfirmation(action, picked, counted, began)

@@ -37,6 +37,15 @@ func spellOut(text, kept string) string {
 	return out.String()
 }
 
+// preview returns the start of a text that is too long to show unasked, and otherwise nothing.
+func preview(text string) string {
+	const longest, shown = 240, 160
+	if runes := []rune(text); len(runes) > longest {
+		return string(runes[:shown]) + "…"
+	}
+	return ""
+}
+
 // number writes a count with commas.
 func number(n int) string {
 	if n < 1000 {

@@ -36,8 +36,9 @@ func checkGuard(cfg Config) error {
 }
 
 func newGuard(cfg Config) *guard {
+	g := &guard{token: cfg.Token}
 	// Cookies ignore ports, so two dashboards on one machine need two names.
-	g := &guard{token: cfg.Token, cookieName: "evtoutbox-" + digest(cfg.Name)[:8]}
+	g.cookieName = "evtoutbox-" + g.sign("the cookie of " + cfg.Name)[:8]
 	for _, host := range cfg.Hosts {
 		g.hosts = append(g.hosts, canonicalHost(host))
 	}

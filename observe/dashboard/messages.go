@@ -31,6 +31,9 @@ type messagesView struct {
 
 	// Wider says that the ID has found copies that are stored under others, which a repair of it would miss.
 	Wider bool
+
+	// Hint explains why nothing was found, if it can.
+	Hint string
 }
 
 func (t *table) messagesPage(w http.ResponseWriter, r *http.Request) error {
@@ -52,8 +55,20 @@ func (t *table) messagesPage(w http.ResponseWriter, r *http.Request) error {
 	}
 	return t.render(w, r, page{Template: "messages", Title: "Messages", Data: messagesView{
 		Selection: picked, Next: found.Next, Later: query.Get("after") != "", Subscriptions: subscriptions, Wider: len(filter.IDs) > 1,
-		Records: slices.DeleteFunc(found.Records, func(r evtoutbox.Record) bool { return !picked.admits(r.LastError) }),
+		Records: found.Records, Hint: whyNone(picked, len(subscriptions) > 0),
 	}})
+}
+
+func whyNone(picked selection, copies bool) string {
+	switch hint := inspect.WildcardHint(picked.Topic); {
+	case hint != "":
+		return hint
+	case picked.Status != "" && picked.Status != evtoutbox.StatusPublished || picked.Error+picked.Exact != "" || picked.InLine:
+		return ""
+	case copies:
+		return "One that has been copied may no longer be stored here."
+	}
+	return "One that has been delivered may no longer be stored."
 }
 
 type messageView struct {
@@ -64,6 +79,10 @@ type messageView struct {
 	Retry      confirmation
 	HeaderRows []headerRow
 	Body       payloadView
+
+	// Why says why it waits, unless it was published. Reasons has that of its copies too.
+	Why     *inspect.Finding
+	Reasons inspect.Reasons
 }
 
 type headerRow struct {
@@ -99,14 +118,15 @@ func (t *table) messagePage(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	picked, moving := selectRecord(details.Record), isMoving(details)
-	for _, copies := range details.Copies {
-		moving = moving || slices.ContainsFunc(copies.Stored, isMoving)
+	reasons, err := t.why(r.Context(), details)
+	if err != nil {
+		return err
 	}
+	picked := selectRecord(details.Record)
 	return t.render(w, r, page{
-		Template: "message", Title: "Message",
-		Live: moving,
+		Template: "message", Title: "Message", Live: true, // Someone may discard or replay even one that is at rest.
 		Data: messageView{
+			Why: reasons.Of(t.subscription, details.ID), Reasons: reasons,
 			Details: details, MessageID: inspect.MessageID(t.subscription, details.ID), Selection: picked, HeaderRows: headerRows(details.Headers),
 			Retry: newConfirmation(evtoutbox.ActionRetry, picked, inspect.CountedFrom(details.Record), began),
 			Body:  viewPayload(details.Payload, r.URL.Query().Get("view") == "hex"),
@@ -114,8 +134,14 @@ func (t *table) messagePage(w http.ResponseWriter, r *http.Request) error {
 	})
 }
 
-func isMoving(d evtoutbox.Details) bool {
-	return d.Status != evtoutbox.StatusPublished && d.Status != evtoutbox.StatusAbandoned
+func (t *table) why(ctx context.Context, details evtoutbox.Details) (inspect.Reasons, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	if t.subscription != "" { // It is asked as of the one copy of an original that has gone.
+		copies := evtoutbox.Copy{Subscription: t.subscription, Stored: []evtoutbox.Details{details}}
+		details = evtoutbox.Details{Record: evtoutbox.Record{Status: evtoutbox.StatusPublished}, Copies: []evtoutbox.Copy{copies}}
+	}
+	return inspect.Why(ctx, t.outbox.admin, details, inspect.Options{Inbox: t.isInbox})
 }
 
 func (t *table) gonePage(w http.ResponseWriter, r *http.Request) error {

@@ -1,8 +1,6 @@
 package dashboard
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"net/url"
 	"strings"
 
@@ -14,6 +12,9 @@ import (
 type selection struct {
 	ID, Topic, Key string
 	Status         evtoutbox.Status
+
+	// Literal says that a * in the Topic stands for itself, and not for any text.
+	Literal bool
 
 	// Error is text to find in the last error. Exact, if set, is the digest of the whole
 	// of it: one error may contain another, and may be too long for an address.
@@ -30,21 +31,35 @@ func selectionOf(query url.Values) selection {
 		// No stored ID, topic or key has a space at either end, and a pasted one often has.
 		ID: strings.TrimSpace(query.Get("id")), Topic: strings.TrimSpace(query.Get("topic")), Key: strings.TrimSpace(query.Get("key")),
 		Status: evtoutbox.Status(query.Get("status")), Error: query.Get("error"), Exact: query.Get("exact"),
-		InLine: query.Get("line") != "",
+		InLine: query.Get("line") != "", Literal: query.Get("literal") != "",
 	}
 }
 
 func selectError(status evtoutbox.Status, text string) selection {
-	return selection{Status: status, Error: strings.ToValidUTF8(text[:min(len(text), maxErrorInAddress)], ""), Exact: digest(text)}
+	return selection{Status: status, Error: strings.ToValidUTF8(text[:min(len(text), maxErrorInAddress)], ""), Exact: evtoutbox.ErrorDigest(text)}
 }
 
 func selectRecord(r evtoutbox.Record) selection {
 	return selection{ID: r.ID, Status: r.Status}
 }
 
-func digest(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(sum[:12])
+// selectTopic picks a stored topic and no other.
+func selectTopic(topic string) selection {
+	return selection{Topic: topic, Literal: strings.Contains(topic, "*")}
+}
+
+// IsPattern reports whether the Topic stands for many.
+func (s selection) IsPattern() bool { return !s.Literal && strings.Contains(s.Topic, "*") }
+
+// IsWholeError reports whether the Error is all of the one that Exact stands for.
+func (s selection) IsWholeError() bool {
+	return s.Error != "" && evtoutbox.ErrorDigest(s.Error) == s.Exact
+}
+
+// Loosened is the selection with its Error as any part of the text, and its Topic as a pattern.
+func (s selection) Loosened() selection {
+	s.Exact, s.Literal = "", false
+	return s
 }
 
 func (s selection) values() url.Values {
@@ -57,12 +72,20 @@ func (s selection) values() url.Values {
 	if s.InLine {
 		values.Set("line", "on")
 	}
+	if s.Literal {
+		values.Set("literal", "on")
+	}
 	return values
 }
 
-// filter picks the selection, and with Exact perhaps more: see admits.
 func (s selection) filter() evtoutbox.Filter {
-	filter := evtoutbox.Filter{Topic: s.Topic, Key: s.Key, ErrorContains: s.Error, InLine: s.InLine}
+	filter := evtoutbox.Filter{Topic: s.Topic, Key: s.Key, ErrorContains: s.Error, ErrorDigest: s.Exact, InLine: s.InLine}
+	if s.IsPattern() {
+		filter.Topic, filter.TopicPattern = "", s.Topic
+	}
+	if s.IsWholeError() { // That spares a search for the text.
+		filter.ErrorEquals = s.Error
+	}
 	if s.ID != "" {
 		filter.IDs = []string{s.ID}
 	}
@@ -72,13 +95,9 @@ func (s selection) filter() evtoutbox.Filter {
 	return filter
 }
 
-func (s selection) admits(lastError string) bool {
-	return s.Exact == "" || s.Exact == digest(lastError)
-}
-
 // request is the repair of exactly the selection.
 func (s selection) request(action evtoutbox.Action) evtoutbox.RepairRequest {
-	return evtoutbox.RepairRequest{Action: action, Filter: s.filter(), Only: func(r evtoutbox.Record) bool { return s.admits(r.LastError) }}
+	return evtoutbox.RepairRequest{Action: action, Filter: s.filter()}
 }
 
 // Link is the address of a page for the selection, with more names and values.
@@ -90,22 +109,35 @@ func (s selection) Link(page string, more ...string) string {
 	return "./" + address(page, values)
 }
 
-// words pick the selection on a command line.
-func (s selection) words() (words []string) {
-	if strings.HasPrefix(s.ID, "-") {
-		return []string{"--", shellWord(s.ID)}
-	} else if s.ID != "" {
-		return []string{shellWord(s.ID)}
+// command does the action to exactly the selection, unless that is InLine.
+func (s selection) command(action evtoutbox.Action) inspect.Command {
+	if s.ID != "" {
+		return inspect.Command{Name: string(action), Args: []string{s.ID}}
 	}
-	for _, flag := range [...][2]string{{"--status", string(s.Status)}, {"--topic", s.Topic}, {"--key", s.Key}, {"--error", s.Error}} {
-		if flag[1] != "" {
-			words = append(words, flag[0], shellWord(flag[1]))
-		}
+	flags := append([]string{"--status", string(s.Status)}, s.topicFlags("--topic-pattern")...)
+	if s.Key != "" {
+		flags = append(flags, "--key", s.Key)
 	}
-	return words
+	switch {
+	case s.IsWholeError():
+		flags = append(flags, "--exact-error", s.Error)
+	case s.Exact != "":
+		flags = append(flags, "--error-digest", s.Exact)
+	case s.Error != "":
+		flags = append(flags, "--error", s.Error)
+	}
+	return inspect.Command{Name: string(action), Flags: flags}
 }
 
-func shellWord(text string) string { return inspect.ShellWord(visible(text)) }
+func (s selection) topicFlags(forPattern string) []string {
+	switch {
+	case s.Topic == "":
+		return nil
+	case s.IsPattern():
+		return []string{forPattern, s.Topic}
+	}
+	return []string{inspect.TopicFlag(s.Topic), s.Topic}
+}
 
 func address(page string, query url.Values) string {
 	if len(query) == 0 {

@@ -45,9 +45,13 @@ func (g *guard) isToken(given string) bool {
 // is good on every replica until it expires or the token changes.
 func (g *guard) session(expiry int64) string {
 	text := strconv.FormatInt(expiry, 10)
+	return text + "." + g.sign("dashboard session until "+text)
+}
+
+func (g *guard) sign(text string) string {
 	mac := hmac.New(sha256.New, []byte(g.token))
-	mac.Write([]byte("dashboard session until " + text))
-	return text + "." + hex.EncodeToString(mac.Sum(nil))
+	mac.Write([]byte(text))
+	return hex.EncodeToString(mac.Sum(nil))
 }
 
 // setCookie sets no path, so the browser takes the prefix that it used.
@@ -59,57 +63,62 @@ func (g *guard) setCookie(w http.ResponseWriter, r *http.Request, value string, 
 }
 
 type signInView struct {
-	Next  string
-	Wrong bool
+	Next string
+
+	// Wrong says that a token was, and Dropped that a change came after the session had ended.
+	Wrong, Dropped bool
 }
 
-func (d *Dashboard) signInPage(w http.ResponseWriter, r *http.Request, view signInView) error {
+func (s *site) signInPage(w http.ResponseWriter, r *http.Request, view signInView) error {
 	w.Header().Set("WWW-Authenticate", "Bearer")
-	return d.render(w, r, page{Template: "sign-in", Title: "Sign in", Status: http.StatusUnauthorized, Data: view})
+	return s.render(w, r, page{Template: "sign-in", Title: "Sign in", Status: http.StatusUnauthorized, Data: view})
 }
 
-// returnAddress is the page to show after signing in.
-func returnAddress(r *http.Request, name string) string {
-	if r.Method != http.MethodGet {
-		return ""
-	}
-	if subscription, found := subscriptionIn(r.URL.Path); found {
-		name = queuePrefix + subscription + "/" + name
-	}
-	return address(name, selectionOf(r.URL.Query()).values())
-}
-
-func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) error {
-	r.Body = http.MaxBytesReader(w, r.Body, maxSignInLength)
-	next := d.ownPage(r.PostFormValue("next"))
-	if d.guard.token != "" {
-		if !d.guard.isToken(strings.TrimSpace(r.PostFormValue("token"))) {
-			d.cfg.Logger.WarnContext(r.Context(), "refused a sign-in to the dashboard", "client", r.RemoteAddr)
-			return d.signInPage(w, r, signInView{Next: next, Wrong: true})
+// returnAddress is the page to show after signing in. For a change, that is where it can be asked for again.
+func returnAddress(at place, query url.Values) string {
+	switch {
+	case at.page == "repair" && query.Has("id") && query.Get("action") == string(evtoutbox.ActionRetry):
+		at.page, query = "message", url.Values{"id": query["id"]}
+	case at.page == "repair":
+		at.page = "confirm"
+	case at.page == "pause" || at.page == "resume":
+		at.page = "topics"
+		if pattern, ok := evtoutbox.PausedPattern(query.Get("topic")); ok {
+			query = url.Values{"topic": {pattern}}
 		}
-		d.guard.setCookie(w, r, d.guard.session(time.Now().Add(sessionLength).Unix()), int(sessionLength.Seconds()))
 	}
-	redirect(w, next)
+	return at.address(query)
+}
+
+func (s *site) signIn(w http.ResponseWriter, r *http.Request) error {
+	r.Body = http.MaxBytesReader(w, r.Body, maxSignInLength)
+	view := signInView{Next: s.ownPage(r.PostFormValue("next")), Dropped: r.PostFormValue("dropped") != ""}
+	if s.guard.token != "" {
+		if view.Wrong = !s.guard.isToken(strings.TrimSpace(r.PostFormValue("token"))); view.Wrong {
+			s.cfg.Logger.WarnContext(r.Context(), "refused a sign-in to the dashboard", "client", r.RemoteAddr)
+			return s.signInPage(w, r, view)
+		}
+		s.guard.setCookie(w, r, s.guard.session(time.Now().Add(sessionLength).Unix()), int(sessionLength.Seconds()))
+	}
+	redirect(w, view.Next)
 	return nil
 }
 
-func (d *Dashboard) signOut(w http.ResponseWriter, r *http.Request) error {
-	d.guard.setCookie(w, r, "", -1)
+func (s *site) signOut(w http.ResponseWriter, r *http.Request) error {
+	s.guard.setCookie(w, r, "", -1)
 	redirect(w, "")
 	return nil
 }
 
-// ownPage returns the address if it is of one of our pages, or else the overview's.
-func (d *Dashboard) ownPage(target string) string {
-	name, query, _ := strings.Cut(target, "?")
-	values, err := url.ParseQuery(query)
-	subscription, inQueue := subscriptionIn(name)
-	page := name
-	if inQueue && (evtoutbox.Subscription{Name: subscription, Topic: "*"}).Validate() == nil {
-		page = strings.TrimPrefix(name, queuePrefix+subscription+"/")
-	}
-	if err != nil || d.routes[page].method != http.MethodGet {
+// ownPage returns an address from the top if it is of one of our pages, or else the first page's.
+func (s *site) ownPage(target string) string {
+	address, err := url.Parse("/" + target)
+	if err != nil {
 		return ""
 	}
-	return address(name, values)
+	at := s.placeOf(address.Path)
+	if path, _, _ := strings.Cut(target, "?"); path != at.address(nil) || s.routes[at.page].method != http.MethodGet {
+		return ""
+	}
+	return at.address(address.Query())
 }

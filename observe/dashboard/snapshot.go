@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -44,6 +43,9 @@ func (t *table) takeSnapshot(ctx context.Context) (snap snapshot, err error) {
 		return snapshot{}, err
 	}
 	t.history.add(time.Now(), snap.Total)
+	for _, topic := range snap.Topics {
+		t.activity.sawTopic(topic.Value)
+	}
 	for _, part := range [...]struct {
 		status evtoutbox.Status
 		groups *[]errorGroup
@@ -77,19 +79,18 @@ func (t *table) groupByError(ctx context.Context, status evtoutbox.Status) ([]er
 		if i >= maxExamples {
 			continue
 		}
-		first, err := t.admin.List(ctx, evtoutbox.ListRequest{Filter: groups[i].Selection.filter(), Limit: 1})
+		filter := groups[i].Selection.filter()
+		filter.ErrorEquals = group.Value
+		first, err := t.admin.List(ctx, evtoutbox.ListRequest{Filter: filter, Limit: 1})
 		if err != nil {
 			return nil, err
 		}
-		if len(first.Records) > 0 && first.Records[0].LastError == group.Value {
+		if len(first.Records) > 0 {
 			groups[i].Oldest = &first.Records[0]
 		}
 	}
 	return groups, nil
 }
-
-// IsPaused reports whether the topic is paused.
-func (s snapshot) IsPaused(topic string) bool { return slices.Contains(s.Paused, topic) }
 
 // Topic returns the counts of a topic, which are empty if it has no messages.
 func (s snapshot) Topic(name string) evtoutbox.Counts {

@@ -8,16 +8,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/observe/internal/sample"
 )
-
-// queuePrefix begins the segment of a path under which a subscription has its own pages.
-// Their links are relative, and so stay among them.
-const queuePrefix = "subscription="
 
 var errNoSubscription = errors.New("the outbox has no such subscription")
 
@@ -69,21 +65,12 @@ func (d *Dashboard) expire() {
 	for _, t := range d.tables() {
 		t.snapshots.Expire()
 	}
+	d.diagnoses.Expire()
 }
 
-// subscriptionIn returns the name that a path has before its page, if it has one.
-func subscriptionIn(path string) (name string, found bool) {
-	name, found = strings.CutPrefix(lastSegment(strings.TrimSuffix(strings.TrimSuffix(path, lastSegment(path)), "/")), queuePrefix)
-	if !found {
-		return "", false
-	}
-	return name, true
-}
-
-// tableAt returns the table that a path is about.
-func (d *Dashboard) tableAt(ctx context.Context, path string) (*table, error) {
-	name, found := subscriptionIn(path)
-	if !found {
+// tableNamed returns the outbox, or the queue of a subscription that is stored.
+func (d *Dashboard) tableNamed(ctx context.Context, name string) (*table, error) {
+	if name == "" {
 		return d.outbox, nil
 	}
 	named := func(sub evtoutbox.Subscription) bool { return sub.Name == name }
@@ -101,52 +88,58 @@ func (d *Dashboard) tableAt(ctx context.Context, path string) (*table, error) {
 	return d.queue(name)
 }
 
+// storedQueues returns the queues of the subscriptions that the latest reading found.
+func (d *Dashboard) storedQueues() (queues []storedQueue) {
+	for _, sub := range d.outbox.snapshots.Latest().Value.Subscriptions {
+		queue, err := d.queue(sub.Name)
+		queues = append(queues, storedQueue{sub, queue, err})
+	}
+	return queues
+}
+
+// storedQueue has a table, or else an error.
+type storedQueue struct {
+	evtoutbox.Subscription
+
+	table *table
+	err   error
+}
+
 // subscriptionRow is how a subscription stands, on the outbox's pages.
 type subscriptionRow struct {
 	evtoutbox.Subscription
+	verdict
 
-	Total           evtoutbox.Counts
-	Level, Headline string
+	Total evtoutbox.Counts
 
 	// Read says that Total is known. Error is the one that matters most.
 	Read  bool
 	Error string
 }
 
-// levels are worst first.
-var levels = []string{"bad", "warn", "ok"}
-
-func compareLevels(a, b string) int { return slices.Index(levels, a) - slices.Index(levels, b) }
-
-// subscriptionRows reads the queues side by side, so that a slow one does not hide the others.
-func (d *Dashboard) subscriptionRows(ctx context.Context, stored []evtoutbox.Subscription) []subscriptionRow {
-	var readers sync.WaitGroup
-	rows := make([]subscriptionRow, len(stored))
-	for i, sub := range stored {
-		readers.Go(func() { rows[i] = d.subscriptionRow(ctx, sub) })
+func (d *Dashboard) subscriptionRows(diagnosis inspect.Diagnosis) (rows []subscriptionRow) {
+	for _, queue := range d.storedQueues() {
+		rows = append(rows, queue.row(diagnosis))
 	}
-	readers.Wait()
 	// Short waits change with every reading, and rows that jump cannot be read or clicked.
 	slices.SortStableFunc(rows, func(a, b subscriptionRow) int {
 		return cmp.Or(
-			compareLevels(a.Level, b.Level),
+			compareVerdicts(a.verdict, b.verdict),
 			cmp.Compare(b.Total.ByStatus[evtoutbox.StatusAbandoned], a.Total.ByStatus[evtoutbox.StatusAbandoned]),
 			cmp.Compare(b.Total.OldestUndelivered/time.Minute, a.Total.OldestUndelivered/time.Minute))
 	})
 	return rows
 }
 
-func (d *Dashboard) subscriptionRow(ctx context.Context, sub evtoutbox.Subscription) subscriptionRow {
+func (q storedQueue) row(diagnosis inspect.Diagnosis) subscriptionRow {
 	var view storeView
-	queue, err := d.queue(sub.Name)
-	if err == nil {
-		view, err = queue.viewStore(ctx)
+	if q.err == nil {
+		view, q.err = q.table.view(diagnosis)
 	}
-	if err != nil {
-		return subscriptionRow{Subscription: sub, Level: "bad", Headline: "Its queue cannot be read", Error: evtoutbox.CleanErrorText(err.Error())}
+	if q.err != nil {
+		return subscriptionRow{Subscription: q.Subscription, verdict: verdict{inspect.Critical, unreadable, "Its queue cannot be read"}, Error: evtoutbox.CleanErrorText(q.err.Error())}
 	}
-	row := subscriptionRow{Subscription: sub, Total: view.Total, Read: true, Error: view.Stale}
-	row.Level, row.Headline = view.verdict(view.lateTopics())
+	row := subscriptionRow{Subscription: q.Subscription, verdict: view.verdict, Total: view.Total, Read: true, Error: view.Stale}
 	if len(view.Outages) > 0 {
 		row.Error = cmp.Or(row.Error, view.Outages[0].Error)
 	}

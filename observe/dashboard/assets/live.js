@@ -16,6 +16,9 @@ function identity(node) {
   return node instanceof Element ? `${node.nodeName} ${node.getAttribute("data-key")}` : node.nodeName;
 }
 
+/** The viewer's doing, which the server knows nothing of. */
+const viewersOwn = ["open", "tabindex"];
+
 /**
  * Makes a node like another in place, so that focus and scrolling survive.
  * @param {Node} node
@@ -28,7 +31,7 @@ function patch(node, wanted) {
     return;
   }
   for (const name of node.getAttributeNames()) {
-    if (!wanted.hasAttribute(name)) node.removeAttribute(name);
+    if (!wanted.hasAttribute(name) && !viewersOwn.includes(name)) node.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
@@ -41,34 +44,41 @@ function patch(node, wanted) {
  * @param {Element} wanted
  */
 function patchChildren(parent, wanted) {
+  /** @type {Map<string, ChildNode[]>} */
+  const spare = new Map();
+  for (const child of parent.childNodes) spare.set(identity(child), [...(spare.get(identity(child)) ?? []), child]);
+  const children = [...wanted.childNodes].map((child) => {
+    const match = spare.get(identity(child))?.shift();
+    if (match) patch(match, child);
+    return match ?? child;
+  });
+  for (const unwanted of [...spare.values()].flat()) unwanted.remove();
+
+  // To move a node takes the focus from it, so the others move round the one that has it.
   let next = parent.firstChild;
-  for (const child of [...wanted.childNodes]) {
-    // Only an element is sought further on: text would match any later space.
-    let match = next;
-    while (match && identity(match) !== identity(child)) {
-      match = child instanceof Element ? match.nextSibling : null;
-    }
-    if (!match) {
-      parent.insertBefore(child, next);
-      continue;
-    }
-    removeUntil(next, match);
-    patch(match, child);
-    next = match.nextSibling;
+  for (const child of children) {
+    if (child === next || child.contains(document.activeElement)) next = child.nextSibling;
+    else parent.insertBefore(child, next);
   }
-  removeUntil(next, null);
 }
 
 /**
- * @param {ChildNode | null} node
- * @param {ChildNode | null} end
+ * If the change removes what has the focus, the nearest part around it takes it.
+ * @param {() => void} change
  */
-function removeUntil(node, end) {
-  while (node && node !== end) {
-    const following = node.nextSibling;
-    node.remove();
-    node = following;
+function keepingPlace(change) {
+  const around = [];
+  for (let part = document.activeElement; part instanceof HTMLElement; part = part.parentElement) around.push(part);
+  change();
+  const nearest = around.find((part) => part.isConnected);
+  if (nearest && nearest !== around[0]) {
+    nearest.tabIndex = -1;
+    nearest.focus({ preventScroll: true });
   }
+}
+
+function isSelecting() {
+  return getSelection()?.isCollapsed === false;
 }
 
 async function refresh() {
@@ -76,27 +86,32 @@ async function refresh() {
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   const wanted = fresh.getElementById("main");
   if (!wanted) throw new Error(`the answer, with status ${response.status}, is not a page`);
-  patch(main, wanted);
+  if (isSelecting()) return;
+  keepingPlace(() => patch(main, wanted));
   document.title = fresh.title;
 }
 
-/** @returns {boolean} whether an update is welcome now */
-function watching() {
-  const selecting = getSelection()?.isCollapsed === false;
-  return !document.hidden && !selecting && toggle?.ariaPressed === "true";
-}
-
-/** @param {HTMLElement} button the switch that pauses updates */
+/** @param {HTMLElement} button the switch that pauses updates, and says whether they come */
 async function stayLive(button) {
+  function showState() {
+    let state = offline.hidden ? "Live" : "Offline";
+    if (isSelecting()) state = "Held";
+    if (button.ariaPressed !== "true") state = "Frozen";
+    button.textContent = state;
+    button.dataset.state = state;
+    button.title = state === "Held" ? "The page is not updated while text is selected" : "Update this page every two seconds";
+    return state;
+  }
   button.addEventListener("click", () => {
-    const live = button.ariaPressed !== "true";
-    button.ariaPressed = String(live);
-    button.textContent = live ? "Live" : "Frozen";
+    if (showState() === "Held") getSelection()?.removeAllRanges();
+    else button.ariaPressed = String(button.ariaPressed !== "true");
+    showState();
   });
-  while (main.hasAttribute("data-live")) {
+  document.addEventListener("selectionchange", showState);
+  for (showState(); main.hasAttribute("data-live"); showState()) {
     button.hidden = false;
     await new Promise((resolve) => setTimeout(resolve, refreshMillis));
-    if (!watching()) continue;
+    if (document.hidden || ["Held", "Frozen"].includes(showState())) continue;
     try {
       await refresh();
       offline.hidden = true;

@@ -74,7 +74,7 @@ func TestPauseAndResume(t *testing.T) {
 	s := newSite(t, dashboard.Config{Actions: true})
 	s.enqueue(order("m1"))
 	s.follow(target(t, s.get("topics"), "pause"))
-	assert.Contains(t, s.read(""), "orders is paused 1 waiting")
+	assert.Contains(t, s.read(""), `The topic "orders" is paused. 1 message has waited`)
 	assert.Contains(t, s.read("message?id=m1"), "Its topic is paused")
 
 	s.follow(target(t, s.get(""), "resume"))

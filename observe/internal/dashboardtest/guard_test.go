@@ -51,7 +51,7 @@ func TestReadOnlyByDefault(t *testing.T) {
 	for _, page := range []string{"", "failures", "topics", "messages?status=abandoned", "message?id=m1"} {
 		assert.NotRegexp(t, `method="post"|\./confirm`, s.get(page), page)
 	}
-	assert.Contains(t, s.read(""), `evtoutbox retry --status abandoned --error 'it'\''s broken'`)
+	assert.Contains(t, s.read(""), `evtoutbox retry --status abandoned --exact-error 'it'\''s broken'`)
 	assert.Contains(t, s.read("message?id=m1"), "evtoutbox retry m1")
 }
 

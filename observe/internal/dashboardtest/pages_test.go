@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,7 +18,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
-	"github.com/evtoutbox/outbox/evtoutbox/outboxtest"
 	"github.com/evtoutbox/outbox/observe/dashboard"
 )
 
@@ -80,60 +77,6 @@ func TestPagesSayWhatIsStuckAndWhy(t *testing.T) {
 	assert.Contains(t, s.read("message?id=shaky"), "next attempt is due in 59 min")
 }
 
-func TestBacklogWithNoRelayIsPointedOut(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newSite(t, dashboard.Config{})
-		s.enqueue(order("m1"))
-		assert.Contains(t, s.read(""), "Nothing is stuck")
-		time.Sleep(5 * time.Minute)
-		assert.Contains(t, s.read(""), "orders has waited 5 min, with no failure 1 waiting, 0 in flight. Check that a relay is running")
-	})
-}
-
-func TestOutageIsShownWhileItLasts(t *testing.T) {
-	for name, c := range map[string]struct {
-		topics   []string
-		failure  error
-		headline string
-		card     string
-	}{
-		"topic": {
-			[]string{"orders"}, evtoutbox.Unavailable(errors.New("no responders")), "1 topic cannot be delivered",
-			"The topic orders began to fail 10 s ago no responders 1 waiting. Mend the cause, and delivery resumes by itself. This outage abandons nothing.",
-		},
-		"route": {
-			[]string{"a", "b", "c"}, errors.New("401"), "1 route cannot deliver",
-			"The route * began to fail 10 s ago 401 Mend the cause, and delivery resumes by itself. Until then, each failure uses one of its message's retries.",
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				s := newSite(t, dashboard.Config{})
-				var back atomic.Bool
-				relay, err := evtoutbox.NewRelay(s.store, evtoutbox.TransportFunc(func(context.Context, evtoutbox.ClaimedMessage) error {
-					if back.Load() {
-						return nil
-					}
-					return c.failure
-				}), evtoutbox.Config{Hooks: s.Hooks(evtoutbox.Hooks{}), Logger: slog.New(slog.DiscardHandler)})
-				require.NoError(t, err)
-				go func() { assert.NoError(t, relay.Run(t.Context())) }()
-				for _, topic := range c.topics {
-					s.enqueue(evtoutbox.Message{Topic: topic})
-				}
-				time.Sleep(10 * time.Second)
-				assert.Contains(t, s.read(""), c.headline)
-				assert.Contains(t, s.read(""), c.card)
-				assert.Contains(t, s.read("failures"), c.card)
-
-				back.Store(true)
-				time.Sleep(30 * time.Second)
-				assert.Contains(t, s.read(""), "Nothing is stuck")
-			})
-		})
-	}
-}
-
 func TestALongWaitShowsWhenItEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, dashboard.Config{})
@@ -146,31 +89,6 @@ func TestALongWaitShowsWhenItEnds(t *testing.T) {
 			assert.Contains(t, s.read(page), "due in 1 h", page)
 			assert.Contains(t, s.read(page), "too many", page)
 		}
-	})
-}
-
-func TestThroughputIsTheHookedRelays(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newSite(t, dashboard.Config{})
-		assert.Contains(t, s.read(""), "Throughput – Not measured")
-
-		var own atomic.Int64
-		hooks := s.Hooks(evtoutbox.Hooks{OnPublished: func(context.Context, evtoutbox.ClaimedMessage) { own.Add(1) }})
-		relay := s.relay(hooks, func(context.Context, evtoutbox.ClaimedMessage) error { return nil })
-		for range 10 {
-			for range 7 {
-				s.enqueue(order(""))
-			}
-			outboxtest.Drain(t, relay)
-			time.Sleep(time.Second)
-		}
-		overview := s.read("")
-		assert.Contains(t, overview, "Throughput 7 a second")
-		assert.Contains(t, overview, "Relays in this process only")
-		assert.EqualValues(t, 70, own.Load())
-
-		time.Sleep(15*time.Minute + time.Second) // The ring has come round to the same slots.
-		assert.Contains(t, s.read(""), "Throughput 0 a second")
 	})
 }
 

@@ -52,6 +52,8 @@ func (s *watchedStore) Summarize(ctx context.Context, req evtoutbox.SummarizeReq
 type site struct {
 	*dashboard.Dashboard
 
+	front *dashboard.FrontPage // If it is set, it answers.
+
 	t     testing.TB
 	store *watchedStore
 	log   *bytes.Buffer
@@ -122,7 +124,11 @@ func request(method, page string, body io.Reader) *http.Request {
 
 func (s *site) do(r *http.Request) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
-	s.ServeHTTP(w, r)
+	if s.front != nil {
+		s.front.ServeHTTP(w, r)
+	} else {
+		s.ServeHTTP(w, r)
+	}
 	return w
 }
 

@@ -68,7 +68,7 @@ func TestALaterCopyIsFoundByItsMessagesID(t *testing.T) {
 	s.fanOut(errNoSuchAccount, order("a1"))
 	assert.Regexp(t, `a1 abandoned .* a1~copy-\w+ abandoned`, s.read(partnerPages+"messages?id=a1"))
 	assert.Equal(t, 2, strings.Count(s.read("message?id=a1"), "partner abandoned"))
-	assert.Contains(t, s.read(partnerPages+"failures"), "evtoutbox retry --subscription partner --status abandoned --error")
+	assert.Contains(t, s.read(partnerPages+"failures"), "evtoutbox retry --subscription partner --status abandoned --exact-error")
 }
 
 func TestAPauseHoldsForOneSubscriptionOrForAll(t *testing.T) {
@@ -90,7 +90,7 @@ func TestAnOutageIsShownForItsOwnSubscription(t *testing.T) {
 	s.fanOut(nil)
 	outage := evtoutbox.Outage{Subscription: "partner", Scope: evtoutbox.OutageOfRoute, Route: "*", Error: "connection refused", Began: time.Now()}
 	s.Hooks(evtoutbox.Hooks{}).OnOutage(t.Context(), outage)
-	assert.Contains(t, s.read(""), "partner: 1 route cannot deliver")
+	assert.Contains(t, s.read(""), "partner: Messages cannot be delivered")
 	assert.Contains(t, s.read(partnerPages), "connection refused")
 	assert.NotContains(t, s.read("subscription=broker/"), "connection refused")
 	outage.Ended = time.Now()

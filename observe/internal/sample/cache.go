@@ -50,6 +50,13 @@ func NewCache[T any](interval time.Duration, read func(context.Context) (T, erro
 
 // Get returns the latest result, after a short wait for a new one if it is due.
 func (c *Cache[T]) Get(ctx context.Context) Result[T] {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return c.Await(ctx)
+}
+
+// Await is Get that waits for the read to end.
+func (c *Cache[T]) Await(ctx context.Context) Result[T] {
 	c.mu.Lock()
 	if c.reading == nil && !time.Now().Before(c.goodUntil) {
 		c.reading, c.overtaken = make(chan struct{}), false
@@ -63,9 +70,13 @@ func (c *Cache[T]) Get(ctx context.Context) Result[T] {
 		select {
 		case <-reading:
 		case <-ctx.Done():
-		case <-time.After(patience):
 		}
 	}
+	return c.Latest()
+}
+
+// Latest returns the latest result, and reads nothing.
+func (c *Cache[T]) Latest() Result[T] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.latest
@@ -91,10 +102,15 @@ func (c *Cache[T]) refresh(ctx context.Context) {
 		c.latest.Value, c.latest.At = value, now
 	}
 	if !c.overtaken {
-		c.goodUntil = now.Add(max(c.interval, min(restFactor*now.Sub(began), longestRest)))
+		c.goodUntil = now.Add(Rest(c.interval, now.Sub(began)))
 	}
 	close(c.reading)
 	c.reading = nil
+}
+
+// Rest is the pause after a read that took so long.
+func Rest(interval, took time.Duration) time.Duration {
+	return max(interval, min(restFactor*took, longestRest))
 }
 
 // readSafely keeps a store's panic from ending a process that is also a relay.
