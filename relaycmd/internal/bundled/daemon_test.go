@@ -59,7 +59,7 @@ outboxes:
 	relay.serves("readyz", http.StatusServiceUnavailable, `^not ready\noutbox shop: route "bills.\*": .*no such file.*\noutbox late: store: .*does not exist.*\n$`)
 	relay.serves("livez", http.StatusOK, "alive")
 	relay.serves("metrics", http.StatusOK, `evtoutbox_ready\{outbox="late"\} 0`)
-	relay.serves("", http.StatusOK, `href="outboxes/shop/"`)
+	relay.serves("", http.StatusOK, `href="\./outboxes/shop/"`)
 	relay.serves("outboxes/shop/message?id=mail", http.StatusOK, refusalText)
 
 	require.NoError(t, os.WriteFile(tokenFile, []byte(token), 0o600))

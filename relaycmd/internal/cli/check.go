@@ -25,7 +25,7 @@ It says which subscriptions are not yet stored, and which are stored and not in 
 file. Of a pattern's tenants, it lists only those that have something to mend.`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := a.daemonConfig(cmd)
+			cfg, err := a.daemonConfig(cmd, false)
 			if err != nil {
 				return err
 			}

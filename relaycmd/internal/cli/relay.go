@@ -35,44 +35,51 @@ ends the relay at once.`,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			err := a.readVariables(cmd)
 			if err != nil {
-				cfg, _ := a.daemonConfig(cmd) // It has what can be read of the settings.
+				cfg, _ := a.daemonConfig(cmd, false) // It has what can be read of the settings.
 				daemon.RecordFailure(cmd.Context(), cfg, err)
 			}
 			return err
 		},
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			// Whether or not there is a file, the signal must not end the process.
-			reload := make(chan os.Signal, 1)
-			signal.Notify(reload, syscall.SIGHUP)
-			defer signal.Stop(reload)
-			cfg, err := a.daemonConfig(cmd)
-			if err != nil {
-				daemon.RecordFailure(cmd.Context(), cfg, err)
-				return err
-			}
-			var (
-				level  slog.LevelVar
-				asJSON atomic.Bool
-			)
-			cfg.Reload, cfg.SetLog = reload, func(settings *config.Daemon) {
-				_ = level.UnmarshalText([]byte(settings.LogLevel)) // It is one of the flag's choices.
-				a.logsJSON = settings.LogFormat == "json"
-				asJSON.Store(a.logsJSON)
-			}
-			cfg.SetLog(cfg.Settings)
-			a.connect.Log = slog.New(eitherFormat{a.newLog("text", &level).Handler(), a.newLog("json", &level).Handler(), &asJSON})
-			cfg.Connector = a.connect
-			a.warnOfVariables(cmd)
-			return daemon.Run(cmd.Context(), cfg)
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.runDaemon(cmd, false) },
 	}
 	config.AddRelayFlags(flagsOf(cmd), a.connect.Drivers)
 	return cmd
 }
 
-func (a *app) daemonConfig(cmd *cobra.Command) (cfg daemon.Config, err error) {
-	cfg = daemon.Config{Connector: a.connect, Getenv: a.getenv, Version: version()}
-	if cfg.Loader, err = config.NewLoader(cmd.Flags(), a.connect.Drivers, a.getenv); err == nil {
+func (a *app) runDaemon(cmd *cobra.Command, viewOnly bool) error {
+	// Whether or not there is a file, the signal must not end the process.
+	reload := make(chan os.Signal, 1)
+	signal.Notify(reload, syscall.SIGHUP)
+	defer signal.Stop(reload)
+	cfg, err := a.daemonConfig(cmd, viewOnly)
+	if err != nil {
+		daemon.RecordFailure(cmd.Context(), cfg, err)
+		return err
+	}
+	var (
+		level  slog.LevelVar
+		asJSON atomic.Bool
+	)
+	cfg.Reload, cfg.SetLog = reload, func(settings *config.Daemon) {
+		_ = level.UnmarshalText([]byte(settings.LogLevel)) // It is one of the flag's choices.
+		a.logsJSON = settings.LogFormat == "json"
+		asJSON.Store(a.logsJSON)
+	}
+	cfg.SetLog(cfg.Settings)
+	a.connect.Log = slog.New(eitherFormat{a.newLog("text", &level).Handler(), a.newLog("json", &level).Handler(), &asJSON})
+	cfg.Connector = a.connect
+	a.warnOfVariables(cmd)
+	return daemon.Run(cmd.Context(), cfg)
+}
+
+func (a *app) daemonConfig(cmd *cobra.Command, viewOnly bool) (cfg daemon.Config, err error) {
+	cfg = daemon.Config{Connector: a.connect, Getenv: a.getenv, Version: version(), CommandFlags: a.dashboardFlags(cmd), ViewOnly: viewOnly}
+	if cfg.Loader, err = config.NewLoader(cmd.Flags(), a.connect.Drivers, a.getenv); err != nil {
+		return cfg, err
+	}
+	if viewOnly {
+		cfg.Settings, err = cfg.Loader.Dashboard()
+	} else {
 		cfg.Settings, err = cfg.Loader.Daemon()
 	}
 	return cfg, err

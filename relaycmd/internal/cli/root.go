@@ -39,7 +39,7 @@ Each flag can also be set by a variable: --store by EVTOUTBOX_STORE, and so on.`
 	root.InitDefaultHelpFlag()
 	root.Flags().BoolP("version", "v", false, "print the version")
 	addGroup(root, "Set up and run:", a.demoCommand(), a.migrateCommand(), a.adoptCommand(), a.unsubscribeCommand(), a.checkCommand(), a.relayCommand(), a.enqueueCommand(), a.purgeCommand())
-	addGroup(root, "Inspect:", a.statusCommand(), a.listCommand(), a.showCommand())
+	addGroup(root, "Inspect:", a.statusCommand(), a.listCommand(), a.showCommand(), a.dashboardCommand())
 	addGroup(root, "Repair:", append(a.repairCommands(), a.pauseCommand(), a.resumeCommand(), a.eraseCommand())...)
 	root.AddCommand(conform.Command(a.connect), a.versionCommand())
 	a.completeFlags(root)

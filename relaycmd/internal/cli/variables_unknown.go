@@ -72,7 +72,7 @@ func (a *app) readVariables(cmd *cobra.Command) error {
 			return connect.Misuse("the variable %s is not a setting; did you mean %s?", v.name, config.Variable(v.meant))
 		}
 	}
-	if cmd.Name() != "relay" { // It waits until its log has the right format.
+	if cmd.Name() != "relay" && cmd.Name() != "dashboard" { // These wait until their log has the right format.
 		a.warnOfVariables(cmd)
 	}
 	return nil

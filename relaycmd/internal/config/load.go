@@ -150,7 +150,7 @@ func (l *Loader) name(o *Outbox, s section) {
 	if strings.Contains(table, "*") {
 		table = ""
 	}
-	o.Name, o.picked = cmp.Or(s.name, table, "outbox"), l.picked
+	o.Name, o.Listed, o.picked = cmp.Or(s.name, table, "outbox"), s.name != "", l.picked
 }
 
 // refuseShared refuses a flag that is one outbox's own, if there are several.

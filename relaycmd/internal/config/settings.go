@@ -65,6 +65,9 @@ type Outbox struct {
 	Entry   string
 	Missing bool
 
+	// Listed says that the file has it under outboxes, so that --outbox can name it.
+	Listed bool
+
 	// picked is the one tenant that --outbox asks for.
 	picked string
 }

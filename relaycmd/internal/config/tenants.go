@@ -88,7 +88,9 @@ func (o *Outbox) Expand(ctx context.Context, connector connect.Connector) ([]*Ou
 	} else if !isPattern {
 		return []*Outbox{o}, nil
 	}
-	finder, err := connector.NewFinder(o.Store)
+	pattern := o.Store
+	pattern.EitherKind = pattern.EitherKind || o.picked != "" // As --table does, a tenant's name may name an inbox.
+	finder, err := connector.NewFinder(pattern)
 	if err != nil {
 		return nil, err
 	}

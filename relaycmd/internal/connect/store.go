@@ -26,6 +26,9 @@ type StoreSettings struct {
 	// Inbox asks for an inbox in place of an outbox.
 	Inbox bool
 
+	// EitherKind has a pattern find inboxes as well as outboxes.
+	EitherKind bool
+
 	// MaxMessageBytes limits what is enqueued.
 	MaxMessageBytes int
 

@@ -55,6 +55,31 @@ type Finder struct {
 
 // NewFinder is for settings that have a pattern. The server need not be up.
 func (c Connector) NewFinder(settings StoreSettings) (*Finder, error) {
+	outboxes, err := c.newFinder(settings)
+	if err != nil || !settings.EitherKind || settings.Inbox {
+		return outboxes, err
+	}
+	settings.Table, settings.Inbox = settings.table(), true
+	inboxes, err := c.newFinder(settings)
+	if err != nil {
+		return outboxes, nil //nolint:nilerr // The same settings were good for outboxes, so this store has no inboxes.
+	}
+	find := func(ctx context.Context) ([]driverkit.Tenant, error) {
+		found, err := outboxes.Find(ctx)
+		if err != nil {
+			return nil, err
+		}
+		more, err := inboxes.Find(ctx)
+		// Of two with one name, the first stays, so those with a table go first.
+		more = slices.DeleteFunc(more, func(t driverkit.Tenant) bool { return t.Missing })
+		found = append(more, found...)
+		slices.SortStableFunc(found, func(a, b driverkit.Tenant) int { return cmp.Compare(a.Name, b.Name) })
+		return slices.CompactFunc(found, func(a, b driverkit.Tenant) bool { return a.Name == b.Name }), err
+	}
+	return &Finder{Find: find, Close: func() { outboxes.Close(); inboxes.Close() }, Forget: outboxes.Forget}, nil
+}
+
+func (c Connector) newFinder(settings StoreSettings) (*Finder, error) {
 	driver, req, err := c.readStore(settings)
 	if err != nil {
 		return nil, err

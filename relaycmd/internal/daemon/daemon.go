@@ -36,6 +36,12 @@ type Config struct {
 	Loader *config.Loader
 	Reload <-chan os.Signal
 	SetLog func(*config.Daemon)
+
+	// CommandFlags go into the commands that the dashboard prints.
+	CommandFlags string
+
+	// ViewOnly serves the dashboard and relays nothing, for Settings from [config.Loader.Dashboard].
+	ViewOnly bool
 }
 
 type daemon struct {
@@ -60,8 +66,8 @@ type daemon struct {
 	outboxes map[string]*outbox
 	size     atomic.Int64 // Of outboxes.
 
-	web         atomic.Pointer[webSettings]
-	recentPages recentPages
+	web  atomic.Pointer[webSettings]
+	site site
 
 	// unsentAlarm is why the latest alarm is still being retried, or nil.
 	unsentAlarm atomic.Pointer[error]
@@ -133,7 +139,7 @@ func (d *daemon) run(ctx context.Context) (err error) {
 	if err := d.relay(ctx, first); err != nil {
 		return err
 	}
-	d.log.InfoContext(ctx, "relay stopped")
+	d.log.InfoContext(ctx, d.role()+" stopped")
 	return nil
 }
 
@@ -176,7 +182,7 @@ func (d *daemon) relay(ctx context.Context, first *draft) (err error) {
 			token.step(ctx)
 			d.decidePatterns(ctx)
 		case <-ctx.Done():
-			d.log.InfoContext(ctx, "relay stopping; a second signal ends it at once")
+			d.log.InfoContext(ctx, d.role()+" stopping; a second signal ends it at once")
 			return nil
 		}
 	}

@@ -168,7 +168,7 @@ func (d *daemon) refuseTwins(next *draft) error {
 
 func (d *daemon) requireDestinations(next *draft) error {
 	for _, p := range next.plans {
-		if len(p.targets) == 0 {
+		if len(p.targets) == 0 && !d.ViewOnly {
 			return p.settings.Store.Origin.Misuse("%s is required; give %s", connect.Flag("transport"), d.Connector.Transports.Forms())
 		}
 	}

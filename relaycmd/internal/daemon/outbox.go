@@ -69,6 +69,7 @@ func (e *entry) startOutbox(settings *config.Outbox) *outbox {
 	if o.isTenant {
 		o.log = slog.New(tenantHandler{o.log.Handler(), &e.tenantLog, o.name})
 	}
+	o.pages.read = make(chan struct{}, 1)
 	o.lanes.Store(new(map[string]*lane))
 	o.stored.Store(new([]evtoutbox.Subscription))
 	o.moveTo(settings)

@@ -1,129 +1,217 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
-	"slices"
+	"errors"
+	"fmt"
+	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
+	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/observe/dashboard"
 )
 
-// keptPages is how many dashboards may be made unasked, and how many more are kept for their viewers.
-const keptPages = 20
+// mostHistories is the most outboxes that are read for their charts while nobody looks.
+const mostHistories = 20
 
-// pages is an outbox's dashboard, which is made afresh for each guard and each client. That of
-// a tenant, or of one outbox among very many, is made when someone comes to look.
-type pages struct {
-	current atomic.Pointer[shownPages] // May be nil.
-
-	// unsupported says that the store is no [evtoutbox.AdminStore].
-	unsupported atomic.Bool
-
+// site is the dashboard of all the outboxes. It is made afresh for each guard.
+type site struct {
 	mu    sync.Mutex
-	store evtoutbox.Store // Nil while no relay runs.
-}
-
-type shownPages struct {
-	*dashboard.Dashboard
-
 	guard *webSettings
-	hooks evtoutbox.Hooks
-	stop  func()
+	front *dashboard.FrontPage // Nil while the settings name a single outbox.
+	shown map[string]*shownOutbox
 }
 
-// serve shows a store, or with nil, none.
-func (p *pages) serve(o *outbox, store evtoutbox.Store) {
-	p.mu.Lock()
-	p.store = store
-	p.mu.Unlock()
-	p.drop()
-	p.renew(o)
+// subject is an outbox, or a pattern whose search fails. Its pages are made afresh if any of this changes.
+type subject struct {
+	outbox  *outbox
+	pattern *pattern
+	flags   string
+	isInbox bool
 }
 
-// renew drops a dashboard whose guard is out of date, and makes one that keeps a history.
-func (p *pages) renew(o *outbox) {
-	if shown := p.current.Load(); shown != nil && shown.guard != o.daemon.web.Load() {
-		p.drop()
+type shownOutbox struct {
+	subject
+
+	pages       *dashboard.Dashboard
+	stopHistory func()
+}
+
+// pages is what an outbox gives its part of the site.
+type pages struct {
+	client atomic.Pointer[evtoutbox.Store] // Nil while none can be used.
+	hooks  atomic.Pointer[evtoutbox.Hooks] // Nil until it is on the site.
+
+	isInbox atomic.Bool
+
+	// read rings when the site reads the store.
+	read chan struct{}
+
+	// outages keeps a new dashboard from hearing of an end before it is told what is open.
+	outages sync.Mutex
+}
+
+// show has the site read from a client, until stop is called.
+func (p *pages) show(client evtoutbox.Store) (stop func()) {
+	_, isInbox := evtoutbox.As[evtoutbox.Inbox](client)
+	p.isInbox.Store(isInbox)
+	p.client.Store(&client)
+	return func() { p.client.Store(nil) }
+}
+
+var errNoClient = errors.New("the store is not open yet")
+
+// shownClient waits a little for a client that is being opened.
+func (o *outbox) shownClient(ctx context.Context) (evtoutbox.Store, error) {
+	ring(o.pages.read)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	for {
+		if client := o.pages.client.Load(); client != nil {
+			return *client, nil
+		}
+		if err := o.store.failure(); err != nil {
+			return nil, err
+		}
+		if !sleep.For(ctx, 50*time.Millisecond) {
+			return nil, errNoClient
+		}
 	}
-	if keepsHistory(o) {
-		p.open(o)
-	}
 }
 
-func keepsHistory(o *outbox) bool {
-	return !o.isTenant && len(o.daemon.applied.Load().plans) <= keptPages
-}
-
-func (p *pages) drop() {
-	if old := p.current.Swap(nil); old != nil {
-		old.stop()
-	}
-}
-
-// open returns nil if there can be no dashboard at present.
-func (p *pages) open(o *outbox) *shownPages {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	guard := o.daemon.web.Load()
-	if p.store == nil || guard == nil || !guard.servesDashboard {
+// failure is the error of the latest check, if there has been one.
+func (c *condition) failure() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if errors.Is(c.err, errUnchecked) {
 		return nil
 	}
-	if !keepsHistory(o) {
-		defer o.daemon.recentPages.use(p)
+	return c.err
+}
+
+// wantedOnSite returns what the site should show, by name.
+func (d *daemon) wantedOnSite(plans []*plan) map[string]*shownOutbox {
+	wanted := map[string]*shownOutbox{}
+	for _, p := range plans {
+		if finding := p.entry.pattern.Load(); finding != nil && finding.condition.failure() != nil {
+			wanted[p.settings.Name] = &shownOutbox{subject: subject{pattern: finding, flags: d.flagsFor(p.settings.Name, p.settings.Listed)}}
+		}
 	}
-	if shown := p.current.Load(); shown != nil && shown.guard == guard {
-		return shown
+	for _, o := range d.served(nil) {
+		flags := d.flagsFor(o.name, o.isTenant || o.plan().settings.Listed)
+		wanted[o.name] = &shownOutbox{subject: subject{outbox: o, flags: flags, isInbox: o.pages.isInbox.Load()}}
 	}
-	cfg := guard.dashboard
-	cfg.Name, cfg.Logger = o.name, o.daemon.log.With("outbox", o.name)
-	fresh, err := dashboard.New(p.store, cfg)
+	return wanted
+}
+
+func (d *daemon) flagsFor(name string, needsName bool) string {
+	if needsName {
+		return d.CommandFlags + " --outbox " + inspect.ShellWord(name)
+	}
+	return d.CommandFlags
+}
+
+// updateSite brings the site in step with the outboxes and the guard, and returns its handler, or
+// nil. Without a visitor it adds only those that keep a history, so tenants cost nothing until then.
+func (d *daemon) updateSite(visited bool) http.Handler {
+	s := &d.site
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	guard, plans := d.web.Load(), d.applied.Load().plans
+	cfg, several := guard.dashboard, len(plans) != 1 || plans[0].isPattern
+	cfg.Logger = d.log
+	if guard != s.guard || several != (s.front != nil) {
+		for name := range s.shown {
+			s.remove(name)
+		}
+		if s.guard, s.front, s.shown = guard, nil, map[string]*shownOutbox{}; several {
+			s.front, _ = dashboard.NewFrontPage(cfg) // The guard has been validated.
+		}
+	}
+	if !guard.servesDashboard {
+		return nil
+	}
+	wanted := d.wantedOnSite(plans)
+	for name, shown := range s.shown {
+		if w := wanted[name]; w == nil || w.subject != shown.subject {
+			s.remove(name)
+		}
+	}
+	for name, w := range wanted {
+		keepsHistory := w.outbox != nil && !w.outbox.isTenant && len(plans) <= mostHistories && !d.ViewOnly
+		if s.shown[name] != nil || !visited && !keepsHistory {
+			continue
+		}
+		if err := d.addToSite(name, w, cfg); err != nil {
+			d.log.Error("could not make the dashboard", "outbox", name, "error", d.printable(err.Error()))
+		} else if keepsHistory {
+			w.stopHistory = d.relaying.start(w.pages.KeepHistory)
+		}
+	}
+	if several {
+		return s.front
+	} else if only := s.shown[plans[0].settings.Name]; only != nil {
+		return only.pages
+	}
+	return nil
+}
+
+func (d *daemon) addToSite(name string, shown *shownOutbox, cfg dashboard.Config) (err error) {
+	o := shown.outbox
+	masked := d.mask(func(context.Context) (evtoutbox.Store, error) {
+		return nil, fmt.Errorf("look for tenants: %w", cmp.Or(shown.pattern.condition.failure(), errNoClient))
+	}, func() {}, nil)
+	if o != nil {
+		masked = d.mask(o.shownClient, o.wake, nil)
+	}
+	var store evtoutbox.Store = masked
+	if shown.isInbox {
+		store = maskedInbox{masked}
+	}
+	if d.site.front != nil {
+		shown.pages, err = d.site.front.Add(name, store, shown.flags)
+	} else {
+		cfg.Name, cfg.CommandFlags, cfg.Logger = name, shown.flags, d.log.With("outbox", name)
+		shown.pages, err = dashboard.New(store, cfg)
+	}
 	if err != nil {
-		o.log.Error("could not make the dashboard", "error", o.daemon.printable(err.Error()))
-		return nil
+		return err
 	}
-	var history sync.WaitGroup
-	ctx, stop := context.WithCancel(context.Background())
-	if keepsHistory(o) {
-		history.Go(func() { fresh.KeepHistory(ctx) })
+	if d.site.shown[name] = shown; o != nil && !d.ViewOnly {
+		o.pages.outages.Lock()
+		defer o.pages.outages.Unlock()
+		o.pages.hooks.Store(new(shown.pages.Hooks(evtoutbox.Hooks{})))
+		for _, outage := range o.outages() {
+			o.showOutage(context.Background(), outage)
+		}
 	}
-	shown := &shownPages{fresh, guard, fresh.Hooks(evtoutbox.Hooks{}), func() { stop(); history.Wait() }}
-	p.drop()
-	p.current.Store(shown)
-	for _, outage := range o.outages() {
-		o.showOutage(ctx, outage)
-	}
-	return shown
+	return nil
 }
 
-// recentPages bounds the dashboards that were made for a viewer.
-type recentPages struct {
-	mu   sync.Mutex
-	used []*pages // The latest last.
-}
-
-func (r *recentPages) use(p *pages) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.used = append(slices.DeleteFunc(r.used, func(other *pages) bool { return other == p }), p)
-	if len(r.used) > keptPages {
-		r.used[0].drop()
-		r.used = slices.Delete(r.used, 0, 1)
+func (s *site) remove(name string) {
+	if stop := s.shown[name].stopHistory; stop != nil {
+		stop()
+	}
+	if delete(s.shown, name); s.front != nil {
+		s.front.Remove(name)
 	}
 }
 
-// pageHooks tell whichever dashboard is current what the relay does, and then call next.
+// pageHooks tell the site what the relay does, and then call next.
 func (o *outbox) pageHooks(next evtoutbox.Hooks) evtoutbox.Hooks {
 	next.OnPublished = tell(&o.pages, next.OnPublished, func(h *evtoutbox.Hooks) func(context.Context, evtoutbox.ClaimedMessage) { return h.OnPublished })
 	next.OnFailed = tell(&o.pages, next.OnFailed, func(h *evtoutbox.Hooks) func(context.Context, evtoutbox.Failure) { return h.OnFailed })
 	next.OnAbandoned = tell(&o.pages, next.OnAbandoned, func(h *evtoutbox.Hooks) func(context.Context, evtoutbox.Failure) { return h.OnAbandoned })
 	theirs := next.OnOutage
 	next.OnOutage = func(ctx context.Context, outage evtoutbox.Outage) {
-		// Otherwise a new dashboard could hear of an end before it is told what is open.
-		o.pages.mu.Lock()
+		o.pages.outages.Lock()
 		o.showOutage(ctx, outage)
-		o.pages.mu.Unlock()
+		o.pages.outages.Unlock()
 		if theirs != nil {
 			theirs(ctx, outage)
 		}
@@ -133,8 +221,8 @@ func (o *outbox) pageHooks(next evtoutbox.Hooks) evtoutbox.Hooks {
 
 func tell[Event any](p *pages, next func(context.Context, Event), pick func(*evtoutbox.Hooks) func(context.Context, Event)) func(context.Context, Event) {
 	return func(ctx context.Context, event Event) {
-		if shown := p.current.Load(); shown != nil {
-			pick(&shown.hooks)(ctx, event)
+		if hooks := p.hooks.Load(); hooks != nil {
+			pick(hooks)(ctx, event)
 		}
 		if next != nil {
 			next(ctx, event)
@@ -143,8 +231,8 @@ func tell[Event any](p *pages, next func(context.Context, Event), pick func(*evt
 }
 
 func (o *outbox) showOutage(ctx context.Context, outage evtoutbox.Outage) {
-	if shown := o.pages.current.Load(); shown != nil {
+	if hooks := o.pages.hooks.Load(); hooks != nil {
 		outage.Error = o.daemon.printable(outage.Error)
-		shown.hooks.OnOutage(ctx, outage)
+		hooks.OnOutage(ctx, outage)
 	}
 }

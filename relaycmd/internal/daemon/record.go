@@ -68,6 +68,10 @@ const firstAnswer = 5 * time.Second
 // keepRecord keeps the outbox's record for the length of the work.
 func (o *outbox) keepRecord(ctx context.Context, work func(context.Context)) {
 	defer o.record.use(nil)
+	if o.daemon.ViewOnly { // It is no relay.
+		work(ctx)
+		return
+	}
 	_ = evtoutbox.KeepRecord(ctx, &o.record, o.log, o.amend, func(ctx context.Context, changed func()) error {
 		o.record.hurry.Store(&changed)
 		defer time.AfterFunc(firstAnswer, func() {

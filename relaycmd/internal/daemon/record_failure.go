@@ -31,6 +31,9 @@ func RecordFailure(ctx context.Context, cfg Config, failure error) {
 // recordFailure leaves a stopped record in the outboxes where this process has none. It
 // creates nothing, and gives up in silence: the caller has the error that matters.
 func (d *daemon) recordFailure(ctx context.Context, failure error) {
+	if d.ViewOnly {
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, failureGrace)
 	defer cancel()
 	var recording sync.WaitGroup

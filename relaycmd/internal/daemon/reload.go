@@ -61,7 +61,11 @@ func (r *reloader) step(ctx context.Context, asked bool) {
 // but the parts that would stop working, which its error names.
 func (r *reloader) adopt(ctx context.Context, version *config.Loader) error {
 	defer r.sweepDestinations()
-	settings, err := version.Daemon()
+	read := version.Daemon
+	if r.ViewOnly {
+		read = version.Dashboard
+	}
+	settings, err := read()
 	if err != nil {
 		return err
 	}
@@ -177,7 +181,9 @@ func (d *daemon) vetStore(ctx context.Context, p *plan, migrates bool) error {
 	store, err := d.Connector.OpenStore(p.settings.Store, connect.AsFound)
 	if err == nil {
 		defer store.Close()
-		err = checkFormat(ctx, store)
+		if _, err = store.IsInbox(ctx); err == nil {
+			err = d.checkUsable(ctx, store)
+		}
 	}
 	if migrates && (isAbsent(err) || err != nil && store != nil && store.IsOutdated(ctx)) {
 		return nil

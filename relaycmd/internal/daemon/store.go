@@ -95,7 +95,9 @@ func (o *outbox) storeFiles(at *address) connect.Files {
 
 func (o *outbox) newClient(at *address, files connect.Files) (*storeClient, error) {
 	access := connect.Tune
-	if o.migrates() && !o.isTenant { // A tenant's file that has gone must stay so.
+	if o.daemon.ViewOnly {
+		access = connect.AsFound
+	} else if o.migrates() && !o.isTenant { // A tenant's file that has gone must stay so.
 		access = connect.Create
 	}
 	store, err := o.daemon.Connector.OpenStore(at.StoreSettings, access)
@@ -117,7 +119,11 @@ func (o *outbox) useClient(ctx context.Context, store *storeClient) (next *store
 			next = o.awaitNewFiles(relaying, store)
 		})
 	}
-	err := o.relay(relaying, store)
+	work := o.relay
+	if o.daemon.ViewOnly {
+		work = o.view
+	}
+	err := work(relaying, store)
 	stop()
 	following.Wait()
 	if errors.Is(err, evtoutbox.ErrClientUnusable) {
@@ -141,7 +147,7 @@ func (o *outbox) awaitNewFiles(ctx context.Context, inUse *storeClient) (next *s
 				return err
 			}
 			if o.hasWorked.Load() { // Until then there is nothing to lose, and may be no table.
-				err = checkStore(ctx, fresh.Store)
+				err = o.daemon.checkUsable(ctx, fresh.Store)
 			}
 			if err == nil {
 				err = f.confirm(files)
@@ -176,9 +182,7 @@ func (o *outbox) report(ctx context.Context, err error, fatal bool) {
 
 // relay runs the relays on one client, until the context ends or the client is of no use.
 func (o *outbox) relay(ctx context.Context, store *storeClient) error {
-	shown := o.mask(store.Outbox, nil)
-	o.pages.unsupported.Store(shown == nil)
-	stopGauges, err := o.observe(o.mask(store.Outbox, o.entry.surveys))
+	stopGauges, err := o.observe(o.forGauges(store.Outbox))
 	if err != nil {
 		return err
 	}
@@ -192,8 +196,7 @@ func (o *outbox) relay(ctx context.Context, store *storeClient) error {
 	defer checking.Wait()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	o.pages.serve(o, shown)
-	defer o.pages.serve(o, nil)
+	defer o.pages.show(store.Outbox)()
 	// A new client may pass its check and fail its first claim as the old one did, so
 	// it must last a moment before the store counts as back.
 	if !o.hasWorked.Swap(true) && passed {

@@ -23,8 +23,8 @@ func TestTenantsComeAndGo(t *testing.T) {
 	r.enqueue(odd, "b")
 	r.gets("/all", "a", "b")
 	assert.EqualValues(t, 1, r.clients.Load())
-	r.shows("/", `href="outboxes/outbox:t_~3cb~3e~20~c3~a9/"`)
-	assert.Nil(t, r.outbox("outbox:t_1").pages.current.Load())
+	assert.Nil(t, r.outbox("outbox:t_1").pages.hooks.Load(), "a tenant has no pages until someone looks")
+	r.shows("/", `href="./outboxes/outbox:t_~3cb~3e~20~c3~a9/"`)
 	r.shows("/outboxes/outbox:t_1/", "<html")
 	r.shows("/metrics", `evtoutbox_outcomes_total{outbox="outbox:t_1",outcome="published",topic="a"} 1`)
 

@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"html"
 	"net"
 	"net/http"
-	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -54,6 +53,8 @@ func (d *daemon) readWebSettings(settings *config.Daemon) (w *webSettings, err e
 	switch {
 	case w.dashboard.Token == "" && len(w.dashboard.Hosts) > 0:
 		return w, settings.Origin.Misuse("%s opens the dashboard beyond loopback, which needs %s", connect.Flag("dashboard-hosts"), connect.Flag("dashboard-token"))
+	case !w.servesDashboard && d.ViewOnly:
+		return w, settings.Origin.Misuse("%s", noToken)
 	case !w.servesDashboard && w.dashboard.Actions:
 		return w, settings.Origin.Misuse("%s: %s", connect.Flag("dashboard-actions"), noToken)
 	case !isLoopback && len(w.dashboard.Hosts) == 0:
@@ -123,13 +124,10 @@ func (d *daemon) listenAt(next *draft) error {
 	return err
 }
 
-// useWeb gives the dashboards their new guard. Sessions are signed with the token, so those of the old one end.
+// useWeb gives the dashboard its new guard. Sessions are signed with the token, so those of the old one end.
 func (d *daemon) useWeb(ctx context.Context, web *webSettings) {
-	if d.web.Swap(web) != web {
-		for _, o := range d.served(nil) {
-			o.pages.renew(o)
-		}
-	}
+	d.web.Store(web)
+	d.updateSite(false)
 	if d.listener.url != "" {
 		d.log.InfoContext(ctx, "listening", "url", d.listener.url)
 		if d.listener.url = ""; !web.servesDashboard {
@@ -172,34 +170,14 @@ func (f *tokenFollower) step(ctx context.Context) {
 // handler serves nothing under the guard that is meant for another address.
 func (d *daemon) handler(address string, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", metrics)
 	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "alive") })
-	mux.HandleFunc("GET /readyz", d.serveReadiness)
-	one, several := http.NewServeMux(), http.NewServeMux()
-	serveOne := func(w http.ResponseWriter, r *http.Request) {
-		d.serveOutbox(w, r, d.applied.Load().plans[0].settings.Name)
+	if d.ViewOnly { // It must stay within reach while a store is down, to say so.
+		mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ready") })
+	} else {
+		mux.Handle("GET /metrics", metrics)
+		mux.HandleFunc("GET /readyz", d.serveReadiness)
 	}
-	one.HandleFunc("/{page}", serveOne)
-	one.HandleFunc("/{$}", serveOne)
-	one.HandleFunc("/{queue}/", func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasPrefix(r.PathValue("queue"), "subscription=") {
-			serveOne(w, r)
-		} else {
-			http.NotFound(w, r)
-		}
-	})
-	several.HandleFunc("GET /{$}", d.serveIndex)
-	several.HandleFunc("/outboxes/{name}/", func(w http.ResponseWriter, r *http.Request) { d.serveOutbox(w, r, r.PathValue("name")) })
-	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		switch plans := d.applied.Load().plans; {
-		case !d.web.Load().servesDashboard:
-			writeText(w, http.StatusForbidden, noToken)
-		case len(plans) == 1 && !plans[0].isPattern:
-			one.ServeHTTP(w, r)
-		default:
-			several.ServeHTTP(w, r)
-		}
-	})
+	mux.HandleFunc("/", d.serveSite)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if web := d.web.Load(); web == nil || web.listen != address {
 			writeText(w, http.StatusServiceUnavailable, "not ready")
@@ -209,36 +187,23 @@ func (d *daemon) handler(address string, metrics http.Handler) http.Handler {
 	})
 }
 
-func (d *daemon) serveOutbox(w http.ResponseWriter, r *http.Request, name string) {
-	if o := d.outbox(name); o != nil {
-		o.serveDashboard(w, r)
-	} else {
-		writeText(w, http.StatusNotFound, "this relay serves no such outbox")
-	}
-}
+// sitePath keeps the site at the root. By itself it would take any directories for a prefix.
+var sitePath = regexp.MustCompile(`^(/outboxes/[^/]+)?(/subscription=[^/]*)?(/[^/]*)?$`)
 
-func (o *outbox) serveDashboard(w http.ResponseWriter, r *http.Request) {
-	if pages := o.pages.open(o); pages != nil {
-		pages.ServeHTTP(w, r)
+func (d *daemon) serveSite(w http.ResponseWriter, r *http.Request) {
+	if !d.web.Load().servesDashboard {
+		writeText(w, http.StatusForbidden, noToken)
 		return
 	}
-	if o.pages.unsupported.Load() {
-		writeText(w, http.StatusNotImplemented, "this outbox has no dashboard, since its store does not implement AdminStore")
-		return
+	site, parts := d.updateSite(true), sitePath.FindStringSubmatch(r.URL.Path)
+	switch _, several := site.(*dashboard.FrontPage); {
+	case site == nil:
+		writeText(w, http.StatusServiceUnavailable, "not ready")
+	case parts == nil || parts[1] != "" && !several:
+		http.NotFound(w, r)
+	default:
+		site.ServeHTTP(w, r)
 	}
-	writeText(w, http.StatusServiceUnavailable, "this outbox's store is not usable yet; /readyz says why")
-}
-
-// serveIndex shows only the names, which the metrics have too.
-func (d *daemon) serveIndex(w http.ResponseWriter, _ *http.Request) {
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.Header().Set("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
-	fmt.Fprint(w, `<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">`+
-		`<meta name="color-scheme" content="light dark"><title>evtoutbox</title><h1>Outboxes</h1><ul>`)
-	for _, o := range d.served(nil) {
-		fmt.Fprintf(w, `<li><a href="outboxes/%s/">%s</a>`, url.PathEscape(o.name), html.EscapeString(o.name))
-	}
-	fmt.Fprint(w, `</ul><p><a href="readyz">Readiness</a> · <a href="metrics">Metrics</a>`)
 }
 
 func writeText(w http.ResponseWriter, status int, text string) {
