@@ -36,6 +36,10 @@ type Transport struct {
 	// webhook. It only connects, and stands in for the transport's Check in check.
 	Dial func(ctx context.Context) error
 
+	// Verify is asked by check, and never by a relay, whether the destination has what messages
+	// need, such as a stream. An [evtoutbox.ErrSetup] fails the check, and another error is a warning.
+	Verify func(ctx context.Context) error
+
 	// Streams is for demo. See [Driver.HasStreams].
 	Streams Streams
 }

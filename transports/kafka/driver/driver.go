@@ -59,7 +59,7 @@ func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {
 		client.Close()
 		return nil, err
 	}
-	return &driverkit.Transport{Transport: transport, Close: client.Close}, nil
+	return &driverkit.Transport{Transport: transport, Close: client.Close, Verify: verifyPrefix(client, req.Flags["topic-prefix"])}, nil
 }
 
 func batching(flags map[string]string) (options []kgo.Opt, _ error) {

@@ -68,7 +68,7 @@ func transportOn(conn *nats.Conn, config natsjs.Config) (*driverkit.Transport, e
 		conn.Close()
 		return nil, err
 	}
-	return &driverkit.Transport{Transport: transport, Close: conn.Close, Streams: streams{js}}, nil
+	return &driverkit.Transport{Transport: transport, Close: conn.Close, Verify: transport.CheckStreams, Streams: streams{js}}, nil
 }
 
 func login(req driverkit.Request) (nats.Option, error) {
