@@ -21,22 +21,33 @@ type Command struct {
 }
 
 // Line returns the command for a POSIX shell. Place is the flags that lead to the outbox.
-func (c Command) Line(place ...string) string {
-	words := slices.Concat([]string{"evtoutbox", c.Name}, place, c.Flags)
+func (c Command) Line(place ...string) string { return c.Shell(shellWords(place)...) }
+
+// Shell is Line for a place that is quoted already.
+func (c Command) Shell(place ...string) string {
+	words := slices.Concat([]string{"evtoutbox", c.Name}, place, shellWords(c.Flags))
 	if slices.ContainsFunc(c.Args, func(arg string) bool { return strings.HasPrefix(arg, "-") }) {
 		words = append(words, "--")
 	}
-	words = append(words, c.Args...)
-	for i, word := range words {
-		words[i] = visibleWord(word)
-	}
-	return strings.Join(words, " ")
+	return strings.Join(append(words, shellWords(c.Args)...), " ")
 }
 
-// visibleWord has printf make what a terminal would obey or hide, so that it survives being pasted.
-func visibleWord(word string) string {
-	if evtoutbox.CleanErrorText(word) == word {
-		return ShellWord(word)
+func shellWords(texts []string) (words []string) {
+	for _, text := range texts {
+		words = append(words, ShellWord(text))
+	}
+	return words
+}
+
+// ShellWord quotes text for a POSIX shell, since it will be pasted into one. What a terminal
+// would obey or hide is left for printf to make.
+func ShellWord(word string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:"
+	switch {
+	case word != "" && strings.Trim(word, plain) == "":
+		return word
+	case evtoutbox.CleanErrorText(word) == word:
+		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 	}
 	var format strings.Builder
 	for _, b := range []byte(word) {

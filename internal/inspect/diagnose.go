@@ -59,6 +59,9 @@ type Tally struct {
 type Options struct {
 	Inbox bool
 
+	// Subscription, if set, leaves out the findings that are about other subscriptions.
+	Subscription string
+
 	// Tallies has the outbox and then all its queues, as from [Tables]. If it is nil, they are read.
 	Tallies []Tally
 }
@@ -83,7 +86,12 @@ func Diagnose(ctx context.Context, outbox *evtoutbox.Admin, opts Options) (_ Dia
 	if err := e.findHalt(ctx); err != nil {
 		return Diagnosis{}, err
 	}
+	isOther := func(name string) bool { return opts.Subscription != "" && name != "" && name != opts.Subscription }
+	e.Findings = slices.DeleteFunc(e.Findings, func(f Finding) bool { return isOther(f.Subscription) })
 	for _, t := range e.tables {
+		if isOther(t.Name) {
+			continue
+		}
 		e.findRouteTrouble(t)
 		if err := e.findStuckMessages(ctx, t); err != nil {
 			return Diagnosis{}, err
@@ -202,17 +210,25 @@ func (e *examiner) findPauses() {
 				if i = len(e.Findings); t.Name == "" {
 					ofOutbox[paused] = i
 				}
-				e.add(Finding{
-					Cause: Paused, Level: Note, Subscription: t.Name, Topic: paused,
-					Summary:  "The topic " + quoted(paused) + " is paused" + t.of() + ".",
-					Advice:   "Someone paused it, and a pause outlasts restarts.",
-					Remedies: []Command{t.command("To let it go", "resume").on(paused)},
-				})
+				e.add(pauseFinding(t.Table, paused))
 			}
-			if topics, held := t.take(func(topic string) bool { return topic == paused }); len(topics) > 0 {
+			if topics, held := t.take(func(topic string) bool { return len(evtoutbox.PausedBy([]string{paused}, topic)) > 0 }); len(topics) > 0 {
 				e.Findings[i].Level = Warning
 				e.Findings[i].holdsUp(held)
 			}
 		}
 	}
+}
+
+func pauseFinding(t Table, paused string) Finding {
+	f := Finding{
+		Cause: Paused, Level: Note, Subscription: t.Name, Topic: paused,
+		Summary:  "The topic " + quoted(paused) + " is paused" + t.of() + ".",
+		Advice:   "Someone paused it, and a pause outlasts restarts.",
+		Remedies: []Command{t.command("To let it go", "resume", PauseArgs(paused)...)},
+	}
+	if pattern, ok := evtoutbox.PausedPattern(paused); ok {
+		f.Topic, f.Summary = "", "Every topic that matches "+quoted(pattern)+" is paused"+t.of()+"."
+	}
+	return f
 }

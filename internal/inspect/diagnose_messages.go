@@ -246,7 +246,7 @@ func (e *examiner) retrying(t *backlog, r evtoutbox.Record) Finding {
 	f.Summary, f.Oldest = "The message "+quoted(r.ID)+t.of()+" "+e.stateOf(r), e.waitOf(r)
 	f.Advice = "Mend what the error names. The message is tried again by itself, until its retries are used up."
 	// An ID would be refused if the message were in flight at that moment, or had gone.
-	retry := t.command("Then, to try it now", "retry", "--status", "retrying", "--topic", r.Topic)
+	retry := t.command("Then, to try it now", "retry", "--status", "retrying", TopicFlag(r.Topic), r.Topic)
 	if r.Key != "" {
 		retry = t.command(retry.Purpose, "retry", "--status", "retrying", "--key", r.Key)
 	}

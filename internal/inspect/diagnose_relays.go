@@ -52,7 +52,7 @@ func (e *examiner) findHalt(ctx context.Context) error {
 
 	f, halted := e.storeOutage()
 	switch loop := e.crashLoop(); {
-	case e.Fleet.ReadOnly != "" && len(e.active) == 0:
+	case e.Fleet.ReadOnly != "" && (halted || len(e.active) == 0):
 		f, halted = e.readOnly(), true
 	case f.Cause != "":
 	case loop != nil:

@@ -148,7 +148,7 @@ func (e *examiner) addUnrouted(t *backlog, topics []string, f Finding) {
 	t.unrouted = topics
 	f.Cause, f.Subscription, f.Topic = NoRoute, t.Name, only(topics)
 	for _, topic := range topics[:min(len(topics), mostCommands)] {
-		f.Remedies = append(f.Remedies, t.command("Then, to send its messages", "retry", "--topic", topic))
+		f.Remedies = append(f.Remedies, t.command("Then, to send its messages", "retry", TopicFlag(topic), topic))
 	}
 	if len(topics) > mostCommands {
 		f.Remedies = append(f.Remedies, retryNow(t, topics))
@@ -162,7 +162,7 @@ func (e *examiner) addUnrouted(t *backlog, topics []string, f Finding) {
 func retryNow(t *backlog, topics []string) Command {
 	retry := t.command("Then, to skip the wait for the next attempts", "retry", "--status", "retrying")
 	if len(topics) == 1 {
-		retry.Flags = append(retry.Flags, "--topic", topics[0])
+		retry.Flags = append(retry.Flags, TopicFlag(topics[0]), topics[0])
 	}
 	return retry
 }
@@ -218,7 +218,7 @@ func (s *sharedOutage) stops(t *backlog, topic string) bool {
 func (e *examiner) findOutages(t *backlog) {
 	for _, s := range e.sharedOutages(t) {
 		topics, waiting := t.take(func(topic string) bool { return s.stops(t, topic) })
-		if len(topics) == 0 {
+		if len(topics) == 0 && !s.whole {
 			continue // Its messages have gone since the report, or wait for another reason.
 		}
 		var reporters []string
@@ -229,13 +229,18 @@ func (e *examiner) findOutages(t *backlog) {
 		if s.Scope != evtoutbox.OutageOfStore {
 			f = e.destinationDown(t, s, topics, reporters)
 		}
-		f.holdsUp(waiting)
+		if f.holdsUp(waiting); len(topics) == 0 {
+			f.Level, f.Remedies = Warning, e.trySettings()
+		}
 		e.add(f)
 	}
 }
 
 func (e *examiner) destinationDown(t *backlog, s *sharedOutage, topics, reporters []string) Finding {
-	what, from := "destination", ""
+	what, of, from := "destination", named("topic", topics), ""
+	if len(topics) == 0 {
+		of = "the route " + quoted(s.Route)
+	}
 	advice := "Bring the destination back. If the error is a refusal, mend the credential or URL in the relays' settings; they follow a secret's file by themselves. " +
 		"An unreachable destination uses up no retries, but one that refuses does."
 	if e.inbox {
@@ -249,7 +254,7 @@ func (e *examiner) destinationDown(t *backlog, s *sharedOutage, topics, reporter
 	}
 	return Finding{
 		Cause: DestinationDown, Level: Critical, Subscription: t.Name, Topic: only(topics), Since: s.Began,
-		Summary: fmt.Sprintf("The %s of %s%s has been down or refusing since %s (%s)%s%s", what, named("topic", topics), t.of(),
+		Summary: fmt.Sprintf("The %s of %s%s has been down or refusing since %s (%s)%s%s", what, of, t.of(),
 			s.Began.UTC().Format(time.RFC3339), span(e.now.Sub(s.Began)), from, because(s.Error)),
 		Advice:   advice,
 		Remedies: append(e.trySettings(), retryNow(t, topics)),

@@ -3,7 +3,6 @@ package inspect
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
@@ -63,13 +62,4 @@ func (t Table) WithCopies(ctx context.Context, filter evtoutbox.Filter) (evtoutb
 		}
 	}
 	return filter, nil
-}
-
-// ShellWord quotes text for a POSIX shell, since it will be pasted into one.
-func ShellWord(text string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:"
-	if text != "" && strings.Trim(text, plain) == "" {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

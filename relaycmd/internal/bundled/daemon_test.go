@@ -148,11 +148,11 @@ func TestCommandsSayWhyAMessageWaits(t *testing.T) {
 	t.Parallel()
 	store := filled(t, sqliteURL(t), `{"id":"first","topic":"t","key":"k","payload":1}`, `{"id":"second","topic":"t","key":"k","payload":1}`)
 	do, webhook := on(t, store), newEndpoint(t, http.StatusInternalServerError)
-	assert.NotContains(t, do(0, "check", "--transport", webhook.URL), "warning")
+	assert.NotContains(t, do(0, "check", "--transport", webhook.URL), "retrying")
 	relay := start(t, "relay", "--store", store, "--transport", webhook.URL, "--poll=1h", "--backoff-min=9h", "--backoff-max=9h", "--listen", anyPort, "--dashboard-actions")
 	relay.until(func() bool { return status(t, store)["retrying"] == 1 })
 
-	assert.Regexp(t, `\nk +1 +first +retrying, due in \d+h(?s:.*)\n1 +first +in \d+h\S* +webhook: .* 500 .*\n.evtoutbox retry ID`, do(0, "status"))
+	assert.Regexp(t, `\nk +1 +first +retrying, due in \d+h(?s:.*)\n1 +first +in \d+h\S* +webhook: .* 500 .*\n.evtoutbox retry --status retrying`, do(0, "status"))
 	assert.Regexp(t, `"retrying_by_error":\[\{"count":1,"error":"webhook[^}]*"oldest_id":"first","oldest_retry_at":"2`, do(0, "status", "--json", "--details"))
 	assert.Regexp(t, `\nnext attempt +\S+, in \d+h`, do(0, "show", "first"))
 	assert.Regexp(t, `its next attempt +\S+, in \d+h`, do(0, "show", "second"))

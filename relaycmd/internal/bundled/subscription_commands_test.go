@@ -141,7 +141,7 @@ func TestAStuckSubscriptionIsFoundAndRepaired(t *testing.T) {
 		assert.Equal(t, []string{"partner/a1", "partner/a2"}, f.listed())
 		assert.Empty(t, f.listed("--subscription", "broker"))
 		assert.Contains(t, do(0, "list", "--json", "--payloads", "a2"), `"payload":"private a2"`)
-		assert.Regexp(t, `copy for broker +not stored.*\ncopy for partner +pending\n +waits behind +a1`, do(0, "show", "a2"))
+		assert.Regexp(t, `copy for broker +not stored.*\ncopy for partner +pending\n +why it waits +blocked-key: (?s:.*)\n +waits behind +a1`, do(0, "show", "a2"))
 		assert.Contains(t, do(0, "show", "a1", "--json"), `"copied":true,"copies":[{"id":"a1"`)
 
 		// The ID is used again, so its second copy has a suffix.
@@ -304,7 +304,11 @@ func TestRemediesRepeatNoSecret(t *testing.T) {
 	f := newFanOut(t, store, orderLine("a1"))
 	f.deliver(0, partnerRefuses)
 	shown := run(t, 0, "show", "a1", "--store", store).stdout.String()
-	assert.Contains(t, shown, "`evtoutbox retry --store '…' --subscription partner a1`")
+	assert.Contains(t, shown, `evtoutbox retry --store "${EVTOUTBOX_STORE:?set it to the value of --store}" --subscription partner a1`)
+	assert.Contains(t, run(t, 0, "DATABASE_URL="+store, "status", "--store", store).stdout.String(), `evtoutbox retry --store "${DATABASE_URL:?}" --subscription`)
+	assert.Contains(t, run(t, 0, "EVTOUTBOX_STORE=sqlite:another.db", "status", "--store", store).stdout.String(), `--store "${THIS_EVTOUTBOX_STORE:?`)
+	password, _ := parse(t, store).User.Password()
+	assert.NotContains(t, shown+run(t, 0, "status", "--json", "--details", "--store", store).String(), password)
 	assert.Contains(t, paste(t, run(t, 0, "show", "a1", "--store-file", fileOf(t, store)).stdout.String(), "retry"), "Retried 1 message")
 }
 
@@ -323,7 +327,7 @@ func TestMigrateAndStatusTakeSeveralOutboxes(t *testing.T) {
 	assert.Regexp(t, `(?s)outbox broken: .*1 of 10 outboxes were not migrated`, migrated.stderr.String())
 	newFanOut(t, "sqlite:"+filepath.Join(dir, "t7.db"), orderLine("a1")).deliver(0, partnerRefuses)
 
-	assert.Regexp(t, `^OUTBOX.*\nbroken +- .*does not exist.*\nshop:t7\S* +0 +0 +0 +0 +0 +1 .*worst subscription: partner\nshop:t0`, run(t, 1, "status", "--config", file).stdout.String())
+	assert.Regexp(t, `^OUTBOX.*\nbroken +- .*does not exist.*\nshop:t7\S* +0 +0 +0 +0 +0 +1 .*abandoned: .*"partner".*\nshop:t0`, run(t, 1, "status", "--config", file).stdout.String())
 	report := run(t, 0, "status", "--config", file, "--outbox", "shop").stdout.String()
 	assert.Contains(t, paste(t, report, "status"), refusalText)
 	breached := run(t, 1, "status", "--config", file, "--outbox", "shop", "--json", "--max-abandoned", "0")

@@ -2,17 +2,13 @@ package cli
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/evtoutbox/outbox/driverkit"
-	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
-	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 )
 
 // flagsOf returns the command's flags, which its help lists as they are added.
@@ -57,50 +53,4 @@ func (a *app) refuseClashes() {
 			}
 		}
 	}
-}
-
-// commandLine writes commands that can be pasted, since they lead to the same outbox.
-type commandLine struct {
-	// place is the flags that say where the outbox is.
-	place []string
-}
-
-// commandLineOf repeats the command's flags, but not what variables gave, nor any secret.
-func (a *app) commandLineOf(cmd *cobra.Command) (c commandLine) {
-	known := pflag.NewFlagSet("", pflag.ContinueOnError)
-	config.AddStoreFlags(known, a.connect.Drivers)
-	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		value := flag.Value.String()
-		if known.Lookup(flag.Name) == nil || value == a.getenv(config.Variable(flag.Name)) {
-			return
-		}
-		isSecret := known.Lookup(flag.Name+connect.FileSuffix) != nil
-		if isSecret && (flag.Name != "store" || strings.ContainsAny(value, "@?") || a.connect.Secrets.Text(value) != value) {
-			value = "…"
-		}
-		c.place = append(c.place, "--"+flag.Name, value)
-	})
-	return c
-}
-
-// with sets a flag, unless the value is empty.
-func (c commandLine) with(flag, value string) commandLine {
-	if i := slices.Index(c.place, flag); i >= 0 {
-		c.place = slices.Concat(c.place[:i], c.place[i+2:])
-	}
-	if value != "" {
-		c.place = slices.Concat(c.place, []string{flag, value})
-	}
-	return c
-}
-
-// of returns the command in backquotes. Its words are our own, and its arguments any text.
-func (c commandLine) of(words string, args ...string) string {
-	if slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-") }) {
-		args = slices.Concat([]string{"--"}, args)
-	}
-	for _, word := range slices.Concat(c.place, args) {
-		words += " " + inspect.ShellWord(display.Text(word))
-	}
-	return "`evtoutbox " + words + "`"
 }

@@ -14,8 +14,7 @@ import (
 
 // ofTopics returns pause or resume for exactly these topics, or entries of the paused ones.
 func (c commandLine) ofTopics(verb string, topics ...string) string {
-	c.place = slices.Concat(c.place, inspect.PauseArgs(topics...))
-	return c.of(verb)
+	return "`" + inspect.Command{Name: verb, Flags: inspect.PauseArgs(topics...)}.Shell(c.place...) + "`"
 }
 
 // refuseEmptyPauses stops what would look like the pause of many topics, and hold none.

@@ -33,6 +33,7 @@ type recordJSON struct {
 	ExpiresAt   time.Time        `json:"expires_at,omitzero"`
 
 	// Only show fills these in.
+	Why         *findingJSON  `json:"why,omitempty"`
 	WaitsBehind *recordJSON   `json:"waits_behind,omitempty"`
 	Paused      bool          `json:"paused,omitempty"`
 	Copied      bool          `json:"copied,omitempty"`
@@ -45,7 +46,7 @@ type recordJSON struct {
 // and show print can be enqueued again.
 var stateFields = []string{
 	"status", "created_at", "attempts", "replays", "retry_at", "last_error", "reason",
-	"holds_key", "published_at", "expires_at", "waits_behind", "paused", "subscription", "stored_id", "copied", "copies",
+	"holds_key", "published_at", "expires_at", "why", "waits_behind", "paused", "subscription", "stored_id", "copied", "copies",
 }
 
 type attemptsJSON struct {

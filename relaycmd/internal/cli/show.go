@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 )
@@ -23,7 +24,7 @@ func (a *app) showCommand() *cobra.Command {
 	var asJSON, raw bool
 	cmd := &cobra.Command{
 		Use:   "show --store URL ID",
-		Short: "Show one message, its last error, what it waits behind, and its copies",
+		Short: "Show one message, why it waits, its last error, and its copies",
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			switch {
 			case len(ids) != 1:
@@ -37,16 +38,20 @@ func (a *app) showCommand() *cobra.Command {
 					return err
 				}
 				details, err := s.admin.Show(cmd.Context(), id)
+				why := reasons{command: s.command, mask: a.connect.Secrets.Text}
+				if err == nil && !raw {
+					why.Reasons, err = inspect.Why(cmd.Context(), s.admin, details, inspect.Options{Inbox: s.isInbox()})
+				}
 				switch {
 				case err != nil:
 				case asJSON:
-					err = display.WriteJSON(a.stdout, detailsJSON(details))
+					err = display.WriteJSON(a.stdout, detailsJSON(details, why))
 				case raw && a.process.StdoutIsTerminal:
 					_, err = fmt.Fprint(a.stdout, payloadText(details.Payload))
 				case raw:
 					_, err = a.stdout.Write(details.Payload)
 				default:
-					_, err = fmt.Fprint(a.stdout, detailsText(details, s.command))
+					_, err = fmt.Fprint(a.stdout, detailsText(details, why))
 				}
 				return err
 			})
@@ -58,19 +63,49 @@ func (a *app) showCommand() *cobra.Command {
 	return cmd
 }
 
-func detailsJSON(d evtoutbox.Details) *recordJSON {
-	object := stateJSON("", d)
+// reasons says why a message and its copies wait.
+type reasons struct {
+	inspect.Reasons
+
+	command commandLine
+	mask    func(string) string
+}
+
+// of is nil for one that does not wait.
+func (r reasons) of(subscription, id string) *findingJSON {
+	f := r.Of(subscription, id)
+	if f == nil {
+		return nil
+	}
+	f.Summary = r.mask(f.Summary)
+	return findingObject(*f, r.command)
+}
+
+func addReason(row func(name string, value any), why *findingJSON) {
+	if why == nil {
+		return
+	}
+	row("why it waits", string(why.Cause)+": "+why.Summary)
+	row("", why.Advice)
+	for _, r := range why.Remedies {
+		row("", r.Purpose+": `"+r.Command+"`")
+	}
+}
+
+func detailsJSON(d evtoutbox.Details, why reasons) *recordJSON {
+	object := stateJSON("", d, why)
 	object.Payload, object.Copied = display.PayloadOf(d.Payload), d.Copied
 	for _, copies := range d.Copies {
 		for _, stored := range copies.Stored {
-			object.Copies = append(object.Copies, stateJSON(copies.Subscription, stored))
+			object.Copies = append(object.Copies, stateJSON(copies.Subscription, stored, why))
 		}
 	}
 	return object
 }
 
-func stateJSON(subscription string, d evtoutbox.Details) *recordJSON {
+func stateJSON(subscription string, d evtoutbox.Details, why reasons) *recordJSON {
 	object := jsonOf(subscription, d.Record)
+	object.Why = why.of(subscription, d.ID)
 	if object.Paused = d.Paused; d.WaitsBehind != nil {
 		object.WaitsBehind = jsonOf(subscription, *d.WaitsBehind)
 	}
@@ -78,9 +113,10 @@ func stateJSON(subscription string, d evtoutbox.Details) *recordJSON {
 }
 
 // addState adds how the original or a copy stands. The command leads to its table.
-func addState(row func(name string, value any), d evtoutbox.Details, command commandLine) {
-	if d.Paused {
-		row("paused", "its topic is paused; "+command.of("resume", d.Topic)+" lets it go")
+func addState(row func(name string, value any), d evtoutbox.Details, why *findingJSON, command commandLine) {
+	addReason(row, why)
+	if d.Paused && (why == nil || why.Cause != inspect.Paused) {
+		row("paused", "its topic is paused too; "+command.ofTopics("resume", d.PausedBy...)+" lets it go")
 	}
 	if head := d.WaitsBehind; head != nil {
 		row("waits behind", fmt.Sprintf("%s, which is %s", head.ID, statusText(*head)))
@@ -91,10 +127,10 @@ func addState(row func(name string, value any), d evtoutbox.Details, command com
 	row("attempts", fmt.Sprintf("%d started, %d finished, %d failed", d.Attempts.Started, d.Attempts.Finished, d.Attempts.Failed))
 }
 
-func addCopies(row func(name string, value any), d evtoutbox.Details, command commandLine) {
+func addCopies(row func(name string, value any), d evtoutbox.Details, why reasons) {
 	indented := func(name string, value any) { row("  "+name, value) }
 	for _, copies := range d.Copies {
-		name, command := "copy for "+copies.Subscription, command.with("--subscription", copies.Subscription)
+		name, command := "copy for "+copies.Subscription, why.command.with("--subscription", copies.Subscription)
 		if len(copies.Stored) == 0 {
 			row(name, "not stored; it was delivered or discarded, or the subscription came later")
 		}
@@ -105,18 +141,15 @@ func addCopies(row func(name string, value any), d evtoutbox.Details, command co
 			if !stored.CreatedAt.Equal(d.CreatedAt) {
 				indented("created", timeText(stored.CreatedAt)+", as another message with this ID")
 			}
-			addState(indented, stored, command)
+			addState(indented, stored, why.of(copies.Subscription, stored.ID), command)
 			indented("replays", stored.Replays)
 			indented("next attempt", nextAttemptText(stored.Record, command))
 			indented("published", timeText(stored.PublishedAt))
-			if stored.Status == evtoutbox.StatusAbandoned {
-				indented("to send it again", command.of("retry", stored.ID))
-			}
 		}
 	}
 }
 
-func detailsText(d evtoutbox.Details, command commandLine) string {
+func detailsText(d evtoutbox.Details, why reasons) string {
 	var table display.Table
 	row := func(name string, value any) {
 		if value != "" && value != 0 {
@@ -133,18 +166,18 @@ func detailsText(d evtoutbox.Details, command commandLine) string {
 		row("status", "copied, and retained")
 	default:
 		row("status", statusText(d.Record))
-		addState(row, d, command)
+		addState(row, d, why.of("", d.ID), why.command)
 	}
 	row("replays", d.Replays)
 	row("priority", d.Priority)
 	row("created", timeText(d.CreatedAt))
 	row("deliver after", timeText(d.DeliverAfter))
 	if !d.Copied {
-		row("next attempt", nextAttemptText(d.Record, command))
+		row("next attempt", nextAttemptText(d.Record, why.command))
 		row("published", timeText(d.PublishedAt))
 		row("expires", timeText(d.ExpiresAt))
 	}
-	addCopies(row, d, command)
+	addCopies(row, d, why)
 	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
 		row("header", name+": "+d.Headers[name])
 	}

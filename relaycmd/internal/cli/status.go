@@ -31,6 +31,8 @@ type status struct {
 	// These are nil unless they are given.
 	maxAge       *time.Duration
 	maxAbandoned *int
+
+	minRelays int
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -38,28 +40,30 @@ func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status (--store URL | --config FILE)",
 		Short: "Show what is waiting, what is stuck, and why",
-		Long: `Show what is waiting, what is stuck, and why: counts by status and topic, paused
-topics, blocked keys, and retrying and abandoned messages by error. It changes
-nothing.
+		Long: `Show what is waiting, what is stuck, and why. It begins with each cause that it
+finds, worst first, and the commands that mend it. Then come the running relays,
+counts by status and topic, blocked keys, and failures by error. It changes nothing.
 
-The numbers and the limits cover the outbox and all its subscriptions. For a file
-with several outboxes, or a pattern, it prints a line for each, worst first.
+The numbers and the limits cover the outbox and all its subscriptions. Filters narrow
+the counts, and not the causes. For a file with several outboxes, or a pattern, it
+prints a line for each, worst first.
 
 In a large outbox, numbers marked ~ are estimates. Abandoned messages are always
 counted exactly.`,
-		Example: "  evtoutbox status --watch\n  evtoutbox status --json --max-age 5m --max-abandoned 0",
+		Example: "  evtoutbox status --watch\n  evtoutbox status --json --max-age 5m --max-abandoned 0 --min-relays 1",
 		Args:    noArguments,
 	}
 	flags := a.tableFlagsOf(cmd)
 	filters := addFilterFlags(flags)
 	flags.BoolVar(&s.asJSON, "json", false, "print the counts as one JSON object")
-	flags.BoolVar(&s.details, "details", false, "with --json, add the topics, blocked keys and errors")
+	flags.BoolVar(&s.details, "details", false, "with --json, add the causes, relays, topics, blocked keys and errors")
 	flags.BoolVar(&s.exact, "exact", false, "count every message, however long it takes")
 	flags.BoolVar(&s.watch, "watch", false, "print it again and again, until stopped")
 	duration.Var(flags, &s.interval, "interval", 2*time.Second, "the pause of --watch")
 	maxAge := new(time.Duration)
 	duration.Var(flags, maxAge, "max-age", 0, "exit 1 if an undelivered message has waited longer than this")
 	maxAbandoned := flags.Int("max-abandoned", 0, "exit 1 if more messages than this are abandoned")
+	flags.IntVar(&s.minRelays, "min-relays", 0, "exit 1 if fewer relays than this are running")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		switch s.filter, err = filters.filter(nil); {
@@ -67,8 +71,8 @@ counted exactly.`,
 			return err
 		case s.interval < 10*time.Millisecond:
 			return connect.Misuse("--interval is %v; give at least 10ms", s.interval)
-		case *maxAge < 0 || *maxAbandoned < 0:
-			return connect.Misuse("--max-age and --max-abandoned cannot be negative")
+		case *maxAge < 0 || *maxAbandoned < 0 || s.minRelays < 0:
+			return connect.Misuse("--max-age, --max-abandoned and --min-relays cannot be negative")
 		}
 		if flags.Changed("max-age") {
 			s.maxAge = maxAge
@@ -87,7 +91,7 @@ counted exactly.`,
 		if err != nil {
 			return err
 		}
-		s.pauses = s.details || !s.asJSON
+		s.diagnose, s.filtered = s.details || !s.asJSON || s.minRelays > 0, len(filters.given()) > 0
 		if entries != nil {
 			s.details = s.details && s.asJSON
 			return s.repeat(cmd, func() (report, error) {
@@ -99,7 +103,7 @@ counted exactly.`,
 				return s.surveyAll(cmd, entries)
 			})
 		}
-		s.details = s.pauses
+		s.details, s.explainEmpty = s.details || !s.asJSON, !s.asJSON && !s.watch
 		target, err := s.target(cmd)
 		if err != nil {
 			return err
@@ -154,7 +158,7 @@ func (s *status) runOnOne(cmd *cobra.Command, target *config.Outbox, fileChanged
 				open, files, key = fresh, now, target.Store.Key()
 			}
 		}
-		found, err := takeSurvey(ctx, open, s.surveyRequest)
+		found, err := s.takeSurvey(ctx, open, s.surveyRequest)
 		if unusable = errors.Is(err, evtoutbox.ErrClientUnusable); unusable {
 			open.Forget()
 		}
@@ -220,6 +224,9 @@ func (s *status) breach(found survey) error {
 	}
 	if n := found.total.ByStatus[evtoutbox.StatusAbandoned]; s.maxAbandoned != nil && n > *s.maxAbandoned {
 		breaches = append(breaches, fmt.Sprintf("%s abandoned%s, and --max-abandoned is %d", display.Count(n, "message"), bracketed(abandoned), *s.maxAbandoned))
+	}
+	if tooFew := tooFewRelays(found.diagnosis, s.minRelays); tooFew != "" && len(found.tables) > 0 {
+		breaches = append(breaches, tooFew)
 	}
 	if len(breaches) == 0 {
 		return nil

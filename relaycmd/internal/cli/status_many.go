@@ -35,11 +35,8 @@ type outboxSurvey struct {
 	failure error
 }
 
-// fleet is several outboxes, worst first.
-type fleet struct {
-	outboxes []outboxSurvey
-	command  commandLine
-}
+// outboxSurveys has the worst first.
+type outboxSurveys []outboxSurvey
 
 // surveyAll finds the outboxes afresh. It reports those that it could read, whatever the trouble.
 func (s *status) surveyAll(cmd *cobra.Command, entries []*config.Outbox) (_ report, trouble error) {
@@ -47,9 +44,9 @@ func (s *status) surveyAll(cmd *cobra.Command, entries []*config.Outbox) (_ repo
 	if len(all) == 0 && notFound != nil {
 		return nil, notFound
 	}
-	found := fleet{outboxes: make([]outboxSurvey, len(all)), command: s.commandLineOf(cmd)}
+	found, command := make(outboxSurveys, len(all)), s.commandLineOf(cmd)
 	eachOutbox(cmd.Context(), all, func(i int, o *config.Outbox) (store *connect.Store) {
-		found.outboxes[i], store = s.surveyOne(cmd.Context(), o)
+		found[i], store = s.surveyOne(cmd.Context(), o, command.with("--outbox", o.Name))
 		return store
 	})
 	if err := cmd.Context().Err(); err != nil {
@@ -61,10 +58,12 @@ func (s *status) surveyAll(cmd *cobra.Command, entries []*config.Outbox) (_ repo
 		}
 		return 1
 	}
-	slices.SortStableFunc(found.outboxes, func(a, b outboxSurvey) int { return cmp.Or(unread(a)-unread(b), worstFirst(a.total, b.total)) })
+	slices.SortStableFunc(found, func(a, b outboxSurvey) int {
+		return cmp.Or(unread(a)-unread(b), inspect.CompareDiagnoses(a.diagnosis, b.diagnosis), worstFirst(a.total, b.total))
+	})
 
 	var troubles []string
-	for _, o := range found.outboxes {
+	for _, o := range found {
 		if err := cmp.Or(o.failure, s.breach(o.survey)); err != nil {
 			troubles = append(troubles, fmt.Sprintf("outbox %s: %s", o.Name, display.Clip(err.Error(), 4*errorWidth)))
 		}
@@ -78,8 +77,8 @@ func (s *status) surveyAll(cmd *cobra.Command, entries []*config.Outbox) (_ repo
 	return found, joined(trouble, notFound)
 }
 
-func (s *status) surveyOne(ctx context.Context, o *config.Outbox) (outboxSurvey, *connect.Store) {
-	found := outboxSurvey{Outbox: o}
+func (s *status) surveyOne(ctx context.Context, o *config.Outbox, command commandLine) (outboxSurvey, *connect.Store) {
+	found := outboxSurvey{Outbox: o, survey: survey{command: command}}
 	if o.Missing {
 		return found, nil
 	}
@@ -88,20 +87,20 @@ func (s *status) surveyOne(ctx context.Context, o *config.Outbox) (outboxSurvey,
 		ctx, cancel = context.WithTimeout(ctx, outboxTimeout)
 		defer cancel()
 	}
-	open, err := s.openSession(ctx, o, commandLine{})
+	open, err := s.openSession(ctx, o, command)
 	if err == nil {
-		found.survey, err = takeSurvey(ctx, open, s.surveyRequest)
+		found.survey, err = s.takeSurvey(ctx, open, s.surveyRequest)
 	}
 	if err != nil { // It goes to standard output, which nothing else masks.
-		found.survey, found.failure = survey{}, errors.New(evtoutbox.CleanErrorText(s.connect.Secrets.Text(err.Error())))
+		found.survey, found.failure = survey{command: command}, errors.New(evtoutbox.CleanErrorText(s.connect.Secrets.Text(err.Error())))
 	}
 	return found, open.Store
 }
 
-func (f fleet) object(details bool) object {
+func (f outboxSurveys) object(details bool) object {
 	var total evtoutbox.Counts
 	outboxes := []object{}
-	for _, o := range f.outboxes {
+	for _, o := range f {
 		inspect.Add(&total, o.total)
 		entry := o.object(details)
 		if o.failure != nil {
@@ -117,28 +116,42 @@ func (f fleet) object(details bool) object {
 	return whole
 }
 
-func (f fleet) text() string {
-	if len(f.outboxes) == 0 {
+func (f outboxSurveys) text() string {
+	if len(f) == 0 {
 		return "The pattern finds no tenant.\n"
 	}
 	var (
 		table     display.Table
 		estimated bool
 	)
-	table.Row(append(countHeadings("OUTBOX"), "NOTE")...)
-	for _, o := range f.outboxes {
+	table.Row(append(countHeadings("OUTBOX"), "RELAYS", "CAUSE")...)
+	for _, o := range f {
 		estimated = estimated || o.total.Estimated
-		row := countCells(o.Name, o.total)
+		row := append(countCells(o.Name, o.total), len(o.diagnosis.Fleet.Live))
+		if o.diagnosis.FleetUnknown != "" {
+			row[len(row)-1] = "?"
+		}
 		if o.failure != nil || o.Missing {
 			row = append(row[:1], slices.Repeat([]any{"-"}, len(row)-1)...)
 		}
 		table.Row(append(row, o.note())...)
 	}
-	text := table.String() + "\nFor more about one, run " + f.command.with("--outbox", f.outboxes[0].Name).of("status") + ".\n"
+	text := table.String()
 	if estimated {
 		text += estimateNote
 	}
-	return text
+	return text + "\n" + f.worstText()
+}
+
+// worstText comes last, since the head of a long table is off the screen.
+func (f outboxSurveys) worstText() string {
+	troubled := slices.DeleteFunc(slices.Clone(f), func(o outboxSurvey) bool { return o.diagnosis.Worst().Level < inspect.Warning })
+	if len(troubled) == 0 {
+		return "For more about one, run " + f[0].command.of("status") + ".\n"
+	}
+	worst := troubled[0]
+	return fmt.Sprintf("There is trouble in %d of %d. The worst is %s:\n\n%s\nFor more about it, run %s.\n",
+		len(troubled), len(f), display.Text(worst.Name), findingText(worst.diagnosis.Worst(), worst.command), worst.command.of("status"))
 }
 
 func (o outboxSurvey) note() string {
@@ -148,12 +161,13 @@ func (o outboxSurvey) note() string {
 	case o.Missing:
 		return "not set up; migrate makes it"
 	}
-	var notes []string
-	if len(o.tables) > 0 && o.tables[0].Name != "" && worstFirst(o.tables[0].total, evtoutbox.Counts{}) < 0 {
-		notes = append(notes, "worst subscription: "+o.tables[0].Name)
+	worst := o.diagnosis.Worst()
+	if worst.Cause == "" {
+		return ""
 	}
-	if paused := o.paused(); len(paused) > 0 {
-		notes = append(notes, display.Count(len(paused), "topic")+" paused")
+	note := fmt.Sprint(worst.Cause, ": ", display.Clip(worst.Summary, errorWidth))
+	if more := len(o.diagnosis.Findings) + o.diagnosis.More - 1; more > 0 {
+		note += fmt.Sprintf(" (and %d more)", more)
 	}
-	return strings.Join(notes, "; ")
+	return note
 }

@@ -16,8 +16,11 @@ type surveyRequest struct {
 	filter       evtoutbox.Filter
 	subscription string
 
-	// pauses asks for the paused topics, and details for all else beyond the counts.
-	exact, pauses, details bool
+	// diagnose asks for the causes, relays and paused topics, and details for all else beyond the counts.
+	exact, filtered, diagnose, details bool
+
+	// explainEmpty asks for a hint if the filter's topic is what picks nothing.
+	explainEmpty bool
 }
 
 // survey is what status reports of one outbox.
@@ -28,6 +31,8 @@ type survey struct {
 
 	// named says that some of the tables are queues.
 	named bool
+
+	diagnosis inspect.Diagnosis
 
 	command commandLine
 }
@@ -53,11 +58,12 @@ type retryGroup struct {
 }
 
 // takeSurvey reads the outbox first, so that a message which is copied meanwhile is not missed.
-func takeSurvey(ctx context.Context, open session, req surveyRequest) (s survey, _ error) {
+func (a *app) takeSurvey(ctx context.Context, open session, req surveyRequest) (s survey, _ error) {
 	tables, err := open.tables(ctx, req.subscription)
 	if err != nil {
 		return s, err
 	}
+	known := inspect.Options{Inbox: open.isInbox()}
 	for _, table := range tables {
 		found, err := surveyTable(ctx, table.Admin, req)
 		if err != nil {
@@ -66,10 +72,30 @@ func takeSurvey(ctx context.Context, open session, req surveyRequest) (s survey,
 		found.Subscription = table.Subscription
 		inspect.Add(&s.total, found.total)
 		s.tables = append(s.tables, found)
+		if !req.filtered && req.subscription == "" {
+			known.Tallies = append(known.Tallies, inspect.Tally{Table: table, Topics: found.topics, Paused: found.paused})
+		}
+	}
+	if req.explainEmpty && sum(s.total) == 0 {
+		if err := a.explainNoMatch(ctx, tables, req.filter); err != nil {
+			return s, err
+		}
+	}
+	if req.diagnose {
+		known.Subscription = req.subscription
+		if s.diagnosis, err = inspect.Diagnose(ctx, open.admin, known); err != nil {
+			return s, err
+		}
+		a.maskDiagnosis(&s.diagnosis)
 	}
 	slices.SortStableFunc(s.tables, func(a, b tableSurvey) int { return worstFirst(a.total, b.total) })
 	s.named, s.command = hasQueue(tables), open.command.with("--subscription", req.subscription)
 	return s, nil
+}
+
+func (s session) isInbox() bool {
+	_, ok := evtoutbox.As[evtoutbox.Inbox](s.Outbox)
+	return ok
 }
 
 // worstFirst puts first what needs an operator, and then what has waited longest.
@@ -113,7 +139,7 @@ func surveyTable(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest)
 			errs[0] = s.groupRetries(ctx, admin, req)
 		}
 	})
-	if req.pauses {
+	if req.diagnose {
 		parts.Go(func() { s.paused, errs[1] = admin.PausedTopics(ctx) })
 	}
 	if req.details {
@@ -140,7 +166,7 @@ func narrow(filter evtoutbox.Filter, wanted ...evtoutbox.Status) (evtoutbox.Filt
 // count adds up the topics where it can, which saves a pass over the store.
 func (s *tableSurvey) count(ctx context.Context, admin *evtoutbox.Admin, req surveyRequest) (err error) {
 	summary := evtoutbox.SummarizeRequest{Filter: req.filter, Estimate: !req.exact, Limit: largestPage}
-	if req.details {
+	if req.diagnose {
 		byTopic := summary
 		byTopic.By = evtoutbox.GroupByTopic
 		if s.topics, err = admin.Summarize(ctx, byTopic); err != nil {
@@ -148,7 +174,7 @@ func (s *tableSurvey) count(ctx context.Context, admin *evtoutbox.Admin, req sur
 		}
 	}
 	groups := s.topics
-	if !req.details || len(groups) == largestPage {
+	if !req.diagnose || len(groups) == largestPage {
 		groups, err = admin.Summarize(ctx, summary)
 	}
 	for _, group := range groups {

@@ -36,6 +36,7 @@ func (s survey) object(details bool) object {
 	}
 	if details {
 		s.addDetails(whole)
+		s.addDiagnosis(whole)
 	}
 	return whole
 }
@@ -59,10 +60,10 @@ func (s survey) addDetails(whole object) {
 			blocked = append(blocked, named(object{"key": b.Head.Key, "blocked_by": jsonOf(table.Name, b.Head), "waiting": b.Waiting, "more_waiting": b.More}))
 		}
 		for _, group := range table.errors {
-			errors = append(errors, named(object{"error": group.Value, "count": sum(group.Counts)}))
+			errors = append(errors, named(errorObject(group)))
 		}
 		for _, group := range table.retries {
-			entry := named(object{"error": group.Value, "count": sum(group.Counts)})
+			entry := named(errorObject(group.Group))
 			if group.oldest != nil {
 				entry["oldest_id"], entry["oldest_retry_at"] = group.oldest.ID, jsonTime(group.oldest.RetryAt)
 			}
@@ -71,6 +72,11 @@ func (s survey) addDetails(whole object) {
 	}
 	whole["topics"], whole["paused_topics"], whole["retrying_by_error"] = topics, s.paused(), retries
 	whole["blocked_keys"], whole["more_blocked_keys"], whole["abandoned_by_error"] = blocked, moreBlocked, errors
+}
+
+// errorObject has the digest that --error-digest takes.
+func errorObject(group evtoutbox.Group) object {
+	return object{"error": group.Value, "error_digest": evtoutbox.ErrorDigest(group.Value), "count": sum(group.Counts)}
 }
 
 func countsObject(counts evtoutbox.Counts) object {
@@ -91,7 +97,10 @@ func (s survey) text() string {
 	}
 	fmt.Fprintf(&totals, "\n%-18s %10s\n", "oldest undelivered", display.Age(s.total.OldestUndelivered))
 
-	sections := []string{totals.String(), s.subscriptionsText(), s.topicsText(), s.pausedText(), s.blockedText(), s.retriesText(), s.errorsText()}
+	sections := []string{
+		s.findingsText(), s.relaysText(), totals.String(),
+		s.subscriptionsText(), s.topicsText(), s.pausedText(), s.blockedText(), s.retriesText(), s.errorsText(),
+	}
 	if s.total.Estimated {
 		sections = append(sections, estimateNote)
 	}
@@ -213,7 +222,7 @@ func (s survey) retriesText() string {
 		}
 	})
 	if text != "" {
-		text += s.command.of("retry", "ID") + " ends a message's wait.\n"
+		text += s.command.of("retry --status retrying") + " ends their wait.\n"
 	}
 	return text
 }

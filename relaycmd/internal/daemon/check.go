@@ -122,7 +122,7 @@ func (d *daemon) examine(ctx context.Context, p *plan, settings *config.Outbox, 
 		if _, ok := evtoutbox.As[storekit.Formatted](store.Outbox); ok {
 			usable.Detail += ", in a format that this release knows"
 		}
-		findings = slices.Concat(withWarnings(ctx, usable, store.Outbox), []Finding{wakeUps}, d.examineMessages(ctx, p, name, store))
+		findings = slices.Concat(withWarnings(ctx, usable, store.Outbox), []Finding{wakeUps}, d.examineMessages(ctx, p, name, store), d.examineRelays(ctx, name, store.Outbox))
 	}
 	if len(p.targets) == 0 {
 		findings = append(findings, Finding{name, "destination", Skipped, "none is given, and a relay needs one"})
@@ -204,7 +204,15 @@ func (d *destination) examine(ctx context.Context) []Finding {
 	if errors.Is(err, driverkit.ErrNotContacted) {
 		return []Finding{{"", "", Skipped, err.Error()}}
 	}
-	return withWarnings(ctx, d.daemon.finding("", "", err, whenWell), open.Transport)
+	var doubts []Finding
+	if verify := open.Opened.Verify; err == nil && verify != nil {
+		if doubt := verify(ctx); errors.Is(doubt, evtoutbox.ErrSetup) {
+			err = doubt
+		} else if doubt != nil {
+			doubts = []Finding{{"", "", Warning, doubt.Error()}}
+		}
+	}
+	return append(withWarnings(ctx, d.daemon.finding("", "", err, whenWell), open.Transport), doubts...)
 }
 
 // withWarnings follows a check that passed with the weaknesses of its server.

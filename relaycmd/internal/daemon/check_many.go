@@ -57,9 +57,10 @@ func (d *daemon) examineTenants(ctx context.Context, p *plan, found search) []Fi
 		defer finder.Close()
 	}
 	var (
-		steps   []func() []Finding
-		turns   = make(chan struct{}, 4)
-		inOrder atomic.Int64
+		steps []func() []Finding
+		turns = make(chan struct{}, 4)
+
+		inOrder, unserved atomic.Int64
 	)
 	first := slices.IndexFunc(found.tenants, func(o *config.Outbox) bool { return !o.Missing })
 	for i, tenant := range found.tenants {
@@ -71,6 +72,10 @@ func (d *daemon) examineTenants(ctx context.Context, p *plan, found search) []Fi
 			defer func() { <-turns }()
 			// Wake-ups are tried once, since each try may take seconds.
 			findings := slices.DeleteFunc(d.examine(ctx, p, tenant, i == first), func(f Finding) bool {
+				if f.Detail == noRelayYet { // Before the first deploy, that is so of them all.
+					unserved.Add(1)
+					return true
+				}
 				return f.Part == "destination" || f.Part == "wake-ups" && i != first || f.Part != "wake-ups" && f.Verdict == Passed
 			})
 			if !slices.ContainsFunc(findings, func(f Finding) bool { return f.Part != "wake-ups" }) {
@@ -86,6 +91,9 @@ func (d *daemon) examineTenants(ctx context.Context, p *plan, found search) []Fi
 	}
 	if found.yielded > 0 {
 		summary.Detail += fmt.Sprintf("; it leaves %d more to other outboxes of the file", found.yielded)
+	}
+	if n := int(unserved.Load()); n > 0 {
+		findings = append(findings, Finding{name, relaysPart, Warning, "for " + display.Count(n, "tenant") + ", " + noRelayYet})
 	}
 	return append([]Finding{summary}, findings...)
 }
