@@ -49,7 +49,7 @@ func TestVariablesMayEndAsLinesDo(t *testing.T) {
 
 func TestABadRateNamesItsSource(t *testing.T) {
 	t.Parallel()
-	assert.Contains(t, run(t, 2, "relay", "--rate", "20s").String(), "--rate must be a number for each second, minute, hour or day, such as 20/s")
+	assert.Contains(t, run(t, 2, "relay", "--rate", "20s").String(), "--rate must be a number for each second, minute, hour or other duration, such as 20/s")
 	assert.Contains(t, run(t, 2, "EVTOUTBOX_RATE=1,000/h", "relay").String(), "EVTOUTBOX_RATE must be written with no comma")
 }
 
