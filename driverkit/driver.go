@@ -31,6 +31,12 @@ type Driver struct {
 	// own addresses begin with https. It is given the whole text, which may hold a password.
 	Recognizes func(url string) bool
 
+	// Translate turns a connection string, as some other tool writes it, into a URL with one of
+	// Schemes. It returns no URL for a text that it does not know. It is given each text that has
+	// one of Schemes, and each that no driver has claimed. The flags are those of the driver's
+	// that the text sets, such as a schema. The binary refuses a flag that differs.
+	Translate func(text string) (url string, flags map[string]string, err error)
+
 	// Form shows the URL in help and error texts, as in "postgres://HOST/DATABASE".
 	Form   string
 	Syntax Syntax
@@ -60,6 +66,10 @@ type Driver struct {
 	// SubscriptionScript returns what [evtoutbox.SubscriptionStore.Subscribe] would run, for
 	// `migrate --print`. It connects to nothing.
 	SubscriptionScript func(StoreRequest, evtoutbox.Subscription) (string, error)
+
+	// Statements says that those scripts are SQL, which `migrate --print --format` needs. It cuts
+	// one into parts that a client of database/sql can each run in one Exec.
+	Statements func(script string) []string
 
 	// HasPattern reports whether the request stands for many outboxes, by a * in the name
 	// of its table, schema, database or file. Such a request goes to NewFinder, not to OpenStore.

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -25,6 +26,9 @@ import (
 // The options override those defaults, and what the URL says overrides both. An
 // error is an [evtoutbox.SettingError], unless the lookup of a mongodb+srv:// name failed.
 func Connect(url string, opts ...*options.ClientOptions) (*mongo.Client, error) {
+	if err := refuseIgnoredSecurity(url); err != nil {
+		return nil, err
+	}
 	defaults := options.Client().SetWriteConcern(journaledMajority()).
 		SetConnectTimeout(3 * time.Second).SetServerSelectionTimeout(5 * time.Second).SetHeartbeatInterval(time.Second)
 	merged := options.MergeClientOptions(slices.Insert(slices.Clone(opts), 0, defaults)...).ApplyURI(url)
@@ -34,6 +38,28 @@ func Connect(url string, opts ...*options.ClientOptions) (*mongo.Client, error) 
 		return nil, explainURL(url, err)
 	}
 	return client, nil
+}
+
+var (
+	tlsOption = regexp.MustCompile(`(?i)^(ssl|tls)\w{1,40}$`)
+
+	// The driver makes every check that these could ask for, once TLS is on.
+	looseningOption = regexp.MustCompile(`(?i)invalid|validate|verify|match_hostname|cert_reqs`)
+)
+
+// refuseIgnoredSecurity finds other clients' options for TLS, such as ssl_ca_certs, which the driver would pass over.
+func refuseIgnoredSecurity(url string) error {
+	_, query, _ := strings.Cut(url, "?")
+	for option := range strings.SplitSeq(query, "&") {
+		name, _, _ := strings.Cut(option, "=")
+		if !tlsOption.MatchString(name) || looseningOption.MatchString(name) {
+			continue
+		}
+		if parsed, err := connstring.Parse("mongodb://host/?" + option); err == nil && len(parsed.UnknownOptions) > 0 {
+			return evtoutbox.BadSetting("URL", "has the option %s, which this client cannot honour; take it out, and secure the connection with tls=true, tlsCAFile and tlsCertificateKeyFile", name)
+		}
+	}
+	return nil
 }
 
 // followCertificate has the driver read the URL's TLS options again for each

@@ -49,6 +49,8 @@ func TestConnectNamesTheFaultInAURLAndNoPassword(t *testing.T) {
 	t.Parallel()
 	for url, want := range map[string]string{
 		"mongodb://127.0.0.1/shop?maxPoolSize=many": `"maxPoolSize"`,
+		"mongodb://127.0.0.1/shop?ssl_ca_certs=ca":  "option ssl_ca_certs",
+		"mongodb://127.0.0.1/shop?tlsCRLFile=crl":   "option tlsCRLFile",
 		"mongodb://ann:hunter2/shop":                "USER:PASSWORD@HOST",
 		"mongodb://ann:hun:ter2/shop":               "USER:PASSWORD@HOST",
 		"mongodb://ann:%hunter2@127.0.0.1/shop":     "percent-encoded",

@@ -3,47 +3,49 @@ package mysql
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"database/sql"
 	"database/sql/driver"
 	"net"
 	"net/url"
-	"os"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/stores/mysql/internal/connstring"
 )
 
 var urlParts = regexp.MustCompile(`^(?i:mysql2?|mariadb)://([^/?#]*@)?([^/?#@]*)([/?][^#]*)?$`)
 
+// No error quotes the URL, which may hold a password.
+var errMalformedURL = evtoutbox.BadSetting("URL", "is not of the form mysql://USER:PASSWORD@HOST:PORT/DATABASE; percent-encode the user, the password and the parameters")
+
 // Connect makes a pool of 16 connections from a URL such as mysql://user:password@host/database.
+// The URL may also be JDBC's or an ORM's, or the driver's own user:password@tcp(host)/database.
 // It does not wait for the server. Of several hosts between commas, it takes the writable one.
 //
 // It uses TLS where the server offers it. The parameters ssl-mode, ssl-ca, ssl-cert and ssl-key are as
 // in the mysql client, and other clients' spellings work too. The rest go to go-sql-driver/mysql.
 func Connect(rawURL string) (*sql.DB, error) {
-	// No error quotes the URL, which may hold a password.
-	malformed := evtoutbox.BadSetting("URL", "is not of the form mysql://USER:PASSWORD@HOST:PORT/DATABASE; percent-encode the user, the password and the parameters")
-	parts := urlParts.FindStringSubmatch(rawURL)
+	parts := urlParts.FindStringSubmatch(connstring.Translate(rawURL))
 	if parts == nil {
-		return nil, malformed
+		return nil, errMalformedURL
 	}
 	parsed, err := url.Parse("mysql://" + parts[1] + "host" + parts[3])
 	// With a bare / or ? in it, part of a password would pass for a host, and be printed as one.
 	if beforeValues, _, _ := strings.Cut(parts[3], "="); err != nil || strings.Contains(beforeValues, "@") {
-		return nil, malformed
+		return nil, errMalformedURL
 	}
 	query, err := url.ParseQuery(parsed.RawQuery)
 	if err != nil {
-		return nil, malformed
+		return nil, errMalformedURL
 	}
-	ours := takeOurs(query)
+	ours, err := takeOurs(query)
+	if err != nil {
+		return nil, err
+	}
 	for name, value := range map[string]string{"timeout": "3s", "rejectReadOnly": "true"} {
 		query.Set(name, cmp.Or(query.Get(name), value))
 	}
@@ -51,17 +53,18 @@ func Connect(rawURL string) (*sql.DB, error) {
 	if err != nil {
 		return nil, evtoutbox.BadSetting("URL", "has a parameter that the driver refuses: %v", err)
 	}
-	cfg.User, cfg.DBName, cfg.Logger = cmp.Or(parsed.User.Username(), ours["user"]), strings.TrimPrefix(parsed.Path, "/"), &mysql.NopLogger{}
+	cfg.User, cfg.DBName, cfg.Logger = cmp.Or(parsed.User.Username(), ours.first("user")), strings.TrimPrefix(parsed.Path, "/"), &mysql.NopLogger{}
 	cfg.Passwd, _ = parsed.User.Password()
-	cfg.Passwd = cmp.Or(cfg.Passwd, ours["password"])
+	cfg.Passwd = cmp.Or(cfg.Passwd, ours.first("password"))
 
 	var servers firstWritable
+	socket := strings.Trim(ours.first("socket", "unixsocket", "socketpath"), "()") // Prisma has it in brackets.
 	for host := range strings.SplitSeq(parts[2], ",") {
 		one := cfg.Clone()
-		if one.Addr = host; ours["socket"] != "" {
-			one.Net, one.Addr = "unix", ours["socket"]
+		if one.Addr = host; socket != "" {
+			one.Net, one.Addr = "unix", socket
 		} else if host == "" {
-			return nil, malformed
+			return nil, errMalformedURL
 		} else if _, _, err := net.SplitHostPort(host); err != nil {
 			one.Addr += ":3306"
 		}
@@ -79,98 +82,6 @@ func Connect(rawURL string) (*sql.DB, error) {
 	db.SetMaxIdleConns(16)
 	db.SetConnMaxIdleTime(time.Minute)
 	return db, nil
-}
-
-// takeOurs removes the parameters that the driver would take for the server's variables, and returns
-// them by their names in lower case, with no dashes or underscores. Some tune other clients, and do nothing.
-func takeOurs(query url.Values) map[string]string {
-	known := strings.Fields(`user password socket strict tls ssl sslmode sslaccept sslca sslrootcert sslcert sslkey usessl requiressl verifyservercertificate
-		sslverifycert sslverifyidentity reconnect autoreconnect pool connectionlimit pooltimeout connecttimeout sockettimeout encoding
-		servertimezone useunicode characterencoding allowpublickeyretrieval`)
-	ours := map[string]string{}
-	for name := range query {
-		if plain := strings.ToLower(strings.NewReplacer("-", "", "_", "").Replace(name)); slices.Contains(known, plain) {
-			ours[plain] = query.Get(name)
-			query.Del(name)
-		}
-	}
-	return ours
-}
-
-// tlsModes has the mysql client's modes, and then what other clients call each.
-var tlsModes = [][]string{
-	{"disabled", "disable", "false", "0"},
-	{"preferred", "prefer"},
-	{"required", "require", "skipverify", "acceptinvalidcerts", `{"rejectunauthorized":false}`},
-	{"verifyca"},
-	{"verifyidentity", "verifyfull", "strict", "true", "1", `{"rejectunauthorized":true}`},
-}
-
-func tlsMode(ours map[string]string, hasAuthority bool) (string, error) {
-	isTrue := func(name string) bool { return strings.EqualFold(ours[name], "true") }
-	asked := cmp.Or(ours["sslmode"], ours["sslaccept"], ours["tls"], ours["ssl"])
-	switch {
-	case asked != "":
-	case isTrue("sslverifyidentity"):
-		return "verifyidentity", nil
-	case hasAuthority || isTrue("sslverifycert") || isTrue("verifyservercertificate"):
-		return "verifyca", nil
-	case isTrue("usessl") || isTrue("requiressl"):
-		return "required", nil
-	case strings.EqualFold(ours["usessl"], "false"):
-		return "disabled", nil
-	default:
-		return "preferred", nil
-	}
-	for _, names := range tlsModes {
-		if slices.Contains(names, strings.ToLower(strings.NewReplacer("-", "", "_", "", " ", "").Replace(asked))) {
-			if hasAuthority && (names[0] == "required" || names[0] == "preferred") && ours["sslmode"] != "" {
-				return "verifyca", nil // An authority that was named must not go unused.
-			}
-			return names[0], nil
-		}
-	}
-	return "", evtoutbox.BadSetting("URL", "asks for the TLS mode %.64q; set ssl-mode to DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY", asked)
-}
-
-func setTLS(cfg *mysql.Config, ours map[string]string) error {
-	authority, certificate, key := cmp.Or(ours["sslca"], ours["sslrootcert"]), ours["sslcert"], ours["sslkey"]
-	if key == "" && authority == "" {
-		authority, certificate = certificate, "" // That is what Prisma means by sslcert.
-	}
-	mode, err := tlsMode(ours, authority != "")
-	if err != nil || mode == "disabled" || mode == "preferred" && cfg.Net == "unix" {
-		return err
-	}
-	config := &tls.Config{InsecureSkipVerify: mode != "verifyidentity"}
-	config.ServerName, _, _ = net.SplitHostPort(cfg.Addr)
-	if authority != "" {
-		pem, err := os.ReadFile(authority)
-		if config.RootCAs = x509.NewCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(pem) {
-			return evtoutbox.BadSetting("URL", "has an ssl-ca, %.255q, that is not a readable file of PEM certificates", authority)
-		}
-	}
-	if certificate != "" || key != "" {
-		pair, err := tls.LoadX509KeyPair(certificate, key)
-		if err != nil {
-			return evtoutbox.BadSetting("URL", "has an ssl-cert and ssl-key that cannot be used: %v", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	if mode == "verifyca" {
-		config.VerifyConnection = func(state tls.ConnectionState) error {
-			options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
-			for _, intermediate := range state.PeerCertificates[1:] {
-				options.Intermediates.AddCert(intermediate)
-			}
-			if _, err := state.PeerCertificates[0].Verify(options); err != nil {
-				return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
-			}
-			return nil
-		}
-	}
-	cfg.TLS, cfg.AllowFallbackToPlaintext = config, mode == "preferred"
-	return nil
 }
 
 // firstWritable tries every server at once, so that one which is silent costs nothing. It

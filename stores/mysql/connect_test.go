@@ -27,16 +27,23 @@ import (
 
 func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
 	for url, remedy := range map[string]string{
-		"u:Zq7x@tcp(host)/db":                    "is not of the form",
-		"mysql://u:Zq7x/@host/db":                "percent-encode",
-		"mysql://u:Zq7x?@host/db":                "percent-encode",
-		"mysql://u:Zq7x%zz@host/db":              "percent-encode",
-		"mysql://u:Zq7x@/db":                     "is not of the form",
-		"mysql://u:Zq7x@host/db?ssl-mode=always": "VERIFY_IDENTITY",
-		"mysql://u:Zq7x@host/db?ssl-ca=/none":    "PEM certificates",
-		"mysql://u:Zq7x@host/db?ssl-key=/none":   "ssl-cert and ssl-key",
-		"mysql://u:Zq7x@host/db?parseTime=maybe": "the driver refuses",
-		"mysql://u:Zq7x@host/db?strict=true":     "",
+		"u:Zq7x@host/db":                                "is not of the form",
+		"u:Zq7x@tcp(host)/db?tls=custom":                "value of tls",
+		"mysql://u:Zq7x@host/db?sslidentity=client.p12": "parameter sslidentity",
+		"jdbc:mysql://host/db?password=Zq7x&trustCertificateKeyStoreUrl=file:ca.jks": "parameter trustCertificateKeyStoreUrl",
+		"mysql://u:Zq7x@host/db?ssl-mode=DISABLED&sslaccept=strict":                  "off with ssl-mode, and demands it with sslaccept",
+		"mysql://u:Zq7x@host/db?ssl-mode=REQUIRED&sslMode=VERIFY_CA":                 "both ssl-mode and sslMode",
+		"mysql://u:Zq7x@host/db?enabledTLSProtocols=TLSv1.1":                         "enabledTLSProtocols",
+		"mysql://u:Zq7x@host/db?connect-retry=3":                                     "parameter connect-retry",
+		"mysql://u:Zq7x/@host/db":                                                    "percent-encode",
+		"mysql://u:Zq7x?@host/db":                                                    "percent-encode",
+		"mysql://u:Zq7x%zz@host/db":                                                  "percent-encode",
+		"mysql://u:Zq7x@/db":                                                         "is not of the form",
+		"mysql://u:Zq7x@host/db?ssl-mode=always":                                     "VERIFY_IDENTITY",
+		"mysql://u:Zq7x@host/db?ssl-ca=/none":                                        "PEM certificates",
+		"mysql://u:Zq7x@host/db?ssl-key=/none":                                       "ssl-cert and ssl-key",
+		"mysql://u:Zq7x@host/db?parseTime=maybe":                                     "the driver refuses",
+		"mysql://u:Zq7x@host/db?strict=true":                                         "",
 	} {
 		db, err := mysql.Connect(url)
 		if remedy == "" { // The driver would panic on it.
@@ -84,6 +91,9 @@ func TestURLsAsHostsHandThemOut(t *testing.T) {
 			url: true,
 			strings.Replace(url, "mysql:", "mariadb:", 1):                                 true,
 			as(t, url, "a@b", "p@:/?#% é"):                                                true,
+			"jdbc:" + url + "?useSSL=true&enabledTLSProtocols=TLSv1.2":                    true,
+			mysqltest.DSN(url) + "?tls=skip-verify":                                       true,
+			url + "?ssl_disabled=True":                                                    false,
 			url + "?ssl-mode=DISABLED":                                                    false,
 			url + "?useSSL=false&serverTimezone=UTC":                                      false,
 			url + "?ssl-mode=REQUIRED":                                                    true,
@@ -103,6 +113,8 @@ func TestURLsAsHostsHandThemOut(t *testing.T) {
 		}
 		for _, untrusted := range []string{
 			url + "?sslaccept=strict", url + `?ssl={"rejectUnauthorized":true}`, url + "?tls=true", url + "?ssl-ca=" + client,
+			url + "?ssl-mode=PREFERRED&sslaccept=strict", url + "?ssl-mode=REQUIRED&ssl_verify_cert=1", url + "?tls=preferred&ssl-ca=" + client,
+			strings.Replace(url, "mysql:", "jdbc:mariadb:", 1) + "?useSSL=true", strings.Replace(byName, "mysql:", "mysql+pymysql:", 1) + "?ssl_ca=" + ca,
 			url + "?ssl-mode=REQUIRED&ssl-ca=" + client, byName + "?ssl-mode=VERIFY_IDENTITY&ssl-ca=" + ca,
 		} {
 			assertSetup(t, check(t, untrusted, mysql.Config{}), "certificate of its authority")

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/stores/postgres/internal/connstring"
 )
 
 // connectTimeout is how long a dial that the network has swallowed keeps its place in the pool.
@@ -23,6 +24,9 @@ const connectTimeout = 3 * time.Second
 // three seconds, takes the writable one of several hosts, and uses no prepared
 // statements through a pooler. Each new connection reads the certificates and the
 // password file anew. Errors wrap [evtoutbox.ErrSetup], and quote no secret.
+//
+// The URL may also be in libpq's key=value form, or be JDBC's or an ORM's. A schema
+// that it names becomes the search path.
 func Connect(url string) (*pgxpool.Pool, error) {
 	config, err := poolConfig(url, func(context.Context, *pgx.ConnConfig) (func(), error) { return func() {}, nil })
 	if err != nil {
@@ -33,17 +37,22 @@ func Connect(url string) (*pgxpool.Pool, error) {
 
 // poolConfig has each new connection wait for admit, and call done when it is about to dial.
 func poolConfig(url string, admit func(context.Context, *pgx.ConnConfig) (done func(), _ error)) (*pgxpool.Config, error) {
+	translated, schema, err := connstring.Translate(url)
+	if err != nil {
+		return nil, err
+	}
+	if url = cmp.Or(translated, url); schema != "" {
+		url = connstring.WithSchema(url, schema)
+	}
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
 		return nil, evtoutbox.BadSetting("URL", "is not a valid PostgreSQL URL: %s", parseFault(err))
 	}
 	conn := config.ConnConfig
-	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
-	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "evtoutbox")
-	// These tune Prisma's own pool. pgx would pass them on to a server that refuses them.
-	for _, name := range []string{"pgbouncer", "connection_limit", "pool_timeout"} {
-		delete(conn.RuntimeParams, name)
+	if err := applyLibpq(&conn.Config); err != nil {
+		return nil, err
 	}
+	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
 	if mayReachAStandby(conn) && !strings.Contains(url, "target_session_attrs") {
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
@@ -71,7 +80,7 @@ type dialer struct {
 // rereadSecrets follows the authorities and the password file, which pgx reads only
 // when it parses the URL. While one cannot be used, the last good ones stay.
 func (d *dialer) rereadSecrets(conn *pgx.ConnConfig) {
-	if fresh, err := pgconn.ParseConfig(d.url); err == nil {
+	if fresh, err := pgconn.ParseConfig(d.url); err == nil && applyLibpq(fresh) == nil {
 		d.lastGood.Store(fresh)
 	}
 	if good := d.lastGood.Load(); good != nil {
@@ -114,7 +123,7 @@ func parseFault(err error) string {
 		return "pgx cannot read it"
 	}
 	fault := text[end+len("`: "):]
-	if strings.Contains(fault, "sslmode is invalid") { // Such as node-postgres's no-verify.
+	if strings.Contains(fault, "sslmode is invalid") { // It came from a variable or a service file.
 		fault += "; give disable, allow, prefer, require, verify-ca or verify-full"
 	}
 	return fault

@@ -37,7 +37,7 @@ func TestConnectTakesAPoolersURLAsPrismaWritesIt(t *testing.T) {
 func TestConnectQuotesNoSecret(t *testing.T) {
 	t.Parallel()
 	for _, address := range []string{
-		"postgres://me:hunter2@localhost/db?sslmode=no-verify", "postgres://me@localhost:port/db?sslpassword=hunter2",
+		"postgres://me:hunter2@localhost/db?sslmode=never", "postgres://me@localhost:port/db?sslpassword=hunter2",
 		"postgres://me:hunter2%zz@localhost/db", "host=localhost password='hunter2",
 	} {
 		_, err := postgres.Connect(address)

@@ -62,8 +62,8 @@ func (n *names) remedy(err error) string {
 		return "create the database, or correct its name in the URL"
 	case code == "42P01" || code == "3F000" || code == "42883": // undefined_table, invalid_schema_name, undefined_function
 		return "check the name " + n.qualified("") + ", and " + n.missingRemedy()
-	case code == "42704" && atLogin: // undefined_object, as for the ?schema= in Prisma's URLs
-		return "take that parameter out of the URL; to choose a schema, set Schema (--schema)"
+	case code == "42704" && atLogin: // undefined_object
+		return "take that parameter out of the URL"
 	case code == "42501" && detail.Routine == "check_enable_rls":
 		return rowSecurityRemedy
 	case code == "42501": // insufficient_privilege

@@ -43,7 +43,7 @@ func TestMisuseExitsTwoWithTheCauseAndNoSecret(t *testing.T) {
 		"status --store mongodb://u:Zq7x@127.0.0.1":                            "names no database",
 		"status --store mongodb://u:Zq7x@127.0.0.1/db?directConnection=nope":   "check its option",
 		"migrate --store sqlite:":                                              "path of a file",
-		"migrate --store sqlite:app.db?mode=rwc":                               "no settings",
+		"migrate --store sqlite:app.db?key=Zq7x":                               `setting "key"`,
 		"migrate --store sqlite:app.db --table sqlite_x":                       "reserved",
 		"migrate --store sqlite:app.db --schema s":                             "only for PostgreSQL",
 		"migrate --store sqlite:app.db --store-file f":                         "give one",

@@ -88,7 +88,7 @@ func TestResilientUnknownPostgresParameterExitsOneWithTheRemedy(t *testing.T) {
 	store, err := url.Parse(pgtest.Database(t))
 	require.NoError(t, err)
 	query := store.Query()
-	query.Set("schema", "public")
+	query.Set("colour", "red")
 	store.RawQuery = query.Encode()
 	for _, args := range [][]string{{"migrate"}, {"status"}, {"relay", "--transport", "stdout:"}} {
 		require.Contains(t, run(t, 1, append(args, "--store", store.String())...).stderr.String(), "take that parameter out of the URL")

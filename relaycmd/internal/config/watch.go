@@ -107,7 +107,7 @@ func (s section) outline(path string) (all []setting) {
 	return all
 }
 
-var loginInURL = regexp.MustCompile(`//[^/?#]*@|(?i)password=`)
+var loginInURL = regexp.MustCompile(`//[^/?#]*@|@(tcp|unix|/)|(?i)password\s*=`)
 
 // isWritten reports whether the text of the file has the secret itself.
 func (s secretValue) isWritten(text string) bool {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,7 +14,6 @@ import (
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/redact"
-	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
 )
 
 // Connector opens stores and transports.
@@ -39,6 +37,9 @@ type Address struct {
 	Options map[string]*Secret
 
 	Origin Origin
+
+	// kindOnly says that the URL is just a driver's scheme.
+	kindOnly bool
 }
 
 // Option returns the place for a flag's value.
@@ -84,15 +85,19 @@ func (a Address) key() string {
 	return fmt.Sprintf("%#v", set)
 }
 
-// request finds the driver for an address, whose URL is given by the flag. It leaves the
-// options to readOptions, so that a missing file does not hide misuse.
+// request finds the driver for an address, whose URL is given by the flag. Its flags are only
+// those that the URL sets. It leaves the options to readOptions, so that a missing file does not hide misuse.
 func (c Connector) request(family Family, flag Flag, a Address) (driverkit.Driver, driverkit.Request, error) {
 	driver, address, err := c.readURL(family, flag, a.URL, a.Origin)
-	req := driverkit.Request{URL: address, Hide: c.Secrets.Add, Log: c.Log}
+	if a.kindOnly {
+		driver, _ = family.withScheme(a.URL.Value)
+		address, err = parsedURL{URL: driverkit.URL{Raw: a.URL.Value + ":", Scheme: a.URL.Value}}, nil
+	}
+	req := driverkit.Request{URL: address.URL, Flags: address.flags, Hide: c.Secrets.Add, Log: c.Log}
 	if err != nil {
 		return driver, req, err
 	}
-	if err := refuseTypos(driver, address, flag, a.Origin); err != nil {
+	if err := refuseTypos(driver, address.URL, flag, a.Origin); err != nil {
 		return driver, req, err
 	}
 	// To ignore a setting could mean sending in the clear what was meant to be secured.
@@ -101,11 +106,18 @@ func (c Connector) request(family Family, flag Flag, a Address) (driverkit.Drive
 			return driver, req, a.Origin.Misuse("%s is only for %s; change %s, or unset the flag or its variable", Flag(other.Name), family.Taking(other.Name).Names("or"), flag)
 		}
 	}
+	for name, inURL := range req.Flags {
+		if given := a.option(name).Value; given != "" && given != inURL {
+			return driver, req, a.Origin.Misuse("%s is %.64q, but %s names the %s %.64q; take one out, or make them the same", Flag(name), given, flag, name, inURL)
+		}
+	}
 	return driver, req, nil
 }
 
-func (c Connector) readOptions(driver driverkit.Driver, a Address) (values map[string]string, err error) {
+// readOptions adds the options to the flags that the URL sets.
+func (c Connector) readOptions(driver driverkit.Driver, a Address, inURL map[string]string) (values map[string]string, err error) {
 	values = map[string]string{}
+	maps.Copy(values, inURL)
 	for _, own := range driver.Flags {
 		if value := a.option(own.Name); value.IsSet() {
 			if values[own.Name], err = c.readOption(driver, own, value, a.Origin); err != nil {
@@ -135,53 +147,6 @@ func (c Connector) readOption(driver driverkit.Driver, flag driverkit.Flag, valu
 	default:
 		return readChoices(flag, value.Value, origin)
 	}
-}
-
-// readURL is parseURL, and has the URL's secrets masked from then on.
-func (c Connector) readURL(family Family, flag Flag, source Secret, origin Origin) (driverkit.Driver, driverkit.URL, error) {
-	driver, address, err := parseURL(family, flag, source, origin)
-	if c.Secrets.Add(secretsOf(address)...); driver.Syntax == driverkit.Opaque {
-		c.Secrets.Add(address.Path)
-	}
-	return driver, address, err
-}
-
-func parseURL(family Family, flag Flag, source Secret, origin Origin) (driver driverkit.Driver, address driverkit.URL, _ error) {
-	raw, err := source.read(flag, origin)
-	scheme, _, hasScheme := strings.Cut(raw, ":")
-	at := slices.IndexFunc(family, func(d driverkit.Driver) bool { return d.Recognizes != nil && d.Recognizes(raw) })
-	if at < 0 {
-		at = slices.IndexFunc(family, func(d driverkit.Driver) bool { return slices.Contains(d.Schemes, strings.ToLower(scheme)) })
-	}
-	switch {
-	case err != nil:
-	case raw == "":
-		err = origin.Misuse("%s is required; give %s", flag, family.Forms())
-	case strings.ContainsAny(raw, "\r\n"):
-		err = origin.Misuse("%s has more than one line; give only the URL", flag)
-	case !hasScheme || at < 0:
-		err = origin.Misuse("%s is not a kind of URL that is known here; give %s%s", flag, family.Forms(), spelling.Hint(scheme, family.schemes()))
-	default:
-		driver = family[at]
-		address, err = driverkit.ParseURL(raw, driver.Syntax)
-	}
-	return driver, address, origin.Blame(err, Fields{"URL": flag})
-}
-
-var secretParameter = regexp.MustCompile(`(?i)password|secret|token|authMechanismProperties`)
-
-func secretsOf(address driverkit.URL) (secrets []string) {
-	// A password that is also a name will be printed as that name, and masking
-	// it there would give it away.
-	if password, ok := address.User.Password(); ok && password != address.User.Username() && password != address.Path {
-		secrets = append(secrets, password)
-	}
-	for name, values := range address.Query {
-		if secretParameter.MatchString(name) {
-			secrets = append(secrets, values...)
-		}
-	}
-	return secrets
 }
 
 // fieldsOf maps the fields that a driver may blame. One that it does not know of, such as a

@@ -67,6 +67,13 @@ func (f Family) Without(passes func(driverkit.Flag) bool) Family {
 	return f
 }
 
+func (f Family) withScheme(scheme string) (driverkit.Driver, bool) {
+	if at := slices.IndexFunc(f, func(d driverkit.Driver) bool { return slices.Contains(d.Schemes, scheme) }); at >= 0 {
+		return f[at], true
+	}
+	return driverkit.Driver{}, false
+}
+
 // Taking returns the drivers that have the flag.
 func (f Family) Taking(flag string) Family {
 	return f.Where(func(d driverkit.Driver) bool { return takes(d, flag) })

@@ -113,7 +113,7 @@ func filesOf(family Family, url Flag, a Address) Files {
 func (f Files) addURL(family Family, flag Flag, source Secret) {
 	f.AddSecret(flag, source)
 	if driver, address, err := parseURL(family, flag, source, Origin{}); err == nil {
-		f.addNamedBy(driver, address)
+		f.addNamedBy(driver, address.URL)
 	}
 }
 

@@ -18,13 +18,14 @@ func parseAddress(text string) (driverkit.URL, error) {
 	_, address, err := parseURL(Family{
 		{Schemes: []string{"postgres"}, Syntax: driverkit.OptionalHost}, {Schemes: []string{"mongodb", "https"}}, {Schemes: []string{"nats"}, Syntax: driverkit.HostOnly},
 	}, "store", Secret{Value: text}, Origin{})
-	return address, err
+	return address.URL, err
 }
 
 func FuzzAddressAgreesWithNetURL(f *testing.F) {
 	for _, seed := range []string{
 		"postgres://u:p%40@h:5432/db?sslmode=disable", "POSTGRES:///db?host=/run", "mongodb://a:1,b:2/db", "nats://a,nats://b",
 		"https://[::1]:443/a%20b?x=y@z", "https://h:0", "postgres:db", "https://h\x1b/",
+		`"postgres://h/db"`, "export URL='nats://a'", "psql 'postgres://h/db'", "psql -h h", "Host=h;Password=p", "postgres://h/db;password=p", "'", "A=",
 	} {
 		f.Add(seed)
 	}
@@ -36,7 +37,7 @@ func FuzzAddressAgreesWithNetURL(f *testing.F) {
 			return
 		}
 		assert.Equal(t, evtoutbox.CleanErrorText(got.Database()), got.Database(), "it is safe to print")
-		if want, err := url.Parse(text); err == nil && len(got.Hosts) == 1 {
+		if want, err := url.Parse(unwrap(Trim(text))); err == nil && len(got.Hosts) == 1 {
 			host, err := url.PathUnescape(got.Hosts[0])
 			require.NoError(t, err)
 			assert.Equal(t, want.Host, host)

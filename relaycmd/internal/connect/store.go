@@ -12,6 +12,7 @@ import (
 
 	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
 	"github.com/evtoutbox/outbox/storekit"
 )
 
@@ -110,12 +111,28 @@ func (c Connector) readStore(settings StoreSettings) (driverkit.Driver, driverki
 		Enqueue: evtoutbox.EnqueueConfig{MaxMessageBytes: settings.MaxMessageBytes},
 	}
 	if err == nil {
-		req.Flags, err = c.readOptions(driver, settings.Address)
+		req.Flags, err = c.readOptions(driver, settings.Address, req.Flags)
 	}
 	if err == nil {
 		err = settings.applyTenant(driver, &req)
 	}
 	return driver, req, settings.blame(driver, err)
+}
+
+// ForPrinting returns settings for [Connector.Migrations] in which the URL may be only the kind of
+// database, as in "postgres". In a build with one store, it may be left out.
+func (c Connector) ForPrinting(settings StoreSettings) (StoreSettings, error) {
+	kind := strings.ToLower(strings.TrimRight(Trim(settings.URL.Value), ":/"))
+	if !settings.URL.IsSet() && len(c.Stores) == 1 {
+		kind = c.Stores[0].Schemes[0]
+	}
+	if _, known := c.Stores.withScheme(kind); known && settings.URL.File == "" {
+		settings.URL.Value, settings.kindOnly = kind, true
+	} else if settings.URL.File == "" && !strings.ContainsAny(kind, ":=@/") {
+		kinds := c.Stores.list("or", func(d driverkit.Driver) string { return d.Schemes[0] })
+		return settings, settings.Origin.Misuse("%s must say which database the SQL is for; give %s, or a URL%s", Flag("store"), kinds, spelling.Hint(kind, c.Stores.schemes()))
+	}
+	return settings, nil
 }
 
 // Migrations returns the scripts that set the store up. It connects to nothing.

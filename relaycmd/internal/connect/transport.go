@@ -72,7 +72,7 @@ func (c Connector) OpenTransport(settings TransportSettings) (*Transport, error)
 		return nil, settings.Origin.Misuse("the %s flags cannot be used when %s begins with %s:; change the URL, or unset the flag or its variable", Flag("tls"), Flag("transport"), scheme)
 	}
 	req := driverkit.TransportRequest{Request: common}
-	if req.Flags, err = c.readOptions(driver, settings.Address); err != nil {
+	if req.Flags, err = c.readOptions(driver, settings.Address, req.Flags); err != nil {
 		return nil, err
 	}
 	if req.TLS, err = settings.TLS.config(settings.Origin); err != nil {

@@ -68,7 +68,7 @@ type database struct {
 
 func connect(req driverkit.StoreRequest) (database, error) {
 	if req.URL.Path == "" {
-		return database{}, evtoutbox.BadSetting("URL", "names no database; write mongodb://HOST/DATABASE")
+		return database{}, evtoutbox.BadSetting("URL", "names no database; put your service's after the host and before any ?, as in %s://HOST/DATABASE", req.URL.Scheme)
 	}
 	address := clientURL(req.URL)
 	version := req.Flags["mongodb-api-version"]

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"regexp"
 	"strconv"
+	"strings"
 
 	client "github.com/go-sql-driver/mysql"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/mysql"
 	"github.com/evtoutbox/outbox/stores/mysql/internal/adopt"
+	"github.com/evtoutbox/outbox/stores/mysql/internal/connstring"
 )
 
 // Driver opens mysql:// and mariadb:// URLs.
@@ -22,6 +24,9 @@ func Driver() driverkit.Driver {
 		Name: "MySQL", Schemes: []string{"mysql", "mariadb", "mysql2"}, Form: "mysql://HOST/DATABASE",
 		Flags:     []driverkit.Flag{{Name: "schema", Field: "Database", NoDemo: true, Usage: "the `NAME` of the table's database (default: the URL's)"}},
 		OpenStore: open, Migrations: migrations, HasPattern: hasPattern, NewFinder: newFinder, Files: files, Classify: classify,
+		Translate: func(text string) (string, map[string]string, error) { return connstring.Translate(text), nil, nil },
+		// A connection takes one statement at a time, and no name or literal in a script spans lines.
+		Statements: func(script string) []string { return strings.SplitAfter(script, ";\n\n") },
 		SubscriptionScript: func(req driverkit.StoreRequest, sub evtoutbox.Subscription) (string, error) {
 			return mysql.SubscriptionScript(outboxConfig(req), sub)
 		},
@@ -95,7 +100,7 @@ func (db database) transact(ctx context.Context, work func(mysql.SQLTx) error) e
 	return err
 }
 
-var fileParameter = regexp.MustCompile(`(?i)^ssl[-_]?(ca|rootcert|cert|key)$`)
+var fileParameter = regexp.MustCompile(`(?i)^(ssl[-_]?(ca|rootcert|cert|key)|serverSslCert)$`)
 
 func files(url driverkit.URL) map[string]string {
 	found := map[string]string{}

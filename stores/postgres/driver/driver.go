@@ -15,6 +15,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/stores/postgres"
 	"github.com/evtoutbox/outbox/stores/postgres/internal/adopt"
+	"github.com/evtoutbox/outbox/stores/postgres/internal/connstring"
 )
 
 // Driver opens postgres:// and postgresql:// URLs.
@@ -27,7 +28,16 @@ func Driver() driverkit.Driver {
 		},
 		OpenStore: open, Migrations: migrations, SubscriptionScript: subscriptionScript,
 		HasPattern: hasPattern, NewFinder: newFinder, Files: files, Classify: classify,
+		Translate: translate, Statements: func(script string) []string { return []string{script} },
 	}
+}
+
+func translate(text string) (url string, flags map[string]string, err error) {
+	url, schema, err := connstring.Translate(text)
+	if schema != "" {
+		flags = map[string]string{"schema": schema}
+	}
+	return url, flags, err
 }
 
 func outboxConfig(req driverkit.StoreRequest) postgres.Config {

@@ -19,7 +19,8 @@ func Driver() driverkit.Driver {
 	return driverkit.Driver{
 		Name: "SQLite", Schemes: []string{"sqlite"}, Form: "sqlite:PATH", Syntax: driverkit.FilePath, OneWriter: true,
 		OpenStore: open, Migrations: migrations, SubscriptionScript: subscriptionScript, Classify: classify,
-		HasPattern: hasPattern, NewFinder: newFinder,
+		HasPattern: hasPattern, NewFinder: newFinder, Translate: translate,
+		Statements: func(script string) []string { return []string{script} },
 	}
 }
 
