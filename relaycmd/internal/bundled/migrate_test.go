@@ -1,6 +1,8 @@
 package bundled_test
 
 import (
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -43,4 +45,39 @@ func TestMigrateFindsOutThatANameIsAnInbox(t *testing.T) {
 		assert.Contains(t, do(1, "enqueue", "--table", "received", "--topic", "t", "--payload", ""), "is an inbox")
 		assert.Contains(t, run(t, 0, "migrate", "--store", store, "--table", "received", "--print").stderr.String(), "For an inbox, add --inbox")
 	})
+}
+
+func TestMigratePrintsWithOnlyTheKindOfDatabase(t *testing.T) {
+	t.Parallel()
+	for kind, url := range map[string]string{"postgres": "postgres://127.0.0.1/shop", "PostgreSQL": "host=127.0.0.1", "sqlite:": "sqlite:app.db", "mongodb": "mongodb://127.0.0.1/shop"} {
+		script := run(t, 0, "migrate", "--print", "--store", kind).stdout.String()
+		assert.Contains(t, script, "outbox")
+		assert.Equal(t, run(t, 0, "migrate", "--print", "--store", url).stdout.String(), script)
+	}
+	file := fileOf(t, "store: ${UNSET}\ntable: events\n")
+	assert.Contains(t, run(t, 0, "migrate", "--print", "--config", file, "--store", "sqlite").stdout.String(), `"events"`)
+
+	dir := filepath.Join(t.TempDir(), "new")
+	for line, cause := range map[string]string{
+		"--print":                 "which database the SQL is for; give postgres, ",
+		"--print --store postgre": "did you mean postgres?",
+		"--store postgres":        "not a kind of URL",
+		"--store sqlite --format goose --dir DIR":          "--format needs --print",
+		"--print --store sqlite --format goose":            "needs --dir",
+		"--print --store sqlite --dir DIR":                 "--dir needs",
+		"--print --store sqlite --format flyaway":          "did you mean flyway?",
+		"--print --store mongodb --format goose --dir DIR": "MongoDB has none",
+	} {
+		args := strings.Fields("migrate " + line)
+		if at := slices.Index(args, "DIR"); at >= 0 {
+			args[at] = dir
+		}
+		assert.Contains(t, run(t, 2, args...).stderr.String(), cause, line)
+	}
+	assert.NoDirExists(t, dir)
+
+	args := []string{"migrate", "--print", "--store", "postgres", "--format", "goose", "--dir", dir}
+	assert.Regexp(t, `^.*_evtoutbox_outbox_format_1.sql\n.*_evtoutbox_outbox_format_2.sql\n$`, run(t, 0, args...).stdout.String())
+	assert.Contains(t, run(t, 0, args...).stderr.String(), "nothing to do")
+	assert.Contains(t, run(t, 1, append(args, "--no-notify")...).stderr.String(), "format_1.sql, and no file is overwritten")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
+	"github.com/evtoutbox/outbox/relaycmd/internal/migrationfiles"
 	"github.com/evtoutbox/outbox/storekit"
 )
 
@@ -23,6 +24,9 @@ type migration struct {
 
 	onlyPrint, inbox bool
 	from             int
+
+	// format and dir are for the files of a migration tool.
+	format, dir string
 
 	// kindGiven says that --inbox was set, to true or false.
 	kindGiven bool
@@ -40,18 +44,24 @@ func (a *app) migrateCommand() *cobra.Command {
 safe to repeat, and to run from many processes at once.
 
 With --config it prepares all that the file needs: each outbox, each tenant that a
-pattern finds, and each subscription. It never removes one.`,
-		Example: "  evtoutbox migrate --config relay.yaml\n  evtoutbox migrate --table inbox\n  evtoutbox migrate --print --from 1 > upgrade.sql",
-		Args:    noArguments,
+pattern finds, and each subscription. It never removes one.
+
+With --print it connects to nothing, so --store may be just the kind of database. With
+--format too, it adds the steps that are missing to a migration tool's directory.`,
+		Example: "  evtoutbox migrate --config relay.yaml\n  evtoutbox migrate --table inbox\n  evtoutbox migrate --print --store postgres --from 1 > upgrade.sql\n" +
+			"  evtoutbox migrate --print --store postgres --format goose --dir migrations",
+		Args: noArguments,
 	}
 	flags := a.storeFlagsOf(cmd)
 	flags.BoolVar(&m.inbox, "inbox", false, "make an inbox, whose default name is inbox")
 	flags.BoolVar(&m.onlyPrint, "print", false, "print the migrations for another tool, and connect to nothing")
 	flags.IntVar(&m.from, "from", 0, "with --print, only the steps after this `VERSION` of the stored format")
+	flags.StringVar(&m.format, "format", "", "with --print, write files for this `TOOL`: "+oneOf(migrationfiles.Names()))
+	flags.StringVar(&m.dir, "dir", "", "with --format, the `DIRECTORY` of that tool's migrations")
 	flags.Bool("no-notify", false, "leave out or drop the store's wake-up trigger, as for producers that use PREPARE TRANSACTION")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if flags.Changed("from") && !m.onlyPrint {
-			return connect.Misuse("--from needs --print; without it, migrate reads the version from the database")
+		if err := m.checkPrintFlags(flags); err != nil {
+			return err
 		}
 		m.kindGiven, m.hasFile = flags.Changed("inbox"), flags.Lookup("config").Value.String() != ""
 		if !m.onlyPrint { // A script is for one database.
@@ -80,40 +90,6 @@ pattern finds, and each subscription. It never removes one.`,
 		return errors.Join(failure, err)
 	}
 	return cmd
-}
-
-func (m *migration) print(target *config.Outbox) error {
-	scripts, err := m.connect.Migrations(target.Store) // One for each version.
-	switch table := target.Store.Table; {
-	case err != nil:
-		return err
-	case m.from < 0 || m.from > len(scripts):
-		return connect.Misuse("--from is %d; give the stored format's version, from 0 for an empty database to %d, the newest that this release knows", m.from, len(scripts))
-	case m.from == len(scripts) && len(target.Subscriptions) == 0:
-		fmt.Fprintf(m.stderr, "There is nothing to do: format %d is the newest that this release knows.\n", m.from)
-		return nil
-	case m.kindGiven || len(target.Subscriptions) > 0:
-	case m.from > 0 && table == storekit.KindInbox:
-		return connect.Misuse("--print cannot look up what %q is; add --inbox, or --inbox=false if it is an outbox", table)
-	case table != "" && table != storekit.KindOutbox:
-		fmt.Fprintf(m.stderr, "This is for an outbox named %q. For an inbox, add --inbox.\n", table)
-	}
-	driver, req, err := m.connect.StoreRequest(target.Store)
-	if err != nil {
-		return err
-	}
-	for _, sub := range target.Subscriptions {
-		if driver.SubscriptionScript == nil {
-			return fmt.Errorf("%w: the driver for %s cannot print a subscription's script; run migrate without --print", errors.ErrUnsupported, driver.Name)
-		}
-		script, err := driver.SubscriptionScript(req, sub.Stored())
-		if err != nil {
-			return err
-		}
-		scripts = append(scripts, script)
-	}
-	_, err = fmt.Fprint(m.stdout, strings.Join(scripts[m.from:], "\n"))
-	return err
 }
 
 // applyToAll goes on past an outbox that fails.
