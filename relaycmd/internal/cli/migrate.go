@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
@@ -219,7 +220,7 @@ func reportStranded(ctx context.Context, admin *evtoutbox.Admin, sub evtoutbox.S
 	groups, err := queue.Summarize(ctx, evtoutbox.SummarizeRequest{By: evtoutbox.GroupByTopic, Limit: evtoutbox.MaxPerRequest})
 	for _, g := range groups {
 		if count := sum(g.Counts) - g.ByStatus[evtoutbox.StatusPublished]; count > 0 && !sub.Matches(g.Value) {
-			discard := command.with("--subscription", sub.Name).with("--topic", g.Value).of("discard --status pending,retrying,abandoned")
+			discard := command.with("--subscription", sub.Name).with(inspect.TopicFlag(g.Value), g.Value).of("discard --status pending,retrying,abandoned")
 			fmt.Fprintf(report, "It still has %s on %s. Only a relay with the old topic sends those, and they hold their keys. To delete them, run %s.\n",
 				display.Count(count, "undelivered message"), display.Text(g.Value), discard)
 		}
