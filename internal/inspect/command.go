@@ -26,7 +26,11 @@ func (c Command) Line(place ...string) string { return c.Shell(shellWords(place)
 // Shell is Line for a place that is quoted already.
 func (c Command) Shell(place ...string) string {
 	words := slices.Concat([]string{"evtoutbox", c.Name}, place, shellWords(c.Flags))
-	if slices.ContainsFunc(c.Args, func(arg string) bool { return strings.HasPrefix(arg, "-") }) {
+	switch {
+	case !slices.ContainsFunc(c.Args, func(arg string) bool { return strings.HasPrefix(arg, "-") }):
+	case evtoutbox.Action(c.Name).AppliesTo() != nil && len(c.Args) == 1:
+		words = append(words, "--id") // After --, an added --dry-run would be taken for an ID.
+	default:
 		words = append(words, "--")
 	}
 	return strings.Join(append(words, shellWords(c.Args)...), " ")

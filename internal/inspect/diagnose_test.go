@@ -232,6 +232,7 @@ func TestWorstComesFirst(t *testing.T) {
 }
 
 func TestAnyTextSurvivesTheShell(t *testing.T) {
+	assert.Equal(t, "evtoutbox discard --id -a", inspect.Command{Name: "discard", Args: []string{"-a"}}.Line())
 	for _, text := range []string{"plain", "", "it's $(false) `x` *", "-\x1b[2J%s\\n'\u202eé", "two\nlines"} {
 		line := inspect.Command{Name: "show", Args: []string{text}}.Line("--table", "a b")
 		assert.Equal(t, evtoutbox.CleanErrorText(line), line)
