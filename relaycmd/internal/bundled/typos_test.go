@@ -29,7 +29,7 @@ func TestATypoGetsTheNearestName(t *testing.T) {
 		"Status":                 "status",
 		"unsub":                  "unsubscribe",
 		"--status":               "status",
-		"--verison":              "--version",
+		"--versoin":              "--version",
 		"completion bsah --help": "bash",
 		"help completion bsah":   "bash",
 
@@ -50,6 +50,8 @@ func TestATypoGetsTheNearestName(t *testing.T) {
 		relay + "amqps://127.0.0.1:1/?cacertfiel=Zq7x":                           "cacertfile",
 		"status --store postgers://u:Zq7x@127.0.0.1:1/db":                        "postgres",
 		"status --store mongodb://127.0.0.1:1/db?wtimeoutMS=5&authSorce=Zq7x":    "authSource",
+		"status --store postgres://127.0.0.1:1/db?sslcrl=a&sslmod=Zq7x":          "sslmode",
+		"status --store mysql://127.0.0.1:1/db?SSL_CA=a&ssl-mdoe=Zq7x":           "ssl-mode",
 		"conform --store " + store + " --rules orderd -- true":                   "ordered",
 		file("outboxes:\n  shop: {store: $store}\n") + " --outbox shpo":          "shop",
 		file("stoer: $store\noutboxes:\n  shop: {store: $store}\n"):              "store, which belongs in an outbox",

@@ -1,9 +1,10 @@
 package cli
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"strings"
 
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"

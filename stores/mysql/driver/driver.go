@@ -24,6 +24,9 @@ func Driver() driverkit.Driver {
 		Name: "MySQL", Schemes: []string{"mysql", "mariadb", "mysql2"}, Form: "mysql://HOST/DATABASE",
 		Flags:     []driverkit.Flag{{Name: "schema", Field: "Database", NoDemo: true, Usage: "the `NAME` of the table's database (default: the URL's)"}},
 		OpenStore: open, Migrations: migrations, HasPattern: hasPattern, NewFinder: newFinder, Files: files, Classify: classify,
+		Parameters: []string{
+			"password", "socket", "ssl-mode", "ssl_mode", "sslmode", "ssl-ca", "ssl_ca", "sslca", "ssl-cert", "ssl_cert", "sslcert", "ssl-key", "ssl_key", "sslkey",
+		},
 		Translate: func(text string) (string, map[string]string, error) { return connstring.Translate(text), nil, nil },
 		// A connection takes one statement at a time, and no name or literal in a script spans lines.
 		Statements: func(script string) []string { return strings.SplitAfter(script, ";\n\n") },

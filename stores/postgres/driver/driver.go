@@ -22,6 +22,10 @@ import (
 func Driver() driverkit.Driver {
 	return driverkit.Driver{
 		Name: "PostgreSQL", Schemes: []string{"postgres", "postgresql"}, Form: "postgres://HOST/DATABASE", Syntax: driverkit.OptionalHost,
+		Parameters: []string{
+			"dbname", "password", "passfile", "options", "schema", "search_path", "application_name", "connect_timeout", "target_session_attrs",
+			"sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "channel_binding", "pgbouncer", "pool_max_conns", "pool_min_conns", "default_query_exec_mode",
+		},
 		Flags: []driverkit.Flag{
 			{Name: "schema", Field: "Schema", NoDemo: true, Usage: "the `NAME` of the table's schema (default: by search_path)"},
 			{Name: "wake-url", Kind: driverkit.SecretURL, RelayOnly: true, Usage: "a direct `URL` for wake-ups, when --store is a pooler"},
