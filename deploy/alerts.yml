@@ -34,6 +34,28 @@ groups:
           summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} has a message on {{ $labels.topic }} that has waited over five minutes"
           description: "Look for failures and blocked keys. If there are none, check that a relay is running and keeping up."
 
+      # A relay that may not save its record is not counted, and shows by keeping the wait short.
+      - alert: OutboxNoRelay
+        expr: |
+          max by (job, outbox) (evtoutbox_relays) == 0
+          and max by (job, outbox) (evtoutbox_oldest_undelivered_seconds) > 30
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox }} has messages waiting, and no relay"
+          description: "Start one. evtoutbox status says how the last ones ended."
+
+      # Relays that keep dying are seldom scraped, so each one's last word is kept.
+      - alert: OutboxRelaysCrashing
+        expr: max by (job, outbox) (last_over_time(evtoutbox_relay_crashes[10m])) >= 3
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox }} has relays that keep dying"
+          description: "Three or more did in 15 minutes. Read their last logs, and look for a memory limit."
+
       # If a whole route is out, the topic is its pattern.
       - alert: OutboxDestinationDown
         expr: max by (job, outbox, subscription, topic) (evtoutbox_open_breakers) > 0

@@ -292,3 +292,45 @@ tests:
             exp_annotations:
               summary: a cannot use its changed configuration file
               description: It runs on the old settings, and may not start again. Its log says why.
+
+  - name: no relay runs, and another outbox's only lacks its record
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_relays{outbox="shop"}'
+        values: 2 0x4 1
+      - series: 'evtoutbox_oldest_undelivered_seconds{outbox="shop", subscription="partner", topic="orders"}'
+        values: 0+60x6
+      - series: 'evtoutbox_relays{outbox="mail"}'
+        values: '0x6'
+      - series: 'evtoutbox_oldest_undelivered_seconds{outbox="mail", topic="mail"}'
+        values: 1x6
+    alert_rule_test:
+      - {alertname: OutboxNoRelay, eval_time: 1m, exp_alerts: []}
+      - alertname: OutboxNoRelay
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, outbox: shop}
+            exp_annotations:
+              summary: shop has messages waiting, and no relay
+              description: Start one. evtoutbox status says how the last ones ended.
+      - {alertname: OutboxNoRelay, eval_time: 6m, exp_alerts: []}
+
+  - name: a crash loop is scraped once, and others have two crashes or a moment's silence
+    interval: 1m
+    input_series:
+      - series: 'evtoutbox_relay_crashes{outbox="shop"}'
+        values: 0 4 stale
+      - series: 'evtoutbox_relay_crashes{outbox="mail"}'
+        values: 2x15
+      - series: 'evtoutbox_relay_crashes{outbox="billing"}'
+        values: 0 5 0x13
+    alert_rule_test:
+      - {alertname: OutboxRelaysCrashing, eval_time: 2m, exp_alerts: []}
+      - alertname: OutboxRelaysCrashing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, outbox: shop}
+            exp_annotations:
+              summary: shop has relays that keep dying
+              description: Three or more did in 15 minutes. Read their last logs, and look for a memory limit.
+      - {alertname: OutboxRelaysCrashing, eval_time: 15m, exp_alerts: []}

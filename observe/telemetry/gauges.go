@@ -19,7 +19,8 @@ import (
 // store is read only when metrics are collected, and at most once in each
 // [Config.SampleInterval]. While it cannot be read, evtoutbox.store.up is 0 and the
 // other gauges are absent. Each stored subscription has the same gauges, with the
-// attribute "subscription", whoever delivers it.
+// attribute "subscription", whoever delivers it. An [evtoutbox.RelayRegistry] also has
+// its live and crashed relays counted.
 //
 // For a store that is not an [evtoutbox.AdminStore], the error wraps
 // [errors.ErrUnsupported].
@@ -38,6 +39,8 @@ func (t *Telemetry) ObserveStore(store evtoutbox.Store) (stop func() error, err 
 		oldest:    build.gauge("evtoutbox.oldest_undelivered", "s", "The longest wait in the backlog."),
 		heldKeys:  build.gauge("evtoutbox.held_keys", "{key}", "Keys that wait behind an abandoned message."),
 		paused:    build.gauge("evtoutbox.paused_topics", "{topic}", "Topics that an operator has paused."),
+		relays:    build.gauge("evtoutbox.relays", "{relay}", "Live relays, by their records in the store."),
+		crashes:   build.gauge("evtoutbox.relay_crashes", "{relay}", "Relays that died or ended with an error in the last 15 minutes."),
 	}
 	if build.err != nil {
 		return nil, fmt.Errorf("%w: make the gauges: %w", evtoutbox.ErrSetup, build.err)
@@ -53,7 +56,7 @@ func (t *Telemetry) ObserveStore(store evtoutbox.Store) (stop func() error, err 
 		}
 		return readings, err
 	})
-	registration, err := t.meter.RegisterCallback(g.observe, g.up, g.estimated, g.messages, g.backlog, g.oldest, g.heldKeys, g.paused)
+	registration, err := t.meter.RegisterCallback(g.observe, g.up, g.estimated, g.messages, g.backlog, g.oldest, g.heldKeys, g.paused, g.relays, g.crashes)
 	if err != nil {
 		return nil, fmt.Errorf("%w: register the gauges: %w", evtoutbox.ErrSetup, err)
 	}
@@ -65,14 +68,32 @@ type storeGauges struct {
 
 	cache *sample.Cache[[]reading]
 
-	up, estimated, messages, backlog, oldest, heldKeys, paused metric.Float64ObservableGauge
+	up, estimated, messages, backlog, oldest, heldKeys, paused, relays, crashes metric.Float64ObservableGauge
 }
 
 // reading is the census of the outbox, or of a subscription's queue.
 type reading struct {
 	subscription string
 	census       sample.Census
+	fleet        *fleetCount // Nil for a queue, and if it is unknown.
 	err          error
+}
+
+type fleetCount struct{ live, crashed int }
+
+// countFleet has no error, since the registry is optional and the other gauges do not need it.
+func countFleet(ctx context.Context, admin *evtoutbox.Admin) *fleetCount {
+	fleet, err := admin.Fleet(ctx)
+	if err != nil || fleet.ReadOnly != "" { // Relays that cannot save their records would look dead.
+		return nil
+	}
+	count := &fleetCount{live: len(fleet.Live)}
+	for _, relay := range fleet.Gone {
+		if !relay.Stopped || relay.Error != "" {
+			count.crashed++
+		}
+	}
+	return count
 }
 
 // readAll keeps the error of a queue to that queue's reading.
@@ -85,7 +106,7 @@ func readAll(ctx context.Context, admin *evtoutbox.Admin) ([]reading, error) {
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		return nil, err
 	}
-	readings := []reading{{census: census}}
+	readings := []reading{{census: census, fleet: countFleet(ctx, admin)}}
 	for _, sub := range stored {
 		r := reading{subscription: sub.Name}
 		queue, err := admin.Queue(sub.Name)
@@ -110,6 +131,10 @@ func (g storeGauges) observe(ctx context.Context, observer metric.Observer) erro
 			observer.ObserveFloat64(g.estimated, oneIf(r.census.Total.Estimated), s.with())
 			observer.ObserveFloat64(g.heldKeys, float64(r.census.HeldKeys), s.with())
 			g.observeTopics(observer, s, r.census)
+		}
+		if r.fleet != nil {
+			observer.ObserveFloat64(g.relays, float64(r.fleet.live), s.with())
+			observer.ObserveFloat64(g.crashes, float64(r.fleet.crashed), s.with())
 		}
 	}
 	return nil
