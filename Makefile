@@ -30,7 +30,7 @@ test: ## Run the tests of the library and the binary, on real servers (TESTFLAGS
 	$(call go-test,. internal/compat/api,-p=3 -short $(TESTFLAGS) ./...)
 
 .PHONY: test-e2e
-test-e2e: ## Run the tests that kill processes, or need Node, Python, Chromium, kcat or an ORM, and the testkit's slow ones
+test-e2e: ## Run the tests that kill processes, or need Node, Python, Chromium, kcat, Helm, Prometheus or an ORM, and the testkit's slow ones
 	$(call go-test,e2e,-timeout=20m $(TESTFLAGS) ./...)
 	$(call go-test,.,-run=RabbitMQ $(TESTFLAGS) ./internal/testkit/...)
 
@@ -165,6 +165,19 @@ COMPOSE ?= $(if $(shell command -v docker-compose),docker-compose,docker compose
 lint-docker: ## Check the Dockerfile and the compose file, which needs no Docker engine
 	found=$$(npx --yes --loglevel=error dockerfile-utils@0.16.3 lint Dockerfile) && [ -z "$$found" ] || { echo "$$found"; exit 1; }
 	POSTGRES_PASSWORD=unused $(COMPOSE) --file compose.yaml config --quiet
+
+.PHONY: lint-deploy
+lint-deploy: ## Lint and render the Helm chart, and test the alert rules
+	@set -e; for values in e2e/deploy/testdata/*.yaml; do \
+		helm lint --strict --quiet deploy --values $$values; \
+		helm template shop deploy --values $$values >/dev/null; \
+	done
+	promtool check rules deploy/alerts.yml
+	promtool test rules deploy/alerts_test.yml
+
+.PHONY: test-chart
+test-chart: ## Install and upgrade the chart on a real API server (needs etcd, kube-apiserver, kube-controller-manager and kubectl)
+	$(call go-test,e2e,./deploy -v -run=APIServer -api-server $(TESTFLAGS))
 
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)

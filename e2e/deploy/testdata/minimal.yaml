@@ -1,0 +1,4 @@
+image: evtoutbox:test
+secrets:
+  store: {name: shop-database, key: uri}
+  transport: {name: shop-broker, key: url}
