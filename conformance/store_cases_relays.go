@@ -15,9 +15,10 @@ func registryCases() []storeCase {
 		{name: "recorded/replaces_its_own", run: replacesItsOwnRecord},
 		{name: "recorded/any_text", run: func(s *scene) {
 			want := map[string]string{
-				"id": `{"b": 1.0,  "a": "é語😀 \u0000 \\ ' $1 ? {outbox}"}`, "ID": `"$record"`, "id ": "[]", `$a'\"?%`: "{}",
+				"id": `{"b": 1.0,  "a": "é語😀 \u0000 \\ ' $1 ? {outbox}"}`, "ID": `"$record"`, `$a'\"?%`: "{}",
 				strings.Repeat("x", 63) + "1": `"` + strings.Repeat("long", 1<<18-1) + `"`, strings.Repeat("x", 63) + "2": "2",
 			}
+			want["id"+" "] = "[]" // Some collations ignore a space at the end.
 			var records []string
 			for id, record := range want {
 				s.saveRelay(s.ctx, id, record, forever)
