@@ -97,7 +97,7 @@ func TestCrashLoop(t *testing.T) {
 }
 
 func TestCrashLoopBesideASteadyRelayIsAWarningThatPasses(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *rig) {
+	inBubble(t, func(_ *testing.T, r *rig) {
 		r.run(accepts, evtoutbox.Config{})
 		for n := range 3 {
 			r.finds()
