@@ -62,9 +62,9 @@ func (m *migration) print(target *config.Outbox) error {
 	if err != nil {
 		return err
 	}
-	steps := make([]migrationfiles.Step, len(scripts))
-	for i := range steps {
-		steps[i] = migrationfiles.Step{Name: stepName(driver, req, "format", strconv.Itoa(i+1)), Version: i + 1}
+	var steps []migrationfiles.Step
+	for i := range scripts {
+		steps = append(steps, migrationfiles.Step{Name: stepName(driver, req, "format", strconv.Itoa(i+1)), Version: i + 1})
 	}
 	for _, sub := range target.Subscriptions {
 		if driver.SubscriptionScript == nil {

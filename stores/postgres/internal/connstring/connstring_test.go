@@ -26,7 +26,8 @@ var translations = map[string]string{
 	"postgresql+asyncpg://h/db?ssl=verify-ca":                     "postgres://h/db?sslmode=verify-ca",
 	"postgresql+psycopg:///db?host=/run&options=-c+a%3Db":         "postgres:///db?host=/run&options=-c%20a%3Db",
 
-	"jdbc:postgresql:db": "postgres://localhost/db",
+	"jdbc:postgresql://h/db?ssl=false":                                   "postgres://h/db",
+	"jdbc:postgresql:db":                                                 "postgres://localhost/db",
 	"jdbc:postgresql://h/db?ssl=true&currentSchema=Shop":                 "postgres://h/db?sslmode=verify-full shop",
 	"jdbc:postgresql://h/db?ssl&currentSchema=%22Shop%22":                "postgres://h/db?sslmode=verify-full Shop",
 	"jdbc:postgresql://h/db?ssl=true&sslmode=require":                    "postgres://h/db?sslmode=require",

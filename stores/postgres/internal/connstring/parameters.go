@@ -120,7 +120,7 @@ func (c *connection) askForTLS() map[string]map[string]string {
 		if validates {
 			ssl["true"] = "verify-full"
 		}
-		ssl[""] = ssl["true"]
+		ssl[""], ssl["false"] = ssl["true"], "" // False only withdraws the demand.
 	}
 	return map[string]map[string]string{
 		"sslmode": sslmode, "ssl": ssl,
