@@ -15,8 +15,11 @@ import (
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
 const patience = 90 * time.Second
@@ -63,18 +66,39 @@ type browser struct {
 	complaints []string
 }
 
-func newBrowser(t *testing.T, base string) *browser {
-	t.Helper()
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+// chromium is the one browser of all the tests. It ends with their process.
+var chromium struct {
+	once sync.Once
+	ctx  context.Context
+	err  error
+}
+
+func startChromium(path string) (context.Context, error) {
+	profile, err := testkit.ScratchDir("chromium")
+	if err != nil {
+		return nil, err
+	}
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(findChromium(t)), chromedp.DisableGPU, chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(patience),
+		chromedp.ExecPath(path), chromedp.UserDataDir(profile), chromedp.DisableGPU, chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(patience),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("hide-scrollbars", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // As root, it does not start with one.
-	ctx, cancel := context.WithTimeout(context.Background(), 4*patience)
+	ctx, _ := chromedp.NewExecAllocator(context.Background(), options...)
+	ctx, _ = chromedp.NewContext(ctx)
+	return ctx, chromedp.Do(ctx, chromedp.Navigate("about:blank"))
+}
+
+// newBrowser opens a window that shares no cookie with another.
+func newBrowser(t *testing.T, base string) *browser {
+	t.Helper()
+	path := findChromium(t)
+	chromium.once.Do(func() { chromium.ctx, chromium.err = startChromium(path) })
+	require.NoError(t, chromium.err)
+	ctx, cancel := context.WithTimeout(chromium.ctx, 4*patience)
 	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewContext(ctx)
+	ctx, cancel = chromedp.NewContext(ctx, chromedp.WithNewBrowserContext(), chromedp.WithNewWindow(true))
 	t.Cleanup(cancel)
 
 	b := &browser{t: t, ctx: ctx, base: base}
@@ -131,6 +155,19 @@ func (b *browser) leave(step chromedp.Action[chromedp.Void]) {
 func (b *browser) follow(selector string) {
 	b.t.Helper()
 	b.leave(chromedp.Click(chromedp.CSS(selector)))
+}
+
+// submit types into a field, in place of what it has, and presses Enter.
+func (b *browser) submit(field, text string) {
+	b.t.Helper()
+	evaluate[any](b, fmt.Sprintf("document.querySelector(%q).value = ''", field))
+	b.do(chromedp.SendKeys(chromedp.CSS(field), text))
+	b.leave(chromedp.KeyEvent(kb.Enter))
+}
+
+func (b *browser) count(selector string) int {
+	b.t.Helper()
+	return evaluate[int](b, fmt.Sprintf("document.querySelectorAll(%q).length", selector))
 }
 
 func evaluate[T any](b *browser, script string) T {

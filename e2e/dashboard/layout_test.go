@@ -72,9 +72,10 @@ func (b *browser) photograph(name string, camera chromedp.Action[[]byte]) {
 // inspect checks the page in both colour schemes, on a desktop and a phone.
 func (b *browser) inspect(name string) {
 	b.t.Helper()
+	defer b.emulate("light", 1280, 800)
 	backgrounds := map[string]bool{}
 	for _, scheme := range []string{"light", "dark"} {
-		for device, width := range map[string]int64{"desktop": 1280, "phone": 375} {
+		for device, width := range map[string]int64{"desktop": 1280, "phone": 360} {
 			b.emulate(scheme, width, 800)
 			assert.LessOrEqual(b.t, evaluate[int64](b, "document.documentElement.scrollWidth"), width, "%s scrolls sideways on a %s", name, device)
 			b.photograph(name+"-"+device+"-"+scheme, chromedp.FullScreenshot(100))
@@ -86,22 +87,22 @@ func (b *browser) inspect(name string) {
 
 func TestEveryPageFitsEveryScreen(t *testing.T) {
 	o := startShop(t, dashboard.Config{Name: "shop", Actions: true, Token: token})
-	long := strings.Repeat("x", 255)
-	o.enqueue(evtoutbox.Message{ID: long, Topic: long, Key: long, Payload: []byte(long), Headers: map[string]string{long: long}})
-	o.awaitCount(evtoutbox.StatusAbandoned, 13)
-
 	b := newBrowser(t, o.url)
 	b.open("")
 	b.inspect("sign-in")
 	b.do(chromedp.SendKeys(chromedp.CSS("[name=token]"), token))
 	b.follow("main button")
 
-	b.emulate("light", 375, 667)
+	b.emulate("light", 360, 667)
 	assert.Less(t, evaluate[float64](b, `document.querySelector("#problems .primary").getBoundingClientRect().bottom`), 667.0,
 		"what is stuck, why, and how to free it are on a phone's first screen")
 
+	long := strings.Repeat("x", 255)
+	o.enqueue(evtoutbox.Message{ID: long, Topic: long, Key: long, Payload: []byte(long), Headers: map[string]string{long: long}})
+	o.awaitCount(evtoutbox.StatusAbandoned, 13)
+
 	for name, page := range map[string]string{
-		"overview": "", "failures": "failures", "topics": "topics", "messages": "messages?key=order-2041",
+		"overview": "", "failures": "failures", "topics": "topics?topic=orders.*", "scheduled": "messages?status=scheduled", "messages": "messages?key=order-2041",
 		"abandoned": "messages?status=abandoned", "message": "message?id=invoice-2041", "hex": "message?view=hex&id=" + long,
 		"gone": "message?id=unknown", "confirm": "confirm?action=discard&status=abandoned", "error": "messages?status=lost",
 	} {
@@ -110,11 +111,36 @@ func TestEveryPageFitsEveryScreen(t *testing.T) {
 	}
 }
 
-func TestReadOnlyOverviewFitsEveryScreen(t *testing.T) {
-	b := newBrowser(t, startShop(t, dashboard.Config{}).url)
+func TestOnAPhoneTheNameShowsAndEveryErrorCanBeRead(t *testing.T) {
+	const name = "payments-eu-west"
+	b := newBrowser(t, startShop(t, dashboard.Config{Name: name, Token: token, CommandFlags: "--config /etc/evtoutbox/relay.yaml"}).url)
 	b.open("")
-	assert.Contains(t, b.text("#problems"), "evtoutbox retry")
+	b.submit("[name=token]", token)
+	assert.Contains(t, b.text("#problems"), "evtoutbox retry --config")
 	b.inspect("read-only")
+	b.emulate("light", 360, 667)
+	assert.True(t, evaluate[bool](b, `(name => {
+		const own = name.getBoundingClientRect(), tools = document.querySelector(".tools").getBoundingClientRect();
+		return name.scrollWidth <= name.clientWidth && (own.right <= tools.left || own.bottom <= tools.top);
+	})(document.getElementById("outbox"))`), "the name is whole, and clear of the badge")
+
+	o := startOutbox(t, dashboard.Config{Actions: true}, func(_ context.Context, msg evtoutbox.ClaimedMessage) error {
+		return evtoutbox.Permanent(errors.New(strings.Repeat("a long story, ", 60) + "the end"))
+	})
+	o.enqueue(evtoutbox.Message{Topic: "orders", Key: "k"}, evtoutbox.Message{ID: "follower", Topic: "orders", Key: "k"})
+	o.awaitCount(evtoutbox.StatusAbandoned, 1)
+	b = newBrowser(t, o.url)
+	b.emulate("light", 360, 667)
+	for _, page := range []string{"confirm?action=discard&status=abandoned", "messages", "topics", "message?id=follower", "", "failures"} {
+		b.open(page)
+		assert.NotContains(t, b.text("details.error"), "the end", page)
+		b.do(chromedp.Click(chromedp.CSS("details.error summary")))
+		assert.Contains(t, b.text("details.error"), "the end", page)
+		assert.True(t, evaluate[bool](b, `(e => e.scrollHeight <= e.clientHeight && e.scrollWidth <= e.clientWidth)(document.querySelector("details.error"))`), page)
+	}
+	o.enqueue(evtoutbox.Message{Topic: "orders"})
+	b.await("main", "2 messages abandoned")
+	assert.Contains(t, b.text("details.error"), "the end", "an update leaves it open")
 }
 
 // TestPictureForTheReadme takes a minute, to fill the charts.
@@ -136,6 +162,6 @@ func TestPictureForTheReadme(t *testing.T) {
 		}
 		time.Sleep(100 * time.Millisecond)
 	}
-	assert.Equal(t, "12 messages are abandoned", b.text("h1"))
+	assert.Contains(t, b.text("#problems"), "12 messages abandoned")
 	b.photograph("dashboard", chromedp.CaptureScreenshot())
 }

@@ -40,7 +40,7 @@ func startOutbox(t *testing.T, cfg dashboard.Config, publish evtoutbox.Transport
 	board, err := dashboard.New(store, cfg)
 	require.NoError(t, err)
 	relay, err := evtoutbox.NewRelay(store, publish, evtoutbox.Config{
-		Hooks: board.Hooks(evtoutbox.Hooks{}), Logger: cfg.Logger, PollInterval: 100 * time.Millisecond,
+		Hooks: board.Hooks(evtoutbox.Hooks{}), Name: "shop-7d9f-x2k4", Logger: cfg.Logger, PollInterval: 100 * time.Millisecond,
 		Backoff: evtoutbox.Exponential(10*time.Minute, time.Hour, 20),
 	})
 	require.NoError(t, err)

@@ -76,8 +76,7 @@ func TestOperatorRescuesAnAbandonedMessage(t *testing.T) {
 	assert.Equal(t, marked("error"), b.text("#error"))
 	b.follow("#discard")
 	shows("id", "error")
-	b.follow("form a")
-	b.follow("#messages td a")
+	b.follow("#back")
 
 	mended.Store(true)
 	b.do(chromedp.Focus(chromedp.CSS("#retry")))

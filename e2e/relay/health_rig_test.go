@@ -189,5 +189,8 @@ func (r *relay) awaitHealth(t *testing.T) {
 	r.awaitPage(t, "readyz", "^200 ready")
 	r.awaitPage(t, "metrics", `(?s)(evtoutbox_outages\{[^}]*\} 0\n){3}.*evtoutbox_ready\{outbox="outbox"\} 1`)
 	require.NotRegexp(t, `evtoutbox_open_breakers\{[^}]*\} [^0]`, r.page(t, "metrics"))
-	require.NotContains(t, r.awaitPage(t, "", "^200 "), "began to fail")
+	// The relay's record follows a moment later.
+	for deadline := time.Now().Add(patience / 3); strings.Contains(r.awaitPage(t, "failures", "^200 "), "began to fail"); time.Sleep(100 * time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), "the dashboard still shows an outage")
+	}
 }
