@@ -107,7 +107,7 @@ func (d *Dashboard) diagnosis() inspect.Diagnosis {
 			added = append(added, unreadableFinding(queue.Name, queue.err))
 		}
 	}
-	diagnosis.Findings = append(findings, added...)
+	diagnosis.Findings = slices.Concat(findings, added)
 	slices.SortStableFunc(diagnosis.Findings, inspect.CompareFindings)
 	return diagnosis
 }
@@ -135,11 +135,14 @@ func (d *Dashboard) unrecordedOutages(known []inspect.Finding) (added []inspect.
 				Cause: inspect.DestinationDown, Level: inspect.Critical, Subscription: t.subscription, Since: outage.Began,
 				Advice: "Mend what the error names. Delivery then goes on by itself.",
 			}
-			what := fmt.Sprintf("deliver on the route %q", outage.Route)
-			if outage.Scope == evtoutbox.OutageOfStore {
+			var what string
+			switch outage.Scope {
+			case evtoutbox.OutageOfStore:
 				f.Cause, what = inspect.StoreOutage, "claim or settle messages"
-			} else if outage.Scope == evtoutbox.OutageOfTopic {
+			case evtoutbox.OutageOfTopic:
 				f.Topic, what = outage.Topic, fmt.Sprintf("deliver the topic %q", outage.Topic)
+			default:
+				what = fmt.Sprintf("deliver on the route %q", outage.Route)
 			}
 			f.Summary = fmt.Sprintf("For %s, a relay in this process could not %s: %s.",
 				duration(max(time.Since(outage.Began), time.Second)), what, strings.TrimRight(outage.Error, ". "))

@@ -76,14 +76,11 @@ func (p page) lineInTable(command inspect.Command) string {
 	return p.line(command)
 }
 
-// line puts in the page's flags, which are quoted already.
 func (p page) line(command inspect.Command) string {
-	// After a --, a flag that someone adds, such as --dry-run, would be taken for an argument.
-	if isRepair := evtoutbox.Action(command.Name).AppliesTo() != nil; isRepair && len(command.Args) == 1 && strings.HasPrefix(command.Args[0], "-") {
-		command.Flags, command.Args = slices.Concat(command.Flags, []string{"--id", command.Args[0]}), nil
+	if p.Flags == "" {
+		return command.Shell()
 	}
-	start := inspect.Command{Name: command.Name}.Line()
-	return strings.TrimSpace(start+" "+p.Flags) + strings.TrimPrefix(command.Line(), start)
+	return command.Shell(p.Flags)
 }
 
 var parseTemplates = sync.OnceValues(func() (*template.Template, error) {

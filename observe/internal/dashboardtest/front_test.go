@@ -210,7 +210,7 @@ func TestFiveHundredTenantsAreReadAFewAtATimeWhileSomeoneLooks(t *testing.T) {
 		}
 		viewers.Wait()
 		var all []string
-		for page := s.get(""); ; page = s.get(target(t, page[strings.Index(page, `data-key="next"`):], "?page=")) {
+		for page := s.get(""); ; page = s.get(target(t, after(page, `rel="next"`), "?page=")) {
 			assert.Less(t, len(page), 100<<10)
 			if all = append(all, listed(page)...); !strings.Contains(page, `rel="next"`) {
 				break

@@ -35,8 +35,7 @@ func TestAGroupsListHasItsMessagesThoughOlderOnesContainItsError(t *testing.T) {
 			s.abandon(text+" again", order(fmt.Sprint("older-", i)))
 		}
 		s.abandon(text, order("wanted"))
-		failures := s.get("failures")
-		list := s.get(target(t, failures[strings.Index(failures, "abandoned-"+evtoutbox.ErrorDigest(text)):], "messages?error"))
+		list := s.get(target(t, after(s.get("failures"), "abandoned-"+evtoutbox.ErrorDigest(text)), "messages?error"))
 		search := fields(list)
 		search.Set("status", "abandoned")
 		for _, page := range []string{list, s.get("messages?" + search.Encode())} {

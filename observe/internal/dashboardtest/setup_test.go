@@ -176,6 +176,11 @@ func target(t *testing.T, markup, prefix string) string {
 	return html.UnescapeString(match[1])
 }
 
+func after(markup, mark string) string {
+	_, rest, _ := strings.Cut(markup, mark)
+	return rest
+}
+
 func order(id string) evtoutbox.Message { return evtoutbox.Message{ID: id, Topic: "orders"} }
 
 func keyed(id, key string) evtoutbox.Message {

@@ -27,8 +27,9 @@ func TestBeyondLoopbackOnlyTheDashboardNeedsAToken(t *testing.T) {
 		require.NoError(t, err)
 		d.apply(t.Context(), settings)
 		get := func(path string) int {
-			reply := httptest.NewRecorder()
-			d.handler(c.listen, http.NotFoundHandler()).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
+			request, reply := httptest.NewRequest(http.MethodGet, "http://localhost"+path, nil), httptest.NewRecorder()
+			request.RemoteAddr = "127.0.0.1:1"
+			d.handler(c.listen, http.NotFoundHandler()).ServeHTTP(reply, request)
 			return reply.Code
 		}
 		require.Equal(t, c.refused, get("/") == http.StatusForbidden, c)
