@@ -124,7 +124,7 @@ func TestOnAPhoneTheNameShowsAndEveryErrorCanBeRead(t *testing.T) {
 		return name.scrollWidth <= name.clientWidth && (own.right <= tools.left || own.bottom <= tools.top);
 	})(document.getElementById("outbox"))`), "the name is whole, and clear of the badge")
 
-	o := startOutbox(t, dashboard.Config{Actions: true}, func(_ context.Context, msg evtoutbox.ClaimedMessage) error {
+	o := startOutbox(t, dashboard.Config{Actions: true}, func(_ context.Context, _ evtoutbox.ClaimedMessage) error {
 		return evtoutbox.Permanent(errors.New(strings.Repeat("a long story, ", 60) + "the end"))
 	})
 	o.enqueue(evtoutbox.Message{Topic: "orders", Key: "k"}, evtoutbox.Message{ID: "follower", Topic: "orders", Key: "k"})
