@@ -77,6 +77,13 @@ func Diagnose(ctx context.Context, outbox *evtoutbox.Admin, opts Options) (_ Dia
 	}
 	e := newExaminer(ctx, outbox, opts.Inbox)
 	for _, tally := range opts.Tallies {
+		// Larger topics, all retained or scheduled, may have crowded out one in trouble.
+		if len(tally.Topics) >= evtoutbox.MaxPerRequest {
+			tally.Topics, err = countTopics(ctx, tally.Admin, evtoutbox.StatusPending, evtoutbox.StatusProcessing, evtoutbox.StatusRetrying, evtoutbox.StatusAbandoned)
+			if err != nil {
+				return Diagnosis{}, err
+			}
+		}
 		e.tables = append(e.tables, newBacklog(tally))
 		if tally.Name != "" {
 			e.subscriptions = append(e.subscriptions, tally.Subscription)
@@ -114,12 +121,18 @@ func takeTallies(ctx context.Context, outbox *evtoutbox.Admin) ([]Tally, error) 
 	for i := 0; err == nil && i < len(tables); i++ {
 		t := &tallies[i]
 		t.Table = tables[i]
-		t.Topics, err = t.Admin.Summarize(ctx, evtoutbox.SummarizeRequest{By: evtoutbox.GroupByTopic, Limit: evtoutbox.MaxPerRequest, Estimate: true})
+		t.Topics, err = countTopics(ctx, t.Admin)
 		if err == nil {
 			t.Paused, err = t.Admin.PausedTopics(ctx)
 		}
 	}
 	return tallies, err
+}
+
+func countTopics(ctx context.Context, admin *evtoutbox.Admin, statuses ...evtoutbox.Status) ([]evtoutbox.Group, error) {
+	return admin.Summarize(ctx, evtoutbox.SummarizeRequest{
+		Filter: evtoutbox.Filter{Statuses: statuses}, By: evtoutbox.GroupByTopic, Limit: evtoutbox.MaxPerRequest, Estimate: true,
+	})
 }
 
 // examiner tries the causes from the widest to the narrowest. Each takes the topics that

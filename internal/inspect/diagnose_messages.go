@@ -14,8 +14,10 @@ import (
 
 // These bound the work on one table, whatever its backlog.
 const (
-	sampleSize     = 100
-	sampledTopics  = 8
+	sampleSize = 100
+	// The topics that have waited longest are sampled, and then the largest of the others.
+	oldestTopics, largestTopics = 8, 4
+	// Past maxHeadLookups, each further topic still gets one.
 	maxHeadLookups = 12
 	// samplingTime is for a topic whose first message lies behind millions of others.
 	samplingTime = 5 * time.Second
@@ -64,12 +66,11 @@ func (e *examiner) findStuckMessages(ctx context.Context, t *backlog) error {
 	found := front{stuck: map[string]bool{}, keys: map[string]bool{}}
 	sampling, cancel := context.WithTimeout(ctx, samplingTime)
 	defer cancel()
-	for i, topic := range t.open {
-		if topic.OldestUndelivered < heldAfter {
-			break
-		}
-		if i >= sampledTopics { // The rest are taken to be like the last.
-			found.stuck[topic.Value] = found.stuck[t.open[i-1].Value]
+	held := slices.DeleteFunc(slices.Clone(t.open), func(g evtoutbox.Group) bool { return g.OldestUndelivered < heldAfter })
+	slices.SortStableFunc(held[min(len(held), oldestTopics):], func(a, b evtoutbox.Group) int { return Backlog(b.Counts) - Backlog(a.Counts) })
+	for i, topic := range held {
+		if i >= oldestTopics+largestTopics { // The rest are taken to be like the last.
+			found.stuck[topic.Value] = found.stuck[held[i-1].Value]
 		} else if err := e.sample(sampling, t, topic.Value, &found); err != nil && !errors.Is(sampling.Err(), context.DeadlineExceeded) {
 			return err
 		}
@@ -98,14 +99,14 @@ func (e *examiner) sample(ctx context.Context, t *backlog, topic string, found *
 	if err != nil {
 		return err
 	}
-	failing, late := len(found.failing), false
+	failing, late, mostLookups := len(found.failing), false, max(maxHeadLookups, found.lookups+1)
 	for _, r := range records {
 		if e.waitOf(r) < heldAfter || r.Ordered() && found.keys[r.Key] {
 			continue
 		}
 		head := r
 		if r.Ordered() && r.Status == evtoutbox.StatusPending {
-			if late || found.lookups == maxHeadLookups {
+			if late || found.lookups == mostLookups {
 				continue
 			}
 			found.lookups++
@@ -228,6 +229,9 @@ func (e *examiner) abandoned(t *backlog, r evtoutbox.Record) Finding {
 		f.Advice = "Relays died with it in hand. Find out why, such as a memory limit, before you send it again."
 	case evtoutbox.ReasonInvalid:
 		f.Advice = "It breaks a limit, so it cannot be sent. Mend the producer, enqueue a sound copy, and discard this one."
+		if e.inbox {
+			f.Advice = "The inbox set it aside, so no handler gets it. Mend the sender, have a sound copy sent, and discard this one."
+		}
 	default:
 		f.Advice = "It is not tried again by itself. Mend what the error names."
 	}

@@ -21,6 +21,8 @@ const (
 	loopMemory = 6 * time.Minute
 	// provenAfter is the least that a relay must last to end one.
 	provenAfter = 10 * time.Second
+	// usefulAfter is long enough for a relay to deliver, even if it fails in the end.
+	usefulAfter = time.Minute
 )
 
 const unrecorded = "A relay of an earlier release, one without the privilege to write its record, and PublishOnce leave none."
@@ -57,7 +59,10 @@ func (e *examiner) findHalt(ctx context.Context) error {
 	case f.Cause != "":
 	case loop != nil:
 		f = e.loopFinding(loop)
-		halted = !slices.ContainsFunc(e.active, func(r evtoutbox.RelayRecord) bool { return lifeOf(r) >= proofAgainst(loop) })
+		lasts := func(r evtoutbox.RelayRecord) bool { return lifeOf(r) >= min(proofAgainst(loop), usefulAfter) }
+		halted = len(e.active) == 0 || held && !slices.ContainsFunc(e.active, lasts)
+	case e.allWereStopped() && waiting.ByStatus[evtoutbox.StatusProcessing] > 0:
+		return nil // They gave their claims back, so these are of a relay that leaves no record.
 	case len(e.active) == 0 && (held || len(e.Fleet.Live) == 0):
 		f, halted = e.noRelay(), true
 	default:
@@ -67,13 +72,19 @@ func (e *examiner) findHalt(ctx context.Context) error {
 		for _, t := range e.tables {
 			t.take(anyTopic)
 		}
-		if f.holdsUp(waiting); f.Waiting > 0 || f.Cause != NoRelay {
+		// A deploy may stop one relay a moment before it starts the next.
+		if f.holdsUp(waiting); f.Cause != NoRelay || held || f.Waiting > 0 && !e.allWereStopped() {
 			f.Level = Critical
 		}
 		e.active = nil // What they last said of their routes no longer holds.
 	}
 	e.add(f)
 	return nil
+}
+
+// allWereStopped says that no relay on record is live, or ended otherwise than on request.
+func (e *examiner) allWereStopped() bool {
+	return len(e.Fleet.Live) == 0 && !slices.ContainsFunc(e.Fleet.Gone, func(r evtoutbox.RelayRecord) bool { return !r.Stopped || r.Error != "" })
 }
 
 // hasSignsOfWork looks for a relay that leaves no record: by its claims, or by a retry that it set lately.

@@ -110,6 +110,44 @@ func TestCrashLoopBesideASteadyRelayIsAWarningThatPasses(t *testing.T) {
 	})
 }
 
+func TestACrashLoopHaltsNothingWhileItsLatestRelayDelivers(t *testing.T) {
+	inBubble(t, func(_ *testing.T, r *rig) {
+		for n := range 3 { // Deploys of a service that exits without stopping its relay.
+			pass(4 * time.Minute)
+			r.report(evtoutbox.RelayRecord{ID: fmt.Sprint("r", n), Started: time.Now().Add(-3 * time.Minute)})
+		}
+		pass(30 * time.Second)
+		r.run(accepts, config{Routes: []route{{Topic: "mail", Transport: answers(errDown)}}})
+		r.finds("warning crash-loop")
+		r.enqueue(20, mail)
+		pass(2 * time.Minute)
+		r.finds("critical destination-down", "warning crash-loop")
+	})
+}
+
+func TestTheGapBetweenAStopAndAStartIsNotCritical(t *testing.T) {
+	inBubble(t, func(_ *testing.T, r *rig) {
+		r.run(accepts, config{})()
+		r.enqueue(1, order)
+		pass(5 * time.Second)
+		r.finds("warning no-relay")
+		pass(5 * time.Second)
+		r.finds("critical no-relay")
+	})
+}
+
+func TestAStoppedRelaysRecordDoesNotDenyOneAtWork(t *testing.T) {
+	inBubble(t, func(_ *testing.T, r *rig) {
+		r.run(accepts, config{})()
+		r.runOn(unrecorded{r.Store}, refuses("", nil, time.Second), config{})
+		r.enqueue(100, ofAda)
+		pass(15500 * time.Millisecond)
+		r.finds()
+		pass(25 * time.Second)
+		r.finds("warning cannot-tell")
+	})
+}
+
 func TestRestartsAreNoCrashLoop(t *testing.T) {
 	inBubble(t, func(_ *testing.T, r *rig) {
 		for range 5 {

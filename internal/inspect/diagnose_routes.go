@@ -80,11 +80,16 @@ func (e *examiner) findUnserved(t *backlog) {
 // undelivered returns the table's topics that are open or have abandoned messages, and that match.
 func (t *backlog) undelivered(match func(topic string) bool) (topics []string) {
 	for _, g := range t.Topics {
-		if (g.ByStatus[evtoutbox.StatusAbandoned] > 0 || t.isOpen(g.Value)) && match(g.Value) {
+		if (g.ByStatus[evtoutbox.StatusAbandoned] > 0 || t.isOpen(g.Value)) && isRoutable(g.Value) && match(g.Value) {
 			topics = append(topics, g.Value)
 		}
 	}
 	return topics
+}
+
+// isRoutable is false of a topic that is not valid, and of the one that an inbox puts in its place.
+func isRoutable(topic string) bool {
+	return topic != "outbox.invalid" && evtoutbox.Message{ID: "any", Topic: topic}.Validate() == nil
 }
 
 func (e *examiner) findUnsubscribed(t *backlog) {
@@ -312,6 +317,9 @@ func (e *examiner) findRateLimits(t *backlog) {
 				Advice:   "If the destination can take more, raise its rate in the relays' file, or their --rate. More relays would not help, since they share the limit.",
 				Remedies: []Command{confirmCaughtUp(t)},
 			}
+			if e.inbox {
+				f.Advice = "If the handler can take more, raise its Rate in the service. More replicas would not help, since they share the limit."
+			}
 			if n := Backlog(waiting); n > 1 {
 				f.Summary += " What waits now takes " + drainTime(n, route.Rate) + "."
 			}
@@ -326,8 +334,12 @@ func (e *examiner) behind(t *backlog, topics []string, waiting evtoutbox.Counts)
 	f := Finding{Cause: Behind, Level: Warning, Subscription: t.Name, Topic: only(topics), Remedies: []Command{confirmCaughtUp(t)}}
 	f.holdsUp(waiting)
 	what := "Delivery of " + named("topic", topics) + t.of() + " is behind"
-	f.Advice = "It catches up by itself if messages come more slowly than they go. Otherwise speed up the destination, " +
-		"raise concurrency or max-in-flight in the relays' file, or add a relay. One key's messages go one at a time."
+	taker, more := "destination", "raise concurrency or max-in-flight in the relays' file, or add a relay"
+	if e.inbox {
+		taker, more = "handler", "raise MaxHandlers or Concurrency in the service, or add a replica"
+	}
+	f.Advice = "It catches up by itself if messages come more slowly than they go. Otherwise speed up the " + taker + ", " +
+		more + ". One key's messages go one at a time."
 	switch rate := e.flowOf(t, topics...); {
 	case e.FleetUnknown != "":
 		f.Cause, f.Summary = CannotTell, what+", and there is no telling whether a relay runs"+because(e.FleetUnknown)
@@ -344,7 +356,7 @@ func (e *examiner) behind(t *backlog, topics []string, waiting evtoutbox.Counts)
 		f.Summary = fmt.Sprintf("%s: the relays send %s.", what, RateText(rate.perSecond))
 	case waiting.ByStatus[evtoutbox.StatusProcessing] > 0:
 		f.Summary = what + ": messages are in flight, and the relays report no success of late."
-		f.Advice = "The destination is slow to answer, or a relay died with them. They are freed after the relays' publish-timeout or lease."
+		f.Advice = "The " + taker + " is slow to answer, or a relay died with them. They are freed after the relays' publish-timeout or lease."
 	default:
 		f.Summary = what + ": the relays report no success of late, and no outage."
 		f.Advice = "If they have only just started, look again in a few seconds. Otherwise read their logs."

@@ -125,6 +125,41 @@ func TestABlockedKeyHidesNoOtherCause(t *testing.T) {
 	})
 }
 
+func TestManyBlockedKeysOrTopicsHideNoStalledTopic(t *testing.T) {
+	for _, blocked := range []func(n int) evtoutbox.Message{
+		func(n int) evtoutbox.Message { return evtoutbox.Message{Topic: "orders", Key: fmt.Sprint(n)} },
+		func(n int) evtoutbox.Message { return evtoutbox.Message{Topic: fmt.Sprint("orders.", n), Key: "ada"} },
+	} {
+		inBubble(t, func(t *testing.T, r *rig) {
+			r.run(refuses("", nil, time.Second), config{Routes: []route{{Topic: "orders*", Transport: answers(errTooLarge)}}})
+			for n := range 20 {
+				r.enqueue(2, blocked(n))
+			}
+			pass(time.Minute)
+			r.finds("critical blocked-key")
+			r.enqueue(500, evtoutbox.Message{Topic: "mail", Key: "bob"})
+			pass(time.Minute)
+			r.finds("critical blocked-key", "warning behind")
+			found, err := inspect.Diagnose(t.Context(), r.admin, r.options)
+			require.NoError(t, err)
+			assert.Equal(t, "mail", found.Findings[1].Topic)
+		})
+	}
+}
+
+func TestAThousandLargerTopicsHideNoSmallOne(t *testing.T) {
+	inBubble(t, func(_ *testing.T, r *rig) {
+		r.run(answers(errTooLarge), config{})
+		for n := range evtoutbox.MaxPerRequest {
+			r.enqueue(2, evtoutbox.Message{Topic: fmt.Sprint("reminders.", n), DeliverAfter: time.Now().Add(time.Hour)})
+		}
+		r.finds()
+		r.enqueue(1, order)
+		pass(time.Minute)
+		r.finds("critical abandoned")
+	})
+}
+
 func TestRateLimited(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		for range 2 {
@@ -213,7 +248,7 @@ func TestTheCostIsBoundedWhateverIsStuck(t *testing.T) {
 		f := r.finds("critical blocked-key")
 		assert.Contains(t, f.Summary, "In all, 1000 messages are abandoned.")
 		assert.True(t, f.AtLeast)
-		assert.Less(t, r.reads, 40)
+		assert.Less(t, r.reads, 50)
 	})
 }
 

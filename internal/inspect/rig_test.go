@@ -27,6 +27,8 @@ type rig struct {
 	admin *evtoutbox.Admin
 	sent  int
 
+	options inspect.Options
+
 	reads      int
 	readOnly   string
 	fleetError error
@@ -149,7 +151,7 @@ func (r *rig) report(record evtoutbox.RelayRecord) {
 // finds requires exactly these findings, each as "LEVEL CAUSE", and returns the first.
 func (r *rig) finds(want ...string) inspect.Finding {
 	r.t.Helper()
-	found, err := inspect.Diagnose(r.t.Context(), r.admin, inspect.Options{})
+	found, err := inspect.Diagnose(r.t.Context(), r.admin, r.options)
 	require.NoError(r.t, err)
 	var got []string
 	for _, f := range found.Findings {
@@ -163,7 +165,7 @@ func (r *rig) why(subscription, id string) inspect.Finding {
 	r.t.Helper()
 	details, err := r.admin.Show(r.t.Context(), id)
 	require.NoError(r.t, err)
-	reasons, err := inspect.Why(r.t.Context(), r.admin, details, inspect.Options{})
+	reasons, err := inspect.Why(r.t.Context(), r.admin, details, r.options)
 	require.NoError(r.t, err)
 	f := reasons.Of(subscription, id)
 	require.NotNil(r.t, f)

@@ -32,7 +32,7 @@ func TestStatusShowAndCheckKnowWhetherARelayRuns(t *testing.T) {
 	relay.stop()
 	do(0, "enqueue", "--id", "a", "--topic", "orders", "--payload", "")
 	report := do(0, "status")
-	assert.Regexp(t, `^CRITICAL no-relay: No relay is running: the last, "eu-1", was stopped`, report)
+	assert.Regexp(t, `^(WARNING|CRITICAL) no-relay: No relay is running: the last, "eu-1", was stopped`, report)
 	assert.NotContains(t, report, "evtoutbox relay", "without a file, its transport is not known")
 	assert.Regexp(t, `why it waits +no-relay: `, do(0, "show", "a"))
 	shown := do(0, "show", "a", "--json")
