@@ -77,7 +77,7 @@ func (p page) Finding(f inspect.Finding) findingView {
 	}
 	switch {
 	case !p.Actions || !slices.ContainsFunc(f.Remedies, func(c inspect.Command) bool { return c.Name == "retry" || c.Name == "resume" }):
-	case f.Cause == inspect.Paused:
+	case f.Remedies[0].Name == "resume": // Also for a key that is blocked behind a paused topic.
 		words := slices.Concat(f.Remedies[0].Flags, f.Remedies[0].Args) // The last is the entry among the paused topics.
 		view.Resume = link(selection{}.Link("resume", "topic", words[len(words)-1]))
 	case isAboutAbandoned(f):

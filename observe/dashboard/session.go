@@ -105,7 +105,10 @@ func (s *site) signIn(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *site) signOut(w http.ResponseWriter, r *http.Request) error {
-	s.guard.setCookie(w, r, "", -1)
+	// The cookie's name is signed with the token, so a stranger could try guesses against it.
+	if len(r.CookiesNamed(s.guard.cookieName)) > 0 {
+		s.guard.setCookie(w, r, "", -1)
+	}
 	redirect(w, "")
 	return nil
 }

@@ -140,6 +140,14 @@ func TestTokenGuardsEveryPage(t *testing.T) {
 	assert.NotContains(t, s.log.String()+w.Body.String(), token)
 }
 
+// The cookie's name is signed with the token, so guesses could be tried against it unseen.
+func TestSigningOutTellsAStrangerNothingOfTheToken(t *testing.T) {
+	s := newSite(t, dashboard.Config{Token: token})
+	w := s.post("sign-out")
+	assert.Equal(t, http.StatusSeeOther, w.Code)
+	assert.Empty(t, w.Header().Get("Set-Cookie"))
+}
+
 func TestSession(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, dashboard.Config{Token: token})

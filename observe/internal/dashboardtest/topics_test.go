@@ -59,3 +59,11 @@ func TestAPatternIsSearchedPausedAndResumed(t *testing.T) {
 	s.follow(target(t, s.get("topics"), "pause?literal"))
 	assert.Equal(t, []string{"orders.*"}, s.paused())
 }
+
+func TestAMessageBehindAPausedTopicOffersToResumeIt(t *testing.T) {
+	s := newSite(t, dashboard.Config{Actions: true})
+	s.enqueue(keyed("first", "ada"), evtoutbox.Message{ID: "letter", Topic: "mail", Key: "ada"})
+	s.follow("pause?topic=orders")
+	s.follow(target(t, s.get("message?id=letter"), "resume"))
+	assert.Empty(t, s.paused())
+}
