@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
@@ -36,7 +35,7 @@ func (a *app) commandLineOf(cmd *cobra.Command) (c commandLine) {
 			return
 		}
 		word := inspect.ShellWord(value)
-		if known.Lookup(flag.Name+connect.FileSuffix) != nil && (flag.Name != "store" || a.mayHoldSecret(value)) {
+		if known.Lookup(flag.Name+connect.FileSuffix) != nil && (flag.Name != "store" || a.connect.Stores.MayHoldSecret(value)) {
 			word = a.variableFor(flag.Name, value)
 		}
 		c.place = append(c.place, "--"+flag.Name, word)
@@ -44,34 +43,7 @@ func (a *app) commandLineOf(cmd *cobra.Command) (c commandLine) {
 	return c
 }
 
-var (
-	loginParameter = regexp.MustCompile(`(?i)pass|pwd|secret|token|key|credential|properties|signature`)
-	variableName   = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]*$`)
-)
-
-// mayHoldSecret takes any form of store URL that it cannot read for one that does.
-func (a *app) mayHoldSecret(store string) bool {
-	scheme, _, _ := strings.Cut(store, ":")
-	for _, driver := range a.connect.Stores {
-		if !slices.Contains(driver.Schemes, strings.ToLower(scheme)) {
-			continue
-		}
-		address, err := driverkit.ParseURL(store, driver.Syntax)
-		_, hasPassword := address.User.Password()
-		for name := range address.Query {
-			hasPassword = hasPassword || loginParameter.MatchString(name)
-		}
-		switch driver.Syntax {
-		case driverkit.HostAndPath, driverkit.OptionalHost:
-			return err != nil || hasPassword || strings.ContainsAny(address.Path, ";=")
-		case driverkit.FilePath:
-			return strings.Contains(store, "?")
-		default:
-			return err != nil || strings.ContainsAny(store, "@?=") || a.connect.Secrets.Text(store) != store
-		}
-	}
-	return true
-}
+var variableName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]*$`)
 
 // variableFor has the shell supply a secret, from the variable that holds it. If there is none,
 // the shell says which to set, and runs nothing.

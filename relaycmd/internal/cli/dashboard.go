@@ -2,17 +2,13 @@ package cli
 
 import (
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/evtoutbox/outbox/driverkit"
 	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
@@ -51,7 +47,7 @@ func (a *app) dashboardFlags(cmd *cobra.Command) string {
 		name, value, shown := flag.Name, connect.Trim(flag.Value.String()), true
 		switch placeholder, _ := pflag.UnquoteUsage(flag); {
 		case name == "store":
-			value, shown = a.storeForPasting(value)
+			value, shown = a.connect.Stores.FromAnyDirectory(value), !a.connect.Stores.MayHoldSecret(value)
 		case known.Lookup(name+connect.FileSuffix) != nil:
 			shown = false
 		case placeholder == "FILE":
@@ -66,27 +62,4 @@ func (a *app) dashboardFlags(cmd *cobra.Command) string {
 		words = append(words, "--"+name, value)
 	})
 	return strings.Join(words, " ")
-}
-
-var secretLike = regexp.MustCompile(`(?i)pass|pwd|secret|token|key|cred|properties`)
-
-// storeForPasting refuses a URL unless it plainly holds no secret.
-func (a *app) storeForPasting(raw string) (_ string, ok bool) {
-	scheme, path, _ := strings.Cut(raw, ":")
-	isFile := func(d driverkit.Driver) bool {
-		return d.Syntax == driverkit.FilePath && slices.Contains(d.Schemes, scheme)
-	}
-	if slices.ContainsFunc(a.connect.Stores, isFile) && !strings.Contains(path, "?") {
-		address, err := driverkit.ParseURL(raw, driverkit.FilePath)
-		if err == nil {
-			path, err = filepath.Abs(address.Path)
-		}
-		return scheme + ":" + path, err == nil
-	}
-	address, err := url.Parse(raw)
-	if err != nil || address.Opaque != "" || address.Scheme == "" {
-		return "", false
-	}
-	_, hasPassword := address.User.Password()
-	return raw, !hasPassword && !secretLike.MatchString(address.RawQuery) && !strings.ContainsAny(address.Path+address.Fragment, "@=;") && !strings.ContainsAny(address.RawQuery, "@%")
 }
