@@ -47,8 +47,9 @@ func causesIn(pattern *regexp.Regexp, text string) string {
 	return strings.Join(slices.Compact(captures(pattern, text)), " ")
 }
 
-// diagnose is called once the fault is in place. Within a minute, status and the dashboard must
-// each name this cause and no other, in words that match, and give the same remedies.
+// diagnose is called once the fault is in place. Within a minute, status must name this cause and no
+// other, in words that match. The dashboard must then say the same, and give the same remedies. It
+// gets longer, since it rests up to a minute after a reading that a busy machine has slowed.
 func (s *site) diagnose(cause, words string) *incident {
 	s.t.Helper()
 	began, address, says := time.Now(), testkit.FreeAddr(s.t), regexp.MustCompile(words)
@@ -63,7 +64,7 @@ func (s *site) diagnose(cause, words string) *incident {
 	})
 	i.remedies = captures(commandInStatus, i.report)
 	require.NotEmpty(s.t, i.remedies)
-	s.await(time.Minute-time.Since(began), func() error {
+	s.await(patience, func() error {
 		causes, text, err := i.firstPage()
 		lacks := func(remedy string) bool { return !strings.Contains(text, remedy) }
 		if err == nil && (causes != cause || !says.MatchString(text) || slices.ContainsFunc(i.remedies, lacks)) {

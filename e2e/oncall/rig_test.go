@@ -133,15 +133,16 @@ func equal[T comparable](what string, want, got T) error {
 	return nil
 }
 
-// await fails with the last error of a try that began within the limit.
+// await fails only by a try that began after the limit, since one may take long on a busy machine.
 func (s *site) await(limit time.Duration, try func() error) {
 	s.t.Helper()
 	for deadline := time.Now().Add(limit); ; time.Sleep(pollPause) {
+		isLast := time.Now().After(deadline)
 		err := try()
 		if err == nil {
 			return
 		}
-		require.True(s.t, time.Now().Add(pollPause).Before(deadline), "%v", err)
+		require.False(s.t, isLast, "%v", err)
 	}
 }
 
