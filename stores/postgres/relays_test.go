@@ -17,6 +17,7 @@ import (
 	"github.com/evtoutbox/outbox/internal/testkit/pgtest"
 	"github.com/evtoutbox/outbox/internal/testkit/registrytest"
 	"github.com/evtoutbox/outbox/stores/postgres"
+	"github.com/evtoutbox/outbox/stores/postgres/internal/adopt"
 )
 
 // releasedRelayGrants are those of the manual before there were records.
@@ -118,6 +119,23 @@ func TestMigrateKeepsTheTableOfRelays(t *testing.T) {
 	assert.Equal(t, "evtoutbox migrate", registrytest.Remedy(t, registrytest.Save(t, store, "a")))
 	require.NoError(t, store.Migrate(t.Context()))
 	require.NoError(t, registrytest.Save(t, store, "a"))
+}
+
+func TestAdoptKnowsEveryTableThatTheStoreMakes(t *testing.T) {
+	t.Parallel()
+	pool := connect(t, pgtest.Database(t))
+	require.NoError(t, migrated(t, pool, postgres.Config{}).Subscribe(t.Context(), partner))
+	exec(t, pool, "CREATE TABLE mail_relays ()")
+
+	tables, err := adopt.New(pool, "", "outbox").Tables(t.Context())
+	require.NoError(t, err)
+	var foreign []string
+	for _, table := range tables {
+		if !table.Ours {
+			foreign = append(foreign, table.Name)
+		}
+	}
+	assert.Equal(t, []string{"mail_relays"}, foreign)
 }
 
 // A publication refuses updates and deletes on a table with no replica identity.

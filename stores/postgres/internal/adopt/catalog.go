@@ -55,7 +55,7 @@ const tablesSQL = `
 SELECT current_database(), nspname, t.relname, pg_table_is_visible(t.oid),
        EXISTS (SELECT FROM pg_class AS format JOIN pg_attribute ON attrelid = format.oid AND attname = 'oldest_compatible'
                WHERE format.relnamespace = t.relnamespace AND format.relname IN (
-                   (t.relname || '_format')::name, regexp_replace(t.relname, '_(claims|copied|format|paused|subscriptions)$', '_format')::name)),
+                   (t.relname || '_format')::name, regexp_replace(t.relname, '_(claims|copied|format|paused|relays|subscriptions)$', '_format')::name)),
        (t.oid = to_regclass($1::text)) IS TRUE,
        coalesce((SELECT home.nspname || '.' || root.relname FROM pg_class AS root JOIN pg_namespace AS home ON home.oid = root.relnamespace
                  WHERE t.relispartition AND root.oid = pg_partition_root(t.oid)), '')
