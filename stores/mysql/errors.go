@@ -26,6 +26,7 @@ const (
 	errDuplicateKey   = 1062
 	errTableDenied    = 1142
 	errNoSuchTable    = 1146
+	errLockWait       = 1205
 	errDeadlock       = 1213
 	errReadOnly       = 1290
 	errInTransaction  = 1568

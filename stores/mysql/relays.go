@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 const relaysSuffix = "_relays"
@@ -19,12 +20,22 @@ type registry struct{ of *table }
 
 var _ = []evtoutbox.RelayRegistry{(*Store)(nil), (*Inbox)(nil)}
 
-// SaveRelay implements [evtoutbox.RelayRegistry]. Each statement commits by itself, and locks
-// rows only by their IDs and in order, so saves do not deadlock.
+// SaveRelay implements [evtoutbox.RelayRegistry]. While a record is locked it gives its
+// connection back, since claims may have no other.
 func (r registry) SaveRelay(ctx context.Context, id string, record []byte, keep time.Duration) error {
+	for {
+		if err := r.save(ctx, id, record, keep); errorNumber(err) != errLockWait || !storekit.Sleep(ctx, 2*time.Second) {
+			return err
+		}
+	}
+}
+
+// save commits each statement by itself, and locks rows only by their IDs and in order, so saves do not deadlock.
+func (r registry) save(ctx context.Context, id string, record []byte, keep time.Duration) error {
 	relays, isOld := r.of.quoted(relaysSuffix), fmt.Sprintf("saved_at < %s - INTERVAL %d MICROSECOND", nowSQL, keep.Microseconds())
 	return rerunConflicts(ctx, func() error {
 		return r.of.use(ctx, "save the relay's record", func(s *session) {
+			defer s.waitBriefly()()
 			s.exec("INSERT INTO "+relays+" (id, saved_at, record) VALUES ("+literal(id)+", "+nowSQL+", "+encoded+
 				") ON DUPLICATE KEY UPDATE saved_at = "+nowSQL+", record = VALUES(record)", encode(string(record)))
 			for ids := range slices.Chunk(column[string](s, "SELECT id FROM "+relays+" WHERE "+isOld+" AND id <> "+literal(id)), listSize) {
@@ -33,6 +44,19 @@ func (r registry) SaveRelay(ctx context.Context, id string, record []byte, keep 
 			s.nameGrant("SELECT, INSERT, UPDATE, DELETE")
 		})
 	})
+}
+
+// waitBriefly has statements wait a second for a lock, which is the least, until restore is called.
+func (s *session) waitBriefly() (restore func()) {
+	s.exec(`SET @evtoutbox_row_wait = @@innodb_lock_wait_timeout, @evtoutbox_table_wait = @@lock_wait_timeout,
+innodb_lock_wait_timeout = 1, lock_wait_timeout = 1`)
+	if s.err != nil {
+		return func() {}
+	}
+	return func() {
+		// This runs after an error too. If it fails, so will the release, which then drops the connection.
+		_, _ = s.conn.ExecContext(s.ctx, "SET innodb_lock_wait_timeout = @evtoutbox_row_wait, lock_wait_timeout = @evtoutbox_table_wait")
+	}
 }
 
 // Relays implements [evtoutbox.RelayRegistry].

@@ -1,6 +1,7 @@
 package mysql_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"sync"
@@ -63,6 +64,33 @@ func TestMigrateKeepsTheTableOfRelays(t *testing.T) {
 		require.NoError(t, db.QueryRowContext(t.Context(),
 			"SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name LIKE '%relays'").Scan(&tables))
 		assert.Equal(t, 1, tables, "a queue has none")
+	})
+}
+
+func TestALockedRecordDoesNotHoldUpClaims(t *testing.T) {
+	slow(t)
+	onEachServer(t, func(t *testing.T, url string) {
+		db := connect(t, with(url, "innodb_lock_wait_timeout=77&lock_wait_timeout=88"))
+		store := migrated(t, db, mysql.Config{})
+		db.SetMaxOpenConns(1)
+		require.NoError(t, registrytest.Save(t, store, "locked"))
+		operator := begin(t, connect(t, url))
+		_, err := operator.ExecContext(t.Context(), "DELETE FROM outbox_relays")
+		require.NoError(t, err)
+
+		saved := make(chan error, 1)
+		go func() { saved <- registrytest.Save(t, store, "locked") }()
+		require.Eventually(t, func() bool { return db.Stats().InUse > 0 }, time.Minute, time.Millisecond)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		_, err = store.Claim(ctx, evtoutbox.ClaimRequest{Limit: 1})
+		require.NoError(t, err, "the save kept the only connection")
+		require.NoError(t, operator.Commit())
+		require.NoError(t, <-saved)
+
+		var waits string
+		require.NoError(t, db.QueryRowContext(t.Context(), "SELECT CONCAT(@@innodb_lock_wait_timeout, ' ', @@lock_wait_timeout)").Scan(&waits))
+		assert.Equal(t, "77 88", waits, "the connection is as its owner had it")
 	})
 }
 
