@@ -188,6 +188,16 @@ func TestRelayDeliversAndStopsWhateverBecomesOfItsRecord(t *testing.T) {
 	}
 }
 
+func TestRelayThatStopsDoesNotSayThatItStillDelivers(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		stop := r.start(r.recordedRelay(config{}))
+		r.failStoreCalls("SaveRelay", fails(fmt.Errorf("%w: no such table", evtoutbox.ErrSetup)))
+		stop()
+		assert.Equal(t, 2, r.callsOf("SaveRelay"))
+		assert.NotContains(t, r.logged(), "cannot save its record")
+	})
+}
+
 func TestLiveRelaysShareARate(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		perSecond := func() float64 {

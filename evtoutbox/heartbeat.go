@@ -251,7 +251,7 @@ func (h *heartbeat) save(ctx context.Context, stopped bool) time.Duration {
 
 	// Any other error is the store's, and is logged by the claims that meet it.
 	refused := errors.Is(err, ErrSetup)
-	if refused && !h.warned && slices.ContainsFunc(engines, func(e *engine) bool { return e.storeChecked.Load() }) {
+	if refused && !stopped && !h.warned && slices.ContainsFunc(engines, func(e *engine) bool { return e.storeChecked.Load() }) {
 		h.warned = true
 		h.report.unrecorded(ctx, err)
 	}
