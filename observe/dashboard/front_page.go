@@ -200,7 +200,7 @@ func (v *frontView) sumUp(rows []outboxRow) {
 	case v.Unread > 0:
 		v.Level, v.Headline = inspect.Note, "Reading the stores"
 	case v.Count == 0:
-		v.Level, v.Headline = inspect.Note, "There are no outboxes yet"
+		v.Level, v.Headline = inspect.Note, "No outbox has been found yet"
 	default:
 		v.Headline = "Nothing is stuck"
 	}

@@ -54,7 +54,7 @@ func listed(markup string) (names []string) {
 func TestFrontPageHasTheWorstFirstWithCauseAndRemedy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newFront(t, dashboard.Config{CommandFlags: "--config relay.yaml"})
-		assert.Contains(t, s.read(""), "There are no outboxes yet")
+		assert.Contains(t, s.read(""), "No outbox has been found yet")
 		s.add("a-sound").fanOut(nil)
 		assert.Contains(t, s.get(""), "<h1>Nothing is stuck</h1>")
 
