@@ -29,7 +29,11 @@ func TestCommandsAndFlagsAreAsRecorded(t *testing.T) {
 	describe = func(name string, cmd *cobra.Command) {
 		f.addf("%s", name)
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-			f.addf("%s --%s %s, default %q, or %s", name, flag.Name, flag.Value.Type(), flag.DefValue, config.Variable(flag.Name))
+			variable := ""
+			if config.HasVariable(flag) {
+				variable = ", or " + config.Variable(flag.Name)
+			}
+			f.addf("%s --%s %s, default %q%s", name, flag.Name, flag.Value.Type(), flag.DefValue, variable)
 			if flag.Shorthand != "" {
 				f.addf("%s --%s is -%s", name, flag.Name, flag.Shorthand)
 			}

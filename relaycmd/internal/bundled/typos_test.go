@@ -101,6 +101,14 @@ func TestOtherVariablesStopNoRelay(t *testing.T) {
 	assert.Empty(t, run(t, 0, slices.Concat(silent, named, []string{"list", "--json", "--config", file})...).stderr.String())
 }
 
+func TestAVariableForSomethingElseChangesNoCommand(t *testing.T) {
+	t.Parallel()
+	store := onTopics(t, "kept", "named")
+	run(t, 0, "EVTOUTBOX_DIR=/opt/evtoutbox", "EVTOUTBOX_FORMAT=json", "migrate", "--store", store)
+	run(t, 0, "EVTOUTBOX_ID=kept", "discard", "--store", store, "--yes", "named")
+	assert.Equal(t, []string{"kept"}, listed(t, store))
+}
+
 func TestADurationMeansTheSameEverywhere(t *testing.T) {
 	t.Parallel()
 	flags := 0

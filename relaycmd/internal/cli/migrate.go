@@ -59,6 +59,8 @@ With --print it connects to nothing, so --store may be just the kind of database
 	flags.IntVar(&m.from, "from", 0, "with --print, only the steps after this `VERSION` of the stored format")
 	flags.StringVar(&m.format, "format", "", "with --print, write files for this `TOOL`: "+oneOf(migrationfiles.Names()))
 	flags.StringVar(&m.dir, "dir", "", "with --format, the `DIRECTORY` of that tool's migrations")
+	config.OmitVariable(flags, "format")
+	config.OmitVariable(flags, "dir") // A script may have EVTOUTBOX_DIR for where the binary is.
 	flags.Bool("no-notify", false, "leave out or drop the store's wake-up trigger, as for producers that use PREPARE TRANSACTION")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := m.checkPrintFlags(flags); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/inspect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 )
@@ -91,6 +92,7 @@ func (a *app) repairCommand(kind repairKind) *cobra.Command {
 	flags := a.tableFlagsOf(cmd)
 	filters := addFilterFlags(flags)
 	flagged := flags.StringArray("id", nil, "an `ID`, for one that begins with a dash")
+	config.OmitVariable(flags, "id") // That one is enqueue's, and would add a message to those that were named.
 	flags.BoolVar(&r.everything, "all", false, "every "+string(kind.all)+" message")
 	flags.BoolVar(&r.dryRun, "dry-run", false, "count the messages, and change nothing")
 	flags.BoolVarP(&r.approved, "yes", "y", false, "do not ask before deleting")

@@ -23,7 +23,7 @@ func applyVariables(flags *pflag.FlagSet, getenv func(string) string) (err error
 	flags.VisitAll(func(flag *pflag.Flag) {
 		variable := config.Variable(flag.Name)
 		value := getenv(variable)
-		if err != nil || value == "" || given[strings.TrimSuffix(flag.Name, connect.FileSuffix)] {
+		if err != nil || value == "" || !config.HasVariable(flag) || given[strings.TrimSuffix(flag.Name, connect.FileSuffix)] {
 			return
 		}
 		if !config.Set(flags, flag, value) {

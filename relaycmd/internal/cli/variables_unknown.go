@@ -52,7 +52,7 @@ func flagsByVariable(root *cobra.Command) map[string]string {
 	flags := map[string]string{}
 	for _, cmd := range root.Commands() {
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-			if flag.Name != "help" {
+			if flag.Name != "help" && config.HasVariable(flag) {
 				flags[config.Variable(flag.Name)] = flag.Name
 			}
 		})

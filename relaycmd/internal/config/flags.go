@@ -198,6 +198,19 @@ func names(flags *pflag.FlagSet) (all []string) {
 	return all
 }
 
+const noVariable = "no-variable"
+
+// OmitVariable is for a flag whose variable is likely to have been set for something else.
+func OmitVariable(flags *pflag.FlagSet, name string) {
+	flags.Lookup(name).Annotations = map[string][]string{noVariable: nil}
+}
+
+// HasVariable reports whether a variable can set the flag.
+func HasVariable(flag *pflag.Flag) bool {
+	_, omitted := flag.Annotations[noVariable]
+	return !omitted
+}
+
 // Variable returns the name of a flag's variable.
 func Variable(flag string) string {
 	return "EVTOUTBOX_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
