@@ -51,8 +51,8 @@ type Store struct {
 	Transact Transact
 
 	// Drop removes every table, and whatever goes with one, whose name begins with the
-	// prefix. Demo and conform clear away with it. The prefix has only lower-case letters,
-	// digits and underscores.
+	// prefix. Demo and conform call it before they make anything, and again to clear away. The
+	// prefix has only lower-case letters, digits and underscores.
 	Drop func(ctx context.Context, prefix string) error
 
 	// Orders lets demo save its orders beside their messages. Without it, they are kept

@@ -79,6 +79,7 @@ type database struct {
 	pool, listenPool *pgxpool.Pool
 	releases         []func()
 	schema, table    string
+	lackedSchema     bool
 }
 
 func (db *database) open(req driverkit.StoreRequest) (_ *driverkit.Store, err error) {

@@ -40,6 +40,22 @@ func (db *database) drop(ctx context.Context, prefix string) error {
 	for i := 0; err == nil && i < len(drops); i++ {
 		_, err = db.pool.Exec(ctx, drops[i])
 	}
+	if err != nil || db.schema == "" {
+		return err
+	}
+	return db.dropNewSchema(ctx)
+}
+
+// dropNewSchema removes the schema if an earlier call found it missing, so that it was made for the scratch tables.
+func (db *database) dropNewSchema(ctx context.Context) error {
+	const dependentObjectsStillExist = "2BP01"
+	if !db.lackedSchema {
+		return db.pool.QueryRow(ctx, "SELECT NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)", db.schema).Scan(&db.lackedSchema)
+	}
+	_, err := db.pool.Exec(ctx, "DROP SCHEMA IF EXISTS "+pgx.Identifier{db.schema}.Sanitize())
+	if classify(err).Code == dependentObjectsStillExist { // Someone else has come to use it.
+		return nil
+	}
 	return err
 }
 
