@@ -125,6 +125,14 @@ func TestPostgresStrings(t *testing.T) {
 		assert.Equal(t, []string{"Shop", "public", "tenant_1", "tenant_2"}, db.texts(`SELECT schemaname FROM pg_tables WHERE tablename = 'outbox' ORDER BY 1`))
 	})
 
+	t.Run("demo leaves the schemas as they were", func(t *testing.T) {
+		db.texts("CREATE SCHEMA demo_old")
+		for _, schema := range []string{"demo_old", "demo_new"} {
+			run(t, 0, "demo", "--store", fill("postgres://{server}?schema="+schema))
+		}
+		assert.Equal(t, []string{"demo_old"}, db.texts("SELECT nspname FROM pg_namespace WHERE nspname LIKE 'demo%'"))
+	})
+
 	t.Run("a printed command has no password", func(t *testing.T) {
 		// No filter would mask so short a one.
 		role := testkit.UniqueName()
@@ -164,7 +172,7 @@ func TestPostgresStringsGetTheSecurityThatTheyAskFor(t *testing.T) {
 	const byName = "{user}:{password}@db.invalid:{port}/{db}?hostaddr={host}"
 	for text, want := range map[string]string{
 		"postgres://{server}?ssl=false":                                                     "none",
-		"postgres://{server}?ssl=true":                                                      "TLSv1.3",
+		"postgres://{server}?ssl=true&sslmode=require":                                      "TLSv1.3",
 		"postgres://{server}?sslmode=no-verify":                                             "TLSv1.3",
 		"postgresql://{server}?sslmode=require&channel_binding=require":                     "TLSv1.3",
 		"postgres://{server}?sslmode=require&ssl_max_protocol_version=TLSv1.2":              "TLSv1.2",
@@ -181,6 +189,7 @@ func TestPostgresStringsGetTheSecurityThatTheyAskFor(t *testing.T) {
 		pool.Close()
 	}
 	refuse(t, 1, fill, password, map[string]string{
+		"postgres://{server}?ssl=true":                                      "sslmode=require",
 		"jdbc:postgresql://{server}?ssl=true&sslrootcert={ca}":              "x509",
 		"postgres://{server}?sslmode=verify-full&sslrootcert={ca}&ssl=true": "x509",
 		"postgres://" + byName + "&sslaccept=strict&sslcert={other}":        "x509",
@@ -198,7 +207,7 @@ func TestMySQLStrings(t *testing.T) {
 			const dsn = "{user}:{password}@tcp({host}:{port})/{db}"
 			run(t, 0, "migrate", "--store", db.url)
 			reach(t, fill,
-				dsn+"?parseTime=true&loc=Europe%2FParis&charset=utf8mb4&interpolateParams=true", "mysql://"+dsn+"?x-migrations-table=m", "'mysql://{server}?reconnect=true'",
+				dsn+"?parseTime=true&loc=Europe%2FParis&charset=utf8mb4&interpolateParams=true&sql_mode=TRADITIONAL", "mysql://"+dsn+"?x-migrations-table=m", "'mysql://{server}?reconnect=true'",
 				"mysql+pymysql://{server}?charset=utf8mb4&read_timeout=30", "mariadb+mariadbconnector://{server}", "mysql2://{server}?pool=5&timeout=5000&encoding=utf8mb4", "trilogy://{server}",
 				"mysql://{server}?connection_limit=5&pool_timeout=2&connect_timeout=5", "mysql://{server}?serverVersion=8.0.32&charset=utf8mb4",
 				db.jdbc+"&useSSL=false&allowPublicKeyRetrieval=true&serverTimezone=UTC&zeroDateTimeBehavior=CONVERT_TO_NULL&rewriteBatchedStatements=true",

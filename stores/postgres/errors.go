@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"strings"
@@ -47,6 +48,10 @@ func (n *names) explain(err error) error {
 	}
 	if remedy := n.remedy(err); remedy != "" {
 		return evtoutbox.BadSetup(err, "%s", remedy)
+	}
+	// It is no mistake in set-up, which would stop a relay: the server's certificate may be mended while it waits.
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return fmt.Errorf("%w; use the host's name from its certificate and give its authority as sslrootcert, or check nothing with sslmode=require", err)
 	}
 	return err
 }

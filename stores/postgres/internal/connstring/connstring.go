@@ -46,6 +46,10 @@ func Translate(text string) (address, schema string, _ error) {
 	if schema, err = c.translate(); err != nil {
 		return "", "", err
 	}
+	// pgx would quote it, and it may be the rest of a password.
+	if slices.ContainsFunc(c.parameters, func(p parameter) bool { return p.bare }) {
+		return "", "", evtoutbox.BadSetting("URL", "has a parameter with no =; in a password, write & as %%26")
+	}
 	return c.String(), schema, nil
 }
 
@@ -101,9 +105,7 @@ func readURL(scheme, rest string) connection {
 func (c *connection) String() string {
 	text, separator := c.scheme+"://"+c.authority+c.path, "?"
 	for _, p := range c.parameters {
-		if text, separator = text+separator+p.name, "&"; !p.bare {
-			text += "=" + p.encoded
-		}
+		text, separator = text+separator+p.name+"="+p.encoded, "&"
 	}
 	return text
 }

@@ -114,12 +114,12 @@ func (c *connection) askForTLS() map[string]map[string]string {
 	for _, mode := range modes {
 		sslmode[fold(mode)], ssl[fold(mode)] = mode, mode
 	}
+	// JDBC and node-postgres check the certificate, unless one of these says how to. libpq does not,
+	// but a URL does not say whose it is, and a check that fails is at least noticed.
+	if !c.has("sslmode", "sslaccept") && !slices.ContainsFunc(c.parameters, func(p parameter) bool { return p.encoded == nonValidatingFactory }) {
+		ssl["true"] = "verify-full"
+	}
 	if c.jdbc {
-		// There it checks the certificate, unless one of these says how to.
-		validates := !c.has("sslmode") && !slices.ContainsFunc(c.parameters, func(p parameter) bool { return p.encoded == nonValidatingFactory })
-		if validates {
-			ssl["true"] = "verify-full"
-		}
 		ssl[""], ssl["false"] = ssl["true"], "" // False only withdraws the demand.
 	}
 	return map[string]map[string]string{
