@@ -30,6 +30,7 @@ var onlyForPrograms = map[string][]string{
 	"the binary refuses that first, in its own words": {"Config.Routes", "raise MaxMessageBytes", "NoReplicas", "set ContentType", "with NewRelay"},
 	"the binary has the transaction, or no receiver":  {"inside WithTransaction", "kgo.NoResetOffset", "kgo.MaxDecompress", "InboxConfig.Outbox"},
 	"it is about a driver of the builder's own":       {"storekit.CancellingDatabase", "relaycmd: the driver"},
+	"an inbox's handlers run in a program":            {"raise MaxHandlers"},
 	"it is a server's name, and not Go's":             {"with JetStream"},
 	"the URL of the binary can do it too":             {"default_query_exec_mode"},
 }
