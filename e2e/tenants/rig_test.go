@@ -163,8 +163,11 @@ func (r *rig) get(path string) string {
 // awaitServing waits until so many tenants are served, and all is in order.
 func (r *rig) awaitServing(tenants int) {
 	r.t.Helper()
+	isReady := func() bool { return r.get("/readyz") == "ready\n" }
+	count := fmt.Sprintf(`evtoutbox_tenants{outbox="outbox"} %d`+"\n", tenants)
 	r.await("all tenants are served", 200*time.Millisecond, func() bool {
-		return r.get("/readyz") == "ready\n" && strings.Count(r.get("/"), "<li>") == tenants
+		// A scrape is costly, so it waits for readiness, which a tenant that was found meanwhile may lack.
+		return isReady() && strings.Contains(r.get("/metrics"), count) && isReady()
 	})
 }
 

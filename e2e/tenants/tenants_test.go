@@ -26,7 +26,6 @@ func TestTenantsShareAPoolAndComeAndGo(t *testing.T) {
 	for n := range tenants {
 		r.arrived(fmt.Sprint("first-", n), 1)
 	}
-	assert.Contains(t, r.get("/metrics"), fmt.Sprintf(`evtoutbox_tenants{outbox="outbox"} %d`, tenants))
 	assert.LessOrEqual(t, len(r.backends()), 20)
 
 	r.addTenant(tenants)
