@@ -140,7 +140,8 @@ func TestOnAPhoneTheNameShowsAndEveryErrorCanBeRead(t *testing.T) {
 	}
 	o.enqueue(evtoutbox.Message{Topic: "orders"})
 	b.await("main", "2 messages abandoned")
-	assert.Contains(t, b.text("details.error"), "the end", "an update leaves it open")
+	// A second key's failure may bring an outage, with an error of its own above this one.
+	assert.Contains(t, b.text("[data-key=abandoned] details.error"), "the end", "an update leaves it open")
 }
 
 // TestPictureForTheReadme takes a minute, to fill the charts.

@@ -124,9 +124,10 @@ func (s site) delivers(flags []string) {
 	relay.Stdout, relay.Stderr = output, output
 	testkit.Start(s.t, relay)
 	want := map[string]int{`"payload":"tea"`: 1}
-	if s.scene == "subscriptions" {
+	switch s.scene {
+	case "subscriptions":
 		want[`"payload":"tea"`] = 2
-	} else if s.scene == "upgrade" {
+	case "upgrade":
 		want[`"payload":"from format 1"`] = 1
 	}
 	require.EventuallyWithT(s.t, func(t *assert.CollectT) {

@@ -76,7 +76,7 @@ func TestAnORMsParameterIsIgnoredOrNamed(t *testing.T) {
 	t.Parallel()
 	direct := filled(t, pgtest.Database(t))
 	for _, store := range []string{direct, pgtest.PgBouncer(t, direct)} {
-		run(t, 0, "check", "--no-notify", "--store", store+"&pgbouncer=true&connection_limit=1&pool_timeout=5")
-		assert.Contains(t, run(t, 1, relayArgs(store+"&schema=public", "stdout:")...).stderr.String(), "schema")
+		run(t, 0, "check", "--no-notify", "--store", store+"&pgbouncer=true&connection_limit=1&pool_timeout=5&schema=public")
+		assert.Contains(t, run(t, 1, relayArgs(store+"&flavour=vanilla", "stdout:")...).stderr.String(), "flavour")
 	}
 }

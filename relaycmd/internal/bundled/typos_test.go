@@ -29,7 +29,7 @@ func TestATypoGetsTheNearestName(t *testing.T) {
 		"Status":                 "status",
 		"unsub":                  "unsubscribe",
 		"--status":               "status",
-		"--versoin":              "--version",
+		"--versiom":              "--version",
 		"completion bsah --help": "bash",
 		"help completion bsah":   "bash",
 

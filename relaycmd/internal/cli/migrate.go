@@ -47,10 +47,10 @@ safe to repeat, and to run from many processes at once.
 With --config it prepares all that the file needs: each outbox, each tenant that a
 pattern finds, and each subscription. It never removes one.
 
-With --print it connects to nothing, so --store may be just the kind of database. With
+With --print it connects to nothing, so --store may be just a URL's scheme. With
 --format too, it adds the steps that are missing to a migration tool's directory.`,
-		Example: "  evtoutbox migrate --config relay.yaml\n  evtoutbox migrate --table inbox\n  evtoutbox migrate --print --store postgres --from 1 > upgrade.sql\n" +
-			"  evtoutbox migrate --print --store postgres --format goose --dir migrations",
+		Example: "  evtoutbox migrate --config relay.yaml\n  evtoutbox migrate --table inbox\n  evtoutbox migrate --print --from 1 > upgrade.sql\n" +
+			"  evtoutbox migrate --print --format goose --dir migrations",
 		Args: noArguments,
 	}
 	flags := a.storeFlagsOf(cmd)

@@ -53,7 +53,7 @@ func Parse(typed string) (total time.Duration, _ error) {
 		return 0, nil
 	}
 	if bareNumber.MatchString(text) {
-		return 0, fmt.Errorf("%w; did you mean %ss?", errForm, text) //nolint:staticcheck // It is a question.
+		return 0, fmt.Errorf("%w; did you mean %ss?", errForm, text)
 	}
 	for again := true; again; again = text != "" {
 		parts := term.FindStringSubmatch(text)
