@@ -46,8 +46,7 @@ func (b *BlockedKeys) Find(ctx context.Context, admin *evtoutbox.Admin, heads ev
 			b.MoreBlocked = true
 			break
 		}
-		// A list, unlike a count, costs the same however long the line is.
-		line, err := admin.List(ctx, evtoutbox.ListRequest{Filter: evtoutbox.Filter{Key: head.Key, InLine: true}, Limit: 1 + maxLineLength})
+		line, err := listLine(ctx, admin, head.Key, 1+maxLineLength)
 		if err != nil {
 			return err
 		}
@@ -56,4 +55,10 @@ func (b *BlockedKeys) Find(ctx context.Context, admin *evtoutbox.Admin, heads ev
 		}
 	}
 	return nil
+}
+
+// listLine returns the first messages in line on a key. A list, unlike a count, costs the same
+// however long the line is.
+func listLine(ctx context.Context, admin *evtoutbox.Admin, key string, limit int) (evtoutbox.Page, error) {
+	return admin.List(ctx, evtoutbox.ListRequest{Filter: evtoutbox.Filter{Key: key, InLine: true}, Limit: limit})
 }

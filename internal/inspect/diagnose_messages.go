@@ -110,7 +110,7 @@ func (e *examiner) sample(ctx context.Context, t *backlog, topic string, found *
 				continue
 			}
 			found.lookups++
-			line, err := t.Admin.List(ctx, evtoutbox.ListRequest{Filter: evtoutbox.Filter{Key: r.Key, InLine: true}, Limit: 1})
+			line, err := listLine(ctx, t.Admin, r.Key, 1)
 			if err != nil {
 				return err
 			} else if len(line.Records) > 0 {
@@ -197,7 +197,7 @@ func (e *examiner) nameBlockedKey(ctx context.Context, t *backlog, f *Finding, h
 			break
 		}
 		asked[head.Key] = true
-		line, err := t.Admin.List(ctx, evtoutbox.ListRequest{Filter: evtoutbox.Filter{Key: head.Key, InLine: true}, Limit: 1 + maxLineLength})
+		line, err := listLine(ctx, t.Admin, head.Key, 1+maxLineLength)
 		if err != nil {
 			return err
 		}
