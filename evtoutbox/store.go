@@ -31,7 +31,8 @@ const MaxPerRequest = 1000
 // when it is repeated.
 //
 // Further abilities are optional interfaces: [Listener], [Checker], [Counter],
-// [AdminStore], [Eraser], [PatternPauser], [SubscriptionStore], [Idler], [Inbox] and [Limiter].
+// [AdminStore], [Eraser], [PatternPauser], [SubscriptionStore], [Idler],
+// [RelayRegistry], [Inbox] and [Limiter].
 type Store interface {
 	// Claim takes ownership of messages that are ready, and adds one to the
 	// Started count of each, committed before it returns. When there are none,
