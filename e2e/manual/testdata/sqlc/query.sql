@@ -1,0 +1,2 @@
+-- name: CreateOrder :exec
+INSERT INTO orders (item) VALUES ($1);
