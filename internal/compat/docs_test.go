@@ -119,6 +119,9 @@ func TestGoInTheDocsCompiles(t *testing.T) {
 	t.Parallel()
 	c := newCompiler(t, root)
 	for _, path := range pages(t, root) {
+		if matches(`/docs/(tutorial\.md$|recipes/)`, filepath.ToSlash(path)) {
+			continue // e2e/manual builds and runs these, with the modules that they import.
+		}
 		assert.NoError(t, c.checkPage(path, read(t, path)), "if the page leaves a name to the reader, declare it in testdata/prelude.go.txt")
 	}
 	for _, wrong := range []string{
