@@ -52,7 +52,7 @@ func run(ctx context.Context) error {
 		{Topic: service.Paid, Transport: inbox.Handler(recordAnswer("paid"))},
 		{Topic: service.Declined, Transport: inbox.Handler(recordAnswer("declined"))},
 	}}
-	return service.Together(ctx, messaging.Run, orders{pool, outbox}.serve)
+	return evtoutbox.RunAll(ctx, messaging.Run, evtoutbox.Serve(orders{pool, outbox}.server(ctx)))
 }
 
 // place stores a transfer and the request to billing, both or neither. A client
@@ -73,7 +73,7 @@ func (o orders) place(ctx context.Context, t service.Transfer) error {
 	})
 }
 
-// recordAnswer does not check for repeats: the inbox sees to that.
+// recordAnswer does not check for repeats: the inbox drops them.
 func recordAnswer(status string) evtoutbox.Handler[pgx.Tx] {
 	return func(ctx context.Context, tx pgx.Tx, msg evtoutbox.ClaimedMessage) error {
 		t, err := service.Decode(msg)
@@ -92,20 +92,18 @@ func recordAnswer(status string) evtoutbox.Handler[pgx.Tx] {
 	}
 }
 
-func (o orders) serve(ctx context.Context) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cmp.Or(os.Getenv("LISTEN"), "127.0.0.1:8080"))
-	if err != nil {
-		return err
-	}
-	fmt.Printf("POST to http://%s/transfers\n", listener.Addr())
+func (o orders) server(ctx context.Context) *http.Server {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /transfers", o.post)
-	server := &http.Server{Handler: http.MaxBytesHandler(mux, 1024), ReadTimeout: 10 * time.Second}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
-	if err := server.Serve(listener); ctx.Err() == nil {
-		return err
+	return &http.Server{
+		Addr:        cmp.Or(os.Getenv("LISTEN"), "127.0.0.1:8080"),
+		Handler:     http.MaxBytesHandler(mux, 1024),
+		ReadTimeout: 10 * time.Second,
+		BaseContext: func(listener net.Listener) context.Context {
+			fmt.Printf("POST to http://%s/transfers\n", listener.Addr())
+			return context.WithoutCancel(ctx) // Requests in progress finish during a stop.
+		},
 	}
-	return nil
 }
 
 func (o orders) post(w http.ResponseWriter, r *http.Request) {

@@ -36,13 +36,14 @@ type Transfer struct {
 	Cents int64  `json:"cents"`
 }
 
-// Message makes a message about the transfer. Its key keeps each payer's in order.
+// Message makes a message about the transfer. Its key keeps each payer's messages in order.
 func (t Transfer) Message(topic string) evtoutbox.Message {
 	payload, _ := json.Marshal(t) //nolint:errchkjson // Strings and a number always encode.
 	return evtoutbox.Message{Topic: topic, Key: "payer-" + t.Payer, Payload: payload}
 }
 
-// Decode reads a message's transfer. No retry would mend one that it cannot read.
+// Decode reads a message's transfer. A payload that is not valid is a permanent failure,
+// since no retry can fix it.
 func Decode(msg evtoutbox.ClaimedMessage) (t Transfer, err error) {
 	if err := json.Unmarshal(msg.Payload, &t); err != nil {
 		return t, evtoutbox.Permanent(err)
@@ -75,8 +76,8 @@ type Service struct {
 // can watch a restart pick them up.
 const takeover = 2 * time.Second
 
-// inFlight is small, since what two crashes in a row find in flight is then tried
-// one message at a time.
+// inFlight is small, because messages that were in flight during several crashes are then
+// retried slowly, to find out whether one of them is the cause.
 const inFlight = 64
 
 // Run sends, receives and handles messages until the context ends.
@@ -104,7 +105,7 @@ func (s Service) Run(ctx context.Context) error {
 	if err := errors.Join(senderErr, receiverErr, workerErr); err != nil {
 		return err
 	}
-	return Together(ctx, sender.Run, receiver.Run, worker.Run)
+	return evtoutbox.RunAll(ctx, sender.Run, receiver.Run, worker.Run)
 }
 
 func (s Service) consumer(ctx context.Context, conn *nats.Conn) (jetstream.Consumer, error) {
@@ -119,19 +120,4 @@ func (s Service) consumer(ctx context.Context, conn *nats.Conn) (jetstream.Consu
 	return stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
 		Durable: s.Name, FilterSubject: "transfers." + s.Name + ".*", AckWait: takeover,
 	})
-}
-
-// Together runs the parts until one of them ends, and then stops the others.
-func Together(ctx context.Context, parts ...func(context.Context) error) (err error) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	results := make(chan error)
-	for _, part := range parts {
-		go func() { results <- part(ctx) }()
-	}
-	for range parts {
-		err = errors.Join(err, <-results)
-		stop()
-	}
-	return err
 }
