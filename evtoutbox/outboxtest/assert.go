@@ -2,6 +2,7 @@ package outboxtest
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,13 +13,17 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// AssertMessages marks the test as failed, and returns false, unless got holds
-// the wanted messages and no others.
+// AssertMessages marks the test as failed, and returns false, unless got holds the wanted
+// messages and no others.
 //
-// It asks only for the order that an outbox promises, which is that of the
-// ordered messages on each key. Every field must match, except that a wanted
-// message with no ID matches any ID, nil is the same as empty, and DeliverAfter
-// is compared to the millisecond.
+// Messages with the same key must be in the wanted order. Others may be in any order, as
+// they may be in an outbox. Every field must match, with these exceptions:
+//
+//   - A wanted message with no ID matches any ID.
+//   - Payloads that are JSON objects or arrays are compared by value, so white space and
+//     the order of keys do not matter. Numbers are compared exactly. Other payloads are
+//     compared byte for byte.
+//   - Nil is the same as empty, and DeliverAfter is compared to the millisecond.
 func AssertMessages(tb testing.TB, got []evtoutbox.Message, want ...evtoutbox.Message) bool {
 	tb.Helper()
 	var faults strings.Builder
@@ -62,8 +67,8 @@ func matchingOrder(want []evtoutbox.Message) []evtoutbox.Message {
 func matches(got, want evtoutbox.Message) bool {
 	return (want.ID == "" || got.ID == want.ID) &&
 		got.Topic == want.Topic && got.Key == want.Key && got.Priority == want.Priority &&
-		bytes.Equal(got.Payload, want.Payload) && maps.Equal(got.Headers, want.Headers) &&
-		got.DeliverAfter.Sub(want.DeliverAfter).Abs() < time.Millisecond
+		maps.Equal(got.Headers, want.Headers) && got.DeliverAfter.Sub(want.DeliverAfter).Abs() < time.Millisecond &&
+		samePayload(got.Payload, want.Payload)
 }
 
 func describe(msg evtoutbox.Message) string {
@@ -75,7 +80,11 @@ func describe(msg evtoutbox.Message) string {
 	}
 	field(true, "{Topic: %q", msg.Topic)
 	field(msg.Key != "", ", Key: %q", msg.Key)
-	field(len(msg.Payload) > 0, ", Payload: %.1000q", msg.Payload)
+	if compact := new(bytes.Buffer); decodeJSON(msg.Payload) != nil && json.Compact(compact, msg.Payload) == nil {
+		field(true, ", Payload: %#.1000q", compact.Bytes())
+	} else {
+		field(len(msg.Payload) > 0, ", Payload: %.1000q", msg.Payload)
+	}
 	field(len(msg.Payload) > 1000, " (%d bytes)", len(msg.Payload))
 	field(len(msg.Headers) > 0, ", Headers: %q", msg.Headers)
 	field(msg.Priority != 0, ", Priority: %d", msg.Priority)
