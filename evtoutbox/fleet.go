@@ -62,6 +62,10 @@ type Fleet struct {
 	// Gone has those that stopped or fell silent in the last 15 minutes, the latest first.
 	Gone []RelayRecord
 
+	// LastFailure is the time of the last report by a relay that then fell silent, or that stopped
+	// with an error. It can be over 15 minutes ago, if no relay has run since to delete the record.
+	LastFailure time.Time
+
 	// ReadOnly is as in [StoredRelays].
 	ReadOnly string
 }
@@ -128,14 +132,19 @@ func readFleet(ctx context.Context, registry RelayRegistry) (Fleet, error) {
 	fleet, now := Fleet{ReadOnly: stored.ReadOnly}, time.Now()
 	for _, row := range stored.Relays {
 		var record RelayRecord
-		if row.Age > relayMemory || json.Unmarshal(row.Record, &record) != nil {
-			continue // One writer's mistake must not hide the other relays.
+		if json.Unmarshal(row.Record, &record) != nil {
+			continue // One bad record must not hide the other relays.
 		}
 		record.reportedAt(now.Add(-max(row.Age, 0)))
-		if record.Stopped || row.Age > relayLife {
-			fleet.Gone = append(fleet.Gone, record)
-		} else {
+		if !record.Stopped && row.Age <= relayLife {
 			fleet.Live = append(fleet.Live, record)
+			continue
+		}
+		if row.Age <= relayMemory {
+			fleet.Gone = append(fleet.Gone, record)
+		}
+		if failed := !record.Stopped || record.Error != ""; failed && record.Reported.After(fleet.LastFailure) {
+			fleet.LastFailure = record.Reported
 		}
 	}
 	slices.SortFunc(fleet.Live, func(a, b RelayRecord) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })

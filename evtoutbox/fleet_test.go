@@ -93,6 +93,7 @@ func TestRecordSaysWhatTheRelayDoes(t *testing.T) {
 		require.Len(t, fleet.Gone, 1)
 		assert.True(t, fleet.Gone[0].Stopped)
 		assert.Empty(t, fleet.Gone[0].Error)
+		assert.Zero(t, fleet.LastFailure)
 	})
 }
 
@@ -120,6 +121,7 @@ func TestSilentRelayLeavesWithin45SecondsAndIsForgottenLater(t *testing.T) {
 
 		pass(15 * time.Minute)
 		assert.Empty(t, r.fleet().Gone)
+		assert.Equal(t, 15*time.Minute+45*time.Second, time.Since(r.fleet().LastFailure))
 	})
 }
 
@@ -221,29 +223,89 @@ func TestLiveRelaysShareARate(t *testing.T) {
 	})
 }
 
-func TestRelaysOfAGroupOnOneStoreHaveOneRecord(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *rig) {
-		group, err := evtoutbox.NewRelayGroup(evtoutbox.RelayGroupConfig{})
-		require.NoError(t, err)
-		var stops []func()
-		for _, name := range []string{"broker", "partner"} {
-			relay, err := evtoutbox.NewRelay(r.memory, nil, config{
-				Group: group, Logger: r.logger(), NoCopying: name == "broker", Subscriptions: map[string]evtoutbox.Route{name: {Topic: "*", Transport: r}},
-			})
-			require.NoError(t, err)
-			require.NoError(t, relay.Subscribe(t.Context()))
-			stops = append(stops, r.start(relay))
-		}
-		pass(2 * time.Second)
-		relay := r.onlyLiveRelay()
-		assert.True(t, relay.Copies)
-		assert.Equal(t, []evtoutbox.RouteRecord{{Subscription: "broker", Topic: "*"}, {Subscription: "partner", Topic: "*"}}, relay.Routes)
+// leaveRecord saves the last record of a relay with a rate of 30 that lived so long, and was killed.
+func (r *rig) leaveRecord(name string, lived time.Duration) {
+	r.t.Helper()
+	record, err := json.Marshal(evtoutbox.RelayRecord{
+		ID: name, Name: name, Started: time.Now().Add(-lived), Reported: time.Now(), Routes: []evtoutbox.RouteRecord{{Topic: "*", Rate: 30}},
+	})
+	require.NoError(r.t, err)
+	require.NoError(r.t, r.memory.SaveRelay(r.t.Context(), name, record, time.Hour))
+}
 
-		stops[1]()
-		pass(2 * time.Second)
-		relay = r.onlyLiveRelay()
-		assert.False(t, relay.Copies)
-		assert.Equal(t, []evtoutbox.RouteRecord{{Subscription: "broker", Topic: "*"}}, relay.Routes)
+func TestACrashLoopTakesAboutOneShareOfARate(t *testing.T) {
+	for _, test := range []struct {
+		host          string
+		period, lived time.Duration
+	}{
+		{"other", 500 * time.Millisecond, 0},
+		{"other", 3 * time.Second, 2 * time.Second},
+		{"other", 10 * time.Second, 6 * time.Second},
+		{"steady", time.Second, 0},
+	} {
+		t.Run(fmt.Sprint(test.host, " ", test.period), func(t *testing.T) {
+			inBubble(t, func(t *testing.T, r *rig) {
+				r.enqueue(series(2500, "t", "")...)
+				r.start(r.recordedRelay(config{Name: "steady:1", Rate: 30}))
+				pid := 1
+				perSecond := func() float64 {
+					before := len(r.published())
+					for range 30 * time.Second / test.period {
+						pid++
+						r.leaveRecord(fmt.Sprint(test.host, ":", pid), test.lived)
+						pass(test.period)
+					}
+					return float64(len(r.published())-before) / 30
+				}
+				perSecond()
+				assert.InDelta(t, 15, perSecond(), 1)
+			})
+		})
+	}
+}
+
+func TestRelaysOnOneHostAreNotTakenForRestarts(t *testing.T) {
+	for _, apart := range []time.Duration{10 * time.Millisecond, 7 * time.Second} {
+		inBubble(t, func(t *testing.T, r *rig) {
+			r.enqueue(series(2500, "t", "")...)
+			for pid := range 4 {
+				pass(apart)
+				r.start(r.recordedRelay(config{Name: fmt.Sprint("host:", pid), Rate: 30}))
+			}
+			pass(2 * time.Second)
+			for range 10 {
+				before := len(r.published())
+				pass(2 * time.Second)
+				assert.InDelta(t, 60, len(r.published())-before, 4)
+			}
+		})
+	}
+}
+
+func TestRelaysOnOtherHostsKeepTheirShares(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		for _, name := range []string{"a:1", "b:1"} {
+			r.leaveRecord(name, 0)
+			pass(6 * time.Second)
+		}
+		r.enqueue(series(500, "t", "")...)
+		r.start(r.recordedRelay(config{Name: "c:1", Rate: 30}))
+		pass(10 * time.Second)
+		assert.InDelta(t, 100, len(r.published()), 3)
+	})
+}
+
+func TestRecordNamesTheSubscriptions(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		relay, err := evtoutbox.NewRelay(r.memory, nil, config{
+			Logger: r.logger(), Subscriptions: map[string]evtoutbox.Route{"broker": {Topic: "*", Transport: r}, "partner": {Topic: "*", Transport: r}},
+		})
+		require.NoError(t, err)
+		require.NoError(t, relay.Subscribe(t.Context()))
+		r.start(relay)
+		record := r.onlyLiveRelay()
+		assert.True(t, record.Copies)
+		assert.Equal(t, []evtoutbox.RouteRecord{{Subscription: "broker", Topic: "*"}, {Subscription: "partner", Topic: "*"}}, record.Routes)
 	})
 }
 

@@ -96,6 +96,7 @@ func (h *heartbeat) shareRates(ctx context.Context, always bool) (again <-chan t
 	if own = slices.DeleteFunc(own, func(r RouteRecord) bool { return r.Rate == 0 }); len(own) == 0 {
 		return nil
 	}
+	always = always || time.Since(h.last.Started) < confirmWithin // Relays often start together.
 	if !always && !slices.ContainsFunc(own, func(r RouteRecord) bool { return r.Limited || time.Since(r.LastSuccess) < recountPause }) {
 		return time.After(recountPause)
 	}
@@ -104,9 +105,16 @@ func (h *heartbeat) shareRates(ctx context.Context, always bool) (again <-chan t
 		return nil
 	}
 
+	isOwn := func(r RelayRecord) bool { return r.ID == h.last.ID }
+	if i := slices.IndexFunc(fleet.Live, isOwn); i >= 0 {
+		if _, found := fleet.Live[i].successorAge(fleet.Live); found {
+			h.hurry() // Show the others that this relay has not been replaced.
+		}
+	}
+
 	// This relay counts even if its own record could not be saved.
 	sharing := map[routeName]int{}
-	others := slices.DeleteFunc(fleet.Live, func(r RelayRecord) bool { return r.ID == h.last.ID })
+	others := slices.DeleteFunc(withoutRestarted(fleet.Live), isOwn)
 	for _, relay := range append(others, RelayRecord{Routes: own}) {
 		for _, route := range relay.Routes {
 			if route.Rate > 0 {

@@ -62,7 +62,11 @@ func (e *examiner) findHalt(ctx context.Context) error {
 		lasts := func(r evtoutbox.RelayRecord) bool { return lifeOf(r) >= min(proofAgainst(loop), usefulAfter) }
 		halted = len(e.active) == 0 || held && !slices.ContainsFunc(e.active, lasts)
 	case e.allWereStopped() && waiting.ByStatus[evtoutbox.StatusProcessing] > 0:
-		return nil // They gave their claims back, so these are of a relay that leaves no record.
+		// They gave their claims back, so these are of a relay that leaves no record, or was killed long ago.
+		if live, err := e.hasLiveClaims(ctx, waiting); live || err != nil {
+			return err
+		}
+		f, halted = e.noRelay(), true
 	case len(e.active) == 0 && (held || len(e.Fleet.Live) == 0):
 		f, halted = e.noRelay(), true
 	default:
@@ -89,8 +93,8 @@ func (e *examiner) allWereStopped() bool {
 
 // hasSignsOfWork looks for a relay that leaves no record: by its claims, or by a retry that it set lately.
 func (e *examiner) hasSignsOfWork(ctx context.Context, waiting evtoutbox.Counts) (bool, error) {
-	if waiting.ByStatus[evtoutbox.StatusProcessing] > 0 {
-		return true, nil
+	if claimed, err := e.hasLiveClaims(ctx, waiting); claimed || err != nil {
+		return true, err
 	}
 	for _, t := range e.tables {
 		if _, sum := t.peek(anyTopic); sum.ByStatus[evtoutbox.StatusRetrying] == 0 {
@@ -98,6 +102,25 @@ func (e *examiner) hasSignsOfWork(ctx context.Context, waiting evtoutbox.Counts)
 		}
 		retrying, err := t.oldest(ctx, "", evtoutbox.StatusRetrying)
 		if err != nil || slices.ContainsFunc(retrying, func(r evtoutbox.Record) bool { return e.now.Sub(r.RetryAt) < heldAfter }) {
+			return true, err
+		}
+	}
+	return false, nil
+}
+
+// hasLiveClaims reports whether messages are in flight, other than those that a killed relay may
+// have left. With no relay to free them, its claims stay for ever.
+func (e *examiner) hasLiveClaims(ctx context.Context, waiting evtoutbox.Counts) (bool, error) {
+	if inFlight := waiting.ByStatus[evtoutbox.StatusProcessing] > 0; !inFlight || e.Fleet.LastFailure.IsZero() {
+		return inFlight, nil
+	}
+	sinceKill := e.now.Sub(e.Fleet.LastFailure) - overdueAfter
+	for _, t := range e.tables {
+		if _, sum := t.peek(anyTopic); sum.ByStatus[evtoutbox.StatusProcessing] == 0 {
+			continue
+		}
+		claimed, err := t.oldest(ctx, "", evtoutbox.StatusProcessing)
+		if err != nil || slices.ContainsFunc(claimed, func(r evtoutbox.Record) bool { return e.waitOf(r) < sinceKill }) {
 			return true, err
 		}
 	}
