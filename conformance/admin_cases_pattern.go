@@ -78,14 +78,14 @@ func (s *scene) setPausedPattern(pattern string, paused bool) {
 	if !abilityOf[evtoutbox.PatternPauser](s).PausesPatterns() {
 		panic(verdict{notRun: "the store does not pause patterns"})
 	}
-	s.setPaused(evtoutbox.PausedPatternPrefix+pattern, paused)
+	s.setPaused("pattern:"+pattern, paused)
 }
 
 func pausedPatternHoldsTopicsToCome(s *scene) {
 	s.commit(note("suspect").topic("down.old"))
 	s.crash("suspect", 2)
 	s.setPausedPattern(deadRoute.Pattern, true)
-	s.wantPaused(evtoutbox.PausedPatternPrefix + deadRoute.Pattern)
+	s.wantPaused("pattern:" + deadRoute.Pattern)
 	ids := s.commit(note("ahead").key("k"), note("held").key("k").topic(deadTopic), note("behind").key("k"), note("flows").topic("downstream"))
 	s.wantDrainSet(claimRequest{}, "ahead", "flows")
 	for _, req := range []claimRequest{{IDs: ids}, {Suspect: true}, peek, {Only: &deadRoute}, {Only: &pattern{Pattern: deadTopic}}, newestProbe} {

@@ -78,7 +78,7 @@ func (s *scene) wantGroups(all []evtoutbox.Record, req summaryRequest) {
 		maps.DeleteFunc(group.ByStatus, func(_ evtoutbox.Status, n int) bool { return n == 0 })
 		s.wantEqual(fmt.Sprintf("ByStatus of the group %q", group.Value), group.ByStatus, counts[group.Value])
 		s.wantEqual("Estimated, in a store this small,", group.Estimated, false)
-		if req.Filter.NeedsNarrowing() {
+		if req.Filter.TopicPattern != "" || req.Filter.ErrorEquals != "" {
 			s.wantEqual("Narrowed", group.Narrowed, true)
 		}
 	}

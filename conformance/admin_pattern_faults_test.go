@@ -50,7 +50,7 @@ func patternFaults() (faults []storeFault) {
 			storeFault{"a paused pattern " + name, "paused/pattern_is_plain_text_and_stars", pausedBy(func(q *claimRequest, paused []string) {
 				q.SkipTopics = slices.DeleteFunc(slices.Concat(trickyTexts, nearTexts), func(topic string) bool {
 					return !slices.ContainsFunc(paused, func(entry string) bool {
-						return matches(strings.TrimPrefix(entry, evtoutbox.PausedPatternPrefix), topic)
+						return matches(strings.TrimPrefix(entry, "pattern:"), topic)
 					})
 				})
 			})})

@@ -80,7 +80,7 @@ func (a *Admin) Summarize(ctx context.Context, req SummarizeRequest) ([]Group, e
 		return a.summarizeByListing(ctx, req, wanted)
 	}
 	groups, err := a.admin.Summarize(ctx, req)
-	if err == nil && len(groups) > 0 && filter.NeedsNarrowing() && !groups[0].Narrowed {
+	if err == nil && len(groups) > 0 && (filter.TopicPattern != "" || filter.ErrorEquals != "") && !groups[0].Narrowed {
 		return a.summarizeByListing(ctx, req, wanted)
 	}
 	return groups, err

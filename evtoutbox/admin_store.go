@@ -110,10 +110,6 @@ func (f Filter) Matches(r Record) bool {
 		(!f.InLine || r.inLine())
 }
 
-// NeedsNarrowing reports whether the filter has a TopicPattern or an ErrorEquals. It is
-// the value of [Group.Narrowed] for a store that applies both.
-func (f Filter) NeedsNarrowing() bool { return f.TopicPattern != "" || f.ErrorEquals != "" }
-
 func (r Record) inLine() bool {
 	return r.Ordered() && r.Status != StatusPublished && (r.Status != StatusAbandoned || r.HoldsKey)
 }

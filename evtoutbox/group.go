@@ -27,8 +27,6 @@ type RelayGroup struct {
 	// isolated is the batch of the one suspect that is going alone. Were there two, in
 	// different relays, the crash of one would convict both.
 	isolated atomic.Pointer[activeBatch]
-
-	heartbeats heartbeats
 }
 
 // RelayGroupConfig tunes a [RelayGroup]. The zero value is ready to use.

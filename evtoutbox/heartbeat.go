@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
-	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,38 +13,39 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/evtoutbox/outbox/internal/bridge"
 	"github.com/evtoutbox/outbox/internal/identity"
 	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
-// A relay saves its record this long after the last time, if it
+// The time from one save of a relay's record to the next.
 const (
-	idleReport   = 15 * time.Second // has nothing new to say,
-	busyReport   = 5 * time.Second  // is publishing, or could not save it,
-	urgentReport = 2 * time.Second  // or has found an outage or its end.
-
-	// farewellGrace is what a stop may spend on the record.
-	farewellGrace = time.Second
+	idleReport   = 15 * time.Second // Nothing has changed.
+	busyReport   = 5 * time.Second  // The relay is publishing, or the last save failed.
+	urgentReport = 2 * time.Second  // An outage has begun or ended.
 )
 
-// heartbeat keeps the record of the relays that one process runs on one store.
+// finalSaveTimeout is how long a stop may wait for the record to be saved.
+const finalSaveTimeout = time.Second
+
+// heartbeat saves a relay's record in its store at intervals.
 type heartbeat struct {
 	registry RelayRegistry
 	report   *reporter
-	news     chan struct{}
+	changed  chan struct{}
 	stop     func()
 	stopped  chan struct{}
 
-	// These are set by KeepRecord.
+	// Only keepRecord sets these.
 	amend  func(*RelayRecord)
 	ending <-chan struct{}
 
-	// joined says that some engines have yet to be given their shares of the rates.
+	// joined is true while new engines have not yet been given their shares of the rates.
 	joined atomic.Bool
 
 	mu      sync.Mutex
 	engines []*engine
-	fault   error // What stopped the last relay.
+	fault   error // The error that stopped the relay.
 
 	// Only run uses these.
 	last      RelayRecord
@@ -53,33 +53,26 @@ type heartbeat struct {
 	warned    bool
 }
 
-// heartbeats has a group's, by their stores.
-type heartbeats struct {
-	mu      sync.Mutex
-	running map[RelayRegistry]*heartbeat
-}
-
 type heartbeatKey struct{}
 
-// KeepRecord is for a program that starts and stops its own relays on one outbox. It calls work, and
-// until that returns keeps one record for all the relays that run under work's context, also while
-// there is none. It returns work's error, which the last record gives as what stopped the relay.
+func init() { bridge.KeepRecord = keepRecord }
+
+// keepRecord is for the binary, which starts and stops several relays on one outbox and shows
+// them as one. It calls work and returns its error. Until then, the relays that run under work's
+// context share one record, which is saved even while none of them runs.
 //
-// Each record goes through amend, which may add to it or mask its errors. The first is saved when a
-// relay starts or work calls changed, and any later call brings the next one forward.
-func KeepRecord(ctx context.Context, registry RelayRegistry, log *slog.Logger, amend func(*RelayRecord), work func(ctx context.Context, changed func()) error) (err error) {
+// Amend may change the record before each save. The first save is when a relay starts or work
+// calls changed, and a later call of changed brings the next save forward.
+func keepRecord(ctx context.Context, registry RelayRegistry, log *slog.Logger, amend func(*RelayRecord), work func(ctx context.Context, changed func()) error) (err error) {
 	h := newHeartbeat(registry, Config{Logger: log}.withDefaults(nil))
 	h.amend, h.ending = amend, ctx.Done()
-	if amend == nil {
-		h.amend = func(*RelayRecord) {}
-	}
 	h.start(ctx)
 	defer func() { h.end(err) }()
 	return work(context.WithValue(ctx, heartbeatKey{}, h), h.hurry)
 }
 
-// announce keeps the relay's record until leave is called, with what stopped the relay.
-func (r *Relay) announce(ctx context.Context) (leave func(fault error)) {
+// startHeartbeat saves the relay's record until stop is called with the error of Run.
+func (r *Relay) startHeartbeat(ctx context.Context) (stop func(fault error)) {
 	if h, ok := ctx.Value(heartbeatKey{}).(*heartbeat); ok {
 		h.add(r.engines)
 		return func(error) { h.remove(r.engines) }
@@ -88,38 +81,15 @@ func (r *Relay) announce(ctx context.Context) (leave func(fault error)) {
 	if !ok {
 		return func(error) {}
 	}
-	all, key := new(heartbeats), RelayRegistry(nil)
-	if group := r.config.Group; group != nil && reflect.ValueOf(registry).Comparable() {
-		all, key = &group.heartbeats, registry
-	}
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if all.running == nil {
-		all.running = map[RelayRegistry]*heartbeat{}
-	}
-	h := all.running[key]
-	if h == nil {
-		h = newHeartbeat(registry, r.config.withDefaults(nil))
-		all.running[key] = h
-		defer h.start(ctx)
-	}
+	h := newHeartbeat(registry, r.config.withDefaults(nil))
 	h.add(r.engines)
-	return func(fault error) {
-		all.mu.Lock()
-		last := h.remove(r.engines)
-		if last {
-			delete(all.running, key)
-		}
-		all.mu.Unlock()
-		if last {
-			h.end(fault)
-		}
-	}
+	h.start(ctx)
+	return h.end
 }
 
 func newHeartbeat(registry RelayRegistry, cfg Config) *heartbeat {
 	return &heartbeat{
-		registry: registry, report: newReporter(cfg), news: make(chan struct{}, 1), stopped: make(chan struct{}),
+		registry: registry, report: newReporter(cfg), changed: make(chan struct{}, 1), stopped: make(chan struct{}),
 		last: RelayRecord{ID: uuid.NewString(), Name: cmp.Or(cfg.Name, identity.Process()), Version: identity.Version(), Started: time.Now()},
 	}
 }
@@ -130,31 +100,26 @@ func (h *heartbeat) add(engines []*engine) {
 	for _, e := range engines {
 		e.heartbeat.Store(h)
 	}
-	if len(h.engines) > 0 || h.isKept() {
+	if h.isShared() {
 		h.joined.Store(true)
 		h.hurry()
 	}
 	h.engines = append(h.engines, engines...)
 }
 
-// isKept says that the record outlasts its relays.
-func (h *heartbeat) isKept() bool { return h.amend != nil }
+// isShared reports whether keepRecord made the heartbeat.
+func (h *heartbeat) isShared() bool { return h.amend != nil }
 
-// remove leaves the last engines in, so that the last record still has their routes.
-func (h *heartbeat) remove(engines []*engine) (last bool) {
+// remove leaves the engines in during a shutdown, so that the final record still has their routes.
+func (h *heartbeat) remove(engines []*engine) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	select {
 	case <-h.ending:
-		return true
 	default:
+		h.engines = slices.DeleteFunc(slices.Clone(h.engines), func(e *engine) bool { return slices.Contains(engines, e) })
+		h.hurry()
 	}
-	if !h.isKept() && len(h.engines) == len(engines) {
-		return true
-	}
-	h.engines = slices.DeleteFunc(slices.Clone(h.engines), func(e *engine) bool { return slices.Contains(engines, e) })
-	h.hurry()
-	return false
 }
 
 func (h *heartbeat) members() (_ []*engine, fault error) {
@@ -163,11 +128,11 @@ func (h *heartbeat) members() (_ []*engine, fault error) {
 	return h.engines, h.fault
 }
 
-// hurry brings the next report forward. It takes a nil heartbeat for none.
+// hurry brings the next save forward. It does nothing on a nil heartbeat.
 func (h *heartbeat) hurry() {
 	if h != nil {
 		select {
-		case h.news <- struct{}{}:
+		case h.changed <- struct{}{}:
 		default:
 		}
 	}
@@ -191,12 +156,12 @@ func (h *heartbeat) end(fault error) {
 }
 
 func (h *heartbeat) run(running context.Context) {
-	// A save that was cut off might land after the farewell.
-	ctx, end := outlive(running, farewellGrace)
+	// Let a save in progress finish: one that was cut off might still overwrite the final record.
+	ctx, end := outlive(running, finalSaveTimeout)
 	defer end()
-	if h.isKept() {
+	if h.isShared() {
 		select {
-		case <-h.news:
+		case <-h.changed:
 		case <-running.Done():
 		}
 	}
@@ -216,7 +181,7 @@ func (h *heartbeat) await(ctx context.Context, pause time.Duration) {
 	defer due.Stop()
 	for recount := h.shareRates(ctx, true); ; {
 		select {
-		case <-h.news:
+		case <-h.changed:
 			if due.Reset(urgentReport - time.Since(began)); h.joined.Swap(false) {
 				recount = h.shareRates(ctx, true)
 			}
@@ -230,14 +195,14 @@ func (h *heartbeat) await(ctx context.Context, pause time.Duration) {
 	}
 }
 
-// save returns the pause until the next time.
+// save returns the time until the next save.
 func (h *heartbeat) save(ctx context.Context, stopped bool) time.Duration {
 	engines, fault := h.members()
 	record := nextRecord(h.last, engines, time.Now())
 	if record.Stopped = stopped; stopped && fault != nil {
 		record.Error = errorText(fault)
 	}
-	if h.isKept() {
+	if h.isShared() {
 		h.amend(&record)
 	}
 	record.trimOutages()
@@ -249,7 +214,7 @@ func (h *heartbeat) save(ctx context.Context, stopped bool) time.Duration {
 	}
 	h.last, h.saveError = record, err
 
-	// Any other error is the store's, and is logged by the claims that meet it.
+	// Any other error affects claims too, which log it.
 	refused := errors.Is(err, ErrSetup)
 	if refused && !stopped && !h.warned && slices.ContainsFunc(engines, func(e *engine) bool { return e.storeChecked.Load() }) {
 		h.warned = true

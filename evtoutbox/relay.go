@@ -56,8 +56,8 @@ func (r *Relay) Run(ctx context.Context) (err error) {
 		return fmt.Errorf("%w: this relay is already running; make another with NewRelay", ErrSetup)
 	}
 	defer r.running.Store(false)
-	leave := r.announce(ctx)
-	defer func() { leave(err) }()
+	stopHeartbeat := r.startHeartbeat(ctx)
+	defer func() { stopHeartbeat(err) }()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	return together(r.engines, func(e *engine) error {

@@ -97,7 +97,7 @@ func Summarize(req evtoutbox.SummarizeRequest, now time.Time, records iter.Seq[e
 		}
 		group := groups[valueOf(r)]
 		if group.ByStatus == nil {
-			group.Value, group.ByStatus, group.Narrowed = valueOf(r), map[evtoutbox.Status]int{}, req.Filter.NeedsNarrowing()
+			group.Value, group.ByStatus = valueOf(r), map[evtoutbox.Status]int{}
 		}
 		group.ByStatus[r.Status]++
 		if r.Status == evtoutbox.StatusPending || r.Status == evtoutbox.StatusProcessing || r.Status == evtoutbox.StatusRetrying {
@@ -109,13 +109,13 @@ func Summarize(req evtoutbox.SummarizeRequest, now time.Time, records iter.Seq[e
 	sorted := slices.SortedFunc(maps.Values(groups), func(a, b evtoutbox.Group) int {
 		return cmp.Or(cmp.Compare(sizes[b.Value], sizes[a.Value]), cmp.Compare(a.Value, b.Value))
 	})
-	return sorted[:max(0, min(req.Limit, len(sorted)))], nil
+	return Narrowed(req, sorted[:max(0, min(req.Limit, len(sorted)))]), nil
 }
 
 // Narrowed sets [evtoutbox.Group.Narrowed], for a store whose own query applies the whole filter.
 func Narrowed(req evtoutbox.SummarizeRequest, groups []evtoutbox.Group) []evtoutbox.Group {
 	for i := range groups {
-		groups[i].Narrowed = req.Filter.NeedsNarrowing()
+		groups[i].Narrowed = req.Filter.TopicPattern != "" || req.Filter.ErrorEquals != ""
 	}
 	return groups
 }

@@ -104,7 +104,7 @@ func forbidden(pkg string, deps []string) (found []string) {
 		host, _, _ := strings.Cut(dep, "/")
 		allowed := !strings.Contains(host, ".") && dep != "testing" || dep == "github.com/google/uuid" || dep == "golang.org/x/time/rate"
 		if inner, ok := strings.CutPrefix(dep, module); ok {
-			allowed = matches("^(evtoutbox|internal/(identity|sleep|schedule)|"+ours+")$", inner)
+			allowed = matches("^(evtoutbox|internal/(bridge|identity|sleep|schedule)|"+ours+")$", inner)
 		}
 		if !allowed && !slices.ContainsFunc(l.drivers, func(name string) bool { return matches("^("+drivers[name]+")", dep) }) {
 			found = append(found, dep)

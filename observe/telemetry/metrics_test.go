@@ -79,7 +79,7 @@ func TestMetricsOfATroubledOutbox(t *testing.T) {
 func TestAPausedPatternMarksTheTopicsThatItHolds(t *testing.T) {
 	r := newRig(t, telemetry.Config{Name: "shop"})
 	r.observe(r.store)
-	require.NoError(t, r.store.SetPaused(t.Context(), evtoutbox.PausedPatternPrefix+"orders.*", true))
+	require.NoError(t, r.store.SetPaused(t.Context(), "pattern:orders.*", true))
 	r.enqueue(t.Context(), evtoutbox.Message{Topic: "orders.placed"}, evtoutbox.Message{Topic: "mail"})
 	assert.Subset(t, r.scrape(), map[string]float64{
 		`evtoutbox_paused_topics{outbox="shop",topic="pattern:orders.*"}`: 1,

@@ -52,8 +52,8 @@ func (t *trip) queueFiltered(template string, f topicFilter, args ...any) *pgx.Q
 // pausedPatternsSQL is an array of the paused patterns, as asLikePattern would write them. A statement
 // reads it once, and only if it has a row to test.
 const pausedPatternsSQL = `ARRAY(
-    SELECT replace(replace(replace(replace(substr(topic, length('` + evtoutbox.PausedPatternPrefix + `') + 1), E'\\', E'\\\\'), '%', E'\\%'), '_', E'\\_'), '*', '%')
-    FROM {paused} WHERE topic LIKE '` + evtoutbox.PausedPatternPrefix + `%*%')`
+    SELECT replace(replace(replace(replace(substr(topic, length('pattern:') + 1), E'\\', E'\\\\'), '%', E'\\%'), '_', E'\\_'), '*', '%')
+    FROM {paused} WHERE topic LIKE 'pattern:%*%')`
 
 var asLikePattern = strings.NewReplacer("*", "%", "%", `\%`, "_", `\_`, `\`, `\\`)
 

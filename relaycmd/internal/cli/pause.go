@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/bridge"
 	"github.com/evtoutbox/outbox/internal/inspect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
@@ -128,7 +129,7 @@ func (p *pausing) entries(paused []string) []string {
 			return !evtoutbox.TopicPattern{Pattern: typed}.Matches(typedAs(entry))
 		})
 		if p.pause || len(covered) == 0 {
-			covered = []string{evtoutbox.PausedPatternPrefix + typed}
+			covered = []string{bridge.PausedPatternPrefix + typed}
 		}
 		entries = append(entries, covered...)
 	}

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/bridge"
 	"github.com/evtoutbox/outbox/internal/identity"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 )
@@ -72,7 +74,7 @@ func (o *outbox) keepRecord(ctx context.Context, work func(context.Context)) {
 		work(ctx)
 		return
 	}
-	_ = evtoutbox.KeepRecord(ctx, &o.record, o.log, o.amend, func(ctx context.Context, changed func()) error {
+	_ = keepSharedRecord(ctx, &o.record, o.log, o.amend, func(ctx context.Context, changed func()) error {
 		o.record.hurry.Store(&changed)
 		defer time.AfterFunc(firstAnswer, func() {
 			if len(o.problems()) > 0 {
@@ -149,3 +151,11 @@ func addOutage(record *evtoutbox.RelayRecord, outage evtoutbox.Outage, checked *
 	outage.Began, outage.Error = checked.since, checked.part+": "+checked.cause
 	record.Outages = append(slices.DeleteFunc(record.Outages, ofSamePart), outage)
 }
+
+// keepSharedRecord calls work, and saves one record for all the relays that run under its context.
+//
+//nolint:forcetypeassert // Package evtoutbox has set it by now.
+var keepSharedRecord = bridge.KeepRecord.(func(
+	ctx context.Context, registry evtoutbox.RelayRegistry, log *slog.Logger,
+	amend func(*evtoutbox.RelayRecord), work func(ctx context.Context, changed func()) error,
+) error)

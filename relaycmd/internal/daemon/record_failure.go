@@ -75,7 +75,7 @@ func (d *daemon) recordFailureOf(ctx context.Context, entry *config.Outbox, name
 					continue
 				}
 				rename := func(record *evtoutbox.RelayRecord) { record.Name = d.printable(relayName(name)) }
-				_ = evtoutbox.KeepRecord(ctx, &registry, d.log, rename, func(context.Context, func()) error { return d.Connector.Secrets.Error(failure) })
+				_ = keepSharedRecord(ctx, &registry, d.log, rename, func(context.Context, func()) error { return d.Connector.Secrets.Error(failure) })
 			}
 		})
 	}
