@@ -18,7 +18,7 @@ type Admin struct {
 	admin AdminStore
 	log   *slog.Logger
 
-	// digested is the error that a [Filter.ErrorDigest] last stood for.
+	// digested caches the error text that matched the last [Filter.ErrorDigest].
 	digested atomic.Pointer[string]
 }
 
@@ -86,15 +86,16 @@ func (a *Admin) Summarize(ctx context.Context, req SummarizeRequest) ([]Group, e
 	return groups, err
 }
 
-// Details is a message, and what keeps it from going.
+// Details is a message, and what it is waiting for.
 type Details struct {
 	Record
 
-	// WaitsBehind is the first message in line on its key, if that is another one.
-	// It has no payload.
+	// WaitsBehind is the oldest undelivered message on the same key, if this message has to
+	// wait for it. It has no payload.
 	WaitsBehind *Record
 
-	// Paused says that the message's topic is paused, and PausedBy has what [PausedBy] returns for it.
+	// Paused is true if the message's topic is paused. PausedBy has the entries that pause
+	// it, as from [PausedBy].
 	Paused   bool
 	PausedBy []string
 
@@ -102,7 +103,8 @@ type Details struct {
 	// the message has been copied. To an outbox with subscriptions, published means copied.
 	Copies []Copy
 
-	// Copied says that the outbox no longer has the message, so its Record is made from a copy.
+	// Copied is true if the outbox has deleted the original, so that Record is made from a
+	// copy.
 	Copied bool
 }
 
@@ -144,18 +146,18 @@ func (a *Admin) explain(ctx context.Context, record Record) (Details, error) {
 type RepairRequest struct {
 	Action Action
 
-	// Filter picks the messages. Without Statuses, it picks those that the action
-	// applies to, except that discarding picks only abandoned messages unless it is
-	// given IDs: one that could still be delivered has to be asked for.
+	// Filter picks the messages. Without Statuses, it picks every status that the action
+	// applies to. The exception is a discard without IDs, which picks only abandoned
+	// messages, so that none that could still be delivered is deleted by accident.
 	Filter Filter
 
-	// All allows a filter that sets nothing. Without it, such a filter is an error,
-	// so that a list of IDs that happens to be empty does not mean every message.
+	// All allows an empty filter. Without it, an empty filter is an error, so that a list
+	// of IDs that happens to be empty does not mean every message.
 	All bool
 
-	// Only, if set, is asked about each message just before it would be changed or
-	// counted, and can refuse it. It takes the place of Repair's own first reading:
-	// use it to hold a repair to the messages that a dry run showed to someone.
+	// Only, if set, is called just before each message would be changed or counted, and
+	// returns false to skip it. Repair then does not read the selection first. Use it to
+	// limit a repair to the messages that someone saw in a dry run.
 	Only func(Record) bool
 
 	// DryRun counts the messages and changes nothing.
@@ -168,17 +170,18 @@ type RepairRequest struct {
 // repairStep keeps each of a repair's transactions short.
 const repairStep = MaxPerRequest / 2
 
-// Repair applies an action to the messages that a filter picks, oldest first and
-// in small steps, and returns their number. It passes over messages in flight.
-// After an error the number is still right, and running it again does the rest.
+// Repair applies an action to the messages that a filter picks, oldest first and in small
+// steps, and returns their number. It skips messages in flight. After an error the number
+// is still right, and calling Repair again does the rest.
 //
-// It reads the whole selection first, and keeps eight bytes for each message. What
-// comes to match later is left alone, such as the next message on a key that fails
-// once the repair has set it free.
+// It reads the whole selection first, and keeps eight bytes for each message. A message
+// that starts to match later is left alone, such as the next one on a key that fails as
+// soon as the repair has unblocked it.
 //
-// A message that an inbox set aside may be damaged, or a copy of one that has been
+// A message that an inbox set aside may be damaged, or a duplicate of one that has been
 // processed, so it is retried only when its ID is the only one given. A record on
-// [SeenTopic] has no message, and is not replayed.
+// [SeenTopic] has no message, and is not replayed. A replay on an outbox with subscriptions
+// reaches every subscription that matches now.
 func (a *Admin) Repair(ctx context.Context, req RepairRequest) (done int, err error) {
 	list := ListRequest{Filter: req.Filter, Limit: repairStep}
 	if list.Filter.Statuses, err = req.statuses(); err != nil {
@@ -199,7 +202,7 @@ func (a *Admin) Repair(ctx context.Context, req RepairRequest) (done int, err er
 		if err != nil {
 			return done, err
 		}
-		page.Records = slices.DeleteFunc(page.Records, req.passesOver)
+		page.Records = slices.DeleteFunc(page.Records, req.skips)
 		n := len(page.Records)
 		if !req.DryRun && n > 0 {
 			n, err = a.repairPage(ctx, req.Action, page.Records)
@@ -235,7 +238,7 @@ func (a *Admin) matchingNow(ctx context.Context, req RepairRequest) (func(Record
 	}, err
 }
 
-func (req RepairRequest) passesOver(r Record) bool {
+func (req RepairRequest) skips(r Record) bool {
 	return req.Action == ActionRetry && r.wasSetAside() && len(req.Filter.IDs) != 1 ||
 		req.Action == ActionReplay && r.Topic == SeenTopic ||
 		req.Only != nil && !req.Only(r)
@@ -253,7 +256,7 @@ func (req RepairRequest) statuses() ([]Status, error) {
 	}
 	switch {
 	case req.Filter.empty() && !req.All:
-		return nil, fmt.Errorf("%w: the filter sets nothing; to %s every message that can be, set All", ErrInvalidRequest, req.Action)
+		return nil, fmt.Errorf("%w: the filter is empty; to %s every eligible message, set All", ErrInvalidRequest, req.Action)
 	case len(req.Filter.Statuses) > 0:
 		return req.Filter.Statuses, nil
 	case req.Action == ActionDiscard && len(req.Filter.IDs) == 0:

@@ -19,21 +19,26 @@ type EraseRequest struct {
 
 // Erasure says what [Admin.Erase] removed.
 type Erasure struct {
-	// Messages counts those in the outbox or inbox, and Copies those of its subscriptions.
+	// Messages counts those erased from the outbox or inbox, and Copies those erased from
+	// its subscriptions.
 	Messages, Copies int
 
-	// InFlight has the IDs of those that a relay held. They may yet reach their destinations.
+	// InFlight has the IDs of the erased messages that a relay had claimed. They may still
+	// reach their destinations.
 	InFlight []string
 }
 
 // Erase removes messages in every status, with their last errors, their copies for
-// subscriptions, and what an inbox set aside for them. It takes the newest first, so that none
-// is released by the removal of one that held it. What is written after it has begun may stay.
+// subscriptions, and what an inbox set aside for them. It removes the newest first, so that
+// erasing a blocked key does not let a later message on it be sent. Messages that are
+// written during the call may stay.
 //
-// An inbox keeps each ID for good, as processed, so a copy that comes later is dropped.
+// An inbox keeps each ID for ever, as processed under [SeenTopic], so that a later
+// duplicate is dropped. Keep personal data out of IDs. A handler that is running on an
+// erased message rolls back.
 //
-// After an error the counts are still right, and running it again does the rest. If the store
-// is no [Eraser], the error wraps [errors.ErrUnsupported].
+// After an error the counts are still right, and calling Erase again does the rest. If the
+// store is not an [Eraser], the error wraps [errors.ErrUnsupported].
 func (a *Admin) Erase(ctx context.Context, req EraseRequest) (done Erasure, err error) {
 	if (req.Key == "") == (len(req.IDs) == 0) {
 		return done, fmt.Errorf("%w: give either a key or IDs to erase", ErrInvalidRequest)
@@ -41,7 +46,7 @@ func (a *Admin) Erase(ctx context.Context, req EraseRequest) (done Erasure, err 
 	defer func() {
 		slices.Sort(done.InFlight)
 		if done.InFlight = slices.Compact(done.InFlight); !req.DryRun && done.Messages+done.Copies > 0 {
-			// The key may be the very thing that has to be forgotten.
+			// The key is not logged, because it may be personal data.
 			a.log.InfoContext(ctx, "erased messages", "count", done.Messages, "copies", done.Copies, "in_flight", len(done.InFlight))
 		}
 	}()

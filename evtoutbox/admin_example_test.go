@@ -10,7 +10,7 @@ import (
 	"github.com/evtoutbox/outbox/stores/memory"
 )
 
-// Find out why messages were abandoned, and send them again once that is mended.
+// Find out why messages were abandoned, and send them again once the cause is fixed.
 // Error checks are left out.
 func ExampleAdmin() {
 	ctx, quiet := context.Background(), slog.New(slog.DiscardHandler)

@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// ErrorDigest returns 24 hex digits that stand for the text of a last error, in a command or an
-// address that the text is too long for. See [Filter.ErrorDigest].
+// ErrorDigest returns 24 hex digits that identify the text of an error, for a command line
+// or URL in which the text would be too long. See [Filter.ErrorDigest].
 func ErrorDigest(lastError string) string {
 	sum := sha256.Sum256([]byte(lastError))
 	return hex.EncodeToString(sum[:12])
@@ -81,8 +81,8 @@ func (a *Admin) findError(ctx context.Context, among Filter, digest string) (*st
 	return &page.Records[0].LastError, nil
 }
 
-// listMatching keeps a store's page to what the wanted filter picks, since a store that is older
-// than one of its fields must not widen a repair. It reads past pages that have nothing else.
+// listMatching applies the filter again to a store's page, because a store that ignores a
+// newer field must not widen a repair. It skips pages with no match.
 func (a *Admin) listMatching(ctx context.Context, req ListRequest, wanted Filter) (Page, error) {
 	for limit := req.Limit; ; {
 		page, err := a.admin.List(ctx, req)
@@ -109,8 +109,8 @@ func (a *Admin) listMatching(ctx context.Context, req ListRequest, wanted Filter
 	}
 }
 
-// summarizeByListing is for a store that counted more than the wanted filter picks. The ages
-// go by this machine's clock.
+// summarizeByListing counts by listing, for a store that ignores part of the filter. It
+// measures ages by this machine's clock.
 func (a *Admin) summarizeByListing(ctx context.Context, req SummarizeRequest, wanted Filter) ([]Group, error) {
 	groups, sizes := map[string]Group{}, map[string]int{}
 	for list, more := (ListRequest{Filter: req.Filter, Limit: MaxPerRequest}), true; more; {

@@ -42,7 +42,7 @@ func PausedBy(paused []string, topic string) (entries []string) {
 // subscription.
 func (a *Admin) Pause(ctx context.Context, topic string) error {
 	if _, ok := PausedPattern(topic); ok {
-		return fmt.Errorf("%w: %.255q is how a paused pattern is stored, so it cannot be paused as a topic", ErrInvalidRequest, topic)
+		return fmt.Errorf("%w: %.255q cannot be paused as a topic, because paused patterns are stored in that form", ErrInvalidRequest, topic)
 	}
 	return a.setPaused(ctx, topic, true, "paused a topic")
 }

@@ -7,12 +7,13 @@ import (
 	"time"
 )
 
-// AdminStore is a [Store] that can be inspected and repaired. Operators' tools use
-// it through an [Admin], which checks requests and takes bulk work in steps.
+// AdminStore is a [Store] that can be inspected and repaired. Use it through an [Admin],
+// which validates requests and splits bulk work into steps. Its calls may overlap with each
+// other and with those of running relays.
 type AdminStore interface {
-	// List returns the matching messages in the order in which they were written,
-	// without their payloads. Paging is by position, so that no message is passed
-	// over or repeated because others changed or went.
+	// List returns the matching messages in the order in which they were written, without
+	// their payloads. Paging is by position, so that no message is skipped or repeated when
+	// others are changed or deleted.
 	List(ctx context.Context, req ListRequest) (Page, error)
 
 	// Summarize counts the matching messages in groups, the largest group first
@@ -20,15 +21,17 @@ type AdminStore interface {
 	// Messages with no key, or no error, form the group "".
 	Summarize(ctx context.Context, req SummarizeRequest) ([]Group, error)
 
-	// Repair applies the action to listed messages, [MaxPerRequest] at most. It reads their
-	// ID and Status, and returns the IDs of those that it changed, in any order. It changes a
-	// message only if the action applies to that status and the message still has
-	// it, and so never one in flight. The records come in the order of List, and a
-	// claim must not see a later one changed before an earlier one. What becomes
-	// ready is found by the next claim, or for a relay by the next poll at the latest.
+	// Repair applies the action to records from List, [MaxPerRequest] at most, and returns
+	// the IDs of the messages that it changed, in any order. It changes a message only if
+	// the action applies to the record's Status and the message still has that status, so
+	// it never changes one in flight.
 	//
-	// Where a record has a CreatedAt, it should also leave a message with another,
-	// which has taken over the ID since the listing.
+	// The records come in the order of List, and a claim must not see a later one changed
+	// before an earlier one. A message that becomes ready is found by the next claim, or by
+	// a relay's next poll at the latest.
+	//
+	// If a record has a CreatedAt, Repair should skip a message with a different CreatedAt,
+	// which has reused the ID since the listing.
 	Repair(ctx context.Context, action Action, records ...Record) ([]string, error)
 
 	// SetPaused pauses or resumes a topic for every relay. Claims that begin after
@@ -39,19 +42,23 @@ type AdminStore interface {
 	PausedTopics(ctx context.Context) ([]string, error)
 }
 
-// Eraser is an [AdminStore] that can remove what a message says, whatever its status.
+// Eraser is an [AdminStore] that can remove a message's contents, whatever its status.
 type Eraser interface {
-	// Erase removes listed messages, [MaxPerRequest] at most, in flight or not. It returns a record for
-	// each that it removed, with at least the ID and the Status that it had at that moment. Where a
-	// record has a CreatedAt, it leaves a message with another. The records come newest first, and a
-	// claim must not see an older one gone before a newer one. What becomes ready is found as after Repair.
+	// Erase removes the messages of records from List, [MaxPerRequest] at most, even those
+	// in flight. It returns a record for each message that it removed, with at least the ID
+	// and the Status at that moment. If a record has a CreatedAt, Erase skips a message
+	// with a different one.
 	//
-	// An outbox or queue deletes the message. An inbox keeps only its ID, as a record on [SeenTopic] that
-	// is published, has no key, headers, payload or error, and expires in the year 9999, also if it was on
-	// that topic before. A handler that has not yet marked the message as processed then rolls back.
+	// The records come newest first, and a claim must not see an older one removed before a
+	// newer one. A message that becomes ready is found as after Repair.
 	//
-	// Settling an erased message changes nothing, not even a new message with its ID, and the rest of its
-	// batch can still be settled.
+	// An outbox or queue deletes the message. An inbox keeps only its ID, as a published
+	// record on [SeenTopic] that has no key, headers, payload or error, and expires in the
+	// year 9999. That holds too for a record that was already on that topic. A handler that
+	// has not yet marked the message as processed then rolls back.
+	//
+	// Settling an erased message changes nothing, not even a new message with its ID, and
+	// the rest of its batch can still be settled.
 	Erase(ctx context.Context, records ...Record) ([]Record, error)
 }
 
@@ -64,7 +71,8 @@ type Filter struct {
 	Statuses []Status
 
 	// IDPrefix picks the messages whose IDs begin with it, byte for byte. A store should
-	// find them by its index of IDs. One that is no [Eraser] or [SubscriptionStore] may ignore it.
+	// use its index of IDs. A store that is neither an [Eraser] nor a [SubscriptionStore]
+	// may ignore it.
 	IDPrefix string
 
 	// Topic and Key are compared exactly.
@@ -81,12 +89,13 @@ type Filter struct {
 	// ErrorContains is plain text to find in the last error. Case matters.
 	ErrorContains string
 
-	// ErrorEquals is the whole of the last error, as the Value of a group is. A store
-	// may ignore it; see [Group.Narrowed].
+	// ErrorEquals picks the messages whose whole last error is this text, such as a
+	// [Group.Value]. A store may ignore it; see [Group.Narrowed].
 	ErrorEquals string
 
-	// ErrorDigest is the [ErrorDigest] of the last error, also of an empty one. It is for
-	// [Admin], which finds the text and gives a store ErrorEquals instead.
+	// ErrorDigest picks the messages whose last error has this [ErrorDigest]. The empty
+	// error has a digest too. A store never sees this field: [Admin] turns it into
+	// ErrorEquals.
 	ErrorDigest string
 
 	// InLine picks the messages that later ones on their keys have to wait for:
@@ -118,8 +127,8 @@ func (r Record) inLine() bool {
 type ListRequest struct {
 	Filter Filter
 
-	// After is the Next of the page before, or empty for the first page. Text that
-	// cannot be one gets [ErrInvalidRequest].
+	// After is the Next of the previous page, or empty for the first page. Malformed text
+	// gets [ErrInvalidRequest].
 	After string
 
 	// Limit is the most records on the page. [Admin] makes it 100 by default and
@@ -131,8 +140,9 @@ type ListRequest struct {
 type Page struct {
 	Records []Record
 
-	// Next leads to the following page. It is empty if no more messages matched. A page
-	// whose messages changed while it was read may be short or empty, and still have one.
+	// Next is the After for the following page, or empty if no more messages matched. If
+	// messages change while a page is read, the page may be short or empty and still have a
+	// Next.
 	Next string
 }
 
@@ -169,12 +179,13 @@ type Group struct {
 	Value string
 	Counts
 
-	// Narrowed says that the filter had a TopicPattern or an ErrorEquals, and that the store
-	// applied them. If it does not say so, [Admin] counts again by listing, which is slower.
+	// Narrowed is set by a store to confirm that the filter had a TopicPattern or an
+	// ErrorEquals, and that it applied them. Without it, [Admin] counts again by listing,
+	// which is slower.
 	Narrowed bool
 }
 
-// Action is a repair. None moves a message from its place on its key. A later
+// Action is a kind of repair. No action changes the order of the messages on a key. A later
 // release may add more, so a store changes nothing for one that it does not know.
 type Action string
 

@@ -6,7 +6,8 @@ import (
 	"slices"
 )
 
-// Subscriptions returns the stored ones, by name. A store that cannot have any has none.
+// Subscriptions returns the stored subscriptions, sorted by name. It returns none if the
+// store is not a [SubscriptionStore].
 func (a *Admin) Subscriptions(ctx context.Context) ([]Subscription, error) {
 	if outbox, ok := As[SubscriptionStore](a.store); ok {
 		return outbox.Subscriptions(ctx)
@@ -14,8 +15,9 @@ func (a *Admin) Subscriptions(ctx context.Context) ([]Subscription, error) {
 	return nil, nil
 }
 
-// Subscribe stores a subscription, or sets its topic. It gets every message that no relay
-// has yet taken. From the first one on, a relay without subscriptions can claim nothing.
+// Subscribe stores a subscription, or changes its topic. The subscription gets every
+// message that no relay has claimed yet. Once an outbox has a subscription, a relay without
+// subscriptions can claim nothing from it.
 func (a *Admin) Subscribe(ctx context.Context, sub Subscription) error {
 	outbox, err := subscriptionStore(a.store)
 	if err != nil {
@@ -27,8 +29,8 @@ func (a *Admin) Subscribe(ctx context.Context, sub Subscription) error {
 	return outbox.Subscribe(ctx, sub)
 }
 
-// Unsubscribe removes a subscription and its copies. If some are undelivered it does so only
-// with discard, and otherwise the error wraps [ErrBacklog].
+// Unsubscribe removes a subscription and its copies. If some copies are undelivered and
+// discard is false, it removes nothing, and the error wraps [ErrBacklog].
 func (a *Admin) Unsubscribe(ctx context.Context, name string, discard bool) error {
 	outbox, err := subscriptionStore(a.store)
 	if err != nil {
@@ -41,8 +43,8 @@ func (a *Admin) Unsubscribe(ctx context.Context, name string, discard bool) erro
 	return nil
 }
 
-// Queue returns the Admin of one subscription's copies. An outbox's own List, Summarize and
-// Repair see only the originals. It does not touch the database.
+// Queue returns the Admin of one subscription's copies, without touching the database. An
+// outbox's own List, Summarize and Repair see only the originals.
 func (a *Admin) Queue(name string) (*Admin, error) {
 	outbox, err := subscriptionStore(a.store)
 	if err != nil {
@@ -72,7 +74,7 @@ func (a *Admin) eachQueue(ctx context.Context, visit func(Subscription, *Admin) 
 	return nil
 }
 
-// Copy says how a message stands for one subscription.
+// Copy is the state of a message in one subscription.
 type Copy struct {
 	Subscription string
 
@@ -116,7 +118,8 @@ func (a *Admin) showCopies(ctx context.Context, id string) (copies []Details, _ 
 	return copies, err
 }
 
-// laterCopies returns the stored IDs of a queue's copies that found one of these IDs taken.
+// laterCopies returns the IDs, from [NewCopyID], under which a queue stores further copies
+// of these messages.
 func laterCopies(ctx context.Context, queue AdminStore, ids ...string) (stored []string, _ error) {
 	for _, id := range ids {
 		records, err := listAll(ctx, queue, Filter{IDPrefix: id + copyMark})

@@ -14,13 +14,14 @@ import (
 // retried after the default wait.
 type Backoff func(failures int) (delay time.Duration, retry bool)
 
-// Exponential returns a schedule that waits first after one failure, doubles
-// the wait up to longest, and abandons the message at maxFailures. Each wait is
-// moved by up to 20% either way, so that messages that failed together do not
-// come back together.
+// Exponential returns a schedule whose first wait is first. Each further failure doubles
+// the wait, up to longest, and failure number maxFailures abandons the message. Each wait
+// varies by up to 20% either way, so that messages that failed together are not retried
+// together.
 //
-// The default is Exponential(time.Second, 15*time.Minute, 20), which gives up
-// after about two and a half hours.
+// The default is Exponential(time.Second, 15*time.Minute, 20), which gives up after about
+// two and a half hours. Exponential(15*time.Second, 15*time.Minute, 10) gives up after
+// about one hour.
 func Exponential(first, longest time.Duration, maxFailures int) Backoff {
 	return func(failures int) (time.Duration, bool) {
 		if failures >= maxFailures {
@@ -32,7 +33,8 @@ func Exponential(first, longest time.Duration, maxFailures int) Backoff {
 	}
 }
 
-// survivingPanic falls back on a schedule that gives nothing up.
+// survivingPanic calls b. If b panics, it returns the default delay and never abandons the
+// message.
 func (b Backoff) survivingPanic(failures int) (delay time.Duration, retry bool) {
 	defer func() {
 		if recover() != nil {

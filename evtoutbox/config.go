@@ -8,23 +8,30 @@ import (
 
 // Config tunes a [Relay]. The zero value is ready to use.
 type Config struct {
-	// Name is what operators see this relay as. The default is the host's name and the process's ID.
+	// Name identifies this relay in `evtoutbox status` and the dashboard. The default is
+	// the host's name and the process's ID. Choose a name that stays the same across
+	// restarts.
 	Name string
 
 	// Routes send topics to transports. A message takes the first route that
 	// matches, and otherwise the transport given to [NewRelay].
 	Routes []Route
 
-	// Subscriptions, by name, each get their own copy of every message that matches, and
-	// have their own order, retries and outages. They take the place of Routes, and the
-	// settings below then hold for each. [Relay.Subscribe] stores them.
+	// Subscriptions, by name, each get their own copy of every message that matches, with
+	// their own order, retries and outages. They replace Routes, and the settings below
+	// apply to each separately. Call [Relay.Subscribe] to store them before Run. See
+	// [Subscription] for the rules.
+	//
+	// A mistake in one subscription's set-up stops the whole Run. To start and stop
+	// subscriptions one at a time, see [NewCopier].
 	Subscriptions map[string]Route
 
-	// NoCopying has the relay only deliver its subscriptions' copies, and leaves
-	// making them to others. See [NewCopier].
+	// NoCopying makes the relay only deliver its subscriptions' copies. Another relay must
+	// then make the copies. See [NewCopier].
 	NoCopying bool
 
-	// Group has the relay share its room in flight with others in this process.
+	// Group makes the relay share a budget of messages in flight with other relays in this
+	// process.
 	Group *RelayGroup
 
 	// Backoff is the retry schedule. See [Exponential] for the default.
@@ -34,18 +41,20 @@ type Config struct {
 	// default the key waits until someone retries or discards that message.
 	SkipAbandoned bool
 
-	// PollInterval is how often an idle relay looks for messages. The default is
-	// one second.
+	// PollInterval is how often an idle relay looks for messages. A store that is a
+	// [Listener] wakes the relay sooner. The default is one second.
 	PollInterval time.Duration
 
 	// PollOnly stops the relay from listening for the store's wake-ups.
 	PollOnly bool
 
-	// Lease is how long a claim outlives its relay. A live relay renews it, so
-	// it need not cover a publish. The default is 30 seconds.
+	// Lease is how long the messages of a relay that has died wait for another relay. A
+	// live relay renews the lease, so it may be shorter than a publish. The default is 30
+	// seconds.
 	Lease time.Duration
 
-	// PublishTimeout bounds one attempt. The default is 30 seconds.
+	// PublishTimeout bounds one attempt. If a transport ignores its context, the relay
+	// stops waiting for it a second later. The default is 30 seconds.
 	PublishTimeout time.Duration
 
 	// ShutdownTimeout is how long publishes may go on after the context of Run
@@ -58,34 +67,44 @@ type Config struct {
 	// [Route.Concurrency].
 	Concurrency int
 
-	// Rate is the most publishes that begin in a second, on each route. The live relays
-	// that have the route take equal parts of it, if the store is a [RelayRegistry].
-	// Publishes are evenly spaced, and may be fewer than one a second. Waiting for a turn
-	// is not part of an attempt. The default is no limit.
+	// Rate is the most publishes a second on each route, retries included. Publishes are
+	// evenly spaced, and 1.0/60 is one a minute. Waiting for the rate uses no retry and
+	// none of PublishTimeout. The default is no limit.
+	//
+	// If the store is a [RelayRegistry], the running relays that limit the same route take
+	// equal shares of the rate. A relay does not borrow an idle relay's share, so one busy
+	// key gets one share. The rate can be exceeded for a few seconds after a relay starts,
+	// and the share of a relay that was killed goes unused for up to 40 seconds.
+	// PublishOnce and Deliver are not counted, and a relay that cannot read the records
+	// takes the whole rate.
 	Rate float64
 
 	// MaxInFlight is the most messages that the relay holds at once. The default is
 	// 2,000, or 64 for each concurrent publish or route if that is less.
 	MaxInFlight int
 
-	// MaxInFlightBytes is the most bytes that it holds, give or take one message
-	// for each route. The default is 32 MiB.
+	// MaxInFlightBytes is the most bytes that the relay holds at once. Each route may
+	// exceed it by one message. The default is 32 MiB.
 	MaxInFlightBytes int
 
-	// BatchSize is the most messages in one claim, which takes fewer if the destination
-	// or the link to the store is slow. The default is 500.
+	// BatchSize is the most messages in one claim. The relay claims fewer if the
+	// destination or the link to the store is slow. The default is 500.
 	BatchSize int
 
-	// SuspectGap is the [Attempts.Gap] from which a message is suspected of
-	// killing relays. It is then tried in a small group, and after one more crash
-	// with nothing else in flight. The default is 2.
+	// SuspectGap is the number of crashes with a message in flight ([Attempts.Gap]) from
+	// which the message is suspected of causing them. A suspect is tried in a small group,
+	// and after one more crash with nothing else in flight. Any outcome of an attempt
+	// clears the suspicion. The default is 2.
+	//
+	// Suspects that are tried alone get at most half of the relay's time. One that hangs
+	// can hold up all other messages for a PublishTimeout.
 	SuspectGap int
 
-	// PoisonGap is the gap at which a suspect is abandoned, unsent. It must be
-	// above SuspectGap, and by default is two above.
+	// PoisonGap is the number of crashes at which a suspect is abandoned without being
+	// sent. It must be above SuspectGap. The default is SuspectGap plus two.
 	PoisonGap int
 
-	// Hooks are told what happens.
+	// Hooks report outcomes and outages.
 	Hooks Hooks
 
 	// Logger gets the relay's log. The default is slog.Default().
@@ -105,7 +124,8 @@ func (c Config) withDefaults(store Store) Config {
 		}
 	}
 	if c.MaxInFlight == 0 && c.Concurrency > 0 {
-		// What waits here is kept from other relays, and shares the blame for a crash.
+		// Hold few: a message that waits here is kept from other relays, and is suspected
+		// after a crash.
 		c.MaxInFlight = min(64*max(c.Concurrency, len(c.Routes)+1), defaultMaxInFlight)
 	}
 	if c.Backoff == nil {
@@ -124,8 +144,8 @@ func (c Config) withDefaults(store Store) Config {
 	return c
 }
 
-// Validate reports what [NewRelay] would refuse whatever its store and transports, so
-// settings can be judged before anything is opened. The error is a [SettingError].
+// Validate checks the settings as [NewRelay] does, but needs no store or transport, so it
+// can be called before anything is opened. The error is a [SettingError].
 func (c Config) Validate() error {
 	if len(c.Subscriptions) > 0 {
 		return c.validateSubscriptions()
@@ -140,7 +160,7 @@ func (c Config) Validate() error {
 
 func (c Config) validate() error {
 	if c.NoCopying {
-		return BadSetting("NoCopying", "means nothing without Subscriptions; leave it out")
+		return BadSetting("NoCopying", "has no effect without Subscriptions; leave it out")
 	}
 	return cmp.Or(
 		// A bare number is nanoseconds, which is never what was meant.

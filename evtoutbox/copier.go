@@ -7,12 +7,13 @@ import (
 	"slices"
 )
 
-// NewCopier returns a relay that only gives an outbox's messages to its stored subscriptions.
-// A relay with [Config.Subscriptions] does that too, unless it has [Config.NoCopying]. The two
-// apart let a program start and stop the delivery of one subscription at a time.
+// NewCopier returns a relay that only copies an outbox's messages to its stored
+// subscriptions. Most programs do not need it, because a relay with [Config.Subscriptions]
+// copies too. To start and stop subscriptions one at a time, run a copier, and for each
+// subscription a relay with [Config.NoCopying].
 //
-// It does not start until those of Config.Subscriptions are stored, so that none misses the
-// first messages. It needs none of their transports.
+// Its Run fails unless the subscriptions in the config are stored, so that none misses the
+// first messages. They need no transports.
 func NewCopier(store Store, cfg Config) (*Relay, error) {
 	if store == nil {
 		return nil, errNilStore
@@ -30,8 +31,8 @@ func NewCopier(store Store, cfg Config) (*Relay, error) {
 	return &Relay{store: store, config: cfg, engines: []*engine{e}}, nil
 }
 
-// newCopyingEngine returns an engine like any other, whose publishes do nothing. The store
-// copies as it acks, so a whole batch, with the keys' queues in it, takes one round trip.
+// newCopyingEngine returns an engine whose publishes do nothing. The store makes the copies
+// in Ack, so a whole batch takes one round trip, even with many messages on one key.
 func newCopyingEngine(store Store, cfg Config) (*engine, error) {
 	outbox, err := subscriptionStore(store)
 	if err != nil {
@@ -61,7 +62,7 @@ var errNoSubscriptions = fmt.Errorf("%w: the outbox has no subscriptions to copy
 
 type copier struct {
 	outbox SubscriptionStore
-	// queues are the relay's own, which need not wait for the store's wake-up.
+	// queues are this relay's other engines, which are woken directly after a copy.
 	queues []*engine
 }
 
@@ -72,7 +73,8 @@ func (c *copier) claim(ctx context.Context, req ClaimRequest) (Batch, error) {
 	}
 	copying := &copyBatch{Batch: batch, copier: c, claimed: batch.Messages(), subscriptions: subscriptions}
 	if len(copying.claimed) > 0 && len(subscriptions) == 0 && !req.Peek {
-		// They are now for a relay without subscriptions to send, and must not use up their retries here.
+		// The last subscription was removed. Release the messages for an ordinary relay,
+		// without using their retries.
 		return nil, errors.Join(errNoSubscriptions, batch.Close(ctx))
 	}
 	return copying, nil

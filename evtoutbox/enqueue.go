@@ -8,16 +8,18 @@ import (
 	"github.com/google/uuid"
 )
 
-// Enqueuer writes messages in a transaction of type Tx. Every store is one for
-// its driver's transaction, so a service can depend on this and nothing more.
+// Enqueuer writes messages in a transaction of type Tx. Every store implements it for its
+// driver's transaction. Have your code depend on this interface, so that tests can use a
+// fake.
 type Enqueuer[Tx any] interface {
-	// Enqueue adds the messages to the transaction, in order, and returns a
-	// receipt for each. They exist if and only if the transaction commits.
+	// Enqueue adds the messages to the transaction, in order, and returns a receipt for
+	// each. They exist if and only if the transaction commits. Enqueue neither changes the
+	// messages nor retries, and the caller may reuse their payloads and headers when it
+	// returns.
 	//
-	// A message whose ID is still stored changes nothing, and its receipt says
-	// so. After [ErrInvalidMessage] or [ErrIDConflict] none of the messages has
-	// been added, and the transaction is still usable. After any other error,
-	// roll it back.
+	// A message whose ID is still stored changes nothing, and its receipt says so. After
+	// [ErrInvalidMessage] or [ErrIDConflict] none of the messages has been added, and the
+	// transaction is still usable. After any other error, roll it back.
 	Enqueue(ctx context.Context, tx Tx, msgs ...Message) ([]Receipt, error)
 }
 
@@ -109,11 +111,10 @@ func (c EnqueueConfig) prepare(ctx context.Context, msg *Message) error {
 	return nil
 }
 
-// Deduplicate is the second step of a store's Enqueue. Given the prepared
-// messages and those already stored under any of their IDs, of which only ID,
-// Topic and Key are read, it returns the ones to insert and a receipt for every
-// one. An ID repeated within msgs counts as stored from its second use on. The
-// error wraps [ErrIDConflict].
+// Deduplicate is the second step of a store's Enqueue. It takes the prepared messages, and
+// those already stored under any of their IDs, of which it reads only ID, Topic and Key. It
+// returns the messages to insert, and a receipt for each of msgs. An ID that is repeated
+// within msgs is a duplicate from its second use on. The error wraps [ErrIDConflict].
 func Deduplicate(msgs, stored []Message) (fresh []Message, receipts []Receipt, err error) {
 	known := make(map[string]*Message, len(stored)+len(msgs))
 	for i := range stored {

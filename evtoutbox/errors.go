@@ -22,11 +22,11 @@ var (
 	// ErrClaimLost marks a call on a [Batch] that no longer owns its messages.
 	ErrClaimLost = errors.New("claim lost")
 
-	// ErrSetup marks a mistake that waiting will not mend, such as a bad setting
-	// or a missing table. The text gives the remedy.
+	// ErrSetup marks a mistake that waiting will not fix, such as a bad setting or a
+	// missing table. The text gives the remedy.
 	ErrSetup = errors.New("bad set-up")
 
-	// ErrInvalidRequest marks a request to an [Admin] that makes no sense.
+	// ErrInvalidRequest marks a request to an [Admin] that is not valid.
 	ErrInvalidRequest = errors.New("invalid request")
 
 	// ErrNotFound marks an ID that no stored message has, or a subscription that is not stored.
@@ -45,24 +45,25 @@ var (
 	ErrClientUnusable = errors.New("client unusable")
 )
 
-// Permanent marks a transport's error as one that no retry can mend. The message
-// is abandoned at once. This wins over any other mark on the same error.
-// Permanent(nil) is still an error: a mark never turns a failure into a success.
+// Permanent marks the error of a transport or handler as one that no retry can fix. The
+// relay abandons the message at once, even if the error is also marked in another way.
+// Permanent(nil) is still an error.
 func Permanent(err error) error {
 	return classify(ErrPermanent, err)
 }
 
-// Unavailable marks a transport's error as the destination's fault. It uses none of
-// the message's retry budget. Once several keys fail so, the relay only probes their
-// topic until it is answered. Unavailable(nil) is still an error.
+// Unavailable marks the error of a transport or handler as an outage of the destination.
+// The message is retried for as long as the outage lasts, and uses none of its retries.
+// When several keys of a topic are unavailable, the relay pauses the topic and probes it.
+// Unavailable(nil) is still an error.
 func Unavailable(err error) error {
 	return classify(ErrUnavailable, err)
 }
 
-// ClientUnusable marks the error of a Publish or a Claim that only a new client can
-// mend, as when the old one is closed. Its text should give the remedy. [Relay.Run]
-// stops and returns it, rather than wait for ever. It is also an [ErrSetup], and
-// is [Unavailable], so no message pays for it.
+// ClientUnusable marks the error of a Publish or a Claim that only a new client can fix, as
+// when the client has been closed. Its text should give the remedy. [Relay.Run] stops and
+// returns the error. It is also an [ErrSetup], and is [Unavailable], so the message uses
+// none of its retries.
 func ClientUnusable(err error) error {
 	return classify(ErrClientUnusable, classify(ErrSetup, Unavailable(err)))
 }
@@ -80,10 +81,9 @@ func (e *classifiedError) Error() string        { return e.cause.Error() }
 func (e *classifiedError) Unwrap() error        { return e.cause }
 func (e *classifiedError) Is(target error) bool { return target == e.class }
 
-// RetryAfter says how long the destination asked this message to wait. The delay
-// becomes the message's due time, so it holds that key and no other. On a plain error
-// the failure still counts, and on an [Unavailable] one it does not. A delay of zero
-// or less is ignored.
+// RetryAfter says how long the destination asked this message to wait. The delay holds up
+// the message's key, and no other. With a plain error the failure still uses a retry, and
+// with an [Unavailable] one it does not. A delay of zero or less is ignored.
 func RetryAfter(delay time.Duration, err error) error {
 	return &RetryAfterError{Delay: delay, Err: err}
 }

@@ -10,23 +10,26 @@ import (
 	"time"
 )
 
-// RelayRegistry is a [Store] that keeps a record of each of its relays, so that operators can see
-// why a message waits, and so that relays can share a rate limit. An outbox has one registry for
-// itself and its subscriptions. Delivery never depends on it.
+// RelayRegistry is a [Store] that keeps a record of each of its relays, so that operators
+// can see why a message waits, and so that relays can share a rate limit. An outbox has one
+// registry for itself and its subscriptions.
 //
-// If the registry's table is missing, or the caller lacks the privilege, the error wraps
-// [ErrSetup] and gives the remedy.
+// Delivery never depends on the registry. A relay saves its record every 15 seconds while
+// idle, every 5 while publishing, within 2 of an outage's start or end, and when it stops.
+// It repeats a save that fails. If the registry's table is missing, or the caller lacks the
+// privilege, the error wraps [ErrSetup] and gives the remedy.
 type RelayRegistry interface {
-	// SaveRelay stores the record in place of the last one with that ID, with the time by the store's
-	// clock. The ID is at most 64 ASCII characters, and the record is JSON text of at most 1 MiB.
-	// Replacing one is a single small write. It need not be durable, waits for no producer's
-	// transaction or replica if the database allows, and should wake no [Listener].
+	// SaveRelay stores the record under the ID, replacing any earlier one, with the time by
+	// the store's clock. The ID is at most 64 ASCII characters, and the record is JSON text
+	// of at most 1 MiB. Replacing a record is one small write, which need not be durable.
+	// If the database allows, it waits for no producer's transaction and no replica, and it
+	// should wake no [Listener].
 	//
-	// SaveRelay also deletes the other records that are older than keep, since one may quote a
-	// destination's reply. It writes nothing more if there are none.
+	// SaveRelay also deletes the other records that are older than keep, because a record
+	// may quote a destination's reply. If there are none, it makes no further write.
 	SaveRelay(ctx context.Context, id string, record []byte, keep time.Duration) error
 
-	// Relays returns the [MaxPerRequest] records that were saved last, in any order. It writes nothing.
+	// Relays returns the newest [MaxPerRequest] records, in any order. It writes nothing.
 	Relays(ctx context.Context) (StoredRelays, error)
 }
 
@@ -34,8 +37,8 @@ type RelayRegistry interface {
 type StoredRelays struct {
 	Relays []StoredRelay
 
-	// ReadOnly, unless it is empty, says that the database takes no writes, why, and what to do about
-	// it. A relay cannot save that in its record. A store that cannot tell leaves it empty.
+	// ReadOnly is set if the database accepts no writes, which a relay cannot report in its
+	// record. It says why, and what to do. A store that cannot tell leaves it empty.
 	ReadOnly string
 }
 
@@ -48,7 +51,8 @@ type StoredRelay struct {
 }
 
 const (
-	// relayLife is how long a record counts as live. It outlasts one lost write of an idle relay.
+	// relayLife is how long a record counts as live. It allows an idle relay to miss one
+	// save.
 	relayLife = 40 * time.Second
 	// relayMemory is how long the record of a relay that has gone is kept, to show a crash loop.
 	relayMemory = 15 * time.Minute
@@ -56,7 +60,8 @@ const (
 
 // Fleet is the relays of one outbox or inbox.
 type Fleet struct {
-	// Live has the relays that have reported in the last 40 seconds and have not stopped, by name.
+	// Live has the relays that have reported in the last 40 seconds and have not stopped,
+	// sorted by name.
 	Live []RelayRecord
 
 	// Gone has those that stopped or fell silent in the last 15 minutes, the latest first.
@@ -70,8 +75,7 @@ type Fleet struct {
 	ReadOnly string
 }
 
-// RelayRecord is what a relay last said of itself. Its JSON is the stored form. The relays of a
-// [RelayGroup] that run on one store have one record together.
+// RelayRecord is a relay's latest report on itself. It is stored as JSON.
 type RelayRecord struct {
 	// ID differs for each run. Name is [Config.Name], and Version is this library's.
 	ID      string `json:"id"`
@@ -81,26 +85,27 @@ type RelayRecord struct {
 	Started  time.Time `json:"started"`
 	Reported time.Time `json:"reported"`
 
-	// Stopped says that the relay has ended, and not by a crash. Error is what stopped it, unless it was asked to.
+	// Stopped is true if Run has returned, and false after a crash. Error is the error that
+	// Run returned, if any.
 	Stopped bool   `json:"stopped,omitzero"`
 	Error   string `json:"error,omitzero"`
 
-	// Copies says that it copies messages to the subscriptions.
+	// Copies is true if the relay copies messages to the subscriptions.
 	Copies bool `json:"copies,omitzero"`
 
 	// Routes are in the order in which they are tried.
 	Routes []RouteRecord `json:"routes"`
 
-	// Outages has the oldest 20 that are open, without their Err.
+	// Outages has the 20 oldest open outages, without their Err.
 	Outages []Outage `json:"outages,omitzero"`
 }
 
-// RouteRecord is how one route of a relay stands, or one of its subscriptions.
+// RouteRecord is the state of one of a relay's routes or subscriptions.
 type RouteRecord struct {
 	Subscription string `json:"subscription,omitzero"`
 	Topic        string `json:"topic"`
 
-	// Rate is the limit that the live relays share, or zero. Limited says that messages were waiting for it.
+	// Rate is the limit that the live relays share, or zero. Limited is true if messages were waiting for it.
 	Rate    float64 `json:"rate,omitzero"`
 	Limited bool    `json:"limited,omitzero"`
 
@@ -114,8 +119,9 @@ type RouteRecord struct {
 	LastSuccess time.Time `json:"last_success,omitzero"`
 }
 
-// Fleet returns what the store knows of its relays. All times are by the caller's clock, however
-// far off the relays' are. If the store is no [RelayRegistry], the error wraps [errors.ErrUnsupported].
+// Fleet returns the store's records of its relays. All times are converted to the caller's
+// clock, so the relays' clocks may be wrong. If the store is not a [RelayRegistry], the
+// error wraps [errors.ErrUnsupported].
 func (a *Admin) Fleet(ctx context.Context) (Fleet, error) {
 	registry, ok := As[RelayRegistry](a.store)
 	if !ok {

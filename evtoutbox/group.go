@@ -8,24 +8,25 @@ import (
 	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
-// RelayGroup is what the relays of many outboxes in one process share. Give it to each as
-// [Config.Group]. A relay is in the group while it runs, so start or stop one to add or
-// remove an outbox.
+// RelayGroup bounds the memory and the polling of many relays in one process, such as one
+// for each tenant. Give each relay the group as [Config.Group]. Make the stores on one pool
+// and use one transport, so that they share connections too. A relay is in the group while
+// it runs, so start or stop a relay to add or remove an outbox.
 //
-// A relay may hold half of the room that the others leave. So busy ones tend to equal
-// shares, and some is always left for a quiet one. Whatever they hold, each route may have
-// 16 messages, of 64 KiB together or one that is larger.
+// A relay may use half of the budget that the others leave. Busy relays therefore tend
+// towards equal shares, and some is always left for a quiet one. Even when the budget is
+// used up, each route may hold 16 messages of 64 KiB in total, or one larger message.
 //
-// With more than 16 relays, one that is idle asks a store that is an [Idler] in place of
-// polling it. While its [Listener] works it asks seldom: all together about 16 times
-// in a [Config.PollInterval], and each at least every 30 seconds.
+// With more than 16 relays, an idle one stops polling and asks its store, if that is an
+// [Idler], when there will be work. While wake-ups work, all relays together ask about 16
+// times in a [Config.PollInterval], and each at least every 30 seconds.
 type RelayGroup struct {
 	config RelayGroupConfig
 
 	members, messages, bytes atomic.Int64
 
-	// isolated is the batch of the one suspect that is going alone. Were there two, in
-	// different relays, the crash of one would convict both.
+	// isolated is the batch of the suspect that is being tried alone. The process tries one
+	// at a time, or a crash caused by one suspect would count against the other too.
 	isolated atomic.Pointer[activeBatch]
 }
 
@@ -46,7 +47,7 @@ func NewRelayGroup(cfg RelayGroupConfig) (*RelayGroup, error) {
 	return &RelayGroup{config: cfg}, nil
 }
 
-// The methods below take a nil group for none.
+// The methods below accept a nil group, for a relay that is in none.
 
 func (g *RelayGroup) join() (leave func()) {
 	if g == nil {
@@ -66,7 +67,8 @@ func (g *RelayGroup) endIsolation(b *activeBatch) {
 	}
 }
 
-// stepInGroup has the scheduler decide within its share of the room. The caller holds mu.
+// stepInGroup runs the scheduler within its share of the group's budget. The caller holds
+// mu.
 func (r *engine) stepInGroup(now time.Time) schedule.Commands {
 	g := r.config.Group
 	if g == nil {

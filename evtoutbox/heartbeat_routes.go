@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-// This file puts routes into a relay's record, and shares their rates by the records of others.
+// This file builds the routes in a relay's record, and divides their rates among the live relays.
 
-// outcomeCounts is what a route has stored.
+// outcomeCounts counts the stored outcomes of one route.
 type outcomeCounts struct {
 	published, failed, abandoned atomic.Int64
 }
@@ -83,9 +83,9 @@ func (r *engine) routeRecords(now time.Time) (records []RouteRecord) {
 	return records
 }
 
-// shareRates divides each rate limit by the number of live relays that limit the route, and says
-// when to do so again. Unless always is set, it asks the store only while a limited route is in use.
-// If the store cannot say, the shares stay as they are.
+// shareRates divides each rate limit by the number of live relays that limit the route, and
+// returns a timer for the next count. Unless always is set, it reads the store only while a
+// limited route is in use. If the read fails, the shares stay as they are.
 func (h *heartbeat) shareRates(ctx context.Context, always bool) (again <-chan time.Time) {
 	const recountPause = 2 * time.Second
 	engines, _ := h.members()

@@ -10,28 +10,34 @@ import (
 	"strings"
 )
 
-// Inbox is the receiving side's [Store]. Receivers put what a broker delivers into
-// it, and a [Relay] takes it from there to a [Handler], in order per key and with
-// the same retries as in an outbox. "Published" then means processed.
+// Inbox is the receiving side's [Store]. A receiver stores what a broker delivers, and the
+// inbox drops duplicates by their IDs. A [Relay] then passes each message to a [Handler],
+// in order per key and with the same retries as in an outbox. In an inbox, "published"
+// means processed.
 type Inbox interface {
-	// Receive stores the messages, in order, and commits before it returns. So
-	// after a nil error the broker can be told that they have arrived, and after any
-	// other they can be received again. A message's contents never cause an error:
-	// one that cannot be processed is set aside.
+	// Receive stores the messages, in order, and commits before it returns an arrival for
+	// each. After a nil error, acknowledge them to the broker. After any other, the caller
+	// retries, which is safe. Calls may overlap, but are then in no order.
+	//
+	// A message's contents never cause an error: one that cannot be processed is set aside.
+	// See [ArrivalSetAside].
 	Receive(ctx context.Context, msgs ...Message) ([]Arrival, error)
 }
 
-// Handler processes a message in a transaction that also marks it done. An inbox
-// makes a [Transport] of it. What it writes through tx commits exactly once, with
-// that mark. Anything else that it does may happen again.
+// Handler processes a message in a transaction that also marks it as done. An inbox's
+// Handler method makes a [Transport] of it. What it writes through tx commits exactly once.
+// Anything else that it does may happen again.
 //
-// It must neither commit nor roll back. To have that done, it returns an error,
-// which is classified as a transport's is.
+// A handler must neither commit nor roll back. It returns nil to commit, and an error to
+// roll back and have the relay retry. [Permanent], [Unavailable] and [RetryAfter] work as
+// for a transport. Handlers run concurrently, but one at a time for each key. The context
+// ends after [Config.PublishTimeout].
 type Handler[Tx any] func(ctx context.Context, tx Tx, msg ClaimedMessage) error
 
 // Arrival says what [Inbox.Receive] did with one message.
 type Arrival struct {
-	// ID is the one that it is stored under: its own, unless it was set aside.
+	// ID is the ID under which the message is stored. It is the message's own, unless the
+	// message was set aside.
 	ID string
 
 	State ArrivalState
@@ -45,19 +51,23 @@ const (
 	// ArrivalNew is a message that was not known, and is now stored.
 	ArrivalNew ArrivalState = "new"
 
-	// ArrivalWaiting is a copy of one that is stored and not yet processed.
+	// ArrivalWaiting is a duplicate of a message that is not yet processed.
 	ArrivalWaiting ArrivalState = "waiting"
 
-	// ArrivalProcessed is a copy of one that has been processed.
+	// ArrivalProcessed is a duplicate of a message that has been processed.
 	ArrivalProcessed ArrivalState = "processed"
 
-	// ArrivalAbandoned is a copy of one that was given up.
+	// ArrivalAbandoned is a duplicate of a message that was abandoned.
 	ArrivalAbandoned ArrivalState = "abandoned"
 
-	// ArrivalSetAside is a message that is not valid, or whose ID is stored with
-	// another topic or key. It is kept under an ID that begins with "set-aside-",
-	// abandoned with [ReasonInvalid], and holds its key if it has a valid one. For
-	// a conflict, its place on that key is after the other messages of the same call.
+	// ArrivalSetAside is a message that is not valid, or whose ID is stored with another
+	// topic or key. It is kept under an ID that begins with "set-aside-", abandoned with
+	// [ReasonInvalid], and holds up its key if it has a valid one. After a conflict of IDs,
+	// its place on that key is after the other messages of the same call.
+	//
+	// A topic, key or header that cannot be stored is left out, and a payload is cut at 8
+	// MiB. With no valid topic, it gets "outbox.invalid". Its last error gives the original
+	// ID, the fault and what was left out.
 	ArrivalSetAside ArrivalState = "set_aside"
 )
 
@@ -70,13 +80,13 @@ type Intake struct {
 	SetAside string
 }
 
-// ReceiveWith is all of an inbox's Receive but the database's part, which is insert.
+// ReceiveWith implements [Inbox.Receive] for a store, which supplies only the function
+// insert.
 //
-// Insert is given messages with distinct IDs. It durably stores, in order, those
-// whose IDs are not stored, and returns a record for each of the others, with at
-// least ID, Topic, Key and Status. Of concurrent inserts of one ID, exactly one
-// stores it. If it fails part of the way, no message may have been stored without
-// those before it.
+// Insert is given messages with distinct IDs. It durably stores, in order, those whose IDs
+// are not stored, and returns a record for each of the others, with at least ID, Topic, Key
+// and Status. Of concurrent inserts of one ID, exactly one stores it. If insert fails
+// partway, it must not have stored a message without all those before it.
 func ReceiveWith(ctx context.Context, msgs []Message, insert func(context.Context, []Intake) ([]Record, error)) ([]Arrival, error) {
 	intakes := make([]Intake, len(msgs))
 	for i, msg := range msgs {
@@ -95,7 +105,8 @@ func ReceiveWith(ctx context.Context, msgs []Message, insert func(context.Contex
 	for i, intake := range intakes {
 		first, isCopy := known[intake.ID]
 		if isCopy && intake.SetAside == "" && first.Topic != SeenTopic && (first.Topic != intake.Topic || first.Key != intake.Key) {
-			// Quoted here, the other message's key would outlast its erasure.
+			// The error leaves out the other message's key, which must not survive that
+			// message's erasure.
 			intake = setAside(intake.Message, fmt.Errorf("%w: it already names a message with another topic or key", ErrIDConflict))
 			conflicts = append(conflicts, intake)
 		}
@@ -115,8 +126,9 @@ func ReceiveWith(ctx context.Context, msgs []Message, insert func(context.Contex
 	return arrivals, nil
 }
 
-// SeenTopic is the topic of the records that an inbox keeps for consumers that
-// only mark IDs as seen.
+// SeenTopic is the topic of an inbox's records that hold only an ID: those from MarkSeen,
+// and those that [Admin.Erase] leaves. MarkSeen shares its IDs with Receive and deletes
+// expired ones itself, so an inbox that is used only for MarkSeen needs no relay.
 const SeenTopic = "outbox.seen"
 
 func arrivalState(intake Intake, stored Record) ArrivalState {
@@ -161,7 +173,8 @@ func (r Record) wasSetAside() bool {
 	return r.Reason == ReasonInvalid && strings.HasPrefix(r.ID, setAsidePrefix)
 }
 
-// arrivedAs begins the error of a message that was set aside, and is how its ID finds it.
+// arrivedAs returns the start of the error of a message that was set aside. Erase searches
+// for it.
 func arrivedAs(id string) string {
 	return CleanErrorText(fmt.Sprintf("arrived with the ID %.300q: ", id))
 }

@@ -14,18 +14,19 @@ const settleGrace = 5 * time.Second
 type lifetime struct {
 	claiming, publishing, settling context.Context
 
-	// cutOff ends publishing without its grace.
+	// cutOff cancels the publishes at once.
 	cutOff func()
 
-	// abort makes Run stop and return the error. A single round needs no stopping.
+	// abort makes Run stop and return the error. It does nothing in PublishOnce and
+	// Deliver.
 	abort func(error)
 
 	// patient means that a store's errors are retried without end.
 	patient bool
 }
 
-// newLifetime stops claiming when ctx ends, publishing one grace later, and
-// settling after the other. Calling end ends them at once.
+// newLifetime stops claiming when ctx ends, publishing after publishGrace, and settling
+// after a further settleGrace. Calling end stops publishing and settling at once.
 func newLifetime(ctx context.Context, publishGrace, settleGrace time.Duration) (life lifetime, end func()) {
 	publishing, endPublishing := outlive(ctx, publishGrace)
 	settling, endSettling := outlive(publishing, settleGrace)

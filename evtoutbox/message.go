@@ -7,15 +7,16 @@ import "time"
 // ID, Topic, Key and header values are text: UTF-8 with no control characters
 // and no space at either end. [Message.Validate] has the limits.
 type Message struct {
-	// ID names this one message, not the entity that it is about. Enqueue
-	// fills in a UUIDv7 when it is empty.
+	// ID identifies this one message, not the entity that it is about. Enqueue fills in a
+	// UUIDv7 when it is empty.
 	ID string
 
 	// Topic says where the message goes. It is required.
 	Topic string
 
-	// Key puts the message in line behind earlier ones with the same key,
-	// whatever their topics. Without a key there is no order.
+	// Key orders the message after earlier ones with the same key, whatever their topics.
+	// Use the ID of the entity, such as the order or the customer. Without a key there is
+	// no order.
 	Key string
 
 	// Payload becomes the body on the wire, byte for byte. It may be empty.
@@ -41,7 +42,8 @@ func (m Message) Size() int {
 	return len(m.ID) + len(m.Topic) + len(m.Key) + headerBytes(m.Headers) + len(m.Payload)
 }
 
-// Ordered reports whether the message has a place in its key's line.
+// Ordered reports whether the message is delivered in order with the others on its key: it
+// has a key, and is not scheduled.
 func (m Message) Ordered() bool {
 	return m.Key != "" && m.DeliverAfter.IsZero()
 }
@@ -67,7 +69,7 @@ func headerBytes(headers map[string]string) int {
 
 // Attempts counts what has been tried for one message.
 type Attempts struct {
-	// Started counts claims, less those that were given back untried.
+	// Started counts claims, except those that were released without an attempt.
 	Started int
 
 	// Finished counts the attempts whose outcome was stored.
@@ -77,9 +79,9 @@ type Attempts struct {
 	Failed int
 }
 
-// Gap is the number of attempts that have not reported back. While a message
-// is claimed, that includes the attempt in progress. Otherwise each one stands
-// for a relay that died, froze or lost its database with the message in hand.
+// Gap is the number of attempts with no stored outcome. While a message is claimed, that
+// includes the attempt in progress. Each of the others means that a relay died, froze or
+// lost its database while it held the message.
 func (a Attempts) Gap() int {
 	return a.Started - a.Finished
 }
@@ -95,15 +97,16 @@ type ClaimedMessage struct {
 	// Attempts includes the start of this attempt.
 	Attempts Attempts
 
-	// Cleared is the part of the [Attempts.Gap] that no longer makes the message a
-	// suspect, since a later attempt reported back. See [Failure.ClearsSuspicion].
+	// Cleared is the part of the [Attempts.Gap] that no longer makes the message a suspect,
+	// because a later attempt finished. See [Failure.ClearsSuspicion].
 	Cleared int
 
 	// Replays counts the times that an operator has had the message sent again
 	// after it was published.
 	Replays int
 
-	// Subscription names the one that this is a copy for, if any. The relay sets it.
+	// Subscription is the name of the subscription that this copy is for, if any. The relay
+	// sets it.
 	Subscription string
 
 	// Handle is for the store's own use, such as a row's primary key. It comes

@@ -10,7 +10,7 @@ import (
 	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
-// Outcomes counts what became of the messages in one round, as it was stored.
+// Outcomes counts the outcomes that one round stored.
 type Outcomes struct {
 	Published int
 	Failed    int // These will be retried.
@@ -33,14 +33,14 @@ func (s *Outcomes) add(m *trackedMessage) {
 	}
 }
 
-// PublishOnce does one round of what [Relay.Run] does without end, for a cron job
-// or a test. It frees expired claims, delivers one batch, tries one suspect alone, and
-// purges a step of what has expired. To deliver all that is ready, call it until
-// the outcomes are all zero.
+// PublishOnce does one round of what [Relay.Run] does, for a cron job or a test. It frees
+// expired claims, delivers one batch, tries one suspect alone, and purges some expired
+// messages. With subscriptions, it copies one batch and then delivers one batch of each. To
+// deliver all that is ready, call it until the outcomes are all zero.
 //
-// A failed publish is an outcome, not an error. The error is the store's or the
-// context's, and the counts are good even then. When the context ends,
-// PublishOnce stops as gracefully as Run.
+// A failed publish is an outcome, not an error. An error comes from the store or the
+// context, and the counts are valid even then. When the context ends, PublishOnce stops as
+// gracefully as Run.
 func (r *Relay) PublishOnce(ctx context.Context) (Outcomes, error) {
 	var mu sync.Mutex
 	var sum Outcomes
@@ -87,8 +87,8 @@ func (r *engine) publishOnce(ctx context.Context) (Outcomes, error) {
 	return sum, nil
 }
 
-// round makes one claim and sees it through, in the caller's goroutine. It returns no
-// batch if it fails, or if none may be made now.
+// round makes one claim and settles it, in the caller's goroutine. It returns no batch if
+// it fails, or if the scheduler allows no claim now.
 func (r *engine) round(life lifetime, kind schedule.Kind, ids []string, onSettled func(*trackedMessage)) (b *activeBatch, _ error) {
 	if life.claiming.Err() == nil {
 		r.tell(func(now time.Time) {

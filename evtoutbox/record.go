@@ -2,7 +2,7 @@ package evtoutbox
 
 import "time"
 
-// Status is where a stored message stands. A later release may add more.
+// Status is the state of a stored message. A later release may add more.
 type Status string
 
 // A message has the first of these statuses that applies to it.
@@ -51,9 +51,9 @@ type Counts struct {
 	// may be missing.
 	ByStatus map[Status]int
 
-	// OldestUndelivered is the longest wait among the pending, processing and
-	// retrying messages, those behind an abandoned one included. A wait begins
-	// at CreatedAt, or at DeliverAfter if that is later.
+	// OldestUndelivered is the longest wait among the pending, processing and retrying
+	// messages, including those behind an abandoned one. A wait begins at CreatedAt, or at
+	// DeliverAfter if that is later.
 	OldestUndelivered time.Duration
 
 	// Estimated says that the numbers come from a sample, as

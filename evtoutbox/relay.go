@@ -9,27 +9,43 @@ import (
 	"sync/atomic"
 )
 
-// Relay moves messages from a store to transports. Its methods are safe for
-// concurrent use.
+// Relay moves messages from a store to transports. It owns all retries. Its methods are
+// safe for concurrent use, and any number of relays can share a store.
+//
+// A message that fails holds up only its own key. When three keys of a topic are
+// [Unavailable] with no other answer in between, the relay pauses the topic, and when three
+// topics are, it pauses their route. It then probes with one message at a time, at most
+// three seconds apart, and resumes at the first answer that is not "unavailable". A flood
+// of unavailable keys with few healthy ones among them looks like an outage. An endpoint
+// avoids that by answering those keys with [RetryAfter] or a plain error.
+//
+// A silent connection to the database looks like a slow database. After two seconds without
+// an answer, or twice the duration of the last claim if that is longer, the relay tries
+// another connection. No call gets more than ten seconds, so one message must cross the
+// link in that time.
 type Relay struct {
 	store  Store
 	config Config
 
-	// There is one engine, or one for each subscription, after any that copies.
+	// There is one engine. With subscriptions there is one for each, after the one that
+	// copies.
 	engines []*engine
 	running atomic.Bool
 }
 
-// NewRelay returns a relay that publishes the store's messages to the transport.
-// The transport may be nil if the config has routes; a message that matches none
-// then fails, and is retried and abandoned like any other. It must be nil if the config
-// has subscriptions. Errors wrap [ErrSetup].
+// NewRelay returns a relay that publishes the store's messages to the transport. It
+// contacts no server, and the relay never closes the store's pool or the transport's
+// client. Errors wrap [ErrSetup].
+//
+// The transport may be nil if the config has routes. A message that matches no route then
+// fails, and is retried and abandoned like any other. The transport must be nil if the
+// config has subscriptions.
 func NewRelay(store Store, transport Transport, cfg Config) (*Relay, error) {
 	switch {
 	case store == nil:
 		return nil, errNilStore
 	case len(cfg.Subscriptions) > 0 && transport != nil:
-		return nil, BadSetting("Subscriptions", `cannot stand beside a transport; make that a subscription to "*"`)
+		return nil, BadSetting("Subscriptions", `cannot be combined with a transport; make the transport a subscription to "*"`)
 	case len(cfg.Subscriptions) > 0:
 		return newSubscribedRelay(store, cfg)
 	}
@@ -43,14 +59,15 @@ func NewRelay(store Store, transport Transport, cfg Config) (*Relay, error) {
 
 var errNilStore = fmt.Errorf("%w: the store is nil", ErrSetup)
 
-// Run delivers messages until the context ends. It then begins nothing new, lets
-// publishes finish for [Config.ShutdownTimeout], stores their outcomes, gives
-// back the rest and returns nil.
+// Run delivers messages until the context ends. It then starts no new publish, waits up to
+// [Config.ShutdownTimeout] for those in flight, stores their outcomes, releases the
+// remaining messages and returns nil. Keep the database pool and the broker's client open
+// until then. [RunAll] runs a relay beside the rest of a service.
 //
-// A database or broker that is down is logged and retried without end. Run
-// returns an error, which wraps [ErrSetup], only for a mistake in set-up that it
-// finds at start, or for a client that is closed or otherwise [ClientUnusable].
-// A relay has one Run at a time, and can be run again after it.
+// When a database or broker is down, Run logs that and keeps retrying. It returns an error,
+// which wraps [ErrSetup], only for a mistake in set-up that it finds at start, or for a
+// client that is closed or otherwise [ClientUnusable]. Calls of Run on one relay must not
+// overlap.
 func (r *Relay) Run(ctx context.Context) (err error) {
 	if !r.running.CompareAndSwap(false, true) {
 		return fmt.Errorf("%w: this relay is already running; make another with NewRelay", ErrSetup)
@@ -66,16 +83,16 @@ func (r *Relay) Run(ctx context.Context) (err error) {
 	})
 }
 
-// Wake makes a running relay look for messages now. Stores that can listen do
-// this by themselves; with any other, call it after a commit. It waits for nothing.
+// Wake makes a running relay look for messages now, and returns at once. Call it after a
+// commit if the store is not a [Listener].
 func (r *Relay) Wake() {
 	for _, e := range r.engines {
 		e.wake()
 	}
 }
 
-// Outages returns the outages that are open, the oldest first. While there is none,
-// whatever is due can go, so a readiness probe needs nothing else. It asks no server.
+// Outages returns the open outages, the oldest first. It contacts no server. An empty
+// result means that due messages can be delivered, so a readiness probe needs nothing else.
 func (r *Relay) Outages() (open []Outage) {
 	for _, e := range r.engines {
 		open = append(open, e.outages()...)
@@ -84,7 +101,7 @@ func (r *Relay) Outages() (open []Outage) {
 	return open
 }
 
-// inTurn has any copying done first, and then the deliveries.
+// inTurn runs work on the engine that copies, if there is one, and then on the others.
 func (r *Relay) inTurn(work func(*engine) error) error {
 	if r.engines[0].copier == nil {
 		return together(r.engines, work)

@@ -24,7 +24,7 @@ type reporter struct {
 	outagesTold chan struct{}
 }
 
-// quietPeriod is the least time between two lines about the same trouble.
+// quietPeriod is the least time between two log lines about the same problem.
 const quietPeriod = 10 * time.Second
 
 func newReporter(cfg Config) *reporter {
@@ -33,8 +33,8 @@ func newReporter(cfg Config) *reporter {
 	return r
 }
 
-// trouble logs an error that the relay will get over, unless there is none or it
-// comes of the context's end.
+// trouble logs an error that the relay will retry. It ignores nil, and any error once the
+// context has ended.
 func (r *reporter) trouble(ctx context.Context, what string, err error) {
 	if err != nil && ctx.Err() == nil {
 		r.warnSeldom(ctx, what, "error", errorText(err))
@@ -59,7 +59,7 @@ func (r *reporter) noWakeUps(ctx context.Context, err error) {
 }
 
 func (r *reporter) unrecorded(ctx context.Context, err error) {
-	r.log.WarnContext(ctx, "this relay cannot save its record, so status does not see it and other relays share no rate limit with it; it delivers all the same",
+	r.log.WarnContext(ctx, "this relay cannot save its record, so status does not show it and other relays do not count it for rate limits; it still delivers",
 		"error", errorText(err))
 }
 
@@ -87,7 +87,7 @@ func (r *reporter) weakness(ctx context.Context, warning string) {
 	r.log.WarnContext(ctx, "a server is set up so that it could lose messages", "warning", CleanErrorText(warning))
 }
 
-// queueOutage reports an outage after all before it, and does not wait.
+// queueOutage reports an outage in the background, after those that were queued earlier.
 func (r *reporter) queueOutage(ctx context.Context, outage Outage) {
 	ctx = context.WithoutCancel(cmp.Or(ctx, context.Background()))
 	r.mu.Lock()

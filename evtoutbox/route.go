@@ -10,9 +10,9 @@ import (
 	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
-// Route sends some topics to a transport. Each route has room in flight of its
-// own, so one that hangs does not hold up the others, except on keys that they
-// share.
+// Route sends some topics to a transport. Each route has its own share of
+// [Config.MaxInFlight], so a route that hangs holds up the others only on keys that they
+// share. Order per key holds across routes.
 type Route struct {
 	// Topic is a pattern in which each * stands for any text, dots included:
 	// "orders.*" matches "orders.eu.created".
@@ -27,12 +27,13 @@ type Route struct {
 	// Rate replaces [Config.Rate] for this route.
 	Rate float64
 
-	// Concurrency is the most publishes at once on this route. The default is the
-	// transport's, if it is a [SoftLimiter], and otherwise no limit.
+	// Concurrency is the most publishes at once on this route, in this relay. It is never
+	// exceeded, and retries use at most three quarters of it. The default is the
+	// transport's, if that is a [SoftLimiter], and otherwise no limit.
 	Concurrency int
 
-	// MaxInFlight is the route's part of [Config.MaxInFlight]. Routes that leave
-	// it at zero get equal parts of what the others leave over.
+	// MaxInFlight is the route's share of [Config.MaxInFlight]. Routes that leave it at
+	// zero divide the remainder equally.
 	MaxInFlight int
 }
 
@@ -42,7 +43,8 @@ type route struct {
 
 	index  int
 	topics TopicPattern
-	// limited says that the relay keeps to a concurrency limit that is meant for this route.
+	// limited is true if the route or its transport has a concurrency limit. See
+	// [IsLimited].
 	limited bool
 
 	outcomes outcomeCounts
@@ -114,7 +116,7 @@ func routeLimits(routes []*route, cfg Config) []schedule.RouteConfig {
 	return limits
 }
 
-// checkTransports refuses routes that lead nowhere.
+// checkTransports requires at least one route, and a transport for each.
 func checkTransports(routes []*route) error {
 	if len(routes) == 0 {
 		return fmt.Errorf("%w: there is nowhere to publish; give a transport or Config.Routes", ErrSetup)

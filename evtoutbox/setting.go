@@ -2,15 +2,14 @@ package evtoutbox
 
 import "fmt"
 
-// SettingError is an [ErrSetup] that one field of a configuration is to blame for.
-// A program that has its own name for the setting, such as a flag, can put that
-// name before Problem.
+// SettingError is an [ErrSetup] about one field of a configuration. A program that has its
+// own name for the setting, such as a flag, can print that name followed by Problem.
 type SettingError struct {
 	// Field is the name of the field, as in "MaxInFlight".
 	Field string
 
-	// Problem reads on from that name, and gives the remedy: "is -1; make it positive".
-	// It holds no secret.
+	// Problem continues a sentence that begins with Field, and says what to do: "is -1;
+	// make it positive". It contains no secret.
 	Problem string
 }
 
@@ -25,12 +24,13 @@ func (e *SettingError) Error() string { return fmt.Sprintf("%v: %s %s", ErrSetup
 // Unwrap returns [ErrSetup].
 func (e *SettingError) Unwrap() error { return ErrSetup }
 
-// SetupError is an [ErrSetup] that a server or a client reported. It keeps their words
-// apart from ours, so that a page which must quote no server can still give the remedy.
+// SetupError is an [ErrSetup] that a server or its client reported. It keeps the remedy
+// apart from the cause, so that a health page can show the remedy without quoting the
+// server.
 type SetupError struct {
 	Cause error
 
-	// Remedy holds no secret, and nothing that a server said.
+	// Remedy says what to do. It contains no secret, and no text from a server.
 	Remedy string
 }
 

@@ -7,59 +7,57 @@ import (
 	"time"
 )
 
-// MaxPerRequest is the most [ClaimRequest.IDs], or records for [AdminStore.Repair], that
-// a store is given in one call, and the largest Limit of a purge, list or summary. A
+// MaxPerRequest is the most [ClaimRequest.IDs], or records for [AdminStore.Repair], that a
+// store is given in one call. It is also the largest Limit of a purge, list or summary. A
 // store must accept that many.
 //
-// Enqueue, Receive, Lookup and [Filter.IDs] take any number, so a store divides those
-// itself. A batch is only asked to settle what the store chose to put in it.
+// Enqueue, Receive, Lookup and [Filter.IDs] take any number, so a store must split those
+// itself. A [Batch] is asked to settle no more than the store put in it.
 const MaxPerRequest = 1000
 
-// Store keeps messages and changes their state atomically. It decides nothing:
-// when to retry and when to give up are the relay's business.
+// Store keeps messages and changes their state atomically. It makes one attempt at each
+// call. The relay retries failed calls, and decides when to retry or abandon a message.
 //
-// A store is safe for concurrent use, by any number of processes. It reads all
-// times from the database's clock. It makes one try at each call and leaves
-// retrying to the relay. A call whose context has already ended changes nothing
-// and returns an error that wraps the context's.
+// A store is safe for concurrent use, by any number of processes. It reads all times from
+// the database's clock. A call whose context has already ended changes nothing and returns
+// an error that wraps the context's. A store does not change the slices that it is given,
+// and the caller owns those that it returns.
 //
-// Calls that overlap leave each message as they would have in some order. Any of them
-// may pass over a message that another is changing, except those of a [Batch]. One that
-// loses a deadlock or a serialization conflict may return the database's error, which
-// must not wrap [ErrClaimLost]. Such a Claim owns nothing. Any other call has changed
-// each message wholly or not at all, counts those that it did change, and does the rest
-// when it is repeated.
+// Overlapping calls leave each message as if they had run one after another. Any call,
+// except those of a [Batch], may skip a message that another call is changing. A call that
+// loses a deadlock or a serialization conflict may return the database's error, which must
+// not wrap [ErrClaimLost]. A Claim that fails in this way owns nothing. Any other such call
+// has changed each message wholly or not at all, counts those that it did change, and does
+// the rest when it is repeated.
 //
-// Further abilities are optional interfaces: [Listener], [Checker], [Counter],
-// [AdminStore], [Eraser], [PatternPauser], [SubscriptionStore], [Idler],
-// [RelayRegistry], [Inbox] and [Limiter].
+// Further abilities are optional interfaces: [Listener], [Checker], [Warner], [Counter],
+// [AdminStore], [Eraser], [PatternPauser], [SubscriptionStore], [Idler], [RelayRegistry],
+// [Inbox] and [Limiter].
 type Store interface {
-	// Claim takes ownership of messages that are ready, and adds one to the
-	// Started count of each, committed before it returns. When there are none,
-	// it returns an empty batch.
+	// Claim takes ownership of messages that are ready, and adds one to the Started count
+	// of each. It commits that before it returns. When no message is ready, it returns an
+	// empty batch.
 	//
-	// A message is ready when it is committed, unowned, neither published nor
-	// abandoned, past its DeliverAfter and the delay of its last failure, and
-	// allowed by the request. If it is [Message.Ordered], then every earlier
-	// ordered message on its key must also be in the same batch, or be
-	// published, or be abandoned with [Failure.FreesKey]. "Earlier" means
-	// earlier in one transaction, or committed before it was written.
+	// A message is ready when it is committed, unowned, neither published nor abandoned,
+	// past its DeliverAfter and the delay of its last failure, and allowed by the request.
+	// If it is [Message.Ordered], then every earlier ordered message on its key must also
+	// be in the same batch, or be published, or be abandoned with [Failure.FreesKey].
+	// "Earlier" means earlier in one transaction, or committed before it was written.
 	//
-	// Higher priorities go first, then those written first. However many messages
-	// are not ready, they must not hide one that is. A claim may come back
-	// short. It may even come back empty while something is ready, in two cases:
-	// for one second after another claim that is still open, and after a race
-	// with another call, until RecoverStuck has run. A message that another process
-	// makes ready amid a large backlog may take several runs to be found.
+	// Higher priorities go first, then the messages that were written first. Messages that
+	// are not ready must not hide one that is, however many they are. A claim may return
+	// fewer than Limit. It may even return none while a message is ready, in two cases: for
+	// one second after another claim that is still open, and after a race with another
+	// call, until RecoverStuck has run. In a large backlog, a message that another process
+	// made ready may take several runs of RecoverStuck to be found.
 	//
-	// Beside open claims, a claim may also pass over a message that commits late for
-	// newer ones, but for five seconds at most.
+	// While other claims are open, a claim may also skip a message that committed late and
+	// take newer ones, but for five seconds at most.
 	Claim(ctx context.Context, req ClaimRequest) (Batch, error)
 
-	// RecoverStuck frees the claims whose leases have run out, and returns the
-	// number of messages freed. It changes no counter. Relays call it every few
-	// seconds, so it must be cheap whatever the backlog, and it is a good place
-	// for a store's own upkeep.
+	// RecoverStuck frees the claims whose leases have run out, and returns the number of
+	// messages freed. It changes no counter. Relays call it every few seconds, so it must
+	// be cheap whatever the backlog. A store may do its own maintenance here.
 	RecoverStuck(ctx context.Context) (int, error)
 
 	// Lookup returns one record for each distinct ID that is stored, in the
@@ -93,36 +91,36 @@ type ClaimRequest struct {
 	// on their keys. A relay names 2,048 at most for each of its routes.
 	SkipTopics []string
 
-	// Suspect asks for one suspect, alone, whatever Limit allows. Otherwise
+	// Suspect asks for one suspect and nothing else, even if Limit is higher. Without it,
 	// suspects are ruled out, and keep their places on their keys.
 	Suspect bool
 
-	// SuspectGap is the [Attempts.Gap], read before the claim adds to it and less
-	// [ClaimedMessage.Cleared], from which a message is a suspect. The default is 2.
+	// SuspectGap defines a suspect: a message whose [Attempts.Gap] before this claim, minus
+	// [ClaimedMessage.Cleared], is at least SuspectGap. The default is 2.
 	SuspectGap int
 
-	// The remaining fields are hints. A store that ignores them is still right, but
-	// one destination's failure then costs it more writes, and the others more time.
+	// The remaining fields are hints. A store that ignores them is still correct, but
+	// a destination that fails then causes more writes, and delays the other destinations.
 
 	// SkipPatterns rules out topics as SkipTopics does. It names the routes that
 	// are down or full, however many topics they have.
 	SkipPatterns []TopicPattern
 
-	// Only, unless nil, rules out every topic that it does not match. The relay asks
-	// so for topics that its other claims skip: for one message to probe with, or for
-	// what a slow route has room for. Such a claim should not set other topics aside,
-	// nor bring back more than it takes.
+	// Only, unless nil, rules out every topic that it does not match. The relay uses it for
+	// topics that its other claims skip: to get one message to probe with, or as many as a
+	// slow route can take. If the store moves skipped topics out of the way, such a claim
+	// should move none, and should restore no more messages than it takes.
 	Only *TopicPattern
 
-	// Newest asks for a recently written message in place of the oldest, so that a
-	// probe is not always made with the keys that failed first. Of the recent ones
-	// that are ready, take the least tried, and of those the newest. If none is ready,
-	// take any that is. It comes with Only and a Limit of one.
+	// Newest asks for a recently written message instead of the oldest, so that probes do
+	// not always use the keys that failed first. Among recent messages that are ready, take
+	// those with the fewest attempts, and of those the newest. If no recent message is
+	// ready, take any that is. Newest comes with Only and a Limit of one.
 	Newest bool
 
-	// Peek comes with Suspect, and asks only whether there is one. The store should
-	// return it without owning it or counting a start, and need fill in only its ID.
-	// The relay does nothing with the batch but close it.
+	// Peek comes with Suspect, and asks only whether there is a suspect. The store should
+	// return it without owning it or counting a start, and need fill in only its ID. The
+	// relay only closes the batch.
 	Peek bool
 }
 
@@ -151,28 +149,26 @@ func (r ClaimRequest) WithDefaults() ClaimRequest {
 	return r
 }
 
-// Batch is the ownership of some messages under one lease.
+// Batch is the ownership of some messages under one lease. It is used by one goroutine at a
+// time.
 //
-// Ack, Fail and Release settle messages: each ends the ownership of those it is
-// given, in any order and in as many calls as the caller likes. With no
-// messages they do nothing and return nil, whatever the context. Settling a message a second time
-// changes nothing and may return [ErrClaimLost], so a call whose reply was lost
-// can be repeated.
+// Ack, Fail and Release settle messages: each ends the ownership of the messages that it is
+// given, in any order and in any number of calls. With no messages they do nothing and
+// return nil, even if the context has ended. The relay repeats a call that fails. Settling
+// a message a second time changes nothing and may return [ErrClaimLost], so a repeat after
+// a lost reply is safe.
 //
-// A claim whose lease has run out stays good until RecoverStuck frees it. Once
-// it is freed, by that or by Close, nothing done through the batch changes the
-// store, even if the same messages have been claimed again. Ack, Fail and
-// Extend then return [ErrClaimLost]; Release and Close have nothing left to
-// give back, and return nil. An Ack or Fail that overlaps the freeing may store some
-// of its outcomes and still return [ErrClaimLost]. If Extend returns nil, a RecoverStuck
-// that overlaps it frees none of the claim.
-//
-// A batch is used by one goroutine at a time.
+// A claim whose lease has run out stays valid until RecoverStuck frees it. Once
+// RecoverStuck or Close has freed it, no call on the batch changes the store, even if the
+// same messages have been claimed again. Ack, Fail and Extend then return [ErrClaimLost],
+// while Release and Close return nil. An Ack or Fail that overlaps the freeing may store
+// some of its outcomes and still return [ErrClaimLost]. If Extend returns nil, an
+// overlapping RecoverStuck frees none of the claim.
 type Batch interface {
-	// Messages returns all that was claimed, settled or not, with the ordered
-	// messages of each key in their order. The relay calls it once, and sets
-	// Payload and Headers to nil in the slice when it has its own references,
-	// so that one slow message does not keep a whole batch in memory.
+	// Messages returns all that was claimed, settled or not, with the ordered messages of
+	// each key in their order. The relay calls it once and then owns the slice. It sets
+	// Payload and Headers there to nil, so that one slow message does not keep a whole
+	// batch in memory.
 	Messages() []ClaimedMessage
 
 	// Ack marks messages as published and adds one to their Finished counts.
@@ -210,9 +206,9 @@ type Failure struct {
 	// Counted adds one to the message's Failed count.
 	Counted bool
 
-	// ClearsSuspicion is a hint that the attempt ran to its end, so this message is
-	// not what killed any earlier relay. The store should keep the gap that is left
-	// as [ClaimedMessage.Cleared]. The counters change as for any failure.
+	// ClearsSuspicion is a hint that the attempt finished, so this message did not crash
+	// any earlier relay. The store should keep the remaining gap as
+	// [ClaimedMessage.Cleared]. The counters change as for any failure.
 	ClearsSuspicion bool
 
 	// Abandon, unless empty, gives the message up for that reason. It stays
@@ -232,6 +228,6 @@ type Reason string
 const (
 	ReasonExhausted Reason = "exhausted" // It used up its retry budget.
 	ReasonPermanent Reason = "permanent" // The transport said that it can never be delivered.
-	ReasonPoison    Reason = "poison"    // Too many of its attempts never reported back.
+	ReasonPoison    Reason = "poison"    // Too many relays crashed with it in flight.
 	ReasonInvalid   Reason = "invalid"   // The stored row is not a valid message.
 )

@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// This file holds a relay's subscriptions to those that are stored. Only the stored ones decide
-// what is copied, so relays whose lists differ lose nothing.
+// This file checks a relay's subscriptions against the stored ones. Only the stored ones decide
+// what is copied, so relays with different lists lose nothing.
 
 const subscribeRemedy = "run `evtoutbox migrate --config FILE`, or call Relay.Subscribe"
 
@@ -55,7 +55,7 @@ func newQueueEngine(outbox SubscriptionStore, sub Subscription, cfg Config) (*en
 		}
 		stored, err := storedAs(sub, all)
 		if err == nil && stored.Topic != sub.Topic {
-			e.report.log.WarnContext(ctx, "the subscription is stored with a wider topic; this relay fails the copies that its own does not match; "+
+			e.report.log.WarnContext(ctx, "the subscription is stored with a wider topic; copies outside this relay's topic will fail; "+
 				"unless a newer relay has that topic, narrow it with `evtoutbox migrate --config FILE`, or Admin.Subscribe",
 				"stored", CleanErrorText(stored.Topic), "own", sub.Topic)
 		}
@@ -71,7 +71,7 @@ func subscriptionStore(store Store) (SubscriptionStore, error) {
 	return nil, BadSetup(errors.ErrUnsupported, "the store %T cannot have subscriptions; use routes, or another store", store)
 }
 
-// subscriptions returns them by name.
+// subscriptions returns the configured subscriptions, sorted by name.
 func (c Config) subscriptions() (subs []Subscription) {
 	for _, name := range slices.Sorted(maps.Keys(c.Subscriptions)) {
 		subs = append(subs, Subscription{Name: name, Topic: c.Subscriptions[name].Topic})
@@ -91,7 +91,7 @@ func (c Config) forSubscription(name string) Config {
 
 func (c Config) validateSubscriptions() error {
 	if len(c.Routes) > 0 {
-		return BadSetting("Subscriptions", "cannot stand beside Routes; make each route a subscription")
+		return BadSetting("Subscriptions", "cannot be combined with Routes; make each route a subscription")
 	}
 	for _, sub := range c.subscriptions() {
 		if bad, ok := errors.AsType[*SettingError](sub.Validate()); ok {
@@ -136,7 +136,8 @@ func storedAs(wanted Subscription, all []Subscription) (Subscription, error) {
 	return stored, nil
 }
 
-// refuseSubscriptions is the check of a relay that has none.
+// refuseSubscriptions stops a relay without subscriptions from running on an outbox that
+// has some.
 func (r *engine) refuseSubscriptions(ctx context.Context) error {
 	outbox, ok := As[SubscriptionStore](r.store)
 	if !ok {
@@ -154,12 +155,13 @@ func (r *engine) refuseSubscriptions(ctx context.Context) error {
 		ErrSetup, CleanErrorText(strings.Join(names, ", ")))
 }
 
-// Subscribe stores the relay's subscriptions, and makes their queues. Call it where you call
-// the store's Migrate, whose privileges it needs. It can be repeated, and does nothing for
-// a relay that has no subscriptions.
+// Subscribe stores the relay's subscriptions, and creates their queues. Call it where you
+// call the store's Migrate, because it needs the same privileges. It can be repeated, and
+// does nothing for a relay that has no subscriptions.
 //
-// It adds a subscription or widens its topic, and never takes anything away, so that a relay
-// with an old list can start beside new ones. [Admin.Subscribe] and [Admin.Unsubscribe] do the rest.
+// It only adds a subscription or widens its topic, so that a relay with an old list can
+// start beside new ones. To narrow or remove a subscription, use [Admin.Subscribe] or
+// [Admin.Unsubscribe].
 func (r *Relay) Subscribe(ctx context.Context) error {
 	outbox, ok := As[SubscriptionStore](r.store)
 	if !ok {

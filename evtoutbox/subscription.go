@@ -7,8 +7,17 @@ import (
 	"regexp"
 )
 
-// Subscription is a destination's standing order for a copy of every message that
-// matches. An outbox stores its subscriptions, so that all relays copy alike.
+// Subscription asks for a copy of every message that matches. A copy has the original's ID,
+// topic, key, headers, payload and time. In the outbox itself, "published" then means
+// copied. Retention applies to the original and to each copy.
+//
+// An outbox stores its subscriptions, and only the stored list decides what is copied, so
+// relays with different lists lose nothing. If a relay has a narrower topic than the stored
+// one, it fails the copies outside its topic, and they hold up their keys.
+//
+// If a queue still has a message with a copy's ID, as after a replay, the copy is stored
+// under an ID from [NewCopyID]. Lists and hooks show that ID, and the destination gets the
+// original one.
 type Subscription struct {
 	// Name is up to 32 lower-case letters, digits, dashes and underscores.
 	Name string
@@ -37,42 +46,49 @@ func (s Subscription) Validate() error {
 	return nil
 }
 
-// SubscriptionStore is an outbox that can have subscriptions. Each has a [Queue], which is
-// delivered from as any store is. The outbox's own messages are then only copied.
+// SubscriptionStore is an outbox that can have subscriptions. Each has a [Queue], from
+// which a relay delivers as from any store. The outbox's own messages are then only copied.
 //
-// While there is a subscription, the outbox's own Claim takes nothing, and if anything is
-// ready its error wraps [ErrSetup]. The database must see to that, so that it holds for a
-// relay that was already running, of any release. Without one, Claim costs no more for this.
+// While there is a subscription, the outbox's own Claim takes nothing, and if a message is
+// ready its error wraps [ErrSetup]. The database must enforce that, so that it holds for a
+// running relay of any release. The check must not slow down an outbox without
+// subscriptions.
 type SubscriptionStore interface {
-	// Subscriptions returns the stored ones, by name. It needs no more than the privileges
-	// to list messages. A table that is not set up, or whose format is too old, has none.
+	// Subscriptions returns the stored subscriptions, sorted by name. It needs only the
+	// privileges to list messages. A table that is not set up, or whose format is too old,
+	// has none.
 	Subscriptions(ctx context.Context) ([]Subscription, error)
 
-	// Subscribe makes a subscription's queue and then stores it, or changes the topic of one
-	// that is stored. Like a migration it can be repeated, also by several processes at once.
-	// Whoever may use the outbox may use the queue in the same way.
+	// Subscribe creates a subscription's queue and then stores the subscription, or changes
+	// the topic of a stored one. Like a migration it can be repeated, even by several
+	// processes at once. The queue gets the same privileges as the outbox.
 	Subscribe(ctx context.Context, sub Subscription) error
 
-	// Unsubscribe removes a subscription and its queue. Unless discard is set, it does so only
-	// if every copy there is published, and otherwise the error wraps [ErrBacklog]. No copy may
-	// arrive unnoticed meanwhile. For a name that is not stored, the error wraps [ErrNotFound].
+	// Unsubscribe removes a subscription and its queue. Unless discard is set, it does so
+	// only if every copy there is published, and otherwise the error wraps [ErrBacklog].
+	// That check must also cover a copy that arrives during the call. For a name that is
+	// not stored, the error wraps [ErrNotFound].
 	Unsubscribe(ctx context.Context, name string, discard bool) error
 
 	// QueueOf returns a subscription's queue, on the outbox's client and with its retention. It does
 	// not touch the database, and refuses only a name that [Subscription.Validate] would.
 	QueueOf(name string) (Queue, error)
 
-	// ClaimToCopy is Claim, whether or not there are subscriptions. If it takes anything, it also
-	// returns the subscriptions as they were stored at some time after it chose the messages.
+	// ClaimToCopy is a Claim that also works while there are subscriptions. If it takes any
+	// message, it also returns the subscriptions as they were stored at some time after it
+	// chose the messages.
 	//
-	// The batch's Ack gives each message to every one of those that it matches, durably, before or as
-	// it publishes it. A copy is a new message with the original's fields, CreatedAt and Replays, and
-	// takes its place on its key in the order of the Ack's arguments. Its ID is the original's, unless
-	// the queue has that ID in any status or [IsCopyID] is true of it: then it is [NewCopyID]'s.
+	// The batch's Ack copies each message to those of the returned subscriptions that match
+	// it. The copies are durable no later than the original is marked as published. A copy
+	// is a new message with the original's fields, CreatedAt and Replays, and takes its
+	// place on its key in the order of the Ack's arguments. It keeps the original's ID,
+	// unless the queue has that ID in any status or [IsCopyID] is true of it. Then it gets
+	// an ID from [NewCopyID].
 	//
-	// If the Ack is not one transaction, an interrupted one may leave copies that are made again, but
-	// never a copy without those before it on its key. A message that was erased, or whose claim has
-	// been freed, should not be copied. If a subscription has been removed, an Ack that needs it fails.
+	// If the Ack is not one transaction, an interrupted Ack may leave copies that are made
+	// again, but never a copy without those before it on its key. A message that was
+	// erased, or whose claim has been freed, should not be copied. An Ack fails if it has
+	// to copy to a subscription that has been removed.
 	ClaimToCopy(ctx context.Context, req ClaimRequest) (Batch, []Subscription, error)
 }
 
@@ -107,7 +123,7 @@ func IsCopyID(id string) bool {
 	return len(id) >= CopySuffixBytes && id[len(id)-CopySuffixBytes] == copyMark[0] && copySuffix.MatchString(id)
 }
 
-// originalID is the ID on the wire of a message in a queue.
+// originalID returns the ID that the destination gets for a message in a queue.
 func originalID(id string) string {
 	if IsCopyID(id) {
 		return id[:len(id)-CopySuffixBytes]

@@ -109,12 +109,13 @@ func isToken(name string) bool {
 	})
 }
 
-// InvalidMessageError is an [ErrInvalidMessage] that one field of a [Message] is to blame for.
+// InvalidMessageError is an [ErrInvalidMessage] about one field of a [Message].
 type InvalidMessageError struct {
 	// Field is the name of the field, as in "Topic".
 	Field string
 
-	// Problem reads on from that name: "is required". It quotes no header's value.
+	// Problem continues a sentence that begins with Field: "is required". It never quotes a
+	// header's value.
 	Problem string
 }
 

@@ -16,7 +16,7 @@ const (
 )
 
 // WireHeaders returns a new map of the headers that a transport sends: the
-// message's own, and ours.
+// message's own, and the Outbox- headers.
 func (m ClaimedMessage) WireHeaders() map[string]string {
 	headers := map[string]string{} // Inlined, so that it can stay on the caller's stack.
 	m.addWireHeaders(headers)
@@ -53,10 +53,10 @@ func (m ClaimedMessage) DeduplicationID() string {
 	return m.ID + "~replay-" + strconv.Itoa(m.Replays)
 }
 
-// FromWire is the reverse of [ClaimedMessage.WireHeaders], for receivers. It
-// fills in ID, Topic and Key from our headers, in any letter case, and keeps the
-// headers that are not ours. What arrives may have come from anyone, so call
-// [Message.Validate] before relying on it.
+// FromWire is the reverse of [ClaimedMessage.WireHeaders], for receivers. It fills in ID,
+// Topic and Key from the Outbox- headers, in any letter case, and keeps the other headers.
+// The payload is body itself, not a copy. The input may come from anyone, so call
+// [Message.Validate] before relying on the result.
 func FromWire(headers map[string]string, body []byte) Message {
 	msg := Message{Payload: body}
 	for name, value := range headers {

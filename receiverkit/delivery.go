@@ -13,18 +13,19 @@ import (
 // positionHeader says where a message that is set aside came from.
 const positionHeader = "Received-From"
 
-// A Delivery is a message as a broker handed it over.
+// Delivery is a message as it came from a broker.
 type Delivery struct {
-	// ID, Topic and Key are the broker's own, for a message from another producer. The
-	// Outbox- headers win over them. A key that is binary or too long becomes its SHA-256.
+	// ID, Topic and Key come from the broker's own fields, and are used for a message
+	// without Outbox- headers. A key that is binary or too long is replaced by its SHA-256.
 	ID, Topic, Key string
 
 	// Body is the payload. It is not copied.
 	Body []byte
 
-	// Position says where the broker holds the message, as in "partition 3, offset 17".
-	// It is called only for an invalid message, and must tell that from any other with
-	// the same contents. If it is nil, such a message is kept once for each delivery.
+	// Position says where the broker holds the message, as in "partition 3, offset 17". It
+	// is called only for an invalid message, to tell it from another with the same
+	// contents. If Position is nil, an invalid message is stored again each time it is
+	// delivered.
 	Position func() string
 
 	headers map[string]string
@@ -42,11 +43,12 @@ func (d *Delivery) AddHeader(name, value string) {
 	d.headers[name] = value
 }
 
-// Message returns what the inbox is to receive. It cannot fail: a message with no ID, or
-// past a limit, gains a Received-From header with its position, and the inbox sets it aside.
+// Message returns the message for the inbox. It cannot fail: a message that has no ID or
+// breaks a limit gets a Received-From header with its position, and the inbox sets it
+// aside.
 func (d *Delivery) Message() evtoutbox.Message {
 	msg := evtoutbox.FromWire(d.headers, d.Body)
-	// One of ours with no key has none, whatever the broker partitioned it by.
+	// A message from an outbox keeps its empty key, whatever the broker partitioned it by.
 	if msg.ID == "" || msg.Topic == "" {
 		msg.Key = cmp.Or(msg.Key, textKey(d.Key))
 	}
@@ -62,7 +64,7 @@ func (d *Delivery) Message() evtoutbox.Message {
 }
 
 func (d *Delivery) position() string {
-	if d.Position == nil { // Better to keep one message twice than two once.
+	if d.Position == nil { // A duplicate is better than merging two different messages.
 		return "delivery " + rand.Text()
 	}
 	return d.Position()

@@ -1,4 +1,4 @@
-// Package receiverkit holds what every receiver would otherwise write for itself. A
+// Package receiverkit has the parts that all receivers share. A
 // receiver moves messages from a broker into an [evtoutbox.Inbox], and acknowledges
 // each only once it is committed there.
 //

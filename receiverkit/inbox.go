@@ -66,8 +66,8 @@ func (w *inboxWriter) write(ctx context.Context, msgs []evtoutbox.Message) (stor
 	return stored, nil
 }
 
-// callInbox gets past a connection that has gone silent. Two calls that store the
-// same messages keep their order, since each stores them in that order.
+// callInbox repeats a slow call, in case its connection has gone silent. Overlapping calls
+// keep the order, because each stores the same messages in the same order.
 func callInbox[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

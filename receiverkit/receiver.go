@@ -28,8 +28,9 @@ type Config struct {
 	// BatchSize is the most messages that should share a commit. The default is 256.
 	BatchSize int
 
-	// ShutdownTimeout is how long storing and acknowledging the messages in hand
-	// may go on after the context of Run ends. The default is ten seconds.
+	// ShutdownTimeout is how long the receiver may take to store and acknowledge the
+	// messages that it has fetched, after the context of Run ends. The default is ten
+	// seconds.
 	ShutdownTimeout time.Duration
 
 	// Logger gets the receiver's log. The default is slog.Default().
@@ -45,9 +46,9 @@ type Receiver struct {
 	submitted submitQueue
 }
 
-// New returns a receiver for the inbox. The name, such as "kafka", begins its errors
-// and marks its log. An error wraps [evtoutbox.ErrSetup], and for a field of the
-// config is an [evtoutbox.SettingError].
+// New returns a receiver for the inbox. The name, such as "kafka", appears in its errors
+// and its log. An error wraps [evtoutbox.ErrSetup], and is an [evtoutbox.SettingError] if a
+// field of the config is the cause.
 func New(name string, inbox evtoutbox.Inbox, cfg Config) (*Receiver, error) {
 	const negative = "is negative; leave it zero for the default"
 	switch {
@@ -64,13 +65,15 @@ func New(name string, inbox evtoutbox.Inbox, cfg Config) (*Receiver, error) {
 	return &Receiver{name: name, cfg: cfg, inbox: newInboxWriter(inbox, cfg.Logger)}, nil
 }
 
-// Run calls receive again and again until ctx ends, and then returns nil. It fails only
-// with [evtoutbox.ErrSetup], from receive or from a check of the inbox at the start.
-// It logs any other error, and calls again after a pause that grows to two seconds.
+// Run calls receive repeatedly, one call at a time, until ctx ends, and then returns nil.
+// It fails only with [evtoutbox.ErrSetup], from receive or from a check of the inbox at the
+// start. It logs any other error, and calls receive again after a pause that grows to two
+// seconds.
 //
-// Receive connects, and then fetches and stores until something fails or ctx ends. It
-// must return soon after ctx ends, since Run waits for it. What it had not
-// acknowledged must come again, ahead of any later message of the same key.
+// The function receive connects, and then fetches and stores until something fails or ctx
+// ends. It need not retry. It must return soon after ctx ends, because Run waits for it.
+// The broker must redeliver what it had not acknowledged, before any later message of the
+// same key.
 func (r *Receiver) Run(ctx context.Context, receive func(ctx context.Context, s *Session) error) error {
 	finish, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()

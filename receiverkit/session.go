@@ -8,7 +8,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// A Session is one call of [Receiver.Run], through all its reconnections. It is safe
+// Session lasts for one call of [Receiver.Run], through all its reconnections. It is safe
 // for concurrent use, but concurrent calls of Store are in no order.
 type Session struct {
 	receiver *Receiver
@@ -16,16 +16,18 @@ type Session struct {
 	started  atomic.Bool
 }
 
-// Store commits the messages to the inbox in order, and only then calls ack and returns
-// its error. With no messages it does nothing.
+// Store commits the messages to the inbox in order, then calls ack and returns its error.
+// With no messages it does nothing. It does not change or keep the slice.
 //
-// While the inbox fails, Store logs that and tries again from the first message that may
-// not be stored. It gives up, and does not call ack, on [evtoutbox.ErrSetup] or once ctx
-// has ended. An attempt and ack run under [Session.FinishContext], so a batch that is in
-// hand at a stop is still stored and acknowledged.
+// While the inbox fails, Store logs that and retries from the first message that may not be
+// stored. A call to the inbox that takes over two seconds is repeated on another
+// connection, and after a timeout at 30 seconds, calls carry fewer messages. Store gives
+// up, without calling ack, on [evtoutbox.ErrSetup] or once ctx has ended. Each attempt and
+// ack run under [Session.FinishContext], so a batch that was fetched before a stop is still
+// stored and acknowledged.
 //
-// After an error, store no later message of the same keys until these have come again.
-// Returning the error to Run is the usual way.
+// After an error, store no later message of the same keys until these have been
+// redelivered. The usual way is to return the error to Run.
 func (s *Session) Store(ctx context.Context, msgs []evtoutbox.Message, ack func(context.Context) error) error {
 	if len(msgs) == 0 {
 		return nil
@@ -61,6 +63,6 @@ func (s *Session) MarkStarted() { s.started.Store(true) }
 // mistake in set-up. Afterwards it is an outage, since the broker may be restarting.
 func (s *Session) Started() bool { return s.started.Load() }
 
-// CheckInbox returns what the inbox's [evtoutbox.Checker] does, if it has one. Call it
-// before subscribing if the broker drops a message after some number of deliveries.
+// CheckInbox runs the inbox's Check, if it is an [evtoutbox.Checker]. Call it before
+// subscribing if the broker drops a message after some number of deliveries.
 func (s *Session) CheckInbox(ctx context.Context) error { return s.receiver.inbox.check(ctx) }

@@ -14,15 +14,16 @@ const (
 	longestLimit = 120
 )
 
-// A SilenceDetector tells when a connection to a broker has stopped answering: after two
-// seconds, or up to a minute on a link that has proved slow. It follows one connection
-// after another, and its zero value is ready to use.
+// SilenceDetector detects that a connection to a broker has stopped answering: after two
+// seconds, or up to a minute on a link that has proved slow. Use one detector for a
+// connection and those that replace it. The zero value is ready to use.
 //
 // Ping the broker, call Heard for each answer, and call Tick every [PingInterval]. When
-// Tick reports silence, dial anew. If that works and the old connection has still not
-// Answered, drop the old one and call Replaced.
+// Tick reports silence, dial a new connection. If that works and Answered is still false,
+// close the old connection and call Replaced.
 //
-// Heard and Answered are safe to call at any time, and the rest from one goroutine.
+// Heard and Answered are safe for concurrent use. Call the other methods from one
+// goroutine.
 type SilenceDetector struct {
 	heard    atomic.Bool
 	quiet    int
@@ -52,8 +53,9 @@ func (d *SilenceDetector) Tick() bool {
 	return d.quiet >= usualLimit+d.extra
 }
 
-// Replaced starts on a new connection. If that was to be had at once, the old one may
-// only have been busy with a large message on a slow link, so the limit doubles.
+// Replaced resets the detector for a new connection. If the new one connected at once, the
+// old one may only have been busy with a large message on a slow link, so the time limit
+// doubles.
 func (d *SilenceDetector) Replaced() {
 	if time.Since(d.silentAt) < 2*PingInterval {
 		d.extra = min(2*(usualLimit+d.extra), longestLimit) - usualLimit

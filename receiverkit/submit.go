@@ -8,12 +8,12 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// Submit makes one attempt to commit a message whose sender waits for an answer, and
-// will send it again after an error. It does not need [Receiver.Run].
+// Submit makes one attempt to commit a message, for a sender that waits for the answer and
+// retries after an error. It does not need [Receiver.Run].
 //
-// The calls that arrive during one commit share the next, up to BatchSize. So a receiver
-// uses one database connection, and no goroutine while it is idle. If ctx ends first,
-// the message may still be stored.
+// Calls that arrive during one commit share the next, up to BatchSize. So a receiver uses
+// one database connection, and no goroutine while it is idle. If ctx ends first, the
+// message may still be stored, so do not reuse its payload or headers.
 func (r *Receiver) Submit(ctx context.Context, msg evtoutbox.Message) error {
 	own := &submission{msg, make(chan error, 1)}
 	if wasIdle := r.submitted.add(own); wasIdle {
@@ -38,7 +38,7 @@ func (r *Receiver) commitSubmitted() {
 		for i, one := range group {
 			msgs[i] = one.msg
 		}
-		// Not any caller's context, whose end would fail the others.
+		// The commit is shared, so one caller's context must not cancel it.
 		stored, err := r.inbox.write(context.Background(), msgs)
 		if err != nil {
 			r.cfg.Logger.Warn("cannot store in the inbox; the sender must try again", "messages", len(msgs)-stored, "error", err)

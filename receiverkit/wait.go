@@ -10,7 +10,7 @@ import (
 // hedgeEvery is how long a call runs alone, and how long each repeat may take.
 const hedgeEvery = 2 * time.Second
 
-// Sleep reports whether the time passed before the context ended.
+// Sleep waits for the duration, and returns false if the context ends first.
 func Sleep(ctx context.Context, duration time.Duration) bool { return sleep.For(ctx, duration) }
 
 // Await returns the call's error, or the context's if that ends first. The call then
@@ -26,12 +26,13 @@ func Await(ctx context.Context, call func() error) error {
 	}
 }
 
-// Hedge makes a call that is safe to repeat, and that returns when its context ends. A
-// slow server cannot be told from a silent link, so the call is given all its time, and
-// after two seconds short repeats run beside it, one at a time. The first success ends
-// the other call. Only the first call's error counts.
+// Hedge makes a call, and repeats it in parallel if it is slow, in case its connection has
+// gone silent. The call must be safe to repeat, and must return when its context ends.
 //
-// If two succeed, discard gets the spare result. It may be nil.
+// The first call keeps its whole deadline, because the server may only be slow. After two
+// seconds, repeats of two seconds each run beside it, one at a time. The first success
+// cancels the other call. If none succeeds, Hedge returns the first call's error. If two
+// succeed, discard gets the unused result. Discard may be nil.
 func Hedge[T any](ctx context.Context, call func(context.Context) (T, error), discard func(T)) (T, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -7,9 +7,8 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// maxFruitlessRounds ends a drain whose messages fail and are due again at once,
-// for ever.
-const maxFruitlessRounds = 1000
+// maxFailingRounds ends a drain whose messages keep failing and are due again at once.
+const maxFailingRounds = 1000
 
 // Drain has the relay publish until nothing is ready, and returns the sum of the
 // outcomes. It does not wait for scheduled messages, a backoff or the end of an
@@ -20,7 +19,7 @@ func Drain(tb testing.TB, relay *evtoutbox.Relay) evtoutbox.Outcomes {
 	tb.Helper()
 	ctx := context.WithoutCancel(tb.Context())
 	var total evtoutbox.Outcomes
-	for fruitless := 0; fruitless < maxFruitlessRounds; fruitless++ {
+	for failing := 0; failing < maxFailingRounds; failing++ {
 		round, err := relay.PublishOnce(ctx)
 		if err != nil {
 			tb.Fatalf("outboxtest: drain: %v", err)
@@ -33,16 +32,17 @@ func Drain(tb testing.TB, relay *evtoutbox.Relay) evtoutbox.Outcomes {
 		total.Abandoned += round.Abandoned
 		total.Copied += round.Copied
 		if round.Published+round.Abandoned+round.Copied > 0 {
-			fruitless = -1
+			failing = -1
 		}
 	}
-	tb.Fatalf("outboxtest: drain: %d rounds in a row only failed; let the transport succeed, or the Backoff wait or give up", maxFruitlessRounds)
+	tb.Fatalf("outboxtest: drain: %d rounds in a row only failed; let the transport succeed, or the Backoff wait or give up", maxFailingRounds)
 	return total
 }
 
-// Collect delivers every message that is ready in the store, and returns them
-// with each key's in order. They count as published, so the next call returns
-// only what has been committed since. Scheduled messages stay until they are due.
+// Collect delivers every message that is ready in the store, and returns them, in order per
+// key. They count as published, so the next call returns only what has been committed
+// since. Scheduled messages stay until they are due. For an outbox with subscriptions, give
+// each a [Transport] and use [Drain] instead.
 func Collect(tb testing.TB, store evtoutbox.Store) []evtoutbox.Message {
 	tb.Helper()
 	var transport Transport

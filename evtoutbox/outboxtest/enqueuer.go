@@ -56,7 +56,8 @@ func (e *Enqueuer[Tx]) Enqueue(ctx context.Context, tx Tx, msgs ...evtoutbox.Mes
 	return receipts, nil
 }
 
-// Cancel takes back the enqueued messages whose DeliverAfter is still to come, and frees their IDs.
+// Cancel removes the enqueued messages whose DeliverAfter is after time.Now, and frees
+// their IDs.
 func (e *Enqueuer[Tx]) Cancel(ctx context.Context, _ Tx, ids ...string) ([]evtoutbox.Cancellation, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -86,7 +87,7 @@ func (e *Enqueuer[Tx]) cancel(id string) evtoutbox.CancelOutcome {
 	return evtoutbox.Cancelled
 }
 
-// Cancelled returns the messages that Cancel took back, in that order.
+// Cancelled returns the messages that Cancel removed, in the order of removal.
 func (e *Enqueuer[Tx]) Cancelled() []evtoutbox.Message {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -9,7 +9,7 @@ import (
 
 // Transport is an [evtoutbox.Transport] that records what it is given. Wrap the
 // errors that it is to return in [evtoutbox.Permanent] or
-// [evtoutbox.Unavailable] to play a refusal or an outage.
+// [evtoutbox.Unavailable] to simulate a refusal or an outage.
 //
 // The zero value accepts everything, and is safe for concurrent use.
 type Transport struct {
@@ -58,9 +58,9 @@ func (t *Transport) FailNext(errs ...error) {
 	t.next = append(t.next, errs...)
 }
 
-// FailWhen lets a function decide each publish that [Transport.FailNext] has
-// not: it returns the error, or nil to accept the message. It is called
-// concurrently. FailWhen(nil) accepts everything again.
+// FailWhen sets a function that decides each publish once the errors of
+// [Transport.FailNext] are used up. The function returns an error, or nil to accept the
+// message, and is called concurrently. FailWhen(nil) accepts everything again.
 func (t *Transport) FailWhen(decide func(evtoutbox.ClaimedMessage) error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
