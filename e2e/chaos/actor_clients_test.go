@@ -72,7 +72,13 @@ func plainMongoDB(address string) (*mongo.Database, error) {
 }
 
 // plainTransport waits for the broker, as a supervisor that restarts the service would.
-func plainTransport(address string) (evtoutbox.Transport, error) {
+func plainTransport(address, awsEndpoint string) (evtoutbox.Transport, error) {
+	if awsEndpoint != "" {
+		return awsTransport(address, awsEndpoint)
+	}
+	if strings.HasPrefix(address, "amqp:") {
+		return rabbitTransport(address)
+	}
 	if strings.HasPrefix(address, "redis:") {
 		return redisTransport(address)
 	}

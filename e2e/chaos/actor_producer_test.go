@@ -19,14 +19,12 @@ import (
 
 // producerRole posts to accounts that it shares with the other producers. It prints
 // the outcome, ID and number of messages of each posting. A number on standard input
-// is a rate to keep whatever the relays do, or with zero ends that.
+// replaces its rate.
 type producerRole struct {
 	Store string
 	Seed  uint64
-	// Rate is the messages to commit in a second, while the relays keep up.
+	// Rate is the messages to commit in a second.
 	Rate int
-	// Late is the age of an unpublished message at which they do not.
-	Late time.Duration
 	// Tellers, if set, is how many post at once, each on a connection of its own.
 	Tellers int
 }
@@ -45,8 +43,8 @@ const (
 	usualTellers = 2 // in each producer
 	// postingsPerSecond is what each teller aims at.
 	postingsPerSecond = 5
-	// trickle is the rate while the relays are behind. Traps need some traffic.
-	trickle = 10
+	// leastPosting is the usual size at a low rate, where each transaction costs far more than its messages.
+	leastPosting = 8
 )
 
 var errChangedMind = errors.New("the producer changed its mind")
@@ -56,22 +54,8 @@ func (r producerRole) play() error {
 	if err != nil {
 		return err
 	}
-	var (
-		slow  atomic.Bool
-		paced atomic.Int64
-	)
-	go func() {
-		for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
-			rate, _ := strconv.ParseInt(orders.Text(), 10, 64) // The harness printed it.
-			paced.Store(rate)
-		}
-	}()
-	currentRate := func() int {
-		if slow.Load() {
-			return cmp.Or(int(paced.Load()), trickle)
-		}
-		return cmp.Or(int(paced.Load()), r.Rate)
-	}
+	var rate atomic.Int64
+	rate.Store(int64(r.Rate))
 	tellers := cmp.Or(r.Tellers, usualTellers)
 	for teller := range uint64(tellers) {
 		own := books
@@ -80,21 +64,19 @@ func (r producerRole) play() error {
 				return err
 			}
 		}
-		go keepPosting(own, rand.New(rand.NewPCG(r.Seed, teller)), tellers, currentRate)
+		go keepPosting(own, rand.New(rand.NewPCG(r.Seed, teller)), tellers, &rate)
 	}
-	// On a machine that is too slow for the rate, the backlog would grow without end.
-	for ; ; time.Sleep(time.Second) {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		late, err := books.unpublished(ctx, time.Now().Add(-r.Late))
-		cancel()
-		slow.Store(late != "" || err != nil)
+	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
+		ordered, _ := strconv.ParseInt(orders.Text(), 10, 64) // The harness printed it.
+		rate.Store(ordered)
 	}
+	return errors.New("standard input was closed")
 }
 
-func keepPosting(books books, random *rand.Rand, tellers int, currentRate func() int) {
+func keepPosting(books books, random *rand.Rand, tellers int, currentRate *atomic.Int64) {
 	for {
-		began, rate := time.Now(), currentRate()
-		usual := max(2, rate/(tellers*postingsPerSecond))
+		began, rate := time.Now(), int(currentRate.Load())
+		usual := max(2, min(leastPosting, rate/postingsPerSecond), rate/(tellers*postingsPerSecond))
 		p := newPosting(random.IntN(accounts), 1+random.IntN(2*usual-1))
 		dice := random.IntN(20)
 		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)

@@ -30,6 +30,7 @@ import (
 type riggedRole struct {
 	Lease, Retention                   time.Duration
 	Store, Transport, Webhooks, Listen string
+	AWSEndpoint                        string
 	Defect                             defect
 }
 
@@ -60,7 +61,7 @@ func (r riggedRole) play() error {
 	if err != nil {
 		return err
 	}
-	transport, err := plainTransport(r.Transport)
+	transport, err := plainTransport(r.Transport, r.AWSEndpoint)
 	if err != nil {
 		return err
 	}

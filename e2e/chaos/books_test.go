@@ -43,7 +43,11 @@ func newPosting(account, messages int) posting {
 	return posting{ID: rand.Text()[:16], Account: account, Messages: messages}
 }
 
-// messages spreads over four topics of its route, two priorities, four keys and no key.
+// The first few accounts have four keys each, with long queues. On the others a posting moves on
+// to four more keys after every twenty messages, so that a relay can send many at once.
+const fewKeysBelow = 30
+
+// messages spreads over four topics of its route, two priorities, several keys and no key.
 func (p posting) messages() []evtoutbox.Message {
 	msgs := make([]evtoutbox.Message, p.Messages)
 	for i := range msgs {
@@ -56,8 +60,11 @@ func (p posting) messages() []evtoutbox.Message {
 		switch {
 		case p.Account == canaryAccount:
 			msgs[i].Priority = 10
-		case i%5 < 4:
+		case i%5 == 4:
+		case p.Account < fewKeysBelow:
 			msgs[i].Key = fmt.Sprint("account-", p.Account, "-", i%5)
+		default:
+			msgs[i].Key = fmt.Sprint("account-", p.Account, "-", i%5+i/20*5)
 		}
 		if i == 6 && p.Account%8 == 0 {
 			msgs[i].Priority = 1
@@ -82,6 +89,9 @@ type books interface {
 	// unpublished returns the ID of a message that was written before the time and is
 	// not published, or "". It goes by the stored format, and not by the store's code.
 	unpublished(ctx context.Context, before time.Time) (string, error)
+
+	// backlog counts the messages that are not published.
+	backlog(ctx context.Context) (int, error)
 
 	// outboxBytes is the space that the outbox's tables and indexes take.
 	outboxBytes(ctx context.Context) (float64, error)
@@ -182,6 +192,11 @@ func (b sqlBooks) unpublished(ctx context.Context, before time.Time) (id string,
 	return id, err
 }
 
+func (b sqlBooks) backlog(ctx context.Context) (count int, err error) {
+	err = b.db.QueryRowContext(ctx, "SELECT count(*) FROM outbox WHERE published_at IS NULL").Scan(&count)
+	return count, err
+}
+
 func (b sqlBooks) outboxBytes(ctx context.Context) (bytes float64, err error) {
 	err = b.db.QueryRowContext(ctx, b.sizeSQL).Scan(&bytes)
 	return bytes, err
@@ -243,6 +258,11 @@ func (b mongoBooks) unpublished(ctx context.Context, before time.Time) (string, 
 	}
 	id, _ := found.Lookup("_id").StringValueOK()
 	return id, err
+}
+
+func (b mongoBooks) backlog(ctx context.Context) (int, error) {
+	count, err := b.db.Collection("outbox").CountDocuments(ctx, bson.M{"outcome": bson.M{"$ne": "published"}})
+	return int(count), err
 }
 
 func (b mongoBooks) outboxBytes(ctx context.Context) (bytes float64, err error) {

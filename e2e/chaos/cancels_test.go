@@ -28,7 +28,8 @@ const (
 // TestCancels has each message cancelled at about its due time, in a transaction that stays
 // open past it, beside three relays that are being killed.
 func TestCancels(t *testing.T) {
-	onEachServer(t, func(t *testing.T, start func(*testing.T) *run) {
+	const storesAtOnce = 2 // With more, too few cancels are in time.
+	onEachServer(t, storesAtOnce, func(t *testing.T, start func(*testing.T) *run) {
 		r, to := start(t), startSink(t)
 		file := r.configFile(fmt.Sprintf("transport: %q\npoll: 20ms\n", to.url))
 		stopKilling := r.keepKilling(time.Second, file, file, file)

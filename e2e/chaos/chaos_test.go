@@ -21,8 +21,8 @@ var (
 	keepFlag  = flag.Bool("keep", false, "keep the logs of a run that passes too")
 )
 
-// shortRate leaves the short run's machine time for other tests.
-const shortRate = 120
+// calmRate is the messages a second of a run that leaves the machine time to spare.
+const calmRate = 120
 
 func chooseSeed(t *testing.T) uint64 {
 	seed := *seedFlag
@@ -39,55 +39,25 @@ func TestEveryFault(t *testing.T) {
 	t.Parallel()
 	seed := chooseSeed(t)
 	for i, topology := range topologies {
-		t.Run(topology.store+"/"+topology.name, func(t *testing.T) {
-			if topology.name == "redis-sentinel" || topology.name == "replica" || topology.name == "kafka" {
-				t.Skip("make chaos runs this, since each failover takes a quarter of a minute")
+		t.Run(topology.String(), func(t *testing.T) {
+			if topology.longOnly {
+				t.Skip("make chaos runs this, since its servers are slow")
 			}
 			t.Parallel()
-			r := startRun(t, topology, settings{seed: seed, rate: shortRate, troubleAlone: time.Second})
+			r := startRun(t, topology, settings{seed: seed, rate: calmRate, troubleAlone: time.Second})
 			timed := []recoveryKind{takeover, resumption}[i%2]
 			require.NoError(t, r.play(newSchedule(seed+uint64(i), r.faults()).next(timed, healthyWait)))
 			v, err := r.finish()
 			require.NoError(t, err)
-			t.Log("\n" + table(row(topology, v)))
+			t.Log("\n" + table(row(topology.String(), v)))
 			assert.NoError(t, v.err())
 			assert.Positive(t, v.Committed)
 		})
 	}
 }
 
-func TestLongRun(t *testing.T) {
-	if *scaleFlag == 0 {
-		t.Skip("make chaos runs this")
-	}
-	seed := chooseSeed(t)
-	var rows []string
-	for i, topology := range topologies {
-		t.Run(topology.store+"/"+topology.name, func(t *testing.T) {
-			r := startRun(t, topology, settings{seed: seed, rate: topology.rate, troubleAlone: 2 * healthyWait.limit(0)})
-			schedule := newSchedule(seed+uint64(i), r.faults())
-			messages, faults := int64(float64(topology.messages)**scaleFlag), int(float64(topology.faults)**scaleFlag)
-			require.NoError(t, r.play(round{alone: topology.silences}))
-			for rounds := 0; rounds == 0 || r.tally.messages.Load() < messages || r.tally.faultCount < faults; rounds++ {
-				require.NoError(t, r.play(schedule.next(takeover, resumption, resumption, resumption, healthyWait, healthyWait)))
-				t.Logf("%s: %d of %d messages, %d of %d faults", time.Since(r.began).Round(time.Second), r.tally.messages.Load(), messages, r.tally.faultCount, faults)
-			}
-			v, err := r.finish()
-			require.NoError(t, err)
-			rows = append(rows, row(topology, v))
-			for _, recovery := range v.recoveries {
-				t.Logf("%-12s %6s  %s", recovery.kind, recovery.took, recovery.fault)
-			}
-			assert.NoError(t, v.err())
-			assert.NoError(t, v.slowRecoveries())
-			assert.NotEqual(t, "none", v.slowest(healthyWait), "no healthy message was timed")
-		})
-	}
-	fmt.Printf("\nSeed %d\n\n%s\n", seed, table(rows...))
-}
-
-func row(topology topology, v verdict) string {
-	return fmt.Sprintf("%s/%s\t%d\t%d\t%d\t%d\t%d\t%d (%s)\t%d\t%d\t%d\t%s\t%s\t%s\t%s", topology.store, topology.name,
+func row(name string, v verdict) string {
+	return fmt.Sprintf("%s\t%d\t%d\t%d\t%d\t%d\t%d (%s)\t%d\t%d\t%d\t%s\t%s\t%s\t%s", name,
 		v.Committed, v.faults, len(v.Lost), len(v.Invented), len(v.OutOfOrder), len(v.Duplicates), v.window,
 		v.poisoned, v.rolledBack, v.inDoubt, v.slowest(takeover), v.slowest(resumption), v.slowest(healthyWait), v.took.Round(time.Second))
 }

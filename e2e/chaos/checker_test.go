@@ -45,7 +45,7 @@ func TestCheckerCatchesARelayThat(t *testing.T) {
 
 func TestCheckerCatchesARelayThatHoldsUpHealthyMessages(t *testing.T) {
 	t.Parallel()
-	r := startRun(t, onSQLite, settings{seed: 1, rate: shortRate, defect: takesTurns, troubleAlone: healthyWait.limit(0) + 2*time.Second})
+	r := startRun(t, onSQLite, settings{seed: 1, rate: calmRate, defect: takesTurns, troubleAlone: healthyWait.limit(0) + 2*time.Second})
 	require.NoError(t, r.inflict(strike{fault: webhookFaults()[0], alone: true}))
 	v, err := r.finish()
 	require.NoError(t, err)

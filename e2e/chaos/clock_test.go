@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -22,6 +23,23 @@ import (
 )
 
 const canSkewClock = runtime.GOOS == "linux" && runtime.GOARCH == "amd64"
+
+var wrongClocks struct {
+	sync.Mutex
+
+	programs []string
+}
+
+// withWrongClocks returns copies of the binary that are ten minutes ahead and behind. All runs share them.
+func withWrongClocks(t *testing.T, program string) []string {
+	t.Helper()
+	wrongClocks.Lock()
+	defer wrongClocks.Unlock()
+	if wrongClocks.programs == nil {
+		wrongClocks.programs = []string{withWrongClock(t, program, 10*time.Minute), withWrongClock(t, program, -10*time.Minute)}
+	}
+	return wrongClocks.programs
+}
 
 // withWrongClock returns a copy of the binary whose wall clock is off by the skew.
 //
@@ -41,7 +59,9 @@ func withWrongClock(t *testing.T, program string, skew time.Duration) string {
 	wrong := binary.LittleEndian.AppendUint32(nil, uint32(secondsFrom1885To1970+int64(skew.Seconds())))
 	copy(code, bytes.Replace(code, constant, wrong, 1))
 
-	skewed := filepath.Join(t.TempDir(), "evtoutbox")
+	dir, err := testkit.ScratchDir("clock")
+	require.NoError(t, err)
+	skewed := filepath.Join(dir, "evtoutbox")
 	// A child that another test is starting could inherit the file while it is open
 	// here, and it could then not be run.
 	write := exec.Command("sh", "-c", `cat >"$0" && chmod +x "$0"`, skewed)

@@ -75,7 +75,7 @@ func (r *run) faults() []fault {
 
 // spring arms the trap, and waits until the relay has walked into it.
 func (s *strike) spring(t trap, hold time.Duration) error {
-	if _, err := fmt.Fprintln(s.relay().stdin, hold, t); err != nil {
+	if err := s.relay().tell(hold, t); err != nil {
 		return cmp.Or(s.relay().checkAlive(), err)
 	}
 	select {

@@ -8,12 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -38,16 +40,17 @@ var singleServers = map[string]func(*testing.T) string{
 	"sqlite":   func(t *testing.T) string { return "sqlite:" + filepath.Join(t.TempDir(), "bank.db") },
 }
 
-// onEachServer runs a short test on all at once, and a long one on each in turn.
-func onEachServer(t *testing.T, test func(t *testing.T, start func(*testing.T) *run)) {
+// onEachServer runs the test on each store. A short run shares the machine with other
+// tests, and a long one has it for so many stores at once.
+func onEachServer(t *testing.T, storesAtOnce int, test func(t *testing.T, start func(*testing.T) *run)) {
+	if *scaleFlag == 0 {
+		t.Parallel()
+	}
 	seed := chooseSeed(t)
-	for store, open := range singleServers {
+	inTurns(storesAtOnce, slices.Sorted(maps.Keys(singleServers)), func(_ int, store string) {
 		t.Run(store, func(t *testing.T) {
-			if *scaleFlag == 0 {
-				t.Parallel()
-			}
 			test(t, func(t *testing.T) *run {
-				r := &run{t: t, settings: settings{seed: seed}, lease: shortLease, database: database{url: open(t)}}
+				r := &run{t: t, settings: settings{seed: seed}, lease: shortLease, database: database{url: singleServers[store](t)}}
 				if store == "mongodb" {
 					r.lease = mongoLease
 				}
@@ -56,7 +59,7 @@ func onEachServer(t *testing.T, test func(t *testing.T, start func(*testing.T) *
 				return r
 			})
 		})
-	}
+	})
 }
 
 // scaled is so many at full scale, and the least in a short run.

@@ -126,7 +126,7 @@ func TestCheckerCatchesALockThatHoldsUpProducers(t *testing.T) {
 	_, err = holder.ExecContext(t.Context(), "DELETE FROM outbox WHERE id > ''") // It locks the gap.
 	require.NoError(t, err)
 
-	producer := r.newProcess("producer", role{Producer: &producerRole{Store: r.database.url, Rate: shortRate, Late: time.Hour}}.command, r.tally.hearProducer)
+	producer := r.newProcess("producer", role{Producer: &producerRole{Store: r.database.url, Rate: calmRate}}.command, r.tally.hearProducer)
 	defer producer.Kill()
 	assert.EventuallyWithT(t, func(t *assert.CollectT) {
 		v, err := r.judge(nil)

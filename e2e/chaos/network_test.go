@@ -22,6 +22,10 @@ import (
 type link struct {
 	proxies []*toxiproxy.Proxy
 	weather weather
+	// awsEndpoint is the proxy's URL, for a destination whose own URL does not say where to connect.
+	awsEndpoint string
+	// flags are what the binary needs beside the URL.
+	flags []string
 }
 
 // newLink puts a proxy before each of the addresses, and returns the URL by way of them.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -25,7 +26,9 @@ type process struct {
 	command func() (*exec.Cmd, error)
 	heard   func(line string)
 	log     *os.File
-	stdin   io.Writer
+
+	mu    sync.Mutex
+	stdin io.Writer
 }
 
 func (r *run) newProcess(name string, command func() (*exec.Cmd, error), heard func(string)) *process {
@@ -43,11 +46,21 @@ func (p *process) start() error {
 		return err
 	}
 	cmd.Stdout, cmd.Stderr = &lineWriter{heard: p.heard}, p.log
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if p.stdin, err = cmd.StdinPipe(); err != nil {
 		return err
 	}
 	p.Process = testkit.Start(p.t, cmd)
 	return nil
+}
+
+// tell writes a line to its standard input.
+func (p *process) tell(words ...any) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, err := fmt.Fprintln(p.stdin, words...)
+	return err
 }
 
 // checkAlive fails if the process has ended by itself, which none should.

@@ -24,6 +24,8 @@ const (
 	healthyWait recoveryKind = "healthy wait"
 )
 
+var recoveryKinds = []recoveryKind{takeover, resumption, healthyWait}
+
 func (k recoveryKind) limit(lease time.Duration) time.Duration {
 	if k == takeover {
 		return lease + 5*time.Second
@@ -60,6 +62,7 @@ func (s *strike) relayDied() error {
 	if err != nil || len(held) == 0 {
 		return err
 	}
+	s.journal.Println(len(held), "messages are claimed")
 	err = await("the dead relay's messages are published", func(ctx context.Context) error {
 		left, err := s.unpublished(ctx, held)
 		if left > 0 {

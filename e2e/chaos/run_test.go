@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -20,7 +21,9 @@ import (
 
 	"github.com/evtoutbox/outbox/e2e/internal/clients"
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/internal/testkit"
+	"github.com/evtoutbox/outbox/internal/testkit/awstest"
 )
 
 // A short lease and few messages in flight make each fault's wake short. All else is
@@ -39,7 +42,9 @@ const (
 type settings struct {
 	seed uint64
 	// rate is the messages a second of all producers together. At zero there are none.
-	rate      int
+	rate int
+	// enough, if set, is the number of messages after which they slow down to calmRate.
+	enough    int64
 	retention time.Duration
 	// troubleAlone is how long a webhook's trouble lasts when it is the only fault.
 	troubleAlone time.Duration
@@ -95,7 +100,7 @@ func startRun(t *testing.T, topology topology, s settings) *run {
 	}
 	// SQLite's clock is that of its machine, which all of its relays share.
 	if canSkewClock && !s.plain && r.store.SQLite == nil {
-		r.wrongClocks = []string{withWrongClock(t, program, 10*time.Minute), withWrongClock(t, program, -10*time.Minute)}
+		r.wrongClocks = withWrongClocks(t, program)
 	}
 	for i := range relayCount {
 		if i == 0 && !s.plain {
@@ -105,11 +110,39 @@ func startRun(t *testing.T, topology topology, s settings) *run {
 		}
 	}
 	for i := uint64(0); i < producerCount && s.rate > 0; i++ {
-		actor := role{Producer: &producerRole{Store: r.database.url, Seed: s.seed + i, Rate: s.rate / producerCount, Late: 2 * r.lease, Tellers: r.database.tellers}}
+		actor := role{Producer: &producerRole{Store: r.database.url, Seed: s.seed + i, Rate: s.rate / producerCount, Tellers: r.database.tellers}}
 		r.producers = append(r.producers, r.newProcess(fmt.Sprint("producer-", i), actor.command, r.tally.hearProducer))
+	}
+	if s.rate > 0 {
+		var pacing sync.WaitGroup
+		pacing.Go(func() { r.keepPacing(t.Context()) })
+		t.Cleanup(pacing.Wait)
 	}
 	r.began = time.Now()
 	return r
+}
+
+// keepPacing slows the producers while the relays are behind. On a machine that is too
+// slow for the rate, the backlog would grow without end.
+func (r *run) keepPacing(ctx context.Context) {
+	const (
+		mostBacklog = 5000
+		trickle     = 30 // Traps need some traffic.
+	)
+	for sleep.For(ctx, 500*time.Millisecond) {
+		counting, cancel := context.WithTimeout(ctx, 2*time.Second)
+		backlog, err := r.books.backlog(counting)
+		cancel()
+		rate := r.rate
+		if err != nil || backlog > mostBacklog {
+			rate = min(rate, trickle)
+		} else if r.enough > 0 && r.tally.messages.Load() >= r.enough {
+			rate = min(rate, calmRate)
+		}
+		for _, producer := range r.producers {
+			_ = producer.tell(rate / producerCount) // It may have been killed.
+		}
+	}
 }
 
 func (r *run) openLogs() {
@@ -150,13 +183,18 @@ func (r *run) startRelay(number int, program string) {
 
 	routes := r.webhooks.routesFile(r.t)
 	command := func() (*exec.Cmd, error) {
-		return exec.Command(rel.program, "relay", "--config", routes, "--store", storeURL, "--transport", brokerURL, "--listen", rel.metricsAddr,
-			"--lease", r.lease.String(), "--max-in-flight", strconv.Itoa(maxInFlight), "--retention", r.retention.String()), nil
+		cmd := exec.Command(rel.program, "relay", "--config", routes, "--store", storeURL, "--transport", brokerURL, "--listen", rel.metricsAddr,
+			"--lease", r.lease.String(), "--max-in-flight", strconv.Itoa(maxInFlight), "--retention", r.retention.String())
+		cmd.Args = append(cmd.Args, rel.toBroker.flags...)
+		if endpoint := rel.toBroker.awsEndpoint; endpoint != "" {
+			cmd.Env = append(os.Environ(), "AWS_ENDPOINT_URL="+endpoint, "AWS_REGION="+awstest.Config(endpoint).Region)
+		}
+		return cmd, nil
 	}
 	if program == "" {
 		command = role{Relay: &riggedRole{
 			Store: withPoolSize(storeURL) + r.database.driverNeeds, Transport: brokerURL, Webhooks: r.webhooks.url, Listen: rel.metricsAddr,
-			Lease: r.lease, Retention: r.retention, Defect: r.defect,
+			Lease: r.lease, Retention: r.retention, Defect: r.defect, AWSEndpoint: rel.toBroker.awsEndpoint,
 		}}.command
 	}
 	rel.process = r.newProcess(fmt.Sprint("relay-", number), command, func(line string) { rel.sprung <- line })

@@ -5,6 +5,7 @@ package chaos
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -68,6 +69,19 @@ func (s *schedule) next(timed ...recoveryKind) (r round) {
 		r.alone, s.untimed[kind] = append(r.alone, st), s.untimed[kind][1:]
 	}
 	return r
+}
+
+// timedKinds returns the arguments for next that give each fault its turn alone, or that part of them.
+func (s *schedule) timedKinds(part float64) (kinds []recoveryKind) {
+	counts := map[recoveryKind]float64{}
+	for _, f := range s.faults {
+		counts[f.timed]++
+	}
+	for _, kind := range recoveryKinds {
+		kinds = append(kinds, slices.Repeat([]recoveryKind{kind}, int(math.Ceil(counts[kind]*part)))...)
+	}
+	s.random.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
+	return kinds
 }
 
 func (s *schedule) shuffled() []fault {
@@ -150,4 +164,19 @@ func TestScheduleFollowsFromItsSeed(t *testing.T) {
 	first := deal(1)
 	assert.Equal(t, first, deal(1))
 	assert.NotEqual(t, first, deal(2))
+}
+
+func TestEveryTimedFaultHasItsTurnAlone(t *testing.T) {
+	faults := (&run{broker: &broker{}}).faults()
+	var want, got []string
+	for _, f := range faults {
+		if f.timed != "" {
+			want = append(want, f.name)
+		}
+	}
+	s := newSchedule(1, faults)
+	for _, st := range s.next(s.timedKinds(1)...).alone {
+		got = append(got, st.name)
+	}
+	assert.ElementsMatch(t, want, got)
 }

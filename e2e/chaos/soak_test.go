@@ -59,7 +59,7 @@ func TestSoak(t *testing.T) {
 		t.Run(topology.store, func(t *testing.T) {
 			t.Parallel()
 			topology.lease = 10 * time.Second // No relay dies here.
-			r := startRun(t, topology, settings{seed: seed, rate: 120, retention: *soakFlag / 40, plain: true})
+			r := startRun(t, topology, settings{seed: seed, rate: calmRate, retention: *soakFlag / 40, plain: true})
 			linkFaults := slices.DeleteFunc(r.faults(), func(f fault) bool { return f.target != theNetwork })
 			schedule, seen := newSchedule(seed, linkFaults), readings{}
 			for i := range samples {
@@ -75,7 +75,7 @@ func TestSoak(t *testing.T) {
 			v, err := r.finish()
 			require.NoError(t, err)
 			report, rising := seen.judge()
-			t.Log("\n" + table(row(topology, v)) + report)
+			t.Log("\n" + table(row(topology.String(), v)) + report)
 			assert.NoError(t, v.err())
 			assert.Empty(t, rising, "these are not level")
 		})

@@ -22,7 +22,7 @@ var subscribers = []string{"audit", "broker", "partner"}
 // TestSubscriptions kills relays whose lists differ, while one of three subscriptions is down
 // throughout. The long run also compares the others' delays with those when all are up.
 func TestSubscriptions(t *testing.T) {
-	onEachServer(t, func(t *testing.T, start func(*testing.T) *run) {
+	onEachServer(t, len(singleServers), func(t *testing.T, start func(*testing.T) *run) {
 		var usual, withOneDown time.Duration
 		t.Run("one down", func(t *testing.T) { withOneDown = start(t).subscribeUnderKills(true) })
 		if *scaleFlag == 0 {
@@ -49,7 +49,7 @@ func (r *run) subscribeUnderKills(lastIsDown bool) time.Duration {
 	stopKilling := r.keepKilling(2*time.Second, whole,
 		r.configFile("subscriptions:\n"+entries["audit"]+entries["broker"]), r.configFile("subscriptions:\n"+entries["broker"]+entries["partner"]))
 
-	producer := r.newProcess("producer", role{Producer: &producerRole{Store: r.database.url, Seed: r.seed, Rate: rate, Late: time.Hour}}.command, r.tally.hearProducer)
+	producer := r.newProcess("producer", role{Producer: &producerRole{Store: r.database.url, Seed: r.seed, Rate: rate}}.command, r.tally.hearProducer)
 	for wanted := int64(scaled(10_000, 600)); r.tally.messages.Load() < wanted; time.Sleep(100 * time.Millisecond) {
 		require.NoError(t, producer.checkAlive())
 	}

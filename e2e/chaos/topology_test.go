@@ -26,27 +26,73 @@ type topology struct {
 	start            func(*testing.T) database
 	broker           func(*testing.T) destination
 	messages, faults int
-	// rate is the messages a second that producers aim at. They slow down for relays that fall behind.
+	// rate is the messages a second that producers aim at in the long run's storms.
 	rate int
 	// lease replaces the short one.
 	lease time.Duration
 	// silences are too long for any run but the long one.
 	silences []strike
+	// longOnly leaves it out of the short run.
+	longOnly bool
 }
 
+func (t topology) String() string { return t.store + "/" + t.name }
+
+// emulatorRate suits moto, which takes one request at a time. Its two topologies share it, and so are listed far apart.
+const emulatorRate = 15
+
+// The slowest come first, so that the long run does not end with one of them alone.
 var topologies = []topology{
-	{"postgres", "jetstream-cluster", postgresAlone, jetStream(3), 150_000, 60, 1500, 0, []strike{libraryWithoutBroker, libraryWithoutDatabase, binariesWithoutEither}},
-	{"postgres", "standby", postgresWithStandby, jetStream(1), 200_000, 80, 2000, 0, []strike{libraryWithoutDatabase}},
-	{"postgres", "pgbouncer", postgresBehindPgBouncer, jetStream(1), 150_000, 60, 2000, 0, []strike{libraryWithoutDatabase}},
-	{"mongodb", "replica-set", mongoReplicaSet, jetStream(1), 150_000, 80, 1500, mongoLease, nil},
-	{"mongodb", "mongos", mongoBehindMongos, jetStream(1), 350_000, 120, 1500, mongoLease, []strike{libraryWithoutDatabase, binariesWithoutEither}},
-	{"mysql", "server", mysqlAlone, jetStream(1), 300_000, 100, 2000, 0, []strike{libraryWithoutDatabase}},
-	{"mysql", "replica", mysqlWithReplica, jetStream(1), 200_000, 100, 1500, 0, nil},
-	{"sqlite", "file", sqliteFile, jetStream(1), 100_000, 50, 1000, 0, []strike{libraryWithoutBroker}},
-	{"postgres", "redis", postgresAlone, redisAlone, 100_000, 50, 1500, 0, []strike{libraryWithoutBroker}},
-	{"postgres", "redis-sentinel", postgresAlone, redisWithSentinels, 100_000, 60, 1000, 0, nil},
-	// Three messages in ten go to webhooks, which leaves Kafka over 300,000.
-	{"postgres", "kafka", postgresAlone, kafkaCluster, 450_000, 100, 1500, 0, []strike{libraryWithoutBroker}},
+	{
+		store: "postgres", name: "kafka", start: postgresAlone, broker: kafkaCluster, longOnly: true,
+		messages: 200_000, faults: 100, rate: 2500, silences: []strike{libraryWithoutBroker},
+	},
+	{
+		store: "mongodb", name: "mongos", start: mongoBehindMongos, broker: jetStream(1), lease: mongoLease,
+		messages: 200_000, faults: 150, rate: 2000, silences: []strike{libraryWithoutDatabase, binariesWithoutEither},
+	},
+	{
+		store: "postgres", name: "jetstream-cluster", start: postgresAlone, broker: jetStream(3),
+		messages: 250_000, faults: 170, rate: 3000, silences: []strike{libraryWithoutBroker, libraryWithoutDatabase, binariesWithoutEither},
+	},
+	{
+		store: "mysql", name: "replica", start: mysqlWithReplica, broker: jetStream(1), longOnly: true,
+		messages: 150_000, faults: 120, rate: 2500,
+	},
+	{store: "postgres", name: "sqs", start: postgresAlone, broker: sqsQueue, longOnly: true, messages: 2000, faults: 60, rate: emulatorRate},
+	{
+		store: "mongodb", name: "replica-set", start: mongoReplicaSet, broker: jetStream(1), lease: mongoLease,
+		messages: 100_000, faults: 90, rate: 1500,
+	},
+	{
+		store: "mysql", name: "server", start: mysqlAlone, broker: jetStream(1),
+		messages: 350_000, faults: 220, rate: 3000, silences: []strike{libraryWithoutDatabase},
+	},
+	{
+		store: "postgres", name: "redis-sentinel", start: postgresAlone, broker: redisWithSentinels, longOnly: true,
+		messages: 200_000, faults: 120, rate: 4000,
+	},
+	{
+		store: "postgres", name: "standby", start: postgresWithStandby, broker: jetStream(1),
+		messages: 400_000, faults: 220, rate: 5000, silences: []strike{libraryWithoutDatabase},
+	},
+	{
+		store: "postgres", name: "pgbouncer", start: postgresBehindPgBouncer, broker: jetStream(1),
+		messages: 400_000, faults: 220, rate: 5000, silences: []strike{libraryWithoutDatabase},
+	},
+	{
+		store: "postgres", name: "redis", start: postgresAlone, broker: redisAlone,
+		messages: 500_000, faults: 220, rate: 5000, silences: []strike{libraryWithoutBroker},
+	},
+	{
+		store: "sqlite", name: "file", start: sqliteFile, broker: jetStream(1),
+		messages: 200_000, faults: 160, rate: 3000, silences: []strike{libraryWithoutBroker},
+	},
+	{
+		store: "postgres", name: "rabbitmq", start: postgresAlone, broker: rabbitMQ, longOnly: true,
+		messages: 60_000, faults: 90, rate: 1500, silences: []strike{libraryWithoutBroker},
+	},
+	{store: "postgres", name: "sns", start: postgresAlone, broker: snsTopic, longOnly: true, messages: 2000, faults: 60, rate: emulatorRate},
 }
 
 // A database is the servers behind a store's URL, and what can befall them.

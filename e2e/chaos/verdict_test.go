@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -57,6 +58,11 @@ func (t *tally) hearProducer(line string) {
 
 func (t *tally) noteFault(name string) {
 	t.update(func() { t.faults[name]++; t.faultCount++ })
+}
+
+func (t *tally) faultsSoFar() (count int) {
+	t.update(func() { count = t.faultCount })
+	return count
 }
 
 func (t *tally) noteAbandoned(record evtoutbox.Record) {
@@ -139,6 +145,21 @@ func (r *run) judge(postings []posting) (verdict, error) {
 	}
 	v.Report = book.Report()
 	return v, err
+}
+
+// plus adds the figures that a row shows.
+func (v verdict) plus(other verdict) verdict {
+	v.Committed += other.Committed
+	v.Lost, v.Invented = slices.Concat(v.Lost, other.Lost), slices.Concat(v.Invented, other.Invented)
+	v.OutOfOrder, v.Duplicates = slices.Concat(v.OutOfOrder, other.OutOfOrder), slices.Concat(v.Duplicates, other.Duplicates)
+	v.inDoubt += other.inDoubt
+	v.rolledBack += other.rolledBack
+	v.poisoned += other.poisoned
+	v.faults += other.faults
+	v.recoveries = slices.Concat(v.recoveries, other.recoveries)
+	v.window = max(v.window, other.window)
+	v.took += other.took
+	return v
 }
 
 // err describes the broken guarantees.

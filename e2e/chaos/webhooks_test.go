@@ -24,7 +24,7 @@ import (
 )
 
 // Each account's messages take one route, which the first word of their topics names.
-// The bank's is JetStream, and the others are webhooks.
+// The bank's is the broker, and the others are webhooks.
 const (
 	bankRoute    = "bank"
 	partnerRoute = "partner" // Some of its accounts fail at times.
@@ -144,11 +144,6 @@ func webhookFault(name string, afflicts func(account int) bool, status int) faul
 		hold := s.hold
 		if s.alone {
 			hold = s.troubleAlone
-			// Producers that go flat out make a backlog, and so delays, of their own.
-			defer s.paceProducers(0) //nolint:errcheck // The verdict finds a producer that has died.
-			if err := errors.Join(s.paceProducers(shortRate), s.awaitCaughtUp()); err != nil {
-				return err
-			}
 		}
 		t, began := &trouble{afflicts: afflicts, status: status, over: make(chan struct{})}, time.Now()
 		s.webhooks.trouble.Store(t)
@@ -165,17 +160,8 @@ func webhookFault(name string, afflicts func(account int) bool, status int) faul
 			return err
 		}
 		s.tally.update(func() { s.tally.spells = append(s.tally.spells, spell{name, afflicts, began, time.Now()}) })
-		return s.awaitCaughtUp() // Before the producers speed up again.
+		return nil
 	}}
-}
-
-// paceProducers sets the rate of all together. Zero gives them back their own.
-func (r *run) paceProducers(rate int) (err error) {
-	for _, producer := range r.producers {
-		_, writeErr := fmt.Fprintln(producer.stdin, rate/producerCount)
-		err = errors.Join(err, writeErr)
-	}
-	return err
 }
 
 // A spell is a time in which a webhook's trouble was the only fault.
@@ -194,7 +180,7 @@ func (s spell) longestWait(postings []posting, committed, arrived map[string]tim
 			continue
 		}
 		for _, msg := range p.messages() {
-			if came, ok := arrived[msg.ID]; ok { // Any other is reported as lost.
+			if came := arrived[msg.ID]; !came.IsZero() { // Any other is lost, or went to RabbitMQ, which keeps no time.
 				longest, found = max(longest, came.Sub(at)), true
 			}
 		}

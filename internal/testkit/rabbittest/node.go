@@ -23,8 +23,9 @@ const rabbitUser = "testkit"
 
 // A rabbitNode is a running broker.
 type rabbitNode struct {
-	url     string
-	control func(command ...string) error // runs rabbitmqctl; nil if the broker is not ours
+	url        string
+	control    func(command ...string) error // runs rabbitmqctl; nil if the broker is not ours
+	kill, boot func() error                  // nil unless the broker runs from installed binaries
 }
 
 var rabbitRecipe = source.Recipe[rabbitNode]{
@@ -126,13 +127,35 @@ func startRabbit(binDir string, amqpPort int, password string) (node rabbitNode,
 	node.control = func(args ...string) error {
 		return testkit.RunToEnd(command(scriptDir, "rabbitmqctl", args...), testkit.StartTimeout)
 	}
-	if _, err := testkit.StartDaemon(command(scriptDir, "rabbitmq-server"), false, func(context.Context) (err error) {
-		version, err = rabbitVersion(node.url)
+	node.kill = func() error { return killByPIDFile(filepath.Join(dir, pidFile)) }
+	node.boot = func() error {
+		_, err := testkit.StartDaemon(command(scriptDir, "rabbitmq-server"), false, func(context.Context) (err error) {
+			version, err = rabbitVersion(node.url)
+			return err
+		})
 		return err
-	}); err != nil {
-		return node, "", err
 	}
-	return node, version, nil
+	err = node.boot()
+	return node, version, err
+}
+
+// pidFile names the Erlang machine, which is a child of the script that starts it.
+const pidFile = "rabbit.pid"
+
+func killByPIDFile(path string) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		return err
+	}
+	process, err := os.FindProcess(pid)
+	if err != nil {
+		return err
+	}
+	return errors.Join(process.Kill(), os.Remove(path))
 }
 
 // rabbitEnv keeps a broker and its tools inside dir and on loopback, and away
@@ -154,6 +177,7 @@ func rabbitEnv(dir, erlangDir string, epmdPort, distributionPort int) []string {
 		"RABBITMQ_CONFIG_FILE="+filepath.Join(dir, "rabbitmq.conf"),
 		"RABBITMQ_ENABLED_PLUGINS_FILE="+filepath.Join(dir, "enabled_plugins"),
 		"RABBITMQ_MNESIA_BASE="+filepath.Join(dir, "data"),
+		"RABBITMQ_PID_FILE="+filepath.Join(dir, pidFile),
 		"RABBITMQ_LOG_BASE="+dir,
 		"RABBITMQ_LOGS=-",
 	)

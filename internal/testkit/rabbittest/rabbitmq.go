@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -69,6 +70,18 @@ func (s *Server) Stop() {
 func (s *Server) Start() {
 	s.t.Helper()
 	s.change(&s.stopped, false, "start_app")
+}
+
+// Crash sends the broker SIGKILL, and boots it again after the pause.
+func (s *Server) Crash(pause time.Duration) error {
+	if s.node.kill == nil {
+		return testkit.Unavailable("only a broker that runs from installed binaries can be killed")
+	}
+	if err := s.node.kill(); err != nil {
+		return err
+	}
+	time.Sleep(pause)
+	return s.node.boot()
 }
 
 // RaiseMemoryAlarm makes the broker block each connection that publishes.
