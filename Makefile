@@ -3,7 +3,6 @@
 # All but the first are modules of their own, which ./... does not enter.
 MODULES := . e2e bench examples/sqlstore internal/compat/api
 
-PACKAGES  ?= ./...
 TESTFLAGS ?=
 BENCH     ?= .
 
@@ -13,9 +12,10 @@ in-each = status=0; for module in $(1); do (cd $$module && $(2)) || status=1; do
 
 # $(call go-test,MODULES,ARGUMENTS) ends by naming the servers, which the testkit
 # notes in a file as it uses them. A cached result would note none, hence -count=1.
+# make lint runs all of vet.
 define go-test
 @report=$$(mktemp) && trap 'rm -f "$$report"' EXIT || exit; \
-$(call in-each,$(1),EVTOUTBOX_TEST_REPORT=$$report go test -count=1 $(2)); \
+$(call in-each,$(1),EVTOUTBOX_TEST_REPORT=$$report go test -count=1 -vet=off $(2)); \
 printf '\nServers:\n'; \
 if [ -s "$$report" ]; then LC_ALL=C sort -ru "$$report" | sed 's/^/  /'; else echo '  none asked for'; fi; \
 exit $$status
@@ -23,25 +23,43 @@ endef
 
 .PHONY: help
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+# Most tests wait for a server or a clock, so more run at once than there are cores. The
+# slowest packages are named first, so that no run ends with one of them alone.
+SLOWEST     := ./stores/postgres ./stores/mongodb ./relaycmd/internal/bundled ./transports/natsjs ./stores/mysql ./stores/sqlite
+SLOWEST_E2E := ./clients ./chaos ./relay ./conform
+main-tests   = -p=4 -parallel=4 -timeout=20m $(TESTFLAGS) $$([ $$module != . ] || echo $(SLOWEST)) ./...
 
 .PHONY: test
 test: ## Run the tests of the library and the binary, on real servers (TESTFLAGS go to go test)
-	$(call go-test,. internal/compat/api,-p=3 -short $(TESTFLAGS) ./...)
+	$(call go-test,. internal/compat/api,-short $(main-tests))
+
+.PHONY: test-full
+test-full: ## Run those and the slower ones: MariaDB, Apache Kafka, unusual settings and the whole simulation
+	$(call go-test,. internal/compat/api,$(main-tests))
 
 .PHONY: test-e2e
-test-e2e: ## Run the tests that kill processes, or need Node, Python, Chromium, kcat, Helm, Prometheus or an ORM, and the testkit's slow ones
-	$(call go-test,e2e,-timeout=20m $(TESTFLAGS) ./...)
-	$(call go-test,.,-run=RabbitMQ $(TESTFLAGS) ./internal/testkit/...)
+test-e2e: ## Run the tests that kill processes, follow the manual, or need Node, Python, Chromium, kcat, Helm, Prometheus or an ORM
+	$(call go-test,e2e,-p=3 -timeout=20m $(TESTFLAGS) $(SLOWEST_E2E) ./...)
+
+.PHONY: test-mongodb-8
+test-mongodb-8: export EVTOUTBOX_TEST_MONGODB_VERSION = 8.0
+test-mongodb-8: ## Run the kits, and the tests that depend on the query planner or on sharding, on MongoDB 8
+	$(call go-test,.,./stores/mongodb -timeout=20m -run='^Test(Conformance|InboxConformance|IndependentOfTheBacklog|OutageCostsNextToNothing|AtomicOnlyWithAllOnOneShard|Migrat.*|Check.*)$$' $(TESTFLAGS))
 
 STORE    ?=
 SEED     ?= 0
 SCALE    ?= 1
 DURATION ?= 20m
 
+# How many topologies run at once, in the storms and while recoveries are timed. These suit two cores.
+AT_ONCE       ?= 4
+TIMED_AT_ONCE ?= 6
+
 .PHONY: chaos
-chaos: ## Run the long fault test (STORE picks postgres, mysql, mongodb or sqlite; SEED replays; SCALE shortens)
-	$(call go-test,e2e,./chaos -timeout=0 -v -run='^Test(LongRun|Subscriptions|Cancels)$$/$(STORE)' -seed=$(SEED) -scale=$(SCALE) $(TESTFLAGS))
+chaos: ## Run the long fault test (STORE picks a store or a topology; SEED replays; SCALE shortens; AT_ONCE and TIMED_AT_ONCE overlap)
+	$(call go-test,e2e,./chaos -timeout=0 -v -run='^Test(LongRun|Subscriptions|Cancels)$$/$(STORE)' -seed=$(SEED) -scale=$(SCALE) -at-once=$(AT_ONCE) -timed-at-once=$(TIMED_AT_ONCE) $(TESTFLAGS))
 
 .PHONY: test-kafka
 test-kafka: ## Run Kafka's transport and receiver on Apache Kafka, and on three brokers that are killed, frozen and restarted
@@ -91,9 +109,26 @@ test-long: ## Run the long versions of the three-relay, backlog, purge, transfer
 # SQLite's own code is left uninstrumented, as it would be under cgo. It is eight times slower otherwise.
 # Leave out no package with generic code: the linker may take its copy of sync.Map for everyone's,
 # and the detector then reports races that are none.
+RACE := -race -gcflags='modernc.org/sqlite/lib=-race=false'
+
+CONCURRENT := ./evtoutbox/... ./observe/... ./transports/natsjs ./transports/rabbitmq ./transports/internal/awssuite ./transports/awskit \
+	./transports/kafka ./transports/webhook ./transports/redis ./relaycmd/internal/daemon ./relaycmd/internal/alarm \
+	./receiverkit ./storekit ./stores/memory ./stores/*/driver
+
+# Most of a database store's tests make one call at a time. These share a store, a listener or a pool between goroutines.
+DATABASE_STORES := ./stores/mongodb ./stores/postgres ./stores/sqlite ./stores/mysql
+SHARING_CASES   := ^(history|prompt|idle|copied|relayed|handled)$$
+SHARING_TESTS   := Conformance$$/$(SHARING_CASES)|Conformance$$/^MySQL$$/$(SHARING_CASES)|Prompt|Wake|Share|Tenant|Rac(e|ing)|Unheard|AtOnce|Turns|Connections|Pool$$|PlainClient
+
 .PHONY: test-race
-test-race: ## Run the main module's tests under the race detector (PACKAGES picks some)
-	$(call go-test,.,-race -gcflags='modernc.org/sqlite/lib=-race=false' $(TESTFLAGS) $(PACKAGES))
+test-race: ## Run the tests of concurrent code under the race detector
+	$(call go-test,.,$(RACE) -short -p=3 -parallel=4 -run='$(SHARING_TESTS)' $(TESTFLAGS) $(DATABASE_STORES))
+	$(call go-test,.,$(RACE) -short -p=3 $(TESTFLAGS) $(CONCURRENT))
+
+# CI fills the build cache with this while it waits for other tests.
+.PHONY: compile-race
+compile-race:
+	go list $(RACE) -export -deps -test $(DATABASE_STORES) $(CONCURRENT) >/dev/null
 
 .PHONY: bench
 bench: ## Run the benchmarks in bench/, one package at a time (BENCH picks some)
@@ -125,10 +160,11 @@ record: ## Record additions to the API and the command line (RECORD=undocumented
 	@[ "$(RECORD)" != breaking ] || ! git diff --quiet HEAD -- CHANGELOG.md || { echo 'Write the upgrade step in CHANGELOG.md first.'; exit 1; }
 	@$(call in-each,internal/compat internal/compat/api,EVTOUTBOX_TEST_RECORD=$(RECORD:undocumented=breaking) go test -count=1 .); exit $$status
 	@EVTOUTBOX_TEST_RECORD=$(RECORD:undocumented=breaking) go test -count=1 -run AsRecorded ./relaycmd/internal/bundled
+	@EVTOUTBOX_TEST_RECORD=$(RECORD) go test -C e2e -count=1 -run AdoptedEarlier ./adopt
 
 .PHONY: lint
-lint: ## Run go vet and golangci-lint on every module, and check that each is tidy
-	@$(call in-each,$(MODULES),go vet ./... && golangci-lint run ./... && go mod tidy -diff); exit $$status
+lint: ## Run golangci-lint, which includes go vet, on every module, and check that each is tidy
+	@$(call in-each,$(MODULES),golangci-lint run ./... && go mod tidy -diff); exit $$status
 
 .PHONY: fmt
 fmt: ## Format every module

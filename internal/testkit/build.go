@@ -32,7 +32,8 @@ func build(workDir, pkg string) (string, error) {
 		return "", err
 	}
 	// Given a directory, go names the program as it would for a user.
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", dir+string(filepath.Separator), pkg)
+	// Debugging information would be much of the time that linking takes.
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", dir+string(filepath.Separator), pkg)
 	cmd.Dir = workDir
 	if err := RunToEnd(cmd, BuildTimeout); err != nil {
 		return "", err

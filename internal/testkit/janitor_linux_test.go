@@ -160,7 +160,7 @@ func TestRabbitMQDoesNotOutliveAKilledTestBinary(t *testing.T) {
 		return
 	}
 	if testing.Short() {
-		t.Skip("make test-e2e runs this")
+		t.Skip("make test-full runs this")
 	}
 	run := startDoomed(t, "rabbitmq nats family")
 	run.Kill()

@@ -131,7 +131,7 @@ func TestCancelledIsPassedOverByEveryClaim(t *testing.T) {
 
 func TestCancelledInGreatNumbersHideNoOtherMessage(t *testing.T) {
 	if testing.Short() {
-		t.Skip("make test-race runs this")
+		t.Skip("make test-full runs this")
 	}
 	t.Parallel()
 	const many = 2100 // More than a claim reads of a timer.

@@ -61,7 +61,7 @@ func TestOutageCostsNextToNothing(t *testing.T) {
 	}{{20, 0, false}, {20, 1, true}, {20, 20, false}, {20, backlog, false}, {backlog / 2, 0, true}, {backlog / 2, 20, false}} {
 		t.Run(fmt.Sprintf("%d topics and %d keys", c.topics, c.keys), func(t *testing.T) {
 			if testing.Short() && !c.inShort {
-				t.Skip("make test-race runs this")
+				t.Skip("make test-full runs this")
 			}
 			o := newOutbox(t, mongodb.Config{})
 			o.TrustTheClock()

@@ -77,7 +77,7 @@ func TestWithEveryDefaultTheWrongWay(t *testing.T) {
 	}
 	t.Run("store", func(t *testing.T) {
 		if testing.Short() {
-			t.Skip("make test-race runs this")
+			t.Skip("make test-full runs this")
 		}
 		t.Parallel()
 		conformance.RunStoreConformance(t, conformance.StoreHarness{New: lend(t).newFixture, RequireHints: true, Retryable: isTransient})
@@ -232,7 +232,7 @@ func TestAtomicOnlyWithAllOnOneShard(t *testing.T) {
 	}
 	t.Run("on two shards", func(t *testing.T) {
 		if testing.Short() {
-			t.Skip("make test-race runs this")
+			t.Skip("make test-full runs this")
 		}
 		runAsAdmin(t, db, bson.D{{Key: "moveCollection", Value: "test.outbox.claims"}, {Key: "toShard", Value: cluster.AddShard(t)}})
 		for _, o := range []*outbox{o, strict} {

@@ -29,7 +29,7 @@ func TestConformance(t *testing.T) {
 // In this query mode results come as text, which more settings can change.
 func TestConformanceThroughPgBouncerWithEveryDefaultWrong(t *testing.T) {
 	if testing.Short() {
-		t.Skip("make test-race runs this")
+		t.Skip("make test-full runs this")
 	}
 	t.Parallel()
 	direct := wrongDefaults(t)

@@ -20,7 +20,7 @@ func TestConformance(t *testing.T) {
 // repeatsAKit leaves a second run of a kit to the tests that are not short.
 func repeatsAKit(t *testing.T) {
 	if testing.Short() {
-		t.Skip("make test-race runs this")
+		t.Skip("make test-full runs this")
 	}
 }
 

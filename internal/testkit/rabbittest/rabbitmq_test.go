@@ -14,12 +14,10 @@ import (
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 // skipIfShort is for tests that boot RabbitMQ, which takes seconds.
-// make test-e2e runs them, and finds them by "RabbitMQ" in their names.
 func skipIfShort(t *testing.T) {
 	t.Helper()
-	require.Contains(t, t.Name(), "RabbitMQ")
 	if testing.Short() {
-		t.Skip("make test-e2e runs this")
+		t.Skip("make test-full runs this")
 	}
 }
 
