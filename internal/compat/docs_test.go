@@ -178,9 +178,48 @@ func TestLinksInTheDocsResolve(t *testing.T) {
 	readme := filepath.Join(root, "README.md")
 	for _, path := range pages(t, root) {
 		assert.Empty(t, brokenLinks(path, read(t, path)), path)
-		if filepath.Dir(path) == filepath.Join(root, "docs") {
-			assert.Contains(t, captured(`\(docs/([\w.-]+)\)`, read(t, readme)), filepath.Base(path), "the README must link to each page")
-		}
 	}
 	assert.Equal(t, []string{"absent.md", "#absent"}, brokenLinks(readme, "[a](absent.md) [b](#absent) [c](#limits) [d](docs) [e](https://example.com)"))
+}
+
+func TestTheIndexLinksToEveryPageOfTheManual(t *testing.T) {
+	manual := filepath.Join(root, "docs")
+	index := filepath.Join(manual, "README.md")
+	linked := []string{index}
+	for _, link := range captured(`\]\(([^):#]+)[^)]*\)`, read(t, index)) {
+		linked = append(linked, filepath.Join(manual, link))
+	}
+	for _, path := range pages(t, manual) {
+		assert.True(t, slices.Contains(linked, path), "docs/README.md must link to %s", path)
+	}
+}
+
+// testLink is a link such as [`TestName`](path/to/file_test.go).
+var testLink = regexp.MustCompile("\\[`(Test\\w+)`\\]\\(([^)#]+)[^)]*\\)")
+
+func missingTests(page string) (missing []string) {
+	for _, link := range testLink.FindAllStringSubmatch(page, -1) {
+		source, _ := os.ReadFile(filepath.Join(root, link[2])) // A file that is missing has no test.
+		if !matches(`(?m)^func `+link[1]+`\(`, string(source)) {
+			missing = append(missing, link[1])
+		}
+	}
+	return missing
+}
+
+func TestEachGuaranteeInTheReadmeNamesATestThatExists(t *testing.T) {
+	readme := read(t, filepath.Join(root, "README.md"))
+	assert.Empty(t, missingTests(readme))
+
+	_, section, _ := strings.Cut(readme, "\n## Guarantees\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	// A guarantee is an item of a list, or a row of a table's body.
+	guarantees := captured(`(?m)^(?:[-|]|\d+\.) (.+)$`, regexp.MustCompile(`(?m)^\|.*\n\|[-:| ]+$`).ReplaceAllString(section, ""))
+	require.NotEmpty(t, guarantees)
+	for _, guarantee := range guarantees {
+		assert.Regexp(t, testLink, guarantee)
+	}
+
+	const here = "(internal/compat/docs_test.go)"
+	assert.Equal(t, []string{"TestEach", "TestMain"}, missingTests("[`"+t.Name()+"`]"+here+" [`TestEach`]"+here+" [`TestMain`](absent_test.go)"))
 }
