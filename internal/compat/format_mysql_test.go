@@ -88,6 +88,11 @@ func (db mysqlDB) dump(kind string) string {
 		scripts, err = mysql.InboxMigrations(mysql.InboxConfig{})
 	}
 	require.NoError(db.t, err)
+	for _, sub := range storedSubscriptions(db.t, db, kind) {
+		script, err := mysql.SubscriptionScript(mysql.Config{}, sub)
+		require.NoError(db.t, err)
+		scripts = append(scripts, script)
+	}
 	for _, table := range db.texts("SHOW TABLES") {
 		var values []string
 		columns := db.texts("SELECT column_name FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = ? AND COALESCE(generation_expression, '') = '' ORDER BY ordinal_position", table)

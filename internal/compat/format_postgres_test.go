@@ -76,10 +76,14 @@ func (db postgresDB) dump(kind string) string {
 		scripts, err = postgres.InboxMigrations(postgres.InboxConfig{})
 	}
 	require.NoError(db.t, err)
-	lines := slices.Concat(scripts, []string{
-		"-- The rows, which no trigger may see.", "SET LOCAL session_replication_role = replica;", "ALTER TABLE " + kind + " DISABLE TRIGGER evtoutbox_admit;",
-	})
-	for _, table := range db.texts("SELECT tablename::text FROM pg_tables WHERE schemaname = 'public' ORDER BY 1") {
+	for _, sub := range storedSubscriptions(db.t, db, kind) {
+		script, err := postgres.SubscriptionScript(postgres.Config{}, sub)
+		require.NoError(db.t, err)
+		scripts = append(scripts, script)
+	}
+	const switchSQL = "SELECT format('ALTER TABLE %s %s TRIGGER %I;', tgrelid::regclass, $1::text, tgname) FROM pg_trigger WHERE tgenabled = 'A' ORDER BY 1"
+	lines := slices.Concat(scripts, []string{"-- The rows, which no trigger may see.", "SET LOCAL session_replication_role = replica;"}, db.texts(switchSQL, "DISABLE"))
+	for _, table := range db.texts("SELECT quote_ident(tablename) FROM pg_tables WHERE schemaname = 'public' ORDER BY 1") {
 		columns := db.texts(`SELECT quote_ident(attname) FROM pg_attribute
 			WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum`, table)
 		// Rows go in by ID, so that only their own columns can say in what order they were written.
@@ -89,8 +93,8 @@ func (db postgresDB) dump(kind string) string {
 			lines = append(lines, fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES\n%s;", table, strings.Join(columns, ", "), strings.Join(rows, ",\n")))
 		}
 	}
-	lines = append(lines, "ALTER TABLE "+kind+" ENABLE ALWAYS TRIGGER evtoutbox_admit;")
-	lines = append(lines, db.texts("SELECT format('SELECT setval(%L, %s);', sequencename, last_value) FROM pg_sequences WHERE last_value IS NOT NULL ORDER BY 1")...)
+	lines = append(lines, db.texts(switchSQL, "ENABLE ALWAYS")...)
+	lines = append(lines, db.texts("SELECT format('SELECT setval(%L, %s);', quote_ident(sequencename), last_value) FROM pg_sequences WHERE last_value IS NOT NULL ORDER BY 1")...)
 	return strings.Join(lines, "\n") + "\n"
 }
 

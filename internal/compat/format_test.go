@@ -28,6 +28,8 @@ const (
 	inbox  = "inbox"
 
 	patience = time.Minute
+
+	schemaDiffers = "change a released format in a new migration; for an unreleased one, delete its fixture and run `make record`"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -84,16 +86,16 @@ func handlerOf[Tx any](wrap func(evtoutbox.Handler[Tx]) evtoutbox.Transport) fun
 var products = []struct {
 	name, extension string
 	empty           func(*testing.T) database
-	// format is the latest version.
-	format int
+	// format is the latest version, and subscribes the first that has subscriptions.
+	format, subscribes int
 
 	// states are in both fixtures, and inserted in the outbox's at least.
 	states, inserted string
 }{
-	{"postgres", ".sql", newPostgres, 2, "abandoned parked published ready shelved waiting", "new"},
-	{"mysql", ".sql", newMySQL, 1, "abandoned doubted published ready waiting", "ready"}, // It sets aside only a crowd.
-	{"mongodb", ".jsonl", newMongoDB, 2, "abandoned parked published ready shelved waiting", "pending"},
-	{"sqlite", ".sql", newSQLite, 2, "abandoned claimed isolated parked published ready shelved waiting", "new"},
+	{"postgres", ".sql", newPostgres, 2, 2, "abandoned parked published ready shelved waiting", "new"},
+	{"mysql", ".sql", newMySQL, 1, 1, "abandoned doubted published ready waiting", "ready"}, // It sets aside only a crowd.
+	{"mongodb", ".jsonl", newMongoDB, 2, 2, "abandoned parked published ready shelved waiting", "pending"},
+	{"sqlite", ".sql", newSQLite, 2, 2, "abandoned claimed isolated parked published ready shelved waiting", "new"},
 }
 
 func TestEveryStoredFormatOpensWhole(t *testing.T) {
@@ -105,7 +107,7 @@ func TestEveryStoredFormatOpensWhole(t *testing.T) {
 				t.Run(fmt.Sprint(product.name, "/", version, "/", kind), func(t *testing.T) {
 					t.Parallel()
 					if version == product.format {
-						recordIfMissing(t, file, product.empty, kind)
+						recordIfMissing(t, file, product.empty, kind, func(source database) { play(t, source, kind) })
 					}
 					db := product.empty(t)
 					db.load(read(t, file))
@@ -121,12 +123,12 @@ func TestEveryStoredFormatOpensWhole(t *testing.T) {
 }
 
 // recordIfMissing never replaces a fixture, whatever the mode.
-func recordIfMissing(t *testing.T, file string, empty func(*testing.T) database, kind string) {
+func recordIfMissing(t *testing.T, file string, empty func(*testing.T) database, kind string, fill func(database)) {
 	if _, err := os.Stat(file); err == nil || recordMode() == "" {
 		return
 	}
 	source := empty(t)
-	play(t, source, kind)
+	fill(source)
 	require.NoError(t, os.MkdirAll(filepath.Dir(file), 0o755))
 	require.NoError(t, os.WriteFile(file, []byte(backdate(source.dump(kind), time.Now())), 0o644))
 }
@@ -136,7 +138,7 @@ func assertOpensWhole(t *testing.T, db, fresh database, kind string) {
 	require.NoError(t, b.Migrate(t.Context()))
 	require.NoError(t, b.Check(t.Context()))
 	require.NoError(t, fresh.open(kind, century).Migrate(t.Context()))
-	assert.Equal(t, db.schema(), fresh.schema(), "change a released format in a new migration; for an unreleased one, delete its fixture and run `make record`")
+	assert.Equal(t, db.schema(), fresh.schema(), schemaDiffers)
 	assertHoldsScene(t, b, kind)
 	assertDrains(t, b)
 }
