@@ -71,7 +71,7 @@ func newEngine(store Store, transport Transport, cfg Config) (*engine, error) {
 func (r *engine) run(ctx context.Context) error {
 	defer r.config.Group.join()()
 	defer r.report.awaitOutages()
-	defer r.tell(r.scheduler.EndOutages)
+	defer r.endOutages()
 	if err := r.awaitStore(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}

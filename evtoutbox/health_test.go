@@ -174,3 +174,22 @@ func TestHealthyRelayIsNotCountedAsCrashedAfterTheStoreWasAway(t *testing.T) {
 		assert.NotContains(t, r.logged(), "lease ran out")
 	})
 }
+
+func TestAStopIsNotLoggedAsTheEndOfAnOutage(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.onPublish(when("t", fails(evtoutbox.Unavailable(nil))))
+		r.enqueue(series(5, "t", "")...)
+		relay := r.relay(config{})
+		stop := r.start(relay)
+		pass(5 * time.Second)
+		stop()
+		assert.Contains(t, r.logged(), "stopped during an outage")
+		assert.NotContains(t, r.logged(), "outage ended")
+
+		r.start(relay)
+		pass(5 * time.Second)
+		r.onPublish(nil)
+		pass(10 * time.Second)
+		assert.Contains(t, r.logged(), "outage ended")
+	})
+}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/evtoutbox/outbox/internal/schedule"
@@ -17,6 +18,9 @@ import (
 type reporter struct {
 	log   *slog.Logger
 	hooks Hooks
+
+	// stopping is true while outages end only because the relay does.
+	stopping atomic.Bool
 
 	mu         sync.Mutex
 	lastLogged map[string]time.Time
@@ -94,6 +98,7 @@ func (r *reporter) queueOutage(ctx context.Context, outage Outage) {
 	defer r.mu.Unlock()
 	earlier, told := r.outagesTold, make(chan struct{})
 	r.outagesTold = told
+	stopping := r.stopping.Load()
 	go func() {
 		defer close(told)
 		<-earlier
@@ -101,13 +106,23 @@ func (r *reporter) queueOutage(ctx context.Context, outage Outage) {
 		if outage.Scope != OutageOfStore {
 			log = log.With("route", outage.Route, "topic", outage.Topic)
 		}
-		if outage.Ended.IsZero() {
+		switch lasted := outage.Ended.Sub(outage.Began).Round(time.Millisecond); {
+		case outage.Ended.IsZero():
 			log.WarnContext(ctx, "outage: messages cannot go; retrying until they can", "error", outage.Error)
-		} else {
-			log.InfoContext(ctx, "outage ended", "after", outage.Ended.Sub(outage.Began).Round(time.Millisecond))
+		case stopping:
+			log.WarnContext(ctx, "the relay stopped during an outage", "after", lasted)
+		default:
+			log.InfoContext(ctx, "outage ended", "after", lasted)
 		}
 		callHook(ctx, r.log, r.hooks.OnOutage, outage)
 	}()
+}
+
+// endOutages closes the open outages when Run returns, without logging that they are over.
+func (r *engine) endOutages() {
+	r.report.stopping.Store(true)
+	defer r.report.stopping.Store(false)
+	r.tell(r.scheduler.EndOutages)
 }
 
 func (r *reporter) awaitOutages() {
