@@ -93,21 +93,21 @@ func isFromCredentials(err error) bool {
 	return ok && errors.As(outer.Err, new(*smithy.OperationError))
 }
 
-// mayBeOneEntrys reports whether one entry could have failed the whole request.
-func mayBeOneEntrys(err error) bool {
+// mayBeCausedByOneEntry reports whether one entry could have failed the whole request.
+func mayBeCausedByOneEntry(err error) bool {
 	kind := kindOf(err)
 	return kind == tooLarge || kind == badContents || kind == badParameter
 }
 
-// classify takes the error of a request, or of the publish's own entry. A request's bad
-// parameter may be the destination's name, which would fail every message.
-func (p *publish) classify(err error, entrysFault bool) error {
+// classify gives an error its class. A bad parameter counts against the message only if AWS
+// blames that entry, since a request's bad parameter may be the destination's name.
+func (p *publish) classify(err error, entryAtFault bool) error {
 	switch kind := kindOf(err); {
 	case kind == tooLarge:
 		return p.tooLarge(err)
 	case kind == badContents:
 		return evtoutbox.Permanent(err)
-	case kind == badParameter && entrysFault:
+	case kind == badParameter && entryAtFault:
 		return err
 	}
 	return evtoutbox.Unavailable(err)
@@ -126,8 +126,8 @@ type explained struct {
 func (e *explained) Error() string { return e.remedy + ": " + e.cause.Error() }
 func (e *explained) Unwrap() error { return e.cause }
 
-// Explain adds the remedy to an error of a client that uses the link. After credentials
-// have expired, it has the next request fetch new ones.
+// Explain adds a remedy to an error from a client that uses the link. If the credentials have
+// expired, it also makes the next request fetch new ones.
 func (l *Link) Explain(err error) error {
 	kind := kindOf(err)
 	if cache, ok := l.config.Credentials.(*aws.CredentialsCache); ok && kind == expired {
@@ -142,8 +142,9 @@ func (l *Link) Explain(err error) error {
 	return err
 }
 
-// AtStart makes an [evtoutbox.ErrSetup] of an error from [Link.Explain] that waiting will not
-// mend. Later the same error is an outage, since someone may be changing the account.
+// AtStart turns an error from [Link.Explain] into an [evtoutbox.ErrSetup] if waiting will not
+// fix it. Call it only at start: later the same error is an outage, since someone may be
+// changing the account.
 func AtStart(err error) error {
 	e, ok := errors.AsType[*explained](err)
 	if kind := kindOf(err); ok && kind != throttled && kind != expired {

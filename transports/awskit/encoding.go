@@ -20,8 +20,8 @@ import (
 
 // The attributes that declare an encoding. No message's own header begins with "Outbox-".
 const (
-	// AttributeEncoding is "base64" or "empty" if the body is not the payload.
-	AttributeEncoding = "Outbox-Encoding"
+	// attributeEncoding is "base64" or "empty" if the body is not the payload.
+	attributeEncoding = "Outbox-Encoding"
 
 	// AttributeHeaders is a JSON object of the headers that are not attributes themselves.
 	AttributeHeaders = "Outbox-Headers"
@@ -35,6 +35,9 @@ const (
 
 // An Entry is a message in the form that SQS and SNS take.
 type Entry struct {
+	// ID identifies the entry within one request.
+	ID string
+
 	Body string
 
 	// Attributes all have the type String.
@@ -42,6 +45,15 @@ type Entry struct {
 
 	// GroupID and DeduplicationID are nil unless the destination is FIFO.
 	GroupID, DeduplicationID *string
+}
+
+// Attributes returns the entry's attributes in a client's own type, which convert makes.
+func Attributes[V any](e Entry, convert func(dataType, value *string) V) map[string]V {
+	converted, dataType := make(map[string]V, len(e.Attributes)), new("String")
+	for name, value := range e.Attributes {
+		converted[name] = convert(dataType, &value)
+	}
+	return converted
 }
 
 // size is what AWS counts against its limits.
@@ -64,7 +76,7 @@ func encode(msg evtoutbox.ClaimedMessage, fifo bool) (Entry, error) {
 		e.Body, encoding = base64.StdEncoding.EncodeToString(msg.Payload), "base64"
 	}
 	if encoding != "" {
-		e.Attributes[AttributeEncoding] = encoding
+		e.Attributes[attributeEncoding] = encoding
 	}
 	if fifo {
 		id := deduplicationID(msg)
@@ -73,7 +85,7 @@ func encode(msg evtoutbox.ClaimedMessage, fifo bool) (Entry, error) {
 	return e, pack(e.Attributes)
 }
 
-// isForbidden reports whether XML, and so SQS, lacks the character.
+// isForbidden reports whether the character is illegal in XML, and so in SQS.
 func isForbidden(r rune) bool {
 	return r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xFFFE || r == 0xFFFF
 }
@@ -90,16 +102,17 @@ func canBeAttribute(name, value string) bool {
 		value != "" && utf8.ValidString(value) && !strings.ContainsFunc(value, isForbidden)
 }
 
-// rank says who gets one of the ten places first. An SNS filter sees only those.
+// rank orders the headers that compete for the ten attributes, which are all that an SNS filter
+// sees.
 func rank(name string) int {
 	switch name {
-	case evtoutbox.HeaderID, evtoutbox.HeaderTopic, evtoutbox.HeaderKey, evtoutbox.HeaderCreatedAt, AttributeEncoding:
+	case evtoutbox.HeaderID, evtoutbox.HeaderTopic, evtoutbox.HeaderKey, evtoutbox.HeaderCreatedAt, attributeEncoding:
 		return 0
 	case "ce_id", "ce_source", "ce_specversion", "ce_type":
 		return 1
 	case "content-type":
 		return 2
-	case "ce_partitionkey", "ce_time": // They repeat two of ours.
+	case "ce_partitionkey", "ce_time": // Outbox-Key and Outbox-Created-At say the same.
 		return 4
 	}
 	return 3
@@ -150,8 +163,9 @@ func groupID(key string) string {
 	return fmt.Sprintf("sha256-%x", sha256.Sum256([]byte(key)))
 }
 
-// deduplicationID covers all that stays the same in a retry. AWS drops a repeat of it and
-// reports success, so with the message's ID alone a reused one would be lost unnoticed.
+// deduplicationID hashes everything that stays the same in a retry. AWS drops a repeated ID and
+// reports success, so with the message's ID alone, a different message that reused it would be
+// lost.
 func deduplicationID(msg evtoutbox.ClaimedMessage) string {
 	fields := binary.AppendVarint(make([]byte, 0, 256), msg.CreatedAt.UnixMicro())
 	fields = binary.AppendVarint(fields, int64(msg.Replays))
@@ -178,8 +192,8 @@ func deduplicationID(msg evtoutbox.ClaimedMessage) string {
 	return digest
 }
 
-// Decode returns the headers and payload of a message that has the body and attributes,
-// ready for [evtoutbox.FromWire]. One from another producer comes back as it is.
+// Decode returns the headers and payload of an SQS or SNS message, ready for
+// [evtoutbox.FromWire]. A message from another producer is returned unchanged.
 func Decode(body string, attributes map[string]string) (headers map[string]string, payload []byte, err error) {
 	headers = make(map[string]string, len(attributes))
 	if object, ok := attributes[AttributeHeaders]; ok && (json.Unmarshal([]byte(object), &headers) != nil || headers == nil) {
@@ -187,18 +201,18 @@ func Decode(body string, attributes map[string]string) (headers map[string]strin
 	}
 	maps.Copy(headers, attributes)
 	delete(headers, AttributeHeaders)
-	delete(headers, AttributeEncoding)
-	switch encoding := attributes[AttributeEncoding]; encoding {
+	delete(headers, attributeEncoding)
+	switch encoding := attributes[attributeEncoding]; encoding {
 	case "":
 		return headers, []byte(body), nil
 	case "empty":
 		return headers, []byte{}, nil
 	case "base64":
 		if payload, err = base64.StdEncoding.DecodeString(body); err != nil {
-			return nil, nil, fmt.Errorf("the body is not base64, as the attribute %s says: %w", AttributeEncoding, err)
+			return nil, nil, fmt.Errorf("the body is not base64, as the attribute %s says: %w", attributeEncoding, err)
 		}
 		return headers, payload, nil
 	default:
-		return nil, nil, fmt.Errorf("the attribute %s is %.32q, which is not known here", AttributeEncoding, encoding)
+		return nil, nil, fmt.Errorf("the attribute %s is %.32q, which this version cannot decode", attributeEncoding, encoding)
 	}
 }

@@ -120,7 +120,7 @@ func TestKeylessMessagesShareNoGroup(t *testing.T) {
 }
 
 func TestDecodeRefuses(t *testing.T) {
-	for _, c := range [][2]string{{AttributeEncoding, "gzip"}, {AttributeEncoding, "base64"}, {AttributeHeaders, "null"}, {AttributeHeaders, `{"a":1}`}} {
+	for _, c := range [][2]string{{attributeEncoding, "gzip"}, {attributeEncoding, "base64"}, {AttributeHeaders, "null"}, {AttributeHeaders, `{"a":1}`}} {
 		_, _, err := Decode("?", map[string]string{c[0]: c[1]})
 		assert.ErrorContains(t, err, c[0])
 	}

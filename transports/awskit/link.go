@@ -20,20 +20,22 @@ const (
 	// idleConnections is enough for a relay's default MaxInFlight in batches. The SDK keeps ten.
 	idleConnections = 256
 
-	leastAllowance, mostAllowance = 4 * time.Second, 2 * time.Minute
+	minSilenceLimit, maxSilenceLimit = 4 * time.Second, 2 * time.Minute
 
-	// slowFor is how long a link that has proved slow keeps its larger allowance.
+	// slowFor is how long a raised silence limit stays raised.
 	slowFor = 5 * time.Minute
 
 	probeTimeout = 2 * time.Second
 
-	// catchUp lets an endpoint that had only stalled answer the request, as it has the probe.
+	// catchUp is the time that a stalled endpoint gets to answer the request, after it has
+	// answered a probe.
 	catchUp = 500 * time.Millisecond
 )
 
 var errSilent = errors.New("the connection has gone silent, while the endpoint answers a new one")
 
-// A Link is the connections of one client. It ends a request whose connection has gone silent.
+// A Link holds the connections of one AWS client. It cancels a request whose connection has
+// gone silent.
 type Link struct {
 	config aws.Config
 	http   aws.HTTPClient
@@ -41,17 +43,17 @@ type Link struct {
 	probing    chan struct{} // A lock, which guards answeredAt.
 	answeredAt time.Time
 
-	answers allowance // Slow answers raise it, for requests in flight too.
-	retries allowance // A request that was given up raises it, for later ones.
+	answers silenceLimit // Slow answers raise it, for requests in flight too.
+	retries silenceLimit // A cancelled request raises it, for later requests only.
 }
 
-// NewLink connects to nothing.
+// NewLink returns a link, without connecting.
 func NewLink(config aws.Config) *Link {
 	l := &Link{config: config.Copy(), http: config.HTTPClient, probing: make(chan struct{}, 1)}
 	if l.http == nil {
 		l.http = awshttp.NewBuildableClient()
 	}
-	if standard, ok := l.http.(*awshttp.BuildableClient); ok { // It cannot close its connections.
+	if standard, ok := l.http.(*awshttp.BuildableClient); ok { // The SDK's own client cannot close its connections.
 		transport := standard.GetTransport()
 		transport.MaxIdleConns, transport.MaxIdleConnsPerHost = idleConnections, idleConnections
 		l.http = &http.Client{
@@ -67,7 +69,7 @@ func NewLink(config aws.Config) *Link {
 // Config returns the configuration for a client that uses the link, and makes no retries.
 func (l *Link) Config() aws.Config { return l.config }
 
-// CloseIdleConnections closes those that have no request.
+// CloseIdleConnections closes the connections that are not in use.
 func (l *Link) CloseIdleConnections() {
 	if client, ok := l.http.(interface{ CloseIdleConnections() }); ok {
 		client.CloseIdleConnections()
@@ -76,7 +78,8 @@ func (l *Link) CloseIdleConnections() {
 
 type waitKey struct{}
 
-// LongPoll returns a context for a request whose answer may rightly take that long.
+// LongPoll returns a context for a request that asks the server to wait that long before
+// answering.
 func LongPoll(ctx context.Context, wait time.Duration) context.Context {
 	return context.WithValue(ctx, waitKey{}, wait)
 }
@@ -86,9 +89,9 @@ func (l *Link) Do(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
 	defer cancel(nil)
 	wait, _ := ctx.Value(waitKey{}).(time.Duration)
-	due, allowance := time.Now().Add(wait), max(l.answers.get(), l.retries.get())
-	defer time.AfterFunc(wait+allowance, func() {
-		if l.isSilent(ctx, req.URL, due, allowance) {
+	due, silenceLimit := time.Now().Add(wait), max(l.answers.get(), l.retries.get())
+	defer time.AfterFunc(wait+silenceLimit, func() {
+		if l.isSilent(ctx, req.URL, due, silenceLimit) {
 			cancel(errSilent)
 		}
 	}).Stop()
@@ -110,48 +113,49 @@ func (l *Link) Do(req *http.Request) (*http.Response, error) {
 	return reply, nil
 }
 
-// isSilent returns false when the request ends, or true once it should have. Slow answers
-// to others give it more time, so that a busy endpoint is not taken for a silent one.
-func (l *Link) isSilent(ctx context.Context, endpoint *url.URL, due time.Time, allowance time.Duration) bool {
-	for receiverkit.Sleep(ctx, time.Until(due.Add(allowance))) {
-		if l.answers.get() <= allowance {
+// isSilent waits, and returns true if the request's connection is silent, or false if the
+// request ends first. Slow answers to other requests extend the wait, so that a busy endpoint
+// is not taken for a silent one.
+func (l *Link) isSilent(ctx context.Context, endpoint *url.URL, due time.Time, silenceLimit time.Duration) bool {
+	for receiverkit.Sleep(ctx, time.Until(due.Add(silenceLimit))) {
+		if l.answers.get() <= silenceLimit {
 			answered, atOnce := l.awaitEndpoint(ctx, endpoint)
 			if !answered || !receiverkit.Sleep(ctx, catchUp) {
 				return false
 			}
-			if l.answers.get() <= allowance {
-				if atOnce { // The request may only be slow, and its retry must get further.
-					l.retries.raise(2 * allowance)
+			if l.answers.get() <= silenceLimit {
+				if atOnce { // The request may only be slow, so give its retry longer.
+					l.retries.raise(2 * silenceLimit)
 				}
 				return true
 			}
 		}
-		allowance = l.answers.get()
+		silenceLimit = l.answers.get()
 	}
 	return false
 }
 
-// An allowance is how long a request may go unanswered before its connection is doubted.
-type allowance struct {
+// A silenceLimit is how long a request may go unanswered before the endpoint is probed.
+type silenceLimit struct {
 	mu     sync.Mutex
 	raised time.Duration
 	until  time.Time
 }
 
-func (a *allowance) get() time.Duration {
+func (a *silenceLimit) get() time.Duration {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if time.Now().After(a.until) {
-		a.raised = leastAllowance
+		a.raised = minSilenceLimit
 	}
 	return a.raised
 }
 
-func (a *allowance) raise(to time.Duration) {
-	if to > leastAllowance {
+func (a *silenceLimit) raise(to time.Duration) {
+	if to > minSilenceLimit {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.raised, a.until = min(max(a.raised, to), mostAllowance), time.Now().Add(slowFor)
+		a.raised, a.until = min(max(a.raised, to), maxSilenceLimit), time.Now().Add(slowFor)
 	}
 }
 

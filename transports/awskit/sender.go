@@ -19,9 +19,10 @@ const (
 	maxBatchCount   = 10
 	maxMessageBytes = 1 << 20
 
-	// gatherFor is the longest that a batch waits to fill while others are being sent. AWS
-	// limits and bills requests, so it keeps those with room to spare to 100 a second.
-	gatherFor = 10 * time.Millisecond
+	// batchLinger is the longest that a batch waits to fill while others are being sent. AWS
+	// limits and bills by the request, and this allows at most 100 partly filled requests a
+	// second.
+	batchLinger = 10 * time.Millisecond
 
 	checkTimeout = 10 * time.Second
 )
@@ -35,7 +36,7 @@ type Destination struct {
 	// BatchBytes is the most that several entries may hold together.
 	BatchBytes int
 
-	// Send makes one request, in which each entry's ID is its index.
+	// Send makes one request, and returns a result for each entry.
 	Send func(ctx context.Context, entries []Entry) ([]Result, error)
 
 	// Describe asks for the destination's attributes.
@@ -128,7 +129,7 @@ func (s *Sender) join(p *publish) *batch {
 	case s.sending == 0 || len(b.publishes) == maxBatchCount || b.bytes >= s.batchBytes:
 		s.flush()
 	case b.timer == nil:
-		b.timer = time.AfterFunc(gatherFor, func() {
+		b.timer = time.AfterFunc(batchLinger, func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if s.open == b {
@@ -148,7 +149,8 @@ func (s *Sender) leave(b *batch) {
 	}
 }
 
-// flush sends the open batch, under a context that is no one caller's. The lock is held.
+// flush sends the open batch under its own context, so that one caller cannot cancel it for the
+// others. The caller holds the lock.
 func (s *Sender) flush() {
 	b := s.open
 	if b.timer != nil {
@@ -180,9 +182,10 @@ func (s *Sender) send(ctx context.Context, publishes []*publish) []error {
 	entries, outcomes, bytes := make([]Entry, len(publishes)), make([]error, len(publishes)), 0
 	for i, p := range publishes {
 		entries[i], bytes = p.entry, bytes+p.size
+		entries[i].ID = strconv.Itoa(i)
 	}
 	results, err := s.to.Send(ctx, entries)
-	if err != nil && len(publishes) > 1 && mayBeOneEntrys(err) {
+	if err != nil && len(publishes) > 1 && mayBeCausedByOneEntry(err) {
 		if Code(err) == "BatchRequestTooLong" { // A topic's owner can lower its limit.
 			s.mu.Lock()
 			s.batchBytes = min(s.batchBytes, bytes/2)
@@ -200,7 +203,7 @@ func (s *Sender) send(ctx context.Context, publishes []*publish) []error {
 		if err != nil {
 			outcomes[i] = p.classify(err, false)
 		} else {
-			outcomes[i] = s.outcome(p, strconv.Itoa(i), results)
+			outcomes[i] = s.outcome(p, entries[i].ID, results)
 		}
 	}
 	return outcomes
@@ -217,9 +220,10 @@ func (s *Sender) outcome(p *publish, id string, results []Result) error {
 	return nil
 }
 
-// Check is [evtoutbox.Checker.Check]. It passes a role that may send but not describe.
+// Check is [evtoutbox.Checker.Check]. It passes if the role may not read the destination's
+// attributes.
 func (s *Sender) Check(ctx context.Context) error {
-	_, err := s.Attributes(ctx)
+	_, err := s.Describe(ctx)
 	if err == nil || kindOf(err) == forbidden {
 		return nil
 	}
@@ -229,8 +233,14 @@ func (s *Sender) Check(ctx context.Context) error {
 	return fmt.Errorf("%s: %w", s.to.Name, err)
 }
 
-// Attributes returns the destination's own.
-func (s *Sender) Attributes(ctx context.Context) (map[string]string, error) {
+// Close closes the idle connections.
+func (s *Sender) Close() error {
+	s.link.CloseIdleConnections()
+	return nil
+}
+
+// Describe returns the attributes of the queue or topic.
+func (s *Sender) Describe(ctx context.Context) (map[string]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	attributes, err := s.to.Describe(ctx)

@@ -2,7 +2,6 @@ package awskit
 
 import (
 	"context"
-	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -34,7 +33,7 @@ func newRig() rig {
 	r.Sender = NewSender(NewLink(aws.Config{}), Destination{BatchBytes: 10_000, Send: func(ctx context.Context, entries []Entry) ([]Result, error) {
 		req, results := &request{ctx: ctx, answer: make(chan error, 1)}, make([]Result, len(entries))
 		for i, e := range entries {
-			req.ids, results[i].ID = append(req.ids, e.Attributes[evtoutbox.HeaderID]), new(strconv.Itoa(i))
+			req.ids, results[i].ID = append(req.ids, e.Attributes[evtoutbox.HeaderID]), &e.ID
 		}
 		r.requests <- req
 		select {
@@ -78,7 +77,7 @@ func TestBatching(t *testing.T) {
 		r.start(t.Context(), "half", 4950)
 		r.start(t.Context(), "over with its attributes", 4950)
 		r.next(t, "half").answer <- nil
-		time.Sleep(gatherFor)
+		time.Sleep(batchLinger)
 		r.next(t, "over with its attributes").answer <- nil
 
 		last := r.start(t.Context(), "last", 1)
@@ -99,7 +98,7 @@ func TestACancelledCallerFailsNoOther(t *testing.T) {
 		before, during, stays := r.start(early, "before", 1), r.start(late, "during", 1), r.start(t.Context(), "stays", 1)
 		cancelEarly()
 		require.ErrorIs(t, <-before, evtoutbox.ErrUnavailable)
-		time.Sleep(gatherFor)
+		time.Sleep(batchLinger)
 		shared := r.next(t, "during", "stays")
 		cancelLate()
 		require.ErrorIs(t, <-during, evtoutbox.ErrUnavailable)
@@ -117,7 +116,7 @@ func TestARefusedBatchIsTriedAgainOneByOne(t *testing.T) {
 		r.start(t.Context(), "busy", 1)
 		r.next(t, "busy")
 		good, bad := r.start(t.Context(), "good", 1), r.start(t.Context(), "bad", 3000)
-		time.Sleep(gatherFor)
+		time.Sleep(batchLinger)
 		r.next(t, "good", "bad").answer <- tooLong
 		for range 2 {
 			req := <-r.requests
@@ -129,7 +128,7 @@ func TestARefusedBatchIsTriedAgainOneByOne(t *testing.T) {
 		r.start(t.Context(), "one", 1000)
 		r.start(t.Context(), "two", 1000)
 		r.next(t, "one") // The limit has been learnt.
-		time.Sleep(gatherFor)
+		time.Sleep(batchLinger)
 		r.next(t, "two")
 	})
 }

@@ -16,9 +16,9 @@ import (
 
 const checkTimeout = 5 * time.Second
 
-// Check reports rejected credentials, an untrusted certificate or a closed
-// client as [evtoutbox.ErrSetup]. A cluster that is down is a plain error. It
-// does not look for topics, which may be created later.
+// Check pings the cluster. Rejected credentials, an untrusted certificate and a closed client
+// are an [evtoutbox.ErrSetup], and an outage is an ordinary error. It does not look for topics,
+// which may be created later.
 func (t *Transport) Check(ctx context.Context) error {
 	if err := checkClient(ctx, t.given, t.current.Load().client); err != nil {
 		return fmt.Errorf("kafka: %w", err)

@@ -21,14 +21,15 @@ func isAny(err error, targets ...error) bool {
 	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
 }
 
-// blamesARecord reports whether one record could have caused the error. It does
+// mayBeCausedByOneRecord reports whether one record could have caused the error. It does
 // not say which: the client gives it to everything buffered for the partition.
-func blamesARecord(err error) bool {
+func mayBeCausedByOneRecord(err error) bool {
 	return isAny(err, kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.InvalidTimestamp,
 		kerr.CorruptMessage, kerr.UnknownServerError)
 }
 
-// classify takes an error that blames a record to be that of a record sent alone.
+// classify gives an error its class. An error that one record may have caused must come from
+// sending that record alone.
 func classify(topic string, cause error) error {
 	failed := func(remedy string) error { return fmt.Errorf("kafka: topic %q: %s: %w", topic, remedy, cause) }
 	switch {
@@ -36,7 +37,7 @@ func classify(topic string, cause error) error {
 		return evtoutbox.Permanent(failed("the message and its headers are too large; shrink it, or raise the topic's max.message.bytes and the largest batch (kgo.ProducerBatchMaxBytes, or --kafka-max-batch-bytes)"))
 	case isAny(cause, kerr.InvalidRecord):
 		// A wrong setting of the topic gives this to every record.
-		return failed("the broker refused the record; a compacted topic, for one, needs a key")
+		return failed("the broker refused the record; a compacted topic, for example, needs a key")
 	case isAny(cause, errNoPartition):
 		return failed("add partitions, or discard the message")
 	case isAny(cause, errOwnTimestamp):
@@ -45,7 +46,7 @@ func classify(topic string, cause error) error {
 		return evtoutbox.Unavailable(failed("this machine's clock is too far from the broker's"))
 	case isAny(cause, kerr.InvalidTopicException):
 		return evtoutbox.Unavailable(failed(`the broker refused the name; it may differ from another topic's only in "." and "_"`))
-	case blamesARecord(cause):
+	case mayBeCausedByOneRecord(cause):
 		return failed("the broker refused the record")
 	case isAny(cause, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID):
 		return evtoutbox.Unavailable(failed("no such topic; create it"))
@@ -59,7 +60,7 @@ func classify(topic string, cause error) error {
 	return evtoutbox.Unavailable(failed("not stored"))
 }
 
-// classifyStuck takes an error that a new client met too. No record caused it.
+// classifyStuck is for an error that a new client got too, so no record caused it.
 func classifyStuck(topic string, cause error) error {
 	if isAny(cause, kerr.UnknownTopicID, kerr.TopicAuthorizationFailed) {
 		return classify(topic, cause)

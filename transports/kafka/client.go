@@ -12,9 +12,9 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// A client's options are fixed when it is made, and some errors stay with it for good.
-// So the transport and the receiver make their own. They copy the options that are
-// listed here and in their own files, and no other can weaken them.
+// A franz-go client's options cannot be changed, and it never recovers from some errors. So the
+// transport and the receiver make their own clients. They copy only the options listed here and
+// in producer.go and consumer.go, so that no other option can make delivery unsafe.
 
 // metadataEvery is how soon a new partition, or a topic that a pattern matches, is seen.
 // Relays that know different numbers of partitions send one key to two of them.
@@ -31,18 +31,18 @@ func isClosed(client *kgo.Client) bool { return client.Context().Err() != nil }
 func ownClient(ctx context.Context, given *kgo.Client, options ...kgo.Opt) (*kgo.Client, error) {
 	software := given.OptValues(kgo.SoftwareNameAndVersion)
 	overhead := max(valueOf[time.Duration](given, kgo.RequestTimeoutOverhead), longestGrace)
-	links := newLinks(ctx, valueOf[dialFunc](given, kgo.Dialer), overhead)
+	connSet := newConnSet(ctx, valueOf[dialFunc](given, kgo.Dialer), overhead)
 	options = append(options,
 		kgo.WithContext(ctx),
-		kgo.Dialer(links.dial), // The given dialer includes TLS.
+		kgo.Dialer(connSet.dial), // The given dialer includes TLS.
 		kgo.RequestTimeoutOverhead(overhead),
 		kgo.SeedBrokers(valueOf[[]string](given, kgo.SeedBrokers)...),
 		kgo.SoftwareNameAndVersion(software[0].(string), software[1].(string)),
-		same(given, kgo.ClientID), same(given, kgo.Rack), same(given, kgo.OnRebootstrapRequired),
-		same(given, kgo.MinVersions), same(given, kgo.MaxVersions), same(given, kgo.ConnIdleTimeout),
-		same(given, kgo.BrokerMaxReadBytes), same(given, kgo.BrokerMaxWriteBytes),
+		copyOption(given, kgo.ClientID), copyOption(given, kgo.Rack), copyOption(given, kgo.OnRebootstrapRequired),
+		copyOption(given, kgo.MinVersions), copyOption(given, kgo.MaxVersions), copyOption(given, kgo.ConnIdleTimeout),
+		copyOption(given, kgo.BrokerMaxReadBytes), copyOption(given, kgo.BrokerMaxWriteBytes),
 		kgo.FetchMaxBytes(valueOf[int32](given, kgo.FetchMaxBytes)), // It is checked against BrokerMaxReadBytes.
-		same(given, kgo.ProducerBatchMaxBytesFn),                    // And this against BrokerMaxWriteBytes.
+		copyOption(given, kgo.ProducerBatchMaxBytesFn),              // And this against BrokerMaxWriteBytes.
 		kgo.WithHooks(sharedHooks(given)...),
 	)
 	options = append(options, flagsOf(given, kgo.AllowAutoTopicCreation, kgo.DisableClientMetrics, kgo.AlwaysRetryEOF)...)
@@ -50,7 +50,7 @@ func ownClient(ctx context.Context, given *kgo.Client, options ...kgo.Opt) (*kgo
 		options = append(options, kgo.WithLogger(logger))
 	}
 	for _, mechanism := range valueOf[[]sasl.Mechanism](given, kgo.SASL) {
-		options = append(options, kgo.SASL(struct{ sasl.Mechanism }{mechanism})) // Any Close is the given client's to call.
+		options = append(options, kgo.SASL(struct{ sasl.Mechanism }{mechanism})) // This hides any Close method, which the given client calls.
 	}
 	client, err := kgo.NewClient(append(options, quickRetries()...)...)
 	if err != nil {
@@ -59,7 +59,8 @@ func ownClient(ctx context.Context, given *kgo.Client, options ...kgo.Opt) (*kgo
 	return client, nil
 }
 
-// quickRetries replaces two waits of up to five seconds each.
+// quickRetries shortens franz-go's retry backoff and metadata age, which are up to five seconds
+// each.
 func quickRetries() []kgo.Opt {
 	const first, longest = 100 * time.Millisecond, 500 * time.Millisecond
 	return []kgo.Opt{
@@ -73,8 +74,8 @@ func valueOf[T any](client *kgo.Client, option any) T {
 	return value
 }
 
-// same returns the option with the value that the client has for it.
-func same[T any, O kgo.Opt](client *kgo.Client, option func(T) O) kgo.Opt {
+// copyOption returns the option with the value that the client has for it.
+func copyOption[T any, O kgo.Opt](client *kgo.Client, option func(T) O) kgo.Opt {
 	return option(client.OptValue(option).(T))
 }
 
@@ -93,35 +94,35 @@ func flagsOf[O kgo.Opt](client *kgo.Client, options ...func() O) (set []kgo.Opt)
 func sharedHooks(given *kgo.Client) (hooks []kgo.Hook) {
 	for _, hook := range valueOf[[]kgo.Hook](given, kgo.WithHooks) {
 		hooks = slices.Concat(hooks,
-			only(hook, func(h kgo.HookBrokerConnect) kgo.Hook { return struct{ kgo.HookBrokerConnect }{h} }),
-			only(hook, func(h kgo.HookBrokerDisconnect) kgo.Hook { return struct{ kgo.HookBrokerDisconnect }{h} }),
-			only(hook, func(h kgo.HookBrokerWrite) kgo.Hook { return struct{ kgo.HookBrokerWrite }{h} }),
-			only(hook, func(h kgo.HookBrokerRead) kgo.Hook { return struct{ kgo.HookBrokerRead }{h} }),
-			only(hook, func(h kgo.HookBrokerE2E) kgo.Hook { return struct{ kgo.HookBrokerE2E }{h} }),
-			only(hook, func(h kgo.HookBrokerThrottle) kgo.Hook { return struct{ kgo.HookBrokerThrottle }{h} }),
-			only(hook, func(h kgo.HookGroupManageError) kgo.Hook { return struct{ kgo.HookGroupManageError }{h} }),
-			only(hook, func(h kgo.HookProduceBatchWritten) kgo.Hook { return struct{ kgo.HookProduceBatchWritten }{h} }),
-			only(hook, func(h kgo.HookProduceRecordBuffered) kgo.Hook { return struct{ kgo.HookProduceRecordBuffered }{h} }),
-			only(hook, func(h kgo.HookProduceRecordPartitioned) kgo.Hook {
+			narrowHook(hook, func(h kgo.HookBrokerConnect) kgo.Hook { return struct{ kgo.HookBrokerConnect }{h} }),
+			narrowHook(hook, func(h kgo.HookBrokerDisconnect) kgo.Hook { return struct{ kgo.HookBrokerDisconnect }{h} }),
+			narrowHook(hook, func(h kgo.HookBrokerWrite) kgo.Hook { return struct{ kgo.HookBrokerWrite }{h} }),
+			narrowHook(hook, func(h kgo.HookBrokerRead) kgo.Hook { return struct{ kgo.HookBrokerRead }{h} }),
+			narrowHook(hook, func(h kgo.HookBrokerE2E) kgo.Hook { return struct{ kgo.HookBrokerE2E }{h} }),
+			narrowHook(hook, func(h kgo.HookBrokerThrottle) kgo.Hook { return struct{ kgo.HookBrokerThrottle }{h} }),
+			narrowHook(hook, func(h kgo.HookGroupManageError) kgo.Hook { return struct{ kgo.HookGroupManageError }{h} }),
+			narrowHook(hook, func(h kgo.HookProduceBatchWritten) kgo.Hook { return struct{ kgo.HookProduceBatchWritten }{h} }),
+			narrowHook(hook, func(h kgo.HookProduceRecordBuffered) kgo.Hook { return struct{ kgo.HookProduceRecordBuffered }{h} }),
+			narrowHook(hook, func(h kgo.HookProduceRecordPartitioned) kgo.Hook {
 				return struct {
 					kgo.HookProduceRecordPartitioned
 				}{h}
 			}),
-			only(hook, func(h kgo.HookProduceRecordUnbuffered) kgo.Hook {
+			narrowHook(hook, func(h kgo.HookProduceRecordUnbuffered) kgo.Hook {
 				return struct {
 					kgo.HookProduceRecordUnbuffered
 				}{h}
 			}),
-			only(hook, func(h kgo.HookFetchBatchRead) kgo.Hook { return struct{ kgo.HookFetchBatchRead }{h} }),
-			only(hook, func(h kgo.HookFetchRecordBuffered) kgo.Hook { return struct{ kgo.HookFetchRecordBuffered }{h} }),
-			only(hook, func(h kgo.HookFetchRecordUnbuffered) kgo.Hook { return struct{ kgo.HookFetchRecordUnbuffered }{h} }),
-			only(hook, func(h kgo.HookPollStart) kgo.Hook { return struct{ kgo.HookPollStart }{h} }),
+			narrowHook(hook, func(h kgo.HookFetchBatchRead) kgo.Hook { return struct{ kgo.HookFetchBatchRead }{h} }),
+			narrowHook(hook, func(h kgo.HookFetchRecordBuffered) kgo.Hook { return struct{ kgo.HookFetchRecordBuffered }{h} }),
+			narrowHook(hook, func(h kgo.HookFetchRecordUnbuffered) kgo.Hook { return struct{ kgo.HookFetchRecordUnbuffered }{h} }),
+			narrowHook(hook, func(h kgo.HookPollStart) kgo.Hook { return struct{ kgo.HookPollStart }{h} }),
 		)
 	}
 	return hooks
 }
 
-func only[H any](hook kgo.Hook, narrow func(H) kgo.Hook) []kgo.Hook {
+func narrowHook[H any](hook kgo.Hook, narrow func(H) kgo.Hook) []kgo.Hook {
 	if h, ok := hook.(H); ok {
 		return []kgo.Hook{narrow(h)}
 	}

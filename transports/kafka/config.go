@@ -12,7 +12,7 @@ import (
 type Config struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 
-	// TopicPrefix goes before each topic, as it is.
+	// TopicPrefix goes before each topic, with no separator added.
 	TopicPrefix string
 
 	// KeyHeader names a header, in any letter case, whose value is the record's

@@ -19,14 +19,21 @@ import (
 )
 
 const (
-	// A silent link shows only when a reply is overdue, so none may take long.
+	// A silent connection shows only when a reply is overdue, so requests must be short.
 	fetchWait      = 500 * time.Millisecond
 	heartbeatEvery = time.Second
+
+	// A group stands still for a whole session timeout when it waits for a member that is gone:
+	// one that was killed, or whose join or leave was lost with a frozen coordinator. franz-go
+	// also retries a dead coordinator for that long. Its default is 45 s, where ten missed
+	// heartbeats are enough, since a member that is dropped by mistake only causes duplicates.
+	sessionTimeout      = 10 * time.Second
+	franzSessionTimeout = 45 * time.Second
 
 	// commitRetry is how soon a failed commit is tried again if no records come.
 	commitRetry = time.Second
 
-	// A member leaves only after any rebalance in progress. If it is cut off first, its
+	// A member can leave only after any rebalance in progress. If it gives up sooner, its
 	// partitions wait for the session timeout.
 	leaveTimeout = 10 * time.Second
 
@@ -43,10 +50,10 @@ type consumer struct {
 	cancel        func()
 }
 
-func newConsumer(given *kgo.Client, logger *slog.Logger) (*consumer, error) {
+func newConsumer(given *kgo.Client, session time.Duration, logger *slog.Logger) (*consumer, error) {
 	ctx, cancel := context.WithCancel(given.Context())
 	marks := new(offsetMarks)
-	client, err := ownClient(ctx, given, append(consumerOptions(given), marks.options(given)...)...)
+	client, err := ownClient(ctx, given, append(consumerOptions(given, session), marks.options(given)...)...)
 	if err != nil {
 		cancel()
 		return nil, err
@@ -56,7 +63,17 @@ func newConsumer(given *kgo.Client, logger *slog.Logger) (*consumer, error) {
 	return c, nil
 }
 
-func consumerOptions(given *kgo.Client) []kgo.Opt {
+// sessionTimeoutFor shortens only franz-go's default. A static member keeps that too, since it
+// is meant to outlast a restart.
+func sessionTimeoutFor(given *kgo.Client) time.Duration {
+	timeout := valueOf[time.Duration](given, kgo.SessionTimeout)
+	if timeout == franzSessionTimeout && valueOf[string](given, kgo.InstanceID) == "" {
+		return sessionTimeout
+	}
+	return timeout
+}
+
+func consumerOptions(given *kgo.Client, session time.Duration) []kgo.Opt {
 	options := []kgo.Opt{
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.DisableAutoCommit(), kgo.MetadataMaxAge(metadataEvery),
 		kgo.FetchMaxWait(min(valueOf[time.Duration](given, kgo.FetchMaxWait), fetchWait)),
@@ -65,9 +82,9 @@ func consumerOptions(given *kgo.Client) []kgo.Opt {
 		kgo.ConsumeExcludeTopics(valueOf[[]string](given, kgo.ConsumeExcludeTopics)...),
 		kgo.Balancers(valueOf[[]kgo.GroupBalancer](given, kgo.Balancers)...),
 		kgo.WithDecompressor(valueOf[kgo.Decompressor](given, kgo.WithDecompressor)),
-		same(given, kgo.ConsumerGroup), same(given, kgo.GroupProtocol), same(given, kgo.SessionTimeout), same(given, kgo.RebalanceTimeout),
-		same(given, kgo.ConsumeStartOffset), same(given, kgo.ConsumeResetOffset), same(given, kgo.FetchMinBytes),
-		same(given, kgo.FetchMaxPartitionBytes), same(given, kgo.MaxConcurrentFetches), same(given, kgo.MaxDecompressBatchBytes),
+		copyOption(given, kgo.ConsumerGroup), copyOption(given, kgo.GroupProtocol), kgo.SessionTimeout(session), copyOption(given, kgo.RebalanceTimeout),
+		copyOption(given, kgo.ConsumeStartOffset), copyOption(given, kgo.ConsumeResetOffset), copyOption(given, kgo.FetchMinBytes),
+		copyOption(given, kgo.FetchMaxPartitionBytes), copyOption(given, kgo.MaxConcurrentFetches), copyOption(given, kgo.MaxDecompressBatchBytes),
 	}
 	options = slices.Concat(options, flagsOf(given, kgo.ConsumeRegex, kgo.DisableFetchSessions, kgo.BalanceRacks), flagsOf(given, kgo.ServerSideBalancer))
 	if id := valueOf[string](given, kgo.InstanceID); id != "" {
@@ -101,11 +118,14 @@ func (c *consumer) poll(ctx context.Context, limit int, briefly bool) kgo.Fetche
 	return c.client.PollRecords(ctx, limit)
 }
 
-// stuckOn returns a fetch's error that the client will not get past, and logs the others.
+// stuckOn returns a fetch error that the client cannot recover from, and logs any others.
 func (c *consumer) stuckOn(ctx context.Context, fetches kgo.Fetches) (stuck error) {
 	fetches.EachError(func(topic string, partition int32, err error) {
 		switch {
-		case isContextsOwn(err), errors.Is(err, kgo.ErrClientClosed):
+		case isBareContextError(err), errors.Is(err, kgo.ErrClientClosed):
+		case errors.Is(err, kerr.InvalidSessionTimeout):
+			stuck = cmp.Or(stuck, fmt.Errorf("the brokers refuse a session timeout of %s; set kgo.SessionTimeout within their group.min.session.timeout.ms and max: %w",
+				valueOf[time.Duration](c.client, kgo.SessionTimeout), err))
 		case errors.Is(err, kerr.UnknownTopicID):
 			stuck = cmp.Or(stuck, fmt.Errorf("the topic %q was deleted: %w", topic, err))
 		// franz-go does not export the second error.
@@ -121,8 +141,8 @@ func (c *consumer) stuckOn(ctx context.Context, fetches kgo.Fetches) (stuck erro
 	return stuck
 }
 
-// logGaps reports records that expired unread, which the client skips without a word.
-// All that was polled before these fetches must have been committed.
+// logGaps logs records that expired unread, which the client skips silently. Call it only when
+// everything polled earlier has been committed.
 func (c *consumer) logGaps(ctx context.Context, fetches kgo.Fetches) {
 	committed := sync.OnceValue(c.client.CommittedOffsets)
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
@@ -146,12 +166,12 @@ func (c *consumer) commit(ctx context.Context) (ok bool) {
 	return err == nil
 }
 
-// watch logs what the client retries without a word: an outage, and a missing topic.
-// Its requests also find a silent link while the client waits a minute to join the group.
+// watch logs an outage or a missing topic, which the client retries silently. Its requests also
+// detect a silent connection while the client waits up to a minute to join the group.
 func (c *consumer) watch(ctx context.Context) {
 	var warned time.Time
 	for receiverkit.Sleep(ctx, watchEvery) {
-		if err := c.lookForTrouble(ctx); err == nil {
+		if err := c.checkCluster(ctx); err == nil {
 			warned = time.Time{}
 		} else if ctx.Err() == nil && time.Since(warned) >= warnEvery {
 			warned = time.Now()
@@ -160,12 +180,13 @@ func (c *consumer) watch(ctx context.Context) {
 	}
 }
 
-func (c *consumer) lookForTrouble(ctx context.Context) error {
+func (c *consumer) checkCluster(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, watchTimeout)
 	defer cancel()
 	toCoordinator := kmsg.NewPtrOffsetFetchRequest()
 	toCoordinator.Group, toCoordinator.Topics = valueOf[string](c.given, kgo.ConsumerGroup), []kmsg.OffsetFetchRequestTopic{}
 	if _, err := toCoordinator.RequestWith(ctx, c.client); err != nil {
+		c.client.ForceMetadataRefresh() // The client looks for a new coordinator once the old one is gone from the metadata.
 		return fmt.Errorf("the group's coordinator does not answer: %w", err)
 	}
 	if valueOf[bool](c.given, kgo.ConsumeRegex) {

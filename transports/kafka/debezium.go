@@ -12,8 +12,8 @@ import (
 )
 
 // adopted returns Debezium's record for a message that `evtoutbox adopt` forwarded from
-// Debezium's table, and nil for any other. It leaves the message with the headers that
-// go beside the record's.
+// Debezium's table, and nil for any other. It removes from the message the headers that the
+// record replaces.
 func adopted(msg *evtoutbox.ClaimedMessage) (*router.Record, error) {
 	if _, ok := msg.Headers[router.SettingsHeader]; !ok {
 		return nil, nil

@@ -13,17 +13,18 @@ import (
 	"github.com/evtoutbox/outbox/receiverkit"
 )
 
-// A request tells the broker how long it may take. franz-go allows ten seconds more for
-// the whole reply, which is too long to wait on a silent link, and one fixed time cannot
-// also suit a slow one. So a connection is given up when no byte moves for a short
-// grace, and the grace grows when replies keep turning out to have been only late.
+// Each request tells the broker how long it may take, and franz-go waits ten seconds more for
+// the reply. That is too long for a silent connection, but a short fixed limit would fail a
+// slow one. So a connection is dropped when no byte moves for a grace period, which grows if
+// replies keep arriving late.
 const (
 	shortestGrace = 1500 * time.Millisecond
 	longestGrace  = 10 * time.Second
 	graceKept     = time.Minute // After the last sign that it was needed.
 
-	// The client takes a broker's requests in turn, and dials again for each. If each dial waited
-	// on a silent broker, a request for the new leaders could queue behind ten of them.
+	// refuseFor is how long dials to a silent broker fail at once. The client sends a broker's
+	// requests one by one and dials for each, so a request for the new leaders could otherwise
+	// queue behind ten slow dials.
 	refuseFor = 250 * time.Millisecond
 
 	writeChunk = 256 << 10
@@ -33,14 +34,14 @@ var errSilent = errors.New("the broker did not answer the last connection")
 
 type dialFunc = func(ctx context.Context, network, host string) (net.Conn, error)
 
-// links are the connections of one client.
-type links struct {
+// A connSet holds the connections of one client.
+type connSet struct {
 	ctx      context.Context
 	dialer   dialFunc
 	overhead time.Duration // What the client adds to a request's own time.
 
-	mu        sync.Mutex // It guards each link too.
-	open      map[*link]struct{}
+	mu        sync.Mutex // It guards each watchedConn too.
+	open      map[*watchedConn]struct{}
 	silentAt  map[string]time.Time     // When a new connection to the host last went unanswered.
 	dialTook  map[string]time.Duration // How long the host's last answer to a dial took.
 	slowGrace time.Duration
@@ -48,15 +49,15 @@ type links struct {
 	firstLate time.Time // When the first of a run of late replies came.
 }
 
-func newLinks(ctx context.Context, dialer dialFunc, overhead time.Duration) *links {
-	return &links{ctx: ctx, dialer: dialer, overhead: overhead,
-		open: map[*link]struct{}{}, silentAt: map[string]time.Time{}, dialTook: map[string]time.Duration{}}
+func newConnSet(ctx context.Context, dialer dialFunc, overhead time.Duration) *connSet {
+	return &connSet{ctx: ctx, dialer: dialer, overhead: overhead,
+		open: map[*watchedConn]struct{}{}, silentAt: map[string]time.Time{}, dialTook: map[string]time.Duration{}}
 }
 
-// dial gives a host that it has tried before only the grace, or twice the time that it last
-// needed. A vanished host takes no connection, nor does a frozen broker once its queue is
-// full, and the client's requests for new leaders wait behind each dial.
-func (ls *links) dial(ctx context.Context, network, host string) (net.Conn, error) {
+// dial connects to a broker. For a host that it has dialled before, it waits only the grace
+// period, or twice as long as the last dial took. A vanished host or a frozen broker may never
+// answer, and the client's requests for new leaders wait behind each dial.
+func (ls *connSet) dial(ctx context.Context, network, host string) (net.Conn, error) {
 	// The client takes this for a refusal, and asks another broker.
 	refusal := &net.OpError{Op: "dial", Net: network, Err: fmt.Errorf("%s: %w", host, errSilent)}
 	var overdue <-chan time.Time
@@ -73,7 +74,7 @@ func (ls *links) dial(ctx context.Context, network, host string) (net.Conn, erro
 	var conn net.Conn
 	outcome, left := make(chan error), make(chan struct{})
 	defer close(left)
-	go func() { // It goes on alone, to learn whether the host was only slow.
+	go func() { // It continues after a timeout, to learn whether the host was only slow.
 		var err error
 		conn, err = ls.timeDial(network, host)
 		select {
@@ -101,12 +102,12 @@ func (ls *links) dial(ctx context.Context, network, host string) (net.Conn, erro
 		}
 		return nil, err
 	}
-	l := &link{Conn: conn, links: ls, host: host}
+	l := &watchedConn{Conn: conn, connSet: ls, host: host}
 	ls.open[l] = struct{}{}
 	return l, nil
 }
 
-func (ls *links) timeDial(network, host string) (net.Conn, error) {
+func (ls *connSet) timeDial(network, host string) (net.Conn, error) {
 	began := time.Now()
 	conn, err := receiverkit.Hedge(ls.ctx,
 		func(ctx context.Context) (net.Conn, error) { return ls.dialer(ctx, network, host) },
@@ -126,23 +127,23 @@ func isTimeout(err error) bool {
 	return ok && failed.Timeout()
 }
 
-func (ls *links) grace(now time.Time) time.Duration {
+func (ls *connSet) grace(now time.Time) time.Duration {
 	if now.Before(ls.slowUntil) {
 		return ls.slowGrace
 	}
 	return shortestGrace
 }
 
-// noteDelay takes how much longer than its request's own time a live broker took.
-func (ls *links) noteDelay(delay time.Duration) {
+// noteDelay raises the grace period after a live broker has answered late by delay.
+func (ls *connSet) noteDelay(delay time.Duration) {
 	if now := time.Now(); 2*delay > shortestGrace {
 		ls.slowGrace, ls.slowUntil = min(max(2*delay, ls.grace(now)), ls.overhead), now.Add(graceKept)
 	}
 }
 
-// noteLateReply takes a reply that had been given up. A broker that wakes from a pause sends
-// many at once, and is not slow unless a request that it gets afterwards is late too.
-func (ls *links) noteLateReply(asked, due time.Time) {
+// noteLateReply records a reply that came after its connection was dropped. A broker that wakes
+// from a pause sends many at once, so it counts as slow only if a later request is late too.
+func (ls *connSet) noteLateReply(asked, due time.Time) {
 	switch now := time.Now(); {
 	case asked.After(ls.firstLate.Add(ls.overhead)):
 		ls.firstLate = now
@@ -151,21 +152,22 @@ func (ls *links) noteLateReply(asked, due time.Time) {
 	}
 }
 
-// closeQuietSince spares the client finding each dead connection in turn. It dials
-// again for any that was alive.
-func (ls *links) closeQuietSince(since time.Time, except *link) {
+// closeQuietSince closes every connection that has been quiet since then, so that the client
+// need not time out on each in turn. The client redials any that was alive.
+func (ls *connSet) closeQuietSince(since time.Time, except *watchedConn) {
 	for l := range ls.open {
 		if l != except && !l.heard.IsZero() && l.heard.Before(since) && l.overdue.IsZero() {
-			go l.Conn.Close() // TLS's farewell can block.
+			go l.Conn.Close() // Sending TLS's close_notify can block.
 		}
 	}
 }
 
-// A link is one connection. The client sets a deadline before each request and reply.
-type link struct {
+// A watchedConn is a connection that times out early when silent. The client sets a deadline
+// before each request and reply.
+type watchedConn struct {
 	net.Conn
-	links *links
-	host  string
+	connSet *connSet
+	host    string
 
 	readBy, writeBy time.Time     // The client's deadlines.
 	allowed         time.Duration // The time that the request gave the broker.
@@ -173,29 +175,30 @@ type link struct {
 	asked, overdue  time.Time     // When a reply was first awaited and when it was due, once it has been given up.
 }
 
-func (l *link) SetDeadline(deadline time.Time) error {
+func (l *watchedConn) SetDeadline(deadline time.Time) error {
 	return errors.Join(l.SetReadDeadline(deadline), l.SetWriteDeadline(deadline))
 }
 
-func (l *link) SetReadDeadline(deadline time.Time) error {
-	l.links.mu.Lock()
-	defer l.links.mu.Unlock()
+func (l *watchedConn) SetReadDeadline(deadline time.Time) error {
+	l.connSet.mu.Lock()
+	defer l.connSet.mu.Unlock()
 	l.readBy, l.allowed = deadline, 0
 	if !deadline.IsZero() {
-		l.allowed = max(time.Until(deadline)-l.links.overhead, 0)
+		l.allowed = max(time.Until(deadline)-l.connSet.overhead, 0)
 	}
 	return l.Conn.SetReadDeadline(deadline)
 }
 
-func (l *link) SetWriteDeadline(deadline time.Time) error {
-	l.links.mu.Lock()
-	defer l.links.mu.Unlock()
+func (l *watchedConn) SetWriteDeadline(deadline time.Time) error {
+	l.connSet.mu.Lock()
+	defer l.connSet.mu.Unlock()
 	l.writeBy = deadline
 	return l.Conn.SetWriteDeadline(deadline)
 }
 
-// tighten sets a deadline if it is sooner than the client's, and reports whether it is.
-func tighten(set func(time.Time) error, ours, clients time.Time) bool {
+// setEarlierDeadline sets our deadline or the client's, whichever is earlier, and reports
+// whether it set ours.
+func setEarlierDeadline(set func(time.Time) error, ours, clients time.Time) bool {
 	sooner := ours.Before(clients)
 	if !sooner {
 		ours = clients
@@ -204,11 +207,11 @@ func tighten(set func(time.Time) error, ours, clients time.Time) bool {
 	return sooner
 }
 
-func (l *link) Read(p []byte) (int, error) {
-	ls, began := l.links, time.Now()
+func (l *watchedConn) Read(p []byte) (int, error) {
+	ls, began := l.connSet, time.Now()
 	ls.mu.Lock()
 	due, clients := began.Add(l.allowed), l.readBy
-	tightened := tighten(l.Conn.SetReadDeadline, due.Add(ls.grace(began)), clients)
+	shortened := setEarlierDeadline(l.Conn.SetReadDeadline, due.Add(ls.grace(began)), clients)
 	ls.mu.Unlock()
 
 	n, err := l.Conn.Read(p)
@@ -218,7 +221,7 @@ func (l *link) Read(p []byte) (int, error) {
 	if n > 0 {
 		l.heard = time.Now()
 		ls.noteDelay(l.heard.Sub(due))
-	} else if interrupted := !l.readBy.Equal(clients); tightened && !interrupted && errors.Is(err, os.ErrDeadlineExceeded) {
+	} else if interrupted := !l.readBy.Equal(clients); shortened && !interrupted && errors.Is(err, os.ErrDeadlineExceeded) {
 		if l.asked, l.overdue = began, due; l.heard.IsZero() {
 			ls.silentAt[l.host] = time.Now()
 		} else {
@@ -228,18 +231,19 @@ func (l *link) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (l *link) Write(p []byte) (written int, err error) {
-	ls := l.links
+func (l *watchedConn) Write(p []byte) (written int, err error) {
+	ls := l.connSet
 	for chunk := range slices.Chunk(p, writeChunk) {
 		began := time.Now()
 		ls.mu.Lock()
-		tighten(l.Conn.SetWriteDeadline, began.Add(ls.grace(began)), l.writeBy)
+		setEarlierDeadline(l.Conn.SetWriteDeadline, began.Add(ls.grace(began)), l.writeBy)
 		ls.mu.Unlock()
 
 		n, err := l.Conn.Write(chunk)
 		written += n
 		if took := time.Since(began); 2*took > shortestGrace {
-			// Half a request gets no late reply, so slowness has the benefit of the doubt.
+			// An unfinished request gets no late reply to show that the broker was alive, so
+			// assume that it is slow.
 			ls.mu.Lock()
 			ls.noteDelay(took)
 			ls.mu.Unlock()
@@ -251,8 +255,8 @@ func (l *link) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-func (l *link) Close() error {
-	ls := l.links
+func (l *watchedConn) Close() error {
+	ls := l.connSet
 	ls.mu.Lock()
 	_, wasOpen := ls.open[l]
 	delete(ls.open, l)
@@ -267,8 +271,8 @@ func (l *link) Close() error {
 	return nil
 }
 
-func (l *link) awaitLateReply(asked, due time.Time) {
-	ls := l.links
+func (l *watchedConn) awaitLateReply(asked, due time.Time) {
+	ls := l.connSet
 	defer l.Conn.Close()
 	defer context.AfterFunc(ls.ctx, func() { _ = l.Conn.Close() })()
 	_ = l.Conn.SetReadDeadline(due.Add(ls.overhead))

@@ -16,7 +16,7 @@ import (
 )
 
 func TestGraceGrowsForASlowBrokerAndNotForOnePause(t *testing.T) {
-	ls, now := &links{overhead: longestGrace}, time.Now()
+	ls, now := &connSet{overhead: longestGrace}, time.Now()
 	for _, ago := range []time.Duration{9 * time.Second, 6 * time.Second, 3 * time.Second} {
 		ls.noteLateReply(now.Add(-ago), now.Add(-ago))
 	}
@@ -30,7 +30,7 @@ func TestGraceGrowsForASlowBrokerAndNotForOnePause(t *testing.T) {
 func TestDialsFailAtOnceJustAfterASilence(t *testing.T) {
 	ours, theirs := net.Pipe()
 	defer theirs.Close()
-	ls := newLinks(t.Context(), func(_ context.Context, _, host string) (net.Conn, error) {
+	ls := newConnSet(t.Context(), func(_ context.Context, _, host string) (net.Conn, error) {
 		if host == "frozen" {
 			return ours, nil
 		}
@@ -62,7 +62,7 @@ func TestADialToAKnownHostGetsOnlyTheGrace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const dialTimeout, slow = 10 * time.Second, 4 * time.Second
 		var delay atomic.Int64
-		ls := newLinks(t.Context(), func(ctx context.Context, _, _ string) (net.Conn, error) {
+		ls := newConnSet(t.Context(), func(ctx context.Context, _, _ string) (net.Conn, error) {
 			needs := time.Duration(delay.Load())
 			if !receiverkit.Sleep(ctx, min(needs, dialTimeout)) || needs > dialTimeout {
 				return nil, os.ErrDeadlineExceeded

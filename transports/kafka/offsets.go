@@ -10,10 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// offsetMarks guard against a commit that comes after its topic was deleted and made
-// again. Before Kafka 4.2 it would skip the new topic's first records. A commit is marked
-// with the topic's ID, and an offset with another topic's mark is not used. A mark from
-// another cluster does not count: a mirror's topics have their own IDs.
+// offsetMarks guard against a commit that arrives after its topic was deleted and created
+// again, which before Kafka 4.2 would skip the new topic's first records. Each commit is marked
+// with the topic's ID, and an offset with another ID is not used. A mark from another cluster
+// is ignored, since a mirror's topics have their own IDs.
 type offsetMarks struct {
 	prefix atomic.Pointer[string] // It names the cluster, once offsets have been fetched.
 }
@@ -34,8 +34,8 @@ func (m *offsetMarks) add(request *kmsg.OffsetCommitRequest) error {
 	return nil
 }
 
-// options start a partition over if its offset belongs to an earlier topic.
-// The client calls the two in turn, on one goroutine.
+// options returns the client options that restart a partition whose offset belongs to an
+// earlier topic. The client calls the two callbacks in turn, on one goroutine.
 func (m *offsetMarks) options(given *kgo.Client) []kgo.Opt {
 	type offsets = map[string]map[int32]kgo.Offset
 	givenFetched := valueOf[func(context.Context, *kgo.Client, *kmsg.OffsetFetchResponse) error](given, kgo.OnOffsetsFetched)

@@ -9,8 +9,10 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// These headers of a message, in any letter case, shape its record. They also travel with
-// it. A message is abandoned if one has a bad value, or another name begins as they do.
+// These message headers change the record, and may be in any letter case. They are also sent
+// with the record, so leave them out when you copy a received message's headers into a new one.
+// A message is abandoned if one has an invalid value, or if any other header begins with
+// "Evtoutbox-Kafka-". Other transports treat them as ordinary headers.
 const (
 	// HeaderTombstone, if "true", makes the value null, which deletes the key from a compacted
 	// topic. It needs a key and an empty payload. A [Receiver] sets it for every null value.
@@ -20,7 +22,9 @@ const (
 	// Consumers see a key in order only among its records on one partition.
 	HeaderPartition = optionPrefix + "Partition"
 
-	// HeaderTimestamp is the record's time, in RFC 3339. Retention counts from it.
+	// HeaderTimestamp is the record's time, in RFC 3339 and in the years 1970 to 2261. Kafka
+	// keeps milliseconds, and counts retention from it. By default Kafka 4 refuses a time over
+	// an hour ahead. A topic with LogAppendTime replaces it.
 	HeaderTimestamp = optionPrefix + "Timestamp"
 
 	// Stored format 1 refuses a header that begins with "Outbox-".

@@ -30,20 +30,20 @@ const (
 // A producer is a client of the transport's own. franz-go's defaults make it wait for
 // all in-sync replicas.
 type producer struct {
-	client   *kgo.Client
-	close    func()
-	gates    sync.Map // From topic to *semaphore.Weighted.
-	hurrying atomic.Bool
+	client       *kgo.Client
+	close        func()
+	gates        sync.Map // From topic to *semaphore.Weighted.
+	flushPending atomic.Bool
 }
 
 func newProducer(given *kgo.Client) (*producer, error) {
 	timeout := kgo.Opt(kgo.ProduceRequestTimeout(replicateTimeout))
 	if valueOf[bool](given, kgo.DisableIdempotentWrite) {
-		timeout = same(given, kgo.ProduceRequestTimeout) // Each repeat would be stored.
+		timeout = copyOption(given, kgo.ProduceRequestTimeout) // Each repeat would be stored.
 	}
 	options := append(flagsOf(given, kgo.DisableIdempotentWrite, kgo.RackAwarePartitioning), timeout,
 		kgo.MaxBufferedRecords(bufferedRecords),
-		kgo.RecordPartitioner(pinning{valueOf[kgo.Partitioner](given, kgo.RecordPartitioner)}), same(given, kgo.ProducerOnDataLossDetected),
+		kgo.RecordPartitioner(pinning{valueOf[kgo.Partitioner](given, kgo.RecordPartitioner)}), copyOption(given, kgo.ProducerOnDataLossDetected),
 		kgo.MetadataMaxAge(min(max(valueOf[time.Duration](given, kgo.MetadataMaxAge), time.Second), metadataEvery)),
 		kgo.ProducerBatchCompression(valueOf[[]kgo.CompressionCodec](given, kgo.ProducerBatchCompression)...),
 		kgo.WithCompressor(valueOf[kgo.Compressor](given, kgo.WithCompressor)))
@@ -58,11 +58,12 @@ func newProducer(given *kgo.Client) (*producer, error) {
 	return &producer{client: client, close: cancel}, nil
 }
 
-// isStuckOn reports whether the client will give the error for good. It never takes to
-// a topic that was made anew, and asks for a producer ID only until it is refused.
+// isStuckOn reports whether the client will return this error for ever. It never produces to a
+// topic that was deleted and created again, and never asks again for a producer ID that was
+// refused.
 //
-// To purge the topic is not enough: the client would number its records from zero again
-// under the same producer ID, and a broker could take them for copies.
+// Purging the topic from the client is not enough: it would number its records from zero again
+// under the same producer ID, and a broker could drop them as duplicates.
 func (p *producer) isStuckOn(ctx context.Context, err error) bool {
 	if errors.Is(err, kerr.UnknownTopicID) {
 		return true
@@ -70,7 +71,7 @@ func (p *producer) isStuckOn(ctx context.Context, err error) bool {
 	if refusal, ok := errors.AsType[*kerr.Error](err); !ok || refusal.Retriable {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second) // A refusal that is kept comes at once.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second) // A cached refusal returns at once.
 	defer cancel()
 	_, _, idErr := p.client.ProducerID(ctx)
 	return errors.Is(err, idErr)
@@ -91,16 +92,16 @@ func (p *producer) gate(topic string) *semaphore.Weighted {
 	return gate.(*semaphore.Weighted)
 }
 
-// hurry cuts the client's linger short, once for each burst of records. A key's
-// next message waits for this one, so the default 10 ms would hold every key to
+// flushSoon sends buffered records without waiting for the client's linger, once for each
+// burst. A key's next message waits for this one, so the default 10 ms would limit every key to
 // 100 messages a second.
-func (p *producer) hurry() {
-	if !p.hurrying.CompareAndSwap(false, true) {
+func (p *producer) flushSoon() {
+	if !p.flushPending.CompareAndSwap(false, true) {
 		return
 	}
 	go func() {
 		runtime.Gosched() // Publishers that are ready to run join the batch.
-		p.hurrying.Store(false)
+		p.flushPending.Store(false)
 		ended, cancel := context.WithCancel(context.Background())
 		cancel()
 		_ = p.client.Flush(ended) // It starts the sends, and does not wait for them.

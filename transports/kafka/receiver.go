@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -21,15 +22,15 @@ const givenLeaveWait = 4 * time.Second
 type ReceiverConfig struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 
-	// IDHeader names a header, in any letter case, that holds the ID of a record
-	// with no Outbox-Id, such as "ce_id". Kafka has no IDs of its own, so a record
-	// with neither is set aside.
+	// IDHeader names the header, in any letter case, that holds the ID of a record with no
+	// Outbox-Id, such as "ce_id". Kafka has no IDs of its own, so a record with neither is set
+	// aside.
 	IDHeader string
 
 	// BatchSize is the most records in one commit. The default is 256.
 	BatchSize int
 
-	// ShutdownTimeout is how long storing and acknowledging the records in hand
+	// ShutdownTimeout is how long storing and acknowledging fetched records
 	// may go on after the context of Run ends. The default is ten seconds.
 	ShutdownTimeout time.Duration
 
@@ -40,9 +41,15 @@ type ReceiverConfig struct {
 // Receiver moves records from a consumer group into an inbox, in each partition's
 // order, and commits their offsets once they are committed there.
 //
-// Any number of receivers, each with its own client, may share a group, if they
-// share the inbox too. A rebalance cannot break the order, since each stores an
-// unbroken run of a partition, from an offset up to which all is stored.
+// Any number of receivers may share a group, each with its own client, if they share the inbox
+// too. A rebalance cannot break the order, since each receiver starts from an offset before
+// which everything is stored. When one is killed, its partitions wait for the session timeout.
+// That is ten seconds in place of franz-go's default of 45, unless the client has a
+// kgo.InstanceID or the brokers refuse so short a timeout.
+//
+// A record from another producer keeps its Kafka topic and its key. A key that is binary or
+// over 255 bytes is replaced by its SHA-256. A tombstone arrives with an empty payload and
+// [HeaderTombstone]. A producer's open transaction holds up its partitions until it ends.
 type Receiver struct {
 	given     *kgo.Client
 	givenLeft chan struct{} // Closed once that client has left the group.
@@ -50,9 +57,10 @@ type Receiver struct {
 	kit       *receiverkit.Receiver
 }
 
-// NewReceiver returns a receiver that joins the client's group in its place, and
-// reads committed records only. The client needs kgo.ConsumerGroup and
-// kgo.ConsumeTopics. One that could skip records is refused with [evtoutbox.ErrSetup].
+// NewReceiver takes the client out of its group, and returns a receiver that joins in its place
+// and reads only committed records. The client needs kgo.ConsumerGroup and kgo.ConsumeTopics. A
+// client that starts from a partition's end could skip records, and is refused with
+// [evtoutbox.ErrSetup].
 func NewReceiver(client *kgo.Client, inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
 	if fault := consumerFault(client); fault != "" {
 		return nil, fmt.Errorf("kafka: %w: %s", evtoutbox.ErrSetup, fault)
@@ -94,9 +102,9 @@ func followsTheEnd(offset kgo.Offset) bool {
 		at == kgo.LookbackOffset(0).EpochOffset().Offset
 }
 
-// Run receives until the context ends, and then leaves the group and returns nil. It
-// outlasts any outage of Kafka or the database, and follows a topic that is deleted
-// and made again. It fails only with [evtoutbox.ErrSetup].
+// Run receives until the context ends, and then leaves the group and returns nil. It retries
+// through any outage of Kafka or the database, and reads a topic that is deleted and created
+// again from its start. It fails only with [evtoutbox.ErrSetup].
 func (r *Receiver) Run(ctx context.Context) error {
 	// A member that is still leaving would cost the group a second rebalance.
 	select {
@@ -105,8 +113,9 @@ func (r *Receiver) Run(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 
+	session := sessionTimeoutFor(r.given)
 	return r.kit.Run(ctx, func(ctx context.Context, s *receiverkit.Session) error {
-		c, err := newConsumer(r.given, s.Logger())
+		c, err := newConsumer(r.given, session, s.Logger())
 		if err != nil {
 			return err
 		}
@@ -117,12 +126,15 @@ func (r *Receiver) Run(ctx context.Context) error {
 			}
 			s.MarkStarted()
 		}
-		return r.consume(ctx, s, c)
+		if err = r.consume(ctx, s, c); errors.Is(err, kerr.InvalidSessionTimeout) {
+			session = valueOf[time.Duration](r.given, kgo.SessionTimeout) // The brokers' minimum may be above ours.
+		}
+		return err
 	})
 }
 
-// consume returns when the consumer is of no more use. The next one starts from the
-// committed offsets.
+// consume returns when the context ends or the consumer must be replaced. The next consumer
+// starts from the committed offsets.
 func (r *Receiver) consume(ctx context.Context, s *receiverkit.Session, c *consumer) error {
 	uncommitted := false
 	commit := func(ctx context.Context) error {

@@ -125,6 +125,36 @@ func TestResilientReceiverGoesOnWhileCommitsFail(t *testing.T) {
 	transporttest.Eventually(t, func() bool { return committed(t, producer, topic) == 3 })
 }
 
+func TestReceiverShortensOnlyTheDefaultSessionTimeout(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		option       kgo.Opt
+		brokersLeast time.Duration
+		want         time.Duration
+	}{
+		"the default":              {kgo.ClientID("plain"), 6 * time.Second, 10 * time.Second},
+		"the user's own":           {kgo.SessionTimeout(time.Minute), 6 * time.Second, time.Minute},
+		"a static member":          {kgo.InstanceID("billing-0"), 6 * time.Second, 45 * time.Second},
+		"brokers that demand more": {kgo.ClientID("plain"), 30 * time.Second, 45 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster := fakeCluster(t, kfake.GroupMinSessionTimeout(c.brokersLeast))
+			topic, inbox := newTopic(t, cluster.ListenAddrs(), 1), transporttest.NewInbox(t)
+			var lastJoin atomic.Int32
+			cluster.ControlKey(kmsg.JoinGroup.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+				cluster.KeepControl()
+				lastJoin.Store(request.(*kmsg.JoinGroupRequest).SessionTimeoutMillis)
+				return nil, nil, false
+			})
+			send(t, topic, 1)
+			transporttest.Start(t, plainReceiver(t, topic, inbox, transporttest.Quiet, c.option))
+			inbox.Await(t, 1)
+			assert.Equal(t, c.want, time.Duration(lastJoin.Load())*time.Millisecond)
+		})
+	}
+}
+
 func TestReceiverRefusesBadSetup(t *testing.T) {
 	t.Parallel()
 	brokers, inbox := fakeCluster(t).ListenAddrs(), transporttest.NewInbox(t)

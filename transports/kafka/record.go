@@ -31,7 +31,7 @@ func topicFault(topic string) string {
 	return ""
 }
 
-// An attempt is one record on its way. They are pooled, since against a fast broker
+// An attempt is a record being produced. Attempts are pooled, since with a fast broker
 // allocating them is a large part of a publish.
 type attempt struct {
 	record  kgo.Record
@@ -54,8 +54,9 @@ func newAttempt() any {
 	return a
 }
 
-// fill leaves the timestamp to the client, unless the message gives one. With the time of
-// the enqueue, a message that sat out a long outage could be past the topic's retention.
+// fill builds the record. It leaves the timestamp to the client, unless the message gives one:
+// with the time of the enqueue, a message delayed by a long outage could already be past the
+// topic's retention.
 func (a *attempt) fill(topic, keyHeader string, msg *evtoutbox.ClaimedMessage) error {
 	a.record.Topic, a.record.Value = topic, msg.Payload
 	if a.record.Value == nil {
@@ -83,7 +84,7 @@ func (a *attempt) fill(topic, keyHeader string, msg *evtoutbox.ClaimedMessage) e
 
 func (a *attempt) pin(partition int32) { a.pinned = &pin{partition: partition} }
 
-// explain marks an error that came of the message's own partition or timestamp.
+// explain marks an error that was caused by the message's own partition or timestamp.
 func (a *attempt) explain(err error) error {
 	switch p := a.pinned; {
 	case p != nil && p.of > 0 && int(p.partition) >= p.of:

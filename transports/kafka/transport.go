@@ -15,7 +15,8 @@ import (
 	"github.com/evtoutbox/outbox/transports/kafka/internal/router"
 )
 
-// How much of its topic's gate a record takes while the client holds it.
+// Each topic has a gate, which is a semaphore. A record takes one unit of it, or all of it to
+// be sent alone.
 const (
 	withOthers int64 = 1
 	alone      int64 = math.MaxInt32
@@ -31,8 +32,9 @@ type Transport struct {
 	attempts  sync.Pool
 }
 
-// New returns a transport that connects as the client does, until that is closed.
-// It refuses, with [evtoutbox.ErrSetup], a partitioner that would reorder a key.
+// New returns a transport that uses the client's connection settings, and works until the
+// client is closed. It refuses a partitioner that would reorder a key, with
+// [evtoutbox.ErrSetup].
 func New(client *kgo.Client, cfg Config) (*Transport, error) {
 	if err := checkSetup(client, cfg); err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
@@ -46,7 +48,7 @@ func New(client *kgo.Client, cfg Config) (*Transport, error) {
 	return t, nil
 }
 
-// MaxConcurrency is 25,000, for which the client's buffer has room.
+// MaxConcurrency is 25,000, which is half of the client's buffer.
 func (t *Transport) MaxConcurrency() int { return maxConcurrency }
 
 // Publish produces one record and waits for the replicas, or for the context to
@@ -79,9 +81,9 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 				return cmp.Or(replaceErr, classifyStuck(topic, err))
 			}
 			replaced = true
-		case share == withOthers && blamesARecord(err):
+		case share == withOthers && mayBeCausedByOneRecord(err):
 			share = alone
-		case isContextsOwn(err) && ctx.Err() == nil:
+		case isBareContextError(err) && ctx.Err() == nil:
 			// When one record's context ends, the client fails all that are
 			// buffered with it. This one still has time.
 		default:
@@ -107,8 +109,8 @@ func (t *Transport) replace(stuck *producer) error {
 	return nil
 }
 
-// isContextsOwn compares exactly, since a dial that timed out wraps the same error.
-func isContextsOwn(err error) bool {
+// isBareContextError compares exactly, since a dial that timed out wraps the same error.
+func isBareContextError(err error) bool {
 	return err == context.Canceled || err == context.DeadlineExceeded //nolint:errorlint // See above.
 }
 
@@ -129,7 +131,7 @@ func (t *Transport) produce(ctx context.Context, p *producer, topic string, msg 
 	// ProduceSync would not do: it outlives its context once the batch is sent. Produce
 	// would wait for room in the buffer.
 	p.client.TryProduce(ctx, &a.record, a.promise)
-	p.hurry()
+	p.flushSoon()
 	select {
 	case err := <-a.outcome:
 		if err != nil { // The client may still be writing out a batch that it has failed.

@@ -23,12 +23,12 @@ const (
 )
 
 var (
-	errCannotAsk = errors.New("the JetStream API is closed to this user")
-	errNoAnswer  = errors.New("the server is there, and gave no answer")
+	errCannotAsk = errors.New("this user may not use the JetStream API")
+	errNoAnswer  = errors.New("the server is reachable, but gave no answer")
 )
 
-// An api asks JetStream about its streams. The client's own calls would wait out
-// their timeout for each request that is forbidden.
+// An api makes requests to the JetStream API. Unlike the client's own calls, it notices a
+// forbidden request without waiting for the timeout.
 type api struct {
 	link           *link
 	forbiddenUntil sync.Map // By subject.

@@ -40,14 +40,14 @@ type waitingAttempts struct {
 // A stall is a time during which one attempt has stayed the oldest.
 type stall struct {
 	oldest uint64
-	newest uint64 // when it began
-	looks  int
+	newest uint64 // The newest attempt when the stall began.
+	checks int
 }
 
-// After silenceLooks, each silenceLook apart, what is unanswered is taken for lost.
+// An attempt that stays the oldest for this many checks is assumed lost.
 const (
-	silenceLook  = time.Second
-	silenceLooks = 2
+	resendCheckInterval = time.Second
+	checksBeforeResend  = 2
 )
 
 // add gives the attempt its ID and its reply subject. It reports false once the
@@ -75,9 +75,9 @@ func (w *waitingAttempts) get(id uint64) *attempt {
 	return w.byID[id]
 }
 
-// unanswered returns the attempts to send again. A cluster says nothing of those that
-// went to a leader which has since died. A stream that is only slow answers the oldest
-// first, and is not given more to do.
+// unanswered returns the attempts to send again, since a cluster never answers those that went
+// to a leader which has died. It returns none while the oldest attempt keeps changing, so that
+// a stream which is only slow gets no extra load.
 func (w *waitingAttempts) unanswered() (lost []*attempt) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -86,7 +86,7 @@ func (w *waitingAttempts) unanswered() (lost []*attempt) {
 		return nil
 	}
 	if ids[0] == w.stall.oldest {
-		if w.stall.looks++; w.stall.looks < silenceLooks {
+		if w.stall.checks++; w.stall.checks < checksBeforeResend {
 			return nil
 		}
 		for _, id := range ids {

@@ -15,7 +15,7 @@ func TestOnlySilenceHasAttemptsSentAgain(t *testing.T) {
 		assert.Empty(t, waiting.unanswered(), "the stream is slow, and still answers")
 		waiting.take(id + 1)
 	}
-	for range silenceLooks {
+	for range checksBeforeResend {
 		assert.Empty(t, waiting.unanswered())
 	}
 	waiting.add(new(attempt))

@@ -16,14 +16,14 @@ import (
 const (
 	checkTimeout = 5 * time.Second
 
-	// connectPatience is how long Check waits to learn whether a connection that
+	// connectWait is how long Check waits to learn whether a connection that
 	// is down has no server or was turned away.
-	connectPatience = time.Second
-	connectPoll     = 10 * time.Millisecond
+	connectWait = time.Second
+	connectPoll = 10 * time.Millisecond
 )
 
-// Check reports rejected credentials, a closed connection, or a user who may
-// not receive acks as [evtoutbox.ErrSetup]. A server that is down is a plain
+// Check pings the server. Rejected credentials, an untrusted certificate, a closed connection
+// and a user who may not receive acks are an [evtoutbox.ErrSetup], and an outage is an ordinary
 // error. It does not look for streams, which may be created later.
 func (t *Transport) Check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
@@ -57,13 +57,13 @@ func (s *sender) check(ctx context.Context) error {
 	return nil
 }
 
-// awaitConnect has the client try again now. It forgets why its first try
-// failed, so a wrong password shows only after the second.
+// awaitConnect makes the client reconnect now. The client forgets why its first try failed, so
+// a wrong password shows only after the second.
 func awaitConnect(ctx context.Context, conn *nats.Conn) {
 	if isAuthError(conn.LastError()) || conn.ForceReconnect() != nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, connectPatience)
+	ctx, cancel := context.WithTimeout(ctx, connectWait)
 	defer cancel()
 	for !conn.IsConnected() && !conn.IsClosed() && conn.LastError() == nil {
 		if !receiverkit.Sleep(ctx, connectPoll) {

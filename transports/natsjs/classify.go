@@ -25,13 +25,14 @@ const (
 	codeCounterStream   jetstream.ErrorCode = 10169
 )
 
-// errNotStoredYet is how a cluster answers a copy while it has the first in hand. It
-// may never store that: nats-server 2.10 answers so for a message that it refused.
+// errNotStoredYet is a cluster's answer to a duplicate while it is still processing the first
+// copy. It may never store that copy: nats-server 2.10 also answers this way for a message that
+// it refused.
 var errNotStoredYet = errors.New("the stream knows the message's ID and has not stored it; it may be full, or short of replicas")
 
 const statusNoResponders = "503"
 
-// A pubAck is a stream's word that it has given a message a sequence number.
+// A pubAck is a stream's acknowledgement, with the message's sequence number.
 type pubAck struct {
 	jetstream.PubAck
 	resent bool // The message went more than once, so it may be its own duplicate.

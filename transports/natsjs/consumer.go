@@ -8,9 +8,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// jetStreamOf returns what made the consumer, or nil if that is not the client's own
-// type. The client has no method for it, and without the connection a receiver could
-// only wait out minutes of silence. The tests fail if the field is renamed.
+// jetStreamOf returns the JetStream that made the consumer, or nil if the consumer is a
+// wrapper. The client has no method for this, so it reads a private field; the tests fail if
+// that is renamed. Without the connection, a receiver would take minutes to notice silence.
 func jetStreamOf(consumer jetstream.Consumer) jetstream.JetStream {
 	value := reflect.Indirect(reflect.ValueOf(consumer))
 	if value.Kind() != reflect.Struct || !value.CanAddr() || consumer.CachedInfo() == nil ||
@@ -25,7 +25,7 @@ func jetStreamOf(consumer jetstream.Consumer) jetstream.JetStream {
 	return js
 }
 
-// consumerOn returns the consumer, which js made, as reached through conn.
+// consumerOn returns a handle for the same consumer that uses conn.
 func consumerOn(ctx context.Context, conn *nats.Conn, js jetstream.JetStream, consumer jetstream.Consumer) (_ jetstream.Consumer, err error) {
 	switch options := js.Options(); {
 	case conn == js.Conn():

@@ -17,25 +17,25 @@ import (
 const (
 	pingTimeout = time.Minute
 
-	// spareGrace lets what is under way on a spare finish after it is replaced.
+	// spareGrace lets requests on a spare connection finish after it is replaced.
 	spareGrace = 5 * time.Second
 )
 
-// A link provides a connection that answers: the caller's, or while that is silent or
-// has given up, a spare with the same options. A plain connection takes minutes to
-// notice silence, and cannot be hurried: its options are fixed, a full socket blocks
-// all its methods, and forcing it to reconnect uses up its sixty tries.
+// A link provides a working connection. That is the user's, or a spare with the same options
+// while the user's is silent or has stopped reconnecting. A default connection takes minutes to
+// notice silence, and we cannot speed that up: its options are fixed, a full socket blocks all
+// its methods, and forcing it to reconnect uses up its sixty tries.
 type link struct {
-	life    context.Context // Ends with the error of closed as its cause once the caller's is closed.
-	callers *nats.Conn
-	options nats.Options
-	silence receiverkit.SilenceDetector
+	life     context.Context // Ends when the user closes their connection.
+	userConn *nats.Conn
+	options  nats.Options
+	silence  receiverkit.SilenceDetector
 
 	current      atomic.Pointer[activeConn]
 	dialErr      atomic.Pointer[error]
-	servers      atomic.Pointer[[]string] // Those that the caller's last knew of.
-	callersPong  atomic.Bool
-	reconnecting atomic.Bool // The caller's is doing so, as promptly as a spare would.
+	servers      atomic.Pointer[[]string] // The servers that the user's connection last knew.
+	userConnPong atomic.Bool
+	reconnecting atomic.Bool // The user's connection is reconnecting, as quickly as a spare would.
 }
 
 // An activeConn is a connection for as long as the link uses it.
@@ -45,15 +45,15 @@ type activeConn struct {
 	retire context.CancelFunc
 }
 
-const closedRemedy = "keep it open while Run lasts, and make it with natsjs.Connect"
+const closedRemedy = "keep it open until Run returns, and make it with natsjs.Connect"
 
 // newLink returns a link that lasts until the context ends or the caller closes conn.
 func newLink(ctx context.Context, conn *nats.Conn) *link {
 	life, end := context.WithCancelCause(ctx)
-	l := &link{life: life, callers: conn, options: conn.Opts}
+	l := &link{life: life, userConn: conn, options: conn.Opts}
 	l.servers.Store(new([]string))
 	l.use(conn)
-	go func() { end(l.pingCallers()) }()
+	go func() { end(l.pingUserConn()) }()
 	go l.watch()
 	return l
 }
@@ -61,7 +61,7 @@ func newLink(ctx context.Context, conn *nats.Conn) *link {
 func (l *link) use(conn *nats.Conn) {
 	next := &activeConn{Conn: conn}
 	next.inUse, next.retire = context.WithCancel(l.life)
-	if conn != l.callers {
+	if conn != l.userConn {
 		go l.pingSpare(next)
 	}
 	if previous := l.current.Swap(next); previous != nil {
@@ -73,10 +73,10 @@ func (l *link) use(conn *nats.Conn) {
 
 func (l *link) watch() {
 	for receiverkit.Sleep(l.life, receiverkit.PingInterval) {
-		silent, pong := l.silence.Tick(), l.callersPong.Swap(false)
+		silent, pong := l.silence.Tick(), l.userConnPong.Swap(false)
 		switch {
-		case pong && l.current.Load().Conn != l.callers:
-			l.use(l.callers)
+		case pong && l.current.Load().Conn != l.userConn:
+			l.use(l.userConn)
 		case silent && !l.reconnecting.Load():
 			spare, err := l.dial()
 			switch {
@@ -106,17 +106,17 @@ func (l *link) dial() (*nats.Conn, error) {
 	return o.Connect()
 }
 
-func (l *link) pingCallers() error {
+func (l *link) pingUserConn() error {
 	prompt := l.options.MaxReconnect < 0 && l.options.ReconnectWait <= time.Second && l.options.CustomReconnectDelayCB == nil
 	for {
 		if err := l.closed(); err != nil {
 			return err
 		}
-		l.reconnecting.Store(prompt && l.callers.IsReconnecting())
-		if l.ping(l.life, l.callers) {
-			l.callersPong.Store(true)
+		l.reconnecting.Store(prompt && l.userConn.IsReconnecting())
+		if l.ping(l.life, l.userConn) {
+			l.userConnPong.Store(true)
 			var servers []string
-			for _, server := range l.callers.ServerPool() {
+			for _, server := range l.userConn.ServerPool() {
 				servers = append(servers, server.URL.String())
 			}
 			l.servers.Store(&servers)
@@ -147,18 +147,18 @@ func (l *link) ping(ctx context.Context, conn *nats.Conn) bool {
 	return true
 }
 
-// closed returns an error if the caller's connection is closed, unless that is only
-// because it used up its tries, and so has no server left.
+// closed returns an error if the user has closed their connection. It returns nil for a
+// connection that closed itself after using up its reconnects, which leaves it with no servers.
 func (l *link) closed() error {
-	if !l.callers.IsClosed() || len(l.callers.Servers()) == 0 {
+	if !l.userConn.IsClosed() || len(l.userConn.Servers()) == 0 {
 		return nil
 	}
-	return evtoutbox.ClientUnusable(evtoutbox.BadSetup(withCause(nats.ErrConnectionClosed, l.callers.LastError()), closedRemedy))
+	return evtoutbox.ClientUnusable(evtoutbox.BadSetup(withCause(nats.ErrConnectionClosed, l.userConn.LastError()), closedRemedy))
 }
 
 // down explains why conn, which the link provided, is not connected.
 func (l *link) down(conn *nats.Conn) error {
-	if conn == l.callers {
+	if conn == l.userConn {
 		if err := l.closed(); err != nil {
 			return err
 		}

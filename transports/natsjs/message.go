@@ -61,7 +61,7 @@ func header(msg evtoutbox.ClaimedMessage) (nats.Header, error) {
 	}
 	for name, value := range wire {
 		if isServerHeader(name) {
-			return nil, fmt.Errorf(`natsjs: the header %.64q is refused, since "Nats-" headers steer the server (Nats-Rollup purges messages); rename it`, name)
+			return nil, fmt.Errorf(`natsjs: the header %.64q is refused, since "Nats-" headers control the server (Nats-Rollup purges messages); rename it`, name)
 		}
 		if name == statusHeader && len(msg.Payload) == 0 {
 			return nil, errors.New(`natsjs: the header "Status" is refused on an empty payload, since consumers would take the message for the server's own signal; rename it`)

@@ -21,7 +21,7 @@ type ReceiverConfig struct {
 	// BatchSize is the most messages that are fetched at once. The default is 256.
 	BatchSize int
 
-	// ShutdownTimeout is how long storing and acknowledging the messages in hand
+	// ShutdownTimeout is how long storing and acknowledging fetched messages
 	// may go on after the context of Run ends. The default is ten seconds.
 	ShutdownTimeout time.Duration
 
@@ -32,19 +32,24 @@ type ReceiverConfig struct {
 // Receiver moves messages from a JetStream consumer into an inbox, in the stream's
 // order, and acknowledges each once it is committed there.
 //
-// Any number of receivers may share a consumer, if they share the inbox too. When
-// one is killed, what it held comes back after the consumer's AckWait, and later
-// messages wait for that. So keep AckWait to a few seconds.
+// Any number of receivers may share a consumer, if they share the inbox too. When one is
+// killed, its messages come back after the consumer's AckWait, and later messages wait for
+// them. So keep AckWait to a few seconds; too short a time only causes duplicates. While it
+// restores the order, a receiver holds up to MaxAckPending messages in memory.
 //
-// Like a [Transport], it uses a spare connection while the consumer's is silent or
-// has given up.
+// A message from another producer gets its ID from Nats-Msg-Id and its topic from the subject,
+// and has no key. Headers that begin with "Nats-" are left out.
 type Receiver struct {
 	consumer jetstream.Consumer
 	kit      *receiverkit.Receiver
 }
 
-// NewReceiver returns a receiver on the caller's durable pull consumer. It refuses,
-// with [evtoutbox.ErrSetup], one that could lose messages.
+// NewReceiver returns a receiver for your durable pull consumer. Pass the consumer unwrapped,
+// so that the receiver can open a spare connection while yours is silent.
+//
+// A consumer that could lose messages or their order is refused with [evtoutbox.ErrSetup]: one
+// with no acks, a MaxDeliver, an InactiveThreshold, HeadersOnly, priority groups or an
+// unlimited MaxAckPending.
 func NewReceiver(consumer jetstream.Consumer, inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
 	if consumer == nil {
 		return nil, fmt.Errorf("natsjs: %w: the consumer is nil; pass one from CreateOrUpdateConsumer", evtoutbox.ErrSetup)
@@ -61,7 +66,7 @@ func NewReceiver(consumer jetstream.Consumer, inbox evtoutbox.Inbox, cfg Receive
 	return &Receiver{consumer: consumer, kit: kit}, nil
 }
 
-// Run receives until the context ends, and then returns nil. It outlasts any outage
+// Run receives until the context ends, and then returns nil. It retries through any outage
 // of NATS or the database. It fails only with [evtoutbox.ErrSetup].
 func (r *Receiver) Run(ctx context.Context) error {
 	js := jetStreamOf(r.consumer)
@@ -134,8 +139,8 @@ func checkConsumer(info *jetstream.ConsumerInfo) error {
 	return fmt.Errorf("%w: the consumer %q %s", evtoutbox.ErrSetup, info.Name, fault)
 }
 
-// A delivery is one handing over of a message. The consumer numbers them without
-// gaps, repeats included.
+// A delivery is one delivery of a message. The consumer numbers deliveries without gaps,
+// including redeliveries.
 type delivery struct {
 	jetstream.Msg
 	meta *jetstream.MsgMetadata

@@ -18,10 +18,11 @@ const (
 	// settingsAge is how long a stream's retention and its consumers' filters are trusted.
 	settingsAge = 2 * time.Second
 
-	// unknownAge is how long a stream that could not be asked about is left alone.
+	// unknownAge is how long to wait before asking again about a stream that gave no answer.
 	unknownAge = 30 * time.Second
 
-	// refreshWait is how long an ack waits to hear that a stream still keeps all it acks.
+	// refreshWait is how long a publish waits to confirm that a stream still has no interest
+	// retention.
 	refreshWait = 200 * time.Millisecond
 )
 
@@ -64,8 +65,9 @@ type consumerInfo struct {
 	created time.Time // By this process's clock, and no earlier than the truth.
 }
 
-// kept reports whether the message, whose publish began then, is known to be kept.
-// If not, it must be sent under another ID. An error means that it could not be kept.
+// kept reports whether the stream is known to have kept a message whose publish started at
+// began. If not, the message must be sent again under another ID. An error means that the
+// stream cannot keep it now.
 func (s *streams) kept(ctx context.Context, subject string, ack pubAck, began time.Time) (bool, error) {
 	stream := s.stream(streamName{ack.Domain, ack.Stream})
 	before := stream.latest.Load()
@@ -107,8 +109,9 @@ func (s *streams) stream(name streamName) *stream {
 	return known
 }
 
-// lacksFirstCopy is for a stream that was changed from interest retention to limits,
-// and still remembers the IDs that it discarded. A work queue cannot be changed.
+// lacksFirstCopy reports whether the stream called a message a duplicate but does not have the
+// first copy. A stream that was changed from interest to limits retention still remembers the
+// IDs that it discarded. A work queue's retention cannot be changed.
 func (s *stream) lacksFirstCopy(ctx context.Context, state *streamState, ack pubAck) bool {
 	if !ack.Duplicate || state.config.Name == "" || state.config.Retention != jetstream.LimitsPolicy {
 		return false
@@ -200,7 +203,7 @@ func (s *stream) listConsumers(ctx context.Context) (consumers []consumerInfo, e
 		if err := s.api.ask(ctx, s.domain, "CONSUMER.LIST."+s.name, map[string]int{"offset": len(consumers)}, &page); err != nil {
 			return nil, err
 		}
-		if len(page.Missing) > 0 { // They are there, with no leader to tell of their filters.
+		if len(page.Missing) > 0 { // These consumers exist, but have no leader to report their filters.
 			return nil, nil
 		}
 		for _, c := range page.Consumers {

@@ -12,8 +12,8 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// outgoingRoom lets a burst of publishers queue without being parked twice.
-const outgoingRoom = 2048
+// outgoingBuffer lets a burst of publishes queue without blocking.
+const outgoingBuffer = 2048
 
 // A sender publishes on whichever connection its link provides, and matches up the acks.
 type sender struct {
@@ -23,9 +23,9 @@ type sender struct {
 }
 
 func newSender(link *link) (*sender, error) {
-	s := &sender{link: link, outgoing: make(chan *attempt, outgoingRoom)}
-	s.waiting.replyPrefix = link.callers.NewInbox() + "."
-	if _, err := link.callers.Subscribe(s.replies(), s.receiveReply); err != nil {
+	s := &sender{link: link, outgoing: make(chan *attempt, outgoingBuffer)}
+	s.waiting.replyPrefix = link.userConn.NewInbox() + "."
+	if _, err := link.userConn.Subscribe(s.replies(), s.receiveReply); err != nil {
 		return nil, err
 	}
 	go func() {
@@ -73,33 +73,33 @@ func (s *sender) awaitOutcome(ctx context.Context, a *attempt) error {
 		return err
 	case <-ctx.Done():
 		if s.waiting.take(a.id) == nil {
-			return <-a.outcome // Whoever took it is about to say.
+			return <-a.outcome // Whoever took the attempt is about to send its outcome.
 		}
 		return s.noAck(ctx, a.msg.Subject)
 	}
 }
 
-// write makes the calls on one connection. When a server stops reading, they block
-// and heed no context.
+// write makes all the calls on one connection, since they block and ignore contexts when a
+// server stops reading.
 func (s *sender) write(conn *activeConn) {
 	outages := conn.StatusChanged(nats.RECONNECTING, nats.DISCONNECTED, nats.CLOSED)
 	defer conn.RemoveStatusListener(outages)
-	if conn.Conn != s.link.callers {
+	if conn.Conn != s.link.userConn {
 		if _, err := conn.Subscribe(s.replies(), s.receiveReply); err != nil {
 			conn.Close() // The link will open another.
 		}
 	}
 	s.sendAgain(conn, s.waiting.all())
 
-	looks := time.NewTicker(silenceLook)
-	defer looks.Stop()
+	checks := time.NewTicker(resendCheckInterval)
+	defer checks.Stop()
 	for conn.inUse.Err() == nil {
 		select {
 		case a := <-s.outgoing:
 			if s.waiting.get(a.id) != nil {
 				s.send(conn, a)
 			}
-		case <-looks.C:
+		case <-checks.C:
 			s.sendAgain(conn, s.waiting.unanswered())
 		case <-outages:
 			// No ack will come for what was sent on the old socket.

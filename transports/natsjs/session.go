@@ -18,23 +18,23 @@ import (
 )
 
 const (
-	// idleWait bounds a fetch, and so a stop. A fetch is never cancelled: what was
-	// on its way would hold up all else until AckWait.
+	// idleWait limits a fetch, and so how long a stop takes. A fetch is never cancelled, since
+	// messages already on their way would hold up all others until AckWait.
 	idleWait = 500 * time.Millisecond
 
 	// backlogWait bounds a fetch of messages that were there a moment ago.
 	backlogWait = 20 * time.Millisecond
 
-	// unansweredAfter is how far past its end a fetch lasts before the server's word that
-	// it has ended counts as missing. The client waits a second for that.
+	// unansweredAfter is how long a fetch may overrun before the server counts as not having
+	// answered it. The client gives up after a second.
 	unansweredAfter = 900 * time.Millisecond
 
-	// turnPatience is how long earlier deliveries may stay unacknowledged before
+	// turnTimeout is how long earlier deliveries may stay unacknowledged before
 	// their receiver is taken for dead. A mistake costs only redeliveries.
-	turnPatience = time.Second
+	turnTimeout = time.Second
 
-	// quietFetches is how many fetches may come back empty before the consumer is
-	// looked at. Fetching from one that is out of reach gives no error.
+	// quietFetches is how many fetches may come back empty before the consumer is looked up,
+	// since fetching from an unreachable consumer gives no error.
 	quietFetches = 20
 )
 
@@ -42,13 +42,13 @@ const (
 // in the stream are there. JetStream does not deliver that way. It shares messages
 // among receivers, and sends new ones while a dead receiver's are unacknowledged.
 //
-// The rule holds for a delivery if all with lower numbers are stored. That is known
-// if this session stored them, or the consumer's ack floor covers them. When
-// neither comes true, takeOver gathers all that is unacknowledged.
+// A delivery may be stored once all deliveries with lower numbers are. That is known if this
+// session stored them, or the consumer's ack floor covers them. If neither happens soon,
+// takeOver collects every unacknowledged message.
 type session struct {
 	kit      *receiverkit.Session
 	consumer jetstream.Consumer
-	conn     *nats.Conn // Nil if the consumer's is not known, and then heard is too.
+	conn     *nats.Conn // It and heard are nil if the consumer is a wrapper.
 	heard    func()
 
 	batchSize  int
@@ -59,7 +59,7 @@ type session struct {
 }
 
 func (s *session) run(ctx context.Context) error {
-	defer s.giveBack()
+	defer s.nakHeld()
 	if _, err := s.info(ctx); err != nil {
 		return err
 	}
@@ -122,8 +122,8 @@ func (s *session) fetch(count int, wait time.Duration) error {
 	return nil
 }
 
-// forbidden follows a request that had no answer. It names the permission, if the
-// server has refused one on such a subject of this consumer.
+// forbidden explains a request that got no answer. It returns an error if the server refused
+// permission for this consumer's subject with that verb, and otherwise nil.
 func (s *session) forbidden(verb string) error {
 	info := s.consumer.CachedInfo()
 	if s.conn == nil || info == nil {
@@ -161,7 +161,7 @@ func (s *session) storeInTurn(ctx context.Context) error {
 
 // awaitTurn reports whether all deliveries before this one get acknowledged soon.
 func (s *session) awaitTurn(ctx context.Context, number uint64) (bool, error) {
-	for began := time.Now(); time.Since(began) < turnPatience; receiverkit.Sleep(ctx, time.Millisecond+time.Since(began)/4) {
+	for began := time.Now(); time.Since(began) < turnTimeout; receiverkit.Sleep(ctx, time.Millisecond+time.Since(began)/4) {
 		info, err := s.info(ctx)
 		if err != nil {
 			return false, err
@@ -181,7 +181,7 @@ func (s *session) takeOver(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.giveBack()
+		s.nakHeld()
 		if start.NumAckPending == 0 {
 			s.storedUpTo = start.Delivered.Consumer
 			return nil
@@ -199,9 +199,9 @@ func (s *session) takeOver(ctx context.Context) error {
 			s.storedUpTo, s.held = last, nil
 			return nil
 		}
-		// Of receivers that are in each other's way, the first to wake gets it all.
-		s.giveBack()
-		receiverkit.Sleep(ctx, rand.N(turnPatience))
+		// Wait a random time, so that one of the competing receivers gets all the messages.
+		s.nakHeld()
+		receiverkit.Sleep(ctx, rand.N(turnTimeout))
 	}
 	return nil
 }
@@ -267,8 +267,9 @@ func (s *session) ack(ctx context.Context, deliveries []delivery) error {
 	return nil
 }
 
-// giveBack has what is held delivered again now. If that fails, AckWait does it.
-func (s *session) giveBack() {
+// nakHeld asks for the held messages to be redelivered now. If that fails, they come back after
+// AckWait.
+func (s *session) nakHeld() {
 	for _, d := range s.held {
 		_ = d.Nak()
 	}

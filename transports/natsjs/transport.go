@@ -17,7 +17,7 @@ import (
 type Config struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 
-	// SubjectPrefix goes before each topic, as it is. With "shop.", the topic
+	// SubjectPrefix goes before each topic, with no separator added. With "shop.", the topic
 	// "orders.placed" is published to "shop.orders.placed".
 	SubjectPrefix string
 }
@@ -51,7 +51,8 @@ func New(conn *nats.Conn, cfg Config) (*Transport, error) {
 		return nil, fmt.Errorf("natsjs: %w", evtoutbox.BadSetup(errors.Join(err, conn.LastError()), "cannot subscribe to acks; pass an open connection"))
 	}
 	t := &Transport{subjectPrefix: cfg.SubjectPrefix, sender: sender, streams: &streams{api: api{link: link}}}
-	// Closing a connection that has given up does nothing that could end the spare.
+	// If the user's connection has already closed itself, closing it again sends no signal. So
+	// close the spare when the transport is collected.
 	runtime.AddCleanup(t, func(end context.CancelFunc) { end() }, end)
 	return t, nil
 }

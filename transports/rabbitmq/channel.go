@@ -13,10 +13,9 @@ import (
 )
 
 const (
-	// queueRoom lets all that a relay has in flight by default queue without being
-	// parked twice.
-	queueRoom  = 2048
-	returnRoom = 256
+	// queueBuffer lets a relay's default MaxInFlight queue without blocking.
+	queueBuffer  = 2048
+	returnBuffer = 256
 )
 
 var (
@@ -25,8 +24,8 @@ var (
 	errSilent   = errors.New("the connection stopped answering, and was dropped")
 )
 
-// A channel is an AMQP channel in confirm mode. Its own goroutines make all the
-// calls on it, since they heed no context and block during an alarm.
+// A channel is an AMQP channel in confirm mode. Its own goroutines make all the calls on it,
+// since those calls ignore contexts and block during an alarm.
 type channel struct {
 	conn     *connection
 	amqp     *amqp.Channel // Set before the first write.
@@ -58,8 +57,8 @@ type attempt struct {
 func openChannel(conn *connection, exchange string) *channel {
 	c := &channel{
 		conn: conn, exchange: exchange, watching: map[string][]*attempt{},
-		outgoing: make(chan *attempt, queueRoom), acked: make(chan *attempt, queueRoom),
-		unmarked: make(chan amqp.Return, returnRoom+1),
+		outgoing: make(chan *attempt, queueBuffer), acked: make(chan *attempt, queueBuffer),
+		unmarked: make(chan amqp.Return, returnBuffer+1),
 		discard:  make(chan struct{}), ended: make(chan struct{}),
 	}
 	go func() {
@@ -83,7 +82,7 @@ func (c *channel) run() error {
 	}
 	closes := ch.NotifyClose(make(chan *amqp.Error, 1))
 	ch.NotifyReturn(c.unmarked) // The client serves its listeners in order.
-	returns := ch.NotifyReturn(make(chan amqp.Return, returnRoom))
+	returns := ch.NotifyReturn(make(chan amqp.Return, returnBuffer))
 	if err := ch.Confirm(false); err != nil {
 		_ = ch.Close()
 		return fmt.Errorf("cannot turn on confirms: %w", err)

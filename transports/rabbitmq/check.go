@@ -16,17 +16,16 @@ import (
 // checkTimeout allows for two logins: the broker delays each refusal by 3 s.
 const checkTimeout = 15 * time.Second
 
-// Check connects. It reports rejected credentials, a virtual host that is
-// missing or forbidden, or an untrusted certificate as [evtoutbox.ErrSetup]. A
-// broker that is down is a plain error. It does not look for the exchange, which
-// may be declared later.
+// Check connects. Rejected credentials, a missing or forbidden virtual host and an untrusted
+// certificate are an [evtoutbox.ErrSetup], and an outage is an ordinary error. It does not look
+// for the exchange, which may be declared later.
 func (t *Transport) Check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	err := t.awaitConnection(ctx)
 	if errors.Is(err, amqp.ErrCredentials) {
-		// The client says this of any socket that closes during the login, as it
-		// does when the broker is stopping.
+		// Try again, since the client also gives this error when a stopping broker closes the
+		// socket during the login.
 		err = t.awaitConnection(ctx)
 	}
 

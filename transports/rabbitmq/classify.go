@@ -21,9 +21,9 @@ func replyCode(err error) int {
 	return 0
 }
 
-// blamesAMessage reports whether one message could have closed the channel: by
+// mayBeCausedByOneMessage reports whether one message could have closed the channel: by
 // its size, or by a routing key that the user may not write to.
-func blamesAMessage(err error) bool {
+func mayBeCausedByOneMessage(err error) bool {
 	code := replyCode(err)
 	return code == amqp.PreconditionFailed || code == amqp.AccessRefused
 }
@@ -52,7 +52,8 @@ func inReason(err error, pattern *regexp.Regexp) (string, bool) {
 	return "", false
 }
 
-// classify takes an error that blames a message to be that message's own.
+// classify gives an error its class. An error that one message may have caused must be known to
+// be this message's.
 func (t *Transport) classify(topic string, cause error) error {
 	if cause == nil {
 		return nil

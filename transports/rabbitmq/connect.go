@@ -11,8 +11,8 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// receiverHeartbeat decides how soon the broker frees what a silent receiver holds. A
-// transport notices silence by itself, and would only lose by so short a heartbeat.
+// receiverHeartbeat decides how soon the broker frees a silent receiver's lock and messages. A
+// transport notices silence by itself, so it keeps the default.
 const receiverHeartbeat = 3 * time.Second
 
 // forReceiver is a key in the context of a receiver's dial.

@@ -17,14 +17,14 @@ const (
 	dialTimeout  = 30 * time.Second
 	closeTimeout = 2 * time.Second
 
-	// A dial that the network has swallowed lasts 30 s and cannot be cancelled, so
-	// another begins beside it after redialAfter.
+	// An unanswered dial lasts 30 s and cannot be cancelled, so another starts beside it after
+	// redialAfter.
 	redialAfter = 2 * time.Second
 )
 
 var errUnparsableURL = evtoutbox.BadSetting("URL", "does not parse; percent-encode the user and password")
 
-// A connection is one dial and what came of it. It is replaced, never reopened.
+// A connection is the result of one dial. It is replaced, never reopened.
 type connection struct {
 	dialed chan struct{} // Closed once amqp or err is set.
 	amqp   *amqp.Connection
@@ -44,7 +44,7 @@ func connect(ctx context.Context, dial DialFunc) *connection {
 			close(c.dialed)
 			return
 		}
-		defer context.AfterFunc(ctx, func() { hangUp(c.amqp) })()
+		defer context.AfterFunc(ctx, func() { closeConnection(c.amqp) })()
 		alarms := c.amqp.NotifyBlocked(make(chan amqp.Blocking, 1))
 		close(c.dialed)
 		for alarm := range alarms {
@@ -58,7 +58,8 @@ func connect(ctx context.Context, dial DialFunc) *connection {
 	return c
 }
 
-// dialUntilAnswered returns the outcome of the first dial to have one.
+// dialUntilAnswered dials every few seconds, and returns the result of the first dial to
+// finish.
 func dialUntilAnswered(ctx context.Context, dial DialFunc) (*amqp.Connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
@@ -74,7 +75,7 @@ func dialUntilAnswered(ctx context.Context, dial DialFunc) (*amqp.Connection, er
 			case first <- outcome{conn, err}:
 			case <-ctx.Done():
 				if err == nil {
-					hangUp(conn)
+					closeConnection(conn)
 				}
 			}
 		}()
@@ -88,7 +89,7 @@ func dialUntilAnswered(ctx context.Context, dial DialFunc) (*amqp.Connection, er
 	}
 }
 
-func hangUp(conn *amqp.Connection) { _ = conn.CloseDeadline(time.Now().Add(closeTimeout)) }
+func closeConnection(conn *amqp.Connection) { _ = conn.CloseDeadline(time.Now().Add(closeTimeout)) }
 
 func dialChecked(ctx context.Context, dial DialFunc) (*amqp.Connection, error) {
 	conn, err := dial(ctx)
@@ -102,7 +103,7 @@ func dialChecked(ctx context.Context, dial DialFunc) (*amqp.Connection, error) {
 	case conn == nil:
 		return nil, fmt.Errorf("%w: the dial function returned neither a connection nor an error", evtoutbox.ErrSetup)
 	case conn.IsRecoveryEnabled():
-		hangUp(conn)
+		closeConnection(conn)
 		return nil, fmt.Errorf("%w: the transport reconnects by itself and must see each close; leave amqp.Config.Recovery nil", evtoutbox.ErrSetup)
 	}
 	return conn, nil
@@ -122,7 +123,7 @@ func (c *connection) broken() bool {
 	return isClosed(c.dialed) && (c.err != nil || c.amqp.IsClosed())
 }
 
-// awaitEnd follows the end of the connection's context. It gives up after a few seconds.
+// awaitEnd waits a few seconds for the connection to close, after its context has ended.
 func (c *connection) awaitEnd() (ended bool) {
 	select {
 	case <-c.ended:

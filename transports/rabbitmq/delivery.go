@@ -18,7 +18,8 @@ const streamOffsetHeader = "x-stream-offset"
 func received(queue string, d *amqp.Delivery) evtoutbox.Message {
 	wire := receiverkit.Delivery{
 		ID: d.MessageId, Topic: cmp.Or(d.RoutingKey, d.Type, queue), Body: d.Body,
-		// A queue has no positions. Better to keep one message twice than two once.
+		// A queue has no positions, so use a random one. Keeping a message twice is better than
+		// merging two.
 		Position: func() string { return fmt.Sprintf("queue %+q, delivery %s", queue, rand.Text()) },
 	}
 	contentType := d.ContentType
@@ -36,7 +37,7 @@ func received(queue string, d *amqp.Delivery) evtoutbox.Message {
 	return wire.Message()
 }
 
-// isBrokerHeader goes by name, since users' headers begin with "x-" too.
+// isBrokerHeader lists the broker's headers by name, since users' headers begin with "x-" too.
 func isBrokerHeader(name string) bool {
 	switch name {
 	case "CC", "x-death", deliveryCountHeader, "x-acquired-count", "x-received-from", "x-shovelled", "x-shovelled-timestamp",

@@ -13,9 +13,10 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// A quorum queue counts each time that a message comes back from a consumer that died,
-// and RabbitMQ 4 drops it after 20. No consumer can see that limit or spare the count.
-// So messages that near it move to a queue with no limit, which is always emptied first.
+// A quorum queue counts each time that a message comes back from a consumer that died, and
+// RabbitMQ 4 drops the message at 20. A consumer can neither see that limit nor avoid the
+// count. So messages that get close move to a queue with no limit, which is always emptied
+// first.
 const (
 	heldSuffix          = ".evtoutbox-held"
 	deliveryCountHeader = "x-delivery-count"
@@ -31,9 +32,9 @@ func nearsLimit(d amqp.Delivery) bool {
 	return d.Redelivered && count >= nearDeliveryLimit
 }
 
-// rescue takes the batch out of the queue, and all that was prefetched behind it. If it
-// cannot move them, it stores them as usual.
-func (s *session) rescue(ctx context.Context, sub *subscription, batch []amqp.Delivery) error {
+// moveToHeld moves the batch, and everything prefetched behind it, to the held queue. If it
+// cannot, it stores them as usual.
+func (s *session) moveToHeld(ctx context.Context, sub *subscription, batch []amqp.Delivery) error {
 	worst := batch[slices.IndexFunc(batch, nearsLimit)]
 	log := s.kit.Logger().With("queue", s.queue, "id", worst.MessageId, deliveryCountHeader, worst.Headers[deliveryCountHeader])
 	log.WarnContext(ctx, "a message nears RabbitMQ's default delivery limit of 20; moving it to a queue that has none", "to", s.queue+heldSuffix)
@@ -71,7 +72,8 @@ func (s *session) copyToHeld(ctx context.Context, batch []amqp.Delivery) error {
 	if _, err := ch.QueueDeclare(s.queue+heldSuffix, durable, false, false, false, arguments); err != nil {
 		return err
 	}
-	// What could not be read back must not move. The queue is empty.
+	// Check that the user may read the held queue before moving anything there. The queue is
+	// empty, so this takes nothing.
 	if _, _, err := ch.Get(s.queue+heldSuffix, false); err != nil {
 		return err
 	}
@@ -99,7 +101,7 @@ func (s *session) emptyHeld(ctx context.Context, conn *amqp.Connection) error {
 		return err
 	}
 	defer ch.Close()
-	left, err := unconsumed(ch, s.queue+heldSuffix)
+	left, err := lengthIfUnconsumed(ch, s.queue+heldSuffix)
 	if isMissingQueue(err) || replyCode(err) == amqp.AccessRefused {
 		return nil
 	}
@@ -118,7 +120,7 @@ func (s *session) emptyHeld(ctx context.Context, conn *amqp.Connection) error {
 			return fmt.Errorf("%q did not deliver the %d messages that it had left", s.queue+heldSuffix, left)
 		}
 		for i := range batch {
-			batch[i].RoutingKey = "" // The type has the first one.
+			batch[i].RoutingKey = "" // The type property has the original routing key.
 		}
 		if err := s.store(ctx, batch); err != nil {
 			return err

@@ -44,7 +44,7 @@ func (l *liveness) watch(ctx context.Context, c *connection, dial DialFunc) {
 		if err != nil {
 			continue
 		}
-		go hangUp(proof)
+		go closeConnection(proof)
 		if !l.detector.Answered() && c.blockedBy.Load() == nil {
 			l.detector.Replaced()
 			c.silent.Store(true)
@@ -62,7 +62,7 @@ func (l *liveness) ping(ctx context.Context, conn *amqp.Connection) {
 			l.detector.Heard()
 		}
 	}
-	// Without a channel to spare, only heartbeats can tell.
+	// If no channel could be opened, leave it to heartbeats to detect silence.
 	for !conn.IsClosed() && receiverkit.Sleep(ctx, receiverkit.PingInterval/2) {
 		l.detector.Heard()
 	}

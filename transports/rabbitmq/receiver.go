@@ -24,7 +24,7 @@ type ReceiverConfig struct {
 	// The default is 256.
 	BatchSize int
 
-	// ShutdownTimeout is how long storing and acknowledging the messages in hand
+	// ShutdownTimeout is how long storing and acknowledging fetched messages
 	// may go on after the context of Run ends. The default is ten seconds.
 	ShutdownTimeout time.Duration
 
@@ -35,14 +35,26 @@ type ReceiverConfig struct {
 // Receiver moves messages from a queue into an inbox, in the queue's order, and
 // acknowledges each once it is committed there.
 //
-// Of the receivers on one queue, one is active and the rest stand by. The active
-// one holds an empty exclusive queue, named like the queue with ".evtoutbox-lock"
-// added, which the user must be allowed to configure.
+// Only one of a queue's receivers is active, since two would each get part of a key's messages.
+// It holds a lock, which is an empty exclusive queue with ".evtoutbox-lock" added to the name.
+// The user must be allowed to configure that queue. The others try the lock each second, and
+// the broker logs each refusal. The broker frees a silent receiver's lock after about 9 seconds
+// with [Connect], and three times as long with amqp.Dial.
 //
-// RabbitMQ 4 drops a message that has come back to a quorum queue 20 times, as it does
-// while receivers keep dying. After ten, the receiver logs that and moves the messages
-// in hand to a queue with ".evtoutbox-held" added, which it empties first. The user
-// must be allowed to configure and read that one, and write to the default exchange.
+// RabbitMQ 4 drops a message that has come back to a quorum queue 20 times, as happens while
+// receivers keep dying. After ten, the receiver moves its messages to a queue with
+// ".evtoutbox-held" added to the name, which it always empties first. The user must be allowed
+// to configure and read that queue, and to write to the default exchange. If not, the receiver
+// logs an error and stores the messages as usual.
+//
+// The receiver waits for another consumer that was there first, and logs an error for one that
+// joins later. It stops at start for a missing queue or permission, and at its first message
+// for a stream.
+//
+// A message from another producer gets its ID from message-id, and has no key. Its topic is the
+// routing key, or else its type, or else the queue's name. The broker's own headers, such as
+// x-death, are left out. Numbers, lists and tables in headers become JSON. A queue has no
+// positions, so an invalid message that is redelivered is set aside twice.
 type Receiver struct {
 	dial  DialFunc
 	queue string
@@ -69,7 +81,7 @@ func NewReceiver(dial DialFunc, inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Rec
 	return &Receiver{dial: asReceiver, queue: cfg.Queue, kit: kit}, nil
 }
 
-// Run receives until the context ends, and then returns nil. It outlasts any outage
+// Run receives until the context ends, and then returns nil. It retries through any outage
 // of RabbitMQ or the database. It fails only with [evtoutbox.ErrSetup].
 func (r *Receiver) Run(ctx context.Context) error {
 	if err := r.checkLogin(ctx); err != nil {

@@ -55,7 +55,7 @@ func (s *session) run(ctx context.Context) error {
 	if err := s.emptyHeld(ctx, conn.amqp); err != nil {
 		return s.explain(err)
 	}
-	if _, err := unconsumed(ch, s.queue); err != nil {
+	if _, err := lengthIfUnconsumed(ch, s.queue); err != nil {
 		return s.explain(err)
 	}
 	sub, err := s.subscribe(ch, s.queue)
@@ -66,7 +66,7 @@ func (s *session) run(ctx context.Context) error {
 	return s.consume(ctx, sub)
 }
 
-// explain marks the errors that at start are mistakes in set-up.
+// explain turns a missing queue or permission into a set-up error, but only at start.
 func (s *session) explain(err error) error {
 	switch code := replyCode(err); {
 	case s.kit.Started():
@@ -89,10 +89,10 @@ type subscription struct {
 	closed     <-chan *amqp.Error
 }
 
-// unconsumed returns the queue's length. It fails if the queue has a consumer, since two
-// would each get part of a key's messages. An exclusive consumer would not do: quorum
-// queues have none. The broker may free a dead receiver's lock before its consumer.
-func unconsumed(ch *amqp.Channel, name string) (int, error) {
+// lengthIfUnconsumed returns the queue's length. It fails if the queue has a consumer, since
+// two would each get part of a key's messages. Quorum queues have no exclusive consumers, and
+// the broker may free a dead receiver's lock before it removes that receiver's consumer.
+func lengthIfUnconsumed(ch *amqp.Channel, name string) (int, error) {
 	queue, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
 	if err == nil && queue.Consumers > 0 {
 		err = anotherConsumer(name)
@@ -124,7 +124,8 @@ func (sub *subscription) endReason() error {
 	return errors.New("the broker ended the subscription; the queue may have been deleted")
 }
 
-// lock returns a channel once the connection holds the lock, as it will until it closes.
+// lock waits for the lock, and returns a channel. The connection holds the lock until it
+// closes.
 func (s *session) lock(ctx context.Context, conn *connection) (*amqp.Channel, error) {
 	if err := conn.awaitDial(ctx); err != nil {
 		return nil, err
@@ -156,13 +157,13 @@ func (s *session) consume(ctx context.Context, sub *subscription) error {
 			break
 		}
 		if slices.ContainsFunc(batch, nearsLimit) {
-			return s.rescue(ctx, sub, batch)
+			return s.moveToHeld(ctx, sub, batch)
 		}
 		if err := s.store(ctx, batch); err != nil {
 			return err
 		}
 		if time.Since(looked) > consumerPoll {
-			// To stop would leave all the messages to the stranger.
+			// Only log it, since stopping would leave all the messages to the other consumer.
 			if queue, err := sub.ch.QueueDeclarePassive(s.queue, false, false, false, false, nil); err == nil && queue.Consumers > 1 {
 				s.kit.Logger().ErrorContext(ctx, "messages may bypass the inbox", "error", anotherConsumer(s.queue))
 			}

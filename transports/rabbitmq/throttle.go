@@ -29,9 +29,9 @@ var errThrottled = errors.New("not sent, since a queue refused the last try and 
 // AMQP has no way to ask whether there is room.
 //
 // So a message waits twice as long after each nack. Meanwhile its topic is tried with one
-// message at a time, the sooner the fewer copies that one has. After a confirm, the
-// topic's window grows by one with each confirm, so that a queue with little room does
-// not nack a whole backlog again.
+// message at a time, and a message with fewer copies is tried sooner. After a confirm, the
+// topic's window grows by one with each confirm, so that a nearly full queue does not nack a
+// whole backlog again.
 type throttle struct {
 	inUse atomic.Bool // Something is remembered.
 
@@ -102,8 +102,9 @@ func (t *throttle) windowFor(topic, id string) (*window, error) {
 	if state.window != nil {
 		return state.window, nil
 	}
-	// The gap starts short, for a queue that was full only for a moment. The message that
-	// was tried last has waited in the outbox, or an operator has asked for its retry.
+	// The gap starts short, in case the queue was full only for a moment. The message that was
+	// tried last skips it, since that message has already waited in the outbox, or an operator
+	// has retried it.
 	gap := min(nackDelay(t.nacks[id]), max(state.lastTry.Sub(state.refusedSince), shortestNackGap))
 	if id != state.lastID && time.Since(state.lastTry) < gap {
 		return nil, errThrottled

@@ -11,8 +11,9 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// DialFunc opens a new connection, which the transport then owns. The context is
-// for the dial alone. It may be called concurrently. [Connect] makes one from a URL.
+// DialFunc opens a new connection, which the transport or receiver then owns. It may be called
+// concurrently, and must leave amqp.Config.Recovery nil. The context is for the dial alone.
+// [Connect] makes a DialFunc from a URL.
 type DialFunc func(ctx context.Context) (*amqp.Connection, error)
 
 // Config holds the options of a [Transport]. The zero value is ready to use.
@@ -28,12 +29,13 @@ const (
 	// maxPrivateChannels bounds the messages that are being tried on their own.
 	maxPrivateChannels = 16
 
-	// maxSharedTries bounds the copies of a message whose channel others keep closing.
+	// maxSharedTries limits how often a message is resent because other messages closed its
+	// channel.
 	maxSharedTries = 3
 )
 
 var (
-	errTransportClosed  = evtoutbox.ClientUnusable(errors.New("the transport is closed; keep it open while Run lasts"))
+	errTransportClosed  = evtoutbox.ClientUnusable(errors.New("the transport is closed; keep it open until Run returns"))
 	errNoPrivateChannel = errors.New("the broker is refusing messages, and others are being tried alone to find which; check their size, and the user's write access")
 	errNoDial           = fmt.Errorf("rabbitmq: %w: the dial function is nil; pass one from rabbitmq.Connect", evtoutbox.ErrSetup)
 )
@@ -83,16 +85,17 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 	return t.classify(msg.Topic, t.throttle.publish(ctx, msg.Topic, msg.ID, func() error { return t.send(ctx, msg.Topic, p) }))
 }
 
-// send returns an error that blames a message only if it is this one's. The broker refuses
-// a message by closing its channel, which fails all the others on it with the same error.
-// Where its words do not show who is at fault, only a try alone does.
+// send publishes a message, and returns an error that one message may have caused only if this
+// message did. The broker refuses a message by closing its channel, which fails all the others
+// on it with the same error. If the error does not identify the message, send tries it on a
+// channel of its own.
 func (t *Transport) send(ctx context.Context, topic string, p amqp.Publishing) error {
 	// A topic known to be forbidden goes alone from the start, or each probe of
 	// it would make duplicates of other topics' messages.
 	_, alone := t.forbidden.Load(topic)
 	for tries := 1; !alone; tries++ {
 		err := t.publishShared(ctx, topic, p)
-		if !blamesAMessage(err) {
+		if !mayBeCausedByOneMessage(err) {
 			return err
 		}
 		limit, isSize := sizeLimit(err)

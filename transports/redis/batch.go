@@ -16,14 +16,16 @@ import (
 const (
 	maxWriters = 8
 
-	// enoughToSend keeps a few pipelines going, so that the server never waits for the next.
-	enoughToSend = 500
+	// fullBatch is small enough to keep a few pipelines going, so that the server never waits
+	// for the next.
+	fullBatch = 500
 
-	// maxBatchBytes is under the lowest size limit that a server can have. Redis hangs up on
-	// a command over its limit, so a message that might be goes alone.
+	// maxBatchBytes is under the lowest size limit that a server can have. Redis closes the
+	// connection on a command over its limit, so a larger message is sent alone.
 	maxBatchBytes = 1000 << 10
 
-	// confirmTimeout ends the wait for a disk or a replica, to say which it was.
+	// confirmTimeout ends the wait for a disk or a replica, so that the error can say which was
+	// missing.
 	confirmTimeout = 15 * time.Second
 )
 
@@ -83,7 +85,7 @@ func (t *Transport) join(p *publish) *batch {
 		}()
 	}
 	b.publishes, b.bytes, b.waiting = append(b.publishes, p), b.bytes+p.size, b.waiting+1
-	if len(b.publishes) == enoughToSend {
+	if len(b.publishes) == fullBatch {
 		signal(b.enough)
 	}
 	return b
@@ -96,8 +98,8 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-// leave is for a publish whose context has ended, after which its headers are not read.
-// It ends a batch that nobody waits for any more.
+// leave removes a publish whose context has ended, and cancels the batch if no other is
+// waiting. Once it returns, the batch no longer reads that publish's headers.
 func (t *Transport) leave(b *batch) {
 	b.reading.RLock()
 	defer b.reading.RUnlock()
@@ -119,9 +121,10 @@ func (t *Transport) seal(b *batch) {
 	}
 }
 
-// awaitTurn returns at once if nothing is being sent. Otherwise the batch gathers until
-// that is done or it has enough, or for a time that doubles with each connection in use. So
-// the connections are spread over the second for which appendfsync everysec blocks them.
+// awaitTurn waits until the batch may be sent, which is at once if nothing else is being sent.
+// Otherwise the batch collects publishes until the others finish, it is full, or a timer ends.
+// The timer doubles with each connection in use, to spread the connections over the second for
+// which appendfsync everysec blocks them.
 func (t *Transport) awaitTurn(ctx context.Context, b *batch) error {
 	if busy := len(t.sending); busy > 0 {
 		gather := time.NewTimer(time.Millisecond << busy)
@@ -138,7 +141,7 @@ func (t *Transport) awaitTurn(ctx context.Context, b *batch) error {
 		return context.Cause(ctx)
 	}
 	select {
-	case <-t.drained: // It is out of date.
+	case <-t.drained: // Discard a stale signal.
 	default:
 	}
 	return nil
@@ -216,7 +219,8 @@ func (t *Transport) confirm(ctx context.Context, w *writer, cmds []goredis.Cmder
 		if time.Since(began) > confirmTimeout {
 			return err
 		}
-		// To wait again adds no copy, as a retry would. But the wait may be in vain by now.
+		// Waiting again adds no duplicate, as a retry would. But first check that the wait can
+		// still succeed.
 		if err := t.inspect(ctx, w); err != nil {
 			return err
 		}

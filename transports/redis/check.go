@@ -8,25 +8,24 @@ import (
 
 const checkTimeout = 10 * time.Second
 
-// Check connects. It reports rejected credentials, an untrusted certificate, a Redis
-// Cluster, and a server that could lose an entry as [evtoutbox.ErrSetup]. A server that is
-// down, or lacks a replica, is a plain error.
+// Check connects. Rejected credentials, an untrusted certificate, a Redis Cluster and a server
+// that could lose an entry are an [evtoutbox.ErrSetup]. An outage or a missing replica is an
+// ordinary error.
 func (t *Transport) Check(ctx context.Context) error {
-	if _, err := t.look(ctx); err != nil {
+	if _, err := t.inspectNow(ctx); err != nil {
 		return fmt.Errorf("redis: %w", atStart(err))
 	}
 	return nil
 }
 
-// Warnings names each way in which the config lets a published message be lost, and a
-// setting that makes every publish slow.
+// Warnings names each setting that can lose a published message, or makes every publish slow.
 func (t *Transport) Warnings(ctx context.Context) (warnings []string) {
 	add := func(holds bool, format string, args ...any) {
 		if holds {
 			warnings = append(warnings, "redis: "+fmt.Sprintf(format, args...))
 		}
 	}
-	w, _ := t.look(ctx) // It leaves out what it cannot find out.
+	w, _ := t.inspectNow(ctx) // It leaves out what it cannot find out.
 	add(t.cfg.AllowUnsynced, "messages count as published before they are on disk, so a crash can lose them; use an append-only file, and stop allowing that")
 	add(t.cfg.AllowEviction, "the server is allowed to evict a stream with all its messages; set maxmemory-policy to noeviction, and stop allowing that")
 	add(t.cfg.MaxLen > 0, "streams are trimmed to about %d entries, so a consumer that falls further behind loses messages", t.cfg.MaxLen)
@@ -36,8 +35,8 @@ func (t *Transport) Warnings(ctx context.Context) (warnings []string) {
 	return warnings
 }
 
-// look inspects the server now, and returns a copy of what it found.
-func (t *Transport) look(ctx context.Context) (writer, error) {
+// inspectNow inspects the server, and returns a copy of what it found.
+func (t *Transport) inspectNow(ctx context.Context) (writer, error) {
 	if t.life.Err() != nil {
 		return writer{}, errClosed
 	}

@@ -11,27 +11,27 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// A mistake is an error that waiting will not mend. It stops a relay or receiver at its
-// start. Later it is an outage, since someone may be changing the server.
-type mistake struct {
+// A setupError is an error that waiting will not fix. It stops a relay or receiver at start.
+// Later it counts as an outage, since someone may be changing the server.
+type setupError struct {
 	cause  error
 	remedy string
 }
 
-func (m *mistake) Error() string { return m.remedy + ": " + m.cause.Error() }
-func (m *mistake) Unwrap() error { return m.cause }
+func (m *setupError) Error() string { return m.remedy + ": " + m.cause.Error() }
+func (m *setupError) Unwrap() error { return m.cause }
 
 var (
-	errCluster  = &mistake{errors.New("the server is part of a Redis Cluster"), "Redis Cluster is not supported; use one server, or Sentinel"}
-	errSentinel = &mistake{errors.New("the server is a Sentinel"), "add ?master_name=NAME to the URL"}
+	errCluster  = &setupError{errors.New("the server is part of a Redis Cluster"), "Redis Cluster is not supported; use one server, or Sentinel"}
+	errSentinel = &setupError{errors.New("the server is a Sentinel"), "add ?master_name=NAME to the URL"}
 	errReplica  = errors.New("the server is a replica; unless a failover is under way, name the primary or its Sentinels")
 	errTooLarge = errors.New("shrink the message, or raise the server's proto-max-bulk-len and client-query-buffer-limit")
-	errClosed   = evtoutbox.ClientUnusable(errors.New("the transport is closed; keep it open while Run lasts"))
+	errClosed   = evtoutbox.ClientUnusable(errors.New("the transport is closed; keep it open until Run returns"))
 )
 
-// atStart makes an [evtoutbox.ErrSetup] of a mistake.
+// atStart turns a setupError into an [evtoutbox.ErrSetup].
 func atStart(err error) error {
-	if m, ok := errors.AsType[*mistake](err); ok {
+	if m, ok := errors.AsType[*setupError](err); ok {
 		return evtoutbox.BadSetup(m.cause, "%s", m.remedy)
 	}
 	return err
@@ -59,15 +59,15 @@ func isForbidden(err error) bool { return replied(err, "NOPERM", "unknown comman
 func explainLogin(err error) error {
 	switch {
 	case replied(err, "NOAUTH", "WRONGPASS", "DENIED"):
-		return &mistake{err, "the server rejected the credentials; correct them"}
+		return &setupError{err, "the server rejected the credentials; correct them"}
 	case replied(err, "NOPERM"):
-		return &mistake{err, "grant the user that command"}
+		return &setupError{err, "grant the user that command"}
 	case replied(err, "DB index"):
-		return &mistake{err, "correct the number of the database"}
+		return &setupError{err, "correct the number of the database"}
 	case replied(err, "SELECT is not allowed in cluster mode"):
 		return errCluster
 	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return &mistake{err, "the server's certificate is not trusted; supply its CA"}
+		return &setupError{err, "the server's certificate is not trusted; supply its CA"}
 	}
 	return err
 }
@@ -76,9 +76,9 @@ func explainLogin(err error) error {
 func explainStream(err error) error {
 	switch {
 	case replied(err, "WRONGTYPE"):
-		return &mistake{err, "that key is not a stream; rename one of them, or use a prefix"}
+		return &setupError{err, "that key is not a stream; rename one of them, or use a prefix"}
 	case replied(err, "NOPERM"):
-		return &mistake{err, "grant the user that command on the stream"}
+		return &setupError{err, "grant the user that command on the stream"}
 	case replied(err, "OOM"):
 		return fmt.Errorf("trim the streams, or raise maxmemory: %w", err)
 	case replied(err, "Protocol error: invalid bulk length"):
@@ -87,7 +87,7 @@ func explainStream(err error) error {
 	return err
 }
 
-// classify blames a message only for its size. Redis takes any name and any bytes.
+// classify treats only a message's size as permanent, since Redis takes any name and any bytes.
 func (t *Transport) classify(topic string, cause error) error {
 	if cause == nil {
 		return nil

@@ -17,9 +17,9 @@ var errNoDialer = fmt.Errorf("redis: %w: the dialer is nil; pass one from redis.
 // transport or receiver opens its own, since Redis confirms a write only to the
 // connection that made it. They may share a dialer.
 type Dialer struct {
-	options   goredis.Options
-	sentinels *sentinels // Nil for one server.
-	patience  patience
+	options      goredis.Options
+	sentinels    *sentinels // Nil for one server.
+	silenceLimit silenceLimit
 }
 
 // Connect returns the dialer for a redis:// or rediss:// URL, to pass to [New] or
@@ -28,7 +28,7 @@ type Dialer struct {
 //	redis://USER:PASSWORD@HOST:6379/DB
 //	redis://SENTINEL-1:26379,SENTINEL-2:26379/DB?master_name=NAME&username=USER&password=PASSWORD
 //
-// As in go-redis, a login before the hosts of Sentinels is their own.
+// As in go-redis, a login before the hosts is for the Sentinels themselves.
 //
 // The options can set the address, the login or its provider, the database, TLS, the dial
 // function, the client's name and OnConnect. Retries, timeouts and pools are ignored.

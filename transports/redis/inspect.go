@@ -17,9 +17,9 @@ const (
 	orAllowUnsynced = "; or accept that a crash can lose published messages, with AllowUnsynced (--redis-allow unsynced)"
 	orAllowEviction = "; or accept that a stream can be lost, with AllowEviction (--redis-allow eviction)"
 
-	// leftFor is how long a replica that has gone is waited for where no Sentinel says that it
-	// is down. It may be the one that a hosted service is about to promote.
-	leftFor = time.Minute
+	// missingReplicaWait is how long to wait for a replica that has gone, without Sentinel. It
+	// may be the one that a hosted service is about to promote.
+	missingReplicaWait = time.Minute
 )
 
 // inspect refuses a server that could lose an entry, and notes what to wait for. Hosted
@@ -27,7 +27,8 @@ const (
 func (t *Transport) inspect(ctx context.Context, w *writer) error {
 	info := goredis.NewStringCmd(ctx, "info")
 	config := goredis.NewMapStringStringCmd(ctx, "config", "get", "appendfsync", "proto-max-bulk-len", "client-query-buffer-limit")
-	// These only show whether the commands work. Otherwise each try would add an entry.
+	// Try out these commands now. If they failed only after XADD, each retry would add an
+	// entry.
 	disk, wait := goredis.NewCmd(ctx, "waitaof", 1, 0, 1), goredis.NewCmd(ctx, "wait", 0, 1)
 	cmds := []goredis.Cmder{info, wait}
 	if !t.cfg.AllowUnsynced {
@@ -50,13 +51,13 @@ func (t *Transport) inspect(ctx context.Context, w *writer) error {
 		return err
 	}
 	if w.appendfsync == "no" && !t.cfg.AllowUnsynced {
-		return &mistake{errors.New("the server never syncs its append-only file"), "set appendfsync to always" + orAllowUnsynced}
+		return &setupError{errors.New("the server never syncs its append-only file"), "set appendfsync to always" + orAllowUnsynced}
 	}
 	if err := t.countReplicas(ctx, w, server); err != nil {
 		return err
 	}
 	if w.replicas > 0 && isForbidden(wait.Err()) {
-		return &mistake{wait.Err(), "let the user run WAIT"}
+		return &setupError{wait.Err(), "let the user run WAIT"}
 	}
 	w.inspectedAt = time.Now()
 	return nil
@@ -98,7 +99,7 @@ func (t *Transport) checkInfo(info serverInfo, err error) error {
 	case isForbidden(err) && t.cfg.AllowEviction && t.cfg.Replicas != 0:
 		return nil
 	case isForbidden(err):
-		return &mistake{err, "let the user run INFO, which shows the eviction policy and the replicas; or set both AllowEviction (--redis-allow eviction) and Replicas (--redis-replicas)"}
+		return &setupError{err, "let the user run INFO, which shows the eviction policy and the replicas; or set both AllowEviction (--redis-allow eviction) and Replicas (--redis-replicas)"}
 	case err != nil:
 		return err
 	case info["loading"] == "1":
@@ -107,7 +108,7 @@ func (t *Transport) checkInfo(info serverInfo, err error) error {
 		return errReplica
 	// The volatile- policies take only keys that expire.
 	case strings.HasPrefix(policy, "allkeys-") && info["maxmemory"] != "0" && !t.cfg.AllowEviction:
-		return &mistake{fmt.Errorf("the server may evict a stream, by its policy %.32s", policy), "set maxmemory-policy to noeviction" + orAllowEviction}
+		return &setupError{fmt.Errorf("the server may evict a stream, by its policy %.32s", policy), "set maxmemory-policy to noeviction" + orAllowEviction}
 	}
 	return nil
 }
@@ -116,9 +117,9 @@ func (t *Transport) checkInfo(info serverInfo, err error) error {
 func explainDisk(err error) error {
 	switch {
 	case isForbidden(err):
-		return &mistake{err, "use Redis 7.2 or later, or Valkey, and let the user run WAITAOF" + orAllowUnsynced}
+		return &setupError{err, "use Redis 7.2 or later, or Valkey, and let the user run WAITAOF" + orAllowUnsynced}
 	case replied(err, "WAITAOF cannot be used when numlocal"):
-		return &mistake{err, "the server keeps no append-only file; set appendonly to yes" + orAllowUnsynced}
+		return &setupError{err, "the server keeps no append-only file; set appendonly to yes" + orAllowUnsynced}
 	}
 	return err
 }
@@ -137,7 +138,8 @@ func (t *Transport) countReplicas(ctx context.Context, w *writer, info serverInf
 	if t.dialer.sentinels == nil {
 		w.promotable = t.seen.most(online, time.Now())
 	} else {
-		// With none, a replica that came back behind could be promoted in place of the only copy.
+		// Wait for at least one. Otherwise a stale replica could return and be promoted over
+		// the only copy.
 		w.promotable = max(answering, v.replicas-v.down, min(v.replicas, 1))
 	}
 	w.replicas = max(cmp.Or(t.cfg.Replicas, w.promotable), 0)
@@ -165,7 +167,7 @@ func (s *replicasSeen) most(online int, now time.Time) int {
 	if s.fewerSince.IsZero() {
 		s.fewerSince = now
 	}
-	if online >= s.count || now.Sub(s.fewerSince) > leftFor {
+	if online >= s.count || now.Sub(s.fewerSince) > missingReplicaWait {
 		s.count, s.fewerSince = online, time.Time{}
 	}
 	return s.count

@@ -14,8 +14,8 @@ import (
 
 var errLinkLost = errors.New("the connection was lost")
 
-// A link is a client with one connection, which it never replaces. WAIT and WAITAOF vouch
-// only for their own connection's writes, so on a new one they would succeed at once.
+// A link is a client with one connection, which it never replaces. WAIT and WAITAOF cover only
+// their own connection's writes, so on a new connection they would succeed at once.
 type link struct {
 	client *goredis.Client
 	socket *socket
@@ -57,8 +57,8 @@ func (l *link) close() {
 	_ = l.client.Close()
 }
 
-// run sends the commands as one pipeline. It fails only if the link is no more use, and
-// leaves the server's refusals in the commands.
+// run sends the commands as one pipeline. It fails only if the link must be replaced. The
+// server's own errors are left in the commands.
 func (l *link) run(ctx context.Context, cmds ...goredis.Cmder) error {
 	stop := context.AfterFunc(ctx, func() { _ = l.socket.Close() })
 	pipeline := l.client.Pipeline()
@@ -88,8 +88,8 @@ func (s *socket) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Write leaves a failure for the next read to find. A server that hangs up on a command
-// has said why, and the client reads nothing after a write that failed.
+// Write ignores errors, so that the client goes on to read. A server that closes the connection
+// on a command has sent the reason, and the client reads nothing after a failed write.
 func (s *socket) Write(p []byte) (int, error) {
 	_, _ = s.Conn.Write(p)
 	return len(p), nil

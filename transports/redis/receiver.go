@@ -18,17 +18,19 @@ type ReceiverConfig struct {
 	// Streams are the streams to read, each with a connection of its own.
 	Streams []string
 
-	// Group is the consumer group. If a stream lacks it, the receiver makes it, and
-	// begins with the stream's first entry.
+	// Group is the consumer group. If a stream has no such group, the receiver creates it at
+	// the stream's first entry. To start elsewhere, create the group yourself.
 	Group string
 
-	// IDHeader names the field that has the ID of an entry from another producer.
+	// IDHeader names the field, in any letter case, that holds the ID of an entry with no
+	// Outbox-Id. An entry with neither is set aside. Such an entry's topic is its stream's
+	// name, and it has no key.
 	IDHeader string
 
 	// BatchSize is the most messages in one commit. The default is 256.
 	BatchSize int
 
-	// ShutdownTimeout is how long storing and acknowledging the messages in hand
+	// ShutdownTimeout is how long storing and acknowledging fetched messages
 	// may go on after the context of Run ends. The default is ten seconds.
 	ShutdownTimeout time.Duration
 
@@ -39,8 +41,12 @@ type ReceiverConfig struct {
 // Receiver moves entries from streams into an inbox, in each stream's order, and
 // acknowledges each once it is committed there.
 //
-// The receivers of a group take turns. They take over entries that have been pending for
-// two seconds, whichever consumer has them.
+// The receivers of a group take turns, so they add availability but not speed. All use the
+// consumer name "evtoutbox", and take over entries that have been pending for two seconds.
+//
+// If the stream or group is deleted, the receiver logs that, creates it again and reads from
+// the start. It logs an error for pending entries that were trimmed, but cannot see unread ones
+// that were.
 type Receiver struct {
 	dialer *Dialer
 	cfg    ReceiverConfig
@@ -66,7 +72,7 @@ func NewReceiver(dialer *Dialer, inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Re
 	return &Receiver{dialer: dialer, cfg: cfg, kit: kit}, nil
 }
 
-// Run receives until the context ends, and then returns nil. It outlasts any outage
+// Run receives until the context ends, and then returns nil. It retries through any outage
 // of Redis or the database. It fails only with [evtoutbox.ErrSetup].
 func (r *Receiver) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)

@@ -39,14 +39,15 @@ type sentinels struct {
 // A view is what one Sentinel knows.
 type view struct {
 	primary string
-	// replicas counts all that it knows of. Those that are down cannot be promoted, but only
-	// a Sentinel with a majority can say so: the others may be promoting one right now.
+	// replicas counts all that the Sentinel knows of. Those that are down cannot be promoted.
+	// Only a Sentinel that reaches a majority counts any as down, since otherwise the others
+	// may be promoting one now.
 	replicas, down int
 	hasMajority    bool
 }
 
-// view returns what the Sentinels said at most that long ago. While none answers, the last
-// primary stands, and no replica counts as down.
+// view returns what the Sentinels said at most age ago. While none answers, it keeps the last
+// primary and counts no replica as down.
 func (d *Dialer) view(ctx context.Context, age time.Duration) (view, error) {
 	s := d.sentinels
 	s.mu.Lock()
@@ -93,7 +94,7 @@ func (s *sentinels) askAll(ctx context.Context, o goredis.Options) (best view, e
 			return a.view, nil
 		case a.err == nil:
 			best = a.view
-		case err == nil || errors.As(a.err, new(*mistake)):
+		case err == nil || errors.As(a.err, new(*setupError)):
 			err = a.err
 		}
 	}
@@ -114,9 +115,9 @@ func (s *sentinels) ask(ctx context.Context, o goredis.Options) (view, error) {
 	peers := goredis.NewMapStringStringSliceCmd(ctx, "sentinel", "sentinels", s.name)
 	switch err := cmp.Or(l.run(ctx, replicas, peers, primary), replicas.Err(), peers.Err(), primary.Err()); {
 	case replied(err, "No such master"):
-		return view{}, &mistake{err, "correct master_name in the URL"}
+		return view{}, &setupError{err, "correct master_name in the URL"}
 	case isForbidden(err):
-		return view{}, &mistake{err, "with master_name, the hosts must be Sentinels that let the user run SENTINEL"}
+		return view{}, &setupError{err, "with master_name, the hosts must be Sentinels that let the user run SENTINEL"}
 	case err != nil:
 		return view{}, explainLogin(err)
 	case len(primary.Val()) != 2:
@@ -141,8 +142,9 @@ func (s *sentinels) ask(ctx context.Context, o goredis.Options) (view, error) {
 	return v, nil
 }
 
-// unheardFor stands in for the Sentinel's own verdict, which by default takes half a minute,
-// and as long again for the old primary after a failover.
+// unheardFor is the time since a node answered the Sentinel. The Sentinel's own "down" flag is
+// too slow: by default it takes half a minute, and as long again for the old primary after a
+// failover.
 func unheardFor(node map[string]string) time.Duration {
 	milliseconds, _ := strconv.Atoi(node["last-ok-ping-reply"])
 	return time.Duration(milliseconds) * time.Millisecond

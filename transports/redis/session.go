@@ -24,7 +24,8 @@ const (
 	firstPoll   = 2 * time.Millisecond
 	longestPoll = 100 * time.Millisecond
 
-	// fetchBytes is what a read aims at, going by the last. Redis limits one only by count.
+	// fetchBytes is the target size of a read. Redis limits a read only by count, so the count
+	// is estimated from the last read.
 	fetchBytes = 16 << 20
 )
 
@@ -129,7 +130,7 @@ func (s *session) read(ctx context.Context) ([]entry, error) {
 	return parseEntries(item[[]any](item[any](read.Val(), 0), 1)), nil
 }
 
-// takeOver claims the oldest pending entries however new, so that it skips none.
+// takeOver claims the oldest pending entries, whatever their idle time, so that it skips none.
 func (s *session) takeOver(ctx context.Context) error {
 	claim := goredis.NewCmd(ctx, "xautoclaim", s.stream, s.cfg.Group, consumer, 0, "0-0", "count", s.count)
 	if err := s.do(ctx, claim); err != nil {

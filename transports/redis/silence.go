@@ -13,33 +13,33 @@ import (
 
 const (
 	// blockFor is the longest that a command is told to block, so that a live link is
-	// never quiet for usualPatience.
+	// never quiet for minSilenceLimit.
 	blockFor = time.Second
 
-	usualPatience   = 2 * time.Second
-	longestPatience = time.Minute
+	minSilenceLimit = 2 * time.Second
+	maxSilenceLimit = time.Minute
 )
 
 var errSilent = errors.New("the connection went silent")
 
-// patience is how long a link may be quiet. It grows on a link that proves to be only
-// slow, and shrinks again with time.
-type patience struct {
+// silenceLimit is how long a link may be quiet. It grows on a link that proves to be only slow,
+// and shrinks again with time.
+type silenceLimit struct {
 	mu    sync.Mutex
 	grown time.Duration
 	at    time.Time
 }
 
-func (p *patience) limit() time.Duration {
+func (p *silenceLimit) limit() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return max(usualPatience, p.grown-time.Since(p.at)/2)
+	return max(minSilenceLimit, p.grown-time.Since(p.at)/2)
 }
 
-func (p *patience) double(limit time.Duration) {
+func (p *silenceLimit) double(limit time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.grown, p.at = min(2*limit, longestPatience), time.Now()
+	p.grown, p.at = min(2*limit, maxSilenceLimit), time.Now()
 }
 
 // run is link.run, but gives up on a link that stays quiet while the primary answers a
@@ -47,7 +47,7 @@ func (p *patience) double(limit time.Duration) {
 func (d *Dialer) run(ctx context.Context, l *link, cmds ...goredis.Cmder) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	limit := d.patience.limit()
+	limit := d.silenceLimit.limit()
 	watch := time.AfterFunc(receiverkit.PingInterval, func() {
 		if d.awaitSilence(ctx, l, limit) {
 			cancel(errSilent)
@@ -79,7 +79,7 @@ func (d *Dialer) awaitSilence(ctx context.Context, l *link, limit time.Duration)
 		// After a stall, the server may answer the new link first.
 		if receiverkit.Sleep(ctx, tick) && l.socket.reads.Load() == reads {
 			if atOnce { // The old one may only be busy with a large message.
-				d.patience.double(limit)
+				d.silenceLimit.double(limit)
 			}
 			return true
 		}

@@ -14,7 +14,7 @@ type writer struct {
 
 	inspectedAt time.Time
 	replicas    int    // To wait for.
-	promotable  int    // What the default for that is.
+	promotable  int    // How many a failover could promote.
 	appendfsync string // Empty if the server does not say.
 	sizeLimit   int    // Zero if the server does not say.
 	noConfig    bool
@@ -51,8 +51,8 @@ func (t *Transport) takeWriter(ctx context.Context) (*writer, error) {
 	return w, nil
 }
 
-// putWriter keeps a writer for the next batch. After an error, the idle ones go with it,
-// since each would cost a batch to find the same.
+// putWriter keeps a writer for the next batch. After an error it closes the idle writers too,
+// since each would otherwise fail a batch in the same way.
 func (t *Transport) putWriter(w *writer, err error) {
 	if err != nil {
 		w.close()

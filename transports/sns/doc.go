@@ -1,8 +1,6 @@
-// Package sns delivers outbox messages to an Amazon SNS topic, through aws-sdk-go-v2.
+// Package sns sends outbox messages to an Amazon SNS topic with a [Transport]. It uses
+// aws-sdk-go-v2. To receive them, subscribe a queue to the topic and use the package sqs.
 //
-// On a FIFO topic the key is the message group, and a retry is dropped as a copy. A standard
-// topic keeps no order. Headers are message attributes. A payload or header that SNS cannot
-// carry is encoded, which the package awskit can undo.
-//
-// To receive, subscribe a queue to the topic and use the receiver of the package sqs.
+// On a FIFO topic the key is the message group, and SNS drops a retry. A standard topic keeps no
+// order. The package awskit describes the encoding, batching and errors.
 package sns

@@ -22,8 +22,8 @@ type contents struct {
 	attributes      map[string]string
 }
 
-// unwrap takes off the envelope of a subscription without raw message delivery. One of ours
-// is left alone, whatever its payload looks like.
+// unwrap removes the envelope that SNS adds without raw message delivery. A message that has
+// our attributes has no envelope, whatever its payload looks like.
 func (c *contents) unwrap() {
 	if c.attributes[evtoutbox.HeaderID] != "" || c.attributes[awskit.AttributeHeaders] != "" {
 		return
@@ -47,7 +47,7 @@ func (c *contents) unwrap() {
 func (s session) message(ctx context.Context, received types.Message) evtoutbox.Message {
 	c := contents{id: aws.ToString(received.MessageId), topic: s.queue.name, body: aws.ToString(received.Body), attributes: map[string]string{}}
 	for name, attribute := range received.MessageAttributes {
-		// A value is one or the other. SNS's envelope has a binary one in base64 too.
+		// A value is either a string or binary. Binary becomes base64, as in SNS's envelope.
 		c.attributes[name] = aws.ToString(attribute.StringValue) + base64.StdEncoding.EncodeToString(attribute.BinaryValue)
 	}
 	c.unwrap()

@@ -31,8 +31,8 @@ type ReceiverConfig struct {
 	// QueueURL is as in [Config].
 	QueueURL string
 
-	// IDHeader names the attribute that has the ID of a message from another producer.
-	// By default that is the ID which SQS, or SNS, gave it.
+	// IDHeader names the attribute, in any letter case, that holds the ID of a message with no
+	// Outbox-Id. If it is empty, such a message has the ID that SQS or SNS gave it.
 	IDHeader string
 
 	// Concurrency is how many batches are fetched and stored at once. The default is 4.
@@ -41,11 +41,12 @@ type ReceiverConfig struct {
 	// BatchSize is the most messages in one commit. The default, and SQS's limit, is 10.
 	BatchSize int
 
-	// VisibilityTimeout is how long the messages of a receiver that has died stay hidden. A
-	// live one extends it. It is from a second to an hour, and by default 30 seconds.
+	// VisibilityTimeout is how long a dead receiver's messages stay hidden. A live receiver
+	// extends it while the inbox is slow or down, up to SQS's twelve hours. It may be from a
+	// second to an hour. The default is 30 seconds.
 	VisibilityTimeout time.Duration
 
-	// ShutdownTimeout is how long storing and deleting the messages in hand
+	// ShutdownTimeout is how long storing and deleting fetched messages
 	// may go on after the context of Run ends. The default is ten seconds.
 	ShutdownTimeout time.Duration
 
@@ -54,7 +55,16 @@ type ReceiverConfig struct {
 }
 
 // Receiver moves messages from a queue into an inbox, and deletes each once it is committed
-// there. From a FIFO queue it keeps each group's order, with any number of replicas.
+// there. From a FIFO queue it keeps each group's order, with any number of receivers.
+//
+// It removes SNS's envelope without checking the signature, since the queue's policy decides
+// who may send. A message from another producer has its group as its key, and the name of the
+// queue or the SNS topic as its topic. A message that cannot be decoded is set aside unchanged,
+// with "Undecoded-" before the names of its attributes.
+//
+// A poll lasts 20 seconds, so an idle receiver takes up to 24 to notice a silent connection. If
+// SQS gives messages to a poll that a stop has just cancelled, they stay hidden for the
+// visibility timeout.
 type Receiver struct {
 	queue *queue
 	cfg   ReceiverConfig
@@ -62,7 +72,7 @@ type Receiver struct {
 }
 
 // NewReceiver returns a receiver that connects when it runs. An error wraps [evtoutbox.ErrSetup].
-func NewReceiver(config aws.Config, inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
+func NewReceiver(awsConfig aws.Config, inbox evtoutbox.Inbox, cfg ReceiverConfig) (*Receiver, error) {
 	cfg.Concurrency, cfg.VisibilityTimeout = cmp.Or(cfg.Concurrency, defaultConcurrency), cmp.Or(cfg.VisibilityTimeout, defaultVisibility)
 	switch {
 	case cfg.Concurrency < 0:
@@ -71,7 +81,7 @@ func NewReceiver(config aws.Config, inbox evtoutbox.Inbox, cfg ReceiverConfig) (
 		return nil, fmt.Errorf("sqs: %w", evtoutbox.BadSetting("VisibilityTimeout", "is %s; keep it between a second and an hour", cfg.VisibilityTimeout))
 	}
 	cfg.VisibilityTimeout = cfg.VisibilityTimeout.Round(time.Second)
-	q, err := newQueue(config, cfg.QueueURL)
+	q, err := newQueue(awsConfig, cfg.QueueURL)
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +92,7 @@ func NewReceiver(config aws.Config, inbox evtoutbox.Inbox, cfg ReceiverConfig) (
 	return &Receiver{queue: q, cfg: cfg, kit: kit}, nil
 }
 
-// Run receives until the context ends, and then returns nil. It outlasts any outage
+// Run receives until the context ends, and then returns nil. It retries through any outage
 // of SQS or the database. It fails only with [evtoutbox.ErrSetup].
 func (r *Receiver) Run(ctx context.Context) error {
 	defer r.queue.link.CloseIdleConnections()

@@ -39,7 +39,8 @@ type session struct {
 }
 
 func (s session) run(ctx context.Context) error {
-	// Each receipt counts towards a dead-letter queue, so none is spent while the inbox is down.
+	// Each receive counts towards a dead-letter queue's limit, so receive nothing while the
+	// inbox is down.
 	if err := s.kit.CheckInbox(ctx); err != nil {
 		return err
 	}
@@ -96,7 +97,7 @@ func (s session) store(ctx context.Context, batch []types.Message) error {
 	})
 	if !committed {
 		stopHiding()
-		_ = s.hide(s.kit.FinishContext(), batch, 0) // It only spares the next receiver a wait.
+		_ = s.hide(s.kit.FinishContext(), batch, 0) // If this fails, the messages return after the timeout.
 	}
 	return err
 }

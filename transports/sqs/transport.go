@@ -3,7 +3,6 @@ package sqs
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -18,8 +17,7 @@ import (
 type Config struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 
-	// QueueURL is required. The region in it replaces that of the AWS configuration, and a
-	// host that is not AWS's usual one is the endpoint, unless one is configured.
+	// QueueURL is required. The region in it replaces that of the AWS configuration.
 	QueueURL string
 }
 
@@ -33,8 +31,8 @@ type Transport struct {
 
 // New returns a transport with a client of its own, which makes no retries. It connects when
 // it is first used. An error wraps [evtoutbox.ErrSetup].
-func New(config aws.Config, cfg Config) (*Transport, error) {
-	q, err := newQueue(config, cfg.QueueURL)
+func New(awsConfig aws.Config, cfg Config) (*Transport, error) {
+	q, err := newQueue(awsConfig, cfg.QueueURL)
 	if err != nil {
 		return nil, err
 	}
@@ -51,11 +49,11 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 	return t.sender.Publish(ctx, msg)
 }
 
-// Check asks for the queue's attributes. It reports rejected credentials and an untrusted
-// certificate as [evtoutbox.ErrSetup]. An outage or a missing queue is a plain error.
+// Check asks for the queue's attributes. Rejected credentials and an untrusted certificate are
+// an [evtoutbox.ErrSetup]. An outage or a missing queue is an ordinary error.
 func (t *Transport) Check(ctx context.Context) error { return t.sender.Check(ctx) }
 
-// Warnings says so if the queue keeps no order.
+// Warnings reports a queue that keeps no order.
 func (t *Transport) Warnings(context.Context) []string {
 	if t.fifo {
 		return nil
@@ -64,21 +62,17 @@ func (t *Transport) Warnings(context.Context) []string {
 }
 
 // Close closes the idle connections.
-func (t *Transport) Close() error {
-	t.queue.link.CloseIdleConnections()
-	return nil
+func (t *Transport) Close() error { return t.sender.Close() }
+
+func attribute(dataType, value *string) types.MessageAttributeValue {
+	return types.MessageAttributeValue{DataType: dataType, StringValue: value}
 }
 
 func (q *queue) send(ctx context.Context, entries []awskit.Entry) ([]awskit.Result, error) {
 	input := &awssqs.SendMessageBatchInput{QueueUrl: &q.url, Entries: make([]types.SendMessageBatchRequestEntry, len(entries))}
-	text := new("String")
 	for i, e := range entries {
-		attributes := make(map[string]types.MessageAttributeValue, len(e.Attributes))
-		for name, value := range e.Attributes {
-			attributes[name] = types.MessageAttributeValue{DataType: text, StringValue: &value}
-		}
 		input.Entries[i] = types.SendMessageBatchRequestEntry{
-			Id: new(strconv.Itoa(i)), MessageBody: &entries[i].Body, MessageAttributes: attributes,
+			Id: &e.ID, MessageBody: &e.Body, MessageAttributes: awskit.Attributes(e, attribute),
 			MessageGroupId: e.GroupID, MessageDeduplicationId: e.DeduplicationID,
 		}
 	}

@@ -31,14 +31,14 @@ const (
 
 	handshakeTimeout = 10 * time.Second
 
-	// poolRequests is under the 100 streams that HTTP/2 asks a server to allow. When one
-	// pool has more than fit a connection, Go dials for each of the rest, keeps one of
-	// those connections, and starts over.
+	// poolRequests is under the 100 streams that HTTP/2 asks a server to allow. If a pool has
+	// more requests than fit a connection, Go dials once for each extra request, keeps one of
+	// those connections, and repeats.
 	poolRequests = 64
 )
 
-// ownClient copies the caller's client, so as to change it. The pools are nil if the
-// client has some other kind of RoundTripper, whose connections are out of reach.
+// ownClient returns a copy of the caller's client with our settings. The pools are nil if the
+// client's RoundTripper is not an http.Transport, since its connections cannot then be managed.
 func ownClient(client *http.Client) (own *http.Client, ownPools *pools) {
 	own = new(http.Client)
 	if client != nil {
@@ -63,20 +63,21 @@ var errNoConnection = errors.New("no connection in time")
 type pools struct {
 	template   *http.Transport // It sends nothing.
 	pingLostAt atomic.Pointer[time.Time]
-	isHTTP1    atomic.Bool // The last reply was.
+	isHTTP1    atomic.Bool // The last reply was over HTTP/1.
 
 	mu  sync.Mutex
 	all []*pool
 }
 
-// A pool is two, since timeouts cannot be changed once it is in use.
+// A pool has two http.Transports, since their ping timeouts cannot be changed once they are in
+// use.
 type pool struct {
 	usual, longPings *http.Transport
 	requests         atomic.Int32
 
 	// The mutex of the pools guards these.
 	lastTaken time.Time
-	dialed    context.Context // Ends once the first request after a rest has a connection.
+	dialed    context.Context // Ends once the first request after an idle time has a connection.
 }
 
 func (p *pools) RoundTrip(request *http.Request) (*http.Response, error) {

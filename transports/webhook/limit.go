@@ -11,8 +11,8 @@ import (
 
 const defaultConcurrency = 64
 
-// A limit is declared to the relay, which does the waiting. Its slots are a backstop for
-// callers that do not keep to it: a relay whose wrapper hides it, or two that share it.
+// A limit is the number of requests at once. The relay normally keeps to it. The slots enforce
+// it when a wrapper hides it from the relay, or two relays share the transport.
 type limit struct {
 	hard, soft int // Zero is none.
 	slots      chan struct{}
@@ -27,7 +27,8 @@ func newLimit(configured, ofClient int) limit {
 	return l
 }
 
-// needsSlot is false where a relay may pass the default on purpose.
+// needsSlot is false if a relay manages the limit and there is no hard one, since the relay may
+// then exceed the default.
 func (l limit) needsSlot(ctx context.Context) bool { return l.hard > 0 || !evtoutbox.IsLimited(ctx) }
 
 // acquire waits for at most half of the attempt's time: a request sent later would

@@ -9,14 +9,14 @@ import (
 	"syscall"
 )
 
-// probe makes a new connection, and reports whether anything answered. It sends no
-// request, since any could have an effect. Where it has no way to tell, it says yes.
-func (t *Transport) probe(ctx context.Context, last route) bool {
+// probe makes a new connection, and reports whether anything answered. It sends no request,
+// since any request could have an effect. If it cannot probe, it returns true.
+func (t *Transport) probe(ctx context.Context, last dialTarget) bool {
 	var err error
 	switch endpoint := t.request.URL; {
 	case t.pools == nil:
-		if last.socket != "" { // The client's dialer is unknown, but not where it went.
-			err = knock(ctx, new(net.Dialer).DialContext, last.socket)
+		if last.socket != "" { // The client's dialer is unknown, so dial the address that it last used.
+			err = probeTCP(ctx, new(net.Dialer).DialContext, last.socket)
 		}
 	case endpoint.Scheme == "https":
 		// With a MaxConnsPerHost, Go 1.26 panics when such a connection is closed.
@@ -27,16 +27,16 @@ func (t *Transport) probe(ctx context.Context, last route) bool {
 			_ = conn.Close()
 		}
 	case t.pools.template.DialContext != nil:
-		err = knock(ctx, t.pools.template.DialContext, last.hostPort)
+		err = probeTCP(ctx, t.pools.template.DialContext, last.hostPort)
 	case t.pools.template.Dial == nil: //nolint:staticcheck // A client that has one must not be dialled around.
-		err = knock(ctx, new(net.Dialer).DialContext, last.hostPort)
+		err = probeTCP(ctx, new(net.Dialer).DialContext, last.hostPort)
 	}
 	return !isUnanswered(err)
 }
 
-// knock connects, says that it has nothing to send, and waits for the server to hang
-// up. To connect is not enough, since a firewall or a proxy may answer for the server.
-func knock(ctx context.Context, dial func(context.Context, string, string) (net.Conn, error), hostPort string) error {
+// probeTCP connects, closes its sending side, and waits for the server to close too. Connecting
+// is not enough, since a firewall or a proxy may accept for the server.
+func probeTCP(ctx context.Context, dial func(context.Context, string, string) (net.Conn, error), hostPort string) error {
 	conn, err := dial(ctx, "tcp", hostPort)
 	if err != nil {
 		return err

@@ -28,8 +28,8 @@ type ReceiverConfig struct {
 	// list the new one beside the old until senders have changed over.
 	Secrets []string
 
-	// AllowUnsigned takes the place of Secrets, where something in front of the
-	// receiver has already proved who is sending.
+	// AllowUnsigned accepts requests with no signature. Set it in place of Secrets only if a
+	// proxy or middleware has already authenticated the sender.
 	AllowUnsigned bool
 
 	// Tolerance is how far a signed request's timestamp may be from this machine's
@@ -50,12 +50,20 @@ type ReceiverConfig struct {
 	Logger *slog.Logger
 }
 
-// Receiver is an [http.Handler] that puts each POST into an inbox, and answers 204
-// once it is committed there. It answers 401 to a bad signature or timestamp, 413
-// to a body that is too large, and 503 while the inbox cannot store.
+// Receiver is an [http.Handler] that puts each POST into an inbox. It answers 204 once the
+// message is committed there, including a duplicate or a message that was set aside. It answers
+// 401 to a bad signature or timestamp, 405 to another method, 413 to a body that is too large,
+// and 503 while the inbox cannot store.
 //
-// Serve it over TLS, since a signature does not cover the topic, the key or any
-// other header. A body has 30 seconds to arrive, unless the server has a ReadTimeout.
+// Serve it over TLS, since a signature does not cover the topic, the key or any other header.
+// Give the server a ReadHeaderTimeout, and stop it with Shutdown. A body has 30 seconds to
+// arrive unless the server has a ReadTimeout, and gets 408 if it is cut short. To keep a key in
+// order, a sender must wait for each reply before it sends the next message, as a relay does.
+//
+// The message's ID comes from the signed webhook-id, so a captured request cannot be replayed
+// as a new message. Headers are stored with their names in HTTP's letter case, except for
+// Webhook-*, Authorization, Cookie, and those that HTTP clients and proxies add. If a header of
+// your own holds a credential, remove it in middleware.
 type Receiver struct {
 	keys         signingKeys
 	tolerance    time.Duration

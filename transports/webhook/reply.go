@@ -71,7 +71,7 @@ func (t *Transport) classifyReply(reply *http.Response, given http.Header) error
 func isOutage(status int) bool {
 	switch status {
 	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
-		http.StatusProxyAuthRequired, http.StatusNetworkAuthenticationRequired, // The way there is barred.
+		http.StatusProxyAuthRequired, http.StatusNetworkAuthenticationRequired, // A proxy demands a login.
 		521, 522, 523, 527, 530, // Cloudflare cannot connect to the endpoint,
 		525, 526, // or cannot agree on TLS with it.
 		509, 529, // Over its quota, or overloaded.
@@ -81,10 +81,10 @@ func isOutage(status int) bool {
 	return false
 }
 
-// quote returns more than enough of the body to quote, with no secret.
+// quote returns the start of the body for an error, with secrets masked.
 func (t *Transport) quote(reply *http.Response, given http.Header, body []byte, whole bool) string {
 	if encoding := reply.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
-		return "" // No secret can be found in compressed bytes, but a reader could unpack one.
+		return "" // Secrets cannot be masked in compressed bytes.
 	}
 	body = bytes.TrimSpace(body)
 	added := addedSecrets(reply.Request, given)

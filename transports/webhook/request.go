@@ -14,7 +14,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// header returns all of a request's headers but those that date it.
+// header returns a request's headers, except for those that stamp adds.
 func (t *Transport) header(msg evtoutbox.ClaimedMessage) (http.Header, error) {
 	const added = 5
 	wire := msg.WireHeaders()
@@ -26,7 +26,7 @@ func (t *Transport) header(msg evtoutbox.ClaimedMessage) (http.Header, error) {
 		name = http.CanonicalHeaderKey(name)
 		switch {
 		case isProtocolHeader(name):
-			return nil, evtoutbox.Permanent(fmt.Errorf("webhook: the header %.64q is refused, since it would steer the request; rename it", name))
+			return nil, evtoutbox.Permanent(fmt.Errorf("webhook: the header %.64q is refused, since it controls how the request is sent; rename it", name))
 		case name == "Authorization" || name == "Cookie":
 			return nil, evtoutbox.Permanent(fmt.Errorf("webhook: the header %.64q is refused, since only the transport's configuration may set it; rename it", name))
 		case t.fixedHeader[name] != nil: // Not permanent: the mistake may be in the setting.

@@ -73,8 +73,8 @@ func (keys signingKeys) verifies(header, id, timestamp string, body []byte) bool
 	return false
 }
 
-// webhookID has no dots, which separate the signed parts, and no tilde but the one
-// that begins a replay's suffix. So the message's ID can be read back from it.
+// webhookID returns the value of webhook-id. Dots are escaped because they separate the signed
+// parts. Tildes are escaped because one begins a replay's suffix, which messageID must find.
 func webhookID(msg evtoutbox.ClaimedMessage) string {
 	msg.ID = escapeID(msg.ID)
 	return msg.DeduplicationID()
@@ -84,7 +84,8 @@ func escapeID(id string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(strings.ReplaceAll(id, "%", "%25"), ".", "%2E"), "~", "%7E")
 }
 
-// messageID is the reverse of webhookID. It leaves alone what that could not have made.
+// messageID is the reverse of webhookID. It returns unchanged an ID that webhookID could not
+// have made.
 func messageID(given string) string {
 	escaped, suffix, _ := strings.Cut(given, "~replay-")
 	replays, _ := strconv.Atoi(suffix)

@@ -22,8 +22,8 @@ const (
 	// lateReplyWait lets a reply that was sent just before a probe's answer arrive.
 	lateReplyWait = 200 * time.Millisecond
 
-	// patienceKept is how long an endpoint that has proved to stall is not cut off.
-	patienceKept = time.Minute
+	// stallGrace is how long no request is cancelled, after an endpoint has proved to stall.
+	stallGrace = time.Minute
 
 	// maxCutOff bounds the IDs remembered, since another relay may deliver their messages.
 	maxCutOff = 4096
@@ -31,49 +31,49 @@ const (
 
 var errLinkHealed = errors.New("the link went silent, and works again on a new connection")
 
-// A linkWatch tells a silent link from a slow endpoint. While requests go unanswered
-// it probes with new connections. If probes have no answer either, the link is silent.
-// When one is answered again, the requests from before are cut off, to be sent anew.
+// A linkWatch tells a silent network from a slow endpoint. While requests go unanswered, it
+// probes with new connections. If the probes get no answer either, the network is silent. When
+// a probe is answered again, the older requests are cancelled so that they can be sent again.
 //
-// An endpoint with no thread to spare looks the same, and would be cut off for ever.
-// So a second silence during the same message is put down to the endpoint.
+// An endpoint with no free thread looks the same, and its requests would be cancelled for ever.
+// So a second silence during the same message is blamed on the endpoint.
 type linkWatch struct {
 	// probe reports whether anything answered before the context ended.
-	probe func(ctx context.Context, last route) bool
+	probe func(ctx context.Context, last dialTarget) bool
 
-	mu        sync.Mutex
-	waiting   map[*exchange]struct{}
-	watching  bool
-	lastReply time.Time
-	lastRoute route
-	// doubtedSince is when the first probe began that has had no answer, and silentUntil
+	mu         sync.Mutex
+	waiting    map[*activeRequest]struct{}
+	watching   bool
+	lastReply  time.Time
+	lastTarget dialTarget
+	// probingSince is when the first probe began that has had no answer, and silentUntil
 	// is when the last of those gave up. Both are zero while the link is known to work.
-	doubtedSince, silentUntil time.Time
+	probingSince, silentUntil time.Time
 
-	cutOff       map[string]bool // The IDs of messages that were, and have had no reply since.
-	patientUntil time.Time
+	cutOff        map[string]bool // The IDs of messages that were cancelled, and have had no reply since.
+	noCancelUntil time.Time
 }
 
-// A route is where a request's connection led: to the endpoint or to a proxy.
-type route struct {
+// A dialTarget is what a request connected to: the endpoint or a proxy.
+type dialTarget struct {
 	hostPort string
 	socket   string // The IP address and port, if it is known.
 }
 
-// An exchange is a request in flight. The watch's mutex guards it.
-type exchange struct {
+// An activeRequest is a request in flight. The linkWatch's mutex guards it.
+type activeRequest struct {
 	id         string // The message's.
 	began      time.Time
 	connSince  time.Time // The connection is at least this old.
 	cancel     context.CancelCauseFunc
-	conn       net.Conn // Beneath any TLS, whose farewell could block a Close.
+	conn       net.Conn // Beneath any TLS, whose close_notify could block a Close.
 	connecting bool     // It has no connection, so nothing is sent.
 	dialing    bool     // It is not merely waiting for a free one.
 }
 
 // begin returns the context to send with. Call end, and cancel once the reply is read.
-func (w *linkWatch) begin(ctx context.Context, id string) (context.Context, *exchange) {
-	e := &exchange{id: id, began: time.Now()}
+func (w *linkWatch) begin(ctx context.Context, id string) (context.Context, *activeRequest) {
+	e := &activeRequest{id: id, began: time.Now()}
 	ctx, e.cancel = context.WithCancelCause(ctx)
 	locked := func(change func()) {
 		w.mu.Lock()
@@ -87,22 +87,22 @@ func (w *linkWatch) begin(ctx context.Context, id string) (context.Context, *exc
 		}
 	})
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn: func(hostPort string) { locked(func() { e.connecting, w.lastRoute.hostPort = true, hostPort }) },
+		GetConn: func(hostPort string) { locked(func() { e.connecting, w.lastTarget.hostPort = true, hostPort }) },
 		GotConn: func(got httptrace.GotConnInfo) {
 			locked(func() {
 				e.connecting, e.conn, e.connSince = false, got.Conn, time.Now().Add(-got.IdleTime)
 				if secured, ok := got.Conn.(*tls.Conn); ok {
 					e.conn = secured.NetConn()
 				}
-				if _, ok := e.conn.(*net.TCPConn); ok && (!got.Reused || w.lastRoute.socket == "") {
-					w.lastRoute.socket = e.conn.RemoteAddr().String()
+				if _, ok := e.conn.(*net.TCPConn); ok && (!got.Reused || w.lastTarget.socket == "") {
+					w.lastTarget.socket = e.conn.RemoteAddr().String()
 				}
 			})
 		},
 		ConnectStart: func(network, address string) {
 			locked(func() {
 				if e.dialing = true; strings.HasPrefix(network, "tcp") {
-					w.lastRoute.socket = address
+					w.lastTarget.socket = address
 				}
 			})
 		},
@@ -110,44 +110,44 @@ func (w *linkWatch) begin(ctx context.Context, id string) (context.Context, *exc
 	}), e
 }
 
-// An ending is what is known of the link when a request ends.
-type ending struct {
+// A linkState is what is known of the network when a request ends.
+type linkState struct {
 	conn       net.Conn
 	connecting bool
 	silent     bool // Probes go unanswered.
 	alone      bool // No request has had a reply since this one began.
 }
 
-func (w *linkWatch) end(e *exchange, replied bool) ending {
+func (w *linkWatch) end(e *activeRequest, replied bool) linkState {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.waiting, e)
 	if replied {
 		w.lastReply = time.Now()
 		delete(w.cutOff, e.id)
-		if w.predatesDoubt(e) { // The endpoint was only too busy to take a new connection.
-			w.doubtedSince, w.silentUntil = time.Time{}, time.Time{}
+		if w.predatesFailedProbe(e) { // The endpoint was only too busy to take a new connection.
+			w.probingSince, w.silentUntil = time.Time{}, time.Time{}
 		}
 	}
 	// A request that ends sooner starts no probe, so the silence may be long over.
 	silent := !w.silentUntil.IsZero() && time.Since(e.began) > probePause
-	return ending{conn: e.conn, connecting: e.connecting, silent: silent, alone: w.lastReply.Before(e.began)}
+	return linkState{conn: e.conn, connecting: e.connecting, silent: silent, alone: w.lastReply.Before(e.began)}
 }
 
-// predatesDoubt reports whether a request or its connection is older than the first
+// predatesFailedProbe reports whether a request or its connection is older than the first
 // unanswered probe. A reply on a newer one may mean that a silent link has healed.
-func (w *linkWatch) predatesDoubt(e *exchange) bool {
-	if w.doubtedSince.IsZero() {
+func (w *linkWatch) predatesFailedProbe(e *activeRequest) bool {
+	if w.probingSince.IsZero() {
 		return false
 	}
-	if e.began.Before(w.doubtedSince) || e.conn != nil && e.connSince.Before(w.doubtedSince) {
+	if e.began.Before(w.probingSince) || e.conn != nil && e.connSince.Before(w.probingSince) {
 		return true
 	}
 	if e.conn == nil || !reflect.ValueOf(e.conn).Comparable() { // A dialer's own type could make == panic.
 		return false
 	}
 	for other := range w.waiting { // HTTP/2 shares connections.
-		if other.conn == e.conn && other.connSince.Before(w.doubtedSince) {
+		if other.conn == e.conn && other.connSince.Before(w.probingSince) {
 			return true
 		}
 	}
@@ -164,7 +164,7 @@ func (w *linkWatch) watch() {
 		cancel()
 		if answered {
 			time.Sleep(lateReplyWait)
-			w.cutStranded(began)
+			w.cancelStranded(began)
 			pause = probeAfter
 		} else {
 			w.noteSilence()
@@ -177,47 +177,48 @@ func (w *linkWatch) watch() {
 	}
 }
 
-func (w *linkWatch) probeIsDue() (last route, due bool) {
+func (w *linkWatch) probeIsDue() (last dialTarget, due bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	silent := !w.silentUntil.IsZero()
-	if w.lastRoute.hostPort == "" || !silent && time.Since(w.lastReply) < probeAfter {
-		return route{}, false
+	if w.lastTarget.hostPort == "" || !silent && time.Since(w.lastReply) < probeAfter {
+		return dialTarget{}, false
 	}
 	for e := range w.waiting {
 		if silent || time.Since(e.began) >= probeAfter {
-			w.doubtedSince = cmp.Or(w.doubtedSince, time.Now())
-			return w.lastRoute, true
+			w.probingSince = cmp.Or(w.probingSince, time.Now())
+			return w.lastTarget, true
 		}
 	}
-	return route{}, false
+	return dialTarget{}, false
 }
 
 func (w *linkWatch) noteSilence() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.doubtedSince.IsZero() {
+	if !w.probingSince.IsZero() {
 		w.silentUntil = time.Now()
 	}
 }
 
-// cutStranded follows a probe that was answered.
-func (w *linkWatch) cutStranded(probeBegan time.Time) {
+// cancelStranded cancels the requests that began before or during a silence, once a probe has
+// been answered.
+func (w *linkWatch) cancelStranded(probeBegan time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	var sent []*exchange
+	var sent []*activeRequest
 	for e := range w.waiting {
 		stranded := e.began.Before(w.silentUntil)
 		switch {
 		case e.connecting && (stranded || e.dialing && probeBegan.Sub(e.began) >= probeAfter):
 			e.cancel(errLinkHealed)
 		case stranded && w.cutOff[e.id]:
-			w.patientUntil = time.Now().Add(patienceKept)
+			w.noCancelUntil = time.Now().Add(stallGrace)
 		case stranded:
 			sent = append(sent, e)
 		}
 	}
-	if time.Now().After(w.patientUntil) {
+	if time.Now().After(w.noCancelUntil) {
 		if len(w.cutOff) > maxCutOff {
 			clear(w.cutOff)
 		}
@@ -226,5 +227,5 @@ func (w *linkWatch) cutStranded(probeBegan time.Time) {
 			e.cancel(errLinkHealed)
 		}
 	}
-	w.doubtedSince, w.silentUntil = time.Time{}, time.Time{}
+	w.probingSince, w.silentUntil = time.Time{}, time.Time{}
 }

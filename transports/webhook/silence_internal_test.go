@@ -16,14 +16,14 @@ import (
 // hangingScene is a watch on a test's clock, with 500 requests that get no reply.
 type hangingScene struct {
 	watch   linkWatch
-	hanging map[*exchange]context.Context
+	hanging map[*activeRequest]context.Context
 	probes  atomic.Int32
 	full    atomic.Bool // New connections get no answer.
 }
 
 func newHangingScene(conn func() net.Conn) *hangingScene {
-	s := &hangingScene{hanging: map[*exchange]context.Context{}}
-	s.watch = linkWatch{waiting: map[*exchange]struct{}{}, cutOff: map[string]bool{}, probe: func(ctx context.Context, _ route) bool {
+	s := &hangingScene{hanging: map[*activeRequest]context.Context{}}
+	s.watch = linkWatch{waiting: map[*activeRequest]struct{}{}, cutOff: map[string]bool{}, probe: func(ctx context.Context, _ dialTarget) bool {
 		if s.probes.Add(1); s.full.Load() {
 			<-ctx.Done()
 		}
@@ -36,7 +36,7 @@ func newHangingScene(conn func() net.Conn) *hangingScene {
 	return s
 }
 
-func (s *hangingScene) send(id string, got httptrace.GotConnInfo) (context.Context, *exchange) {
+func (s *hangingScene) send(id string, got httptrace.GotConnInfo) (context.Context, *activeRequest) {
 	ctx, e := s.watch.begin(context.Background(), id)
 	trace := httptrace.ContextClientTrace(ctx)
 	trace.GetConn("endpoint:443")

@@ -33,8 +33,13 @@ type Transport struct {
 // New returns a transport that sends through a copy of the client, which may be nil.
 // It never follows a redirect, whatever the client's policy.
 //
-// The client's http.Transport, with its TLS and proxy settings, is copied too. The
-// copy closes a connection that is idle for two seconds, so there is nothing to close.
+// The client's http.Transport is copied too, with its TLS and proxy settings. The copy closes
+// connections that are idle for two seconds, so there is nothing for you to close.
+//
+// Another kind of RoundTripper, such as a tracing wrapper, cannot be adjusted. On the
+// http.Transport behind it, set MaxIdleConnsPerHost to the most requests at once,
+// IdleConnTimeout to 2 seconds and HTTP2.SendPingTimeout to 1 second, and use
+// [Config.MaxConnections] in place of MaxConnsPerHost.
 func New(client *http.Client, cfg Config) (*Transport, error) {
 	endpoint, endpointErr := cfg.endpoint()
 	keys, secretsErr := parseSecrets(cfg.Secrets)
@@ -59,7 +64,7 @@ func New(client *http.Client, cfg Config) (*Transport, error) {
 	}
 	t.client, t.pools = ownClient(client)
 	t.limit = newLimit(cfg.MaxConnections, t.pools.maxConnections())
-	t.link = linkWatch{probe: t.probe, waiting: map[*exchange]struct{}{}, cutOff: map[string]bool{}}
+	t.link = linkWatch{probe: t.probe, waiting: map[*activeRequest]struct{}{}, cutOff: map[string]bool{}}
 	return t, nil
 }
 
@@ -83,15 +88,15 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 		return err
 	}
 
-	watched, exchange := t.link.begin(ctx, msg.ID)
-	defer exchange.cancel(nil)
+	watched, activeRequest := t.link.begin(ctx, msg.ID)
+	defer activeRequest.cancel(nil)
 	request := t.request.WithContext(watched)
 	setBody(request, msg.Payload)
 	t.stamp(header, msg)
 	request.Header = header
 
 	reply, err := t.client.Do(request)
-	link := t.link.end(exchange, err == nil)
+	link := t.link.end(activeRequest, err == nil)
 	if err == nil {
 		defer reply.Body.Close()
 		return t.classifyReply(reply, header)
@@ -113,9 +118,9 @@ func (t *Transport) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) e
 	return fmt.Errorf("webhook: no reply from %s: %w", t.host, err)
 }
 
-// dropDeadConnections keeps the next attempt off what a failed one has shown to be dead.
-func (t *Transport) dropDeadConnections(link ending, healed, timedOut bool) {
-	// An HTTP/2 connection outlives its requests, and another's pool may have no pings.
+// dropDeadConnections closes the connections that a failed request has shown to be dead.
+func (t *Transport) dropDeadConnections(link linkState, healed, timedOut bool) {
+	// An HTTP/2 connection outlives its requests, and a pool that is not ours may not ping it.
 	if link.conn != nil && (healed || t.pools == nil && timedOut && link.alone) {
 		t.droppedAt.Store(new(time.Now()))
 		_ = link.conn.Close()

@@ -1,5 +1,5 @@
-// Package awsdriver is the part that the binary's drivers for SQS and SNS share. It is apart
-// from awskit so that only they link the SDK's loader of credentials.
+// Package awsdriver holds what the binary's drivers for SQS and SNS share. It is separate from
+// awskit so that only the drivers link the SDK's credential loader.
 package awsdriver
 
 import (
@@ -39,8 +39,8 @@ func files(driverkit.URL) map[string]string {
 	return map[string]string{path: variable}
 }
 
-// Load reads AWS's standard variables and files. The region, which may be empty, is for when
-// they have none: a role cannot be assumed without one.
+// Load reads AWS's standard variables and files. It uses region, which may be empty, if they
+// name none, since a role cannot be assumed without a region.
 func Load(req driverkit.TransportRequest, region string) (aws.Config, error) {
 	req.Hide(os.Getenv("AWS_SECRET_ACCESS_KEY"), os.Getenv("AWS_SESSION_TOKEN"))
 	endpoint, profile := req.Flags["aws-endpoint"], req.Flags["aws-profile"]

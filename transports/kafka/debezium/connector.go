@@ -19,16 +19,18 @@ const (
 
 const eventRouter = "io.debezium.transforms.outbox.EventRouter"
 
-// A Connector is what matters of a connector's configuration. It holds no secret.
+// A Connector holds the settings of a Debezium connector that affect its records. It holds no
+// secret.
 type Connector struct {
 	// Database is [Postgres] or [MySQL].
 	Database string
 
-	// Name is the connector's. DatabaseName and Slot are those that it reads on
-	// PostgreSQL. Each is empty if the file does not show it.
+	// Name is the connector's name. DatabaseName and Slot are the database and replication slot
+	// that it reads on PostgreSQL. Each is empty if the file does not give it.
 	Name, DatabaseName, Slot string
 
-	// Notes tell the user of what the connector did, besides making records, that a relay will not.
+	// Notes warn the user of things that the connector did and a relay will not, such as
+	// creating topics.
 	Notes []string
 
 	tables, schemas, skippedSchemas []*regexp.Regexp
@@ -262,7 +264,7 @@ func (c *Connector) readTheRest(r *reader) {
 type converter struct {
 	key string
 
-	// forBytes and forOthers are nil where it fails, or loses the value.
+	// forBytes and forOthers are nil if the converter fails on, or loses, that kind of value.
 	forBytes, forOthers *router.Converter
 }
 

@@ -58,16 +58,16 @@ type Field struct {
 	Form Form
 }
 
-// A Plan says what a trigger writes to the outbox for each row that is inserted. Updates
-// and deletes write nothing. Text "fits" if it is 1 to 255 bytes long and is otherwise
-// valid as a message's ID, topic or key.
+// A Plan says what a trigger writes to the outbox for each inserted row. Updates and deletes
+// write nothing. Below, text "fits" if it is a valid message ID, topic or key of 1 to 255
+// bytes.
 //
-// The trigger judges no row. The transport abandons one that Debezium would have failed
-// on, with the reason. Only a row over the outbox's limits, 32 KiB of headers or 8 MiB
-// in all, is the trigger's to store as abandoned.
+// The trigger does not validate rows: the transport abandons any that Debezium would have
+// failed on. The trigger stores a row as abandoned only if it is over the outbox's limits,
+// which are 32 KiB of headers and 8 MiB in all.
 type Plan struct {
-	// Settings is the value of [SettingsHeader]. It has only letters, digits and ".-_".
-	// Each message carries it, and so is converted as it was meant to be when written.
+	// Settings is the value of [SettingsHeader]. It has only letters, digits and ".-_". Each
+	// message carries it, and so is converted with the settings that it was written under.
 	Settings string
 
 	// Payload is the message's payload, which is empty for a NULL.

@@ -104,7 +104,8 @@ func (r *reader) text(key, fallback string) string {
 	return strings.TrimSpace(value)
 }
 
-// hint returns the value of a key that is only nice to know.
+// hint returns the value of a key that does not affect records, or "" if it comes from a
+// variable.
 func (r *reader) hint(key, fallback string) string {
 	value, ok := r.values[key]
 	switch {

@@ -13,14 +13,15 @@ type planner struct {
 	reader
 	table []Column
 
-	// used, fields and result.Columns run in step, with the payload first.
+	// used, fields and result.Columns have the same indexes, with the payload first.
 	used   []Column
 	fields []Field
 	result router.Settings
 }
 
-// Plan takes every column of a table that the connector captures. If a relay could not
-// make the same records, the error has a line for each key or column that is to blame.
+// Plan returns what a trigger must write for a table that the connector captures, given all its
+// columns. If a relay could not make the same records, the error has a line for each key or
+// column at fault.
 func (c *Connector) Plan(schema, table string, columns []Column) (Plan, error) {
 	p := &planner{Connector: c, table: columns, result: c.settings,
 		reader: reader{values: c.late, read: map[string]bool{}, faults: map[string]string{}}}
@@ -62,7 +63,7 @@ func (p *planner) find(name string) int {
 
 // use returns a column's index in the settings.
 func (p *planner) use(option, name string) int {
-	if len(p.used) > 0 { // The payload is stored apart, so it serves no other use.
+	if len(p.used) > 0 { // Skip the payload, which is stored separately and cannot be reused.
 		if at := slices.IndexFunc(p.used[1:], func(c Column) bool { return c.Name == name }); at >= 0 {
 			return at + 1
 		}

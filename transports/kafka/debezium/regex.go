@@ -22,7 +22,8 @@ var (
 	ambiguous = regexp.MustCompile(`\[[^\]]*(\[|&&)|\(\?[a-zA-Z-]*U|\\[vQ]`)
 )
 
-// compileJava refuses a pattern that Go lacks the features for, or would read otherwise.
+// compileJava compiles a Java pattern. It refuses one that Go does not support, or would read
+// differently.
 func compileJava(pattern string) (*regexp.Regexp, error) {
 	if ambiguous.MatchString(literal.ReplaceAllString(pattern, "x")) {
 		return nil, errors.New(`it has a class within a class, "&&", the flag U, "\v" or an open "\Q"`)

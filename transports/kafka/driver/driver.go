@@ -16,20 +16,26 @@ import (
 )
 
 // Driver opens kafka:// URLs.
+//
+// The TLS flags apply to the brokers. An OAuth token endpoint is verified against the system's
+// certificate authorities, or SSL_CERT_FILE on Linux, and its redirects are not followed. A
+// token is renewed when it is a minute old or halfway through its life, and is used until it
+// expires while the endpoint is down. A secret that the endpoint refuses stops the relay at
+// start.
 func Driver() driverkit.Driver {
 	return driverkit.Driver{
 		Name: "Kafka", Schemes: []string{"kafka"}, Form: "kafka://HOST", Syntax: driverkit.HostOnly,
 		Flags: []driverkit.Flag{
 			{Name: "topic-prefix", Field: "TopicPrefix", Usage: "`TEXT` to put before each topic"},
 			{Name: "kafka-key-header", Field: "KeyHeader", Usage: "take a record's key from the header of this `NAME`"},
-			{Name: "kafka-compression", Usage: "the `CODEC`: none, gzip, snappy, lz4 or zstd (default: snappy)", Choices: []string{"none", "gzip", "snappy", "lz4", "zstd"}},
-			{Name: "kafka-max-batch-bytes", Usage: "the most `BYTES` in a batch, and so in a message, before compression (default: 1000012)"},
-			{Name: "sasl-mechanism", Usage: "the `MECHANISM`: " + mechanisms, Choices: []string{"plain", "scram-sha-256", "scram-sha-512", "oauthbearer"}},
-			{Name: "sasl-user", Usage: "the user's `NAME`, or OAuth's client ID"},
-			{Name: "sasl-password", Kind: driverkit.Secret, Usage: "the user's `PASSWORD`, or OAuth's client secret"},
-			{Name: "sasl-token-url", Usage: "for oauthbearer, the `URL` that gives tokens for client credentials"},
-			{Name: "sasl-scope", Usage: "for oauthbearer, the `SCOPES` to ask for, between spaces"},
-			{Name: "sasl-extensions", Usage: "for oauthbearer, `NAME=VALUE` pairs for the broker, between commas"},
+			{Name: "kafka-compression", Usage: "the compression `CODEC`: none, gzip, snappy, lz4 or zstd (default: snappy)", Choices: []string{"none", "gzip", "snappy", "lz4", "zstd"}},
+			{Name: "kafka-max-batch-bytes", Usage: "the largest batch or message in `BYTES`, before compression; match it to the topics' max.message.bytes (default: 1000012)"},
+			{Name: "sasl-mechanism", Usage: "the SASL `MECHANISM`: " + mechanisms, Choices: []string{"plain", "scram-sha-256", "scram-sha-512", "oauthbearer"}},
+			{Name: "sasl-user", Usage: "the SASL user's `NAME`, or the OAuth client ID"},
+			{Name: "sasl-password", Kind: driverkit.Secret, Usage: "the SASL user's `PASSWORD`, or the OAuth client secret"},
+			{Name: "sasl-token-url", Usage: "for oauthbearer, the `URL` of the token endpoint, which is asked with client credentials"},
+			{Name: "sasl-scope", Usage: "for oauthbearer, the `SCOPES` to ask for, separated by spaces"},
+			{Name: "sasl-extensions", Usage: "for oauthbearer, `NAME=VALUE` pairs for the broker, separated by commas"},
 		},
 		TLSSchemes: []string{"kafka"}, Events: cloudevents.Kafka,
 		OpenTransport: open, Classify: classify,

@@ -25,7 +25,7 @@ import (
 
 const mechanisms = "plain, scram-sha-256, scram-sha-512 or oauthbearer"
 
-// login returns nil if there is none. The flags override the URL.
+// login returns the SASL mechanism, or nil if no login is given. The flags override the URL.
 func login(req driverkit.Request) (sasl.Mechanism, error) {
 	const needsBoth = "is missing; SASL needs a user and a password, as settings or in the URL"
 	inURL, _ := req.URL.User.Password()
@@ -85,14 +85,15 @@ const (
 	tokenTimeout = 10 * time.Second
 	tokenRetry   = time.Second
 
-	// longestReuse is how long a token that the brokers have stopped taking can be offered.
+	// longestReuse limits how long a token is reused, in case the brokers have stopped
+	// accepting it.
 	longestReuse = time.Minute
 )
 
 var errNoToken = errors.New("the token endpoint gave no token")
 
-// A tokenSource is asked whenever a connection logs in, or the broker has it do so again.
-// Unlike oauth2's own, it renews early, and so can outlast an outage of the endpoint.
+// A tokenSource gives a token for each login. Unlike oauth2's own, it renews early, so that a
+// token is still valid during a short outage of the endpoint.
 type tokenSource struct {
 	config clientcredentials.Config
 
@@ -124,7 +125,7 @@ func (s *tokenSource) renew(ctx context.Context) {
 		s.err, s.renewAt = tokenError(err), time.Now().Add(tokenRetry)
 		return
 	}
-	reuse := tokenRetry // Nothing says how long it lasts.
+	reuse := tokenRetry // For a token with no expiry.
 	if !token.Expiry.IsZero() {
 		reuse = min(time.Until(token.Expiry)/2, longestReuse)
 	}
@@ -134,7 +135,8 @@ func (s *tokenSource) renew(ctx context.Context) {
 // oauthErrorPattern matches codes such as invalid_client. The rest of a reply may repeat the secret.
 var oauthErrorPattern = regexp.MustCompile(`^[a-z]+(_[a-z]+)+$`)
 
-// tokenError keeps only text, or the client would take the endpoint's network error for the broker's.
+// tokenError does not wrap the cause, or the client would mistake the endpoint's network error
+// for the broker's.
 func tokenError(err error) error {
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		err = failed.Err // Without the URL, whose query may hold a secret.

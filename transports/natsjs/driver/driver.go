@@ -68,7 +68,7 @@ func transportOn(conn *nats.Conn, config natsjs.Config) (*driverkit.Transport, e
 		conn.Close()
 		return nil, err
 	}
-	return &driverkit.Transport{Transport: transport, Close: conn.Close, Verify: transport.CheckStreams, Streams: streams{js}}, nil
+	return &driverkit.Transport{Transport: transport, Close: conn.Close, Verify: verifyPrefix(js, config.SubjectPrefix), Streams: streams{js}}, nil
 }
 
 func login(req driverkit.Request) (nats.Option, error) {
@@ -82,7 +82,8 @@ func login(req driverkit.Request) (nats.Option, error) {
 	case hasCreds && (!strings.Contains(creds, "BEGIN NATS USER JWT") || !strings.Contains(creds, "BEGIN USER NKEY SEED")):
 		return nil, fmt.Errorf("%w: the file of nats-creds lacks a user's JWT or seed; give a .creds file", evtoutbox.ErrSetup)
 	case hasCreds:
-		// Given the path, the client would read a file that has since been spoiled, at its next reconnect.
+		// Pass the contents. Given the path, the client would read the file again at each
+		// reconnect, when it may be invalid.
 		return nats.UserCredentialBytes([]byte(creds)), nil
 	case hasPassword:
 		return nats.UserInfo(user.Username(), password), nil

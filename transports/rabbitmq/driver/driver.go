@@ -18,7 +18,7 @@ func Driver() driverkit.Driver {
 	return driverkit.Driver{
 		Name: "RabbitMQ", Schemes: []string{"amqp", "amqps"}, Form: "amqp(s)://HOST/VHOST",
 		Flags: []driverkit.Flag{
-			{Name: "amqp-exchange", Field: "Exchange", Usage: "the `NAME` of the exchange (default: the queue named as the topic)"},
+			{Name: "amqp-exchange", Field: "Exchange", Usage: "the `NAME` of the exchange (default: none, so each message goes to the queue with its topic's name)"},
 		},
 		Parameters: []string{"auth_mechanism", "cacertfile", "certfile", "keyfile", "server_name_indication", "heartbeat", "connection_timeout", "channel_max"},
 		TLSSchemes: []string{"amqps"}, Events: cloudevents.AMQP, System: "rabbitmq",

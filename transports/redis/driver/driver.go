@@ -22,10 +22,10 @@ func Driver() driverkit.Driver {
 	return driverkit.Driver{
 		Name: "Redis", Schemes: []string{"redis", "rediss"}, Form: "redis(s)://HOST",
 		Flags: []driverkit.Flag{
-			{Name: "redis-stream-prefix", Field: "StreamPrefix", Usage: "`TEXT` to put before each topic"},
+			{Name: "topic-prefix", Field: "StreamPrefix", Usage: "`TEXT` to put before each topic"},
 			{Name: "redis-replicas", Field: "Replicas", Usage: "the `NUMBER` of replicas that must have a message (default: all that could be promoted)"},
-			{Name: "redis-allow", Choices: []string{"unsynced", "eviction"}, Several: true, Usage: "the `RISKS` of loss to accept, between commas: unsynced, eviction"},
-			{Name: "redis-max-len", Field: "MaxLen", Usage: "trim each stream to about this `NUMBER` of entries, read or not"},
+			{Name: "redis-allow", Choices: []string{"unsynced", "eviction"}, Several: true, Usage: "accept these `RISKS` of losing messages, separated by commas: unsynced (do not wait for the disk), eviction (the server may evict streams)"},
+			{Name: "redis-max-len", Field: "MaxLen", Usage: "trim each stream to about this `NUMBER` of entries, even if they are unread"},
 		},
 		Parameters: []string{"master_name", "username", "password", "db", "addr", "client_name", "skip_verify"},
 		TLSSchemes: []string{"rediss"}, Events: cloudevents.Redis,
@@ -60,7 +60,7 @@ func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {
 }
 
 func config(flags map[string]string) (cfg redis.Config, err error) {
-	cfg.StreamPrefix = flags["redis-stream-prefix"]
+	cfg.StreamPrefix = flags["topic-prefix"]
 	if cfg.MaxLen, err = count(flags, "redis-max-len"); err != nil {
 		return cfg, err
 	}

@@ -43,7 +43,7 @@ func TestFlags(t *testing.T) {
 	redistest.Redis.NewReplica(t, server)
 	require.NoError(t, server.Do(t.Context(), "acl", "setuser", "relay", "on", ">secret", "~shop:*", "+xadd", "+waitaof", "+wait", "+info").Err())
 	transport, _, err := open(t, "redis://relay:secret@"+server.Addr(), map[string]string{
-		"redis-stream-prefix": "shop:", "redis-allow": "unsynced, eviction", "redis-replicas": "0", "redis-max-len": "1000",
+		"topic-prefix": "shop:", "redis-allow": "unsynced, eviction", "redis-replicas": "0", "redis-max-len": "1000",
 	}, nil)
 	require.NoError(t, err)
 	require.NoError(t, transporttest.Publish(t, transport, transporttest.Message("orders")))

@@ -12,7 +12,7 @@ import (
 	"github.com/evtoutbox/outbox/transports/sqs/internal/address"
 )
 
-// Driver opens a queue's https:// URL if its host is AWS's, and any with sqs:// in its place.
+// Driver opens a queue's https:// URL on one of SQS's hosts, and an sqs:// URL on any host.
 func Driver() driverkit.Driver {
 	return awsdriver.Complete(driverkit.Driver{
 		Name: "SQS", Schemes: []string{"sqs"}, Form: "sqs://HOST/ACCOUNT/QUEUE", System: "aws_sqs",
@@ -27,7 +27,7 @@ func region(rawURL string) (name string) {
 	return name
 }
 
-// recognizes takes nothing from webhooks, since SQS would refuse a webhook's request.
+// recognizes claims the URLs on SQS's hosts, none of which can be a webhook.
 func recognizes(rawURL string) bool { return region(rawURL) != "" }
 
 func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {

@@ -23,16 +23,17 @@ func Driver() driverkit.Driver {
 		Name: "webhooks", Schemes: []string{"http", "https"}, Form: "http(s)://HOST/PATH",
 		Flags: []driverkit.Flag{
 			{Name: "bearer-token", Kind: driverkit.Secret, Field: "Headers", Usage: "a `TOKEN` to log in with"},
-			{Name: "webhook-secret", Kind: driverkit.SecretList, Field: "Secrets", Usage: "sign with this whsec_ `SECRET`, or with several between spaces"},
+			{Name: "webhook-secret", Kind: driverkit.SecretList, Field: "Secrets", Usage: "sign requests with this whsec_ `SECRET`; to rotate, give several, separated by spaces"},
 			{Name: "webhook-header", Kind: driverkit.SecretHeaders, Usage: "send this `HEADER`, as NAME: VALUE, with each request; repeat it for more"},
-			{Name: "webhook-connections", Field: "MaxConnections", Usage: "the highest `NUMBER` of requests at once, with those that hang (default: 64, not counting those)"},
+			{Name: "webhook-connections", Field: "MaxConnections", Usage: "a hard limit on the `NUMBER` of requests at once (default: 64, plus any that hang)"},
 		},
 		TLSSchemes: []string{"https"}, System: "webhook",
 		OpenTransport: open, Classify: classify,
 	}
 }
 
-// shortestToken tells a token in a URL from a name, which other text may share.
+// shortestToken is the length from which a part of a URL is masked as a token. A shorter part
+// is probably an ordinary word.
 const shortestToken = 16
 
 func open(req driverkit.TransportRequest) (*driverkit.Transport, error) {
@@ -88,7 +89,8 @@ func configOf(req driverkit.TransportRequest) (config webhook.Config, err error)
 	return config, nil
 }
 
-// addHeaders has them judged before a bearer token joins them, so that a fault names the right flag.
+// addHeaders validates the headers before a bearer token is added to them, so that an error
+// names the right flag.
 func addHeaders(config *webhook.Config, lines string) error {
 	config.Headers = map[string]string{}
 	for line := range strings.Lines(lines) {

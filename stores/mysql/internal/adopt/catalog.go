@@ -1,4 +1,3 @@
-// Package adopt forwards another table's rows to an outbox in MySQL or MariaDB, by a trigger.
 package adopt
 
 import (
@@ -22,13 +21,14 @@ type adopter struct {
 	database, table string
 }
 
-// New returns the adopter of an outbox. Its database may be empty.
+// New returns the adopter for an outbox. An empty database means the connection's own.
 func New(pool *sql.DB, database, table string) driverkit.Adopter {
 	return adopter{pool, database, table}
 }
 
-// A trigger keeps the mode that it was made in. This one is not strict, so no warning fails a writer.
-const pinSQL = "SET NAMES utf8mb4, sql_mode = 'NO_ENGINE_SUBSTITUTION', time_zone = '+00:00', lock_wait_timeout = 60, sql_safe_updates = 0, autocommit = 0"
+// A trigger keeps the sql_mode that it was created in. This mode is not strict, so that a
+// warning cannot fail a writer.
+const sessionSettingsSQL = "SET NAMES utf8mb4, sql_mode = 'NO_ENGINE_SUBSTITUTION', time_zone = '+00:00', lock_wait_timeout = 60, sql_safe_updates = 0, autocommit = 0"
 
 // session runs statements on one connection. After an error its methods do nothing.
 type session struct {
@@ -37,7 +37,8 @@ type session struct {
 	err  error
 }
 
-// use closes its connection, which ends its locks and its settings.
+// use runs work on one connection, and then closes that connection to drop its locks and
+// settings.
 func (a adopter) use(ctx context.Context, work func(*session)) error {
 	conn, err := a.pool.Conn(ctx)
 	if err != nil {
@@ -45,7 +46,7 @@ func (a adopter) use(ctx context.Context, work func(*session)) error {
 	}
 	defer conn.Raw(func(any) error { return driver.ErrBadConn }) //nolint:errcheck // It is that error.
 	s := &session{ctx: ctx, conn: conn}
-	s.exec(pinSQL, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED", "SET sql_select_limit = 18446744073709551615, completion_type = 0")
+	s.exec(sessionSettingsSQL, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED", "SET sql_select_limit = 18446744073709551615, completion_type = 0")
 	work(s)
 	return s.err
 }
@@ -60,20 +61,23 @@ func (s *session) exec(statements ...string) {
 	}
 }
 
-// Writers queue behind a lock that is waiting for a long transaction, and a second is the shortest wait.
-const brieflySQL = "SET lock_wait_timeout = 1"
+// Writers queue behind a statement that is waiting for a table lock, so wait as briefly as
+// MySQL allows.
+const shortWaitSQL = "SET lock_wait_timeout = 1"
 
-// briefly runs a statement that needs a table to itself, and reports whether it gave up waiting.
-func (s *session) briefly(statement string, harmless ...uint16) (gaveUp bool) {
-	s.exec(brieflySQL, statement)
-	s.forgive(harmless...)
-	gaveUp = s.forgive(errLockTimeout, errDeadlock)
+// execWithShortWait runs a statement that needs an exclusive table lock, and reports whether it
+// gave up waiting.
+func (s *session) execWithShortWait(statement string, harmless ...uint16) (gaveUp bool) {
+	s.exec(shortWaitSQL, statement)
+	s.ignoreError(harmless...)
+	gaveUp = s.ignoreError(errLockTimeout, errDeadlock)
 	s.exec("SET lock_wait_timeout = 60")
 	return gaveUp
 }
 
-// forgive takes back the error if it is the server's with one of these numbers, and reports whether it was.
-func (s *session) forgive(numbers ...uint16) bool {
+// ignoreError clears the session's error if it has one of these numbers, and reports whether it
+// did.
+func (s *session) ignoreError(numbers ...uint16) bool {
 	reply, ok := errors.AsType[*mysql.MySQLError](s.err)
 	if ok = ok && slices.Contains(numbers, reply.Number); ok {
 		s.err = nil
@@ -81,7 +85,8 @@ func (s *session) forgive(numbers ...uint16) bool {
 	return ok
 }
 
-// query returns a value for each row, given where a value's columns go. Further columns are passed over.
+// query scans each row into a value, whose scan targets fields returns. It ignores extra
+// columns.
 func query[T any](s *session, fields func(*T) []any, statement string) (found []T) {
 	if s.err != nil {
 		return nil
@@ -135,7 +140,8 @@ WHERE table_type <> 'VIEW' AND table_schema NOT IN ('mysql', 'sys', 'information
 	return tables, err
 }
 
-// inCatalog picks a table from a view of information_schema, which in MariaDB ignores case.
+// inCatalog returns the condition for a table in an information_schema view. It compares bytes
+// too, since MariaDB ignores case there.
 func inCatalog(schemaColumn, nameColumn string, table driverkit.Table) string {
 	return schemaColumn + " = " + literal(table.Schema) + " AND " + nameColumn + " = " + literal(table.Name) +
 		" AND CAST(" + nameColumn + " AS BINARY) = " + bytes(table.Name)
@@ -171,7 +177,8 @@ var (
 	unescaper     = strings.NewReplacer("''", "'", `\'`, "'", `\\`, `\`, `\n`, "\n", `\r`, "\r", `\0`, "\x00", `\Z`, "\x1a")
 )
 
-// readMariaDBDefault gives a default the form that it has in MySQL's catalog. MariaDB's has SQL.
+// readMariaDBDefault converts a default from the SQL expression that MariaDB's catalog has to
+// the plain value that MySQL's has.
 func readMariaDBDefault(c *driverkit.Column) {
 	if c.Default == nil {
 		return

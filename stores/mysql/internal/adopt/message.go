@@ -57,8 +57,9 @@ const composeRawSQL = `SET new_id = IF({id fits}, new_id, NULL),
             new_key = IF({key is kept}, new_key, CONCAT('sha256-', SHA2(new_key, 256))),
             new_headers = CONCAT({settings}, IF(value_4 IS NULL, '-', '+'){columns}, '"}');`
 
-// fits spares printable ASCII the regular expression, which is compiled for each row. Any other
-// byte but 7f grows when it is quoted as JSON.
+// fits returns the condition that a variable is a valid ID, topic or key. Printable ASCII skips
+// the regular expression, which MySQL compiles for each row. It is recognised by its length,
+// since every other byte but 7f grows when quoted as JSON.
 func fits(variable string) string {
 	const isASCII = "LENGTH(JSON_QUOTE(CONVERT(CONVERT(%[1]s USING latin1) USING utf8mb4))) = LENGTH(TRIM(%[1]s)) + 2 AND LOCATE(x'7f', %[1]s) = 0"
 	return fmt.Sprintf("IF(LENGTH(%[1]s) BETWEEN 1 AND 255, IF("+isASCII+", TRUE, LOWER(HEX(%[1]s)) REGEXP %[2]s), FALSE)", variable, literal(driverkit.FitsInHex))
@@ -137,7 +138,8 @@ func (f *forwarding) storeSQL() string {
 	}
 	compose := composeHandMadeSQL
 	if f.Raw == nil {
-		// Below the table's own limit, the relay judges the headers.
+		// This is the column's limit. The relay checks the smaller limit on a message's
+		// headers.
 		pairs = append(pairs, "{header limit}", "262144", "{repeated}", "fault = 'its ID is that of another message in the outbox'")
 	} else {
 		isKept := fits("new_key")

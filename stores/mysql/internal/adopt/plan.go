@@ -28,16 +28,17 @@ const (
 
 const batchRows = 2000
 
-// site is what the catalog says of the table to adopt. Its names are quoted, but for the schema.
-type site struct {
+// tableInfo describes the table to adopt. The source and outbox are quoted, and the schema is
+// not.
+type tableInfo struct {
 	schema, source, outbox string
 
 	// installed has the name and the body of each of our triggers, the marking ones first.
 	installed [][2]string
 }
 
-func (a adopter) survey(s *session, table driverkit.Table) site {
-	found := site{schema: table.Schema, source: quote(table.Schema, table.Name), outbox: quote(a.home(s), a.table)}
+func (a adopter) readTableInfo(s *session, table driverkit.Table) tableInfo {
+	found := tableInfo{schema: table.Schema, source: quote(table.Schema, table.Name), outbox: quote(a.home(s), a.table)}
 	found.installed = s.pairs("SELECT trigger_name, action_statement FROM information_schema.triggers WHERE " +
 		inCatalog("event_object_schema", "event_object_table", table) + " AND trigger_name REGEXP '^(" + forwardPrefix + "|" + markPrefix + ")' ORDER BY 1 DESC")
 	for _, t := range found.installed {
@@ -51,7 +52,7 @@ func (a adopter) survey(s *session, table driverkit.Table) site {
 func (a adopter) Plan(ctx context.Context, adoption driverkit.Adoption) (*driverkit.Change, error) {
 	f := forwarding{Adoption: adoption}
 	err := a.use(ctx, func(s *session) {
-		f.site = a.survey(s, f.Table)
+		f.tableInfo = a.readTableInfo(s, f.Table)
 		inTable := inCatalog("table_schema", "table_name", f.Table)
 		for _, engine := range s.texts("SELECT engine FROM information_schema.tables WHERE " + inTable + " AND engine <> 'InnoDB'") {
 			s.fail(fmt.Errorf("%s is in the engine %s, so it is outside transactions; run ALTER TABLE %[1]s ENGINE = InnoDB", f.source, engine))
@@ -74,8 +75,8 @@ func (a adopter) Plan(ctx context.Context, adoption driverkit.Adoption) (*driver
 		steps = slices.Concat([]string{f.dropProcedure(), f.copySQL()}, steps, []string{f.dropProcedure()})
 	}
 	return &driverkit.Change{Script: script(steps), InsertOrder: true, Apply: func(ctx context.Context) (applied driverkit.Applied, _ error) {
-		err := a.alone(ctx, f.site, func(s *session) {
-			f.site = a.survey(s, f.Table)
+		err := a.withAdoptionLock(ctx, f.tableInfo, func(s *session) {
+			f.tableInfo = a.readTableInfo(s, f.Table)
 			applied = f.apply(s)
 		})
 		return applied, err
@@ -83,10 +84,10 @@ func (a adopter) Plan(ctx context.Context, adoption driverkit.Adoption) (*driver
 }
 
 func script(steps []string) string {
-	return "-- If a lock times out, run this again.\nDELIMITER ;;\n" + pinSQL + ";;\n" + brieflySQL + ";;\n\n" + strings.Join(steps, ";;\n\n") + ";;\nDELIMITER ;\n"
+	return "-- If a lock times out, run this again.\nDELIMITER ;;\n" + sessionSettingsSQL + ";;\n" + shortWaitSQL + ";;\n\n" + strings.Join(steps, ";;\n\n") + ";;\nDELIMITER ;\n"
 }
 
-// checkHandMade refuses whatever could fail a writer whose row is marked.
+// checkHandMade refuses a table on which marking a row as sent could fail its writer.
 func (f *forwarding) checkHandMade(s *session) {
 	sent, statuses := f.HandMade.Sent, f.HandMade.SentValues
 	if len(f.key) == 0 {
@@ -110,8 +111,8 @@ func (f *forwarding) checkHandMade(s *session) {
 	}
 }
 
-// checkPrivileges tries each, since the catalog does not show those of roles. A trigger runs with
-// its maker's privileges, and would fail every writer for the lack of one.
+// checkPrivileges tries out each privilege, since the catalog does not show those of roles. A
+// trigger runs with its creator's privileges, so a missing one would fail every writer.
 func (f *forwarding) checkPrivileges(s *session) {
 	if s.err != nil {
 		return
@@ -129,20 +130,22 @@ func (f *forwarding) checkPrivileges(s *session) {
 	f.tryTriggers(s, f.lockSQL())
 }
 
-// tryTriggers makes a trigger that is refused only after its privileges have been checked.
-func (t site) tryTriggers(s *session, lock string) {
-	s.briefly("CREATE TRIGGER "+quote(t.schema, "evtoutbox_try")+" AFTER INSERT ON "+t.source+" FOR EACH ROW FOLLOWS evtoutbox_nothing DO 0", errNoSuchTrigger, errNoSuchTriggerMaria)
-	if s.forgive(errNeedsSuper) {
+// tryTriggers checks the right to create triggers, with a CREATE TRIGGER that always fails but
+// only after the server has checked privileges.
+func (t tableInfo) tryTriggers(s *session, lock string) {
+	s.execWithShortWait("CREATE TRIGGER "+quote(t.schema, "evtoutbox_try")+" AFTER INSERT ON "+t.source+" FOR EACH ROW FOLLOWS evtoutbox_nothing DO 0", errNoSuchTrigger, errNoSuchTriggerMaria)
+	if s.ignoreError(errNeedsSuper) {
 		s.fail(errors.New("with a binary log, a trigger needs SUPER, or the server's log_bin_trust_function_creators"))
 	}
-	s.briefly(lock)
+	s.execWithShortWait(lock)
 	if s.exec("UNLOCK TABLES"); s.err != nil {
 		s.err = evtoutbox.BadSetup(s.err, "this user cannot adopt %s, and nothing was changed; grant the privilege to the user itself", t.source)
 	}
 }
 
-// alone holds a named lock, since DDL commits by itself.
-func (a adopter) alone(ctx context.Context, t site, work func(*session)) error {
+// withAdoptionLock keeps other runs of adopt off the table. It uses a named lock, since DDL
+// ends any transaction.
+func (a adopter) withAdoptionLock(ctx context.Context, t tableInfo, work func(*session)) error {
 	return a.use(ctx, func(s *session) {
 		for s.err == nil && !slices.Contains(s.texts(fmt.Sprintf("SELECT GET_LOCK('evtoutbox-adopt-%.16x', 1) IS TRUE", sha256.Sum256([]byte(t.source)))), "1") {
 			s.fail(ctx.Err())
@@ -152,8 +155,8 @@ func (a adopter) alone(ctx context.Context, t site, work func(*session)) error {
 }
 
 // locked runs the steps while no transaction uses the table, and lets writers go on between its tries.
-func (t site) locked(s *session, lock string, steps []string) {
-	for began := time.Now(); s.briefly(lock); {
+func (t tableInfo) locked(s *session, lock string, steps []string) {
+	for began := time.Now(); s.execWithShortWait(lock); {
 		if time.Since(began) > time.Minute || !storekit.Sleep(s.ctx, 2*time.Second) {
 			s.fail(fmt.Errorf("a transaction keeps using %s; let it end, and try again", t.source))
 		}
@@ -171,12 +174,13 @@ func (f *forwarding) lockSQL() string {
 
 func (f *forwarding) dropProcedure() string { return "DROP PROCEDURE IF EXISTS " + f.procedure() }
 
-func (t site) drop(trigger string) string {
+func (t tableInfo) drop(trigger string) string {
 	return "DROP TRIGGER IF EXISTS " + quote(t.schema, trigger)
 }
 
-// handOver is what runs under the lock, given the triggers that need no making. If it is cut
-// short, a row may be forwarded twice until it is repeated, but none is missed.
+// handOver returns the statements to run under the table lock. It skips the triggers that are
+// already present. If it is interrupted, a row may be forwarded twice until adopt is run again,
+// but none is missed.
 func (f *forwarding) handOver(present []string) (steps []string) {
 	var wanted []string
 	for _, t := range f.triggers() {
@@ -195,7 +199,7 @@ func (f *forwarding) handOver(present []string) (steps []string) {
 	return steps
 }
 
-// remaining is the hand-over for the table as it is.
+// remaining returns the hand-over statements that the table still needs.
 func (f *forwarding) remaining() []string {
 	var present []string
 	f.copies = f.HandMade != nil
@@ -213,12 +217,14 @@ func (f *forwarding) apply(s *session) (applied driverkit.Applied) {
 	}
 	if steps := f.remaining(); len(steps) > 0 {
 		if f.copies {
-			// Without the procedure, the privilege to drop it is lacking too.
+			// The right to drop the procedure comes with creating it, so DROP IF EXISTS could
+			// fail while there is none.
 			if len(s.texts("SELECT routine_name FROM information_schema.routines WHERE CONCAT('`', routine_schema, '`.`', routine_name, '`') = "+literal(f.procedure()))) > 0 {
 				s.exec(f.dropProcedure())
 			}
 			s.exec(f.copySQL())
-			// After a failure too. Without the rollback, the others would commit half a step.
+			// Clean up after a failure too. Roll back first, or the other statements would
+			// commit half a step.
 			defer (&session{ctx: s.ctx, conn: s.conn}).exec("ROLLBACK", "UNLOCK TABLES", f.dropProcedure())
 			// Most of a backlog is copied before writers are held up.
 			for count := batchRows; count == batchRows; count = copied() {
@@ -229,21 +235,21 @@ func (f *forwarding) apply(s *session) (applied driverkit.Applied) {
 		copied()
 	}
 	log := s.pairs("SHOW BINARY LOG STATUS")
-	if s.forgive(errSyntax) { // Before MySQL 8.2, and in MariaDB.
+	if s.ignoreError(errSyntax) { // Before MySQL 8.2, and in MariaDB.
 		log = s.pairs("SHOW MASTER STATUS")
 	}
-	if s.forgive(errNeedsPrivilege); len(log) > 0 {
+	if s.ignoreError(errNeedsPrivilege); len(log) > 0 {
 		applied.Position = log[0][0] + ":" + log[0][1]
 	}
 	return applied
 }
 
 func (a adopter) PlanUndo(ctx context.Context, table driverkit.Table) (*driverkit.Change, error) {
-	var t site
+	var t tableInfo
 	lock := "LOCK TABLES " + quote(table.Schema, table.Name) + " WRITE"
 	err := a.use(ctx, func(s *session) {
 		// Without the privilege, the catalog hides the triggers.
-		if t = a.survey(s, table); s.err == nil && len(t.installed) == 0 {
+		if t = a.readTableInfo(s, table); s.err == nil && len(t.installed) == 0 {
 			t.tryTriggers(s, lock)
 		}
 	})
@@ -259,9 +265,9 @@ func (a adopter) PlanUndo(ctx context.Context, table driverkit.Table) (*driverki
 		steps = append(steps, t.drop(trigger[0]))
 	}
 	return &driverkit.Change{Script: script(slices.Concat([]string{lock}, steps, []string{"UNLOCK TABLES"})), Apply: func(ctx context.Context) (none driverkit.Applied, _ error) {
-		return none, a.alone(ctx, t, func(s *session) {
+		return none, a.withAdoptionLock(ctx, t, func(s *session) {
 			// After another undo, the rows in the table are unsent.
-			if len(a.survey(s, table).installed) == 0 {
+			if len(a.readTableInfo(s, table).installed) == 0 {
 				return
 			}
 			t.tryTriggers(s, lock)

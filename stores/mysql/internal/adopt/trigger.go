@@ -11,7 +11,7 @@ import (
 
 // forwarding writes the SQL of one adoption.
 type forwarding struct {
-	site
+	tableInfo
 	driverkit.Adoption
 
 	// key has the name and the full type of each column of the primary key.
@@ -21,14 +21,16 @@ type forwarding struct {
 	copies bool
 }
 
-// trigger is named after its text, so a new one can be made before the old is dropped.
+// A trigger is named after a hash of its text, so that a new one can be created before the old
+// one is dropped.
 type trigger struct{ name, create string }
 
 const (
 	forwardPrefix = "evtoutbox_forward_"
 	markPrefix    = "evtoutbox_mark_"
 
-	// deletingLabel tells an undo that the old relay would send every row that is left.
+	// deletingLabel marks a trigger made with --delete-sent. An undo must then empty the table,
+	// or the old relay would send every row again.
 	deletingLabel = "sent_rows_are_deleted: "
 )
 
@@ -38,8 +40,9 @@ func (f *forwarding) newTrigger(prefix, time, body string) trigger {
 	return trigger{name, "CREATE TRIGGER " + quote(f.schema, name) + " " + rest}
 }
 
-// triggers calls no routine, since mysqldump leaves those out. A trigger cannot update its own
-// table, so a row is marked before its insert, and forwarded after it, when it has its number.
+// triggers returns the triggers to install. They call no routine, since mysqldump leaves
+// routines out. A trigger cannot update its own table, so one marks the row before the insert,
+// and another forwards it afterwards, when it has its auto-increment number.
 func (f *forwarding) triggers() []trigger {
 	values, variables := f.values()
 	lines := []string{"BEGIN", "DECLARE " + strings.Join(variables, ", ") + " LONGBLOB;"}

@@ -1,4 +1,3 @@
-// Package adopt forwards another table's rows to an outbox in PostgreSQL, by a deferred trigger.
 package adopt
 
 import (
@@ -16,7 +15,7 @@ type adopter struct {
 	schema, table string
 }
 
-// New returns the adopter of an outbox. Its schema may be empty.
+// New returns the adopter for an outbox. An empty schema means the search path.
 func New(pool *pgxpool.Pool, schema, table string) driverkit.Adopter {
 	return adopter{pool, schema, table}
 }
@@ -34,7 +33,7 @@ func (a adopter) transact(ctx context.Context, work func(pgx.Tx) error) error {
 	return pgx.BeginTxFunc(ctx, a.pool, pgx.TxOptions{BeginQuery: beginSQL}, work)
 }
 
-// query returns a value for each row, given where a value's columns go.
+// query scans each row into a value, whose scan targets fields returns.
 func query[T any](ctx context.Context, a adopter, fields func(*T) []any, sql string, args ...any) (found []T, _ error) {
 	err := a.transact(ctx, func(tx pgx.Tx) (err error) {
 		rows, _ := tx.Query(ctx, sql, append([]any{pgx.QueryExecModeExec}, args...)...)

@@ -12,18 +12,18 @@ import (
 
 // forwarding writes the SQL of one adoption.
 type forwarding struct {
-	site
+	tableInfo
 	driverkit.Adoption
 }
 
 // fill replaces a template's placeholders in one pass, so a value may hold any text.
-func (s site) fill(template string, pairs ...string) string {
+func (s tableInfo) fill(template string, pairs ...string) string {
 	return strings.NewReplacer(append(pairs,
 		"{outbox}", s.sibling(""), "{source}", s.source, "{source text}", literal(s.source), "{function}", quote(s.schema, s.function), "{owner}", s.owner,
 	)...).Replace(template)
 }
 
-// The settings are those that change how a value prints.
+// The function fixes every setting that changes how a value is printed.
 const storeSQL = `-- Stores one row as a message, or else as abandoned.
 CREATE OR REPLACE FUNCTION {function}(event record) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'postgres'
@@ -102,12 +102,14 @@ const composeRawSQL = `id := CASE WHEN {id fits} THEN id END;
                 + octet_length(topic) + coalesce(octet_length(id), 36) + coalesce(octet_length(key), 0) > 8388608 THEN 'it is over 8388608 bytes'
         END;`
 
-// fits spares the usual text the regular expression, which would cost more than the insert.
+// fits returns the condition that a variable is a valid ID, topic or key. Common characters
+// skip the regular expression, which would cost more than the insert.
 func fits(variable string) string {
 	return fmt.Sprintf("(CASE WHEN octet_length(%s) BETWEEN 1 AND 255 THEN btrim(%[1]s, usual) = '' OR encode(%[1]s, 'hex') ~ fits ELSE false END)", variable)
 }
 
-// read is the expression for a value's bytes. utf8 is the one for the name of their encoding.
+// read returns the expression for a value's bytes. utf8 is an expression for the name of their
+// encoding.
 func read(v driverkit.Value, utf8 string) string {
 	column := "event." + quote("", v.Name)
 	switch {
@@ -143,7 +145,8 @@ func (f forwarding) storeSQL() string {
 	}
 	compose, repeated, state := composeHandMadeSQL, "fault := 'its ID is that of another message in the outbox';", "'new'"
 	if f.Raw != nil {
-		// A ready row skips the outbox's guard, which has nothing to find in one that was made this way.
+		// A row inserted as ready skips the outbox's validation, which this function has
+		// already done.
 		compose, repeated, state, values = composeRawSQL, "NULL;", "'ready'", append(values, f.Raw.Values...)
 	} else {
 		values = append(values, f.HandMade.Headers)

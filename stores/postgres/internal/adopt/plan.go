@@ -13,20 +13,21 @@ import (
 	"github.com/evtoutbox/outbox/driverkit"
 )
 
-// site is what the catalog says of the outbox and of the table to adopt.
-type site struct {
+// tableInfo describes the outbox and the table to adopt.
+type tableInfo struct {
 	schema, table, source string
 	owner, sourceOwner    string // Quoted.
 
-	partitioned, hasHeirs, notifies bool
+	partitioned, hasChildren, notifies bool
 
-	// function is what the table's trigger runs, or else the name for it.
+	// function is the function that the table's trigger runs, or the name to give it if there
+	// is none yet.
 	function, functionSchema string
-	// inherited says that the trigger is that of a table which this is a partition of.
+	// inherited says that this table is a partition, and has the trigger from its parent.
 	hasTrigger, inherited bool
 }
 
-const siteSQL = `
+const tableInfoSQL = `
 SELECT home.nspname, outbox.relowner::regrole::text, source.relowner::regrole::text, source.relkind = 'p',
        source.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = source.oid),
        EXISTS (SELECT FROM pg_trigger WHERE tgrelid = outbox.oid AND tgname = 'evtoutbox_notify'),
@@ -36,13 +37,13 @@ LEFT JOIN pg_trigger ON tgrelid = source.oid AND tgname = 'evtoutbox_forward'
 LEFT JOIN pg_proc ON pg_proc.oid = tgfoid LEFT JOIN pg_namespace AS theirs ON theirs.oid = pronamespace
 WHERE outbox.oid = $1::text::regclass AND source.oid = $2::text::regclass`
 
-func (a adopter) survey(ctx context.Context, table driverkit.Table) (site, error) {
+func (a adopter) readTableInfo(ctx context.Context, table driverkit.Table) (tableInfo, error) {
 	source, prefix := quote(table.Schema, table.Name), a.table+"_from_"
-	found, err := query(ctx, a, func(s *site) []any {
-		return []any{&s.schema, &s.owner, &s.sourceOwner, &s.partitioned, &s.hasHeirs, &s.notifies, &s.hasTrigger, &s.inherited, &s.function, &s.functionSchema}
-	}, siteSQL, quote(a.schema, a.table), source, fmt.Sprintf("%s%.4x", prefix, sha256.Sum256([]byte(source))))
+	found, err := query(ctx, a, func(s *tableInfo) []any {
+		return []any{&s.schema, &s.owner, &s.sourceOwner, &s.partitioned, &s.hasChildren, &s.notifies, &s.hasTrigger, &s.inherited, &s.function, &s.functionSchema}
+	}, tableInfoSQL, quote(a.schema, a.table), source, fmt.Sprintf("%s%.4x", prefix, sha256.Sum256([]byte(source))))
 	if err != nil {
-		return site{}, err
+		return tableInfo{}, err
 	}
 	s := found[0]
 	s.table, s.source = a.table, source
@@ -56,9 +57,9 @@ func (a adopter) survey(ctx context.Context, table driverkit.Table) (site, error
 }
 
 // sibling is the quoted name of the outbox, or of something that has its name and a suffix.
-func (s site) sibling(suffix string) string { return quote(s.schema, s.table+suffix) }
+func (s tableInfo) sibling(suffix string) string { return quote(s.schema, s.table+suffix) }
 
-// $3 is what the functions' owner does to a row that it has forwarded.
+// $3 is the privilege needed to mark a forwarded row: UPDATE, DELETE or none.
 const lackingSQL = `
 SELECT lack FROM pg_class AS outbox, pg_class AS source, LATERAL (VALUES
     (pg_has_role(outbox.relowner, 'USAGE'), format('membership of %s, which owns the outbox', outbox.relowner::regrole)),
@@ -72,7 +73,7 @@ SELECT lack FROM pg_class AS outbox, pg_class AS source, LATERAL (VALUES
 ) AS need (met, lack)
 WHERE outbox.oid = $1::text::regclass AND source.oid = $2::text::regclass AND NOT met`
 
-func (a adopter) checkPrivileges(ctx context.Context, s site, marking string) error {
+func (a adopter) checkPrivileges(ctx context.Context, s tableInfo, marking string) error {
 	lacking, err := a.texts(ctx, lackingSQL, s.sibling(""), s.source, marking)
 	if err == nil && len(lacking) > 0 {
 		return errors.New("this role cannot adopt the table; it needs " + strings.Join(lacking, ", and "))
@@ -81,7 +82,7 @@ func (a adopter) checkPrivileges(ctx context.Context, s site, marking string) er
 }
 
 func (a adopter) Plan(ctx context.Context, adoption driverkit.Adoption) (*driverkit.Change, error) {
-	s, err := a.survey(ctx, adoption.Table)
+	s, err := a.readTableInfo(ctx, adoption.Table)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +98,7 @@ func (a adopter) Plan(ctx context.Context, adoption driverkit.Adoption) (*driver
 
 func (a adopter) check(ctx context.Context, f forwarding) error {
 	switch {
-	case f.hasHeirs:
+	case f.hasChildren:
 		return fmt.Errorf("other tables inherit from %s, and would not get its trigger; adopt each of them", f.source)
 	case strings.Contains(f.source+f.owner+f.sourceOwner+f.schema, "$body") || slices.ContainsFunc(f.Columns, func(c driverkit.Column) bool { return strings.Contains(c.Name, "$body") }):
 		return fmt.Errorf("a name in %s contains $body, which quotes the functions that would name it", f.source)
@@ -105,7 +106,7 @@ func (a adopter) check(ctx context.Context, f forwarding) error {
 		return fmt.Errorf("the column %q holds large objects, which adopt cannot read", f.Payload.Name)
 	}
 	if !f.OnlyScript {
-		if err := a.checkPrivileges(ctx, f.site, f.marking()); err != nil {
+		if err := a.checkPrivileges(ctx, f.tableInfo, f.marking()); err != nil {
 			return err
 		}
 	}
@@ -152,7 +153,7 @@ func (a adopter) apply(ctx context.Context, f forwarding) (applied driverkit.App
 }
 
 func (a adopter) PlanUndo(ctx context.Context, table driverkit.Table) (*driverkit.Change, error) {
-	s, err := a.survey(ctx, table)
+	s, err := a.readTableInfo(ctx, table)
 	if err != nil || !s.hasTrigger {
 		return nil, err
 	}

@@ -19,7 +19,8 @@ END
 $body$;
 `
 
-// A row is found by its address where it can be, which under SERIALIZABLE conflicts with no other writer.
+// The row is found by its ctid if possible, since under SERIALIZABLE that conflicts with no
+// other writer.
 const forwardAndMarkSQL = `BEGIN
         IF NOT ({is unsent}) THEN
             RETURN NULL;
@@ -74,7 +75,8 @@ END
 $body$;
 `
 
-// It outlives an undo, and does nothing once the last raw row has gone.
+// The guard stays after an undo, and does nothing once the last of Debezium's rows has left the
+// outbox.
 const guardFunctionSQL = `
 -- Refuses the claims of a release that would send the rows unconverted.
 CREATE OR REPLACE FUNCTION {guard}() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
@@ -103,7 +105,8 @@ END
 $body$;
 `
 
-// Writers queue behind a lock that is waiting for a long transaction, so it waits in short spells.
+// Writers queue behind a statement that is waiting for a table lock, so wait briefly and try
+// again.
 const lockSQL = `-- The first lock holds no writer up, and ends any autovacuum that is in the way.
         LOCK TABLE {locked} IN SHARE UPDATE EXCLUSIVE MODE;
         DECLARE
@@ -141,7 +144,7 @@ END
 $body$;
 `
 
-	// By the time of a deferred trigger, a writer has locked its business row.
+	// The trigger is deferred so that it runs after the writer has locked its business row.
 	createTriggerSQL = `
         IF EXISTS (` + hasTriggerSQL + `) THEN
             ALTER TABLE {source} ENABLE TRIGGER evtoutbox_forward;
@@ -185,7 +188,9 @@ DROP FUNCTION IF EXISTS {function}(), {function}(record);
 `
 )
 
-func (s site) undoSQL() string { return s.fill(undoSQL, "{lock}", lock(s.source, "ACCESS EXCLUSIVE")) }
+func (s tableInfo) undoSQL() string {
+	return s.fill(undoSQL, "{lock}", lock(s.source, "ACCESS EXCLUSIVE"))
+}
 
 // functionsSQL takes no lock that a writer needs.
 func (f forwarding) functionsSQL() string {
@@ -198,7 +203,7 @@ func (f forwarding) functionsSQL() string {
 		forward = f.fill(forwardAndMarkSQL, "{is unsent}", f.isUnsent("NEW"), "{mark}", f.mark(), "{is same row}", same)
 	}
 	script := f.storeSQL() + f.fill(triggerFunctionSQL+ownersSQL, "{forward}", forward, "{function text}", literal(quote(f.schema, f.function)+"()"))
-	if f.partitioned { // A new partition gets the trigger by its maker's rights.
+	if f.partitioned { // Whoever creates a partition must be able to attach the trigger to it.
 		script += f.fill("GRANT EXECUTE ON FUNCTION {function}() TO {grantee};\n", "{grantee}", f.sourceOwner)
 	}
 	if f.notifies {
@@ -279,7 +284,7 @@ func (f forwarding) marking() string {
 	return "UPDATE"
 }
 
-// mark is the statement, less its condition, that does to a row what the old relay would have.
+// mark returns the statement, without its WHERE, that marks a row as the old relay would have.
 func (f forwarding) mark() string {
 	value := "now()"
 	switch sent := f.HandMade.Sent; {

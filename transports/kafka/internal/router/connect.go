@@ -30,7 +30,7 @@ type schema struct {
 	version  any // An int64, or nil.
 	fallback any // The default.
 	fields   []field
-	places   map[string]int // Of the fields, once they have been merged.
+	places   map[string]int // Each field's index by name, after a merge.
 	items    *schema
 }
 

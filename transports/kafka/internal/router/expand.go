@@ -13,13 +13,13 @@ var (
 	errTooLarge   = errors.New("the payload is too large once it is expanded")
 )
 
-// expandedBytes bounds what expansion makes, which can be the square of what it is given:
-// each object in an array gets the fields of all the others.
+// expandedBytes limits the size of an expanded payload. It can be the square of the original
+// size, since each object in an array gets the fields of all the others.
 const expandedBytes = 64 << 20
 
 type expansion struct {
 	*router
-	room int
+	bytesLeft int
 }
 
 // expand turns a payload into a struct, as table.expand.json.payload does. It stays text
@@ -38,7 +38,7 @@ func (r *router) expand(s *schema, text string) (_ *schema, value any, _ error) 
 		value, ok = e.fit(inferred, document)
 	}
 	switch {
-	case e.room < 0:
+	case e.bytesLeft < 0:
 		return nil, nil, errTooLarge
 	case !ok:
 		return s, text, nil
@@ -98,12 +98,12 @@ func (e *expansion) infer(name string, node any) (*schema, error) {
 
 func (e *expansion) nameWithin(parent string, m member) string {
 	switch {
-	case e.ValueConverter != WithSchemas || e.room < 0:
+	case e.ValueConverter != WithSchemas || e.bytesLeft < 0:
 		return "" // It would not be shown.
 	case strings.TrimSpace(parent) == "":
 		return m.name
 	}
-	e.room -= len(parent)
+	e.bytesLeft -= len(parent)
 	return parent + "." + m.name
 }
 
@@ -149,7 +149,7 @@ func (e *expansion) inferItems(name string, items []any) (merged *schema, err er
 			if merged == nil {
 				merged = s
 			} else if !merged.optional || !reflect.DeepEqual(merged, s) {
-				merge(merged, s).optional = false // Debezium loses that in a merge.
+				merge(merged, s).optional = false // Debezium makes a merged schema required.
 			}
 		}
 	}
@@ -212,10 +212,10 @@ func (e *expansion) fit(s *schema, node any) (value any, ok bool) {
 			given[m.name] = m.value
 		}
 		object := make(members, len(s.fields))
-		ok = s.typ == typeStruct && e.room >= 0
+		ok = s.typ == typeStruct && e.bytesLeft >= 0
 		for i := 0; ok && i < len(object); i++ {
 			object[i].name = s.fields[i].name
-			e.room -= len(object[i].name) + len(`"":null,`)
+			e.bytesLeft -= len(object[i].name) + len(`"":null,`)
 			object[i].value, ok = e.fit(s.fields[i].schema, given[object[i].name])
 		}
 		return object, ok

@@ -30,7 +30,7 @@ type Header struct {
 // runID names this process, as Debezium's names one run of a task.
 var runID = uuid.NewString()
 
-// Convert makes the record of a message that has [SettingsHeader]. No retry mends an error.
+// Convert makes the record for a message that has [SettingsHeader]. Every error is permanent.
 func Convert(headers map[string]string, payload []byte) (*Record, error) {
 	r, err := routerFor(headers[SettingsHeader])
 	if err != nil {

@@ -42,7 +42,7 @@ type Settings struct {
 	// Enveloped is set even if the table lacks every column that the envelope should have.
 	Enveloped bool `json:"ev,omitempty"`
 
-	// Regex and Template are in Go's syntax. No regex stands for one group of everything.
+	// Regex and Template are in Go's syntax. An empty Regex means "(.*)".
 	Regex    string `json:"re,omitempty"`
 	Template string `json:"t"`
 
@@ -82,7 +82,8 @@ type router struct {
 	whole, first *regexp.Regexp
 }
 
-// routers caches by header. It is emptied when full, since any producer can write one.
+// routers caches routers by their header. It is emptied when full, since any producer can write
+// a new header.
 var (
 	routers     sync.Map
 	routerCount atomic.Int32

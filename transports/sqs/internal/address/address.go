@@ -17,8 +17,8 @@ var (
 	anyHost   = regexp.MustCompile(`(?:^|\.)sqs(?:-fips)?\.` + region + `(?:\.vpce)?` + domain)
 )
 
-// Region returns nothing unless the host is one of SQS's. It is usual unless it is a special
-// endpoint, such as that of a VPC.
+// Region returns the region of one of SQS's hosts, and "" for any other host. usual is false
+// for a special endpoint, such as that of a VPC.
 func Region(host string) (name string, usual bool) {
 	host = strings.ToLower(host)
 	if host == "queue.amazonaws.com" { // Older tools hand this out.
