@@ -56,8 +56,12 @@ def test_reads_each_transport(read, args):
     assert (delivery.id, delivery.topic, delivery.key) == ("é-1", "orders.placed", "客户")
     assert delivery.created_at == datetime(2026, 1, 5, 9, 30, 0, 123456, UTC)
     assert list(delivery.headers.values()) == [delivery.headers["TraceParent"]] == ["00-a-b-01"]
-    assert delivery.json() == {"n": 1}
+    assert (delivery.text(), delivery.json()) == ('{"n":1}', {"n": 1})
     assert "00-a-b-01" not in repr(delivery)
+
+
+def test_a_bad_time_does_not_lose_the_message():
+    assert Delivery.from_headers({"Outbox-Id": "a", "Outbox-Created-At": "noon"}).created_at is None
 
 
 def test_redis_gives_a_header_its_name_back():
@@ -85,7 +89,8 @@ def test_sqs_undoes_the_encodings():
         lambda: Delivery.from_headers(None),
         lambda: Delivery.from_headers([("Outbox-Id", None)]),
         lambda: Delivery.from_headers({"Outbox-Id": b"\xff"}),
-        lambda: Delivery.from_headers({"Outbox-Id": "a", "Outbox-Created-At": "noon"}),
+        lambda: Delivery.from_redis(WIRE),
+        lambda: from_sqs("/w==", Encoding="base64").text(),
         lambda: Delivery.from_sqs({"Body": "{}"}),
         lambda: Delivery.from_sqs({"Records": []}),
         lambda: Delivery.from_sqs(

@@ -181,12 +181,13 @@ def test_the_fake_outbox_behaves_as_a_store():
 def test_the_other_fakes():
     inbox = FakeInbox()
     assert [inbox.mark_seen(None, id) for id in "aab"] == [False, True, False]
+    assert inbox.seen == {"a", "b"}
     with pytest.raises(InvalidMessageError, match="id is required"):
         inbox.mark_seen(None, "")
 
     async def main():
         outbox, inbox = AsyncFakeOutbox(), AsyncFakeInbox()
         await outbox.enqueue(None, Message("t", "é"))
-        return outbox.messages[0].payload, [await inbox.mark_seen(None, "a") for _ in range(2)]
+        return outbox.messages[0].text(), [await inbox.mark_seen(None, "a") for _ in range(2)]
 
-    assert asyncio.run(main()) == ("é".encode(), [False, True])
+    assert asyncio.run(main()) == ("é", [False, True])

@@ -1,4 +1,5 @@
 import { InvalidDeliveryError, quote } from "./errors.js";
+import { requireText } from "./internal/message.js";
 import { asBytes, typeName } from "./internal/payload.js";
 
 /** A message as a consumer gets it. */
@@ -7,7 +8,7 @@ export interface Delivery {
   readonly id: string;
   readonly topic: string;
   readonly key: string | undefined;
-  /** When the message was enqueued. */
+  /** When the message was enqueued, unless its header is missing or invalid. */
   readonly createdAt: Date | undefined;
   /** All but the `Outbox-` headers, with their names as they arrived. */
   readonly headers: Record<string, string>;
@@ -23,7 +24,7 @@ export type DeliveryHeaders = object | null | undefined;
 
 /**
  * Reads a delivery over HTTP, NATS, Kafka or RabbitMQ, also as a CloudEvent, from the headers and the body as the
- * client gives them. Throws an `InvalidDeliveryError` if it has no `Outbox-Id`.
+ * client gives them. Throws an `InvalidDeliveryError` if it has no valid `Outbox-Id`.
  */
 export function readDelivery(headers: DeliveryHeaders, body?: Uint8Array | ArrayBuffer | string | null): Delivery {
   let pairs = entries(headers).flatMap(([name, value]): [string, string][] => {
@@ -34,8 +35,9 @@ export function readDelivery(headers: DeliveryHeaders, body?: Uint8Array | Array
   if (pairs.some(([name]) => name === "outbox-id")) pairs = pairs.map(([name, value]) => [name, fromLatin1(value)]);
 
   const folded = new Map(pairs.map(([name, value]) => [name.toLowerCase(), value]));
-  const id = folded.get("outbox-id");
-  if (!id) throw new InvalidDeliveryError("the delivery has no Outbox-Id header, so no relay sent it as it is");
+  const id = decode("the message is not from a relay: the header Outbox-Id is missing or invalid", () =>
+    requireText("id", folded.get("outbox-id")),
+  );
   const createdAt = new Date(folded.get("outbox-created-at") ?? NaN);
   const payload = typeof body === "string" ? Buffer.from(body) : asBytes(body ?? Buffer.alloc(0));
   if (!payload) throw new TypeError(`the body must be bytes or a string, not ${typeName(body)}; pass it unparsed`);
@@ -44,7 +46,7 @@ export function readDelivery(headers: DeliveryHeaders, body?: Uint8Array | Array
   return {
     id,
     topic: folded.get("outbox-topic") ?? "",
-    key: folded.get("outbox-key"),
+    key: folded.get("outbox-key") || undefined,
     createdAt: Number.isNaN(createdAt.getTime()) ? undefined : createdAt,
     headers: Object.fromEntries(pairs.filter(([name]) => !/^outbox-/i.test(name))),
     payload,
@@ -116,7 +118,11 @@ function snsEnvelope(body: string): SqsMessage | undefined {
 function sqsPayload(body: string, encoding: string | undefined): Uint8Array | string {
   if (encoding === undefined) return body;
   if (encoding === "empty") return "";
-  if (encoding !== "base64") throw new InvalidDeliveryError(`the Outbox-Encoding ${quote(encoding)} is not known here`);
+  if (encoding !== "base64") {
+    throw new InvalidDeliveryError(
+      `the attribute Outbox-Encoding is ${quote(encoding)}, which this version cannot decode`,
+    );
+  }
   const payload = Buffer.from(body, "base64");
   // Node skips what is not base64, with no error.
   if (payload.toString("base64") !== body) throw new InvalidDeliveryError("the body is not base64, as it claims to be");
@@ -134,7 +140,7 @@ function decode<T>(fault: string, attempt: () => T): T {
   }
 }
 
-/** Leaves text that something has decoded already. */
+/** Reads Latin-1 text as UTF-8. Text that was already decoded is returned unchanged. */
 function fromLatin1(value: string): string {
   if (/[\u0100-\uffff]/.test(value)) return value;
   try {

@@ -1,6 +1,6 @@
 const brand = Symbol.for("evtoutbox.error");
 
-/** The base of this package's errors. A driver's errors pass unwrapped, so that your retry loop still knows them. */
+/** The base of this package's errors. A driver's errors are not wrapped, so that your retry loop sees them. */
 export class OutboxError extends Error {
   protected static readonly kind: string = "OutboxError";
 
@@ -22,9 +22,9 @@ export class InvalidMessageError extends OutboxError {
   protected static override readonly kind = "InvalidMessageError";
 
   constructor(
-    /** The property to blame, such as `topic`. */
+    /** The invalid property, such as `topic`. */
     readonly field: string,
-    /** Reads on from the field's name: "is required". It quotes no payload and no header's value. */
+    /** What is wrong with it, such as "is required". It never quotes the payload or a header's value. */
     readonly problem: string,
     options?: { cause?: unknown },
   ) {
@@ -36,15 +36,20 @@ export class InvalidMessageError extends OutboxError {
 export class IdConflictError extends OutboxError {
   protected static override readonly kind = "IdConflictError";
 
+  /** The stored message's key. */
+  readonly key: string | undefined;
+
   constructor(
     readonly id: string,
-    topic: string,
+    /** The stored message's topic. */
+    readonly topic: string,
     key: string,
   ) {
     super(
-      `the ID ${quote(id)} already names a message with topic ${quote(topic)} and key ${quote(key)}; ` +
+      `message ID conflict: ${quote(id)} already names a message with topic ${quote(topic)} and key ${quote(key)}; ` +
         "give each message an ID of its own, or leave it out",
     );
+    this.key = key || undefined;
   }
 }
 
@@ -53,16 +58,16 @@ export class NoTransactionError extends OutboxError {
   protected static override readonly kind = "NoTransactionError";
 
   constructor(remedy: string, options?: { cause?: unknown }) {
-    super(`no transaction is open: ${remedy}`, options);
+    super(`no open transaction: ${remedy}`, options);
   }
 }
 
-/** An option is wrong, or the table or a statement's result is not as it should be. */
+/** A mistake that a retry will not fix, such as a bad option or an unexpected result from a statement. */
 export class SetupError extends OutboxError {
   protected static override readonly kind = "SetupError";
 }
 
-/** A delivery has no `Outbox-Id`, or cannot be decoded. Receiving it again will not help. */
+/** A delivery has no valid `Outbox-Id`, or cannot be decoded. Receiving it again will not help. */
 export class InvalidDeliveryError extends OutboxError {
   protected static override readonly kind = "InvalidDeliveryError";
 }

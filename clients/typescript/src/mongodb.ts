@@ -88,7 +88,7 @@ export function createOutbox(db: Db, options: OutboxOptions & CollectionOptions 
   async function conflictIfNewer(session: ClientSession, ids: string[]): Promise<void> {
     const newer = await findIds(outbox, hasId(ids));
     if (newer.length === 0) return;
-    // To write its ID is a conflict, unless this very transaction deleted it.
+    // Inserting its ID causes a write conflict, unless this transaction deleted it.
     const placeholders = newer.map((_id) => ({ _id, topic: "cancelled", payload: "", priority: 0, ...pending() }));
     await outbox.insertMany(placeholders, within(session));
     await outbox.deleteMany({ _id: { $in: newer } }, within(session));
@@ -140,7 +140,7 @@ export function createInbox(db: Db, options: InboxOptions & CollectionOptions = 
 
   return asyncInbox(async (session, id) => {
     within(session);
-    // The first call purges too, for the sake of processes that live briefly. If one fails, the next tries again.
+    // The first call purges too, so that short-lived processes also purge. If one fails, the next tries again.
     if (marks++ % marksPerPurge === 0) await purge(inbox).catch(() => undefined);
     // A duplicate insert would abort the transaction. This leaves a stored message as it is.
     const update = [{ $replaceWith: { $cond: ["$status", "$$ROOT", seen] } }];
@@ -150,7 +150,7 @@ export function createInbox(db: Db, options: InboxOptions & CollectionOptions = 
   });
 }
 
-/** Runs outside the transaction, so that consumers do not conflict over it. The database's clock has the last word. */
+/** Runs outside the transaction, so that consumers do not conflict over it. The server's clock decides what expired. */
 async function purge(inbox: Collection<Stored>): Promise<void> {
   const expired = { status: "published", expires_at: { $lte: new Date() } };
   const options = { maxTimeMS: 1000, hint: "timed", limit: 5 * marksPerPurge, projection: { _id: 1 } };
@@ -174,7 +174,7 @@ async function awaitMajority(db: Db, messages: Collection<Stored>, session: Clie
     // By default the transaction itself lives no longer.
     await messages.findOne(nothing, { session: outside, readConcern: "majority", maxTimeMS: 60_000 });
   });
-  // A new primary reaches that time too, but has never heard of the transaction.
+  // After a failover the read above succeeds too, but this one fails: the transaction is gone.
   await messages.findOne(nothing, within(session));
 }
 

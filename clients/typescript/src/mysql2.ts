@@ -3,7 +3,7 @@ import { guarded, mysql, remedy } from "./internal/mysql.js";
 import { sqlInbox, sqlOutbox } from "./internal/statement.js";
 import type { Inbox, InboxOptions, Outbox, OutboxOptions, Statement, TableOptions } from "./types.js";
 
-/** A connection of `mysql2/promise`, after `beginTransaction`. A pool does not fit. */
+/** A connection of `mysql2/promise`, after `beginTransaction`. A pool is refused. */
 export interface Transaction {
   query(options: { sql: string }): Promise<[unknown, unknown]>;
   readonly getConnection?: never;

@@ -2,7 +2,7 @@ import { postgres } from "./internal/postgres.js";
 import { sqlInbox, sqlOutbox } from "./internal/statement.js";
 import type { Inbox, InboxOptions, Outbox, OutboxOptions, Statement, TableOptions } from "./types.js";
 
-/** A `Client`, or what `pool.connect()` returns, after `BEGIN`. A `Pool` does not fit. */
+/** A `Client`, or what `pool.connect()` returns, after `BEGIN`. A `Pool` is refused. */
 export interface Transaction {
   query(config: { text: string; values: unknown[] }): Promise<{ rows: unknown[] }>;
   readonly totalCount?: never;

@@ -3,7 +3,7 @@ import { postgres, remedy } from "./internal/postgres.js";
 import { causedBy, sqlInbox, sqlOutbox } from "./internal/statement.js";
 import type { Inbox, InboxOptions, Outbox, OutboxOptions, Statement, TableOptions } from "./types.js";
 
-/** The `sql` that `sql.begin` passes to its callback, or a reserved one after `BEGIN`. The pool's does not fit. */
+/** The `sql` that `sql.begin` passes to its callback, or a reserved one after `BEGIN`. The pool's is refused. */
 export interface Transaction {
   (strings: TemplateStringsArray, ...values: never[]): { raw(): PromiseLike<unknown> };
   readonly end?: never;

@@ -3,8 +3,8 @@ import { deduplicate, type Prepared } from "./internal/message.js";
 import { messageLimit } from "./internal/options.js";
 import type { Inbox, Outbox, OutboxOptions, Receipt, SyncInbox, SyncOutbox } from "./types.js";
 
-/** A message that a fake has taken. */
-export interface Enqueued {
+/** A message that was enqueued on a fake outbox. */
+export interface StoredMessage {
   readonly id: string;
   readonly topic: string;
   readonly key: string | undefined;
@@ -17,18 +17,21 @@ export interface Enqueued {
   json(): unknown;
 }
 
-export interface Failing {
+interface Failing {
   /** While this is set, every call that has valid arguments fails with it. */
   failWith: Error | undefined;
 }
 
-export interface OutboxRecord extends Failing {
+/** What a fake outbox adds to a real one. */
+export interface FakeOutboxState extends Failing {
   /** What is stored, in order: no duplicates, and nothing that was cancelled. */
-  readonly messages: Enqueued[];
-  readonly cancelled: Enqueued[];
+  readonly messages: StoredMessage[];
+  readonly cancelled: StoredMessage[];
 }
 
-export interface InboxRecord extends Failing {
+/** What a fake inbox adds to a real one. */
+export interface FakeInboxState extends Failing {
+  /** The IDs that were marked as seen. */
   readonly seen: Set<string>;
 }
 
@@ -36,8 +39,8 @@ export interface InboxRecord extends Failing {
  * Returns an outbox for unit tests, which fits wherever a real one does. It validates, de-duplicates and cancels as
  * a store would. It ignores the transaction, so a rollback undoes nothing.
  */
-export function fakeOutbox(options: OutboxOptions = {}): Outbox<unknown> & OutboxRecord {
-  const record: OutboxRecord = { messages: [], cancelled: [], failWith: undefined };
+export function fakeOutbox(options: OutboxOptions = {}): Outbox<unknown> & FakeOutboxState {
+  const record: FakeOutboxState = { messages: [], cancelled: [], failWith: undefined };
   const outbox = asyncOutbox(
     messageLimit(options, []),
     (_, messages) => Promise.resolve(enqueue(record, messages)),
@@ -47,8 +50,8 @@ export function fakeOutbox(options: OutboxOptions = {}): Outbox<unknown> & Outbo
 }
 
 /** Returns a {@link fakeOutbox} that is synchronous. */
-export function fakeSyncOutbox(options: OutboxOptions = {}): SyncOutbox<unknown> & OutboxRecord {
-  const record: OutboxRecord = { messages: [], cancelled: [], failWith: undefined };
+export function fakeSyncOutbox(options: OutboxOptions = {}): SyncOutbox<unknown> & FakeOutboxState {
+  const record: FakeOutboxState = { messages: [], cancelled: [], failWith: undefined };
   const outbox = syncOutbox(
     messageLimit(options, []),
     (_, messages) => enqueue(record, messages),
@@ -58,20 +61,20 @@ export function fakeSyncOutbox(options: OutboxOptions = {}): SyncOutbox<unknown>
 }
 
 /** Returns an inbox for unit tests. It ignores the transaction, so a rollback forgets nothing. */
-export function fakeInbox(): Inbox<unknown> & InboxRecord {
-  const record: InboxRecord = { seen: new Set(), failWith: undefined };
+export function fakeInbox(): Inbox<unknown> & FakeInboxState {
+  const record: FakeInboxState = { seen: new Set(), failWith: undefined };
   const inbox = asyncInbox((_, id) => Promise.resolve(markSeen(record, id)));
   return Object.assign(record, inbox);
 }
 
 /** Returns a {@link fakeInbox} that is synchronous. */
-export function fakeSyncInbox(): SyncInbox<unknown> & InboxRecord {
-  const record: InboxRecord = { seen: new Set(), failWith: undefined };
+export function fakeSyncInbox(): SyncInbox<unknown> & FakeInboxState {
+  const record: FakeInboxState = { seen: new Set(), failWith: undefined };
   const inbox = syncInbox((_, id) => markSeen(record, id));
   return Object.assign(record, inbox);
 }
 
-function enqueue(record: OutboxRecord, messages: Prepared[]): Receipt[] {
+function enqueue(record: FakeOutboxState, messages: Prepared[]): Receipt[] {
   if (record.failWith) throw record.failWith;
   const stored = record.messages.map(({ id, topic, key }) => ({ id, topic, key: key ?? "" }));
   const { fresh, receipts } = deduplicate(messages, stored);
@@ -91,7 +94,7 @@ function enqueue(record: OutboxRecord, messages: Prepared[]): Receipt[] {
   return receipts;
 }
 
-function cancel(record: OutboxRecord, ids: string[]): Outcomes {
+function cancel(record: FakeOutboxState, ids: string[]): Outcomes {
   if (record.failWith) throw record.failWith;
   const outcomes: Outcomes = new Map();
   for (const id of ids) {
@@ -104,7 +107,7 @@ function cancel(record: OutboxRecord, ids: string[]): Outcomes {
   return outcomes;
 }
 
-function markSeen(record: InboxRecord, id: string): boolean {
+function markSeen(record: FakeInboxState, id: string): boolean {
   if (record.failWith) throw record.failWith;
   const seenBefore = record.seen.has(id);
   record.seen.add(id);

@@ -1,21 +1,25 @@
 /**
- * What a service asks to have delivered. The ID, topic, key and header values are text with no control
+ * A message to enqueue. The ID, topic, key and header values are text with no control
  * characters and no space at either end.
  */
 export interface Message {
   /** Where the message goes. Up to 255 bytes. */
   readonly topic: string;
-  /** Bytes go as they are, a string as UTF-8, and any other value as JSON. */
+  /**
+   * Bytes are sent unchanged, a string as UTF-8, and any other value as JSON. A value that JSON would damage is
+   * refused: a `BigInt`, `NaN`, `Map`, `Set`, promise, invalid `Date`, or `undefined` in an array. A property that is
+   * `undefined` is left out.
+   */
   readonly payload: string | number | boolean | object | null;
-  /** Names this one message, not the entity that it is about. Up to 255 bytes; a UUIDv7 by default. */
+  /** Identifies this message, not the entity that it is about. Up to 255 bytes; a UUIDv7 by default. */
   readonly id?: string | undefined;
-  /** Puts the message in line behind earlier ones with the same key, whatever their topics. Up to 255 bytes. */
+  /** Messages with the same key are delivered in order, even across topics. Up to 255 bytes. */
   readonly key?: string | undefined;
   /** Up to 128, of 32 KiB together. Names that begin with `Outbox-` are reserved. */
   readonly headers?: Readonly<Record<string, string>> | undefined;
-  /** Higher goes first, though never ahead of an earlier message on the key. From -32,768 to 32,767. */
+  /** Higher goes first, but never ahead of an earlier message with the same key. From -32,768 to 32,767. */
   readonly priority?: number | undefined;
-  /** Holds the message back until then, by the database's clock. It is then outside its key's order. */
+  /** Delays the message until then, by the database's clock, and takes it out of its key's order. */
   readonly deliverAfter?: Date | undefined;
 }
 
@@ -31,8 +35,8 @@ export interface Cancellation {
   readonly id: string;
   /**
    * - `cancelled`: the message is never sent, if the transaction commits.
-   * - `too_late`: it stays, since it is due, was attempted or never had a delivery time.
-   * - `not_found`: it is not stored. It may have been sent.
+   * - `too_late`: the message stays, because it is due, was attempted or was never scheduled.
+   * - `not_found`: no such message is stored. It may have been sent.
    */
   readonly outcome: "cancelled" | "too_late" | "not_found";
 }
@@ -41,7 +45,10 @@ export interface Cancellation {
 export interface Outbox<Tx> {
   /**
    * Adds messages, in order. They exist if and only if the transaction commits. After an `InvalidMessageError`
-   * or an `IdConflictError` none was added, and the transaction is usable. After any other error, roll back.
+   * or an `IdConflictError` no message was added, and the transaction is still usable. After any other error, roll back.
+   *
+   * If OpenTelemetry is set up, the active trace is added to each message's headers, unless the message has its own
+   * `traceparent` or would become too large.
    */
   enqueue(tx: Tx, message: Message): Promise<Receipt>;
   enqueue(tx: Tx, messages: readonly Message[]): Promise<Receipt[]>;
@@ -58,10 +65,10 @@ export interface SyncOutbox<Tx> {
   cancel(tx: Tx, ids: readonly string[]): Cancellation[];
 }
 
-/** Lets a consumer drop the copies that delivery at least once brings. */
+/** Remembers the IDs that a consumer has handled, so it can drop duplicates. Each consumer needs its own table. */
 export interface Inbox<Tx> {
   /**
-   * Records the ID in the transaction, and returns true if it was seen before: skip the work then, but still
+   * Records the ID in the transaction, and returns true if it was seen before. In that case skip the work, but still
    * commit. A rollback forgets the ID. Some calls also delete IDs that have expired.
    */
   markSeen(tx: Tx, id: string): Promise<boolean>;
@@ -89,7 +96,10 @@ export interface TableOptions {
   readonly schema?: string | undefined;
 }
 
-/** What `evtoutbox/sql` asks your function to run, in the two forms that libraries take. */
+/**
+ * A statement that `evtoutbox/sql` asks your function to run, in the two forms that libraries take. Let its errors
+ * through: on MySQL and SQLite, some statements are meant to fail, to prove that a transaction is open.
+ */
 export interface Statement {
   /** With `$1` for a value on PostgreSQL, and `?` elsewhere. */
   readonly text: string;

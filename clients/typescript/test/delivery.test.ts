@@ -118,6 +118,7 @@ describe("in the shapes of other clients", () => {
     const sqs = (changes: object, Body = body) => readSqs({ Body, MessageAttributes: attributes("Value", changes) });
     for (const read of [
       () => readDelivery(undefined),
+      () => readDelivery({ "Outbox-Id": "x".repeat(256) }),
       () => readDelivery(ours, sent.payload).text(),
       () => readDelivery(ours, "{").json(),
       () => readRedis(ours),

@@ -153,6 +153,7 @@ describe("the fakes", () => {
       ]),
       IdConflictError,
     );
+    await assert.rejects(outbox.enqueue(tx, { ...now, topic: "other" }), { id: "now", topic: "t", key: undefined });
     const outcomes = await outbox.cancel(tx, ["now", "later", "new", "later"]);
     assert.deepEqual(
       outcomes.map(({ outcome }) => outcome),

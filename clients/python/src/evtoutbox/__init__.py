@@ -1,7 +1,7 @@
 """A transactional outbox: store messages with your own change, and let the relay deliver them.
 
-Take `Outbox` and `Inbox` from the module that is named after your driver, such as
-`evtoutbox.psycopg`. The ones here are their base classes, for annotations.
+Import `Outbox` and `Inbox` from your driver's module, such as `evtoutbox.psycopg`.
+The classes of those names here are their bases, for type annotations.
 """
 
 from ._api import AsyncInbox, AsyncOutbox, Inbox, Outbox

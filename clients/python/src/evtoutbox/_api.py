@@ -83,7 +83,7 @@ class _InboxBase(Table):
         id = required_text("id", id)
 
         def steps(store: Store) -> Steps[bool]:
-            # The first call purges too, for the sake of processes that live briefly.
+            # The first call purges too, so that short-lived processes also purge.
             seen = yield from store.mark_seen(id, self._retention, purge=self._marks % MARKS_PER_PURGE == 0)
             self._marks += not seen
             return seen
@@ -97,9 +97,12 @@ class Outbox(_OutboxBase, ABC, Generic[Tx]):
     def enqueue(self, tx: Tx, /, *messages: Message) -> list[Receipt]:
         """Add the messages in order, and return a receipt for each. They exist only if `tx` commits.
 
-        A message whose ID is still stored changes nothing, and its receipt says so. After
-        `InvalidMessageError` or `IDConflictError` none was added, and the transaction is still
-        usable. After any other error, roll it back.
+        A message whose ID is still stored is skipped, and its receipt has `duplicate` set. After
+        `InvalidMessageError` or `IDConflictError`, no message was added and the transaction is
+        still usable. After any other error, roll it back.
+
+        If OpenTelemetry is installed, the current trace context is added to each message's
+        headers, unless the message has its own `traceparent` or would become too large.
         """
         return self._run(tx, self._enqueue(messages))
 
@@ -123,7 +126,7 @@ class AsyncOutbox(_OutboxBase, ABC, Generic[Tx]):
         return await self._run(tx, self._enqueue(messages))
 
     async def cancel(self, tx: Tx, /, *ids: str) -> list[Cancellation]:
-        """Take scheduled messages back, as `Outbox.cancel` does."""
+        """Cancel scheduled messages, as `Outbox.cancel` does."""
         return await self._run(tx, self._cancel(ids))
 
     @abstractmethod
@@ -134,9 +137,9 @@ class Inbox(_InboxBase, ABC, Generic[Tx]):
     """Remembers the IDs that a consumer has handled. Each consumer needs a table of its own."""
 
     def mark_seen(self, tx: Tx, /, id: str) -> bool:
-        """Record the ID in the transaction, and return True if it was seen before: skip the work then.
+        """Record the ID in the transaction. Return True if it was seen before, so the work can be skipped.
 
-        Of concurrent transactions with one ID, at most one commits as the first. A rollback
+        If concurrent transactions mark the same ID, at most one gets False and commits. A rollback
         forgets the ID. Some calls also delete expired IDs, so the inbox needs no relay.
         """
         return self._run(tx, self._mark_seen(id))

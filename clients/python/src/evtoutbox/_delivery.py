@@ -40,16 +40,25 @@ class _AnyCase(Mapping[str, str]):
 class Delivery:
     """A message as a consumer gets it. A CloudEvent is read like any other delivery on its transport.
 
-    Each constructor raises `InvalidDeliveryError` for what no relay sent.
+    Each constructor raises `InvalidDeliveryError` if the message has no valid `Outbox-Id`, or
+    cannot be decoded.
     """
 
     id: str
     topic: str
     key: str | None
     created_at: datetime | None
+    """When the message was enqueued, or None if its header is missing or invalid."""
     headers: Mapping[str, str]
     """All but the `Outbox-` headers. Names ignore case."""
     payload: bytes
+
+    def text(self) -> str:
+        """Decode the payload as UTF-8, or raise `InvalidDeliveryError`."""
+        try:
+            return self.payload.decode()
+        except UnicodeDecodeError:
+            raise InvalidDeliveryError("the payload is not UTF-8") from None
 
     def json(self) -> Any:
         """Parse the payload as JSON, or raise `InvalidDeliveryError`."""
@@ -65,14 +74,16 @@ class Delivery:
 
     @classmethod
     def from_http(cls, headers: _Headers, body: _Body = b"") -> Self:
-        """Read a webhook's request. It does not check who sent it."""
+        """Read a webhook's request. It does not verify the signature."""
         return cls.from_headers(((name, _undo_latin1(value)) for name, value in _pairs(headers)), body)
 
     @classmethod
     def from_redis(cls, fields: _Headers) -> Self:
         """Read the fields of a stream's entry."""
         named = dict(_texts(_pairs(fields)))
-        body = named.pop("payload", "")
+        if "payload" not in named:
+            raise InvalidDeliveryError("the entry has no field named payload")
+        body = named.pop("payload")
         if "Outbox-Header-payload" in named:
             named["payload"] = named.pop("Outbox-Header-payload")
         return cls._read(named.items(), body)
@@ -81,7 +92,7 @@ class Delivery:
     def from_sqs(cls, message: Mapping[str, Any]) -> Self:
         """Read a message from boto3's `receive_message`, or a record that SQS or SNS gave to Lambda.
 
-        Ask for all attributes: `MessageAttributeNames=["All"]`. SNS's envelope is taken off.
+        Receive with `MessageAttributeNames=["All"]`. Any SNS envelope is removed.
         """
         body, attributes = _aws_contents(message.get("Sns", message))
         if "Outbox-Id" not in attributes and "Outbox-Headers" not in attributes:
@@ -100,13 +111,13 @@ class Delivery:
             id = required_text("Outbox-Id", headers.get("Outbox-Id"))
         except InvalidMessageError as error:
             raise InvalidDeliveryError(
-                f"no relay sent this: the header {error.field} {error.problem}"
+                f"the message is not from a relay: the header {error.field} {error.problem}"
             ) from None
         try:
             written = headers.get("Outbox-Created-At")
             created_at = datetime.fromisoformat(written) if written else None
         except ValueError:
-            raise InvalidDeliveryError("the header Outbox-Created-At is not a time") from None
+            created_at = None
         return cls(
             id=id,
             topic=headers.get("Outbox-Topic", ""),
@@ -175,7 +186,7 @@ def _aws_payload(body: str, encoding: str | None) -> _Body:
         return b""
     if encoding != "base64":
         raise InvalidDeliveryError(
-            f"the attribute Outbox-Encoding is {encoding!r:.32}, which is not known here"
+            f"the attribute Outbox-Encoding is {encoding!r:.32}, which this version cannot decode"
         )
     try:
         return base64.b64decode(body, validate=True)

@@ -1,5 +1,5 @@
 class OutboxError(Exception):
-    """The base of this package's errors. A driver's own pass unwrapped, so retry loops see them."""
+    """The base of this package's errors. A driver's errors are not wrapped, so retry loops see them."""
 
 
 class InvalidMessageError(OutboxError, ValueError):
@@ -31,12 +31,12 @@ class IDConflictError(OutboxError):
 
 
 class NoTransactionError(OutboxError):
-    """The call was given no open transaction, so its write would have committed alone."""
+    """The call was given no open transaction, so its write would have been committed on its own."""
 
 
 class SetupError(OutboxError):
-    """A mistake that a retry will not mend, such as a bad option or a missing table."""
+    """A mistake that a retry will not fix, such as a bad option or a missing table."""
 
 
 class InvalidDeliveryError(OutboxError, ValueError):
-    """What arrived was not sent by a relay, or cannot be decoded. Set it aside."""
+    """A delivery has no valid `Outbox-Id`, or cannot be decoded. Receiving it again will not help."""

@@ -28,21 +28,21 @@ _EARLIEST_TIME = datetime(1, 1, 1, microsecond=1000, tzinfo=UTC)
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """What a service asks to have delivered."""
+    """A message to enqueue."""
 
     topic: str
     payload: object
     """Bytes go as they are, a str as UTF-8, and any other value as JSON."""
     _: KW_ONLY
     id: str | None = None
-    """Names this one message, not the entity that it is about. The default is a new UUIDv7."""
+    """Identifies this message, not the entity that it is about. The default is a new UUIDv7."""
     key: str | None = None
-    """Puts the message in line behind earlier ones with the same key, whatever their topics."""
+    """Messages with the same key are delivered in order, even across topics."""
     headers: Mapping[str, str] | None = None
     priority: int = 0
-    """Higher goes first, though never ahead of an earlier message on the key."""
+    """Higher goes first, but never ahead of an earlier message with the same key."""
     deliver_after: datetime | None = None
-    """Holds the message back until then, outside its key's order. It needs a time zone."""
+    """Delays the message until then, and takes it out of its key's order. It needs a time zone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,11 +54,14 @@ class Receipt:
 
 
 class CancelOutcome(StrEnum):
-    """How a message stood when `cancel` came to it."""
+    """The result of cancelling one ID."""
 
     CANCELLED = "cancelled"
+    """The message will never be sent, if the transaction commits."""
     TOO_LATE = "too_late"
+    """The message stays, because it is due, was attempted or was never scheduled."""
     NOT_FOUND = "not_found"
+    """No such message is stored. It may have been sent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +83,10 @@ class StoredMessage:
     headers: dict[str, str]
     priority: int
     deliver_after: datetime | None
+
+    def text(self) -> str:
+        """Decode the payload as UTF-8."""
+        return self.payload.decode()
 
     def json(self) -> Any:
         """Parse the payload as JSON."""
@@ -160,7 +167,7 @@ def _validated(message: Message, limit: int) -> StoredMessage:
 
 
 def _with_trace(message: StoredMessage, trace: dict[str, str], limit: int) -> StoredMessage:
-    """Leave a trace of the user's own as it is. A trace is worth less than the message."""
+    """Add the trace headers, unless the message has its own or they would make it invalid."""
     if not trace:
         return message
     taken = {name.lower() for name in message.headers}

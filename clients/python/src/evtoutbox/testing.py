@@ -65,15 +65,23 @@ class _Fake:
 class _Recorder(_Fake):
     @property
     def messages(self) -> list[StoredMessage]:
-        """All that was enqueued and not cancelled, in order."""
+        """The messages that were enqueued and not cancelled, in order."""
         with self._lock:
             return list(self._memory.messages.values())
 
     @property
     def cancelled(self) -> list[StoredMessage]:
-        """The messages that `cancel` took back."""
+        """The messages that were cancelled."""
         with self._lock:
             return list(self._memory.cancelled)
+
+
+class _SeenRecorder(_Fake):
+    @property
+    def seen(self) -> set[str]:
+        """The IDs that were marked as seen."""
+        with self._lock:
+            return set(self._memory.seen)
 
 
 class FakeOutbox(_Recorder, _api.Outbox[object]):
@@ -90,14 +98,14 @@ class AsyncFakeOutbox(_Recorder, _api.AsyncOutbox[object]):
         return self._apply(operation)
 
 
-class FakeInbox(_Fake, _api.Inbox[object]):
+class FakeInbox(_SeenRecorder, _api.Inbox[object]):
     """Stands in for any `Inbox`, and takes its options."""
 
     def _run(self, tx: object, operation: Operation[T]) -> T:
         return self._apply(operation)
 
 
-class AsyncFakeInbox(_Fake, _api.AsyncInbox[object]):
+class AsyncFakeInbox(_SeenRecorder, _api.AsyncInbox[object]):
     """Stands in for any `AsyncInbox`, and takes its options."""
 
     async def _run(self, tx: object, operation: Operation[T]) -> T:

@@ -21,7 +21,7 @@ function hasNumber(error: unknown, errno: number): boolean {
   return causedBy(error, (inner) => [inner.errno, inner.code, inner.originalCode].map(String).includes(String(errno)));
 }
 
-/** The server's answer to SET TRANSACTION within one. Nothing else tells under every setting, or after a deadlock. */
+/** The error for SET TRANSACTION inside a transaction. No other sign holds under every setting, or after a deadlock. */
 const inTransaction = 1568;
 const tableDenied = 1142;
 
@@ -215,7 +215,7 @@ AND turn <= TIMESTAMPDIFF(MICROSECOND, '1970-01-01', ${now})`;
       ]);
       // A row that expired now would fall in the gap that another consumer's purge has locked.
       if (stored.length > 0) yield* commitDurably(expiry);
-      // The first new ID purges too, for the sake of processes that live briefly.
+      // The first new ID purges too, so that short-lived processes also purge.
       else if (marks++ % marksPerPurge === 0) yield* purge();
       return stored.length > 0;
     },

@@ -66,7 +66,7 @@ export function* write(statement: Sql): Steps<void> {
   yield render(statement, { writes: true });
 }
 
-export const notRows = "a statement's result is not its rows; return an array with an object or an array for each";
+export const notRows = "a statement's result is not its rows; return an array with one object or array for each row";
 
 /** Every query has one column of text, so that no parser of types and no renaming of columns can change it. */
 export function* query(statement: Sql, options: { writes?: boolean; numbered?: boolean } = {}): Steps<string[]> {

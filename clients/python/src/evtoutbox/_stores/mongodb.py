@@ -97,7 +97,7 @@ class MongoDB:
             return []
         # The unique index on tickets compares their fields in this order.
         tickets = [{"_id": m["_id"], "seq": m["seq"], "epoch": m.get("epoch") or 0} for m in scheduled]
-        # Pass over a message that a repair has. Its ticket would be a duplicate key.
+        # Skip a message that a repair has claimed, since its ticket would be a duplicate key.
         claims = yield from self._find(
             {"tickets": {"$in": tickets}}, "tickets", find=self._claims.name, hint="tickets"
         )
@@ -118,7 +118,7 @@ class MongoDB:
     def _conflict_if_newer(self, unseen: list[str]) -> Steps[None]:
         """Keep a message that is newer than the snapshot from being reported as not found, and then sent.
 
-        To write its ID is a write conflict, unless this transaction deleted it.
+        Inserting its ID causes a write conflict, unless this transaction deleted it.
         """
         if unseen and (newer := (yield from self._find(_has_id(unseen), outside=True))):
             stand_in = _document(StoredMessage("", "cancelled", None, b"", {}, 0, None))
@@ -151,7 +151,7 @@ class MongoDB:
     def _purge(self) -> Steps[None]:
         """Work outside the transaction, in which two purges would conflict."""
         expired = {"status": "published", "expires_at": {"$lte": datetime.now(UTC)}}
-        # Only a constant narrows the scan, but the server's clock has the last word.
+        # The constant narrows the index scan, and the server's clock decides what has expired.
         by_server = {"$expr": {"$lte": ["$expires_at", "$$NOW"]}}
         try:
             with timeout(_PURGE_SECONDS):
@@ -170,7 +170,7 @@ class MongoDB:
         nothing = {"_id": MinKey()}
         durable = {"level": "majority", "afterClusterTime": self._session.operation_time}
         yield from self._find(nothing, outside=True, readConcern=durable)
-        # A new primary reaches that time too, but has never heard of the transaction.
+        # After a failover the read above succeeds too, but this one fails: the transaction is gone.
         yield from self._find(nothing)
 
     def _find(

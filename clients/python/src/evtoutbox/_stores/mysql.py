@@ -157,8 +157,8 @@ VALUES ({_DECODED}, '{SEEN_TOPIC}', x'', {_NOW}, {expiry})"""
         return self.execute(sql, to_base64(id))
 
     def _purge(self) -> Steps[None]:
-        # A plain read would fix the caller's snapshot before the caller takes its own locks. This one
-        # stops at the ID that was just marked, at the latest, so it locks no gap in which new IDs go.
+        # A plain read would start the caller's snapshot before the caller takes its own locks. This locking
+        # read stops at the ID that was just marked, at the latest, so it locks no gap in which new IDs go.
         sql = f"""
 SELECT HEX(id) FROM {self.table} FORCE INDEX (lanes)
 WHERE lane = 6 AND shelf = x'' AND turn <= TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {_NOW})

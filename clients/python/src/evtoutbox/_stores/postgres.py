@@ -66,8 +66,8 @@ class Postgres(SQLStore):
             return receipts
         added: Identities = {}
         stored: Identities = {}
-        # A message that was neither inserted nor found met a row that has been published and
-        # deleted since. Its ID is free again, so it goes round again.
+        # A message that was neither inserted nor found collided with a row that has since been published
+        # and deleted. Its ID is free now, so insert it again.
         for _ in range(_MAX_ROUNDS):
             added |= yield from self._insert(unplaced)
             if unplaced := [m for m in unplaced if m.id not in added]:

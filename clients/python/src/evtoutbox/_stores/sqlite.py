@@ -44,8 +44,8 @@ class SQLite(SQLStore):
             stored = yield from self._find(chosen_ids)
         fresh, receipts = deduplicate(messages, stored)
         if not fresh:
-            # A commit that changes nothing flushes nothing, though the first may not be on the disk
-            # yet. This adds no row, but uses up a sequence number, which is a change.
+            # The original of a duplicate may not be on disk yet, and a commit that changes nothing flushes
+            # nothing. This forces a flush by using up a sequence number, without adding a row.
             confirm = f"INSERT INTO {self.table} (id, topic, payload) VALUES ({ARG}, 'outbox.copy', x'')"
             yield from self.execute(f"{confirm} ON CONFLICT (id) DO NOTHING", messages[0].id)
         for some in chunks(fresh, _ROWS_PER_INSERT):
