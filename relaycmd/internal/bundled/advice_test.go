@@ -25,10 +25,10 @@ import (
 // onlyForPrograms has a part of each text that advises something in Go and nothing else, by why the binary never prints it.
 var onlyForPrograms = map[string][]string{
 	"the binary makes its own clients, and never closes one that is in use": {
-		"is nil", "sqlite.Open", "SetMaxOpenConns", "kgo.RecordPartitioner", "kgo.SASL", "amqp.Config.Recovery", "while Run lasts", "before Disconnect",
+		"is nil", "sqlite.Open", "SetMaxOpenConns", "kgo.RecordPartitioner", "kgo.SASL", "amqp.Config.Recovery", "until Run returns", "before Disconnect",
 	},
 	"the binary refuses that first, in its own words": {"Config.Routes", "raise MaxMessageBytes", "NoReplicas", "set ContentType", "with NewRelay"},
-	"the binary has the transaction, or no receiver":  {"inside WithTransaction", "kgo.NoResetOffset", "kgo.MaxDecompress", "InboxConfig.Outbox"},
+	"the binary has the transaction, or no receiver":  {"inside WithTransaction", "kgo.NoResetOffset", "kgo.SessionTimeout", "kgo.MaxDecompress", "InboxConfig.Outbox"},
 	"it is about a driver of the builder's own":       {"storekit.CancellingDatabase", "relaycmd: the driver"},
 	"an inbox's handlers run in a program":            {"raise MaxHandlers"},
 	"it is a server's name, and not Go's":             {"with JetStream"},
