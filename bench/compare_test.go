@@ -51,9 +51,7 @@ func compareOn(b *testing.B, servers []string, rounds int, contenders ...contend
 	if len(contenders) == 0 {
 		b.Skipf("no contender is in BENCH_ONLY=%s", only)
 	}
-	outcome := figures.Comparison{
-		Name: strings.TrimPrefix(b.Name(), "Benchmark"), Machine: machine(), Servers: servers, Scale: scale,
-	}
+	outcome := newComparison(b, servers)
 	for _, c := range contenders {
 		outcome.Contenders = append(outcome.Contenders, figures.Series{Name: c.name})
 	}
@@ -61,11 +59,21 @@ func compareOn(b *testing.B, servers []string, rounds int, contenders ...contend
 	for round := range rounds {
 		for place := range contenders {
 			i := (round + place) % len(contenders)
-			sample := takeTurn(b, contenders[i])
+			sample := takeTurn(b, turnLimit, contenders[i])
 			outcome.Contenders[i].Rounds = append(outcome.Contenders[i].Rounds, sample)
 			progress("%s, round %d of %d, %s: %s", outcome.Name, round+1, rounds, contenders[i].name, sample)
 		}
 	}
+	record(b, outcome)
+}
+
+func newComparison(b *testing.B, servers []string) figures.Comparison {
+	return figures.Comparison{Name: strings.TrimPrefix(b.Name(), "Benchmark"), Machine: machine(), Servers: servers, Scale: scale}
+}
+
+// record prints an outcome, and adds it to the results file.
+func record(b *testing.B, outcome figures.Comparison) {
+	b.Helper()
 	summarize(b, outcome)
 	if only == "" {
 		results = results.With(outcome)
@@ -107,8 +115,8 @@ type turn struct {
 func (t *turn) Context() context.Context { return t.ctx }
 func (t *turn) Cleanup(cleanup func())   { t.cleanups = append(t.cleanups, cleanup) }
 
-func takeTurn(b *testing.B, c contender) figures.Sample {
-	ctx, stop := context.WithTimeout(interrupted, time.Duration(max(scale, 1)*float64(turnLimit)))
+func takeTurn(b *testing.B, limit time.Duration, c contender) figures.Sample {
+	ctx, stop := context.WithTimeout(interrupted, time.Duration(max(scale, 1)*float64(limit)))
 	t := &turn{TB: b, ctx: ctx}
 	defer func() {
 		stop()

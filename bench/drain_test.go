@@ -46,19 +46,6 @@ func BenchmarkBacklog(b *testing.B) {
 	onMySQL(b, run)
 }
 
-// BenchmarkSnapshot drains while another session keeps dead rows from being removed.
-func BenchmarkSnapshot(b *testing.B) {
-	onPostgres(b, func(b *testing.B, s site) {
-		size := backlogOf(100_000)
-		compare(b, s, targetRounds, s.drain(ourRelay.named("no snapshot"), size), contender{"snapshot held", func(t testing.TB) figures.Sample {
-			o := s.db.outbox(t, s, 0)
-			o.fill(t, size)
-			o.holdSnapshot(t)
-			return s.empty(t, o, size.messages)
-		}})
-	})
-}
-
 // BenchmarkHotKey drains one key, whose every message waits for the last one's ack.
 func BenchmarkHotKey(b *testing.B) {
 	onBothServers(b, func(b *testing.B, s site) {
@@ -79,7 +66,7 @@ func BenchmarkRelays(b *testing.B) {
 				return o
 			}}, s.shortBacklog()))
 		}
-		compare(b, s, otherRounds, contenders...)
+		compare(b, s, targetRounds, contenders...)
 	})
 }
 

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -25,18 +26,17 @@ const (
 
 // BenchmarkLatency times each message from the start of its commit to the broker's ack.
 func BenchmarkLatency(b *testing.B) {
+	load := trickle(3 * time.Second)
 	onPostgres(b, func(b *testing.B, s site) {
-		load := trickle(4 * time.Second)
 		compare(b, s, targetRounds, s.live(riverPeer, load), s.live(ourRelay, load))
 	})
-	alone := func(b *testing.B, s site) { compare(b, s, otherRounds, s.live(ourRelay, trickle(2*time.Second))) }
-	onMongoDB(b, alone)
-	onMySQL(b, func(b *testing.B, s site) {
-		load, beside := trickle(4*time.Second), s
-		beside.db = openPostgres(b)
-		compare(b, s, targetRounds, beside.live(ourRelay.named("evtoutbox on PostgreSQL"), load), s.live(ourRelay, load))
+	onMongoDB(b, func(b *testing.B, s site) {
+		compare(b, s, targetRounds, s.besidePostgres(b).live(riverPeer.named("River on PostgreSQL"), load), s.live(ourRelay, load))
 	})
-	onSQLite(b, alone)
+	onMySQL(b, func(b *testing.B, s site) {
+		compare(b, s, targetRounds, s.besidePostgres(b).live(ourRelay.named("evtoutbox on PostgreSQL"), load), s.live(ourRelay, load))
+	})
+	onSQLite(b, func(b *testing.B, s site) { compare(b, s, otherRounds, s.live(ourRelay, load)) })
 }
 
 // BenchmarkDistantLatency is that with the database and the broker a network away.
@@ -53,12 +53,12 @@ func BenchmarkDistantLatency(b *testing.B) {
 func BenchmarkSteady(b *testing.B) {
 	onBothServers(b, func(b *testing.B, s site) {
 		s.connections = steadyWriters + poolSize
-		load := flatOut(steadyWriters, 2*time.Second)
+		load := flatOut(steadyWriters, 1500*time.Millisecond)
 		contenders := []contender{s.live(textbookLoop, load), s.live(ourRelay, load)}
 		if s.isPostgres() {
 			contenders = append(contenders, s.live(riverPeer, load), s.live(guePeer, load))
 		}
-		compare(b, s, otherRounds, contenders...)
+		compare(b, s, targetRounds, contenders...)
 	})
 }
 
@@ -173,14 +173,18 @@ func (s site) underLoad(t testing.TB, q queue, l load, warmUpPart float64) figur
 }
 
 // messageSource numbers messages in the first bytes of their payloads.
-type messageSource struct{ made atomic.Uint64 }
+type messageSource struct {
+	made atomic.Uint64
+	// keys is manyKeys if it is zero.
+	keys uint64
+}
 
 var usualPayload = payload(payloadBytes)
 
 func (m *messageSource) next() evtoutbox.Message {
 	n, body := m.made.Add(1), slices.Clone(usualPayload)
 	binary.BigEndian.PutUint64(body, n)
-	return evtoutbox.Message{Topic: topic, Key: fmt.Sprint("order-", n%manyKeys), Payload: body}
+	return evtoutbox.Message{Topic: topic, Key: fmt.Sprint("order-", n%cmp.Or(m.keys, manyKeys)), Payload: body}
 }
 
 // stopwatch times messages by their numbers.
@@ -206,20 +210,33 @@ func (w *stopwatch) stop(payload []byte) {
 	}
 }
 
+// waiting is the number of messages that are committed and have not reached the broker.
+func (w *stopwatch) waiting() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.committed)
+}
+
+// take returns the times so far, sorted, and forgets them.
+func (w *stopwatch) take() []float64 {
+	w.mu.Lock()
+	times := w.milliseconds
+	w.milliseconds = nil
+	w.mu.Unlock()
+	slices.Sort(times)
+	return times
+}
+
 // collect waits for all that was committed, and takes the times, sorted.
 func (w *stopwatch) collect(ctx context.Context, t testing.TB) []float64 {
 	t.Helper()
-	for ; ; time.Sleep(time.Millisecond) {
-		w.mu.Lock()
-		missing, times := len(w.committed), w.milliseconds
-		if missing == 0 {
-			w.milliseconds = nil
-		}
-		w.mu.Unlock()
-		if missing == 0 {
-			slices.Sort(times)
-			return times
-		}
-		require.NoError(t, context.Cause(ctx), "%d messages have not reached the broker", missing)
+	w.awaitAtMost(ctx, t, 0)
+	return w.take()
+}
+
+func (w *stopwatch) awaitAtMost(ctx context.Context, t testing.TB, waiting int) {
+	t.Helper()
+	for ; w.waiting() > waiting; time.Sleep(time.Millisecond) {
+		require.NoError(t, context.Cause(ctx), "%d messages have not reached the broker", w.waiting())
 	}
 }

@@ -68,13 +68,22 @@ func (m mongoServer) urlOf(database string) string {
 	return scheme + "://" + hosts + "/" + database + "?" + query
 }
 
-type mongoDatabase struct{ *mongo.Database }
+type mongoDatabase struct {
+	*mongo.Database
+
+	placesOrders bool
+}
 
 func (m mongoServer) newDatabase(t testing.TB, s site) mongoDatabase {
 	t.Helper()
 	db := connectMongo(t, options.Client().ApplyURI(m.url).SetDialer(newDialer(t, s.roundTrip, s.trips))).Database(scratchName())
 	t.Cleanup(func() { assert.NoError(t, db.Drop(context.Background())) })
-	return mongoDatabase{db}
+	d := mongoDatabase{db, s.placesOrders}
+	if s.placesOrders {
+		require.NoError(t, db.CreateCollection(t.Context(), "orders"))
+		d.fill(t, "customers", customers, func(n int) bson.D { return bson.D{{Key: "_id", Value: int64(n)}, {Key: "spent", Value: 0}} })
+	}
+	return d
 }
 
 func (db mongoDatabase) fill(t testing.TB, collection string, count int, document func(n int) bson.D) {
@@ -102,10 +111,47 @@ func (db mongoDatabase) commit(ctx context.Context, committing func(), write fun
 		session := mongo.SessionFromContext(ctx)
 		_, err := session.WithTransaction(ctx, func(ctx context.Context) (any, error) {
 			defer committing()
+			if err := db.placeOrder(ctx); err != nil {
+				return nil, err
+			}
 			return nil, write(ctx, session)
 		})
 		return err
 	})
+}
+
+func (db mongoDatabase) placeOrder(ctx context.Context) error {
+	if !db.placesOrders {
+		return nil
+	}
+	customer := nextCustomer()
+	if _, err := db.Collection("customers").UpdateByID(ctx, customer, bson.M{"$inc": bson.M{"spent": 5}}); err != nil {
+		return err
+	}
+	_, err := db.Collection("orders").InsertOne(ctx, bson.M{"customer": customer, "total": 5})
+	return err
+}
+
+// fillOutbox inserts a backlog, whose documents all have these further fields.
+func (db mongoDatabase) fillOutbox(t testing.TB, size backlog, fields bson.M) {
+	t.Helper()
+	common := bson.D{
+		{Key: "topic", Value: size.topic}, {Key: "payload", Value: payload(size.payloadBytes)}, {Key: "priority", Value: 0}, {Key: "seq", Value: bson.Timestamp{}},
+	}
+	for name, value := range fields {
+		common = append(common, bson.E{Key: name, Value: value})
+	}
+	db.fill(t, "outbox", size.messages, func(n int) bson.D { return append(bson.D{{Key: "ordering_key", Value: size.key(n)}}, common...) })
+}
+
+func (db mongoDatabase) insertSettled(t testing.TB, size backlog, state settled) {
+	t.Helper()
+	fields := bson.M{"status": "abandoned", "reason": "permanent", "last_error": "refused", "failed": 1}
+	if now := time.Now(); !state.abandoned {
+		fields = bson.M{"status": "published", "frees_key": true, "published_at": now, "expires_at": now.Add(state.expiresIn)}
+	}
+	fields["outcome"], fields["epoch"], fields["started"], fields["finished"] = fields["status"], 1, 1, 1
+	db.fillOutbox(t, size, fields)
 }
 
 func (m mongoServer) outbox(t testing.TB, s site, retention time.Duration) *outbox {
@@ -116,22 +162,15 @@ func (m mongoServer) outbox(t testing.TB, s site, retention time.Duration) *outb
 	require.NoError(t, err)
 	require.NoError(t, store.Migrate(t.Context()))
 	return &outbox{
-		store:  store,
-		reopen: func() (evtoutbox.Store, error) { return mongodb.New(db.Database, cfg) },
-		flags:  []string{"--store", m.urlOf(db.Name())},
-		count:  db.counter("outbox"),
-		insert: func(t testing.TB, size backlog) {
-			body := payload(size.payloadBytes)
-			db.fill(t, "outbox", size.messages, func(n int) bson.D {
-				return bson.D{
-					{Key: "topic", Value: size.topic}, {Key: "payload", Value: body}, {Key: "ordering_key", Value: size.key(n)},
-					{Key: "priority", Value: 0}, {Key: "status", Value: "pending"}, {Key: "seq", Value: bson.Timestamp{}},
-				}
-			})
-		},
-		enqueue: func(ctx context.Context, msg evtoutbox.Message, committing func()) error {
+		store:         store,
+		reopen:        func() (evtoutbox.Store, error) { return mongodb.New(db.Database, cfg) },
+		flags:         []string{"--store", m.urlOf(db.Name())},
+		count:         db.counter("outbox"),
+		insert:        func(t testing.TB, size backlog) { db.fillOutbox(t, size, bson.M{"status": "pending"}) },
+		insertSettled: db.insertSettled,
+		enqueue: func(ctx context.Context, committing func(), msgs ...evtoutbox.Message) error {
 			return db.commit(ctx, committing, func(ctx context.Context, session *mongo.Session) error {
-				_, err := store.Enqueue(ctx, session, msg)
+				_, err := store.Enqueue(ctx, session, msgs...)
 				return err
 			})
 		},

@@ -1,8 +1,10 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"fmt"
 	"net"
 	"net/url"
 	"os"
@@ -78,7 +80,12 @@ func (db mysqlServer) cpu(testing.TB) (time.Duration, bool) {
 }
 
 // mysqlDatabase is a pool on a scratch database.
-type mysqlDatabase struct{ *sql.DB }
+type mysqlDatabase struct {
+	*sql.DB
+
+	url          string
+	placesOrders bool
+}
 
 func (db mysqlServer) newDatabase(t testing.TB, s site) mysqlDatabase {
 	t.Helper()
@@ -102,12 +109,21 @@ func (db mysqlServer) newDatabase(t testing.TB, s site) mysqlDatabase {
 	pool, err := mysql.Connect(address.String())
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, pool.Close()) })
-	for range poolSize { // So that nobody is timed while it logs in.
+	connections := cmp.Or(s.connections, poolSize)
+	pool.SetMaxOpenConns(connections)
+	pool.SetMaxIdleConns(connections)
+	d := mysqlDatabase{pool, address.String(), s.placesOrders}
+	if s.placesOrders {
+		d.exec(t, "CREATE TABLE customers (id BIGINT PRIMARY KEY, spent BIGINT NOT NULL)")
+		d.exec(t, "CREATE TABLE orders (id BIGINT AUTO_INCREMENT PRIMARY KEY, customer BIGINT NOT NULL, total BIGINT NOT NULL)")
+		d.fill(t, backlog{messages: customers}, "customers", "id, spent", "n, 0")
+	}
+	for range connections { // So that nobody is timed while it logs in.
 		conn, err := pool.Conn(t.Context())
 		require.NoError(t, err)
 		defer conn.Close()
 	}
-	return mysqlDatabase{pool}
+	return d
 }
 
 func (d mysqlDatabase) exec(t testing.TB, statement string, args ...any) {
@@ -127,14 +143,50 @@ func (d mysqlDatabase) counter(table string) func(testing.TB) int {
 func (d mysqlDatabase) fill(t testing.TB, size backlog, table, columns, values string, args ...any) {
 	t.Helper()
 	const step = 1000 // The most that a recursive query may make by default.
-	for from := 0; from < size.messages; from += step {
-		d.exec(t, "INSERT INTO "+table+" ("+columns+") WITH RECURSIVE series (n) AS (SELECT CAST(? AS SIGNED) UNION ALL SELECT n + 1 FROM series WHERE n + 1 < ?) SELECT "+values+" FROM series",
-			slices.Concat([]any{from, min(from+step, size.messages)}, args)...)
-	}
+	require.NoError(t, d.transact(t.Context(), nil, func(tx *sql.Tx) (err error) {
+		for from := 0; from < size.messages && err == nil; from += step {
+			_, err = tx.ExecContext(t.Context(), "INSERT INTO "+table+" ("+columns+") WITH RECURSIVE series (n) AS (SELECT CAST(? AS SIGNED) UNION ALL SELECT n + 1 FROM series WHERE n + 1 < ?) SELECT "+values+" FROM series",
+				slices.Concat([]any{from, min(from+step, size.messages)}, args)...)
+		}
+		return err
+	}))
 	d.exec(t, "ANALYZE TABLE "+table)
 }
 
-func (d mysqlDatabase) commit(ctx context.Context, opts *sql.TxOptions, committing func(), write func(*sql.Tx) error) error {
+func (d mysqlDatabase) insertSettled(t testing.TB, size backlog, state settled) {
+	t.Helper()
+	columns, values := "reason, last_error, failed", "'permanent', 'refused', 1"
+	if !state.abandoned {
+		columns, values = "published_at, expires_at", fmt.Sprintf("UTC_TIMESTAMP(6), UTC_TIMESTAMP(6) + INTERVAL %d SECOND", int(state.expiresIn.Seconds()))
+	}
+	d.fill(t, size, "outbox", "id, topic, ordering_key, payload, started, finished, "+columns, "CONCAT(?, LPAD(n, 12, '0')), ?, CONCAT(?, n % ?), ?, 1, 1, "+values,
+		oldIDPrefix(), size.topic, size.keyPrefix, size.keys, payload(size.payloadBytes))
+}
+
+// commit is a producer's transaction.
+func (d mysqlDatabase) commit(ctx context.Context, committing func(), write func(*sql.Tx) error) error {
+	return d.transact(ctx, nil, func(tx *sql.Tx) error {
+		defer committing()
+		if err := d.placeOrder(ctx, tx); err != nil {
+			return err
+		}
+		return write(tx)
+	})
+}
+
+func (d mysqlDatabase) placeOrder(ctx context.Context, tx *sql.Tx) error {
+	if !d.placesOrders {
+		return nil
+	}
+	customer := nextCustomer()
+	if _, err := tx.ExecContext(ctx, "UPDATE customers SET spent = spent + 5 WHERE id = ?", customer); err != nil {
+		return err
+	}
+	_, err := tx.ExecContext(ctx, "INSERT INTO orders (customer, total) VALUES (?, 5)", customer)
+	return err
+}
+
+func (d mysqlDatabase) transact(ctx context.Context, opts *sql.TxOptions, write func(*sql.Tx) error) error {
 	tx, err := d.BeginTx(ctx, opts)
 	if err != nil {
 		return err
@@ -143,7 +195,6 @@ func (d mysqlDatabase) commit(ctx context.Context, opts *sql.TxOptions, committi
 	if err := write(tx); err != nil {
 		return err
 	}
-	committing()
 	return tx.Commit()
 }
 
@@ -157,18 +208,42 @@ func (db mysqlServer) outbox(t testing.TB, s site, retention time.Duration) *out
 	producer, err := mysql.NewProducer(cfg)
 	require.NoError(t, err)
 	return &outbox{
-		store:  store,
-		reopen: func() (evtoutbox.Store, error) { return mysql.New(d.DB, cfg) },
-		count:  d.counter("outbox"),
-		insert: func(t testing.TB, size backlog) {
-			d.fill(t, size, "outbox", "topic, ordering_key, payload", "?, CONCAT(?, n % ?), ?", size.topic, size.keyPrefix, size.keys, payload(size.payloadBytes))
-		},
-		enqueue: func(ctx context.Context, msg evtoutbox.Message, committing func()) error {
-			return d.commit(ctx, nil, committing, func(tx *sql.Tx) error {
-				_, err := producer.Enqueue(ctx, tx, msg)
+		store:         store,
+		reopen:        func() (evtoutbox.Store, error) { return mysql.New(d.DB, cfg) },
+		flags:         []string{"--store", d.url},
+		count:         d.counter("outbox"),
+		insertSettled: d.insertSettled,
+		holdSnapshot:  db.holdSnapshot,
+		plainInsert: func(ctx context.Context, msg evtoutbox.Message) error {
+			return d.commit(ctx, func() {}, func(tx *sql.Tx) error {
+				_, err := tx.ExecContext(ctx, "INSERT INTO outbox (topic, ordering_key, payload) VALUES (?, ?, ?)", msg.Topic, msg.Key, msg.Payload)
 				return err
 			})
 		},
+		insert: func(t testing.TB, size backlog) {
+			d.fill(t, size, "outbox", "topic, ordering_key, payload", "?, CONCAT(?, n % ?), ?", size.topic, size.keyPrefix, size.keys, payload(size.payloadBytes))
+		},
+		enqueue: func(ctx context.Context, committing func(), msgs ...evtoutbox.Message) error {
+			return d.commit(ctx, committing, func(tx *sql.Tx) error {
+				_, err := producer.Enqueue(ctx, tx, msgs...)
+				return err
+			})
+		},
+	}
+}
+
+func (db mysqlServer) holdSnapshot(t testing.TB) {
+	t.Helper()
+	conn, err := db.admin.Conn(t.Context())
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		_, err := conn.ExecContext(context.Background(), "ROLLBACK")
+		assert.NoError(t, err, "the snapshot must last to the end")
+		assert.NoError(t, conn.Close())
+	})
+	for _, statement := range []string{"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION WITH CONSISTENT SNAPSHOT"} {
+		_, err := conn.ExecContext(t.Context(), statement)
+		require.NoError(t, err)
 	}
 }
 
@@ -182,7 +257,7 @@ func (db mysqlServer) textbook(t testing.TB, s site) *textbook {
 			d.fill(t, size, "textbook", "topic, payload", "?, ?", size.topic, payload(size.payloadBytes))
 		},
 		enqueue: func(ctx context.Context, msg evtoutbox.Message, committing func()) error {
-			return d.commit(ctx, nil, committing, func(tx *sql.Tx) error {
+			return d.commit(ctx, committing, func(tx *sql.Tx) error {
 				_, err := tx.ExecContext(ctx, "INSERT INTO textbook (topic, payload) VALUES (?, ?)", msg.Topic, msg.Payload)
 				return err
 			})
@@ -194,7 +269,7 @@ func (db mysqlServer) textbook(t testing.TB, s site) *textbook {
 // textbookStep runs at READ COMMITTED, or it would lock the gap that producers write into.
 func (d mysqlDatabase) textbookStep(ctx context.Context, publish func([]plainMessage) error) (int, error) {
 	var ids []string
-	err := d.commit(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, func() {}, func(tx *sql.Tx) error {
+	err := d.transact(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, func(tx *sql.Tx) error {
 		rows, err := tx.QueryContext(ctx, "SELECT id, topic, payload FROM textbook ORDER BY id LIMIT ? FOR UPDATE SKIP LOCKED", textbookBatch)
 		if err != nil {
 			return err

@@ -32,28 +32,34 @@ func BenchmarkOperating(b *testing.B) {
 }
 
 func compareLooks(b *testing.B, s site, o *outbox, stuck string) {
-	timed := func(name string, look func(t testing.TB)) contender {
-		return contender{name, func(t testing.TB) figures.Sample {
-			began := time.Now()
-			look(t)
-			return figures.Sample{figures.Elapsed: time.Since(began).Seconds() * 1000}
-		}}
-	}
 	page := func(name, path string) contender {
-		return timed(name, func(t testing.TB) { loadPage(t, newDashboard(t, o.store), path) }) // A new one has nothing cached.
+		return contender{name, func(t testing.TB) figures.Sample {
+			return timed(func() { loadPage(t, newDashboard(t, o.store), path) }) // A new one has nothing cached.
+		}}
 	}
 	program := buildBinary(b)
 	compare(b, s, otherRounds,
-		timed("evtoutbox status", func(t testing.TB) {
-			output, err := exec.CommandContext(t.Context(), program, append([]string{"status"}, o.flags...)...).CombinedOutput()
-			require.NoError(t, err, "%s", output)
-		}),
+		contender{"evtoutbox status", func(t testing.TB) figures.Sample { return timeStatus(t, program, o) }},
 		page("overview", ""), page("failures", "failures"), page("topics", "topics"), page("messages", "messages"),
 		page("abandoned messages", "messages?status=abandoned&error=refused"),
 		page("a key's line", "messages?key=order-7&line=on"),
 		page("search by key alone", "messages?key=order-7"),
 		page("one message", "message?id="+url.QueryEscape(stuck)),
 	)
+}
+
+func timed(work func()) figures.Sample {
+	began := time.Now()
+	work()
+	return figures.Sample{figures.Elapsed: time.Since(began).Seconds() * 1000}
+}
+
+func timeStatus(t testing.TB, program string, o *outbox) figures.Sample {
+	t.Helper()
+	return timed(func() {
+		output, err := exec.CommandContext(t.Context(), program, append([]string{"status"}, o.flags...)...).CombinedOutput()
+		require.NoError(t, err, "%s", output)
+	})
 }
 
 func compareWatchedDrain(b *testing.B, s site, o *outbox) {

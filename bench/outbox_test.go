@@ -20,11 +20,14 @@ var errorsOnly = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Le
 type outbox struct {
 	store evtoutbox.Store
 	// reopen returns another store on the same table, as another process would have.
-	reopen  func() (evtoutbox.Store, error)
-	insert  func(t testing.TB, size backlog)
-	enqueue func(ctx context.Context, msg evtoutbox.Message, committing func()) error
-	count   func(t testing.TB) int
-	// holdSnapshot is PostgreSQL's.
+	reopen func() (evtoutbox.Store, error)
+	insert func(t testing.TB, size backlog)
+	// insertSettled writes messages that a relay is done with, in bulk.
+	insertSettled func(t testing.TB, size backlog, state settled)
+	enqueue       func(ctx context.Context, committing func(), msgs ...evtoutbox.Message) error
+	count         func(t testing.TB) int
+	// plainInsert and holdSnapshot are PostgreSQL's and MySQL's.
+	plainInsert  func(ctx context.Context, msg evtoutbox.Message) error
 	holdSnapshot func(t testing.TB)
 	// flags point the binary at the outbox.
 	flags []string
@@ -37,7 +40,7 @@ type outbox struct {
 func (o *outbox) fill(t testing.TB, size backlog) { o.insert(t, size) }
 
 func (o *outbox) produce(ctx context.Context, msg evtoutbox.Message, committing func()) error {
-	return o.enqueue(ctx, msg, committing)
+	return o.enqueue(ctx, committing, msg)
 }
 
 func (o *outbox) deliver(ctx context.Context, to *stream, w watcher) error {

@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"net"
 	"strconv"
@@ -68,7 +69,8 @@ func (db postgresServer) cpu(testing.TB) (time.Duration, bool) {
 type schema struct {
 	*pgxpool.Pool
 
-	name string
+	name         string
+	placesOrders bool
 }
 
 func (db postgresServer) newSchema(t testing.TB, s site) schema {
@@ -89,12 +91,18 @@ func (db postgresServer) newSchema(t testing.TB, s site) schema {
 	pool, err := pgxpool.NewWithConfig(context.Background(), cfg)
 	require.NoError(t, err)
 	t.Cleanup(pool.Close)
+	sc := schema{pool, name, s.placesOrders}
+	if s.placesOrders {
+		sc.exec(t, `CREATE TABLE customers (id bigint PRIMARY KEY, spent bigint NOT NULL);
+			CREATE TABLE orders (id bigserial PRIMARY KEY, customer bigint NOT NULL, total bigint NOT NULL)`)
+		sc.exec(t, "INSERT INTO customers SELECT n, 0 FROM generate_series(0, $1::integer - 1) AS n", customers)
+	}
 	for range cfg.MaxConns { // So that nobody is timed while it logs in.
 		conn, err := pool.Acquire(t.Context())
 		require.NoError(t, err)
 		defer conn.Release()
 	}
-	return schema{pool, name}
+	return sc
 }
 
 func (sc schema) exec(t testing.TB, sql string, args ...any) {
@@ -113,8 +121,46 @@ func (sc schema) counter(table string) func(testing.TB) int {
 func (sc schema) commit(ctx context.Context, committing func(), write func(pgx.Tx) error) error {
 	return pgx.BeginFunc(ctx, sc, func(tx pgx.Tx) error {
 		defer committing()
+		if err := sc.placeOrder(ctx, tx); err != nil {
+			return err
+		}
 		return write(tx)
 	})
+}
+
+func (sc schema) placeOrder(ctx context.Context, tx pgx.Tx) error {
+	if !sc.placesOrders {
+		return nil
+	}
+	customer := nextCustomer()
+	if _, err := tx.Exec(ctx, "UPDATE customers SET spent = spent + 5 WHERE id = $1", customer); err != nil {
+		return err
+	}
+	_, err := tx.Exec(ctx, "INSERT INTO orders (customer, total) VALUES ($1, 5)", customer)
+	return err
+}
+
+// fillOutbox inserts a backlog. In the further values, n is the row's number.
+func (sc schema) fillOutbox(t testing.TB, size backlog, columns, values string) {
+	t.Helper()
+	// The triggers only check a row and announce it, which would slow the filling.
+	sc.exec(t, "ALTER TABLE outbox DISABLE TRIGGER USER")
+	sc.exec(t, `INSERT INTO outbox (topic, ordering_key, payload`+columns+`)
+		SELECT $1, $2::text || n % $3::integer, $4`+values+` FROM generate_series(0, $5::integer - 1) AS n`,
+		size.topic, size.keyPrefix, size.keys, payload(size.payloadBytes), size.messages)
+	sc.exec(t, "ALTER TABLE outbox ENABLE TRIGGER USER")
+}
+
+func (sc schema) insertSettled(t testing.TB, size backlog, state settled) {
+	t.Helper()
+	columns, values := "reason, last_error, failed", "'abandoned', 'permanent', 'refused', 1"
+	if !state.abandoned {
+		columns, values = "published_at, expires_at", fmt.Sprintf("'published', now(), now() + interval '%d seconds'", int(state.expiresIn.Seconds()))
+	}
+	sc.fillOutbox(t, size, ", id, started, finished, state, "+columns, ", '"+oldIDPrefix()+"' || lpad(n::text, 12, '0'), 1, 1, "+values)
+	if size.messages > evtoutbox.MaxPerRequest { // Or autovacuum would do it during a turn.
+		sc.exec(t, "VACUUM ANALYZE outbox")
+	}
 }
 
 func (db postgresServer) outbox(t testing.TB, s site, retention time.Duration) *outbox {
@@ -130,16 +176,19 @@ func (db postgresServer) outbox(t testing.TB, s site, retention time.Duration) *
 		flags:  []string{"--store", db.url, "--schema", sc.name},
 		count:  sc.counter("outbox"),
 		insert: func(t testing.TB, size backlog) {
-			// The triggers only check a row and announce it, which would slow the filling.
-			sc.exec(t, "ALTER TABLE outbox DISABLE TRIGGER USER")
-			sc.exec(t, `INSERT INTO outbox (topic, ordering_key, payload)
-				SELECT $1, $2::text || n % $3::integer, $4 FROM generate_series(0, $5::integer - 1) AS n`,
-				size.topic, size.keyPrefix, size.keys, payload(size.payloadBytes), size.messages)
-			sc.exec(t, "ALTER TABLE outbox ENABLE TRIGGER USER; ANALYZE outbox")
+			sc.fillOutbox(t, size, "", "")
+			sc.exec(t, "ANALYZE outbox")
 		},
-		enqueue: func(ctx context.Context, msg evtoutbox.Message, committing func()) error {
+		insertSettled: sc.insertSettled,
+		enqueue: func(ctx context.Context, committing func(), msgs ...evtoutbox.Message) error {
 			return sc.commit(ctx, committing, func(tx pgx.Tx) error {
-				_, err := store.Enqueue(ctx, tx, msg)
+				_, err := store.Enqueue(ctx, tx, msgs...)
+				return err
+			})
+		},
+		plainInsert: func(ctx context.Context, msg evtoutbox.Message) error {
+			return sc.commit(ctx, func() {}, func(tx pgx.Tx) error {
+				_, err := tx.Exec(ctx, "INSERT INTO outbox (topic, ordering_key, payload) VALUES ($1, $2, $3)", msg.Topic, msg.Key, msg.Payload)
 				return err
 			})
 		},

@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,19 +15,39 @@ import (
 
 const (
 	writers   = 32
+	customers = 2000
 	slowFlush = 2 * time.Millisecond
 )
 
-// BenchmarkProducer commits transactions that hold one message and nothing else.
-// Nothing is delivered, but a listener takes the outbox's wake-ups.
+// BenchmarkProducer commits transactions of three statements: an update of a customer, an
+// insert of an order, and the message. Nothing is delivered, but a listener takes the
+// outbox's wake-ups.
 func BenchmarkProducer(b *testing.B) {
 	onPostgres(b, func(b *testing.B, s site) {
-		s.connections = writers + 1
-		b.Run("disk", func(b *testing.B) { compareProducers(b, s, targetRounds) })
-		b.Run("2ms-flush", func(b *testing.B) { compareProducers(b, withSlowFlush(b, s), targetRounds) })
+		b.Run("disk", func(b *testing.B) { compareProducers(b, s, goEnqueue, plainInsert) })
+		b.Run("2ms-flush", func(b *testing.B) { compareProducers(b, withSlowFlush(b, s), goEnqueue) })
 	})
-	onMongoDB(b, func(b *testing.B, s site) { compareProducers(b, s, otherRounds) })
+	onMySQL(b, func(b *testing.B, s site) { compareProducers(b, s, goEnqueue, plainInsert) })
+	onMongoDB(b, func(b *testing.B, s site) { compareProducers(b, s, goEnqueue) })
 }
+
+var ordersPlaced atomic.Int64
+
+// nextCustomer goes round the customers, so that no transaction waits for another's row.
+func nextCustomer() int64 { return ordersPlaced.Add(1) % customers }
+
+// producer is a way to write a message to an outbox.
+type producer struct {
+	name   string
+	commit func(ctx context.Context, o *outbox, msg evtoutbox.Message) error
+}
+
+var (
+	goEnqueue = producer{"Go", func(ctx context.Context, o *outbox, msg evtoutbox.Message) error {
+		return o.produce(ctx, msg, func() {})
+	}}
+	plainInsert = producer{"plain insert", func(ctx context.Context, o *outbox, msg evtoutbox.Message) error { return o.plainInsert(ctx, msg) }}
+)
 
 // withSlowFlush makes the server sleep before each flush of its log, with the lock
 // held that the flush itself holds.
@@ -50,24 +71,29 @@ func withSlowFlush(b *testing.B, s site) site {
 	return s
 }
 
-func compareProducers(b *testing.B, s site, rounds int) {
-	compare(b, s, rounds, contender{"bare table", func(t testing.TB) figures.Sample {
-		bare := s.db.(server).textbook(t, s)
-		return s.commitRate(t, bare, bare.count)
-	}}, contender{"evtoutbox", func(t testing.TB) figures.Sample {
-		o := s.db.outbox(t, s, 0)
-		var listener background
-		listener.start(t, func(ctx context.Context) error { return o.store.(evtoutbox.Listener).Listen(ctx, func() {}) })
-		defer listener.stop(t)
-		return s.commitRate(t, o, o.count)
-	}})
+func compareProducers(b *testing.B, s site, producers ...producer) {
+	s.connections, s.placesOrders = writers+1, true
+	contenders := []contender{{"bare table", func(t testing.TB) figures.Sample {
+		bare := s.db.(looper).textbook(t, s)
+		return s.commitRate(t, func(msg evtoutbox.Message) error { return bare.produce(t.Context(), msg, func() {}) }, bare.count)
+	}}}
+	for _, p := range producers {
+		contenders = append(contenders, contender{p.name, func(t testing.TB) figures.Sample {
+			o := s.db.outbox(t, s, 0)
+			var listener background
+			listener.start(t, func(ctx context.Context) error { return o.store.(evtoutbox.Listener).Listen(ctx, func() {}) })
+			defer listener.stop(t)
+			return s.commitRate(t, func(msg evtoutbox.Message) error { return p.commit(t.Context(), o, msg) }, o.count)
+		}})
+	}
+	compare(b, s, targetRounds, contenders...)
 }
 
-func (s site) commitRate(t testing.TB, q queue, count func(testing.TB) int) figures.Sample {
+func (s site) commitRate(t testing.TB, produce func(evtoutbox.Message) error, count func(testing.TB) int) figures.Sample {
 	t.Helper()
 	var source messageSource
-	commit := func() error { return q.produce(t.Context(), source.next(), func() {}) }
-	load := flatOut(writers, 1500*time.Millisecond)
+	commit := func() error { return produce(source.next()) }
+	load := flatOut(writers, time.Second)
 	require.NoError(t, load(t.Context(), 2*warmUp, commit))
 	before := source.made.Load()
 	sample := s.metered(t, func() int {

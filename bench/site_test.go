@@ -29,10 +29,12 @@ type site struct {
 
 	// roundTrip is added to each exchange with the database or the broker.
 	roundTrip time.Duration
-	// connections is the size of each PostgreSQL pool, if not the default.
+	// connections is the size of each PostgreSQL or MySQL pool, if not the default.
 	connections int
 	// settings are for each PostgreSQL session.
 	settings map[string]string
+	// placesOrders adds two business statements to each producer's transaction.
+	placesOrders bool
 	// trips counts the exchanges with the database.
 	trips *atomic.Int64
 }
@@ -125,6 +127,17 @@ func onMongoDB(b *testing.B, run func(b *testing.B, s site)) {
 func onBothServers(b *testing.B, run func(b *testing.B, s site)) {
 	onPostgres(b, run)
 	onMongoDB(b, run)
+}
+
+func onSQLServers(b *testing.B, run func(b *testing.B, s site)) {
+	onPostgres(b, run)
+	onMySQL(b, run)
+}
+
+// besidePostgres returns the site with PostgreSQL in place of its database, for a baseline.
+func (s site) besidePostgres(b *testing.B) site {
+	s.db = openPostgres(b)
+	return s
 }
 
 func (s site) isPostgres() bool {

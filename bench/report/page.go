@@ -12,7 +12,7 @@ import (
 )
 
 // A block of the page lies between "<!-- figures: WHAT -->" and "<!-- end -->". WHAT
-// is "machine", "targets", or a benchmark's name and some of the columns below.
+// is "machine", "targets", one of targetGrids, or a benchmark's name and some of the columns below.
 var block = regexp.MustCompile(`(?s)<!-- figures: (\S[^\n]*?) -->\n.*?<!-- end -->`)
 
 func fillPage(page string, results figures.Results) (string, error) {
@@ -32,6 +32,9 @@ func render(what []string, results figures.Results) (string, error) {
 		return describeMachines(results), nil
 	case "targets":
 		return targetsTable(results), nil
+	}
+	if grid, is := targetGrids[what[0]]; is {
+		return gridTable(grid.cases, grid.targets, results), nil
 	}
 	return comparisonsTable(under(what[0], results), what[1:])
 }
@@ -69,20 +72,21 @@ const (
 )
 
 var columns = map[string]column{
-	"rate":       {"Messages a second", figures.Rate, withSpread},
-	"rate-ratio": {"Ratio", figures.Rate, againstBaseline},
-	"p50":        {"p50, ms", figures.P50, withSpread},
-	"p50-ratio":  {"Ratio", figures.P50, againstBaseline},
-	"p99":        {"p99, ms", figures.P99, withSpread},
-	"p99-ratio":  {"Ratio", figures.P99, againstBaseline},
-	"first":      {"First message, ms", figures.First, medianOnly},
-	"elapsed":    {"Milliseconds", figures.Elapsed, withSpread},
-	"db-cpu":     {"Database CPU, µs", figures.DatabaseCPU, medianOnly},
-	"go-cpu":     {"Go CPU, µs", figures.GoCPU, medianOnly},
-	"allocs":     {"Allocations", figures.Allocations, medianOnly},
-	"trips":      {"Database round trips", figures.RoundTrips, medianOnly},
-	"heap":       {"Peak live heap, MiB", figures.Heap, medianOnly},
-	"resident":   {"Peak resident, MiB", figures.Resident, medianOnly},
+	"rate":          {"Messages a second", figures.Rate, withSpread},
+	"rate-ratio":    {"Ratio", figures.Rate, againstBaseline},
+	"p50":           {"p50, ms", figures.P50, withSpread},
+	"p50-ratio":     {"Ratio", figures.P50, againstBaseline},
+	"p99":           {"p99, ms", figures.P99, withSpread},
+	"p99-ratio":     {"Ratio", figures.P99, againstBaseline},
+	"first":         {"First message, ms", figures.First, medianOnly},
+	"elapsed":       {"Milliseconds", figures.Elapsed, withSpread},
+	"elapsed-ratio": {"Ratio", figures.Elapsed, againstBaseline},
+	"db-cpu":        {"Database CPU, µs", figures.DatabaseCPU, medianOnly},
+	"go-cpu":        {"Go CPU, µs", figures.GoCPU, medianOnly},
+	"allocs":        {"Allocations", figures.Allocations, medianOnly},
+	"trips":         {"Database round trips", figures.RoundTrips, medianOnly},
+	"heap":          {"Peak live heap, MiB", figures.Heap, medianOnly},
+	"resident":      {"Peak resident, MiB", figures.Resident, medianOnly},
 }
 
 func (c column) cell(series, baseline figures.Series) string {
@@ -125,6 +129,7 @@ func comparisonsTable(comparisons figures.Results, columnNames []string) (string
 var captions = map[string]string{
 	"postgres": "PostgreSQL", "mongodb": "MongoDB", "mysql": "MySQL", "sqlite": "SQLite",
 	"1ms": "1 ms", "5ms": "5 ms", "2ms-flush": "2 ms flush", "disk": "local disk",
+	"many-keys": "many keys", "few-keys": "four keys",
 }
 
 // caption names a comparison by the parts of its name that tell it from its siblings.

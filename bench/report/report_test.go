@@ -53,13 +53,23 @@ func TestAPartialRunRefreshesOnlyItsOwnRows(t *testing.T) {
 <!-- end -->
 More.`)
 	assert.Contains(t, text, "| 0.85 or more | 0.80 (0.50–0.90) | **missed** |")
-	assert.Contains(t, text, "| 1.3 or more | 1.50 | met |")
-	assert.Contains(t, text, "| 3.5 or more | | not measured |")
+	assert.Contains(t, text, "| 1 or more | 1.50 | met |")
+	assert.Contains(t, text, "| 3 or more | | not measured |")
 
 	chart, err := os.ReadFile(filepath.Join(dir, chartFile))
 	require.NoError(t, err)
 	assert.Contains(t, string(chart), `<rect class="ours" width="192"`, "1,600 on a scale that ends at 4,000")
 	assert.Contains(t, string(chart), ">1,600</text>")
+}
+
+func TestAGridMarksTheGoalsThatAreMissed(t *testing.T) {
+	page, err := fillPage("<!-- figures: history-targets -->\n<!-- end -->", figures.Results{
+		{Name: "History/postgres/drain", Scale: 1, Contenders: []figures.Series{rates("none", 100), rates("history", 90)}},
+		{Name: "History/mysql/drain", Scale: 1, Contenders: []figures.Series{rates("none", 100), rates("history", 50)}},
+	})
+	require.NoError(t, err)
+	assert.Contains(t, page, "| | Goal | PostgreSQL | MySQL | MongoDB | SQLite |")
+	assert.Contains(t, page, "| Drain | 0.8 or more | 0.90 | **0.50** | not measured | not measured |")
 }
 
 func TestAnUnknownColumnIsRefused(t *testing.T) {
