@@ -77,7 +77,7 @@ func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
 		}
 		execEach(db, unparkSQL, ready.keys)
 	})
-	c.finder.report(ready)
+	c.searchCache.report(ready)
 	return lostUnless(owned > 0, err)
 }
 

@@ -73,7 +73,7 @@ type rules struct {
 
 func newRules(req evtoutbox.ClaimRequest, paused []string) rules {
 	req = storekit.WithPauses(req, paused)
-	// The queries see to IDs, and obstacle to suspects.
+	// The queries filter by ID, and obstacle checks for suspects.
 	topics := evtoutbox.ClaimRequest{SkipTopics: req.SkipTopics, SkipPatterns: req.SkipPatterns, Only: req.Only}
 	return rules{req, storekit.Allowed(topics.WithDefaults(), nil)}
 }
@@ -93,7 +93,7 @@ func (r *rules) obstacle(m candidate, followsTaken bool) string {
 	return ""
 }
 
-// candidateSQL reads past whatever was set aside, which only steers discovery.
+// candidateSQL reads one message by seq, whether or not it was set aside.
 const candidateSQL = selectCandidatesSQL + `{outbox} AS message
 WHERE seq = ?2 AND ({is ready} OR state IN ('parked', 'shelved', 'isolated') OR {is timed} AND coalesce(retry_at, deliver_after) <= {now})`
 
@@ -102,9 +102,9 @@ const lineSQL = selectCandidatesSQL + `{outbox} AS message INDEXED BY {line inde
 WHERE {is in line} AND ordering_key = (SELECT ordering_key FROM {outbox} WHERE seq = ?2) AND seq >= ?2
 ORDER BY seq`
 
-// choice picks the messages of one claim from the candidates that it is shown. Under the
-// write lock nothing changes while it looks. Without the lock it is a trial, which only
-// finds out whether there is work.
+// choice picks the messages of one claim from the candidates that it is given. Under the write
+// lock nothing changes while it looks. Without the lock it is a trial, which only finds out
+// whether there is work.
 type choice struct {
 	rules
 
@@ -129,7 +129,8 @@ type move struct {
 	to string
 }
 
-// lead is where to look next, for candidates that rank no higher.
+// lead is a deferred read. It runs when the search reaches its rank, and yields candidates that
+// rank no higher.
 type lead struct {
 	rank
 
@@ -168,7 +169,7 @@ func (c *choice) addLead(at rank, follow func()) {
 // offer has a candidate considered when its rank comes up.
 func (c *choice) offer(at rank, m candidate) { c.addLead(at, func() { c.consider(m) }) }
 
-// followLeads follows those that outrank the rival, or all if it is nil.
+// followLeads runs the leads that outrank the rival, or all of them if the rival is nil.
 func (c *choice) followLeads(rival *rank) {
 	for len(c.leads) > 0 && !c.full && c.db.err == nil {
 		best := c.leads[len(c.leads)-1]
@@ -185,7 +186,7 @@ func (c *choice) took(seq int64) bool {
 	return taken
 }
 
-// consider may be shown a message twice.
+// consider takes a candidate if it can go and fits. It is safe to call twice for one message.
 func (c *choice) consider(m candidate) {
 	if c.full || c.took(m.seq) || c.passOver(m) {
 		return
@@ -214,8 +215,9 @@ func (c *choice) consider(m candidate) {
 	}
 }
 
-// readFollowers offers the first, and keeps the others until their turn. It is asked for as
-// many as the key has given so far, so that a long run takes few queries.
+// readFollowers reads count messages of a key. It offers the first, and keeps the others until
+// their turn. The count is the number already taken from the key, so that a long run takes few
+// queries.
 func (c *choice) readFollowers(first int64, count int) {
 	for m := range c.candidates(lineSQL, first) {
 		switch {

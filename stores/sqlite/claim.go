@@ -56,8 +56,8 @@ func (c *claim) run(ctx context.Context) (evtoutbox.Batch, error) {
 		err = c.takeBest(ctx)
 	}
 	if err != nil {
-		if token := c.doubtful.Load(); token != nil && *token == c.token {
-			_ = c.giveBackDoubtful(ctx) // There may be no next call.
+		if token := c.inDoubt.Load(); token != nil && *token == c.token {
+			_ = c.giveBackInDoubt(ctx) // There may be no next call.
 		}
 		return nil, during("claim", err)
 	}
@@ -69,7 +69,7 @@ func (c *claim) run(ctx context.Context) (evtoutbox.Batch, error) {
 }
 
 // claim is one call of Claim, and then one row of the claims table and the messages that
-// carry its token. It tries without the write lock first, unless there is every sign of work.
+// carry its token. It searches without the write lock first, unless work is almost certain.
 type claim struct {
 	*table
 
@@ -89,10 +89,10 @@ func (c *claim) hasTime(ctx context.Context) bool {
 	return !limited || time.Until(deadline) > time.Since(c.began)
 }
 
-// step runs with the finder to itself, once any claim that is in doubt has been given back.
+// step runs work while it holds the search cache, once any claim that is in doubt has been given back.
 func (c *claim) step(ctx context.Context, work func() error) error {
-	return c.finder.use(ctx, func() error {
-		if err := c.giveBackDoubtful(ctx); err != nil {
+	return c.searchCache.use(ctx, func() error {
+		if err := c.giveBackInDoubt(ctx); err != nil {
 			return err
 		}
 		return work()
@@ -133,7 +133,7 @@ func (c *claim) takeChosen(ctx context.Context) error {
 }
 
 // takeBest reads past what cannot go, in steps between which other claims get their turn.
-// It sets much aside only when it has found nothing.
+// It sets many messages aside only when it has found no work.
 func (c *claim) takeBest(ctx context.Context) error {
 	c.req = cloneRequest(c.req) // A view keeps it.
 	var (
@@ -149,7 +149,7 @@ func (c *claim) takeBest(ctx context.Context) error {
 		if err != nil || len(c.messages) > 0 {
 			return err
 		}
-		if beyond = nil; len(last.crowded) > 0 && !last.unfinished && !readPast {
+		if beyond = nil; len(last.cutShort) > 0 && !last.unfinished && !readPast {
 			if beyond, err = c.readPast(ctx, last); err != nil {
 				return err
 			}
@@ -163,7 +163,7 @@ func (c *claim) takeBest(ctx context.Context) error {
 		return nil
 	}
 	return c.step(ctx, func() (err error) {
-		// Between claims that find work, those that are blocked are mostly about to go.
+		// While claims find work, most blocked messages are about to go, so do not set them aside.
 		if len(last.view.marks) > 0 && !last.view.foundWork {
 			_, err = c.sweep(ctx, last.view)
 		}
@@ -172,17 +172,17 @@ func (c *claim) takeBest(ctx context.Context) error {
 	})
 }
 
-// searchOnce takes one bounded look, at these messages too.
+// searchOnce runs one bounded search, which also considers the messages in beyond.
 func (c *claim) searchOnce(ctx context.Context, beyond []rank) (s *search, err error) {
 	worthTheLock := false
 	err = c.read(ctx, func(db *session) {
-		if s = c.finder.newSearch(db, c.req, true); s == nil {
+		if s = c.searchCache.newSearch(db, c.req, true); s == nil {
 			return
 		}
 		s.view.idleSweeps = 0
-		s.view.addLoose(beyond)
+		s.view.addExceptions(beyond)
 		// What the ready index has outside a bookmark can go, or should be set aside.
-		if worthTheLock = s.hasReady && s.view.sorts() && (len(s.view.marks) == 0 || len(s.view.loose) > 0); worthTheLock {
+		if worthTheLock = s.hasReady && s.view.setsAside() && (len(s.view.marks) == 0 || len(s.view.exceptions) > 0); worthTheLock {
 			return
 		}
 		if s.run(); db.err != nil {
@@ -200,8 +200,8 @@ func (c *claim) searchOnce(ctx context.Context, beyond []rank) (s *search, err e
 		return s, err
 	}
 	found := slices.Collect(maps.Keys(s.places))
-	err = c.sort(ctx, func(db *session) {
-		if s = c.finder.newSearch(db, c.req, false); s == nil {
+	err = c.writeWithCache(ctx, func(db *session) {
+		if s = c.searchCache.newSearch(db, c.req, false); s == nil {
 			return
 		}
 		if len(found) > 0 && c.req.Limit == 1 {
@@ -224,19 +224,19 @@ func (c *claim) finish(s *search) {
 	}
 	s.remember(len(s.walked) > fewRows && (len(moves) > most || len(moves) < len(s.walked) || s.unfinished))
 	moves = moves[:min(len(moves), most)]
-	if s.view.sorts() {
+	if s.view.setsAside() {
 		moves = append(moves, slices.DeleteFunc(s.overdue, func(m move) bool { return s.took(m.seq) })...)
 	}
-	c.finder.setStates(s.db, moves)
+	c.searchCache.setStates(s.db, moves)
 	c.take(s.db, s.places)
 }
 
-// readPast looks through the queries in which a search met a crowd, and which have no
-// bookmark, for what can go. It holds up no other claim.
+// readPast finishes the queries that the last search cut short, which have no bookmark, and
+// returns the messages that can go. It holds up no other claim.
 func (c *claim) readPast(ctx context.Context, last *search) (found []rank, err error) {
 	err = c.read(ctx, func(db *session) {
 		trial := newChoice(db, last.rules, true)
-		for _, template := range last.crowded {
+		for _, template := range last.cutShort {
 			for m := range trial.candidates(template, c.req.SuspectGap) {
 				if trial.obstacle(m, false) == "" {
 					found = append(found, m.rank)
@@ -265,7 +265,7 @@ func (c *claim) take(db *session, places map[int64]int) {
 		row.Handle = handle{names: c.names, token: c.token, seq: row.seq}
 		c.messages[places[row.seq]] = row.decode()
 	}
-	db.onFailedCommit = func() { c.doubtful.Store(new(c.token)) }
+	db.onFailedCommit = func() { c.inDoubt.Store(new(c.token)) }
 }
 
 // lease records the claim. While there are subscriptions a trigger refuses that to an

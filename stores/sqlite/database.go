@@ -12,10 +12,10 @@ import (
 // Each connection keeps its own copy of the whole schema, which is large where there are
 // hundreds of tables. So however many stores there are, only a few calls read at once.
 const (
-	mostReads = 3
-	mostScans = 2 // Lists and counts, which may be long, do not hold up the other reads.
+	maxReads = 3
+	maxScans = 2 // Lists and counts, which may be long, do not hold up the other reads.
 
-	mostConnections = mostReads + mostScans + 1
+	maxConnections = maxReads + maxScans + 1
 
 	fewFiles = 25
 )
@@ -35,7 +35,7 @@ var databases sync.Map
 func databaseOf(db *sql.DB) *database {
 	key := weak.Make(db)
 	stored, known := databases.LoadOrStore(key, &database{
-		turns: turns{taken: make(semaphore, 1)}, reads: make(semaphore, mostReads), scans: make(semaphore, mostScans),
+		turns: turns{taken: make(semaphore, 1)}, reads: make(semaphore, maxReads), scans: make(semaphore, maxScans),
 		soleUse: make(semaphore, 1),
 	})
 	if !known {

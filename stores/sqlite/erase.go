@@ -25,7 +25,7 @@ WHERE seq = ?1`
 )
 
 // Erase implements [evtoutbox.Eraser], in one transaction. It then empties the write-ahead
-// log, which has earlier versions of the rows, unless another connection is still using that.
+// log, which has earlier versions of the rows, unless another connection is still using the log.
 func (s *table) Erase(ctx context.Context, records ...evtoutbox.Record) ([]evtoutbox.Record, error) {
 	template := eraseSQL
 	if s.names.kind == storekit.KindInbox {
@@ -50,7 +50,7 @@ func (s *table) Erase(ctx context.Context, records ...evtoutbox.Record) ([]evtou
 			db.tellRelays()
 		}
 	})
-	s.finder.report(freed{anything: len(erased) > 0})
+	s.searchCache.report(freed{anything: len(erased) > 0})
 	if err != nil {
 		return nil, during("erase messages", err)
 	}

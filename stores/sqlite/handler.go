@@ -21,7 +21,7 @@ const (
 	leaveHandlerSQL = "RELEASE evtoutbox_handler"
 )
 
-// lockedTries is how often in a row a handler is run that finds a database locked.
+// lockedTries is the most times in a row to run a handler that finds a database locked.
 const lockedTries = 3
 
 // Handler makes a transport of a handler, for a relay on this inbox.
@@ -31,8 +31,8 @@ const lockedTries = 3
 // and the lock freed, whether or not the handler returns. Only a statement that was
 // started without that context runs on to its end.
 //
-// A handler that returns SQLite's "database is locked" is run again, at no cost to its
-// message's retry budget.
+// A handler that returns SQLite's "database is locked" is run again, at no cost to its message's
+// retry budget. After three tries, its topic counts as unavailable.
 func (in *Inbox) Handler(handler evtoutbox.Handler[*sql.Tx]) evtoutbox.Transport {
 	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 		claim, ok := msg.Handle.(handle)
@@ -68,7 +68,7 @@ func (in *Inbox) handle(ctx context.Context, handler evtoutbox.Handler[*sql.Tx],
 		return err
 	}
 	if msg.Ordered() {
-		defer in.finder.report(freed{keys: []string{msg.Key}})
+		defer in.searchCache.report(freed{keys: []string{msg.Key}})
 	}
 	return commitHandler(ctx, db.file, tx)
 }
@@ -137,8 +137,8 @@ func commitHandler(ctx context.Context, file *file, tx *sql.Tx) error {
 		return storekit.HandlerEndedTransaction()
 	case strings.Contains(err.Error(), "no such savepoint"):
 		return evtoutbox.Permanent(errors.New("the handler's transaction ended early, most likely at an error that it ignored, " +
-			"so its later writes may have committed without the done mark; it must return such errors"))
-	case isLocked(err), errors.Is(err, sqlitefile.ErrUnsettled): // Without WAL, a reader holds a lock.
+			"so its later writes may have committed without marking the message as processed; it must return such errors"))
+	case isLocked(err), errors.Is(err, sqlitefile.ErrNotReady): // Without WAL, a reader holds a lock.
 		err = evtoutbox.Unavailable(err)
 	}
 	return fmt.Errorf("commit the handler's work: %w", err)

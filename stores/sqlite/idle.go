@@ -26,7 +26,7 @@ func (s *table) IdleFor(ctx context.Context, limit time.Duration) (time.Duration
 	return ask(ctx, s, "look for work", func(db *session) time.Duration {
 		var wait sql.NullFloat64 // An integer that overflows becomes one.
 		switch db.scan(idleSQL, nil, &wait); {
-		case s.doubtful.Load() != nil || limit < 0:
+		case s.inDoubt.Load() != nil || limit < 0:
 			return 0
 		case !wait.Valid || wait.Float64 > float64(limit.Milliseconds()):
 			return limit

@@ -3,7 +3,6 @@ package sqlite
 import (
 	"context"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
@@ -28,9 +27,9 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 	if req.After == "" {
 		position, after = "seq >= ?", math.MinInt64 // Format 1 let an insert choose any seq.
 	}
-	matching, args := matchingSQL(req.Filter)
-	template := "SELECT " + listColumns + " FROM " + matching + " AND " + position + " ORDER BY seq LIMIT ?"
-	return askAtLength(ctx, s, "list messages", func(db *session) evtoutbox.Page {
+	where, args := whereSQL(req.Filter)
+	return askByScan(ctx, s, "list messages", func(db *session) evtoutbox.Page {
+		template := "SELECT " + listColumns + " FROM " + tableFor(req.Filter) + where + db.listCondition(req.Filter) + " AND " + position + " ORDER BY seq LIMIT ?"
 		records, seqs := db.records(template, append(args, after, req.Limit+1)...)
 		for i := range records {
 			records[i].Payload = nil
@@ -39,13 +38,18 @@ func (s *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 	})
 }
 
-// matchingSQL returns the filter as a table with a WHERE clause, and its arguments. It names
-// only the fields that are set, so that the planner can see which indexes serve.
-func matchingSQL(f evtoutbox.Filter) (matching string, args []any) {
-	from, conditions := "{outbox} AS message", []string{"1"}
+// tableFor returns the table to read, with the index that the filter needs.
+func tableFor(f evtoutbox.Filter) string {
 	if f.IDPrefix != "" { // The planner would rather read every row in order of seq.
-		from += " INDEXED BY {id index}"
+		return "{outbox} AS message INDEXED BY {id index}"
 	}
+	return "{outbox} AS message"
+}
+
+// whereSQL returns the filter as a WHERE clause, and its arguments. It names only the fields
+// that are set, so that the planner can see which indexes serve.
+func whereSQL(f evtoutbox.Filter) (where string, args []any) {
+	conditions := []string{"1"}
 	add := func(set bool, condition string, values ...any) {
 		if set {
 			conditions, args = append(conditions, condition), append(args, values...)
@@ -54,7 +58,7 @@ func matchingSQL(f evtoutbox.Filter) (matching string, args []any) {
 	add(len(f.IDs) > 0, "id IN (SELECT value FROM json_each(?))", jsonList(f.IDs))
 	add(f.IDPrefix != "", "id BETWEEN ? AND ?", f.IDPrefix, f.IDPrefix+highestID)
 	add(len(f.Statuses) > 0, statusSQL+" IN (SELECT value FROM json_each(?))", jsonList(f.Statuses))
-	add(slices.Equal(f.Statuses, []evtoutbox.Status{evtoutbox.StatusAbandoned}), "state = 'abandoned'")
+	add(isOnlyAbandoned(f), "state = 'abandoned'")
 	add(f.Topic != "", "topic = ?", f.Topic)
 	add(f.TopicPattern != "", "topic GLOB ?", asGlob.Replace(f.TopicPattern))
 	add(!storekit.Storable(f.TopicPattern), "0") // GLOB would stop at a NUL.
@@ -64,7 +68,7 @@ func matchingSQL(f evtoutbox.Filter) (matching string, args []any) {
 	add(f.ErrorContains != "", "instr(last_error, ?)", f.ErrorContains)
 	add(f.ErrorEquals != "", "last_error = ?", f.ErrorEquals)
 	add(f.InLine, "{is in line}")
-	return from + " WHERE " + strings.Join(conditions, " AND "), args
+	return " WHERE " + strings.Join(conditions, " AND "), args
 }
 
 func unixMilliUp(t time.Time) int64 {

@@ -46,7 +46,7 @@ func (s *table) Listen(ctx context.Context, wake func()) error {
 	if err == nil {
 		w.notify()
 	}
-	if isSettledError(err) {
+	if endsListening(err) {
 		w.failed <- err
 	} else {
 		defer s.listener.join(s, w)()
@@ -66,9 +66,9 @@ func (s *table) Listen(ctx context.Context, wake func()) error {
 	}
 }
 
-// isSettledError leaves an unsettled file for claims to report. Looking on means that the old
-// log is out of the way soon after a new file arrives.
-func isSettledError(err error) bool { return err != nil && !errors.Is(err, sqlitefile.ErrUnsettled) }
+// endsListening is false for a file that is being replaced, which claims report. Polling goes on,
+// so that the old log is moved aside soon after the new file arrives.
+func endsListening(err error) bool { return err != nil && !errors.Is(err, sqlitefile.ErrNotReady) }
 
 // waiter is one call of Listen.
 type waiter struct {
@@ -159,7 +159,7 @@ func (l *listener) run(ctx context.Context, p *poll, through *table) error {
 				counters[foldCase(name)] += seq
 			}
 		})
-		if isSettledError(err) {
+		if endsListening(err) {
 			return err
 		}
 		if err == nil && l.notify(p, counters) {
@@ -190,7 +190,7 @@ type pace struct {
 	written, queried time.Time
 }
 
-// nextSleep lets the quiet ones among many files slow down, to 1,000 looks a second between them.
+// nextSleep slows the polls of quiet files when there are many, to 1,000 a second in all.
 func (p *pace) nextSleep() time.Duration {
 	sleep, slowest := p.interval, time.Duration(listenedFiles.Load())*time.Millisecond
 	p.interval = min(2*sleep, max(longestListenInterval, min(slowest, time.Since(p.woke)/16)))

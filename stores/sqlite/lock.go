@@ -39,8 +39,8 @@ func ask[T any](ctx context.Context, s *table, call string, work func(*session) 
 	return askAmong(ctx, s, s.reads, call, work)
 }
 
-// askAtLength is ask for work that may read a whole table.
-func askAtLength[T any](ctx context.Context, s *table, call string, work func(*session) T) (T, error) {
+// askByScan is ask for work that may read a whole table.
+func askByScan[T any](ctx context.Context, s *table, call string, work func(*session) T) (T, error) {
 	return askAmong(ctx, s, s.scans, call, work)
 }
 

@@ -70,7 +70,7 @@ func (s *table) mend(ctx context.Context, found misplaced) error {
 	if rows+len(found.strandedKeys) == 0 {
 		return nil
 	}
-	defer s.finder.report(freed{keys: found.strandedKeys, anything: rows > 0})
+	defer s.searchCache.report(freed{keys: found.strandedKeys, anything: rows > 0})
 	return s.write(ctx, func(db *session) {
 		execEach(db, mendSQL, found.strays)
 		execEach(db, endIsolationSQL, found.cleared)

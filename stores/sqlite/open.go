@@ -53,7 +53,7 @@ func openFile(path string) (*sql.DB, error) {
 	}
 	c.watch.Store(&sqlitefile.Watch{})
 	c.db = sql.OpenDB(c)
-	c.db.SetMaxIdleConns(mostConnections) // A new one has to parse the whole schema.
+	c.db.SetMaxIdleConns(maxConnections) // A new one has to parse the whole schema.
 
 	// The mode is stored in the file. When two processes set it at once, one is
 	// refused without the busy timeout being applied. The read opens the log, for the

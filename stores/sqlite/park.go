@@ -14,14 +14,14 @@ import (
 //   - shelved, since their topic was paused or skipped, and isolated, since they were
 //     suspects: until a claim that allows them takes them from there.
 //
-// This only steers what a claim finds. Order never depends on it. It also leaves
-// the index empty when nothing can go, which a relay can see without a lock.
+// These states only affect how quickly a claim finds work. Order never depends on them. They also
+// leave the index empty when nothing can go, which a relay can see without a lock.
 //
 // Reading past a message is far cheaper than rewriting it. So a claim bookmarks a
 // backlog that it meets, and sweeps set it aside later.
 
 const (
-	// fewRows are too few to bookmark, or to delay a claim that sets them aside.
+	// fewRows is a number of rows that is not worth a bookmark, and is quick to set aside.
 	fewRows = 100
 
 	// asideStep bounds the messages that one transaction sets aside, and sortStep those
@@ -35,7 +35,7 @@ const (
 
 // moves returns the writes that would take what was passed over out of the view's way.
 func (s *search) moves() []move {
-	if !s.view.sorts() {
+	if !s.view.setsAside() {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(s.passed), func(m move) bool {
@@ -45,23 +45,24 @@ func (s *search) moves() []move {
 	})
 }
 
-// sort is a write that the finder learns from.
-func (s *table) sort(ctx context.Context, work func(*session)) error {
+// writeWithCache runs a write that also updates the search cache, and clears the search cache if the write
+// fails.
+func (s *table) writeWithCache(ctx context.Context, work func(*session)) error {
 	began := false
 	err := s.write(ctx, func(db *session) {
 		began = true
 		work(db)
 	})
 	if err != nil && began { // The views had counted on it.
-		clear(s.finder.views)
-		s.finder.shelves = nil
+		clear(s.searchCache.views)
+		s.searchCache.shelves = nil
 	}
 	return err
 }
 
 const setStateSQL = "UPDATE {outbox} SET state = ?2 WHERE seq = ?1"
 
-func (f *finder) setStates(db *session, moves []move) {
+func (f *searchCache) setStates(db *session, moves []move) {
 	var ready []int64
 	for _, m := range moves {
 		switch db.exec(setStateSQL, m.seq, m.to); m.to {

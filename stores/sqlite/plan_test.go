@@ -29,8 +29,8 @@ func TestNoStatementScansTheBacklog(t *testing.T) {
 		chosenSQL, suspectsSQL, candidateSQL, lineSQL, rankSQL, headRankSQL, peekSQL, takeSQL, readClaimedSQL,
 		setStateSQL, unparkSQL, parkedKeysSQL, endIsolationSQL,
 		deleteSQL, retainSQL, retrySQL, abandonSQL, releaseSQL, freeSQL, purgeableSQL, purgeSQL, lookupSQL, findStoredSQL,
-		restartSQL, replaySQL, hastenSQL, discardSQL, findReceivedSQL, setAsideSQL, mendSQL, findStraysSQL,
-		cancelSQL, findIDsSQL, findListedSQL, eraseSQL, wipeSQL, findOwnedSQL,
+		restartSQL, replaySQL, retryNowSQL, discardSQL, findReceivedSQL, setAsideSQL, mendSQL, findStraysSQL,
+		cancelSQL, findIDsSQL, findListedSQL, eraseSQL, wipeSQL, findOwnedSQL, sampleSQL,
 	}
 	// Statistics from a nearly empty table make a scan look free.
 	for _, setUp := range []string{
@@ -64,10 +64,11 @@ func TestNoStatementScansTheBacklog(t *testing.T) {
 }
 
 func TestAnIDPrefixIsFoundByTheIndex(t *testing.T) {
-	matching, args := matchingSQL(evtoutbox.Filter{IDPrefix: "order-1", Topic: "t"})
+	filter := evtoutbox.Filter{IDPrefix: "order-1", Topic: "t"}
+	where, args := whereSQL(filter)
 	require.NoError(t, newStore(t).withSession(t.Context(), func(db *session) {
 		var step string
-		for range db.rows("EXPLAIN QUERY PLAN SELECT * FROM "+matching+" AND seq > 0 ORDER BY seq", args, new(int), new(int), new(int), &step) {
+		for range db.rows("EXPLAIN QUERY PLAN SELECT * FROM "+tableFor(filter)+where+" AND seq > 0 ORDER BY seq", args, new(int), new(int), new(int), &step) {
 			break
 		}
 		assert.Equal(t, "SEARCH message USING INDEX outbox_id (id>? AND id<?)", step)

@@ -5,7 +5,7 @@ import "context"
 const (
 	expiredSQL = "SELECT token FROM {claims} WHERE lease_until < {now} - ?1"
 
-	// ?2 takes the start back. One that stays counted is what makes a message interrupted.
+	// ?2 is 1 for a claim that was never tried. Otherwise the start stays counted, as a crash.
 	freeSQL = `
 UPDATE {outbox} INDEXED BY {claimed index} SET state = 'ready', claim = NULL, started = started - ?2
 WHERE state = 'claimed' AND claim = ?1`
@@ -15,7 +15,7 @@ WHERE state = 'claimed' AND claim = ?1`
 func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 	count, err := s.freeExpired(ctx)
 	if err == nil {
-		err = s.giveBackDoubtful(ctx)
+		err = s.giveBackInDoubt(ctx)
 	}
 	if err == nil {
 		err = s.upkeep(ctx)
@@ -31,9 +31,9 @@ func (s *table) freeExpired(ctx context.Context) (count int, err error) {
 	if err := s.read(ctx, func(db *session) { expired = values[int64](db, expiredSQL, 0) }); err != nil || len(expired) == 0 {
 		return 0, err
 	}
-	defer s.finder.report(freed{anything: true})
+	defer s.searchCache.report(freed{anything: true})
 	err = s.write(ctx, func(db *session) {
-		if token := s.doubtful.Load(); token != nil {
+		if token := s.inDoubt.Load(); token != nil {
 			db.free(*token, true)
 		}
 		// This looks again under the lock, since a lease may have been renewed.
@@ -44,18 +44,18 @@ func (s *table) freeExpired(ctx context.Context) (count int, err error) {
 	return count, err
 }
 
-// giveBackDoubtful undoes a claim that nobody holds, so that it does not count as a crash.
+// giveBackInDoubt undoes a claim that nobody holds, so that it does not count as a crash.
 // It tries again at each call until that has been committed.
-func (s *table) giveBackDoubtful(ctx context.Context) error {
-	token := s.doubtful.Load()
+func (s *table) giveBackInDoubt(ctx context.Context) error {
+	token := s.inDoubt.Load()
 	if token == nil {
 		return nil
 	}
 	if err := s.write(ctx, func(db *session) { db.free(*token, true) }); err != nil {
 		return during("give back a claim whose commit failed", err)
 	}
-	s.finder.report(freed{anything: true})
-	s.doubtful.CompareAndSwap(token, nil)
+	s.searchCache.report(freed{anything: true})
+	s.inDoubt.CompareAndSwap(token, nil)
 	return nil
 }
 

@@ -55,9 +55,9 @@ func (r registry) SaveRelay(ctx context.Context, id string, record []byte, keep 
 // pinExpendable is for a commit that a power cut may undo, but that must not damage the file.
 func (db *session) pinExpendable() {
 	// Left to itself, the log of an idle file would grow to 1,000 pages of records.
-	const mostLogPages = 100
+	const maxLogPages = 100
 	db.pin("main.synchronous", func(int) int { return synchronousNormal })
-	db.pin("wal_autocheckpoint", func(pages int) int { return min(pages, mostLogPages) })
+	db.pin("wal_autocheckpoint", func(pages int) int { return min(pages, maxLogPages) })
 }
 
 // Relays implements [evtoutbox.RelayRegistry].

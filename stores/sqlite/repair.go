@@ -16,15 +16,15 @@ const (
 	stillAsListedSQL = isListedSQL + " AND " + statusSQL + " = ?3 RETURNING coalesce(ordering_key, '')"
 
 	// A trigger resets cleared, which format 1 and its programs lack.
-	afreshSQL = `
+	resetSQL = `
 UPDATE {outbox}
 SET state = 'ready', started = 0, finished = 0, failed = 0, frees_key = 0,
     last_error = NULL, reason = NULL, published_at = NULL, expires_at = NULL`
 
-	restartSQL = afreshSQL + stillAsListedSQL
-	replaySQL  = afreshSQL + ", replays = replays + 1" + stillAsListedSQL
-	hastenSQL  = "UPDATE {outbox} SET retry_at = min(retry_at, {now})" + stillAsListedSQL
-	discardSQL = "DELETE FROM {outbox}" + stillAsListedSQL
+	restartSQL  = resetSQL + stillAsListedSQL
+	replaySQL   = resetSQL + ", replays = replays + 1" + stillAsListedSQL
+	retryNowSQL = "UPDATE {outbox} SET retry_at = min(retry_at, {now})" + stillAsListedSQL
+	discardSQL  = "DELETE FROM {outbox}" + stillAsListedSQL
 )
 
 func repairSQL(action evtoutbox.Action, status evtoutbox.Status) string {
@@ -34,7 +34,7 @@ func repairSQL(action evtoutbox.Action, status evtoutbox.Status) string {
 	case action == evtoutbox.ActionReplay:
 		return replaySQL
 	case status == evtoutbox.StatusRetrying:
-		return hastenSQL
+		return retryNowSQL
 	}
 	return restartSQL
 }
@@ -58,7 +58,7 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 			db.tellRelays()
 		}
 	})
-	s.finder.report(freed{anything: len(changed) > 0})
+	s.searchCache.report(freed{anything: len(changed) > 0})
 	if err != nil {
 		return nil, fmt.Errorf("%s messages: %w", action, err)
 	}

@@ -24,8 +24,8 @@ func TestCrowdedRelaysRestTogether(t *testing.T) {
 	cycle := time.Now().Truncate(restCycle)
 	for now := cycle; now.Before(cycle.Add(restCycle)); now = now.Add(time.Millisecond) {
 		require.Equal(t, now, nextTurn(now, 0))
-		crowded := nextTurn(now, 2*crowdedWait)
-		require.WithinRange(t, crowded, now, now.Add(restCycle/2))
-		require.Less(t, crowded.Sub(cycle)%restCycle, restCycle/2)
+		cutShort := nextTurn(now, 2*contendedWait)
+		require.WithinRange(t, cutShort, now, now.Add(restCycle/2))
+		require.Less(t, cutShort.Sub(cycle)%restCycle, restCycle/2)
 	}
 }

@@ -41,8 +41,8 @@ SELECT seq, topic, iif(state IN ('new', 'ready', 'shelved') AND retry_at IS NULL
 FROM {outbox} AS message NOT INDEXED ORDER BY seq DESC LIMIT 1000`
 )
 
-// search shows a choice the best candidates of a view, wherever they are kept. It takes
-// them from there, so what it leaves is not rewritten.
+// search passes a view's best candidates to a choice, from every index that can hold one. Messages
+// are claimed from their own index, so those that are left are not rewritten.
 type search struct {
 	*choice
 
@@ -51,8 +51,8 @@ type search struct {
 
 	walked     []rank         // What the walk of the ready index passed over.
 	unfinished bool           // The walk stopped, after passing over as many as it may.
-	crowded    []string       // The other queries that did.
-	gone       map[int64]bool // The view's loose messages that are no longer candidates.
+	cutShort   []string       // The other queries that stopped for that reason.
+	gone       map[int64]bool // The bookmark's exceptions that are no longer candidates.
 	overdue    []move         // What the ready index should have, since too many are due to compare.
 }
 
@@ -66,7 +66,7 @@ func (s *search) run() {
 		}
 	}
 	s.readUnranked()
-	s.leadToLoose(s.view.loose)
+	s.leadToExceptions(s.view.exceptions)
 	s.leadToShelves(s.view.shelvesByRank())
 	if s.walkReady(); !s.unfinished || len(s.places) > 0 {
 		s.followLeads(nil)
@@ -102,7 +102,7 @@ func (s *search) readUnranked() {
 	if !s.hasDue {
 		return
 	}
-	if s.view.sorts() && !s.trial {
+	if s.view.setsAside() && !s.trial {
 		wanted = max(wanted, sortStep)
 	}
 	before := len(s.passed)
@@ -124,7 +124,7 @@ func (s *search) offerFirst(template string, wanted int) (offered []move) {
 			if passed++; passed < sortStep {
 				continue
 			}
-			s.crowded = append(s.crowded, template)
+			s.cutShort = append(s.cutShort, template)
 			break
 		}
 		if s.req.Newest { // Any that has not failed is a better probe.
@@ -139,14 +139,14 @@ func (s *search) offerFirst(template string, wanted int) (offered []move) {
 	return offered
 }
 
-// leadToLoose reads each only when its rank comes up.
-func (s *search) leadToLoose(loose []rank) {
-	if len(loose) == 0 {
+// leadToExceptions reads each of a bookmark's exceptions only when the search reaches its rank.
+func (s *search) leadToExceptions(exceptions []rank) {
+	if len(exceptions) == 0 {
 		return
 	}
-	s.addLead(loose[0], func() {
-		s.leadToLoose(loose[1:])
-		if seq := loose[0].seq; !s.took(seq) {
+	s.addLead(exceptions[0], func() {
+		s.leadToExceptions(exceptions[1:])
+		if seq := exceptions[0].seq; !s.took(seq) {
 			s.gone[seq] = !s.considerSeq(seq)
 		}
 	})
@@ -206,6 +206,6 @@ func (s *search) remember(bookmark bool) {
 		s.gone[m.seq] = true
 		s.view.notePassed(m)
 	}
-	s.view.loose = slices.DeleteFunc(s.view.loose, func(r rank) bool { return s.gone[r.seq] || !s.trial && s.took(r.seq) })
-	s.view.dueIsCrowded = slices.Contains(s.crowded, dueSQL)
+	s.view.exceptions = slices.DeleteFunc(s.view.exceptions, func(r rank) bool { return s.gone[r.seq] || !s.trial && s.took(r.seq) })
+	s.view.dueWasCutShort = slices.Contains(s.cutShort, dueSQL)
 }

@@ -15,7 +15,7 @@ type executor interface {
 }
 
 // session runs a table's SQL templates. It keeps its first error, after which it runs
-// nothing and its queries have no rows. So look at err before you learn from an absence.
+// nothing and its queries have no rows. So check err before you conclude that a row is missing.
 type session struct {
 	ctx   context.Context
 	on    executor

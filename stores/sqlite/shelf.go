@@ -41,7 +41,7 @@ func (db *session) listShelves(from string, limit int) (found []shelf, next stri
 }
 
 // addShelf notes that a topic has a shelved message.
-func (f *finder) addShelf(topic string, at rank) *shelf {
+func (f *searchCache) addShelf(topic string, at rank) *shelf {
 	s := f.shelves[topic]
 	if s == nil || s.empty {
 		s = &shelf{topic: topic, front: at}
@@ -58,7 +58,7 @@ func (f *finder) addShelf(topic string, at rank) *shelf {
 	return s
 }
 
-func (f *finder) addShelves(found []shelf) {
+func (f *searchCache) addShelves(found []shelf) {
 	if f.shelves == nil {
 		f.shelves = map[string]*shelf{}
 	}
@@ -84,8 +84,8 @@ func (v *view) lastShelved() (last *shelf) {
 	return last
 }
 
-// leadToShelves opens each only when its front comes up, so a claim opens about as many
-// as it takes messages.
+// leadToShelves reads a shelved topic only when the search reaches its best message, so a claim
+// reads about as many topics as it takes messages.
 func (s *search) leadToShelves(shelves []*shelf) {
 	if len(shelves) == 0 {
 		return

@@ -61,14 +61,14 @@ func New(db *sql.DB, cfg Config) (*Store, error) {
 type table struct {
 	*database
 
-	names     *names
-	db        *sql.DB
-	retention time.Duration
-	writers   semaphore
-	finder    *finder
+	names       *names
+	db          *sql.DB
+	retention   time.Duration
+	writers     semaphore
+	searchCache *searchCache
 
-	// doubtful is the token of a claim whose commit failed, and may have happened all the same.
-	doubtful atomic.Pointer[int64]
+	// inDoubt is the token of a claim whose commit failed, and may have happened all the same.
+	inDoubt atomic.Pointer[int64]
 
 	swept atomic.Pointer[sweepPosition]
 }
@@ -94,7 +94,7 @@ func newTable(db *sql.DB, kind, name string, retention time.Duration) (*table, e
 }
 
 func tableOn(db *sql.DB, names *names, retention time.Duration) *table {
-	s := &table{database: databaseOf(db), names: names, db: db, retention: retention, writers: make(semaphore, 1), finder: newFinder()}
+	s := &table{database: databaseOf(db), names: names, db: db, retention: retention, writers: make(semaphore, 1), searchCache: newSearchCache()}
 	s.swept.Store(&sweepPosition{id: ""})
 	return s
 }

@@ -19,7 +19,7 @@ const (
 	idleSweepsKept = 3
 )
 
-// sweepSome is the finder's share of a recovery: it adds shelves that other processes may
+// sweepSome is the search cache's share of a recovery: it adds shelves that other processes may
 // have made, and sweeps the views that are in use. Running out of time is no error, so it
 // reports whether it got as far as the shelves.
 func (s *table) sweepSome(ctx context.Context, shelves []shelf) (added bool, err error) {
@@ -32,8 +32,8 @@ func (s *table) sweepSome(ctx context.Context, shelves []shelf) (added bool, err
 		defer cancel()
 	}
 	var views []*view
-	err = s.finder.use(waiting, func() error {
-		views, added = s.finder.refresh(shelves), true
+	err = s.searchCache.use(waiting, func() error {
+		views, added = s.searchCache.refresh(shelves), true
 		return nil
 	})
 	for round, stepped := 1, false; len(views) > 0; round++ {
@@ -43,8 +43,8 @@ func (s *table) sweepSome(ctx context.Context, shelves []shelf) (added bool, err
 			}
 			more := false
 			stepped = true
-			err = s.finder.use(waiting, func() (err error) {
-				if v.sorts() {
+			err = s.searchCache.use(waiting, func() (err error) {
+				if v.setsAside() {
 					more, err = s.sweep(waiting, v)
 				} else if round <= readingSweeps {
 					more, err = s.sweep(ctx, v)
@@ -61,7 +61,7 @@ func (s *table) sweepSome(ctx context.Context, shelves []shelf) (added bool, err
 }
 
 // refresh returns the views that claims have used since its last call.
-func (f *finder) refresh(shelves []shelf) (used []*view) {
+func (f *searchCache) refresh(shelves []shelf) (used []*view) {
 	if f.shelves != nil {
 		f.addShelves(shelves)
 	}
@@ -74,30 +74,31 @@ func (f *finder) refresh(shelves []shelf) (used []*view) {
 	return used
 }
 
-// sweep takes one step through what a view's claims jump over. It makes loose what can go
-// after all, and sets the rest aside if the view sorts. The caller has the finder.
+// sweep takes one step through what a view's claims jump over. Messages that can go become
+// exceptions of the bookmark. The rest are set aside, unless the view is for one route. The caller
+// holds the search cache.
 func (s *table) sweep(ctx context.Context, v *view) (more bool, err error) {
-	if len(v.marks) == 0 && (!v.dueIsCrowded || !v.sorts()) {
+	if len(v.marks) == 0 && (!v.dueWasCutShort || !v.setsAside()) {
 		return false, nil
 	}
 	in, most := s.read, fewRows
-	if v.sorts() {
-		in, most = s.sort, asideStep
+	if v.setsAside() {
+		in, most = s.writeWithCache, asideStep
 	}
 	err = in(ctx, func(db *session) {
-		found := s.finder.newSearch(db, v.asked, true)
+		found := s.searchCache.newSearch(db, v.asked, true)
 		switch {
 		case found == nil:
 			return
 		case len(found.view.marks) > 0:
 			more = found.rereadBookmarked(most)
-		case found.view.sorts():
+		case found.view.setsAside():
 			found.offerFirst(dueSQL, sortStep)
 			found.remember(false)
 		}
 		moves := found.moves()
-		more = more || len(moves) > 0 && found.view.dueIsCrowded
-		s.finder.setStates(db, moves[:min(len(moves), most)])
+		more = more || len(moves) > 0 && found.view.dueWasCutShort
+		s.searchCache.setStates(db, moves[:min(len(moves), most)])
 	})
 	return more, err
 }
@@ -105,9 +106,9 @@ func (s *table) sweep(ctx context.Context, v *view) (more bool, err error) {
 // rereadBookmarked reports whether it stopped short of the bookmark's end.
 func (s *search) rereadBookmarked(most int) (more bool) {
 	var (
-		v     = s.view
-		at    = v.swept
-		loose []rank
+		v          = s.view
+		at         = v.swept
+		exceptions []rank
 	)
 	for _, priority := range slices.Backward(slices.Sorted(maps.Keys(v.marks))) {
 		if priority > at.priority {
@@ -124,7 +125,7 @@ func (s *search) rereadBookmarked(most int) (more bool) {
 			if at, read = m.rank, read+1; s.passOver(m) {
 				v.notePassed(s.passed[len(s.passed)-1])
 			} else {
-				loose = append(loose, m.rank)
+				exceptions = append(exceptions, m.rank)
 			}
 		}
 		if s.db.err != nil {
@@ -133,7 +134,7 @@ func (s *search) rereadBookmarked(most int) (more bool) {
 		if more {
 			break
 		}
-		if most -= read; v.sorts() || fromStart && read <= fewRows {
+		if most -= read; v.setsAside() || fromStart && read <= fewRows {
 			delete(v.marks, priority)
 		}
 	}
@@ -144,11 +145,11 @@ func (s *search) rereadBookmarked(most int) (more bool) {
 	case !more:
 		v.swept = topRank
 	case len(s.moves()) > 0: // The same place has other rows next time.
-	case v.sorts():
+	case v.setsAside():
 		v.swept = at
 	default:
 		v.swept = rank{at.priority, s.skim(at, readingStep)}
 	}
-	v.addLoose(loose)
+	v.addExceptions(exceptions)
 	return more
 }

@@ -15,8 +15,8 @@ const (
 	// saved up.
 	shortestRest = 2 * time.Millisecond
 
-	// A wait for the lock that is longer than crowdedWait is a sign of other relays.
-	crowdedWait = 5 * time.Millisecond
+	// A wait for the lock that is longer than contendedWait is a sign of other relays.
+	contendedWait = 5 * time.Millisecond
 
 	// restCycle does not divide the 100 ms at which a waiting producer retries.
 	restCycle = 128 * time.Millisecond
@@ -118,8 +118,8 @@ func (t *turns) endHandler(use lockUse) {
 	t.end(use.held()/4, use)
 }
 
-// leaseGrace is for how long a lease must have been out before it is freed. None can
-// be renewed while a handler runs, so one that ran out meanwhile may be a live relay's.
+// leaseGrace is how long a lease must have been expired before it is freed. No lease can be
+// renewed while a handler runs, so a lease that expired meanwhile may be a live relay's.
 func (t *turns) leaseGrace() time.Duration {
 	if time.Since(t.stallEnded) > renewalTime {
 		return 0
@@ -132,7 +132,7 @@ func (t *turns) leaseGrace() time.Duration {
 // had to wait sit out the second half of each cycle of the machine's clock, and
 // thus rest together.
 func nextTurn(from time.Time, waited time.Duration) time.Time {
-	if phase := from.Sub(from.Truncate(restCycle)); waited > crowdedWait && phase >= restCycle/2 {
+	if phase := from.Sub(from.Truncate(restCycle)); waited > contendedWait && phase >= restCycle/2 {
 		return from.Add(restCycle - phase)
 	}
 	return from

@@ -19,19 +19,19 @@ type view struct {
 	asked   evtoutbox.ClaimRequest // The last request, as it came.
 	shelves []*shelf               // Those that the rules allow.
 
-	dueIsCrowded bool // Too many that have come due cannot go.
-	foundWork    bool // The last claim took something.
-	idleSweeps   int  // How often recovery has run since the last claim.
+	dueWasCutShort bool // Too many that have come due cannot go.
+	foundWork      bool // The last claim took something.
+	idleSweeps     int  // How often recovery has run since the last claim.
 }
 
 // bookmark lets claims jump over messages that cannot go, and are in the ready index
 // all the same. Since seq is commit order, no new message lands behind it. An old one may
-// become ready there: this store then makes it loose, a repair from anywhere drops the
+// become ready there: this store then adds it to the exceptions, a repair from anywhere drops the
 // bookmark, and a sweep finds what else another process did.
 type bookmark struct {
-	marks map[int64]int64 // For each priority, the seq up to which all has been read.
-	loose []rank          // The exceptions, best first.
-	swept rank            // Where the sweep goes on from.
+	marks      map[int64]int64 // For each priority, the seq up to which all has been read.
+	exceptions []rank          // The exceptions, best first.
+	swept      rank            // Where the sweep goes on from.
 
 	// It holds only while these topics, and any suspects that it hides, are ruled out.
 	topics      map[string]bool
@@ -51,9 +51,9 @@ func viewName(req evtoutbox.ClaimRequest) string {
 	return fmt.Sprintf("%d %q %q %t", req.SuspectGap, req.SkipPatterns, *req.Only, len(req.SkipTopics) > 0)
 }
 
-// sorts reports whether these claims set aside what they cannot take. What a claim for
-// one route passes over may be another's to take.
-func (v *view) sorts() bool { return v.req.Only == nil }
+// setsAside reports whether these claims set aside what they cannot take. What a claim for one
+// route passes over may be another's to take.
+func (v *view) setsAside() bool { return v.req.Only == nil }
 
 // canUse reports whether the other view's bookmark hides nothing that this one may take.
 func (v *view) canUse(other *view) bool {
@@ -69,7 +69,7 @@ func (v *view) canUse(other *view) bool {
 }
 
 func (b *bookmark) clone() bookmark {
-	return bookmark{marks: maps.Clone(b.marks), loose: slices.Clone(b.loose), swept: b.swept, topics: maps.Clone(b.topics), hasSuspects: b.hasSuspects}
+	return bookmark{marks: maps.Clone(b.marks), exceptions: slices.Clone(b.exceptions), swept: b.swept, topics: maps.Clone(b.topics), hasSuspects: b.hasSuspects}
 }
 
 func (b *bookmark) horizon() int64 {
@@ -95,16 +95,16 @@ func (b *bookmark) notePassed(m move) {
 	b.hasSuspects = b.hasSuspects || m.to == "isolated"
 }
 
-// mostLoose bounds the memory of a view whose claims are rare.
-const mostLoose = 20_000
+// maxExceptions bounds the memory of a view whose claims are rare.
+const maxExceptions = 20_000
 
-func (b *bookmark) addLoose(ranks []rank) {
+func (b *bookmark) addExceptions(ranks []rank) {
 	if len(ranks) == 0 {
 		return
 	}
-	b.loose = append(b.loose, ranks...)
-	slices.SortFunc(b.loose, rank.compare)
-	if b.loose = slices.Compact(b.loose); len(b.loose) > mostLoose {
+	b.exceptions = append(b.exceptions, ranks...)
+	slices.SortFunc(b.exceptions, rank.compare)
+	if b.exceptions = slices.Compact(b.exceptions); len(b.exceptions) > maxExceptions {
 		*b = newBookmark()
 	}
 }

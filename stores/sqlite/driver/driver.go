@@ -1,4 +1,20 @@
 // Package driver adds SQLite to a build of the evtoutbox binary. See relaycmd.Main.
+//
+// # Paths
+//
+//   - sqlite:app.db, sqlite://app.db, sqlite3:app.db, jdbc:sqlite:app.db and file:app.db name a
+//     file in the working directory. So do SQLAlchemy's sqlite+pysqlite:///app.db and
+//     sqlite+aiosqlite:///app.db.
+//   - sqlite:///srv/app.db, sqlite:////srv/app.db and file:///srv/app.db name /srv/app.db.
+//
+// To SQLAlchemy and Django, sqlite:///app.db is relative, and Prisma may look for file:dev.db in
+// the folder prisma. If only that other file exists, the command exits 2 and names both. Only
+// file: decodes percent signs. After a question mark, settings that tune another client are
+// ignored, and any other, such as mode=ro, is refused.
+//
+// For tenants, put a * in the path, the table's name or both. In a path, a * matches within one
+// name, and never matches SQLite's -wal, -shm and -journal files. A file that cannot be read is
+// logged and passed over. A table pattern ignores case, and matches only outboxes or inboxes.
 package driver
 
 import (

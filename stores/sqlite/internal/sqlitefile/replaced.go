@@ -54,7 +54,7 @@ func (w *Watch) moveLogAside() error {
 			err = errors.Join(err, os.Rename(w.logPath(), w.stalePath()))
 		}
 		if err != nil && w.logIsLeft() {
-			return unsettled(w.path, fmt.Sprintf("was replaced while it was open, and its old log cannot be moved (%v); delete its -wal and -shm files", err))
+			return notReady(w.path, fmt.Sprintf("was replaced while it was open, and its old log cannot be moved (%v); delete its -wal and -shm files", err))
 		}
 	}
 	if !whole {

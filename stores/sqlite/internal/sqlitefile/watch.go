@@ -12,9 +12,9 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// ErrUnsettled marks a file that is missing, half copied or otherwise not fit to be opened
+// ErrNotReady marks a file that is missing, half copied or otherwise not fit to be opened
 // again. Such an error is an [evtoutbox.ErrSetup] too.
-var ErrUnsettled = errors.New("the database file is unsettled")
+var ErrNotReady = errors.New("the database file is not ready")
 
 const logSuffix, shmSuffix = "-wal", "-shm"
 
@@ -60,7 +60,7 @@ func NewWatch(path string, isOurs bool) *Watch {
 
 // Check returns nil while the path holds the database that was opened. Once it holds
 // another that is fit to be opened, the error is [evtoutbox.ClientUnusable], for good.
-// In between, it is [ErrUnsettled].
+// In between, it is [ErrNotReady].
 func (w *Watch) Check() error {
 	if w.path == "" {
 		return nil
@@ -99,8 +99,8 @@ func (w *Watch) Check() error {
 	return w.verdict
 }
 
-// CachesAreStale reports whether, at the last Check, the file had changed more
-// recently than its log. A connection then has no sign to drop the pages that it keeps.
+// CachesAreStale reports whether, at the last Check, the file had changed more recently than its
+// log. A connection then has no sign to drop the pages that it keeps.
 func (w *Watch) CachesAreStale() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -163,25 +163,25 @@ func unchanged(a, b fs.FileInfo) bool {
 	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())
 }
 
-type unsettledError struct{ error }
+type notReadyError struct{ error }
 
-func (e unsettledError) Unwrap() error      { return e.error }
-func (unsettledError) Is(target error) bool { return target == ErrUnsettled }
+func (e notReadyError) Unwrap() error      { return e.error }
+func (notReadyError) Is(target error) bool { return target == ErrNotReady }
 
-func unsettled(path, what string) error {
-	return unsettledError{fmt.Errorf("%w: the database file %q %s", evtoutbox.ErrSetup, path, what)}
+func notReady(path, what string) error {
+	return notReadyError{fmt.Errorf("%w: the database file %q %s", evtoutbox.ErrSetup, path, what)}
 }
 
 func missing(path string) error {
-	return unsettled(path, "has been moved or deleted; put it back, or restore it")
+	return notReady(path, "has been moved or deleted; put it back, or restore it")
 }
 
 func incomplete(path string) error {
-	return unsettled(path, "is being replaced, and is not a whole database yet; finish the copy")
+	return notReady(path, "is being replaced, and is not a whole database yet; finish the copy")
 }
 
 func damaged(path, how string) error {
-	return unsettled(path, how+", which can damage it; stop every program that uses it, and only then restore it, with no -wal or -shm file beside it")
+	return notReady(path, how+", which can damage it; stop every program that uses it, and only then restore it, with no -wal or -shm file beside it")
 }
 
 func replaced(path string, logIsLeft bool) error {

@@ -8,16 +8,16 @@ import (
 )
 
 func TestIndependentMemoryOfAStoreThatSettlesAndNeverSearches(t *testing.T) {
-	f := newFinder()
-	for seq := range int64(2 * mostLoose) {
+	f := newSearchCache()
+	for seq := range int64(2 * maxExceptions) {
 		f.report(freed{keys: []string{"k"}, seqs: []int64{seq}})
 	}
-	require.LessOrEqual(t, len(f.freed.keys)+len(f.freed.seqs), mostLoose)
+	require.LessOrEqual(t, len(f.freed.keys)+len(f.freed.seqs), maxExceptions)
 	require.True(t, f.freed.anything, "what was dropped is still looked for")
 }
 
 func TestIndependentOfARunOfRepairs(t *testing.T) {
-	f, began := newFinder(), time.Now()
+	f, began := newSearchCache(), time.Now()
 	dropsBookmarks := func(count int64, after time.Duration) bool {
 		f.freed = freed{}
 		f.noteRepairs(count, began.Add(after))

@@ -10,13 +10,13 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// mostViews is far more than the kinds of claim that a relay makes at one time.
-const mostViews = 64
+// maxViews is far more than the kinds of claim that a relay makes at one time.
+const maxViews = 64
 
-// finder is what a store remembers between claims, so that none reads a backlog twice.
-type finder struct {
-	// Whoever has this may use the fields below. It is taken before the turn to write, and
-	// for one bounded step at a time.
+// searchCache is what a store remembers between claims, so that none reads a backlog twice.
+type searchCache struct {
+	// busy guards the fields below. It is taken before the turn to write, and for one bounded step at
+	// a time.
 	busy semaphore
 
 	views   map[string]*view
@@ -38,11 +38,11 @@ type freed struct {
 	anything bool
 }
 
-func newFinder() *finder {
-	return &finder{busy: make(semaphore, 1), views: map[string]*view{}}
+func newSearchCache() *searchCache {
+	return &searchCache{busy: make(semaphore, 1), views: map[string]*view{}}
 }
 
-func (f *finder) use(ctx context.Context, step func() error) error {
+func (f *searchCache) use(ctx context.Context, step func() error) error {
 	if err := f.busy.lock(ctx); err != nil {
 		return err
 	}
@@ -51,12 +51,12 @@ func (f *finder) use(ctx context.Context, step func() error) error {
 }
 
 // report is called after a write, whether or not that is known to have committed.
-func (f *finder) report(more freed) {
+func (f *searchCache) report(more freed) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.freed = freed{append(f.freed.keys, more.keys...), append(f.freed.seqs, more.seqs...), f.freed.anything || more.anything}
 	// Only a search empties this, and a process that delivers by ID makes none.
-	if len(f.freed.keys)+len(f.freed.seqs) > mostLoose {
+	if len(f.freed.keys)+len(f.freed.seqs) > maxExceptions {
 		f.freed = freed{anything: true}
 	}
 }
@@ -66,7 +66,7 @@ func (f *finder) report(more freed) {
 const repairsInterval = 2 * time.Second
 
 // noteRepairs drops the bookmarks after a repair, which may have freed anything.
-func (f *finder) noteRepairs(count int64, now time.Time) {
+func (f *searchCache) noteRepairs(count int64, now time.Time) {
 	if count != f.repairs && now.Sub(f.repairsNoted) >= repairsInterval {
 		f.repairs, f.repairsNoted = count, now
 		f.report(freed{anything: true})
@@ -74,7 +74,7 @@ func (f *finder) noteRepairs(count int64, now time.Time) {
 }
 
 // newSearch brings the request's view up to date. It returns nil after an error.
-func (f *finder) newSearch(db *session, req evtoutbox.ClaimRequest, trial bool) *search {
+func (f *searchCache) newSearch(db *session, req evtoutbox.ClaimRequest, trial bool) *search {
 	var (
 		s         = &search{gone: map[int64]bool{}}
 		hasPaused bool
@@ -94,7 +94,7 @@ func (f *finder) newSearch(db *session, req evtoutbox.ClaimRequest, trial bool) 
 		return nil
 	}
 	f.noteRepairs(repairs, time.Now())
-	if f.loosenFreed(db); db.err != nil {
+	if f.exceptFreed(db); db.err != nil {
 		return nil
 	}
 	f.paused = paused
@@ -103,11 +103,11 @@ func (f *finder) newSearch(db *session, req evtoutbox.ClaimRequest, trial bool) 
 	return s
 }
 
-func (f *finder) viewFor(req evtoutbox.ClaimRequest) *view {
+func (f *searchCache) viewFor(req evtoutbox.ClaimRequest) *view {
 	name, asked := viewName(req), newRules(req, f.paused)
 	v, known := f.views[name]
 	if !known {
-		if len(f.views) >= mostViews {
+		if len(f.views) >= maxViews {
 			f.dropProbes()
 		}
 		v = &view{bookmark: newBookmark()}
@@ -139,9 +139,9 @@ func (f *finder) viewFor(req evtoutbox.ClaimRequest) *view {
 
 // dropProbes makes room when many topics are probed one by one, and spares the views that
 // healthy messages depend on if it can.
-func (f *finder) dropProbes() {
-	maps.DeleteFunc(f.views, func(_ string, v *view) bool { return !v.sorts() && v.req.Limit == 1 })
-	if len(f.views) >= mostViews {
+func (f *searchCache) dropProbes() {
+	maps.DeleteFunc(f.views, func(_ string, v *view) bool { return !v.setsAside() && v.req.Limit == 1 })
+	if len(f.views) >= maxViews {
 		clear(f.views)
 	}
 }
@@ -152,8 +152,9 @@ const (
 WHERE {is in line} AND ordering_key = ?1 ORDER BY seq LIMIT 1`
 )
 
-// loosenFreed reads nothing unless there is a bookmark.
-func (f *finder) loosenFreed(db *session) {
+// exceptFreed adds the messages that were reported as freed to the exceptions of each bookmark
+// that hides them. It reads nothing unless there is a bookmark.
+func (f *searchCache) exceptFreed(db *session) {
 	f.mu.Lock()
 	reported := f.freed
 	f.freed = freed{}
@@ -185,6 +186,6 @@ func (f *finder) loosenFreed(db *session) {
 		f.report(reported)
 	}
 	for _, v := range f.views {
-		v.addLoose(slices.DeleteFunc(slices.Clone(ranks), func(r rank) bool { return !v.hides(r) }))
+		v.addExceptions(slices.DeleteFunc(slices.Clone(ranks), func(r rank) bool { return !v.hides(r) }))
 	}
 }
