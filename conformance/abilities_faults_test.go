@@ -248,7 +248,7 @@ func discardCopies(ctx context.Context, s *subscribingRig, subs []subscription, 
 	for _, sub := range subs {
 		queue, _ := s.Store.QueueOf(sub.Name)
 		admin, _ := queue.(evtoutbox.AdminStore)
-		page, _ := admin.List(ctx, listRequest{Limit: roomy})
+		page, _ := admin.List(ctx, listRequest{Limit: ampleLimit})
 		picked := slices.DeleteFunc(page.Records, func(r evtoutbox.Record) bool { return !picks(r.ID) })
 		err = errors.Join(err, errorOf(admin.Repair(ctx, evtoutbox.ActionDiscard, picked...)))
 	}

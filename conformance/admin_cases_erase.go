@@ -13,7 +13,7 @@ import (
 func eraseCases() []storeCase {
 	cases := []storeCase{
 		{name: "erased/in_every_status", options: keepPublished, run: erasedInEveryStatus},
-		{name: "erased/only_what_was_listed", run: func(s *scene) {
+		{name: "erased/only_what_was_listed", run: func(s *scenario) {
 			ids := s.commit(note("a"), note("b"))
 			s.wantUnchanged(ids, func() {
 				earlier := s.record("a")
@@ -25,14 +25,14 @@ func eraseCases() []storeCase {
 				cancel()
 				s.wantError("Erase, with a context that has ended,", errorOf(s.eraser().Erase(ctx, s.record("a"))), context.Canceled)
 			})
-			s.wantOrder("Erase, with the record that List gave, removes", recordIDs(s.erase(s.list(filter{}, roomy)[0])), "a")
+			s.wantOrder("Erase, with the record that List gave, removes", recordIDs(s.erase(s.list(filter{}, ampleLimit)[0])), "a")
 		}},
-		{name: "erased/the_largest_request", run: func(s *scene) {
+		{name: "erased/the_largest_request", run: func(s *scenario) {
 			s.wantErased(s.commit(note("m").times(evtoutbox.MaxPerRequest)...)...)
 		}},
 		{name: "erased/in_flight", options: keepPublished, run: erasedInFlight},
 		{name: "erased/then_the_ID_is_used_again", options: keepPublished, run: erasedAndUsedAgain},
-		{name: "erased/a_head_frees_its_followers", run: func(s *scene) {
+		{name: "erased/a_head_frees_its_followers", run: func(s *scenario) {
 			for i, hold := range []func(*claim){func(c *claim) { c.fail(holdKey) }, func(c *claim) { c.fail(retryLater) }, func(*claim) {}} {
 				ids := s.commit(note(fmt.Sprint("round-", i)).key("k").times(20)...)
 				hold(s.claimOne(ids[0], forever))
@@ -41,7 +41,7 @@ func eraseCases() []storeCase {
 				s.wantDrain(claimRequest{}, slices.Concat(ids[2:5], ids[6:])...)
 			}
 		}},
-		{name: "erased/followers_before_their_head", run: func(s *scene) {
+		{name: "erased/followers_before_their_head", run: func(s *scenario) {
 			ids := s.commit(note("m").key("k").times(200)...)
 			s.claimOne(ids[0], forever).fail(holdKey)
 			erased := make(chan struct{})
@@ -61,7 +61,7 @@ func eraseCases() []storeCase {
 		{name: "erased/racing_a_claim", options: keepPublished, run: eraseRacesAClaim},
 	}
 	for i, c := range cases {
-		cases[i].run = func(s *scene) {
+		cases[i].run = func(s *scenario) {
 			s.eraser()
 			c.run(s)
 		}
@@ -69,9 +69,9 @@ func eraseCases() []storeCase {
 	return cases
 }
 
-func (s *scene) eraser() evtoutbox.Eraser { return abilityOf[evtoutbox.Eraser](s) }
+func (s *scenario) eraser() evtoutbox.Eraser { return abilityOf[evtoutbox.Eraser](s) }
 
-func (s *scene) erase(records ...evtoutbox.Record) (erased []evtoutbox.Record) {
+func (s *scenario) erase(records ...evtoutbox.Record) (erased []evtoutbox.Record) {
 	err := s.retried("Erase", func() error {
 		some, err := s.eraser().Erase(s.ctx, records...)
 		erased = append(erased, some...)
@@ -84,7 +84,7 @@ func (s *scene) erase(records ...evtoutbox.Record) (erased []evtoutbox.Record) {
 
 // wantErased erases messages, given oldest first, that were all listed as pending. It
 // returns the status that Erase reports for each.
-func (s *scene) wantErased(ids ...string) map[string]evtoutbox.Status {
+func (s *scenario) wantErased(ids ...string) map[string]evtoutbox.Status {
 	var listing []evtoutbox.Record
 	for _, id := range slices.Backward(ids) {
 		listing = append(listing, listedAs(id, evtoutbox.StatusPending))
@@ -99,7 +99,7 @@ func (s *scene) wantErased(ids ...string) map[string]evtoutbox.Status {
 }
 
 // wantGone requires that nothing is left of the messages, but in an inbox their IDs.
-func (s *scene) wantGone(ids ...string) {
+func (s *scenario) wantGone(ids ...string) {
 	if _, isInbox := s.Store.(*consumer); !isInbox {
 		s.wantOrder("Lookup finds", s.stored(ids...))
 		return
@@ -109,21 +109,21 @@ func (s *scene) wantGone(ids ...string) {
 	for _, r := range records {
 		if r.Topic != evtoutbox.SeenTopic || r.Status != evtoutbox.StatusPublished || r.ExpiresAt.UTC().Year() != 9999 ||
 			r.Key+r.LastError != "" || len(r.Headers)+len(r.Payload) > 0 {
-			s.breach("an erased record is published on SeenTopic, expires in 9999, and has no key, headers, payload or error", "%+v", r)
+			s.failExpecting("an erased record is published on SeenTopic, expires in 9999, and has no key, headers, payload or error", "%+v", r)
 		}
 	}
 }
 
 // claimSeveral returns a claim of more than one of the ready messages.
-func (s *scene) claimSeveral() *claim {
-	c := s.claimSome(claimRequest{Limit: roomy})
+func (s *scenario) claimSeveral() *claim {
+	c := s.claimSome(claimRequest{Limit: ampleLimit})
 	if len(c.ids) == 1 {
 		panic(verdict{notRun: "it needs a claim of several messages, and the store took one"})
 	}
 	return c
 }
 
-func erasedInEveryStatus(s *scene) {
+func erasedInEveryStatus(s *scenario) {
 	ids := s.commitOneOfEachStatus()
 	rich := note("rich").key("k")
 	rich.Headers = map[string]string{"Name": "Zoë"}
@@ -136,7 +136,7 @@ func erasedInEveryStatus(s *scene) {
 	}
 	s.wantUnchanged([]string{"bystander"}, func() { s.wantEqual("what Erase reports", s.wantErased(append(ids, "rich")...), want) })
 	for _, f := range []filter{{Key: "k"}, {Topic: usualTopic}, {ErrorContains: holdKey.Error}, {Statuses: []evtoutbox.Status{evtoutbox.StatusAbandoned}}} {
-		s.wantOrder("List finds", recordIDs(s.list(f, roomy)))
+		s.wantOrder("List finds", recordIDs(s.list(f, ampleLimit)))
 	}
 	s.recoverStuck()
 	s.wantDrain(claimRequest{}, "bystander")
@@ -152,13 +152,13 @@ var settlements = []struct {
 	{(*claim).tryRelease, evtoutbox.StatusPending},
 }
 
-func (s *scene) wantNoErrorButALoss(call string, err error) {
+func (s *scenario) wantNoErrorButALoss(call string, err error) {
 	if !errors.Is(err, evtoutbox.ErrClaimLost) {
 		s.wantNoError(call, err)
 	}
 }
 
-func erasedInFlight(s *scene) {
+func erasedInFlight(s *scenario) {
 	for i, settle := range settlements {
 		for _, together := range []bool{true, false} {
 			s.commit(note(fmt.Sprint("round-", i, "-", together)).times(2)...)
@@ -188,7 +188,7 @@ func erasedInFlight(s *scene) {
 	s.wantNothingReady(claimRequest{})
 }
 
-func erasedAndUsedAgain(s *scene) {
+func erasedAndUsedAgain(s *scenario) {
 	for i, settle := range settlements {
 		for _, claimed := range []bool{false, true} {
 			id := s.commit(note(fmt.Sprint("round-", i, "-", claimed)).key("k"))[0]
@@ -212,12 +212,12 @@ func erasedAndUsedAgain(s *scene) {
 	}
 }
 
-func eraseRacesAClaim(s *scene) {
+func eraseRacesAClaim(s *scenario) {
 	for round := range 5 {
 		ids := s.commit(note(fmt.Sprint("round-", round)).times(20)...)
 		var c *claim
 		var statuses map[string]evtoutbox.Status
-		s.atOnce(func() { c = s.claimOnce(claimRequest{Limit: roomy}) }, func() { statuses = s.wantErased(ids...) })
+		s.atOnce(func() { c = s.claimOnce(claimRequest{Limit: ampleLimit}) }, func() { statuses = s.wantErased(ids...) })
 		for _, id := range c.ids {
 			s.wantEqual(fmt.Sprintf("the status that Erase reports for %q, which was claimed,", id), statuses[id], evtoutbox.StatusProcessing)
 		}

@@ -12,8 +12,8 @@ import (
 
 func listCases() []storeCase {
 	return []storeCase{
-		{name: "listed/in_the_order_written", run: func(s *scene) {
-			s.wantOrder("List of an empty store finds", recordIDs(s.list(filter{}, roomy)))
+		{name: "listed/in_the_order_written", run: func(s *scenario) {
+			s.wantOrder("List of an empty store finds", recordIDs(s.list(filter{}, ampleLimit)))
 			var ids []string
 			for i, d := range note("m").times(12) {
 				ids = append(ids, s.commit(d.priority(i%3).topic(fmt.Sprint("topic-", 3-i%4)))...)
@@ -24,52 +24,52 @@ func listCases() []storeCase {
 				s.wantOrder("the pages hold", recordIDs(s.list(filter{}, limit)), ids...)
 			}
 		}},
-		{name: "listed/a_full_page", run: func(s *scene) {
+		{name: "listed/a_full_page", run: func(s *scenario) {
 			ids := s.commit(note("m").times(fullPage + 1)...)
 			s.wantEqual("the length of the first page", len(s.page(evtoutbox.ListRequest{Limit: fullPage}).Records), fullPage)
 			s.wantOrder("the pages hold", recordIDs(s.list(filter{IDs: ids}, fullPage)), ids...)
 		}},
-		{name: "listed/as_lookup_but_for_the_payload", run: func(s *scene) {
+		{name: "listed/as_lookup_but_for_the_payload", run: func(s *scenario) {
 			want := s.commitAssortment()
-			got := s.list(filter{}, roomy)
+			got := s.list(filter{}, ampleLimit)
 			s.wantOrder("List finds", recordIDs(got), recordIDs(want)...)
 			for i, record := range got {
 				s.wantEqual(fmt.Sprintf("the length of the listed payload of %q", record.ID), len(record.Payload), 0)
 				if !sameButForPayload(record, want[i]) {
-					s.breach(fmt.Sprintf("List gives what Lookup does, but for the payload: %+v", want[i]), "%+v", record)
+					s.failExpecting(fmt.Sprintf("List returns the same record as Lookup, without the payload: %+v", want[i]), "%+v", record)
 				}
 			}
 		}},
-		{name: "listed/each_filter", run: func(s *scene) {
+		{name: "listed/each_filter", run: func(s *scenario) {
 			s.wantListsAsMatches(s.commitAssortment(), assortedFilters())
 		}},
 		{name: "listed/ID_prefix", run: listedByIDPrefix},
 		{name: "listed/time_bounds", run: timeBounds},
-		{name: "listed/text_stays_text", run: func(s *scene) {
+		{name: "listed/text_stays_text", run: func(s *scenario) {
 			s.wantListsAsMatches(s.commitTrickyTexts(), trickyFilters())
 		}},
-		{name: "listed/text_that_no_message_can_have", run: func(s *scene) {
+		{name: "listed/text_that_no_message_can_have", run: func(s *scenario) {
 			s.commit(note("a").key("a").topic("a"))
 			s.claimOne("a", forever).fail(failureWith(holdKey, "a"))
 			for _, text := range []string{"a\x00", "a\xff"} {
 				for _, f := range []filter{{IDs: []string{text}}, {IDs: []string{"b"}, IDPrefix: text}, {Topic: text}, {Key: text}, {ErrorContains: text}} {
 					s.did("List{%s}", describeFilter(f))
-					page, err := s.admin().List(s.ctx, evtoutbox.ListRequest{Filter: f, Limit: roomy})
+					page, err := s.admin().List(s.ctx, evtoutbox.ListRequest{Filter: f, Limit: ampleLimit})
 					if len(page.Records) > 0 || err != nil && !errors.Is(err, evtoutbox.ErrInvalidRequest) {
-						s.breach("an empty page, or ErrInvalidRequest", "%s and the error: %v", brief(recordIDs(page.Records)), err)
+						s.failExpecting("an empty page, or ErrInvalidRequest", "%s and the error: %v", brief(recordIDs(page.Records)), err)
 					}
 				}
 			}
 		}},
 		{name: "listed/paging_while_messages_change", run: pagingWhileMessagesChange},
-		{name: "listed/bad_position", run: func(s *scene) {
+		{name: "listed/bad_position", run: func(s *scenario) {
 			s.commit(note("a"), note("b"))
 			for _, after := range []string{"not a position", "1 OR 1=1", `{"$gt": ""}`, "\x00"} {
 				s.did("List{After: %q}", after)
 				s.wantError("List", errorOf(s.admin().List(s.ctx, evtoutbox.ListRequest{After: after, Limit: 1})), evtoutbox.ErrInvalidRequest)
 			}
 		}},
-		{name: "graceful/administration_with_an_ended_context", run: func(s *scene) {
+		{name: "graceful/administration_with_an_ended_context", run: func(s *scenario) {
 			ids := s.commit(note("a"))
 			ctx, cancel := context.WithCancel(s.ctx)
 			cancel()
@@ -88,7 +88,7 @@ func listCases() []storeCase {
 
 // commitAssortment stores messages that every field of a filter tells apart, and
 // returns them in the order written.
-func (s *scene) commitAssortment() []evtoutbox.Record {
+func (s *scenario) commitAssortment() []evtoutbox.Record {
 	rich := note("follower").key("held").topic(otherTopic).priority(7)
 	rich.Headers = map[string]string{"Trace": "1"}
 	ids := append(s.commitOneOfEachStatus(), s.commit(
@@ -104,7 +104,7 @@ func (s *scene) commitAssortment() []evtoutbox.Record {
 	s.claimOne("second try", forever)
 	s.claimOne("no text", forever).fail(evtoutbox.Failure{Delay: forever})
 	// A store that sets blocked messages aside has still to list them.
-	s.claim(claimRequest{Limit: roomy}).close()
+	s.claim(claimRequest{Limit: ampleLimit}).close()
 	s.claimOne("due again", forever).fail(retryNow)
 	return s.lookup(ids...)
 }
@@ -135,14 +135,14 @@ func assortedFilters() []filter {
 	return filters
 }
 
-func (s *scene) wantListsAsMatches(all []evtoutbox.Record, filters []filter) {
+func (s *scenario) wantListsAsMatches(all []evtoutbox.Record, filters []filter) {
 	for _, f := range filters {
 		// Short pages, so that a filter has to outlast the first.
 		s.wantOrder("List finds what Filter.Matches picks", recordIDs(s.list(f, 5)), recordIDs(matching(all, f))...)
 	}
 }
 
-func listedByIDPrefix(s *scene) {
+func listedByIDPrefix(s *scenario) {
 	if _, subscribes := evtoutbox.As[evtoutbox.SubscriptionStore](s.Store); !subscribes {
 		s.eraser() // To a store with neither ability, the prefix is only a hint.
 	}
@@ -162,7 +162,7 @@ func listedByIDPrefix(s *scene) {
 	s.wantEqual(`the number of pending messages whose IDs begin with "ab"`, groups[0].ByStatus[evtoutbox.StatusPending], 2)
 }
 
-func timeBounds(s *scene) {
+func timeBounds(s *scenario) {
 	s.commit(note("first"), note("overdue").after(longAgo))
 	s.wait(moment + lostPrecision(s.record("first").CreatedAt))
 	s.commit(note("second"), note("scheduled").after(farAhead))
@@ -187,14 +187,14 @@ var trickyTexts = []string{
 }
 
 // commitTrickyTexts stores one abandoned message for each, which has it in every field.
-func (s *scene) commitTrickyTexts() []evtoutbox.Record {
+func (s *scenario) commitTrickyTexts() []evtoutbox.Record {
 	var drafts []draft
 	for _, text := range trickyTexts {
 		drafts = append(drafts, note(text).topic(text).key(text))
 	}
 	s.commit(drafts...)
 	for left := len(drafts); left > 0; {
-		c := s.claimSome(claimRequest{Limit: roomy})
+		c := s.claimSome(claimRequest{Limit: ampleLimit})
 		for _, id := range c.ids {
 			c.fail(failureWith(holdKey, id), id)
 		}
@@ -214,7 +214,7 @@ func trickyFilters() []filter {
 
 // pagingWhileMessagesChange takes each page out of the list before it asks for
 // the next, as a bulk repair does.
-func pagingWhileMessagesChange(s *scene) {
+func pagingWhileMessagesChange(s *scenario) {
 	ids := s.commit(note("m").times(15)...)
 	req := evtoutbox.ListRequest{Filter: filter{Statuses: []evtoutbox.Status{evtoutbox.StatusPending}}, Limit: 3}
 	turn := func(want ...string) {
@@ -241,5 +241,5 @@ func pagingWhileMessagesChange(s *scene) {
 	s.wantRepaired(evtoutbox.ActionDiscard, ids[10:]...)
 	turn(s.commit(note("newcomer"))...)
 	s.wantEqual("the last page's Next", req.After, "")
-	s.wantOrder("a new list holds", recordIDs(s.list(filter{}, roomy)), append(slices.Clone(ids[4:10]), "newcomer")...)
+	s.wantOrder("a new list holds", recordIDs(s.list(filter{}, ampleLimit)), append(slices.Clone(ids[4:10]), "newcomer")...)
 }

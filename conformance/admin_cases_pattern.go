@@ -7,23 +7,23 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-var hintNarrowing = hint{"Filter.TopicPattern and Filter.ErrorEquals", (*scene).saysItNarrows}
+var hintNarrowing = hint{"Filter.TopicPattern and Filter.ErrorEquals", (*scenario).saysItNarrows}
 
 func adminPatternCases() []storeCase {
 	return []storeCase{
-		{name: "listed/topic_pattern_and_whole_error", run: func(s *scene) {
+		{name: "listed/topic_pattern_and_whole_error", run: func(s *scenario) {
 			s.needs(hintNarrowing)
 			all := s.commitNearTexts()
 			s.wantListsAsMatches(all, []filter{{TopicPattern: "a*"}})
 			for _, f := range narrowFilters() {
-				s.wantOrder("List finds what Filter.Matches picks", recordIDs(s.list(f, roomy)), recordIDs(matching(all, f))...)
+				s.wantOrder("List finds what Filter.Matches picks", recordIDs(s.list(f, ampleLimit)), recordIDs(matching(all, f))...)
 			}
 		}},
-		{name: "summarized/topic_pattern_and_whole_error", run: func(s *scene) {
+		{name: "summarized/topic_pattern_and_whole_error", run: func(s *scenario) {
 			s.needs(hintNarrowing)
 			all := s.commitNearTexts()
 			for i, f := range narrowFilters() {
-				s.wantGroups(all, summaryRequest{Filter: f, By: everyGrouping[i%len(everyGrouping)], Limit: roomy})
+				s.wantGroups(all, summaryRequest{Filter: f, By: everyGrouping[i%len(everyGrouping)], Limit: ampleLimit})
 			}
 		}},
 		{name: "paused/pattern_holds_topics_to_come", run: pausedPatternHoldsTopicsToCome},
@@ -32,8 +32,8 @@ func adminPatternCases() []storeCase {
 	}
 }
 
-// saysItNarrows goes by the store's own word, since that is what [evtoutbox.Admin] trusts.
-func (s *scene) saysItNarrows() bool {
+// saysItNarrows reads Group.Narrowed, since that is what [evtoutbox.Admin] trusts.
+func (s *scenario) saysItNarrows() bool {
 	ids := s.commit(note("first narrowed"))
 	groups := s.summarize(summaryRequest{Filter: filter{TopicPattern: "*"}, Limit: 1})
 	s.wantEqual("the number of groups", len(groups), 1)
@@ -65,7 +65,7 @@ func narrowFilters() []filter {
 }
 
 // commitNearTexts stores messages that have such a text as topic and error, and one with no error.
-func (s *scene) commitNearTexts() []evtoutbox.Record {
+func (s *scenario) commitNearTexts() []evtoutbox.Record {
 	all := s.commitTrickyTexts()
 	for _, text := range nearTexts {
 		s.commit(note(text).topic(text))
@@ -74,14 +74,14 @@ func (s *scene) commitNearTexts() []evtoutbox.Record {
 	return slices.Concat(all, s.lookup(nearTexts...), s.lookup(s.commit(note("untried").topic("abc"))...))
 }
 
-func (s *scene) setPausedPattern(pattern string, paused bool) {
+func (s *scenario) setPausedPattern(pattern string, paused bool) {
 	if !abilityOf[evtoutbox.PatternPauser](s).PausesPatterns() {
 		panic(verdict{notRun: "the store does not pause patterns"})
 	}
 	s.setPaused("pattern:"+pattern, paused)
 }
 
-func pausedPatternHoldsTopicsToCome(s *scene) {
+func pausedPatternHoldsTopicsToCome(s *scenario) {
 	s.commit(note("suspect").topic("down.old"))
 	s.crash("suspect", 2)
 	s.setPausedPattern(deadRoute.Pattern, true)
@@ -100,7 +100,7 @@ func pausedPatternHoldsTopicsToCome(s *scene) {
 	s.wantDrain(claimRequest{Suspect: true}, "suspect")
 }
 
-func pausedPatternsMatchAsRoutesDo(s *scene) {
+func pausedPatternsMatchAsRoutesDo(s *scenario) {
 	var drafts []draft
 	for i, topic := range slices.Concat(trickyTexts, nearTexts) {
 		drafts = append(drafts, note(fmt.Sprint("m-", i)).topic(topic))
@@ -127,7 +127,7 @@ func pausedPatternsMatchAsRoutesDo(s *scene) {
 }
 
 // pausedPatternAndABacklog gives the store time to set the messages aside, where a route's own claims must find them.
-func pausedPatternAndABacklog(s *scene) {
+func pausedPatternAndABacklog(s *scenario) {
 	s.setPausedPattern("down.*", true)
 	drafts := note("down").times(400) // Enough to be worth setting aside.
 	var line []string

@@ -11,7 +11,7 @@ import (
 func pauseCases() []storeCase {
 	return []storeCase{
 		{name: "paused/beats_hints", run: pauseBeatsHints},
-		{name: "paused/until_resumed", run: func(s *scene) {
+		{name: "paused/until_resumed", run: func(s *scenario) {
 			s.wantDrain(claimRequest{}, s.commit(note("before"))...)
 			s.commit(note("a"), note("flows").topic(otherTopic), note("skipped").topic("down"))
 			s.setPaused(usualTopic, true)
@@ -27,14 +27,14 @@ func pauseCases() []storeCase {
 			s.setPaused(usualTopic, false)
 			s.wantDrainSet(claimRequest{}, "a", "b")
 		}},
-		{name: "paused/for_a_claim_by_ID", run: func(s *scene) {
+		{name: "paused/for_a_claim_by_ID", run: func(s *scenario) {
 			ids := s.commit(note("a"), note("flows").topic(otherTopic))
 			s.setPaused(usualTopic, true)
 			s.wantDrain(claimRequest{IDs: ids}, "flows")
 			s.setPaused(usualTopic, false)
 			s.wantDrain(claimRequest{IDs: ids}, "a")
 		}},
-		{name: "paused/for_a_suspect", run: func(s *scene) {
+		{name: "paused/for_a_suspect", run: func(s *scenario) {
 			s.commit(note("a"), note("flows").topic(otherTopic))
 			s.crash("a", 2)
 			s.crash("flows", 2)
@@ -43,7 +43,7 @@ func pauseCases() []storeCase {
 			s.setPaused(usualTopic, false)
 			s.wantDrain(claimRequest{Suspect: true}, "a")
 		}},
-		{name: "paused/keys_that_span_topics", run: func(s *scene) {
+		{name: "paused/keys_that_span_topics", run: func(s *scenario) {
 			mail := func(id, key string) draft { return note(id).key(key).topic(otherTopic) }
 			s.commit(mail("a", "k"), note("b").key("k"), mail("c", "k").priority(1), note("d").key("k"), mail("flows", "other"))
 			s.setPaused(usualTopic, true)
@@ -52,7 +52,7 @@ func pauseCases() []storeCase {
 			s.setPaused(usualTopic, false)
 			s.wantDrain(claimRequest{}, "b", "c", "d")
 		}},
-		{name: "paused/what_is_in_flight_finishes", run: func(s *scene) {
+		{name: "paused/what_is_in_flight_finishes", run: func(s *scenario) {
 			s.commit(note("acked"), note("failed"), note("retried"))
 			s.claimOne("retried", forever).fail(holdKey)
 			acked, failed := s.claimOne("acked", forever), s.claimOne("failed", forever)
@@ -65,7 +65,7 @@ func pauseCases() []storeCase {
 			s.setPaused(usualTopic, false)
 			s.wantDrainSet(claimRequest{}, "failed", "retried")
 		}},
-		{name: "paused/a_backlog_hides_nothing", run: func(s *scene) {
+		{name: "paused/a_backlog_hides_nothing", run: func(s *scenario) {
 			s.setPaused("down", true)
 			drafts := note("down").topic("down").times(crowdSize)
 			var line []string
@@ -79,7 +79,7 @@ func pauseCases() []storeCase {
 			s.wantSet("once the topic is resumed, claims deliver", delivered, ids...)
 			s.wantSubsequence(delivered, line...)
 		}},
-		{name: "paused/topics_are_listed", run: func(s *scene) {
+		{name: "paused/topics_are_listed", run: func(s *scenario) {
 			s.wantPaused()
 			s.setPaused("never paused", false)
 			s.together(4, func(_ context.Context, worker int) {

@@ -14,7 +14,7 @@ var everyAction = []evtoutbox.Action{evtoutbox.ActionRetry, evtoutbox.ActionDisc
 func repairCases() []storeCase {
 	cases := []storeCase{
 		{name: "repaired/a_head_frees_its_followers", run: repairedHeadFreesItsFollowers},
-		{name: "repaired/nothing_to_do", run: func(s *scene) {
+		{name: "repaired/nothing_to_do", run: func(s *scenario) {
 			ids := s.commitOneOfEachStatus()
 			s.wantUnchanged(ids, func() {
 				for _, action := range everyAction {
@@ -26,7 +26,7 @@ func repairCases() []storeCase {
 				s.wantOrder("Repair changes", changed)
 			})
 		}},
-		{name: "repaired/ID_that_no_message_can_have", run: func(s *scene) {
+		{name: "repaired/ID_that_no_message_can_have", run: func(s *scenario) {
 			s.commit(note("a"))
 			for _, id := range []string{"a\x00", "a\xff"} {
 				s.wantOrder("Repair changes", s.repair(evtoutbox.ActionDiscard, listedAs(id, evtoutbox.StatusPending)))
@@ -34,7 +34,7 @@ func repairCases() []storeCase {
 			s.wantDrain(claimRequest{}, "a")
 		}},
 		{name: "repaired/never_in_flight", run: neverInFlight},
-		{name: "repaired/status_changed_since_the_listing", run: func(s *scene) {
+		{name: "repaired/status_changed_since_the_listing", run: func(s *scenario) {
 			ids := append(s.commitOneOfEachStatus(), s.commit(note("overdue").after(longAgo))...)
 			now := s.listed(ids...)
 			s.wantUnchanged(ids, func() {
@@ -52,21 +52,21 @@ func repairCases() []storeCase {
 				}
 			})
 		}},
-		{name: "repaired/retry_clears_a_suspect", run: func(s *scene) {
+		{name: "repaired/retry_clears_a_suspect", run: func(s *scenario) {
 			s.commit(note("a").key("k"), note("b").key("k"))
 			s.crash("a", 2)
 			poisoned := s.claimFirst(claimRequest{Limit: 1, Suspect: true}, "a")
 			poisoned.fail(evtoutbox.Failure{Error: "kills relays", Abandon: evtoutbox.ReasonPoison, Delay: forever})
 			s.wantRepaired(evtoutbox.ActionRetry, "a")
 			s.wantUnchanged([]string{"a"}, poisoned.settleAgain)
-			s.wantAfresh(note("a").key("k"), 0)
+			s.wantReset(note("a").key("k"), 0)
 			s.wantNothingReady(claimRequest{Suspect: true})
 			s.wantDrain(claimRequest{}, "a", "b")
 		}},
 		{name: "repaired/resets_Cleared", run: repairResetsCleared},
 		{name: "repaired/keeps_its_place", run: repairKeepsThePlace},
 		{name: "repaired/holds_its_key_again", run: repairedHeadHoldsItsKeyAgain},
-		{name: "repaired/discard_in_the_middle_of_a_key", run: func(s *scene) {
+		{name: "repaired/discard_in_the_middle_of_a_key", run: func(s *scenario) {
 			s.commit(note("a").key("k"), note("b").key("k"), note("c").key("k"))
 			s.claimOne("a", forever).fail(retryLater)
 			s.wantNothingReady(claimRequest{})
@@ -77,18 +77,18 @@ func repairCases() []storeCase {
 			s.wantDrain(claimRequest{}, "c", "b")
 		}},
 		{name: "repaired/replays_are_counted", run: replaysAreCounted},
-		{name: "repaired/a_replay_does_not_expire", options: StoreOptions{Retention: moment}, run: func(s *scene) {
+		{name: "repaired/a_replay_does_not_expire", options: StoreOptions{Retention: moment}, run: func(s *scenario) {
 			s.wantDrainSet(claimRequest{}, s.commit(note("replayed"), note("left"))...)
 			s.wantRepaired(evtoutbox.ActionReplay, "replayed")
 			s.wait(moment)
-			s.wantEqual("what Purge deletes", s.purge(roomy), 1)
+			s.wantEqual("what Purge deletes", s.purge(ampleLimit), 1)
 			s.wantDrain(claimRequest{}, "replayed")
 			s.wait(moment)
-			s.wantEqual("what Purge deletes", s.purge(roomy), 1)
+			s.wantEqual("what Purge deletes", s.purge(ampleLimit), 1)
 		}},
 		{name: "repaired/racing_a_claim", run: discardRacesAClaim},
 		{name: "repaired/seen_in_order", run: repairIsSeenInOrder},
-		{name: "repaired/text_stays_text", run: func(s *scene) {
+		{name: "repaired/text_stays_text", run: func(s *scenario) {
 			s.commitTrickyTexts()
 			for i, id := range trickyTexts {
 				s.wantRepaired(evtoutbox.ActionDiscard, id)
@@ -97,23 +97,23 @@ func repairCases() []storeCase {
 		}},
 	}
 	for _, action := range everyAction {
-		cases = append(cases, storeCase{name: fmt.Sprintf("repaired/%s_of_each_status", action), run: func(s *scene) { repairEachStatus(s, action) }})
+		cases = append(cases, storeCase{name: fmt.Sprintf("repaired/%s_of_each_status", action), run: func(s *scenario) { repairEachStatus(s, action) }})
 	}
 	return cases
 }
 
-// wantAfresh requires that a message is as it was when written.
-func (s *scene) wantAfresh(d draft, replays int) {
+// wantReset requires that a message is as it was when written.
+func (s *scenario) wantReset(d draft, replays int) {
 	got := s.record(d.ID)
 	s.wantSameMessage("Lookup", got.Message, d)
 	want := evtoutbox.Record{Message: got.Message, Status: evtoutbox.StatusPending, CreatedAt: got.CreatedAt, Replays: replays}
 	if !sameButForPayload(got, want) {
-		s.breach(fmt.Sprintf("%q starts afresh: %+v", d.ID, want), "%+v", got)
+		s.failExpecting(fmt.Sprintf("%q starts afresh: %+v", d.ID, want), "%+v", got)
 	}
 }
 
 // repairEachStatus has one message in each status, whose ID is that status.
-func repairEachStatus(s *scene, action evtoutbox.Action) {
+func repairEachStatus(s *scenario, action evtoutbox.Action) {
 	ids := s.commitOneOfEachStatus()
 	var want []string
 	for _, status := range action.AppliesTo() {
@@ -127,11 +127,11 @@ func repairEachStatus(s *scene, action evtoutbox.Action) {
 
 	switch action {
 	case evtoutbox.ActionRetry:
-		s.wantAfresh(note("abandoned"), 0)
+		s.wantReset(note("abandoned"), 0)
 		s.wantEqual("the last error of the retrying message", s.wantState("retrying", evtoutbox.StatusRetrying, 1, 1, 1).LastError, retryLater.Error)
 		s.wantDrainSet(claimRequest{}, "abandoned", "retrying", "pending")
 	case evtoutbox.ActionReplay:
-		s.wantAfresh(note("published"), 1)
+		s.wantReset(note("published"), 1)
 		s.wantDrainSet(claimRequest{}, "published", "pending")
 	default:
 		s.wantOrder("Lookup finds", s.stored(want...))
@@ -139,7 +139,7 @@ func repairEachStatus(s *scene, action evtoutbox.Action) {
 	}
 }
 
-func neverInFlight(s *scene) {
+func neverInFlight(s *scenario) {
 	ids := s.commit(note("first try"), note("second try"), note("lease ran out"))
 	listings := [][]evtoutbox.Record{s.listed(ids...)}
 	s.claimOne("second try", forever).fail(retryNow)
@@ -160,7 +160,7 @@ func neverInFlight(s *scene) {
 
 // repairedHeadFreesItsFollowers stalls one long key again and again. It leaves no
 // claim open, so RecoverStuck is never called.
-func repairedHeadFreesItsFollowers(s *scene) {
+func repairedHeadFreesItsFollowers(s *scenario) {
 	line := s.commit(note("m").key("k").times(crowdSize)...)
 	for round, step := range []struct {
 		stall  evtoutbox.Failure
@@ -185,7 +185,7 @@ func repairedHeadFreesItsFollowers(s *scene) {
 	s.wantDrain(claimRequest{Limit: largeLimit}, line...)
 }
 
-func repairKeepsThePlace(s *scene) {
+func repairKeepsThePlace(s *scenario) {
 	s.commit(note("a").key("k"), note("b").key("k"), note("c").key("k"), note("d").key("k").priority(1), note("e").key("k").priority(1))
 	s.claimOne("a", forever).ack()
 	s.claimOne("b", forever).fail(freeKey)
@@ -205,7 +205,7 @@ func repairKeepsThePlace(s *scene) {
 
 // repairedHeadHoldsItsKeyAgain follows a head that had let its key go through each state
 // that it can reach after the repair.
-func repairedHeadHoldsItsKeyAgain(s *scene) {
+func repairedHeadHoldsItsKeyAgain(s *scenario) {
 	for _, action := range []evtoutbox.Action{evtoutbox.ActionRetry, evtoutbox.ActionReplay} {
 		key := string(action)
 		line := s.commit(note(key+"-head").key(key), note(key+"-follower").key(key))
@@ -230,16 +230,16 @@ func repairedHeadHoldsItsKeyAgain(s *scene) {
 	}
 }
 
-func replaysAreCounted(s *scene) {
+func replaysAreCounted(s *scenario) {
 	d := note("a").key("k").priority(3)
 	d.Headers = map[string]string{"Trace": "1"}
 	s.commit(d)
 	for replays := range 3 {
 		s.claimOne("a", forever).fail(holdKey)
 		s.wantRepaired(evtoutbox.ActionRetry, "a")
-		s.wantAfresh(d, replays)
+		s.wantReset(d, replays)
 		s.claimOne("a", forever).fail(retryNow)
-		c := s.claimFirst(claimRequest{Limit: roomy}, "a")
+		c := s.claimFirst(claimRequest{Limit: ampleLimit}, "a")
 		s.wantEqual("the Replays of the claimed message", c.Messages()[0].Replays, replays)
 		c.ack()
 
@@ -247,18 +247,18 @@ func replaysAreCounted(s *scene) {
 		var changed [3][]string
 		s.together(len(changed), func(_ context.Context, i int) { changed[i] = s.repair(evtoutbox.ActionReplay, listing...) })
 		s.wantOrder("three replays at once change, between them,", slices.Concat(changed[:]...), "a")
-		s.wantAfresh(d, replays+1)
+		s.wantReset(d, replays+1)
 	}
 }
 
-func discardRacesAClaim(s *scene) {
+func discardRacesAClaim(s *scenario) {
 	for round := range 8 {
 		ids := s.commit(note(fmt.Sprint("round-", round)).times(20)...)
 		listing := s.listed(ids...)
 		var c *claim
 		var discarded []string
 		s.atOnce(
-			func() { c = s.claimOnce(claimRequest{Limit: roomy}) },
+			func() { c = s.claimOnce(claimRequest{Limit: ampleLimit}) },
 			func() { discarded = s.repair(evtoutbox.ActionDiscard, listing...) },
 		)
 		s.wantSet("the claimed messages that were not discarded are", without(c.ids, discarded), c.ids...)
@@ -270,7 +270,7 @@ func discardRacesAClaim(s *scene) {
 }
 
 // repairIsSeenInOrder claims while a whole key is being replayed.
-func repairIsSeenInOrder(s *scene) {
+func repairIsSeenInOrder(s *scenario) {
 	ids := s.commit(note("m").key("k").times(200)...)
 	s.wantDrain(claimRequest{Limit: largeLimit}, ids...)
 	listing := s.listed(ids...)
@@ -295,7 +295,7 @@ func repairIsSeenInOrder(s *scene) {
 }
 
 // atOnce starts the scripts as nearly together as it can.
-func (s *scene) atOnce(scripts ...func()) {
+func (s *scenario) atOnce(scripts ...func()) {
 	var start sync.WaitGroup
 	start.Add(len(scripts))
 	s.together(len(scripts), func(_ context.Context, i int) {

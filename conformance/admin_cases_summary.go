@@ -16,37 +16,37 @@ var everyGrouping = []evtoutbox.Grouping{"", evtoutbox.GroupByTopic, evtoutbox.G
 
 func summaryCases() []storeCase {
 	return []storeCase{
-		{name: "summarized/each_grouping", run: func(s *scene) {
+		{name: "summarized/each_grouping", run: func(s *scenario) {
 			for _, by := range everyGrouping {
-				s.wantGroups(nil, summaryRequest{By: by, Limit: roomy})
+				s.wantGroups(nil, summaryRequest{By: by, Limit: ampleLimit})
 			}
 			all := s.commitAssortment()
 			for _, by := range everyGrouping {
-				s.wantGroups(all, summaryRequest{By: by, Limit: roomy})
+				s.wantGroups(all, summaryRequest{By: by, Limit: ampleLimit})
 				s.wantGroups(all, summaryRequest{By: by, Limit: 2})
-				s.wantGroups(all, summaryRequest{By: by, Limit: roomy, Estimate: true})
+				s.wantGroups(all, summaryRequest{By: by, Limit: ampleLimit, Estimate: true})
 			}
 		}},
-		{name: "summarized/each_filter", run: func(s *scene) {
+		{name: "summarized/each_filter", run: func(s *scenario) {
 			all := s.commitAssortment()
 			for i, f := range append(assortedFilters(), filter{Since: farAhead}, filter{Before: longAgo}) {
-				s.wantGroups(all, summaryRequest{Filter: f, By: everyGrouping[i%len(everyGrouping)], Limit: roomy})
+				s.wantGroups(all, summaryRequest{Filter: f, By: everyGrouping[i%len(everyGrouping)], Limit: ampleLimit})
 			}
 		}},
-		{name: "summarized/text_stays_text", run: func(s *scene) {
+		{name: "summarized/text_stays_text", run: func(s *scenario) {
 			all := s.commitTrickyTexts()
 			for _, by := range everyGrouping {
-				s.wantGroups(all, summaryRequest{By: by, Limit: roomy})
+				s.wantGroups(all, summaryRequest{By: by, Limit: ampleLimit})
 			}
 			for _, text := range trickyTexts {
-				s.wantGroups(all, summaryRequest{Filter: filter{ErrorContains: text}, By: evtoutbox.GroupByTopic, Limit: roomy})
+				s.wantGroups(all, summaryRequest{Filter: filter{ErrorContains: text}, By: evtoutbox.GroupByTopic, Limit: ampleLimit})
 			}
 		}},
 		{name: "summarized/oldest_undelivered", run: oldestInEachGroup},
 	}
 }
 
-func (s *scene) summarize(req summaryRequest) []evtoutbox.Group {
+func (s *scenario) summarize(req summaryRequest) []evtoutbox.Group {
 	s.did("Summarize{%s, By: %q, Limit: %d, Estimate: %t}", describeFilter(req.Filter), req.By, req.Limit, req.Estimate)
 	groups, err := s.admin().Summarize(s.ctx, req)
 	s.wantNoError("Summarize", err)
@@ -54,7 +54,7 @@ func (s *scene) summarize(req summaryRequest) []evtoutbox.Group {
 }
 
 // wantGroups requires the summary that these records give, but for the ages.
-func (s *scene) wantGroups(all []evtoutbox.Record, req summaryRequest) {
+func (s *scenario) wantGroups(all []evtoutbox.Record, req summaryRequest) {
 	counts, sizes := map[string]map[evtoutbox.Status]int{}, map[string]int{}
 	for _, r := range matching(all, req.Filter) {
 		value := map[evtoutbox.Grouping]string{evtoutbox.GroupByTopic: r.Topic, evtoutbox.GroupByKey: r.Key, evtoutbox.GroupByError: r.LastError}[req.By]
@@ -84,7 +84,7 @@ func (s *scene) wantGroups(all []evtoutbox.Record, req summaryRequest) {
 	}
 }
 
-func oldestInEachGroup(s *scene) {
+func oldestInEachGroup(s *scenario) {
 	s.commit(note("published").topic("idle"), note("abandoned").topic("idle").key("held"), note("scheduled").topic("idle").after(farAhead))
 	s.claimOne("published", forever).ack()
 	s.claimOne("abandoned", forever).fail(holdKey)
@@ -104,7 +104,7 @@ func oldestInEachGroup(s *scene) {
 	s.commit(note("younger").topic("retrying").priority(1))
 
 	asked := time.Now()
-	groups := s.summarize(summaryRequest{By: evtoutbox.GroupByTopic, Limit: roomy})
+	groups := s.summarize(summaryRequest{By: evtoutbox.GroupByTopic, Limit: ampleLimit})
 	s.wantEqual("the number of groups", len(groups), len(written)+1)
 	for _, group := range groups {
 		var least, most time.Duration
@@ -112,7 +112,7 @@ func oldestInEachGroup(s *scene) {
 			least, most = asked.Sub(between[1])-clockSlack, time.Since(between[0])+clockSlack
 		}
 		if got := group.OldestUndelivered; got < least || got > most {
-			s.breach(fmt.Sprintf("OldestUndelivered of the topic %q is between %s and %s", group.Value, least, most), "%s", got)
+			s.failExpecting(fmt.Sprintf("OldestUndelivered of the topic %q is between %s and %s", group.Value, least, most), "%s", got)
 		}
 	}
 }

@@ -8,25 +8,25 @@ import (
 
 func inboxEraseCases() []storeCase {
 	return []storeCase{
-		{name: "erased/for_good", options: StoreOptions{Retention: moment}, run: onInbox(func(s inboxScene) {
+		{name: "erased/for_good", options: StoreOptions{Retention: moment}, run: onInbox(func(s inboxScenario) {
 			s.eraser()
 			s.receive(note("waiting").key("k"), note("processed"), note("bystander"))
 			s.process("processed")
 			s.wantErased("waiting", "processed")
 			s.wantSeen("marked", false)
 			if len(s.erase(listedAs("marked", evtoutbox.StatusPublished))) == 0 {
-				s.breach("Erase keeps an ID from MarkSeen for good", "it passed the ID over")
+				s.failExpecting("Erase keeps an ID from MarkSeen for good", "it passed the ID over")
 			}
 			s.process("bystander")
 			s.wait(moment)
 			s.eventually("Purge deletes the message that was not erased", func() bool {
-				s.purge(roomy)
+				s.purge(ampleLimit)
 				return len(s.stored("bystander")) == 0
 			})
 			s.wantGone("waiting", "processed", "marked")
 			s.wantSeen("waiting", true)
 		})},
-		{name: "erased/later_copies_are_dropped", run: onInbox(func(s inboxScene) {
+		{name: "erased/later_copies_are_dropped", run: onInbox(func(s inboxScenario) {
 			s.eraser()
 			invalid := note("invalid").key("k").topic("")
 			s.receive(note("a").key("k"))
@@ -36,10 +36,10 @@ func inboxEraseCases() []storeCase {
 			s.wantArrival(evtoutbox.ArrivalProcessed, note("a").key("k"), note("a").key("k").topic(otherTopic), note("a").key("other"))
 			s.receive(invalid)
 			s.wantGone(ids...)
-			s.wantSet("List finds", recordIDs(s.list(filter{}, roomy)), ids...)
+			s.wantSet("List finds", recordIDs(s.list(filter{}, ampleLimit)), ids...)
 			s.wantDrain(claimRequest{}, s.commit(note("next").key("k"))...)
 		})},
-		{name: "erased/before_its_handler", run: onInbox(func(s inboxScene) {
+		{name: "erased/before_its_handler", run: onInbox(func(s inboxScenario) {
 			s.eraser()
 			s.receive(note("a"))
 			c := s.claimOne("a", forever)
@@ -49,7 +49,7 @@ func inboxEraseCases() []storeCase {
 			s.wantGone("a")
 		})},
 		{name: "erased/during_its_handler", run: onInbox(erasedDuringItsHandler)},
-		{name: "erased/after_its_handler", run: onInbox(func(s inboxScene) {
+		{name: "erased/after_its_handler", run: onInbox(func(s inboxScenario) {
 			s.eraser()
 			head, followers := s.handledHead(forever)
 			s.wantEqual("the status that Erase reports", s.wantErased("head")["head"], evtoutbox.StatusPublished)
@@ -62,7 +62,7 @@ func inboxEraseCases() []storeCase {
 }
 
 // erasedDuringItsHandler lets Erase wait for the handler, as it must on a single writer.
-func erasedDuringItsHandler(s inboxScene) {
+func erasedDuringItsHandler(s inboxScenario) {
 	s.eraser()
 	s.receive(note("a").key("k"))
 	c := s.claimOne("a", forever)

@@ -11,7 +11,7 @@ import (
 
 func handlerCases() []storeCase {
 	cases := []storeCase{
-		{name: "handled/commits_with_the_mark", run: onInbox(func(s inboxScene) {
+		{name: "handled/commits_with_the_mark", run: onInbox(func(s inboxScenario) {
 			s.receive(note("a"))
 			c := s.claimOne("a", forever)
 			s.handle(c, "a")
@@ -19,11 +19,11 @@ func handlerCases() []storeCase {
 			s.wantProcessed("a")
 			s.wantUnchanged([]string{"a"}, func() { c.ack(); c.close() })
 			s.wantNothingReady(claimRequest{})
-			sent, err := s.inbox.outbox.Claim(s.ctx, claimRequest{Limit: roomy})
+			sent, err := s.inbox.outbox.Claim(s.ctx, claimRequest{Limit: ampleLimit})
 			s.wantNoError("Claim from the outbox", err)
 			s.wantEqual("the number of messages ready in the outbox", len(sent.Messages()), 1)
 		})},
-		{name: "handled/unseen_until_the_commit", overlaps: true, run: onInbox(func(s inboxScene) {
+		{name: "handled/unseen_until_the_commit", overlaps: true, run: onInbox(func(s inboxScenario) {
 			s.receive(note("a").key("k"), note("b").key("k"))
 			c := s.claimOne("a", forever)
 			s.wantNoError("the handler's Publish", s.tryHandle(s.ctx, c, "a", func(work) error {
@@ -37,7 +37,7 @@ func handlerCases() []storeCase {
 		})},
 		{name: "handled/an_error_rolls_back", run: onInbox(errorRollsBack)},
 		{name: "handled/a_panic_rolls_back", run: onInbox(panicRollsBack)},
-		{name: "handled/past_its_deadline", run: onInbox(func(s inboxScene) {
+		{name: "handled/past_its_deadline", run: onInbox(func(s inboxScenario) {
 			s.receive(note("a"))
 			c := s.claimOne("a", forever)
 			ctx, cancel := context.WithTimeout(s.ctx, span)
@@ -54,7 +54,7 @@ func handlerCases() []storeCase {
 			}
 			s.wantEffects("a")
 		})},
-		{name: "handled/beside_an_extend", overlaps: true, run: onInbox(func(s inboxScene) {
+		{name: "handled/beside_an_extend", overlaps: true, run: onInbox(func(s inboxScenario) {
 			ids := s.commit(note("a"), note("b"), note("c"))
 			owners := s.claimAll(forever, ids...)
 			for _, id := range ids {
@@ -69,7 +69,7 @@ func handlerCases() []storeCase {
 			}
 			s.wantEffects(ids...)
 		})},
-		{name: "handled/twice_under_one_claim", run: onInbox(func(s inboxScene) {
+		{name: "handled/twice_under_one_claim", run: onInbox(func(s inboxScenario) {
 			s.receive(note("a"))
 			c := s.claimOne("a", forever)
 			s.handle(c, "a")
@@ -77,7 +77,7 @@ func handlerCases() []storeCase {
 			s.wantProcessed("a")
 			s.wantEffects("a")
 		})},
-		{name: "handled/only_from_this_inbox", run: onInbox(func(s inboxScene) {
+		{name: "handled/only_from_this_inbox", run: onInbox(func(s inboxScenario) {
 			s.receive(note("a"))
 			c := s.claimOne("a", forever)
 			for _, handle := range []any{nil, "a"} {
@@ -89,12 +89,12 @@ func handlerCases() []storeCase {
 			s.wantState("a", evtoutbox.StatusProcessing, 1, 0, 0)
 			s.wantEffects()
 		})},
-		{name: "marked/ack_moves_the_key_on", run: onInbox(func(s inboxScene) {
+		{name: "marked/ack_moves_the_key_on", run: onInbox(func(s inboxScenario) {
 			head, followers := s.handledHead(forever)
 			head.ack()
 			s.wantDrain(claimRequest{Limit: largeLimit}, followers...)
 		})},
-		{name: "marked/crash_before_the_ack", run: onInbox(func(s inboxScene) {
+		{name: "marked/crash_before_the_ack", run: onInbox(func(s inboxScenario) {
 			head, followers := s.handledHead(moment)
 			s.wait(moment)
 			s.wantEqual("what RecoverStuck frees", s.recoverStuck(), 0)
@@ -104,7 +104,7 @@ func handlerCases() []storeCase {
 		})},
 		{name: "marked/never_reopened", run: onInbox(neverReopened)},
 		{name: "marked/settled_with_others", run: onInbox(settledWithOthers)},
-		{name: "marked/a_late_ack_leaves_a_replay", run: onInbox(func(s inboxScene) {
+		{name: "marked/a_late_ack_leaves_a_replay", run: onInbox(func(s inboxScenario) {
 			s.receive(note("a"))
 			old := s.claimOne("a", forever)
 			s.handle(old, "a")
@@ -124,12 +124,12 @@ func handlerCases() []storeCase {
 	return cases
 }
 
-func (s inboxScene) wantProcessed(id string) {
+func (s inboxScenario) wantProcessed(id string) {
 	record := s.wantState(id, evtoutbox.StatusPublished, 1, 1, 0)
 	s.wantEqual(fmt.Sprintf("the last error of %q", id), record.LastError, "")
 }
 
-func errorRollsBack(s inboxScene) {
+func errorRollsBack(s inboxScenario) {
 	s.receive(note("a"))
 	c := s.claimOne("a", forever)
 	for _, failure := range []error{
@@ -153,7 +153,7 @@ func classOf(err error) string {
 }
 
 // panicRollsBack panics more often than a small pool has connections to leak.
-func panicRollsBack(s inboxScene) {
+func panicRollsBack(s inboxScenario) {
 	s.receive(note("a"))
 	c := s.claimOne("a", forever)
 	ctx, cancel := context.WithTimeout(s.ctx, s.patience)
@@ -170,7 +170,7 @@ func panicRollsBack(s inboxScene) {
 	for range 12 {
 		s.did("%s: a handler writes, and panics", c.name)
 		if err := publish(); err == nil || ctx.Err() != nil {
-			s.breach("Publish passes the panic on, or reports it as an error", "it returned: %v", err)
+			s.failExpecting("Publish passes the panic on, or reports it as an error", "it returned: %v", err)
 		}
 	}
 	s.wantState("a", evtoutbox.StatusProcessing, 1, 0, 0)
@@ -181,7 +181,7 @@ func panicRollsBack(s inboxScene) {
 
 // handledHead returns the claim of a head that is marked and not acked, after
 // another claim has had the chance to set its followers aside.
-func (s inboxScene) handledHead(lease time.Duration) (head *claim, followers []string) {
+func (s inboxScenario) handledHead(lease time.Duration) (head *claim, followers []string) {
 	s.receive(note("head").key("k"))
 	followers = s.commit(note("follower").key("k").times(300)...)
 	head = s.claimOne("head", lease)
@@ -192,7 +192,7 @@ func (s inboxScene) handledHead(lease time.Duration) (head *claim, followers []s
 
 // neverReopened has the relay take each commit for a failure, as it does when the
 // reply is lost.
-func neverReopened(s inboxScene) {
+func neverReopened(s inboxScenario) {
 	for i, settle := range []func(*claim){
 		func(c *claim) { c.fail(retryNow) },
 		func(c *claim) { c.fail(holdKey) },
@@ -209,7 +209,7 @@ func neverReopened(s inboxScene) {
 }
 
 // settledWithOthers gives each call one message that is marked and one that is not.
-func settledWithOthers(s inboxScene) {
+func settledWithOthers(s inboxScenario) {
 	for i, call := range []struct {
 		settle func(*claim)
 		status evtoutbox.Status
@@ -234,20 +234,20 @@ func settledWithOthers(s inboxScene) {
 // staleStage is how far a message has come since its first claim was freed.
 type staleStage struct {
 	name    string
-	reach   func(s inboxScene, first *claim)
+	reach   func(s inboxScenario, first *claim)
 	effects []string
 }
 
 func staleStages() []staleStage {
 	return []staleStage{
-		{"close", func(_ inboxScene, c *claim) { c.close() }, nil},
-		{"recovery", func(_ inboxScene, c *claim) { c.expire() }, nil},
-		{"a_new_claim", func(s inboxScene, c *claim) { c.expire(); s.claimOne("a", forever) }, nil},
-		{"another_has_finished", func(s inboxScene, c *claim) { c.expire(); s.process("a") }, []string{"a"}},
+		{"close", func(_ inboxScenario, c *claim) { c.close() }, nil},
+		{"recovery", func(_ inboxScenario, c *claim) { c.expire() }, nil},
+		{"a_new_claim", func(s inboxScenario, c *claim) { c.expire(); s.claimOne("a", forever) }, nil},
+		{"another_has_finished", func(s inboxScenario, c *claim) { c.expire(); s.process("a") }, []string{"a"}},
 	}
 }
 
-func (stage staleStage) beforeTheHandler(s inboxScene) {
+func (stage staleStage) beforeTheHandler(s inboxScenario) {
 	s.receive(note("a"))
 	c := s.claimOne("a", moment)
 	stage.reach(s, c)
@@ -257,7 +257,7 @@ func (stage staleStage) beforeTheHandler(s inboxScene) {
 	s.wantEffects(stage.effects...)
 }
 
-func (stage staleStage) duringTheHandler(s inboxScene) {
+func (stage staleStage) duringTheHandler(s inboxScenario) {
 	s.receive(note("a"))
 	c := s.claimOne("a", moment)
 	var before evtoutbox.Record

@@ -14,7 +14,7 @@ func receiveCases() []storeCase {
 	return []storeCase{
 		{name: "received/each_state", run: onInbox(receivedInEachState)},
 		{name: "received/faithfully", run: onInbox(receivedFaithfully)},
-		{name: "received/in_order_among_copies", run: onInbox(func(s inboxScene) {
+		{name: "received/in_order_among_copies", run: onInbox(func(s inboxScenario) {
 			s.receive()
 			line := note("m").key("k").times(150)
 			s.wantArrival(evtoutbox.ArrivalNew, line[:2]...)
@@ -30,13 +30,13 @@ func receiveCases() []storeCase {
 		})},
 		{name: "received/racing_receivers", run: onInbox(racingReceivers)},
 		{name: "received/by_each_consumer_alone", run: onInbox(twoConsumers)},
-		{name: "received/with_an_ended_context", run: onInbox(func(s inboxScene) {
+		{name: "received/with_an_ended_context", run: onInbox(func(s inboxScenario) {
 			ctx, cancel := context.WithCancel(s.ctx)
 			cancel()
 			s.wantError("Receive with a context that has ended", errorOf(s.tryReceive(ctx, note("a"))), context.Canceled)
 			s.wantArrival(evtoutbox.ArrivalNew, note("a"))
 		})},
-		{name: "remembered/seven_days_by_default", run: onInbox(func(s inboxScene) {
+		{name: "remembered/seven_days_by_default", run: onInbox(func(s inboxScenario) {
 			s.receive(note("handled"), note("acked"))
 			s.process("handled")
 			s.claimOne("acked", forever).ack()
@@ -46,9 +46,9 @@ func receiveCases() []storeCase {
 				s.wantBetween(fmt.Sprintf("PublishedAt of %q", id), record.PublishedAt, record.CreatedAt, record.CreatedAt.Add(caseTimeout))
 				s.wantEqual(fmt.Sprintf("how long %q is kept", id), record.ExpiresAt.Sub(record.PublishedAt).Round(time.Minute), 7*24*time.Hour)
 			}
-			s.wantEqual("what Purge deletes", s.purge(roomy), 0)
+			s.wantEqual("what Purge deletes", s.purge(ampleLimit), 0)
 		})},
-		{name: "remembered/until_purged", options: StoreOptions{Retention: span}, run: onInbox(func(s inboxScene) {
+		{name: "remembered/until_purged", options: StoreOptions{Retention: span}, run: onInbox(func(s inboxScenario) {
 			s.receive(note("a"), note("waiting"))
 			aside := s.wantArrival(evtoutbox.ArrivalSetAside, note(""))
 			start := time.Now()
@@ -56,7 +56,7 @@ func receiveCases() []storeCase {
 			s.wantSeen("marked", false)
 			purged := 0
 			s.eventually("Purge deletes the processed message and the marked ID", func() bool {
-				if purged += s.purge(roomy); purged > 0 {
+				if purged += s.purge(ampleLimit); purged > 0 {
 					s.wantNotSooner("a purge", start, span)
 				}
 				// On a slow machine, marking may have purged the first already.
@@ -67,7 +67,7 @@ func receiveCases() []storeCase {
 			s.wantSeen("marked", false)
 		})},
 		{name: "set_aside/invalid_messages", run: onInbox(invalidMessagesAreSetAside)},
-		{name: "set_aside/same_ID_with_another_topic_or_key", run: onInbox(func(s inboxScene) {
+		{name: "set_aside/same_ID_with_another_topic_or_key", run: onInbox(func(s inboxScenario) {
 			s.receive(note("waiting").key("k"), note("processed"))
 			s.process("processed")
 			s.wantUnchanged([]string{"waiting", "processed"}, func() {
@@ -77,7 +77,7 @@ func receiveCases() []storeCase {
 			})
 			s.wantDrain(claimRequest{}, "waiting")
 		})},
-		{name: "set_aside/holds_its_key_until_repaired", run: onInbox(func(s inboxScene) {
+		{name: "set_aside/holds_its_key_until_repaired", run: onInbox(func(s inboxScenario) {
 			arrivals := s.receive(note("a").key("k"), note("").key("k"), note("b").key("k"), note("\n").key("k"), note("c").key("k"))
 			retried, discarded := arrivals[1].ID, arrivals[3].ID
 			s.wantEqual("whether the message that was set aside holds its key", s.record(retried).HoldsKey, true)
@@ -90,7 +90,7 @@ func receiveCases() []storeCase {
 	}
 }
 
-func receivedInEachState(s inboxScene) {
+func receivedInEachState(s inboxScenario) {
 	ids := append(s.commitOneOfEachStatus(), s.wantArrival(evtoutbox.ArrivalNew, note("handled"))...)
 	s.process("handled")
 	other := func(id string) draft { return note(id).bytes(3).priority(5) }
@@ -104,7 +104,7 @@ func receivedInEachState(s inboxScene) {
 
 // receivedFaithfully includes a message larger than an outbox takes by default,
 // since the sender may have raised its limit.
-func receivedFaithfully(s inboxScene) {
+func receivedFaithfully(s inboxScenario) {
 	drafts := append(oddMessages(), note("large").bytes(2<<20))
 	s.wantArrival(evtoutbox.ArrivalNew, drafts...)
 	for _, d := range drafts {
@@ -124,7 +124,7 @@ func receivedFaithfully(s inboxScene) {
 }
 
 // racingReceivers each get the same run of a key, cut up in a way of their own.
-func racingReceivers(s inboxScene) {
+func racingReceivers(s inboxScenario) {
 	line := note("m").key("k").times(24)
 	var fresh [4][]string
 	var failed [4]bool
@@ -150,7 +150,7 @@ func racingReceivers(s inboxScene) {
 	s.wantDrain(claimRequest{}, draftIDs(line)...)
 }
 
-func twoConsumers(s inboxScene) {
+func twoConsumers(s inboxScenario) {
 	s.receive(note("a").key("k"), note("b").key("k"))
 	s.process("a")
 	s.wantSeen("marked", false)
@@ -164,12 +164,12 @@ func twoConsumers(s inboxScene) {
 	other.wantArrival(evtoutbox.ArrivalNew, note("a").key("k"), note("b").key("k"))
 	other.wantSeen("marked", false)
 	other.process("a")
-	for _, consumer := range []inboxScene{s, other} {
+	for _, consumer := range []inboxScenario{s, other} {
 		consumer.wantArrival(evtoutbox.ArrivalProcessed, note("a").key("k"))
 	}
 	theirs := other.claimOne("b", forever)
 	if err := other.tryHandle(s.ctx, held, "b", nil); err == nil {
-		other.breach("a handler refuses a message that was claimed from another inbox", "it returned nil")
+		other.failExpecting("a handler refuses a message that was claimed from another inbox", "it returned nil")
 	}
 	other.wantState("b", evtoutbox.StatusProcessing, 1, 0, 0)
 	other.handle(theirs, "b")
@@ -177,7 +177,7 @@ func twoConsumers(s inboxScene) {
 	s.wantEffects("a", "marked", "marked", "a", "b")
 }
 
-func invalidMessagesAreSetAside(s inboxScene) {
+func invalidMessagesAreSetAside(s inboxScenario) {
 	reserved := note("reserved header")
 	reserved.Headers = map[string]string{"Outbox-Id": "x", "Binary": "\xff\x00"}
 	invalid := []draft{
@@ -199,7 +199,7 @@ func invalidMessagesAreSetAside(s inboxScene) {
 	s.wantDrainSet(claimRequest{}, "before", "after")
 }
 
-func (s inboxScene) wantSetAside(id string, payload []byte) {
+func (s inboxScenario) wantSetAside(id string, payload []byte) {
 	record := s.wantState(id, evtoutbox.StatusAbandoned, 0, 0, 0)
 	s.wantEqual("its Reason", record.Reason, evtoutbox.ReasonInvalid)
 	s.wantEqual("its payload", string(record.Payload), string(payload))

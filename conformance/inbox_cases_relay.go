@@ -18,7 +18,7 @@ func relayedCases() []storeCase {
 	}
 }
 
-func twentyCopies(s inboxScene) {
+func twentyCopies(s inboxScenario) {
 	var failed atomic.Bool
 	transport := s.handler(func(work, evtoutbox.ClaimedMessage) error {
 		if !failed.Swap(true) {
@@ -47,14 +47,14 @@ func twentyCopies(s inboxScene) {
 	copies()
 	s.wantEqual("the number of copies that were new", fresh.Load(), int64(1))
 	if attempts := s.record("a").Attempts; attempts.Failed == 0 || attempts.Gap() != 0 {
-		s.breach("the failure is counted, and every attempt has reported back", "%+v", attempts)
+		s.failExpecting("the failure is counted, and every attempt has reported back", "%+v", attempts)
 	}
 	s.wantEffects("a")
 }
 
 // relayedInOrder has two relays work while every message arrives twice, and every
 // fifth handler fails.
-func relayedInOrder(s inboxScene) {
+func relayedInOrder(s inboxScenario) {
 	const keys = 4
 	drafts, lines := spreadOverKeys(note("m").times(10*keys), keys)
 	var runs atomic.Int64
@@ -81,7 +81,7 @@ func relayedInOrder(s inboxScene) {
 
 // handlersLeaveRoom has as many handlers as the inbox allows hang in their
 // transactions. Receiving, claiming and settling must all go on.
-func handlersLeaveRoom(s inboxScene) {
+func handlersLeaveRoom(s inboxScenario) {
 	allowed := 32
 	if limiter, ok := evtoutbox.As[evtoutbox.Limiter](s.Store); ok && limiter.MaxConcurrency() > 0 {
 		allowed = limiter.MaxConcurrency()

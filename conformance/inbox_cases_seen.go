@@ -12,7 +12,7 @@ import (
 
 func seenCases() []storeCase {
 	return []storeCase{
-		{name: "seen/once", run: onInbox(func(s inboxScene) {
+		{name: "seen/once", run: onInbox(func(s inboxScenario) {
 			s.wantSeen("a", false)
 			record := s.record("a")
 			s.wantEqual("the topic of the record", record.Topic, evtoutbox.SeenTopic)
@@ -23,7 +23,7 @@ func seenCases() []storeCase {
 			s.wantEffects("a", "A")
 		})},
 		{name: "seen/the_transaction_stays_usable", run: onInbox(seenLeavesTheTransactionUsable)},
-		{name: "seen/rolled_back", run: onInbox(func(s inboxScene) {
+		{name: "seen/rolled_back", run: onInbox(func(s inboxScenario) {
 			var ended work
 			s.did("a transaction marks \"a\" as seen, and rolls back")
 			s.wantError("Transact", s.inbox.transact(s.ctx, func(w work) error {
@@ -35,7 +35,7 @@ func seenCases() []storeCase {
 			s.wantSeen("a", false)
 		})},
 		{name: "seen/racing", run: onInbox(racingMarks)},
-		{name: "seen/shared_with_Receive", run: onInbox(func(s inboxScene) {
+		{name: "seen/shared_with_Receive", run: onInbox(func(s inboxScenario) {
 			s.wantSeen("marked", false)
 			s.wantArrival(evtoutbox.ArrivalProcessed, note("marked").key("k"))
 			ids := s.commit(note("waiting"), note("processed"))
@@ -47,14 +47,14 @@ func seenCases() []storeCase {
 }
 
 // consume is what a consumer without a queue does with a message.
-func (s inboxScene) consume(w work, id string) (seenBefore bool, err error) {
+func (s inboxScenario) consume(w work, id string) (seenBefore bool, err error) {
 	if seenBefore, err = w.markSeen(w.ctx, id); err != nil || seenBefore {
 		return seenBefore, err
 	}
 	return false, s.write(w, id)
 }
 
-func (s inboxScene) wantSeen(id string, want bool) {
+func (s inboxScenario) wantSeen(id string, want bool) {
 	var got bool
 	s.did("a transaction marks %q as seen, writes if it was new, and commits", id)
 	s.wantNoError("the transaction", s.inbox.transact(s.ctx, func(w work) (err error) {
@@ -64,7 +64,7 @@ func (s inboxScene) wantSeen(id string, want bool) {
 	s.wantEqual(fmt.Sprintf("whether %q was seen before", id), got, want)
 }
 
-func seenLeavesTheTransactionUsable(s inboxScene) {
+func seenLeavesTheTransactionUsable(s inboxScenario) {
 	s.wantSeen("old", false)
 	var answers []bool
 	var refusals []error
@@ -93,7 +93,7 @@ func seenLeavesTheTransactionUsable(s inboxScene) {
 
 // racingMarks has the first transaction that is told "new" roll back. Whoever
 // loses a race may get an error, and then tries again, as a broker would have it.
-func racingMarks(s inboxScene) {
+func racingMarks(s inboxScenario) {
 	ids := []string{"a", "b", "c"}
 	for _, id := range ids {
 		var rolledBack atomic.Bool
@@ -114,7 +114,7 @@ func racingMarks(s inboxScene) {
 			})
 		})
 		if len(s.stored(id)) == 0 {
-			s.breach("while the first transaction may still roll back, the others are not told that the ID was seen", "all of them were, and none wrote")
+			s.failExpecting("while the first transaction may still roll back, the others are not told that the ID was seen", "all of them were, and none wrote")
 		}
 	}
 	s.wantEffects(ids...)

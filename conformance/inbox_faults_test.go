@@ -256,7 +256,7 @@ func markFaults() []inboxFault {
 		})},
 		{"Ack marks whatever has no owner", "marked/a_late_ack_leaves_a_replay", withInboxBatch(func(r *inboxRig, b *rigBatch) {
 			b.ack = func(ctx context.Context, msgs ...claimed) error {
-				unowned, _ := r.Inbox.Claim(ctx, claimRequest{Limit: roomy, IDs: claimedIDs(msgs)})
+				unowned, _ := r.Inbox.Claim(ctx, claimRequest{Limit: ampleLimit, IDs: claimedIDs(msgs)})
 				return errors.Join(b.inner.Ack(ctx, msgs...), unowned.Ack(ctx, unowned.Messages()...))
 			}
 		})},

@@ -19,8 +19,8 @@ func TestBrokenInboxesAreCaught(t *testing.T) {
 		for name := range strings.FieldsSeq(fault.caughtBy) {
 			t.Run(fault.name+"/"+name, func(t *testing.T) {
 				result := checkInboxCase(t, name, fault.variant)
-				require.NotNil(t, result.breach, "the case passed")
-				t.Logf("expected: %s; seen: %s", result.breach.expected, result.breach.seen)
+				require.NotNil(t, result.violation, "the case passed")
+				t.Logf("expected: %s; seen: %s", result.violation.expected, result.violation.seen)
 			})
 		}
 	}
@@ -50,8 +50,8 @@ func TestLawfulInboxesPass(t *testing.T) {
 	} {
 		for _, c := range inboxCases() {
 			t.Run(name+"/"+c.name, func(t *testing.T) {
-				if result := checkInboxCase(t, c.name, variant); result.breach != nil {
-					t.Error(result.breach.report(c.rule()))
+				if result := checkInboxCase(t, c.name, variant); result.violation != nil {
+					t.Error(result.violation.report(c.rule()))
 				}
 			})
 		}

@@ -124,16 +124,16 @@ func (p *pair) options() StoreOptions {
 
 // race is one round of a pair.
 type race struct {
-	*scene
+	*scenario
 	*pair
 
-	inbox       inboxScene
+	inbox       inboxScenario
 	round       int
 	long, short *operation
 	lease       time.Duration
 	subjects    []*subject
 	first       []*claim
-	late        *sceneTx
+	late        *scenarioTx
 
 	began time.Time
 	took  time.Duration
@@ -144,20 +144,20 @@ type race struct {
 	handled []string
 }
 
-func (p *pair) run(s *scene) {
+func (p *pair) run(s *scenario) {
 	if p.ops[0].action != "" || p.ops[1].action != "" {
 		s.admin()
 	}
 	lengths, turns := map[*operation]time.Duration{}, map[*operation]int{}
 	for round := range p.rounds {
-		r := &race{scene: s, pair: p, round: round, long: p.ops[round%2], short: p.ops[1-round%2]}
+		r := &race{scenario: s, pair: p, round: round, long: p.ops[round%2], short: p.ops[1-round%2]}
 		if r.long.name == opExtend || r.long.name == opLateCommit { // Neither can be made long.
 			r.long, r.short = r.short, r.long
 		}
 		if inbox, ok := s.Store.(*consumer); ok {
-			r.inbox = inboxScene{scene: s, inbox: inbox, effects: &effects{prefix: fmt.Sprint("round-", round, "-")}}
+			r.inbox = inboxScenario{scenario: s, inbox: inbox, effects: &effects{prefix: fmt.Sprint("round-", round, "-")}}
 		}
-		s.story = []string{fmt.Sprintf("round %d of %s against %s", round+1, r.long.name, r.short.name)}
+		s.stepLog = []string{fmt.Sprintf("round %d of %s against %s", round+1, r.long.name, r.short.name)}
 		aWrite := r.setUp()
 		if turns[r.long] == 0 {
 			lengths[r.long] = aWrite
@@ -257,7 +257,7 @@ func (r *race) claimEach(left []*subject, lease time.Duration) (claims []*claim)
 			c = r.claimOnce(req)
 		}
 		if c.empty() {
-			r.breach("the claim takes something, since a message is ready", "nothing")
+			r.failExpecting("the claim takes something, since a message is ready", "nothing")
 		}
 		left = slices.DeleteFunc(left, func(m *subject) bool {
 			at := slices.Index(c.ids, m.ID)

@@ -360,8 +360,8 @@ func TestOnlyRetryableErrorsAreForgiven(t *testing.T) {
 
 	deadlocks.Retryable = func(error) bool { return false }
 	result := checkStoreCase(t, "history/few_keys", deadlocks)
-	require.NotNil(t, result.breach)
-	assert.Contains(t, result.breach.seen, errDeadlock.Error())
+	require.NotNil(t, result.violation)
+	assert.Contains(t, result.violation.seen, errDeadlock.Error())
 }
 
 func TestABookmarkThatExpiresInTimePasses(t *testing.T) {
@@ -389,8 +389,8 @@ func TestEveryOperationIsRacedAndCanFail(t *testing.T) {
 func TestFailedRaceNamesTheRuleAndShowsTheCalls(t *testing.T) {
 	report := func(name string, variant func(*rig)) string {
 		result := checkStoreCase(t, name, riggedHarness(variant))
-		require.NotNil(t, result.breach)
-		text := result.breach.report(storeCase{name: name}.rule())
+		require.NotNil(t, result.violation)
+		text := result.violation.report(storeCase{name: name}.rule())
 		t.Log(text)
 		return text
 	}

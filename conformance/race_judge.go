@@ -29,11 +29,11 @@ func (r *race) judge() []raceState {
 			follower, _ = afterClaim(follower, m)
 		}
 		if got, want := describeStored(stored[m.follower]), m.describe(follower); m.follower != "" && got != want {
-			r.breachOver(m, "counted", fmt.Sprintf("%q is %s", m.follower, want), "it is "+got)
+			r.failOnMessage(m, "counted", fmt.Sprintf("%q is %s", m.follower, want), "it is "+got)
 		}
 	}
 	if r.swept < leastSwept || r.swept > mostSwept {
-		r.breach(fmt.Sprintf("the calls count each message that they freed or purged once, which makes from %d to %d", leastSwept, mostSwept), "%d", r.swept)
+		r.failExpecting(fmt.Sprintf("the calls count each message that they freed or purged once, which makes from %d to %d", leastSwept, mostSwept), "%d", r.swept)
 	}
 	if r.has(opHandler) {
 		r.inbox.wantEffects(r.handled...)
@@ -47,10 +47,10 @@ func (r *race) wantOneOwnerEach() {
 		for _, id := range c.ids {
 			at := slices.IndexFunc(r.subjects, func(m *subject) bool { return m.has(id) })
 			if at < 0 {
-				r.breach("a claim takes nothing from an earlier round, which left nothing ready", "%s has %q", c.name, id)
+				r.failExpecting("a claim takes nothing from an earlier round, which left nothing ready", "%s has %q", c.name, id)
 			}
 			if other := owners[id]; other != nil {
-				r.breachOver(r.subjects[at], "exclusive", fmt.Sprintf("one claim has %q", id), fmt.Sprintf("a double claim: %s and %s both have it", other.name, c.name))
+				r.failOnMessage(r.subjects[at], "exclusive", fmt.Sprintf("one claim has %q", id), fmt.Sprintf("a double claim: %s and %s both have it", other.name, c.name))
 			}
 			owners[id] = c
 		}
@@ -75,17 +75,17 @@ func (r *race) explain(m *subject, stored string) []raceState {
 
 	rule, seen := r.ops[1].rule, fmt.Sprintf("%q is %s", m.ID, stored)
 	if len(ends) > 0 {
-		r.breachOver(m, rule, "what these calls leave in some order: "+strings.Join(slices.Compact(slices.Sorted(slices.Values(allowed))), "; or "), seen)
+		r.failOnMessage(m, rule, "what these calls leave in some order: "+strings.Join(slices.Compact(slices.Sorted(slices.Values(allowed))), "; or "), seen)
 	}
 	if len(serialEnds(m.start.state, slices.DeleteFunc(steps, func(step raceStep) bool { return step.overtakes }))) > 0 {
-		r.breachOver(m, "ordered", fmt.Sprintf("%q is claimed only behind %q, while that holds the key", m.follower, m.ID), "it went ahead, and "+seen)
+		r.failOnMessage(m, "ordered", fmt.Sprintf("%q is claimed only behind %q, while that holds the key", m.follower, m.ID), "it went ahead, and "+seen)
 	}
-	r.breachOver(m, rule, "answers that these calls could give one after another", "no order gives them, and "+seen)
+	r.failOnMessage(m, rule, "answers that these calls could give one after another", "no order gives them, and "+seen)
 	return nil
 }
 
-// breachOver ends the case with the story of one message.
-func (r *race) breachOver(m *subject, rule, expected, seen string) {
+// failOnMessage ends the case and shows only the steps for one message.
+func (r *race) failOnMessage(m *subject, rule, expected, seen string) {
 	start := fmt.Sprintf("%v is %s", m.draft, m.start.name)
 	if m.start.state.owner == firstClaim {
 		start += " by " + m.claim.name
@@ -96,12 +96,12 @@ func (r *race) breachOver(m *subject, rule, expected, seen string) {
 	if m.follower != "" {
 		start += fmt.Sprintf("; %q is next on its key", m.follower)
 	}
-	story := []string{r.story[0], start}
+	stepLog := []string{r.stepLog[0], start}
 	slices.SortFunc(m.steps, func(a, b raceStep) int { return cmp.Compare(a.began, b.began) })
 	for _, step := range m.steps {
-		story = append(story, fmt.Sprintf("from %s to %s: %s", step.began.Round(time.Microsecond), step.ended.Round(time.Microsecond), step.said))
+		stepLog = append(stepLog, fmt.Sprintf("from %s to %s: %s", step.began.Round(time.Microsecond), step.ended.Round(time.Microsecond), step.said))
 	}
-	panic(verdict{breach: &breach{rule: rule, story: story, expected: expected, seen: seen}})
+	panic(verdict{violation: &violation{rule: rule, stepLog: stepLog, expected: expected, seen: seen}})
 }
 
 // finish requires that the claims made in the race are good, and that the race has

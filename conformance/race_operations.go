@@ -287,7 +287,7 @@ func raceRepair(r *race, op *operation, part []*subject) {
 	}
 	var changed []string
 	when := r.timed(func() { changed = r.repair(op.action, listing...) })
-	r.wantOrder("of what it was not given, Repair changes", without(changed, subjectIDs(part)))
+	r.wantOrder("the messages that Repair changes without being given them are", without(changed, subjectIDs(part)))
 	for i, m := range part {
 		step := raceStep{interval: when, said: fmt.Sprintf("Repair(%s), listed as %s → passed over", op.action, listing[i].Status)}
 		if slices.Contains(changed, m.ID) {

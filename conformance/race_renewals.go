@@ -12,7 +12,7 @@ import (
 // renewalsAgainstRecovery has small groups of claims expire one after another, and races
 // each group's renewals with a recovery. A renewal is open to this race only between its
 // write and its commit, which on a fast disk takes many tries to hit.
-func renewalsAgainstRecovery(s *scene) {
+func renewalsAgainstRecovery(s *scenario) {
 	const groups, groupSize, between = 40, 3, 10 * time.Millisecond
 	var claims []*claim
 	for i, id := range s.commit(note("m").times(groups * groupSize)...) {

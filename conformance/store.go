@@ -56,8 +56,8 @@ func runCases(t *testing.T, cases []storeCase, harness StoreHarness) {
 					notRun[result.notRun] = append(notRun[result.notRun], c.name)
 					mu.Unlock()
 					t.Skip("not run: " + result.notRun)
-				case result.breach != nil:
-					t.Error(result.breach.report(c.rule()))
+				case result.violation != nil:
+					t.Error(result.violation.report(c.rule()))
 				}
 			})
 		})
@@ -72,7 +72,7 @@ func runCases(t *testing.T, cases []storeCase, harness StoreHarness) {
 // storeCase is one check of one rule.
 type storeCase struct {
 	name string // The rule's name, a slash, and what is checked.
-	run  func(*scene)
+	run  func(*scenario)
 
 	options StoreOptions
 
@@ -89,7 +89,7 @@ type storeCase struct {
 func storeCases() []storeCase {
 	// The long cases go first, so that the short ones fill in around them.
 	return slices.Concat(
-		modelCases(), historyCases(), crowdCases(), asideCases(), hintCases(), adminCases(),
+		modelCases(), historyCases(), backlogCases(), asideCases(), hintCases(), adminCases(),
 		raceCases(nil, slices.Concat(storeOperations(), outboxOperations())), limitCases(),
 		[]storeCase{{name: "raced/many_renewals_against_recovery", run: renewalsAgainstRecovery}},
 		enqueueCases(), claimCases(), orderCases(), leaseCases(), attemptCases(), upkeepCases(),
@@ -106,7 +106,7 @@ func (c storeCase) rule() string {
 // test, so that the kit itself can be tested against broken stores.
 func (c storeCase) check(tb testing.TB, harness StoreHarness) verdict {
 	if c.overlaps && harness.SingleWriter {
-		return verdict{notRun: "it writes beside an open transaction, and the harness declares SingleWriter"}
+		return verdict{notRun: "it writes while another transaction is open, and the harness declares SingleWriter"}
 	}
 	if c.direct != nil {
 		return c.direct(tb, harness, c.options)
@@ -115,16 +115,16 @@ func (c storeCase) check(tb testing.TB, harness StoreHarness) verdict {
 }
 
 // abilityOf returns an optional ability of the store, or ends the case as not run.
-func abilityOf[T any](s *scene) T {
+func abilityOf[T any](s *scenario) T {
 	ability, found := evtoutbox.As[T](s.Store)
 	if !found {
-		panic(verdict{notRun: "the store is not an " + reflect.TypeFor[T]().String()})
+		panic(verdict{notRun: "the store does not implement " + reflect.TypeFor[T]().String()})
 	}
 	return ability
 }
 
 // abilityName returns the name of an ability if the store has it, and otherwise nothing.
-func abilityName[T any](s *scene) string {
+func abilityName[T any](s *scenario) string {
 	if _, found := evtoutbox.As[T](s.Store); !found {
 		return ""
 	}

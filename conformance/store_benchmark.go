@@ -27,25 +27,25 @@ func RunStoreBenchmark(b *testing.B, harness StoreHarness) {
 	if harness.New == nil {
 		b.Fatal(noStoreMaker)
 	}
-	run := func(name string, measure func(*testing.B, *scene)) {
+	run := func(name string, measure func(*testing.B, *scenario)) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
-			result := play(b, harness, StoreOptions{}, func(s *scene) {
+			result := play(b, harness, StoreOptions{}, func(s *scenario) {
 				s.ctx = b.Context() // -benchtime may ask for longer than a case gets.
 				measure(b, s)
 			})
-			if result.breach != nil {
-				b.Fatalf("expected: %s\nseen:     %s", result.breach.expected, result.breach.seen)
+			if result.violation != nil {
+				b.Fatalf("expected: %s\nseen:     %s", result.violation.expected, result.violation.seen)
 			}
 		})
 	}
-	run("enqueue/1", func(b *testing.B, s *scene) { measureEnqueue(b, s, 1) })
-	run("enqueue/100", func(b *testing.B, s *scene) { measureEnqueue(b, s, 100) })
-	run("drain/no_keys", func(b *testing.B, s *scene) { measureDrain(b, s, 0) })
-	run("drain/1000_keys", func(b *testing.B, s *scene) { measureDrain(b, s, 1000) })
-	run("drain/one_key", func(b *testing.B, s *scene) { measureDrain(b, s, 1) })
+	run("enqueue/1", func(b *testing.B, s *scenario) { measureEnqueue(b, s, 1) })
+	run("enqueue/100", func(b *testing.B, s *scenario) { measureEnqueue(b, s, 100) })
+	run("drain/no_keys", func(b *testing.B, s *scenario) { measureDrain(b, s, 0) })
+	run("drain/1000_keys", func(b *testing.B, s *scenario) { measureDrain(b, s, 1000) })
+	run("drain/one_key", func(b *testing.B, s *scenario) { measureDrain(b, s, 1) })
 	run("idle/empty", measureIdle)
-	run("idle/blocked_backlog", func(b *testing.B, s *scene) {
+	run("idle/blocked_backlog", func(b *testing.B, s *scenario) {
 		ids := s.commit(note("m").key("k").bytes(benchmarkPayload).times(benchmarkBacklog)...)
 		s.claimOne(ids[0], forever).fail(retryLater)
 		s.wantNothingReady(claimRequest{Limit: benchmarkBatch})
@@ -55,7 +55,7 @@ func RunStoreBenchmark(b *testing.B, harness StoreHarness) {
 
 // feed commits messages that go round its keys.
 type feed struct {
-	*scene
+	*scenario
 
 	keys, written int
 }
@@ -71,26 +71,26 @@ func (f *feed) write(n int) {
 	}
 	tx := f.begin("tx")
 	f.wantNoError("Enqueue", errorOf(tx.Enqueue(f.ctx, msgs...)))
-	tx.commit() // Its step repeats the last, so the story does not grow.
+	tx.commit() // Its step repeats the last, so the step log does not grow.
 }
 
-func measureEnqueue(b *testing.B, s *scene, perTx int) {
-	source := feed{scene: s, keys: 1000}
+func measureEnqueue(b *testing.B, s *scenario, perTx int) {
+	source := feed{scenario: s, keys: 1000}
 	for b.Loop() {
 		source.write(perTx)
 	}
 	reportRate(b, source.written)
 }
 
-func measureDrain(b *testing.B, s *scene, keys int) {
-	source, drained := feed{scene: s, keys: keys}, 0
+func measureDrain(b *testing.B, s *scenario, keys int) {
+	source, drained := feed{scenario: s, keys: keys}, 0
 	source.write(benchmarkBacklog)
 	for b.Loop() {
 		batch, err := s.Store.Claim(s.ctx, claimRequest{Limit: benchmarkBatch})
 		s.wantNoError("Claim", err)
 		msgs := batch.Messages()
 		if len(msgs) == 0 {
-			s.breach("a claim on a backlog takes something", "nothing")
+			s.failExpecting("a claim on a backlog takes something", "nothing")
 		}
 		s.wantNoError("Ack", batch.Ack(s.ctx, msgs...))
 		s.wantNoError("Close", batch.Close(s.ctx))
@@ -103,7 +103,7 @@ func measureDrain(b *testing.B, s *scene, keys int) {
 	reportRate(b, drained)
 }
 
-func measureIdle(b *testing.B, s *scene) {
+func measureIdle(b *testing.B, s *scenario) {
 	for b.Loop() {
 		batch, err := s.Store.Claim(s.ctx, claimRequest{Limit: benchmarkBatch})
 		s.wantNoError("Claim", err)

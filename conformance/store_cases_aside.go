@@ -9,26 +9,26 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// A store that gets past a crowd by setting messages aside, or by noting where the crowd
+// A store that gets past a backlog by setting messages aside, or by noting where the backlog
 // ends, has a second way to find messages. These cases hold that way to the rules too.
 func asideCases() []storeCase {
 	return []storeCase{
-		{name: "independent/ready_among_a_crowd", run: readyAmongACrowd},
+		{name: "independent/ready_among_a_crowd", run: readyAmongABacklog},
 		{name: "independent/cleared_suspect_at_two_gaps", run: clearedSuspectAtTwoGaps},
 		{name: "independent/unready_amid_a_backlog", run: unreadyAmidABacklog, options: keepPublished},
-		{name: "ordered/held_follower_ahead_of_a_crowd", run: heldFollowerAheadOfACrowd},
+		{name: "ordered/held_follower_ahead_of_a_crowd", run: heldFollowerAheadOfABacklog},
 		{name: "raced/ack_against_setting_aside", run: ackAgainstSettingAside, options: keepPublished},
 	}
 }
 
-// readyAmongACrowd has messages on other keys between those of a blocked one. No claim is
+// readyAmongABacklog has messages on other keys between those of a blocked one. No claim is
 // left open, so RecoverStuck is not called, and cannot bring back what was set aside wrongly.
-func readyAmongACrowd(s *scene) {
+func readyAmongABacklog(s *scenario) {
 	s.commit(note("head").key("k"))
 	s.claimOne("head", forever).fail(holdKey)
 	drafts := note("m").key("k").times(largeClaims.size)
 	var ready []string
-	for i := roomy / 2; i < len(drafts); i += roomy / 2 {
+	for i := ampleLimit / 2; i < len(drafts); i += ampleLimit / 2 {
 		drafts[i].Key, ready = drafts[i].ID, append(ready, drafts[i].ID)
 	}
 	s.commit(drafts...)
@@ -37,7 +37,7 @@ func readyAmongACrowd(s *scene) {
 
 // clearedSuspectAtTwoGaps has a message whose whole gap is over both thresholds, and whose
 // gap less Cleared is between them.
-func clearedSuspectAtTwoGaps(s *scene) {
+func clearedSuspectAtTwoGaps(s *scenario) {
 	s.needs(hintClears)
 	s.commit(note("a"))
 	s.crash("a", 2)
@@ -47,9 +47,9 @@ func clearedSuspectAtTwoGaps(s *scene) {
 	s.wantDrain(claimRequest{SuspectGap: 2}, "a")
 }
 
-// heldFollowerAheadOfACrowd gives back the heads of runs whose second messages cannot go,
-// once claims have passed over those and a crowd behind them.
-func heldFollowerAheadOfACrowd(s *scene) {
+// heldFollowerAheadOfABacklog gives back the heads of runs whose second messages cannot go,
+// once claims have passed over those and a backlog behind them.
+func heldFollowerAheadOfABacklog(s *scenario) {
 	holds := map[string]func(c *claim, id string){
 		"claimed":   func(*claim, string) {},
 		"retrying":  func(c *claim, id string) { c.fail(retryLater, id) },
@@ -70,7 +70,7 @@ func heldFollowerAheadOfACrowd(s *scene) {
 	s.commit(note("blocker").key("k"))
 	s.claimOne("blocker", forever).fail(holdKey)
 	s.commit(append(note("follower").key("k").times(largeClaims.size), note("ready"))...)
-	s.claimFirst(claimRequest{Limit: roomy}, "ready").ack()
+	s.claimFirst(claimRequest{Limit: ampleLimit}, "ready").ack()
 
 	for i, c := range holders {
 		c.release(heads[i])
@@ -79,24 +79,24 @@ func heldFollowerAheadOfACrowd(s *scene) {
 }
 
 // unreadyAmidABacklog leaves each claim open, so that the next may begin where it ended.
-func unreadyAmidABacklog(s *scene) {
-	ready := s.commit(note("front").times(roomy)...)
+func unreadyAmidABacklog(s *scenario) {
+	ready := s.commit(note("front").times(ampleLimit)...)
 	s.commit(note("scheduled").after(farAhead), note("retrying"), note("abandoned"), note("published"), note("suspect"))
 	s.claimOne("retrying", forever).fail(retryLater)
 	s.claimOne("abandoned", forever).fail(holdKey)
 	s.claimOne("published", forever).ack()
 	s.crash("suspect", 2)
-	ready = append(ready, s.commit(note("back").times(roomy)...)...)
+	ready = append(ready, s.commit(note("back").times(ampleLimit)...)...)
 
-	s.claimSome(claimRequest{Limit: roomy})
-	next := s.claim(claimRequest{Limit: roomy})
-	s.wantOrder("of what is not ready, a claim beside an open one takes", without(next.ids, ready))
+	s.claimSome(claimRequest{Limit: ampleLimit})
+	next := s.claim(claimRequest{Limit: ampleLimit})
+	s.wantOrder("while another claim is open, the unready messages that a claim takes are", without(next.ids, ready))
 }
 
 // ackAgainstSettingAside has RecoverStuck run once a claim has met many blocked keys,
 // while another relay takes those keys and acks their second messages.
-func ackAgainstSettingAside(s *scene) {
-	const keys, keysToAClaim = 4 * roomy, 4
+func ackAgainstSettingAside(s *scenario) {
+	const keys, keysToAClaim = 4 * ampleLimit, 4
 	for round := range 2 {
 		heads, followers := note(fmt.Sprint("head", round)).topic("down").times(keys), note(fmt.Sprint("follower", round)).times(keys)
 		for i := range keys {

@@ -11,7 +11,7 @@ import (
 
 func attemptCases() []storeCase {
 	return []storeCase{
-		{name: "counted/start_is_stored_by_the_claim", run: func(s *scene) {
+		{name: "counted/start_is_stored_by_the_claim", run: func(s *scenario) {
 			s.commit(note("a"))
 			s.wantState("a", evtoutbox.StatusPending, 0, 0, 0)
 			c := s.claimFirst(claimRequest{Limit: 1}, "a")
@@ -19,10 +19,10 @@ func attemptCases() []storeCase {
 			s.wantState("a", evtoutbox.StatusProcessing, 1, 0, 0)
 		}},
 		{name: "counted/every_path", options: keepPublished, run: countersThroughEveryPath},
-		{name: "counted/crash_between_publish_and_ack", options: keepPublished, run: func(s *scene) {
+		{name: "counted/crash_between_publish_and_ack", options: keepPublished, run: func(s *scenario) {
 			s.commit(note("a"))
 			s.crash("a", 1)
-			c := s.claimFirst(claimRequest{Limit: roomy}, "a")
+			c := s.claimFirst(claimRequest{Limit: ampleLimit}, "a")
 			s.wantSameMessage("the second claim", c.Messages()[0].Message, note("a"))
 			s.wantEqual("the claimed message's Attempts", c.Messages()[0].Attempts, evtoutbox.Attempts{Started: 2})
 			c.ack()
@@ -30,7 +30,7 @@ func attemptCases() []storeCase {
 		}},
 		{name: "counted/close_releases_the_rest", options: keepPublished, run: closeReleasesTheRest},
 		{name: "counted/each_failure_is_its_own", run: eachFailureIsItsOwn},
-		{name: "counted/settling_nothing", run: func(s *scene) {
+		{name: "counted/settling_nothing", run: func(s *scenario) {
 			empty := s.claimOnce(claimRequest{Limit: 1})
 			ids := s.commit(note("a"))
 			open := s.claimOne("a", forever)
@@ -48,33 +48,33 @@ func attemptCases() []storeCase {
 			settleNothing(open)
 		}},
 
-		{name: "isolated/only_when_asked_for", run: func(s *scene) {
+		{name: "isolated/only_when_asked_for", run: func(s *scenario) {
 			s.commit(note("twice"), note("once"), note("never"))
 			s.crash("once", 1)
 			s.wantNothingReady(claimRequest{Suspect: true})
 			s.crash("twice", 2)
-			s.claimFirst(claimRequest{Limit: roomy, Suspect: true}, "twice").release()
-			s.wantOrder("a claim with no room takes", s.claimOnce(claimRequest{Suspect: true}).ids)
+			s.claimFirst(claimRequest{Limit: ampleLimit, Suspect: true}, "twice").release()
+			s.wantOrder("a claim with a Limit of zero takes", s.claimOnce(claimRequest{Suspect: true}).ids)
 			s.wantDrainSet(claimRequest{}, "once", "never")
 			s.wantState("twice", evtoutbox.StatusPending, 2, 0, 0)
 			s.wantDrain(claimRequest{Suspect: true}, "twice")
 		}},
-		{name: "isolated/alone_and_in_order", run: func(s *scene) {
+		{name: "isolated/alone_and_in_order", run: func(s *scenario) {
 			ids := s.commit(note("a").key("k"), note("b").key("k").priority(9), note("c"), note("d"))
 			s.crashTogether(ids...)
 			got := s.drain(claimRequest{Suspect: true})
 			s.wantSubsequence(got, "c", "d")
 			s.wantSubsequence(append(got, s.drain(claimRequest{})...), "a", "b")
 		}},
-		{name: "isolated/keeps_its_place", run: func(s *scene) {
+		{name: "isolated/keeps_its_place", run: func(s *scenario) {
 			s.commit(note("suspect").key("k"), note("follower").key("k"))
 			s.crash("suspect", 2)
 			s.wantNothingReady(claimRequest{})
-			s.claimFirst(claimRequest{Limit: roomy, Suspect: true}, "suspect").ack()
+			s.claimFirst(claimRequest{Limit: ampleLimit, Suspect: true}, "suspect").ack()
 			s.wantDrain(claimRequest{}, "follower")
 		}},
 		{name: "isolated/behind_a_failing_head", run: suspectBehindAFailingHead},
-		{name: "isolated/suspects_wait_like_others", run: func(s *scene) {
+		{name: "isolated/suspects_wait_like_others", run: func(s *scenario) {
 			ids := s.commit(note("retrying"), note("abandoned"), note("claimed"), note("skipped").topic("down"), note("ready"))
 			s.crashTogether(ids...)
 			take := func(id string) *claim {
@@ -86,7 +86,7 @@ func attemptCases() []storeCase {
 			s.wantDrain(claimRequest{Suspect: true, SkipTopics: []string{"down"}}, "ready")
 			s.wantDrain(claimRequest{Suspect: true}, "skipped")
 		}},
-		{name: "isolated/threshold", run: func(s *scene) {
+		{name: "isolated/threshold", run: func(s *scenario) {
 			s.commit(note("a"))
 			s.crash("a", 1)
 			s.wantNothingReady(claimRequest{SuspectGap: 1})
@@ -97,7 +97,7 @@ func attemptCases() []storeCase {
 			s.wantNothingReady(claimRequest{Suspect: true, SuspectGap: 4})
 			s.wantDrain(claimRequest{SuspectGap: 4}, "a")
 		}},
-		{name: "isolated/failures_make_no_suspect", run: func(s *scene) {
+		{name: "isolated/failures_make_no_suspect", run: func(s *scenario) {
 			s.commit(note("a"))
 			for _, failure := range []evtoutbox.Failure{retryNow, retryNow, {}, {}} {
 				s.claimFirst(claimRequest{Limit: 1}, "a").fail(failure)
@@ -107,7 +107,7 @@ func attemptCases() []storeCase {
 		}},
 
 		{name: "backoff/moves_the_due_time", run: failureMovesTheDueTime},
-		{name: "backoff/retry_time", run: func(s *scene) {
+		{name: "backoff/retry_time", run: func(s *scenario) {
 			s.commit(note("a"))
 			c := s.claimOne("a", forever)
 			s.wait(span)
@@ -116,20 +116,20 @@ func attemptCases() []storeCase {
 			s.wantBetween("RetryAt, less the delay,", s.record("a").RetryAt.Add(-forever), before, s.clock())
 			s.wantNothingReady(claimRequest{})
 		}},
-		{name: "backoff/longest_delay", run: func(s *scene) {
+		{name: "backoff/longest_delay", run: func(s *scenario) {
 			s.commit(note("a"))
 			s.claimOne("a", forever).fail(evtoutbox.Failure{Delay: math.MaxInt64})
 			s.wantState("a", evtoutbox.StatusRetrying, 1, 1, 0)
 			s.wantNothingReady(claimRequest{})
 		}},
-		{name: "backoff/FreeKey_alone_means_nothing", run: func(s *scene) {
+		{name: "backoff/FreeKey_alone_means_nothing", run: func(s *scenario) {
 			s.commit(note("a").key("k"), note("b").key("k"))
 			s.claimOne("a", forever).fail(evtoutbox.Failure{Delay: forever, FreesKey: true})
 			s.wantNothingReady(claimRequest{})
 		}},
 
 		{name: "abandoned/stays", run: abandonedStays},
-		{name: "abandoned/holds_its_key", run: func(s *scene) {
+		{name: "abandoned/holds_its_key", run: func(s *scenario) {
 			s.commit(note("a").key("k"), note("b").key("k"))
 			s.claimOne("a", forever).fail(holdKey)
 			s.commit(note("c").key("k").priority(9), note("free").key("other"))
@@ -139,7 +139,7 @@ func attemptCases() []storeCase {
 			s.wantEqual("HoldsKey", s.record("a").HoldsKey, true)
 			s.wantState("b", evtoutbox.StatusPending, 0, 0, 0)
 		}},
-		{name: "abandoned/frees_its_key", run: func(s *scene) {
+		{name: "abandoned/frees_its_key", run: func(s *scenario) {
 			s.commit(note("a").key("k"), note("b").key("k"), note("c").key("k"), note("d").key("k"))
 			s.claimOne("a", forever).fail(freeKey)
 			s.wantEqual("HoldsKey", s.wantState("a", evtoutbox.StatusAbandoned, 1, 1, 1).HoldsKey, false)
@@ -148,7 +148,7 @@ func attemptCases() []storeCase {
 			s.claimFirst(claimRequest{Limit: 1}, "c").fail(holdKey)
 			s.wantNothingReady(claimRequest{})
 		}},
-		{name: "abandoned/unordered_holds_no_key", run: func(s *scene) {
+		{name: "abandoned/unordered_holds_no_key", run: func(s *scenario) {
 			for _, id := range s.commit(note("no key"), note("scheduled").key("k").after(longAgo)) {
 				s.claimOne(id, forever).fail(holdKey)
 				s.wantEqual("HoldsKey of "+id, s.record(id).HoldsKey, false)
@@ -158,7 +158,7 @@ func attemptCases() []storeCase {
 	}
 }
 
-func countersThroughEveryPath(s *scene) {
+func countersThroughEveryPath(s *scenario) {
 	s.commit(note("a"))
 	s.claimOne("a", forever).release()
 	s.wantState("a", evtoutbox.StatusPending, 0, 0, 0)
@@ -181,9 +181,9 @@ func countersThroughEveryPath(s *scene) {
 	s.wantState("a", evtoutbox.StatusPublished, 4, 3, 1)
 }
 
-func closeReleasesTheRest(s *scene) {
+func closeReleasesTheRest(s *scenario) {
 	s.commit(note("m").times(4)...)
-	c := s.claimSome(claimRequest{Limit: roomy})
+	c := s.claimSome(claimRequest{Limit: ampleLimit})
 	last := len(c.ids) - 1
 	c.ack(c.ids[last])
 	for range 2 {
@@ -197,7 +197,7 @@ func closeReleasesTheRest(s *scene) {
 }
 
 // eachFailureIsItsOwn stores different failures in one call.
-func eachFailureIsItsOwn(s *scene) {
+func eachFailureIsItsOwn(s *scenario) {
 	kinds := map[string]evtoutbox.Failure{
 		"now": retryNow, "later": retryLater, "uncounted": {Error: "down", Delay: forever}, "holds": holdKey, "frees": freeKey,
 	}
@@ -207,7 +207,7 @@ func eachFailureIsItsOwn(s *scene) {
 	}
 	ids := s.commit(drafts...)
 	for left := len(ids); left > 0; {
-		c := s.claimSome(claimRequest{Limit: roomy, IDs: ids})
+		c := s.claimSome(claimRequest{Limit: ampleLimit, IDs: ids})
 		var failures []evtoutbox.Failure
 		for i := range c.ids {
 			msg := c.Messages()[len(c.ids)-1-i]
@@ -235,11 +235,11 @@ func eachFailureIsItsOwn(s *scene) {
 
 // crashTogether twice claims as many of the messages as it can, and never
 // reports back. Only a follower on a key can come out of it unsuspected.
-func (s *scene) crashTogether(ids ...string) {
+func (s *scenario) crashTogether(ids ...string) {
 	for range 2 {
 		var claims []*claim
 		for range ids {
-			claims = append(claims, s.claimOnce(claimRequest{Limit: roomy, IDs: ids, Lease: moment, SuspectGap: 1000}))
+			claims = append(claims, s.claimOnce(claimRequest{Limit: ampleLimit, IDs: ids, Lease: moment, SuspectGap: 1000}))
 		}
 		s.wait(moment)
 		s.recoverStuck()
@@ -254,7 +254,7 @@ func (s *scene) crashTogether(ids ...string) {
 	}
 }
 
-func suspectBehindAFailingHead(s *scene) {
+func suspectBehindAFailingHead(s *scenario) {
 	ids := s.commit(note("head").key("k"), note("suspect").key("k"), note("tail").key("k"))
 	for range 2 {
 		c := s.claimFirst(claimRequest{Limit: 2, Lease: moment}, ids...)
@@ -269,14 +269,14 @@ func suspectBehindAFailingHead(s *scene) {
 		s.wantDrain(claimRequest{}, ids...)
 		return
 	}
-	s.claimFirst(claimRequest{Limit: roomy}, "head").fail(retryNow)
+	s.claimFirst(claimRequest{Limit: ampleLimit}, "head").fail(retryNow)
 	s.wantNothingReady(claimRequest{Suspect: true})
 	s.wantDrain(claimRequest{}, "head")
 	s.wantDrain(claimRequest{Suspect: true}, "suspect")
 	s.wantDrain(claimRequest{}, "tail")
 }
 
-func failureMovesTheDueTime(s *scene) {
+func failureMovesTheDueTime(s *scenario) {
 	s.commit(note("a"))
 	c := s.claimOne("a", forever)
 	// The second failure is not counted, and must be delayed all the same.
@@ -289,14 +289,14 @@ func failureMovesTheDueTime(s *scene) {
 	}
 }
 
-func abandonedStays(s *scene) {
+func abandonedStays(s *scenario) {
 	for _, reason := range []evtoutbox.Reason{evtoutbox.ReasonExhausted, evtoutbox.ReasonPermanent, evtoutbox.ReasonPoison, evtoutbox.ReasonInvalid} {
 		id := s.commit(note(string(reason)))[0]
 		s.claimOne(id, forever).fail(retryNow)
 		s.claimOne(id, moment).fail(evtoutbox.Failure{Error: "because " + id, Abandon: reason, Delay: moment})
 		s.wait(moment)
 		s.recoverStuck()
-		s.purge(roomy)
+		s.purge(ampleLimit)
 		s.wantNothingReady(claimRequest{})
 		s.wantNothingReady(claimRequest{IDs: []string{id}})
 
@@ -307,7 +307,7 @@ func abandonedStays(s *scene) {
 	}
 }
 
-func errorTextIsCleaned(s *scene) {
+func errorTextIsCleaned(s *scenario) {
 	s.commit(note("a"))
 	texts := []string{"nul \x00, bad \xff\xfe, \x1b[2J\r\nnext", strings.Repeat("語", 5000), "", "$status", `'"\ %s {a,b} NULL`, "007", "$abandoned \x00"}
 	for i, text := range texts {
@@ -317,14 +317,14 @@ func errorTextIsCleaned(s *scene) {
 		}
 		s.claimOne("a", forever).fail(failure)
 		if got, want := s.record("a").LastError, evtoutbox.CleanErrorText(failure.Error); got != want {
-			s.breach(fmt.Sprintf("LastError is the cleaned text, %.60q (%d bytes)", want, len(want)), "%.60q (%d bytes)", got, len(got))
+			s.failExpecting(fmt.Sprintf("LastError is the cleaned text, %.60q (%d bytes)", want, len(want)), "%.60q (%d bytes)", got, len(got))
 		}
 	}
 }
 
 // wantBetween compares a stored time with two readings of the database's clock.
-func (s *scene) wantBetween(what string, got, from, to time.Time) {
+func (s *scenario) wantBetween(what string, got, from, to time.Time) {
 	if got.Before(from.Add(-clockSlack)) || got.After(to.Add(clockSlack)) {
-		s.breach(fmt.Sprintf("%s lies between %v and %v, on the database's clock", what, from.UTC(), to.UTC()), "%v", got.UTC())
+		s.failExpecting(fmt.Sprintf("%s lies between %v and %v, on the database's clock", what, from.UTC(), to.UTC()), "%v", got.UTC())
 	}
 }

@@ -14,7 +14,7 @@ import (
 func cancelCases() []storeCase {
 	cases := []storeCase{
 		{name: "cancelled/each_outcome", options: keepPublished, run: eachCancelOutcome},
-		{name: "cancelled/text_stays_text", run: func(s *scene) {
+		{name: "cancelled/text_stays_text", run: func(s *scenario) {
 			var drafts []draft
 			for _, text := range trickyTexts {
 				drafts = append(drafts, note(text).after(farAhead))
@@ -26,7 +26,7 @@ func cancelCases() []storeCase {
 			tx.commit()
 			s.wantOrder("Lookup finds", s.stored(trickyTexts...), trickyTexts[0])
 		}},
-		{name: "cancelled/any_number", run: func(s *scene) {
+		{name: "cancelled/any_number", run: func(s *scenario) {
 			scheduled := s.commit(note("m").after(farAhead).times(evtoutbox.MaxPerRequest + 1)...)
 			tx := s.begin("tx")
 			tx.wantCancel(evtoutbox.CancelNotFound, draftIDs(note("unknown").times(pastAnyStatement))...)
@@ -34,14 +34,14 @@ func cancelCases() []storeCase {
 			tx.commit()
 			s.wantOrder("Lookup finds", s.stored(scheduled...))
 		}},
-		{name: "cancelled/rolled_back", run: func(s *scene) {
+		{name: "cancelled/rolled_back", run: func(s *scenario) {
 			tx, id, _ := s.cancelJustInTime()
 			tx.rollback()
 			c := s.awaitClaim(id)
 			s.wantEqual("the message's Attempts", c.Messages()[0].Attempts, evtoutbox.Attempts{Started: 1})
 		}},
 		{name: "cancelled/rescheduled", run: rescheduled},
-		{name: "cancelled/needs_an_open_transaction", run: func(s *scene) {
+		{name: "cancelled/needs_an_open_transaction", run: func(s *scenario) {
 			ids := s.commit(note("a").after(farAhead))
 			s.wantUnchanged(ids, func() {
 				ctx, cancel := context.WithCancel(s.ctx)
@@ -49,14 +49,14 @@ func cancelCases() []storeCase {
 				tx := s.begin("tx")
 				s.wantError("Cancel, with a context that has ended,", errorOf(tx.Cancel(ctx, "a")), context.Canceled)
 				tx.giveUp()
-				for _, end := range []func(*sceneTx){(*sceneTx).commit, (*sceneTx).rollback} {
+				for _, end := range []func(*scenarioTx){(*scenarioTx).commit, (*scenarioTx).rollback} {
 					tx := s.begin("tx")
 					end(tx)
 					s.wantError("Cancel", errorOf(tx.tryCancel("a")), evtoutbox.ErrNoTransaction)
 				}
 			})
 		}},
-		{name: "cancelled/due_since_the_transaction_began", run: func(s *scene) {
+		{name: "cancelled/due_since_the_transaction_began", run: func(s *scenario) {
 			ids := s.commit(note("a").after(s.clock().Add(span)))
 			tx := s.begin("tx")
 			tx.enqueue(note("other"))
@@ -66,14 +66,14 @@ func cancelCases() []storeCase {
 			s.wantDrainSet(claimRequest{}, "a", "other")
 		}},
 		{name: "cancelled/replaced_after_the_snapshot", overlaps: true, run: replacedAfterTheSnapshot},
-		{name: "cancelled/open_until_its_commit", overlaps: true, run: func(s *scene) {
+		{name: "cancelled/open_until_its_commit", overlaps: true, run: func(s *scenario) {
 			tx, id := s.openCancelDelaysNothing()
 			tx.commit()
 			s.recoverStuck()
 			s.wantNothingReady(claimRequest{})
 			s.wantOrder("Lookup finds", s.stored(id))
 		}},
-		{name: "cancelled/open_until_its_rollback", overlaps: true, run: func(s *scene) {
+		{name: "cancelled/open_until_its_rollback", overlaps: true, run: func(s *scenario) {
 			tx, id := s.openCancelDelaysNothing()
 			tx.rollback()
 			s.eventually("the message is sent after all", func() bool {
@@ -81,7 +81,7 @@ func cancelCases() []storeCase {
 				return slices.Equal(s.drain(claimRequest{}), []string{id})
 			})
 		}},
-		{name: "cancelled/by_several_at_once", run: func(s *scene) {
+		{name: "cancelled/by_several_at_once", run: func(s *scenario) {
 			id := s.commit(note("a").after(farAhead))[0]
 			var told atomic.Int64
 			s.together(2, func(context.Context, int) {
@@ -98,7 +98,7 @@ func cancelCases() []storeCase {
 		{name: "cancelled/racing_due_times", run: cancelsRaceDueTimes},
 	}
 	for i, c := range cases {
-		cases[i].run = func(s *scene) {
+		cases[i].run = func(s *scenario) {
 			tx := s.begin("tx")
 			if tx.rollback(); tx.Cancel == nil {
 				panic(verdict{notRun: "the harness's Tx has no Cancel"})
@@ -109,8 +109,8 @@ func cancelCases() []storeCase {
 	return cases
 }
 
-func (tx *sceneTx) tryCancel(ids ...string) ([]evtoutbox.Cancellation, error) {
-	s := tx.scene
+func (tx *scenarioTx) tryCancel(ids ...string) ([]evtoutbox.Cancellation, error) {
+	s := tx.scenario
 	s.did("%s: Cancel %s", tx.name, brief(ids))
 	report, err := tx.Cancel(s.ctx, slices.Clone(ids)...)
 	if err == nil {
@@ -123,22 +123,22 @@ func (tx *sceneTx) tryCancel(ids ...string) ([]evtoutbox.Cancellation, error) {
 	return report, err
 }
 
-func (tx *sceneTx) cancel(ids ...string) []evtoutbox.Cancellation {
+func (tx *scenarioTx) cancel(ids ...string) []evtoutbox.Cancellation {
 	report, err := tx.tryCancel(ids...)
-	tx.scene.wantNoError("Cancel", err)
+	tx.scenario.wantNoError("Cancel", err)
 	return report
 }
 
-func (tx *sceneTx) wantCancel(want evtoutbox.CancelOutcome, ids ...string) {
+func (tx *scenarioTx) wantCancel(want evtoutbox.CancelOutcome, ids ...string) {
 	for _, c := range tx.cancel(ids...) {
 		if c.Outcome != want {
-			tx.scene.breach(fmt.Sprintf("the outcome for %q is %s", c.ID, want), "%s", c.Outcome)
+			tx.scenario.failExpecting(fmt.Sprintf("the outcome for %q is %s", c.ID, want), "%s", c.Outcome)
 		}
 	}
 }
 
 // cancelAlone reports whether a transaction of its own was told Cancelled, and committed.
-func (s *scene) cancelAlone(id string, commit bool) (bool, error) {
+func (s *scenario) cancelAlone(id string, commit bool) (bool, error) {
 	tx := s.begin("cancel of " + id)
 	report, err := tx.tryCancel(id)
 	if err != nil || !commit {
@@ -151,7 +151,7 @@ func (s *scene) cancelAlone(id string, commit bool) (bool, error) {
 
 // cancelJustInTime returns an open transaction that has cancelled a message which is due
 // within the lead. On a slow machine it tries again with a longer one.
-func (s *scene) cancelJustInTime() (_ *sceneTx, id string, lead time.Duration) {
+func (s *scenario) cancelJustInTime() (_ *scenarioTx, id string, lead time.Duration) {
 	for lead = span; lead < 100*span; lead *= 3 {
 		id = s.commit(note(fmt.Sprint("due in ", lead)).key("k").priority(1).after(s.clock().Add(lead)))[0]
 		tx := s.begin("A")
@@ -161,11 +161,11 @@ func (s *scene) cancelJustInTime() (_ *sceneTx, id string, lead time.Duration) {
 		tx.rollback()
 		s.eventually("the message is sent", func() bool { return len(s.drain(claimRequest{IDs: []string{id}})) > 0 })
 	}
-	s.breach("a message that is not yet due can be cancelled", "none could")
+	s.failExpecting("a message that is not yet due can be cancelled", "none could")
 	return nil, "", 0
 }
 
-func (s *scene) openCancelDelaysNothing() (*sceneTx, string) {
+func (s *scenario) openCancelDelaysNothing() (*scenarioTx, string) {
 	before := s.commit(note("too late").topic(otherTopic), note("neighbour").key("k").after(longAgo))
 	tx, id, lead := s.cancelJustInTime()
 	tx.wantCancel(evtoutbox.CancelTooLate, "too late")
@@ -181,17 +181,17 @@ func (s *scene) openCancelDelaysNothing() (*sceneTx, string) {
 	beside.recoverStuck()
 	beside.wantDrainSet(claimRequest{Limit: 1}, append(before, after...)...)
 	beside.wantNothingReady(claimRequest{IDs: []string{id}})
-	beside.purge(roomy)
+	beside.purge(ampleLimit)
 	return tx, id
 }
 
-func eachCancelOutcome(s *scene) {
+func eachCancelOutcome(s *scenario) {
 	late := without(s.commitOneOfEachStatus(), []string{"scheduled"})
 	late = append(late, s.commit(note("due").after(longAgo), note("tried").after(longAgo), note("head").key("k"), note("follower").key("k"))...)
 	s.commit(note("keyed").key("k").after(farAhead), note("bystander").after(farAhead))
 	s.claimOne("tried", forever).fail(retryLater)
 	s.claimOne("head", forever).fail(retryLater)
-	s.claim(claimRequest{Limit: roomy}).close()
+	s.claim(claimRequest{Limit: ampleLimit}).close()
 
 	s.wantUnchanged(append(late, "bystander"), func() {
 		tx := s.begin("tx")
@@ -208,9 +208,9 @@ func eachCancelOutcome(s *scene) {
 	s.wantDrainSet(claimRequest{}, "pending", "due")
 }
 
-func rescheduled(s *scene) {
+func rescheduled(s *scenario) {
 	first, second := note("a").key("k").after(farAhead), note("a").topic(otherTopic).bytes(3).after(farAhead.Add(time.Hour))
-	reschedule := func(d draft) *sceneTx {
+	reschedule := func(d draft) *scenarioTx {
 		tx := s.begin("tx")
 		tx.wantCancel(evtoutbox.Cancelled, "a")
 		s.wantEqual("the receipt", tx.enqueue(d)[0], evtoutbox.Receipt{ID: "a"})
@@ -230,7 +230,7 @@ func rescheduled(s *scene) {
 
 // replacedAfterTheSnapshot finds a store that judges a message by an old read, and then
 // deletes whatever has its ID.
-func replacedAfterTheSnapshot(s *scene) {
+func replacedAfterTheSnapshot(s *scenario) {
 	s.commit(note("old"), note("a").after(farAhead))
 	tx := s.begin("A")
 	tx.wantCancel(evtoutbox.CancelTooLate, "old") // This read takes the snapshot.
@@ -244,13 +244,13 @@ func replacedAfterTheSnapshot(s *scene) {
 	case err != nil:
 		tx.giveUp()
 	case tx.tryCommit() == nil && report[0].Outcome == evtoutbox.Cancelled:
-		s.breach("the message that now has that ID is due, and so is not cancelled", "%s", report[0].Outcome)
+		s.failExpecting("the message that now has that ID is due, and so is not cancelled", "%s", report[0].Outcome)
 	}
 	s.wantDrainSet(claimRequest{}, "old", "a")
 }
 
 // cancelsRaceDueTimes cancels each message close to its due time, while two relays claim.
-func cancelsRaceDueTimes(s *scene) {
+func cancelsRaceDueTimes(s *scenario) {
 	const cancellers, step = 2, 2 * moment
 	drafts := note("m").times(40)
 	first, start := s.clock().Add(span), time.Now().Add(span)

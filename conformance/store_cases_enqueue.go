@@ -19,7 +19,7 @@ var keepPublished = StoreOptions{Retention: forever}
 
 func enqueueCases() []storeCase {
 	return []storeCase{
-		{name: "atomic/commit_and_rollback", run: func(s *scene) {
+		{name: "atomic/commit_and_rollback", run: func(s *scenario) {
 			tx := s.begin("A")
 			tx.enqueue(note("dropped").key("k"), note("again"))
 			tx.rollback()
@@ -33,7 +33,7 @@ func enqueueCases() []storeCase {
 			tx.commit()
 			s.wantDrainSet(claimRequest{}, "again", "kept")
 		}},
-		{name: "atomic/unseen_until_commit", overlaps: true, run: func(s *scene) {
+		{name: "atomic/unseen_until_commit", overlaps: true, run: func(s *scenario) {
 			tx := s.begin("A")
 			tx.enqueue(note("a"))
 			s.wantOrder("Lookup finds", s.stored("a"))
@@ -42,24 +42,24 @@ func enqueueCases() []storeCase {
 			tx.commit()
 			s.wantDrain(claimRequest{}, "a")
 		}},
-		{name: "atomic/ended_transaction", run: func(s *scene) {
-			for _, end := range []func(*sceneTx){(*sceneTx).commit, (*sceneTx).rollback} {
+		{name: "atomic/ended_transaction", run: func(s *scenario) {
+			for _, end := range []func(*scenarioTx){(*scenarioTx).commit, (*scenarioTx).rollback} {
 				tx := s.begin("tx")
 				tx.enqueue(note("early"))
 				end(tx)
 				if _, err := tx.try(note("late")); err == nil {
-					s.breach("Enqueue in a transaction that has ended returns an error", "it returned nil")
+					s.failExpecting("Enqueue in a transaction that has ended returns an error", "it returned nil")
 				}
 			}
 			s.wantDrain(claimRequest{}, "early")
 		}},
 
-		{name: "faithful/odd_bytes_and_text", options: keepPublished, run: func(s *scene) { s.wantRoundTrip(oddMessages()...) }},
+		{name: "faithful/odd_bytes_and_text", options: keepPublished, run: func(s *scenario) { s.wantRoundTrip(oddMessages()...) }},
 		{name: "faithful/settled_without_its_content", options: keepPublished, run: settledWithoutItsContent},
 		{name: "faithful/made_IDs", run: madeIDs},
 		{name: "faithful/text_is_compared_exactly", run: textIsComparedExactly},
 		{name: "faithful/hook", options: StoreOptions{Enqueue: evtoutbox.EnqueueConfig{Hook: stampingHook}}, run: hookIsApplied},
-		{name: "faithful/caller_reuses_its_buffers", run: func(s *scene) {
+		{name: "faithful/caller_reuses_its_buffers", run: func(s *scenario) {
 			sent := draft{ID: "a", Topic: usualTopic, Payload: []byte("first"), Headers: map[string]string{"N": "1"}}
 			tx := s.begin("tx")
 			tx.enqueue(sent)
@@ -71,7 +71,7 @@ func enqueueCases() []storeCase {
 		}},
 
 		{name: "idempotent/duplicate_in_every_status", options: keepPublished, run: duplicateInEveryStatus},
-		{name: "idempotent/duplicate_in_one_transaction", run: func(s *scene) {
+		{name: "idempotent/duplicate_in_one_transaction", run: func(s *scenario) {
 			tx := s.begin("tx")
 			s.wantEqual("the list of receipts", tx.enqueue(note("a").key("k"), note("b").key("k"), note("a").key("k").bytes(3)),
 				[]evtoutbox.Receipt{{ID: "a"}, {ID: "b"}, {ID: "a", Duplicate: true}})
@@ -82,7 +82,7 @@ func enqueueCases() []storeCase {
 			s.wantDrain(claimRequest{}, "a", "b", "c")
 		}},
 		{name: "idempotent/conflict", run: conflictAddsNothing},
-		{name: "idempotent/ID_is_free_once_deleted", run: func(s *scene) {
+		{name: "idempotent/ID_is_free_once_deleted", run: func(s *scenario) {
 			s.commit(note("a"))
 			s.wantDrain(claimRequest{}, "a")
 			s.commit(note("a").topic(otherTopic))
@@ -93,20 +93,20 @@ func enqueueCases() []storeCase {
 		{name: "idempotent/duplicate_in_an_open_transaction", overlaps: true, run: overlappingDuplicates},
 		{name: "idempotent/committed_after_the_snapshot", overlaps: true, run: duplicateAfterTheSnapshot},
 
-		{name: "bounded/at_the_limits", options: keepPublished, run: func(s *scene) { s.wantRoundTrip(messagesAtTheLimits()...) }},
+		{name: "bounded/at_the_limits", options: keepPublished, run: func(s *scenario) { s.wantRoundTrip(messagesAtTheLimits()...) }},
 		{name: "bounded/past_the_limits", run: pastTheLimits},
 		{
 			name:    "bounded/raised_size_limit",
 			options: StoreOptions{Retention: forever, Enqueue: evtoutbox.EnqueueConfig{MaxMessageBytes: 8 << 20}},
-			run:     func(s *scene) { s.wantRoundTrip(ofSize("largest", 8<<20)) },
+			run:     func(s *scenario) { s.wantRoundTrip(ofSize("largest", 8<<20)) },
 		},
 	}
 }
 
-func (s *scene) wantSameMessage(source string, got evtoutbox.Message, want draft) {
+func (s *scenario) wantSameMessage(source string, got evtoutbox.Message, want draft) {
 	field := func(name string, same bool, got, want any) {
 		if !same {
-			s.breach(fmt.Sprintf("%s gives the %s %.300s", source, name, fmt.Sprintf("%#v", want)), "%.300s", fmt.Sprintf("%#v", got))
+			s.failExpecting(fmt.Sprintf("%s gives the %s %.300s", source, name, fmt.Sprintf("%#v", want)), "%.300s", fmt.Sprintf("%#v", got))
 		}
 	}
 	source = fmt.Sprintf("for %.40q, %s", want.ID, source)
@@ -123,7 +123,7 @@ func (s *scene) wantSameMessage(source string, got evtoutbox.Message, want draft
 }
 
 // wantRoundTrip follows messages through Lookup, Claim and retention.
-func (s *scene) wantRoundTrip(drafts ...draft) {
+func (s *scenario) wantRoundTrip(drafts ...draft) {
 	s.wantOrder("the receipts name", s.commit(drafts...), draftIDs(drafts)...)
 	for _, d := range drafts {
 		record := s.record(d.ID)
@@ -132,7 +132,7 @@ func (s *scene) wantRoundTrip(drafts ...draft) {
 		msg := c.Messages()[0]
 		s.wantSameMessage("Claim", msg.Message, d)
 		if msg.CreatedAt.IsZero() || !msg.CreatedAt.Equal(record.CreatedAt) {
-			s.breach("Claim and Lookup give the same CreatedAt, which is not zero", "%v and %v", msg.CreatedAt, record.CreatedAt)
+			s.failExpecting("Claim and Lookup give the same CreatedAt, which is not zero", "%v and %v", msg.CreatedAt, record.CreatedAt)
 		}
 		s.wantEqual("a new message's Replays, from Claim and from Lookup,", [2]int{msg.Replays, record.Replays}, [2]int{})
 		c.ack()
@@ -169,7 +169,7 @@ func oddMessages() []draft {
 
 // settledWithoutItsContent clears Payload and Headers in the batch's own slice,
 // as the relay does, before each kind of settle.
-func settledWithoutItsContent(s *scene) {
+func settledWithoutItsContent(s *scenario) {
 	want := note("a").key("k")
 	want.Headers = map[string]string{"A": "b"}
 	s.commit(want)
@@ -187,11 +187,11 @@ func settledWithoutItsContent(s *scene) {
 	s.wantState("a", evtoutbox.StatusPublished, 2, 2, 1)
 }
 
-func madeIDs(s *scene) {
+func madeIDs(s *scenario) {
 	ids := s.commit(note(""), note(""), note(""))
 	for _, id := range ids {
 		if parsed, err := uuid.Parse(id); err != nil || parsed.Version() != 7 {
-			s.breach("the receipt for a message with no ID has a UUIDv7", "%q", id)
+			s.failExpecting("the receipt for a message with no ID has a UUIDv7", "%q", id)
 		}
 	}
 	s.wantDrainSet(claimRequest{}, ids...)
@@ -199,7 +199,7 @@ func madeIDs(s *scene) {
 
 // textIsComparedExactly finds a collation that ignores case or accents, and a
 // column that turns digits into a number.
-func textIsComparedExactly(s *scene) {
+func textIsComparedExactly(s *scenario) {
 	var drafts []draft
 	for _, text := range []string{"e", "E", "é", "e\u0301", "1", "01", "1.0"} {
 		drafts = append(drafts, note(text).key(text).topic(text))
@@ -219,7 +219,7 @@ func stampingHook(_ context.Context, msg *evtoutbox.Message) error {
 	return nil
 }
 
-func hookIsApplied(s *scene) {
+func hookIsApplied(s *scenario) {
 	s.did("configure a hook that adds the ID as the header Stamp, and refuses the ID %q", "refused")
 	tx := s.begin("tx")
 	_, err := tx.try(note("refused"))
@@ -232,7 +232,7 @@ func hookIsApplied(s *scene) {
 	s.wantSameMessage("Lookup", s.record("a").Message, want)
 }
 
-func duplicateInEveryStatus(s *scene) {
+func duplicateInEveryStatus(s *scenario) {
 	ids := s.commitOneOfEachStatus()
 	s.wantUnchanged(ids, func() {
 		tx := s.begin("tx")
@@ -248,7 +248,7 @@ func duplicateInEveryStatus(s *scene) {
 
 // commitOneOfEachStatus leaves six messages, each with its status as its ID. It
 // needs retention.
-func (s *scene) commitOneOfEachStatus() []string {
+func (s *scenario) commitOneOfEachStatus() []string {
 	ids := s.commit(note("published"), note("abandoned"), note("retrying"), note("processing"), note("pending"), note("scheduled").after(farAhead))
 	s.claimOne("published", forever).ack()
 	s.claimOne("abandoned", forever).fail(holdKey)
@@ -257,7 +257,7 @@ func (s *scene) commitOneOfEachStatus() []string {
 	return ids
 }
 
-func conflictAddsNothing(s *scene) {
+func conflictAddsNothing(s *scenario) {
 	s.commit(note("stored").key("k"))
 	tx := s.begin("tx")
 	tx.enqueue(note("before"))
@@ -276,7 +276,7 @@ func conflictAddsNothing(s *scene) {
 
 // racingDuplicates allows a loser any error, since the kit cannot tell a
 // database's retryable conflict from another.
-func racingDuplicates(s *scene) {
+func racingDuplicates(s *scenario) {
 	const writers = 3
 	for _, d := range note("raced").times(4) {
 		winners := make(chan string, writers)
@@ -292,14 +292,14 @@ func racingDuplicates(s *scene) {
 		})
 		s.wantEqual("the number of writers that committed "+d.ID+" and were told that it was new", len(winners), 1)
 		s.wantEqual("the stored payload", string(s.record(d.ID).Payload), <-winners)
-		s.wantOrder("the claim takes", s.claimDue(claimRequest{Limit: roomy}).ids, d.ID)
+		s.wantOrder("the claim takes", s.claimDue(claimRequest{Limit: ampleLimit}).ids, d.ID)
 	}
 }
 
 // overlappingDuplicates forces the overlap that a race leaves to chance. The second
 // writer may wait for the first, or fail at Enqueue or at its commit.
-func overlappingDuplicates(s *scene) {
-	txs := []*sceneTx{s.begin("first"), s.begin("second")}
+func overlappingDuplicates(s *scenario) {
+	txs := []*scenarioTx{s.begin("first"), s.begin("second")}
 	txs[0].enqueue(note("a"))
 	var toldNew [2]bool
 	secondHasWritten := make(chan struct{})
@@ -326,7 +326,7 @@ func overlappingDuplicates(s *scene) {
 
 // duplicateAfterTheSnapshot finds a store that looks for an ID with a read that cannot
 // see it, and then passes on the duplicate-key error of its insert.
-func duplicateAfterTheSnapshot(s *scene) {
+func duplicateAfterTheSnapshot(s *scenario) {
 	s.commit(note("old"))
 	tx := s.begin("A")
 	tx.enqueue(note("old"), note("before")) // A duplicate has to be read, which takes the snapshot.
@@ -345,7 +345,7 @@ func duplicateAfterTheSnapshot(s *scene) {
 	case s.harness.Retryable == nil:
 		panic(verdict{notRun: fmt.Sprintf("set the harness's Retryable, to say whether a producer may get %q", err)})
 	case !s.harness.Retryable(err):
-		s.breach("a duplicate receipt, or an error that is Retryable", "the error: %v", err)
+		s.failExpecting("a duplicate receipt, or an error that is Retryable", "the error: %v", err)
 	}
 }
 
@@ -376,7 +376,7 @@ func messagesAtTheLimits() []draft {
 	}
 }
 
-func pastTheLimits(s *scene) {
+func pastTheLimits(s *scenario) {
 	tooLong := strings.Repeat("x", 256)
 	withHeader := func(name, value string) draft {
 		d := note("bad")

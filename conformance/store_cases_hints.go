@@ -13,7 +13,7 @@ func hintCases() []storeCase {
 	return []storeCase{
 		{name: "independent/dead_route", run: besideADeadRoute},
 		{name: "independent/suspects_at_two_gaps", run: suspectsAtTwoGaps},
-		{name: "outage/skipped_patterns", run: func(s *scene) {
+		{name: "outage/skipped_patterns", run: func(s *scenario) {
 			s.needs(hintSkipPatterns)
 			s.wantPatternsInOrder(skipping(deadRoute), skipping(liveRoute))
 			requests := []claimRequest{
@@ -25,7 +25,7 @@ func hintCases() []storeCase {
 			}
 			s.wantTopicsChosenExactly(requests)
 		}},
-		{name: "outage/only_one_pattern", run: func(s *scene) {
+		{name: "outage/only_one_pattern", run: func(s *scenario) {
 			s.needs(hintOnly)
 			s.wantPatternsInOrder(claimRequest{Only: &liveRoute}, claimRequest{Only: &deadRoute})
 			requests := []claimRequest{{Only: &pattern{Pattern: "a*"}, SkipTopics: []string{"ab", "a*b"}}}
@@ -55,7 +55,7 @@ var (
 	}
 )
 
-func (s *scene) wantTopicsChosenExactly(requests []claimRequest) {
+func (s *scenario) wantTopicsChosenExactly(requests []claimRequest) {
 	var drafts []draft
 	for _, topic := range awkwardTopics {
 		drafts = append(drafts, note(topic).topic(topic))
@@ -63,7 +63,7 @@ func (s *scene) wantTopicsChosenExactly(requests []claimRequest) {
 	ids := s.commit(drafts...)
 	s.wantUnchanged(ids, func() {
 		for _, req := range requests {
-			req.Limit = roomy
+			req.Limit = ampleLimit
 			s.wantTakes(req, slices.DeleteFunc(slices.Clone(ids), func(topic string) bool { return !req.AllowsTopic(topic) })...)
 		}
 	})
@@ -71,7 +71,7 @@ func (s *scene) wantTopicsChosenExactly(requests []claimRequest) {
 }
 
 // wantTakes requires that claims take exactly these messages, and gives them back.
-func (s *scene) wantTakes(req claimRequest, ids ...string) {
+func (s *scenario) wantTakes(req claimRequest, ids ...string) {
 	open := []*claim{s.claimOnce(req)}
 	got := slices.Clone(open[0].ids)
 	for len(got) < len(ids) && !open[len(open)-1].empty() {
@@ -86,7 +86,7 @@ func (s *scene) wantTakes(req claimRequest, ids ...string) {
 
 // wantPatternsInOrder sends a key back and forth between two routes, each of which
 // one of the requests allows.
-func (s *scene) wantPatternsInOrder(live, dead claimRequest) {
+func (s *scenario) wantPatternsInOrder(live, dead claimRequest) {
 	s.commit(note("1").key("k"), note("2").key("k").topic(deadTopic), note("3").key("k").topic("down.b").priority(9),
 		note("4").key("k").priority(9), note("5").key("k").topic(deadTopic))
 	s.wantNothingReady(dead)
@@ -105,7 +105,7 @@ func (s *scene) wantPatternsInOrder(live, dead claimRequest) {
 }
 
 // newestIsReady puts many recent messages that are not ready after two that are.
-func newestIsReady(s *scene) {
+func newestIsReady(s *scenario) {
 	s.needs(hintOnly, hintNewest)
 	dead := func(id string) draft { return note(id).topic(deadTopic) }
 	s.commit(dead("lone"), dead("head").key("k"), note("live head").key("other"))
@@ -134,9 +134,9 @@ func newestIsReady(s *scene) {
 
 // besideADeadRoute mixes the claims that a relay makes in an outage, over a backlog that
 // a store may set aside.
-func besideADeadRoute(s *scene) {
+func besideADeadRoute(s *scenario) {
 	s.needs(hintSkipPatterns, hintOnly)
-	drafts := note("down").times(2 * crowdFront)
+	drafts := note("down").times(2 * backlogFront)
 	var line []string
 	for i, d := range drafts {
 		d = d.topic(fmt.Sprint("down.", i%20))
@@ -175,9 +175,9 @@ func besideADeadRoute(s *scene) {
 	s.wantSubsequence(delivered, append(line, "behind")...)
 }
 
-// suspectsAtTwoGaps has a crowd that one claim passes over as suspects, and the next may take.
-func suspectsAtTwoGaps(s *scene) {
-	ids := s.commit(note("m").times(4 * roomy)...)
+// suspectsAtTwoGaps has a backlog that one claim passes over as suspects, and the next may take.
+func suspectsAtTwoGaps(s *scenario) {
+	ids := s.commit(note("m").times(4 * ampleLimit)...)
 	for range 2 {
 		s.claimSome(claimRequest{Limit: largeLimit, Lease: moment, SuspectGap: 3}).expire()
 	}
@@ -197,7 +197,7 @@ func suspectsAtTwoGaps(s *scene) {
 	s.wantDrainSet(claimRequest{Limit: largeLimit, SuspectGap: 3}, suspects...)
 }
 
-func peekLeavesNoTrace(s *scene) {
+func peekLeavesNoTrace(s *scenario) {
 	s.needs(hintPeek)
 	ids := s.commit(note("retrying"), note("claimed"), note("skipped").topic(deadTopic), note("blocked").key("k"), note("ready"), note("once"))
 	s.crashTogether(ids[:5]...)
@@ -231,7 +231,7 @@ func peekLeavesNoTrace(s *scene) {
 	s.claimFirst(req, "once").close()
 }
 
-func clearedThroughEveryPath(s *scene) {
+func clearedThroughEveryPath(s *scenario) {
 	s.needs(hintClears)
 	s.commit(note("a").key("k"), note("follower").key("k"))
 	ordinary, suspect := claimRequest{Limit: 1}, claimRequest{Limit: 1, Suspect: true}
@@ -268,11 +268,11 @@ func clearedThroughEveryPath(s *scene) {
 	eachIsClearedByItsOwnFailure(s)
 }
 
-func eachIsClearedByItsOwnFailure(s *scene) {
+func eachIsClearedByItsOwnFailure(s *scenario) {
 	ids := s.commit(note("cleared"), note("not cleared"))
 	s.crashTogether(ids...)
 	for left := ids; len(left) > 0; {
-		c := s.claimSome(claimRequest{Limit: roomy, IDs: left, SuspectGap: 3})
+		c := s.claimSome(claimRequest{Limit: ampleLimit, IDs: left, SuspectGap: 3})
 		var failures []evtoutbox.Failure
 		for _, msg := range c.Messages() {
 			failures = append(failures, evtoutbox.Failure{Message: msg, ClearsSuspicion: msg.ID == "cleared"})
@@ -287,7 +287,7 @@ func eachIsClearedByItsOwnFailure(s *scene) {
 
 // repairResetsCleared matters because a Cleared that outlived the counters would hide
 // the next crashes.
-func repairResetsCleared(s *scene) {
+func repairResetsCleared(s *scenario) {
 	s.needs(hintClears)
 	ids := s.commit(note("retrying"), note("abandoned"), note("published"))
 	s.crashTogether(ids...)
@@ -297,7 +297,7 @@ func repairResetsCleared(s *scene) {
 	s.claimOne("retrying", forever).fail(retryLater)
 	s.claimOne("abandoned", forever).fail(holdKey)
 	s.claimOne("published", forever).ack()
-	for _, record := range s.list(filter{IDs: ids[:2]}, roomy) {
+	for _, record := range s.list(filter{IDs: ids[:2]}, ampleLimit) {
 		s.wantEqual(fmt.Sprintf("Cleared, as List gives it for %q,", record.ID), record.Cleared, 2)
 	}
 	s.wantRepaired(evtoutbox.ActionRetry, ids[:2]...)
@@ -308,8 +308,8 @@ func repairResetsCleared(s *scene) {
 	s.wantDrainSet(claimRequest{}, ids...)
 }
 
-// pauseBeatsHints has nothing to skip for a store that ignores them.
-func pauseBeatsHints(s *scene) {
+// pauseBeatsHints also runs on a store that ignores the hints.
+func pauseBeatsHints(s *scenario) {
 	s.commit(note("paused").topic(deadTopic), note("suspect").topic(deadTopic))
 	s.crash("suspect", 2)
 	s.setPaused(deadTopic, true)

@@ -24,15 +24,15 @@ const (
 
 func historyCases() []storeCase {
 	return []storeCase{
-		{name: "history/few_keys", options: keepPublished, run: func(s *scene) { recordHistory(s, 3).check() }},
-		{name: "history/many_keys", options: keepPublished, run: func(s *scene) { recordHistory(s, 24).check() }},
+		{name: "history/few_keys", options: keepPublished, run: func(s *scenario) { recordHistory(s, 3).check() }},
+		{name: "history/many_keys", options: keepPublished, run: func(s *scenario) { recordHistory(s, 24).check() }},
 	}
 }
 
 // recordHistory runs producers, relays and recovery at once, until every
 // committed message has been acked.
-func recordHistory(s *scene, keys int) *history {
-	h := &history{scene: s, before: map[string]string{}, attempts: map[string][]*attempt{}, acked: map[string]bool{}}
+func recordHistory(s *scenario, keys int) *history {
+	h := &history{scenario: s, before: map[string]string{}, attempts: map[string][]*attempt{}, acked: map[string]bool{}}
 	h.producing.Store(historyProducers)
 	s.together(historyProducers+historyRelays+1, func(ctx context.Context, i int) {
 		random := rand.New(rand.NewPCG(uint64(s.harness.Seed), uint64(i)))
@@ -52,7 +52,7 @@ func recordHistory(s *scene, keys int) *history {
 // history is what was seen. Its times are ticks of one counter, so a call that
 // returned at a lower tick than another began at did come first.
 type history struct {
-	*scene
+	*scenario
 
 	ticks     atomic.Int64
 	producing atomic.Int64
@@ -145,7 +145,7 @@ func (h *history) recoverUntilDone(ctx context.Context) {
 			left, lastProgress = len(ids), time.Now()
 		} else if time.Since(lastProgress) > h.patience {
 			h.checkOwners() // A double claim can leave a message stuck.
-			h.breachOf("complete", "every committed message is delivered", fmt.Sprintf("no progress for %s, with %s left", h.patience, brief(ids)), ids[0])
+			h.failOnMessages("complete", "every committed message is delivered", fmt.Sprintf("no progress for %s, with %s left", h.patience, brief(ids)), ids[0])
 		}
 	}
 	h.wantNoError("the case, which has a deadline,", h.ctx.Err())
@@ -242,24 +242,24 @@ func (h *history) work(random *rand.Rand, batch evtoutbox.Batch, attempts []*att
 	settle("Close", attempts[done:], func() error { return batch.Close(h.ctx) })
 }
 
-// breachOf ends the case with the story of only these messages.
-func (h *history) breachOf(rule, expected, seen string, ids ...string) {
-	story := []string{fmt.Sprintf("run %d producers, %d relays and RecoverStuck at once, with Seed %d", historyProducers, historyRelays, h.harness.Seed)}
+// failOnMessages ends the case and shows only the steps for these messages.
+func (h *history) failOnMessages(rule, expected, seen string, ids ...string) {
+	stepLog := []string{fmt.Sprintf("run %d producers, %d relays and RecoverStuck at once, with Seed %d", historyProducers, historyRelays, h.harness.Seed)}
 	h.lock.Lock()
 	defer h.lock.Unlock()
 	for _, id := range ids {
 		for _, a := range slices.SortedFunc(slices.Values(h.attempts[id]), func(a, b *attempt) int { return cmp.Compare(a.asked, b.asked) }) {
-			story = append(story, fmt.Sprintf("%s, ticks %d to %d: Claim → %q, in %s", a.relay, a.asked, a.claimed, id, brief(a.batch)),
+			stepLog = append(stepLog, fmt.Sprintf("%s, ticks %d to %d: Claim → %q, in %s", a.relay, a.asked, a.claimed, id, brief(a.batch)),
 				fmt.Sprintf("%s, ticks %d to %d: %s", a.relay, a.settling, a.settled, a.outcome))
 		}
 	}
-	panic(verdict{breach: &breach{rule: rule, story: story, expected: expected, seen: seen}})
+	panic(verdict{violation: &violation{rule: rule, stepLog: stepLog, expected: expected, seen: seen}})
 }
 
 func (h *history) check() {
 	for id := range h.attempts {
 		if !slices.Contains(h.committed, id) {
-			h.breachOf("atomic", "a message that was rolled back is never claimed", id+" was", id)
+			h.failOnMessages("atomic", "a message that was rolled back is never claimed", id+" was", id)
 		}
 	}
 	h.checkOwners()
@@ -271,7 +271,7 @@ func (h *history) check() {
 		gaps += record.Attempts.Gap()
 	}
 	if recovered := int(h.recovered.Load()); gaps != recovered {
-		h.breachOf("counted", fmt.Sprintf("the gaps add up to the %d messages that RecoverStuck freed", recovered), fmt.Sprint(gaps))
+		h.failOnMessages("counted", fmt.Sprintf("the gaps add up to the %d messages that RecoverStuck freed", recovered), fmt.Sprint(gaps))
 	}
 }
 
@@ -286,14 +286,14 @@ func (h *history) checkOwners() {
 			for _, b := range attempts[id] {
 				during := a.owned && a.claimed < b.claimed && b.claimed < a.settling && (b.owned || a.claimed < b.asked)
 				if during || a != b && a.stolen && a.asked < b.claimed && b.asked < a.settled {
-					h.breachOf("exclusive", "one claim at a time has "+id, fmt.Sprintf("a double claim: %s was given it while %s had it", b.relay, a.relay), id)
+					h.failOnMessages("exclusive", "one claim at a time has "+id, fmt.Sprintf("a double claim: %s was given it while %s had it", b.relay, a.relay), id)
 				}
 			}
 		}
 	}
 	for _, id := range ids {
 		if slices.ContainsFunc(attempts[id], func(a *attempt) bool { return a.stolen }) {
-			h.breachOf("leased", fmt.Sprintf("a claim with a lease of %s is not lost", forever), "it was", id)
+			h.failOnMessages("leased", fmt.Sprintf("a claim with a lease of %s is not lost", forever), "it was", id)
 		}
 	}
 }
@@ -307,7 +307,7 @@ func (h *history) checkOrder(id string) {
 		inBatch := slices.Contains(a.batch[:slices.Index(a.batch, id)], before)
 		published := slices.ContainsFunc(h.attempts[before], func(b *attempt) bool { return b.outcome == "Ack" && b.settling < a.claimed })
 		if !inBatch && !published {
-			h.breachOf("ordered", fmt.Sprintf("%s is claimed only behind %s in one batch, or after its Ack", id, before),
+			h.failOnMessages("ordered", fmt.Sprintf("%s is claimed only behind %s in one batch, or after its Ack", id, before),
 				fmt.Sprintf("it was claimed by tick %d", a.claimed), before, id)
 		}
 	}
@@ -320,9 +320,9 @@ func (h *history) checkCounters(record evtoutbox.Record) {
 	}
 	acks, fails, got := outcomes["Ack"], outcomes["Fail"], record.Attempts
 	if acks != 1 || record.Status != evtoutbox.StatusPublished {
-		h.breachOf("fenced", "one Ack succeeds, and the message stays published", fmt.Sprintf("%d did, and it is %s", acks, record.Status), record.ID)
+		h.failOnMessages("fenced", "one Ack succeeds, and the message stays published", fmt.Sprintf("%d did, and it is %s", acks, record.Status), record.ID)
 	}
 	if got.Finished != acks+fails || got.Failed != fails || got.Gap() < 0 {
-		h.breachOf("counted", fmt.Sprintf("Finished is %d, Failed is %d, and Started is no less than Finished", acks+fails, fails), fmt.Sprintf("%+v", got), record.ID)
+		h.failOnMessages("counted", fmt.Sprintf("Finished is %d, Failed is %d, and Started is no less than Finished", acks+fails, fails), fmt.Sprintf("%+v", got), record.ID)
 	}
 }

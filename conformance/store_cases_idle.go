@@ -11,7 +11,7 @@ func idleCases() []storeCase {
 	return []storeCase{
 		{name: "idle/until_the_next_event", options: StoreOptions{Retention: 50 * time.Minute}, run: idleUntilTheNextEvent},
 		{name: "idle/zero_while_there_is_work", options: StoreOptions{Retention: moment}, run: idleIsZeroWhileThereIsWork},
-		{name: "idle/beside_abandoned_messages", run: func(s *scene) {
+		{name: "idle/beside_abandoned_messages", run: func(s *scenario) {
 			s.idleFor(forever)
 			s.commit(note("holds").key("k"), note("frees").key("other"))
 			s.claimOne("holds", forever).fail(holdKey)
@@ -22,30 +22,30 @@ func idleCases() []storeCase {
 	}
 }
 
-func (s *scene) idleFor(limit time.Duration) time.Duration {
+func (s *scenario) idleFor(limit time.Duration) time.Duration {
 	idle, err := abilityOf[evtoutbox.Idler](s).IdleFor(s.ctx, limit)
 	s.did("IdleFor(%s) → %s", limit, idle)
 	s.wantNoError("IdleFor", err)
 	if idle < 0 || idle > limit {
-		s.breach(fmt.Sprintf("IdleFor is from zero to its limit, %s", limit), "%s", idle)
+		s.failExpecting(fmt.Sprintf("IdleFor is from zero to its limit, %s", limit), "%s", idle)
 	}
 	return idle
 }
 
 // idleAfterAPoll first makes a relay's calls, which must find nothing.
-func (s *scene) idleAfterAPoll() time.Duration {
+func (s *scenario) idleAfterAPoll() time.Duration {
 	s.recoverStuck()
 	s.wantNothingReady(claimRequest{})
 	return s.idleFor(forever)
 }
 
-func (s *scene) wantIdleAtMost(most time.Duration, why string) {
+func (s *scenario) wantIdleAtMost(most time.Duration, why string) {
 	if idle := s.idleFor(forever); idle > most+min(most, clockSlack) {
-		s.breach(fmt.Sprintf("IdleFor is %s at most, since %s", most, why), "%s", idle)
+		s.failExpecting(fmt.Sprintf("IdleFor is %s at most, since %s", most, why), "%s", idle)
 	}
 }
 
-func idleUntilTheNextEvent(s *scene) {
+func idleUntilTheNextEvent(s *scenario) {
 	s.idleFor(time.Second)
 	now := s.clock()
 	s.wantIdleAtMost(50*time.Minute, "a retention ends then")
@@ -66,7 +66,7 @@ func idleUntilTheNextEvent(s *scene) {
 	})
 }
 
-func idleIsZeroWhileThereIsWork(s *scene) {
+func idleIsZeroWhileThereIsWork(s *scenario) {
 	s.idleFor(forever)
 	wantWork := func(why string) { s.wantIdleAtMost(0, why) }
 	ids := s.commit(note("m").key("k").times(3)...)
@@ -76,13 +76,13 @@ func idleIsZeroWhileThereIsWork(s *scene) {
 	c := s.claimOne(ids[0], forever)
 	s.idleAfterAPoll()
 	c.fail(freeKey)
-	wantWork("a head has freed its followers")
+	wantWork("a key's first message has gone, and others follow it")
 	s.wantNothingReady(claimRequest{SkipTopics: []string{usualTopic}})
 	wantWork("messages that one claim skipped are ready for another")
 	s.wantDrain(claimRequest{}, ids[1:]...)
 	s.wait(moment)
 	wantWork("a retention has ended")
-	s.purge(roomy)
+	s.purge(ampleLimit)
 
 	s.commit(note("crashed"))
 	s.crash("crashed", 1)
@@ -94,16 +94,16 @@ func idleIsZeroWhileThereIsWork(s *scene) {
 	wantWork("a suspect is ready")
 }
 
-func wokenWhenIdleTimeShortens(s *scene) {
+func wokenWhenIdleTimeShortens(s *scenario) {
 	s.idleFor(forever)
 	s.admin()
-	bell := s.listen()
-	defer bell.stop()
+	listenCall := s.listen()
+	defer listenCall.stop()
 	// A store that already answers with this little need not wake.
 	shortensTo := func(idle time.Duration, action func()) {
 		if s.idleAfterAPoll() > idle {
 			s.wait(span / 8) // For the wakes that are on their way.
-			bell.wantWakeAfter(action)
+			listenCall.wantWakeAfter(action)
 		} else {
 			action()
 		}

@@ -11,14 +11,14 @@ import (
 
 func leaseCases() []storeCase {
 	cases := []storeCase{
-		{name: "leased/lasts_its_time", run: func(s *scene) {
+		{name: "leased/lasts_its_time", run: func(s *scenario) {
 			s.commit(note("m").times(3)...)
 			start := time.Now()
-			s.claimSome(claimRequest{Limit: roomy, Lease: span}).expire()
+			s.claimSome(claimRequest{Limit: ampleLimit, Lease: span}).expire()
 			s.wantNotSooner("the recovery of a claim", start, span)
 			s.wantEqual("what a second RecoverStuck frees", s.recoverStuck(), 0)
 		}},
-		{name: "leased/default", run: func(s *scene) {
+		{name: "leased/default", run: func(s *scenario) {
 			s.commit(note("a"))
 			start := time.Now()
 			s.did("Claim{Limit: 1}, with no Lease")
@@ -32,7 +32,7 @@ func leaseCases() []storeCase {
 			}
 		}},
 		{name: "leased/extend", run: extendRestartsTheLease},
-		{name: "leased/extend_touches_only_its_own", run: func(s *scene) {
+		{name: "leased/extend_touches_only_its_own", run: func(s *scenario) {
 			s.commit(note("live"), note("dead"))
 			live, dead := s.claimOne("live", forever), s.claimOne("dead", moment)
 			s.wantUnchanged(live.ids, func() {
@@ -41,11 +41,11 @@ func leaseCases() []storeCase {
 			})
 			live.ack()
 		}},
-		{name: "leased/good_until_recovered", run: func(s *scene) {
+		{name: "leased/good_until_recovered", run: func(s *scenario) {
 			s.commit(note("a"), note("b"), note("c"))
 			a, b, c := s.claimOne("a", moment), s.claimOne("b", moment), s.claimOne("c", moment)
 			s.wait(moment)
-			s.wantOrder("a claim before RecoverStuck takes", s.claimOnce(claimRequest{Limit: roomy}).ids)
+			s.wantOrder("a claim before RecoverStuck takes", s.claimOnce(claimRequest{Limit: ampleLimit}).ids)
 			s.wantState("a", evtoutbox.StatusProcessing, 1, 0, 0)
 			a.ack()
 			b.fail(retryLater)
@@ -55,7 +55,7 @@ func leaseCases() []storeCase {
 			s.wantState("b", evtoutbox.StatusRetrying, 1, 1, 1)
 			s.wantState("c", evtoutbox.StatusPending, 0, 0, 0)
 		}},
-		{name: "leased/recovery_changes_no_counter", run: func(s *scene) {
+		{name: "leased/recovery_changes_no_counter", run: func(s *scenario) {
 			s.commit(note("new"), note("failed"))
 			s.claimOne("failed", forever).fail(retryNow)
 			s.crash("new", 1)
@@ -64,9 +64,9 @@ func leaseCases() []storeCase {
 			s.wantEqual("LastError", s.wantState("failed", evtoutbox.StatusRetrying, 2, 1, 1).LastError, retryNow.Error)
 		}},
 		{name: "leased/recovery_leaves_what_was_settled", options: keepPublished, run: recoveryLeavesWhatWasSettled},
-		{name: "leased/racing_recoveries", run: func(s *scene) {
+		{name: "leased/racing_recoveries", run: func(s *scenario) {
 			s.commit(note("m").times(40)...)
-			c := s.claimSome(claimRequest{Limit: roomy, Lease: moment})
+			c := s.claimSome(claimRequest{Limit: ampleLimit, Lease: moment})
 			s.wait(moment)
 			var freed [3]int
 			s.together(len(freed), func(_ context.Context, i int) { freed[i] = s.recoverStuck() })
@@ -75,7 +75,7 @@ func leaseCases() []storeCase {
 
 		{name: "fenced/settle_repeated", options: keepPublished, run: settleRepeated},
 		{name: "fenced/settle_repeated_after_a_new_claim", run: settleRepeatedAfterANewClaim},
-		{name: "fenced/ID_used_again", run: func(s *scene) {
+		{name: "fenced/ID_used_again", run: func(s *scenario) {
 			s.commit(note("a"))
 			old := s.claimOne("a", forever)
 			old.ack()
@@ -85,7 +85,7 @@ func leaseCases() []storeCase {
 			s.wantUnchanged(old.ids, old.settleAgain)
 			current.ack()
 		}},
-		{name: "fenced/stale_extend_prolongs_nothing", run: func(s *scene) {
+		{name: "fenced/stale_extend_prolongs_nothing", run: func(s *scenario) {
 			s.commit(note("a"))
 			stale := s.claimOne("a", forever)
 			stale.close()
@@ -102,13 +102,13 @@ func leaseCases() []storeCase {
 
 // extendRestartsTheLease extends a lease that has run out, so that the case
 // needs no call to be quick.
-func extendRestartsTheLease(s *scene) {
+func extendRestartsTheLease(s *scenario) {
 	s.commit(note("m").times(3)...)
-	c := s.claimSome(claimRequest{Limit: roomy, Lease: span})
+	c := s.claimSome(claimRequest{Limit: ampleLimit, Lease: span})
 	s.wait(span)
 	var start time.Time
 	s.wantUnchanged(c.ids, func() {
-		// Were each to add a lease to the last, these would outlast the patience.
+		// If each call added a lease to the last, the claim would outlive the wait below.
 		for range s.patience/span + 2 {
 			start = time.Now()
 			s.wantNoError("Extend", c.tryExtend())
@@ -118,9 +118,9 @@ func extendRestartsTheLease(s *scene) {
 	s.wantNotSooner("the recovery of an extended claim", start, span)
 }
 
-func recoveryLeavesWhatWasSettled(s *scene) {
+func recoveryLeavesWhatWasSettled(s *scenario) {
 	s.commit(note("m").times(5)...)
-	c := s.claimSome(claimRequest{Limit: roomy, Lease: moment})
+	c := s.claimSome(claimRequest{Limit: ampleLimit, Lease: moment})
 	settles := []func(id string){
 		func(id string) { c.ack(id) },
 		func(id string) { c.fail(retryLater, id) },
@@ -158,7 +158,7 @@ func staleCalls() []staleCall {
 // changesNothing makes the call at each stage of a message's later life. Each
 // stage has a claim of its own, since a batch may remember that it is lost and
 // never ask the database again.
-func (stale staleCall) changesNothing(s *scene) {
+func (stale staleCall) changesNothing(s *scenario) {
 	recovered := func(id string) *claim {
 		c := s.claimOne(id, moment)
 		c.expire()
@@ -209,12 +209,12 @@ func (c *claim) settleAgain() {
 func (c *claim) settleTheseAgain(ids ...string) {
 	for _, err := range []error{c.tryFail(retryLater, ids...), c.tryRelease(ids...), c.tryAck(ids...), c.tryFail(holdKey, ids...)} {
 		if !errors.Is(err, evtoutbox.ErrClaimLost) {
-			c.scene.wantNoError("settling again returns ErrClaimLost or", err)
+			c.scenario.wantNoError("settling again returns ErrClaimLost or", err)
 		}
 	}
 }
 
-func settleRepeated(s *scene) {
+func settleRepeated(s *scenario) {
 	for name, settle := range map[string]func(*claim, string){
 		"acked":     func(c *claim, id string) { c.ack(id) },
 		"failed":    func(c *claim, id string) { c.fail(retryLater, id) },
@@ -222,7 +222,7 @@ func settleRepeated(s *scene) {
 		"released":  func(c *claim, id string) { c.release(id) },
 	} {
 		ids := s.commit(note(name).times(2)...)
-		c := s.claimSome(claimRequest{Limit: roomy, IDs: ids})
+		c := s.claimSome(claimRequest{Limit: ampleLimit, IDs: ids})
 		settle(c, c.ids[0])
 		s.wantUnchanged(ids, func() { c.settleTheseAgain(c.ids[0]) })
 		if len(c.ids) > 1 {
@@ -235,9 +235,9 @@ func settleRepeated(s *scene) {
 
 // settleRepeatedAfterANewClaim repeats a settle through a batch that is still
 // open, once another batch has the message.
-func settleRepeatedAfterANewClaim(s *scene) {
+func settleRepeatedAfterANewClaim(s *scenario) {
 	ids := s.commit(note("m").times(3)...)
-	old := s.claimSome(claimRequest{Limit: roomy})
+	old := s.claimSome(claimRequest{Limit: ampleLimit})
 	given := slices.Clone(old.ids[:min(2, len(old.ids))])
 	old.release(given[0])
 	if len(given) > 1 {

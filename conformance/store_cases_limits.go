@@ -11,7 +11,7 @@ const (
 	// pastAnyStatement is more placeholders than MySQL, PostgreSQL or SQLite allows in one.
 	pastAnyStatement = 70_000
 
-	// rowsPastAnyStatement is as many, at seven for each row.
+	// rowsPastAnyStatement is enough rows to pass that limit, at seven placeholders a row.
 	rowsPastAnyStatement = pastAnyStatement / 7
 
 	skippedPerRoute = 2048
@@ -19,12 +19,12 @@ const (
 
 func limitCases() []storeCase {
 	return []storeCase{
-		{name: "bounded/lookup_of_any_number", run: func(s *scene) {
+		{name: "bounded/lookup_of_any_number", run: func(s *scenario) {
 			ids, stored := s.commitAmongUnknown(pastAnyStatement)
 			s.did("Lookup of %d IDs, the first of them twice", len(ids))
 			s.wantOrder("Lookup finds", s.stored(append(ids, ids[0])...), stored...)
 		}},
-		{name: "bounded/filter_of_any_number", run: func(s *scene) {
+		{name: "bounded/filter_of_any_number", run: func(s *scenario) {
 			admin := s.admin()
 			ids, stored := s.commitAmongUnknown(pastAnyStatement)
 			s.commit(note("not asked for"))
@@ -34,11 +34,11 @@ func limitCases() []storeCase {
 			s.wantEqual("the number of groups", len(groups), 1)
 			s.wantEqual("the number of pending messages among those IDs", groups[0].ByStatus[evtoutbox.StatusPending], len(stored))
 		}},
-		{name: "bounded/enqueue_of_any_number", run: func(s *scene) {
+		{name: "bounded/enqueue_of_any_number", run: func(s *scenario) {
 			ids := s.commit(note("m").key("k").times(rowsPastAnyStatement)...)
 			s.wantOrder("Lookup finds", s.stored(ids[0], ids[len(ids)-1]), ids[0], ids[len(ids)-1])
 		}},
-		{name: "bounded/largest_claim", run: func(s *scene) {
+		{name: "bounded/largest_claim", run: func(s *scenario) {
 			ids, stored := s.commitAmongUnknown(evtoutbox.MaxPerRequest)
 			topics := draftIDs(note("down").times(2 * skippedPerRoute))
 			skipped := s.commit(note("first").topic(topics[0]), note("last").topic(topics[len(topics)-1]))
@@ -47,7 +47,7 @@ func limitCases() []storeCase {
 			s.wantNothingReady(claimRequest{SkipTopics: topics})
 			s.wantDrainSet(claimRequest{}, skipped...)
 		}},
-		{name: "bounded/largest_repair", run: func(s *scene) {
+		{name: "bounded/largest_repair", run: func(s *scenario) {
 			s.admin()
 			ids := s.commit(note("m").times(evtoutbox.MaxPerRequest)...)
 			s.wantRepaired(evtoutbox.ActionDiscard, ids...)
@@ -57,7 +57,7 @@ func limitCases() []storeCase {
 }
 
 // commitAmongUnknown returns that many IDs, of which a few are stored, the first and last among them.
-func (s *scene) commitAmongUnknown(n int) (ids, stored []string) {
+func (s *scenario) commitAmongUnknown(n int) (ids, stored []string) {
 	ids = make([]string, n)
 	var drafts []draft
 	for i := range ids {

@@ -38,15 +38,15 @@ func checkAgainstModel(tb testing.TB, harness StoreHarness, options StoreOptions
 	run := func(steps []modelStep) verdict {
 		scope := newScope(tb)
 		defer scope.end()
-		return play(scope, harness, options, func(s *scene) { runSteps(&model{scene: s, options: options}, steps) })
+		return play(scope, harness, options, func(s *scenario) { runSteps(&model{scenario: s, options: options}, steps) })
 	}
 	sequences := rapid.SliceOfN(rapid.Custom(drawStep), modelSteps, modelSteps)
 	for i := range modelRuns {
 		// The retention is mixed in so that each case has sequences of its own.
 		steps := sequences.Example(harness.Seed*modelRuns + i + int(options.Retention.Milliseconds())<<8)
-		if result := run(steps); result.breach != nil {
+		if result := run(steps); result.violation != nil {
 			result = shrink(steps, result, run)
-			result.breach.story = slices.Insert(result.breach.story, 0, fmt.Sprintf("(shrunk from random sequence %d of Seed %d)", i+1, harness.Seed))
+			result.violation.stepLog = slices.Insert(result.violation.stepLog, 0, fmt.Sprintf("(shrunk from random sequence %d of Seed %d)", i+1, harness.Seed))
 			return result
 		}
 	}
@@ -60,7 +60,7 @@ func shrink(steps []modelStep, result verdict, run func([]modelStep) verdict) ve
 		before := len(steps)
 		for end := len(steps); end > 0 && time.Now().Before(deadline); end -= size {
 			shorter := slices.Concat(steps[:max(0, end-size)], steps[end:])
-			if again := run(shorter); again.breach != nil {
+			if again := run(shorter); again.violation != nil {
 				steps, result = shorter, again
 			}
 		}
@@ -86,7 +86,7 @@ func runSteps(m *model, steps []modelStep) {
 			m.close(b)
 		}
 	}
-	for b := m.take(claimRequest{Limit: roomy, SuspectGap: 1000}); b != nil; b = m.take(claimRequest{Limit: roomy, SuspectGap: 1000}) {
+	for b := m.take(claimRequest{Limit: ampleLimit, SuspectGap: 1000}); b != nil; b = m.take(claimRequest{Limit: ampleLimit, SuspectGap: 1000}) {
 		m.ack(b, b.ids)
 	}
 	m.compare(ids)
@@ -148,7 +148,7 @@ func drawDraft(t *rapid.T) draft {
 
 func drawRequest(t *rapid.T) claimRequest {
 	req := claimRequest{
-		Limit:      oneOf(t, 1, 2, 3, roomy),
+		Limit:      oneOf(t, 1, 2, 3, ampleLimit),
 		MaxBytes:   oneOf(t, 0, 0, 0, 0, 1, 600),
 		Lease:      oneOf(t, forever, moment, moment),
 		SkipTopics: oneOf(t, nil, nil, nil, nil, []string{otherTopic}, []string{usualTopic}),

@@ -10,7 +10,7 @@ import (
 
 func orderCases() []storeCase {
 	return []storeCase{
-		{name: "ordered/within_a_transaction", run: func(s *scene) {
+		{name: "ordered/within_a_transaction", run: func(s *scenario) {
 			drafts := note("m").key("k").times(150)
 			tx := s.begin("tx")
 			tx.enqueue(drafts[:100]...)
@@ -19,14 +19,14 @@ func orderCases() []storeCase {
 			tx.commit()
 			s.wantDrain(claimRequest{Limit: 40}, draftIDs(drafts)...)
 		}},
-		{name: "ordered/across_transactions_and_topics", run: func(s *scene) {
+		{name: "ordered/across_transactions_and_topics", run: func(s *scenario) {
 			var ids []string
 			for i, d := range note("m").key("k").times(12) {
 				ids = append(ids, s.commit(d.topic(fmt.Sprint("topic-", i%3)))...)
 			}
 			s.wantDrain(claimRequest{Limit: 5}, ids...)
 		}},
-		{name: "ordered/by_the_write_not_the_begin", overlaps: true, run: func(s *scene) {
+		{name: "ordered/by_the_write_not_the_begin", overlaps: true, run: func(s *scenario) {
 			early := s.begin("A")
 			early.enqueue(note("unrelated"))
 			s.commit(note("first").key("k"))
@@ -34,7 +34,7 @@ func orderCases() []storeCase {
 			early.commit()
 			s.wantSubsequence(s.drain(claimRequest{}), "first", "second")
 		}},
-		{name: "ordered/behind_a_claimed_head", run: func(s *scene) {
+		{name: "ordered/behind_a_claimed_head", run: func(s *scenario) {
 			s.commit(note("a").key("k"), note("b").key("k").topic(otherTopic))
 			head := s.claimFirst(claimRequest{Limit: 1}, "a")
 			s.commit(note("c").key("k"), note("free").key("other"))
@@ -42,44 +42,44 @@ func orderCases() []storeCase {
 			head.ack()
 			s.wantDrain(claimRequest{}, "b", "c")
 		}},
-		{name: "ordered/behind_a_retrying_head", run: func(s *scene) {
+		{name: "ordered/behind_a_retrying_head", run: func(s *scenario) {
 			s.commit(note("a").key("k"), note("b").key("k"), note("c").key("k"))
-			c := s.claimFirst(claimRequest{Limit: roomy}, "a", "b", "c")
+			c := s.claimFirst(claimRequest{Limit: ampleLimit}, "a", "b", "c")
 			c.fail(retryNow, "a")
 			c.close()
-			c = s.claimFirst(claimRequest{Limit: roomy}, "a", "b", "c")
+			c = s.claimFirst(claimRequest{Limit: ampleLimit}, "a", "b", "c")
 			start := time.Now()
 			c.fail(retrySoon, "a")
 			c.close()
 			s.awaitClaim("a").close()
-			s.wantNotSooner("the claim of a key whose head failed", start, span)
+			s.wantNotSooner("the claim of a key whose first message failed", start, span)
 			s.wantDrain(claimRequest{}, "a", "b", "c")
 		}},
-		{name: "ordered/after_a_crash", run: func(s *scene) {
+		{name: "ordered/after_a_crash", run: func(s *scenario) {
 			ids := s.commit(note("m").key("k").times(5)...)
 			c := s.claimFirst(claimRequest{Limit: 3, Lease: moment}, ids...)
 			s.wait(moment)
-			s.wantOrder("a claim before RecoverStuck takes", s.claimOnce(claimRequest{Limit: roomy}).ids)
+			s.wantOrder("a claim before RecoverStuck takes", s.claimOnce(claimRequest{Limit: ampleLimit}).ids)
 			c.expire()
 			s.wantDrain(claimRequest{}, ids...)
 		}},
 		{name: "ordered/around_a_message_that_is_held", run: aroundAHeldMessage},
 		{name: "ordered/lost_race_in_the_middle_of_a_key", run: lostRaceMidKey},
-		{name: "ordered/beats_priority", run: func(s *scene) {
-			for _, limit := range []int{1, 2, roomy} {
+		{name: "ordered/beats_priority", run: func(s *scenario) {
+			for _, limit := range []int{1, 2, ampleLimit} {
 				ids := s.commit(note("a").key("k").priority(-5), note("b").key("k").priority(9), note("c").key("k"), note("d").key("k").priority(10))
 				s.wantDrain(claimRequest{Limit: limit}, ids...)
 			}
 		}},
 		{name: "ordered/byte_budget_with_mixed_priorities", run: byteBudgetOnAKey},
-		{name: "ordered/no_key_no_order", run: func(s *scene) {
+		{name: "ordered/no_key_no_order", run: func(s *scenario) {
 			s.commit(note("claimed"), note("retrying"), note("abandoned"), note("free"))
 			s.claimOne("claimed", forever)
 			s.claimOne("retrying", forever).fail(retryLater)
 			s.claimOne("abandoned", forever).fail(holdKey)
 			s.wantDrain(claimRequest{}, "free")
 		}},
-		{name: "ordered/a_retained_head_does_not_block", options: keepPublished, run: func(s *scene) {
+		{name: "ordered/a_retained_head_does_not_block", options: keepPublished, run: func(s *scenario) {
 			s.wantDrain(claimRequest{Limit: 1}, s.commit(note("m").key("k").times(3)...)...)
 			s.wantDrain(claimRequest{}, s.commit(note("later").key("k"))...)
 		}},
@@ -87,14 +87,14 @@ func orderCases() []storeCase {
 }
 
 // wantSubsequence requires that these IDs are all among got, in this order.
-func (s *scene) wantSubsequence(got []string, ids ...string) {
+func (s *scenario) wantSubsequence(got []string, ids ...string) {
 	among := slices.DeleteFunc(slices.Clone(got), func(id string) bool { return !slices.Contains(ids, id) })
 	s.wantOrder("the order of delivery", among, ids...)
 }
 
 // aroundAHeldMessage gives back the ends of a run and keeps its middle, which is
 // also how a key looks to a claim that has lost a race for the middle.
-func aroundAHeldMessage(s *scene) {
+func aroundAHeldMessage(s *scenario) {
 	ids := s.commit(note("m").key("k").times(5)...)
 	holder := s.claimFirst(claimRequest{Limit: 3}, ids...)
 	if len(holder.ids) == 1 {
@@ -103,7 +103,7 @@ func aroundAHeldMessage(s *scene) {
 		return
 	}
 	holder.release(slices.Delete(slices.Clone(holder.ids), 1, 2)...)
-	head := s.claimFirst(claimRequest{Limit: roomy}, ids[0])
+	head := s.claimFirst(claimRequest{Limit: ampleLimit}, ids[0])
 	s.wantNothingReady(claimRequest{})
 
 	holder.ack(ids[1])
@@ -114,7 +114,7 @@ func aroundAHeldMessage(s *scene) {
 
 // lostRaceMidKey races claims of different lengths for the same keys. Whoever
 // gets any of a key must have its head, and no gap.
-func lostRaceMidKey(s *scene) {
+func lostRaceMidKey(s *scenario) {
 	const keys, length, claimers = 3, 12, 4
 	lines := map[string][]string{}
 	var drafts []draft
@@ -138,7 +138,7 @@ func lostRaceMidKey(s *scene) {
 			for key, run := range c.runsByKey() {
 				s.wantOrder(c.name+" has the start of "+key, run, lines[key][:min(len(run), length)]...)
 				if other := owners[key]; other != "" {
-					s.breach("one claim has the head of "+key, "%s and %s both have", other, c.name)
+					s.failExpecting("only one claim has the first message on "+key, "%s and %s both have it", other, c.name)
 				}
 				owners[key] = c.name
 			}
@@ -169,7 +169,7 @@ func (c *claim) runsByKey() map[string][]string {
 
 // byteBudgetOnAKey finds a store that cuts a batch to its budget in the order of
 // priority, or that skips a large message and takes the small one behind it.
-func byteBudgetOnAKey(s *scene) {
+func byteBudgetOnAKey(s *scenario) {
 	for _, budget := range []int{1, 1500, 4500, 7000} {
 		ids := s.commit(
 			note("a").key("k").bytes(1000).priority(-1), note("b").key("k").bytes(3000), note("c").key("k").priority(9),

@@ -13,7 +13,7 @@ import (
 func registryCases() []storeCase {
 	return []storeCase{
 		{name: "recorded/replaces_its_own", run: replacesItsOwnRecord},
-		{name: "recorded/any_text", run: func(s *scene) {
+		{name: "recorded/any_text", run: func(s *scenario) {
 			want := map[string]string{
 				"id": `{"b": 1.0,  "a": "é語😀 \u0000 \\ ' $1 ? {outbox}"}`, "ID": `"$record"`, `$a'\"?%`: "{}",
 				strings.Repeat("x", 63) + "1": `"` + strings.Repeat("long", 1<<18-1) + `"`, strings.Repeat("x", 63) + "2": "2",
@@ -28,7 +28,7 @@ func registryCases() []storeCase {
 		}},
 		{name: "recorded/ages", run: recordsAge},
 		{name: "recorded/old_ones_are_deleted", run: oldRecordsAreDeleted},
-		{name: "recorded/the_latest_of_too_many", long: true, run: func(s *scene) {
+		{name: "recorded/the_latest_of_too_many", long: true, run: func(s *scenario) {
 			s.saveRelay(s.ctx, "m", `"oldest"`, forever)
 			s.wait(moment)
 			records := make([]string, evtoutbox.MaxPerRequest)
@@ -38,7 +38,7 @@ func registryCases() []storeCase {
 			}
 			s.wantRelays(records...)
 		}},
-		{name: "recorded/racing_saves", run: func(s *scene) {
+		{name: "recorded/racing_saves", run: func(s *scenario) {
 			s.relays()
 			// Each deletes the others' records, as relays do when they come back from a long outage.
 			s.together(4, func(ctx context.Context, relay int) {
@@ -51,7 +51,7 @@ func registryCases() []storeCase {
 			})
 			s.wantRelays("1", "2", "3", "4")
 		}},
-		{name: "recorded/beside_an_open_transaction", overlaps: true, run: func(s *scene) {
+		{name: "recorded/beside_an_open_transaction", overlaps: true, run: func(s *scenario) {
 			s.relays()
 			s.begin("tx").enqueue(note("open"))
 			ctx, cancel := context.WithTimeout(s.ctx, s.patience)
@@ -61,7 +61,7 @@ func registryCases() []storeCase {
 			s.wantRelays("2")
 		}},
 		{name: "recorded/wakes_no_listener", run: savingWakesNoListener},
-		{name: "recorded/shared_with_the_queues", run: func(s *scene) {
+		{name: "recorded/shared_with_the_queues", run: func(s *scenario) {
 			s.relays()
 			queue := s.subscribe("all", "*")
 			s.saveRelay(s.ctx, "a", `"copier"`, forever)
@@ -72,23 +72,23 @@ func registryCases() []storeCase {
 	}
 }
 
-func (s *scene) saveRelay(ctx context.Context, id, record string, keep time.Duration) {
+func (s *scenario) saveRelay(ctx context.Context, id, record string, keep time.Duration) {
 	registry := abilityOf[evtoutbox.RelayRegistry](s)
 	s.did("SaveRelay(%q, %.40s, %s)", id, record, keep)
 	s.wantNoError("SaveRelay", s.retried("SaveRelay", func() error { return registry.SaveRelay(ctx, id, []byte(record), keep) }))
 }
 
-func (s *scene) relays() []evtoutbox.StoredRelay {
+func (s *scenario) relays() []evtoutbox.StoredRelay {
 	stored, err := abilityOf[evtoutbox.RelayRegistry](s).Relays(s.ctx)
 	s.wantNoError("Relays", err)
 	if stored.ReadOnly != "" {
-		s.breach("ReadOnly is empty, since the database takes writes", "%q", stored.ReadOnly)
+		s.failExpecting("ReadOnly is empty, since the database takes writes", "%q", stored.ReadOnly)
 	}
 	return stored.Relays
 }
 
 // wantRelays compares what the records mean, so that a store may keep them in a JSON column.
-func (s *scene) wantRelays(want ...string) {
+func (s *scenario) wantRelays(want ...string) {
 	meaning := func(record []byte) string {
 		var value any
 		if json.Unmarshal(record, &value) == nil {
@@ -106,7 +106,7 @@ func (s *scene) wantRelays(want ...string) {
 	s.wantSet("Relays returns", got, wanted...)
 }
 
-func replacesItsOwnRecord(s *scene) {
+func replacesItsOwnRecord(s *scenario) {
 	s.wantRelays()
 	s.saveRelay(s.ctx, "a", `"a, first"`, forever)
 	s.saveRelay(s.ctx, "b", `"b"`, forever)
@@ -116,7 +116,7 @@ func replacesItsOwnRecord(s *scene) {
 	s.wantNothingReady(claimRequest{})
 }
 
-func recordsAge(s *scene) {
+func recordsAge(s *scenario) {
 	// The second round saves the same text, and must still count from then.
 	for range 2 {
 		before := time.Now()
@@ -128,12 +128,12 @@ func recordsAge(s *scene) {
 		most := time.Since(before)
 		s.wantEqual("the number of records", len(relays), 1)
 		if age := relays[0].Age; age < least-clockSlack || age > most+clockSlack {
-			s.breach(fmt.Sprintf("Age is from %s to %s, the time since the last save", least, most), "%s", age)
+			s.failExpecting(fmt.Sprintf("Age is from %s to %s, the time since the last save", least, most), "%s", age)
 		}
 	}
 }
 
-func oldRecordsAreDeleted(s *scene) {
+func oldRecordsAreDeleted(s *scenario) {
 	// The first ID is new, and the second is not.
 	for range 2 {
 		s.saveRelay(s.ctx, "gone", `"gone"`, forever)
@@ -148,20 +148,20 @@ func oldRecordsAreDeleted(s *scene) {
 }
 
 // savingWakesNoListener allows a few wakes, since a listener may always wake without cause.
-func savingWakesNoListener(s *scene) {
+func savingWakesNoListener(s *scenario) {
 	const saves = 6
 	s.relays()
-	bell := s.listen()
-	defer bell.stop()
+	listenCall := s.listen()
+	defer listenCall.stop()
 	woke := 0
 	for i := range saves {
-		before := bell.wakes.Load()
+		before := listenCall.wakes.Load()
 		s.saveRelay(s.ctx, "a", fmt.Sprint(i), forever)
-		if s.wait(span / 10); bell.wakes.Load() > before {
+		if s.wait(span / 10); listenCall.wakes.Load() > before {
 			woke++
 		}
 	}
 	if woke >= saves-1 {
-		s.breach("saving a record wakes no listener, or idle relays would keep each other busy", "a wake followed %d of %d saves", woke, saves)
+		s.failExpecting("saving a record wakes no listener, or idle relays would keep each other busy", "a wake followed %d of %d saves", woke, saves)
 	}
 }

@@ -13,37 +13,37 @@ import (
 
 func upkeepCases() []storeCase {
 	return []storeCase{
-		{name: "retained/deleted_without_retention", run: func(s *scene) {
+		{name: "retained/deleted_without_retention", run: func(s *scenario) {
 			ids := s.commit(note("a"), note("b").key("k"))
 			s.wantDrainSet(claimRequest{}, ids...)
 			s.wantOrder("Lookup finds", s.stored(ids...))
-			s.wantEqual("what Purge deletes", s.purge(roomy), 0)
+			s.wantEqual("what Purge deletes", s.purge(ampleLimit), 0)
 		}},
 		{name: "retained/kept_with_its_times", options: keepPublished, run: keptWithItsTimes},
-		{name: "retained/purged_once_expired", options: StoreOptions{Retention: span}, run: func(s *scene) {
+		{name: "retained/purged_once_expired", options: StoreOptions{Retention: span}, run: func(s *scenario) {
 			s.commit(note("a"))
 			c := s.claimOne("a", forever)
 			s.wait(span / 2)
 			start := time.Now()
 			c.ack()
-			s.eventually("Purge deletes a message whose retention has run out", func() bool { return s.purge(roomy) == 1 })
+			s.eventually("Purge deletes a message whose retention has run out", func() bool { return s.purge(ampleLimit) == 1 })
 			s.wantNotSooner("the purge", start, span)
 			s.wantOrder("Lookup finds", s.stored("a"))
 			s.wantDrain(claimRequest{}, s.commit(note("a").topic(otherTopic))...)
 		}},
 		{name: "retained/purge_keeps_to_its_limit", options: StoreOptions{Retention: moment}, run: purgeKeepsToItsLimit},
-		{name: "retained/nothing_undelivered_is_purged", options: StoreOptions{Retention: moment}, run: func(s *scene) {
+		{name: "retained/nothing_undelivered_is_purged", options: StoreOptions{Retention: moment}, run: func(s *scenario) {
 			ids := s.commitOneOfEachStatus()
 			ids = append(ids[1:], s.commit(note("freed").key("k"), note("overdue").after(longAgo))...)
 			s.claimOne("freed", forever).fail(freeKey)
 			s.wait(moment)
 			s.wantUnchanged(ids, func() {
 				s.wantEqual("what Purge deletes", s.purge(1), 1) // The others must not use up its limit.
-				s.wantEqual("what Purge deletes", s.purge(roomy), 0)
+				s.wantEqual("what Purge deletes", s.purge(ampleLimit), 0)
 			})
 		}},
 
-		{name: "status/lookup_order", run: func(s *scene) {
+		{name: "status/lookup_order", run: func(s *scenario) {
 			ids := s.commit(note("m").times(1200)...)
 			s.wantOrder("Lookup of no IDs finds", s.stored())
 			s.wantOrder("Lookup of the third, an unknown, the first, the third and the second finds",
@@ -56,7 +56,7 @@ func upkeepCases() []storeCase {
 		{name: "status/oldest_undelivered", options: keepPublished, run: oldestUndelivered},
 
 		{name: "graceful/ended_context", options: StoreOptions{Retention: moment}, run: endedContext},
-		{name: "graceful/claim_outlives_its_context", run: func(s *scene) {
+		{name: "graceful/claim_outlives_its_context", run: func(s *scenario) {
 			s.commit(note("a"))
 			ctx, cancel := context.WithCancel(s.ctx)
 			batch, err := s.Store.Claim(ctx, claimRequest{Limit: 1, Lease: forever})
@@ -70,31 +70,31 @@ func upkeepCases() []storeCase {
 		}},
 
 		{name: "prompt/wakes_after_each_commit", run: wakesAfterEachCommit},
-		{name: "prompt/wakes_after_a_long_transaction", run: func(s *scene) {
-			bell := s.listen()
-			defer bell.stop()
+		{name: "prompt/wakes_after_a_long_transaction", run: func(s *scenario) {
+			listenCall := s.listen()
+			defer listenCall.stop()
 			tx := s.begin("tx")
 			tx.enqueue(note("a"))
 			s.wait(span)
-			bell.wantWakeAfter(tx.commit)
+			listenCall.wantWakeAfter(tx.commit)
 		}},
-		{name: "prompt/listens_again", run: func(s *scene) {
+		{name: "prompt/listens_again", run: func(s *scenario) {
 			for round := range 2 {
-				bell := s.listen()
-				bell.wantWakeAfter(func() { s.commit(note(fmt.Sprint("m-", round))) })
-				bell.stop()
-				s.eventually("Listen returns when its context ends", bell.returned.Load)
+				listenCall := s.listen()
+				listenCall.wantWakeAfter(func() { s.commit(note(fmt.Sprint("m-", round))) })
+				listenCall.stop()
+				s.eventually("Listen returns when its context ends", listenCall.returned.Load)
 			}
 		}},
 
-		{name: "resilient/check", run: func(s *scene) {
+		{name: "resilient/check", run: func(s *scenario) {
 			s.wantNoError("Check", abilityOf[evtoutbox.Checker](s).Check(s.ctx))
 			s.wantNothingReady(claimRequest{})
 		}},
 	}
 }
 
-func keptWithItsTimes(s *scene) {
+func keptWithItsTimes(s *scenario) {
 	s.commit(note("a"))
 	c := s.claimOne("a", forever)
 	s.wait(span / 2)
@@ -104,12 +104,12 @@ func keptWithItsTimes(s *scene) {
 	after := s.clock()
 	s.wantBetween("PublishedAt", record.PublishedAt, before, after)
 	s.wantBetween("ExpiresAt, less the retention,", record.ExpiresAt.Add(-forever), before, after)
-	s.wantEqual("what Purge deletes", s.purge(roomy), 0)
+	s.wantEqual("what Purge deletes", s.purge(ampleLimit), 0)
 	s.wantNothingReady(claimRequest{})
 	s.wantOrder("Lookup finds", s.stored("a"), "a")
 }
 
-func purgeKeepsToItsLimit(s *scene) {
+func purgeKeepsToItsLimit(s *scenario) {
 	ids := s.commit(note("m").times(7)...)
 	s.wantDrainSet(claimRequest{}, ids...)
 	s.wait(moment)
@@ -117,14 +117,14 @@ func purgeKeepsToItsLimit(s *scene) {
 	for left := len(ids); left > 0; {
 		purged := s.purge(3)
 		if purged < 1 || purged > 3 {
-			s.breach("Purge(3) deletes one, two or three of the expired messages", "it returned %d", purged)
+			s.failExpecting("Purge(3) deletes one, two or three of the expired messages", "it returned %d", purged)
 		}
 		left -= purged
 		s.wantEqual("the number of messages left", len(s.stored(ids...)), left)
 	}
 }
 
-func eachStatus(s *scene) {
+func eachStatus(s *scenario) {
 	ids := s.commitOneOfEachStatus()
 	want := map[string]evtoutbox.Status{}
 	for _, id := range ids {
@@ -155,14 +155,14 @@ func eachStatus(s *scene) {
 	}
 }
 
-func (s *scene) count() evtoutbox.Counts {
+func (s *scenario) count() evtoutbox.Counts {
 	counts, err := abilityOf[evtoutbox.Counter](s).Count(s.ctx)
 	s.did("Count → %+v", counts)
 	s.wantNoError("Count", err)
 	return counts
 }
 
-func (s *scene) wantCounts(want map[evtoutbox.Status]int) {
+func (s *scenario) wantCounts(want map[evtoutbox.Status]int) {
 	got := map[evtoutbox.Status]int{}
 	for status, n := range s.count().ByStatus {
 		if n != 0 {
@@ -172,20 +172,20 @@ func (s *scene) wantCounts(want map[evtoutbox.Status]int) {
 	s.wantEqual("ByStatus", got, want)
 }
 
-func countsByStatus(s *scene) {
+func countsByStatus(s *scenario) {
 	s.wantCounts(map[evtoutbox.Status]int{})
 	s.commitOneOfEachStatus()
 	s.commit(note("head").key("k"), note("due").after(longAgo), note("future").after(farAhead), note("skipped").topic("down"))
 	s.commit(note("follower").key("k").times(50)...)
 	s.claimOne("head", forever).fail(retryLater)
-	s.claim(claimRequest{Limit: roomy, SkipTopics: []string{"down"}}).close()
+	s.claim(claimRequest{Limit: ampleLimit, SkipTopics: []string{"down"}}).close()
 	s.wantCounts(map[evtoutbox.Status]int{
 		evtoutbox.StatusPublished: 1, evtoutbox.StatusAbandoned: 1, evtoutbox.StatusProcessing: 1,
 		evtoutbox.StatusRetrying: 2, evtoutbox.StatusScheduled: 2, evtoutbox.StatusPending: 53,
 	})
 }
 
-func oldestUndelivered(s *scene) {
+func oldestUndelivered(s *scenario) {
 	s.wantEqual("OldestUndelivered of an empty store", s.count().OldestUndelivered, time.Duration(0))
 	s.commit(note("published"), note("abandoned").key("held"), note("scheduled").after(farAhead))
 	s.claimOne("published", forever).ack()
@@ -206,7 +206,7 @@ func oldestUndelivered(s *scene) {
 		least := time.Since(to)
 		got := s.count().OldestUndelivered
 		if most := time.Since(from); got < least-clockSlack || got > most+clockSlack {
-			s.breach(fmt.Sprintf("OldestUndelivered is the age of %s, between %s and %s", of, least, most), "%s", got)
+			s.failExpecting(fmt.Sprintf("OldestUndelivered is the age of %s, between %s and %s", of, least, most), "%s", got)
 		}
 	}
 	write(note("overdue").after(longAgo))
@@ -219,11 +219,11 @@ func oldestUndelivered(s *scene) {
 
 	write(note("follower").key("held"))
 	s.commit(note("younger").priority(1))
-	s.claim(claimRequest{Limit: roomy}).close()
+	s.claim(claimRequest{Limit: ampleLimit}).close()
 	wantAge("the message behind an abandoned one")
 }
 
-func endedContext(s *scene) {
+func endedContext(s *scenario) {
 	ids := s.commit(note("ready"), note("held"), note("stuck"), note("expired"))
 	s.claimOne("expired", forever).ack()
 	held := s.claimOne("held", forever)
@@ -239,9 +239,9 @@ func endedContext(s *scene) {
 			s.did("%s, with a context that has ended (%v)", name, ctx.Err())
 			s.wantUnchanged(ids, func() { s.wantError(name, call(), ctx.Err()) })
 		}
-		try("Claim", func() error { return errorOf(s.Store.Claim(ctx, claimRequest{Limit: roomy})) })
+		try("Claim", func() error { return errorOf(s.Store.Claim(ctx, claimRequest{Limit: ampleLimit})) })
 		try("RecoverStuck", func() error { return errorOf(s.Store.RecoverStuck(ctx)) })
-		try("Purge", func() error { return errorOf(s.Store.Purge(ctx, roomy)) })
+		try("Purge", func() error { return errorOf(s.Store.Purge(ctx, ampleLimit)) })
 		try("Lookup", func() error { return errorOf(s.Store.Lookup(ctx, ids...)) })
 		try("Ack", func() error { return held.Ack(ctx, held.Messages()...) })
 		try("Fail", func() error { return held.Fail(ctx, evtoutbox.Failure{Message: held.Messages()[0]}) })
@@ -261,19 +261,19 @@ func endedContext(s *scene) {
 
 func errorOf[T any](_ T, err error) error { return err }
 
-// bell is a running call of Listen.
-type bell struct {
-	scene    *scene
+// listenCall is a running call of Listen.
+type listenCall struct {
+	scenario *scenario
 	stop     context.CancelFunc
 	wakes    atomic.Int64
 	returned atomic.Bool
 	err      error // Set before returned.
 }
 
-func (s *scene) listen() *bell {
+func (s *scenario) listen() *listenCall {
 	listener := abilityOf[evtoutbox.Listener](s)
 	ctx, stop := context.WithCancel(s.ctx)
-	b := &bell{scene: s, stop: stop}
+	b := &listenCall{scenario: s, stop: stop}
 	b.wantWakeAfter(func() {
 		s.did("Listen")
 		go func() {
@@ -284,19 +284,19 @@ func (s *scene) listen() *bell {
 	return b
 }
 
-func (b *bell) wantWakeAfter(action func()) {
+func (b *listenCall) wantWakeAfter(action func()) {
 	before := b.wakes.Load()
 	action()
-	b.scene.eventually("a call of wake", func() bool {
+	b.scenario.eventually("a call of wake", func() bool {
 		if b.returned.Load() {
-			b.scene.breach("Listen runs until its context ends", "it returned: %v", b.err)
+			b.scenario.failExpecting("Listen runs until its context ends", "it returned: %v", b.err)
 		}
 		return b.wakes.Load() > before
 	})
 }
 
 // wakesAfterEachCommit has two listeners, as two relays would.
-func wakesAfterEachCommit(s *scene) {
+func wakesAfterEachCommit(s *scenario) {
 	first, second := s.listen(), s.listen()
 	defer first.stop()
 	defer second.stop()

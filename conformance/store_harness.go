@@ -26,11 +26,11 @@ type StoreHarness struct {
 
 	// Retryable reports whether an error is the database's way to say "try again": a
 	// deadlock or a serialization failure. While calls overlap, the kit repeats one that
-	// gets such an error, as a relay would, and fails on any other. If the store's calls
-	// and its producers never get one, always return false.
+	// gets such an error, as a relay would, and fails on any other. If the store's calls and its
+	// producers never get such an error, always return false.
 	//
-	// If it is nil, any error while calls overlap is taken for one, and a case that
-	// has to tell the difference is listed as not run.
+	// If it is nil, any error while calls overlap is treated as retryable, and a case that has to tell
+	// the difference is listed as not run.
 	Retryable func(error) bool
 
 	// Parallel is the most cases to run at once. The default is 4.

@@ -16,15 +16,15 @@ type hint struct {
 
 	// honoured tries the hint on an empty store, and leaves nothing to deliver. It
 	// ends the case if the store neither honours the hint nor ignores it.
-	honoured func(*scene) bool
+	honoured func(*scenario) bool
 }
 
 var (
-	hintSkipPatterns = hint{"ClaimRequest.SkipPatterns", func(s *scene) bool { return s.narrowsTo("SkipPatterns", skipping(liveRoute)) }}
-	hintOnly         = hint{"ClaimRequest.Only", func(s *scene) bool { return s.narrowsTo("Only", claimRequest{Only: &deadRoute}) }}
-	hintNewest       = hint{"ClaimRequest.Newest", (*scene).takesARecentMessage}
-	hintPeek         = hint{"ClaimRequest.Peek", (*scene).peeksWithoutOwning}
-	hintClears       = hint{"Failure.ClearsSuspicion", (*scene).clearsASuspect}
+	hintSkipPatterns = hint{"ClaimRequest.SkipPatterns", func(s *scenario) bool { return s.narrowsTo("SkipPatterns", skipping(liveRoute)) }}
+	hintOnly         = hint{"ClaimRequest.Only", func(s *scenario) bool { return s.narrowsTo("Only", claimRequest{Only: &deadRoute}) }}
+	hintNewest       = hint{"ClaimRequest.Newest", (*scenario).takesARecentMessage}
+	hintPeek         = hint{"ClaimRequest.Peek", (*scenario).peeksWithoutOwning}
+	hintClears       = hint{"Failure.ClearsSuspicion", (*scenario).clearsASuspect}
 )
 
 var (
@@ -49,12 +49,12 @@ func skipping(patterns ...evtoutbox.TopicPattern) claimRequest {
 }
 
 // needs ends the case unless the store honours these hints.
-func (s *scene) needs(hints ...hint) {
+func (s *scenario) needs(hints ...hint) {
 	for _, h := range hints {
 		switch {
 		case h.honoured(s):
 		case s.harness.RequireHints:
-			s.breach("the store honours "+h.name+", since the harness sets RequireHints", "it ignores that hint")
+			s.failExpecting("the store honours "+h.name+", since the harness sets RequireHints", "it ignores that hint")
 		default:
 			panic(verdict{notRun: "the store ignores the hint " + h.name})
 		}
@@ -62,7 +62,7 @@ func (s *scene) needs(hints ...hint) {
 }
 
 // narrowsTo tries a request that allows the dead topic and not the usual one.
-func (s *scene) narrowsTo(name string, req claimRequest) bool {
+func (s *scenario) narrowsTo(name string, req claimRequest) bool {
 	ids := s.commit(note("outside "+name), note("within "+name).topic(deadTopic))
 	got := s.drainExpecting(req, 1)
 	if slices.Equal(got, ids[1:]) {
@@ -73,7 +73,7 @@ func (s *scene) narrowsTo(name string, req claimRequest) bool {
 	return false
 }
 
-func (s *scene) takesARecentMessage() bool {
+func (s *scenario) takesARecentMessage() bool {
 	old := s.commit(note("old").topic(deadTopic).times(recentMessages / 2)...)
 	recent := s.commit(note("recent").topic(deadTopic).times(recentMessages)...)
 	s.claimOne(old[0], forever).fail(retryNow) // That rewrites it, but makes it no newer.
@@ -83,7 +83,7 @@ func (s *scene) takesARecentMessage() bool {
 	return slices.Contains(recent, c.ids[0])
 }
 
-func (s *scene) peeksWithoutOwning() (honoured bool) {
+func (s *scenario) peeksWithoutOwning() (honoured bool) {
 	ids := s.commit(note("first suspect"))
 	s.crash(ids[0], 2)
 	s.wantUnchanged(ids, func() {
@@ -99,7 +99,7 @@ func (s *scene) peeksWithoutOwning() (honoured bool) {
 	return honoured
 }
 
-func (s *scene) clearsASuspect() bool {
+func (s *scenario) clearsASuspect() bool {
 	id := s.commit(note("first cleared"))[0]
 	s.crash(id, 2)
 	s.claimFirst(claimRequest{Limit: 1, Suspect: true}, id).fail(reportBack)
@@ -111,6 +111,6 @@ func (s *scene) clearsASuspect() bool {
 	return honoured
 }
 
-func (s *scene) wantCleared(id string, cleared int) {
+func (s *scenario) wantCleared(id string, cleared int) {
 	s.wantEqual(fmt.Sprintf("Cleared, in the record of %q,", id), s.record(id).Cleared, cleared)
 }

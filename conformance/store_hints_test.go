@@ -44,13 +44,13 @@ func TestAnIgnoredHintIsNamedAndFailsOnlyIfRequired(t *testing.T) {
 			harness := riggedHarness(store.variant)
 			assert.Equal(t, verdict{notRun: "the store ignores the hint " + name}, checkStoreCase(t, store.neededBy, harness))
 			for _, c := range slices.Concat(hintCases(), modelCases()) {
-				assert.Nil(t, checkStoreCase(t, c.name, harness).breach, c.name)
+				assert.Nil(t, checkStoreCase(t, c.name, harness).violation, c.name)
 			}
 
 			harness.RequireHints = true
 			result := checkStoreCase(t, store.neededBy, harness)
-			require.NotNil(t, result.breach)
-			assert.Contains(t, result.breach.expected, name)
+			require.NotNil(t, result.violation)
+			assert.Contains(t, result.violation.expected, name)
 		})
 	}
 }

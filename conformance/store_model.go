@@ -11,9 +11,9 @@ import (
 // model is the contract, written as plainly as it can be. It does not predict a
 // claim, which may come back short: it checks the store's, and follows it.
 //
-// Every time in it is over at once or never, so it needs no clock.
+// Every lease and delay in it ends either at once or never, so it needs no clock.
 type model struct {
-	*scene
+	*scenario
 
 	options StoreOptions
 	rows    []*modelRow // What is stored, the oldest first.
@@ -137,7 +137,7 @@ func (m *model) take(req claimRequest) *modelBatch {
 	}
 	if c.empty() {
 		if r := m.firstReady(req); r != nil {
-			m.breach(fmt.Sprintf("the claim takes something, since %q is ready", r.ID), "nothing")
+			m.failExpecting(fmt.Sprintf("the claim takes something, since %q is ready", r.ID), "nothing")
 		}
 		return nil
 	}
@@ -152,7 +152,7 @@ func (m *model) take(req claimRequest) *modelBatch {
 			why = m.whyNotReady(r, req, b)
 		}
 		if why != "" {
-			m.breach(fmt.Sprintf("%q is not claimed, since %s", msg.ID, why), "it is in the batch")
+			m.failExpecting(fmt.Sprintf("%q is not claimed, since %s", msg.ID, why), "it is in the batch")
 		}
 		if req.Peek {
 			c.close() // Whether or not it owned the message, that leaves no trace.
@@ -249,7 +249,7 @@ func (m *model) purgeAll() {
 	}
 	got := 0
 	for purged := -1; purged != 0 && got <= want; got += purged {
-		purged = m.purge(roomy)
+		purged = m.purge(ampleLimit)
 	}
 	m.wantEqual("the number of messages purged", got, want)
 }

@@ -49,8 +49,8 @@ func TestBrokenStoresAreCaught(t *testing.T) {
 		for name := range strings.FieldsSeq(fault.caughtBy) {
 			t.Run(fault.name+"/"+name, func(t *testing.T) {
 				result := checkStoreCase(t, name, riggedHarness(fault.variant))
-				require.NotNil(t, result.breach, "the case passed")
-				t.Logf("expected: %s; seen: %s", result.breach.expected, result.breach.seen)
+				require.NotNil(t, result.violation, "the case passed")
+				t.Logf("expected: %s; seen: %s", result.violation.expected, result.violation.seen)
 			})
 		}
 	}
@@ -60,7 +60,7 @@ func TestEveryStoreRuleIsStatedAndCanFail(t *testing.T) {
 	// A store's own check has nothing to break but its answer.
 	caught := map[string]bool{"resilient": checkStoreCase(t, "resilient/check", wrapped(func(s evtoutbox.Store) evtoutbox.Store {
 		return failingCheck{s}
-	})).breach != nil}
+	})).violation != nil}
 	for _, fault := range allStoreFaults() {
 		for name := range strings.FieldsSeq(fault.caughtBy) {
 			caught[storeCase{name: name}.rule()] = true
@@ -97,8 +97,8 @@ func TestLawfulStoresPass(t *testing.T) {
 				continue // At that pace, its hundreds of claims would outlast a case.
 			}
 			t.Run(name+"/"+c.name, func(t *testing.T) {
-				if result := checkStoreCase(t, c.name, riggedHarness(variant)); result.breach != nil {
-					t.Error(result.breach.report(c.rule()))
+				if result := checkStoreCase(t, c.name, riggedHarness(variant)); result.violation != nil {
+					t.Error(result.violation.report(c.rule()))
 				}
 			})
 		}
@@ -186,9 +186,9 @@ func (failingCheck) Check(context.Context) error   { return evtoutbox.ErrSetup }
 
 func TestStoreCasesThatCannotRunSayWhy(t *testing.T) {
 	opaque := wrapped(func(s evtoutbox.Store) evtoutbox.Store { return opaqueStore{s} })
-	assert.Equal(t, verdict{notRun: "the store is not an evtoutbox.Listener"}, checkStoreCase(t, "prompt/listens_again", opaque))
-	assert.Equal(t, verdict{notRun: "the store is not an evtoutbox.Counter"}, checkStoreCase(t, "status/counts", opaque))
-	assert.Equal(t, verdict{notRun: "the store is not an evtoutbox.AdminStore"}, checkStoreCase(t, "paused/until_resumed", opaque))
+	assert.Equal(t, verdict{notRun: "the store does not implement evtoutbox.Listener"}, checkStoreCase(t, "prompt/listens_again", opaque))
+	assert.Equal(t, verdict{notRun: "the store does not implement evtoutbox.Counter"}, checkStoreCase(t, "status/counts", opaque))
+	assert.Equal(t, verdict{notRun: "the store does not implement evtoutbox.AdminStore"}, checkStoreCase(t, "paused/until_resumed", opaque))
 
 	transparent := wrapped(func(s evtoutbox.Store) evtoutbox.Store { return transparentStore{s} })
 	assert.Equal(t, verdict{}, checkStoreCase(t, "prompt/listens_again", transparent))
@@ -218,14 +218,14 @@ func TestSingleWriterStorePasses(t *testing.T) {
 	})
 	harness.SingleWriter = true
 	for _, c := range storeCases() {
-		assert.Nil(t, checkStoreCase(t, c.name, harness).breach, c.name)
+		assert.Nil(t, checkStoreCase(t, c.name, harness).violation, c.name)
 	}
 }
 
 func TestStoreFailureTellsTheStory(t *testing.T) {
 	result := checkStoreCase(t, "ordered/behind_a_claimed_head", riggedHarness(skipLocked))
-	require.NotNil(t, result.breach)
-	report := result.breach.report("ordered")
+	require.NotNil(t, result.violation)
+	report := result.violation.report("ordered")
 	assert.Contains(t, report, "rule:     ordered. A message is claimed only with or after those before it")
 	assert.Contains(t, report, `1. tx: Enqueue ["a" (key "k") "b" (key "k", topic "mail")]`)
 	assert.Contains(t, report, `3. claim 1: Claim{Limit: 1} → ["a"]`)
@@ -236,8 +236,8 @@ func TestStoreFailureTellsTheStory(t *testing.T) {
 func TestModelShrinksToAShortStory(t *testing.T) {
 	harness := riggedHarness(withFailures(func(_ []evtoutbox.Failure, f *evtoutbox.Failure) { f.Counted = false }))
 	result := checkStoreCase(t, "model/with_retention", harness)
-	require.NotNil(t, result.breach)
-	assert.LessOrEqual(t, len(result.breach.story), 6, result.breach.report("model"))
+	require.NotNil(t, result.violation)
+	assert.LessOrEqual(t, len(result.violation.stepLog), 6, result.violation.report("model"))
 	assert.Equal(t, result, checkStoreCase(t, "model/with_retention", harness), "the same seed tells the same story")
 }
 
@@ -246,8 +246,8 @@ func TestModelAgreesWithTheMemoryStoreOnOtherSeeds(t *testing.T) {
 	harness.RequireHints = true
 	for harness.Seed = 1; harness.Seed <= 10; harness.Seed++ {
 		for _, c := range slices.Concat(modelCases(), historyCases()) {
-			if result := checkStoreCase(t, c.name, harness); result.breach != nil {
-				t.Fatal(result.breach.report(c.rule()))
+			if result := checkStoreCase(t, c.name, harness); result.violation != nil {
+				t.Fatal(result.violation.report(c.rule()))
 			}
 		}
 	}

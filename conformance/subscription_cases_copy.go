@@ -9,8 +9,8 @@ import (
 )
 
 func copyCases() []storeCase {
-	withASubscription := func(script func(*scene)) func(*scene) {
-		return onCopier(func(s *scene) {
+	withASubscription := func(script func(*scenario)) func(*scenario) {
+		return onCopier(func(s *scenario) {
 			s.subscribe("all", "*")
 			script(s)
 		})
@@ -18,13 +18,13 @@ func copyCases() []storeCase {
 	return append([]storeCase{
 		{name: "copied/faithfully", options: keepPublished, run: onCopier(copiesAreFaithful)},
 		{name: "copied/where_the_topic_matches", run: onCopier(copiesGoWhereTheyMatch)},
-		{name: "copied/without_subscriptions", run: onCopier(func(s *scene) {
+		{name: "copied/without_subscriptions", run: onCopier(func(s *scenario) {
 			s.commit(note("a"))
 			s.claimOne("a", forever).release()
 			s.wantClaimedFor()
 		})},
 		{name: "copied/by_the_Ack_alone", run: onCopier(copiedByTheAckAlone)},
-		{name: "copied/for_the_list_of_the_claim", run: onCopier(func(s *scene) {
+		{name: "copied/for_the_list_of_the_claim", run: onCopier(func(s *scenario) {
 			queue := s.subscribe("narrowed", "*")
 			s.commit(note("a"))
 			c := s.claimOne("a", forever)
@@ -34,7 +34,7 @@ func copyCases() []storeCase {
 		})},
 		{name: "copied/in_order", run: onCopier(copiesKeepTheirOrder)},
 		{name: "copied/by_relays_with_different_lists", run: relaysWithDifferentLists},
-		{name: "copied/not_if_erased", run: onCopier(func(s *scene) {
+		{name: "copied/not_if_erased", run: onCopier(func(s *scenario) {
 			s.eraser()
 			queue := s.subscribe("all", "*")
 			s.commit(note("m").times(3)...)
@@ -45,7 +45,7 @@ func copyCases() []storeCase {
 		})},
 		{name: "copied/ID_used_again", run: onCopier(reusedIDsAreCopied)},
 		{name: "copied/replay", options: keepPublished, run: onCopier(replaysAreCopied)},
-		{name: "copied/ID_that_looks_like_a_copy", run: onCopier(func(s *scene) {
+		{name: "copied/ID_that_looks_like_a_copy", run: onCopier(func(s *scenario) {
 			queue := s.subscribe("all", "*")
 			id := s.send(note("a~copy-0123456789abcdef"))[0]
 			queue.laterCopyOf(id, queue.takeCopies(1))
@@ -56,14 +56,14 @@ func copyCases() []storeCase {
 
 func queueCases() []storeCase {
 	return append([]storeCase{
-		{name: "queued/has_the_abilities", run: func(s *scene) {
+		{name: "queued/has_the_abilities", run: func(s *scenario) {
 			queue := s.subscribe("all", "*")
-			for _, has := range []func(*scene) string{
+			for _, has := range []func(*scenario) string{
 				abilityName[evtoutbox.Listener], abilityName[evtoutbox.Checker], abilityName[evtoutbox.Counter], abilityName[evtoutbox.Warner],
 				abilityName[evtoutbox.AdminStore], abilityName[evtoutbox.Eraser], abilityName[evtoutbox.Idler], abilityName[evtoutbox.RelayRegistry],
 			} {
 				if name := has(s); name != "" && has(queue) == "" {
-					s.breach("the queue is an "+name+", as its outbox is", "it is not")
+					s.failExpecting("the queue is an "+name+", as its outbox is", "it is not")
 				}
 			}
 			if abilityName[evtoutbox.SubscriptionStore](queue) != "" {
@@ -78,8 +78,8 @@ func queueCases() []storeCase {
 		"erased/a_head_frees_its_followers", "idle/zero_while_there_is_work")...)
 }
 
-func copiesAreFaithful(s *scene) {
-	queues := []*scene{s.subscribe("a", "*"), s.subscribe("b", "*")}
+func copiesAreFaithful(s *scenario) {
+	queues := []*scenario{s.subscribe("a", "*"), s.subscribe("b", "*")}
 	drafts := append(oddMessages(), messagesAtTheLimits()...)
 	ids := s.commit(drafts...)
 	s.claimOne(ids[0], forever).fail(retryNow)
@@ -103,7 +103,7 @@ func copiesAreFaithful(s *scene) {
 	}
 }
 
-func copiesGoWhereTheyMatch(s *scene) {
+func copiesGoWhereTheyMatch(s *scenario) {
 	subs := []subscription{{Name: "all", Topic: "*"}, {Name: "exact", Topic: "a_c"}, {Name: "orders", Topic: "orders.*"}}
 	for _, sub := range subs {
 		s.subscribe(sub.Name, sub.Topic)
@@ -125,7 +125,7 @@ func copiesGoWhereTheyMatch(s *scene) {
 	}
 }
 
-func copiedByTheAckAlone(s *scene) {
+func copiedByTheAckAlone(s *scenario) {
 	queue := s.subscribe("all", "*")
 	s.commit(note("a"))
 	s.claimOne("a", forever).release()
@@ -142,8 +142,8 @@ func copiedByTheAckAlone(s *scene) {
 }
 
 // copiesKeepTheirOrder has several copiers, and priorities that rise along each key.
-func copiesKeepTheirOrder(s *scene) {
-	queues := []*scene{s.subscribe("a", "*"), s.subscribe("b", "*")}
+func copiesKeepTheirOrder(s *scenario) {
+	queues := []*scenario{s.subscribe("a", "*"), s.subscribe("b", "*")}
 	drafts, lines := spreadOverKeys(note("m").times(60), 3)
 	for i := range drafts {
 		drafts[i].Priority = i % 7
@@ -179,7 +179,7 @@ func spreadOverKeys(drafts []draft, keys int) ([]draft, [][]string) {
 	return drafts, lines
 }
 
-func reusedIDsAreCopied(s *scene) {
+func reusedIDsAreCopied(s *scenario) {
 	behind, prompt := s.subscribe("behind", "*"), s.subscribe("prompt", "*")
 	longest := strings.Repeat("i", 255)
 	ids := s.send(note("abandoned"), note("retrying"), note("processing"), note(longest).topic("down"))
@@ -206,7 +206,7 @@ func reusedIDsAreCopied(s *scene) {
 	s.wantOrder("the queue delivers", claimedIDs(copies), append(want, "fresh")...)
 }
 
-func replaysAreCopied(s *scene) {
+func replaysAreCopied(s *scenario) {
 	s.admin()
 	queue := s.subscribe("all", "*")
 	id := strings.Repeat("語", 85)
@@ -219,11 +219,11 @@ func replaysAreCopied(s *scene) {
 
 		queue.wantRepaired(evtoutbox.ActionReplay, copied.ID)
 		queue.claimOne(copied.ID, forever).ack()
-		s.wantEqual("the number of copies that List finds by IDPrefix", len(queue.list(filter{IDPrefix: id}, roomy)), 1+replays)
+		s.wantEqual("the number of copies that List finds by IDPrefix", len(queue.list(filter{IDPrefix: id}, ampleLimit)), 1+replays)
 	}
 }
 
-func queuesAreApart(s *scene) {
+func queuesAreApart(s *scenario) {
 	s.admin()
 	// Names that a careless table name would confuse.
 	stuck, healthy := s.subscribe("a-b", "*"), s.subscribe("a_b", "*")

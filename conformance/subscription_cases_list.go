@@ -13,7 +13,7 @@ import (
 func subscriptionCases() []storeCase {
 	return slices.Concat([]storeCase{
 		{name: "subscribed/stored_and_changed", run: onCopier(subscriptionsAreStored)},
-		{name: "subscribed/bad_names", run: func(s *scene) {
+		{name: "subscribed/bad_names", run: func(s *scenario) {
 			store := s.subscriptions()
 			for _, name := range []string{"", "Upper", "a b", `a"; --`, "a.b", "a\x00", strings.Repeat("n", 33)} {
 				s.did("Subscribe, QueueOf and Unsubscribe with the name %q", name)
@@ -25,7 +25,7 @@ func subscriptionCases() []storeCase {
 			s.wantError("Unsubscribe", s.tryUnsubscribe("unknown", true), evtoutbox.ErrNotFound)
 			s.wantSubscriptions()
 		}},
-		{name: "subscribed/by_several_at_once", run: onCopier(func(s *scene) {
+		{name: "subscribed/by_several_at_once", run: onCopier(func(s *scenario) {
 			s.together(4, func(_ context.Context, i int) { s.subscribe([]string{"a", "b"}[i%2], "*") })
 			s.wantSubscriptions(subscription{Name: "a", Topic: "*"}, subscription{Name: "b", Topic: "*"})
 			ids := s.send(note("m"))
@@ -36,7 +36,7 @@ func subscriptionCases() []storeCase {
 		{name: "subscribed/racing_ordinary_claims", run: subscribeRacesOrdinaryClaims},
 		{name: "subscribed/racing_a_copier", run: onCopier(subscribeRacesACopier)},
 		{name: "subscribed/removal_with_a_backlog", options: keepPublished, run: onCopier(removalWithABacklog)},
-		{name: "subscribed/ack_after_a_removal", run: onCopier(func(s *scene) {
+		{name: "subscribed/ack_after_a_removal", run: onCopier(func(s *scenario) {
 			kept := s.subscribe("kept", "*")
 			s.subscribe("removed", "*")
 			s.commit(note("a"))
@@ -52,9 +52,9 @@ func subscriptionCases() []storeCase {
 	}, copyCases(), queueCases())
 }
 
-func subscriptionsAreStored(s *scene) {
+func subscriptionsAreStored(s *scenario) {
 	longest := subscription{Name: "a_" + strings.Repeat("n", 30), Topic: `it's."\%_$1.*`}
-	wantCheck := func(queue *scene, stored bool) {
+	wantCheck := func(queue *scenario, stored bool) {
 		if checker, ok := evtoutbox.As[evtoutbox.Checker](queue.Store); ok {
 			s.wantEqual("whether the queue's Check passes", checker.Check(s.ctx) == nil, stored)
 		}
@@ -82,12 +82,12 @@ func subscriptionsAreStored(s *scene) {
 	s.wantError("a second Unsubscribe", s.tryUnsubscribe("a-z", false), evtoutbox.ErrNotFound)
 }
 
-func ordinaryClaimsAreRefused(s *scene) {
+func ordinaryClaimsAreRefused(s *scenario) {
 	s.subscriptions()
 	ids := s.commit(note("suspect"), note("a").key("k"), note("b").topic(otherTopic))
 	s.crash("suspect", 2)
 	wantRefused := func() {
-		for _, req := range []claimRequest{{Limit: roomy}, {Limit: 1, IDs: []string{"b"}}, {Limit: 1, Suspect: true}} {
+		for _, req := range []claimRequest{{Limit: ampleLimit}, {Limit: 1, IDs: []string{"b"}}, {Limit: 1, Suspect: true}} {
 			s.did("Claim{%s}", describeRequest(req))
 			s.wantUnchanged(ids, func() { s.wantError("Claim", errorOf(s.Store.Claim(s.ctx, req)), evtoutbox.ErrSetup) })
 		}
@@ -103,10 +103,10 @@ func ordinaryClaimsAreRefused(s *scene) {
 }
 
 // subscribeRacesOrdinaryClaims has a relay that was running before the first subscription.
-func subscribeRacesOrdinaryClaims(s *scene) {
+func subscribeRacesOrdinaryClaims(s *scenario) {
 	copier := s.copying()
-	ids := s.commit(note("m").key("k").times(roomy)...)
-	var queue *scene
+	ids := s.commit(note("m").key("k").times(ampleLimit)...)
+	var queue *scenario
 	var delivered []string
 	subscribed := make(chan struct{})
 	s.atOnce(
@@ -122,7 +122,7 @@ func subscribeRacesOrdinaryClaims(s *scene) {
 					return after
 				}
 				s.wantNoError("Claim", err)
-				c := &claim{Batch: batch, scene: s, name: "an ordinary claim", ids: claimedIDs(batch.Messages())}
+				c := &claim{Batch: batch, scenario: s, name: "an ordinary claim", ids: claimedIDs(batch.Messages())}
 				if after {
 					s.wantOrder("an ordinary claim, begun after Subscribe returned, takes", c.ids)
 				}
@@ -138,10 +138,10 @@ func subscribeRacesOrdinaryClaims(s *scene) {
 	s.wantOrder("of the messages that no ordinary claim took, the queue has", without(claimedIDs(queue.takeCopies(len(rest))), delivered), rest...)
 }
 
-func subscribeRacesACopier(s *scene) {
+func subscribeRacesACopier(s *scenario) {
 	s.subscribe("first", "*")
 	s.commit(note("before").times(10)...)
-	var late *scene
+	var late *scenario
 	committed := make(chan struct{})
 	after := note("after").key("k").times(3)
 	s.atOnce(
@@ -162,7 +162,7 @@ func subscribeRacesACopier(s *scene) {
 	s.wantOrder("of the messages committed after Subscribe returned, its queue has", late.stored(draftIDs(after)...), draftIDs(after)...)
 }
 
-func removalWithABacklog(s *scene) {
+func removalWithABacklog(s *scenario) {
 	queue := s.subscribe("all", "*")
 	wantKept := func() {
 		queue.wantUnchanged([]string{"a"}, func() { s.wantError("Unsubscribe", s.tryUnsubscribe("all", false), evtoutbox.ErrBacklog) })
@@ -185,7 +185,7 @@ func removalWithABacklog(s *scene) {
 	s.wantNoError("Unsubscribe, with only published copies,", s.tryUnsubscribe("all", false))
 }
 
-func removalRacesAnAck(s *scene) {
+func removalRacesAnAck(s *scenario) {
 	for round := range 4 {
 		queue := s.subscribe("all", "*")
 		id := s.commit(note(fmt.Sprint("round-", round)))[0]
@@ -202,7 +202,7 @@ func removalRacesAnAck(s *scene) {
 			s.subscribe("all", "*")
 			s.wantDrain(claimRequest{}, id)
 		case removalErr == nil:
-			s.breach("the Ack fails, or Unsubscribe notices the copy", "both succeeded, and the message is lost")
+			s.failExpecting("the Ack fails, or Unsubscribe notices the copy", "both succeeded, and the message is lost")
 		}
 		c.ended = true
 		s.wantOrder("Lookup in the queue finds", queue.stored(id), id)

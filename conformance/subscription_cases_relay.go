@@ -34,7 +34,7 @@ func (d *destination) ids() []string {
 
 // relaysWithDifferentLists is a rolling deploy: no relay knows every subscription, one
 // destination is down, and one has no relay until the end.
-func relaysWithDifferentLists(s *scene) {
+func relaysWithDifferentLists(s *scenario) {
 	destinations := map[string]*destination{"healthy": {}, "down": {}, "unserved": {}}
 	for name := range destinations {
 		s.subscribe(name, "*")
@@ -72,7 +72,7 @@ func relaysWithDifferentLists(s *scene) {
 }
 
 // runRelay runs a real relay that is quick to retry, until stop is called.
-func (s *scene) runRelay(store evtoutbox.Store, transport evtoutbox.Transport, cfg evtoutbox.Config) (stop func()) {
+func (s *scenario) runRelay(store evtoutbox.Store, transport evtoutbox.Transport, cfg evtoutbox.Config) (stop func()) {
 	cfg.Backoff = func(int) (time.Duration, bool) { return moment, true }
 	cfg.PollInterval, cfg.PublishTimeout, cfg.Logger = span/4, caseTimeout, slog.New(slog.DiscardHandler)
 	relay, err := evtoutbox.NewRelay(store, transport, cfg)

@@ -14,7 +14,7 @@ import (
 // TransportHarness ties a transport to a destination that the suite can read
 // and break. One harness serves all the cases, one after another.
 //
-// Every field down to UnroutedTopic is required, unless Missing excuses it.
+// Every field down to UnroutedTopic is required, unless Missing gives a reason for leaving it out.
 type TransportHarness struct {
 	// Transport is the one under test.
 	Transport evtoutbox.Transport
@@ -43,9 +43,8 @@ type TransportHarness struct {
 	// stream, queue or handler.
 	UnroutedTopic string
 
-	// Hold is optional, for a destination that can take a message and keep its answer
-	// back. It makes the destination do that with all that arrives, and returns a
-	// function that counts those, and one that answers them and ends the hold.
+	// Hold is optional. It makes the destination accept messages but delay its replies. The function
+	// held counts the messages that await a reply, and answer replies to them and ends the hold.
 	Hold func() (held func() int, answer func())
 
 	// Missing gives, by field name, the reason why this destination cannot
@@ -54,8 +53,8 @@ type TransportHarness struct {
 	Missing map[string]string
 
 	// NoReplyIsPlain is for a destination that runs its owner's code on each
-	// message, as a webhook does. There the message may be why no reply came, so
-	// that may be a plain error. From a broker it must be an outage.
+	// message, as a webhook does. The message may then be the reason why no reply came, so the
+	// transport may return a plain error. For a broker it must return Unavailable.
 	NoReplyIsPlain bool
 }
 
@@ -69,6 +68,24 @@ type WireMessage struct {
 
 // RunTransportConformance checks a transport against the contract of
 // [evtoutbox.Transport], in one subtest per case, named after its rule.
+//
+// The destination must take a payload of 64 KiB with 32 KiB of headers. A TCP proxy in front of
+// it is an easy way to supply Stop and Hang. Run the suite with -race.
+//
+// A transport should also get these right, which the suite cannot always see:
+//
+//   - Refuse a header or topic that would steer the broker, as [evtoutbox.Permanent].
+//   - Some brokers fail a whole batch or channel for one message. Try a message alone before
+//     you call its failure permanent.
+//   - A reply of "duplicate" is a delivery only if the broker has the first copy. Then call
+//     [evtoutbox.ReportDuplicate], so that a reused ID is noticed.
+//   - Declare a limit on concurrent calls with [evtoutbox.Limiter] or [evtoutbox.SoftLimiter]. A call
+//     that queues in the transport spends its timeout there, and loses its priority.
+//   - Notice a link that has gone silent; package receiverkit has helpers for that.
+//   - Pass an error that quotes the server through a redact.Filter that knows your secrets.
+//   - Refuse a bad setting with [evtoutbox.BadSetting]. Implement [evtoutbox.Checker] to stop a relay
+//     at start on a mistake such as a wrong password, but not on an outage.
+//   - A wrapper passes the context on, and copies the map of headers before it adds to it.
 func RunTransportConformance(t *testing.T, harness TransportHarness) {
 	t.Helper()
 	if err := harness.validate(); err != nil {
@@ -101,7 +118,7 @@ func (h TransportHarness) validate() error {
 	}
 	for _, field := range slices.Sorted(maps.Keys(h.Missing)) {
 		if isSet, known := supplied[field]; isSet || !known {
-			faults = append(faults, fmt.Sprintf("Missing names %q, which is set or cannot be excused", field))
+			faults = append(faults, fmt.Sprintf("Missing names %q, which is either set or not one of Stop, Hang, Spoil and UnroutedTopic", field))
 		}
 	}
 	if len(faults) > 0 {

@@ -155,9 +155,9 @@ func (tr transportTrial) concurrentKeys() error {
 	return nil
 }
 
-// limit tries transportCrowd publishes at once, or fewer if the transport says so.
+// limit tries transportConcurrency publishes at once, or fewer if the transport says so.
 func (tr transportTrial) limit() error {
-	count := transportCrowd
+	count := transportConcurrency
 	if limiter, ok := evtoutbox.As[evtoutbox.Limiter](tr.Transport); ok && limiter.MaxConcurrency() > 0 {
 		count = min(count, limiter.MaxConcurrency())
 	}

@@ -20,8 +20,8 @@ const (
 	// transportDeadline is given to a publish that cannot succeed.
 	transportDeadline = 300 * time.Millisecond
 
-	// transportCrowd is more than the pools of common clients hold by default.
-	transportCrowd = 200
+	// transportConcurrency is more than the pools of common clients hold by default.
+	transportConcurrency = 200
 
 	transportPoll = 20 * time.Millisecond
 )

@@ -9,12 +9,12 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// Claim is the database's side of a batch. Every write through it is conditional on the
-// claim still owning the message. That is the fence, and it makes a repeat harmless.
+// Claim is the database's side of a batch. Every write through it must be conditional on the claim
+// still owning the message, so that a lost claim changes nothing and a repeated call does no harm.
 type Claim interface {
 	// Settle stores the outcomes. It returns [evtoutbox.ErrClaimLost] if the claim has
-	// been freed, and may if it owns none of these messages. A message that an inbox's
-	// handler has marked under this claim changes no more, and is not a loss.
+	// been freed, and may also do so if the claim owns none of these messages. A message that an
+	// inbox's handler has marked under this claim stays as it is, and does not count as lost.
 	Settle(ctx context.Context, s Settlement) error
 
 	// Extend starts the lease again, or returns [evtoutbox.ErrClaimLost].
@@ -38,7 +38,8 @@ type Settlement struct {
 	// Messages are distinct, of this batch and not yet settled. There is at least one.
 	Messages []evtoutbox.ClaimedMessage
 
-	// Failures has one for each message if the outcome is Failed. Their text is clean.
+	// Failures has an entry for each message if the outcome is Failed. The errors have been through
+	// [evtoutbox.CleanErrorText].
 	Failures []evtoutbox.Failure
 
 	// EndsClaim says that nothing else is unsettled, so the claim's record can go too.
@@ -59,9 +60,9 @@ func (s Settlement) FreedKeys() []string {
 	return distinct(keys)
 }
 
-// NewBatch keeps the rules of [evtoutbox.Batch] for the claimed messages. Identify tells
-// them apart: pass [MessageID], unless rows that cannot be decoded may share an ID.
-// With no messages, the claim is never called and may be nil.
+// NewBatch returns an [evtoutbox.Batch] of the claimed messages, which tracks what is unsettled
+// and writes through the claim. For identify, pass [MessageID], unless rows that cannot be decoded
+// may share an ID. With no messages, the claim is never called and may be nil.
 func NewBatch[K comparable](claim Claim, msgs []evtoutbox.ClaimedMessage, identify func(evtoutbox.ClaimedMessage) K) evtoutbox.Batch {
 	unsettled := make(map[K]struct{}, len(msgs))
 	for _, msg := range msgs {
@@ -150,7 +151,8 @@ func (b *batch[K]) settle(ctx context.Context, s Settlement) error {
 	return wrapUnlessLost("settle", err)
 }
 
-// takeUnsettled drops repeats, strangers and what is settled, and counts the rest as settled.
+// takeUnsettled drops messages that are repeated, already settled or from another batch, and
+// counts the rest as settled.
 func (b *batch[K]) takeUnsettled(s Settlement) Settlement {
 	given, cloned, kept := s.Messages, false, 0
 	for i := range given {

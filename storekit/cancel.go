@@ -3,7 +3,7 @@ package storekit
 import "github.com/evtoutbox/outbox/evtoutbox"
 
 // Cancellations returns what a Cancel of ids reports, given the IDs that it deleted and
-// those that it found stored. An ID may be among both.
+// those that it found stored. An ID in both lists counts as cancelled.
 func Cancellations(ids, deleted, stored []string) []evtoutbox.Cancellation {
 	outcomes := make(map[string]evtoutbox.CancelOutcome, len(ids))
 	for _, id := range ids {

@@ -13,7 +13,8 @@ type Candidate struct {
 	Priority int
 	Size     int
 
-	// Line is the key of a message that has a place in a key's line, or else empty.
+	// Line is the message's key if the message is ordered, and otherwise empty. A key's line is its
+	// undelivered messages, in order.
 	Line string
 }
 
@@ -23,8 +24,8 @@ func (c Candidate) Compare(other Candidate) int {
 }
 
 // Choose returns the indexes of the candidates that a claim takes, in the order for its
-// batch. They may come in any order, but all must be free to go, and those of a line must
-// be its front, with no gap. The request has been through WithDefaults.
+// batch. The candidates may come in any order, but all must be due and allowed, and those on one
+// key must be its first messages, with none missing. Call WithDefaults on the request first.
 func Choose(req evtoutbox.ClaimRequest, candidates []Candidate) []int {
 	order := make([]int, len(candidates))
 	for i := range order {
@@ -32,7 +33,7 @@ func Choose(req evtoutbox.ClaimRequest, candidates []Candidate) []int {
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(candidates[a].Seq, candidates[b].Seq) })
 
-	// A follower's turn cannot come before that of the worst one ahead of it in line.
+	// A message ranks no higher than the lowest-ranked message before it on its key.
 	turns, worst := slices.Clone(candidates), map[string]Candidate{}
 	for _, i := range order {
 		if line := candidates[i].Line; line != "" {
@@ -65,8 +66,9 @@ func WithPauses(req evtoutbox.ClaimRequest, paused []string) evtoutbox.ClaimRequ
 	return req
 }
 
-// Allowed returns a test of whether a request lets a claim take a message, apart from its
-// state and its place in line. Suspicion is its [evtoutbox.Attempts.Gap] less Cleared.
+// Allowed returns a function that reports whether the request allows a message, by its ID, topic
+// and suspicion. Suspicion is the message's [evtoutbox.Attempts.Gap] minus its Cleared. The caller
+// must still check that the message is due, and not blocked on its key.
 func Allowed(req evtoutbox.ClaimRequest, paused []string) func(id, topic string, suspicion int) bool {
 	req = WithPauses(req, paused)
 	ids, skipped := setOf(req.IDs), setOf(req.SkipTopics)

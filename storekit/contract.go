@@ -8,8 +8,8 @@ import (
 	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
-// Table is every ability that an outbox and an inbox share. Assign a store to it, or
-// to [Outbox] or [Inbox], to have the compiler say what is missing.
+// Table is the interfaces that a full outbox and a full inbox both implement. Assign a store to
+// it, or to [Outbox] or [Inbox], to have the compiler say what is missing.
 type Table interface {
 	evtoutbox.Store
 	evtoutbox.Listener
@@ -32,7 +32,8 @@ type Inbox[Tx any] interface {
 	Handler(handler evtoutbox.Handler[Tx]) evtoutbox.Transport
 }
 
-// NotNegative checks a setting whose zero is the default.
+// NotNegative returns an [evtoutbox.BadSetting] error for a negative value. Use it for a setting
+// where zero means the default.
 func NotNegative[T int | time.Duration](field string, value T) error {
 	if value < 0 {
 		return evtoutbox.BadSetting(field, "is %v; make it positive, or zero for the default", value)
@@ -40,5 +41,5 @@ func NotNegative[T int | time.Duration](field string, value T) error {
 	return nil
 }
 
-// Sleep reports whether the time passed before the context ended.
+// Sleep waits for the duration, and returns false if the context ends first.
 func Sleep(ctx context.Context, duration time.Duration) bool { return sleep.For(ctx, duration) }

@@ -8,7 +8,7 @@ import (
 )
 
 // Database is the plain operations on one table from which [NewOutbox] and [NewInbox]
-// make a store. None of them decides anything.
+// make a store. The operations only read and write rows; the kit decides what to write.
 //
 // Every change to a stored row is made under the table's one lock, so two calls cannot
 // race or deadlock. Producers and receivers only insert, and never take that lock.
@@ -24,14 +24,18 @@ type Database[Tx any] interface {
 
 	// Lock waits until no other transaction, in any process, has locked this table, and
 	// holds the lock until tx ends. The server must end a transaction whose client has
-	// gone silent, or that one would stop every relay.
+	// gone silent, or a frozen relay would stop all the others.
 	Lock(ctx context.Context, tx Tx) error
 
-	// Now reads the database's clock, as it is and not as it was when tx began.
+	// Now reads the database's current time, not the time at which tx began. Keep milliseconds at
+	// least.
 	Now(ctx context.Context, tx Tx) (time.Time, error)
 
 	// Insert writes the rows in order, and the database gives each a Seq and a CreatedAt.
-	// It passes over those whose IDs are stored, with no error, and returns those IDs.
+	// It passes over rows whose IDs are stored, with no error, and returns those IDs. It must pass
+	// over nothing else, so do not use MySQL's INSERT IGNORE, which also cuts values short. A producer
+	// chooses its own isolation level: if its snapshot hides an ID that another has committed, report
+	// the ID as stored (in MySQL, by a locking read), or return the database's serialization error.
 	Insert(ctx context.Context, tx Tx, rows []Row) (stored []string, err error)
 
 	// Select returns what the query asks for, in one statement.
@@ -43,10 +47,10 @@ type Database[Tx any] interface {
 	// Delete removes the rows with these IDs.
 	Delete(ctx context.Context, tx Tx, rows []Row) error
 
-	// SetPaused does nothing if the topic already is so.
+	// SetPaused adds a topic to the set of paused topics, or removes it. Repeating either is no error.
 	SetPaused(ctx context.Context, tx Tx, topic string, paused bool) error
 
-	// PausedTopics returns them in any order.
+	// PausedTopics returns the paused topics, in any order.
 	PausedTopics(ctx context.Context, tx Tx) ([]string, error)
 }
 
@@ -76,11 +80,12 @@ type Query struct {
 // QueryKind is a condition and an order.
 type QueryKind int
 
-// The kinds of query. A later release asks for no other unless a store says that it knows it.
+// The kinds of query. A later release will use a new kind only with stores that declare support
+// for it.
 const (
 	ByID      QueryKind = iota + 1 // ID is one of Values.
 	ByOwner                        // Owner is one of Values.
-	Heads                          // [Row.Due], and not behind another in line. By priority, highest first, then by Seq. Paged.
+	Heads                          // [Row.Due], and no earlier row on its key is in line. By priority, highest first, then by Seq. Paged.
 	Lines                          // [Row.InLine], and Key is one of Values. By Seq.
 	LeaseOver                      // LeaseUntil is not after Now.
 	Expired                        // ExpiresAt is not after Now.

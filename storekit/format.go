@@ -35,9 +35,9 @@ type Formatted interface {
 	LatestFormat() int
 }
 
-// CheckMigratable refuses the wrong kind, and a format that has left behind the
-// code whose newest migration is known. A newer format that has not is fine, so
-// rolling upgrades and rollbacks work. The name is for the error text.
+// CheckMigratable refuses a table of the wrong kind, and a format whose OldestCompatible is above
+// known, the newest version that the caller knows. It accepts any other newer format, so rolling
+// upgrades and rollbacks work. The table's name is for the error text.
 func (f Format) CheckMigratable(name, kind string, known int) error {
 	switch {
 	case f.Version == 0:
@@ -64,8 +64,8 @@ func (f Format) CheckUsable(name, kind string, known int) error {
 	return f.CheckMigratable(name, kind, known)
 }
 
-// MigrateRemedy says how to set up a table of this kind. Without its flag, the
-// command would make an outbox under an inbox's name.
+// MigrateRemedy says how to set up a table of this kind. An inbox needs the flag --inbox, or the
+// command would make an outbox under its name.
 func MigrateRemedy(kind string) string {
 	switch kind {
 	case KindInbox:

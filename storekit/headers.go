@@ -10,8 +10,8 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// RefusedHeader holds the reason why a trigger could not make a message of a row. Its name is
-// reserved, so no relay sends what the trigger stored in its place.
+// RefusedHeader is the header in which a trigger from `evtoutbox adopt` says why a row is not a
+// valid message. The name is reserved, so every relay abandons the message unsent.
 const RefusedHeader = "Outbox-Refused"
 
 // EncodeHeaders returns the JSON for a headers column, or nil for NULL.
@@ -23,8 +23,8 @@ func EncodeHeaders(headers map[string]string) *string {
 	return new(string(encoded))
 }
 
-// DecodeHeaders reads a headers column, which any language may have written. It refuses
-// whatever encoding/json would quietly change or drop.
+// DecodeHeaders reads a headers column, which any language may have written. It refuses whatever
+// encoding/json would quietly change or drop. Put its error in [Row.Invalid].
 func DecodeHeaders(encoded []byte) (map[string]string, error) {
 	// Decoding straight into strings would read null as "".
 	var values map[string]any

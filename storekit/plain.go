@@ -50,7 +50,7 @@ func read[Tx, T any](ctx context.Context, p *plain[Tx], call string, work func(*
 	return result, nil
 }
 
-// change is read under the table's lock.
+// change is like read, but takes the table's lock first.
 func change[Tx, T any](ctx context.Context, p *plain[Tx], call string, work func(*session[Tx]) T) (T, error) {
 	return read(ctx, p, call, func(s *session[Tx]) T {
 		s.do(s.db.Lock)
@@ -66,7 +66,7 @@ func (s *session[Tx]) do(operation func(context.Context, Tx) error) {
 	}
 }
 
-// clock is read once, and so after any wait for the lock.
+// clock reads the database's time at its first call, which comes after any wait for the lock.
 func (s *session[Tx]) clock() time.Time {
 	if s.err == nil && s.now.IsZero() {
 		s.now, s.err = s.db.Now(s.ctx, s.tx)

@@ -62,7 +62,7 @@ func (p *plain[Tx]) Repair(ctx context.Context, action evtoutbox.Action, records
 	return change(ctx, p, "repair", func(s *session[Tx]) (repaired []string) {
 		var kept, gone []Row
 		for _, row := range s.all(ByID, ids...) {
-			if !s.secure(&row) {
+			if !s.lockAgainstCancel(&row) {
 				continue
 			}
 			if changed, deleted := row.Repair(action, listed[row.ID], s.clock()); deleted {

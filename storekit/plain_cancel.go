@@ -12,8 +12,9 @@ import (
 // CancellingDatabase is what a [Database] adds so that its outbox can Cancel. A cancel is
 // the one change that is made without the table's lock, which it would hold for too long.
 type CancellingDatabase[Tx any] interface {
-	// DeleteScheduled deletes those with these IDs that are [Row.Cancellable] by the database's
-	// clock, and returns their IDs. It must leave no other row locked. IDs are as [Query.Values].
+	// DeleteScheduled deletes the rows with these IDs that are [Row.Cancellable] by the database's
+	// clock, and returns their IDs. It must leave no other row locked. Treat the IDs as
+	// [Query.Values].
 	DeleteScheduled(ctx context.Context, tx Tx, ids []string) (deleted []string, err error)
 
 	// TryLockRow locks the row with this Seq until tx ends. It does not wait: if another
@@ -26,7 +27,7 @@ type CancellingDatabase[Tx any] interface {
 func (o *PlainOutbox[Tx]) Cancel(ctx context.Context, tx Tx, ids ...string) ([]evtoutbox.Cancellation, error) {
 	db, ok := o.db.(CancellingDatabase[Tx])
 	if !ok {
-		return nil, fmt.Errorf("cancel: %w: %T is no storekit.CancellingDatabase", errors.ErrUnsupported, o.db)
+		return nil, fmt.Errorf("cancel: %w: %T does not implement storekit.CancellingDatabase", errors.ErrUnsupported, o.db)
 	}
 	s := o.join(ctx, tx)
 	s.clock() // With no IDs, this still refuses a transaction that has ended.
@@ -47,9 +48,9 @@ func (o *PlainOutbox[Tx]) Cancel(ctx context.Context, tx Tx, ids ...string) ([]e
 	return Cancellations(ids, deleted, stored), nil
 }
 
-// secure keeps cancels off a row that is about to be changed, and reports false if one has
-// it already. To wait for that with the table's lock held would stop every relay.
-func (s *session[Tx]) secure(r *Row) (secured bool) {
+// lockAgainstCancel locks a scheduled row that is about to be changed, and returns false if an
+// open cancel holds it. To wait for the cancel with the table's lock held would stop every relay.
+func (s *session[Tx]) lockAgainstCancel(r *Row) (secured bool) {
 	db, cancels := s.db.(CancellingDatabase[Tx])
 	if !cancels || r.DeliverAfter.IsZero() || r.Attempts.Started > 0 {
 		return true

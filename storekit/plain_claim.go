@@ -45,7 +45,7 @@ func (s *session[Tx]) choose(req evtoutbox.ClaimRequest) (ids []string) {
 	note := func(r *Row) (wantsMore bool) {
 		if canGo(r) && r.Ordered() {
 			keys = append(keys, r.Key)
-		} else if canGo(r) && s.secure(r) {
+		} else if canGo(r) && s.lockAgainstCancel(r) {
 			rows = append(rows, *r)
 		}
 		return len(keys)+len(rows) < req.Limit
@@ -71,9 +71,9 @@ func (s *session[Tx]) choose(req evtoutbox.ClaimRequest) (ids []string) {
 	return ids
 }
 
-// fronts reads each key's line up to the first row that cannot go. Each comes from one
-// statement, so a late commit cannot leave a gap in it. A long line may fill a page, and
-// the others are asked again.
+// fronts reads each key's rows up to the first that cannot be claimed. A key's rows come from one
+// statement, so a late commit cannot leave a gap among them. If one key fills the page, the other
+// keys are queried again.
 func (s *session[Tx]) fronts(keys []string, limit int, canGo func(*Row) bool) (rows []Row) {
 	seen, blocked := map[string]bool{}, map[string]bool{}
 	for more := len(keys) > 0; more; {

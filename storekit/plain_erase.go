@@ -32,7 +32,7 @@ func (p *plain[Tx]) erase(ctx context.Context, records []evtoutbox.Record, remov
 			if !row.IsListed(listed[row.ID]) {
 				continue
 			}
-			if !s.secure(&row) {
+			if !s.lockAgainstCancel(&row) {
 				s.fail(fmt.Errorf("another transaction is cancelling %q; try again when it has ended", row.ID))
 			}
 			rows, erased = append(rows, row), append(erased, evtoutbox.Record{Message: evtoutbox.Message{ID: row.ID}, Status: row.Status(s.clock())})

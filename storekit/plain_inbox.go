@@ -53,7 +53,8 @@ func (in *PlainInbox[Tx]) Receive(ctx context.Context, msgs ...evtoutbox.Message
 }
 
 // MarkSeen records an ID in the caller's transaction, and reports whether the inbox knew
-// it already. Now and then a new ID starts a purge in the background, so the inbox needs no relay.
+// it already. About one new ID in 100 starts a purge in the background, on another connection, so
+// the inbox needs no relay.
 func (in *PlainInbox[Tx]) MarkSeen(ctx context.Context, tx Tx, id string) (seenBefore bool, _ error) {
 	if err := ValidateSeenID(id); err != nil {
 		return false, err
@@ -75,8 +76,8 @@ const (
 	purgeTimeout  = 30 * time.Second
 )
 
-// purgeExpired has transactions of its own: in the caller's, it would hold the table's lock
-// until that ended. What an error leaves is for the next purge.
+// purgeExpired uses its own transactions, so that the caller's does not hold the table's lock.
+// After an error, the next purge deletes the rest.
 func (in *PlainInbox[Tx]) purgeExpired(ctx context.Context) {
 	defer in.purging.Store(false)
 	ctx, cancel := context.WithTimeout(ctx, purgeTimeout)

@@ -8,8 +8,9 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// QueueName returns the name of a subscription's table, such as "outbox_to_partner". One
-// that would pass maxBytes is cut, and ends in a hash of the whole. The error is for a bad name.
+// QueueName returns the name of a subscription's table, such as "outbox_to_partner". A name that
+// is longer than maxBytes is cut short and given a hash as its suffix. A subscription with an
+// underscore also gets the hash. It fails if the subscription's name is invalid.
 func QueueName(outbox, subscription string, maxBytes int) (string, error) {
 	if err := (evtoutbox.Subscription{Name: subscription, Topic: "*"}).Validate(); err != nil {
 		return "", err
@@ -23,5 +24,5 @@ func QueueName(outbox, subscription string, maxBytes int) (string, error) {
 	return strings.ToValidUTF8(name[:min(len(name), maxBytes-len(hash))], "") + hash, nil
 }
 
-// ErrSubscribed is for an ordinary claim on an outbox that has subscriptions.
+// ErrSubscribed is the error that Claim returns while the outbox has subscriptions.
 var ErrSubscribed = fmt.Errorf("%w: this outbox has subscriptions, and this relay has none; give it those that `evtoutbox status` lists", evtoutbox.ErrSetup)

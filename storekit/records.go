@@ -15,14 +15,14 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// Storable reports whether every database can hold the text. What cannot be held
-// matches no row, so leave it out of a query, which it could make fail.
+// Storable reports whether every database can hold the text. Leave other text out of a query: it
+// matches no row, and could make the query fail.
 func Storable(text string) bool { return utf8.ValidString(text) && !strings.ContainsRune(text, 0) }
 
 func distinct(values []string) []string { return slices.Compact(slices.Sorted(slices.Values(values))) }
 
-// Lookup is a store's Lookup, given a way to find up to [evtoutbox.MaxPerRequest] distinct IDs
-// in any order. It leaves out IDs that no message can have, such as one with a NUL.
+// Lookup implements a store's Lookup, given a function that finds up to [evtoutbox.MaxPerRequest]
+// distinct IDs in any order. It leaves out IDs that no message can have, such as one with a NUL.
 func Lookup(ctx context.Context, ids []string, find func(ids []string) ([]evtoutbox.Record, error)) ([]evtoutbox.Record, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -84,7 +84,7 @@ var groupings = map[evtoutbox.Grouping]func(evtoutbox.Record) string{
 	evtoutbox.GroupByError: func(r evtoutbox.Record) string { return r.LastError },
 }
 
-// Summarize is a store's Summarize, given every record that the filter may pick.
+// Summarize implements a store's Summarize, given every record that the filter may pick.
 func Summarize(req evtoutbox.SummarizeRequest, now time.Time, records iter.Seq[evtoutbox.Record]) ([]evtoutbox.Group, error) {
 	valueOf := groupings[req.By]
 	if valueOf == nil {
@@ -120,7 +120,7 @@ func Narrowed(req evtoutbox.SummarizeRequest, groups []evtoutbox.Group) []evtout
 	return groups
 }
 
-// CountAll is a store's Count: its exact summary, as one group.
+// CountAll implements a store's Count by calling its Summarize for exact numbers.
 func CountAll(ctx context.Context, store evtoutbox.AdminStore) (evtoutbox.Counts, error) {
 	groups, err := store.Summarize(ctx, evtoutbox.SummarizeRequest{Limit: 1})
 	if len(groups) == 0 {

@@ -7,7 +7,8 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// Row is all that a store keeps of a message. A zero time stands for NULL.
+// Row is all that a store keeps of a message. A zero time stands for NULL, so the table must
+// refuse Go's zero time as a delivery time, or the message would never be claimed.
 type Row struct {
 	evtoutbox.Message
 
@@ -33,7 +34,7 @@ type State struct {
 	Attempts         evtoutbox.Attempts
 	Cleared, Replays int
 
-	// RetryAt is set once an attempt has failed. The error may be empty, so it cannot tell.
+	// RetryAt is set once an attempt has failed. LastError may be empty even then.
 	RetryAt   time.Time
 	LastError string
 
@@ -44,7 +45,7 @@ type State struct {
 	PublishedAt, ExpiresAt time.Time
 }
 
-// Status says where the message stands.
+// Status returns the message's status at the given time.
 func (r *Row) Status(now time.Time) evtoutbox.Status {
 	switch {
 	case !r.PublishedAt.IsZero():
@@ -88,7 +89,7 @@ func (r *Row) Take(owner string, leaseUntil time.Time) evtoutbox.ClaimedMessage 
 	return evtoutbox.ClaimedMessage{Message: r.Message, CreatedAt: r.CreatedAt, Attempts: r.Attempts, Cleared: r.Cleared, Replays: r.Replays, Invalid: r.Invalid}
 }
 
-// publish marks the message as published, and leaves its owner.
+// publish marks the message as published, and keeps its owner.
 func (r *Row) publish(now time.Time, retention time.Duration) {
 	r.Attempts.Finished++
 	r.PublishedAt, r.ExpiresAt = now, now.Add(retention)
@@ -128,7 +129,8 @@ func (r *Row) Cancellable(now time.Time) bool {
 	return r.Status(now) == evtoutbox.StatusScheduled && r.Attempts.Started == 0
 }
 
-// Wipe leaves what an inbox keeps of an erased message.
+// Wipe reduces the row to what an inbox keeps of an erased message: its ID, marked as processed
+// until the year 9999.
 func (r *Row) Wipe(now time.Time) {
 	r.Message, r.PayloadSize, r.Invalid = evtoutbox.Message{ID: r.ID, Topic: evtoutbox.SeenTopic, Payload: []byte{}}, 0, nil
 	r.State = State{PublishedAt: now, ExpiresAt: time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)}

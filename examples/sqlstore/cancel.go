@@ -11,7 +11,9 @@ import (
 var _ storekit.CancellingDatabase[*sql.Tx] = database{}
 
 // PostgreSQL keeps the lock on a row that a claim changed first, even if the condition then
-// fails. So this deletes such a row too, to learn of it, and DeleteScheduled takes that back.
+// fails. So this statement deletes such a row too, and returns its count of attempts.
+// DeleteScheduled then rolls back to a savepoint, which frees the lock, and tries again without
+// that ID.
 const deleteScheduledSQL = "DELETE FROM {table} WHERE id = ANY ($1) AND deliver_after > statement_timestamp() RETURNING id, started"
 
 func (d database) DeleteScheduled(ctx context.Context, tx *sql.Tx, ids []string) (deleted []string, _ error) {

@@ -48,7 +48,7 @@ func Transact(ctx context.Context, db *sql.DB, work func(*sql.Tx) error) error {
 	return tx.Commit()
 }
 
-// The timeout takes the lock from a relay that has frozen.
+// The timeout ends a frozen relay's transaction, which frees its lock.
 const lockSQL = `
 SELECT set_config('idle_in_transaction_session_timeout', '10s', true), pg_advisory_xact_lock('{table}'::regclass::oid::bigint)`
 
@@ -73,7 +73,7 @@ func stateFields(s *storekit.State) []any {
 	}
 }
 
-// A duplicate is no error, which would end the caller's transaction.
+// A duplicate must not raise an error, since that would abort the caller's transaction.
 const insertSQL = `
 INSERT INTO {table} (` + stateColumns + `, id, topic, ordering_key, headers, priority, deliver_after, payload)
 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)

@@ -9,7 +9,7 @@ import (
 )
 
 // claim is the store's side of a batch, and its messages' Handle. It changes only the
-// entries that carry its token. That is the whole fence.
+// entries that carry its token, so a freed claim changes nothing.
 type claim struct {
 	store     *table
 	token     string

@@ -3,5 +3,5 @@
 // It keeps every rule that the database stores keep, except that its messages
 // end with the process. Use it in tests, where it also works under
 // testing/synctest, and read it to learn what a store has to do: one mutex
-// stands in for the database's transactions, and nothing else is in the way.
+// stands in for the database's transactions.
 package memory

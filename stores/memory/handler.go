@@ -10,8 +10,8 @@ import (
 )
 
 // Handler makes a transport of a handler, for a relay on this inbox. What it enqueues,
-// and what it passes to [Tx.OnCommit], commits together with the message's done mark,
-// and only while the relay's claim still owns the message.
+// and what it passes to [Tx.OnCommit], commits together with the mark that the message is
+// processed, and only while the relay's claim still owns the message.
 func (in *Inbox) Handler(handler evtoutbox.Handler[*Tx]) evtoutbox.Transport {
 	return evtoutbox.TransportFunc(func(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 		c, ok := msg.Handle.(*claim)

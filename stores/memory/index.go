@@ -65,7 +65,8 @@ func (s *table) joinLine(e *entry, now time.Time) {
 		return
 	}
 	next := line.Front()
-	// Repairs come oldest first, so the last one saves walking the line again.
+	// Repairs come oldest first, so starting from the last repaired entry saves walking the line
+	// again.
 	if last := s.rejoined; last != nil && last.place != nil && last.Key == e.Key && last.Seq < e.Seq {
 		next = last.place
 	}

@@ -31,7 +31,7 @@ func (s *table) wakeListeners() {
 	for bell := range s.listeners {
 		select {
 		case bell <- struct{}{}:
-		default: // It has yet to hear the last ring, which will do for this one.
+		default: // A wake-up is already pending, and covers this commit too.
 		}
 	}
 }

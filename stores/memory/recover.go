@@ -15,7 +15,7 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 			}
 			for _, e := range c.taken {
 				if e.Owner == c.token {
-					e.Owner = "" // The start stays counted: the gap is how a crash is remembered.
+					e.Owner = "" // The start stays counted: started minus finished counts the crashes.
 					s.reindex(e, now)
 					freed++
 				}

@@ -22,7 +22,7 @@ func adminCases() []storeCase {
 		if c.options.Retention == 0 {
 			cases[i].options = keepPublished
 		}
-		cases[i].run = func(s *scene) {
+		cases[i].run = func(s *scenario) {
 			s.admin() // Before a set-up that may be long.
 			c.run(s)
 		}
@@ -30,30 +30,30 @@ func adminCases() []storeCase {
 	return cases
 }
 
-func (s *scene) admin() evtoutbox.AdminStore {
+func (s *scenario) admin() evtoutbox.AdminStore {
 	return abilityOf[evtoutbox.AdminStore](s)
 }
 
-func (s *scene) page(req evtoutbox.ListRequest) evtoutbox.Page {
+func (s *scenario) page(req evtoutbox.ListRequest) evtoutbox.Page {
 	page, err := s.admin().List(s.ctx, req)
 	s.did("List{%s, After: %q, Limit: %d} → %s", describeFilter(req.Filter), req.After, req.Limit, brief(recordIDs(page.Records)))
 	s.wantNoError("List", err)
 	if len(page.Records) > req.Limit {
-		s.breach(fmt.Sprintf("a page of %d at most", req.Limit), "a page of %d", len(page.Records))
+		s.failExpecting(fmt.Sprintf("a page of %d at most", req.Limit), "a page of %d", len(page.Records))
 	}
 	if page.Next != "" && (len(page.Records) == 0 || page.Next == req.After) {
-		s.breach("a page that has a Next has records, and moves on", "%d records and the Next %q", len(page.Records), page.Next)
+		s.failExpecting("a page that has a Next has records, and moves on", "%d records and the Next %q", len(page.Records), page.Next)
 	}
 	return page
 }
 
 // list returns every page of a list.
-func (s *scene) list(f filter, limit int) []evtoutbox.Record {
+func (s *scenario) list(f filter, limit int) []evtoutbox.Record {
 	var records []evtoutbox.Record
 	for req := (evtoutbox.ListRequest{Filter: f, Limit: limit}); ; {
 		page := s.page(req)
 		if req.After != "" && len(page.Records) == 0 {
-			s.breach("Next is empty when no page follows", "the Next %q, which leads to an empty page", req.After)
+			s.failExpecting("Next is empty when no page follows", "the Next %q, which leads to an empty page", req.After)
 		}
 		if records = append(records, page.Records...); page.Next == "" {
 			return records
@@ -62,7 +62,7 @@ func (s *scene) list(f filter, limit int) []evtoutbox.Record {
 	}
 }
 
-func (s *scene) repair(action evtoutbox.Action, records ...evtoutbox.Record) []string {
+func (s *scenario) repair(action evtoutbox.Action, records ...evtoutbox.Record) []string {
 	var changed []string
 	err := s.retried("Repair", func() error {
 		ids, err := s.admin().Repair(s.ctx, action, records...)
@@ -76,12 +76,12 @@ func (s *scene) repair(action evtoutbox.Action, records ...evtoutbox.Record) []s
 
 // wantRepaired applies the action to these messages as they are now, and
 // requires that it changes them all.
-func (s *scene) wantRepaired(action evtoutbox.Action, ids ...string) {
+func (s *scenario) wantRepaired(action evtoutbox.Action, ids ...string) {
 	s.wantSet("Repair changes", s.repair(action, s.listed(ids...)...), ids...)
 }
 
 // listed returns all that Repair may read of these messages.
-func (s *scene) listed(ids ...string) []evtoutbox.Record {
+func (s *scenario) listed(ids ...string) []evtoutbox.Record {
 	records := s.lookup(ids...)
 	for i, r := range records {
 		records[i] = listedAs(r.ID, r.Status)
@@ -93,12 +93,12 @@ func listedAs(id string, status evtoutbox.Status) evtoutbox.Record {
 	return evtoutbox.Record{Message: evtoutbox.Message{ID: id}, Status: status}
 }
 
-func (s *scene) setPaused(topic string, paused bool) {
+func (s *scenario) setPaused(topic string, paused bool) {
 	s.did("SetPaused(%q, %t)", topic, paused)
 	s.wantNoError("SetPaused", s.retried("SetPaused", func() error { return s.admin().SetPaused(s.ctx, topic, paused) }))
 }
 
-func (s *scene) wantPaused(topics ...string) {
+func (s *scenario) wantPaused(topics ...string) {
 	got, err := s.admin().PausedTopics(s.ctx)
 	s.wantNoError("PausedTopics", err)
 	s.wantOrder("PausedTopics returns", got, topics...)

@@ -25,7 +25,7 @@ func (d draft) after(due time.Time) draft   { d.DeliverAfter = due; return d }
 func (d draft) bytes(n int) draft           { d.Payload = make([]byte, n); return d }
 
 // times returns n copies, with a number added to each ID. The numbers count
-// down, so that a store that sorts by ID is found out.
+// down, so that a store that sorts by ID fails.
 func (d draft) times(n int) []draft {
 	drafts := slices.Repeat([]draft{d}, n)
 	for i := range drafts {
@@ -72,72 +72,72 @@ func describeDrafts(drafts []draft) string {
 	return fmt.Sprint(drafts)
 }
 
-// sceneTx is a transaction that tells its part of the story.
-type sceneTx struct {
+// scenarioTx is a transaction that logs its calls as steps.
+type scenarioTx struct {
 	Tx
 
-	scene *scene
-	name  string
+	scenario *scenario
+	name     string
 }
 
-func (s *scene) begin(name string) *sceneTx {
+func (s *scenario) begin(name string) *scenarioTx {
 	opened, err := s.Begin(s.ctx)
 	s.wantNoError("Begin", err)
 	if opened.Enqueue == nil || opened.Commit == nil || opened.Rollback == nil {
-		s.breach("Begin returns a Tx with Enqueue, Commit and Rollback", "one of them is nil")
+		s.failExpecting("Begin returns a Tx with Enqueue, Commit and Rollback", "one of them is nil")
 	}
-	tx := &sceneTx{Tx: opened, scene: s, name: name}
+	tx := &scenarioTx{Tx: opened, scenario: s, name: name}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.openTxs[tx] = struct{}{}
 	return tx
 }
 
-func (tx *sceneTx) try(drafts ...draft) ([]evtoutbox.Receipt, error) {
+func (tx *scenarioTx) try(drafts ...draft) ([]evtoutbox.Receipt, error) {
 	msgs := make([]evtoutbox.Message, len(drafts))
 	for i, d := range drafts {
 		msgs[i] = evtoutbox.Message(d)
 	}
-	tx.scene.did("%s: Enqueue %s", tx.name, describeDrafts(drafts))
-	return tx.Enqueue(tx.scene.ctx, msgs...)
+	tx.scenario.did("%s: Enqueue %s", tx.name, describeDrafts(drafts))
+	return tx.Enqueue(tx.scenario.ctx, msgs...)
 }
 
-func (tx *sceneTx) enqueue(drafts ...draft) []evtoutbox.Receipt {
+func (tx *scenarioTx) enqueue(drafts ...draft) []evtoutbox.Receipt {
 	receipts, err := tx.try(drafts...)
-	tx.scene.wantNoError("Enqueue", err)
-	tx.scene.wantEqual("the number of receipts", len(receipts), len(drafts))
+	tx.scenario.wantNoError("Enqueue", err)
+	tx.scenario.wantEqual("the number of receipts", len(receipts), len(drafts))
 	return receipts
 }
 
-func (tx *sceneTx) tryCommit() error {
+func (tx *scenarioTx) tryCommit() error {
 	tx.ending("commit")
-	return tx.Commit(tx.scene.ctx)
+	return tx.Commit(tx.scenario.ctx)
 }
 
-func (tx *sceneTx) commit() {
-	tx.scene.wantNoError("Commit", tx.tryCommit())
+func (tx *scenarioTx) commit() {
+	tx.scenario.wantNoError("Commit", tx.tryCommit())
 }
 
-func (tx *sceneTx) rollback() {
+func (tx *scenarioTx) rollback() {
 	tx.ending("roll back")
-	tx.scene.wantNoError("Rollback", tx.Rollback(tx.scene.ctx))
+	tx.scenario.wantNoError("Rollback", tx.Rollback(tx.scenario.ctx))
 }
 
 // giveUp rolls back after an error, which may itself have ended the transaction.
-func (tx *sceneTx) giveUp() {
+func (tx *scenarioTx) giveUp() {
 	tx.ending("roll back")
-	_ = tx.Rollback(tx.scene.ctx)
+	_ = tx.Rollback(tx.scenario.ctx)
 }
 
-func (tx *sceneTx) ending(how string) {
-	tx.scene.did("%s: %s", tx.name, how)
-	tx.scene.mu.Lock()
-	defer tx.scene.mu.Unlock()
-	delete(tx.scene.openTxs, tx)
+func (tx *scenarioTx) ending(how string) {
+	tx.scenario.did("%s: %s", tx.name, how)
+	tx.scenario.mu.Lock()
+	defer tx.scenario.mu.Unlock()
+	delete(tx.scenario.openTxs, tx)
 }
 
 // commit enqueues messages in a transaction of their own, and returns their IDs.
-func (s *scene) commit(drafts ...draft) []string {
+func (s *scenario) commit(drafts ...draft) []string {
 	tx := s.begin("tx")
 	ids := make([]string, len(drafts))
 	for i, receipt := range tx.enqueue(drafts...) {
@@ -148,7 +148,7 @@ func (s *scene) commit(drafts ...draft) []string {
 }
 
 // tryCommit is commit for a producer that may lose a race.
-func (s *scene) tryCommit(drafts ...draft) error {
+func (s *scenario) tryCommit(drafts ...draft) error {
 	tx := s.begin("tx")
 	if _, err := tx.try(drafts...); err != nil {
 		tx.giveUp()
@@ -159,7 +159,7 @@ func (s *scene) tryCommit(drafts ...draft) error {
 
 // clock reads the database's clock, as the time at which a message that fails
 // with no delay is due. CreatedAt may be too coarse for that, but bounds it.
-func (s *scene) clock() time.Time {
+func (s *scenario) clock() time.Time {
 	start := time.Now()
 	id := s.commit(draft{Topic: "clock"})[0]
 	s.claimOne(id, forever).fail(retryNow)

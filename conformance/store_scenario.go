@@ -24,7 +24,7 @@ const (
 	// moment is a lease or retention that a case waits out.
 	moment = 5 * time.Millisecond
 
-	// span is a time long enough for a case to see a store cut it short.
+	// span is a delay that is long enough for a case to notice if a store ends it early.
 	span = 400 * time.Millisecond
 
 	// clockSlack allows for databases that keep time to the millisecond, and for
@@ -36,9 +36,9 @@ const (
 // be broken.
 type patienceKey struct{}
 
-// scene is one case's store, and the story of what has been done to it. Its
-// methods end the case, by a panic that play catches, at the first breach.
-type scene struct {
+// scenario is one case's store, and a log of the steps done to it. Its methods end the case, by a
+// panic that play catches, at the first violation.
+type scenario struct {
 	StoreFixture
 
 	tb      testing.TB
@@ -48,40 +48,40 @@ type scene struct {
 	// patience is how long to wait for something that is due now.
 	patience time.Duration
 
-	label  string   // Begins its steps in the story.
+	label  string   // Begins its steps in the step log.
 	claims []*claim // The mutex guards it.
 	*stage
 }
 
-// stage is what the scenes of one case share.
+// stage is what the scenarios of one case share.
 type stage struct {
 	// overlapping is set while scripts run together.
 	overlapping atomic.Bool
 
 	mu      sync.Mutex
-	story   []string
-	openTxs map[*sceneTx]struct{}
+	stepLog []string
+	openTxs map[*scenarioTx]struct{}
 }
 
-// on returns a scene of the same case on another store, such as a queue.
-func (s *scene) on(label string, store evtoutbox.Store) *scene {
-	return &scene{
+// on returns a scenario of the same case on another store, such as a queue.
+func (s *scenario) on(label string, store evtoutbox.Store) *scenario {
+	return &scenario{
 		StoreFixture: StoreFixture{Store: store, Begin: s.Begin},
 		tb:           s.tb, harness: s.harness, ctx: s.ctx, patience: s.patience, label: label, stage: s.stage,
 	}
 }
 
-func play(tb testing.TB, harness StoreHarness, options StoreOptions, script func(*scene)) verdict {
+func play(tb testing.TB, harness StoreHarness, options StoreOptions, script func(*scenario)) verdict {
 	fixture := harness.New(tb, options)
 	if fixture.Store == nil || fixture.Begin == nil {
 		tb.Fatal("conformance: StoreHarness.New returned a fixture without Store or Begin; set both")
 	}
 	ctx, cancel := context.WithTimeout(tb.Context(), caseTimeout)
 	defer cancel()
-	s := &scene{
+	s := &scenario{
 		StoreFixture: fixture, tb: tb, harness: harness, ctx: ctx,
 		patience: 20 * time.Second,
-		stage:    &stage{openTxs: map[*sceneTx]struct{}{}},
+		stage:    &stage{openTxs: map[*scenarioTx]struct{}{}},
 	}
 	if patience, ok := ctx.Value(patienceKey{}).(time.Duration); ok {
 		s.patience = patience
@@ -108,9 +108,9 @@ func verdictOf(script func()) (result verdict) {
 	return verdict{}
 }
 
-// together runs n scripts at once. The first breach cancels the context that
+// together runs n scripts at once. The first violation cancels the context that
 // the others were given, and ends the case when they have returned.
-func (s *scene) together(n int, script func(ctx context.Context, i int)) {
+func (s *scenario) together(n int, script func(ctx context.Context, i int)) {
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
 	defer s.overlapping.Store(s.overlapping.Swap(true))
@@ -118,7 +118,7 @@ func (s *scene) together(n int, script func(ctx context.Context, i int)) {
 	breaches := make(chan verdict, n)
 	for i := range n {
 		running.Go(func() {
-			if result := verdictOf(func() { script(ctx, i) }); result.breach != nil {
+			if result := verdictOf(func() { script(ctx, i) }); result.violation != nil {
 				breaches <- result
 				cancel()
 			}
@@ -132,7 +132,7 @@ func (s *scene) together(n int, script func(ctx context.Context, i int)) {
 
 // retried repeats a call that loses a deadlock or the like, as a relay does. Only a call
 // that overlaps others can.
-func (s *scene) retried(call string, try func() error) error {
+func (s *scenario) retried(call string, try func() error) error {
 	const mostTries = 10
 	for tries := 1; ; tries++ {
 		err := try()
@@ -146,7 +146,7 @@ func (s *scene) retried(call string, try func() error) error {
 }
 
 // persist repeats a producer's or receiver's work, which may lose a race with any error.
-func (s *scene) persist(call string, try func() error) {
+func (s *scenario) persist(call string, try func() error) {
 	s.eventually(call+" succeeds when it is tried again", func() bool {
 		err := try()
 		if err != nil {
@@ -156,42 +156,42 @@ func (s *scene) persist(call string, try func() error) {
 	})
 }
 
-// did adds a step to the story. A step that repeats the last is left out.
-func (s *scene) did(format string, args ...any) {
+// did adds a step to the step log. A step that repeats the last is left out.
+func (s *scenario) did(format string, args ...any) {
 	step := s.label + fmt.Sprintf(format, args...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.story) == 0 || s.story[len(s.story)-1] != step {
-		s.story = append(s.story, step)
+	if len(s.stepLog) == 0 || s.stepLog[len(s.stepLog)-1] != step {
+		s.stepLog = append(s.stepLog, step)
 	}
 }
 
-func (s *scene) breach(expected, seenFormat string, args ...any) {
+func (s *scenario) failExpecting(expected, seenFormat string, args ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	panic(verdict{breach: &breach{story: slices.Clone(s.story), expected: expected, seen: fmt.Sprintf(seenFormat, args...)}})
+	panic(verdict{violation: &violation{stepLog: slices.Clone(s.stepLog), expected: expected, seen: fmt.Sprintf(seenFormat, args...)}})
 }
 
-func (s *scene) wantNoError(call string, err error) {
+func (s *scenario) wantNoError(call string, err error) {
 	if err != nil {
-		s.breach(call+" succeeds", "the error: %v", err)
+		s.failExpecting(call+" succeeds", "the error: %v", err)
 	}
 }
 
-func (s *scene) wantError(call string, err, want error) {
+func (s *scenario) wantError(call string, err, want error) {
 	if !errors.Is(err, want) {
-		s.breach(fmt.Sprintf("%s returns an error that wraps %q", call, want), "it returned: %v", err)
+		s.failExpecting(fmt.Sprintf("%s returns an error that wraps %q", call, want), "it returned: %v", err)
 	}
 }
 
-func (s *scene) wantEqual(what string, got, want any) {
+func (s *scenario) wantEqual(what string, got, want any) {
 	if !reflect.DeepEqual(got, want) {
-		s.breach(fmt.Sprintf("%s is %+v", what, want), "%+v", got)
+		s.failExpecting(fmt.Sprintf("%s is %+v", what, want), "%+v", got)
 	}
 }
 
 // wantOrder requires exactly these IDs, in this order.
-func (s *scene) wantOrder(what string, got []string, want ...string) {
+func (s *scenario) wantOrder(what string, got []string, want ...string) {
 	if slices.Equal(got, want) {
 		return
 	}
@@ -200,26 +200,26 @@ func (s *scene) wantOrder(what string, got []string, want ...string) {
 		at++
 	}
 	if at > 3 {
-		s.breach(what+": "+brief(want), "the first %d are right, and then comes %s", at, brief(got[at:]))
+		s.failExpecting(what+": "+brief(want), "the first %d are right, and then comes %s", at, brief(got[at:]))
 	}
-	s.breach(what+": "+brief(want), "%s", brief(got))
+	s.failExpecting(what+": "+brief(want), "%s", brief(got))
 }
 
 // wantSet requires exactly these IDs, in any order.
-func (s *scene) wantSet(what string, got []string, want ...string) {
+func (s *scenario) wantSet(what string, got []string, want ...string) {
 	s.wantOrder(what+", in any order", slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))...)
 }
 
 // wantNotSooner requires that this long has passed since the start. A slow
 // machine can only make that more true.
-func (s *scene) wantNotSooner(what string, start time.Time, wait time.Duration) {
+func (s *scenario) wantNotSooner(what string, start time.Time, wait time.Duration) {
 	if waited := time.Since(start); waited < wait-clockSlack {
-		s.breach(fmt.Sprintf("%s no sooner than after %s", what, wait), "it happened within %s", waited.Round(time.Millisecond))
+		s.failExpecting(fmt.Sprintf("%s no sooner than after %s", what, wait), "it happened within %s", waited.Round(time.Millisecond))
 	}
 }
 
 // eventually polls until the condition holds.
-func (s *scene) eventually(what string, holds func() bool) {
+func (s *scenario) eventually(what string, holds func() bool) {
 	deadline := time.Now().Add(s.patience)
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		last := time.Now().After(deadline)
@@ -227,26 +227,26 @@ func (s *scene) eventually(what string, holds func() bool) {
 			return
 		}
 		if last {
-			s.breach(what, "that had not happened after %s", s.patience)
+			s.failExpecting(what, "that had not happened after %s", s.patience)
 		}
 		time.Sleep(pause)
 	}
 }
 
 // wait lets the database's clock move on by at least this much.
-func (s *scene) wait(d time.Duration) {
+func (s *scenario) wait(d time.Duration) {
 	s.did("wait %s", d)
 	time.Sleep(d + clockSlack)
 }
 
-func (s *scene) lookup(ids ...string) []evtoutbox.Record {
+func (s *scenario) lookup(ids ...string) []evtoutbox.Record {
 	records, err := s.Store.Lookup(s.ctx, ids...)
 	s.wantNoError("Lookup", err)
 	return records
 }
 
 // stored returns those of the IDs that Lookup finds.
-func (s *scene) stored(ids ...string) []string {
+func (s *scenario) stored(ids ...string) []string {
 	var found []string
 	for _, record := range s.lookup(ids...) {
 		found = append(found, record.ID)
@@ -254,37 +254,37 @@ func (s *scene) stored(ids ...string) []string {
 	return found
 }
 
-func (s *scene) record(id string) evtoutbox.Record {
+func (s *scenario) record(id string) evtoutbox.Record {
 	records := s.lookup(id)
 	if len(records) != 1 || records[0].ID != id {
-		s.breach(fmt.Sprintf("Lookup finds %q", id), "%d records: %s", len(records), brief(s.stored(id)))
+		s.failExpecting(fmt.Sprintf("Lookup finds %q", id), "%d records: %s", len(records), brief(s.stored(id)))
 	}
 	return records[0]
 }
 
-func (s *scene) wantState(id string, status evtoutbox.Status, started, finished, failed int) evtoutbox.Record {
+func (s *scenario) wantState(id string, status evtoutbox.Status, started, finished, failed int) evtoutbox.Record {
 	record, want := s.record(id), evtoutbox.Attempts{Started: started, Finished: finished, Failed: failed}
 	if record.Status != status || record.Attempts != want {
-		s.breach(fmt.Sprintf("%q is %s, with %+v", id, status, want), "it is %s, with %+v", record.Status, record.Attempts)
+		s.failExpecting(fmt.Sprintf("%q is %s, with %+v", id, status, want), "it is %s, with %+v", record.Status, record.Attempts)
 	}
 	return record
 }
 
 // wantUnchanged requires that the action leaves these messages as they are.
-func (s *scene) wantUnchanged(ids []string, action func()) {
+func (s *scenario) wantUnchanged(ids []string, action func()) {
 	before := s.lookup(ids...)
 	action()
 	after := s.lookup(ids...)
 	s.wantEqual("the number of stored messages among "+brief(ids), len(after), len(before))
 	for i := range before {
 		if !reflect.DeepEqual(before[i], after[i]) {
-			s.breach(fmt.Sprintf("%q is unchanged: %+v", before[i].ID, before[i]), "%+v", after[i])
+			s.failExpecting(fmt.Sprintf("%q is unchanged: %+v", before[i].ID, before[i]), "%+v", after[i])
 		}
 	}
 }
 
 // counted adds up what the tries of a call have changed.
-func (s *scene) counted(call string, try func() (int, error)) (total int, _ error) {
+func (s *scenario) counted(call string, try func() (int, error)) (total int, _ error) {
 	err := s.retried(call, func() error {
 		n, err := try()
 		total += n
@@ -293,14 +293,14 @@ func (s *scene) counted(call string, try func() (int, error)) (total int, _ erro
 	return total, err
 }
 
-func (s *scene) recoverStuck() int {
+func (s *scenario) recoverStuck() int {
 	freed, err := s.counted("RecoverStuck", func() (int, error) { return s.Store.RecoverStuck(s.ctx) })
 	s.did("RecoverStuck → %d", freed)
 	s.wantNoError("RecoverStuck", err)
 	return freed
 }
 
-func (s *scene) purge(limit int) int {
+func (s *scenario) purge(limit int) int {
 	purged, err := s.counted("Purge", func() (int, error) { return s.Store.Purge(s.ctx, limit) })
 	s.did("Purge(%d) → %d", limit, purged)
 	s.wantNoError("Purge", err)

@@ -13,35 +13,35 @@ import (
 type claimRequest = evtoutbox.ClaimRequest
 
 const (
-	// roomy is a limit that leaves nothing out in a small case.
-	roomy = 100
+	// ampleLimit is a limit above the number of messages in a small case.
+	ampleLimit = 100
 
 	// hidingTime is how long an open claim may hide what is ready.
 	hidingTime = time.Second
 )
 
-// claim is a batch that tells its part of the story.
+// claim is a batch that logs its calls as steps.
 type claim struct {
 	evtoutbox.Batch
 
-	scene *scene
-	name  string
-	ids   []string
-	made  time.Time
-	ended bool // It is closed, or known to be freed or wholly settled.
+	scenario *scenario
+	name     string
+	ids      []string
+	made     time.Time
+	ended    bool // It is closed, or known to be freed or wholly settled.
 }
 
 // claimOnce makes one call of Claim, and checks what holds of every batch. The
 // lease is forever unless the request sets one.
-func (s *scene) claimOnce(req claimRequest) *claim {
+func (s *scenario) claimOnce(req claimRequest) *claim {
 	asked := describeRequest(req)
 	req.Lease = cmp.Or(req.Lease, forever)
 	batch, err := s.tryClaim(req)
 	if err != nil || batch == nil {
 		s.did("Claim{%s}", asked)
-		s.breach("Claim returns a batch, which may be empty", "the batch %v and the error: %v", batch, err)
+		s.failExpecting("Claim returns a batch, which may be empty", "the batch %v and the error: %v", batch, err)
 	}
-	c := &claim{Batch: batch, scene: s, name: "an empty claim", ids: claimedIDs(batch.Messages()), made: time.Now()}
+	c := &claim{Batch: batch, scenario: s, name: "an empty claim", ids: claimedIDs(batch.Messages()), made: time.Now()}
 	if c.empty() {
 		s.did("Claim{%s} → nothing", asked)
 		s.wantNoError("Close of an empty batch", batch.Close(s.ctx))
@@ -56,7 +56,7 @@ func (s *scene) claimOnce(req claimRequest) *claim {
 	return c
 }
 
-func (s *scene) tryClaim(req claimRequest) (batch evtoutbox.Batch, _ error) {
+func (s *scenario) tryClaim(req claimRequest) (batch evtoutbox.Batch, _ error) {
 	err := s.retried("Claim", func() (err error) {
 		batch, err = s.Store.Claim(s.ctx, req)
 		return err
@@ -65,38 +65,38 @@ func (s *scene) tryClaim(req claimRequest) (batch evtoutbox.Batch, _ error) {
 }
 
 func (c *claim) wantWithin(req claimRequest) {
-	s, bytes, seen := c.scene, 0, map[string]bool{}
+	s, bytes, seen := c.scenario, 0, map[string]bool{}
 	if limit := max(req.Limit, 0); len(c.ids) > limit {
-		s.breach(fmt.Sprintf("a batch of %d at most", limit), "a batch of %d", len(c.ids))
+		s.failExpecting(fmt.Sprintf("a batch of %d at most", limit), "a batch of %d", len(c.ids))
 	}
 	for _, msg := range c.Messages() {
 		gap := msg.Attempts.Gap() - 1 - msg.Cleared
 		switch {
 		case seen[msg.ID]:
-			s.breach("each message once in a batch", "%q twice", msg.ID)
+			s.failExpecting("each message once in a batch", "%q twice", msg.ID)
 		case msg.Invalid != nil:
-			s.breach("a message from Enqueue is not Invalid", "%q is: %v", msg.ID, msg.Invalid)
+			s.failExpecting("a message from Enqueue is not Invalid", "%q is: %v", msg.ID, msg.Invalid)
 		case len(req.IDs) > 0 && !slices.Contains(req.IDs, msg.ID):
-			s.breach("only messages among "+brief(req.IDs), "%q", msg.ID)
+			s.failExpecting("only messages among "+brief(req.IDs), "%q", msg.ID)
 		case req.Peek: // It need have only its ID.
 		case slices.Contains(req.SkipTopics, msg.Topic):
-			s.breach("nothing on a skipped topic", "%q, on %q", msg.ID, msg.Topic)
+			s.failExpecting("nothing on a skipped topic", "%q, on %q", msg.ID, msg.Topic)
 		case gap < 0:
-			s.breach("a claimed message's Attempts include the start of this attempt", "%q has %+v, and %d Cleared", msg.ID, msg.Attempts, msg.Cleared)
+			s.failExpecting("a claimed message's Attempts include the start of this attempt", "%q has %+v, and %d Cleared", msg.ID, msg.Attempts, msg.Cleared)
 		case req.Suspect != (gap >= req.SuspectGap):
-			s.breach(fmt.Sprintf("a gap of %d or more, less Cleared, before the claim if and only if Suspect is set", req.SuspectGap), "%q had a gap of %d", msg.ID, gap)
+			s.failExpecting(fmt.Sprintf("a claimed message's earlier gap, minus Cleared, is %d or more if and only if Suspect is set", req.SuspectGap), "%q had a gap of %d", msg.ID, gap)
 		}
 		seen[msg.ID] = true
 		bytes += msg.Size()
 	}
 	if bytes > req.MaxBytes && len(c.ids) > 1 {
-		s.breach(fmt.Sprintf("%d bytes at most, or one message", req.MaxBytes), "%d bytes in %d messages", bytes, len(c.ids))
+		s.failExpecting(fmt.Sprintf("%d bytes at most, or one message", req.MaxBytes), "%d bytes in %d messages", bytes, len(c.ids))
 	}
 }
 
 // claim is for when nothing may be ready. Beside an open claim, it gives
-// RecoverStuck a chance to bring to light what is hidden, but does not wait.
-func (s *scene) claim(req claimRequest) *claim {
+// RecoverStuck a chance to make hidden messages claimable, but does not wait.
+func (s *scenario) claim(req claimRequest) *claim {
 	c := s.claimOnce(req)
 	if c.empty() && slices.ContainsFunc(s.claims, func(other *claim) bool { return !other.ended }) {
 		s.recoverStuck()
@@ -105,9 +105,9 @@ func (s *scene) claim(req claimRequest) *claim {
 	return c
 }
 
-// claimDue is for when something is ready. It returns an empty batch only when
-// the contract has no excuse left for one.
-func (s *scene) claimDue(req claimRequest) *claim {
+// claimDue is for when something is ready. It returns an empty batch only after waiting out every
+// delay that the contract allows.
+func (s *scenario) claimDue(req claimRequest) *claim {
 	c := s.claim(req)
 	if c.empty() && s.outwaitHiding() {
 		return s.claim(req)
@@ -117,7 +117,7 @@ func (s *scene) claimDue(req claimRequest) *claim {
 
 // outwaitHiding waits until no open claim may hide anything, and reports whether
 // there is one.
-func (s *scene) outwaitHiding() bool {
+func (s *scenario) outwaitHiding() bool {
 	for _, c := range slices.Backward(s.claims) {
 		if !c.ended {
 			s.did("wait until %s, which is open, is %s old", c.name, hidingTime)
@@ -130,44 +130,44 @@ func (s *scene) outwaitHiding() bool {
 
 // claimFirst requires a batch that is the start of these IDs. A claim may come
 // back short, so only the first is certain.
-func (s *scene) claimFirst(req claimRequest, ids ...string) *claim {
+func (s *scenario) claimFirst(req claimRequest, ids ...string) *claim {
 	c := s.claimDue(req)
 	if c.empty() || len(c.ids) > len(ids) || !slices.Equal(c.ids, ids[:len(c.ids)]) {
 		if len(ids) == 1 {
-			s.breach("the claim takes "+brief(ids), "%s", brief(c.ids))
+			s.failExpecting("the claim takes "+brief(ids), "%s", brief(c.ids))
 		}
-		s.breach("the claim takes "+brief(ids)+" in that order, or the first few of them", "%s", brief(c.ids))
+		s.failExpecting("the claim takes "+brief(ids)+" in that order, or the first few of them", "%s", brief(c.ids))
 	}
 	return c
 }
 
 // claimSome requires a batch that is not empty.
-func (s *scene) claimSome(req claimRequest) *claim {
+func (s *scenario) claimSome(req claimRequest) *claim {
 	c := s.claimDue(req)
 	if c.empty() {
-		s.breach("the claim takes something, since a message is ready", "nothing")
+		s.failExpecting("the claim takes something, since a message is ready", "nothing")
 	}
 	return c
 }
 
-func (s *scene) claimOne(id string, lease time.Duration) *claim {
+func (s *scenario) claimOne(id string, lease time.Duration) *claim {
 	return s.claimFirst(claimRequest{Limit: 1, IDs: []string{id}, Lease: lease}, id)
 }
 
-func (s *scene) wantNothingReady(req claimRequest) {
-	req.Limit = cmp.Or(req.Limit, roomy)
+func (s *scenario) wantNothingReady(req claimRequest) {
+	req.Limit = cmp.Or(req.Limit, ampleLimit)
 	s.wantOrder("the claim takes", s.claim(req).ids)
 }
 
 // drain claims and acks until nothing is ready, and returns the IDs in the
 // order in which they came.
-func (s *scene) drain(req claimRequest) []string {
+func (s *scenario) drain(req claimRequest) []string {
 	return s.drainExpecting(req, 0)
 }
 
 // drainExpecting is drain for when at least that many messages are due to come.
-func (s *scene) drainExpecting(req claimRequest, due int) []string {
-	req.Limit = cmp.Or(req.Limit, roomy)
+func (s *scenario) drainExpecting(req claimRequest, due int) []string {
+	req.Limit = cmp.Or(req.Limit, ampleLimit)
 	var ids []string
 	acked := map[string]bool{}
 	next := func() *claim {
@@ -179,7 +179,7 @@ func (s *scene) drainExpecting(req claimRequest, due int) []string {
 	for c := next(); !c.empty(); c = next() {
 		for _, id := range c.ids {
 			if acked[id] {
-				s.breach("an acked message is not claimed again", "%q was", id)
+				s.failExpecting("an acked message is not claimed again", "%q was", id)
 			}
 			acked[id] = true
 		}
@@ -190,17 +190,17 @@ func (s *scene) drainExpecting(req claimRequest, due int) []string {
 }
 
 // wantDrain requires that exactly these messages can be delivered, in this order.
-func (s *scene) wantDrain(req claimRequest, ids ...string) {
+func (s *scenario) wantDrain(req claimRequest, ids ...string) {
 	s.wantOrder("claiming and acking until nothing is ready delivers", s.drainExpecting(req, len(ids)), ids...)
 }
 
 // wantDrainSet is wantDrain in any order.
-func (s *scene) wantDrainSet(req claimRequest, ids ...string) {
+func (s *scenario) wantDrainSet(req claimRequest, ids ...string) {
 	s.wantSet("claiming and acking until nothing is ready delivers", s.drainExpecting(req, len(ids)), ids...)
 }
 
 // crash claims a message and never reports back, that many times.
-func (s *scene) crash(id string, times int) {
+func (s *scenario) crash(id string, times int) {
 	for range times {
 		s.claimFirst(claimRequest{Limit: 1, IDs: []string{id}, Lease: moment, SuspectGap: 1000}, id).expire()
 	}
@@ -208,7 +208,7 @@ func (s *scene) crash(id string, times int) {
 
 // expire waits until RecoverStuck has freed the claim, none of which is settled.
 func (c *claim) expire() {
-	s, freed := c.scene, 0
+	s, freed := c.scenario, 0
 	s.eventually("RecoverStuck frees "+c.name+" once its lease has run out", func() bool {
 		freed += s.recoverStuck()
 		return freed >= len(c.ids)
@@ -233,8 +233,8 @@ func (c *claim) pick(ids []string) []evtoutbox.ClaimedMessage {
 
 func (c *claim) tryAck(ids ...string) error {
 	msgs := c.pick(ids)
-	c.scene.did("%s: Ack %s", c.name, brief(claimedIDs(msgs)))
-	return c.scene.retried("Ack", func() error { return c.Ack(c.scene.ctx, msgs...) })
+	c.scenario.did("%s: Ack %s", c.name, brief(claimedIDs(msgs)))
+	return c.scenario.retried("Ack", func() error { return c.Ack(c.scenario.ctx, msgs...) })
 }
 
 func (c *claim) tryFail(failure evtoutbox.Failure, ids ...string) error {
@@ -243,19 +243,19 @@ func (c *claim) tryFail(failure evtoutbox.Failure, ids ...string) error {
 	for i := range failures {
 		failures[i].Message = msgs[i]
 	}
-	c.scene.did("%s: Fail %s with %s", c.name, brief(claimedIDs(msgs)), describeFailure(failure))
-	return c.scene.retried("Fail", func() error { return c.Fail(c.scene.ctx, failures...) })
+	c.scenario.did("%s: Fail %s with %s", c.name, brief(claimedIDs(msgs)), describeFailure(failure))
+	return c.scenario.retried("Fail", func() error { return c.Fail(c.scenario.ctx, failures...) })
 }
 
 func (c *claim) tryRelease(ids ...string) error {
 	msgs := c.pick(ids)
-	c.scene.did("%s: Release %s", c.name, brief(claimedIDs(msgs)))
-	return c.scene.retried("Release", func() error { return c.Release(c.scene.ctx, msgs...) })
+	c.scenario.did("%s: Release %s", c.name, brief(claimedIDs(msgs)))
+	return c.scenario.retried("Release", func() error { return c.Release(c.scenario.ctx, msgs...) })
 }
 
 func (c *claim) tryExtend() error {
-	c.scene.did("%s: Extend", c.name)
-	return c.scene.retried("Extend", func() error { return c.Extend(c.scene.ctx) })
+	c.scenario.did("%s: Extend", c.name)
+	return c.scenario.retried("Extend", func() error { return c.Extend(c.scenario.ctx) })
 }
 
 func (c *claim) ack(ids ...string)     { c.settled("Ack", ids, c.tryAck(ids...)) }
@@ -266,12 +266,12 @@ func (c *claim) fail(failure evtoutbox.Failure, ids ...string) {
 }
 
 func (c *claim) close() {
-	c.scene.did("%s: Close", c.name)
-	c.settled("Close", nil, c.scene.retried("Close", func() error { return c.Close(c.scene.ctx) }))
+	c.scenario.did("%s: Close", c.name)
+	c.settled("Close", nil, c.scenario.retried("Close", func() error { return c.Close(c.scenario.ctx) }))
 }
 
 func (c *claim) settled(call string, ids []string, err error) {
-	c.scene.wantNoError(call, err)
+	c.scenario.wantNoError(call, err)
 	c.ended = c.ended || len(ids) == 0 || len(ids) == len(c.ids)
 }
 

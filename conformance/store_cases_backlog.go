@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// These cases put a crowd of messages that are not ready ahead of one that is. A
+// These cases put a backlog of messages that are not ready ahead of one that is. A
 // store that reads a bounded window has to get past them, and if it does that by
 // setting them aside, it has to bring every one back.
 
@@ -14,42 +14,42 @@ const (
 	crowdSize  = 2500
 	largeLimit = 500
 
-	// crowdFront is more than a store leaves in view, or brings back at one go.
-	crowdFront = 600
+	// backlogFront is more messages than a store leaves unparked, or unparks at once.
+	backlogFront = 600
 )
 
-// scale is a claim's limit, and the size of the crowd that it has to get past.
+// scale is a claim's limit, and the size of the backlog that it has to get past.
 type scale struct{ limit, size int }
 
-// Crowds are most of what the suite costs. Each kind is tried at full size with
-// the smallest limit, which finds out any window. What a large limit adds is a
-// batch with room left, and for that a few batches' worth are enough.
+// Backlogs are most of what the suite costs. Each kind is tried at full size with
+// the smallest limit, which exposes a fixed window of any size. What a large limit adds is a batch
+// with room left, and for that a few batches' worth are enough.
 var (
 	smallClaims = scale{limit: 1, size: crowdSize}
-	largeClaims = scale{limit: roomy, size: 4 * roomy}
+	largeClaims = scale{limit: ampleLimit, size: 4 * ampleLimit}
 	hugeClaims  = scale{limit: largeLimit, size: crowdSize}
 )
 
-// crowd is one case's key, with a head and many behind it, and then one
-// message called "ready" on another key.
-type crowd struct {
-	*scene
+// blockedKey is one key with a first message and many behind it, and then one message called "ready" on
+// another key.
+type blockedKey struct {
+	*scenario
 
 	limit     int
 	followers []string
 }
 
-func crowdCases() []storeCase {
+func backlogCases() []storeCase {
 	cases := []storeCase{
-		{name: "independent/slow_head_then_freed_key", run: func(s *scene) {
-			c := newCrowd(s, hugeClaims, note("head"), 0)
+		{name: "independent/slow_head_then_freed_key", run: func(s *scenario) {
+			c := newBlockedKey(s, hugeClaims, note("head"), 0)
 			head := s.claimOne("head", forever)
 			c.wantReady(claimRequest{})
 			head.fail(freeKey)
 			c.wantBack()
 		}},
-		{name: "independent/slow_head_then_released", run: func(s *scene) {
-			c := newCrowd(s, smallClaims, note("head"), 0)
+		{name: "independent/slow_head_then_released", run: func(s *scenario) {
+			c := newBlockedKey(s, smallClaims, note("head"), 0)
 			head := s.claimOne("head", forever)
 			c.wantReady(claimRequest{})
 			head.release()
@@ -57,17 +57,17 @@ func crowdCases() []storeCase {
 		}},
 		{name: "independent/slow_head_then_recovered", run: slowHeadThenRecovered},
 		{name: "independent/many_blocked_keys", run: manyBlockedKeys},
-		{name: "independent/suspect_after_a_backlog", run: func(s *scene) {
-			newCrowd(s, smallClaims, note("head"), 0)
+		{name: "independent/suspect_after_a_backlog", run: func(s *scenario) {
+			newBlockedKey(s, smallClaims, note("head"), 0)
 			s.crash("ready", 2)
 			s.wantDrain(claimRequest{Suspect: true}, "ready")
 		}},
 		{name: "instant/after_a_long_wait", run: instantAfterALongWait},
 	}
-	add := func(name string, run func(*scene, scale), large scale) {
+	add := func(name string, run func(*scenario, scale), large scale) {
 		cases = append(cases,
-			storeCase{name: "independent/" + name + "_small_limit", run: func(s *scene) { run(s, smallClaims) }},
-			storeCase{name: "independent/" + name + "_large_limit", run: func(s *scene) { run(s, large) }},
+			storeCase{name: "independent/" + name + "_small_limit", run: func(s *scenario) { run(s, smallClaims) }},
+			storeCase{name: "independent/" + name + "_large_limit", run: func(s *scenario) { run(s, large) }},
 		)
 	}
 	add("slow_head", behindASlowHead, largeClaims)
@@ -81,14 +81,14 @@ func crowdCases() []storeCase {
 	return cases
 }
 
-func newCrowd(s *scene, at scale, head draft, priority int) crowd {
+func newBlockedKey(s *scenario, at scale, head draft, priority int) blockedKey {
 	s.commit(head.key("k"))
 	followers := s.commit(note("follower").key("k").priority(priority).times(at.size)...)
 	s.commit(note("ready").key("other"))
-	return crowd{scene: s, limit: at.limit, followers: followers}
+	return blockedKey{scenario: s, limit: at.limit, followers: followers}
 }
 
-func (c crowd) wantReady(req claimRequest) {
+func (c blockedKey) wantReady(req claimRequest) {
 	req.Limit = c.limit
 	c.wantDrain(req, "ready")
 }
@@ -96,8 +96,8 @@ func (c crowd) wantReady(req claimRequest) {
 // wantBack requires these messages and then the front of the followers, in order.
 // From there a key goes on alike whatever had stalled it, and draining costs more
 // than all else, so only a few cases follow one to its end.
-func (c crowd) wantBack(first ...string) {
-	want := slices.Concat(first, c.followers[:min(crowdFront, len(c.followers))])
+func (c blockedKey) wantBack(first ...string) {
+	want := slices.Concat(first, c.followers[:min(backlogFront, len(c.followers))])
 	var got []string
 	for len(got) < len(want) {
 		next := c.claimDue(claimRequest{Limit: min(largeLimit, len(want)-len(got))})
@@ -110,8 +110,8 @@ func (c crowd) wantBack(first ...string) {
 	c.wantOrder("claiming and acking delivers first", got, want...)
 }
 
-func behindASlowHead(s *scene, at scale) {
-	c := newCrowd(s, at, note("head"), 0)
+func behindASlowHead(s *scenario, at scale) {
+	c := newBlockedKey(s, at, note("head"), 0)
 	head := s.claimOne("head", forever)
 	c.wantReady(claimRequest{})
 	// A newcomer must not pass those that were set aside.
@@ -122,8 +122,8 @@ func behindASlowHead(s *scene, at scale) {
 
 // slowHeadThenRecovered also shows that hiding ends by itself, with no help from
 // RecoverStuck.
-func slowHeadThenRecovered(s *scene) {
-	c := newCrowd(s, hugeClaims, note("head"), 0)
+func slowHeadThenRecovered(s *scenario) {
+	c := newBlockedKey(s, hugeClaims, note("head"), 0)
 	head := s.claimOne("head", moment)
 	s.wait(hidingTime + span/2)
 	s.wantOrder("a claim more than a second after the other takes", s.claimOnce(claimRequest{Limit: 1}).ids, "ready")
@@ -131,8 +131,8 @@ func slowHeadThenRecovered(s *scene) {
 	c.wantBack("head")
 }
 
-func behindARetryingHead(s *scene, at scale) {
-	c := newCrowd(s, at, note("head"), 0)
+func behindARetryingHead(s *scenario, at scale) {
+	c := newBlockedKey(s, at, note("head"), 0)
 	found, failure := s.claimOne("head", forever), retrySoon
 	// On a slow machine the head may be due again before the search has begun.
 	for ; found.ids[0] != "ready"; failure.Delay *= 2 {
@@ -142,7 +142,7 @@ func behindARetryingHead(s *scene, at scale) {
 		if found = s.claimSome(claimRequest{Limit: at.limit}); !slices.Equal(found.ids, []string{"ready"}) {
 			s.wantNotSooner("a claim of anything but "+brief([]string{"ready"}), start, failure.Delay)
 			if !slices.Contains(found.ids, "head") {
-				s.breach("followers are claimed only with their head", "%s", brief(found.ids))
+				s.failExpecting("later messages on a key are claimed only with the first", "%s", brief(found.ids))
 			}
 			if slices.Contains(found.ids, "ready") {
 				break
@@ -155,8 +155,8 @@ func behindARetryingHead(s *scene, at scale) {
 	c.wantBack("head")
 }
 
-func behindAnAbandonedHead(s *scene, at scale) {
-	c := newCrowd(s, at, note("head"), 0)
+func behindAnAbandonedHead(s *scenario, at scale) {
+	c := newBlockedKey(s, at, note("head"), 0)
 	s.claimOne("head", forever).fail(holdKey)
 	c.wantReady(claimRequest{})
 	s.recoverStuck()
@@ -164,24 +164,24 @@ func behindAnAbandonedHead(s *scene, at scale) {
 	c.wantReady(claimRequest{})
 }
 
-func behindASuspectHead(s *scene, at scale) {
-	c := newCrowd(s, at, note("head"), 0)
+func behindASuspectHead(s *scenario, at scale) {
+	c := newBlockedKey(s, at, note("head"), 0)
 	s.crash("head", 2)
 	c.wantReady(claimRequest{})
 	s.wantDrain(claimRequest{Limit: at.limit, Suspect: true}, "head")
 	c.wantBack()
 }
 
-func behindASkippedHead(s *scene, at scale) {
-	c := newCrowd(s, at, note("head").topic("down"), 0)
+func behindASkippedHead(s *scenario, at scale) {
+	c := newBlockedKey(s, at, note("head").topic("down"), 0)
 	c.wantReady(claimRequest{SkipTopics: []string{"down"}})
 	c.wantBack("head")
 }
 
-// behindALowPriorityHead has a crowd that sorts ahead of its own head. The head
+// behindALowPriorityHead has a backlog that sorts ahead of its own head. The head
 // is ready too, and a store may count it as urgent for its followers' sake.
-func behindALowPriorityHead(s *scene, at scale) {
-	c := newCrowd(s, at, note("head").priority(-1), 1)
+func behindALowPriorityHead(s *scenario, at scale) {
+	c := newBlockedKey(s, at, note("head").priority(-1), 1)
 	first := s.claimSome(claimRequest{Limit: at.limit})
 	if slices.Contains(first.ids, "ready") {
 		first.ack("ready")
@@ -189,14 +189,14 @@ func behindALowPriorityHead(s *scene, at scale) {
 		c.wantReady(claimRequest{})
 	}
 	run := without(first.ids, []string{"ready"})
-	s.wantOrder("what the first claim has of the key", run, append([]string{"head"}, c.followers...)[:len(run)]...)
+	s.wantOrder("the key's messages in the first claim", run, append([]string{"head"}, c.followers...)[:len(run)]...)
 	first.close()
 	c.wantBack("head")
 }
 
 // afterASkippedTopic mixes messages with no key, with keys of their own, and in
 // lines.
-func afterASkippedTopic(s *scene, at scale) {
+func afterASkippedTopic(s *scenario, at scale) {
 	drafts := note("down").topic("down").times(at.size)
 	var line []string
 	for i, d := range drafts {
@@ -223,7 +223,7 @@ func afterASkippedTopic(s *scene, at scale) {
 	s.wantDrain(claimRequest{}, "also down")
 }
 
-func afterManyScheduled(s *scene, at scale) {
+func afterManyScheduled(s *scenario, at scale) {
 	drafts := note("scheduled").after(farAhead).times(at.size)
 	for i, d := range drafts {
 		drafts[i] = d.priority(i % 2).key([]string{"", "k", d.ID}[i%3])
@@ -233,9 +233,9 @@ func afterManyScheduled(s *scene, at scale) {
 	s.wantDrainSet(claimRequest{Limit: at.limit}, "ready", "due")
 }
 
-// manyBlockedKeys has a crowd that is wide and shallow: each key has one
+// manyBlockedKeys has a backlog that is wide and shallow: each key has one
 // follower, behind a head that is retrying, abandoned or claimed.
-func manyBlockedKeys(s *scene) {
+func manyBlockedKeys(s *scenario) {
 	const keys = crowdSize / 2
 	heads, followers := note("head").times(keys), note("follower").times(keys)
 	for i := range keys {
@@ -270,8 +270,8 @@ func manyBlockedKeys(s *scene) {
 }
 
 // instantAfterALongWait asks by ID for messages that a store may have set aside.
-func instantAfterALongWait(s *scene) {
-	c := newCrowd(s, smallClaims, note("head"), 0)
+func instantAfterALongWait(s *scenario) {
+	c := newBlockedKey(s, smallClaims, note("head"), 0)
 	skipped := s.commit(note("skipped").topic("down").priority(1).times(200)...)
 	head := s.claimOne("head", forever)
 	c.wantReady(claimRequest{SkipTopics: []string{"down"}})

@@ -11,9 +11,9 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// inboxScene is a scene whose store is an inbox.
-type inboxScene struct {
-	*scene
+// inboxScenario is a scenario whose store is an inbox.
+type inboxScenario struct {
+	*scenario
 
 	inbox   *consumer
 	effects *effects
@@ -29,22 +29,22 @@ type effects struct {
 
 var errHandlerFailed = errors.New("the handler failed")
 
-func onInbox(script func(inboxScene)) func(*scene) {
-	return func(s *scene) {
+func onInbox(script func(inboxScenario)) func(*scenario) {
+	return func(s *scenario) {
 		inbox, _ := s.Store.(*consumer)
-		script(inboxScene{scene: s, inbox: inbox, effects: &effects{}})
+		script(inboxScenario{scenario: s, inbox: inbox, effects: &effects{}})
 	}
 }
 
 // anotherConsumer has an inbox of its own in the same database.
-func (s inboxScene) anotherConsumer() inboxScene {
+func (s inboxScenario) anotherConsumer() inboxScenario {
 	inbox := s.inbox.another()
 	other := s.on("another consumer: ", inbox)
 	other.Begin = inbox.begin
-	return inboxScene{scene: other, inbox: inbox, effects: s.effects}
+	return inboxScenario{scenario: other, inbox: inbox, effects: s.effects}
 }
 
-func (s inboxScene) tryReceive(ctx context.Context, drafts ...draft) ([]evtoutbox.Arrival, error) {
+func (s inboxScenario) tryReceive(ctx context.Context, drafts ...draft) ([]evtoutbox.Arrival, error) {
 	msgs := make([]evtoutbox.Message, len(drafts))
 	for i, d := range drafts {
 		msgs[i] = evtoutbox.Message(d)
@@ -57,7 +57,7 @@ func (s inboxScene) tryReceive(ctx context.Context, drafts ...draft) ([]evtoutbo
 	return arrivals, err
 }
 
-func (s inboxScene) receive(drafts ...draft) []evtoutbox.Arrival {
+func (s inboxScenario) receive(drafts ...draft) []evtoutbox.Arrival {
 	arrivals, err := s.tryReceive(s.ctx, drafts...)
 	s.wantNoError("Receive", err)
 	return arrivals
@@ -65,7 +65,7 @@ func (s inboxScene) receive(drafts ...draft) []evtoutbox.Arrival {
 
 // wantArrival requires that each message arrives in that state, and returns the
 // IDs that they are stored under.
-func (s inboxScene) wantArrival(state evtoutbox.ArrivalState, drafts ...draft) []string {
+func (s inboxScenario) wantArrival(state evtoutbox.ArrivalState, drafts ...draft) []string {
 	var ids []string
 	for i, arrival := range s.receive(drafts...) {
 		s.wantEqual(fmt.Sprintf("the state in which %v arrives", drafts[i]), arrival.State, state)
@@ -79,7 +79,7 @@ func (s inboxScene) wantArrival(state evtoutbox.ArrivalState, drafts ...draft) [
 
 // write makes an effect in the transaction: a message in the outbox, with an ID
 // that is new each time, so that the outbox hides no second commit.
-func (s inboxScene) write(w work, cause string) error {
+func (s inboxScenario) write(w work, cause string) error {
 	s.effects.mu.Lock()
 	id := fmt.Sprint(s.effects.prefix, "effect-", len(s.effects.tried))
 	s.effects.tried = append(s.effects.tried, id)
@@ -88,7 +88,7 @@ func (s inboxScene) write(w work, cause string) error {
 }
 
 // committedEffects returns their causes, in the order in which they were tried.
-func (s inboxScene) committedEffects() []string {
+func (s inboxScenario) committedEffects() []string {
 	s.effects.mu.Lock()
 	tried := slices.Clone(s.effects.tried)
 	s.effects.mu.Unlock()
@@ -101,12 +101,12 @@ func (s inboxScene) committedEffects() []string {
 	return causes
 }
 
-func (s inboxScene) wantEffects(causes ...string) {
+func (s inboxScenario) wantEffects(causes ...string) {
 	s.wantSet("the committed writes are one for each of", s.committedEffects(), causes...)
 }
 
 // handler makes an effect, and then does what then says, if anything.
-func (s inboxScene) handler(then func(work, evtoutbox.ClaimedMessage) error) evtoutbox.Transport {
+func (s inboxScenario) handler(then func(work, evtoutbox.ClaimedMessage) error) evtoutbox.Transport {
 	return s.inbox.handler(func(w work, msg evtoutbox.ClaimedMessage) error {
 		if err := s.write(w, msg.ID); err != nil || then == nil {
 			return err
@@ -117,13 +117,13 @@ func (s inboxScene) handler(then func(work, evtoutbox.ClaimedMessage) error) evt
 
 // tryHandle runs a handler on one message of a claim, as a relay would. Meanwhile
 // runs once, inside the handler and after its write, and gives the handler's result.
-func (s inboxScene) tryHandle(ctx context.Context, c *claim, id string, meanwhile func(work) error) (err error) {
+func (s inboxScenario) tryHandle(ctx context.Context, c *claim, id string, meanwhile func(work) error) (err error) {
 	var inner verdict
 	var once sync.Once
 	var result error
 	transport := s.handler(func(w work, _ evtoutbox.ClaimedMessage) error {
 		if meanwhile != nil {
-			// A breach must not unwind through the store, which may catch it.
+			// A violation must not unwind through the store, which may catch it.
 			once.Do(func() { inner = verdictOf(func() { result = meanwhile(w) }) })
 		}
 		return result
@@ -132,19 +132,19 @@ func (s inboxScene) tryHandle(ctx context.Context, c *claim, id string, meanwhil
 	ctx, cancel := context.WithTimeout(ctx, caseTimeout)
 	defer cancel()
 	err = transport.Publish(ctx, c.pick([]string{id})[0])
-	if inner.breach != nil {
+	if inner.violation != nil {
 		panic(inner)
 	}
 	s.did("%s: the handler of %q ends → %v", c.name, id, err)
 	return err
 }
 
-func (s inboxScene) handle(c *claim, id string) {
+func (s inboxScenario) handle(c *claim, id string) {
 	s.wantNoError("the handler's Publish", s.tryHandle(s.ctx, c, id, nil))
 }
 
 // process takes a message all the way.
-func (s inboxScene) process(id string) {
+func (s inboxScenario) process(id string) {
 	c := s.claimOne(id, forever)
 	s.handle(c, id)
 	c.ack()
@@ -152,10 +152,10 @@ func (s inboxScene) process(id string) {
 
 // claimAll takes these messages in as few claims as the store allows, and returns
 // the claim of each.
-func (s inboxScene) claimAll(lease time.Duration, ids ...string) map[string]*claim {
+func (s inboxScenario) claimAll(lease time.Duration, ids ...string) map[string]*claim {
 	owners := map[string]*claim{}
 	for len(owners) < len(ids) {
-		c := s.claimSome(claimRequest{Limit: roomy, IDs: ids, Lease: lease})
+		c := s.claimSome(claimRequest{Limit: ampleLimit, IDs: ids, Lease: lease})
 		for _, id := range c.ids {
 			owners[id] = c
 		}
@@ -164,12 +164,12 @@ func (s inboxScene) claimAll(lease time.Duration, ids ...string) map[string]*cla
 }
 
 // startRelay runs a real relay on the inbox, until stop is called.
-func (s inboxScene) startRelay(transport evtoutbox.Transport) (stop func()) {
+func (s inboxScenario) startRelay(transport evtoutbox.Transport) (stop func()) {
 	return s.runRelay(s.inbox, transport, evtoutbox.Config{})
 }
 
 // awaitProcessed is patient for as long as the relays make progress.
-func (s inboxScene) awaitProcessed(ids ...string) {
+func (s inboxScenario) awaitProcessed(ids ...string) {
 	for left := ids; len(left) > 0; {
 		s.eventually("a relay processes "+brief(left), func() bool {
 			before := len(left)
