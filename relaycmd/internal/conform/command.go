@@ -35,13 +35,7 @@ func Command(connector connect.Connector) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "conform --store URL -- COMMAND...",
 		Short: "Test a relay or a producer in any language against the specification",
-		Long: `Test a relay in any language against the specification, and print a verdict for
-each rule. COMMAND is started many times, and configured by the EVTOUTBOX_*
-variables. It is given scratch outboxes, which are removed at the end, and a
-webhook on this machine. Only its own processes are stopped, killed or frozen.
-
-With --producer, COMMAND is an adapter around a library that enqueues. It reads a
-line of JSON for each transaction, and prints one in reply; see docs/conform.md.`,
+		Long:  help,
 		Example: fmt.Sprintf("  evtoutbox conform --store %s -- evtoutbox relay\n"+
 			"  evtoutbox conform --store %[1]s --rules ordered,leased -- node relay.js\n"+
 			"  evtoutbox conform --store %[1]s --producer -- python adapter.py", connector.Stores[0].Form),
@@ -63,7 +57,7 @@ line of JSON for each transaction, and prints one in reply; see docs/conform.md.
 	config.AddDriverFlags(flags, &s.store.Address, connector.Stores, true)
 	flags.BoolVar(&s.producer, "producer", false, "test a producer in place of a relay")
 	flags.StringSliceVar(&s.rules, "rules", nil, "test only the rules with these `NAMES`, between commas")
-	flags.IntVar(&s.parallel, "parallel", 6, "how many of a relay's rules to test at once")
+	flags.IntVar(&s.parallel, "parallel", 6, "how many of a relay's rules to test at once; each runs up to three relays")
 	duration.Var(flags, &s.patience, "patience", 20*time.Second, "how long to wait for something that must happen; a busy machine stretches it")
 	flags.BoolVar(&s.json, "json", false, "print the verdicts as one JSON object")
 	return cmd

@@ -99,7 +99,7 @@ func (tx *transaction) rollBack(ctx context.Context) error {
 	return nil
 }
 
-// end keeps to the first verdict that it is given.
+// end commits or rolls back as its first call says, and ignores later calls.
 func (tx *transaction) end(ctx context.Context, verdict error) error {
 	defer context.AfterFunc(ctx, tx.cancel)()
 	tx.decide(verdict)

@@ -115,7 +115,7 @@ func (t *producerTrial) start() {
 	other.Topic += ".other"
 	got := t.transact("a first transaction", rollback, enqueue(known), enqueue(other))
 	if !slices.ContainsFunc(got[0].Receipts, func(r evtoutbox.Receipt) bool { return r.Duplicate }) && got[1].Error != refusedConflict {
-		t.wrongf("a stored ID was neither a duplicate nor a conflict; check that the command reads EVTOUTBOX_STORE and EVTOUTBOX_TABLE, and keeps the rule idempotent")
+		t.failCasef("a stored ID was neither a duplicate nor a conflict; check that the command reads EVTOUTBOX_STORE and EVTOUTBOX_TABLE, and keeps the rule idempotent")
 	}
 }
 
@@ -175,12 +175,12 @@ func (t *producerTrial) expect(want ...evtoutbox.Message) []evtoutbox.ClaimedMes
 	due, now := map[string]evtoutbox.Message{}, t.now()
 	for _, msg := range want {
 		if _, twice := due[msg.ID]; twice {
-			t.wrongf("two messages were given the ID %.64q", msg.ID)
+			t.failCasef("two messages were given the ID %.64q", msg.ID)
 		}
 		if !msg.DeliverAfter.After(now) {
 			due[msg.ID] = msg
 		} else if records := t.lookup(t.store.Outbox, msg.ID); len(records) == 0 {
-			t.wrongf("the message %.64q was not stored", msg.ID)
+			t.failCasef("the message %.64q was not stored", msg.ID)
 		} else {
 			t.compare(msg, records[0].Message)
 		}
@@ -190,15 +190,15 @@ func (t *producerTrial) expect(want ...evtoutbox.Message) []evtoutbox.ClaimedMes
 		msg, found := due[got.ID]
 		switch {
 		case got.Invalid != nil:
-			t.wrongf("a relay cannot read what was stored: %v", got.Invalid)
+			t.failCasef("a relay cannot read what was stored: %v", got.Invalid)
 		case !found:
-			t.wrongf("the message %.64q would be sent, and should not be", got.ID)
+			t.failCasef("the message %.64q would be sent, and should not be", got.ID)
 		}
 		t.compare(msg, got.Message)
 		delete(due, got.ID)
 	}
 	if len(due) > 0 {
-		t.wrongf("the message %.64q would not be sent", slices.Min(slices.Collect(maps.Keys(due))))
+		t.failCasef("the message %.64q would not be sent", slices.Min(slices.Collect(maps.Keys(due))))
 	}
 	return sent
 }
@@ -208,21 +208,21 @@ func (t *producerTrial) compare(want, got evtoutbox.Message) {
 	maps.DeleteFunc(got.Headers, func(name, _ string) bool { return name == "traceparent" || name == "tracestate" || name == "baggage" })
 	switch {
 	case got.Topic != want.Topic:
-		t.wrongf("the topic %.64q was stored as %.64q", want.Topic, got.Topic)
+		t.failCasef("the topic %.64q was stored as %.64q", want.Topic, got.Topic)
 	case got.Key != want.Key:
-		t.wrongf("the key %.64q was stored as %.64q", want.Key, got.Key)
+		t.failCasef("the key %.64q was stored as %.64q", want.Key, got.Key)
 	case !maps.Equal(got.Headers, want.Headers):
-		t.wrongf("the headers %.200s were stored as %.200s", fmt.Sprintf("%q", want.Headers), fmt.Sprintf("%q", got.Headers))
+		t.failCasef("the headers %.200s were stored as %.200s", fmt.Sprintf("%q", want.Headers), fmt.Sprintf("%q", got.Headers))
 	case got.Priority != want.Priority:
-		t.wrongf("the priority %d was stored as %d", want.Priority, got.Priority)
+		t.failCasef("the priority %d was stored as %d", want.Priority, got.Priority)
 	case !got.DeliverAfter.Equal(want.DeliverAfter):
-		t.wrongf("the delivery time %s was stored as %s", timeText(want.DeliverAfter), timeText(got.DeliverAfter))
+		t.failCasef("the delivery time %s was stored as %s", timeText(want.DeliverAfter), timeText(got.DeliverAfter))
 	case !bytes.Equal(got.Payload, want.Payload):
 		at := 0
 		for at < min(len(got.Payload), len(want.Payload)) && got.Payload[at] == want.Payload[at] {
 			at++
 		}
-		t.wrongf("the payload was changed: from byte %d, %.24q was stored as %.24q", at, want.Payload[at:], got.Payload[at:])
+		t.failCasef("the payload was changed: from byte %d, %.24q was stored as %.24q", at, want.Payload[at:], got.Payload[at:])
 	}
 }
 

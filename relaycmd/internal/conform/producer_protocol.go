@@ -12,7 +12,7 @@ import (
 	"github.com/evtoutbox/outbox/internal/vectors"
 )
 
-// The ends of a transaction, and the refusals of a call, as docs/conform.md gives them.
+// The ends of a transaction, and the refusals of a call, as help.txt gives them.
 const (
 	commit        = "commit"
 	rollback      = "rollback"
@@ -110,11 +110,11 @@ func (t *producerTrial) transact(what, end string, calls ...call) []result {
 	line := t.awaitReply()
 	switch err := json.Unmarshal(line, &reply); {
 	case err != nil:
-		t.wrongf("the command printed %.200q, which is not a reply; send logs to standard error", t.suite.printable(string(line)))
+		t.failCasef("the command printed %.200q, which is not a reply; send logs to standard error", t.suite.printable(string(line)))
 	case reply.Error != "":
-		t.wrongf("the transaction failed: %.500s", t.suite.printable(reply.Error))
+		t.failCasef("the transaction failed: %.500s", t.suite.printable(reply.Error))
 	case len(reply.Results) != len(calls):
-		t.wrongf("the reply has %d results for %d calls", len(reply.Results), len(calls))
+		t.failCasef("the reply has %d results for %d calls", len(reply.Results), len(calls))
 	}
 	return reply.Results
 }
@@ -130,17 +130,17 @@ func (t *producerTrial) awaitReply() []byte {
 			}
 			replies, ended = nil, t.adapter.done
 		case <-ended:
-			t.wrongf("the command ended without a reply (%s)", t.adapter.state)
+			t.failCasef("the command ended without a reply (%s)", t.adapter.state)
 		case <-time.After(tick):
 			t.pulse()
 		}
 	}
-	t.wrongf("no reply came in %v, so the command was killed; check that it ends each reply with a newline, and flushes", t.suite.patience)
+	t.failCasef("no reply came in %v, so the command was killed; check that it ends each reply with a newline, and flushes", t.suite.patience)
 	return nil
 }
 
-// wrongf ends the trial with a failure in the current case.
-func (t *producerTrial) wrongf(format string, args ...any) {
+// failCasef ends the trial with a failure in the current case.
+func (t *producerTrial) failCasef(format string, args ...any) {
 	t.failf("%s: %s", t.what, fmt.Sprintf(format, args...))
 }
 
@@ -153,7 +153,7 @@ func (t *producerTrial) expectRefusal(got result, want string) {
 		return fmt.Sprintf("refused as %.64q", refusal)
 	}
 	if got.Error != want {
-		t.wrongf("the call was %s, and should have been %s", describe(got.Error), describe(want))
+		t.failCasef("the call was %s, and should have been %s", describe(got.Error), describe(want))
 	}
 }
 
@@ -162,15 +162,15 @@ func (t *producerTrial) expectRefusal(got result, want string) {
 func (t *producerTrial) stored(sent call, got result, duplicates ...int) (msgs []evtoutbox.Message) {
 	t.expectRefusal(got, "")
 	if len(got.Receipts) != len(sent.Enqueue) {
-		t.wrongf("there are %d receipts for %d messages", len(got.Receipts), len(sent.Enqueue))
+		t.failCasef("there are %d receipts for %d messages", len(got.Receipts), len(sent.Enqueue))
 	}
 	for i, receipt := range got.Receipts {
 		msg, duplicate := sent.Enqueue[i].Decode(), len(duplicates) > 0 && duplicates[0] == i
 		if msg.ID = cmp.Or(msg.ID, receipt.ID); receipt.ID != msg.ID || msg.ID == "" {
-			t.wrongf("receipt %d has the ID %.64q, which is not its message's", i+1, receipt.ID)
+			t.failCasef("receipt %d has the ID %.64q, which is not its message's", i+1, receipt.ID)
 		}
 		if receipt.Duplicate != duplicate {
-			t.wrongf("receipt %d says that duplicate is %t", i+1, receipt.Duplicate)
+			t.failCasef("receipt %d says that duplicate is %t", i+1, receipt.Duplicate)
 		}
 		if duplicate {
 			duplicates = duplicates[1:]

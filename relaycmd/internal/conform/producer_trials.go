@@ -68,7 +68,7 @@ func (t *producerTrial) faithful() {
 		t.remarks = append(t.remarks, "a missing ID should become a UUIDv7, and did not")
 	}
 	if sent.CreatedAt.Before(before.Add(-time.Minute)) || sent.CreatedAt.After(t.now().Add(time.Minute)) {
-		t.wrongf("the time of writing was stored as %s; leave it to the database", timeText(sent.CreatedAt))
+		t.failCasef("the time of writing was stored as %s; leave it to the database", timeText(sent.CreatedAt))
 	}
 }
 
@@ -147,7 +147,7 @@ func (t *producerTrial) bounded() {
 			t.expectRefusal(got, "")
 			t.remarks = append(t.remarks, "a message should be limited to 960 KiB by default, and was not")
 		} else if t.expectRefusal(got, refusedInvalid); plain(got.Field) != plain(v.Field) {
-			t.wrongf("the refusal names the field %.32q, and not %q", got.Field, v.Field)
+			t.failCasef("the refusal names the field %.32q, and not %q", got.Field, v.Field)
 		}
 		t.expect(want...)
 	}
@@ -183,7 +183,7 @@ func (t *producerTrial) ordered() {
 	want = slices.DeleteFunc(want, func(m evtoutbox.Message) bool { return m.Key == "" })
 	for i, got := range sent {
 		if place := slices.IndexFunc(want, func(m evtoutbox.Message) bool { return m.ID == got.ID }); place != i {
-			t.wrongf("number %d would be sent before number %d", place+1, i+1)
+			t.failCasef("number %d would be sent before number %d", place+1, i+1)
 		}
 	}
 }
@@ -201,7 +201,7 @@ func (t *producerTrial) cancelled() {
 			t.skip("the library has no cancel")
 		}
 		if t.expectRefusal(got, ""); !slices.Equal(got.Outcomes, want) {
-			t.wrongf("the outcomes were %.16q, and not %q", got.Outcomes, want)
+			t.failCasef("the outcomes were %.16q, and not %q", got.Outcomes, want)
 		}
 	}
 	// These times are near enough for a clock in the wrong zone to swap them.
@@ -209,7 +209,7 @@ func (t *producerTrial) cancelled() {
 
 	outcomes(t.transact("a cancel that is rolled back", rollback, cancel("reminder"))[0], yes)
 	if len(t.lookup(t.store.Outbox, t.idOf("reminder"))) == 0 {
-		t.wrongf("the message is gone")
+		t.failCasef("the message is gone")
 	}
 	moved := enqueue(t.later("moved", 2*time.Hour))
 	got := t.transact("a cancel of one message of each kind", commit,
@@ -219,7 +219,7 @@ func (t *producerTrial) cancelled() {
 	outcomes(got[1], notFound, yes)
 	want := append(t.stored(moved, got[2]), seeded[2:]...)
 	if t.what = "after cancels"; len(t.lookup(t.store.Outbox, t.idOf("reminder"))) > 0 {
-		t.wrongf("a message that was reported as cancelled is still stored")
+		t.failCasef("a message that was reported as cancelled is still stored")
 	}
 	t.expect(want...)
 }
@@ -236,7 +236,7 @@ func (t *producerTrial) seen() {
 				t.skip("the library has no mark_seen")
 			}
 			if t.expectRefusal(got[i], ""); got[i].First == nil || *got[i].First != first {
-				t.wrongf("in call %d, first should be %t", i+1, first)
+				t.failCasef("in call %d, first should be %t", i+1, first)
 			}
 		}
 	}
@@ -256,13 +256,13 @@ func (t *producerTrial) seen() {
 	t.what = "a marked ID"
 	records := t.lookup(t.inbox, t.idOf("id"))
 	if len(records) == 0 || records[0].Status != evtoutbox.StatusPublished {
-		t.wrongf("the inbox does not have it as processed")
+		t.failCasef("the inbox does not have it as processed")
 	}
 	now := t.now()
 	if marked := records[0].PublishedAt; now.Sub(marked).Abs() > time.Hour {
-		t.wrongf("the time of marking was stored as %s", timeText(marked))
+		t.failCasef("the time of marking was stored as %s", timeText(marked))
 	}
 	if expiry := records[0].ExpiresAt; expiry.Before(now.Add(23 * time.Hour)) {
-		t.wrongf("it expires at %s; keep it for seven days by default", timeText(expiry))
+		t.failCasef("it expires at %s; keep it for seven days by default", timeText(expiry))
 	}
 }

@@ -71,7 +71,7 @@ func (r *report) err() (err error) {
 		err = fmt.Errorf("the %s does not conform: it failed %s", r.subject, strings.Join(names, ", "))
 	}
 	if names := r.rulesWith(inconclusive); len(names) > 0 {
-		err = joinLines(err, fmt.Errorf("there is no verdict on %s; mend the cause, and run those again with --rules", strings.Join(names, ", ")))
+		err = joinLines(err, fmt.Errorf("there is no verdict on %s; fix the cause, and run those again with --rules", strings.Join(names, ", ")))
 	}
 	return err
 }

@@ -37,9 +37,9 @@ func (r rule) parts() []rule {
 // rules returns the outbox's rules, in the order of the specification.
 func rules() []rule {
 	return []rule{
-		{name: "atomic", shows: "it binds producers, and conform is the only producer here"},
+		{name: "atomic", shows: "it applies to producers, and conform is the only producer here"},
 		{name: "faithful", trial: faithful, shows: "IDs, topics, keys, headers and payloads arrived unchanged"},
-		{name: "idempotent", shows: "it binds producers, and conform is the only producer here"},
+		{name: "idempotent", shows: "it applies to producers, and conform is the only producer here"},
 		{name: "bounded", trial: bounded, shows: "a bad row was abandoned unsent, and stalled nothing"},
 		{name: "cancelled", trial: cancelled, partial: true, shows: "a message that was cancelled just before its time was not sent; conform holds no cancel open"},
 		{name: "complete", trial: complete, shows: "a late commit arrived, and a rollback did not"},
@@ -64,9 +64,9 @@ func rules() []rule {
 		{name: "graceful", trial: graceful, shows: "SIGTERM let a publish finish, began no other, and left no duplicate or gap"},
 		{name: "resilient", trial: resilient, partial: true, shows: "a missing outbox stopped the relay; conform does not take your database down"},
 		{name: "retained", trial: retained, slow: true, shows: "a published message was kept and then purged, and nothing else was"},
-		{name: "shared", shows: "it binds a process with several outboxes, and conform gives each relay one"},
+		{name: "shared", shows: "it applies to a process with several outboxes, and conform gives each relay one"},
 		{name: "subscribed", trial: subscribed, partial: true, shows: "a relay without subscriptions refused an outbox that has one; conform cannot give a relay any"},
-		{name: "copied", shows: "it binds a relay with subscriptions, and conform cannot give a relay any"},
+		{name: "copied", shows: "it applies to a relay with subscriptions, and conform cannot give a relay any"},
 		{name: "wire", trial: wire, shows: "requests had the wire headers"},
 	}
 }

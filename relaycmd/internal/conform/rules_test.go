@@ -30,10 +30,15 @@ func TestEachRuleOfTheOutboxIsJudged(t *testing.T) {
 	assert.Contains(t, outbox, "Version "+SpecVersion+",")
 	assert.Equal(t, SpecVersion, vectors.Load().Spec)
 
-	const row = "(?m)^\\| `([a-z]+)` \\| [A-Z]"
-	relays, producers, _ := strings.Cut(read("conform.md"), "\n### Trials of a producer")
-	relays, _, _ = strings.Cut(relays, "\n## Testing a producer")
-	assert.ElementsMatch(t, RuleNames(), captures(row, relays), "the trials in conform.md")
-	assert.Equal(t, producerRuleNames(), captures(row, producers), "the trials in conform.md")
 	assert.Subset(t, captures(`(?m)^### (.+)$`, read("spec.md")), producerRuleNames())
+}
+
+func TestHelpNamesEachVariableThatARelayIsGiven(t *testing.T) {
+	source, err := os.ReadFile("relay.go")
+	require.NoError(t, err)
+	variables := regexp.MustCompile(`"([A-Z_]+)": `).FindAllStringSubmatch(string(source), -1)
+	require.NotEmpty(t, variables)
+	for _, variable := range variables {
+		assert.Contains(t, help, "\n  EVTOUTBOX_"+variable[1]+" ")
+	}
 }

@@ -16,7 +16,7 @@ const (
 	tick        = 50 * time.Millisecond
 	callTimeout = time.Minute
 
-	// After longer, a relay may give up on a claim that the database then makes.
+	// After a longer stall, a relay may give up on a claim that the database then commits.
 	longestHarmlessStall = 5 * time.Second
 )
 
@@ -130,13 +130,13 @@ func (t *trial) failf(format string, args ...any) {
 	panic(ending{verdict: failed, detail: fmt.Sprintf(format, args...)})
 }
 
-// convictf ends the trial with a failure that no delay can cause.
-func (t *trial) convictf(format string, args ...any) {
+// failCertainf ends the trial with a failure that no delay can cause.
+func (t *trial) failCertainf(format string, args ...any) {
 	panic(ending{verdict: failed, detail: fmt.Sprintf(format, args...), certain: true})
 }
 
-// suspectf ends the trial with a failure that counts only if it recurs in a slower run.
-func (t *trial) suspectf(format string, args ...any) {
+// failIfRepeatedf ends the trial with a failure that counts only if it recurs in a slower run.
+func (t *trial) failIfRepeatedf(format string, args ...any) {
 	panic(ending{verdict: failed, detail: fmt.Sprintf(format, args...), doubtful: true})
 }
 
@@ -184,7 +184,7 @@ func (t *trial) pulse() {
 // watch ends the trial on what is wrong in any scenario.
 func (t *trial) watch() {
 	if id, found := t.webhook.stranger(); found {
-		t.convictf("a request came with the Outbox-Id %.64q, which conform had not written; it was refused", id)
+		t.failCertainf("a request came with the Outbox-Id %.64q, which conform had not written; it was refused", id)
 	}
 	for _, r := range t.relays {
 		if r.exited() && !r.mayExit {
@@ -197,7 +197,7 @@ func (t *trial) eventually(condition func() bool) bool {
 	return t.within(t.patience(), condition)
 }
 
-// patience allows for a lease that has to run out first.
+// patience is how long to wait for an event. It allows for a lease that has to run out first.
 func (t *trial) patience() time.Duration {
 	if t.config.lease < forever {
 		return t.suite.patience + 2*t.config.lease
@@ -207,7 +207,7 @@ func (t *trial) patience() time.Duration {
 
 func (t *trial) await(what string, condition func() bool) {
 	if !t.eventually(condition) {
-		t.failf("waited %v in vain for %s", t.patience(), what)
+		t.failf("timed out after %v waiting for %s", t.patience(), what)
 	}
 }
 
@@ -258,7 +258,7 @@ func (t *trial) awaitAbandoned(name string, reason evtoutbox.Reason, requests in
 			t.failf("the message %s was sent %s, and should have been abandoned as %s before that", name, times(n), reason)
 		}
 		if record.Status == "" || record.Status == evtoutbox.StatusPublished {
-			t.failf("the message %s was taken for delivered, and should have been abandoned as %s", name, reason)
+			t.failf("the message %s was marked as delivered, and should have been abandoned as %s", name, reason)
 		}
 		return record.Status == evtoutbox.StatusAbandoned
 	})
@@ -269,13 +269,13 @@ func (t *trial) awaitAbandoned(name string, reason evtoutbox.Reason, requests in
 }
 
 // awaitAll waits until everything that was committed has been accepted, in order.
-// Each new arrival renews its patience, since no rule is about speed.
+// Each new arrival restarts the timeout, since no rule is about speed.
 func (t *trial) awaitAll() (report ledger.Report) {
 	for moving := true; moving; {
 		arrived := report.Arrived
 		moving = t.eventually(func() bool {
 			if report = t.ledger.Report(); len(report.OutOfOrder) > 0 {
-				t.convictf("%v", ledger.Report{OutOfOrder: report.OutOfOrder}.Err())
+				t.failCertainf("%v", ledger.Report{OutOfOrder: report.OutOfOrder}.Err())
 			}
 			return len(report.Lost) == 0 || report.Arrived > arrived
 		}) && len(report.Lost) > 0

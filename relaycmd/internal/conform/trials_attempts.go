@@ -16,7 +16,7 @@ func counted(t *trial) {
 	during := func(attempt int, when string, want evtoutbox.Attempts) *request {
 		r := t.awaitRequest("tried", attempt)
 		if record := t.record("tried"); record.Attempts != want {
-			t.suspectf("during the attempt %s, the message was %s; expected %d, %d and %d", when, describe(record), want.Started, want.Finished, want.Failed)
+			t.failIfRepeatedf("during the attempt %s, the message was %s; expected %d, %d and %d", when, describe(record), want.Started, want.Finished, want.Failed)
 		}
 		return r
 	}
@@ -28,7 +28,7 @@ func counted(t *trial) {
 	during(3, "after a crash", evtoutbox.Attempts{Started: 3, Finished: 1, Failed: 1})
 }
 
-// poisonGap is the number of crashes that convict a message.
+// poisonGap is the number of crashes after which a message is abandoned.
 const poisonGap = 4
 
 func isolated(t *trial) {
@@ -52,7 +52,7 @@ func isolated(t *trial) {
 	t.pause(othersTake)
 	for _, r := range t.webhook.allRequests() {
 		if r != fatal && r.relay == fatal.relay && r.at.Add(othersTake).After(fatal.at) {
-			t.convictf("the message %s was in flight beside a suspect that one more crash would convict", r.name)
+			t.failCertainf("the message %s was in flight beside a suspect that must be sent alone, since one more crash would abandon it", r.name)
 		}
 	}
 	last.kill()
@@ -62,14 +62,14 @@ func isolated(t *trial) {
 	for _, other := range []string{"mate1", "mate2", "newcomer"} {
 		t.await("the poison message's batch-mates", func() bool {
 			if t.record(other).Status == evtoutbox.StatusAbandoned {
-				t.suspectf("a message was abandoned for the crashes that another in its batch caused")
+				t.failIfRepeatedf("a message was abandoned for the crashes that another in its batch caused")
 			}
 			return t.settled(other)
 		})
 	}
 }
 
-// cleared has a message in flight at as many crashes as would convict it, but lets it
+// cleared has a message in flight at as many crashes as would abandon it, but lets it
 // report back between them.
 func cleared(t *trial) {
 	const reportsBack = 3
@@ -93,7 +93,7 @@ func (t *trial) startUntilAttempt(name string, attempt int, ifAbandoned string) 
 	relay := t.startRelay()
 	t.await(fmt.Sprintf("attempt %d at a message that was in flight when relays were killed", attempt), func() bool {
 		if t.record(name).Status == evtoutbox.StatusAbandoned {
-			t.suspectf("a message was abandoned %s", ifAbandoned)
+			t.failIfRepeatedf("a message was abandoned %s", ifAbandoned)
 		}
 		return len(t.webhook.requestsFor(name)) >= attempt
 	})
@@ -110,7 +110,7 @@ func backoff(t *trial) {
 		before := t.awaitRequest("failing", failures)
 		waited, least := t.awaitRequest("failing", failures+1).at.Sub(before.at), (shortest<<(failures-1))*8/10
 		if waited < least-clockSlack {
-			t.convictf("the wait after failure %d was %v, and should be at least %v", failures, waited.Round(time.Millisecond), least)
+			t.failCertainf("the wait after failure %d was %v, and should be at least %v", failures, waited.Round(time.Millisecond), least)
 		}
 	}
 	t.awaitAbandoned("failing", evtoutbox.ReasonExhausted, t.config.maxFailures)
@@ -161,7 +161,7 @@ func classified(t *trial) {
 
 func (t *trial) requireNotAbandoned(name string) {
 	if record := t.record(name); record.Status == evtoutbox.StatusAbandoned {
-		t.convictf("the message %s was abandoned as %.32q, though it had used none of its budget", name, record.Reason)
+		t.failCertainf("the message %s was abandoned as %.32q, though it had used none of its budget", name, record.Reason)
 	}
 }
 
@@ -188,7 +188,7 @@ func abandoned(t *trial) {
 	t.awaitRequest("freed", 1)
 	t.pause(3 * t.config.poll)
 	if t.webhook.has("held") {
-		t.convictf("a message was sent past an abandoned one that held its key")
+		t.failCertainf("a message was sent past an abandoned one that held its key")
 	}
 	t.awaitAbandoned("refused1", evtoutbox.ReasonPermanent, 1)
 }

@@ -76,7 +76,7 @@ func priority(t *trial) {
 		t.await("more of the backlog", func() bool { return len(t.webhook.allRequests()) > seen })
 	}
 	if place := slices.IndexFunc(t.webhook.allRequests(), func(r *request) bool { return r.name == "urgent" }); place < 0 || place > allowed {
-		t.convictf("over %d of %d older messages were sent before one with a higher priority", allowed, backlog)
+		t.failCertainf("over %d of %d older messages were sent before one with a higher priority", allowed, backlog)
 	}
 }
 
@@ -136,12 +136,12 @@ func scheduled(t *trial) {
 		message{name: "behind-stuck", key: "b", deliverAfter: now.Add(-time.Minute)},
 	)
 	if early := delay - t.awaitRequest("soon", 1).at.Sub(asked); early > clockSlack {
-		t.convictf("a message was sent %v before its time", early.Round(time.Millisecond))
+		t.failCertainf("a message was sent %v before its time", early.Round(time.Millisecond))
 	}
 	t.awaitRequest("behind-tomorrow", 1)
 	t.awaitRequest("behind-stuck", 1)
 	if t.webhook.has("tomorrow") {
-		t.convictf("a message was sent a day before its time")
+		t.failCertainf("a message was sent a day before its time")
 	}
 }
 
@@ -163,7 +163,7 @@ func leased(t *trial) {
 	owner, _ := t.hangInOneOfTwo("slow")
 	takenOver := func() bool { return len(t.webhook.requestsFor("slow")) > 1 }
 	if t.within(5*t.config.lease/2, takenOver) {
-		t.suspectf("a message was sent again while its relay was alive and still sending it")
+		t.failIfRepeatedf("a message was sent again while its relay was alive and still sending it")
 	}
 	if canSignal {
 		// Unlike a kill, this leaves its connections open, and any locks held.
@@ -196,7 +196,7 @@ func fenced(t *trial) {
 		t.failf("a relay that had lost its claim still stored its outcome (%s)", describe(record))
 	}
 	if len(t.webhook.requestsFor("contested")) > 2 {
-		t.suspectf("a relay that had lost its claim freed the message while another was sending it")
+		t.failIfRepeatedf("a relay that had lost its claim freed the message while another was sending it")
 	}
 }
 

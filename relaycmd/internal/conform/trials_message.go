@@ -43,7 +43,7 @@ func faithful(t *trial) {
 	for _, m := range msgs {
 		got := t.awaitRequest(m.name, 1)
 		if !bytes.Equal(got.body, m.payload) {
-			t.convictf("the payload of the message %s was changed: %d bytes went in, and %d came out, beginning %.24q", m.name, len(m.payload), len(got.body), got.body)
+			t.failCertainf("the payload of the message %s was changed: %d bytes went in, and %d came out, beginning %.24q", m.name, len(m.payload), len(got.body), got.body)
 		}
 		want := map[string]string{evtoutbox.HeaderTopic: m.topic}
 		if maps.Copy(want, m.headers); m.key != "" {
@@ -56,7 +56,7 @@ func faithful(t *trial) {
 func (t *trial) requireHeaders(r *request, want map[string]string) {
 	for name, value := range want {
 		if got := r.header.Values(name); len(got) != 1 || got[0] != value {
-			t.convictf("the header %s of the message %s came as %.40q, and not as %.40q", name, r.name, got, value)
+			t.failCertainf("the header %s of the message %s came as %.40q, and not as %.40q", name, r.name, got, value)
 		}
 	}
 }
@@ -69,20 +69,20 @@ func wire(t *trial) {
 
 	keyed := t.awaitRequest("keyed", 1)
 	if keyed.method != http.MethodPost {
-		t.convictf("the request was a %.16q, and not a POST", keyed.method)
+		t.failCertainf("the request was a %.16q, and not a POST", keyed.method)
 	}
 	t.requireHeaders(keyed, map[string]string{evtoutbox.HeaderTopic: defaultTopic, evtoutbox.HeaderKey: "order-1", "Webhook-Id": t.idOf("keyed")})
 	text := keyed.header.Get(evtoutbox.HeaderCreatedAt)
 	created, err := time.Parse(time.RFC3339, text)
 	if err != nil || !strings.HasSuffix(text, "Z") {
-		t.convictf("%s was %.40q, which is not RFC 3339 in UTC", evtoutbox.HeaderCreatedAt, text)
+		t.failCertainf("%s was %.40q, which is not RFC 3339 in UTC", evtoutbox.HeaderCreatedAt, text)
 	}
 	const slack = 2 * time.Second // MongoDB has it from a clock of whole seconds.
 	if created.Before(before.Add(-slack)) || created.After(after.Add(slack)) {
-		t.convictf("%s was %s, for a message written at %s", evtoutbox.HeaderCreatedAt, text, before.UTC().Format(time.RFC3339))
+		t.failCertainf("%s was %s, for a message written at %s", evtoutbox.HeaderCreatedAt, text, before.UTC().Format(time.RFC3339))
 	}
 	if t.awaitRequest("unkeyed", 1).header.Values(evtoutbox.HeaderKey) != nil {
-		t.convictf("a message with no key came with %s", evtoutbox.HeaderKey)
+		t.failCertainf("a message with no key came with %s", evtoutbox.HeaderKey)
 	}
 }
 

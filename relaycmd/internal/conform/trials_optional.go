@@ -30,12 +30,12 @@ func cancelled(t *trial) {
 		if t.now().After(due) {
 			t.skip("the message came due before conform could cancel it")
 		}
-		t.convictf("a message could not be cancelled before its time, since the relay had taken it")
+		t.failCertainf("a message could not be cancelled before its time, since the relay had taken it")
 	}
 	t.awaitRequest("kept", 1)
 	t.pause(t.slowed(300 * time.Millisecond))
 	if t.webhook.has("cancelled") {
-		t.convictf("a message was sent after it had been cancelled")
+		t.failCertainf("a message was sent after it had been cancelled")
 	}
 }
 
@@ -52,11 +52,11 @@ func subscribed(t *trial) {
 	relay.mayExit = true
 	t.await("a relay without subscriptions to stop, on an outbox that has one", func() bool {
 		if t.webhook.has("subscribed") || t.settled("subscribed") {
-			t.convictf("a relay without subscriptions took a message that was meant for one")
+			t.failCertainf("a relay without subscriptions took a message that was meant for one")
 		}
 		return relay.exited()
 	})
 	if relay.state.Success() {
-		t.convictf("a relay without subscriptions exited with 0, on an outbox that has one")
+		t.failCertainf("a relay without subscriptions exited with 0, on an outbox that has one")
 	}
 }

@@ -82,7 +82,7 @@ func (t *trial) beginOutage(down []message, what string) {
 	t.await("a message on another topic to be delivered beside "+what, func() bool { return t.webhook.has("elsewhere") && t.settled("elsewhere") })
 }
 
-// retryAfter throttles enough keys for a relay to doubt their topic.
+// retryAfter throttles enough keys that a relay might take their whole topic to be down.
 func retryAfter(t *trial) {
 	const brief = 2 * time.Second
 	t.config.maxFailures = 1
@@ -101,7 +101,7 @@ func retryAfter(t *trial) {
 		t.await(what, func() bool {
 			for throttled, wait := range asked {
 				if requests := t.webhook.requestsFor(throttled); len(requests) > 1 && requests[1].at.Sub(requests[0].at) < wait-clockSlack {
-					t.convictf("Retry-After asked for %v, and the next attempt came after %v", wait, requests[1].at.Sub(requests[0].at).Round(time.Millisecond))
+					t.failCertainf("Retry-After asked for %v, and the next attempt came after %v", wait, requests[1].at.Sub(requests[0].at).Round(time.Millisecond))
 				}
 			}
 			t.requireNotAbandoned(name)

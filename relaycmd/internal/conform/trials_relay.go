@@ -78,7 +78,7 @@ func graceful(t *trial) {
 	}
 	t.await("the relay to exit after SIGTERM", stopping.exited)
 	if late := len(t.webhook.allRequests()) - len(begun); late > 0 {
-		t.suspectf("requests began after SIGTERM, %d in all", late)
+		t.failIfRepeatedf("requests began after SIGTERM, %d in all", late)
 	}
 	if !stopping.state.Success() {
 		t.failf("after SIGTERM the relay ended with %s, and not with 0", stopping.state)
@@ -103,7 +103,7 @@ func resilient(t *trial) {
 	relay.mayExit = true
 	t.await("a relay whose outbox does not exist to stop", relay.exited)
 	if relay.state.Success() {
-		t.convictf("a relay whose outbox does not exist exited with 0")
+		t.failCertainf("a relay whose outbox does not exist exited with 0")
 	}
 }
 
@@ -115,19 +115,19 @@ func retained(t *trial) {
 	var record evtoutbox.Record
 	t.await("a delivered message to be marked as published", func() bool {
 		if record = t.record("kept"); record.Status == "" {
-			t.suspectf("a published message was deleted at once, though the retention was %v", t.config.retention)
+			t.failIfRepeatedf("a published message was deleted at once, though the retention was %v", t.config.retention)
 		}
 		return record.Status == evtoutbox.StatusPublished
 	})
 	if kept := record.ExpiresAt.Sub(record.PublishedAt); (kept - t.config.retention).Abs() > t.config.retention/4 {
-		t.convictf("a published message was set to expire after %v, and not %v", kept, t.config.retention)
+		t.failCertainf("a published message was set to expire after %v, and not %v", kept, t.config.retention)
 	}
 	t.await(fmt.Sprintf("a published message to be purged after %v", t.config.retention), func() bool { return t.record("kept").Status == "" })
 	if early := record.ExpiresAt.Sub(t.now()); early > clockSlack {
-		t.convictf("a published message was purged %v early", early.Round(time.Millisecond))
+		t.failCertainf("a published message was purged %v early", early.Round(time.Millisecond))
 	}
 	if t.record("undelivered").Status == "" && !t.webhook.has("undelivered") {
-		t.convictf("a message that had not been delivered was purged")
+		t.failCertainf("a message that had not been delivered was purged")
 	}
 	keeping.kill()
 
