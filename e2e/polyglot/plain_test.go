@@ -24,7 +24,7 @@ func TestNodesPgCannotDamageAPayloadInTheDocumentedCalls(t *testing.T) {
 	require.NoError(t, buildService())
 	page, err := os.ReadFile("../../docs/postgres.md")
 	require.NoError(t, err)
-	_, section, _ := strings.Cut(string(page), "\n## Enqueueing from any language\n")
+	_, section, _ := strings.Cut(string(page), "\n## Enqueue from another language\n")
 	section, _, _ = strings.Cut(section, "\n## ")
 	var documented strings.Builder
 	for _, block := range regexp.MustCompile("(?s)```js\n(.*?)```").FindAllStringSubmatch(section, -1) {

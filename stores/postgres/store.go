@@ -30,6 +30,7 @@ type Config struct {
 
 	// NoNotify makes Migrate leave out or drop the trigger that wakes relays,
 	// which then only poll. Producers that use PREPARE TRANSACTION need it.
+	// To have the trigger back, run the two statements of [Migrations] that name outbox_notify.
 	NoNotify bool
 
 	// ListenPool supplies the one connection that listens for wake-ups. Set it
