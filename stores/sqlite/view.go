@@ -30,7 +30,7 @@ type view struct {
 // bookmark, and a sweep finds what else another process did.
 type bookmark struct {
 	marks      map[int64]int64 // For each priority, the seq up to which all has been read.
-	exceptions []rank          // The exceptions, best first.
+	exceptions []rank          // Messages behind a mark that can go, best first.
 	swept      rank            // Where the sweep goes on from.
 
 	// It holds only while these topics, and any suspects that it hides, are ruled out.
