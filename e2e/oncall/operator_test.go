@@ -48,8 +48,8 @@ func causesIn(pattern *regexp.Regexp, text string) string {
 }
 
 // diagnose is called once the fault is in place. Within a minute, status must name this cause and no
-// other, in words that match. The dashboard must then say the same, and give the same remedies. It
-// gets longer, since it rests up to a minute after a reading that a busy machine has slowed.
+// other, in words that match. The dashboard must say the same within that minute, and give the same
+// remedies. If status needed most of the minute, the dashboard still gets time for two more readings.
 func (s *site) diagnose(cause, words string) *incident {
 	s.t.Helper()
 	began, address, says := time.Now(), testkit.FreeAddr(s.t), regexp.MustCompile(words)
@@ -64,7 +64,7 @@ func (s *site) diagnose(cause, words string) *incident {
 	})
 	i.remedies = captures(commandInStatus, i.report)
 	require.NotEmpty(s.t, i.remedies)
-	s.await(patience, func() error {
+	s.await(max(time.Minute-time.Since(began), 20*time.Second), func() error {
 		causes, text, err := i.firstPage()
 		lacks := func(remedy string) bool { return !strings.Contains(text, remedy) }
 		if err == nil && (causes != cause || !says.MatchString(text) || slices.ContainsFunc(i.remedies, lacks)) {

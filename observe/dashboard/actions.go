@@ -17,12 +17,12 @@ import (
 
 var (
 	errReadOnly     = errors.New("this dashboard is read-only; enable its actions, or use the command line")
-	errCountUnknown = errors.New("the messages that were counted cannot be told any more")
+	errCountUnknown = errors.New("the messages that were counted can no longer be identified")
 )
 
 // actionsFor returns what is offered for messages in a status, the likeliest first.
 func actionsFor(status evtoutbox.Status) []evtoutbox.Action {
-	if status == evtoutbox.StatusScheduled { // To discard one is to cancel it.
+	if status == evtoutbox.StatusScheduled { // For a scheduled message, cancel does what discard would.
 		return []evtoutbox.Action{evtoutbox.ActionCancel}
 	}
 	all := []evtoutbox.Action{evtoutbox.ActionRetry, evtoutbox.ActionReplay, evtoutbox.ActionDiscard}

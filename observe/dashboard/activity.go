@@ -67,7 +67,7 @@ type activity struct {
 	mu    sync.Mutex
 	began time.Time
 	tally tally
-	// topics has when each was last seen. One that delivers at once leaves no trace in the store.
+	// topics has when each was last seen. A topic whose messages go at once is never seen in the store.
 	topics map[string]time.Time
 	// awaited has the messages that a viewer retried. Without retention, the store
 	// cannot say afterwards that they were delivered.
@@ -142,7 +142,7 @@ func (a *activity) since() time.Time {
 	return a.began
 }
 
-// takeTally begins a new one, unless this one is too short for a rate or there are no hooks.
+// takeTally returns the tally and starts a new one. It fails without hooks, or if the tally is too short for a rate.
 func (a *activity) takeTally(now time.Time) (_ tally, ok bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -102,7 +102,7 @@ type confirmView struct {
 	Back string
 }
 
-// confirmPage counts the messages that a repair is then held to.
+// confirmPage counts the messages. The repair then changes only those.
 func (t *table) confirmPage(w http.ResponseWriter, r *http.Request) error {
 	action, picked, err := repairOf(r)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/inspect"
+	"github.com/evtoutbox/outbox/internal/sleep"
 	"github.com/evtoutbox/outbox/observe/internal/sample"
 )
 
@@ -38,7 +39,8 @@ type Config struct {
 	Hosts []string
 
 	// SampleInterval is the least time between two readings of the store, which all
-	// viewers share. It grows by itself while they are slow. The default is two seconds.
+	// viewers share. While readings are slow, it grows to ten seconds, or to the length
+	// of a reading. The default is two seconds.
 	SampleInterval time.Duration
 
 	// Logger gets a line for each repair and failed sign-in. The default is
@@ -89,9 +91,14 @@ func (s *site) newDashboard(name string, store evtoutbox.Store, flags string, lo
 	d := &Dashboard{site: s, name: name, flags: strings.TrimSpace(flags), log: log, queues: map[string]*table{}}
 	_, d.isInbox = evtoutbox.As[evtoutbox.Inbox](store)
 	d.outbox = d.newTable("", admin)
-	// It is due sooner than the counts, so that it does not trail them by a reading.
-	d.diagnoses = sample.NewCache(s.cfg.SampleInterval/2, d.diagnose)
+	// The diagnosis expires sooner than the counts, so that it is never one reading behind them.
+	d.diagnoses = sample.NewCache(pace(s.cfg.SampleInterval/2), d.diagnose)
 	return d, nil
+}
+
+// pace keeps the pause short even after a slow reading, since someone is waiting to see a cause.
+func pace(interval time.Duration) sample.Pace {
+	return sample.Pace{Shortest: interval, Longest: 10 * time.Second}
 }
 
 // ServeHTTP serves the page that the end of the path names. Every link is relative, so
@@ -122,17 +129,14 @@ func newRoutes() map[string]route {
 // historyInterval is how often KeepHistory reads the store.
 const historyInterval = 30 * time.Second
 
-// KeepHistory reads the store every 30 seconds until the context ends, so that the
-// charts have a past when someone comes to look. Without it, the store is read only
-// while a page is open.
+// KeepHistory reads the store every 30 seconds until the context ends, or up to a minute apart
+// if reading is slow, so that the charts have a history when someone opens them. Without it,
+// the store is read only while a page is open. The history covers 15 minutes, in memory.
 func (d *Dashboard) KeepHistory(ctx context.Context) {
-	ticks := time.NewTicker(historyInterval)
-	defer ticks.Stop()
-	for ctx.Err() == nil {
-		d.refresh(ctx)
-		select {
-		case <-ticks.C:
-		case <-ctx.Done():
-		}
+	unwatched := sample.Pace{Shortest: historyInterval, Longest: time.Minute}
+	for again := ctx.Err() == nil; again; {
+		began := time.Now()
+		d.refreshInTurn(ctx)
+		again = sleep.For(ctx, unwatched.After(time.Since(began)))
 	}
 }

@@ -47,7 +47,7 @@ func (d *Dashboard) refresh(ctx context.Context) {
 	}
 }
 
-// refreshInTurn is refresh for a front page, with one query at a time.
+// refreshInTurn is refresh with one query at a time, and waits for each to end.
 func (d *Dashboard) refreshInTurn(ctx context.Context) {
 	if d.outbox.snapshots.Await(ctx).Err != nil {
 		return
@@ -60,7 +60,7 @@ func (d *Dashboard) refreshInTurn(ctx context.Context) {
 	d.diagnoses.Await(ctx)
 }
 
-// diagnose goes by the counts that have been read already. A queue that could not be read counts as empty.
+// diagnose uses the counts that have been read already. A queue that could not be read counts as empty.
 func (d *Dashboard) diagnose(ctx context.Context) (inspect.Diagnosis, error) {
 	var tallies []inspect.Tally
 	for _, q := range append([]storedQueue{{table: d.outbox}}, d.storedQueues()...) {
@@ -92,7 +92,7 @@ func (d *Dashboard) diagnosis() inspect.Diagnosis {
 	case latest.Err != nil:
 		why := evtoutbox.CleanErrorText(latest.Err.Error())
 		diagnosis = inspect.Diagnosis{FleetUnknown: why, Findings: []inspect.Finding{{
-			Cause: inspect.CannotTell, Level: inspect.Warning, Summary: "The messages have been counted, but not yet looked into: " + why + ".",
+			Cause: inspect.CannotTell, Level: inspect.Warning, Summary: "The messages have been counted, but the causes are not known yet: " + why + ".",
 		}}}
 	}
 	added := d.unrecordedOutages(diagnosis.Findings)
@@ -116,7 +116,7 @@ func unreadableFinding(subscription string, err error) inspect.Finding {
 	f := inspect.Finding{
 		Cause: unreadable, Level: inspect.Critical, Subscription: subscription,
 		Summary:  "It cannot be read: " + evtoutbox.CleanErrorText(err.Error()),
-		Advice:   "Mend that in the database, or in the dashboard's login to it. The dashboard keeps trying.",
+		Advice:   "Fix the database, or the dashboard's login to it. The dashboard keeps trying.",
 		Remedies: []inspect.Command{{Purpose: "To try it from elsewhere", Name: "status"}},
 	}
 	if errors.Is(err, sample.ErrNotYet) || errors.Is(err, context.DeadlineExceeded) {
@@ -133,7 +133,7 @@ func (d *Dashboard) unrecordedOutages(known []inspect.Finding) (added []inspect.
 		for _, outage := range t.activity.outages.Open() {
 			f := inspect.Finding{
 				Cause: inspect.DestinationDown, Level: inspect.Critical, Subscription: t.subscription, Since: outage.Began,
-				Advice: "Mend what the error names. Delivery then goes on by itself.",
+				Advice: "Fix the cause of the error. Delivery then resumes by itself.",
 			}
 			var what string
 			switch outage.Scope {

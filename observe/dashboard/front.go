@@ -14,33 +14,38 @@ import (
 // FrontPage is the dashboards of any number of outboxes and inboxes, behind one sign-in. Its
 // first page lists them worst first, and each has its own pages under outboxes/NAME/. Mount it
 // as you would a [Dashboard]. It is safe for concurrent use.
+//
+// It reads three stores at a time, and stops ten seconds after the last request. It reads a store
+// again after 30 ms for each store that it has, so every 15 seconds with 500. A slow store does not
+// delay the others, and a query is cut off after 20 seconds.
 type FrontPage struct {
 	site *site
 
 	mu      sync.Mutex
 	members map[string]*member
 
-	// These are the readers'.
+	// These belong to the readers.
 	lookedAt    time.Time
-	quick, slow lane
+	quick, slow readerPool
 }
 
-// NewFrontPage returns one with no outboxes yet. For a bad setting, the error wraps [evtoutbox.ErrSetup].
+// NewFrontPage returns a front page with no outboxes yet. For a bad setting, the error wraps [evtoutbox.ErrSetup].
 func NewFrontPage(cfg Config) (*FrontPage, error) {
 	cfg.Name = cmp.Or(cfg.Name, "All outboxes")
 	s, err := newSite(cfg)
 	if err != nil {
 		return nil, err
 	}
-	s.front = &FrontPage{site: s, members: map[string]*member{}, quick: lane{size: quickReaders}, slow: lane{size: slowReaders}}
+	s.front = &FrontPage{site: s, members: map[string]*member{}, quick: readerPool{size: quickReaders}, slow: readerPool{size: slowReaders}}
 	return s.front, nil
 }
 
-// Add shows a store, in place of any that has the name. A name such as "shop:tenant_7" says that
-// it shares a database with others of "shop". The flags go into its commands, after
+// Add shows a store, and replaces any store with the same name. Names with the same text before a
+// colon, such as "shop:tenant_7", are taken to share a database, so that while some of them hang,
+// other databases are read first. The flags go into the commands that its pages print, after
 // [Config.CommandFlags], and may be empty. Errors are as for [New].
 //
-// The result is for its [Dashboard.Hooks] and [Dashboard.KeepHistory]. There is no need to mount it.
+// Use the result for [Dashboard.Hooks] and [Dashboard.KeepHistory]. You do not need to mount it.
 func (f *FrontPage) Add(name string, store evtoutbox.Store, commandFlags string) (*Dashboard, error) {
 	if err := checkName(name); err != nil {
 		return nil, err

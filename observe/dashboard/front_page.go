@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// On one page, an outbox in trouble takes the room of so many sound ones.
+	// An outbox in trouble takes up troubleRows of the rowsOnPage.
 	rowsOnPage, troubleRows = 100, 5
 
 	// firstAnswer is how long a store may take before its silence is a finding.
@@ -152,11 +152,11 @@ func (v frontView) Link(cause inspect.Cause, page int) string {
 func (v frontView) Turn(pages int) string { return v.Link(v.Cause, v.Page+pages) }
 
 func (f *FrontPage) page(w http.ResponseWriter, r *http.Request) error {
-	patience := 300 * time.Millisecond
+	maxWait := 300 * time.Millisecond
 	if slices.ContainsFunc(f.rows(), outboxRow.isWaiting) {
-		patience = 1500 * time.Millisecond
+		maxWait = 1500 * time.Millisecond
 	}
-	f.look(r.Context(), patience)
+	f.readDue(r.Context(), maxWait)
 
 	rows, query := f.rows(), r.URL.Query()
 	view := frontView{Find: strings.TrimSpace(query.Get("find")), Cause: inspect.Cause(query.Get("cause"))}

@@ -5,12 +5,10 @@ import (
 	"context"
 	"strings"
 	"time"
-
-	"github.com/evtoutbox/outbox/observe/internal/sample"
 )
 
-// A front page reads a few stores at a time, and only while someone looks. A read that is slow
-// gives up its turn, and its store is next read in a lane of its own, so that it holds up no other.
+// A front page reads a few stores at a time, and only while someone looks. A slow read
+// gives up its turn, and its store is next read by a separate reader, so that it delays no other store.
 const (
 	quickReaders = 3
 	slowReaders  = 1
@@ -19,11 +17,11 @@ const (
 	// readSpacing stretches the pause between readings with the number of stores: 15 seconds for 500.
 	readSpacing = 30 * time.Millisecond
 
-	// attentionSpan is how long the reading goes on after a request.
-	attentionSpan = 10 * time.Second
+	// readAfterRequest is how long the reading goes on after a request.
+	readAfterRequest = 10 * time.Second
 )
 
-// member is a dashboard on a front page, whose mu guards the rest.
+// member is a dashboard on a front page. The front page's mu guards its other fields.
 type member struct {
 	board *Dashboard
 
@@ -38,18 +36,18 @@ func (m *member) database() string {
 	return entry
 }
 
-type lane struct {
+type readerPool struct {
 	size, running int
 
 	// idle is closed when the last reader ends.
 	idle chan struct{}
 }
 
-// look has the stores that are due read, and waits for that no longer than the patience.
-func (f *FrontPage) look(ctx context.Context, patience time.Duration) {
+// readDue starts reading the stores that are due, and waits for them for at most maxWait.
+func (f *FrontPage) readDue(ctx context.Context, maxWait time.Duration) {
 	f.mu.Lock()
 	f.lookedAt = time.Now()
-	for _, l := range []*lane{&f.quick, &f.slow} {
+	for _, l := range []*readerPool{&f.quick, &f.slow} {
 		if l.running == 0 {
 			l.idle = make(chan struct{})
 		}
@@ -61,12 +59,12 @@ func (f *FrontPage) look(ctx context.Context, patience time.Duration) {
 	f.mu.Unlock()
 	select {
 	case <-idle:
-	case <-time.After(patience):
+	case <-time.After(maxWait):
 	case <-ctx.Done():
 	}
 }
 
-func (f *FrontPage) readInTurn(l *lane) {
+func (f *FrontPage) readInTurn(l *readerPool) {
 	for m := f.next(l); m != nil; m = f.next(l) {
 		done := make(chan struct{})
 		go func() {
@@ -75,7 +73,7 @@ func (f *FrontPage) readInTurn(l *lane) {
 			f.mu.Lock()
 			defer f.mu.Unlock()
 			took, interval := time.Since(m.began), max(f.site.cfg.SampleInterval, time.Duration(len(f.members))*readSpacing)
-			m.began, m.due, m.wasSlow = time.Time{}, time.Now().Add(sample.Rest(interval, took)), took > slowRead
+			m.began, m.due, m.wasSlow = time.Time{}, time.Now().Add(pace(interval).After(took)), took > slowRead
 		}()
 		select {
 		case <-done:
@@ -86,7 +84,7 @@ func (f *FrontPage) readInTurn(l *lane) {
 
 // next takes the member that has waited longest, of the database with the fewest reads under
 // way. With nothing to do it returns nil, and the reader must end.
-func (f *FrontPage) next(l *lane) (next *member) {
+func (f *FrontPage) next(l *readerPool) (next *member) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now, busy := time.Now(), map[string]int{}
@@ -103,7 +101,7 @@ func (f *FrontPage) next(l *lane) (next *member) {
 			next = m
 		}
 	}
-	if next != nil && now.Sub(f.lookedAt) < attentionSpan {
+	if next != nil && now.Sub(f.lookedAt) < readAfterRequest {
 		next.began = now
 		return next
 	}

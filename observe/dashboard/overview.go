@@ -74,7 +74,7 @@ func compareVerdicts(a, b verdict) int {
 	return inspect.CompareFindings(inspect.Finding{Level: a.Level, Cause: a.Cause}, inspect.Finding{Level: b.Level, Cause: b.Cause})
 }
 
-// judge goes by the worst finding, and by the counts where they say more.
+// judge takes the headline from the worst finding, or from the counts where they say more.
 func (v storeView) judge(findings []inspect.Finding) verdict {
 	worst := inspect.Diagnosis{Findings: findings}.Worst()
 	found := verdict{worst.Level, worst.Cause, titleOf(worst.Cause)}

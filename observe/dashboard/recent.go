@@ -55,8 +55,8 @@ func (c *recentCounts) find(digest string) (inspect.Counted, bool) {
 	return inspect.Counted{}, false
 }
 
-// recentRepairs has the latest repairs. The store cannot stand in for it: a message that
-// is retried and abandoned again with the same error reads just as it did before.
+// recentRepairs has the latest repairs. The store cannot tell what they did, since a message that
+// is retried and abandoned again with the same error looks just as it did before.
 type recentRepairs struct {
 	mu       sync.Mutex
 	repairs  []*repairRun

@@ -149,7 +149,7 @@ func (s *site) errorPage(w http.ResponseWriter, r *http.Request, cause error) {
 	case errors.Is(cause, errReadOnly):
 		p.Status, p.Title = http.StatusForbidden, "Not allowed"
 	case errors.Is(cause, evtoutbox.ErrInvalidRequest):
-		p.Status, p.Title = http.StatusBadRequest, "That request makes no sense"
+		p.Status, p.Title = http.StatusBadRequest, "That request is not valid"
 	case errors.Is(cause, errors.ErrUnsupported):
 		p.Status, p.Title = http.StatusNotImplemented, "This store cannot do that"
 	case errors.Is(cause, errNoOutbox):

@@ -65,7 +65,7 @@ func (g *guard) setCookie(w http.ResponseWriter, r *http.Request, value string, 
 type signInView struct {
 	Next string
 
-	// Wrong says that a token was, and Dropped that a change came after the session had ended.
+	// Wrong says that a wrong token was given, and Dropped that a change came after the session had ended.
 	Wrong, Dropped bool
 }
 

@@ -34,7 +34,7 @@ type table struct {
 
 func (d *Dashboard) newTable(subscription string, admin *evtoutbox.Admin) *table {
 	t := &table{Dashboard: d, subscription: subscription, admin: admin}
-	t.snapshots = sample.NewCache(d.cfg.SampleInterval, t.takeSnapshot)
+	t.snapshots = sample.NewCache(pace(d.cfg.SampleInterval), t.takeSnapshot)
 	return t
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -20,7 +21,10 @@ import (
 // [Config.SampleInterval]. While it cannot be read, evtoutbox.store.up is 0 and the
 // other gauges are absent. Each stored subscription has the same gauges, with the
 // attribute "subscription", whoever delivers it. An [evtoutbox.RelayRegistry] also has
-// its live and crashed relays counted.
+// its live and crashed relays counted, unless it is read-only or its records cannot be read.
+//
+// After a slow reading, the pause grows to 19 times its length, up to a minute. A collection
+// waits two seconds for a reading, and then takes the previous one. A reading fails after 20 seconds.
 //
 // For a store that is not an [evtoutbox.AdminStore], the error wraps
 // [errors.ErrUnsupported].
@@ -45,7 +49,7 @@ func (t *Telemetry) ObserveStore(store evtoutbox.Store) (stop func() error, err 
 	if build.err != nil {
 		return nil, fmt.Errorf("%w: make the gauges: %w", evtoutbox.ErrSetup, build.err)
 	}
-	g.cache = sample.NewCache(t.cfg.SampleInterval, func(ctx context.Context) ([]reading, error) {
+	g.cache = sample.NewCache(sample.Pace{Shortest: t.cfg.SampleInterval, Longest: time.Minute}, func(ctx context.Context) ([]reading, error) {
 		readings, err := readAll(ctx, admin)
 		trouble := err
 		for _, r := range readings {
@@ -81,7 +85,7 @@ type reading struct {
 
 type fleetCount struct{ live, crashed int }
 
-// countFleet has no error, since the registry is optional and the other gauges do not need it.
+// countFleet returns nil in place of an error, since the registry is optional and the other gauges do not need it.
 func countFleet(ctx context.Context, admin *evtoutbox.Admin) *fleetCount {
 	fleet, err := admin.Fleet(ctx)
 	if err != nil || fleet.ReadOnly != "" { // Relays that cannot save their records would look dead.
@@ -154,7 +158,7 @@ func (g storeGauges) observeTopics(observer metric.Observer, s *series, census s
 	for _, name := range census.Paused {
 		paused[s.get(name)]++
 	}
-	for _, group := range census.Topics { // An alert on lateness spares these too.
+	for _, group := range census.Topics { // The alert on late messages skips these topics too.
 		if !slices.Contains(census.Paused, group.Value) && len(evtoutbox.PausedBy(census.Paused, group.Value)) > 0 {
 			paused[s.get(group.Value)]++
 		}

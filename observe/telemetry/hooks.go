@@ -86,7 +86,7 @@ func (s *series) observeOutages(observer metric.Observer, outages, breakers metr
 		case evtoutbox.OutageOfTopic:
 			byLabel[s.get(outage.Topic).label]++
 		case evtoutbox.OutageOfRoute:
-			// A pattern is not taken for a topic, which would give it a backlog of zero.
+			// The pattern is not registered as a topic, or it would be reported with a backlog of zero.
 			byLabel[evtoutbox.CleanErrorText(outage.Route)]++
 		default:
 		}

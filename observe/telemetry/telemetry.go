@@ -34,11 +34,13 @@ type Config struct {
 	MeterProvider  metric.MeterProvider
 
 	// Propagator writes and reads the headers that carry a trace. The default is W3C
-	// Trace Context, without baggage, whatever the global one is.
+	// Trace Context, whatever the global one is. To carry baggage, which is then stored with
+	// each message, pass a composite propagator.
 	Propagator propagation.TextMapPropagator
 
 	// MaxTopics is how many topics are named in metrics and span names. Those that
-	// are met later are all reported as "_other". The default is 100.
+	// are met later are all reported as "_other", so processes may name different topics.
+	// The default is 100.
 	MaxTopics int
 
 	// SampleInterval is the least time between two readings of the store. It grows
@@ -51,6 +53,10 @@ type Config struct {
 
 // Telemetry makes the spans and metrics of one outbox or inbox. It is safe for
 // concurrent use.
+//
+// With many tenants, give each a Telemetry with its own Name and a long SampleInterval.
+// OpenTelemetry's SDK keeps a series until its provider ends, so tenants that come and go
+// should each have their own MeterProvider too.
 type Telemetry struct {
 	cfg    Config
 	tracer trace.Tracer
@@ -139,7 +145,8 @@ func (t *Telemetry) makeInstruments() error {
 	return build.err
 }
 
-// Close stops the reports of outages, for an outbox that is removed while the process runs.
+// Close stops reporting outages. Call it for an outbox that is removed while the process runs,
+// along with the stop function of [Telemetry.ObserveStore].
 func (t *Telemetry) Close() error { return t.registration.Unregister() }
 
 // seriesOf returns the outbox's own for an empty name.

@@ -11,13 +11,20 @@ import (
 )
 
 const (
-	// restFactor keeps reading to a twentieth of the time, however slow it is.
-	restFactor  = 19
-	longestRest = time.Minute
+	// pauseFactor keeps reading to a twentieth of the time, up to the longest pause.
+	pauseFactor = 19
 	readTimeout = 20 * time.Second
-	// patience is how long a caller waits for a new value before it takes the old.
-	patience = 2 * time.Second
+	// maxWait is how long Get waits for a new value before it returns the old one.
+	maxWait = 2 * time.Second
 )
+
+// Pace bounds the pause between two reads, which grows while they are slow.
+type Pace struct{ Shortest, Longest time.Duration }
+
+// After returns the pause after a read that took so long. It is never shorter than that read.
+func (p Pace) After(took time.Duration) time.Duration {
+	return max(p.Shortest, took, min(pauseFactor*took, p.Longest))
+}
 
 // ErrNotYet is the error of a result whose first read is still under way.
 var ErrNotYet = errors.New("the store has not answered yet")
@@ -32,8 +39,8 @@ type Result[T any] struct {
 
 // Cache shares one read at a time among its callers, and reads only when asked.
 type Cache[T any] struct {
-	interval time.Duration
-	read     func(context.Context) (T, error)
+	pace Pace
+	read func(context.Context) (T, error)
 
 	mu        sync.Mutex
 	latest    Result[T]
@@ -43,14 +50,14 @@ type Cache[T any] struct {
 	overtaken bool
 }
 
-// NewCache returns a cache that keeps each result for at least the interval.
-func NewCache[T any](interval time.Duration, read func(context.Context) (T, error)) *Cache[T] {
-	return &Cache[T]{interval: interval, read: read, latest: Result[T]{Err: ErrNotYet}}
+// NewCache returns a cache that keeps each result for as long as the pace says.
+func NewCache[T any](pace Pace, read func(context.Context) (T, error)) *Cache[T] {
+	return &Cache[T]{pace: pace, read: read, latest: Result[T]{Err: ErrNotYet}}
 }
 
 // Get returns the latest result, after a short wait for a new one if it is due.
 func (c *Cache[T]) Get(ctx context.Context) Result[T] {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	return c.Await(ctx)
 }
@@ -102,15 +109,10 @@ func (c *Cache[T]) refresh(ctx context.Context) {
 		c.latest.Value, c.latest.At = value, now
 	}
 	if !c.overtaken {
-		c.goodUntil = now.Add(Rest(c.interval, now.Sub(began)))
+		c.goodUntil = now.Add(c.pace.After(now.Sub(began)))
 	}
 	close(c.reading)
 	c.reading = nil
-}
-
-// Rest is the pause after a read that took so long.
-func Rest(interval, took time.Duration) time.Duration {
-	return max(interval, min(restFactor*took, longestRest))
 }
 
 // readSafely keeps a store's panic from ending a process that is also a relay.

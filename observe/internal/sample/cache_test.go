@@ -13,7 +13,7 @@ import (
 // slowCache's reads take a second, and return their number.
 func slowCache() *Cache[int64] {
 	var reads atomic.Int64
-	return NewCache(2*time.Second, func(context.Context) (int64, error) {
+	return NewCache(Pace{Shortest: 2 * time.Second, Longest: time.Minute}, func(context.Context) (int64, error) {
 		time.Sleep(time.Second)
 		return reads.Add(1), nil
 	})
@@ -51,6 +51,13 @@ func TestCallerThatGivesUpSpoilsNothing(t *testing.T) {
 }
 
 func TestPanicIsAnError(t *testing.T) {
-	cache := NewCache(time.Hour, func(context.Context) (int, error) { panic("boom") })
+	cache := NewCache(Pace{Shortest: time.Hour}, func(context.Context) (int, error) { panic("boom") })
 	synctest.Test(t, func(t *testing.T) { assert.ErrorContains(t, cache.Get(t.Context()).Err, "boom") })
+}
+
+func TestThePauseIsBoundedButNeverShorterThanTheRead(t *testing.T) {
+	pace := Pace{Shortest: 2 * time.Second, Longest: 10 * time.Second}
+	assert.Equal(t, 2*time.Second, pace.After(time.Millisecond))
+	assert.Equal(t, 10*time.Second, pace.After(3*time.Second))
+	assert.Equal(t, 15*time.Second, pace.After(15*time.Second))
 }

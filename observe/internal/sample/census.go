@@ -18,7 +18,8 @@ type Census struct {
 	Topics []evtoutbox.Group
 	Rest   evtoutbox.Counts
 
-	// HeldKeys counts the keys that an abandoned message holds.
+	// HeldKeys counts the keys that an abandoned message holds. Past 1,000, it is the number of
+	// abandoned messages, which is an upper bound.
 	HeldKeys int
 	Paused   []string
 }
@@ -42,7 +43,7 @@ func TakeCensus(ctx context.Context, admin *evtoutbox.Admin) (census Census, err
 		inspect.Add(&census.Total, census.Rest)
 	}
 	if census.Total.ByStatus[evtoutbox.StatusAbandoned] > 0 {
-		if census.HeldKeys, err = countHeldKeys(ctx, admin); err != nil {
+		if census.HeldKeys, err = countHeldKeys(ctx, admin, census.Total); err != nil {
 			return Census{}, err
 		}
 	}
@@ -61,16 +62,18 @@ func remainder(whole, part evtoutbox.Counts) evtoutbox.Counts {
 	return rest
 }
 
-func countHeldKeys(ctx context.Context, admin *evtoutbox.Admin) (int, error) {
+// countHeldKeys lists, since a list stops at its limit and a count would read every abandoned message.
+func countHeldKeys(ctx context.Context, admin *evtoutbox.Admin, total evtoutbox.Counts) (int, error) {
 	holders := evtoutbox.Filter{Statuses: []evtoutbox.Status{evtoutbox.StatusAbandoned}, InLine: true}
-	counts, err := count(ctx, admin, evtoutbox.SummarizeRequest{Filter: holders})
-	n := counts.ByStatus[evtoutbox.StatusAbandoned]
-	if err != nil || n <= 1 || n > maxGroups {
-		// Two holders seldom share a key, and among so many they cannot be told apart.
-		return n, err
+	page, err := admin.List(ctx, evtoutbox.ListRequest{Filter: holders, Limit: maxGroups})
+	if err != nil || page.Next != "" {
+		return total.ByStatus[evtoutbox.StatusAbandoned], err
 	}
-	keys, err := admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: holders, By: evtoutbox.GroupByKey, Limit: maxGroups})
-	return len(keys), err
+	keys := map[string]bool{}
+	for _, holder := range page.Records {
+		keys[holder.Key] = true
+	}
+	return len(keys), nil
 }
 
 // count returns the one group of a summary that is not grouped.
