@@ -1,5 +1,5 @@
 # Prometheus alert rules for observe/telemetry, under the names that OpenTelemetry's
-# Prometheus exporter writes by default. docs/observability.md explains them.
+# Prometheus exporter writes by default. Test changes with: promtool test rules alerts_test.yml
 #
 # Every relay reports the same store, so its gauges are combined with max, not sum.
 # The label subscription is absent for an outbox's own messages.
@@ -12,7 +12,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} has abandoned messages on {{ $labels.topic }}"
-          description: "They will not be sent until someone acts. Read their errors, mend the cause, and retry them."
+          description: "They will not be sent until someone acts. Read their errors, fix the cause, and retry them."
 
       - alert: OutboxKeysHeld
         expr: max by (job, outbox, subscription) (evtoutbox_held_keys) > 0
@@ -46,7 +46,7 @@ groups:
           summary: "{{ $labels.outbox }} has messages waiting, and no relay"
           description: "Start one. evtoutbox status says how the last ones ended."
 
-      # Relays that keep dying are seldom scraped, so each one's last word is kept.
+      # Relays that keep dying are seldom scraped, so each one's last value is kept.
       - alert: OutboxRelaysCrashing
         expr: max by (job, outbox) (last_over_time(evtoutbox_relay_crashes[10m])) >= 3
         for: 2m
@@ -64,7 +64,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} can publish nothing on {{ $labels.topic }}"
-          description: "The relay's log has the error. Delivery resumes by itself when the cause is mended."
+          description: "The relay's log has the error. Delivery resumes by itself when the cause is fixed."
 
       - alert: OutboxStoreFailing
         expr: max by (job, outbox, subscription) (evtoutbox_outages{scope="store"}) > 0
@@ -109,7 +109,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} is isolating messages whose attempts never reported back"
-          description: "Relays are dying with messages in hand. Look for restarts, and for a memory limit."
+          description: "Relays are dying while they hold messages. Look for restarts, and for a memory limit."
 
       - alert: OutboxDuplicateIDs
         expr: sum by (job, outbox, subscription) (increase(evtoutbox_duplicates_total[15m])) > 0
@@ -138,7 +138,7 @@ groups:
           summary: "{{ $labels.outbox }}{{ with $labels.subscription }}/{{ . }}{{ end }} cannot read its store"
           description: "The backlog is unknown, and the alerts on it are blind. The process's log has the error."
 
-      # A tenant, whose name has a colon, may go for good. Its pattern stands for it here.
+      # A tenant, whose name has a colon, may go for good. Only its pattern is watched here.
       - alert: OutboxNotReporting
         expr: |
           max by (job, outbox) (max_over_time(evtoutbox_store_up{outbox!~".+:.+"}[1d]) or max_over_time(evtoutbox_tenants[1d]))

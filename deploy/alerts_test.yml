@@ -20,7 +20,7 @@ tests:
           - exp_labels: {severity: critical, outbox: shop, topic: orders}
             exp_annotations:
               summary: shop has abandoned messages on orders
-              description: They will not be sent until someone acts. Read their errors, mend the cause, and retry them.
+              description: They will not be sent until someone acts. Read their errors, fix the cause, and retry them.
       - {alertname: OutboxMessagesAbandoned, eval_time: 4m, exp_alerts: []}
 
   - name: a key is held for a quarter of an hour
@@ -74,7 +74,7 @@ tests:
           - exp_labels: {severity: critical, outbox: shop, topic: orders.*}
             exp_annotations:
               summary: shop can publish nothing on orders.*
-              description: The relay's log has the error. Delivery resumes by itself when the cause is mended.
+              description: The relay's log has the error. Delivery resumes by itself when the cause is fixed.
 
   - name: a store can be read and not written
     interval: 1m
@@ -160,7 +160,7 @@ tests:
           - exp_labels: {severity: warning, outbox: shop}
             exp_annotations:
               summary: shop is isolating messages whose attempts never reported back
-              description: Relays are dying with messages in hand. Look for restarts, and for a memory limit.
+              description: Relays are dying while they hold messages. Look for restarts, and for a memory limit.
       - {alertname: OutboxSuspects, eval_time: 25m, exp_alerts: []}
 
   - name: one ID is used twice
@@ -252,7 +252,7 @@ tests:
           - exp_labels: {severity: critical, outbox: shop, subscription: partner, topic: orders}
             exp_annotations:
               summary: shop/partner has abandoned messages on orders
-              description: They will not be sent until someone acts. Read their errors, mend the cause, and retry them.
+              description: They will not be sent until someone acts. Read their errors, fix the cause, and retry them.
       - alertname: OutboxSubscriptionUnserved
         eval_time: 10m
         exp_alerts:

@@ -1,4 +1,4 @@
-# docs/deploying.md explains these, and has examples.
+# docs/deploying.md has an example. An unknown or malformed value fails the install.
 
 # Required. No image is published: build the Dockerfile, push it, and give it as NAME:TAG or NAME@DIGEST.
 image: ""
@@ -13,14 +13,25 @@ imagePullSecrets: []
 secrets: {}
 
 # The relay's configuration file; see docs/configuration.md. It goes in a ConfigMap, so
-# give secrets as files, such as "bearer-token-file: secrets/partner-token".
+# give secrets as files, such as "bearer-token-file: secrets/partner-token". A change replaces
+# the pods one at a time. They get the longest shutdown-timeout here, plus 20 s, to stop.
 config:
   log-format: json
 
-# Runs "evtoutbox migrate" before each install and upgrade.
+# Runs "evtoutbox migrate" before each install and upgrade. If it fails, Helm changes nothing else.
+# If the database or its Secret comes from a parent chart in the same install, it does not exist
+# yet: turn this off, and set "migrate: true" in config.
 migration:
   enabled: true
-  # These replace entries of secrets for the job alone, as with a login that owns the tables.
+  # These replace entries of secrets for the job alone, so that only its login can change tables:
+  #
+  #   store: {name: shop-owner, key: uri}
+  #
+  # The relays start right after the first migration, so grant their rights in advance. On
+  # PostgreSQL this covers every table that the role migrator creates, so use it for nothing else:
+  #
+  #   GRANT USAGE, CREATE ON SCHEMA public TO migrator;
+  #   ALTER DEFAULT PRIVILEGES FOR ROLE migrator GRANT SELECT, INSERT, UPDATE, DELETE ON TABLES TO relay;
   secrets: {}
   # The default is the relays'.
   serviceAccountName: ""
@@ -30,9 +41,10 @@ migration:
 
 replicas: 2
 
-# A new relay counts as available only once its stores and destinations have all worked, so a
-# wrong address stops a rollout. Turn this off to roll out or drain nodes during an outage.
-requireReadyAtStart: true
+# Stops a rollout if a new relay cannot use its store, is set up wrongly, or cannot reach a
+# destination that the running relays can. A destination that is down for all of them stops nothing.
+startupProbe:
+  enabled: true
 
 disruptionBudget:
   enabled: true
@@ -41,19 +53,20 @@ disruptionBudget:
 # For the probes, the metrics and the dashboard.
 port: 9464
 
-# Runs "evtoutbox dashboard" in a pod of its own, with a Service.
+# Runs "evtoutbox dashboard" in a pod of its own, which stays up when no relay can start, with a Service.
 dashboard:
   enabled: false
   # Required: the key of an existing Secret that holds the token for signing in.
   token: {name: "", key: ""}
-  # The names by which browsers reach it, beside localhost.
+  # The names by which browsers reach it, beside localhost. For an Ingress, use TLS and add its name.
   hosts: []
   # Lets it retry, discard and pause. By default it only reads.
   actions: false
   # These replace entries of secrets for the dashboard alone, as with an operator's login.
   secrets: {}
 
-# These two need the Prometheus Operator. The labels are those by which it selects them.
+# These two need the Prometheus Operator. The labels are those by which it selects them, often
+# "release". Without the operator, scrape /metrics on the port above.
 podMonitor:
   enabled: false
   labels: {}
@@ -62,6 +75,7 @@ prometheusRule:
   enabled: false
   labels: {}
   # The rules of alerts.yml cover every outbox that Prometheus sees. Leave them on in one release.
+  # With podMonitor, each release also gets the alert OutboxRelaysAbsent.
   shared: true
 
 # A ConfigMap with grafana.json, for a Grafana that loads dashboards by label.
@@ -78,6 +92,7 @@ resources:
   limits:
     memory: 512Mi
 
+# These meet the "restricted" Pod Security level. On OpenShift, set runAsUser, runAsGroup and fsGroup to null.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

@@ -53,10 +53,10 @@ spec:
           ports:
             - name: http
               containerPort: {{ int .Values.port }}
-          {{- if .Values.requireReadyAtStart }}
-          # It never gives up, which would restart a relay that is waiting out an outage.
+          {{- if .Values.startupProbe.enabled }}
+          # It never gives up, since a restart would fix nothing and would interrupt the routes that work.
           startupProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /startupz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 100000000

@@ -91,7 +91,7 @@ func TestAChangedConfigReplacesThePods(t *testing.T) {
 
 func TestPartsCanBeTurnedOff(t *testing.T) {
 	t.Parallel()
-	r := render(t, minimal, "--set=migration.enabled=false,disruptionBudget.enabled=false,requireReadyAtStart=false")
+	r := render(t, minimal, "--set=migration.enabled=false,disruptionBudget.enabled=false,startupProbe.enabled=false")
 	assert.Len(t, r, 2)
 	assert.Nil(t, r.pod(t, relays).Containers[0].Startup)
 }

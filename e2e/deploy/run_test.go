@@ -32,7 +32,7 @@ func (s *servers) login(grants string) (role, databaseURL string) {
 	return role, u.String()
 }
 
-// install makes the two roles of docs/deploying.md, and the Secrets that testdata/ names.
+// install makes the two roles of deploy/values.yaml, and the Secrets that testdata/ names.
 func (s *servers) install() (relayRole string, held secrets) {
 	s.t.Helper()
 	owner, ownerURL := s.login("GRANT USAGE, CREATE ON SCHEMA public TO %s")
@@ -87,7 +87,21 @@ func TestInstallRotateAndWaitOutAnOutage(t *testing.T) {
 	})
 	s.exec("ALTER ROLE " + firstRole + " NOLOGIN")
 
-	// An outage restarts no relay and takes none out of service, but a new one does not count yet.
+	// A relay with a wrong address would stop a rollout, since the others reach the broker.
+	broker := held["shop-broker"]["url"]
+	held["shop-broker"]["url"] = "nats://" + testkit.FreeAddr(t)
+	wrong := startPod(t, r.pod(t, relays), r, held)
+	held["shop-broker"]["url"] = broker
+	await(t, "the relay has tried the wrong address", func(c *assert.CollectT) {
+		_, problems := get(wrong.url("http", wrong.Startup.Get.Path))
+		assert.Contains(c, problems, "destination nats://")
+		assert.NotContains(c, problems, "has not answered yet")
+	})
+	assert.False(t, wrong.passes(wrong.Startup))
+	assert.Greater(t, wrong.Startup.Failures*wrong.Startup.Period, 365*24*3600, "the startup probe never restarts a relay")
+	terminate(t, []*pod{wrong})
+
+	// An outage restarts no relay, takes none out of service, and does not hold up a new one.
 	s.broker.Stop()
 	s.enqueue("outbox", "orders.placed", 100)
 	fresh := startPod(t, r.pod(t, relays), r, held)
@@ -100,10 +114,8 @@ func TestInstallRotateAndWaitOutAnOutage(t *testing.T) {
 		assert.True(t, p.passes(p.Liveness))
 		assert.True(t, p.passes(p.Readiness))
 	}
-	assert.False(t, fresh.passes(fresh.Startup))
-	assert.Greater(t, fresh.Startup.Failures*fresh.Startup.Period, 365*24*3600, "the startup probe outlasts any outage")
-	s.broker.Start()
 	awaitStarted(t, pods)
+	s.broker.Start()
 	s.awaitInStream(200)
 
 	terminate(t, pods)

@@ -40,7 +40,7 @@ func (d *daemon) alarmProblem() *problem {
 }
 
 // watchOutages raises one alarm for each part that has been down for long, however many topics it
-// has, and another when it is back. The news of single tenants is gathered, and goes
+// has, and another when it is back. Changes in single tenants are gathered, and sent
 // at most once in each interval.
 func (e *entry) watchOutages(ctx context.Context) {
 	var (
@@ -58,7 +58,7 @@ func (e *entry) watchOutages(ctx context.Context) {
 		}
 		whole, tenants := e.problems()
 		ofWhole.update(e, whole, settings.OutageAfter)
-		// A problem of the whole hides those of its tenants, which are not over for that.
+		// A problem of the whole entry hides its tenants' problems, which must not be reported as recovered.
 		if time.Since(lastOfTenants) >= settings.Interval && ofTenants.update(e, ofTenants.keepHidden(tenants, whole), settings.OutageAfter) {
 			lastOfTenants = time.Now()
 		}
@@ -79,7 +79,7 @@ func (r *raisedAlarms) keepHidden(visible, hiding []problem) []problem {
 	return visible
 }
 
-// update tells of what has changed, and reports whether anything has.
+// update raises an alarm for each change, and reports whether there was any.
 func (r *raisedAlarms) update(e *entry, open []problem, after time.Duration) bool {
 	var begun, ended []problem
 	*r = slices.DeleteFunc(*r, func(p problem) bool {

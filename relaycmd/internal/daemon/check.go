@@ -35,7 +35,7 @@ type Finding struct {
 }
 
 // Check tries each store and destination as a relay would, and neither migrates nor
-// delivers. Its error is for settings that are wrong on their face.
+// delivers. It returns an error only for invalid settings.
 func Check(ctx context.Context, cfg Config) ([]Finding, error) {
 	d := newDaemon(cfg)
 	defer d.closeDestinations()
@@ -73,7 +73,7 @@ func Check(ctx context.Context, cfg Config) ([]Finding, error) {
 	if settings.alarms != nil {
 		examine(settings.alarms, "", settings.alarms.name(alarmRole))
 	}
-	findings := slices.Concat(together(steps)...)
+	findings := slices.Concat(inParallel(steps)...)
 	for i := range findings {
 		findings[i].Detail = d.printable(findings[i].Detail)
 	}
@@ -131,8 +131,8 @@ func (d *daemon) examine(ctx context.Context, p *plan, settings *config.Outbox, 
 }
 
 // storedFailures warns of each route that has retrying messages, in the outbox or in a subscription's
-// queue. They cannot fail the check: a success leaves no record to set against them, and they
-// may come of the very settings that are being replaced.
+// queue. They do not fail the check, since the store does not show how many messages succeed, and
+// the cause may be the settings that are about to be replaced.
 func (d *daemon) storedFailures(ctx context.Context, name string, store evtoutbox.Store, targets []target) (findings []Finding) {
 	unread := func(err error) []Finding {
 		return append(findings, Finding{name, "stored failures", Skipped, "they could not be read: " + err.Error()})
@@ -175,7 +175,7 @@ func partFor(targets []target, topic string) string {
 	return "no route"
 }
 
-// tryWakeUps relies on a listener's first call, which comes once it can hear.
+// tryWakeUps relies on a listener's first call, which comes once it is listening.
 func tryWakeUps(ctx context.Context, listener evtoutbox.Listener) error {
 	heard := errors.New("heard")
 	ctx, stop := context.WithCancelCause(ctx)
@@ -199,7 +199,7 @@ func (d *destination) examine(ctx context.Context) []Finding {
 	}
 	err, whenWell := open.Probe(ctx), "it accepts this client"
 	if open.OnlyDials() {
-		whenWell = "it accepts a connection; no request was sent, so its path, login and replies are untried, and only a relay's /readyz can vouch for them"
+		whenWell = "it accepts a connection; no request was sent, so its path, login and replies are untried; a running relay's /readyz covers them"
 	}
 	if errors.Is(err, driverkit.ErrNotContacted) {
 		return []Finding{{"", "", Skipped, err.Error()}}
@@ -215,7 +215,7 @@ func (d *destination) examine(ctx context.Context) []Finding {
 	return append(withWarnings(ctx, d.daemon.finding("", "", err, whenWell), open.Transport), doubts...)
 }
 
-// withWarnings follows a check that passed with the weaknesses of its server.
+// withWarnings adds the server's warnings to a check that passed.
 func withWarnings(ctx context.Context, checked Finding, storeOrTransport any) []Finding {
 	findings := []Finding{checked}
 	if checked.Verdict == Passed {

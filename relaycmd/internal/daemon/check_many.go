@@ -34,7 +34,7 @@ func (d *daemon) findTenants(ctx context.Context, settings *draft) map[*plan]sea
 		})
 	}
 	var all []*config.Outbox
-	searches := together(steps)
+	searches := inParallel(steps)
 	for _, s := range searches {
 		all = append(all, s.tenants...)
 	}
@@ -66,13 +66,13 @@ func (d *daemon) examineTenants(ctx context.Context, p *plan, found search) []Fi
 	for i, tenant := range found.tenants {
 		steps = append(steps, func() []Finding {
 			if tenant.Missing && !tenant.Migrate {
-				return []Finding{{tenant.Name, storePart, Warning, "it has no outbox, so the relay passes it over; " + subscribeRemedy}}
+				return []Finding{{tenant.Name, storePart, Warning, "it has no outbox, so the relay skips it; " + subscribeRemedy}}
 			}
 			turns <- struct{}{}
 			defer func() { <-turns }()
 			// Wake-ups are tried once, since each try may take seconds.
 			findings := slices.DeleteFunc(d.examine(ctx, p, tenant, i == first), func(f Finding) bool {
-				if f.Detail == noRelayYet { // Before the first deploy, that is so of them all.
+				if f.Detail == noRelayYet { // Before the first deploy, every tenant would have this line.
 					unserved.Add(1)
 					return true
 				}
@@ -84,7 +84,7 @@ func (d *daemon) examineTenants(ctx context.Context, p *plan, found search) []Fi
 			return findings
 		})
 	}
-	findings := slices.Concat(together(steps)...)
+	findings := slices.Concat(inParallel(steps)...)
 	summary := Finding{name, "tenants", Passed, fmt.Sprintf("the pattern finds %s, with nothing to report of %d", display.Count(len(found.tenants), "tenant"), inOrder.Load())}
 	if len(found.tenants) == 0 {
 		summary.Verdict, summary.Detail = Warning, "the pattern finds no tenant to serve; the relay will wait for one"
@@ -98,7 +98,7 @@ func (d *daemon) examineTenants(ctx context.Context, p *plan, found search) []Fi
 	return append([]Finding{summary}, findings...)
 }
 
-// examineMessages holds a usable outbox's subscriptions against the plan's, and looks for failures.
+// examineMessages compares a usable outbox's subscriptions with the plan's, and looks for failures.
 func (d *daemon) examineMessages(ctx context.Context, p *plan, name string, store *connect.Store) (findings []Finding) {
 	stored, err := storedSubscriptions(ctx, store)
 	outbox, canSubscribe := evtoutbox.As[evtoutbox.SubscriptionStore](store.Outbox)

@@ -18,13 +18,13 @@ const (
 	noRelayYet = "none is running, as far as the store knows, so nothing is delivered until one starts"
 )
 
-// ofRelays are the causes that come of how relays run, and not of single messages.
+// ofRelays are the causes that are about the relays, and not about single messages.
 var ofRelays = []inspect.Cause{
 	inspect.StoreOutage, inspect.CrashLoop, inspect.NoRelay, inspect.NotCopied, inspect.Unserved, inspect.DestinationDown, inspect.NoRoute,
 }
 
-// examineRelays says what the store knows of those that run. It fails nothing, since a check
-// comes before the first deploy, and before the one that mends them.
+// examineRelays reports on the running relays. It only warns, since the check may be for the
+// first deploy, or for the deploy that fixes them.
 func (d *daemon) examineRelays(ctx context.Context, name string, store evtoutbox.Store) (findings []Finding) {
 	registry, ok := evtoutbox.As[evtoutbox.RelayRegistry](store)
 	admin, err := evtoutbox.NewAdmin(store, evtoutbox.AdminConfig{Logger: d.log})

@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// ring never blocks, given a channel with room for one.
-func ring(bell chan<- struct{}) {
+// notify signals a channel that has a buffer of one, and never blocks.
+func notify(wakeup chan<- struct{}) {
 	select {
-	case bell <- struct{}{}:
+	case wakeup <- struct{}{}:
 	default:
 	}
 }
@@ -39,12 +39,13 @@ func (b *broadcast) announce() {
 	}
 }
 
-// gate keeps the work of many tenants from filling the pool that their deliveries need. A nil one is open.
-type gate chan struct{}
+// concurrencyLimit keeps background work for many tenants from filling the pool that their deliveries need.
+// If it is nil, there is no limit.
+type concurrencyLimit chan struct{}
 
-// pass runs the work in its turn. Work that hangs gives up its place after a second, so
+// do runs the work once a slot is free. Work that hangs gives up its slot after a second, so
 // that a few locked tables do not stop the rest.
-func (g gate) pass(ctx context.Context, work func() error) error {
+func (g concurrencyLimit) do(ctx context.Context, work func() error) error {
 	if g == nil {
 		return work()
 	}
@@ -59,8 +60,8 @@ func (g gate) pass(ctx context.Context, work func() error) error {
 	return work()
 }
 
-// together runs the steps at once, since any may wait for a server.
-func together[Result any](steps []func() Result) []Result {
+// inParallel runs the steps at once, since any may wait for a server.
+func inParallel[Result any](steps []func() Result) []Result {
 	results := make([]Result, len(steps))
 	var running sync.WaitGroup
 	for i, step := range steps {

@@ -54,7 +54,7 @@ func (d *daemon) logCondition(ctx context.Context, c *condition, log *slog.Logge
 	const quietPeriod = 30 * time.Second
 	c.mu.Lock()
 	err := c.err
-	// /readyz sends people to the log, so another kind of trouble is not held back.
+	// /readyz refers people to the log, so a different kind of error is always logged.
 	quiet := err == nil || time.Since(c.lastLogged) < quietPeriod && c.drivers.Summary(err) == c.lastKind
 	if !quiet {
 		c.lastLogged, c.lastKind = time.Now(), c.drivers.Summary(err)

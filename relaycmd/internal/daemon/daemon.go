@@ -2,9 +2,9 @@
 // kept apart so that one broken store or destination stops no other, with their health,
 // metrics, dashboards and alarms.
 //
-// A version of the settings is made into a draft, which is then applied. It has a plan for each
-// entry of the file. An entry has one outbox, or those that its pattern finds. An outbox has
-// a lane, with one relay, for its own messages and for each subscription.
+// Each version of the settings becomes a draft, which is checked and then applied. A draft has a plan
+// for each entry of the file. An entry has one outbox, or all those that its pattern finds. An outbox
+// has a lane for its own messages and one for each subscription, and each lane runs one relay.
 package daemon
 
 import (
@@ -75,11 +75,14 @@ type daemon struct {
 	// fileRefused says that some of what the file holds is not in use.
 	fileRefused atomic.Bool
 
+	// hasStarted says that /startupz has once answered 200.
+	hasStarted atomic.Bool
+
 	// failure is what ends the process, if it was not asked to stop.
 	failure atomic.Pointer[error]
 
-	// faulted rings when a part finds that it cannot work as it is set up, and broken when
-	// it never will again.
+	// faulted is notified when a part cannot work as it is set up, and broken when a part has
+	// failed for good.
 	faulted, broken chan struct{}
 }
 
@@ -107,8 +110,7 @@ func newDaemon(cfg Config) *daemon {
 }
 
 // Run relays until the context ends, which is not an error. It ends early only for
-// settings that are wrong on their face, or if mistakes in set-up leave nothing at all
-// that could be delivered.
+// invalid settings, or if mistakes in set-up leave nothing that could be delivered.
 func Run(ctx context.Context, cfg Config) error { return newDaemon(cfg).run(ctx) }
 
 func (d *daemon) run(ctx context.Context) (err error) {
@@ -123,7 +125,7 @@ func (d *daemon) run(ctx context.Context) (err error) {
 		err = d.requireDestinations(first)
 	}
 	if err == nil {
-		err = hopeless(first.plans, (*plan).fault) // Before any store is migrated.
+		err = faultIfAllFail(first.plans, (*plan).fault) // Before any store is migrated.
 	}
 	if err != nil {
 		return err
@@ -170,11 +172,11 @@ func (d *daemon) relay(ctx context.Context, first *draft) (err error) {
 	for err == nil {
 		select {
 		case <-d.faulted:
-			if !file.hasReloaded { // No file may end a relay that runs.
-				err = d.hopeless()
+			if !file.hasReloaded { // A changed file must never stop a running relay.
+				err = d.faultIfAllFail()
 			}
 		case <-d.broken:
-			err = d.hopeless()
+			err = d.faultIfAllFail()
 		case <-d.Reload:
 			file.step(ctx, true)
 		case <-time.After(min(d.applied.Load().plans[0].checkInterval(), filePoll)):
@@ -189,8 +191,8 @@ func (d *daemon) relay(ctx context.Context, first *draft) (err error) {
 	return err
 }
 
-func (d *daemon) hopeless() error {
-	return hopeless(d.applied.Load().plans, func(p *plan) error {
+func (d *daemon) faultIfAllFail() error {
+	return faultIfAllFail(d.applied.Load().plans, func(p *plan) error {
 		if fault := p.fault(); fault != nil {
 			return fault
 		}
@@ -198,8 +200,8 @@ func (d *daemon) hopeless() error {
 	})
 }
 
-// hopeless returns the faults if every entry has one.
-func hopeless(plans []*plan, faultOf func(*plan) error) error {
+// faultIfAllFail returns the faults if every entry has one, and otherwise nil.
+func faultIfAllFail(plans []*plan, faultOf func(*plan) error) error {
 	var faults []error
 	for _, p := range plans {
 		fault := faultOf(p)
@@ -214,13 +216,15 @@ func hopeless(plans []*plan, faultOf func(*plan) error) error {
 	return errors.Join(faults...)
 }
 
-func (d *daemon) noteFault() { ring(d.faulted) }
+func (d *daemon) noteFault() { notify(d.faulted) }
 
-// isWatched says whether anyone would learn what a further check found.
+// isWatched reports whether health checks or alarms would use the result of another check.
 func (d *daemon) isWatched() bool {
 	now := d.applied.Load()
 	return now.web.listen != "" || now.alarms != nil
 }
 
-// spaced returns how often each outbox may do something, if all together do it once in the time given.
-func (d *daemon) spaced(each time.Duration) time.Duration { return time.Duration(d.size.Load()) * each }
+// perOutbox multiplies an interval by the number of outboxes, so that their total rate of work stays the same.
+func (d *daemon) perOutbox(each time.Duration) time.Duration {
+	return time.Duration(d.size.Load()) * each
+}

@@ -15,9 +15,9 @@ import (
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 )
 
-// destination is a transport that checks itself, and replaces its own client. It hides
-// mistakes from the relay, which would stop every route for one route's. To the relay
-// they are outages, so the messages wait and use no retries. All routes and
+// destination is a transport that checks itself, and replaces its own client. It reports
+// a mistake in its set-up as an outage, since a relay would otherwise stop all its routes.
+// The messages then wait, and use no retries. All routes and
 // subscriptions with the same settings share one.
 type destination struct {
 	daemon   *daemon
@@ -38,7 +38,7 @@ type destination struct {
 	checked     chan struct{}
 	markChecked func()
 
-	// stale rings when the link may need replacing, and renewed when it was replaced.
+	// stale is notified when the link may need replacing, and renewed when it was replaced.
 	stale, renewed chan struct{}
 
 	// limits are those of the latest link, and outlive it.
@@ -104,7 +104,7 @@ func (d *destination) use(fresh *link) {
 	d.takeLimits(fresh.Transport)
 	if old := d.link.Swap(fresh); old != nil {
 		old.retire()
-		ring(d.renewed)
+		notify(d.renewed)
 	}
 }
 
@@ -164,14 +164,14 @@ func (d *destination) publish(ctx context.Context, msg evtoutbox.ClaimedMessage,
 		d.report(ctx, open, err)
 		err = d.asOutage(err)
 	case err != nil && d.daemon.Connector.Classify(err).Unauthorized && d.isRotating(open):
-		ring(d.stale)
+		notify(d.stale)
 		err = d.asOutage(err)
 	}
 	return err
 }
 
-// isRotating reports whether a refused login may come of a secret that is being replaced. As an
-// outage, that is probed, so delivery resumes at once and not after a long backoff.
+// isRotating reports whether a refused login may be due to a secret that is being replaced. That counts
+// as an outage, which the relay probes, so delivery resumes at once and not after a long backoff.
 func (d *destination) isRotating(l *link) bool {
 	// The file and the server seldom change at one moment. Kubernetes takes over a minute.
 	const longestRotation = 2 * time.Minute
@@ -186,7 +186,7 @@ func (d *destination) asOutage(err error) error {
 	return &outageError{d.daemon.Connector.Secrets.Error(err)}
 }
 
-// outageError does not unwrap, since the other marks of its cause would outweigh its own.
+// outageError does not unwrap, or the relay would classify it by its cause and not as an outage.
 type outageError struct{ cause error }
 
 func (e *outageError) Error() string      { return e.cause.Error() }
@@ -222,7 +222,7 @@ func (d *destination) watch(ctx context.Context, interval time.Duration) {
 			stop()
 			renewing.Wait()
 			d.condition.set(err, true)
-			ring(d.daemon.broken)
+			notify(d.daemon.broken)
 			return
 		case <-ctx.Done():
 			return
@@ -272,7 +272,7 @@ func (d *destination) check(ctx context.Context) (passed bool) {
 	return err == nil
 }
 
-// report takes what a call has shown of a link, unless that is past caring about.
+// report records the result of a call, unless its link has been replaced or is known to be unusable.
 func (d *destination) report(ctx context.Context, open *link, err error) {
 	if open != d.link.Load() || open.unusable.Load() {
 		return
@@ -280,7 +280,7 @@ func (d *destination) report(ctx context.Context, open *link, err error) {
 	if errors.Is(err, evtoutbox.ErrClientUnusable) {
 		d.setCondition(ctx, err, false)
 		open.unusable.Store(true)
-		ring(d.stale)
+		notify(d.stale)
 	} else if ctx.Err() == nil {
 		d.setCondition(ctx, err, false)
 	}
@@ -336,7 +336,7 @@ func (d *destination) adopt(ctx context.Context, files connect.Files) error {
 	if err != nil {
 		return err
 	}
-	if err = fresh.vet(ctx); err == nil {
+	if err = fresh.checkAsReplacement(ctx); err == nil {
 		err = d.follower.confirm(files)
 	}
 	if err != nil {
@@ -347,9 +347,9 @@ func (d *destination) adopt(ctx context.Context, files connect.Files) error {
 	return nil
 }
 
-// vet says why the link should not take the place of one that works.
-func (l *link) vet(ctx context.Context) error {
-	// A webhook that is down has nothing to say of a token, and may be back with the new one.
+// checkAsReplacement returns an error if the link should not replace one that works.
+func (l *link) checkAsReplacement(ctx context.Context) error {
+	// A webhook that is down does not show that the new token is wrong, so accept the token.
 	if err := try(ctx, l.Probe); !l.OnlyDials() || isMistake(err) {
 		return err
 	}

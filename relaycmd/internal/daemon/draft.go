@@ -97,12 +97,12 @@ func (d *daemon) newDraft(settings *config.Daemon) (_ *draft, err error) {
 	if alarm := settings.Alarm.Transport; alarm.URL.IsSet() {
 		next.alarms = destinationFor(alarm)
 	}
-	for _, err := range together(steps) {
+	for _, err := range inParallel(steps) {
 		if errors.Is(err, connect.ErrMisuse) {
 			return nil, err
 		}
 	}
-	return next, cmp.Or(next.keepAlarmsApart(), d.refuseTwins(next))
+	return next, cmp.Or(next.keepAlarmsApart(), d.refuseDuplicateOutboxes(next))
 }
 
 func newPlan(settings *config.Outbox) *plan {
@@ -155,8 +155,8 @@ func (next *draft) keepAlarmsApart() error {
 	return nil
 }
 
-// refuseTwins refuses two entries for one table, since either could get any message.
-func (d *daemon) refuseTwins(next *draft) error {
+// refuseDuplicateOutboxes refuses two entries for one table, since either could get any message.
+func (d *daemon) refuseDuplicateOutboxes(next *draft) error {
 	owners := config.Owners(d.Connector, next.settings.Outboxes)
 	for _, entry := range next.settings.Outboxes {
 		if owner := owners[entry]; owner != entry {
@@ -196,7 +196,7 @@ func (p *plan) fault() error {
 	return errors.Join(faults...)
 }
 
-// apply puts a draft in use. Each part then sees for itself whether it must restart.
+// apply puts a draft in use. Each part then decides whether it must restart.
 func (d *daemon) apply(ctx context.Context, next *draft) {
 	d.mu.Lock()
 	gone := d.entries

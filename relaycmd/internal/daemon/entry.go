@@ -28,7 +28,7 @@ type entry struct {
 	tenantLog tenantLog
 
 	// setUps is for migrations and first checks, and surveys for later checks and gauges.
-	setUps, surveys gate
+	setUps, surveys concurrencyLimit
 
 	// running counts its outboxes, with those that are stopping.
 	running sync.WaitGroup
@@ -46,7 +46,7 @@ type entry struct {
 }
 
 func (d *daemon) newEntry(name string) *entry {
-	e := &entry{daemon: d, name: name, log: d.log.With("outbox", name), setUps: make(gate, 2), surveys: make(gate, 2)}
+	e := &entry{daemon: d, name: name, log: d.log.With("outbox", name), setUps: make(concurrencyLimit, 2), surveys: make(concurrencyLimit, 2)}
 	e.alarm = alarm.New(alarm.Config{Outbox: name, Transport: evtoutbox.TransportFunc(d.sendAlarm), Log: e.log})
 	return e
 }
@@ -114,7 +114,7 @@ func (d *daemon) assignOutboxes() {
 	d.size.Store(int64(len(all)))
 	for _, e := range d.entries {
 		for _, settings := range e.found {
-			// A table that has gone is being restored or removed, and an empty one in its place would hide that.
+			// A table that has disappeared is being restored or removed, and a new empty table would hide that.
 			if owners[settings] != settings || settings.Missing && (!e.plan.Load().settings.Migrate || e.hadTable[settings.Name]) {
 				continue
 			}
@@ -132,12 +132,13 @@ func (d *daemon) assignOutboxes() {
 	for _, o := range before {
 		o.stop()
 	}
-	d.collectSooner()
+	d.site.invalidate()
+	d.tuneGC()
 }
 
-// collectSooner has the garbage collector run twice as often, once there are many outboxes. By
+// tuneGC has the garbage collector run twice as often, once there are many outboxes. By
 // default it lets the heap double, and theirs is large and never becomes garbage.
-func (d *daemon) collectSooner() {
+func (d *daemon) tuneGC() {
 	const many, percent = 100, 50
 	if len(d.outboxes) >= many && d.Getenv("GOGC") == "" {
 		debug.SetGCPercent(percent)

@@ -25,7 +25,7 @@ const (
 	refusedText = "a file has changed and cannot be used; the old value stays"
 )
 
-// follower keeps a client in step with the files of its secrets and certificates.
+// follower replaces a client when the files of its secrets and certificates change.
 type follower struct {
 	daemon *daemon
 	log    *slog.Logger
@@ -38,8 +38,8 @@ type follower struct {
 
 var errStillChanging = errors.New("the files changed again while they were read")
 
-// step calls adopt if the files differ from those in use. If that fails, what is in use
-// must stay so.
+// step calls adopt if the files differ from those in use. If adopt fails, it must leave
+// the old client in use.
 func (f *follower) step(ctx context.Context, inUse connect.Files, adopt func(connect.Files) error) {
 	files := f.read()
 	known := f.refused != nil && f.refused.Equal(files)

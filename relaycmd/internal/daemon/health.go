@@ -91,13 +91,13 @@ func (e *entry) problems() (whole, ofTenants []problem) {
 	return whole, ofTenants
 }
 
-// isReady is false for a tenant's problem only if there are several tenants, and every one has one.
+// isReady ignores tenants' problems, unless there are several tenants and all of them fail.
 func (e *entry) isReady(whole, ofTenants []problem) bool {
 	failing := len(slices.CompactFunc(slices.Clone(ofTenants), func(a, b problem) bool { return a.outbox == b.outbox }))
 	return len(whole) == 0 && (failing < 2 || failing < len(e.daemon.served(e)))
 }
 
-// combine prefers the check's words for a mistake, since they have the remedy.
+// combine prefers the check's text for a mistake in set-up, since that text has the fix.
 func combine(checked, seen *problem) *problem {
 	if checked == nil || seen == nil {
 		return cmp.Or(checked, seen)

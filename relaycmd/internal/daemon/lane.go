@@ -124,7 +124,7 @@ func (l *lane) run(ctx context.Context, store *connect.Store) error {
 		return l.relay(ctx, store.Outbox)
 	}
 	for failures := 0; ; failures++ {
-		err := o.entry.setUps.pass(ctx, func() error { return l.prepare(ctx, store) })
+		err := o.entry.setUps.do(ctx, func() error { return l.prepare(ctx, store) })
 		if err == nil {
 			l.report(ctx, nil)
 			l.logger().InfoContext(ctx, "subscription starting", "topic", l.subscription.Topic, "transport", l.addresses())
@@ -183,8 +183,8 @@ func (l *lane) relay(ctx context.Context, store evtoutbox.Store) (err error) {
 	return nil
 }
 
-// awaitFirstChecks spares the first messages an attempt on a destination that takes none
-// yet. One that is slow to answer holds up the others for only a moment.
+// awaitFirstChecks waits until the destinations are checked, since they refuse messages until then.
+// Once one has answered, it waits only a second for the others.
 func (l *lane) awaitFirstChecks(ctx context.Context) {
 	const grace = time.Second
 	var waiting sync.WaitGroup

@@ -21,7 +21,7 @@ type maskedStore struct {
 	open    func(context.Context) (evtoutbox.Store, error)
 	secrets *redact.Filter
 	changed func()
-	turns   gate // For summaries. It may be nil.
+	turns   concurrencyLimit // For summaries. It may be nil.
 }
 
 // maskedOutbox adds what a subscription's queue lacks.
@@ -44,7 +44,7 @@ var (
 	_ evtoutbox.Inbox             = maskedInbox{}
 )
 
-func (d *daemon) mask(open func(context.Context) (evtoutbox.Store, error), changed func(), turns gate) maskedOutbox {
+func (d *daemon) mask(open func(context.Context) (evtoutbox.Store, error), changed func(), turns concurrencyLimit) maskedOutbox {
 	return maskedOutbox{maskedStore{open, d.Connector.Secrets, changed, turns}}
 }
 
@@ -80,7 +80,7 @@ func (s maskedStore) List(ctx context.Context, req evtoutbox.ListRequest) (evtou
 
 func (s maskedStore) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
 	return callMasked(ctx, s, func(store evtoutbox.AdminStore) (groups []evtoutbox.Group, err error) {
-		err = s.turns.pass(ctx, func() (err error) {
+		err = s.turns.do(ctx, func() (err error) {
 			groups, err = store.Summarize(ctx, req)
 			return err
 		})
@@ -147,7 +147,7 @@ func (s maskedOutbox) Relays(ctx context.Context) (evtoutbox.StoredRelays, error
 	return stored, err
 }
 
-// The interfaces ask for these too.
+// The interfaces require these methods, which the dashboard and the gauges never call.
 
 var errOnlyForRelays = fmt.Errorf("%w: only a relay does that", errors.ErrUnsupported)
 

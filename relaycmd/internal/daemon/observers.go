@@ -82,7 +82,7 @@ func (m *meters) Register(collector prometheus.Collector) error {
 func (o *outbox) newMeters(measured bool) (_ *meters, err error) {
 	m := new(meters)
 	// With hundreds of outboxes, each scrape would otherwise be hundreds of queries.
-	interval := min(max(o.daemon.spaced(120*time.Millisecond), 10*time.Second), time.Minute)
+	interval := min(max(o.daemon.perOutbox(120*time.Millisecond), 10*time.Second), time.Minute)
 	cfg := telemetry.Config{Name: o.name, Logger: o.daemon.log, SampleInterval: interval, MeterProvider: noop.NewMeterProvider()}
 	if o.isTenant {
 		cfg.Logger = slog.New(tenantHandler{o.daemon.log.Handler(), &o.entry.tenantLog, o.name})

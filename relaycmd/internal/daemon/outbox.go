@@ -110,12 +110,12 @@ func (o *outbox) plan() *plan { return o.entry.plan.Load() }
 func (o *outbox) checkInterval() time.Duration {
 	const few = 10
 	interval := o.plan().checkInterval()
-	return max(interval, o.daemon.spaced(interval/few))
+	return max(interval, o.daemon.perOutbox(interval/few))
 }
 
-// retryPause is the wait after a store's failure that follows so many others.
+// retryPause is the wait before the store is tried again. It doubles with each failure.
 func (o *outbox) retryPause(earlierFailures int) time.Duration {
-	longest := min(max(o.daemon.spaced(100*time.Millisecond), retryRefused), 30*time.Second)
+	longest := min(max(o.daemon.perOutbox(100*time.Millisecond), retryRefused), 30*time.Second)
 	return schedule.Doubled(100*time.Millisecond, longest, earlierFailures)
 }
 
@@ -136,7 +136,7 @@ func (o *outbox) hooks() (hooks evtoutbox.Hooks) {
 	return o.pageHooks(hooks)
 }
 
-// wake spares a repair the wait for a poll, since not every store announces one.
+// wake has the relays look at once after a repair, since not every store sends a wake-up for that.
 func (o *outbox) wake() {
 	for _, l := range *o.lanes.Load() {
 		if relay := l.running.Load(); relay != nil {

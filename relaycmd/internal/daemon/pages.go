@@ -19,12 +19,36 @@ import (
 // mostHistories is the most outboxes that are read for their charts while nobody looks.
 const mostHistories = 20
 
-// site is the dashboard of all the outboxes. It is made afresh for each guard.
+// site is the dashboard of all the outboxes. It is rebuilt when the token, hosts or actions change.
 type site struct {
 	mu    sync.Mutex
 	guard *webSettings
 	front *dashboard.FrontPage // Nil while the settings name a single outbox.
 	shown map[string]*shownOutbox
+
+	// version counts the changes to what the site should show.
+	version atomic.Int64
+	built   atomic.Pointer[builtSite]
+}
+
+// builtSite is the site's handler as of one version.
+type builtSite struct {
+	handler http.Handler
+	version int64
+}
+
+// invalidate has the next request update the site. Call it after the change.
+func (s *site) invalidate() { s.version.Add(1) }
+
+// siteHandler updates the site only if something has changed, since that visits every outbox.
+func (d *daemon) siteHandler() http.Handler {
+	version := d.site.version.Load()
+	built := d.site.built.Load()
+	if built == nil || built.version != version {
+		built = &builtSite{d.updateSite(true), version}
+		d.site.built.Store(built)
+	}
+	return built.handler
 }
 
 // subject is an outbox, or a pattern whose search fails. Its pages are made afresh if any of this changes.
@@ -49,26 +73,27 @@ type pages struct {
 
 	isInbox atomic.Bool
 
-	// read rings when the site reads the store.
+	// read is notified when the site reads the store.
 	read chan struct{}
 
-	// outages keeps a new dashboard from hearing of an end before it is told what is open.
+	// outages keeps a new dashboard from hearing that an outage ended before it hears that it began.
 	outages sync.Mutex
 }
 
-// show has the site read from a client, until stop is called.
-func (p *pages) show(client evtoutbox.Store) (stop func()) {
-	_, isInbox := evtoutbox.As[evtoutbox.Inbox](client)
-	p.isInbox.Store(isInbox)
-	p.client.Store(&client)
-	return func() { p.client.Store(nil) }
+// showOnSite has the dashboard read from a client, until stop is called.
+func (o *outbox) showOnSite(client evtoutbox.Store) (stop func()) {
+	if _, isInbox := evtoutbox.As[evtoutbox.Inbox](client); o.pages.isInbox.Swap(isInbox) != isInbox {
+		o.daemon.site.invalidate()
+	}
+	o.pages.client.Store(&client)
+	return func() { o.pages.client.Store(nil) }
 }
 
 var errNoClient = errors.New("the store is not open yet")
 
 // shownClient waits a little for a client that is being opened.
 func (o *outbox) shownClient(ctx context.Context) (evtoutbox.Store, error) {
-	ring(o.pages.read)
+	notify(o.pages.read)
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	for {

@@ -35,3 +35,17 @@ func TestTheFrontPageNamesWhatCannotBeOpenedAndShowsNoSecret(t *testing.T) {
 	r.shows("/outboxes/unset/", "Nothing is stuck")
 	assert.Contains(t, r.page("/elsewhere/outboxes/sound/"), "not found")
 }
+
+func TestAPageDoesNotVisitEveryOutbox(t *testing.T) {
+	r := newRig(t)
+	r.table("t_1")
+	r.start(listening + "store: memory://shop\ntable: t_*\ntransport: $hook/a\n")
+	r.shows("/outboxes/outbox:t_1/", "Nothing is stuck")
+
+	built := r.site.built.Load()
+	r.page("/")
+	assert.Same(t, built, r.site.built.Load())
+
+	r.table("t_2")
+	r.shows("/", "outbox:t_2")
+}

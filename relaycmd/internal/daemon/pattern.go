@@ -19,8 +19,8 @@ import (
 // findInterval is how often a pattern is looked up, unless checks are more frequent.
 const findInterval = 3 * time.Second
 
-// pattern finds an entry's tenants. It follows the files of their secrets for them all, and
-// its search stands for a check of their server.
+// pattern finds an entry's tenants. It watches the secrets' files on behalf of them all, and
+// its search also serves as the check of their server.
 type pattern struct {
 	entry     *entry
 	settings  *config.Outbox
@@ -70,7 +70,9 @@ func (p *pattern) run(ctx context.Context) {
 			return
 		}
 		fatal := isMistake(err) && !p.hasWorked.Load()
-		p.condition.set(err, fatal)
+		if p.condition.set(err, fatal) {
+			e.daemon.site.invalidate() // The front page lists a search that fails.
+		}
 		e.daemon.logCondition(ctx, p.condition, e.log, "could not look for tenants; those that are known stay", "the store is not set up right; no tenants can be found")
 		if fatal {
 			e.daemon.noteFault()
@@ -137,7 +139,7 @@ func (p *pattern) search(ctx context.Context) (err error) {
 	if err != nil || p.answered && !p.renewed && reflect.DeepEqual(tenants, p.tenants) {
 		return err
 	}
-	if err := p.letEarlierOnesSearch(ctx); err != nil {
+	if err := p.searchEarlierPatterns(ctx); err != nil {
 		return err
 	}
 	p.serve(ctx, tenants)
@@ -146,9 +148,9 @@ func (p *pattern) search(ctx context.Context) (err error) {
 	return nil
 }
 
-// letEarlierOnesSearch keeps a new tenant's first messages from this pattern's destinations,
-// if it belongs to an earlier one that has not yet seen it.
-func (p *pattern) letEarlierOnesSearch(ctx context.Context) error {
+// searchEarlierPatterns runs the earlier patterns first. A new tenant may belong to one of them, and
+// its first messages must not go to this pattern's destinations.
+func (p *pattern) searchEarlierPatterns(ctx context.Context) error {
 	d := p.entry.daemon
 	d.mu.Lock()
 	before := slices.Clone(d.entries[:max(slices.Index(d.entries, p.entry), 0)])

@@ -57,8 +57,8 @@ func (r *reloader) step(ctx context.Context, asked bool) {
 	}
 }
 
-// adopt applies none of a version that is wrong on its face. Of any other it applies all
-// but the parts that would stop working, which its error names.
+// adopt applies a version of the file, except for the parts that would stop working, which its
+// error names. If the version is invalid, it applies nothing.
 func (r *reloader) adopt(ctx context.Context, version *config.Loader) error {
 	defer r.sweepDestinations()
 	read := version.Daemon
@@ -106,14 +106,14 @@ func (d *daemon) keepWhatWorks(ctx context.Context, next *draft) []error {
 			return nil
 		})
 	}
-	return together(steps)
+	return inParallel(steps)
 }
 
 func (d *daemon) keepEntry(ctx context.Context, old, p *plan) error {
 	var refusal error
 	if old.settings.Store.Key() != p.settings.Store.Key() && old.entry.hasWorked() {
 		stays := d.samePlace(old.settings, p.settings)
-		if refusal = d.vetStore(ctx, p, p.settings.Migrate && !stays); refusal != nil {
+		if refusal = d.checkNewStore(ctx, p, p.settings.Migrate && !stays); refusal != nil {
 			if refusal = fmt.Errorf("store: %w", refusal); !stays {
 				*p = *old.clone() // The new destinations are not meant for the old store's messages.
 				return refusal
@@ -121,7 +121,7 @@ func (d *daemon) keepEntry(ctx context.Context, old, p *plan) error {
 			p.settings.Store = old.settings.Store
 		}
 	}
-	if err := d.vetSubscriptions(ctx, old, p); err != nil {
+	if err := d.checkNewSubscriptions(ctx, old, p); err != nil {
 		*p = *old.clone()
 		return err
 	}
@@ -133,12 +133,12 @@ func (d *daemon) keepEntry(ctx context.Context, old, p *plan) error {
 			})
 		}
 	}
-	return errors.Join(append(together(steps), refusal)...)
+	return errors.Join(append(inParallel(steps), refusal)...)
 }
 
-// vetSubscriptions returns an error if what is being delivered would stop until someone
-// changes the stored subscriptions. Tenants are prepared one by one, so each answers for itself.
-func (d *daemon) vetSubscriptions(ctx context.Context, old, p *plan) error {
+// checkNewSubscriptions returns an error if what is being delivered would stop until someone
+// changes the stored subscriptions. Tenants are prepared one by one, so a pattern is not checked here.
+func (d *daemon) checkNewSubscriptions(ctx context.Context, old, p *plan) error {
 	was, is := old.settings.Subscriptions, p.settings.Subscriptions
 	changed := slices.DeleteFunc(slices.Clone(is), func(sub *config.Subscription) bool {
 		retopics := func(before *config.Subscription) bool { return before.Name == sub.Name && before.Topic != sub.Topic }
@@ -171,7 +171,7 @@ func (d *daemon) samePlace(one, other *config.Outbox) bool {
 	return errA == nil && errB == nil && a == b
 }
 
-func (d *daemon) vetStore(ctx context.Context, p *plan, migrates bool) error {
+func (d *daemon) checkNewStore(ctx context.Context, p *plan, migrates bool) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	if p.isPattern {
@@ -191,7 +191,7 @@ func (d *daemon) vetStore(ctx context.Context, p *plan, migrates bool) error {
 	return err
 }
 
-// keepDestination sets next back to old, unless that is no better.
+// keepDestination sets next back to old if next fails its check, unless old is broken too.
 func keepDestination(ctx context.Context, role string, old *destination, next **destination) error {
 	fresh := *next
 	if old == nil || fresh == nil || fresh == old || old.condition.fault() != nil {
@@ -199,7 +199,7 @@ func keepDestination(ctx context.Context, role string, old *destination, next **
 	}
 	err := fresh.condition.fault()
 	if open := fresh.acquire(); open != nil {
-		err = open.vet(ctx)
+		err = open.checkAsReplacement(ctx)
 		open.inUse.RUnlock()
 	}
 	if err != nil {

@@ -81,7 +81,7 @@ func (o *outbox) runAt(ctx context.Context, at *address) {
 	}
 }
 
-// migrates holds only at start. A store that goes missing later is being restored or
+// migrates is true only at start. A store that goes missing later is being restored or
 // moved, and an empty one in its place would hide that.
 func (o *outbox) migrates() bool { return o.plan().settings.Migrate && !o.hasWorked.Load() }
 
@@ -97,7 +97,7 @@ func (o *outbox) newClient(at *address, files connect.Files) (*storeClient, erro
 	access := connect.Tune
 	if o.daemon.ViewOnly {
 		access = connect.AsFound
-	} else if o.migrates() && !o.isTenant { // A tenant's file that has gone must stay so.
+	} else if o.migrates() && !o.isTenant { // A tenant's file that was deleted must not be created again.
 		access = connect.Create
 	}
 	store, err := o.daemon.Connector.OpenStore(at.StoreSettings, access)
@@ -196,7 +196,7 @@ func (o *outbox) relay(ctx context.Context, store *storeClient) error {
 	defer checking.Wait()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	defer o.pages.show(store.Outbox)()
+	defer o.showOnSite(store.Outbox)()
 	// A new client may pass its check and fail its first claim as the old one did, so
 	// it must last a moment before the store counts as back.
 	if !o.hasWorked.Swap(true) && passed {
@@ -219,7 +219,7 @@ func (o *outbox) keepChecking(ctx context.Context, store *connect.Store) error {
 		if pause = o.checkInterval(); !o.daemon.isWatched() && o.store.isWell() {
 			continue
 		}
-		err := o.entry.surveys.pass(ctx, func() error {
+		err := o.entry.surveys.do(ctx, func() error {
 			err := checkStore(ctx, store)
 			if err == nil {
 				_, err = o.checkSubscriptions(ctx, store)
@@ -244,7 +244,7 @@ func (o *outbox) keepChecking(ctx context.Context, store *connect.Store) error {
 // first have shown that they are stored.
 func (o *outbox) awaitStore(ctx context.Context, store *connect.Store) (passed bool, _ error) {
 	for failures := 0; ; failures++ {
-		err := o.entry.setUps.pass(ctx, func() error { return o.setUp(ctx, store) })
+		err := o.entry.setUps.do(ctx, func() error { return o.setUp(ctx, store) })
 		if err == nil || isMistake(err) {
 			return err == nil, err
 		}

@@ -91,7 +91,7 @@ func (o *outbox) subscribe(ctx context.Context, store *connect.Store, sub *confi
 }
 
 // prepareSubscriptions holds up the first copying until all are stored, so that none
-// misses the backlog. From then on, a subscription's trouble is its own.
+// misses the backlog. After that, a subscription's error stops only that subscription.
 func (o *outbox) prepareSubscriptions(ctx context.Context, store *connect.Store) error {
 	wanted := o.plan().settings.Subscriptions
 	for _, sub := range wanted {
@@ -109,7 +109,7 @@ func (o *outbox) prepareSubscriptions(ctx context.Context, store *connect.Store)
 	return err
 }
 
-// checkSubscriptions holds the stored ones against the settings. Its error is for the outbox as a whole.
+// checkSubscriptions compares the stored subscriptions with the settings. Its error is for the outbox as a whole.
 func (o *outbox) checkSubscriptions(ctx context.Context, store *connect.Store) ([]evtoutbox.Subscription, error) {
 	settings := o.plan().settings
 	stored, err := o.readSubscriptions(ctx, store)

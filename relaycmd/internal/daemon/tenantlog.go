@@ -9,13 +9,13 @@ import (
 )
 
 const (
-	// Of the tenants that log one text within repeatWindow, only so many are heard.
-	tenantsHeard = 5
-	repeatWindow = time.Minute
+	// Of the tenants that log one text within repeatWindow, only this many are written.
+	maxTenantsLogged = 5
+	repeatWindow     = time.Minute
 )
 
 // tenantLog keeps the log of a pattern's tenants short. A line waits for the next search, and is
-// dropped if its tenant was. What many tenants say at once is counted, not repeated.
+// discarded if its tenant has been dropped. A line that many tenants log at once is counted, not repeated.
 // Lines that name messages are never held, nor is any at the level debug.
 type tenantLog struct {
 	mu      sync.Mutex
@@ -93,7 +93,7 @@ func (l *tenantLog) write(ctx context.Context, line heldLine) {
 		r.since, r.heard = time.Now(), nil
 	}
 	if !slices.Contains(r.heard, line.tenant) {
-		if len(r.heard) == tenantsHeard {
+		if len(r.heard) == maxTenantsLogged {
 			r.unheard++
 			return
 		}

@@ -31,10 +31,10 @@ func (d *daemon) checkUsable(ctx context.Context, store *connect.Store) error {
 	})
 }
 
-// view stands in for [outbox.relay]. It only reads, and takes an inbox too.
+// view replaces [outbox.relay]. It only reads, and takes an inbox too.
 func (o *outbox) view(ctx context.Context, client *storeClient) error {
 	var store *connect.Store
-	err := o.entry.setUps.pass(ctx, func() error {
+	err := o.entry.setUps.do(ctx, func() error {
 		return try(ctx, func(ctx context.Context) (err error) {
 			store, err = o.daemon.Connector.OpenExisting(ctx, client.at.StoreSettings)
 			return err
@@ -47,7 +47,7 @@ func (o *outbox) view(ctx context.Context, client *storeClient) error {
 	if _, err := evtoutbox.NewAdmin(store.Outbox, evtoutbox.AdminConfig{}); err != nil {
 		return evtoutbox.BadSetup(err, "the dashboard cannot show such a store")
 	}
-	defer o.pages.show(store.Outbox)()
+	defer o.showOnSite(store.Outbox)()
 	o.hasWorked.Store(true)
 	o.report(ctx, nil, false)
 

@@ -124,9 +124,10 @@ func (d *daemon) listenAt(next *draft) error {
 	return err
 }
 
-// useWeb gives the dashboard its new guard. Sessions are signed with the token, so those of the old one end.
+// useWeb gives the dashboard its new access settings. Sessions are signed with the token, so those of the old one end.
 func (d *daemon) useWeb(ctx context.Context, web *webSettings) {
 	d.web.Store(web)
+	d.site.invalidate()
 	d.updateSite(false)
 	if d.listener.url != "" {
 		d.log.InfoContext(ctx, "listening", "url", d.listener.url)
@@ -167,7 +168,7 @@ func (f *tokenFollower) step(ctx context.Context) {
 	})
 }
 
-// handler serves nothing under the guard that is meant for another address.
+// handler answers 503 while the access settings in use are those of another address.
 func (d *daemon) handler(address string, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "alive") })
@@ -176,6 +177,7 @@ func (d *daemon) handler(address string, metrics http.Handler) http.Handler {
 	} else {
 		mux.Handle("GET /metrics", metrics)
 		mux.HandleFunc("GET /readyz", d.serveReadiness)
+		mux.HandleFunc("GET /startupz", d.serveStartup)
 	}
 	mux.HandleFunc("/", d.serveSite)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -195,7 +197,7 @@ func (d *daemon) serveSite(w http.ResponseWriter, r *http.Request) {
 		writeText(w, http.StatusForbidden, noToken)
 		return
 	}
-	site, parts := d.updateSite(true), sitePath.FindStringSubmatch(r.URL.Path)
+	site, parts := d.siteHandler(), sitePath.FindStringSubmatch(r.URL.Path)
 	switch _, several := site.(*dashboard.FrontPage); {
 	case site == nil:
 		writeText(w, http.StatusServiceUnavailable, "not ready")
