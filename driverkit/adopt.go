@@ -13,7 +13,7 @@ type Adopter interface {
 
 	// Plan checks all that it can, and returns the change that starts the forwarding, or that
 	// replaces how a table is forwarded. Writers must need no new privilege, and no value in
-	// a row may fail them: a row that cannot be carried is stored so that it is abandoned.
+	// a row may fail their insert: a row that cannot be a valid message is stored so that it is abandoned.
 	Plan(ctx context.Context, adoption Adoption) (*Change, error)
 
 	// PlanUndo returns the change that ends the forwarding, or nil if there is none.
@@ -26,7 +26,7 @@ type Table struct {
 
 	Database, Schema, Name string
 
-	// Default says that the name alone finds it.
+	// Default says that the table can be named without its schema.
 	Default bool
 
 	// Ours says that evtoutbox made it.
@@ -35,7 +35,7 @@ type Table struct {
 	// IsOutbox says that it has the outbox's name, whoever made it.
 	IsOutbox bool
 
-	// Root is what String gives for the table that this is a partition of.
+	// Root is the [Table.String] of the table that this is a partition of, if any.
 	Root string
 }
 
@@ -147,7 +147,7 @@ type RawRows struct {
 	ColumnsHeader string
 	Values        []Value
 
-	// Unroutable stands in for a topic that is NULL or not valid.
+	// Unroutable replaces a topic that is NULL or not valid.
 	Unroutable string
 }
 

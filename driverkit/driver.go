@@ -17,9 +17,9 @@ const ClientName = "evtoutbox"
 //
 // To refuse a setting, return an [evtoutbox.SettingError] whose field is "URL", a flag's
 // Name or its Field. The binary names the flag or the file's line, and exits with 2.
-// Any other [evtoutbox.ErrSetup] is a mistake too, and other errors may pass with time.
-// No error may quote the URL, and a mistake that quotes a server must be an
-// [evtoutbox.SetupError], since /readyz shows any other whole.
+// Any other [evtoutbox.ErrSetup] is a mistake in set-up too, and other errors are retried.
+// No error may quote the URL. An ErrSetup that quotes a server must be an
+// [evtoutbox.SetupError], since /readyz shows the whole text of any other ErrSetup.
 type Driver struct {
 	// Name is for people, as in "PostgreSQL".
 	Name string
@@ -102,7 +102,7 @@ type Driver struct {
 }
 
 // Flag is a setting of a driver. It is also a variable and a key of the configuration
-// file, and for a transport it has an --alarm- twin. Several stores, or several
+// file, and a transport's flag also exists with --alarm- before it. Several stores, or several
 // transports, may have flags of one name and kind, which are then one flag, with the first
 // one's usage. A store may not share a name with a transport, nor either with a command.
 type Flag struct {
@@ -115,8 +115,8 @@ type Flag struct {
 	Usage string
 	Kind  FlagKind
 
-	// Choices, if set, are all that a [Text] flag takes. The driver gets one as it is spelled
-	// here, and any other value is refused with the nearest.
+	// Choices, if set, are the only values that a [Text] flag takes. The driver gets the value as
+	// it is spelled here. Any other value is refused, with a suggestion.
 	Choices []string
 
 	// Several lets the flag take more than one of its Choices, between commas.
@@ -125,20 +125,20 @@ type Flag struct {
 	// Field is the name that the adapter's own errors have for it, as in "TopicPrefix".
 	Field string
 
-	// RelayOnly leaves it out of the commands that do not relay as they are told to,
+	// RelayOnly offers the flag only to relay, check and conform, and not to commands
 	// such as status and demo.
 	RelayOnly bool
 
-	// NoDemo leaves a store's flag out of demo. It is for one, such as a schema, that would
-	// make something which [Store.Drop] does not remove.
+	// NoDemo leaves a store's flag out of demo. Use it for a flag, such as a schema, that
+	// would create something that [Store.Drop] does not remove.
 	NoDemo bool
 }
 
 // FlagKind says how a flag's value is read.
 type FlagKind int
 
-// The kinds of flag. Each of the secret ones has a twin, whose name ends in -file, that
-// reads it from a file.
+// The kinds of flag. Each secret flag also exists with -file after its name, which
+// reads the value from a file.
 const (
 	Text       FlagKind = iota // As it is.
 	File                       // A path. The driver gets the file's text.
@@ -166,7 +166,7 @@ type Request struct {
 }
 
 // Cause describes a client's error for pages that anyone may read, such as /readyz. It
-// must hold none of the server's words, since those can repeat a secret or a payload.
+// must not quote the server, whose text can repeat a secret or a payload.
 type Cause struct {
 	_ [0]func() // Not comparable, so that it can gain any field.
 

@@ -27,7 +27,7 @@ type Tenant struct {
 	Flags      map[string]string
 
 	// Missing says that the schema, database or file is there, but has no such table yet.
-	// The binary passes it over, unless it has been told to migrate.
+	// The binary skips it, unless it has been told to migrate.
 	Missing bool
 }
 

@@ -33,11 +33,11 @@ type Transport struct {
 	Endpoint string
 
 	// Dial is for a destination that cannot be asked anything without an effect, such as a
-	// webhook. It only connects, and stands in for the transport's Check in check.
+	// webhook. It only connects, and the command check calls it in place of the transport's Check.
 	Dial func(ctx context.Context) error
 
-	// Verify is asked by check, and never by a relay, whether the destination has what messages
-	// need, such as a stream. An [evtoutbox.ErrSetup] fails the check, and another error is a warning.
+	// Verify tests whether the destination has what messages need, such as a stream. Only the
+	// command check calls it. An [evtoutbox.ErrSetup] fails the check, and another error is a warning.
 	Verify func(ctx context.Context) error
 
 	// Streams is for demo. See [Driver.HasStreams].

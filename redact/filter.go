@@ -51,8 +51,8 @@ func (f *Filter) Add(secrets ...string) {
 	f.AddEvenWords(slices.DeleteFunc(slices.Clone(secrets), commonplace.MatchString)...)
 }
 
-// AddEvenWords is Add for a filter that sees only what a peer says, where a
-// password that is a plain word is more likely an echo than ordinary text. It
+// AddEvenWords is like Add, but also masks short secrets and plain words. Use it for a filter
+// that sees only a server's replies, where such a word is probably the password repeated. It
 // ignores only a secret of under four bytes.
 func (f *Filter) AddEvenWords(secrets ...string) {
 	const shortest = 4

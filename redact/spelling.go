@@ -20,7 +20,7 @@ func spellings(secret string) []string {
 	all := []string{
 		secret, inHex(secret), strings.ToUpper(inHex(secret)),
 		strings.ReplaceAll(secret, " ", "+"), // As in a form.
-		string([]rune(secret)),               // As JSON mends invalid UTF-8.
+		string([]rune(secret)),               // As JSON repairs invalid UTF-8.
 	}
 	for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
 		// Inside a longer text, as in Basic auth, a secret may begin anywhere in a

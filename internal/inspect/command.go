@@ -10,7 +10,7 @@ import (
 
 // Command is a command of the binary, without the flags that say where the outbox is.
 type Command struct {
-	// Purpose is as in "To let it go".
+	// Purpose is as in "To resume it".
 	Purpose string
 
 	Name        string
@@ -20,10 +20,7 @@ type Command struct {
 	NeedsConfig bool
 }
 
-// Line returns the command for a POSIX shell. Place is the flags that lead to the outbox.
-func (c Command) Line(place ...string) string { return c.Shell(shellWords(place)...) }
-
-// Shell is Line for a place that is quoted already.
+// Shell returns the command for a POSIX shell. Place is the flags that lead to the outbox, already quoted.
 func (c Command) Shell(place ...string) string {
 	words := slices.Concat([]string{"evtoutbox", c.Name}, place, shellWords(c.Flags))
 	switch {
@@ -43,8 +40,8 @@ func shellWords(texts []string) (words []string) {
 	return words
 }
 
-// ShellWord quotes text for a POSIX shell, since it will be pasted into one. What a terminal
-// would obey or hide is left for printf to make.
+// ShellWord quotes text for a POSIX shell, since it will be pasted into one. Control characters
+// are written through printf, so that they never reach the terminal.
 func ShellWord(word string) string {
 	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:"
 	switch {
@@ -64,7 +61,7 @@ func ShellWord(word string) string {
 	return `"$(printf '` + format.String() + `')"`
 }
 
-// command keeps to the table's subscription, if it has one.
+// command returns a command that is limited to the table's subscription, if it has one.
 func (t Table) command(purpose, name string, flags ...string) Command {
 	if t.Name != "" {
 		flags = append([]string{"--subscription", t.Name}, flags...)

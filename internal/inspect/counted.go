@@ -24,10 +24,10 @@ type Counted struct {
 	newest       time.Time
 }
 
-// fingerprint changes when a message moves on, and when its ID goes to another.
+// fingerprint changes when a message's state does, and when another message takes its ID.
 func fingerprint(r evtoutbox.Record) uint64 {
 	if r.Status != evtoutbox.StatusAbandoned {
-		// Otherwise a message that keeps failing would outrun every confirmation.
+		// Otherwise a message that keeps failing would always change before the user could confirm.
 		r.Attempts = evtoutbox.Attempts{}
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %d %d %d %q %q %q %d %d",
@@ -68,8 +68,8 @@ func Count(ctx context.Context, admin *evtoutbox.Admin, req evtoutbox.RepairRequ
 	return c, err
 }
 
-// AwaitUnique returns once no new message could pass for a counted one. MongoDB keeps
-// the time of writing to the second, so call it before asking anybody.
+// AwaitUnique waits until no new message could have the fingerprint of a counted one. MongoDB keeps
+// the time of writing only to the second, so call it before asking the user to confirm.
 func (c Counted) AwaitUnique(ctx context.Context) {
 	if c.Len() > 0 && c.newest.Nanosecond() == 0 {
 		sleep.For(ctx, min(time.Until(c.newest.Add(time.Second)), time.Second))

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// heldAfter is the wait from which a message is looked into. A first retry or two come sooner.
+	// heldAfter is how long a message must have waited to be examined. Its first retry or two come sooner.
 	heldAfter = 10 * time.Second
-	// lateAfter is the wait from which a message is late though nothing holds it. By then every
+	// lateAfter is how long a message may wait with no known cause before it is late. By then every
 	// relay has either reported since the message came, or is overdue.
 	lateAfter = 30 * time.Second
 
@@ -75,9 +75,9 @@ func Diagnose(ctx context.Context, outbox *evtoutbox.Admin, opts Options) (_ Dia
 			return Diagnosis{}, err
 		}
 	}
-	e := newExaminer(ctx, outbox, opts.Inbox)
+	e := newDiagnoser(ctx, outbox, opts.Inbox)
 	for _, tally := range opts.Tallies {
-		// Larger topics, all retained or scheduled, may have crowded out one in trouble.
+		// Large topics that are all retained or scheduled may have pushed a failing topic off the list.
 		if len(tally.Topics) >= evtoutbox.MaxPerRequest {
 			tally.Topics, err = countTopics(ctx, tally.Admin, evtoutbox.StatusPending, evtoutbox.StatusProcessing, evtoutbox.StatusRetrying, evtoutbox.StatusAbandoned)
 			if err != nil {
@@ -90,7 +90,7 @@ func Diagnose(ctx context.Context, outbox *evtoutbox.Admin, opts Options) (_ Dia
 		}
 	}
 	e.findPauses()
-	if err := e.findHalt(ctx); err != nil {
+	if err := e.findOutboxWideCause(ctx); err != nil {
 		return Diagnosis{}, err
 	}
 	isOther := func(name string) bool { return opts.Subscription != "" && name != "" && name != opts.Subscription }
@@ -135,9 +135,9 @@ func countTopics(ctx context.Context, admin *evtoutbox.Admin, statuses ...evtout
 	})
 }
 
-// examiner tries the causes from the widest to the narrowest. Each takes the topics that
-// it explains out of their backlog, so that no later one reports its symptoms.
-type examiner struct {
+// diagnoser tests the causes in order of how much they stop. A cause that is found removes the topics
+// that it explains from the backlog, so that no later cause reports its symptoms.
+type diagnoser struct {
 	Diagnosis
 
 	now           time.Time
@@ -148,13 +148,13 @@ type examiner struct {
 	// active has the live relays whose reports are not overdue.
 	active []evtoutbox.RelayRecord
 
-	// patience is how long a message may wait before the lack of a relay for it is a finding.
-	patience time.Duration
+	// minWait is how long a message may wait before the lack of a relay for it is a finding.
+	minWait time.Duration
 }
 
-func newExaminer(ctx context.Context, outbox *evtoutbox.Admin, inbox bool) *examiner {
+func newDiagnoser(ctx context.Context, outbox *evtoutbox.Admin, inbox bool) *diagnoser {
 	fleet, err := outbox.Fleet(ctx)
-	e := &examiner{Diagnosis: Diagnosis{Fleet: fleet}, now: time.Now(), inbox: inbox, patience: heldAfter}
+	e := &diagnoser{Diagnosis: Diagnosis{Fleet: fleet}, now: time.Now(), inbox: inbox, minWait: heldAfter}
 	if errors.Is(err, errors.ErrUnsupported) {
 		e.FleetUnknown = "this store keeps no record of its relays"
 	} else if err != nil {
@@ -164,9 +164,9 @@ func newExaminer(ctx context.Context, outbox *evtoutbox.Admin, inbox bool) *exam
 	return e
 }
 
-func (e *examiner) add(f Finding) { e.Findings = append(e.Findings, f) }
+func (e *diagnoser) add(f Finding) { e.Findings = append(e.Findings, f) }
 
-func (e *examiner) date(f *Finding) {
+func (e *diagnoser) date(f *Finding) {
 	if f.Since.IsZero() && f.Oldest > 0 {
 		f.Since = e.now.Add(-f.Oldest)
 	}
@@ -202,7 +202,7 @@ func (t *backlog) peek(match func(topic string) bool) (topics []string, sum evto
 	return topics, sum
 }
 
-// take is peek, and marks the topics as explained.
+// take is like peek, and also marks the topics as explained.
 func (t *backlog) take(match func(topic string) bool) (topics []string, sum evtoutbox.Counts) {
 	topics, sum = t.peek(match)
 	t.open = slices.DeleteFunc(t.open, func(g evtoutbox.Group) bool { return match(g.Value) })
@@ -214,7 +214,7 @@ func (t *backlog) isOpen(topic string) bool {
 }
 
 // findPauses reports a pause of the outbox once, though it holds in every queue too.
-func (e *examiner) findPauses() {
+func (e *diagnoser) findPauses() {
 	ofOutbox := map[string]int{}
 	for _, t := range e.tables {
 		for _, paused := range t.Paused {
@@ -237,8 +237,8 @@ func pauseFinding(t Table, paused string) Finding {
 	f := Finding{
 		Cause: Paused, Level: Note, Subscription: t.Name, Topic: paused,
 		Summary:  "The topic " + quoted(paused) + " is paused" + t.of() + ".",
-		Advice:   "Someone paused it, and a pause outlasts restarts.",
-		Remedies: []Command{t.command("To let it go", "resume", PauseArgs(paused)...)},
+		Advice:   "Someone paused it. It stays paused across restarts, until it is resumed.",
+		Remedies: []Command{t.command("To resume it", "resume", PauseArgs(paused)...)},
 	}
 	if pattern, ok := evtoutbox.PausedPattern(paused); ok {
 		f.Topic, f.Summary = "", "Every topic that matches "+quoted(pattern)+" is paused"+t.of()+"."

@@ -10,7 +10,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// This file reads a few of a table's messages, for what neither its counts nor the relays can say.
+// This file samples a table's messages, to find the causes that the counts and the relays' records do not show.
 
 // These bound the work on one table, whatever its backlog.
 const (
@@ -19,7 +19,7 @@ const (
 	oldestTopics, largestTopics = 8, 4
 	// Past maxHeadLookups, each further topic still gets one.
 	maxHeadLookups = 12
-	// samplingTime is for a topic whose first message lies behind millions of others.
+	// samplingTime limits the search for a topic's first message, which may lie behind millions of others.
 	samplingTime = 5 * time.Second
 )
 
@@ -32,7 +32,7 @@ func (t *backlog) oldest(ctx context.Context, topic string, statuses ...evtoutbo
 	return page.Records, err
 }
 
-func (e *examiner) waitOf(r evtoutbox.Record) time.Duration {
+func (e *diagnoser) waitOf(r evtoutbox.Record) time.Duration {
 	if r.DeliverAfter.After(r.CreatedAt) {
 		return max(e.now.Sub(r.DeliverAfter), 0)
 	}
@@ -47,29 +47,29 @@ func crashesOf(r evtoutbox.Record) int {
 	return r.Attempts.Gap() - r.Cleared
 }
 
-// isFailing is false of a retry that is long overdue, which waits for a relay like any other message.
-func (e *examiner) isFailing(r evtoutbox.Record) bool {
+// isFailing is false for a retry that is long overdue, since that message is only waiting for a relay.
+func (e *diagnoser) isFailing(r evtoutbox.Record) bool {
 	return r.Status == evtoutbox.StatusRetrying && e.now.Sub(r.RetryAt) < lateAfter || r.Status == evtoutbox.StatusProcessing && r.LastError != ""
 }
 
-// front is what holds up the oldest messages of a table's open topics.
-type front struct {
+// blockers is what holds up the oldest messages of a table's open topics.
+type blockers struct {
 	holders, suspects, failing []evtoutbox.Record
 
-	// stuck has the topics in which every late message that was seen has one of those to blame.
+	// stuck has the topics in which those messages explain every late message that was sampled.
 	stuck   map[string]bool
 	keys    map[string]bool
 	lookups int
 }
 
-func (e *examiner) findStuckMessages(ctx context.Context, t *backlog) error {
-	found := front{stuck: map[string]bool{}, keys: map[string]bool{}}
+func (e *diagnoser) findStuckMessages(ctx context.Context, t *backlog) error {
+	found := blockers{stuck: map[string]bool{}, keys: map[string]bool{}}
 	sampling, cancel := context.WithTimeout(ctx, samplingTime)
 	defer cancel()
 	held := slices.DeleteFunc(slices.Clone(t.open), func(g evtoutbox.Group) bool { return g.OldestUndelivered < heldAfter })
 	slices.SortStableFunc(held[min(len(held), oldestTopics):], func(a, b evtoutbox.Group) int { return Backlog(b.Counts) - Backlog(a.Counts) })
 	for i, topic := range held {
-		if i >= oldestTopics+largestTopics { // The rest are taken to be like the last.
+		if i >= oldestTopics+largestTopics { // Assume that the rest are like the last one sampled.
 			found.stuck[topic.Value] = found.stuck[held[i-1].Value]
 		} else if err := e.sample(sampling, t, topic.Value, &found); err != nil && !errors.Is(sampling.Err(), context.DeadlineExceeded) {
 			return err
@@ -94,7 +94,7 @@ func (e *examiner) findStuckMessages(ctx context.Context, t *backlog) error {
 }
 
 // sample follows each of a topic's oldest messages to the first on its key.
-func (e *examiner) sample(ctx context.Context, t *backlog, topic string, found *front) error {
+func (e *diagnoser) sample(ctx context.Context, t *backlog, topic string, found *blockers) error {
 	records, err := t.oldest(ctx, topic, evtoutbox.StatusPending, evtoutbox.StatusProcessing, evtoutbox.StatusRetrying)
 	if err != nil {
 		return err
@@ -131,13 +131,13 @@ func (e *examiner) sample(ctx context.Context, t *backlog, topic string, found *
 		}
 		found.keys[r.Key] = true
 	}
-	// With no relay's word, failures are the likeliest cause of the rest too.
+	// If no relay reports, the failures are the likeliest cause of the other late messages too.
 	found.stuck[topic] = !late || len(e.active) == 0 && len(found.failing) > failing
 	return nil
 }
 
-// findAbandoned makes one finding of all that are, by the key that has most behind it.
-func (e *examiner) findAbandoned(ctx context.Context, t *backlog, holders []evtoutbox.Record) error {
+// findAbandoned adds one finding for all abandoned messages. It names the key with the most messages waiting.
+func (e *diagnoser) findAbandoned(ctx context.Context, t *backlog, holders []evtoutbox.Record) error {
 	total := 0
 	for _, g := range t.Topics {
 		if !slices.Contains(t.unrouted, g.Value) {
@@ -158,13 +158,13 @@ func (e *examiner) findAbandoned(ctx context.Context, t *backlog, holders []evto
 	}
 	if total > 1 {
 		f.Summary += fmt.Sprintf(" In all, %d messages are abandoned.", total)
-		f.Remedies = slices.Insert(f.Remedies, 1, t.command("Or to send all that are abandoned", "retry", "--all"))
+		f.Remedies = slices.Insert(f.Remedies, 1, t.command("Or, to retry every abandoned message", "retry", "--all"))
 	}
 	e.add(f)
 	return nil
 }
 
-func (e *examiner) findFailing(ctx context.Context, t *backlog, failing []evtoutbox.Record) error {
+func (e *diagnoser) findFailing(ctx context.Context, t *backlog, failing []evtoutbox.Record) error {
 	if len(failing) == 0 {
 		return nil
 	}
@@ -177,14 +177,14 @@ func (e *examiner) findFailing(ctx context.Context, t *backlog, failing []evtout
 	}
 	if total > 1 {
 		f.Summary += fmt.Sprintf(" In all, %d messages are retrying.", total)
-		f.Remedies = slices.Insert(f.Remedies, 1, t.command("Or to try all of them now", "retry", "--status", "retrying"))
+		f.Remedies = slices.Insert(f.Remedies, 1, t.command("Or, to retry all of them now", "retry", "--status", "retrying"))
 	}
 	e.add(f)
 	return nil
 }
 
 // nameBlockedKey replaces the finding if messages wait behind any of the first few heads.
-func (e *examiner) nameBlockedKey(ctx context.Context, t *backlog, f *Finding, heads []evtoutbox.Record) error {
+func (e *diagnoser) nameBlockedKey(ctx context.Context, t *backlog, f *Finding, heads []evtoutbox.Record) error {
 	var worst evtoutbox.Record
 	var longest, blocked, waiting int
 	var oldest time.Duration
@@ -221,19 +221,19 @@ func about(t *backlog, r evtoutbox.Record, cause Cause, level Level) Finding {
 	return Finding{Cause: cause, Level: level, Subscription: t.Name, Topic: r.Topic, Key: r.Key, ID: r.ID}
 }
 
-func (e *examiner) abandoned(t *backlog, r evtoutbox.Record) Finding {
+func (e *diagnoser) abandoned(t *backlog, r evtoutbox.Record) Finding {
 	f := about(t, r, Abandoned, Critical)
 	f.Summary, f.Since = "The message "+quoted(r.ID)+t.of()+" "+e.stateOf(r), r.CreatedAt
 	switch r.Reason {
 	case evtoutbox.ReasonPoison:
-		f.Advice = "Relays died with it in hand. Find out why, such as a memory limit, before you send it again."
+		f.Advice = "Relays died repeatedly while sending it. Find the cause, such as a memory limit, before you retry it."
 	case evtoutbox.ReasonInvalid:
-		f.Advice = "It breaks a limit, so it cannot be sent. Mend the producer, enqueue a sound copy, and discard this one."
+		f.Advice = "It breaks a limit, so it cannot be sent. Fix the producer, enqueue a valid copy, and discard this one."
 		if e.inbox {
-			f.Advice = "The inbox set it aside, so no handler gets it. Mend the sender, have a sound copy sent, and discard this one."
+			f.Advice = "The inbox set it aside, so no handler gets it. Fix the sender, have a valid copy sent, and discard this one."
 		}
 	default:
-		f.Advice = "It is not tried again by itself. Mend what the error names."
+		f.Advice = "The relay does not retry it. Fix the cause of the error."
 	}
 	f.Remedies = []Command{
 		t.command("Then, to send it again", "retry").on(r.ID),
@@ -245,10 +245,10 @@ func (e *examiner) abandoned(t *backlog, r evtoutbox.Record) Finding {
 	return f
 }
 
-func (e *examiner) retrying(t *backlog, r evtoutbox.Record) Finding {
+func (e *diagnoser) retrying(t *backlog, r evtoutbox.Record) Finding {
 	f := about(t, r, Retrying, Warning)
 	f.Summary, f.Oldest = "The message "+quoted(r.ID)+t.of()+" "+e.stateOf(r), e.waitOf(r)
-	f.Advice = "Mend what the error names. The message is tried again by itself, until its retries are used up."
+	f.Advice = "Fix the cause of the error. The relay keeps retrying the message until its retries are used up."
 	// An ID would be refused if the message were in flight at that moment, or had gone.
 	retry := t.command("Then, to try it now", "retry", "--status", "retrying", TopicFlag(r.Topic), r.Topic)
 	if r.Key != "" {
@@ -259,7 +259,7 @@ func (e *examiner) retrying(t *backlog, r evtoutbox.Record) Finding {
 }
 
 // blockedKey is for a head that is abandoned or failing.
-func (e *examiner) blockedKey(t *backlog, head evtoutbox.Record) Finding {
+func (e *diagnoser) blockedKey(t *backlog, head evtoutbox.Record) Finding {
 	f := e.retrying(t, head)
 	if head.Status == evtoutbox.StatusAbandoned {
 		f = e.abandoned(t, head)
@@ -270,7 +270,7 @@ func (e *examiner) blockedKey(t *backlog, head evtoutbox.Record) Finding {
 }
 
 // stateOf finishes a sentence about a message that is abandoned or failing.
-func (e *examiner) stateOf(r evtoutbox.Record) string {
+func (e *diagnoser) stateOf(r evtoutbox.Record) string {
 	switch wait := r.RetryAt.Sub(e.now); {
 	case r.Status == evtoutbox.StatusAbandoned:
 		return "was abandoned (" + clip(string(r.Reason), 20) + ")" + because(r.LastError)
@@ -280,11 +280,11 @@ func (e *examiner) stateOf(r evtoutbox.Record) string {
 	return "has failed, and is being tried again" + because(r.LastError)
 }
 
-func (e *examiner) suspect(t *backlog, r evtoutbox.Record) Finding {
+func (e *diagnoser) suspect(t *backlog, r evtoutbox.Record) Finding {
 	f := about(t, r, Suspect, Warning)
 	f.Oldest = e.waitOf(r)
-	f.Summary = fmt.Sprintf("The message %s%s is a suspect: %s died or froze with it in hand.", quoted(r.ID), t.of(), count(crashesOf(r), "relay"))
-	f.Advice = "The relays try it apart from the others, and abandon it if it ends them again. Their logs and exit codes say what happened."
+	f.Summary = fmt.Sprintf("The message %s%s is a suspect: %s died or froze while sending it.", quoted(r.ID), t.of(), count(crashesOf(r), "relay"))
+	f.Advice = "The relays now send it alone, and abandon it if they keep dying. Their logs and exit codes say what happened."
 	f.Remedies = []Command{{Purpose: "To look at it", Name: "show", Args: []string{r.ID}}}
 	return f
 }

@@ -15,24 +15,24 @@ const (
 	// overdueAfter allows for an idle relay's pause between reports, and for one that failed.
 	overdueAfter = 25 * time.Second
 
-	// loopLength relays must fail one after another to make a crash loop,
+	// loopLength is how many relays must fail one after another to make a crash loop.
 	loopLength = 3
-	// and the last within loopMemory. Kubernetes waits up to five minutes to start the next.
+	// loopMemory is how long a loop lasts after its last failure. Kubernetes waits up to five minutes to restart.
 	loopMemory = 6 * time.Minute
-	// provenAfter is the least that a relay must last to end one.
-	provenAfter = 10 * time.Second
+	// minUptimeToEndLoop is the least time that a relay must run to end a crash loop.
+	minUptimeToEndLoop = 10 * time.Second
 	// usefulAfter is long enough for a relay to deliver, even if it fails in the end.
 	usefulAfter = time.Minute
 )
 
-const unrecorded = "A relay of an earlier release, one without the privilege to write its record, and PublishOnce leave none."
+const unrecorded = "A relay leaves no record if it is of an earlier release, lacks the privilege to write one, or is run by PublishOnce."
 
-func (e *examiner) isOverdue(r evtoutbox.RelayRecord) bool {
+func (e *diagnoser) isOverdue(r evtoutbox.RelayRecord) bool {
 	return e.now.Sub(r.Reported) > overdueAfter
 }
 
-// findHalt reports one cause at most. If nothing can go, it explains every topic.
-func (e *examiner) findHalt(ctx context.Context) error {
+// findOutboxWideCause reports one cause at most. If nothing can go, it explains every topic.
+func (e *diagnoser) findOutboxWideCause(ctx context.Context) error {
 	if e.FleetUnknown != "" {
 		return nil
 	}
@@ -41,7 +41,7 @@ func (e *examiner) findHalt(ctx context.Context) error {
 		_, sum := t.peek(anyTopic)
 		Add(&waiting, sum)
 	}
-	held := Backlog(waiting) > 0 && waiting.OldestUndelivered >= e.patience
+	held := Backlog(waiting) > 0 && waiting.OldestUndelivered >= e.minWait
 	recorded := len(e.Fleet.Live)+len(e.Fleet.Gone) > 0
 	if !recorded {
 		if !held {
@@ -59,7 +59,7 @@ func (e *examiner) findHalt(ctx context.Context) error {
 	case f.Cause != "":
 	case loop != nil:
 		f = e.loopFinding(loop)
-		lasts := func(r evtoutbox.RelayRecord) bool { return lifeOf(r) >= min(proofAgainst(loop), usefulAfter) }
+		lasts := func(r evtoutbox.RelayRecord) bool { return uptimeOf(r) >= min(uptimeToEndLoop(loop), usefulAfter) }
 		halted = len(e.active) == 0 || held && !slices.ContainsFunc(e.active, lasts)
 	case e.allWereStopped() && waiting.ByStatus[evtoutbox.StatusProcessing] > 0:
 		// They gave their claims back, so these are of a relay that leaves no record, or was killed long ago.
@@ -86,13 +86,13 @@ func (e *examiner) findHalt(ctx context.Context) error {
 	return nil
 }
 
-// allWereStopped says that no relay on record is live, or ended otherwise than on request.
-func (e *examiner) allWereStopped() bool {
+// allWereStopped reports whether every relay on record was stopped on request.
+func (e *diagnoser) allWereStopped() bool {
 	return len(e.Fleet.Live) == 0 && !slices.ContainsFunc(e.Fleet.Gone, func(r evtoutbox.RelayRecord) bool { return !r.Stopped || r.Error != "" })
 }
 
 // hasSignsOfWork looks for a relay that leaves no record: by its claims, or by a retry that it set lately.
-func (e *examiner) hasSignsOfWork(ctx context.Context, waiting evtoutbox.Counts) (bool, error) {
+func (e *diagnoser) hasSignsOfWork(ctx context.Context, waiting evtoutbox.Counts) (bool, error) {
 	if claimed, err := e.hasLiveClaims(ctx, waiting); claimed || err != nil {
 		return true, err
 	}
@@ -110,7 +110,7 @@ func (e *examiner) hasSignsOfWork(ctx context.Context, waiting evtoutbox.Counts)
 
 // hasLiveClaims reports whether messages are in flight, other than those that a killed relay may
 // have left. With no relay to free them, its claims stay for ever.
-func (e *examiner) hasLiveClaims(ctx context.Context, waiting evtoutbox.Counts) (bool, error) {
+func (e *diagnoser) hasLiveClaims(ctx context.Context, waiting evtoutbox.Counts) (bool, error) {
 	if inFlight := waiting.ByStatus[evtoutbox.StatusProcessing] > 0; !inFlight || e.Fleet.LastFailure.IsZero() {
 		return inFlight, nil
 	}
@@ -127,17 +127,17 @@ func (e *examiner) hasLiveClaims(ctx context.Context, waiting evtoutbox.Counts) 
 	return false, nil
 }
 
-func (e *examiner) readOnly() Finding {
+func (e *diagnoser) readOnly() Finding {
 	return Finding{
 		Cause:    ReadOnly,
 		Summary:  "The store is read-only, so no relay can claim a message" + because(e.Fleet.ReadOnly),
-		Advice:   "Make the database writable, or point the relays and this command at the primary. Running relays then go on by themselves.",
+		Advice:   "Make the database writable, or point the relays and this command at the primary. Running relays then resume by themselves.",
 		Remedies: e.checkStore("To confirm that it takes writes"),
 	}
 }
 
 // noteReplica is for a reader on a standby, whose relays do write somewhere.
-func (e *examiner) noteReplica() {
+func (e *diagnoser) noteReplica() {
 	if e.Fleet.ReadOnly != "" && len(e.Findings) > 0 && !slices.ContainsFunc(e.Findings, func(f Finding) bool { return f.Cause == ReadOnly }) {
 		e.add(Finding{
 			Cause: ReadOnly, Level: Note,
@@ -148,21 +148,21 @@ func (e *examiner) noteReplica() {
 }
 
 // checkStore is the command that tries the store as a relay would. It takes no inbox.
-func (e *examiner) checkStore(purpose string) []Command {
+func (e *diagnoser) checkStore(purpose string) []Command {
 	if e.inbox {
 		return []Command{confirmRelay}
 	}
 	return []Command{{Purpose: purpose, Name: "check"}}
 }
 
-var confirmRelay = Command{Purpose: "To confirm that one runs", Name: "status", Flags: []string{"--min-relays", "1"}}
+var confirmRelay = Command{Purpose: "To confirm that a relay is running", Name: "status", Flags: []string{"--min-relays", "1"}}
 
 // storeOutage also reports whether every relay has it.
-func (e *examiner) storeOutage() (f Finding, all bool) {
+func (e *diagnoser) storeOutage() (f Finding, all bool) {
 	var first evtoutbox.Outage
 	var reporters []string
 	for _, r := range e.active {
-		// That of one subscription's queue is left to findOutages.
+		// An outage of one subscription's queue is left to findOutages.
 		i := slices.IndexFunc(r.Outages, func(o evtoutbox.Outage) bool { return o.Scope == evtoutbox.OutageOfStore && o.Subscription == "" })
 		if i < 0 {
 			continue
@@ -177,26 +177,26 @@ func (e *examiner) storeOutage() (f Finding, all bool) {
 	return e.storeOutageFinding(Table{}, first, reporters), len(reporters) == len(e.active)
 }
 
-func (e *examiner) storeOutageFinding(t Table, first evtoutbox.Outage, reporters []string) Finding {
+func (e *diagnoser) storeOutageFinding(t Table, first evtoutbox.Outage, reporters []string) Finding {
 	return Finding{
 		Cause: StoreOutage, Level: Critical, Subscription: t.Name, Since: first.Began,
 		Summary: fmt.Sprintf("For %s, %s could not claim or settle messages%s%s",
 			span(e.now.Sub(first.Began)), named("relay", reporters), t.of(), because(first.Error)),
-		Advice:   "Mend that in the database, or in the relays' login to it. They then go on by themselves.",
-		Remedies: e.checkStore("To try the store as a relay does"),
+		Advice:   "Fix the database, or the relays' login to it. The relays then resume by themselves.",
+		Remedies: e.checkStore("To test the store as a relay would"),
 	}
 }
 
-func lifeOf(r evtoutbox.RelayRecord) time.Duration { return r.Reported.Sub(r.Started) }
+func uptimeOf(r evtoutbox.RelayRecord) time.Duration { return r.Reported.Sub(r.Started) }
 
-// proofAgainst is how long a relay must last to be better than the latest of a loop.
-func proofAgainst(loop []evtoutbox.RelayRecord) time.Duration {
-	return max(provenAfter, 2*lifeOf(loop[0]), 2*lifeOf(loop[1]))
+// uptimeToEndLoop is how long a relay must run to show that the crash loop is over.
+func uptimeToEndLoop(loop []evtoutbox.RelayRecord) time.Duration {
+	return max(minUptimeToEndLoop, 2*uptimeOf(loop[0]), 2*uptimeOf(loop[1]))
 }
 
-// crashLoop returns relays that failed one after another, the latest first, or nil. Those
-// that ran side by side, and were lost with their machine or database, make no loop.
-func (e *examiner) crashLoop() (loop []evtoutbox.RelayRecord) {
+// crashLoop returns relays that failed one after another, the latest first, or nil. Relays
+// that ran at the same time, and were lost with their machine or database, are not a loop.
+func (e *diagnoser) crashLoop() (loop []evtoutbox.RelayRecord) {
 	var sound []evtoutbox.RelayRecord
 	all := slices.Concat(e.Fleet.Live, e.Fleet.Gone)
 	slices.SortStableFunc(all, func(a, b evtoutbox.RelayRecord) int { return b.Started.Compare(a.Started) })
@@ -212,14 +212,14 @@ func (e *examiner) crashLoop() (loop []evtoutbox.RelayRecord) {
 		return nil
 	}
 	if slices.ContainsFunc(sound, func(r evtoutbox.RelayRecord) bool {
-		return r.Started.After(loop[0].Started) && lifeOf(r) >= proofAgainst(loop)
+		return r.Started.After(loop[0].Started) && uptimeOf(r) >= uptimeToEndLoop(loop)
 	}) {
 		return nil
 	}
 	return loop
 }
 
-func (e *examiner) loopFinding(loop []evtoutbox.RelayRecord) Finding {
+func (e *diagnoser) loopFinding(loop []evtoutbox.RelayRecord) Finding {
 	last, began := loop[0], loop[len(loop)-1].Reported
 	f := Finding{
 		Cause: CrashLoop, Since: began,
@@ -227,25 +227,25 @@ func (e *examiner) loopFinding(loop []evtoutbox.RelayRecord) Finding {
 	}
 	if last.Error != "" {
 		f.Summary += "stopped with an error" + because(last.Error)
-		f.Advice = "Mend what the error names, in the relay's settings or at the server."
+		f.Advice = "Fix the cause of the error, in the relay's settings or at the server."
 		f.Remedies = e.trySettings()
 	} else {
 		f.Summary += "was killed or crashed."
-		f.Advice = "Read the end of its log, and its supervisor's reason, such as a memory limit or a failed liveness probe. " +
+		f.Advice = "Read the end of its log, and ask its supervisor why it ended. Look for a memory limit or a failed liveness probe. " +
 			"If a message is the cause, the relays find it and abandon it."
 	}
 	f.Remedies = append(f.Remedies, confirmRelay)
 	return f
 }
 
-func (e *examiner) trySettings() []Command {
+func (e *diagnoser) trySettings() []Command {
 	if e.inbox {
 		return nil
 	}
-	return []Command{{Purpose: "To try the relay's settings", Name: "check", NeedsConfig: true}}
+	return []Command{{Purpose: "To test the relay's settings", Name: "check", NeedsConfig: true}}
 }
 
-func (e *examiner) noRelay() Finding {
+func (e *diagnoser) noRelay() Finding {
 	f := Finding{Cause: NoRelay, Advice: "Start the relay, or the service that runs it, on this database and table."}
 	if e.inbox {
 		f.Advice = "Start the service that handles this inbox, on this database and table."
@@ -258,18 +258,18 @@ func (e *examiner) noRelay() Finding {
 		last := slices.MaxFunc(all, func(a, b evtoutbox.RelayRecord) int { return a.Reported.Compare(b.Reported) })
 		f.Since, f.Summary = last.Reported, "No relay is running: the last, "+e.endOf(last)
 		if last.Error != "" {
-			f.Advice, f.Remedies = "Mend what the error names, in the relay's settings or at the server. "+f.Advice, e.trySettings()
+			f.Advice, f.Remedies = "Fix the cause of the error, in the relay's settings or at the server. "+f.Advice, e.trySettings()
 		}
 	}
 	if !e.inbox {
-		f.Remedies = append(f.Remedies, Command{Purpose: "To run one here", Name: "relay", NeedsConfig: true})
+		f.Remedies = append(f.Remedies, Command{Purpose: "To run a relay here", Name: "relay", NeedsConfig: true})
 	}
 	f.Remedies = append(f.Remedies, confirmRelay)
 	return f
 }
 
 // endOf finishes a sentence with how a relay ended.
-func (e *examiner) endOf(r evtoutbox.RelayRecord) string {
+func (e *diagnoser) endOf(r evtoutbox.RelayRecord) string {
 	name, ago := quoted(r.Name), span(e.now.Sub(r.Reported))
 	switch {
 	case r.Error != "":

@@ -8,7 +8,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// This file holds one table's topics against the routes of the active relays.
+// This file compares one table's topics with the routes of the active relays.
 
 func matches(pattern, topic string) bool {
 	return evtoutbox.TopicPattern{Pattern: pattern}.Matches(topic)
@@ -25,10 +25,10 @@ func routeOf(r evtoutbox.RelayRecord, t *backlog, topic string) *evtoutbox.Route
 }
 
 // isCopied says whether the table's messages go to subscriptions, and not to a destination.
-func (e *examiner) isCopied(t *backlog) bool { return t.Name == "" && len(e.subscriptions) > 0 }
+func (e *diagnoser) isCopied(t *backlog) bool { return t.Name == "" && len(e.subscriptions) > 0 }
 
 // serving returns the active relays that claim from the table.
-func (e *examiner) serving(t *backlog) []evtoutbox.RelayRecord {
+func (e *diagnoser) serving(t *backlog) []evtoutbox.RelayRecord {
 	return slices.DeleteFunc(slices.Clone(e.active), func(r evtoutbox.RelayRecord) bool {
 		if e.isCopied(t) {
 			return !r.Copies
@@ -37,7 +37,7 @@ func (e *examiner) serving(t *backlog) []evtoutbox.RelayRecord {
 	})
 }
 
-func (e *examiner) findRouteTrouble(t *backlog) {
+func (e *diagnoser) findRouteTrouble(t *backlog) {
 	relays := e.serving(t)
 	switch {
 	case e.isCopied(t):
@@ -51,9 +51,9 @@ func (e *examiner) findRouteTrouble(t *backlog) {
 	e.findOutages(t)
 }
 
-func (e *examiner) findUnserved(t *backlog) {
+func (e *diagnoser) findUnserved(t *backlog) {
 	topics, waiting := t.take(anyTopic)
-	if len(topics) == 0 || waiting.OldestUndelivered < e.patience {
+	if len(topics) == 0 || waiting.OldestUndelivered < e.minWait {
 		return
 	}
 	f := Finding{Cause: Unserved, Level: Critical, Subscription: t.Name, Remedies: append(e.trySettings(), confirmCaughtUp(t))}
@@ -67,7 +67,7 @@ func (e *examiner) findUnserved(t *backlog) {
 		f.Remedies = slices.Insert(f.Remedies, 0, Command{Purpose: "To store the file's subscriptions", Name: "migrate", NeedsConfig: true})
 	default:
 		f.Summary = "No running relay serves the subscription " + quoted(t.Name) + ", so its copies pile up."
-		f.Advice = "Add it under subscriptions in the relays' file, which they read again by themselves. If it is there, their log says what is wrong with it."
+		f.Advice = "Add it under subscriptions in the relays' configuration file, which they reload by themselves. If it is already there, their log says what is wrong with it."
 		f.Remedies = append(f.Remedies, Command{Purpose: "Or, to remove it and its copies for good", Name: "unsubscribe", Flags: []string{"--discard"}, Args: []string{t.Name}})
 	}
 	if gone := e.Fleet.Gone; len(gone) > 0 && gone[0].Error != "" {
@@ -87,25 +87,25 @@ func (t *backlog) undelivered(match func(topic string) bool) (topics []string) {
 	return topics
 }
 
-// isRoutable is false of a topic that is not valid, and of the one that an inbox puts in its place.
+// isRoutable is false for an invalid topic, and for the placeholder that an inbox stores in its place.
 func isRoutable(topic string) bool {
 	return topic != "outbox.invalid" && evtoutbox.Message{ID: "any", Topic: topic}.Validate() == nil
 }
 
-func (e *examiner) findUnsubscribed(t *backlog) {
+func (e *diagnoser) findUnsubscribed(t *backlog) {
 	topics := t.undelivered(func(topic string) bool {
 		return !slices.ContainsFunc(e.subscriptions, func(s evtoutbox.Subscription) bool { return s.Matches(topic) })
 	})
 	if len(topics) > 0 {
 		e.addUnrouted(t, topics, Finding{
 			Level: Critical, Summary: "No subscription matches " + named("topic", topics) + ".",
-			Advice:   "Add a subscription for it to the relays' file, or widen one's topic, and store that by migrate. If the topic is a mistake, mend the producer.",
+			Advice:   "Add a subscription for it to the relays' configuration file, or widen a subscription's topic, and then run migrate. If the topic is a mistake, fix the producer.",
 			Remedies: []Command{{Purpose: "To store the file's subscriptions", Name: "migrate", NeedsConfig: true}},
 		})
 	}
 }
 
-func (e *examiner) findUnrouted(t *backlog, relays []evtoutbox.RelayRecord) {
+func (e *diagnoser) findUnrouted(t *backlog, relays []evtoutbox.RelayRecord) {
 	lacking := func(topic string) (names []string) {
 		for _, r := range relays {
 			if routeOf(r, t, topic) == nil {
@@ -114,16 +114,16 @@ func (e *examiner) findUnrouted(t *backlog, relays []evtoutbox.RelayRecord) {
 		}
 		return names
 	}
-	advice := "Add a route for it under routes in the relays' file, or a transport for all other topics. They read the file again by themselves."
+	advice := "Add a route for it to the relays' configuration file, or a transport for all other topics. The relays reload the file by themselves."
 	if t.Name != "" {
-		advice = "Widen the subscription's topic in the relays' file, which they read again by themselves."
+		advice = "Widen the subscription's topic in the relays' configuration file, which they reload by themselves."
 	} else if e.inbox {
 		advice = "Give the service a handler for it."
 	}
 	if topics := t.undelivered(func(topic string) bool { return len(lacking(topic)) == len(relays) }); len(topics) > 0 {
 		e.addUnrouted(t, topics, Finding{
 			Level: Critical, Summary: "No route of any running relay matches " + named("topic", topics) + t.of() + ".",
-			Advice: advice + " If the topic is a mistake, mend the producer.",
+			Advice: advice + " If the topic is a mistake, fix the producer.",
 		})
 	}
 
@@ -148,7 +148,7 @@ func (e *examiner) findUnrouted(t *backlog, relays []evtoutbox.RelayRecord) {
 	}
 }
 
-func (e *examiner) addUnrouted(t *backlog, topics []string, f Finding) {
+func (e *diagnoser) addUnrouted(t *backlog, topics []string, f Finding) {
 	const mostCommands = 3
 	t.unrouted = topics
 	f.Cause, f.Subscription, f.Topic = NoRoute, t.Name, only(topics)
@@ -185,7 +185,7 @@ type sharedOutage struct {
 	whole  bool
 }
 
-func (e *examiner) sharedOutages(t *backlog) (shared []*sharedOutage) {
+func (e *diagnoser) sharedOutages(t *backlog) (shared []*sharedOutage) {
 	byRoute := map[string]*sharedOutage{}
 	for _, r := range e.active {
 		for _, o := range r.Outages {
@@ -220,7 +220,7 @@ func (s *sharedOutage) stops(t *backlog, topic string) bool {
 	return s.Scope == evtoutbox.OutageOfStore || route != nil && route.Topic == s.Route
 }
 
-func (e *examiner) findOutages(t *backlog) {
+func (e *diagnoser) findOutages(t *backlog) {
 	for _, s := range e.sharedOutages(t) {
 		topics, waiting := t.take(func(topic string) bool { return s.stops(t, topic) })
 		if len(topics) == 0 && !s.whole {
@@ -241,15 +241,15 @@ func (e *examiner) findOutages(t *backlog) {
 	}
 }
 
-func (e *examiner) destinationDown(t *backlog, s *sharedOutage, topics, reporters []string) Finding {
+func (e *diagnoser) destinationDown(t *backlog, s *sharedOutage, topics, reporters []string) Finding {
 	what, of, from := "destination", named("topic", topics), ""
 	if len(topics) == 0 {
 		of = "the route " + quoted(s.Route)
 	}
-	advice := "Bring the destination back. If the error is a refusal, mend the credential or URL in the relays' settings; they follow a secret's file by themselves. " +
-		"An unreachable destination uses up no retries, but one that refuses does."
+	advice := "Bring the destination back. If it refuses the requests, fix the credential or URL in the relays' settings; they reload a secret's file by themselves. " +
+		"Messages use no retries while it is unreachable, but they do while it refuses them."
 	if e.inbox {
-		what, advice = "handler", "Mend the handler, or what it depends on."
+		what, advice = "handler", "Fix the handler, or what it depends on."
 	}
 	if len(reporters) < len(e.serving(t)) {
 		from = ", says " + named("relay", reporters)
@@ -272,7 +272,7 @@ type flow struct {
 	limited          bool
 }
 
-func (e *examiner) flowOf(t *backlog, topics ...string) (f flow) {
+func (e *diagnoser) flowOf(t *backlog, topics ...string) (f flow) {
 	for _, r := range e.active {
 		counted := map[*evtoutbox.RouteRecord]bool{nil: true}
 		for _, topic := range topics {
@@ -295,7 +295,7 @@ func drainTime(messages int, perSecond float64) string {
 }
 
 // findRateLimits reports each route that keeps to its limit while messages wait.
-func (e *examiner) findRateLimits(t *backlog) {
+func (e *diagnoser) findRateLimits(t *backlog) {
 	for _, r := range e.active {
 		for i, route := range r.Routes {
 			if route.Subscription != t.Name || route.Rate <= 0 {
@@ -303,7 +303,7 @@ func (e *examiner) findRateLimits(t *backlog) {
 			}
 			onRoute := func(topic string) bool { return routeOf(r, t, topic) == &r.Routes[i] }
 			topics, waiting := t.peek(onRoute)
-			if len(topics) == 0 || waiting.OldestUndelivered < e.patience || !e.flowOf(t, topics...).limited {
+			if len(topics) == 0 || waiting.OldestUndelivered < e.minWait || !e.flowOf(t, topics...).limited {
 				continue
 			}
 			t.take(onRoute)
@@ -330,7 +330,7 @@ func (e *examiner) findRateLimits(t *backlog) {
 }
 
 // behind is for topics that nothing is known to hold up.
-func (e *examiner) behind(t *backlog, topics []string, waiting evtoutbox.Counts) Finding {
+func (e *diagnoser) behind(t *backlog, topics []string, waiting evtoutbox.Counts) Finding {
 	f := Finding{Cause: Behind, Level: Warning, Subscription: t.Name, Topic: only(topics), Remedies: []Command{confirmCaughtUp(t)}}
 	f.holdsUp(waiting)
 	what := "Delivery of " + named("topic", topics) + t.of() + " is behind"
@@ -338,11 +338,11 @@ func (e *examiner) behind(t *backlog, topics []string, waiting evtoutbox.Counts)
 	if e.inbox {
 		taker, more = "handler", "raise MaxHandlers or Concurrency in the service, or add a replica"
 	}
-	f.Advice = "It catches up by itself if messages come more slowly than they go. Otherwise speed up the " + taker + ", " +
-		more + ". One key's messages go one at a time."
+	f.Advice = "It catches up by itself if messages arrive more slowly than they are sent. Otherwise speed up the " + taker + ", " +
+		more + ". Messages with the same key are sent one at a time."
 	switch rate := e.flowOf(t, topics...); {
 	case e.FleetUnknown != "":
-		f.Cause, f.Summary = CannotTell, what+", and there is no telling whether a relay runs"+because(e.FleetUnknown)
+		f.Cause, f.Summary = CannotTell, what+", and it is not known whether a relay is running"+because(e.FleetUnknown)
 		f.Advice = "See whether a relay runs on this database and table, and read its log."
 	case len(e.active) == 0:
 		f.Cause, f.Summary = CannotTell, what+". No relay is reporting, though one has claimed or tried messages."
@@ -355,10 +355,10 @@ func (e *examiner) behind(t *backlog, topics []string, waiting evtoutbox.Counts)
 	case rate.perSecond > 0:
 		f.Summary = fmt.Sprintf("%s: the relays send %s.", what, RateText(rate.perSecond))
 	case waiting.ByStatus[evtoutbox.StatusProcessing] > 0:
-		f.Summary = what + ": messages are in flight, and the relays report no success of late."
-		f.Advice = "The " + taker + " is slow to answer, or a relay died with them. They are freed after the relays' publish-timeout or lease."
+		f.Summary = what + ": messages are in flight, and the relays report no recent success."
+		f.Advice = "The " + taker + " is slow to answer, or a relay died while it held them. They are tried again after the relays' publish-timeout or lease."
 	default:
-		f.Summary = what + ": the relays report no success of late, and no outage."
+		f.Summary = what + ": the relays report no recent success, and no outage."
 		f.Advice = "If they have only just started, look again in a few seconds. Otherwise read their logs."
 	}
 	return f

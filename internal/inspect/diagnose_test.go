@@ -267,9 +267,9 @@ func TestWorstComesFirst(t *testing.T) {
 }
 
 func TestAnyTextSurvivesTheShell(t *testing.T) {
-	assert.Equal(t, "evtoutbox discard --id -a", inspect.Command{Name: "discard", Args: []string{"-a"}}.Line())
+	assert.Equal(t, "evtoutbox discard --id -a", inspect.Command{Name: "discard", Args: []string{"-a"}}.Shell())
 	for _, text := range []string{"plain", "", "it's $(false) `x` *", "-\x1b[2J%s\\n'\u202eé", "two\nlines"} {
-		line := inspect.Command{Name: "show", Args: []string{text}}.Line("--table", "a b")
+		line := inspect.Command{Name: "show", Args: []string{text}}.Shell("--table", inspect.ShellWord("a b"))
 		assert.Equal(t, evtoutbox.CleanErrorText(line), line)
 		printed, err := exec.CommandContext(t.Context(), "sh", "-c", `evtoutbox() { for last; do :; done; printf '%s|%s' "$3" "$last"; }; `+line).Output()
 		require.NoError(t, err)

@@ -33,7 +33,7 @@ const (
 	Behind          Cause = "behind"
 	CannotTell      Cause = "cannot-tell"
 
-	// Only [Why] gives these, since they are no trouble.
+	// Only [Why] gives these, since nothing is wrong.
 	Scheduled Cause = "scheduled"
 	InFlight  Cause = "in-flight"
 	Queued    Cause = "queued"
@@ -62,7 +62,7 @@ type Finding struct {
 	Cause Cause
 	Level Level
 
-	// These are set if the finding is about one alone. They are as stored, so escape them.
+	// Each of these is set if the finding is about only one. They are as stored, so escape them.
 	// ID is the message to act on, such as the first on a blocked key.
 	Subscription, Topic, Key, ID string
 

@@ -175,7 +175,7 @@ func (r *rig) why(subscription, id string) inspect.Finding {
 func commands(f inspect.Finding) string {
 	var lines []string
 	for _, c := range f.Remedies {
-		lines = append(lines, strings.TrimPrefix(c.Line(), "evtoutbox "))
+		lines = append(lines, strings.TrimPrefix(c.Shell(), "evtoutbox "))
 	}
 	return strings.Join(lines, "; ")
 }

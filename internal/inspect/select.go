@@ -6,7 +6,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// WithTopic keeps the filter to a topic as a person types it, where a * is any text.
+// WithTopic limits the filter to a topic that a user typed, in which a * matches any text.
 func WithTopic(filter evtoutbox.Filter, typed string) evtoutbox.Filter {
 	if strings.Contains(typed, "*") {
 		filter.TopicPattern = typed

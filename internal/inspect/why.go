@@ -33,7 +33,7 @@ func Why(ctx context.Context, outbox *evtoutbox.Admin, message evtoutbox.Details
 	if err != nil {
 		return nil, err
 	}
-	e, reasons := newExaminer(ctx, outbox, opts.Inbox), Reasons{}
+	e, reasons := newDiagnoser(ctx, outbox, opts.Inbox), Reasons{}
 	for _, queue := range tables[1:] {
 		e.subscriptions = append(e.subscriptions, queue.Subscription)
 	}
@@ -58,8 +58,8 @@ func Why(ctx context.Context, outbox *evtoutbox.Admin, message evtoutbox.Details
 	return reasons, nil
 }
 
-// explain prefers what needs an operator, of the message's own reason and that of the first on its key.
-func (e *examiner) explain(ctx context.Context, tally Tally, d evtoutbox.Details) (Finding, error) {
+// explain returns the message's own reason, or that of the first message on its key if that needs an operator more.
+func (e *diagnoser) explain(ctx context.Context, tally Tally, d evtoutbox.Details) (Finding, error) {
 	own, err := e.explainAlone(ctx, tally, d.Record)
 	if err != nil || d.WaitsBehind == nil || d.Status == evtoutbox.StatusAbandoned || own.Cause == Paused {
 		return own, err
@@ -82,7 +82,7 @@ func (e *examiner) explain(ctx context.Context, tally Tally, d evtoutbox.Details
 }
 
 // explainAlone examines a table that has nothing but this message.
-func (e *examiner) explainAlone(ctx context.Context, tally Tally, r evtoutbox.Record) (Finding, error) {
+func (e *diagnoser) explainAlone(ctx context.Context, tally Tally, r evtoutbox.Record) (Finding, error) {
 	counts := evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{r.Status: 1}, OldestUndelivered: e.waitOf(r)}
 	tally.Topics = []evtoutbox.Group{{Value: r.Topic, Counts: counts}}
 	t := newBacklog(tally)
@@ -100,9 +100,9 @@ func (e *examiner) explainAlone(ctx context.Context, tally Tally, r evtoutbox.Re
 	}
 
 	alone := *e
-	alone.Findings, alone.tables, alone.patience = nil, []*backlog{t}, 0
+	alone.Findings, alone.tables, alone.minWait = nil, []*backlog{t}, 0
 	alone.findPauses()
-	if err := alone.findHalt(ctx); err != nil {
+	if err := alone.findOutboxWideCause(ctx); err != nil {
 		return Finding{}, err
 	}
 	alone.findRouteTrouble(t)
@@ -124,7 +124,7 @@ func (e *examiner) explainAlone(ctx context.Context, tally Tally, r evtoutbox.Re
 	case counts.OldestUndelivered >= lateAfter:
 		return e.behind(t, []string{r.Topic}, counts), nil
 	case e.FleetUnknown != "":
-		f.Cause, f.Summary = CannotTell, "It is due, and there is no telling whether a relay runs"+because(e.FleetUnknown)
+		f.Cause, f.Summary = CannotTell, "It is due, and it is not known whether a relay is running"+because(e.FleetUnknown)
 	default:
 		f.Summary = "It is due, and waits for a relay to take it."
 	}

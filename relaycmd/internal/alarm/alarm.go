@@ -20,14 +20,14 @@ import (
 )
 
 const (
-	// gathering lets the first alarm of a burst speak for more than one message.
-	gathering = time.Second
+	// batchDelay delays the first alarm of a burst, so that it covers more than one message.
+	batchDelay = time.Second
 
 	sendTimeout  = 10 * time.Second
 	longestPause = 10 * time.Second
 
-	// lastCall is how long a relay that is stopping tries to send what is left.
-	lastCall = 3 * time.Second
+	// flushTimeout is how long a relay that is stopping tries to send what is left.
+	flushTimeout = 3 * time.Second
 
 	maxQueued = 100
 )
@@ -46,8 +46,8 @@ type Config struct {
 
 // Raiser raises the alarms of one outbox. Only Run blocks.
 type Raiser struct {
-	cfg  Config
-	bell chan struct{}
+	cfg    Config
+	wakeup chan struct{}
 
 	mu        sync.Mutex
 	abandoned tally
@@ -58,7 +58,7 @@ type Raiser struct {
 
 // New returns a Raiser, which sends nothing until it is run.
 func New(cfg Config) *Raiser {
-	return &Raiser{cfg: cfg, bell: make(chan struct{}, 1)}
+	return &Raiser{cfg: cfg, wakeup: make(chan struct{}, 1)}
 }
 
 // Retune replaces the Topic and Interval of its [Config].
@@ -73,9 +73,9 @@ func (r *Raiser) Abandoned(tenant string, failure evtoutbox.Failure) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.abandoned.count == 0 {
-		wait := max(min(gathering, r.cfg.Interval), time.Until(r.lastTally.Add(r.cfg.Interval)))
+		wait := max(min(batchDelay, r.cfg.Interval), time.Until(r.lastTally.Add(r.cfg.Interval)))
 		r.due = time.Now().Add(wait)
-		r.ring()
+		r.notify()
 	}
 	r.abandoned.add(tenant, failure)
 }
@@ -103,26 +103,26 @@ func (r *Raiser) raise(alarm body) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.queue) == maxQueued {
-		r.queue = slices.Delete(r.queue, 0, 1) // The latest news is the truest.
+		r.queue = slices.Delete(r.queue, 0, 1) // Drop the oldest.
 	}
 	r.queue = append(r.queue, alarm)
-	r.ring()
+	r.notify()
 }
 
-func (r *Raiser) ring() {
+func (r *Raiser) notify() {
 	select {
-	case r.bell <- struct{}{}:
+	case r.wakeup <- struct{}{}:
 	default:
 	}
 }
 
 // take returns the next alarm, or else how long to wait for one.
-func (r *Raiser) take(hurry bool) (*evtoutbox.ClaimedMessage, time.Duration) {
+func (r *Raiser) take(flush bool) (*evtoutbox.ClaimedMessage, time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var alarm body
 	switch wait := time.Until(r.due); {
-	case r.abandoned.count > 0 && (hurry || wait <= 0):
+	case r.abandoned.count > 0 && (flush || wait <= 0):
 		alarm, r.abandoned, r.lastTally = r.abandoned.body(r.cfg.Outbox), tally{}, time.Now()
 	case len(r.queue) > 0:
 		alarm, r.queue = r.queue[0], r.queue[1:]
@@ -141,7 +141,7 @@ func (r *Raiser) take(hurry bool) (*evtoutbox.ClaimedMessage, time.Duration) {
 func (r *Raiser) Run(ctx context.Context) {
 	sending, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastCall, stop) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(flushTimeout, stop) })()
 	for {
 		stopping := ctx.Err() != nil
 		switch msg, wait := r.take(stopping); {
@@ -151,7 +151,7 @@ func (r *Raiser) Run(ctx context.Context) {
 			return
 		default:
 			select {
-			case <-r.bell:
+			case <-r.wakeup:
 			case <-time.After(wait):
 			case <-ctx.Done():
 			}

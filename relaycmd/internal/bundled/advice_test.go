@@ -6,6 +6,7 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -153,7 +154,7 @@ func TestNoTextAdvisesWhatTheBinaryLacks(t *testing.T) {
 		}))
 	}
 	assert.Greater(t, flagsNamed, 100)
-	for name := range v.commands {
+	for _, name := range append(slices.Collect(maps.Keys(v.commands)), "config", "health", "tenants") {
 		assert.Empty(t, v.lacks(run(t, 0, "help", name).stdout.String()), "the help of %s", name)
 	}
 }

@@ -5,8 +5,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evtoutbox/outbox/relaycmd/internal/cli"
 )
 
 // hidden is short, so that only care keeps it out of a message, not the filter.
@@ -105,6 +108,20 @@ func TestHelpShowsNoVariable(t *testing.T) {
 		require.Contains(t, c.stdout.String(), "--store URL")
 		require.NotContains(t, c.String(), hidden)
 		require.Equal(t, c.stdout.String(), run(t, 0, "help", name).stdout.String())
+	}
+}
+
+func TestEveryCommandsHelpHasExamplesAndAllItsFlags(t *testing.T) {
+	for _, cmd := range cli.Commands(drivers...) {
+		if cmd.Name() == "completion" {
+			continue // Its help is cobra's.
+		}
+		help := run(t, 0, cmd.Name(), "--help").stdout.String()
+		assert.Regexp(t, `Examples:\n  evtoutbox `+cmd.Name(), help)
+		assert.NotRegexp(t, `\{[a-z]+\}`, help, "a placeholder was not filled in")
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			assert.True(t, flag.Hidden || strings.Contains(help, " --"+flag.Name+" "), "%s --%s", cmd.Name(), flag.Name)
+		})
 	}
 }
 

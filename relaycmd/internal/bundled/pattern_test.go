@@ -42,7 +42,7 @@ func TestATopicFilterTakesAPattern(t *testing.T) {
 			assert.Contains(t, run(t, 0, command, "--store", store, "--topic", typed).stderr.String(), hint, command)
 		}
 	}
-	assert.Contains(t, run(t, 0, "list", "--store", store, "--key", "ada*").stderr.String(), "stands for itself")
+	assert.Contains(t, run(t, 0, "list", "--store", store, "--key", "ada*").stderr.String(), "is not a wildcard")
 	assert.NotContains(t, run(t, 0, "list", "--store", store, "--topic", "orders", "--key", "ada").stderr.String(), "No stored message has")
 	run(t, 2, "list", "--store", store, "--topic", "a", "--exact-topic", "b")
 }

@@ -15,7 +15,7 @@ import (
 
 // openPages returns all that a relay shows to someone without its token.
 func (c *command) openPages() (all string) {
-	for _, path := range []string{"readyz", "livez", "metrics", "", "messages"} {
+	for _, path := range []string{"readyz", "startupz", "livez", "metrics", "", "messages"} {
 		_, body := fetch(c.t, http.MethodGet, c.url()+path)
 		all += body
 	}

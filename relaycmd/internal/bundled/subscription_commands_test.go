@@ -377,7 +377,7 @@ func TestEraseAsksAndReportsWhatWasInFlight(t *testing.T) {
 	t.Parallel()
 	f := &fanOut{t: t, store: filled(t, sqliteURL(t), orderLine("a1"))}
 	do := on(t, f.store)
-	for _, args := range [][]string{{}, {"--key", ""}, {""}, {"--key", "ada", "a1"}, {"--key", "ada", "--inbox", "--table", "outbox"}} {
+	for _, args := range [][]string{{}, {"--key", ""}, {""}, {"--key", "ada", "a1"}} {
 		do(2, append([]string{"erase", "--yes"}, args...)...)
 	}
 	answering := func(answer string, code int) string {
@@ -407,7 +407,7 @@ func TestEraseWipesAnInbox(t *testing.T) {
 	message := evtoutbox.Message{ID: "a1", Topic: "orders", Key: "ada", Payload: []byte("private")}
 	must(inbox.Receive(t.Context(), message))
 
-	assert.Contains(t, do(0, "erase", "--inbox", "--key", "ada", "--yes", "--config", fileOf(t, "table: outbox")), `Erased 1 message from "inbox"`)
+	assert.Contains(t, do(0, "erase", "--table", "inbox", "--key", "ada", "--yes", "--config", fileOf(t, "table: outbox")), `Erased 1 message from "inbox"`)
 	must(inbox.Receive(t.Context(), message))
 	assert.NotContains(t, do(0, "list", "--table", "inbox", "--json", "--payloads"), "private")
 	assert.Contains(t, do(0, "show", "a1"), "private", "the outbox is another table")

@@ -106,7 +106,19 @@ func TestAVariableForSomethingElseChangesNoCommand(t *testing.T) {
 	store := onTopics(t, "kept", "named")
 	run(t, 0, "EVTOUTBOX_DIR=/opt/evtoutbox", "EVTOUTBOX_FORMAT=json", "migrate", "--store", store)
 	run(t, 0, "EVTOUTBOX_ID=kept", "discard", "--store", store, "--yes", "named")
+	run(t, 2, "EVTOUTBOX_KEY=k", "erase", "--store", store, "--yes")
 	assert.Equal(t, []string{"kept"}, listed(t, store))
+
+	paused := func(args ...string) []string {
+		printed := run(t, 0, append(args, "--store", store, "--json")...).stdout.String()
+		return decode[struct {
+			Topics []string `json:"paused_topics"`
+		}](t, printed).Topics
+	}
+	assert.Equal(t, []string{"named"}, paused("EVTOUTBOX_TOPIC=kept", "pause", "named"))
+	assert.Equal(t, []string{"kept", "named"}, paused("EVTOUTBOX_TOPIC=kept", "pause"))
+	assert.Equal(t, []string{"kept"}, paused("EVTOUTBOX_TOPIC=kept", "resume", "--exact-topic", "named"))
+	assert.Empty(t, paused("EVTOUTBOX_TOPIC=other", "resume", "--all"))
 }
 
 func TestADurationMeansTheSameEverywhere(t *testing.T) {

@@ -9,8 +9,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/evtoutbox/outbox/driverkit"
+	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
@@ -35,27 +37,20 @@ func (a *app) adoptCommand() *cobra.Command {
 	d := &adopting{app: a}
 	cmd := &cobra.Command{
 		Use:   "adopt --store URL (--debezium FILE | --from TABLE)",
-		Short: "Forward the rows of Debezium's or a hand-made outbox table",
-		Long: `Add a trigger that forwards each row of another outbox table to this outbox, in its
-writer's transaction. Writers need no change. It checks everything first, and is safe
-to repeat. Run migrate before it.
-
-With --debezium it reads a connector's configuration, and a relay then makes
-the records that the connector did. With --from and flags that name the columns, it
-takes over a hand-made table, unsent rows included. Stop that table's relay first.`,
-		Example: `  evtoutbox adopt --table evtoutbox --debezium connector.json
-  evtoutbox adopt --from events --topic-column type --key-column aggregate_id --payload-column body --sent-column sent_at
-  evtoutbox adopt --from events --undo`,
-		Args: noArguments,
+		Short: "Take over Debezium's outbox table, or a hand-made one",
+		Args:  noArguments,
 	}
-	flags := a.storeFlagsOf(cmd)
+	flags := config.NewFlagSet()
 	flags.StringVar(&d.connectorFile, "debezium", "", "the `FILE` of a Debezium connector's configuration, as JSON or properties")
-	flags.StringVar(&d.from, "from", "", "the `TABLE` to adopt, or SCHEMA.TABLE (default: each that the connector captures)")
+	flags.StringVar(&d.from, "from", "", "the `TABLE` to adopt, or SCHEMA.TABLE (default: every table that the connector captures)")
 	columnFlags := d.columns.flags()
 	flags.AddFlagSet(columnFlags)
 	flags.BoolVar(&d.lockFirst, "writers-lock-first", false, "confirm that writers lock the business row before they insert its event; needed where triggers cannot be deferred")
 	flags.BoolVar(&d.onlyPrint, "print", false, "print the SQL, and change nothing")
-	flags.BoolVar(&d.undo, "undo", false, "remove the forwarding")
+	flags.BoolVar(&d.undo, "undo", false, "remove the trigger; this needs only --from or --debezium")
+	// Variables such as EVTOUTBOX_TOPIC may have been set for another command.
+	flags.VisitAll(func(flag *pflag.Flag) { config.OmitVariable(flags, flag.Name) })
+	a.storeFlagsOf(cmd).AddFlagSet(flags)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		switch {
 		case d.connectorFile != "":
@@ -76,7 +71,7 @@ takes over a hand-made table, unsent rows included. Stop that table's relay firs
 			return err
 		}
 		defer d.store.Close()
-		d.command = a.commandLineOf(cmd)
+		d.command = a.commandLineOf(cmd, sameShell)
 		return d.run(cmd.Context())
 	}
 	return cmd
@@ -184,7 +179,7 @@ func (d *adopting) plan(ctx context.Context, table driverkit.Table) (*driverkit.
 	if err != nil {
 		return nil, err
 	}
-	// A script goes to a terminal.
+	// The script may be printed to a terminal, which would act on control characters.
 	for _, column := range columns {
 		if name := table.String() + "." + column.Name; display.Text(name) != name {
 			return nil, fmt.Errorf("the name %q has a control character; rename it", name)

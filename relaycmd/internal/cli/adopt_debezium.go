@@ -23,7 +23,7 @@ func (d *adopting) readConnector() error {
 	return nil
 }
 
-// refuseConnector gives each of the causes its own line, which a command's error cannot.
+// refuseConnector prints each cause on its own line, since a command's error is only one line.
 func (d *adopting) refuseConnector(causes error) error {
 	for line := range strings.SplitSeq(causes.Error(), "\n") {
 		fmt.Fprintf(d.stderr, "%s: %s\n", display.Text(d.connectorFile), display.Text(line))
@@ -42,8 +42,8 @@ func (d *adopting) captured(all []driverkit.Table) (tables []driverkit.Table, _ 
 	// whole says of each partitioned table whether all its rows are captured.
 	whole := map[string]bool{}
 	for _, table := range all {
-		if sofar, seen := whole[table.Root]; table.Root != "" {
-			whole[table.Root] = (sofar || !seen) && captures(table)
+		if soFar, seen := whole[table.Root]; table.Root != "" {
+			whole[table.Root] = (soFar || !seen) && captures(table)
 		}
 	}
 	for _, table := range all {

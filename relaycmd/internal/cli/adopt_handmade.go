@@ -26,14 +26,14 @@ func (h *handMadeFlags) flags() *pflag.FlagSet {
 	flags.SortFlags = false
 	flags.StringVar(&h.payload, "payload-column", "", "the `COLUMN` of the payload")
 	flags.StringVar(&h.topicColumn, "topic-column", "", "the `COLUMN` of the topic")
-	flags.StringVar(&h.topic, "topic", "", "the `TOPIC` of every row; with --topic-column, its * stands for that")
+	flags.StringVar(&h.topic, "topic", "", "the `TOPIC` of every row; with --topic-column, a * in it is replaced by that column")
 	flags.StringVar(&h.key, "key-column", "", "the `COLUMN` of the ordering key (default: no order)")
 	flags.StringVar(&h.id, "id-column", "", "the `COLUMN` of the message's ID (default: a new UUID)")
 	flags.StringVar(&h.idPrefix, "id-prefix", "", "`TEXT` to put before that ID")
 	flags.StringVar(&h.headers, "headers-column", "", "a `COLUMN` with a JSON object of strings")
 	flags.StringArrayVar(&h.order, "order-column", nil, "a `COLUMN` that sorts the unsent rows; may be repeated (default: a numeric primary key)")
 	flags.StringVar(&h.sent, "sent-column", "", "the `COLUMN` that is NULL, false or 0 until a row is sent, or that has its status")
-	flags.StringArrayVar(&h.sentValues, "sent-value", nil, "a `STATUS` of rows that need no sending; may be repeated, and forwarded rows get the first")
+	flags.StringArrayVar(&h.sentValues, "sent-value", nil, "a `STATUS` of rows that were already sent; may be repeated, and adopt sets the first on rows that it forwards")
 	flags.StringArrayVar(&h.unsentValues, "unsent-value", nil, "a `STATUS` of rows to send; may be repeated")
 	flags.BoolVar(&h.deleteSent, "delete-sent", false, "in place of --sent-column: every row is unsent, and is deleted once forwarded")
 	return flags
@@ -67,7 +67,7 @@ func (h *handMadeFlags) validate() error {
 		return connect.Misuse("a status cannot be both a --sent-value and an --unsent-value")
 	}
 	if err := sample.Validate(); err != nil {
-		return connect.Misuse("--topic or --id-prefix would spoil every message: %v", err)
+		return connect.Misuse("--topic or --id-prefix would make every message invalid: %v", err)
 	}
 	return nil
 }

@@ -14,16 +14,8 @@ func (a *app) checkCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "check (--store URL [--transport URL] | --config FILE)",
-		Short: "Try a relay's settings, connections, format and wake-ups",
-		Long: `Try a relay's settings, connections, stored format and wake-ups, and say how to
-mend what fails. It takes the flags of relay, and migrates and delivers nothing.
-A server that is set up so that it could lose messages gets a warning, and passes.
-So does an outbox on which no relay runs yet, or whose relays report trouble, and a
-route whose stored messages are failing.
-
-It says which subscriptions are not yet stored, and which are stored and not in the
-file. Of a pattern's tenants, it lists only those that have something to mend.`,
-		Args: noArguments,
+		Short: "Test a relay's settings and connections without starting it",
+		Args:  noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := a.daemonConfig(cmd, false)
 			if err != nil {

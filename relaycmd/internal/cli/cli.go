@@ -41,10 +41,9 @@ type Process struct {
 }
 
 // Main runs the program and returns its exit code. One SIGINT or SIGTERM stops
-// it in good order, and a second at once.
+// it gracefully, and a second stops it at once.
 func Main(drivers ...driverkit.Driver) int {
-	// A closed pipe then fails the write, where it would have killed the process
-	// with messages in hand.
+	// A closed pipe should fail the write, and not kill the process while it holds messages.
 	signal.Ignore(syscall.SIGPIPE)
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
@@ -54,7 +53,7 @@ func Main(drivers ...driverkit.Driver) int {
 		<-signals
 		stop()
 		<-signals
-		os.Exit(exitFailure) // Without a word, since stderr may be what hangs.
+		os.Exit(exitFailure) // Print nothing, since stderr may be what hangs.
 	}()
 	return Run(ctx, Process{
 		Drivers: drivers, Args: os.Args[1:], Getenv: os.Getenv, Environ: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,38 +16,70 @@ import (
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 )
 
-// commandLine writes commands that can be pasted, since they lead to the same outbox.
+// commandLine prints commands that can be pasted into a shell, and that work on the same outbox.
 type commandLine struct {
 	// place is the flags that say where the outbox is, quoted for a shell.
 	place []string
 
-	// hasFile says that they, or a variable, name a configuration file.
+	// hasFile says that a flag or a variable names a configuration file.
 	hasFile bool
 }
 
-// commandLineOf repeats the command's flags, but not what variables gave, nor any secret.
-func (a *app) commandLineOf(cmd *cobra.Command) (c commandLine) {
-	known := pflag.NewFlagSet("", pflag.ContinueOnError)
-	config.AddStoreFlags(known, a.connect.Drivers)
+// shell says where a printed command will be pasted.
+type shell int
+
+const (
+	// sameShell is the one that ran this command. It has the same variables and working directory.
+	sameShell shell = iota
+	// anyShell is that of someone who reads the dashboard.
+	anyShell
+)
+
+// commandLineOf repeats the flags that lead to the command's outbox, without any secret.
+func (a *app) commandLineOf(cmd *cobra.Command, in shell) (c commandLine) {
+	storeFlags := config.NewFlagSet()
+	config.AddStoreFlags(storeFlags, a.connect.Drivers)
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		value := flag.Value.String()
-		c.hasFile = c.hasFile || flag.Name == "config" && value != ""
-		if known.Lookup(flag.Name) == nil || value == a.getenv(config.Variable(flag.Name)) {
+		name, value := flag.Name, flag.Value.String()
+		c.hasFile = c.hasFile || name == "config" && value != ""
+		if storeFlags.Lookup(name) == nil || in == sameShell && value == a.getenv(config.Variable(name)) {
 			return
 		}
-		word := inspect.ShellWord(value)
-		if known.Lookup(flag.Name+connect.FileSuffix) != nil && (flag.Name != "store" || a.connect.Stores.MayHoldSecret(value)) {
-			word = a.variableFor(flag.Name, value)
+		isSecret := storeFlags.Lookup(name+connect.FileSuffix) != nil && (name != "store" || a.connect.Stores.MayHoldSecret(value))
+		var word string
+		switch {
+		case in == anyShell:
+			word = a.wordForAnyShell(flag, isSecret)
+		case isSecret:
+			word = a.variableFor(name, value)
+		default:
+			word = inspect.ShellWord(value)
 		}
-		c.place = append(c.place, "--"+flag.Name, word)
+		c.place = append(c.place, "--"+name, word)
 	})
 	return c
 }
 
+// wordForAnyShell makes paths absolute, and takes a secret from the flag's variable.
+func (a *app) wordForAnyShell(flag *pflag.Flag, isSecret bool) string {
+	value := connect.Trim(flag.Value.String())
+	if placeholder, _ := pflag.UnquoteUsage(flag); placeholder == "FILE" {
+		info, err := os.Stat(value)
+		isSecret = err != nil || !info.Mode().IsRegular() // It is a pipe, or a secret that was given in place of its file.
+		value, _ = filepath.Abs(value)
+	} else if flag.Name == "store" {
+		value = a.connect.Stores.FromAnyDirectory(value)
+	}
+	if isSecret {
+		return `"${` + config.Variable(flag.Name) + `:?}"` // If it is unset, the shell says so and runs nothing.
+	}
+	return inspect.ShellWord(value)
+}
+
 var variableName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]*$`)
 
-// variableFor has the shell supply a secret, from the variable that holds it. If there is none,
-// the shell says which to set, and runs nothing.
+// variableFor returns a reference to the variable that holds the secret. If none does, the shell
+// says which variable to set, and runs nothing.
 func (a *app) variableFor(flag, secret string) string {
 	names := []string{"DATABASE_URL"}
 	for _, variable := range os.Environ() {
@@ -63,7 +96,7 @@ func (a *app) variableFor(flag, secret string) string {
 	return fmt.Sprintf(`"${%s:?set it to the value of --%s}"`, name, flag)
 }
 
-// with sets a flag, unless the value is empty.
+// with sets a flag, or removes it if the value is empty.
 func (c commandLine) with(flag, value string) commandLine {
 	if i := slices.Index(c.place, flag); i >= 0 {
 		c.place = slices.Concat(c.place[:i], c.place[i+2:])

@@ -15,13 +15,7 @@ func (a *app) demoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Watch an outbox get through a rollback, an outage and a bad message",
-		Long: `Watch an outbox get through a rollback, an outage and a bad message. With --serve,
-the shop keeps placing orders, and you watch and repair them in the dashboard.
-
-` + demo.Defaults(a.connect.Drivers) + `
-On your own servers it makes tables and a stream under a name of its own, removes
-them afterwards, and only simulates the outage.`,
-		Args: noArguments,
+		Args:  noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if settings.Serve {
 				if _, isLoopback, err := listen.Host(settings.Listen, connect.Origin{}); err != nil || !isLoopback {

@@ -37,26 +37,18 @@ func (a *app) enqueueCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "enqueue --store URL [--topic TOPIC --payload TEXT]",
 		Short: "Add a message from flags, or many from standard input",
-		Long: `Add one message from flags. Without --topic, read JSON Lines from standard input
-and add all of them in one transaction, or none. It prints each message's ID.
-
-A line has topic and payload, and may have id, key, headers, priority and
-deliver_after. A payload that is a string is sent as its text, and any other JSON
-byte for byte as it is written. For binary data, use payload_base64.`,
-		Example: `  evtoutbox enqueue --topic orders.placed --key ada --payload '{"id": 42}'
-  echo '{"topic": "orders.placed", "payload": {"id": 42}}' | evtoutbox enqueue`,
-		Args: noArguments,
+		Args:  noArguments,
 	}
 	e := &enqueueing{app: a, flags: a.storeFlagsOf(cmd)}
 	e.flags.StringVar(&e.message.Topic, "topic", "", "the message's `TOPIC`")
-	e.flags.StringVar(&e.payload, "payload", "", "its body, as `TEXT`")
-	e.flags.StringVar(&e.payloadFile, "payload-file", "", "take its body from this `FILE`, byte for byte; - is standard input")
-	e.flags.StringVar(&e.message.Key, "key", "", "put it in line behind earlier messages with this `KEY`")
-	e.flags.StringVar(&e.message.ID, "id", "", "its `ID`, which makes the command safe to repeat (default: a new UUID)")
+	e.flags.StringVar(&e.payload, "payload", "", "the message's body, as `TEXT`")
+	e.flags.StringVar(&e.payloadFile, "payload-file", "", "read the body from this `FILE`, byte for byte; - is standard input")
+	e.flags.StringVar(&e.message.Key, "key", "", "the ordering `KEY`; messages with the same key are delivered in order")
+	e.flags.StringVar(&e.message.ID, "id", "", "the message's `ID`, which makes the command safe to repeat (default: a new UUID)")
 	e.flags.StringArrayVar(&e.headers, "header", nil, "a header, as `NAME=VALUE`; repeat it for more")
-	e.flags.IntVar(&e.message.Priority, "priority", 0, "a higher one goes first")
-	e.flags.StringVar(&e.deliverAfter, "deliver-after", "", "hold it until this `TIME`: 2026-01-05T09:30:00Z, or 90m from now")
-	e.flags.IntVar(&e.limits.MaxMessageBytes, "max-message-bytes", 0, "the limit on a message, up to 8 MiB (default: 960 KiB)")
+	e.flags.IntVar(&e.message.Priority, "priority", 0, "messages with a higher priority go first")
+	e.flags.StringVar(&e.deliverAfter, "deliver-after", "", "deliver no earlier than this `TIME`: 2026-01-05T09:30:00Z, or 90m from now")
+	e.flags.IntVar(&e.limits.MaxMessageBytes, "max-message-bytes", 0, "the largest message to accept, up to 8 MiB (default: 960 KiB)")
 	e.flags.BoolVar(&e.dryRun, "dry-run", false, "check the input, and connect to nothing")
 	e.flags.BoolVar(&e.asJSON, "json", false, "print a line of JSON for each message")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return e.run(cmd) }
@@ -121,7 +113,7 @@ func (e *enqueueing) prepare(ctx context.Context, msg evtoutbox.Message) (evtout
 	if err == nil {
 		return prepared[0], nil
 	}
-	// What the highest limit lets through was refused only for its size.
+	// If the message is valid under the highest limit, only its size was wrong.
 	if prepared, other := (evtoutbox.EnqueueConfig{MaxMessageBytes: largestMessage}).Prepare(ctx, []evtoutbox.Message{msg}); other == nil {
 		err = fmt.Errorf("%w: it has %d bytes, and the limit is %d; send less, or raise --max-message-bytes",
 			evtoutbox.ErrInvalidMessage, prepared[0].Size(), cmp.Or(e.limits.MaxMessageBytes, usualLimit))
@@ -136,7 +128,7 @@ func (e *enqueueing) fromFlags(ctx context.Context) (msg evtoutbox.Message, err 
 		return msg, connect.Misuse("give one of --payload, which may be empty, and --payload-file")
 	}
 	for _, header := range e.headers {
-		// Neither sign can be in a name, and the second is how curl takes one.
+		// Neither = nor : can be in a header's name. The colon is curl's form.
 		at := strings.IndexAny(header, "=:")
 		if at < 0 {
 			return msg, connect.Misuse("--header must be NAME=VALUE")
@@ -190,7 +182,7 @@ func (e *enqueueing) writeReceipts(receipts []evtoutbox.Receipt) error {
 		}
 	}
 	if duplicates > 0 {
-		fmt.Fprintf(e.stderr, "Enqueued %s, and passed over %s already stored.\n", display.Count(len(receipts)-duplicates, "message"), display.Count(duplicates, "ID"))
+		fmt.Fprintf(e.stderr, "Enqueued %s, and skipped %s already stored.\n", display.Count(len(receipts)-duplicates, "message"), display.Count(duplicates, "ID"))
 	} else if len(receipts) == 0 {
 		fmt.Fprintln(e.stderr, "Standard input has no message.")
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
-	"github.com/evtoutbox/outbox/storekit"
 )
 
 // erasing is one run of erase.
@@ -19,8 +19,8 @@ type erasing struct {
 	*app
 	session
 
-	keys, ids                       []string
-	inbox, dryRun, approved, asJSON bool
+	keys, ids                []string
+	dryRun, approved, asJSON bool
 }
 
 type eraseResult struct {
@@ -38,18 +38,10 @@ func (a *app) eraseCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "erase --store URL (--key KEY | ID…)",
 		Short: "Delete a person's messages in every status, with their copies",
-		Long: `Delete messages in every status, with their stored errors, their copies for
-subscriptions, and what an inbox set aside for them. An inbox keeps each ID alone,
-as processed, and drops a copy that comes later.
-
-It counts and asks first, and then erases all that matches by then. It names the
-messages that were in flight, which may still arrive. It cannot reach brokers,
-backups or logs.`,
-		Example: "  evtoutbox erase --key customer-42 --dry-run\n  evtoutbox erase --key customer-42 --inbox",
 	}
 	flags := a.storeFlagsOf(cmd)
-	flags.StringArrayVar(&e.keys, "key", nil, "every message with exactly this `KEY`; repeat it for more")
-	flags.BoolVar(&e.inbox, "inbox", false, "erase from the inbox, whose default name is inbox")
+	flags.StringArrayVar(&e.keys, "key", nil, "erase every message with exactly this `KEY`; repeat it for more")
+	config.OmitVariable(flags, "key") // EVTOUTBOX_KEY may have been set for enqueue or list.
 	flags.BoolVar(&e.dryRun, "dry-run", false, "count the messages, and change nothing")
 	flags.BoolVarP(&e.approved, "yes", "y", false, "do not ask before deleting")
 	flags.BoolVar(&e.asJSON, "json", false, "print one JSON object")
@@ -60,21 +52,10 @@ backups or logs.`,
 		case slices.Contains(e.keys, "") || slices.Contains(e.ids, ""):
 			return connect.Misuse("a key or an ID is empty")
 		}
-		target, err := a.target(cmd)
-		if err != nil {
-			return err
-		}
-		if e.inbox && !flags.Changed("table") { // A file's table is its outbox's.
-			target.Store.Table = storekit.KindInbox
-		}
-		if e.session, err = a.openSession(cmd.Context(), target, commandLine{}); err != nil {
-			return err
-		}
-		defer e.Close()
-		if _, isInbox := evtoutbox.As[evtoutbox.Inbox](e.Outbox); e.inbox && !isInbox {
-			return connect.Misuse("%q is an outbox; give the inbox's name as --table, or leave out --inbox", e.Table)
-		}
-		return e.run(cmd.Context())
+		return a.withSession(cmd, func(s session) error {
+			e.session = s
+			return e.run(cmd.Context())
+		})
 	}
 	return cmd
 }
@@ -86,7 +67,7 @@ func (e *erasing) run(ctx context.Context) (err error) {
 		}
 	}
 	e.ids = union(e.ids)
-	// A count of each finds the ones that are misspelt.
+	// Count each key or ID separately, to report those that match nothing.
 	counted, err := e.erase(ctx, 1, true)
 	if err != nil {
 		return err

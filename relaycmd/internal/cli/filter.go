@@ -10,6 +10,7 @@ import (
 
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/inspect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/duration"
 	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
@@ -27,18 +28,19 @@ type filterFlags struct {
 	statuses                             []string
 }
 
-func addFilterFlags(flags *pflag.FlagSet) *filterFlags {
-	f := &filterFlags{flags: flags}
-	flags.StringVar(&f.topic, "topic", "", "only messages with this `TOPIC`, in which a * is any text")
-	flags.StringVar(&f.exactTopic, "exact-topic", "", "only messages with this `TOPIC`, in which a * stands for itself")
-	flags.StringVar(&f.topicPattern, "topic-pattern", "", "as --topic, and says that a * in the `PATTERN` is meant as any text")
-	flags.StringVar(&f.key, "key", "", "only messages with exactly this `KEY`")
-	flags.StringArrayVar(&f.statuses, "status", nil, "only messages with this `STATUS`, or one of several between commas")
-	flags.StringVar(&f.errorText, "error", "", "only messages whose last error contains this `TEXT`")
-	flags.StringVar(&f.exactError, "exact-error", "", "only messages whose whole last error is this `TEXT`")
-	flags.StringVar(&f.errorDigest, "error-digest", "", "only messages whose last error has this `DIGEST`, from status or the dashboard")
-	flags.StringVar(&f.since, "since", "", "only messages written at or after this `TIME`: 2026-01-05T09:30:00Z, or 90m for that long ago")
-	flags.StringVar(&f.before, "before", "", "only messages written before this `TIME`")
+func addFilterFlags(all *pflag.FlagSet) *filterFlags {
+	f, flags := &filterFlags{flags: all}, config.NewFlagSet()
+	flags.StringVar(&f.topic, "topic", "", "the `TOPIC`; a * matches any text, dots included")
+	flags.StringVar(&f.exactTopic, "exact-topic", "", "a `TOPIC` in which * is not a wildcard")
+	flags.StringVar(&f.topicPattern, "topic-pattern", "", "a `PATTERN`, as for --topic; discard and cancel with --yes accept a * only here")
+	flags.StringVar(&f.key, "key", "", "the exact ordering `KEY`")
+	flags.StringArrayVar(&f.statuses, "status", nil, "a `STATUS`, or several separated by commas: "+oneOf(statuses))
+	flags.StringVar(&f.errorText, "error", "", "`TEXT` that the last error contains; case matters")
+	flags.StringVar(&f.exactError, "exact-error", "", "the whole `TEXT` of the last error")
+	flags.StringVar(&f.errorDigest, "error-digest", "", "the last error's `DIGEST`, from status or the dashboard: the first 24 hex digits of its SHA-256")
+	flags.StringVar(&f.since, "since", "", "written at or after this `TIME`: 2026-01-05T09:30:00Z, or 90m for that long ago")
+	flags.StringVar(&f.before, "before", "", "written before this `TIME`")
+	all.AddFlagSet(config.InSection("Filters, all of which a message must match", flags))
 	return f
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/evtoutbox/outbox/relaycmd/internal/spelling"
 )
 
-// storedTopics returns the topics of what the filter picks, sorted. It has each table's thousand commonest.
+// storedTopics returns the topics of what the filter picks, sorted. It has at most the 1,000 commonest of each table.
 func storedTopics(ctx context.Context, tables []inspect.Table, filter evtoutbox.Filter) (topics []string, _ error) {
 	for _, table := range tables {
 		groups, err := table.Admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: filter, By: evtoutbox.GroupByTopic, Limit: largestPage, Estimate: true})
@@ -48,7 +48,7 @@ func someOf(topics []string) (shown []string) {
 // explainNoMatch follows a filter that picked nothing, and says so if its topic is the cause.
 func (a *app) explainNoMatch(ctx context.Context, tables []inspect.Table, filter evtoutbox.Filter) error {
 	if strings.Contains(filter.Key+filter.ErrorContains, "*") {
-		fmt.Fprintln(a.stderr, "In a key or an error's text, a * stands for itself.")
+		fmt.Fprintln(a.stderr, "In a key or an error's text, a * is not a wildcard.")
 	}
 	typed := cmp.Or(filter.Topic, filter.TopicPattern)
 	if typed == "" {
@@ -86,8 +86,8 @@ func topicHint(typed string, known []string) string {
 	return cmp.Or(spelling.Hint(typed, slices.DeleteFunc(union(known), func(topic string) bool { return topic == typed })), ".")
 }
 
-// refuseUnclearStar is for a --topic with a * in it, which used to stand for itself. A command that was
-// written for such a topic must not come to change others, least of all where nobody is asked.
+// refuseUnclearStar refuses a * in --topic that may not be meant as a wildcard. In the first release it
+// was not one, so an old script must not start to change other topics, above all with --yes.
 func (r *repair) refuseUnclearStar(ctx context.Context, typed string) error {
 	if !strings.Contains(typed, "*") {
 		return nil
@@ -101,7 +101,7 @@ func (r *repair) refuseUnclearStar(ctx context.Context, typed string) error {
 	case err != nil:
 		return err
 	case found:
-		return connect.Misuse("some messages have the very topic %s, so nothing was changed; %s", word, choice)
+		return connect.Misuse("some messages have exactly the topic %s, so nothing was changed; %s", word, choice)
 	case r.deletes && r.approved && !r.dryRun:
 		return connect.Misuse("--yes deletes without showing which topics %s covers, so nothing was deleted; %s", word, choice)
 	}

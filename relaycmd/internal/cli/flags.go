@@ -23,9 +23,9 @@ func (a *app) storeFlagsOf(cmd *cobra.Command) *pflag.FlagSet {
 	return cmd.Flags()
 }
 
-// tableFlagsOf is storeFlagsOf for a command that can keep to one subscription.
+// tableFlagsOf is storeFlagsOf for a command that takes --subscription.
 func (a *app) tableFlagsOf(cmd *cobra.Command) *pflag.FlagSet {
-	a.storeFlagsOf(cmd).String("subscription", "", "only the copies for the subscription of this `NAME`")
+	a.storeFlagsOf(cmd).String("subscription", "", "work only on the queue of the subscription with this `NAME`")
 	return cmd.Flags()
 }
 

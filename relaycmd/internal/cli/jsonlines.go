@@ -168,7 +168,7 @@ func scalarText(what string, value json.RawMessage) (text string, err error) {
 	}
 	// The decoder silently replaces half a pair.
 	if strings.ContainsRune(text, utf8.RuneError) && slices.ContainsFunc(escapes.FindAllSubmatch(value, -1), func(m [][]byte) bool { return m[1] != nil }) {
-		return "", fmt.Errorf("%s has half of a surrogate pair, which UTF-8 cannot hold; mend the text, or use payload_base64", what)
+		return "", fmt.Errorf("%s has half of a surrogate pair, which UTF-8 cannot hold; fix the text, or use payload_base64", what)
 	}
 	return text, err
 }

@@ -30,14 +30,11 @@ func (a *app) listCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list --store URL [ID… | filters]",
 		Short: "List messages, oldest first",
-		Long:  "List messages, oldest first. The outbox's own come first, and then the copies for\neach subscription.",
-		Example: "  evtoutbox list --status abandoned --error 'status 422'\n" +
-			"  evtoutbox list --key customer-42 --json --payloads > saved.jsonl",
 	}
 	flags := a.tableFlagsOf(cmd)
 	filters := addFilterFlags(flags)
 	flags.IntVar(&req.Limit, "limit", 0, "the most messages to list; 0 is all (default: 100, or all with --json)")
-	flags.StringVar(&req.After, "after", "", "go on from the `POSITION` that an earlier list gave")
+	flags.StringVar(&req.After, "after", "", "continue from the `POSITION` that an earlier list printed")
 	flags.BoolVar(&asJSON, "json", false, "print a line of JSON for each message")
 	flags.BoolVar(&payloads, "payloads", false, "with --json, include the payloads")
 
@@ -76,7 +73,7 @@ func (a *app) listCommand() *cobra.Command {
 // queueMark ends the name of a subscription in a position.
 const queueMark = "::"
 
-// listTables is eachPage through one table after another.
+// listTables calls eachPage on each table in turn.
 func listTables(ctx context.Context, tables []inspect.Table, req evtoutbox.ListRequest, visit func(inspect.Table, []evtoutbox.Record) error) (listed int, next string, err error) {
 	if name, position, inQueue := strings.Cut(req.After, queueMark); req.After != "" && (inQueue && hasQueue(tables) || tables[0].Name != "") {
 		i := slices.IndexFunc(tables, func(t inspect.Table) bool { return t.Name == name })

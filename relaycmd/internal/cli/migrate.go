@@ -41,24 +41,15 @@ func (a *app) migrateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "migrate (--store URL | --config FILE)",
 		Short: "Create an outbox or inbox, or bring it up to date",
-		Long: `Create an outbox, or bring an outbox or inbox up to this release's format. It is
-safe to repeat, and to run from many processes at once.
-
-With --config it prepares all that the file needs: each outbox, each tenant that a
-pattern finds, and each subscription. It never removes one.
-
-With --print it connects to nothing, so --store may be just a URL's scheme. With
---format too, it adds the steps that are missing to a migration tool's directory.`,
-		Example: "  evtoutbox migrate --config relay.yaml\n  evtoutbox migrate --table inbox\n  evtoutbox migrate --print --from 1 > upgrade.sql\n" +
-			"  evtoutbox migrate --print --format goose --dir migrations",
-		Args: noArguments,
+		Args:  noArguments,
 	}
 	flags := a.storeFlagsOf(cmd)
-	flags.BoolVar(&m.inbox, "inbox", false, "make an inbox, whose default name is inbox")
-	flags.BoolVar(&m.onlyPrint, "print", false, "print the migrations for another tool, and connect to nothing")
+	flags.BoolVar(&m.inbox, "inbox", false, "create an inbox in place of an outbox; its default name is inbox")
+	flags.BoolVar(&m.onlyPrint, "print", false, "print the script, and change nothing")
 	flags.IntVar(&m.from, "from", 0, "with --print, only the steps after this `VERSION` of the stored format")
 	flags.StringVar(&m.format, "format", "", "with --print, write files for this `TOOL`: "+oneOf(migrationfiles.Names()))
 	flags.StringVar(&m.dir, "dir", "", "with --format, the `DIRECTORY` of that tool's migrations")
+	config.OmitVariable(flags, "from")
 	config.OmitVariable(flags, "format")
 	config.OmitVariable(flags, "dir") // A script may have EVTOUTBOX_DIR for where the binary is.
 	flags.Bool("no-notify", false, "leave out or drop the store's wake-up trigger, as for producers that use PREPARE TRANSACTION")
@@ -85,7 +76,7 @@ With --print it connects to nothing, so --store may be just a URL's scheme. With
 			return m.print(target)
 		}
 		var report strings.Builder
-		store, failure := m.apply(cmd.Context(), target, a.commandLineOf(cmd), &report)
+		store, failure := m.apply(cmd.Context(), target, a.commandLineOf(cmd, sameShell), &report)
 		if store != nil {
 			store.Close()
 		}
@@ -112,7 +103,7 @@ func (m *migration) applyToAll(cmd *cobra.Command, entries []*config.Outbox) err
 		done      int
 		unwritten error
 	)
-	command := m.commandLineOf(cmd)
+	command := m.commandLineOf(cmd, sameShell)
 	eachOutbox(ctx, all, func(_ int, o *config.Outbox) *connect.Store {
 		var report strings.Builder
 		store, err := m.apply(ctx, o, command.with("--outbox", o.Name), &report)
@@ -129,7 +120,7 @@ func (m *migration) applyToAll(cmd *cobra.Command, entries []*config.Outbox) err
 		return store
 	})
 	if done < len(all) {
-		return joined(fmt.Errorf("%d of %d outboxes were not migrated; mend the cause, and run the same command again", len(all)-done, len(all)), notFound)
+		return joined(fmt.Errorf("%d of %d outboxes were not migrated; fix the cause, and run the same command again", len(all)-done, len(all)), notFound)
 	}
 	return joined(notFound, unwritten)
 }
@@ -177,7 +168,7 @@ func subscribeAll(ctx context.Context, admin *evtoutbox.Admin, wanted []*config.
 	for _, sub := range stored {
 		before[sub.Name] = sub
 	}
-	// Those that give up topics come last, so that a topic which moves always has a subscription.
+	// Subscriptions that lose topics are changed last, so that a topic that moves from one to another always has one.
 	var first, last []evtoutbox.Subscription
 	for _, sub := range wanted {
 		if old, known := before[sub.Name]; known && !sub.Stored().Matches(old.Topic) {

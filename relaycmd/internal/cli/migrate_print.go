@@ -111,7 +111,7 @@ func (m *migration) writeFiles(steps []migrationfiles.Step) error {
 		}
 	}
 	if len(result.Different) > 0 {
-		return fmt.Errorf("other SQL than these settings give is in %s, and no file is overwritten; delete a file that no database has applied and run this again, "+
+		return fmt.Errorf("these settings give other SQL than is in %s, and no file is overwritten; if no database has applied that file, delete it and run this again, "+
 			"or else make the change by running migrate without --print", strings.Join(result.Different, " and "))
 	}
 	if len(result.Written) == 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 	"github.com/evtoutbox/outbox/internal/bridge"
 	"github.com/evtoutbox/outbox/internal/inspect"
+	"github.com/evtoutbox/outbox/relaycmd/internal/config"
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 	"github.com/evtoutbox/outbox/relaycmd/internal/display"
 )
@@ -22,7 +23,7 @@ type pausing struct {
 
 	pause, everything, dryRun, asJSON bool
 
-	// In typed a * is any text, and in exact it is itself. topics is the entries that they stand for.
+	// A * is a wildcard in typed, and not in exact. topics has the entries of the paused list that they select.
 	typed, exact, topics []string
 }
 
@@ -40,11 +41,6 @@ func (a *app) pauseCommand() *cobra.Command {
 	return a.pausingCommand(&pausing{pause: true}, &cobra.Command{
 		Use:   "pause --store URL TOPIC…",
 		Short: "Stop every relay from delivering a topic",
-		Long: `Stop every relay from delivering a topic, until it is resumed. Messages in flight
-finish, and producers go on enqueueing. In a topic a * is any text, and the pause
-also holds for topics that have no message yet. With --subscription, the other
-subscriptions still get it.`,
-		Example: "  evtoutbox pause orders.placed\n  evtoutbox pause 'orders.*'",
 	})
 }
 
@@ -53,18 +49,26 @@ func (a *app) resumeCommand() *cobra.Command {
 	cmd := a.pausingCommand(p, &cobra.Command{
 		Use:   "resume --store URL (TOPIC… | --all)",
 		Short: "Let a paused topic be delivered again",
-		Long:  "Let a paused topic be delivered again. In a topic a * is any text: it resumes every\npaused topic that matches, and every paused pattern that it covers.",
 	})
-	cmd.Flags().BoolVar(&p.everything, "all", false, "every paused topic")
+	cmd.Flags().BoolVar(&p.everything, "all", false, "resume every paused topic")
 	return cmd
 }
 
 func (a *app) pausingCommand(p *pausing, cmd *cobra.Command) *cobra.Command {
 	flags := a.tableFlagsOf(cmd)
-	flags.StringArrayVar(&p.typed, "topic", nil, "a `TOPIC`, in which a * is any text")
-	flags.StringArrayVar(&p.exact, "exact-topic", nil, "a `TOPIC`, in which a * stands for itself")
+	flags.StringArrayVar(&p.typed, "topic", nil, "a `TOPIC`, as in the arguments; use this flag for a topic that begins with a dash")
+	flags.StringArrayVar(&p.exact, "exact-topic", nil, "a `TOPIC` in which * is not a wildcard")
 	flags.BoolVar(&p.dryRun, "dry-run", false, "say what would change, and change nothing")
 	flags.BoolVar(&p.asJSON, "json", false, "print one JSON object")
+	// Args runs before variables are applied. They must not add to the topics that the user named.
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		if selectors := []string{"topic", "exact-topic", "all"}; len(args) > 0 || slices.ContainsFunc(selectors, flags.Changed) {
+			for _, name := range selectors {
+				config.OmitVariable(flags, name)
+			}
+		}
+		return nil
+	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		p.typed, p.exact = union(p.typed, args), union(p.exact)
 		switch given := union(p.typed, p.exact); {
@@ -124,7 +128,7 @@ func (p *pausing) entries(paused []string) []string {
 			entries = append(entries, typed)
 			continue
 		}
-		// A pattern that matches another's text, stars and all, matches all its topics.
+		// If a pattern matches the text of a paused pattern, it matches all of that pattern's topics.
 		covered := slices.DeleteFunc(slices.Clone(paused), func(entry string) bool {
 			return !evtoutbox.TopicPattern{Pattern: typed}.Matches(typedAs(entry))
 		})

@@ -17,7 +17,7 @@ func (c commandLine) ofTopics(verb string, topics ...string) string {
 	return "`" + inspect.Command{Name: verb, Flags: inspect.PauseArgs(topics...)}.Shell(c.place...) + "`"
 }
 
-// refuseEmptyPauses stops what would look like the pause of many topics, and hold none.
+// refuseEmptyPauses refuses a pattern that would seem to pause many topics, but would pause none.
 func (p *pausing) refuseEmptyPauses(ctx context.Context, tables []inspect.Table, subscription string) error {
 	pauser, ok := evtoutbox.As[evtoutbox.PatternPauser](p.Outbox)
 	for _, entry := range p.entries(nil) {
@@ -38,14 +38,14 @@ func (p *pausing) refuseEmptyPauses(ctx context.Context, tables []inspect.Table,
 			if found, err := anyStored(ctx, tables, inspect.WithTopic(evtoutbox.Filter{}, typed)); err != nil {
 				return err
 			} else if !found {
-				return connect.Misuse("nothing was paused. %s For a topic of that very name, give it as --exact-topic", display.Text(hint))
+				return connect.Misuse("nothing was paused. %s For a topic with exactly that name, give it as --exact-topic", display.Text(hint))
 			}
 		}
 	}
 	return nil
 }
 
-// warnOfPauses catches a misspelling, which would otherwise look like a pause.
+// warnOfPauses points out a topic that no stored message has, since it may be misspelled.
 func (p *pausing) warnOfPauses(ctx context.Context, tables []inspect.Table) error {
 	anyPattern := false
 	for _, entry := range p.topics {

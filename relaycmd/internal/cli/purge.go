@@ -37,13 +37,7 @@ func (a *app) purgeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "purge --store URL",
 		Short: "Delete published messages and seen IDs that have expired",
-		Long: `Delete published messages and seen IDs that have expired, and nothing else. A relay
-does this by itself, so it is for an outbox or inbox on which none runs. It
-covers the queues of the subscriptions too.
-
-It works in small steps beside producers, consumers, relays and other purges.`,
-		Example: "  evtoutbox purge --table inbox",
-		Args:    noArguments,
+		Args:  noArguments,
 	}
 	flags := a.tableFlagsOf(cmd)
 	flags.BoolVar(&result.DryRun, "dry-run", false, "count what has expired by this machine's clock, and delete nothing")
@@ -88,8 +82,8 @@ func (s session) purge(ctx context.Context, table inspect.Table, progress func(d
 		step, cancel := context.WithTimeout(ctx, purgeStepTimeout)
 		n, err := store.Purge(step, purgeStep)
 		cancel()
-		// A step falls a little short when someone else purges too. Waiting for an empty
-		// one could take for ever, where messages expire all the time.
+		// Stop at a nearly empty step. A step is a little short when someone else purges too, and is
+		// never quite empty if messages expire all the time.
 		if purged += n; err != nil || n < purgeStep/10 {
 			return purged, err
 		}

@@ -42,7 +42,7 @@ type recordJSON struct {
 	display.Payload
 }
 
-// stateFields are those of a recordJSON that enqueue passes over, so that what list
+// stateFields are the fields of a recordJSON that enqueue ignores, so that what list
 // and show print can be enqueued again.
 var stateFields = []string{
 	"status", "created_at", "attempts", "replays", "retry_at", "last_error", "reason",
@@ -87,7 +87,7 @@ func timeText(t time.Time) string {
 	return t.UTC().Format(time.RFC3339)
 }
 
-// dueText goes by this machine's clock.
+// dueText uses this machine's clock.
 func dueText(at time.Time) string {
 	if wait := time.Until(at); wait > 0 {
 		return "in " + display.Age(wait)

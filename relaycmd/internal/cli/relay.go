@@ -2,10 +2,10 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
+	"strings"
 	"sync/atomic"
 	"syscall"
 
@@ -19,19 +19,7 @@ func (a *app) relayCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "relay (--store URL --transport URL | --config FILE)",
 		Short: "Deliver messages until stopped",
-		Long: `Deliver messages until stopped. Any number of relays may share an outbox. A
-database or broker that is down is retried without end.
-
-The file of --config has these flags' names as its keys, and can describe several
-outboxes, with routes or subscriptions. The relay reads it again when it changes, or on
-SIGHUP. Secrets and certificates follow their files too. A * in the name of the table,
-schema or database finds outboxes as they come and go.
-
-SIGTERM or Ctrl-C lets publishes finish and gives back the rest. A second one
-ends the relay at once.`,
-		Example: fmt.Sprintf("  evtoutbox relay --store %s --transport %s\n", a.connect.Stores[0].Form, a.connect.Transports[0].Form) +
-			"  evtoutbox relay --config relay.yaml --listen 127.0.0.1:9464",
-		Args: noArguments,
+		Args:  noArguments,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			err := a.readVariables(cmd)
 			if err != nil {
@@ -73,7 +61,8 @@ func (a *app) runDaemon(cmd *cobra.Command, viewOnly bool) error {
 }
 
 func (a *app) daemonConfig(cmd *cobra.Command, viewOnly bool) (cfg daemon.Config, err error) {
-	cfg = daemon.Config{Connector: a.connect, Getenv: a.getenv, Version: version(), CommandFlags: a.dashboardFlags(cmd), ViewOnly: viewOnly}
+	place := a.commandLineOf(cmd, anyShell).with("--outbox", "").place // Each page adds its own outbox.
+	cfg = daemon.Config{Connector: a.connect, Getenv: a.getenv, Version: version(), CommandFlags: strings.Join(place, " "), ViewOnly: viewOnly}
 	if cfg.Loader, err = config.NewLoader(cmd.Flags(), a.connect.Drivers, a.getenv); err != nil {
 		return cfg, err
 	}

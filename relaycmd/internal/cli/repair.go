@@ -18,9 +18,9 @@ import (
 
 // repairKind is one of the four commands that change messages.
 type repairKind struct {
-	action      evtoutbox.Action
-	done        string // The action's past tense.
-	short, long string
+	action evtoutbox.Action
+	done   string // The action's past tense.
+	short  string
 
 	// all is what --all picks.
 	all     evtoutbox.Status
@@ -30,20 +30,16 @@ type repairKind struct {
 func (a *app) repairCommands() (commands []*cobra.Command) {
 	for _, kind := range []repairKind{{
 		action: evtoutbox.ActionRetry, done: "Retried", all: evtoutbox.StatusAbandoned,
-		short: "Try abandoned messages afresh, and retrying ones now",
-		long:  "An abandoned message starts again with a full retry budget, in its old place on\nits key. Filters pick both kinds, unless --status or --all says otherwise.",
+		short: "Send abandoned or retrying messages again now",
 	}, {
 		action: evtoutbox.ActionDiscard, done: "Discarded", all: evtoutbox.StatusAbandoned, deletes: true,
-		short: "Delete undelivered messages, and let their keys move on",
-		long:  "Filters pick only abandoned messages, unless --status says otherwise. Each one\nis logged. To keep a copy, first run `evtoutbox list --json --payloads`.",
+		short: "Delete undelivered messages, and unblock their keys",
 	}, {
 		action: evtoutbox.ActionCancel, done: "Cancelled", all: evtoutbox.StatusScheduled, deletes: true,
-		short: "Delete scheduled messages before their time comes",
-		long:  "Each one is logged. It asks first, unless it is given IDs.",
+		short: "Delete scheduled messages before they are due",
 	}, {
 		action: evtoutbox.ActionReplay, done: "Replayed", all: evtoutbox.StatusPublished,
 		short: "Send published messages again",
-		long:  "Only messages that a relay kept, by --retention, can be replayed. Each\nsubscription gets a message once, from the outbox or else from its own copy.",
 	}} {
 		commands = append(commands, a.repairCommand(kind))
 	}
@@ -70,10 +66,10 @@ type repairResult struct {
 	Changed   int              `json:"changed"`
 	Unchanged []unchanged      `json:"unchanged"`
 
-	// Left is the number that filters picked, and that changed before their turn came.
+	// Left is the number of counted messages that changed before the repair reached them.
 	Left int `json:"left,omitempty"`
 
-	// Subscriptions has the part of Changed that was in each one's queue.
+	// Subscriptions has the number changed in each subscription's queue.
 	Subscriptions tally `json:"subscriptions,omitempty"`
 }
 
@@ -87,13 +83,12 @@ func (a *app) repairCommand(kind repairKind) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   string(kind.action) + " --store URL (ID… | filters | --all)",
 		Short: kind.short,
-		Long:  kind.short + ".\n\n" + kind.long + "\n\nIt counts the messages first, and changes only those that are still as they were.\nIt works in small steps beside running relays, and leaves alone what is in flight.\nIt covers the outbox and every subscription, unless it has --subscription.",
 	}
 	flags := a.tableFlagsOf(cmd)
 	filters := addFilterFlags(flags)
-	flagged := flags.StringArray("id", nil, "an `ID`, for one that begins with a dash")
-	config.OmitVariable(flags, "id") // That one is enqueue's, and would add a message to those that were named.
-	flags.BoolVar(&r.everything, "all", false, "every "+string(kind.all)+" message")
+	flagged := flags.StringArray("id", nil, "a message's `ID`; use this flag for an ID that begins with a dash")
+	config.OmitVariable(flags, "id") // EVTOUTBOX_ID is for enqueue. Here it would add a message to those that were named.
+	flags.BoolVar(&r.everything, "all", false, "select every "+string(kind.all)+" message")
 	flags.BoolVar(&r.dryRun, "dry-run", false, "count the messages, and change nothing")
 	flags.BoolVarP(&r.approved, "yes", "y", false, "do not ask before deleting")
 	flags.Lookup("yes").Hidden = !kind.deletes
@@ -181,7 +176,7 @@ func (r *repair) run(ctx context.Context) error {
 	return err
 }
 
-// progress returns a function that reports on long work, two seconds after the last time.
+// progress returns a function that prints how far long work has come, at most every two seconds.
 func (a *app) progress(verb string, last time.Time) func(done int) {
 	return func(done int) {
 		if done >= largestPage && time.Since(last) >= 2*time.Second {
@@ -227,7 +222,7 @@ func (r *repair) applyToEach(ctx context.Context, parts []*tableRepair) error {
 		if settled[id] {
 			continue
 		}
-		if len(r.result.Unchanged) == 0 { // The reasons go by how things stand now.
+		if len(r.result.Unchanged) == 0 { // Read them again, so that the reasons are up to date.
 			if err := findAll(ctx, parts); err != nil {
 				return err
 			}

@@ -43,8 +43,8 @@ func (r *repair) plan(ctx context.Context) (parts []*tableRepair, err error) {
 	return parts, nil
 }
 
-// copiesToReplay has a replay reach a subscription once. Of a message's copies there it takes the
-// latest, and none if one is still undelivered or the outbox's own replay will make another.
+// copiesToReplay selects at most one copy of each message, so that a subscription gets it once. That is the
+// latest copy. It selects none if a copy is still undelivered, or if the outbox's own replay will make another.
 func (r *repair) copiesToReplay(ctx context.Context, queue inspect.Table) (func(evtoutbox.Record) bool, error) {
 	type identity struct {
 		id        string
@@ -112,8 +112,8 @@ func (p *tableRepair) answersTo(id string, record evtoutbox.Record) bool {
 	return record.ID == id || inspect.MessageID(p.Name, record.ID) == id
 }
 
-// refuseWideDiscard keeps the discard of a stuck copy from taking with it another, which could
-// still be delivered.
+// refuseWideDiscard refuses an ID that has several copies, if some could still be delivered. The
+// user probably means only the one that is stuck.
 func (r *repair) refuseWideDiscard(parts []*tableRepair) error {
 	if r.action != evtoutbox.ActionDiscard || r.statusGiven || !hasQueue(r.scope) {
 		return nil
@@ -172,7 +172,7 @@ func (r *repair) reasonFor(part *tableRepair, record evtoutbox.Record) string {
 	case r.action == evtoutbox.ActionReplay && record.Topic == evtoutbox.SeenTopic:
 		return "its ID was only marked as seen, and no message was kept"
 	case part.request.Only != nil && !part.request.Only(record):
-		return "a later copy stands for it"
+		return "a later copy of the same message takes its place"
 	}
 	return "it changed after it was counted; look at it, and try again"
 }

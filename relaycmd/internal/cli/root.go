@@ -28,9 +28,12 @@ message: at least once, and in order for each key. To see it work, run
 
   evtoutbox demo
 
-Each flag can also be set by a variable: --store by EVTOUTBOX_STORE, and so on.`,
+Flags can also be set by environment variables, such as EVTOUTBOX_STORE for --store.
+The examples in each command's help assume that this variable is set.
+
+Exit codes: 0 for success, 1 for a failure, and 2 for a wrong flag or value.`,
 		Args:               cobra.ArbitraryArgs,
-		DisableFlagParsing: true, // Or a misspelled command's flags would be blamed, and its --help obeyed.
+		DisableFlagParsing: true, // Otherwise a misspelled command would get an error about its flags, or exit 0 for --help.
 		RunE:               a.runWithoutCommand,
 		PersistentPreRunE:  func(cmd *cobra.Command, _ []string) error { return a.readVariables(cmd) },
 		SilenceErrors:      true,
@@ -43,7 +46,7 @@ Each flag can also be set by a variable: --store by EVTOUTBOX_STORE, and so on.`
 	addGroup(root, "Repair:", append(a.repairCommands(), a.pauseCommand(), a.resumeCommand(), a.eraseCommand())...)
 	root.AddCommand(conform.Command(a.connect), a.versionCommand())
 	a.completeFlags(root)
-	root.SetHelpCommand(helpCommand())
+	a.addHelp(root)
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetArgs(append([]string{}, a.process.Args...)) // Given nil, cobra would read os.Args.
 	root.SetOut(a.stdout)
@@ -71,7 +74,7 @@ func noArguments(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// runWithoutCommand is given all the arguments, of which none is a command in its place.
+// runWithoutCommand handles a command line whose first argument is not a command.
 func (a *app) runWithoutCommand(root *cobra.Command, args []string) error {
 	isHelp := func(arg string) bool { return slices.Contains([]string{"--help", "-help", "-h"}, arg) }
 	args = slices.DeleteFunc(slices.Clone(args), isHelp)
@@ -112,23 +115,4 @@ func unknownCommand(parent *cobra.Command, typed string) error {
 		hint = "; did you mean " + oneOf(begun) + "?"
 	}
 	return connect.Misuse("unknown command %q%s", typed, hint)
-}
-
-// helpCommand stands in for cobra's, which answers an unknown command with success.
-func helpCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "help [COMMAND]",
-		Short: "Show the help of a command",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			topic, rest, err := cmd.Root().Find(args)
-			if err != nil {
-				return err
-			}
-			if len(rest) > 0 && topic.HasSubCommands() {
-				return unknownCommand(topic, rest[0])
-			}
-			topic.InitDefaultHelpFlag()
-			return topic.Help()
-		},
-	}
 }

@@ -98,7 +98,7 @@ func (a *app) withSession(cmd *cobra.Command, work func(session) error) error {
 	if err != nil {
 		return err
 	}
-	open, err := a.openSession(cmd.Context(), target, a.commandLineOf(cmd))
+	open, err := a.openSession(cmd.Context(), target, a.commandLineOf(cmd, sameShell))
 	if err != nil {
 		return err
 	}

@@ -71,7 +71,7 @@ type reasons struct {
 	mask    func(string) string
 }
 
-// of is nil for one that does not wait.
+// of returns nil for a message that does not wait.
 func (r reasons) of(subscription, id string) *findingJSON {
 	f := r.Of(subscription, id)
 	if f == nil {
@@ -112,11 +112,11 @@ func stateJSON(subscription string, d evtoutbox.Details, why reasons) *recordJSO
 	return object
 }
 
-// addState adds how the original or a copy stands. The command leads to its table.
+// addState adds the state of the original or of a copy. The command leads to its table.
 func addState(row func(name string, value any), d evtoutbox.Details, why *findingJSON, command commandLine) {
 	addReason(row, why)
 	if d.Paused && (why == nil || why.Cause != inspect.Paused) {
-		row("paused", "its topic is paused too; "+command.ofTopics("resume", d.PausedBy...)+" lets it go")
+		row("paused", "its topic is paused too; "+command.ofTopics("resume", d.PausedBy...)+" resumes it")
 	}
 	if head := d.WaitsBehind; head != nil {
 		row("waits behind", fmt.Sprintf("%s, which is %s", head.ID, statusText(*head)))

@@ -40,26 +40,15 @@ func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status (--store URL | --config FILE)",
 		Short: "Show what is waiting, what is stuck, and why",
-		Long: `Show what is waiting, what is stuck, and why. It begins with each cause that it
-finds, worst first, and the commands that mend it. Then come the running relays,
-counts by status and topic, blocked keys, and failures by error. It changes nothing.
-
-The numbers and the limits cover the outbox and all its subscriptions. Filters narrow
-the counts, and not the causes. For a file with several outboxes, or a pattern, it
-prints a line for each, worst first.
-
-In a large outbox, numbers marked ~ are estimates. Abandoned messages are always
-counted exactly.`,
-		Example: "  evtoutbox status --watch\n  evtoutbox status --json --max-age 5m --max-abandoned 0 --min-relays 1",
-		Args:    noArguments,
+		Args:  noArguments,
 	}
 	flags := a.tableFlagsOf(cmd)
 	filters := addFilterFlags(flags)
 	flags.BoolVar(&s.asJSON, "json", false, "print the counts as one JSON object")
 	flags.BoolVar(&s.details, "details", false, "with --json, add the causes, relays, topics, blocked keys and errors")
 	flags.BoolVar(&s.exact, "exact", false, "count every message, however long it takes")
-	flags.BoolVar(&s.watch, "watch", false, "print it again and again, until stopped")
-	duration.Var(flags, &s.interval, "interval", 2*time.Second, "the pause of --watch")
+	flags.BoolVar(&s.watch, "watch", false, "repeat the report until stopped")
+	duration.Var(flags, &s.interval, "interval", 2*time.Second, "the time between reports with --watch")
 	maxAge := new(time.Duration)
 	duration.Var(flags, maxAge, "max-age", 0, "exit 1 if an undelivered message has waited longer than this")
 	maxAbandoned := flags.Int("max-abandoned", 0, "exit 1 if more messages than this are abandoned")
@@ -137,10 +126,10 @@ type report interface {
 	text() string
 }
 
-// runOnOne goes on, when it watches, through a database that is replaced or a new secret.
+// runOnOne reports on one outbox. With --watch, it reopens the store if its settings or secrets change.
 func (s *status) runOnOne(cmd *cobra.Command, target *config.Outbox, fileChanged func() bool) error {
 	ctx, files, key, unusable := cmd.Context(), s.connect.StoreFiles(target.Store), target.Store.Key(), false
-	open, err := s.openSession(ctx, target, s.commandLineOf(cmd))
+	open, err := s.openSession(ctx, target, s.commandLineOf(cmd, sameShell))
 	if err != nil {
 		return err
 	}
@@ -165,11 +154,11 @@ func (s *status) runOnOne(cmd *cobra.Command, target *config.Outbox, fileChanged
 		if err != nil {
 			return nil, err
 		}
-		return found, s.breach(found)
+		return found, s.checkLimits(found)
 	})
 }
 
-// repeat prints one report, or with --watch goes on through any trouble. A report may come with trouble.
+// repeat prints one report. With --watch it repeats, and only prints errors. take may return both a report and an error.
 func (s *status) repeat(cmd *cobra.Command, take func() (report, error)) error {
 	for ctx, first := cmd.Context(), true; ; first = false {
 		began := time.Now()
@@ -208,7 +197,7 @@ func (s *status) write(began time.Time, found report) error {
 	return err
 }
 
-func (s *status) breach(found survey) error {
+func (s *status) checkLimits(found survey) error {
 	var breaches, abandoned []string
 	var oldest string
 	for _, table := range found.tables {

@@ -155,7 +155,7 @@ func agoText(at time.Time) string {
 	return display.Age(max(time.Since(at), 1)) + " ago"
 }
 
-// tooFewRelays is empty if there are enough. A monitor must not take "cannot tell" for that.
+// tooFewRelays returns "" if enough relays run. Records that cannot be read count as too few.
 func tooFewRelays(d inspect.Diagnosis, least int) string {
 	switch live := len(d.Fleet.Live); {
 	case live >= least:

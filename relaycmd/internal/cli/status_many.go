@@ -38,13 +38,13 @@ type outboxSurvey struct {
 // outboxSurveys has the worst first.
 type outboxSurveys []outboxSurvey
 
-// surveyAll finds the outboxes afresh. It reports those that it could read, whatever the trouble.
+// surveyAll searches for the outboxes again. Even with an error, it reports those that it could read.
 func (s *status) surveyAll(cmd *cobra.Command, entries []*config.Outbox) (_ report, trouble error) {
 	all, notFound := config.Expand(cmd.Context(), s.connect, entries)
 	if len(all) == 0 && notFound != nil {
 		return nil, notFound
 	}
-	found, command := make(outboxSurveys, len(all)), s.commandLineOf(cmd)
+	found, command := make(outboxSurveys, len(all)), s.commandLineOf(cmd, sameShell)
 	eachOutbox(cmd.Context(), all, func(i int, o *config.Outbox) (store *connect.Store) {
 		found[i], store = s.surveyOne(cmd.Context(), o, command.with("--outbox", o.Name))
 		return store
@@ -64,7 +64,7 @@ func (s *status) surveyAll(cmd *cobra.Command, entries []*config.Outbox) (_ repo
 
 	var troubles []string
 	for _, o := range found {
-		if err := cmp.Or(o.failure, s.breach(o.survey)); err != nil {
+		if err := cmp.Or(o.failure, s.checkLimits(o.survey)); err != nil {
 			troubles = append(troubles, fmt.Sprintf("outbox %s: %s", o.Name, display.Clip(err.Error(), 4*errorWidth)))
 		}
 	}

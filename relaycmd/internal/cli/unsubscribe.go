@@ -31,13 +31,11 @@ func (a *app) unsubscribeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "unsubscribe --store URL NAME",
 		Short: "Remove a subscription and its queue",
-		Long: `Remove a subscription and its queue. It refuses one that has undelivered copies,
-unless it has --discard. Take the subscription out of the relays' file as well, or
-the next migrate stores it again.`,
 	}
 	flags := a.storeFlagsOf(cmd)
-	flags.BoolVar(&u.discard, "discard", false, "delete its undelivered copies too, with any that arrive meanwhile")
-	flags.BoolVar(&u.DryRun, "dry-run", false, "count them, and change nothing")
+	flags.BoolVar(&u.discard, "discard", false, "delete the undelivered copies too, including any that arrive meanwhile")
+	config.OmitVariable(flags, "discard")
+	flags.BoolVar(&u.DryRun, "dry-run", false, "count the undelivered copies, and change nothing")
 	flags.BoolVarP(&u.approved, "yes", "y", false, "do not ask before deleting")
 	flags.BoolVar(&u.asJSON, "json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
@@ -49,7 +47,7 @@ the next migrate stores it again.`,
 		if err != nil {
 			return err
 		}
-		s, err := a.openSession(cmd.Context(), target, a.commandLineOf(cmd))
+		s, err := a.openSession(cmd.Context(), target, a.commandLineOf(cmd, sameShell))
 		if err != nil {
 			return err
 		}
@@ -92,7 +90,7 @@ func (u *unsubscribing) remove(ctx context.Context, a *app, s session) error {
 			return err
 		}
 	}
-	// Nobody has agreed to a deletion if there was nothing to ask about.
+	// If the queue was empty, nobody was asked, so copies that have arrived since must not be deleted.
 	err = s.admin.Unsubscribe(ctx, u.Subscription, u.discard && (u.approved || u.Discarded > 0))
 	if errors.Is(err, evtoutbox.ErrBacklog) {
 		return u.refusal(s, "undelivered messages now")
@@ -105,9 +103,10 @@ func (u *unsubscribing) refusal(s session, what string) error {
 }
 
 func countUndelivered(ctx context.Context, table inspect.Table) (int, error) {
-	groups, err := table.Admin.Summarize(ctx, evtoutbox.SummarizeRequest{})
+	undelivered := slices.DeleteFunc(inspect.Statuses(), func(s evtoutbox.Status) bool { return s == evtoutbox.StatusPublished })
+	groups, err := table.Admin.Summarize(ctx, evtoutbox.SummarizeRequest{Filter: evtoutbox.Filter{Statuses: undelivered}})
 	if err != nil || len(groups) == 0 {
 		return 0, err
 	}
-	return sum(groups[0].Counts) - groups[0].ByStatus[evtoutbox.StatusPublished], nil
+	return sum(groups[0].Counts), nil
 }

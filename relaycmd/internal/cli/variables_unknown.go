@@ -95,8 +95,8 @@ func (a *app) forgetInterpolated(cmd *cobra.Command) bool {
 	return err == nil
 }
 
-// warnOfVariables names them all for relay and check. Another command, which a script may run
-// beside variables of its own, names only those that are near one of its settings.
+// warnOfVariables logs every unknown variable for relay and check. Other commands often run in scripts
+// that have variables of their own, so they log only those that look like a typo of one of their flags.
 func (a *app) warnOfVariables(cmd *cobra.Command) {
 	for _, v := range a.unknownVariables {
 		if cmd.Name() != "relay" && cmd.Name() != "check" && cmd.Flags().Lookup(v.meant) == nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/evtoutbox/outbox/relaycmd/internal/connect"
 )
 
-// RefuseClashes panics if a driver's flag, or a twin of it, has the name of another of a
+// RefuseClashes panics if a driver's flag, or its -file or alarm- variant, has the name of another of a
 // relay's settings. Otherwise only the command that reads both would find out.
 func RefuseClashes(drivers connect.Drivers) {
 	every := func(driverkit.Flag) bool { return true }

@@ -25,7 +25,7 @@ func (d *Daemon) dashboardFlags(flags *pflag.FlagSet, drivers connect.Drivers) {
 			flags.AddFlag(flag)
 		}
 	})
-	flags.StringVar(&d.Listen, "listen", dashboardAddress, "serve at this `ADDRESS`")
+	flags.StringVar(&d.Listen, "listen", dashboardAddress, "serve the dashboard at this `ADDRESS`")
 }
 
 // Dashboard is [Loader.Daemon] for a process that only serves the dashboard. As in

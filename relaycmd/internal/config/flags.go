@@ -14,13 +14,13 @@ import (
 // AlarmPrefix makes the flags of the alarm's destination from those of a transport.
 const AlarmPrefix = "alarm-"
 
-// addSecretFlags adds a flag, and its twin that names a file.
+// addSecretFlags adds a flag, and its -file variant.
 func addSecretFlags(flags *pflag.FlagSet, secret *connect.Secret, kind driverkit.FlagKind, name, usage string) {
 	flags.Var(secretValue{secret, kind}, name, usage)
 	flags.StringVar(&secret.File, name+connect.FileSuffix, "", "read --"+name+" from this `FILE`")
 }
 
-// secretValue is a flag of text that leads back to its secret.
+// secretValue is a text flag that is stored in a [connect.Secret].
 type secretValue struct {
 	*connect.Secret
 
@@ -51,7 +51,7 @@ func (s secretValue) Set(text string) error {
 	return nil
 }
 
-// AddURLFlags adds the flag of a store's or a transport's URL, and its twin that names a file.
+// AddURLFlags adds the flag of a store's or a transport's URL, and its -file variant.
 func AddURLFlags(flags *pflag.FlagSet, address *connect.Address, name, usage string, drivers connect.Family) {
 	addSecretFlags(flags, &address.URL, driverkit.SecretURL, name, usage+": "+drivers.Forms())
 }
@@ -72,15 +72,21 @@ func AddDriverFlags(flags *pflag.FlagSet, address *connect.Address, drivers conn
 // AddStoreFlags adds what it takes to find one outbox, on its own or in a file. A
 // [Loader] reads them.
 func AddStoreFlags(flags *pflag.FlagSet, drivers connect.Drivers) {
-	new(Outbox).placeFlags(flags, drivers)
-	flags.String("config", "", "read settings from this YAML `FILE`; flags and variables override it")
-	flags.String("outbox", "", "use only the file's outbox of this `NAME`, or NAME:TENANT of a pattern")
+	own := flagsOf(drivers, new(Outbox).placeFlags)
+	own.String("config", "", "read settings from this YAML `FILE`; flags and variables override it")
+	own.String("outbox", "", "use only the file's outbox with this `NAME`, or one tenant as NAME:TENANT")
+	flags.AddFlagSet(InSection(storeSection, own))
 }
+
+const storeSection = "Store flags"
 
 // AddRelayFlags adds every setting of a relay. A [Loader] reads them.
 func AddRelayFlags(flags *pflag.FlagSet, drivers connect.Drivers) {
 	AddStoreFlags(flags, drivers)
-	flags.AddFlagSet(flagsOf(drivers, new(Outbox).relayStoreFlags, new(Outbox).tuningFlags, new(Route).inheritedFlags, new(Route).destinationFlags, new(Daemon).flags))
+	flags.AddFlagSet(InSection(storeSection, flagsOf(drivers, new(Outbox).relayStoreFlags)))
+	flags.AddFlagSet(InSection("Delivery flags", flagsOf(drivers, new(Outbox).tuningFlags, new(Route).inheritedFlags)))
+	flags.AddFlagSet(InSection("Destination flags", flagsOf(drivers, new(Route).destinationFlags)))
+	flags.AddFlagSet(InSection("Logging, dashboard and alarm flags", flagsOf(drivers, new(Daemon).flags)))
 }
 
 func (o *Outbox) placeFlags(flags *pflag.FlagSet, drivers connect.Drivers) {
@@ -94,20 +100,20 @@ func (o *Outbox) relayStoreFlags(flags *pflag.FlagSet, drivers connect.Drivers) 
 }
 
 func (o *Outbox) tuningFlags(flags *pflag.FlagSet, _ connect.Drivers) {
-	flags.BoolVar(&o.Store.NoNotify, "no-notify", false, "only poll; with --migrate, also drop the store's wake-up trigger")
-	flags.BoolVar(&o.Migrate, "migrate", false, "create or update the outbox first")
-	duration.Var(flags, &o.Relay.Lease, "lease", 30*time.Second, "how long a claim outlives a relay that has died")
-	duration.Var(flags, &o.Relay.PollInterval, "poll", time.Second, "how often to look for messages without being woken")
-	duration.Var(flags, &o.Relay.PublishTimeout, "publish-timeout", 30*time.Second, "the limit on one attempt")
-	duration.Var(flags, &o.Relay.ShutdownTimeout, "shutdown-timeout", 10*time.Second, "how long publishes may go on after SIGTERM")
-	flags.IntVar(&o.Relay.MaxInFlight, "max-in-flight", 0, "the most messages held at once (default: 2000, or less with --concurrency)")
-	flags.IntVar(&o.Relay.Concurrency, "concurrency", 0, "the most publishes at once, on all routes together (default: as --max-in-flight)")
+	flags.BoolVar(&o.Store.NoNotify, "no-notify", false, "only poll, and do not listen for wake-ups; with --migrate, also drop the wake-up trigger")
+	flags.BoolVar(&o.Migrate, "migrate", false, "create or upgrade the outbox before relaying")
+	duration.Var(flags, &o.Relay.Lease, "lease", 30*time.Second, "how long a dead relay's messages wait before another relay takes them")
+	duration.Var(flags, &o.Relay.PollInterval, "poll", time.Second, "how often to look for messages when no wake-up arrives")
+	duration.Var(flags, &o.Relay.PublishTimeout, "publish-timeout", 30*time.Second, "the time limit for one attempt to publish")
+	duration.Var(flags, &o.Relay.ShutdownTimeout, "shutdown-timeout", 10*time.Second, "how long to wait for publishes under way after SIGTERM")
+	flags.IntVar(&o.Relay.MaxInFlight, "max-in-flight", 0, "the most messages that the relay holds at once (default: 2000, or less with --concurrency)")
+	flags.IntVar(&o.Relay.Concurrency, "concurrency", 0, "the most publishes at once, on all routes together; this does not raise a transport's own default (default: as --max-in-flight)")
 	duration.Var(flags, &o.Store.Retention, "retention", 0, "how long to keep a published message (default: delete it at once)")
-	flags.BoolVar(&o.Relay.SkipAbandoned, "skip-abandoned", false, "let a key move on past an abandoned message")
+	flags.BoolVar(&o.Relay.SkipAbandoned, "skip-abandoned", false, "deliver a key's later messages even though an earlier one was abandoned")
 }
 
 func (r *Retry) flags(flags *pflag.FlagSet) {
-	duration.Var(flags, &r.Min, "backoff-min", time.Second, "the wait after a first failure; it doubles with each one")
+	duration.Var(flags, &r.Min, "backoff-min", time.Second, "the wait after a message's first failure; it doubles with each further failure")
 	duration.Var(flags, &r.Max, "backoff-max", 15*time.Minute, "the longest wait after a failure")
 	flags.IntVar(&r.MaxFailures, "max-failures", 20, "abandon a message after this many failures; outages do not count")
 }
@@ -135,9 +141,9 @@ func AddTransportFlags(flags *pflag.FlagSet, s *connect.TransportSettings, usage
 	AddURLFlags(flags, &s.Address, "transport", usage, drivers)
 	if drivers.TakesTLS() {
 		flags.BoolVar(&s.TLS.Enabled, "tls", false, "require TLS of the destination; the other --tls flags imply it")
-		flags.StringVar(&s.TLS.CAFile, "tls-ca", "", "trust the authorities in this PEM `FILE`, and not the system's")
+		flags.StringVar(&s.TLS.CAFile, "tls-ca", "", "trust the certificate authorities in this PEM `FILE`, and not the system's")
 		flags.StringVar(&s.TLS.CertFile, "tls-cert", "", "the PEM `FILE` of a client certificate, for mutual TLS")
-		flags.StringVar(&s.TLS.KeyFile, "tls-key", "", "the PEM `FILE` of its key")
+		flags.StringVar(&s.TLS.KeyFile, "tls-key", "", "the PEM `FILE` of that certificate's key")
 		flags.StringVar(&s.TLS.ServerName, "tls-server-name", "", "the `NAME` to expect in the server's certificate")
 	}
 	AddDriverFlags(flags, &s.Address, drivers, false)
@@ -158,16 +164,16 @@ func (d *Daemon) flags(flags *pflag.FlagSet, drivers connect.Drivers) {
 	flags.Var(&choice{&d.LogLevel, []string{"debug", "info", "warn", "error"}}, "log-level", "the lowest `LEVEL` to log: debug, info, warn or error")
 
 	flags.StringVar(&d.Listen, "listen", "", "serve metrics, health and the dashboard at this `ADDRESS`, such as 127.0.0.1:9464")
-	addSecretFlags(flags, &d.DashboardToken, driverkit.Secret, "dashboard-token", "the `TOKEN` that the dashboard asks for; required beyond loopback")
-	flags.BoolVar(&d.DashboardActions, "dashboard-actions", false, "let the dashboard change messages")
-	flags.StringVar(&d.DashboardHosts, "dashboard-hosts", "", "the host `NAMES` by which the dashboard is reached, between commas")
+	addSecretFlags(flags, &d.DashboardToken, driverkit.Secret, "dashboard-token", "the `TOKEN` for signing in to the dashboard; required on an address other than loopback")
+	flags.BoolVar(&d.DashboardActions, "dashboard-actions", false, "let the dashboard retry, discard and pause; by default it only reads")
+	flags.StringVar(&d.DashboardHosts, "dashboard-hosts", "", "the host `NAMES` by which browsers reach the dashboard, separated by commas (default: this machine's names and addresses)")
 
-	flags.IntVar(&d.Group.MaxInFlight, "total-in-flight", 0, "the most messages held at once, for all outboxes together (default: 16000)")
-	flags.IntVar(&d.totalMiB, "total-in-flight-mib", 0, "the most MiB that those may have (default: 64)")
+	flags.IntVar(&d.Group.MaxInFlight, "total-in-flight", 0, "the most messages held at once, for all outboxes together (default: 16000, or twice one outbox's limit)")
+	flags.IntVar(&d.totalMiB, "total-in-flight-mib", 0, "the most MiB of messages held at once, for all outboxes together (default: 64, or more if one outbox needs it)")
 
-	destination := newFlagSet()
+	destination := NewFlagSet()
 	addDestinationFlags(destination, &d.Alarm.Transport, "", drivers.Transports)
-	destination.Lookup("transport").Usage = "send alarms to this `URL`; each flag of a destination has an --alarm- twin"
+	destination.Lookup("transport").Usage = "send alarms to this `URL`; to configure it, put alarm- before the name of any destination flag"
 	destination.VisitAll(func(flag *pflag.Flag) {
 		twin := *flag
 		twin.Name, twin.Hidden = AlarmPrefix+flag.Name, flag.Name != "transport"
@@ -178,7 +184,8 @@ func (d *Daemon) flags(flags *pflag.FlagSet, drivers connect.Drivers) {
 	duration.Var(flags, &d.Alarm.OutageAfter, "alarm-outage-after", 5*time.Minute, "raise an alarm when a store or destination has been down this long")
 }
 
-func newFlagSet() *pflag.FlagSet {
+// NewFlagSet returns a set that keeps its flags in the order in which they are added.
+func NewFlagSet() *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.SortFlags = false
 	return flags
@@ -186,7 +193,7 @@ func newFlagSet() *pflag.FlagSet {
 
 // flagsOf returns a set with what each function adds.
 func flagsOf(drivers connect.Drivers, adders ...func(*pflag.FlagSet, connect.Drivers)) *pflag.FlagSet {
-	flags := newFlagSet()
+	flags := NewFlagSet()
 	for _, add := range adders {
 		add(flags, drivers)
 	}
@@ -198,11 +205,22 @@ func names(flags *pflag.FlagSet) (all []string) {
 	return all
 }
 
-const noVariable = "no-variable"
+// These are annotations of flags.
+const noVariable, helpSection = "no-variable", "section"
 
-// OmitVariable is for a flag whose variable is likely to have been set for something else.
+// InSection puts all the flags under a heading in the help, and returns them.
+func InSection(title string, flags *pflag.FlagSet) *pflag.FlagSet {
+	flags.VisitAll(func(flag *pflag.Flag) { _ = flags.SetAnnotation(flag.Name, helpSection, []string{title}) }) // The flag exists.
+	return flags
+}
+
+// SectionOf returns the flag's heading in the help, or "" for one of the command's own flags.
+func SectionOf(flag *pflag.Flag) string { return strings.Join(flag.Annotations[helpSection], "") }
+
+// OmitVariable stops a variable from setting the flag, if there is such a flag. Use it where the
+// variable may have been set for something else, and would add to what a command changes.
 func OmitVariable(flags *pflag.FlagSet, name string) {
-	flags.Lookup(name).Annotations = map[string][]string{noVariable: nil}
+	_ = flags.SetAnnotation(name, noVariable, nil)
 }
 
 // HasVariable reports whether a variable can set the flag.

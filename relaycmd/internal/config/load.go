@@ -132,7 +132,7 @@ func (l *Loader) store(s section) (o *Outbox, err error) {
 	}
 	l.name(o, s)
 	for _, ss := range s.subscriptions {
-		sub, flags := &Subscription{Name: ss.name}, newFlagSet()
+		sub, flags := &Subscription{Name: ss.name}, NewFlagSet()
 		flags.StringVar(&sub.Topic, "topic", "", "")
 		if sub.Transport.Origin, err = l.apply(flags, ss.place, ss.entries); err != nil {
 			return nil, err
@@ -168,13 +168,13 @@ func (l *Loader) Interpolates(variable string) bool {
 
 // RelayName returns that one setting, even if others are refused.
 func (l *Loader) RelayName() (name string) {
-	flags := newFlagSet()
+	flags := NewFlagSet()
 	flags.StringVar(&name, "relay-name", "", "")
 	_, _ = l.apply(flags, "", l.top.entries, l.given) // It then stays empty.
 	return name
 }
 
-// Daemon returns every setting of a relay, once they are valid on their face.
+// Daemon returns every setting of a relay, after the checks that need no server.
 func (l *Loader) Daemon() (d *Daemon, err error) {
 	d = new(Daemon)
 	if d.Origin, err = l.apply(flagsOf(l.drivers, d.flags), l.top.place, l.top.entries, l.given); err != nil {

@@ -166,7 +166,7 @@ func (r *Route) RelayRoute() evtoutbox.Route {
 // relayFields are those of a relay and of a route.
 var relayFields = connect.Fields{"Topic": "topic", "Rate": "rate", "Concurrency": "concurrency", "MaxInFlight": "max-in-flight"}
 
-// addRoute has the relay judge the routes so far, so that a fault is the latest one's.
+// addRoute validates the routes so far, so that an error is always about the latest route.
 func (o *Outbox) addRoute(route *Route) error {
 	o.Routes = append(o.Routes, route)
 	origin := route.Transport.Origin

@@ -31,8 +31,7 @@ func (l *Loader) Watch() *Watcher {
 // Look returns the latest version of the file that could be read, which is the same Loader until
 // there is another. The error says why that is not what the file holds now.
 //
-// New contents count once two looks in a row have found them, unless the user has said
-// that they are whole.
+// New contents are used once two calls in a row have found them, or at once with isWhole.
 func (w *Watcher) Look(isWhole bool) (*Loader, error) {
 	next := *w.latest
 	err := next.read()
@@ -56,12 +55,12 @@ func (w *Watcher) Look(isWhole bool) (*Loader, error) {
 	return w.latest, err
 }
 
-var errCutShort = errors.New(`its end is gone, so it may be half written; if it is whole, send SIGHUP, replace it by a rename, or end it with the line "..."`)
+var errCutShort = errors.New(`its end is gone, so it may be half written; if it is complete, send SIGHUP, replace it by a rename, or end it with the line "..."`)
 
 var endMarker = regexp.MustCompile(`\n\.\.\.\s*$`)
 
-// seemsCutFrom catches what a writer leaves if it stalls or dies. Most such files are valid
-// YAML, and would stop outboxes, send topics down another route or turn TLS off.
+// seemsCutFrom reports whether the file looks half written, as when its writer stalls or dies. Most
+// such files are valid YAML, and would stop outboxes, send topics down another route or turn TLS off.
 func (l *Loader) seemsCutFrom(old *Loader) bool {
 	was, is := old.top.outline(""), l.top.outline("")
 	if endMarker.Match(l.saved) || slices.Equal(was, is) || len(was) == 0 {

@@ -12,8 +12,8 @@ import (
 // Drivers are those that the binary was built with.
 type Drivers struct{ Stores, Transports Family }
 
-// NewDrivers adds the transport "stdout:" to those given. It panics if they cannot make
-// a binary, which no setting could mend.
+// NewDrivers adds the transport "stdout:" to those given. It panics if a driver is invalid,
+// since that is a mistake in the build.
 func NewDrivers(stdout io.Writer, given ...driverkit.Driver) (d Drivers) {
 	for _, driver := range append(slices.Clone(given), stdoutDriver(stdout)) {
 		switch {

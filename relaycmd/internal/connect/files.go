@@ -65,7 +65,7 @@ func (f Files) AddSecret(flag Flag, secret Secret) { f.Add("--"+string(flag)+Fil
 func (f Files) Equal(other Files) bool { return maps.Equal(f, other) }
 
 // ChangesSince names the files that differ. Its error says that they have only gone
-// or been emptied, which a driver might take as leave to do without them.
+// or been emptied, and a driver might then connect without them.
 func (f Files) ChangesSince(before Files) (string, error) {
 	var names []string
 	onlyGone := true

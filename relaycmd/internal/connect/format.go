@@ -28,7 +28,7 @@ func (s *Store) latestFormat() int {
 }
 
 // IsInbox reports what the table records as its kind. It refuses a table that is
-// missing, or whose format has left this release behind.
+// missing, or whose format is too new for this release.
 //
 // Unlike a store's Check, it only reads, and needs none of a relay's privileges.
 func (s *Store) IsInbox(ctx context.Context) (bool, error) {

@@ -64,10 +64,10 @@ func (o Origin) Misuse(format string, args ...any) error {
 // Fields maps the fields of a library's configuration to their flags.
 type Fields map[string]Flag
 
-// OtherFields is the key of the flag that answers for a field which has none.
+// OtherFields is the key of the flag to name for a field that has no flag.
 const OtherFields = ""
 
-// Blame makes misuse of an [evtoutbox.SettingError]. Any other error stays as it is.
+// Blame turns an [evtoutbox.SettingError] into an [ErrMisuse] that names the flag. Any other error stays as it is.
 func (o Origin) Blame(err error, fields Fields) error {
 	bad, ok := errors.AsType[*evtoutbox.SettingError](err)
 	if !ok {
@@ -83,7 +83,7 @@ func (o Origin) Blame(err error, fields Fields) error {
 	return o.Misuse("%s %s", bad.Field, bad.Problem)
 }
 
-// ErrMisuse marks settings that are wrong on their face, whatever the state of
+// ErrMisuse marks settings that are invalid, whatever the state of
 // any file or server.
 var ErrMisuse = errors.New("misuse")
 

@@ -11,10 +11,10 @@ import (
 
 // This file is for commands that repeat a store's URL.
 
-// loginSetting is wider than what is masked, since a mistake here costs only a variable to set.
+// loginSetting matches more than is masked, since a false match only makes the user set a variable.
 var loginSetting = regexp.MustCompile(`(?i)(pass|pwd|secret|token|key|cred|properties|signature)[\w.-]*\s*=`)
 
-// MayHoldSecret is false only of a connection string, in any form, that plainly holds none.
+// MayHoldSecret returns false only if the connection string, in any form, clearly has no secret.
 func (f Family) MayHoldSecret(text string) bool {
 	driver, address, err := f.parse(unwrap(Trim(text)))
 	// The text itself is searched, since a translation drops the settings of other clients.

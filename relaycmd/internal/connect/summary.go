@@ -16,7 +16,7 @@ import (
 	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
-// Summary says what went wrong in none of a server's words, for pages that anyone may
+// Summary says what went wrong without quoting a server, for pages that anyone may
 // read. A server can repeat a secret or a payload in a form that no filter knows.
 func (d Drivers) Summary(err error) string {
 	if misuse, ok := errors.AsType[*misuseError](err); ok {

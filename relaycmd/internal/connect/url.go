@@ -93,7 +93,7 @@ func (f Family) parse(text string) (driver driverkit.Driver, address parsedURL, 
 	case semicolons.MatchString(text):
 		err = evtoutbox.BadSetting("URL", "is in the form of ADO.NET or ODBC, which does not say what kind of server it is for; give %s", f.Forms())
 	default:
-		err = evtoutbox.BadSetting("URL", "is not a kind of URL that is known here; give %s%s", f.Forms(), spelling.Hint(scheme, f.schemes()))
+		err = evtoutbox.BadSetting("URL", "is not a kind of URL that this binary supports; give %s%s", f.Forms(), spelling.Hint(scheme, f.schemes()))
 	}
 	// A store's hosts and database are printed.
 	if driver.OpenStore != nil && address.Hosts != nil && strayLogin.MatchString(address.Database()) {

@@ -100,7 +100,7 @@ func simulated(description string, transport evtoutbox.Transport, streams driver
 }
 
 func (b *broker) createStream(ctx context.Context, undo *undoList, name string) error {
-	err := chore(ctx, func(ctx context.Context) error { return b.streams.Create(ctx, name, streamMessageLimit) })
+	err := uninterrupted(ctx, func(ctx context.Context) error { return b.streams.Create(ctx, name, streamMessageLimit) })
 	// A stream may have been made although its answer did not come in time.
 	if b.isUsers && (err == nil || errors.Is(err, context.DeadlineExceeded)) {
 		undo.add(func(ctx context.Context) error { return b.streams.Delete(ctx, name) })

@@ -36,11 +36,11 @@ type Config struct {
 }
 
 const (
-	// patience bounds the whole story, which takes a few seconds.
-	patience = time.Minute
+	// storyTimeout bounds the whole story, which takes a few seconds.
+	storyTimeout = time.Minute
 
-	// choreTimeout bounds each step of setting up and clearing away.
-	choreTimeout = 20 * time.Second
+	// stepTimeout bounds each step of setting up and clearing away.
+	stepTimeout = 20 * time.Second
 )
 
 // Brokers returns the transports that the demo can use.
@@ -79,7 +79,7 @@ func Run(ctx context.Context, cfg Config) error {
 	if err == nil && cfg.Serve {
 		err = s.serve(ctx, cfg.Listen)
 	} else if err == nil {
-		telling, cancel := context.WithTimeout(ctx, patience)
+		telling, cancel := context.WithTimeout(ctx, storyTimeout)
 		defer cancel()
 		err = s.tell(telling)
 	}

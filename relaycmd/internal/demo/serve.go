@@ -43,8 +43,8 @@ func (s *story) serve(ctx context.Context, address string) error {
 		return err
 	}
 	defer stop()
-	mishaps := &mishaps{next: s.broker.transport}
-	if err := s.startRelay(ctx, mishaps, pages.Hooks(evtoutbox.Hooks{})); err != nil {
+	faultInjector := &faultInjector{next: s.broker.transport}
+	if err := s.startRelay(ctx, faultInjector, pages.Hooks(evtoutbox.Hooks{})); err != nil {
 		return err
 	}
 	var history sync.WaitGroup
@@ -60,7 +60,7 @@ minute, and now and then a message is made to fail. Find an abandoned one in the
 dashboard and retry it, and its customer's later orders follow.
 `, url)
 	for number := 1; ; number++ {
-		if err := s.trade(ctx, number, mishaps); err != nil {
+		if err := s.trade(ctx, number, faultInjector); err != nil {
 			return err
 		}
 		select {
@@ -71,7 +71,7 @@ dashboard and retry it, and its customer's later orders follow.
 	}
 }
 
-func (s *story) trade(ctx context.Context, number int, mishaps *mishaps) error {
+func (s *story) trade(ctx context.Context, number int, faultInjector *faultInjector) error {
 	switch number % outageEvery {
 	case outageEvery / 2:
 		s.line(ctx, "broker", "%s", s.broker.takeDown())
@@ -85,9 +85,9 @@ func (s *story) trade(ctx context.Context, number int, mishaps *mishaps) error {
 	switch {
 	case number%refusalEvery == 2:
 		o.customer = unlucky[number/refusalEvery%len(unlucky)]
-		mishaps.plan(o.id(), evtoutbox.Permanent(errors.New("simulated: the warehouse does not know this address")))
+		faultInjector.plan(o.id(), evtoutbox.Permanent(errors.New("simulated: the warehouse does not know this address")))
 	case number%hiccupEvery == 0:
-		mishaps.plan(o.id(), errors.New("simulated: the warehouse timed out"))
+		faultInjector.plan(o.id(), errors.New("simulated: the warehouse timed out"))
 	case number%rollbackEvery == 0:
 		o.fate = rolledBack
 	}
@@ -97,18 +97,18 @@ func (s *story) trade(ctx context.Context, number int, mishaps *mishaps) error {
 		Headers: map[string]string{"Content-Type": "application/json"},
 		Payload: fmt.Appendf(nil, `{"order":%d,"customer":%q,"cents":%d}`, number, o.customer, 500+number*731%9500),
 	}
-	return chore(ctx, func(ctx context.Context) error { return s.shop.place(ctx, o, msg) })
+	return uninterrupted(ctx, func(ctx context.Context) error { return s.shop.place(ctx, o, msg) })
 }
 
-// mishaps is a transport that fails chosen messages once, so that a retry succeeds.
-type mishaps struct {
+// faultInjector is a transport that fails chosen messages once, so that a retry succeeds.
+type faultInjector struct {
 	next    evtoutbox.Transport
 	planned sync.Map // Errors, by ID.
 }
 
-func (m *mishaps) plan(id string, failure error) { m.planned.Store(id, failure) }
+func (m *faultInjector) plan(id string, failure error) { m.planned.Store(id, failure) }
 
-func (m *mishaps) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
+func (m *faultInjector) Publish(ctx context.Context, msg evtoutbox.ClaimedMessage) error {
 	planned, _ := m.planned.LoadAndDelete(msg.ID)
 	if failure, ok := planned.(error); ok {
 		return failure

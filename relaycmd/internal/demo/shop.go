@@ -74,7 +74,7 @@ func openShop(ctx context.Context, undo *undoList, store *connect.Store) (shop, 
 		}
 		undo.add(drop)
 	}
-	if err := chore(ctx, store.Migrate); err != nil {
+	if err := uninterrupted(ctx, store.Migrate); err != nil {
 		return shop{}, err
 	}
 	if err := store.Check(ctx); err != nil {
@@ -84,5 +84,5 @@ func openShop(ctx context.Context, undo *undoList, store *connect.Store) (shop, 
 	if s.Orders == nil {
 		s.Orders = &notedOrders{store: store}
 	}
-	return s, chore(ctx, s.Create)
+	return s, uninterrupted(ctx, s.Create)
 }

@@ -164,7 +164,7 @@ func (s *story) place(ctx context.Context, orders ...order) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := chore(ctx, func(ctx context.Context) error { return s.shop.place(ctx, o, msg) }); err != nil {
+		if err := uninterrupted(ctx, func(ctx context.Context) error { return s.shop.place(ctx, o, msg) }); err != nil {
 			return fmt.Errorf("place %s: %w", o.id(), err)
 		}
 		s.placed = append(s.placed, o)

@@ -6,10 +6,10 @@ import (
 	"slices"
 )
 
-// chore runs a step that an interrupt must not cut short. A server might finish
+// uninterrupted runs a step that an interrupt must not cut short. A server might finish
 // creating something after the demo had looked for what to remove.
-func chore(ctx context.Context, step func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), choreTimeout)
+func uninterrupted(ctx context.Context, step func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
 	defer cancel()
 	return step(ctx)
 }
@@ -29,7 +29,7 @@ func (u *undoList) addClose(closeIt func()) {
 // clearAway undoes everything, the latest first.
 func (u *undoList) clearAway(ctx context.Context) (err error) {
 	for _, undo := range slices.Backward(*u) {
-		err = errors.Join(err, chore(ctx, undo))
+		err = errors.Join(err, uninterrupted(ctx, undo))
 	}
 	return err
 }

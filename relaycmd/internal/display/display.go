@@ -1,4 +1,4 @@
-// Package display prints stored text so that a terminal shows it and never obeys it.
+// Package display prints stored text with its control characters escaped, so that a terminal never acts on them.
 package display
 
 import (
@@ -13,7 +13,7 @@ import (
 	"unicode/utf8"
 )
 
-func isObeyed(r rune) bool {
+func isControl(r rune) bool {
 	return unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
@@ -23,7 +23,7 @@ func Text(text string) string {
 	var shown strings.Builder
 	for text != "" {
 		r, size := utf8.DecodeRuneInString(text)
-		if isObeyed(r) || r == utf8.RuneError && size == 1 {
+		if isControl(r) || r == utf8.RuneError && size == 1 {
 			shown.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
 		} else {
 			shown.WriteString(text[:size])
@@ -83,10 +83,10 @@ func JSONLine(value any) ([]byte, error) {
 	if err := encoder.Encode(value); err != nil {
 		return nil, err
 	}
-	// JSON leaves some characters bare that a terminal would obey.
+	// JSON leaves some characters bare that a terminal would act on.
 	escaped := make([]byte, 0, encoded.Len())
 	for _, r := range encoded.String() {
-		if r > '~' && isObeyed(r) {
+		if r > '~' && isControl(r) {
 			escaped = fmt.Appendf(escaped, `\u%04x`, r)
 		} else {
 			escaped = utf8.AppendRune(escaped, r)

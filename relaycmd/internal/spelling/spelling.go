@@ -61,8 +61,8 @@ func Hint[Word ~string](typed string, known []Word) string {
 	return "; did you mean " + string(nearest) + "?"
 }
 
-// Typo returns the known word that the typed one is all but sure to stand for. Unlike a
-// [Hint], that is ground to refuse a word which might otherwise be someone else's.
+// Typo returns the known word that the typed one is almost certainly a typo of. It is stricter
+// than [Hint], so it can justify refusing a name that might belong to another program.
 func Typo(typed string, known []string) (nearest string, found bool) {
 	const lettersPerSlip, mostSlips = 4, 2
 	typed = Fold(typed)
