@@ -93,7 +93,7 @@ func storeCases() []storeCase {
 		raceCases(nil, slices.Concat(storeOperations(), outboxOperations())), limitCases(),
 		[]storeCase{{name: "raced/many_renewals_against_recovery", run: renewalsAgainstRecovery}},
 		enqueueCases(), claimCases(), orderCases(), leaseCases(), attemptCases(), upkeepCases(),
-		subscriptionCases(), cancelCases(), eraseCases(), idleCases(), registryCases(),
+		subscriptionCases(), cancelCases(), eraseCases(), idleCases(), registryCases(), deferredAckCases(),
 	)
 }
 

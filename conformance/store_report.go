@@ -47,6 +47,7 @@ var storeRules = map[string]string{
 		"What it cancels is never sent, and meanwhile no other message waits.",
 	"erased":     "Erase removes a message in any status, and nothing brings it back. An inbox keeps only the ID, for good.",
 	"idle":       "IdleFor is never too long, and a listener is woken by whatever shortens it.",
+	"deferred":   "A deferred ack is stored by the next claim or by Ack, and is fenced like any other. Its channel says true only if no message is left waiting.",
 	"recorded":   "The registry keeps each relay's last record, with its age, until it is older than keep. Saving a record affects no message or listener.",
 	"received":   "Receive stores each ID once for each consumer, in order, and reports whether the ID was already stored.",
 	"set_aside":  "A message that cannot be processed is kept as abandoned, with the reason, and holds its key.",

@@ -29,7 +29,7 @@ type activeBatch struct {
 
 	leasedAt          time.Time
 	settles, renewals schedule.AdaptiveTimeout
-	lost              bool
+	lost, ackDeferred bool
 	// err is why the batch gave up on the store.
 	err error
 }

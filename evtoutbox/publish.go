@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -12,10 +13,20 @@ import (
 
 // publish makes one attempt, and then whichever the scheduler has next.
 func (r *engine) publish(m *trackedMessage) {
+	growStack()
 	for m != nil {
 		state, result := &m.state, m.attempt()
 		m = r.step(func(now time.Time) { r.scheduler.Finished(state, result, now) })
 	}
+}
+
+// growStack gives a new goroutine the stack that a transport needs, while there is only one
+// frame to move. Growing it from deep inside Publish took a fifth of the relay's CPU time.
+//
+//go:noinline
+func growStack() {
+	var frame [5 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 func (m *trackedMessage) attempt() schedule.Result {

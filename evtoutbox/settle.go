@@ -100,6 +100,7 @@ func (b *activeBatch) settle(outcomes []*schedule.Message) {
 			releases = append(releases, m.ClaimedMessage)
 		}
 	}
+	ackedByClaim := len(acks) == b.size && b.deferAck()
 	acked := len(acks) > 0 && b.persist(func(ctx context.Context) error { return b.batch.Ack(ctx, acks...) })
 	failed := len(failures) > 0 && b.persist(func(ctx context.Context) error { return b.batch.Fail(ctx, failures...) })
 	if len(releases) > 0 {
@@ -112,7 +113,10 @@ func (b *activeBatch) settle(outcomes []*schedule.Message) {
 		}
 	}
 	r.rest.end()
-	r.tell(func(now time.Time) { r.scheduler.Settled(b.plan, outcomes, now) })
+	r.tell(func(now time.Time) {
+		b.plan.AckedByClaim = ackedByClaim
+		r.scheduler.Settled(b.plan, outcomes, now)
+	})
 	r.report.outcomes(b.life.settling, msgs, b.lost)
 }
 
@@ -124,9 +128,9 @@ func (b *activeBatch) persist(settle func(context.Context) error) bool {
 		switch {
 		case err == nil:
 			return true
-		case errors.Is(err, ErrClaimLost) && failures > 0 && time.Since(b.leasedAt) < r.config.Lease:
-			// Nobody can have freed the claim, so an earlier try was stored and only its
-			// reply was lost.
+		case errors.Is(err, ErrClaimLost) && (failures > 0 || b.ackDeferred) && time.Since(b.leasedAt) < r.config.Lease:
+			// Nobody can have freed the claim, so the next claim stored these outcomes, or an
+			// earlier try did and only its reply was lost.
 			return true
 		case errors.Is(err, ErrClaimLost):
 			b.lose()

@@ -33,6 +33,8 @@ type Batch struct {
 
 	// TurnedAway says that the claim brought too many suspects, and all were given back.
 	TurnedAway bool
+	// AckedByClaim says that a later claim stored the ack, and left nothing waiting behind it.
+	AckedByClaim bool
 
 	lane *claimLane
 	// sizedFor is the route whose appetite set the limit, if it was just one's.
@@ -184,7 +186,7 @@ func (s *Scheduler) Settled(b *Batch, msgs []*Message, now time.Time) {
 	}
 	b.settleTrouble, s.link.progressAt = trouble{}, now
 	s.watchStore(now)
-	if s.mayHaveBlocked(b, msgs) {
+	if !b.AckedByClaim && s.mayHaveBlocked(b, msgs) {
 		s.Wake(now)
 	}
 }
@@ -196,6 +198,18 @@ func (s *Scheduler) mayHaveBlocked(b *Batch, msgs []*Message) bool {
 	const few = 8 // A store may have cut a longer batch short.
 	return b.lane != &s.shared || b.size > few || b.full || s.shared.lastAsked.After(b.asked) ||
 		slices.ContainsFunc(msgs, func(m *Message) bool { return m.Result.Class != Published || m.Finished > 0 })
+}
+
+// LongestAckDelay lets an ack wait for the claim that follows every claim by claimLinger.
+const LongestAckDelay = claimLinger + 10*time.Millisecond
+
+// MayDeferAck reports whether a published batch may keep its room until the next claim.
+func (s *Scheduler) MayDeferAck(b *Batch) bool {
+	needsRoom := func(r *route) bool {
+		return r.room.used.messages > r.room.limit.messages/4 || r.room.used.bytes > r.room.limit.bytes/4
+	}
+	return s.running && b.lane == &s.shared && !b.full && !b.halted && !s.turns.isolating &&
+		s.config.Lease >= 10*LongestAckDelay && !slices.ContainsFunc(s.routes, needsRoom)
 }
 
 // Closed forgets a batch whose outcomes are all settled.

@@ -26,6 +26,14 @@ type claimLane struct {
 // cheaper than several small ones.
 const claimLinger = 50 * time.Millisecond
 
+// Under heavy traffic a claim could follow every few commits, and take the database's time from
+// the producers. So a claim that brought several messages is followed by a short pause.
+const (
+	busyClaim           = 4
+	busyPausePerMessage = 400 * time.Microsecond
+	longestBusyPause    = 10 * time.Millisecond
+)
+
 func (l *claimLane) wakeBy(t time.Time) {
 	if t.Before(l.due) {
 		l.due = t
@@ -177,6 +185,9 @@ func (s *Scheduler) claimEnded(b *Batch, now time.Time) {
 	l.failures, l.notBefore = 0, now
 	if b.Kind != Ordinary {
 		return
+	}
+	if b.size >= busyClaim && !b.full {
+		l.notBefore = now.Add(min(time.Duration(b.size)*busyPausePerMessage, longestBusyPause))
 	}
 	pause := s.config.PollInterval
 	if b.size == 0 {

@@ -79,6 +79,9 @@ var errQueueGone = errors.New("a subscription has been removed since these messa
 
 // Settle implements [storekit.Claim]. It also unparks what waited behind the messages.
 func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
+	if c.withdrawDeferral(); c.ackStored.Load() {
+		return nil
+	}
 	var settled, ended, unparked int
 	released := s.Outcome == storekit.Released
 	closes := released && s.EndsClaim
@@ -103,7 +106,7 @@ func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
 		}
 		// Whatever the outcome, a handler may have marked any of them as published.
 		if keys := (storekit.Settlement{Outcome: storekit.Published, Messages: s.Messages}).FreedKeys(); len(keys) > 0 {
-			t.queue(unparkSQL, keys, c.unparkStep).Exec(countInto(&unparked))
+			c.queueUnpark(t, keys, c.unparkStep, &unparked)
 		}
 		switch {
 		case !s.EndsClaim || closes:

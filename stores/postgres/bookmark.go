@@ -86,8 +86,8 @@ func (c *claim) takeBookmark() *bookmark {
 // crowdEndSQL returns the place of the skipped message that is $1 before the last, if there are $2.
 const crowdEndSQL = `
 SELECT priority, seq FROM {outbox}
-WHERE {is ready} AND NOT {topic is allowed}
-  AND (SELECT true FROM {outbox} WHERE {is ready} AND NOT {topic is allowed} ORDER BY priority, seq DESC OFFSET $2::integer LIMIT 1)
+WHERE {is ready} AND {above the ready floor} AND NOT {topic is allowed}
+  AND (SELECT true FROM {outbox} WHERE {is ready} AND {above the ready floor} AND NOT {topic is allowed} ORDER BY priority, seq DESC OFFSET $2::integer LIMIT 1)
 ORDER BY priority, seq DESC OFFSET $1::integer LIMIT 1`
 
 // leaveBookmark follows a look at the front, or from a backlog's bookmark.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -69,6 +70,14 @@ type claim struct {
 	crowded bool
 	// behindCrowd says that settling it lets nothing go that is ready ahead of a crowd's bookmark.
 	behindCrowd bool
+	// last is the place of one of its last messages.
+	last place
+
+	// wasSmall says that the small statement made it, so its ack may be deferred.
+	wasSmall       bool
+	deferredIDs    []string
+	deferralAnswer chan bool
+	ackStored      atomic.Bool
 }
 
 func (c *claim) found() bool { return len(c.messages) > 0 }
@@ -101,16 +110,25 @@ func (c *claim) run(ctx context.Context) (_ evtoutbox.Batch, err error) {
 	case ids != nil:
 		_, err = c.take(ctx, fromIDs(ids))
 	default:
-		err = c.discover(ctx)
+		if err = c.discover(ctx); err == nil {
+			c.considerSurvey(ctx, c.last)
+		}
 	}
 	unshield(err)
-	return storekit.NewBatch(c, c.messages, storekit.MessageID), err
+	batch := storekit.NewBatch(c, c.messages, storekit.MessageID)
+	if c.wasSmall && c.found() && !c.copies {
+		batch = smallBatch{batch, c}
+	}
+	return batch, err
 }
 
 // discover claims whatever is ready. Only a claim that finds nothing has time to set
 // messages aside, and one that asks for some topics leaves that to the others.
 func (c *claim) discover(ctx context.Context) error {
 	c.clutter.noteSkips(c.filter)
+	if done, err := c.takeSmall(ctx); done || err != nil {
+		return err
+	}
 	for again := true; again; again = c.outdated && !c.outOfTime(ctx) {
 		if err := c.surveyShelf(ctx); err != nil {
 			return err
@@ -162,7 +180,7 @@ func (c *claim) takeFront(ctx context.Context) error {
 				_, _ = c.parkNoted(ctx, window.window)
 			}
 			return nil
-		case from != nil || round.woken == setAsideStep:
+		case from != nil || round.woken > 0:
 			continue
 		case !blocked || !round.full:
 			return nil
@@ -180,6 +198,9 @@ func (c *claim) takeFront(ctx context.Context) error {
 
 // source says where a claim's candidates come from.
 type source struct {
+	// small asks for smallClaimSQL, which needs no other field.
+	small bool
+
 	sql    string
 	args   []any
 	window int
@@ -191,11 +212,13 @@ type source struct {
 
 func fromIDs(ids []string) source { return source{sql: fromIDsSQL, args: []any{ids}, window: len(ids)} }
 
-// front reads the ready index, from a bookmark if there is one.
+// front reads the ready index, from a bookmark or the floor if there is one.
 func (c *claim) front(from *bookmark) source {
 	window := source{sql: fromReadySQL, window: max(c.req.Limit, minWindow), front: true}
 	if from != nil {
 		window.sql, window.args = fromBookmarkSQL, []any{from.priority, from.seq}
+	} else if f := c.floors.current.Load(); f != nil {
+		window.sql, window.args = fromFloorSQL, []any{f.priority, f.ready, f.strays}
 	}
 	return window
 }
@@ -222,10 +245,12 @@ func (c *claim) take(ctx context.Context, from source) (claimRound, error) {
 		case err != nil:
 			return round, err
 		case round.copied:
+			c.floors.walkSoon()
 			return round, c.names.copiedIn()
 		}
 		if c.messages = round.messages; c.found() {
 			c.activity.note()
+			c.last = round.last
 		}
 		for i := range c.messages {
 			c.messages[i].Handle = c
@@ -236,10 +261,13 @@ func (c *claim) take(ctx context.Context, from source) (claimRound, error) {
 
 // claimRound is the result of one look at a window.
 type claimRound struct {
-	mayHaveCommitted bool
+	answered, mayHaveCommitted bool
+	// noOlderWriter says that every transaction that wrote before this one had ended.
+	noOlderWriter bool
 
 	chosen   int
 	messages []evtoutbox.ClaimedMessage
+	last     place
 	woken    int
 	// copied says that nothing may be claimed until the outbox has been migrated.
 	copied bool
@@ -254,42 +282,48 @@ type claimRound struct {
 }
 
 func (c *claim) claimOnce(ctx context.Context, from source) (round claimRound, _ error) {
-	var sent, answered bool
+	sent, finish := false, func(error) {}
 	err := c.transact(ctx, func(t *trip) {
 		if sent = true; c.copies {
 			t.Queue(asCopierSQL)
 		}
-		if from.front {
-			t.queueFiltered(wakeSQL, c.filter, setAsideStep).Exec(countInto(&round.woken))
+		if from.small {
+			finish = c.queueSmallClaim(t, &round)
+		} else {
+			c.queueClaim(t, from, &round)
 		}
-		args := append([]any{c.token, c.req.Lease, from.window, c.req.Limit, int64(c.req.MaxBytes), c.req.SuspectGap}, from.args...)
-		t.queueFiltered(strings.Replace(claimSQL, "{source}", from.sql, 1), c.filter, args...).QueryRow(func(row pgx.Row) error {
-			err := row.Scan(&round.chosen, &round.crowding.keys, &round.crowding.seqs, &round.stalled,
-				&round.full, &round.onePriority, &round.tookAll, &round.next.priority, &round.next.seq, &round.copied)
-			answered = err == nil
-			return err
-		})
-		// The bodies follow the commit, in the same round trip. Were they returned
-		// before it, a client that froze while reading them would keep its locks.
-		t.commitAndBegin()
-		t.queue(readClaimedSQL, c.token).Query(func(rows pgx.Rows) (err error) {
-			round.messages, err = collectClaimed(rows, round.chosen)
-			return err
-		})
 		if c.copies {
 			t.queue(listSubscriptionsSQL).Query(allInto(&c.subscriptions, scanSubscription))
 		}
-		if from.afterwards != nil {
-			from.afterwards(t)
-		}
-		if from.front {
-			c.queueLookAround(t)
-		}
 	})
+	finish(cmp.Or(err, ctx.Err()))
 	// The server answers in order, so an ordinary error ahead of the claim's reply rolled it back.
 	pgErr, refused := errors.AsType[*pgconn.PgError](err)
-	round.mayHaveCommitted = sent && (answered || !refused || pgErr.SeverityUnlocalized != "ERROR")
+	round.mayHaveCommitted = sent && (round.answered || !refused || pgErr.SeverityUnlocalized != "ERROR")
 	return round, err
+}
+
+func (c *claim) queueClaim(t *trip, from source, round *claimRound) {
+	if from.front {
+		c.queueReadying(t, &round.woken, func(template string) *pgx.QueuedQuery { return t.queueFiltered(template, c.filter, setAsideStep) }, wakeSQL)
+	}
+	args := append([]any{c.token, c.req.Lease, from.window, c.req.Limit, int64(c.req.MaxBytes), c.req.SuspectGap}, from.args...)
+	t.queueFiltered(strings.Replace(claimSQL, "{source}", from.sql, 1), c.filter, args...).QueryRow(func(row pgx.Row) error {
+		err := row.Scan(&round.chosen, &round.crowding.keys, &round.crowding.seqs, &round.stalled,
+			&round.full, &round.onePriority, &round.tookAll, &round.next.priority, &round.next.seq, &round.copied)
+		round.answered = err == nil
+		return err
+	})
+	// The bodies follow the commit, in the same round trip. Were they returned
+	// before it, a client that froze while reading them would keep its locks.
+	t.commitAndBegin()
+	t.queue(readClaimedSQL, c.token).Query(func(rows pgx.Rows) error { return round.collect(rows) })
+	if from.afterwards != nil {
+		from.afterwards(t)
+	}
+	if from.front {
+		c.queueLookAround(t)
+	}
 }
 
 // queueLookAround finds out what to do next, should the claim be empty.

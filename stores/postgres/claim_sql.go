@@ -8,10 +8,7 @@ const claimSQL = `
 WITH halt (copied) AS MATERIALIZED (
     SELECT EXISTS (SELECT FROM {copied} WHERE only_row)
 ), candidate AS MATERIALIZED (
-    SELECT ctid AS address, seq, priority,
-           {key} AS key,
-           octet_length(id) + octet_length(topic) + octet_length(payload)
-               + coalesce(octet_length(ordering_key), 0) + coalesce(octet_length(headers::text), 0) AS size
+    SELECT ctid AS address, seq, priority, {key} AS key, {size} AS size
     FROM {outbox} AS message
     WHERE claim IS NULL AND NOT (SELECT copied FROM halt)
       AND {topic is allowed}
@@ -36,7 +33,7 @@ WITH halt (copied) AS MATERIALIZED (
                               OR {suspicion} >= $6::integer OR NOT {topic is allowed}
                     END AS stalled
         FROM {outbox}
-        WHERE {is in line} AND ordering_key = line.key AND seq < line.last
+        WHERE {is in line} AND ordering_key = line.key AND seq < line.last AND {above the floor of line.key}
           -- An array is hashed whatever the table's statistics say of its size.
           AND seq NOT IN (SELECT unnest(ARRAY(SELECT seq FROM candidate)))
         ORDER BY seq

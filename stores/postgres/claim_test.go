@@ -154,7 +154,8 @@ func TestLeasedClientThatFreezesDuringAClaimHoldsNoLock(t *testing.T) {
 	frozen.Store(true)
 	go func() {
 		defer close(done)
-		_, _ = sleeper.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 8, Lease: time.Millisecond})
+		// With a topic to skip, no small claim is tried first.
+		_, _ = sleeper.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 8, Lease: time.Millisecond, SkipTopics: []string{"other"}})
 	}()
 	defer func() { close(thaw); <-done }()
 

@@ -52,7 +52,8 @@
 //
 // A deferred trigger sends NOTIFY at commit. A notifying commit holds a cluster-wide lock until it
 // is on disk, so only one producer at a time notifies, and a woken relay looks again shortly for
-// the others' messages. Stores on one pool share one listening connection, which is checked every
+// the others' messages, unless its claim showed that no earlier writer was still at work. Stores on
+// one pool share one listening connection, which is checked every
 // ten seconds. Behind a transaction-mode pooler, set [Config.ListenPool].
 //
 // # Cancelling
@@ -68,8 +69,8 @@
 // outbox_cancel grants it to the roles that then have INSERT, unless the outbox has row-level
 // security. If you give the table to another owner, give it the function too.
 //
-// Migrate lets every role read outbox_copied, outbox_subscriptions and the sequence of seq, and set
-// outbox_commit_barrier. Each Migrate by the owner also passes the outbox's grants on, and revokes
+// Migrate lets every role read outbox_copied, outbox_subscriptions and the sequence of seq, set
+// outbox_commit_barrier and use outbox_repairs. Each Migrate by the owner also passes the outbox's grants on, and revokes
 // none. On a queue, relays get INSERT in place of producers. On outbox_relays, a role with SELECT on
 // the whole outbox may read, and one with INSERT on outbox_claims may write. If the outbox has
 // row-level security, so have those tables, with no policy.
@@ -113,6 +114,7 @@
 //     the sequence and frees messages whose claims were not copied. If producers wrote first, it
 //     renumbers the messages by created_at, which relies on the two servers' clocks.
 //   - outbox_commit_barrier: a sequence. Setting it makes a commit wait for the disk and the standby.
+//   - outbox_repairs: a sequence. Each retry or replay draws a number, which ends every relay's floor.
 //   - outbox_enqueue, outbox_cancel: the functions for producers. They use the table in their own
 //     schema, so run Migrate again after renaming it. The domains outbox_as_* rank the overloads.
 //   - outbox_guard, outbox_admit, outbox_durable, outbox_notify: the trigger functions for limits, for the
@@ -143,6 +145,10 @@
 // are read, so a frozen relay holds no lock. It changes no indexed column, and pages are left partly
 // empty for its row versions. Plans are pinned to indexes, since an outbox's statistics are often wrong.
 //
+// Under light traffic a shorter statement is tried first, and its transaction also stores the acks of
+// the messages before. It gives way to the usual claim if more than 32 messages or 16 KiB are ready, if
+// one of them has to wait, or if anything is paused, parked, shelved or has come due.
+//
 // Waiting, parked and shelved messages are not in the index that a claim reads, so they do not slow it.
 // Order never depends on these states. A claim first reads past messages that cannot go. Idle claims
 // and RecoverStuck then park or shelve them in steps, and until that is done, a claim from the front
@@ -153,4 +159,17 @@
 // process makes ready ahead of the bookmark can wait that long. A topic that another process shelved
 // is found by the next claim if nothing was shelved before, and otherwise by RecoverStuck, which
 // lists 5,000 topics in each call.
+//
+// # Old snapshots
+//
+// While a session or a replica holds an old snapshot, PostgreSQL keeps every delivered row in the
+// indexes. Once 2,000 lie at the front, the store finds a floor in the background, and claims begin
+// there. The floor never passes a number that an open transaction has drawn, so a producer's
+// transaction that stays open holds it back. It lists up to 1,000 messages and 1,000 keys that wait
+// below it; with more, claims slow down again as dead rows pile up.
+//
+// A retry or replay ends the floor at once, and claims are slow for the seconds that it takes to find
+// another. The first release's commands do not do this, so what they put back in line can be overtaken.
+// A message that another relay makes ready below the floor and then leaves is found by a walk over all
+// the dead rows, which takes at most a thirtieth of the time.
 package postgres

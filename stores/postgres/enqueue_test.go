@@ -216,5 +216,5 @@ func TestRoundTrips(t *testing.T) {
 	require.Len(t, batch.Messages(), 5)
 	require.NoError(t, batch.Ack(ctx, batch.Messages()...))
 	require.NoError(t, batch.Close(ctx))
-	assert.EqualValues(t, 2, writes.Load(), "claim, ack and close")
+	assert.EqualValues(t, 3, writes.Load(), "a small claim that gives way to what has come due, the claim, and the ack")
 }

@@ -16,9 +16,14 @@ import (
 // They catch the commits that sent none because another was sending one.
 var echoes = [...]time.Duration{4 * time.Millisecond, 20 * time.Millisecond, 100 * time.Millisecond, 400 * time.Millisecond}
 
+// echoCounts lets a claim show that echoes are not needed. A commit that sent no notification
+// had written before the one that did, so it is visible once no older writer is left.
+type echoCounts struct{ heard, coveredUpTo atomic.Int64 }
+
 // watch is one call of Listen.
 type watch struct {
-	names *names
+	*table
+
 	// heard has room for one, so that the listener waits for no table.
 	heard     chan struct{}
 	needsEcho atomic.Bool
@@ -27,6 +32,7 @@ type watch struct {
 
 func (w *watch) notify(echo bool) {
 	if echo {
+		w.echoes.heard.Add(1)
 		w.needsEcho.Store(true)
 	}
 	select {
@@ -55,7 +61,7 @@ func (s *table) Listen(ctx context.Context, wake func()) error {
 }
 
 func (s *table) hear(ctx context.Context, wake func()) error {
-	w := &watch{names: s.names, heard: make(chan struct{}, 1), failed: make(chan error, 1)}
+	w := &watch{table: s, heard: make(chan struct{}, 1), failed: make(chan error, 1)}
 	leave, err := s.join(w)
 	if err != nil {
 		return err
@@ -76,7 +82,10 @@ func (s *table) hear(ctx context.Context, wake func()) error {
 				pauses, echo = echoes[:], nil
 			}
 		case <-echo:
-			echo = nil
+			if echo = nil; s.echoes.coveredUpTo.Load() == s.echoes.heard.Load() {
+				pauses = nil
+				continue
+			}
 		}
 		if wake(); echo == nil && len(pauses) > 0 {
 			pauses, echo = pauses[1:], time.After(pauses[0])

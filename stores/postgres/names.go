@@ -56,6 +56,8 @@ func newNames(kind string, cfg Config) (*names, error) {
 
 		// The key on which a message is in line, or null.
 		"{key}", "(CASE WHEN deliver_after IS NULL THEN nullif(ordering_key, '') END)",
+		"{size}", "(octet_length(id) + octet_length(topic) + octet_length(payload)" +
+			" + coalesce(octet_length(ordering_key), 0) + coalesce(octet_length(headers::text), 0))",
 		// Until then, a key that is in a claim counts as moving.
 		"{claimed long ago}", "(claimed_at < now() - interval '500 milliseconds')",
 		"{may be cancelled}", cancellableSQL,
@@ -76,7 +78,7 @@ func newNames(kind string, cfg Config) (*names, error) {
 		pairs = append(pairs, "{"+index+" index}", pgx.Identifier{n.table + "_" + index}.Sanitize())
 	}
 	for _, sibling := range []string{
-		"claims", "copied", "format", "paused", "relays", "subscriptions",
+		"claims", "copied", "format", "paused", "relays", "repairs", "subscriptions",
 		"admit", "cancel", "durable", "encode", "enqueue", "guard", "notify", "purge", "subscribed", "utf8",
 		"as_text", "as_bytea", "as_json", "as_jsonb",
 	} {

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
@@ -130,7 +132,7 @@ WITH follower AS MATERIALIZED (
     FROM unnest($1::text[], $2::bigint[]) AS blocked (key, seq),
     LATERAL (
         SELECT ordering_key FROM {outbox}
-        WHERE {is in line} AND ordering_key = blocked.key AND seq < blocked.seq
+        WHERE {is in line} AND ordering_key = blocked.key AND seq < blocked.seq AND {above the floor of blocked.key}
         ORDER BY seq
         LIMIT 1
         FOR SHARE SKIP LOCKED
@@ -180,7 +182,7 @@ WHERE id = ANY (ARRAY(
     FROM unnest($1::text[]) AS freed (key),
     LATERAL (
         SELECT ordering_key, state FROM {outbox}
-        WHERE {is in line} AND ordering_key = freed.key
+        WHERE {is in line} AND ordering_key = freed.key AND {above the floor of freed.key}
         ORDER BY seq
         LIMIT 1
     ) AS head,
@@ -193,3 +195,7 @@ WHERE id = ANY (ARRAY(
     ) AS next
     WHERE EXISTS (SELECT FROM {outbox} WHERE state = 'parked')
 ))`
+
+func (s *table) queueUnpark(t *trip, keys []string, step int, unparked *int) {
+	s.queueReadying(t, unparked, func(template string) *pgx.QueuedQuery { return t.queue(template, keys, step) }, unparkSQL)
+}

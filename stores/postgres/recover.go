@@ -52,6 +52,7 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 	}
 	if freed > 0 {
 		s.backToTheFront()
+		s.floors.walkSoon()
 	}
 	defer s.forgetCrowd()
 	// The sweep finds what no settle will, such as a key whose head was deleted by hand.
@@ -59,7 +60,7 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 		after = parked[sweepStep-1]
 	}
 	if s.sweptUpTo.Store(after); len(parked) > 0 {
-		if err := s.transact(ctx, func(t *trip) { t.skipStandby(); t.queue(unparkSQL, parked, maxUnparkStep) }); err != nil {
+		if err := s.transact(ctx, func(t *trip) { t.skipStandby(); s.queueUnpark(t, parked, maxUnparkStep, new(int)) }); err != nil {
 			return freed, during("sweep parked messages", err)
 		}
 	}

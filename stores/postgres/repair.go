@@ -42,6 +42,9 @@ TABLE afresh UNION ALL TABLE hastened`,
 
 const wakeRelaysSQL = "SELECT pg_notify('evtoutbox_' || {outbox text}::text::regclass::oid, '')"
 
+// endEpochSQL makes every relay's floor void. Format 1 has no such sequence, and no floors.
+const endEpochSQL = "SELECT nextval(to_regclass({repairs text}))"
+
 // Repair implements [evtoutbox.AdminStore].
 func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) ([]string, error) {
 	sql, known := repairSQL[action]
@@ -57,6 +60,9 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 		}
 	}
 	err := s.transactPolitely(ctx, func(t *trip) {
+		if action == evtoutbox.ActionRetry || action == evtoutbox.ActionReplay {
+			t.queue(endEpochSQL)
+		}
 		t.queue(lockListedSQL, ids, statuses, times)
 		t.queue(sql, ids, statuses, times).Query(allInto(&changed, func(row pgx.CollectableRow) (id string, _ error) {
 			var key pgtype.Text
@@ -82,7 +88,7 @@ func (s *table) afterRepair(ctx context.Context, keys []string) {
 	slices.Sort(keys)
 	// The repair is stored. If this fails, the sweep and the next poll make up for it.
 	_ = s.transact(ctx, func(t *trip) {
-		t.queue(unparkSQL, slices.Compact(keys), maxUnparkStep)
+		s.queueUnpark(t, slices.Compact(keys), maxUnparkStep, new(int))
 		t.queue(wakeRelaysSQL)
 	})
 }

@@ -58,12 +58,20 @@ func hasFourDigitYear(t pgtype.Timestamptz) bool {
 	return t.InfinityModifier == pgtype.Finite && year >= 1 && year <= 9999
 }
 
-// collectClaimed returns the rows in the order of a batch, which they are often in already.
-func collectClaimed(rows pgx.Rows, expected int) ([]evtoutbox.ClaimedMessage, error) {
+// collect keeps the rows in the order of a batch, which they are often in already.
+// It passes over a row with no ID, and reads any further columns into more.
+func (r *claimRound) collect(rows pgx.Rows, more ...any) error {
 	var row messageRow
-	msgs, places := make([]evtoutbox.ClaimedMessage, 0, expected), make([]storekit.Candidate, 0, expected)
-	inOrder := true
-	_, err := pgx.ForEachRow(rows, row.targets(), func() error {
+	msgs, places := make([]evtoutbox.ClaimedMessage, 0, r.chosen), make([]storekit.Candidate, 0, r.chosen)
+	inOrder, targets := true, append(row.targets(), more...)
+	defer rows.Close()
+	for rows.Next() {
+		// After an error, Next is false and Err has it.
+		if rows.RawValues()[0] == nil {
+			_ = rows.Scan(append(make([]any, len(targets)-len(more)), more...)...)
+			continue
+		}
+		_ = rows.Scan(targets...)
 		msg, place := row.decode(), storekit.Candidate{Seq: row.seq, Priority: row.Priority}
 		if msg.Ordered() {
 			place.Line = msg.Key
@@ -72,12 +80,12 @@ func collectClaimed(rows pgx.Rows, expected int) ([]evtoutbox.ClaimedMessage, er
 			inOrder = false
 		}
 		msgs, places = append(msgs, msg), append(places, place)
-		return nil
-	})
-	if err != nil || inOrder {
-		return msgs, err
 	}
-	return column(storekit.Choose(evtoutbox.ClaimRequest{Limit: len(msgs)}, places), func(i int) evtoutbox.ClaimedMessage { return msgs[i] }), nil
+	r.messages, r.last = msgs, place{priority: int32(row.Priority), seq: row.seq} //nolint:gosec // The column is a smallint.
+	if !inOrder {
+		r.messages = column(storekit.Choose(evtoutbox.ClaimRequest{Limit: len(msgs)}, places), func(i int) evtoutbox.ClaimedMessage { return msgs[i] })
+	}
+	return rows.Err()
 }
 
 // storable drops the text that no row can hold and that PostgreSQL would refuse

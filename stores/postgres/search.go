@@ -172,7 +172,7 @@ const isWantedSQL = "claim IS NULL AND {suspicion} < $1::integer AND id NOT IN (
 // each shelved topic, $8 to $10 those topics and their places.
 var searchSQL = `
 WITH seen AS MATERIALIZED (
-    SELECT 0 AS lane, * FROM ` + readOnSQL("{is ready} AND {topic is allowed}", "$5::integer", "$6::bigint", "$4::integer") + ` AS ready
+    SELECT 0 AS lane, * FROM ` + readOnSQL("{is ready} AND {above the ready floor} AND {topic is allowed}", "$5::integer", "$6::bigint", "$4::integer") + ` AS ready
     UNION ALL (
         SELECT -1, id, priority, seq, {key} FROM {outbox}
         WHERE {has come due} AND {topic is allowed} AND ` + isWantedSQL + `
@@ -190,7 +190,7 @@ WITH seen AS MATERIALIZED (
     FROM (SELECT key, min(seq) AS first, count(*) AS length FROM seen WHERE key IS NOT NULL GROUP BY key) AS line,
     LATERAL (
         SELECT claim IS NULL OR {claimed long ago} AS stalled FROM {outbox}
-        WHERE {is in line} AND ordering_key = line.key AND seq < line.first
+        WHERE {is in line} AND ordering_key = line.key AND seq < line.first AND {above the floor of line.key}
         ORDER BY seq
         LIMIT 1
     ) AS earlier

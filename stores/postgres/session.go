@@ -54,9 +54,11 @@ type trip struct {
 	pgx.Batch
 
 	names *names
+	floor *floor
 }
 
 func (t *trip) queue(template string, args ...any) *pgx.QueuedQuery {
+	template, args = t.floor.fill(template, args)
 	return t.Queue(t.names.sql(template), args...)
 }
 
@@ -84,7 +86,7 @@ func (s *table) transact(ctx context.Context, queue func(*trip)) error {
 		defer s.share.leave()
 	}
 	return s.use(ctx, func(conn connection) error {
-		t := trip{names: s.names}
+		t := trip{names: s.names, floor: s.floors.current.Load()}
 		t.begin()
 		queue(&t)
 		t.Queue("COMMIT")

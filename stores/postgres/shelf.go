@@ -109,7 +109,7 @@ func (s *table) passesOver(filter topicFilter) (paused bool) {
 
 // frontSQL is the first $1 messages that are ready, and as many that have come due.
 const frontSQL = `(
-    (SELECT id, topic FROM {outbox} WHERE {is ready} AND claim IS NULL ORDER BY priority DESC, seq LIMIT $1::integer)
+    (SELECT id, topic FROM {outbox} WHERE {is ready} AND {above the ready floor} AND claim IS NULL ORDER BY priority DESC, seq LIMIT $1::integer)
     UNION ALL
     (SELECT id, topic FROM {outbox} WHERE {has come due} AND claim IS NULL ORDER BY coalesce(retry_at, deliver_after) LIMIT $1::integer)
 ) AS front`
@@ -132,7 +132,7 @@ WITH skipped AS MATERIALIZED (
 ), crowd AS MATERIALIZED (
     SELECT id, (
         SELECT true FROM {outbox}
-        WHERE {is in line} AND ordering_key = message.key AND seq < message.seq
+        WHERE {is in line} AND ordering_key = message.key AND seq < message.seq AND {above the floor of message.key}
         ORDER BY seq
         LIMIT 1
         FOR SHARE SKIP LOCKED

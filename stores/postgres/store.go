@@ -81,6 +81,10 @@ type table struct {
 	foundIdle atomic.Bool
 	activity  activity
 	bookmark  atomic.Pointer[bookmark]
+	floors    floorKeeper
+	surveyor  surveyor
+	small     smallClaims
+	echoes    echoCounts
 	shelf     shelfDirectory
 	clutter   clutter
 	unheard   unheardClaims

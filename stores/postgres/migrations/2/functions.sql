@@ -8,6 +8,9 @@ CREATE TABLE IF NOT EXISTS {copied} (
 -- Its value means nothing. Setting it is the cheapest write that takes no lock.
 CREATE SEQUENCE IF NOT EXISTS {commit barrier} OWNED BY {copied}.copies;
 
+-- Each retry or replay draws a number, by which relays know that old messages may be back in line.
+CREATE SEQUENCE IF NOT EXISTS {repairs} OWNED BY {copied}.copies;
+
 -- A commit waits for the disk and the standby only if its transaction wrote something.
 -- An insert that meets a duplicate writes nothing, and would vouch for a first copy
 -- that a failover can still undo.

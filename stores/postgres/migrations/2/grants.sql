@@ -17,9 +17,10 @@ BEGIN
     LOOP
         EXECUTE format('ALTER DOMAIN %s OWNER TO %s', domain, owner);
     END LOOP;
-    -- Relays keep working with the grants that they have. These show only how many messages there have been.
+    -- Relays keep working with the grants that they have. These show only how many messages and repairs there have been.
     GRANT SELECT ON {copied} TO PUBLIC;
     EXECUTE format('GRANT SELECT ON SEQUENCE %s TO PUBLIC', pg_get_serial_sequence({outbox text}, 'seq'));
+    GRANT USAGE ON SEQUENCE {repairs} TO PUBLIC;
     -- Inserts keep working if the tables are given to another owner, and the functions are not.
     GRANT UPDATE ON SEQUENCE {commit barrier} TO PUBLIC;
 END

@@ -1,0 +1,166 @@
+package postgres
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// While any session holds an old snapshot, PostgreSQL keeps every deleted row and its index
+// entries. A scan from the front of the ready index, or of a key's line, then fetches them all.
+// A floor is a seq at which such scans may begin instead. floor_survey.go finds it.
+
+// floor is never changed once it is in use.
+type floor struct {
+	// Below ready, the ready index has no live row but the strays. A row that another process
+	// makes ready down there is missed until the next full walk, which costs only time.
+	ready  int64
+	strays []string
+	// lowest is no higher than ready or any stray.
+	lowest int64
+	// priority is the usual one. Scans of any other step over the entries without fetching rows.
+	priority int32
+
+	// Below line, only these keys have messages in line, each from its head on. Order depends
+	// on this, so it counts only in its epoch.
+	line  int64
+	keys  []string
+	heads []int64
+	epoch string
+}
+
+const (
+	noFloor int64 = math.MinInt64
+
+	// maxBelowFloor bounds the strays and the keys, which every claim sends.
+	maxBelowFloor = 1000
+	// maxReadied is how many IDs one statement returns before its commit.
+	maxReadied = "256"
+
+	// epochSQL changes with whatever can put a message in line below a floor: a repair, or
+	// a failover, restore or TRUNCATE that takes the sequence back.
+	epochSQL = "concat_ws('/', pg_sequence_last_value({repairs text}), pg_postmaster_start_time() - 'epoch', pg_relation_filenode({outbox text}))"
+)
+
+// floorKeeper has a table's floor, which is nil while scans from the front are cheap.
+type floorKeeper struct {
+	current atomic.Pointer[floor]
+
+	mu sync.Mutex
+	// latest is the last message of the last claim.
+	latest place
+	// readied are the rows that this process has made ready since the survey began.
+	readied []readied
+
+	surveying            bool
+	surveyedAt           int64
+	nextSurvey, nextWalk time.Time
+}
+
+// readied describes rows that have entered the ready index with their old numbers.
+type readied struct {
+	count  int
+	lowest int64
+	ids    []string
+}
+
+// with returns the floor that covers those rows too.
+func (f floor) with(rows readied) *floor {
+	if rows.lowest >= f.ready {
+		return &f
+	}
+	if f.lowest = min(f.lowest, rows.lowest); rows.count > len(rows.ids) || len(f.strays)+rows.count > maxBelowFloor {
+		f.ready, f.strays = f.lowest, []string{}
+	} else {
+		f.strays = slices.Concat(f.strays, rows.ids)
+	}
+	return &f
+}
+
+// queueReadying queues an UPDATE that makes rows ready, and lowers the floor for them.
+func (s *table) queueReadying(t *trip, count *int, queue func(template string) *pgx.QueuedQuery, update string) {
+	if t.floor == nil {
+		queue(update).Exec(countInto(count))
+		return
+	}
+	queue("WITH readied AS (" + update + " RETURNING id, seq)\nSELECT count(*), coalesce(min(seq), 0), (array_agg(id))[:" + maxReadied + "] FROM readied").
+		QueryRow(func(row pgx.Row) error {
+			var rows readied
+			err := row.Scan(&rows.count, &rows.lowest, &rows.ids)
+			if *count = rows.count; rows.count > 0 {
+				s.floors.noteReadied(rows)
+			}
+			return err
+		})
+}
+
+func (k *floorKeeper) noteReadied(rows readied) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.surveying {
+		k.readied = append(k.readied, rows)
+	}
+	if f := k.current.Load(); f != nil {
+		k.current.Store(f.with(rows))
+	}
+}
+
+// walkSoon is for when rows may have become ready anywhere below the floor.
+func (k *floorKeeper) walkSoon() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.nextSurvey, k.nextWalk = time.Time{}, time.Time{}
+}
+
+// fill replaces {above the ready floor} and {above the floor of KEY}, where KEY is a column.
+func (f *floor) fill(template string, args []any) (string, []any) {
+	const ofReady, ofKey = "{above the ready floor}", "{above the floor of "
+	q := query{args: slices.Clip(args)}
+	if strings.Contains(template, ofReady) {
+		condition := "true"
+		if f != nil {
+			condition = "seq >= " + q.arg(f.lowest, "bigint")
+		}
+		template = strings.ReplaceAll(template, ofReady, condition)
+	}
+	for {
+		before, rest, found := strings.Cut(template, ofKey)
+		if !found {
+			return template, q.args
+		}
+		key, after, _ := strings.Cut(rest, "}")
+		template = before + f.aboveLine(&q, key) + after
+	}
+}
+
+func (f *floor) aboveLine(q *query, key string) string {
+	if f == nil {
+		return "true"
+	}
+	return "seq >= CASE WHEN (SELECT " + epochSQL + " = " + q.arg(f.epoch, "text") + ")" +
+		" THEN coalesce((" + q.arg(f.heads, "bigint[]") + ")[array_position(" + q.arg(f.keys, "text[]") + ", " + key + ")], " + q.arg(f.line, "bigint") + ")" +
+		" ELSE " + q.arg(noFloor, "bigint") + " END"
+}
+
+// eachPriority writes a scan of the ready index three times: for the priorities above the
+// usual one, for that, and for those below. Only with an equal priority does seq bound a scan.
+func eachPriority(scan, separator string) string {
+	return strings.Join(column([]string{">", "=", "<"}, func(operator string) string {
+		return strings.ReplaceAll(scan, "{compares with}", operator)
+	}), separator)
+}
+
+// fromFloorSQL is a claim's source: $7 is the usual priority, $8 the floor and $9 the strays.
+var fromFloorSQL = `state IN ('new', 'ready') AND {suspicion} < $6::integer AND ctid = ANY (` + eachPriority(`ARRAY(
+          SELECT ctid FROM {outbox}
+          WHERE {is ready} AND priority {compares with} $7::smallint AND seq >= $8::bigint
+            AND claim IS NULL AND {topic is allowed} AND {suspicion} < $6::integer
+          ORDER BY priority DESC, seq
+          LIMIT $3::integer
+          FOR NO KEY UPDATE SKIP LOCKED
+      )`, " || ") + ` || ARRAY(SELECT ctid FROM {outbox} WHERE id = ANY ($9::text[]) AND {is ready} IS TRUE))`
