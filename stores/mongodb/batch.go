@@ -26,7 +26,8 @@ type claim struct {
 }
 
 func (s *table) newClaim(lease time.Duration) *claim {
-	random := uuid.New()
+	// IDs that rise with time keep the open claims together, apart from the deleted ones.
+	random := uuid.Must(uuid.NewV7())
 	kind, encoded, _ := bson.MarshalValue(bson.Binary{Subtype: bson.TypeBinaryUUID, Data: random[:]}) // It always encodes.
 	return &claim{table: s, token: documentID{kind, string(encoded)}, lease: lease}
 }
@@ -36,10 +37,10 @@ func (c *claim) isLive() bson.D { return join(doc("_id", c.token), doc("freed", 
 
 // open fails with a duplicate key if another claim has any of the tickets. It is an upsert
 // because only an update can read the server's clock, and it names the unique index so as
-// to fail if that has been dropped.
+// to fail if that has been dropped. No value is greater than true, so it reads none of that index.
 func (c *claim) open(ctx context.Context, tickets []ticket, mark bson.D) error {
 	c.safeUntil = time.Now().Add(c.lease)
-	_, err := c.claims.durable().UpdateMany(ctx, join(doc("_id", c.token), doc("tickets", false)),
+	_, err := c.claims.durable().UpdateMany(ctx, join(doc("_id", c.token), doc("tickets", doc("$gt", true))),
 		[]bson.D{set(doc("claimed_at", "$$NOW"), doc("lease_until", fromNow(c.lease)), doc("tickets", literal(column(tickets, ticket.stored))), mark)},
 		options.UpdateMany().SetUpsert(true).SetHint(ticketsIndex))
 	if hasCode(err, codeFailedValidation) {
@@ -61,8 +62,8 @@ func (c *claim) checkLive(ctx context.Context) error {
 	return lostIfNone(len(found), err)
 }
 
-// checkLiveIfLate keeps a relay that wakes half-way through a recovery, which frees one
-// message at a time, from settling the rest.
+// checkLiveIfLate checks a claim whose lease may have run out. A recovery frees one message at
+// a time, and a relay that wakes half-way through must not settle the rest.
 func (c *claim) checkLiveIfLate(ctx context.Context) error {
 	if time.Now().Before(c.safeUntil) {
 		return nil
@@ -77,7 +78,7 @@ func lostIfNone(matched int, err error) error {
 	return err
 }
 
-// Extend waits for a majority, which a primary that has been replaced unawares cannot reach.
+// Extend waits for a majority, so that it fails on a primary that has been replaced without knowing.
 func (c *claim) Extend(ctx context.Context) error {
 	return c.run(ctx, func(ctx context.Context) error {
 		safeUntil := time.Now().Add(c.lease)
@@ -105,7 +106,7 @@ func (c *claim) settle(ctx context.Context, s storekit.Settlement) error {
 	if err == nil {
 		err = c.unpark(ctx, s.FreedKeys())
 	}
-	// A shortfall can also be a handler's mark, or the repeat of a call whose reply was lost.
+	// Fewer matches need not mean a lost claim: a handler may have marked a message, or this may be a repeated call.
 	if err == nil && settled < len(s.Messages) {
 		err = c.checkLive(ctx)
 	}

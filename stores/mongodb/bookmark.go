@@ -12,21 +12,21 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// Reading past a message costs a small part of what moving it does. The server does the
-// reading, a page at a time, and names only the queues on the allowed topics. The first
-// message of each queue then shows whether it can go.
+// Reading past a message that cannot go is much cheaper than shelving or parking it. The server
+// reads a page at a time, and returns only the keys (or keyless messages) on the allowed topics.
+// The first message of each key then shows whether that key can go.
 //
-// A bookmark spares claims from reading past the same crowd again and again. It says that
-// up to some place a source has only messages on skipped topics and in certain queues,
-// whose heads each claim looks at anew. It is kept in memory and soon expires, so it can
-// delay a message that another process puts before that place, but cannot lose one.
+// A bookmark saves claims from reading past the same backlog repeatedly. It records that, up to
+// some position, an index has only messages on skipped topics or on a list of keys, and each
+// claim checks just the first message of those keys. A bookmark is kept in memory and soon expires,
+// so it can delay a message that another process puts before that position, but cannot lose one.
 
 const (
 	// bookmarkLife is the least time for which a bookmark is used. That of claims with Only
 	// is longer, since they do not set aside what they pass.
 	bookmarkLife     = 4 * time.Second
 	onlyBookmarkLife = 30 * time.Second
-	// lifePerReading keeps reading a great crowd again to a tenth of the time.
+	// lifePerReading limits the rereading of a large backlog to a tenth of the time.
 	lifePerReading = 10
 	// commitMargin keeps a bookmark clear of the transactions that are likely to be open.
 	commitMargin = 2 * time.Second
@@ -83,8 +83,8 @@ type bookmarks struct {
 	byName map[bookmarkName]*bookmark
 }
 
-// open replaces the bookmark of the search's name with a copy if it holds for the search,
-// or else with a new one, which has expired until it is kept.
+// open returns the search's bookmark: a copy of the stored one if that is still valid for this
+// search, or else a new one, which later searches use only after keepFor.
 func (all *bookmarks) open(q *search, src source) (mark *bookmark, resumed bool) {
 	mark = &bookmark{
 		mu: &all.mu, topics: q.topics, passed: map[int]sequence{}, queues: map[queue]bool{},
@@ -110,6 +110,12 @@ func (all *bookmarks) open(q *search, src source) (mark *bookmark, resumed bool)
 	}
 	all.byName[name] = mark
 	return mark, !mark.expires.IsZero()
+}
+
+// forgetPositions makes the next claims read from the front, after a change that can free any message.
+func (s *table) forgetPositions() {
+	s.bookmarks.dropAll()
+	s.arrivals.forget()
 }
 
 func (all *bookmarks) dropAll() {
@@ -173,8 +179,8 @@ func (src source) page(from readingPlace, size int) []bson.D {
 	return []bson.D{match(src.where(rank)), sortBy(ascending("seq")), limit(size)}
 }
 
-// readPast adds the first messages of the source that can go to those already found. If
-// there are such, it adds only what is near.
+// readPast reads past the messages that cannot go, and adds the first that can to found. If found
+// is not empty, it reads only a short way.
 func (q *search) readPast(ctx context.Context, src source, found []candidate) ([]candidate, error) {
 	mark, resumed := q.bookmarks.open(q, src)
 	began, read, life := time.Now(), 0, bookmarkLife
@@ -212,16 +218,16 @@ func (q *search) readPast(ctx context.Context, src source, found []candidate) ([
 		at, more, err = q.nextPriority(ctx, src, mark, doc("priority", doc("$lt", at.priority)))
 		return more, err
 	}
-	finished, err := cutShort(ctx, func(ctx context.Context) (bool, error) {
+	finished, err := withHalfTheTime(ctx, func(ctx context.Context) (bool, error) {
 		return q.time.inSteps(min(4*q.size, wideWindow/2), maxPage, func(size int) (bool, error) { return step(ctx, size) })
 	})
 	if err != nil {
 		return nil, err
 	}
-	q.outOfTime, q.sprawling = q.outOfTime || !finished, q.sprawling || mark.incomplete
+	q.outOfTime, q.tooVaried = q.outOfTime || !finished, q.tooVaried || mark.incomplete
 	if mark.incomplete && finished && len(found)+len(heads) == 0 {
 		mark.keepFor(0)
-		q.again = q.again || resumed // It cannot vouch for what lies before it.
+		q.again = q.again || resumed // An incomplete bookmark may have skipped a key that can go.
 	} else if !finished {
 		keep()
 	}
@@ -232,7 +238,7 @@ func (q *search) readPast(ctx context.Context, src source, found []candidate) ([
 	if err != nil {
 		return nil, err
 	}
-	seen, err := q.sift(ctx, slices.Concat(heads, followers, found))
+	seen, err := q.classify(ctx, slices.Concat(heads, followers, found))
 	return seen.unblocked, err
 }
 

@@ -25,6 +25,10 @@ var isCancellable = join(isUntouched, isDated, doc("started", nil), doc("replays
 //
 // If a message was enqueued, claimed or cancelled since the transaction's snapshot, the error
 // is a write conflict. Return it from the callback of [mongo.Session.WithTransaction], which retries.
+// A message that a repair holds at that moment is reported as too late.
+//
+// If a cancelled message comes due while the transaction is open, relays skip it. Repairs, erasures and
+// the previous release's claims wait for the transaction instead.
 func (p *Producer) Cancel(ctx context.Context, session *mongo.Session, ids ...string) ([]evtoutbox.Cancellation, error) {
 	if err := checkTransaction(session); err != nil {
 		return nil, err
@@ -82,7 +86,7 @@ func (c *cancellation) delete(ctx context.Context, scheduled []candidate) ([]tic
 	if err != nil {
 		return nil, err
 	}
-	held := holdings{}
+	held := heldTickets{}
 	for _, claim := range claims {
 		held.add(claim)
 	}

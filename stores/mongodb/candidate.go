@@ -22,7 +22,7 @@ type candidate struct {
 	priority, size int
 	deliverAfter   time.Time
 	scheduled      bool // It has a delivery time, and is as its producer wrote it.
-	misfit         bool // One of the store's own fields holds what the store does not write.
+	malformed      bool // One of the store's own fields holds what the store does not write.
 }
 
 var candidateFields = join(
@@ -39,7 +39,7 @@ func (s *table) readWindow(ctx context.Context, index string, pipeline ...bson.D
 func decodeCandidate(found bson.Raw) (c candidate) {
 	unordered, pending := false, true
 	for name, value := range fieldsOf(found) {
-		c.misfit = c.misfit || isMisfit(name, value)
+		c.malformed = c.malformed || isMalformed(name, value)
 		switch string(name) {
 		case "topic":
 			c.topic = text(value)
@@ -75,7 +75,7 @@ func ticketsFor(candidates []candidate) []ticket {
 	return column(candidates, func(c candidate) ticket { return c.ticket })
 }
 
-func (h holdings) unowned(window []candidate) []candidate {
+func (h heldTickets) unowned(window []candidate) []candidate {
 	return slices.DeleteFunc(window, func(c candidate) bool { return h.has(c.ticket) })
 }
 
@@ -87,7 +87,7 @@ func isSuspect(req evtoutbox.ClaimRequest) bson.D {
 	return doc("interrupted", doc("$not", doc("$gte", req.SuspectGap)))
 }
 
-// isAllowed reads past parking and shelving, which only steer discovery.
+// isAllowed matches parked and shelved messages too, since those statuses only choose an index.
 func isAllowed(req evtoutbox.ClaimRequest, topics topicFilter) bson.D {
 	return join(
 		notIn("status", []string{statePublished, stateAbandoned}), isSuspect(req), topics.condition(),
@@ -96,21 +96,21 @@ func isAllowed(req evtoutbox.ClaimRequest, topics topicFilter) bson.D {
 }
 
 // The validator cannot tell a producer's insert from the store's own writes, and a
-// restore can bypass it. So the store's fields may hold what would fail a settle or a
-// recovery, and with it the whole batch. A claim starts such a message afresh.
+// restore can bypass it. So the store's fields may be malformed in a way that would fail a settle
+// or a recovery for the whole batch. A claim resets those fields.
 
 // maxCounter leaves a counter room to rise within 32 bits.
 const maxCounter = 1 << 30
 
-// bookkeeping is the fields that a message loses when it is started afresh.
+// bookkeeping is the fields that a message loses when it is reset.
 var bookkeeping = []string{
 	"outcome", "started", "finished", "failed", "interrupted", "cleared",
 	"retry_at", "last_error", "reason", "frees_key", "published_at", "expires_at",
 }
 
-// isMisfit reports whether the store could not have written this field of a message
+// isMalformed reports whether the store could not have written this field of a message
 // that waits to be claimed.
-func isMisfit(name []byte, value bson.RawValue) bool {
+func isMalformed(name []byte, value bson.RawValue) bool {
 	switch string(name) {
 	case "epoch":
 		epoch, ok := value.Int32OK()
@@ -126,25 +126,25 @@ func isMisfit(name []byte, value bson.RawValue) bool {
 	return false
 }
 
-// mend starts the misfits of a window afresh, and reports whether it had any. Those
-// include a message that was inserted as ready before its delivery time.
-func (s *table) mend(ctx context.Context, window []candidate, now time.Time) (bool, error) {
-	var misfits, early []documentID
+// resetMalformed resets the malformed messages of a window, and reports whether there were any. It also
+// resets a message that was inserted as ready before its delivery time.
+func (s *table) resetMalformed(ctx context.Context, window []candidate, now time.Time) (bool, error) {
+	var malformed, early []documentID
 	for _, c := range window {
-		if c.misfit {
-			misfits = append(misfits, c.id)
+		if c.malformed {
+			malformed = append(malformed, c.id)
 		} else if !now.IsZero() && c.deliverAfter.After(now) {
 			early = append(early, c.id)
 		}
 	}
-	if len(misfits)+len(early) == 0 {
+	if len(malformed)+len(early) == 0 {
 		return false, nil
 	}
 	isEarly := join(in("_id", early), doc("$expr", op("$gt", "$deliver_after", "$$NOW"))) // It may have come due since now was read.
 	fits := op("$and", op("$eq", doc("$type", "$epoch"), "int"), op("$gte", "$epoch", 1), op("$lt", "$epoch", maxCounter))
-	mended, err := s.messages.update(ctx,
-		join(in("_id", slices.Concat(misfits, early)), op("$or", in("_id", misfits), isEarly), notIn("status", []string{statePublished, stateAbandoned})),
+	reset, err := s.messages.update(ctx,
+		join(in("_id", slices.Concat(malformed, early)), op("$or", in("_id", malformed), isEarly), notIn("status", []string{statePublished, stateAbandoned})),
 		[]bson.D{set(unset(bookkeeping...), unset("replays"), firstStatus, withPriority, doc("epoch", op("$cond", fits, op("$add", "$epoch", 1), 1)))})
-	s.bookmarks.dropAll()
-	return mended > 0, err
+	s.forgetPositions()
+	return reset > 0, err
 }

@@ -21,7 +21,7 @@ const (
 	minWindow = 64
 	// recentWindow is the number of messages among which a claim looks for the newest.
 	recentWindow = 256
-	// wideWindow is for a claim that has a crowd of them to clear away.
+	// wideWindow is the most messages that one step shelves, parks or brings back.
 	wideWindow = 2000
 	// maxIDs keeps a command that lists IDs or keys under MongoDB's 16 MiB.
 	maxIDs = 5000
@@ -38,7 +38,7 @@ func (s *table) Claim(ctx context.Context, req evtoutbox.ClaimRequest) (evtoutbo
 // settler returns what will settle a claim that has just been opened.
 type settler func(context.Context, *claim, []candidate) (storekit.Claim, error)
 
-// claimWith adds the mark to the claim's document.
+// claimWith is Claim, with extra fields (mark) for the claim's document.
 func (s *table) claimWith(ctx context.Context, req evtoutbox.ClaimRequest, mark bson.D, settlerOf settler) (evtoutbox.Batch, error) {
 	req = req.WithDefaults()
 	req.Limit = min(req.Limit, maxIDs)
@@ -46,7 +46,7 @@ func (s *table) claimWith(ctx context.Context, req evtoutbox.ClaimRequest, mark 
 }
 
 func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, mark bson.D, settlerOf settler) (evtoutbox.Batch, error) {
-	// The rest of the time is for taking, since a claim that is cut off is wasted.
+	// Searching gets only part of the time, since a claim that is cut off is wasted.
 	within := newBudget(ctx, unlimited)
 	if req.Only == nil && !req.Suspect && len(req.IDs) == 0 {
 		endTurn, ok := s.awaitTurn(ctx, within)
@@ -85,23 +85,25 @@ func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, mark bson
 		} else if err != nil {
 			return nil, err
 		} else if moved {
-			s.bookmarks.dropAll()
+			s.forgetPositions()
 			within = newBudget(ctx, unlimited)
 			continue
 		}
-		switch batch, err := s.newClaim(req.Lease).take(ctx, chosen, mark, settlerOf); {
-		case mongo.IsDuplicateKeyError(err):
-			standBack(ctx, min(2*time.Since(began), time.Second/4))
-		case !errors.Is(err, evtoutbox.ErrClaimLost):
+		batch, err := s.newClaim(req.Lease).take(ctx, chosen, mark, settlerOf)
+		if !mongo.IsDuplicateKeyError(err) && !errors.Is(err, evtoutbox.ErrClaimLost) {
 			return batch, err
+		}
+		s.arrivals.forget()
+		if !backOff(ctx, within, time.Since(began), len(chosen)) {
+			break
 		}
 	}
 	return storekit.Unowned(), nil
 }
 
-// awaitTurn has a store's ordinary claims go one at a time. Together they would all choose
-// the same messages, and all but one start again, which slows a slow server further. One
-// that gets no turn within its budget has lost a race.
+// awaitTurn makes a store's ordinary claims run one at a time. Concurrent claims would choose the
+// same messages, and all but one would start again. A claim that gets no turn within its budget
+// returns nothing, as after a lost race.
 func (s *table) awaitTurn(ctx context.Context, within budget) (endTurn func(), ok bool) {
 	waiting, cancel := context.WithTimeout(ctx, within.left())
 	defer cancel()
@@ -113,9 +115,19 @@ func (s *table) awaitTurn(ctx context.Context, within budget) (endTurn func(), o
 	return func() { overdue.Stop(); release() }, true
 }
 
-// standBack sleeps for a random time after a lost race, since rivals that try again at once
-// stay in step. It reports whether the context lasted.
-func standBack(ctx context.Context, most time.Duration) bool {
+// backOff sleeps after a lost race, and reports whether there is time for another try. Relays all
+// choose the oldest messages, so claims that overlap only waste the server's time. The sleep is
+// therefore many times longer than a large claim takes. The relay that won is still awake.
+func backOff(ctx context.Context, within budget, took time.Duration, messages int) bool {
+	const perMessage, longest = 2 * time.Millisecond, 900 * time.Millisecond
+	most := min(2*took+time.Duration(messages)*perMessage, longest, max(within.left()/2, 0))
+	// A relay takes a claim of two seconds for a sign of a dead connection.
+	return within.used()+most < time.Second+2*took && storekit.Sleep(ctx, most/2+rand.N(most/2+1))
+}
+
+// sleepUpTo sleeps for a random time after a conflict, so that the two sides do not collide
+// again. It returns false if the context ended.
+func sleepUpTo(ctx context.Context, most time.Duration) bool {
 	return storekit.Sleep(ctx, rand.N(most+1))
 }
 
@@ -144,8 +156,8 @@ func (s *table) findNamed(ctx context.Context, req evtoutbox.ClaimRequest) ([]ca
 	return s.claimable(ctx, req, window)
 }
 
-// findSuspects reads on until it finds one that is first on its key. There are no
-// more of them than crashed relays had in hand.
+// findSuspects reads until it finds a suspect that is first on its key. There are only as
+// many suspects as crashed relays had claimed.
 func (s *table) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([]candidate, error) {
 	for skip, size := 0, minWindow; ; skip, size = skip+size, wideWindow {
 		window, err := s.readSuspects(ctx, match(isAllowed(req, newTopicFilter(req, nil))), sortBy(byRank), doc("$skip", skip), limit(size))
@@ -158,7 +170,7 @@ func (s *table) findSuspects(ctx context.Context, req evtoutbox.ClaimRequest) ([
 	}
 }
 
-// readSuspects uses the best index that the client may. The last has every unfinished message.
+// readSuspects uses the best index that the client may use. The fallback reads every unfinished message.
 func (s *table) readSuspects(ctx context.Context, pipeline ...bson.D) ([]candidate, error) {
 	for _, hint := range []index{interruptedIndex, suspectsIndex} {
 		if window, err := s.readWindow(ctx, hint.Name, pipeline...); !isMissingIndex(err) {
@@ -178,14 +190,14 @@ func (s *table) claimable(ctx context.Context, req evtoutbox.ClaimRequest, windo
 		return nil, err
 	}
 	window = q.held.unowned(window)
-	seen, err := q.sift(ctx, window)
-	if err == nil && q.again { // It stopped to mend some, which the next claim finds.
-		seen, err = q.sift(ctx, slices.DeleteFunc(window, func(c candidate) bool { return c.misfit }))
+	seen, err := q.classify(ctx, window)
+	if err == nil && q.again { // It reset malformed messages, which the next claim finds.
+		seen, err = q.classify(ctx, slices.DeleteFunc(window, func(c candidate) bool { return c.malformed }))
 	}
 	return seen.unblocked, err
 }
 
-// take returns [evtoutbox.ErrClaimLost] if none of the chosen is left.
+// take opens the claim and reads its messages. It returns [evtoutbox.ErrClaimLost] if none is left.
 func (c *claim) take(ctx context.Context, chosen []candidate, mark bson.D, settlerOf settler) (evtoutbox.Batch, error) {
 	if err := c.open(ctx, ticketsFor(chosen), mark); err != nil {
 		return nil, err
@@ -194,8 +206,8 @@ func (c *claim) take(ctx context.Context, chosen []candidate, mark bson.D, settl
 	if err == nil && len(msgs) == 0 {
 		err = cmp.Or(c.end(ctx), evtoutbox.ErrClaimLost)
 	} else if err == nil && len(msgs) < len(chosen) {
-		// This gives back those that follow a missing one. Its own ticket goes too: if a failover
-		// lowered its epoch, that could yet become current, and be owned unawares.
+		// Give back the messages that follow a missing one, and the missing message's ticket too.
+		// If a failover lowered its epoch, that ticket could become current again.
 		kept := column(column(msgs, ticketOf), ticket.stored)
 		err = lostIfNone(c.claims.update(ctx, c.isLive(), set(doc("tickets", kept))))
 	}
@@ -204,6 +216,7 @@ func (c *claim) take(ctx context.Context, chosen []candidate, mark bson.D, settl
 		settling, err = settlerOf(ctx, c, chosen)
 	}
 	if err == nil {
+		c.arrivals.hold(msgs)
 		return storekit.NewBatch(settling, msgs, ticketOf), nil
 	} else if !errors.Is(err, evtoutbox.ErrClaimLost) {
 		c.abort(ctx, nil)
@@ -211,11 +224,11 @@ func (c *claim) take(ctx context.Context, chosen []candidate, mark bson.D, settl
 	return nil, err
 }
 
-// readOwned returns the chosen up to the first of each key that is missing. Another relay
-// may have claimed and settled a message since it was chosen, or a failover undone it.
-// Reading at a majority keeps that true of a collection that is moved to another shard.
+// readOwned reads the chosen messages, and stops each key at its first missing one. A message is
+// missing if another relay has settled it since it was chosen, or a failover has undone it. The read
+// is at a majority, so that it is also safe while the collection moves to another shard.
 func (c *claim) readOwned(ctx context.Context, chosen []candidate) ([]evtoutbox.ClaimedMessage, error) {
-	found, err := c.messages.durable().find(ctx, idIndex, match(areCurrent(ticketsFor(chosen)...)))
+	found, err := c.messages.durable().find(ctx, idIndex, match(areCurrent(ticketsFor(chosen)...)), limit(len(chosen)))
 	current, place := column(found, c.decode), make(map[ticket]int, len(found))
 	for i := range current {
 		current[i].Attempts.Started++ // The claim stands for this start until it is settled.

@@ -21,7 +21,7 @@ import (
 // caller's to disconnect. The server need not be up. Unlike the driver's own, the
 // client commits with a majority whatever the server's default, gives up a dial
 // after three seconds, and waits five for a primary. Each new connection reads the
-// URL's client certificate anew.
+// URL's client certificate again; the CA file is read only once.
 //
 // The options override those defaults, and what the URL says overrides both. An
 // error is an [evtoutbox.SettingError], unless the lookup of a mongodb+srv:// name failed.
@@ -47,7 +47,7 @@ var (
 	looseningOption = regexp.MustCompile(`(?i)invalid|validate|verify|match_hostname|cert_reqs`)
 )
 
-// refuseIgnoredSecurity finds other clients' options for TLS, such as ssl_ca_certs, which the driver would pass over.
+// refuseIgnoredSecurity finds other clients' options for TLS, such as ssl_ca_certs, which the driver would ignore.
 func refuseIgnoredSecurity(url string) error {
 	_, query, _ := strings.Cut(url, "?")
 	for option := range strings.SplitSeq(query, "&") {
@@ -82,8 +82,8 @@ func followCertificate(opts *options.ClientOptions, url string) {
 	}
 }
 
-// explainURL finds out what the driver leaves unsaid. Lest it quote a password, it
-// names no option, and reports a failure of DNS as a URL that it cannot parse.
+// explainURL adds the detail that the driver leaves out. To avoid quoting a password, the driver
+// names no option, and reports a DNS failure as a URL that it cannot parse.
 func explainURL(url string, err error) error {
 	parses := func(url string) bool {
 		_, err := connstring.Parse(url)

@@ -20,8 +20,9 @@ import (
 
 // A copier's ack inserts into all the queues in one transaction, so a queue that refuses
 // leaves no copy in the others, and one that has been dropped is not made anew. The originals
-// are acked afterwards. Were they in the transaction, a relay that died in it would keep
-// them locked for a minute. As it is, it keeps only the copies' IDs, and others will do.
+// are acked afterwards, so a crash in between makes the copies again. If the acks were in the
+// transaction, a relay that died in it would keep the originals locked for a minute. This way it
+// locks only the copies' IDs, and the next copier gives its copies other IDs.
 
 // maxCopyBytes bounds a transaction, which must fit the server's cache.
 const maxCopyBytes = 16 << 20
@@ -37,10 +38,10 @@ type copier struct {
 
 	// copied has the messages whose copies are committed, so that an ack can be repeated.
 	copied map[ticket][]storedCopy
-	// confirmed has those whose ack may have been written, which is then why they are gone.
+	// confirmed has the messages whose ack may have been written, so their absence is not an erasure.
 	confirmed map[ticket]bool
 
-	// naming outlasts an ack that runs out of time, so that the next gets further.
+	// naming is kept when an ack times out, so that the next ack does not repeat the same failures.
 	naming naming
 }
 
@@ -157,7 +158,7 @@ func (c *copier) commitCopies(ctx context.Context, needed []subscription, ticket
 		} else if mayPass {
 			c.naming = max(c.naming, lookFirst)
 		}
-		if !mayPass || try == maxRaces || !standBack(ctx, time.Duration(try-1)*10*time.Millisecond) {
+		if !mayPass || try == maxRaces || !sleepUpTo(ctx, time.Duration(try-1)*10*time.Millisecond) {
 			return err
 		}
 	}
@@ -257,7 +258,7 @@ func (c *copier) confirmCopies(ctx context.Context, tickets []ticket) error {
 			gone = append(gone, t)
 		}
 	}
-	if err := cmp.Or(c.takeBack(ctx, gone), c.checkStanding(tickets, stored)); err != nil {
+	if err := cmp.Or(c.takeBack(ctx, gone), c.checkCopiesRemain(tickets, stored)); err != nil {
 		return err
 	}
 	for _, t := range tickets {
@@ -301,9 +302,9 @@ func asStored(needed, stored []subscription) ([]subscription, error) {
 	return needed, nil
 }
 
-// checkStanding fails if all of a message's copies went with their queues, and has it copied anew.
-// One that has a copy left counts as copied after the removal, so no other subscription gets it twice.
-func (c *copier) checkStanding(tickets []ticket, stored []subscription) (err error) {
+// checkCopiesRemain fails if all of a message's copies were dropped with their queues, so that it is copied
+// again. A message that still has one copy counts as copied, so that no subscription gets it twice.
+func (c *copier) checkCopiesRemain(tickets []ticket, stored []subscription) (err error) {
 	for _, t := range tickets {
 		stands := false
 		for _, made := range c.copied[t] {

@@ -24,7 +24,9 @@ var groupValues = map[evtoutbox.Grouping]any{
 	evtoutbox.GroupByError: "$last_error",
 }
 
-// Summarize implements [evtoutbox.AdminStore].
+// Summarize implements [evtoutbox.AdminStore]. With Estimate and over 100,000 messages, a status that
+// has over 25,000 is estimated from 4,000 random messages, so its figures vary a little from call to call.
+// Abandoned messages are all read, so the cost grows with their number.
 func (s *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
 	if _, known := groupValues[req.By]; !known {
 		return nil, fmt.Errorf("%w: cannot group by %.64q", evtoutbox.ErrInvalidRequest, req.By)
@@ -89,6 +91,11 @@ func (from countSource) tally(value any, createdField string) []bson.D {
 	status := literal(from.status)
 	if from.status == "" {
 		status = publicStatus()
+	}
+	if from.status != "" && !isUndelivered(from.status) {
+		// These need no age, and grouping by a bare field is much quicker.
+		id := join(doc("value", op("$ifNull", "$_id", "")), doc("status", status))
+		return append(from.pipeline, group(value, doc("count", doc("$sum", from.weight))), doc("$replaceWith", join(doc("_id", id), doc("count", "$count"))))
 	}
 	createdAt := doc("$convert", join(doc("input", "$"+createdField), doc("to", "date"), doc("onError", nil)))
 	return append(from.pipeline, group(

@@ -52,7 +52,7 @@ func (q *search) readDue(ctx context.Context, t timer, stages ...bson.D) ([]cand
 
 // readTimers makes ready what has come due on the allowed topics, so that it is ranked
 // with the rest. A claim with Only moves nothing, and gets them as candidates instead.
-// Buried timers have more due behind messages on other topics.
+// A timer is returned as buried if messages on other topics may hide more that are due.
 func (q *search) readTimers(ctx context.Context) (due []candidate, buried []timer, err error) {
 	size := wideWindow
 	if q.req.Only != nil {
@@ -71,7 +71,7 @@ func (q *search) readTimers(ctx context.Context) (due []candidate, buried []time
 			q.hidden = q.hidden || !slices.ContainsFunc(window, func(c candidate) bool { return only.Matches(c.topic) })
 		}
 		window = slices.DeleteFunc(window, func(c candidate) bool { return !q.topics.allows(c.topic) })
-		q.crowded = q.crowded || read-len(window) >= crowd
+		q.backlogged = q.backlogged || read-len(window) >= minBacklog
 		if read == size && len(window) < read {
 			buried = append(buried, t)
 		}
@@ -99,7 +99,8 @@ func (q *search) restore(ctx context.Context, due []candidate, from bson.D, to s
 	if len(due) == 0 {
 		return nil
 	}
-	q.found[readyIndex.Name], q.allReady, q.again = true, nil, true
+	q.forgetReady()
+	q.found[readyIndex.Name], q.again = true, true
 	_, err := q.time.inSteps(unparkStep, wideWindow, func(size int) (bool, error) {
 		step := due[:min(size, len(due))]
 		due = due[len(step):]
@@ -109,8 +110,8 @@ func (q *search) restore(ctx context.Context, due []candidate, from bson.D, to s
 	return err
 }
 
-// restoreMisdated moves on the messages at the front of a timer whose time is not one
-// date. They would signal that something is due for ever.
+// restoreMisdated makes ready the messages at the front of a timer whose time is not a single
+// date. Otherwise every survey would report that something is due.
 func (q *search) restoreMisdated(ctx context.Context, t timer) error {
 	misdated, err := q.readWindow(ctx, timedIndex.Name, match(t.filter), sortBy(timedIndex.Key), limit(minWindow),
 		match(doc("$expr", op("$ne", doc("$type", "$"+t.field), "date"))))

@@ -28,7 +28,7 @@ func (s *table) Erase(ctx context.Context, records ...evtoutbox.Record) ([]evtou
 			return nil, err
 		}
 		erased, keys, err := s.erase(ctx, named, listed)
-		s.bookmarks.dropAll()
+		s.forgetPositions()
 		if len(held) > 0 && err != nil {
 			hold.abort(ctx, held)
 		} else if len(held) > 0 {
@@ -63,7 +63,7 @@ func (s *table) holdToErase(ctx context.Context, named bson.D, listed map[string
 		if err != nil {
 			return nil, nil, err
 		}
-		if !standBack(ctx, time.Second/4) {
+		if !sleepUpTo(ctx, time.Second/4) {
 			return nil, nil, errors.Join(errors.New("another repair has some of them"), ctx.Err())
 		}
 	}
@@ -71,7 +71,7 @@ func (s *table) holdToErase(ctx context.Context, named bson.D, listed map[string
 
 // erase also returns the keys that it may have freed.
 func (s *table) erase(ctx context.Context, named bson.D, listed map[string]evtoutbox.Record) (erased []evtoutbox.Record, keys []string, err error) {
-	inFlight, err := s.readHoldings(ctx, isRelays)
+	inFlight, err := s.readHeldTickets(ctx, isRelays)
 	if err != nil {
 		return nil, nil, err
 	}

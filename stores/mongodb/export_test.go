@@ -18,7 +18,7 @@ func (s *table) SampleSooner(by int64) {
 
 // HasMoreToSetAside reports whether a claim has left that for RecoverStuck.
 func (s *table) HasMoreToSetAside() bool {
-	return s.crowdedFor.Load() != nil || s.crowdedForOnly.Load() != nil
+	return s.backlogFor.Load() != nil || s.backlogForOnly.Load() != nil
 }
 
 // KeepBookmarks stops those that exist from expiring on a slow machine.
@@ -28,6 +28,22 @@ func (s *table) KeepBookmarks() {
 			mark.keepFor(time.Hour)
 		}
 	}
+}
+
+// PostponeTheSurvey keeps claims reading only the arrivals, however slow this machine is.
+func (s *table) PostponeTheSurvey() {
+	s.arrivals.mu.Lock()
+	defer s.arrivals.mu.Unlock()
+	if !s.arrivals.expires.IsZero() {
+		s.arrivals.expires = time.Now().Add(10 * time.Minute)
+	}
+}
+
+// ExpireTheSurvey does what the passing of a second would.
+func (s *table) ExpireTheSurvey() {
+	s.arrivals.mu.Lock()
+	defer s.arrivals.mu.Unlock()
+	s.arrivals.expires = time.Now()
 }
 
 // WaitOutEveryTurn keeps a slow machine from looking like a dead connection.

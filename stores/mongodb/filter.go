@@ -17,7 +17,7 @@ type selection struct {
 	evtoutbox.Filter
 
 	inQueue bool
-	held    holdings
+	held    heldTickets
 	now     time.Time // The server's.
 }
 
@@ -26,7 +26,7 @@ func (s *table) selectBy(ctx context.Context, filter evtoutbox.Filter) (selectio
 	if err != nil {
 		return selection{}, err
 	}
-	held, err := s.readHoldings(ctx, isRelays)
+	held, err := s.readHeldTickets(ctx, isRelays)
 	return selection{Filter: filter, inQueue: s.kind == storekit.KindQueue, held: held, now: date(hello.Lookup("localTime"))}, err
 }
 
@@ -51,7 +51,7 @@ func (sel selection) where(conditions ...bson.D) bson.D {
 	lastError := op("$cond", op("$eq", doc("$type", "$last_error"), "string"), "$last_error", "")
 	add(sel.ErrorContains != "", doc("$expr", op("$gte", op("$indexOfBytes", lastError, literal(sel.ErrorContains)), 0)))
 	add(sel.ErrorEquals != "", doc("last_error", sel.ErrorEquals))
-	// This is not isInLine, lest the planner read every key's line.
+	// This is not isInLine, which would make the planner read every key's line.
 	add(sel.InLine, join(notIn("ordering_key", []any{nil, ""}), doc("deliver_after", nil), doc("frees_key", nil)))
 	return match(doc("$and", append(conditions, bson.D{})))
 }

@@ -43,12 +43,12 @@ func (s *table) setGuard(ctx context.Context, on bool) error {
 	return s.alter(ctx, guardCommand(s.collection, on))
 }
 
-// alter runs a collMod in short spells. It needs the collection to itself, which an open
-// transaction can prevent, and while it waits every other call waits behind it.
+// alter runs a collMod with a short timeout, and retries. A collMod waits for open transactions,
+// and while it waits, every other call on the collection waits behind it.
 func (s *table) alter(ctx context.Context, collMod bson.D) error {
 	for {
-		spell, cancel := context.WithTimeout(ctx, 800*time.Millisecond)
-		err := s.db.RunCommand(spell, collMod).Err()
+		attempt, cancel := context.WithTimeout(ctx, 800*time.Millisecond)
+		err := s.db.RunCommand(attempt, collMod).Err()
 		cancel()
 		if !mongo.IsTimeout(err) || !storekit.Sleep(ctx, 2*time.Second) {
 			return err
@@ -93,7 +93,7 @@ func (s *table) exclusively(ctx context.Context, work func(context.Context) erro
 		} else if taken {
 			break
 		}
-		if !standBack(ctx, time.Second/4) {
+		if !sleepUpTo(ctx, time.Second/4) {
 			return fmt.Errorf("another process is changing the subscriptions: %w", ctx.Err())
 		}
 	}

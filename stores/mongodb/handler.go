@@ -49,7 +49,7 @@ func (ib *Inbox) Handler(handler evtoutbox.Handler[*mongo.Session]) evtoutbox.Tr
 			return storekit.HandlerNotBegun(err)
 		}
 		defer session.EndSession(ctx)
-		ctx, done := ib.reviver.watch(mongo.NewSessionContext(ctx, session))
+		ctx, done := ib.watchdog.watch(mongo.NewSessionContext(ctx, session))
 		defer done(&err)
 
 		aborts := 0
@@ -131,7 +131,7 @@ func retry(ctx context.Context, label string, attempt func() error) error {
 		if !hasLabel(err, label) || errors.Is(err, evtoutbox.ErrPermanent) || !limited && time.Since(began) > retryWithoutDeadline {
 			return err
 		}
-		if last = err; !standBack(ctx, pause) {
+		if last = err; !sleepUpTo(ctx, pause) {
 			return err
 		}
 	}

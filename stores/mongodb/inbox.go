@@ -101,7 +101,7 @@ func (ib *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known 
 			}
 			return isCopy
 		})
-		// The first copy can have been deleted since, though hardly again and again.
+		// The stored copy may have been deleted since the insert failed, so try a few more times.
 		if len(rest) == left {
 			if stalls++; stalls == maxRaces {
 				return nil, refusal
@@ -149,7 +149,8 @@ func (ib *Inbox) findReceived(ctx context.Context, intakes []evtoutbox.Intake) (
 // [mongo.Session.WithTransaction] retries.
 //
 // A copy is reported only once a majority has the first. Some calls also start a purge
-// of expired IDs, outside the transaction, so the inbox needs no relay.
+// of expired IDs, outside the transaction, so the inbox needs no relay. It needs find, insert,
+// update and remove on the collection.
 func (ib *Inbox) MarkSeen(ctx context.Context, session *mongo.Session, id string) (seenBefore bool, err error) {
 	if err := checkTransaction(session); err != nil {
 		return false, err
@@ -182,8 +183,8 @@ func seenFields(seq any) bson.D {
 // for the sake of processes that live briefly.
 const marksPerPurge = 100
 
-// purgeSeen deletes more IDs than are marked before the next, so a backlog shrinks. It
-// leaves the last minute's to a caller who uses Purge, and counts what that deletes.
+// purgeSeen deletes more IDs than are marked between two purges, so a backlog shrinks. It leaves
+// those that expired in the last minute, for a caller who runs Purge and counts the result.
 func (ib *Inbox) purgeSeen() {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()

@@ -8,10 +8,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// A key's line is its ordered messages that are neither published nor let go.
-// Whatever comes before a candidate was committed before the candidate was
-// written, and keeps one entry in the line index until it leaves. So a read of
-// that index which starts after the window was read cannot miss it.
+// A key's line is its ordered messages that are neither published nor abandoned with frees_key.
+// A message that precedes a candidate was committed before the candidate was written, and stays
+// in the line index until it leaves the line. So a read of that index cannot miss it, provided
+// that the read starts after the candidates were read.
 
 // run is one key's candidates, oldest first, and how they compare with its line.
 type run struct {
@@ -67,12 +67,15 @@ func (s *table) lineUp(ctx context.Context, candidates []candidate) (unblocked [
 	return unblocked, runs, nil
 }
 
-// compareLines reads all the lines in one scan, if they fit its budget. A long
-// line can use that up. The keys beyond it are then judged by their heads, which
-// costs one step each, and a few more scans lengthen the runs that pass.
+// compareLines reads all the lines in one scan of at most budget entries. If a long line uses
+// those up, it reads just the first message of each remaining key, and then scans the keys
+// that are not blocked a few more times.
 func (s *table) compareLines(ctx context.Context, runs map[string]*run, budget int) error {
-	const maxScans = 4
+	const fewKeys, maxScans = 8, 4
 	keys := slices.Sorted(maps.Keys(runs))
+	if len(keys) > 0 && len(keys) <= fewKeys {
+		return s.compareFronts(ctx, runs, keys)
+	}
 	for scan := 0; len(keys) > 0 && scan < maxScans; scan++ {
 		var err error
 		if keys, err = s.scanLines(ctx, runs, keys, budget); err != nil {
@@ -94,6 +97,25 @@ func (s *table) compareLines(ctx context.Context, runs map[string]*run, budget i
 		})
 	}
 	return nil
+}
+
+// compareFronts reads as many messages of each line as it has candidates. Unlike a scan, it stops
+// there, and does not step over the deleted entries between one key and the next.
+func (s *table) compareFronts(ctx context.Context, runs map[string]*run, keys []string) error {
+	front := func(key string) []bson.D {
+		return []bson.D{match(op("$and", isInLine, doc("ordering_key", key))), sortBy(byLine), limit(len(runs[key].candidates)), project("ordering_key", "seq")}
+	}
+	pipeline := front(keys[0])
+	for _, key := range keys[1:] {
+		pipeline = append(pipeline, unionWith(s.progress, front(key)...))
+	}
+	entries, err := s.progress.find(ctx, lineIndex.Name, pipeline...)
+	for _, entry := range entries {
+		if r := runs[text(entry.Lookup("ordering_key"))]; r != nil {
+			r.meet(seqIn(entry))
+		}
+	}
+	return err
 }
 
 // scanLines returns those of the sorted keys that it did not reach.

@@ -23,16 +23,20 @@ const (
 
 // Listen implements [evtoutbox.Listener] with a change stream, which keeps one of the
 // client's connections busy, and which the stores on that client share. It hears of inserts,
-// retries and replays once a majority has them, and receives nothing of their contents.
+// retries and replays once a majority has them, and receives no payloads. It stores no resume
+// token, and ends after five seconds without a reply.
 func (s *table) Listen(ctx context.Context, wake func()) error {
-	err := s.streams.listen(ctx, scope{s.database, s.collection}, wake)
+	err := s.streams.listen(ctx, scope{s.database, s.collection}, func(oldest sequence) {
+		s.arrivals.include(oldest)
+		wake()
+	})
 	return fmt.Errorf("listen: %w", s.explain(cmp.Or(ctx.Err(), err)))
 }
 
-// isNews matches a new message, and one that a repair has let go. A relay's own writes never
+// isWakeEvent matches a new message, and one that was retried or replayed. A relay's own writes never
 // raise the epoch of a message and make it ready at once. The server logs an update as a
 // replacement if that is shorter.
-func isNews() bson.D {
+func isWakeEvent() bson.D {
 	isRepaired := func(fields string) bson.D {
 		return join(in(fields+".status", []string{statePending, stateReady}), doc(fields+".epoch", doc("$gte", 1)))
 	}
@@ -44,7 +48,7 @@ func isNews() bson.D {
 }
 
 // watch runs one change stream until it fails or the context ends.
-func watch(ctx context.Context, client *mongo.Client, within scope, opened func(), heard func(scope)) error {
+func watch(ctx context.Context, client *mongo.Client, within scope, opened func(), notify func(scope, sequence)) error {
 	opening, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
 	stream, err := openStream(opening, client, within)
@@ -57,18 +61,18 @@ func watch(ctx context.Context, client *mongo.Client, within scope, opened func(
 		_ = stream.Close(closing)
 	}()
 	for opened(); ; {
-		written, err := hear(ctx, stream)
+		written, err := readEvents(ctx, stream)
 		if err != nil {
 			return err
 		}
-		for each := range written {
-			heard(each)
+		for each, oldest := range written {
+			notify(each, oldest)
 		}
 	}
 }
 
 func openStream(ctx context.Context, client *mongo.Client, within scope) (*mongo.ChangeStream, error) {
-	pipeline, opts := []bson.D{match(isNews()), project("_id", "ns")}, options.ChangeStream().SetMaxAwaitTime(heartbeat)
+	pipeline, opts := []bson.D{match(isWakeEvent()), project("_id", "ns", "operationType", "fullDocument.seq")}, options.ChangeStream().SetMaxAwaitTime(heartbeat)
 	db := client.Database(cmp.Or(within.database, "admin"), options.Database().SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Majority()).
 		SetRegistry(bson.NewRegistry()).SetBSONOptions(&options.BSONOptions{}))
 	switch {
@@ -81,13 +85,21 @@ func openStream(ctx context.Context, client *mongo.Client, within scope) (*mongo
 	return db.Watch(ctx, pipeline, opts.SetCustomPipeline(bson.M{"allChangesForCluster": true}))
 }
 
-// hear takes one reply from the server, and returns the collections that it tells of.
-func hear(ctx context.Context, stream *mongo.ChangeStream) (map[scope]bool, error) {
+// readEvents takes one reply from the server, and returns the collections that it tells of. Each has the
+// lowest seq that was inserted there, or zero if a message was repaired.
+func readEvents(ctx context.Context, stream *mongo.ChangeStream) (map[scope]sequence, error) {
 	ctx, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
-	written := map[scope]bool{}
+	written := map[scope]sequence{}
 	for more := stream.TryNext(ctx); more; more = stream.RemainingBatchLength() > 0 && stream.TryNext(ctx) {
-		written[scope{text(stream.Current.Lookup("ns", "db")), text(stream.Current.Lookup("ns", "coll"))}] = true
+		event, seq := stream.Current, sequence(0)
+		if text(event.Lookup("operationType")) == "insert" {
+			seq = sequenceOf(event.Lookup("fullDocument", "seq"))
+		}
+		to := scope{text(event.Lookup("ns", "db")), text(event.Lookup("ns", "coll"))}
+		if oldest, known := written[to]; !known || seq < oldest {
+			written[to] = seq
+		}
 	}
 	switch {
 	case errors.Is(stream.Err(), context.DeadlineExceeded):

@@ -15,10 +15,11 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
-// A message can come due while a transaction that has cancelled it is open. No read shows
-// that, and a write to it or to its ticket would wait for the transaction, with all else that
-// the write was for. Only a write in another transaction fails at once. So a relay tries such
-// a write before it moves or claims scheduled messages, and passes over those that are locked.
+// A message can come due while a transaction that has cancelled it is still open. No read shows
+// that. An ordinary write to the message or its ticket would wait for the transaction, and delay the
+// whole batch, but a write in another transaction fails at once. So a relay tries such a write
+// before it moves or claims scheduled messages, and skips those that are locked. Identifying a
+// locked message takes about two commands.
 
 const (
 	// lockSearchTime is how long a claim tells locked messages from others before it looks for work again.
@@ -86,7 +87,7 @@ func (l *lockedMessages) takeKnown(most int) (ids []documentID) {
 	return ids
 }
 
-// recheckLocked forgets those whose transactions have ended. They are most often freed
+// recheckLocked forgets the locked messages whose transactions have ended. Many are often freed
 // together, so after each success it tries twice as many.
 func (s *table) recheckLocked(ctx context.Context) error {
 	tried := map[documentID]bool{}
@@ -123,7 +124,7 @@ func (s *table) searchDoubtful(ctx context.Context) error {
 	return nil
 }
 
-// tryLocks has claims pass over the messages if any of them is locked.
+// tryLocks makes claims skip the messages if any of them is locked.
 func (s *table) tryLocks(ctx context.Context, ids []documentID) (locked bool, err error) {
 	if locked, err = s.anyLocked(ctx, ids); locked {
 		s.locked.add(ids)

@@ -28,7 +28,7 @@ func (s *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, 
 	return call(ctx, s, "look up messages", func(ctx context.Context) (found []evtoutbox.Record, err error) {
 		// storekit.Lookup would leave out IDs that are not UTF-8, which a plain insert can store.
 		for some := range slices.Chunk(ids, maxIDs) {
-			held, err := s.readHoldings(ctx, join(isRelays, in("tickets._id", storedIDs(some))))
+			held, err := s.readHeldTickets(ctx, join(isRelays, in("tickets._id", storedIDs(some))))
 			if err != nil {
 				return nil, err
 			}
@@ -41,12 +41,12 @@ func (s *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, 
 	})
 }
 
-func (s *table) readRecords(ctx context.Context, from collection, ids bson.D, held holdings, then ...bson.D) ([]evtoutbox.Record, error) {
+func (s *table) readRecords(ctx context.Context, from collection, ids bson.D, held heldTickets, then ...bson.D) ([]evtoutbox.Record, error) {
 	found, err := from.find(ctx, idIndex, append([]bson.D{match(ids), set(doc("status", publicStatus()))}, then...)...)
 	return column(found, func(stored bson.Raw) evtoutbox.Record { return s.decodeRecord(stored, held) }), err
 }
 
-func (s *table) decodeRecord(stored bson.Raw, held holdings) evtoutbox.Record {
+func (s *table) decodeRecord(stored bson.Raw, held heldTickets) evtoutbox.Record {
 	msg := s.decode(stored)
 	record := evtoutbox.Record{
 		Message: msg.Message, CreatedAt: msg.CreatedAt, Attempts: msg.Attempts, Replays: msg.Replays, Cleared: msg.Cleared,

@@ -185,6 +185,7 @@ func (o *outbox) dateClaims(claimedAt time.Time) {
 	o.tb.Helper()
 	_, err := o.claims.UpdateMany(o.tb.Context(), bson.M{}, bson.M{"$set": bson.M{"claimed_at": claimedAt}})
 	require.NoError(o.tb, err)
+	o.ExpireTheSurvey()
 }
 
 func (o *outbox) number(of *mongo.Collection, filter bson.M) int {

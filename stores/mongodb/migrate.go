@@ -82,7 +82,8 @@ func (s *table) LatestFormat() int { return latestFormat(s.kind) }
 // for the queues of an outbox's subscriptions.
 //
 // Any number of processes may call it at once. When there is nothing to do, it needs
-// no more privileges than a relay.
+// no more privileges than a relay. Without collMod it still takes an outbox to format 2, but
+// messages with no status are refused until a user who has collMod migrates.
 func (s *table) Migrate(ctx context.Context) error {
 	err := s.run(ctx, s.migrate)
 	if err == nil && s.kind == storekit.KindOutbox {
@@ -105,7 +106,7 @@ func (s *table) migrate(ctx context.Context) error {
 	from := found.format.Version
 	switch {
 	case found.lacks == "" && from >= s.LatestFormat():
-		return s.adapt(ctx)
+		return s.migrateOptional(ctx)
 	case from > s.LatestFormat():
 		return fmt.Errorf("%w: %s lacks %s; migrate with the release that made its format, %d", evtoutbox.ErrSetup, s.qualified(), found.lacks, from)
 	case found.lacks != "":
@@ -133,12 +134,11 @@ func (s *table) migrate(ctx context.Context) error {
 			}
 		}
 	}
-	return s.adapt(ctx)
+	return s.migrateOptional(ctx)
 }
 
-// adapt does what the format does not need, and a relay can do without or do for itself,
-// so a user who lacks the privileges still migrates.
-func (s *table) adapt(ctx context.Context) error {
+// migrateOptional runs the optional steps of a migration, and skips those that the user has no privilege for.
+func (s *table) migrateOptional(ctx context.Context) error {
 	for _, step := range []func(context.Context) error{s.indexSuspects, s.admitShort} {
 		if err := step(ctx); err != nil && !hasCode(err, codeUnauthorized) {
 			return err
@@ -190,12 +190,12 @@ func (s *table) checkAdoptable(ctx context.Context, found installation) error {
 	}
 	// A message that is merely past a limit is kept, and the relay abandons it.
 	fits := doc("$expr", op("$lte", doc("$bsonSize", "$$ROOT"), maxDocumentBytes))
-	misfit, err := s.messages.FindOne(ctx, op("$nor", join(shapeOf(s.kind), fits))).Raw()
+	malformed, err := s.messages.FindOne(ctx, op("$nor", join(shapeOf(s.kind), fits))).Raw()
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	return fmt.Errorf("%w: the collection %s holds a document that is not an outbox message, with the _id %.64q; mend or remove it, or choose another collection name",
-		evtoutbox.ErrSetup, s.qualified(), idIn(misfit))
+	return fmt.Errorf("%w: the collection %s holds a document that is not an outbox message, with the _id %.64q; correct or remove it, or choose another collection name",
+		evtoutbox.ErrSetup, s.qualified(), idIn(malformed))
 }

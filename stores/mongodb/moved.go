@@ -16,9 +16,6 @@ import (
 // cluster's clock was ahead, what is enqueued on the new one sorts before what was
 // moved. This file finds that, and gives the moved messages earlier numbers.
 
-// clockCheckInterval spares a busy relay a command for each claim.
-const clockCheckInterval = time.Second
-
 var (
 	errBeingRenumbered = errors.New("another relay is renumbering the messages")
 
@@ -29,14 +26,15 @@ var (
 	renumbering = ticket{id: noID}
 )
 
-// checkClock is renumberIfMoved, at most once in each clockCheckInterval while all is well.
+// checkClock calls renumberIfMoved once a second. It waits longer, up to ten, when deleted index
+// entries make the check slow, so that it takes about a hundredth of the time.
 func (s *table) checkClock(ctx context.Context) (moved bool, err error) {
 	if until := s.clockGoodUntil.Load(); until != nil && time.Now().Before(*until) {
 		return false, nil
 	}
-	until := time.Now().Add(clockCheckInterval)
+	began := time.Now()
 	if moved, err = s.renumberIfMoved(ctx); err == nil && !moved {
-		s.clockGoodUntil.Store(&until)
+		s.clockGoodUntil.Store(new(began.Add(min(max(100*time.Since(began), time.Second), 10*time.Second))))
 	}
 	return moved, err
 }
@@ -99,10 +97,9 @@ func (s *table) renumber(ctx context.Context, began sequence) error {
 	return nil
 }
 
-// planRenumbering is given the messages in the order in which they were inserted here, and
-// the cluster's time before and after they were read. It returns the moved ones that do not
-// sort before all that was or will be enqueued here, oldest first, and the seq after which
-// they belong.
+// planRenumbering returns the moved messages that need an earlier seq, oldest first, and the seq
+// after which they belong. It is given all messages in the order in which they were inserted
+// here, and the cluster's time before and after they were read.
 func planRenumbering(stored []candidate, began, now sequence) (late []candidate, after sequence) {
 	moved, firstOwn := splitMoved(stored, now)
 	limit := max(min(firstOwn, began)/second, 1) * second
@@ -119,8 +116,8 @@ func planRenumbering(stored []candidate, began, now sequence) (late []candidate,
 }
 
 // splitMoved returns the messages that came from elsewhere, and the lowest seq of the
-// others. All up to the last that is ahead were moved. If the copy was not made in the
-// order of writing, then so were those after it that are older than a moved one.
+// others. Every message up to the last one whose seq is in the future was moved. If the copy
+// shuffled the messages, a later one that is older than a moved message was moved too.
 func splitMoved(stored []candidate, now sequence) (moved []candidate, firstOwn sequence) {
 	end := len(stored)
 	for end > 0 && stored[end-1].seq <= now {

@@ -25,8 +25,8 @@ import (
 // This only steers what a claim finds. Order never depends on it.
 
 const (
-	// crowd is the number of messages from which moving them is worth the writes.
-	crowd = 16
+	// minBacklog is the fewest messages that are worth shelving or parking.
+	minBacklog = 16
 	// stalledAfter is the age from which a claim no longer counts as about to end.
 	stalledAfter = 900 * time.Millisecond
 	// unparkStep is the most messages of one key to bring back at a time.
@@ -49,6 +49,7 @@ func (s *table) move(ctx context.Context, messages []candidate, from bson.D, to 
 		change = completion
 	}
 	_, err := s.messages.update(ctx, join(haveIDs(ticketsFor(messages)), from), change)
+	s.arrivals.forget()
 	switch to { // A write that failed may have moved some.
 	case stateReady, statePending:
 		s.bookmarks.moveBack(readyIndex.Name, messages)
@@ -59,26 +60,26 @@ func (s *table) move(ctx context.Context, messages []candidate, from bson.D, to 
 	return err
 }
 
-// noteCrowd leaves RecoverStuck what the search would have set aside. A claim with Only
-// relies on its bookmark instead, unless no bookmark can serve. It reads past due messages
-// only when it finds nothing else, and there may be no ordinary claims to move them.
-func (q *search) noteCrowd() {
+// noteBacklog asks RecoverStuck to set aside the backlog that was in this search's way. A claim with
+// Only relies on its bookmark instead, except when the backlog is too varied for a bookmark, or is
+// other topics' due messages, which there may be no ordinary claim to move.
+func (q *search) noteBacklog() {
 	switch {
-	case q.req.Only == nil && q.crowded:
-		q.crowdedFor.Store(q.topics.req)
+	case q.req.Only == nil && q.backlogged:
+		q.backlogFor.Store(q.topics.req)
 	case q.req.Only == nil:
-		q.crowdedFor.Store(nil)
+		q.backlogFor.Store(nil)
 	case q.hidden:
 		q.hiddenFor.Store(q.topics.req)
-	case q.crowded && q.sprawling:
-		q.crowdedForOnly.Store(q.topics.req)
+	case q.backlogged && q.tooVaried:
+		q.backlogForOnly.Store(q.topics.req)
 	}
 }
 
 // setAsideNoted sets aside what was in the way of the latest claims.
 func (s *table) setAsideNoted(ctx context.Context) error {
 	within := newBudget(ctx, recoveryUpkeep)
-	for _, note := range []*atomic.Pointer[evtoutbox.ClaimRequest]{&s.crowdedFor, &s.hiddenFor, &s.crowdedForOnly} {
+	for _, note := range []*atomic.Pointer[evtoutbox.ClaimRequest]{&s.backlogFor, &s.hiddenFor, &s.backlogForOnly} {
 		req := note.Load()
 		if req == nil || within.left() <= 0 {
 			continue
@@ -96,13 +97,13 @@ func (s *table) setAsideNoted(ctx context.Context) error {
 	return nil
 }
 
-// setAside clears crowds from the fronts of the timers and the sources.
+// setAside shelves or parks the backlogs at the fronts of the timers and the sources.
 func (q *search) setAside(ctx context.Context, within budget) (finished bool, err error) {
 	if !q.settingAside.TryLock() {
 		return false, nil
 	}
 	defer q.settingAside.Unlock()
-	q.allReady = nil // It is about to change.
+	q.forgetReady()
 	return within.inSteps(minWindow, wideWindow, func(size int) (more bool, err error) {
 		if more, err = q.shelveDue(ctx, size); err != nil {
 			return false, err
@@ -112,8 +113,8 @@ func (q *search) setAside(ctx context.Context, within budget) (finished bool, er
 			return false, err
 		}
 		for _, src := range append(shelves[:min(len(shelves), 1)], readySource) {
-			crowded, err := q.clearFront(ctx, src, size)
-			if more = more || crowded; err != nil {
+			backlogged, err := q.clearFront(ctx, src, size)
+			if more = more || backlogged; err != nil {
 				return false, err
 			}
 		}
@@ -126,7 +127,7 @@ func (q *search) shelveDue(ctx context.Context, size int) (more bool, err error)
 		due, err := q.readDue(ctx, t, limit(size))
 		due = slices.DeleteFunc(due, func(c candidate) bool { return c.topic == "" || q.topics.allows(c.topic) })
 		if err == nil {
-			more = more || len(due) >= crowd
+			more = more || len(due) >= minBacklog
 			_, err = q.moveUnlocked(ctx, due, t.dueBy(q.now), stateShelved)
 		}
 		if err != nil {
@@ -141,7 +142,7 @@ func (q *search) clearFront(ctx context.Context, src source, size int) (more boo
 	if err != nil {
 		return false, err
 	}
-	seen, err := q.sift(ctx, front)
+	seen, err := q.classify(ctx, front)
 	if q.req.Only != nil {
 		seen.skipped = nil // Other claims may be taking those.
 	}
@@ -157,7 +158,7 @@ func (q *search) clearFront(ctx context.Context, src source, size int) (more boo
 	// A settle looks for parked messages after its write, and this looks for
 	// settled heads after its own, so one of the two sees the other.
 	keys, _ := split(column(seen.stalled, queueOf))
-	return len(seen.skipped)+len(seen.stalled) >= crowd, q.unpark(ctx, keys)
+	return len(seen.skipped)+len(seen.stalled) >= minBacklog, q.unpark(ctx, keys)
 }
 
 // unpark brings back the next few messages of each key whose first in line is
@@ -173,8 +174,9 @@ func (s *table) unpark(ctx context.Context, keys []string) error {
 	return s.unparkHeads(ctx, parked)
 }
 
-// sweepParked finds what no settle will: a key whose head was deleted by hand, or
-// whose relay died between settling and unparking. Each call goes on from the last.
+// sweepParked unparks the keys that no settle will: those whose first message was deleted by hand, or
+// whose relay died between settling and unparking. Each call goes on from the last. MongoDB 7.0
+// reads ahead here, by up to one index entry for every parked key.
 func (s *table) sweepParked(ctx context.Context) error {
 	after := *cmp.Or(s.sweptTo.Swap(nil), new(""))
 	parked, err := s.messages.heads(ctx, parkedIndex, doc("ordering_key", doc("$gt", after)), sweepStep)
@@ -256,14 +258,14 @@ func (b budget) inSteps(size, most int, step func(size int) (more bool, err erro
 		if took < quickStep {
 			size = min(2*size, most)
 		} else if took > slowStep {
-			size = max(size/2, 2*crowd)
+			size = max(size/2, 2*minBacklog)
 		}
 	}
 }
 
-// cutShort gives work half of the time that the context has left, since a budget cannot
+// withHalfTheTime gives work half of the time that the context has left, since a budget cannot
 // stop a step that the server is slow over. Running out of that is no error.
-func cutShort(ctx context.Context, work func(context.Context) (finished bool, err error)) (finished bool, err error) {
+func withHalfTheTime(ctx context.Context, work func(context.Context) (finished bool, err error)) (finished bool, err error) {
 	deadline, limited := ctx.Deadline()
 	if !limited {
 		return work(ctx)

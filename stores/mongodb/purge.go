@@ -27,8 +27,8 @@ func (s *table) purge(ctx context.Context, most int, grace time.Duration) (purge
 		}
 		count, err := s.messages.remove(ctx, join(in("_id", ids), expired))
 		purged += count
-		// One that got none leaves the work to the others. One that got some goes on, or
-		// all would take the short count for the end.
+		// A relay that deleted nothing leaves the work to the others. One that deleted only some
+		// goes on, or every relay would take its short count for the end.
 		return purged < most && len(ids) == wanted && count > 0, err
 	})
 	return purged, err

@@ -52,7 +52,7 @@ func (q *subscriptionQueue) Check(ctx context.Context) error {
 	return q.table.Check(ctx)
 }
 
-// isMigrated leaves an error for the migration to meet.
+// isMigrated returns false after an error, which the migration will then report.
 func (q *subscriptionQueue) isMigrated(ctx context.Context) bool {
 	found, err := q.inspect(ctx)
 	return err == nil && found.lacks == "" && found.format.CheckUsable(q.qualified(), q.kind, q.LatestFormat()) == nil
@@ -66,7 +66,7 @@ func (q *subscriptionQueue) checkDrained(ctx context.Context) error {
 	return err
 }
 
-// drop leaves the format for last, by which a repeat knows that there is something left.
+// drop removes the format last, so that a repeated call can tell that it was interrupted.
 func (q *subscriptionQueue) drop(ctx context.Context) error {
 	for _, c := range []collection{q.messages, q.claims, q.paused, q.format} {
 		if err := c.durable().Drop(ctx); err != nil {

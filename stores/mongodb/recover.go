@@ -26,6 +26,7 @@ func (s *table) recoverStuck(ctx context.Context) (freed int, err error) {
 	if err := s.withdrawAll(ctx); err != nil {
 		return 0, err
 	}
+	defer s.arrivals.forget()
 	sweepErr := s.sweepParked(ctx) // First, since freeing can use up the time.
 	freed, err = s.freeExpired(ctx)
 	if err := cmp.Or(err, sweepErr); err != nil {

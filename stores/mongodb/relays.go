@@ -94,7 +94,7 @@ func (r registry) whyReadOnly(ctx context.Context, mayBeBlocked bool) string {
 	return ""
 }
 
-// nameGrant gives a refusal the mongosh commands that end it. They make a role, since the user's
+// nameGrant adds the mongosh commands that grant a missing privilege. They make a role, since the user's
 // own may be built in, or belong to another database.
 func (r registry) nameGrant(ctx context.Context, err error, actions ...string) error {
 	if !hasCode(err, codeUnauthorized) {

@@ -28,7 +28,8 @@ var (
 	isRelays  = doc("repair", nil)
 )
 
-// Repair implements [evtoutbox.AdminStore].
+// Repair implements [evtoutbox.AdminStore]. If the process dies in it, the messages are freed after
+// 15 seconds. A retry or a replay wakes the relays; they find what a discard frees at their next poll.
 func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) ([]string, error) {
 	if action.AppliesTo() == nil {
 		return nil, fmt.Errorf("%w: there is no action %.64q", evtoutbox.ErrInvalidRequest, action)
@@ -60,7 +61,7 @@ func (s *table) repair(ctx context.Context, action evtoutbox.Action, listed map[
 	if err == nil && len(targets) > 0 {
 		targets, err = hold.apply(ctx, action, targets, listed)
 	}
-	s.bookmarks.dropAll()
+	s.forgetPositions()
 	if err != nil {
 		hold.abort(ctx, tickets)
 		return nil, err
@@ -82,7 +83,7 @@ func (s *table) hold(ctx context.Context, listed map[string]evtoutbox.Record) (*
 		if err != nil || len(targets) == 0 {
 			return nil, nil, err
 		}
-		held, err := s.readHoldings(ctx, nil)
+		held, err := s.readHeldTickets(ctx, nil)
 		hold, free := s.newClaim(repairLease), ticketsFor(held.unowned(targets))
 		if err == nil && len(free) > 0 {
 			err = hold.open(ctx, free, isRepairs)

@@ -122,13 +122,13 @@ type command struct {
 	ifExists bson.D
 	// ifStrict is run if the strict Stable API refuses body.
 	ifStrict bson.D
-	// scriptOnly marks what Migrate leaves to adapt.
+	// scriptOnly marks what Migrate leaves to migrateOptional.
 	scriptOnly bool
 }
 
 const formatID = "format"
 
-// strict does without the option sparse, which the strict Stable API refuses even if it is false.
+// strict returns the index without the option sparse, which the strict Stable API refuses even if it is false.
 func (i index) strict() index {
 	if i.Name == interruptedIndex.Name {
 		return suspectsIndex

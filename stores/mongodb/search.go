@@ -43,25 +43,27 @@ type search struct {
 
 	// These come from the survey.
 	found        map[string]bool // Where there is something, by the index's name or the timer's field.
+	front        []bson.Raw      // The first messages of the ready index, owned or not.
 	allReady     []candidate     // The whole ready index, if it is short. Otherwise nil.
 	firstShelved string          // A topic that is on the shelf.
-	rankedShort  bool            // A short message has a priority.
-	held         holdings
+	firstShort   sequence
+	rankedShort  bool // A short message has a priority.
+	held         heldTickets
 	now          time.Time // The server's. It is zero if nothing was found.
 
 	again        bool // It has changed what another search would find.
-	crowded      bool // It met enough to be worth setting aside.
+	backlogged   bool // It found enough messages that cannot go to be worth setting aside.
 	metBusy      bool // It met a key that a fresh claim holds.
-	metLongQueue bool // A crowd waited behind that key.
-	sprawling    bool // It read past more than a bookmark can sum up.
-	hidden       bool // It has Only, and met nothing but other topics in a timer.
+	metLongQueue bool // Many messages waited behind that key.
+	tooVaried    bool // It read past more topics or keys than a bookmark can hold.
+	hidden       bool // It has Only, and all the due messages that it read were on other topics.
 	outOfTime    bool
 }
 
 // newSearch begins with a survey, which is the only command of an idle claim, unless
 // the paused topics have changed since the last one.
 func (s *table) newSearch(ctx context.Context, req evtoutbox.ClaimRequest, within budget) (*search, error) {
-	for assumed := *cmp.Or(s.lastPaused.Load(), new([]string)); ; {
+	for assumed := s.assumedPaused(); ; {
 		q := &search{table: s, req: req, topics: newTopicFilter(req, assumed), time: within, size: max(req.Limit, minWindow)}
 		paused, err := q.survey(ctx)
 		if err != nil || slices.Equal(paused, assumed) {
@@ -72,35 +74,50 @@ func (s *table) newSearch(ctx context.Context, req evtoutbox.ClaimRequest, withi
 	}
 }
 
+func (s *table) assumedPaused() []string { return *cmp.Or(s.lastPaused.Load(), new([]string)) }
+
+// surveyLimit is how many messages a survey reads from the ready index.
+const surveyLimit = 2 * minBacklog
+
 // survey looks at the start of the ready index, the timers and the shelf, and reads the
 // open claims and the paused topics. When a relay keeps up, it sees all that is ready.
 func (q *search) survey(ctx context.Context) (paused []string, err error) {
-	const glance = 2 * crowd
+	pipeline := []bson.D{
+		match(isReady), sortBy(byRank), limit(surveyLimit), signal(readyIndex.Name, candidateFields),
+		unionWith(q.messages, scheduledTimer.firstIfDue()...),
+		unionWith(q.claims, sortBy(ascending("_id"))),
+	}
+	if q.kind == storekit.KindOutbox {
+		pipeline = append(pipeline, unionWith(q.messages, match(isShort), sortBy(byRank), limit(1), signal(shortIndex.Name, ascending("priority", "seq"))))
+	}
+	paused, err = q.readSurvey(ctx, readyIndex.Name, pipeline...)
+	// It is left to the server to tell which are suspects.
+	if len(q.front) < surveyLimit && !slices.ContainsFunc(q.front, func(found bson.Raw) bool { return !found.Lookup("interrupted").IsZero() }) {
+		q.allReady = q.held.unowned(column(q.front, decodeCandidate))
+	}
+	return paused, err
+}
+
+// readSurvey runs a pipeline, adds what every claim must know (due retries, the shelf and
+// the paused topics), and sorts the replies into the search's fields.
+func (q *search) readSurvey(ctx context.Context, index string, pipeline ...bson.D) (paused []string, err error) {
 	onShelf := isShelved
 	if q.topics.isShortList() {
 		onShelf = join(isShelved, notIn("topic", q.topics.skipped))
 	}
-	pipeline := []bson.D{
-		match(isReady), sortBy(byRank), limit(glance), signal(readyIndex.Name, candidateFields),
-		unionWith(q.messages, scheduledTimer.firstIfDue()...),
+	replies, err := q.messages.find(ctx, index, append(pipeline,
 		unionWith(q.messages, retryTimer.firstIfDue()...),
 		unionWith(q.messages, match(onShelf), sortBy(byShelf), limit(1), signal(shelvedIndex.Name, ascending("topic"))),
-		unionWith(q.claims, sortBy(ascending("_id"))),
 		unionWith(q.paused, sortBy(ascending("_id")), set(doc("paused", true))),
-	}
-	if q.kind == storekit.KindOutbox {
-		pipeline = append(pipeline, unionWith(q.messages, match(isShort), sortBy(byRank), limit(1), signal(shortIndex.Name, ascending("priority"))))
-	}
-	replies, err := q.messages.find(ctx, readyIndex.Name, pipeline...)
-	q.found, q.held = map[string]bool{}, holdings{}
-	var ready []bson.Raw
+	)...)
+	q.found, q.held = map[string]bool{}, heldTickets{}
 	for _, reply := range replies {
 		name := text(reply.Lookup("signal"))
 		switch {
 		case name == readyIndex.Name:
-			ready = append(ready, reply)
+			q.front = append(q.front, reply)
 		case name == shortIndex.Name:
-			q.rankedShort = !isNull(reply.Lookup("priority"))
+			q.firstShort, q.rankedShort = seqIn(reply), !isNull(reply.Lookup("priority"))
 		case name == shelvedIndex.Name:
 			q.firstShelved = text(reply.Lookup("topic"))
 		case !reply.Lookup("paused").IsZero():
@@ -112,12 +129,11 @@ func (q *search) survey(ctx context.Context) (paused []string, err error) {
 			q.found[name], q.now = true, date(reply.Lookup("now"))
 		}
 	}
-	// It is left to the server to tell which are suspects.
-	if len(ready) < glance && !slices.ContainsFunc(ready, func(found bson.Raw) bool { return !found.Lookup("interrupted").IsZero() }) {
-		q.allReady = q.held.unowned(column(ready, decodeCandidate))
-	}
 	return paused, err
 }
+
+// forgetReady drops what the survey saw of the ready index, which is about to change.
+func (q *search) forgetReady() { q.front, q.allReady = nil, nil }
 
 // signal reduces a document to some fields, a name and the server's time.
 func signal(name string, fields bson.D) bson.D {
@@ -125,12 +141,24 @@ func signal(name string, fields bson.D) bson.D {
 }
 
 func (s *table) findReady(ctx context.Context, req evtoutbox.ClaimRequest, within budget) ([]candidate, error) {
+	ordinary := req.Only == nil && !req.Newest
+	if ordinary {
+		if found, enough, err := s.findArrivals(ctx, req); err != nil || enough {
+			return found, err
+		}
+	}
 	for {
+		if ordinary {
+			s.arrivals.beginSurvey()
+		}
 		q, err := s.newSearch(ctx, req, within)
 		if err != nil {
 			return nil, err
 		}
 		found, err := q.find(ctx)
+		if err == nil && ordinary {
+			s.arrivals.endSurvey(q, found)
+		}
 		if err != nil || len(found) > 0 || !q.again || within.left() <= 0 {
 			return found, err
 		}
@@ -145,15 +173,15 @@ func (q *search) find(ctx context.Context) (found []candidate, err error) {
 	}
 	found, err = q.findWithShort(ctx)
 	if err == nil && len(found) == 0 && q.outOfTime {
-		found, err = q.findRecent(ctx, recentWindow) // What can go is most often at the far end.
+		found, err = q.findRecent(ctx, recentWindow) // Behind a stuck backlog, the newest are the likeliest to be ready.
 	}
 	if err != nil {
 		return nil, err
 	}
-	q.noteCrowd()
-	if len(found) == 0 && q.crowded && q.req.Only == nil {
+	q.noteBacklog()
+	if len(found) == 0 && q.backlogged && q.req.Only == nil {
 		within := newBudget(ctx, max(idleUpkeep, q.time.used()/2))
-		_, err = cutShort(ctx, func(ctx context.Context) (bool, error) { return q.setAside(ctx, within) })
+		_, err = withHalfTheTime(ctx, func(ctx context.Context) (bool, error) { return q.setAside(ctx, within) })
 	}
 	return found, err
 }
@@ -173,7 +201,7 @@ func (q *search) findOldest(ctx context.Context, short []candidate) (found []can
 		return nil, err
 	}
 	var oldest []candidate
-	if q.sprawling = len(shelves) > 1; q.sprawling {
+	if q.tooVaried = len(shelves) > 1; q.tooVaried {
 		if oldest, err = q.readOldestShelved(ctx); err != nil {
 			return nil, err
 		}
@@ -183,11 +211,11 @@ func (q *search) findOldest(ctx context.Context, short []candidate) (found []can
 		sources, shelves = append(sources, shelves[0]), shelves[1:]
 	}
 	found, err = q.findIn(ctx, slices.Concat(short, extra, oldest), sources...)
-	if err == nil && byAgeAlone && q.crowded { // The oldest may be blocked, and stay the oldest.
+	if err == nil && byAgeAlone && q.backlogged { // The oldest may be blocked, and stay the oldest.
 		found, err = q.findIn(ctx, found, shelves[0])
 		shelves = shelves[1:]
 	}
-	// A claim may come back empty behind a fresh one, which is how a drain always looks.
+	// Stop at a key that a fresh claim holds. That is usual in a drain, and the contract allows an empty answer.
 	for ; err == nil && len(found) == 0 && len(shelves) > 0 && !q.metBusy && q.hasTime(); shelves = shelves[1:] {
 		found, err = q.findIn(ctx, nil, shelves[0])
 	}
@@ -214,16 +242,16 @@ func (q *search) findIn(ctx context.Context, window []candidate, sources ...sour
 			full = append(full, src)
 		}
 	}
-	seen, err := q.sift(ctx, window)
+	seen, err := q.classify(ctx, window)
 	if err != nil {
 		return nil, err
 	}
-	crowded := len(seen.skipped)+len(seen.stalled) >= crowd
-	q.crowded, q.metLongQueue = q.crowded || crowded, q.metLongQueue || seen.longQueue
+	backlogged := len(seen.skipped)+len(seen.stalled) >= minBacklog
+	q.backlogged, q.metLongQueue = q.backlogged || backlogged, q.metLongQueue || seen.longQueue
 	found := seen.unblocked
 	for _, src := range full {
-		buried := len(found) == 0 && (crowded || seen.longQueue)
-		if diluted := crowded && 2*len(found) < q.req.Limit; !buried && !diluted {
+		buried := len(found) == 0 && (backlogged || seen.longQueue)
+		if diluted := backlogged && 2*len(found) < q.req.Limit; !buried && !diluted {
 			break
 		}
 		if found, err = q.readPast(ctx, src, found); err != nil {
@@ -240,6 +268,11 @@ func (q *search) readFront(ctx context.Context, src source, size int) ([]candida
 	if src.index == readyIndex.Name && q.allReady != nil {
 		return q.allReady, nil
 	}
+	if src.index == readyIndex.Name && len(q.front) == surveyLimit {
+		if priority, ok := wholeNumber(q.front[0].Lookup("priority")); ok && seqIn(q.front[0]) != 0 {
+			return q.readReadyFrom(ctx, priority, seqIn(q.front[0]), size)
+		}
+	}
 	front, err := q.readWindow(ctx, src.index, match(src.where(nil), q.isFree()), sortBy(byRank), limit(size))
 	if err == nil && src.oneOfMany && len(front) < size {
 		err = q.learnShelf(ctx, src.topics)
@@ -247,17 +280,30 @@ func (q *search) readFront(ctx context.Context, src source, size int) ([]candida
 	return front, err
 }
 
-// sifted is a window, by what keeps each message from going.
-type sifted struct {
+// readReadyFrom starts at the first message that the survey found, so that the server does not
+// step over the deleted entries before it a second time.
+func (q *search) readReadyFrom(ctx context.Context, priority int, first sequence, size int) ([]candidate, error) {
+	from := join(doc("priority", priority), doc("seq", doc("$gte", first.timestamp())))
+	front, err := q.readWindow(ctx, readyIndex.Name, match(isReadyAnd(from), q.isFree()), sortBy(ascending("seq")), limit(size))
+	if err != nil || len(front) == size {
+		return front, err
+	}
+	lower, err := q.readWindow(ctx, readyIndex.Name,
+		match(isReadyAnd(doc("priority", doc("$lt", priority))), q.isFree()), sortBy(byRank), limit(size-len(front)))
+	return append(front, lower...), err
+}
+
+// classified is a window of candidates, grouped by what keeps each from being claimed.
+type classified struct {
 	unblocked []candidate
 	skipped   []candidate // For their topics.
 	stalled   []candidate // Behind a message that no fresh claim has.
 
-	// longQueue says that a crowd waits behind one message of a fresh claim.
+	// longQueue says that many messages wait behind one message of a fresh claim.
 	longQueue bool
 }
 
-func (q *search) sift(ctx context.Context, window []candidate) (seen sifted, err error) {
+func (q *search) classify(ctx context.Context, window []candidate) (seen classified, err error) {
 	allowed, met := make([]candidate, 0, len(window)), make(map[documentID]bool, len(window))
 	for _, c := range window {
 		switch {
@@ -269,9 +315,9 @@ func (q *search) sift(ctx context.Context, window []candidate) (seen sifted, err
 		}
 		met[c.id] = true
 	}
-	if mended, err := q.mend(ctx, allowed, q.now); err != nil || mended {
+	if reset, err := q.resetMalformed(ctx, allowed, q.now); err != nil || reset {
 		q.again = true
-		return sifted{}, err
+		return classified{}, err
 	}
 	unblocked, blocked, err := q.lineUp(ctx, allowed)
 	if seen.unblocked = unblocked; err != nil || len(blocked) == 0 {
@@ -283,7 +329,7 @@ func (q *search) sift(ctx context.Context, window []candidate) (seen sifted, err
 	}
 	for _, r := range blocked {
 		if queue := r.candidates[r.clear:]; fresh[r.blocker] {
-			q.metBusy, seen.longQueue = true, seen.longQueue || len(queue) >= crowd
+			q.metBusy, seen.longQueue = true, seen.longQueue || len(queue) >= minBacklog
 		} else {
 			seen.stalled = append(seen.stalled, queue...)
 		}
@@ -307,7 +353,7 @@ func (q *search) findRecent(ctx context.Context, latest int) ([]candidate, error
 	if err != nil {
 		return nil, err
 	}
-	seen, err := q.sift(ctx, heads)
+	seen, err := q.classify(ctx, heads)
 	slices.SortFunc(seen.unblocked, func(a, b candidate) int { return bySeq(b, a) })
 	return seen.unblocked[:min(len(seen.unblocked), q.req.Limit)], err
 }

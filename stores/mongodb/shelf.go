@@ -26,7 +26,7 @@ func sortedTopics(lists ...[]string) *[]string {
 	return new(all[:min(len(all), maxShelfTopics)])
 }
 
-// addToShelf leaves a list that is not known to the first claim that needs it.
+// addToShelf does nothing if the list is unknown, since the first claim that needs it will read it.
 func (s *table) addToShelf(topics []string) {
 	for {
 		if known := s.shelf.Load(); known == nil || s.shelf.CompareAndSwap(known, sortedTopics(*known, topics)) {
@@ -55,7 +55,7 @@ func (s *table) learnShelf(ctx context.Context, among []string) error {
 	return err
 }
 
-// refreshShelf leaves the reading to the next claim if it fails.
+// refreshShelf reads the list again. If that fails, the next claim reads it.
 func (s *table) refreshShelf(ctx context.Context) (err error) {
 	if s.shelf.Load() != nil {
 		if err = s.learnShelf(ctx, nil); err != nil {
@@ -65,7 +65,7 @@ func (s *table) refreshShelf(ctx context.Context) (err error) {
 	return err
 }
 
-// readShelfTopics costs the server one step for each topic that matches before.
+// readShelfTopics filters by before in the index, at one step for each topic, and then by after.
 func (s *table) readShelfTopics(ctx context.Context, before, after bson.D) ([]string, error) {
 	found, err := s.messages.find(ctx, shelvedIndex.Name,
 		match(isShelved, before), sortBy(byShelf), group("$topic"), doc("$project", doc("topic", "$_id")), match(after), limit(maxShelfTopics))

@@ -10,8 +10,8 @@ import (
 // A short message was inserted with no status, and perhaps no priority. It is in its key's
 // line like any other, so relays of format 1 keep its place, but only the short index leads to it.
 //
-// Most are claimed from there as they are. The rest are completed, which hands them to the
-// other indexes: those with a priority or a delivery time, and a crowd that cannot go.
+// Most are claimed from there as they are. A short message is given a status, which moves it to
+// the other indexes, if it has a priority or a delivery time, or is in a backlog that cannot go.
 
 var (
 	// withPriority is part of each write that may give a message its first status.
@@ -44,8 +44,8 @@ func (q *search) findWithShort(ctx context.Context) ([]candidate, error) {
 	}
 	full := len(front) == q.size
 	found, err := q.findOldest(ctx, front)
-	// What a fresh claim holds up goes soon. Anything else may hide the messages behind it.
-	if err == nil && full && (q.crowded || len(found) == 0 && !q.metBusy || q.metLongQueue) {
+	// Messages behind a fresh claim will go soon. Any others that cannot go may hide later ones.
+	if err == nil && full && (q.backlogged || len(found) == 0 && !q.metBusy || q.metLongQueue) {
 		err = q.completeFront(ctx, isUnranked)
 	}
 	return found, err

@@ -59,7 +59,7 @@ func New(db *mongo.Database, cfg Config) (*Store, error) {
 	return &Store{Producer: producer, table: table, registry: registry{table}}, nil
 }
 
-// table is all that an outbox, a queue and an inbox have in common.
+// table is what an outbox, a queue and an inbox have in common.
 type table struct {
 	names
 	*shared
@@ -69,13 +69,13 @@ type table struct {
 	retention                        time.Duration
 	sampling                         sampling
 
-	// progress is how acks are written and lines are read. In an outbox, a failover
+	// progress is the collection through which acks are written and lines are read. In an outbox, a failover
 	// that undoes an ack costs a duplicate. In an inbox it undoes the handler's work, so
 	// a message must stay in its line until a majority has seen it leave.
 	progress collection
 
-	// turn is held by an ordinary claim, for at most maxTurn, lest one on a dead
-	// connection hold up the next.
+	// turn lets one ordinary claim run at a time. It is released after maxTurn, so that a
+	// claim on a dead connection does not hold up the next.
 	turn    *semaphore.Weighted
 	maxTurn time.Duration
 
@@ -84,6 +84,7 @@ type table struct {
 
 	settingAside sync.Mutex
 	bookmarks    bookmarks
+	arrivals     arrivals
 	locked       lockedMessages
 
 	// shelf is the sorted topics that have shelved messages, or nil if they are not known.
@@ -92,11 +93,11 @@ type table struct {
 	sweptTo atomic.Pointer[string]
 	// lastPaused is the paused topics as the latest survey found them.
 	lastPaused atomic.Pointer[[]string]
-	// crowdedFor and crowdedForOnly are the latest claims, without and with Only, that
-	// met something to set aside.
-	crowdedFor, crowdedForOnly atomic.Pointer[evtoutbox.ClaimRequest]
-	// hiddenFor is the latest claim with Only that met nothing but other topics in a timer.
-	// It is kept apart, lest another route's frequent probes always replace it.
+	// backlogFor and backlogForOnly are the latest claims, without and with Only, that
+	// found messages to shelve or park.
+	backlogFor, backlogForOnly atomic.Pointer[evtoutbox.ClaimRequest]
+	// hiddenFor is the latest claim with Only whose due messages were all on other topics.
+	// It has its own field, so that another route's frequent probes do not replace it.
 	hiddenFor atomic.Pointer[evtoutbox.ClaimRequest]
 	// clockGoodUntil is when a claim next compares the newest seq with the cluster's clock.
 	clockGoodUntil atomic.Pointer[time.Time]
@@ -143,7 +144,7 @@ func (s *table) run(ctx context.Context, work func(context.Context) error) (err 
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	ctx, done := s.reviver.watch(withoutSession(ctx))
+	ctx, done := s.watchdog.watch(withoutSession(ctx))
 	defer done(&err)
 	return s.explain(work(ctx))
 }

@@ -24,8 +24,8 @@ var errWidened = errors.New("a wider stream has taken over")
 
 // shared is what all the stores on one client have in common.
 type shared struct {
-	reviver *reviver
-	streams streams
+	watchdog *connectionWatchdog
+	streams  streams
 }
 
 // sharedByClient forgets a client along with its last store.
@@ -40,7 +40,7 @@ func sharedOn(client *mongo.Client) *shared {
 	defer sharedByClient.Unlock()
 	common := sharedByClient.all[client].Value()
 	if common == nil {
-		common = &shared{reviver: newReviver(client), streams: streams{client: client, open: map[scope]*stream{}, refused: map[scope]bool{}}}
+		common = &shared{watchdog: newConnectionWatchdog(client), streams: streams{client: client, open: map[scope]*stream{}, refused: map[scope]bool{}}}
 		sharedByClient.all[client] = weak.Make(common)
 		runtime.AddCleanup(common, forgetClient, client)
 	}
@@ -62,10 +62,13 @@ func (s scope) covers(other scope) bool {
 	return s == other || s.collection == "" && (s.database == "" || s.database == other.database)
 }
 
+// waker is given the lowest seq that may have become ready, or zero if that is not known.
+type waker func(oldest sequence)
+
 type streams struct {
 	client *mongo.Client
 
-	mu        sync.Mutex // It also guards each stream's listeners and hearing.
+	mu        sync.Mutex // It also guards each stream's listeners and running fields.
 	open      map[scope]*stream
 	refused   map[scope]bool // The role may not watch these.
 	listening int
@@ -73,15 +76,15 @@ type streams struct {
 
 type stream struct {
 	scope     scope
-	listeners map[scope]map[*func()]bool
-	hearing   bool
+	listeners map[scope]map[*waker]bool
+	running   bool
 	stop      context.CancelCauseFunc
 
 	ended chan struct{}
 	err   error
 }
 
-func (all *streams) listen(ctx context.Context, to scope, wake func()) error {
+func (all *streams) listen(ctx context.Context, to scope, wake waker) error {
 	all.count(1)
 	defer all.count(-1)
 	for ctx.Err() == nil {
@@ -113,7 +116,7 @@ func (all *streams) count(listeners int) {
 	}
 }
 
-func (all *streams) join(to scope, wake *func()) (*stream, error) {
+func (all *streams) join(to scope, wake *waker) (*stream, error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	within := all.scopeFor(to)
@@ -124,20 +127,20 @@ func (all *streams) join(to scope, wake *func()) (*stream, error) {
 				"grant find and changeStream on the whole database, or on all databases, so that they share one", evtoutbox.ErrSetup, maxStreams)
 		}
 		ctx, stop := context.WithCancelCause(context.Background())
-		joined = &stream{scope: within, listeners: map[scope]map[*func()]bool{}, stop: stop, ended: make(chan struct{})}
+		joined = &stream{scope: within, listeners: map[scope]map[*waker]bool{}, stop: stop, ended: make(chan struct{})}
 		all.open[within] = joined
 		go all.run(ctx, joined)
 	}
 	if joined.listeners[to] == nil {
-		joined.listeners[to] = map[*func()]bool{}
+		joined.listeners[to] = map[*waker]bool{}
 	}
-	if joined.listeners[to][wake] = true; joined.hearing {
-		(*wake)()
+	if joined.listeners[to][wake] = true; joined.running {
+		(*wake)(0)
 	}
 	return joined, nil
 }
 
-// scopeFor returns that of a stream which covers the collection, or else of the one to open.
+// scopeFor returns the scope of an open stream that covers the collection, or else the scope to open.
 func (all *streams) scopeFor(collection scope) scope {
 	deployment, database := scope{}, scope{database: collection.database}
 	for _, covering := range []scope{deployment, database, collection} {
@@ -157,7 +160,7 @@ func (all *streams) scopeFor(collection scope) scope {
 }
 
 // leave stops a stream that has no other listener.
-func (all *streams) leave(joined *stream, to scope, wake *func()) (last bool) {
+func (all *streams) leave(joined *stream, to scope, wake *waker) (last bool) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if delete(joined.listeners[to], wake); len(joined.listeners[to]) == 0 {
@@ -177,11 +180,11 @@ func (all *streams) close(s *stream, cause error) {
 }
 
 func (all *streams) run(ctx context.Context, s *stream) {
-	err := watch(ctx, all.client, s.scope, func() { all.opened(s) }, func(written scope) {
+	err := watch(ctx, all.client, s.scope, func() { all.opened(s) }, func(written scope, oldest sequence) {
 		all.mu.Lock()
 		defer all.mu.Unlock()
 		for wake := range s.listeners[written] {
-			(*wake)()
+			(*wake)(oldest)
 		}
 	})
 	all.mu.Lock()
@@ -198,10 +201,10 @@ func (all *streams) run(ctx context.Context, s *stream) {
 func (all *streams) opened(s *stream) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	s.hearing = true
+	s.running = true
 	for _, wakes := range s.listeners {
 		for wake := range wakes {
-			(*wake)()
+			(*wake)(0)
 		}
 	}
 	for _, other := range all.open {

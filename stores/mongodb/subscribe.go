@@ -26,7 +26,7 @@ type subscription struct {
 }
 
 // leavingTime is how long Unsubscribe has between marking a subscription and removing it.
-// Copiers heed the mark for twice as long.
+// Copiers respect the mark for twice as long.
 const leavingTime = 5 * time.Second
 
 func isSubscription(name string) bson.D { return doc("_id", "subscription:"+name) }
@@ -71,8 +71,13 @@ func (s *Store) Subscriptions(ctx context.Context) ([]evtoutbox.Subscription, er
 	return public(subs), err
 }
 
-// Subscribe implements [evtoutbox.SubscriptionStore]. It grants nothing, so a role that
-// names collections needs the queue's too. When there is nothing to do, it only reads.
+// Subscribe implements [evtoutbox.SubscriptionStore]. It creates a queue of four collections, such
+// as outbox_to_partner; a name that is long or has an underscore ends in a hash. It grants no
+// privileges on them. When there is nothing to do, it only reads. If it is interrupted, repeat it.
+//
+// While an outbox has subscriptions, a validator refuses the claims of relays that have none. A relay
+// of the previous release then logs error 121 and delivers nothing. Adding or removing that validator
+// waits for open cancels, and holds up claims for under a second at a time.
 func (s *Store) Subscribe(ctx context.Context, sub evtoutbox.Subscription) error {
 	if err := sub.Validate(); err != nil {
 		return err
@@ -217,7 +222,7 @@ func (s *table) migrateSubscriptions(ctx context.Context) error {
 			}
 			if !queue.isMigrated(ctx) {
 				steps = append(steps, queue.migrate)
-			} else if err := queue.adapt(ctx); err != nil {
+			} else if err := queue.migrateOptional(ctx); err != nil {
 				return nil, err
 			}
 		}

@@ -47,11 +47,11 @@ type finder struct {
 	database, collection string
 
 	mu          sync.Mutex
-	known, next map[sighting]finding // As of the last call, and of this one.
+	known, next map[listedCollection]finding // As of the last call, and of this one.
 }
 
-// sighting is a collection as a listing shows it.
-type sighting struct {
+// listedCollection is a collection as a listing shows it.
+type listedCollection struct {
 	scope
 
 	hasFormat bool
@@ -72,7 +72,7 @@ func (f *finder) open(database, collection string) (*table, error) {
 func (f *finder) find(ctx context.Context) (tenants []Tenant, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	ctx, f.next = withoutSession(ctx), map[sighting]finding{}
+	ctx, f.next = withoutSession(ctx), map[listedCollection]finding{}
 	databases := []string{f.database}
 	if strings.Contains(f.database, "*") {
 		if databases, err = f.client.ListDatabaseNames(ctx, in("name", []any{topicMatcher(f.database)}), options.ListDatabases().SetAuthorizedDatabases(true)); err != nil {
@@ -95,7 +95,7 @@ func (f *finder) findIn(ctx context.Context, database string) (tenants []Tenant,
 		return nil, nil
 	}
 	candidates, listed := []string{f.collection}, []string{f.collection + formatSuffix}
-	if _, remembered := f.recall(sighting{scope{database, f.collection}, true}); !remembered {
+	if _, remembered := f.recall(listedCollection{scope{database, f.collection}, true}); !remembered {
 		if listed, err = f.list(ctx, database); err != nil {
 			return nil, err
 		}
@@ -114,7 +114,7 @@ func (f *finder) findIn(ctx context.Context, database string) (tenants []Tenant,
 		}
 		var kind string
 		if exists || hasFormat {
-			if kind, err = f.kindOf(ctx, sighting{scope{database, name}, hasFormat}); err != nil && !hasCode(err, codeUnauthorized) {
+			if kind, err = f.kindOf(ctx, listedCollection{scope{database, name}, hasFormat}); err != nil && !hasCode(err, codeUnauthorized) {
 				return nil, err
 			} else if err != nil {
 				continue
@@ -135,7 +135,7 @@ func (f *finder) list(ctx context.Context, database string) ([]string, error) {
 	return listed, err
 }
 
-func (f *finder) recall(seen sighting) (kind string, ok bool) {
+func (f *finder) recall(seen listedCollection) (kind string, ok bool) {
 	known := f.known[seen]
 	if ok = time.Now().Before(known.until); ok {
 		f.next[seen] = known
@@ -143,7 +143,7 @@ func (f *finder) recall(seen sighting) (kind string, ok bool) {
 	return known.kind, ok
 }
 
-func (f *finder) kindOf(ctx context.Context, seen sighting) (string, error) {
+func (f *finder) kindOf(ctx context.Context, seen listedCollection) (string, error) {
 	if kind, remembered := f.recall(seen); remembered {
 		return kind, nil
 	}

@@ -106,38 +106,38 @@ func haveEpochAndSeqs(group []ticket) bson.D {
 	return join(hasEpoch, hasSeq)
 }
 
-// holdings has the tickets of the open claims, obsolete ones included, and the
+// heldTickets has the tickets of the open claims, obsolete ones included, and the
 // time at which each was claimed.
-type holdings map[ticket]time.Time
+type heldTickets map[ticket]time.Time
 
-func (h holdings) add(claim bson.Raw) {
+func (h heldTickets) add(claim bson.Raw) {
 	claimedAt := date(claim.Lookup("claimed_at"))
 	for _, t := range ticketsOf(claim) {
 		h[t] = claimedAt
 	}
 }
 
-func (h holdings) has(t ticket) bool {
+func (h heldTickets) has(t ticket) bool {
 	_, held := h[t]
 	return held
 }
 
-func (h holdings) tickets() []ticket { return slices.Collect(maps.Keys(h)) }
+func (h heldTickets) tickets() []ticket { return slices.Collect(maps.Keys(h)) }
 
 // others matches the messages that these tickets do not own. It leaves out the IDs, which
 // keeps it small, and errs only for messages that were given the same seq by hand.
-func (h holdings) others() bson.D {
+func (h heldTickets) others() bson.D {
 	if len(h) == 0 {
 		return bson.D{}
 	}
 	return doc("$nor", column(byEpoch(h.tickets()), haveEpochAndSeqs))
 }
 
-// readHoldings comes before a read of messages. A message whose ticket is then
+// readHeldTickets comes before a read of messages. A message whose ticket is then
 // still current was owned at some time between the two.
-func (s *table) readHoldings(ctx context.Context, ofClaims bson.D) (holdings, error) {
+func (s *table) readHeldTickets(ctx context.Context, ofClaims bson.D) (heldTickets, error) {
 	claims, err := s.claims.find(ctx, idIndex, match(ofClaims))
-	held := holdings{}
+	held := heldTickets{}
 	for _, claim := range claims {
 		held.add(claim)
 	}

@@ -73,8 +73,8 @@ func connect(req driverkit.StoreRequest) (database, error) {
 	address := clientURL(req.URL)
 	version := req.Flags["mongodb-api-version"]
 	client, release, err := driverkit.Share(req.Clients, version+address, func() (*mongo.Client, func(), error) {
-		// The driver lends an idle connection unchecked. Nothing but stores use this
-		// client, so it can afford to keep none for long.
+		// The driver does not check an idle connection before using it. Only stores use this
+		// client, so it can close idle connections early.
 		settings := options.Client().SetAppName(driverkit.ClientName).SetMaxConnIdleTime(2 * time.Second)
 		if version != "" {
 			settings.SetServerAPIOptions(options.ServerAPI(options.ServerAPIVersion(version)))

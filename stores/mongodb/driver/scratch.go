@@ -17,7 +17,7 @@ import (
 // This file is for demo and conform, which work in collections of their own.
 
 // drop looks again until nothing is left, since the last write of a relay that
-// was killed can make a collection anew.
+// was killed can create a collection again.
 func (db database) drop(ctx context.Context, prefix string) error {
 	for {
 		names, err := db.ListCollectionNames(ctx, bson.M{"name": bson.Regex{Pattern: "^" + prefix}})

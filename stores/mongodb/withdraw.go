@@ -9,9 +9,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 )
 
-// A claim that fails may have been written all the same, or may be yet. Left to run out,
-// it would charge each of its messages with a crash. So the store withdraws it, and until
-// the primary has confirmed that, it neither claims nor recovers.
+// A claim that returns an error may have been written anyway, or its write may still arrive. If
+// its lease ran out, each of its messages would be charged with a crash. So the store withdraws
+// the claim, and neither claims nor recovers until the primary has confirmed that.
 
 // abort withdraws the claim now if it can. Otherwise the store's next calls do. It is given
 // the tickets of any messages to which a write may still be under way.
@@ -38,7 +38,7 @@ func (c *claim) withdraw(ctx context.Context, written []ticket) (err error) {
 	if len(written) > 0 {
 		_, err = c.messages.update(ctx, areCurrent(written...), nextEpoch)
 	} else {
-		err = c.forestall(ctx)
+		err = c.blockLateWrite(ctx)
 	}
 	if err == nil {
 		_, err = c.claims.remove(ctx, join(c.isLive(), doc("tickets._id", doc("$ne", c.token))))
@@ -46,10 +46,10 @@ func (c *claim) withdraw(ctx context.Context, written []ticket) (err error) {
 	return err
 }
 
-// forestall takes the _id of a claim that has not arrived, for a claim of no message,
-// which recovery removes in time. One that has arrived is marked as a repair's, so that a
-// recovery which has already begun on it counts no attempt.
-func (c *claim) forestall(ctx context.Context) error {
+// blockLateWrite inserts an empty claim with this claim's _id, so that a write that arrives late
+// fails. Recovery removes it later. If the write has already arrived, this marks the claim as a
+// repair's instead, so that a recovery which has begun on it counts no attempt.
+func (c *claim) blockLateWrite(ctx context.Context) error {
 	const lateWrite = 5 * time.Minute // How long a write may be under way after its connection closed.
 	unlessSet := func(field string, value any) bson.D { return doc(field, op("$ifNull", "$"+field, value)) }
 	_, err := c.claims.UpdateMany(ctx, doc("_id", c.token), []bson.D{set(

@@ -19,10 +19,10 @@ import (
 	"github.com/evtoutbox/outbox/evtoutbox"
 )
 
-// After a link has been silent, a client lends its dead connections one by one, and by
-// default waits 30 seconds on each dial that was swallowed. This file gets it going
-// again, whoever configured it. The client is the user's, so it is touched only when
-// a new connection reaches the server and the client still cannot.
+// After a network has dropped packets silently, a client hands out its dead connections one by
+// one, and by default waits 30 seconds on each unanswered dial. This file resets those connections.
+// The client is the user's, so that happens only when a new connection reaches the server
+// and the client still cannot.
 
 const (
 	// callOverdue is how long a call waits before each probe.
@@ -33,30 +33,30 @@ const (
 
 var errSilentConnections = errors.New("the client's connections had gone silent, and have been replaced")
 
-// reviver watches the calls of the stores on one client.
-type reviver struct {
+// connectionWatchdog watches the calls of the stores on one client.
+type connectionWatchdog struct {
 	client *mongo.Client
 
 	mu        sync.Mutex
 	lastProbe time.Time
-	// era ends when the connections are replaced.
-	era    context.Context
-	endEra context.CancelFunc
+	// generation ends when the connections are replaced.
+	generation    context.Context
+	endGeneration context.CancelFunc
 }
 
-func newReviver(client *mongo.Client) *reviver {
-	r := &reviver{client: client}
-	r.era, r.endEra = context.WithCancel(context.Background())
+func newConnectionWatchdog(client *mongo.Client) *connectionWatchdog {
+	r := &connectionWatchdog{client: client}
+	r.generation, r.endGeneration = context.WithCancel(context.Background())
 	return r
 }
 
 // watch probes the client for as long as a call is overdue. If its connections are
 // replaced, the call is cut off, since it may be waiting on a dead one. The caller
 // defers done, which explains that in the call's error.
-func (r *reviver) watch(ctx context.Context) (watched context.Context, done func(*error)) {
+func (r *connectionWatchdog) watch(ctx context.Context) (watched context.Context, done func(*error)) {
 	watched, cancel := context.WithCancelCause(ctx)
-	era := r.currentEra()
-	stopCutting := context.AfterFunc(era, func() { cancel(errSilentConnections) })
+	generation := r.currentGeneration()
+	stopCutting := context.AfterFunc(generation, func() { cancel(errSilentConnections) })
 	overdue := time.AfterFunc(callOverdue, func() { r.keepProbing(watched) })
 	return watched, func(err *error) {
 		overdue.Stop()
@@ -68,41 +68,41 @@ func (r *reviver) watch(ctx context.Context) (watched context.Context, done func
 	}
 }
 
-func (r *reviver) currentEra() context.Context {
+func (r *connectionWatchdog) currentGeneration() context.Context {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.era
+	return r.generation
 }
 
-func (r *reviver) keepProbing(call context.Context) {
+func (r *connectionWatchdog) keepProbing(call context.Context) {
 	ticker := time.NewTicker(callOverdue / 4)
 	defer ticker.Stop()
 	for ; call.Err() == nil; <-ticker.C {
 		r.mu.Lock()
 		if time.Since(r.lastProbe) >= callOverdue {
 			r.lastProbe = time.Now()
-			go r.probe(r.era)
+			go r.probe(r.generation)
 		}
 		r.mu.Unlock()
 	}
 }
 
-func (r *reviver) probe(era context.Context) {
+func (r *connectionWatchdog) probe(generation context.Context) {
 	servers, settings, ok := topologyOf(r.client)
-	if !ok || !mongo.IsTimeout(r.ping(era, callOverdue)) {
+	if !ok || !mongo.IsTimeout(r.ping(generation, callOverdue)) {
 		return
 	}
 	began := time.Now()
-	if tryNewConnection(era, *settings, servers.Description().Servers) != nil {
+	if tryNewConnection(generation, *settings, servers.Description().Servers) != nil {
 		return
 	}
 	// The first ping may have met a server that was stalled for everyone.
-	if err := r.ping(era, callOverdue/2+2*time.Since(began)); mongo.IsTimeout(err) {
-		r.replaceConnections(era, servers, errors.As(err, new(topology.WaitQueueTimeoutError)))
+	if err := r.ping(generation, callOverdue/2+2*time.Since(began)); mongo.IsTimeout(err) {
+		r.replaceConnections(generation, servers, errors.As(err, new(topology.WaitQueueTimeoutError)))
 	}
 }
 
-func (r *reviver) ping(ctx context.Context, timeout time.Duration) error {
+func (r *connectionWatchdog) ping(ctx context.Context, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return r.client.Ping(ctx, readpref.Primary())
@@ -152,7 +152,7 @@ func (writable) SelectServer(_ description.Topology, servers []description.Serve
 
 // replaceConnections has the driver do what it does after a network error, which is to
 // drop its idle connections and look for the servers afresh, and ends its dials.
-func (r *reviver) replaceConnections(era context.Context, servers *topology.Topology, pingGotNoConnection bool) {
+func (r *connectionWatchdog) replaceConnections(generation context.Context, servers *topology.Topology, pingGotNoConnection bool) {
 	var (
 		found []*topology.Server
 		dials []dial
@@ -167,7 +167,7 @@ func (r *reviver) replaceConnections(era context.Context, servers *topology.Topo
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if era.Err() != nil {
+	if generation.Err() != nil {
 		return
 	}
 	const anyGeneration = math.MaxUint64
@@ -178,8 +178,8 @@ func (r *reviver) replaceConnections(era context.Context, servers *topology.Topo
 		opening.StopListening()
 	}
 	servers.RequestImmediateCheck()
-	r.endEra()
-	r.era, r.endEra = context.WithCancel(context.Background())
+	r.endGeneration()
+	r.generation, r.endGeneration = context.WithCancel(context.Background())
 	r.lastProbe = time.Now()
 }
 
