@@ -31,6 +31,7 @@ type riggedRole struct {
 	Lease, Retention                   time.Duration
 	Store, Transport, Webhooks, Listen string
 	AWSEndpoint                        string
+	InFlight                           int
 	Defect                             defect
 }
 
@@ -73,7 +74,7 @@ func (r riggedRole) play() error {
 		}
 		return err
 	})
-	cfg := evtoutbox.Config{Lease: r.Lease, MaxInFlight: maxInFlight}
+	cfg := evtoutbox.Config{Lease: r.Lease, MaxInFlight: r.InFlight}
 	for _, route := range webhookRoutes {
 		hook, err := webhook.New(nil, webhook.Config{URL: r.Webhooks})
 		if err != nil {

@@ -109,10 +109,13 @@ func assertRecoveries(t *testing.T, v verdict) {
 	}
 }
 
+// stormInFlight makes claims larger, and so each message much cheaper.
+const stormInFlight = 1500
+
 // playStorms does the rest of the topology's share.
 func playStorms(t *testing.T, topology topology, seed uint64, done verdict) *run {
 	messages, faults := int64(max(scaled(topology.messages, 0)-done.Committed, 1)), scaled(topology.faults, 0)-done.faults
-	r := startRun(t, topology, settings{seed: seed, rate: topology.rate, enough: messages})
+	r := startRun(t, topology, settings{seed: seed, rate: topology.rate, enough: messages, inFlight: stormInFlight})
 	schedule := newSchedule(seed, r.faults())
 	for more := true; more; more = r.tally.messages.Load() < messages || r.tally.faultsSoFar() < faults {
 		require.NoError(t, r.play(schedule.next()))

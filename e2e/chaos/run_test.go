@@ -43,6 +43,8 @@ type settings struct {
 	seed uint64
 	// rate is the messages a second of all producers together. At zero there are none.
 	rate int
+	// inFlight replaces maxInFlight.
+	inFlight int
 	// enough, if set, is the number of messages after which they slow down to calmRate.
 	enough    int64
 	retention time.Duration
@@ -126,7 +128,7 @@ func startRun(t *testing.T, topology topology, s settings) *run {
 // slow for the rate, the backlog would grow without end.
 func (r *run) keepPacing(ctx context.Context) {
 	const (
-		mostBacklog = 5000
+		mostBacklog = 10_000
 		trickle     = 30 // Traps need some traffic.
 	)
 	for sleep.For(ctx, 500*time.Millisecond) {
@@ -181,10 +183,10 @@ func (r *run) startRelay(number int, program string) {
 	rel.toStore, storeURL = newLink(r.t, r.database.url, r.database.addrs)
 	rel.toBroker, brokerURL = r.broker.link(r.t, number)
 
-	routes := r.webhooks.routesFile(r.t)
+	routes, inFlight := r.webhooks.routesFile(r.t), cmp.Or(r.inFlight, maxInFlight)
 	command := func() (*exec.Cmd, error) {
 		cmd := exec.Command(rel.program, "relay", "--config", routes, "--store", storeURL, "--transport", brokerURL, "--listen", rel.metricsAddr,
-			"--lease", r.lease.String(), "--max-in-flight", strconv.Itoa(maxInFlight), "--retention", r.retention.String())
+			"--lease", r.lease.String(), "--max-in-flight", strconv.Itoa(inFlight), "--retention", r.retention.String())
 		cmd.Args = append(cmd.Args, rel.toBroker.flags...)
 		if endpoint := rel.toBroker.awsEndpoint; endpoint != "" {
 			cmd.Env = append(os.Environ(), "AWS_ENDPOINT_URL="+endpoint, "AWS_REGION="+awstest.Config(endpoint).Region)
@@ -194,7 +196,7 @@ func (r *run) startRelay(number int, program string) {
 	if program == "" {
 		command = role{Relay: &riggedRole{
 			Store: withPoolSize(storeURL) + r.database.driverNeeds, Transport: brokerURL, Webhooks: r.webhooks.url, Listen: rel.metricsAddr,
-			Lease: r.lease, Retention: r.retention, Defect: r.defect, AWSEndpoint: rel.toBroker.awsEndpoint,
+			InFlight: inFlight, Lease: r.lease, Retention: r.retention, Defect: r.defect, AWSEndpoint: rel.toBroker.awsEndpoint,
 		}}.command
 	}
 	rel.process = r.newProcess(fmt.Sprint("relay-", number), command, func(line string) { rel.sprung <- line })
