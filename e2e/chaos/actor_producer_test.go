@@ -45,6 +45,8 @@ const (
 	postingsPerSecond = 5
 	// leastPosting is the usual size at a low rate, where each transaction costs far more than its messages.
 	leastPosting = 8
+	// largestWebhookPosting bounds the usual size for a webhook, which takes a request for each message.
+	largestWebhookPosting = 30
 )
 
 var errChangedMind = errors.New("the producer changed its mind")
@@ -77,7 +79,11 @@ func keepPosting(books books, random *rand.Rand, tellers int, currentRate *atomi
 	for {
 		began, rate := time.Now(), int(currentRate.Load())
 		usual := max(2, min(leastPosting, rate/postingsPerSecond), rate/(tellers*postingsPerSecond))
-		p := newPosting(random.IntN(accounts), 1+random.IntN(2*usual-1))
+		account := random.IntN(accounts)
+		if routeOf(account) != bankRoute {
+			usual = min(usual, largestWebhookPosting)
+		}
+		p := newPosting(account, 1+random.IntN(2*usual-1))
 		dice := random.IntN(20)
 		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 		err := books.post(ctx, p, func() error {

@@ -5,12 +5,13 @@
 //
 // A topology is one database and one broker; topology_test.go lists them. Three producers
 // each lock an account, write a row to a business table and enqueue messages, in one
-// transaction. One transaction in ten rolls back. Seven messages in ten go to the broker,
-// and the rest to two webhook routes.
+// transaction. One transaction in ten rolls back. Seven transactions in ten are for the broker,
+// and the rest for two webhook routes.
 //
 // Two relays are the binary. The third is the library, on clients with their drivers'
 // defaults, with a wrapped store and transport that can fail at an exact step. Each has a
-// lease of 2 s (5 s on MongoDB) and 100 messages in flight on each route, and defaults otherwise.
+// lease of 2 s (5 s on MongoDB) and 100 messages in flight on each route (1,000 in the long
+// run's second pass), and defaults otherwise.
 //
 // At the end the checker works out from the business table what must have arrived, and reads
 // all that the destinations accepted (verdict_test.go). Its own tests show that it catches a

@@ -35,6 +35,7 @@ func TestLongRun(t *testing.T) {
 		t.Skip("make chaos runs this")
 	}
 	require.Positive(t, min(*atOnceFlag, *timedAtOnceFlag), "-at-once and -timed-at-once")
+	t.Setenv("GOGC", "400") // With such small heaps, the child processes would collect many times a second.
 	seed, began := chooseSeed(t), time.Now()
 	sums := make([]verdict, len(topologies))
 	var started atomic.Int64
@@ -110,7 +111,7 @@ func assertRecoveries(t *testing.T, v verdict) {
 }
 
 // stormInFlight makes claims larger, and so each message much cheaper.
-const stormInFlight = 1500
+const stormInFlight = 3000
 
 // playStorms does the rest of the topology's share.
 func playStorms(t *testing.T, topology topology, seed uint64, done verdict) *run {

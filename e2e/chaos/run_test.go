@@ -125,13 +125,13 @@ func startRun(t *testing.T, topology topology, s settings) *run {
 }
 
 // keepPacing slows the producers while the relays are behind. On a machine that is too
-// slow for the rate, the backlog would grow without end.
+// slow for the rate, the backlog would grow without end, and each message would cost more.
 func (r *run) keepPacing(ctx context.Context) {
 	const (
-		mostBacklog = 10_000
+		mostBacklog = 3000
 		trickle     = 30 // Traps need some traffic.
 	)
-	for sleep.For(ctx, 500*time.Millisecond) {
+	for sleep.For(ctx, 250*time.Millisecond) {
 		counting, cancel := context.WithTimeout(ctx, 2*time.Second)
 		backlog, err := r.books.backlog(counting)
 		cancel()
