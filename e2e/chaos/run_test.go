@@ -115,6 +115,9 @@ func startRun(t *testing.T, topology topology, s settings) *run {
 		actor := role{Producer: &producerRole{Store: r.database.url, Seed: s.seed + i, Rate: s.rate / producerCount, Tellers: r.database.tellers}}
 		r.producers = append(r.producers, r.newProcess(fmt.Sprint("producer-", i), actor.command, r.tally.hearProducer))
 	}
+	if topology.oldSnapshots {
+		r.keepSnapshots()
+	}
 	if s.rate > 0 {
 		var pacing sync.WaitGroup
 		pacing.Go(func() { r.keepPacing(t.Context()) })

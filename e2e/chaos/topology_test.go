@@ -32,6 +32,8 @@ type topology struct {
 	lease time.Duration
 	// silences are too long for any run but the long one.
 	silences []strike
+	// oldSnapshots has a reader keep the rows that relays delete, which makes a store claim in another way.
+	oldSnapshots bool
 	// longOnly leaves it out of the short run.
 	longOnly bool
 }
@@ -65,7 +67,7 @@ var topologies = []topology{
 		messages: 100_000, faults: 90, rate: 1500,
 	},
 	{
-		store: "mysql", name: "server", start: mysqlAlone, broker: jetStream(1),
+		store: "mysql", name: "server", start: mysqlAlone, broker: jetStream(1), oldSnapshots: true,
 		messages: 350_000, faults: 220, rate: 3000, silences: []strike{libraryWithoutDatabase},
 	},
 	{
@@ -81,7 +83,7 @@ var topologies = []topology{
 		messages: 400_000, faults: 220, rate: 5000, silences: []strike{libraryWithoutDatabase},
 	},
 	{
-		store: "postgres", name: "redis", start: postgresAlone, broker: redisAlone,
+		store: "postgres", name: "redis", start: postgresAlone, broker: redisAlone, oldSnapshots: true,
 		messages: 500_000, faults: 220, rate: 5000, silences: []strike{libraryWithoutBroker},
 	},
 	{
