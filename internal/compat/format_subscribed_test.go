@@ -164,6 +164,6 @@ func assertQueuesDrain(t *testing.T, b box) {
 	retried, err := partners.Repair(ctx, evtoutbox.RepairRequest{Action: evtoutbox.ActionRetry, Filter: evtoutbox.Filter{ErrorContains: "too large"}})
 	require.NoError(t, err)
 	require.Equal(t, 1, retried)
-	require.NoError(t, admin.Resume(ctx, "pattern:"+pausedPattern))
+	require.NoError(t, admin.ResumePattern(ctx, pausedPattern))
 	drain([]evtoutbox.Message{welcome}, []evtoutbox.Message{stuck, behind, uncopied})
 }
