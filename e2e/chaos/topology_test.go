@@ -50,6 +50,10 @@ var topologies = []topology{
 		messages: 200_000, faults: 100, rate: 2500, silences: []strike{libraryWithoutBroker},
 	},
 	{
+		store: "mysql", name: "server", start: mysqlAlone, broker: jetStream(1), oldSnapshots: true,
+		messages: 350_000, faults: 220, rate: 3000, silences: []strike{libraryWithoutDatabase},
+	},
+	{
 		store: "mongodb", name: "mongos", start: mongoBehindMongos, broker: jetStream(1), lease: mongoLease,
 		messages: 200_000, faults: 150, rate: 2000, silences: []strike{libraryWithoutDatabase, binariesWithoutEither},
 	},
@@ -65,10 +69,6 @@ var topologies = []topology{
 	{
 		store: "mongodb", name: "replica-set", start: mongoReplicaSet, broker: jetStream(1), lease: mongoLease,
 		messages: 100_000, faults: 90, rate: 1500,
-	},
-	{
-		store: "mysql", name: "server", start: mysqlAlone, broker: jetStream(1), oldSnapshots: true,
-		messages: 350_000, faults: 220, rate: 3000, silences: []strike{libraryWithoutDatabase},
 	},
 	{
 		store: "postgres", name: "redis-sentinel", start: postgresAlone, broker: redisWithSentinels, longOnly: true,
