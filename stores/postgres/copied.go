@@ -82,6 +82,7 @@ func (s *table) mendAfterCopy(ctx context.Context) error {
 			if tx.read(into(&pending), "SELECT true FROM {copied}"); !pending {
 				return // Another process has done it.
 			}
+			tx.exec(endEpochSQL) // The copied rows may lie below a relay's floor.
 			tx.exec(script("2/mend"))
 			tx.exec(renumberSQL, highest, unused)
 			if tx.read(into(&cleared), "DELETE FROM {copied} WHERE copies = $1::bigint RETURNING true", copies); !cleared {

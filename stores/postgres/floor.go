@@ -42,8 +42,8 @@ const (
 	// maxReadied is how many IDs one statement returns before its commit.
 	maxReadied = "256"
 
-	// epochSQL changes with whatever can put a message in line below a floor: a repair, or
-	// a failover, restore or TRUNCATE that takes the sequence back.
+	// epochSQL changes with whatever can put a message in line below a floor: a repair, a copy,
+	// or a failover, restore or TRUNCATE that takes the sequence back.
 	epochSQL = "concat_ws('/', pg_sequence_last_value({repairs text}), pg_postmaster_start_time() - 'epoch', pg_relation_filenode({outbox text}))"
 )
 
@@ -84,7 +84,7 @@ func (f floor) with(rows readied) *floor {
 
 // queueReadying queues an UPDATE that makes rows ready, and lowers the floor for them.
 func (s *table) queueReadying(t *trip, count *int, queue func(template string) *pgx.QueuedQuery, update string) {
-	if t.floor == nil {
+	if t.floor == nil && !s.floors.isSurveying() { // A survey may be about to set the first floor.
 		queue(update).Exec(countInto(count))
 		return
 	}
@@ -97,6 +97,12 @@ func (s *table) queueReadying(t *trip, count *int, queue func(template string) *
 			}
 			return err
 		})
+}
+
+func (k *floorKeeper) isSurveying() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.surveying
 }
 
 func (k *floorKeeper) noteReadied(rows readied) {

@@ -131,7 +131,9 @@ func (s *table) survey(ctx context.Context, latest place, walk bool) (_ *floor, 
 // writersSQL lists the transactions that have drawn a number for a message or a repair, since
 // each holds a lock on the sequence until it ends. A prepared one has no process, and has lost its name.
 const writersSQL = `
-SELECT ` + epochSQL + `, coalesce(array_agg(virtualtransaction), '{}'), bool_or(pid IS NULL) IS TRUE
+SELECT ` + epochSQL + `, coalesce(array_agg(virtualtransaction), '{}'),
+       -- Without this privilege, a server may leave the repairs out of the epoch and report no error.
+       bool_or(pid IS NULL) IS TRUE OR NOT has_sequence_privilege({repairs text}, 'USAGE, SELECT')
 FROM pg_locks
 -- With no sequence to name, the cast fails.
 WHERE relation IN ((SELECT coalesce(pg_get_serial_sequence({outbox text}, 'seq'), '')::regclass), {repairs text}::regclass)
@@ -143,9 +145,9 @@ func (s *table) raiseHorizon(ctx context.Context, drawn int64) error {
 		v        = &s.surveyor
 		epoch    string
 		writers  []string
-		prepared bool
+		mustWait bool
 	)
-	if err := s.transact(ctx, func(t *trip) { t.queue(writersSQL).Query(into(&epoch, &writers, &prepared)) }); err != nil {
+	if err := s.transact(ctx, func(t *trip) { t.queue(writersSQL).Query(into(&epoch, &writers, &mustWait)) }); err != nil {
 		return err
 	}
 	switch {
@@ -154,7 +156,7 @@ func (s *table) raiseHorizon(ctx context.Context, drawn int64) error {
 		s.floors.mu.Lock()
 		defer s.floors.mu.Unlock()
 		s.floors.latest.seq = 0
-	case prepared || slices.ContainsFunc(writers, func(writer string) bool { return slices.Contains(v.writers, writer) }):
+	case mustWait || slices.ContainsFunc(writers, func(writer string) bool { return slices.Contains(v.writers, writer) }):
 	default:
 		v.settled, v.drawn, v.writers = max(v.settled, v.drawn), drawn, writers
 	}

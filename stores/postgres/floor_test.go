@@ -1,11 +1,15 @@
 package postgres_test
 
 import (
+	"context"
 	"fmt"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -193,4 +197,60 @@ func TestTheFloorEndsWhenTheNumbersBeginAgain(t *testing.T) {
 	exec(t, o.pool, "SELECT setval('outbox_seq_seq', $1)", 10*deadRows)
 	o.write("above it", "k")
 	o.awaitDelivery("below the old floor", "above it")
+}
+
+func TestMessagesCopiedInBelowTheFloorHoldTheirKeys(t *testing.T) {
+	t.Parallel()
+	o := pinOutbox(t)
+	o.passTraffic("hot")
+	o.awaitFloor("hot")
+	exec(t, o.pool, `INSERT INTO outbox (seq, id, topic, ordering_key, payload, created_at, state, retry_at) OVERRIDING SYSTEM VALUE
+		VALUES (10, 'copied', 't', 'k', '', now() - interval '1 day', 'waiting', now() + interval '1 hour')`)
+	migrated(t, o.pool, postgres.Config{})
+	o.write("after the copy", "k")
+	assert.Empty(t, o.deliver())
+}
+
+// surveyGate holds a survey before its last step, and notices a claim that begins at a floor.
+type surveyGate struct {
+	tripCounter
+
+	open               chan struct{}
+	reached, fromFloor atomic.Bool
+}
+
+func (g *surveyGate) TraceBatchStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceBatchStartData) context.Context {
+	for _, query := range data.Batch.QueuedQueries {
+		if strings.Contains(query.SQL, "'enable_indexscan', 'off'") {
+			g.reached.Store(true)
+			<-g.open
+		} else if strings.Contains(query.SQL, "id = ANY ($9::text[])") {
+			g.fromFloor.Store(true)
+		}
+	}
+	return ctx
+}
+
+func TestTheFirstFloorCoversWhatBecameReadyDuringItsSurvey(t *testing.T) {
+	t.Parallel()
+	o, gate := pinOutbox(t), &surveyGate{open: make(chan struct{})}
+	o.store = migrated(t, connect(t, o.pool.Config().ConnString(), func(cfg *pgxpool.Config) { cfg.ConnConfig.Tracer = gate }), postgres.Config{})
+	open := sync.OnceFunc(func() { close(gate.open) })
+	defer open()
+	exec(t, o.pool, "INSERT INTO outbox (id, topic, payload, deliver_after) VALUES ('due', 't', '', now() + interval '1 hour')")
+	o.passTraffic("hot")
+	await(t, func() bool {
+		o.write(fmt.Sprint(time.Now().UnixNano()), "hot")
+		o.deliver()
+		return gate.reached.Load()
+	})
+
+	exec(t, o.pool, "UPDATE outbox SET deliver_after = now()")
+	await(t, func() bool {
+		batch, ids := claim(t, o.store, hundred)
+		require.Equal(t, []string{"due"}, ids)
+		require.NoError(t, batch.Close(t.Context()))
+		open()
+		return gate.fromFloor.Load()
+	})
 }

@@ -159,13 +159,27 @@ func (n *names) sql(template string) string {
 
 var (
 	withClause = regexp.MustCompile(`(\w+)(?: \([^()]*\))? AS (?:NOT )?(?:MATERIALIZED )?\(`)
+	qualifier  = regexp.MustCompile(`(\w+)\.[a-z*]`)
 	sqlToken   = regexp.MustCompile(`--.*|'[^']*'|\{[^}]*\}|\w+`)
 )
 
-// unhide renames a WITH clause that has the table's name, and so would hide it.
+// hasClauseNamed reports whether the template has a WITH clause of that name, which would hide a table.
+func hasClauseNamed(template, name string) bool {
+	return (strings.Contains(template, name+" AS ") || strings.Contains(template, name+" (")) &&
+		slices.ContainsFunc(withClause.FindAllStringSubmatch(template, -1), func(clause []string) bool { return clause[1] == name })
+}
+
+// refersToAlias reports whether a query reads a column through an alias of that name. In a
+// subquery on a table of the same name, it would read the table's column instead. Migration
+// scripts have no such subquery, and their text must not change.
+func refersToAlias(template, name string) bool {
+	return strings.Contains(template, " AS "+name) && strings.Contains(template, name+".") && !strings.Contains(template, "CREATE ") &&
+		slices.ContainsFunc(qualifier.FindAllStringSubmatch(template, -1), func(found []string) bool { return found[1] == name })
+}
+
+// unhide renames a WITH clause or an alias that has the table's name.
 func (n *names) unhide(template string) string {
-	suspect := strings.Contains(template, n.table+" AS ") || strings.Contains(template, n.table+" (")
-	if !suspect || !slices.ContainsFunc(withClause.FindAllStringSubmatch(template, -1), func(clause []string) bool { return clause[1] == n.table }) {
+	if !hasClauseNamed(template, n.table) && !refersToAlias(template, n.table) {
 		return template
 	}
 	return sqlToken.ReplaceAllStringFunc(template, func(token string) string {

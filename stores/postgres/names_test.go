@@ -21,11 +21,19 @@ func TestNoTableIsHiddenByANameInOurQueries(t *testing.T) {
 	sources, err := filepath.Glob("*.go")
 	require.NoError(t, err)
 	clause, names := regexp.MustCompile(`(?m)(?:WITH (?:RECURSIVE )?|^\),\s+)(\w+)(?: \([\w, ]+\))? AS (?:(?:NOT )?MATERIALIZED )?\(`), map[string]bool{}
+	rawString, alias := regexp.MustCompile("`[^`]*`"), regexp.MustCompile(`\bAS ([a-z]+)\b`)
 	for _, source := range sources {
 		text, err := os.ReadFile(source)
 		require.NoError(t, err)
 		for _, found := range clause.FindAllSubmatch(text, -1) {
 			names[string(found[1])] = true
+		}
+		for _, sql := range rawString.FindAll(text, -1) {
+			for _, found := range alias.FindAllSubmatch(sql, -1) {
+				if name := string(found[1]); regexp.MustCompile(`(?s)\{outbox\}[^()]*\b` + name + `\.[a-z]`).Match(sql) {
+					names[name] = true
+				}
+			}
 		}
 	}
 	require.NotEmpty(t, names)
@@ -45,6 +53,8 @@ func TestNoTableIsHiddenByANameInOurQueries(t *testing.T) {
 			require.NoError(t, tx.Commit(ctx))
 
 			claim(t, store, evtoutbox.ClaimRequest{Limit: 1, Lease: time.Microsecond})
+			_, overtakers := claim(t, store, hundred)
+			require.Empty(t, overtakers, "the key's first message is in a claim")
 			_, err = store.RecoverStuck(ctx)
 			require.NoError(t, err)
 			claim(t, store, evtoutbox.ClaimRequest{Limit: 1, SkipTopics: []string{"t"}})
