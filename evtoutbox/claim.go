@@ -18,13 +18,13 @@ type activeBatch struct {
 	batch Batch
 	size  int
 
-	// publishing ends with the lifetime's, or when the claim is lost.
+	// publishing ends when life.publishing does, or when the claim is lost.
 	publishing     context.Context
 	stopPublishing context.CancelFunc
 	deadline       atomic.Pointer[deadline]
 	changed        chan struct{}
 
-	// onSettled, if set, is told of each message as the relay lets go of it.
+	// onSettled, if set, is called for each message once the relay has finished with it.
 	onSettled func(*trackedMessage)
 
 	leasedAt          time.Time
@@ -41,7 +41,7 @@ type trackedMessage struct {
 	state schedule.Message
 	batch *activeBatch
 	route *route
-	// refusal is the failure of a message that must not be sent, and failure is what is stored.
+	// refusal is set for a message that must not be sent. failure is the failure to store, if any.
 	refusal, failure *Failure
 	stored           bool
 }
@@ -65,11 +65,11 @@ func (r *engine) newBatch(life lifetime, plan *schedule.Batch) *activeBatch {
 	return b
 }
 
-// claim makes the planned claim, of just these IDs if there are any. Unless it fails,
-// the batch must then be finished.
+// claim makes the planned claim, limited to the IDs if any are given. If it succeeds, the caller must
+// call finish.
 func (b *activeBatch) claim(ids []string) (err error) {
 	r, req := b.relay, b.request(ids)
-	// A stop does not cut a claim short: it might commit with nobody to give it back.
+	// A stop does not cancel a claim, because the claim might commit and then never be released.
 	b.batch, err = callStore(b.life.settling, func(ctx context.Context) (Batch, error) { return b.ask(ctx, req) })
 	if err != nil {
 		if errors.Is(err, ErrClientUnusable) {
@@ -96,10 +96,11 @@ func (b *activeBatch) claim(ids []string) (err error) {
 	return nil
 }
 
-// ask gets the batch from the store, unless the group has this relay stand back.
+// ask claims from the store. It returns an empty batch instead during an idle pause, or if another
+// relay of the group is publishing a suspect alone.
 func (b *activeBatch) ask(ctx context.Context, req ClaimRequest) (Batch, error) {
 	r := b.relay
-	if resting, err := r.rests(ctx, b.plan.Kind); resting || err != nil {
+	if idle, err := r.skipsIdleClaim(ctx, b.plan.Kind); idle || err != nil {
 		return noBatch{}, err
 	}
 	if b.plan.Kind == schedule.Alone && !r.config.Group.isolate(b) {
@@ -167,7 +168,7 @@ func tellStore(ctx context.Context, call func(context.Context) error) error {
 	return err
 }
 
-// callUntilOverdue makes a call that is safe to cut off and repeat.
+// callUntilOverdue makes a call with an adaptive timeout. The call must be safe to cancel and repeat.
 func (r *engine) callUntilOverdue(ctx context.Context, timeout *schedule.AdaptiveTimeout, call func(context.Context) error) error {
 	r.mu.Lock()
 	limit := max(timeout.Limit(), r.scheduler.ClaimTimeout())

@@ -15,8 +15,8 @@ import (
 type Delivery struct {
 	ID string
 
-	// Status is empty if no such message is stored. Without retention, that is
-	// how one reads that was published before the call, as by a running relay.
+	// Status is empty if no such message is stored. Without retention, that includes a message that
+	// was published before the call, for example by a running relay.
 	Status Status
 
 	// Tried is true if this call handed the message to its transport.
@@ -33,14 +33,13 @@ const deliverGrace = time.Second
 // after the commit, when the caller should wait for the broker. It needs no
 // running relay, and returns one Delivery for each ID, in their order.
 //
-// It breaks no rule to do so. A message is left untried, for a relay to deliver,
-// if it is not due, is behind another on its key, is claimed by someone else, is
-// a suspect, or is on a topic that an outage has paused; or if the relay has no room
-// for it. It waits for its route's rate and concurrency limits.
+// Deliver keeps all of a relay's guarantees. It leaves a message untried, for a relay to deliver, if
+// the message is not due, is behind another on its key, is claimed by someone else, is a suspect, or
+// is on a topic that an outage has paused, or if the relay is at its limit of messages in flight. It
+// waits for the route's rate and concurrency limits.
 //
-// When the context ends, publishes are cut off at once. The error is the store's
-// or the context's. With an error, an empty Status means only that it is not
-// known.
+// When the context ends, publishes are cancelled at once. The error comes from the store or the
+// context. With an error, an empty Status means only that the status is not known.
 //
 // With subscriptions it copies the messages and delivers the copies for its own
 // subscriptions. The Status is then that of the copy which is furthest from published.
@@ -69,7 +68,7 @@ func (r *Relay) Deliver(ctx context.Context, ids ...string) ([]Delivery, error) 
 	return deliveries, err
 }
 
-// with adds how one more copy stands.
+// with merges in the delivery of one more copy, and keeps the worse status.
 func (d Delivery) with(part Delivery) Delivery {
 	worsening := []Status{"", StatusPublished, StatusProcessing, StatusPending, StatusScheduled, StatusRetrying, StatusAbandoned}
 	if slices.Index(worsening, part.Status) > slices.Index(worsening, d.Status) {
@@ -125,7 +124,8 @@ func (r *engine) deliver(ctx context.Context, ids []string) ([]Delivery, error) 
 	return deliveries, err
 }
 
-// deliverAll claims again while that gets anywhere, as one batch may not hold all.
+// deliverAll claims again for as long as that makes progress, since one batch may not hold all the
+// messages.
 func (r *engine) deliverAll(life lifetime, ids []string, byID map[string]*Delivery) error {
 	for untried := slices.Clone(ids); len(untried) > 0; {
 		concluded := map[string]bool{}

@@ -25,17 +25,17 @@ type engine struct {
 	checkSubscriptions func(context.Context) error
 	storeChecked       atomic.Bool
 
-	rest      rest
+	idlePause idlePause
 	heartbeat atomic.Pointer[heartbeat] // Nil unless the relay keeps a record.
 
-	// mu guards the scheduler, which makes every decision, and what follows it.
+	// mu guards the scheduler, which makes every decision, and the fields below it.
 	mu        sync.Mutex
 	scheduler *schedule.Scheduler
 	timer     *time.Timer
 	timerAt   time.Time
-	// holding is what the group has been told that the scheduler holds.
+	// holding is the load in flight that was last reported to the group.
 	holding schedule.Load
-	// life and workers are the latest Run's.
+	// life and workers belong to the latest Run.
 	life    lifetime
 	workers *sync.WaitGroup
 }
@@ -81,9 +81,9 @@ func (r *engine) run(ctx context.Context) error {
 	life, end := newLifetime(ctx, r.config.ShutdownTimeout, settleGrace)
 	defer end()
 	var fault atomic.Pointer[error]
-	life.patient = true
+	life.retryForever = true
 	life.abort = func(err error) {
-		// Once the caller has asked for a stop, a closed client is no news.
+		// After the caller has asked for a stop, a closed client is expected and is not reported.
 		if ctx.Err() == nil {
 			fault.CompareAndSwap(nil, &err)
 			stop()
@@ -106,7 +106,7 @@ func (r *engine) run(ctx context.Context) error {
 	workers.Go(func() { r.keepListening(ctx) })
 	workers.Go(func() { r.keepRecovering(ctx) })
 	workers.Go(func() { r.keepPurging(ctx) })
-	workers.Go(func() { r.keepCheckingWitnesses(ctx) })
+	workers.Go(func() { r.keepCheckingPendingRetries(ctx) })
 	r.tell(func(now time.Time) {
 		r.life, r.workers = life, &workers
 		r.scheduler.Start(now)
@@ -122,7 +122,7 @@ func (r *engine) run(ctx context.Context) error {
 }
 
 func (r *engine) wake() {
-	r.rest.end()
+	r.idlePause.end()
 	r.tell(r.scheduler.Wake)
 }
 
@@ -143,8 +143,8 @@ func (r *engine) tell(event func(now time.Time)) {
 	}
 }
 
-// step is tell, except that it leaves one publish to its caller, who may have a
-// goroutine to spare.
+// step is like tell, but returns the first message to publish, so that the caller can reuse its
+// goroutine.
 func (r *engine) step(event func(now time.Time)) (first *trackedMessage) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -179,7 +179,8 @@ func (r *engine) step(event func(now time.Time)) (first *trackedMessage) {
 	return first
 }
 
-// setTimer leaves an earlier time as it is, since a spare step costs less than a reset.
+// setTimer keeps the timer if it is set for an earlier time, since an extra step costs less than a
+// reset.
 func (r *engine) setTimer(at, now time.Time) {
 	if at.IsZero() || r.timerAt.After(now) && !at.Before(r.timerAt) {
 		return

@@ -21,8 +21,8 @@ type lifetime struct {
 	// Deliver.
 	abort func(error)
 
-	// patient means that a store's errors are retried without end.
-	patient bool
+	// retryForever says that a store's errors are retried for as long as the relay runs.
+	retryForever bool
 }
 
 // newLifetime stops claiming when ctx ends, publishing after publishGrace, and settling

@@ -63,14 +63,14 @@ func (r *engine) publishOnce(ctx context.Context) (Outcomes, error) {
 	if err := r.checkStore(ctx); err != nil {
 		return Outcomes{}, err
 	}
-	r.rest.end()
+	r.idlePause.end()
 	if err := tellStore(ctx, r.recoverStuck); err != nil {
 		return Outcomes{}, err
 	}
 
 	var sum Outcomes
 	b, err := r.round(life, schedule.Round, nil, sum.add)
-	if b != nil && b.plan.TurnedAway {
+	if b != nil && b.plan.TooManySuspects {
 		_, err = r.round(life, schedule.Round, nil, sum.add) // This one is sized for suspects.
 	}
 	if err == nil {
@@ -87,8 +87,8 @@ func (r *engine) publishOnce(ctx context.Context) (Outcomes, error) {
 	return sum, nil
 }
 
-// round makes one claim and settles it, in the caller's goroutine. It returns no batch if
-// it fails, or if the scheduler allows no claim now.
+// round makes one claim and settles it, in the caller's goroutine. It returns a nil batch after an
+// error, or if the scheduler allows no claim now.
 func (r *engine) round(life lifetime, kind schedule.Kind, ids []string, onSettled func(*trackedMessage)) (b *activeBatch, _ error) {
 	if life.claiming.Err() == nil {
 		r.tell(func(now time.Time) {

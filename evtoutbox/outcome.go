@@ -42,7 +42,7 @@ func (c *Config) failure(m *trackedMessage) (failure *Failure) {
 		return nil
 	case schedule.Refused:
 		return m.refusal
-	case schedule.PutOff:
+	case schedule.Postponed:
 		return &Failure{Message: m.ClaimedMessage, Error: fmt.Sprintf("not tried: the route %q is down or has no room in flight", m.route.Topic), Delay: m.state.Delay}
 	case schedule.Interrupted:
 		return &Failure{Message: m.ClaimedMessage, Error: "cut off as the relay stopped: " + errorText(result.Err)}
@@ -76,7 +76,8 @@ func (c *Config) abandonment(m *trackedMessage, reason Reason, text string) *Fai
 	return &Failure{Message: m.ClaimedMessage, Error: text, Abandon: reason, FreesKey: c.SkipAbandoned}
 }
 
-// status is where the message stands by what the relay stored, or empty if that is nothing.
+// status is the message's status according to the outcome that the relay stored, or empty if it stored
+// none.
 func (m *trackedMessage) status() Status {
 	switch {
 	case !m.stored || m.state.Result.Class == schedule.Untried:

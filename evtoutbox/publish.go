@@ -11,7 +11,7 @@ import (
 	"github.com/evtoutbox/outbox/internal/schedule"
 )
 
-// publish makes one attempt, and then whichever the scheduler has next.
+// publish makes one attempt, and goes on with any next attempt that the scheduler hands it.
 func (r *engine) publish(m *trackedMessage) {
 	growStack()
 	for m != nil {
@@ -35,7 +35,7 @@ func (m *trackedMessage) attempt() schedule.Result {
 		b.relay.report.suspect(b.life.settling, m)
 	}
 	if b.life.claiming.Err() != nil || b.publishing.Err() != nil {
-		return schedule.Result{Class: schedule.Untried} // The scheduler is about to hear of it.
+		return schedule.Result{Class: schedule.Untried} // The batch is about to be halted.
 	}
 	err := m.send()
 	result, unusable := classifyAttempt(err, b.publishing.Err() != nil)
@@ -58,14 +58,14 @@ func (m *trackedMessage) send() (err error) {
 	return m.route.Transport.Publish(ctx, m.onWire())
 }
 
-// deadline is a context for the attempts that begin before stale.
+// deadline is a context that attempts share if they begin before the time stale.
 type deadline struct {
 	ctx   context.Context
 	stale time.Time
 }
 
-// attemptContext lets attempts that begin together share a timer, since one each
-// was a tenth of the relay's work. It ends with the batch, if not before.
+// attemptContext lets attempts that begin together share a timer, since a timer for each took a tenth
+// of the relay's CPU time. The context is cancelled with the batch at the latest.
 func (b *activeBatch) attemptContext() context.Context {
 	now := time.Now()
 	if shared := b.deadline.Load(); shared != nil && now.Before(shared.stale) {
@@ -82,7 +82,7 @@ func classifyAttempt(err error, cutOff bool) (result schedule.Result, clientUnus
 	if err == nil {
 		return schedule.Result{Class: schedule.Published}, false
 	}
-	// The methods of a typed nil may panic. What is left then is a plain failure.
+	// The methods of a typed nil error may panic. The result is then a plain failure.
 	result = schedule.Result{Class: schedule.Failed, Err: err}
 	defer func() {
 		if recover() != nil {
@@ -97,17 +97,17 @@ func classifyAttempt(err error, cutOff bool) (result schedule.Result, clientUnus
 	case errors.Is(err, ErrUnavailable):
 		result.Class = schedule.Unavailable
 	}
-	if wish, ok := errors.AsType[*RetryAfterError](err); ok {
-		result.RetryAfter = max(wish.Delay, 0)
+	if retryAfter, ok := errors.AsType[*RetryAfterError](err); ok {
+		result.RetryAfter = max(retryAfter.Delay, 0)
 	}
 	return result, errors.Is(err, ErrClientUnusable)
 }
 
-// errorText survives an Error method that panics.
+// errorText returns the error's text, even if its Error method panics.
 func errorText(err error) string { return CleanErrorText(fmt.Sprint(err)) }
 
-// overdueResult blames a broker that does not answer on the broker, and a handler
-// that does not return on its message.
+// overdueResult is the result of an attempt that ignores its context. For a broker it counts as an
+// outage, and for an inbox's handler as a failure of the message.
 func overdueResult(store Store) schedule.Result {
 	if _, isInbox := As[Inbox](store); isInbox {
 		return schedule.Result{Class: schedule.Failed, Err: fmt.Errorf("the handler did not return when its context ended: %w", context.DeadlineExceeded)}

@@ -12,8 +12,8 @@ import (
 const (
 	// linger is how long an outcome waits for others to share its round trip.
 	linger = 10 * time.Millisecond
-	// impatientTries is how often PublishOnce and Deliver try to store an outcome.
-	impatientTries = 3
+	// maxSettleTries is how often PublishOnce and Deliver try to store an outcome.
+	maxSettleTries = 3
 )
 
 // finish stores the outcomes as they come and keeps the lease alive, until every
@@ -31,8 +31,8 @@ func (b *activeBatch) finish() {
 		halt()
 		cutOff()
 	}
-	// After an outcome that could not be stored, Close would pass a tried message
-	// off as untried. The lease is left to run out.
+	// If an outcome could not be stored, Close would record a tried message as untried. So the lease
+	// is left to expire.
 	if b.err == nil {
 		r.report.trouble(b.life.settling, "could not close a claim", tellStore(b.life.settling, b.batch.Close))
 	}
@@ -76,7 +76,7 @@ func (b *activeBatch) settleAll() {
 	}
 }
 
-// settle stores outcomes, frees their room and reports them.
+// settle stores outcomes, frees their budget and reports them.
 func (b *activeBatch) settle(outcomes []*schedule.Message) {
 	var (
 		r        = b.relay
@@ -112,7 +112,7 @@ func (b *activeBatch) settle(outcomes []*schedule.Message) {
 			b.onSettled(m)
 		}
 	}
-	r.rest.end()
+	r.idlePause.end()
 	r.tell(func(now time.Time) {
 		b.plan.AckedByClaim = ackedByClaim
 		r.scheduler.Settled(b.plan, outcomes, now)
@@ -129,8 +129,8 @@ func (b *activeBatch) persist(settle func(context.Context) error) bool {
 		case err == nil:
 			return true
 		case errors.Is(err, ErrClaimLost) && (failures > 0 || b.ackDeferred) && time.Since(b.leasedAt) < r.config.Lease:
-			// Nobody can have freed the claim, so the next claim stored these outcomes, or an
-			// earlier try did and only its reply was lost.
+			// The lease has not expired, so nobody has freed the claim. Either the next claim stored
+			// these outcomes, or an earlier try did and its reply was lost.
 			return true
 		case errors.Is(err, ErrClaimLost):
 			b.lose()
@@ -138,7 +138,7 @@ func (b *activeBatch) persist(settle func(context.Context) error) bool {
 		}
 		r.tell(func(now time.Time) { b.plan.SettleFailed(err, now) })
 		r.report.trouble(context.WithoutCancel(b.life.settling), "could not store outcomes", err)
-		if !b.life.patient && failures+1 >= impatientTries || !sleep.For(b.life.settling, schedule.RetryPause(failures)) {
+		if !b.life.retryForever && failures+1 >= maxSettleTries || !sleep.For(b.life.settling, schedule.RetryPause(failures)) {
 			b.err = err
 			b.stopPublishing()
 			return false

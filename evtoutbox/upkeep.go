@@ -13,7 +13,8 @@ import (
 	"github.com/evtoutbox/outbox/internal/sleep"
 )
 
-// awaitStore waits until the store answers. It returns a mistake in set-up, or nil.
+// awaitStore waits until the store answers or the context ends. The only error that it returns is a
+// mistake in set-up.
 func (r *engine) awaitStore(ctx context.Context) error {
 	for failures := 0; ; failures++ {
 		asked := time.Now()
@@ -31,8 +32,8 @@ func (r *engine) awaitStore(ctx context.Context) error {
 	}
 }
 
-// checkStore asks until the store has once been found in order, so that no way of
-// delivering touches an inbox by mistake, or a format that it cannot read.
+// checkStore checks the store, unless an earlier check has passed. Run, PublishOnce and Deliver all
+// call it, so that none uses an inbox by mistake, or a format that it cannot read.
 func (r *engine) checkStore(ctx context.Context) error {
 	if r.storeChecked.Load() {
 		return nil
@@ -94,10 +95,10 @@ func (r *engine) keepListening(ctx context.Context) {
 	for failures := 0; ; failures++ {
 		began := time.Now()
 		err := listener.Listen(ctx, func() {
-			r.rest.hear()
+			r.idlePause.noteWakeUp()
 			r.tell(r.scheduler.Wake)
 		})
-		r.rest.goDeaf()
+		r.idlePause.noteListenerLost()
 		if time.Since(began) > 2*longestPause {
 			failures = 0
 		}
@@ -141,30 +142,30 @@ func (r *engine) keepRecovering(ctx context.Context) {
 }
 
 func (r *engine) recoverStuck(ctx context.Context) error {
-	if r.rest.lasts() {
+	if r.idlePause.active() {
 		return nil
 	}
 	freed, err := r.store.RecoverStuck(ctx)
 	if freed > 0 {
-		r.rest.end()
+		r.idlePause.end()
 		r.report.recovered(ctx, freed)
 		r.tell(r.scheduler.Recovered)
 	}
 	return err
 }
 
-// keepCheckingWitnesses ends the outages whose messages were discarded, or sent by another relay.
-func (r *engine) keepCheckingWitnesses(ctx context.Context) {
+// keepCheckingPendingRetries ends the outages whose messages were discarded, or sent by another relay.
+func (r *engine) keepCheckingPendingRetries(ctx context.Context) {
 	for sleep.For(ctx, 3*time.Second) {
 		var ids []string
-		r.tell(func(now time.Time) { ids = r.scheduler.Witnesses(now) })
+		r.tell(func(now time.Time) { ids = r.scheduler.PendingRetries(now) })
 		err := r.lookUp(ctx, slices.Clone(ids), func(record Record) {
 			if record.Status == StatusRetrying || record.Status == StatusProcessing {
 				ids = slices.DeleteFunc(ids, func(id string) bool { return id == record.ID })
 			}
 		})
 		if err == nil && len(ids) > 0 {
-			r.tell(func(now time.Time) { r.scheduler.WitnessesGone(ids, now) })
+			r.tell(func(now time.Time) { r.scheduler.RetriesGone(ids, now) })
 		}
 	}
 }
@@ -189,7 +190,7 @@ func (r *engine) keepPurging(ctx context.Context) {
 }
 
 func (r *engine) purge(ctx context.Context) (more bool, err error) {
-	if r.rest.lasts() {
+	if r.idlePause.active() {
 		return false, nil
 	}
 	purged, err := callStore(ctx, func(ctx context.Context) (int, error) { return r.store.Purge(ctx, purgeStep) })

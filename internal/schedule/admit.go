@@ -5,15 +5,15 @@ import (
 	"time"
 )
 
-// Claimed takes what a claim brought, in the store's order.
+// Claimed reports the messages that a claim returned, in the store's order.
 func (s *Scheduler) Claimed(b *Batch, msgs []*Message, now time.Time) {
 	b.answered, b.size = true, len(msgs)
-	s.remembered += b.size
+	s.openMessages += b.size
 	bytes := 0
 	for _, m := range msgs {
 		bytes += m.Size
 	}
-	s.link.claimAnswered(b, bytes, now)
+	s.store.claimAnswered(b, bytes, now)
 	b.full = b.size >= b.Limit || b.size > 0 && bytes >= b.MaxBytes/2
 	s.claimEnded(b, now)
 	if b.probes != nil {
@@ -26,20 +26,20 @@ func (s *Scheduler) Claimed(b *Batch, msgs []*Message, now time.Time) {
 	s.watchStore(now)
 }
 
-// admit forms the key queues of what there is room for, and gives back the rest.
+// admit groups by key the messages that fit their routes' budgets, and releases the others.
 func (s *Scheduler) admit(b *Batch, msgs []*Message, now time.Time) {
 	allowance := make([]int, len(s.routes))
 	for i, r := range s.routes {
 		if allowance[i] = b.size; b.Kind == Ordinary && r != b.sizedFor {
-			allowance[i] = r.appetite().messages
+			allowance[i] = r.demand().messages
 		}
 	}
 	byKey, broken := make(map[string]*keyQueue, len(msgs)), map[string]bool{}
 	for _, m := range msgs {
 		q := byKey[m.Key]
-		if broken[m.Key] || !m.Refused && !s.takeRoom(b, m, allowance, now) || b.halted || b.TurnedAway {
+		if broken[m.Key] || !m.Refused && !s.reserveBudget(b, m, allowance, now) || b.halted || b.TooManySuspects {
 			if q != nil {
-				m.Result = Result{} // Only the head of a key is put off.
+				m.Result = Result{} // Only the first message of a key is postponed.
 			}
 			broken[m.Key] = m.Key != ""
 			s.conclude(b, m)
@@ -65,31 +65,31 @@ func (s *Scheduler) admit(b *Batch, msgs []*Message, now time.Time) {
 	}
 }
 
-func (s *Scheduler) takeRoom(b *Batch, m *Message, allowance []int, now time.Time) bool {
+func (s *Scheduler) reserveBudget(b *Batch, m *Message, allowance []int, now time.Time) bool {
 	r := s.routes[m.Route]
 	switch {
 	case slices.Contains(b.SkipRoutes, m.Route):
-		// The store ignores patterns, so it must be told each topic. Past the most that
-		// a claim can name, giving a message back would only bring it here again.
+		// The store ignores patterns, so claims must name each topic to skip. Once that list is full,
+		// the message is postponed, because the next claim would return a released message again.
 		if len(r.skippedTopics) < maxTopics || r.skippedTopics[m.Topic] {
 			r.skippedTopics[m.Topic] = true
 		} else {
-			m.putOff()
+			m.postpone()
 		}
 		return false
-	case allowance[m.Route] == 0 || r.room.free().messages == 0:
+	case allowance[m.Route] == 0 || r.budget.free().messages == 0:
 		if b.Kind == Ordinary && len(s.routes) > 1 {
-			r.crowded = true
+			r.backlogged = true
 			r.lane.wakeBy(now)
 		}
 		return false
 	}
 	allowance[m.Route]--
 	m.route = r
-	r.room.add(m, 1)
+	r.budget.add(m, 1)
 	return true
 }
 
-func (m *Message) putOff() {
-	m.Result.Class, m.Delay = PutOff, Doubled(firstRetryDelay, time.Minute, m.Finished)
+func (m *Message) postpone() {
+	m.Result.Class, m.Delay = Postponed, Doubled(firstRetryDelay, time.Minute, m.Finished)
 }

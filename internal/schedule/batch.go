@@ -12,15 +12,15 @@ type Kind int
 const (
 	Ordinary Kind = iota
 	Probe         // One message of a paused topic or route.
-	Round         // What a caller who does not wait for Start can deliver now.
-	Named         // A round of given IDs, which takes no suspect.
-	Peek          // Whether there is a suspect who must go alone.
-	Alone         // That suspect.
+	Round         // One batch for PublishOnce, which needs no Start.
+	Named         // The given IDs, for Deliver. It takes no suspect.
+	Peek          // Asks whether a suspect must be published alone.
+	Alone         // Claims that suspect.
 )
 
-// Batch is a claim to make, and then the messages that it brought.
+// Batch is a claim to make, and afterwards the messages that the claim returned.
 type Batch struct {
-	Ref any // The caller's.
+	Ref any // For the caller's own use.
 
 	Kind                        Kind
 	Limit, MaxBytes, SuspectGap int
@@ -31,20 +31,21 @@ type Batch struct {
 	Route        int
 	Topic        string
 
-	// TurnedAway says that the claim brought too many suspects, and all were given back.
-	TurnedAway bool
-	// AckedByClaim says that a later claim stored the ack, and left nothing waiting behind it.
+	// TooManySuspects says that the claim returned more suspects than a group holds, so the whole batch was
+	// released.
+	TooManySuspects bool
+	// AckedByClaim says that a later claim stored the ack, and that no message was left waiting.
 	AckedByClaim bool
 
 	lane *claimLane
-	// sizedFor is the route whose appetite set the limit, if it was just one's.
+	// sizedFor is the route whose demand set the limit. It is nil if several routes did.
 	sizedFor *route
 	probes   *failures
 
 	asked, leasedAt, cutOffAt time.Time
 	answered, full, halted    bool
 	size, heldWhenAsked       int
-	settleTrouble             trouble
+	settleErrors              errorStreak
 
 	queues   []*keyQueue
 	live     int // The queues that have not ended.
@@ -53,16 +54,17 @@ type Batch struct {
 
 // Message is a claimed message, and what became of it.
 type Message struct {
-	Ref any // The caller's.
+	Ref any // For the caller's own use.
 
 	ID, Topic string
-	Key       string // Empty if the message has no place in a line.
+	Key       string // Empty if the message is unordered.
 	Route     int
 	// Refused marks a message that must fail unsent. It needs no route.
 	Refused bool
 
 	Priority, Size int
-	// Finished and Failed are its counters, and Crashes its uncleared gap before the claim.
+	// Finished and Failed are the message's counters. Crashes counts the earlier attempts that never
+	// reported back and have not been cleared.
 	Finished, Failed, Crashes int
 
 	Result Result
@@ -71,7 +73,7 @@ type Message struct {
 	Probe bool
 
 	queue *keyQueue
-	route *route // Set while the message takes up room.
+	route *route // Set while the message counts against the route's budget.
 }
 
 // Result is how a message's time in the relay ended.
@@ -84,11 +86,12 @@ type Result struct {
 // Class is a kind of [Result].
 type Class int
 
-// Those from Interrupted on were attempts, and those after it ran to their end.
+// The order matters: Interrupted and the later classes mean that an attempt began, and the classes
+// after Interrupted mean that it ran to its end.
 const (
 	Untried Class = iota
 	Refused
-	PutOff // Untried, and to be kept from the next claims.
+	Postponed // Untried, and delayed so that the next claims skip it.
 	Interrupted
 	Published
 	Failed
@@ -96,17 +99,17 @@ const (
 	Unavailable
 )
 
-// keyQueue is one batch's messages of one key, which go one after the other, or one
-// message that has no place in a line.
+// keyQueue holds a batch's messages of one key, which are published one after the other. An unordered
+// message has a queue of its own.
 type keyQueue struct {
 	batch    *Batch
 	messages []*Message // Not yet begun.
 	arrival  int
 	attempt  attempt
-	// group is the route among whose suspects it counts, if any.
+	// group is the route whose group of suspects includes this queue, or nil.
 	group *route
 
-	// While it waits for its turn, these say where.
+	// While the queue waits to be published, these are its heap and its index there.
 	heap  *queueHeap
 	index int
 }
@@ -118,7 +121,7 @@ func (s *Scheduler) conclude(b *Batch, m *Message) {
 	}
 }
 
-// giveBackFrom concludes the messages of a queue from that place on.
+// giveBackFrom releases the queue's messages from that index on.
 func (s *Scheduler) giveBackFrom(q *keyQueue, place int) {
 	if place >= len(q.messages) {
 		return
@@ -170,51 +173,53 @@ func (b *Batch) TakeOutcomes() (outcomes []*Message) {
 	return outcomes
 }
 
-// Renewed says that the batch's lease began again no earlier than that.
+// Renewed reports that the batch's lease was renewed at that time or later.
 func (b *Batch) Renewed(at time.Time) { b.leasedAt = at }
 
-// Settled frees the room of messages that were stored, or never will be.
+// Settled frees the budget of messages whose outcomes were stored, or never will be.
 func (s *Scheduler) Settled(b *Batch, msgs []*Message, now time.Time) {
 	for _, m := range msgs {
 		if m.Delay > 0 {
 			s.expectRetry(now.Add(m.Delay))
 		}
 		if r := m.route; r != nil {
-			r.room.add(m, -1)
+			r.budget.add(m, -1)
 			r.outages.awaitRetry(m, now)
 		}
 	}
-	b.settleTrouble, s.link.progressAt = trouble{}, now
+	b.settleErrors, s.store.progressAt = errorStreak{}, now
 	s.watchStore(now)
 	if !b.AckedByClaim && s.mayHaveBlocked(b, msgs) {
 		s.Wake(now)
 	}
 }
 
-// mayHaveBlocked reports whether other messages may have been waiting for these. If a claim
-// brought all there was, and none has been made since, one now would only be in the way of
-// the next commit's. The one that follows every claim by claimLinger makes sure.
+// mayHaveBlocked reports whether other messages may have been waiting behind these. If the batch's
+// claim took everything and was the last claim, an immediate claim would only delay the one for the
+// next commit. Anything missed is found by the claim that follows after claimLinger.
 func (s *Scheduler) mayHaveBlocked(b *Batch, msgs []*Message) bool {
 	const few = 8 // A store may have cut a longer batch short.
 	return b.lane != &s.shared || b.size > few || b.full || s.shared.lastAsked.After(b.asked) ||
 		slices.ContainsFunc(msgs, func(m *Message) bool { return m.Result.Class != Published || m.Finished > 0 })
 }
 
-// LongestAckDelay lets an ack wait for the claim that follows every claim by claimLinger.
+// LongestAckDelay is long enough for a deferred ack to meet the next claim, which follows a claim that
+// found messages within claimLinger.
 const LongestAckDelay = claimLinger + 10*time.Millisecond
 
-// MayDeferAck reports whether a published batch may keep its room until the next claim.
+// MayDeferAck reports whether the ack of a published batch may wait for the next claim. The batch uses
+// its budget until then.
 func (s *Scheduler) MayDeferAck(b *Batch) bool {
-	needsRoom := func(r *route) bool {
-		return r.room.used.messages > r.room.limit.messages/4 || r.room.used.bytes > r.room.limit.bytes/4
+	isBusy := func(r *route) bool {
+		return r.budget.used.messages > r.budget.limit.messages/4 || r.budget.used.bytes > r.budget.limit.bytes/4
 	}
 	return s.running && b.lane == &s.shared && !b.full && !b.halted && !s.turns.isolating &&
-		s.config.Lease >= 10*LongestAckDelay && !slices.ContainsFunc(s.routes, needsRoom)
+		s.config.Lease >= 10*LongestAckDelay && !slices.ContainsFunc(s.routes, isBusy)
 }
 
 // Closed forgets a batch whose outcomes are all settled.
 func (s *Scheduler) Closed(b *Batch, now time.Time) {
 	s.batches = slices.DeleteFunc(s.batches, func(open *Batch) bool { return open == b })
-	s.remembered -= b.size
+	s.openMessages -= b.size
 	s.suspectClaimClosed(b, now)
 }

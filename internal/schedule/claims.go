@@ -6,24 +6,25 @@ import (
 	"time"
 )
 
-// claimLane paces one series of claims. The routes that are doing well share a lane, and
-// each has one of its own for when it is crowded or paused, so that it delays no other.
+// claimLane paces one series of claims. Healthy routes share a lane. A route that is backlogged or
+// paused uses its own lane, so that it delays no other route.
 type claimLane struct {
 	due, notBefore time.Time
 	lastAsked      time.Time
-	// unanswered counts claims in progress, and newest is the last of them to be made.
+	// unanswered counts the claims in progress. newest is the latest claim, until it is answered.
 	unanswered int
 	newest     *Batch
 	failures   int
 
-	// A backlog whose keys are all in flight makes an empty claim as costly as a full
-	// one. So for a second after an empty one, while as much is held, none is hurried.
+	// When all the keys of a backlog are in flight, an empty claim costs as much as a full one. These
+	// are the time of the last empty claim and the number of messages then in flight. For a second
+	// after it, while as many are in flight, a full claim is not followed at once by another.
 	emptyAt   time.Time
 	emptyHeld int
 }
 
-// claimLinger is how long a claim waits for room for a whole batch, which is much
-// cheaper than several small ones.
+// claimLinger is how long a claim waits for enough budget for a whole batch, which is much cheaper
+// than several small batches.
 const claimLinger = 50 * time.Millisecond
 
 // Under heavy traffic a claim could follow every few commits, and take the database's time from
@@ -40,30 +41,31 @@ func (l *claimLane) wakeBy(t time.Time) {
 	}
 }
 
-// mayAsk reports whether the lane may make a claim that is due at that time.
-func (s *Scheduler) mayAsk(l *claimLane, due, now time.Time) bool {
+// mayClaim reports whether the lane may now make a claim that is due at the given time.
+func (s *Scheduler) mayClaim(l *claimLane, due, now time.Time) bool {
 	if l.newest != nil {
-		// A dead connection may never say so. The claim is not cut off, as it may yet commit.
-		return l.unanswered < int(StoreTimeout/storeOverdue) && s.reached(l.lastAsked.Add(s.link.claims.Limit()), now)
+		// A dead connection may never return an error, so an overdue claim is joined by another. The
+		// overdue claim is not cancelled, because it may still commit.
+		return l.unanswered < int(StoreTimeout/storeOverdue) && s.reached(l.lastAsked.Add(s.store.claims.Limit()), now)
 	}
 	return s.reached(l.notBefore, now) && s.reached(due, now)
 }
 
 func (s *Scheduler) planClaims(now time.Time) {
-	// A store remembers a little of each message until its whole batch ends, so a few
-	// slow messages in many large batches must not add up without bound.
-	if s.planSuspectClaim(now) || s.remembered >= 64*max(s.config.MaxInFlight, s.config.BatchSize) {
+	// A store keeps some memory for each message until its whole batch ends. This limit bounds that
+	// memory when a few slow messages keep many large batches open.
+	if s.planSuspectClaim(now) || s.openMessages >= 64*max(s.config.MaxInFlight, s.config.BatchSize) {
 		return
 	}
 	for _, r := range s.routes {
 		s.planProbe(r, now)
 		if !r.skipped() {
 			clear(r.skippedTopics)
-		} else if !r.outages.routePaused() && s.mayAsk(&r.lane, r.lane.due, now) {
+		} else if !r.outages.routePaused() && s.mayClaim(&r.lane, r.lane.due, now) {
 			s.planOrdinary(&r.lane, r, now)
 		}
 	}
-	if s.mayAsk(&s.shared, s.shared.due, now) {
+	if s.mayClaim(&s.shared, s.shared.due, now) {
 		s.planOrdinary(&s.shared, nil, now)
 	}
 }
@@ -77,8 +79,8 @@ func (s *Scheduler) planOrdinary(lane *claimLane, only *route, now time.Time) {
 	)
 	for _, r := range s.routes {
 		if r == only || only == nil && !r.skipped() {
-			appetite := r.appetite()
-			want.messages, want.bytes = want.messages+appetite.messages, want.bytes+appetite.bytes
+			demand := r.demand()
+			want.messages, want.bytes = want.messages+demand.messages, want.bytes+demand.bytes
 			whole, served, last = whole+r.backlog(), served+1, r
 		}
 	}
@@ -94,11 +96,11 @@ func (s *Scheduler) planOrdinary(lane *claimLane, only *route, now time.Time) {
 		s.fitSuspects(b, only)
 	}
 	s.skip(b, func(r *route) bool { return r != only && r.skipped() }, func(*failures) bool { return true })
-	s.ask(lane, b, now)
+	s.startClaim(lane, b, now)
 }
 
-// Begin opens a claim that its caller asks for: a Round, Named, Peek or Alone. It returns
-// nil if that would disturb a suspect who must go alone, or if such a suspect cannot.
+// Begin opens a claim that the caller asks for: a Round, Named, Peek or Alone. It returns nil while a
+// suspect is being published alone, and for Alone while other batches are open.
 func (s *Scheduler) Begin(kind Kind, now time.Time) *Batch {
 	if s.turns.isolating || kind == Alone && len(s.batches) > 0 {
 		return nil
@@ -106,11 +108,11 @@ func (s *Scheduler) Begin(kind Kind, now time.Time) *Batch {
 	return s.openUnpaced(kind, now)
 }
 
-// openUnpaced opens a claim outside the lanes, in which any message may serve as a probe.
+// openUnpaced opens a claim that belongs to no lane. Any of its messages may serve as a probe.
 func (s *Scheduler) openUnpaced(kind Kind, now time.Time) *Batch {
 	var free load
 	for _, r := range s.routes {
-		free.messages, free.bytes = free.messages+r.room.free().messages, free.bytes+r.room.free().bytes
+		free.messages, free.bytes = free.messages+r.budget.free().messages, free.bytes+r.budget.free().bytes
 	}
 	b := s.open(kind, load{free.messages, max(free.bytes, 1)}, now)
 	switch kind {
@@ -125,7 +127,8 @@ func (s *Scheduler) openUnpaced(kind Kind, now time.Time) *Batch {
 	}
 	waits := func(f *failures) bool { return now.Before(f.probeAt) }
 	s.skip(b, func(r *route) bool {
-		// No other work may wait while a suspect waits for its route's rate.
+		// A suspect that is published alone stops all other work, so it must not wait long for its
+		// route's rate limit.
 		return r.outages.routePaused() && waits(r.outages.route) || (kind == Peek || kind == Alone) && r.tokenWait(now) > suspectTurn
 	}, waits)
 	return b
@@ -133,8 +136,8 @@ func (s *Scheduler) openUnpaced(kind Kind, now time.Time) *Batch {
 
 func (s *Scheduler) open(kind Kind, want load, now time.Time) *Batch {
 	b := &Batch{
-		Kind: kind, Limit: min(want.messages, s.config.BatchSize), MaxBytes: min(want.bytes, s.link.bytes), SuspectGap: s.aloneGap(),
-		asked: now, leasedAt: now, // The lease is reckoned from before the request, so it runs out here first.
+		Kind: kind, Limit: min(want.messages, s.config.BatchSize), MaxBytes: min(want.bytes, s.store.bytes), SuspectGap: s.aloneGap(),
+		asked: now, leasedAt: now, // Counted from before the request, the lease expires here before it does in the store.
 		heldWhenAsked: s.held(),
 	}
 	s.batches = append(s.batches, b)
@@ -157,12 +160,12 @@ func (s *Scheduler) skip(b *Batch, skipRoute func(*route) bool, skipTopic func(*
 	}
 }
 
-func (s *Scheduler) ask(l *claimLane, b *Batch, now time.Time) {
+func (s *Scheduler) startClaim(l *claimLane, b *Batch, now time.Time) {
 	if l.newest != nil {
-		s.link.shrink()
+		s.store.shrink()
 	}
 	if b.Kind == Ordinary {
-		l.due = now.Add(StoreTimeout + s.config.PollInterval) // Its answer sets the real time.
+		l.due = now.Add(StoreTimeout + s.config.PollInterval) // claimEnded sets the real time.
 	}
 	b.lane, l.newest, l.lastAsked = l, b, now
 	l.unanswered++
@@ -199,8 +202,8 @@ func (s *Scheduler) claimEnded(b *Batch, now time.Time) {
 		pause = 0
 	}
 	l.wakeBy(now.Add(pause))
-	if r := b.sizedFor; !b.full && r != nil && r.crowded && l == &r.lane {
-		r.crowded = false
+	if r := b.sizedFor; !b.full && r != nil && r.backlogged && l == &r.lane {
+		r.backlogged = false
 		s.shared.wakeBy(now.Add(pause))
 	}
 }
@@ -217,13 +220,13 @@ func (s *Scheduler) ClaimFailed(b *Batch, err error, now time.Time) {
 	if b.probes != nil {
 		b.probes.probeAt = now
 	}
-	s.link.claimFailed(b, err, now)
+	s.store.claimFailed(b, err, now)
 	s.Closed(b, now)
 }
 
 func (s *Scheduler) held() (messages int) {
 	for _, r := range s.routes {
-		messages += r.room.used.messages
+		messages += r.budget.used.messages
 	}
 	return messages
 }

@@ -17,14 +17,14 @@ type Pool struct {
 type attempt struct {
 	message *Message // Nil if there is none.
 	began   time.Time
-	// excused says that it no longer counts against a soft limit.
-	excused bool
+	// exempt says that the attempt no longer counts against a soft limit.
+	exempt bool
 }
 
 // concurrencyLimit says whether a route may begin another attempt.
 //
-// An attempt that hangs looks like an overloaded destination, until a later one is
-// answered promptly. Then it is the message's own trouble, and a soft limit excuses it.
+// An attempt that hangs may mean that the destination is overloaded. Once a later attempt is answered
+// promptly, the cause must be the message, so the hung attempt stops counting against a soft limit.
 type concurrencyLimit struct {
 	limit, hard int
 	pools       []*Pool
@@ -36,14 +36,16 @@ type concurrencyLimit struct {
 	// typical is the moving average of the time to an answer.
 	typical  time.Duration
 	measured bool
-	// lastPrompt is when the latest attempt began that was answered promptly.
+	// lastPrompt is the start of the latest attempt that was answered promptly.
 	lastPrompt time.Time
 
-	// The last patrol found so many attempts hung, and whether a soft limit is full with as many.
+	// hung is how many attempts were hanging at the last periodic check, and stalled says that they
+	// fill a soft limit.
 	hung    int
 	stalled bool
-	// scouts is how many fresh messages may pass the limit, to show whether any is answered.
-	scouts int
+	// canaries is how many untried messages may exceed the limit, to test whether the destination still
+	// answers.
+	canaries int
 }
 
 func newConcurrencyLimit(cfg RouteConfig) concurrencyLimit {
@@ -75,7 +77,7 @@ func (c *concurrencyLimit) begin(a *attempt) {
 
 func (c *concurrencyLimit) finish(a *attempt, class Class, now time.Time) {
 	c.run(a, -1)
-	if a.excused {
+	if a.exempt {
 		return
 	}
 	c.count(a, -1)
@@ -109,33 +111,33 @@ func (c *concurrencyLimit) count(a *attempt, sign int) {
 	}
 }
 
-// review is given the attempts that hang, and excuses them once they fill half of a
-// soft limit. Fewer do little harm, and may only be slow.
+// review takes the attempts that hang, and exempts them once they fill half of a soft limit. Fewer
+// than that do little harm, and may only be slow.
 func (c *concurrencyLimit) review(hung []*attempt, now time.Time) {
-	c.hung, c.scouts = len(hung), 0
+	c.hung, c.canaries = len(hung), 0
 	c.stalled = c.limit < c.hard && c.hung >= c.limit && c.counted >= c.limit
-	excused := c.running - c.counted
-	if c.limit == c.hard || 2*(len(hung)-excused) < c.limit {
+	exempt := c.running - c.counted
+	if c.limit == c.hard || 2*(len(hung)-exempt) < c.limit {
 		return
 	}
 	evidence := c.lastPrompt
-	if 2*excused >= c.limit {
-		// It is known by now that some keys hang, so each wave need not wait for a scout.
+	if 2*exempt >= c.limit {
+		// Some keys are already known to hang, so further attempts are exempted without a new canary.
 		evidence = evidence.Add(5*time.Second + c.hangsAfter())
 	}
 	for _, a := range hung {
-		if !a.excused && !a.began.After(evidence) {
-			a.excused = true
+		if !a.exempt && !a.began.After(evidence) {
+			a.exempt = true
 			c.count(a, -1)
 		}
 	}
 	switch past := c.counted - c.limit; {
 	case !c.stalled || len(hung) < c.running:
 	case past < 0:
-		c.scouts = excused // So the waves double while keys that hang come first.
+		c.canaries = exempt // The number doubles for as long as hanging keys come first.
 	case past < c.limit/2:
-		c.scouts = past + 1
+		c.canaries = past + 1
 	case now.Sub(c.lastBegan) >= time.Second:
-		c.scouts = 1 // The destination may be overloaded after all.
+		c.canaries = 1 // The destination may be overloaded after all.
 	}
 }

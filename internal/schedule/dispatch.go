@@ -2,7 +2,7 @@ package schedule
 
 import "time"
 
-// enqueue has a queue wait for its next message's turn, or ends it.
+// enqueue makes a queue wait until its next message can be published, or ends the queue.
 func (s *Scheduler) enqueue(q *keyQueue) {
 	switch {
 	case len(q.messages) == 0:
@@ -15,7 +15,7 @@ func (s *Scheduler) enqueue(q *keyQueue) {
 	}
 }
 
-// dispatch begins all that may begin. Routes take turns, since they may share a pool.
+// dispatch starts every attempt that the limits allow. Routes take turns, since they may share a pool.
 func (s *Scheduler) dispatch(now time.Time) {
 	for idle := 0; idle < len(s.routes); s.nextRoute = (s.nextRoute + 1) % len(s.routes) {
 		if idle++; s.serve(s.routes[s.nextRoute], now) {
@@ -24,16 +24,17 @@ func (s *Scheduler) dispatch(now time.Time) {
 	}
 }
 
-// serve reports whether it began one of the route's queues, or gave one back.
+// serve starts an attempt for one of the route's queues, or releases a queue. It reports whether it
+// did either.
 func (s *Scheduler) serve(r *route, now time.Time) bool {
 	var q *keyQueue
-	scouting := r.slots.counted >= r.slots.limit
+	atLimit := r.concurrency.counted >= r.concurrency.limit
 	switch {
-	case r.slots.atHardLimit():
-	case !scouting:
-		q = r.waiting.best(r.slots.allowsRetry())
-	case r.slots.scouts > 0:
-		q = r.waiting.scout()
+	case r.concurrency.atHardLimit():
+	case !atLimit:
+		q = r.waiting.best(r.concurrency.allowsRetry())
+	case r.concurrency.canaries > 0:
+		q = r.waiting.canary()
 	}
 	if q == nil {
 		return false
@@ -52,28 +53,28 @@ func (s *Scheduler) serve(r *route, now time.Time) bool {
 	if m.Probe = paused != nil; m.Probe {
 		paused.probeAt, q.batch.probes = now.Add(unansweredProbePause), nil
 	}
-	if scouting {
-		r.slots.scouts--
-		r.waiting.scouts++
+	if atLimit {
+		r.concurrency.canaries--
+		r.waiting.canariesSent++
 	}
 	r.waiting.freshIsNext = m.Finished > 0 || m.Probe
 	q.leaveHeap()
 	q.messages[0], q.messages = nil, q.messages[1:] // So that the queue does not keep its payload.
 	q.attempt = attempt{message: m, began: now}
-	r.slots.begin(&q.attempt)
+	r.concurrency.begin(&q.attempt)
 	s.next.Publish = append(s.next.Publish, m)
 	return true
 }
 
-// Finished takes the result of an attempt, unless the scheduler has given up on it.
-// Untried says that the caller did not begin it after all.
+// Finished reports the result of an attempt, which is ignored if the attempt has already timed out.
+// Untried means that the caller did not start the attempt.
 func (s *Scheduler) Finished(m *Message, result Result, now time.Time) {
 	q, r := m.queue, m.route
 	if q.attempt.message != m {
 		return
 	}
 	m.Result = result
-	r.slots.finish(&q.attempt, result.Class, now)
+	r.concurrency.finish(&q.attempt, result.Class, now)
 	if r.outages.record(m, q.attempt.began, r.backlog, now) {
 		s.Wake(now)
 	}

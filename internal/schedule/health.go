@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Outage is a time during which nothing can go on a topic, on a route or at all.
+// Outage is a period in which nothing can be delivered on a topic, on a route, or from the store.
 type Outage struct {
 	Route int    // TheStore, or a route's index.
 	Topic string // Empty if the whole route is out.
@@ -23,9 +23,10 @@ const TheStore = -1
 const (
 	// reportAfter is how long failures must go on to be an outage.
 	reportAfter = time.Second
-	// silenceAfter is when an attempt that has had no answer is held against a destination.
+	// silenceAfter is how long an attempt may go unanswered before it counts as a failure of the
+	// destination.
 	silenceAfter = 7 * time.Second
-	// forgetAfter is how long failures outlast the last message that could be tried again.
+	// forgetAfter is how long failures are remembered once no message is left to retry.
 	forgetAfter = 5 * time.Second
 )
 
@@ -34,63 +35,65 @@ var ErrNoAnswer = errors.New("has not answered")
 
 var errSilence = fmt.Errorf("the destination %w for several seconds", ErrNoAnswer)
 
-// noteSilence holds an attempt that hangs against its destination, if nothing succeeds.
+// noteSilence counts a hung attempt as a failure of its destination, unless other attempts succeed.
 func (t *outageTracker) noteSilence(m *Message, began, now time.Time) {
 	if now.Sub(began) >= silenceAfter && now.Sub(t.lastSuccess) >= silenceAfter {
 		t.blame(m, Result{Class: Failed, Err: errSilence}, began, now)
 	}
 }
 
-// review begins and ends outages, and reports whether that ended a pause. One that has
-// nothing left to try ends, as when another relay has sent the last message.
+// review begins and ends outages, and reports whether that ended a pause. An outage also ends when no
+// message is left to try, as when another relay has sent the last one.
 func (t *outageTracker) review(now time.Time) (resumed bool) {
 	wasPaused := t.paused
 	for f := range t.all {
 		switch {
-		case now.Sub(f.wantedUntil) >= forgetAfter+2*probeSpacing*time.Duration(t.paused) && (f == t.route || !t.routePaused()):
+		case now.Sub(f.keptUntil) >= forgetAfter+2*probeSpacing*time.Duration(t.paused) && (f == t.route || !t.routePaused()):
 			t.forget(f, now)
 		case f.Topic == "" || f.reported || t.route == nil || !t.route.reported:
-			f.report(t.hasStopped(f) && min(f.latest.Sub(f.since), now.Sub(f.since)) >= reportAfter, t.news, now)
+			f.report(t.hasStopped(f) && min(f.latest.Sub(f.since), now.Sub(f.since)) >= reportAfter, t.changes, now)
 		}
 	}
 	return t.paused < wasPaused
 }
 
-// hasStopped tells an outage from a bad message or two.
+// hasStopped reports whether the failures amount to an outage, rather than to one or two bad messages.
 func (t *outageTracker) hasStopped(f *failures) bool {
-	if f.paused || len(f.failing) >= several {
+	if f.paused || len(f.failing) >= blameThreshold {
 		return true
 	}
 	return !f.onset.IsZero() && (len(f.failing) > 1 && len(f.down) > 1 || !f.onset.Before(t.lastSuccess))
 }
 
-func (f *failures) report(out bool, news *[]Outage, now time.Time) {
+func (f *failures) report(out bool, changes *[]Outage, now time.Time) {
 	if out != f.reported {
 		f.reported = out
 		outage := f.Outage
 		if !out {
 			outage.Ended = now
 		}
-		*news = append(*news, outage)
+		*changes = append(*changes, outage)
 	}
 }
 
-// keepUntil says that one of the topic's messages will have another result to show by then.
+// keepUntil keeps the failures of the topic and its route until that time, by which another attempt
+// will have a result.
 func (t *outageTracker) keepUntil(topic string, until time.Time) {
 	t.route.keepUntil(until)
 	t.topics[topic].keepUntil(until)
 }
 
 func (f *failures) keepUntil(until time.Time) bool {
-	later := f != nil && until.After(f.wantedUntil)
+	later := f != nil && until.After(f.keptUntil)
 	if later {
-		f.wantedUntil = until
+		f.keptUntil = until
 	}
 	return later
 }
 
-// awaitRetry keeps failures in mind until their message is due again. A destination that
-// refuses everything is out however long the backoff, but a Retry-After proves less.
+// awaitRetry keeps failures until their message is due again. A destination that refuses everything
+// stays in its outage however long the backoff is. A Retry-After is weaker evidence, so it keeps them
+// for a minute at most.
 func (t *outageTracker) awaitRetry(m *Message, now time.Time) {
 	switch m.Result.Class {
 	case Unavailable:
@@ -98,45 +101,45 @@ func (t *outageTracker) awaitRetry(m *Message, now time.Time) {
 	case Failed:
 		for _, f := range [...]*failures{t.route, t.topics[m.Topic]} {
 			if f.keepUntil(now.Add(m.Delay)) {
-				f.witness, f.latest = m.ID, f.wantedUntil
+				f.retryID, f.latest = m.ID, f.keptUntil
 			}
 		}
 	default:
 	}
 }
 
-// Witnesses returns the IDs of the messages whose distant retries keep outages open.
-func (s *Scheduler) Witnesses(now time.Time) (ids []string) {
+// PendingRetries returns the IDs of the messages whose distant retries keep outages open.
+func (s *Scheduler) PendingRetries(now time.Time) (ids []string) {
 	for _, r := range s.routes {
 		for f := range r.outages.all {
-			if f.reported && f.witness != "" && f.wantedUntil.Sub(now) > forgetAfter {
-				ids = append(ids, f.witness)
+			if f.reported && f.retryID != "" && f.keptUntil.Sub(now) > forgetAfter {
+				ids = append(ids, f.retryID)
 			}
 		}
 	}
 	return ids
 }
 
-// WitnessesGone says that these will not be tried again, as when another relay has sent them.
-func (s *Scheduler) WitnessesGone(ids []string, now time.Time) {
+// RetriesGone reports that these messages will not be retried, as when another relay has sent them.
+func (s *Scheduler) RetriesGone(ids []string, now time.Time) {
 	for _, r := range s.routes {
 		for f := range r.outages.all {
-			if slices.Contains(ids, f.witness) {
-				f.witness, f.wantedUntil = "", now
+			if slices.Contains(ids, f.retryID) {
+				f.retryID, f.keptUntil = "", now
 			}
 		}
 	}
 }
 
 func (s *Scheduler) hasFailures() bool {
-	return s.link.outage.reported || s.link.claimTrouble.err != nil ||
+	return s.store.outage.reported || s.store.claimErrors.err != nil ||
 		slices.ContainsFunc(s.routes, func(r *route) bool { return r.outages.route != nil || len(r.outages.topics) > 0 })
 }
 
-// Outages returns those that are open, the oldest first.
+// Outages returns the open outages, the oldest first.
 func (s *Scheduler) Outages() (open []Outage) {
-	if s.link.outage.reported {
-		open = append(open, s.link.outage.Outage)
+	if s.store.outage.reported {
+		open = append(open, s.store.outage.Outage)
 	}
 	for _, r := range s.routes {
 		for f := range r.outages.all {
@@ -151,10 +154,10 @@ func (s *Scheduler) Outages() (open []Outage) {
 	return open
 }
 
-// EndOutages is for a relay that has stopped. Its next run finds any that goes on.
+// EndOutages ends all outages when the relay stops. The next run detects any that continue.
 func (s *Scheduler) EndOutages(now time.Time) {
-	s.link.claimTrouble = trouble{}
-	s.link.outage.report(false, &s.next.Outages, now)
+	s.store.claimErrors = errorStreak{}
+	s.store.outage.report(false, &s.next.Outages, now)
 	for _, r := range s.routes {
 		for f := range r.outages.all {
 			r.outages.forget(f, now)

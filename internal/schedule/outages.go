@@ -7,48 +7,51 @@ import (
 	"time"
 )
 
-// several keys must fail before their topic is blamed, and as many topics before their route.
-const several = 3
+// blameThreshold is how many keys must fail before their topic is blamed, and how many topics before their
+// route is.
+const blameThreshold = 3
 
-// failures is what has gone wrong on a topic or a route since its last success. The
-// culprits are a topic's keys, or a route's topics.
+// failures records what has gone wrong on a topic or a route since its last success. A topic's record
+// lists keys, and a route's record lists topics.
 type failures struct {
 	Outage
 
-	// Failures have gone on from since until latest, which may be a retry that is yet to come.
-	since, latest, wantedUntil time.Time
-	reported                   bool
-	// witness is the message whose retry, at wantedUntil, keeps this from being forgotten.
-	witness string
-	// failing are the culprits that were not failing before.
+	// Attempts have failed from since until latest, which may be the time of a future retry. The
+	// record is kept at least until keptUntil.
+	since, latest, keptUntil time.Time
+	reported                 bool
+	// retryID is the message whose retry is due at keptUntil.
+	retryID string
+	// failing lists the keys or topics that have newly begun to fail.
 	failing []string
-	// onset is when an attempt began whose failure is an outage by itself, if nothing
-	// else on the route succeeds.
+	// onset is the start of an attempt whose failure alone counts as an outage, if nothing else on the
+	// route succeeds.
 	onset time.Time
 
-	// down are the culprits that have been unavailable since the last answer.
+	// down lists the keys or topics that have been unavailable since the last answer.
 	down      []string
 	downSince time.Time
 
 	paused                    bool
 	probeAt                   time.Time
 	probeClaims, failedProbes int
-	// staleProbes counts those since one was last made with an untried message.
+	// staleProbes counts the probes since the last one that used an untried message.
 	staleProbes int
 }
 
-func addCulprit(culprits []string, name string) []string {
-	if len(culprits) < several && !slices.Contains(culprits, name) {
-		return append(culprits, name)
+func addDistinct(names []string, name string) []string {
+	if len(names) < blameThreshold && !slices.Contains(names, name) {
+		return append(names, name)
 	}
-	return culprits
+	return names
 }
 
-// outageTracker blames one route's failures on the least that explains them. It pauses
-// what is unavailable (pause.go), and reports what has stopped for any reason (health.go).
+// outageTracker attributes one route's failures to the smallest scope that explains them: a key, a
+// topic or the route. It pauses what is unavailable (pause.go), and reports what has stopped for any
+// reason (health.go).
 type outageTracker struct {
-	index int
-	news  *[]Outage
+	index   int
+	changes *[]Outage
 
 	route  *failures // Nil if the last attempt succeeded.
 	topics map[string]*failures
@@ -57,8 +60,8 @@ type outageTracker struct {
 	lastSuccess, lastAnswer time.Time
 	nextProbe, lastRetryDue time.Time
 	routePausedUntil        time.Time
-	// futile says that nothing is answered, and the same messages keep failing.
-	futile bool
+	// retriesKeepFailing says that nothing is answered, and the same messages keep failing.
+	retriesKeepFailing bool
 }
 
 // record takes the result of an attempt, and reports whether that ended a pause.
@@ -78,7 +81,7 @@ func (t *outageTracker) record(m *Message, began time.Time, backlog func() int, 
 		t.answered(m.Topic, now, t.resume)
 		t.blame(m, m.Result, began, now)
 	case Unavailable:
-		t.futile = m.Finished > 0 && now.Sub(t.lastAnswer) >= pauseAfter
+		t.retriesKeepFailing = m.Finished > 0 && now.Sub(t.lastAnswer) >= pauseAfter
 		t.blame(m, m.Result, began, now)
 		t.delay(m, backlog(), now)
 	default:
@@ -86,10 +89,11 @@ func (t *outageTracker) record(m *Message, began time.Time, backlog func() int, 
 	return t.paused < wasPaused
 }
 
-// answered lifts what an answer disproves. If a failing topic comes back with its route,
-// the others were down for the same reason, and need not wait for probes of their own.
+// answered calls lift for the failures that an answer on the topic disproves. If a failing topic
+// recovers together with its route, the other topics were down for the same reason, and need no probes
+// of their own.
 func (t *outageTracker) answered(topic string, now time.Time, lift func(*failures)) {
-	t.lastAnswer, t.futile = now, false
+	t.lastAnswer, t.retriesKeepFailing = now, false
 	if t.routePaused() {
 		t.routePausedUntil = now
 	}
@@ -112,19 +116,19 @@ func (t *outageTracker) blame(m *Message, result Result, began, now time.Time) {
 		topic = &failures{Outage: Outage{Route: t.index, Topic: m.Topic, Began: now}, since: now}
 		t.topics[m.Topic] = topic
 	}
-	// A topic that is known to be out says nothing more about its route.
+	// A failure on a topic that is already in an outage does not count against its route.
 	if t.route != nil && (t.route.paused || t.route.reported) || topic == nil || !topic.paused && !topic.reported {
 		if t.route == nil {
 			t.route = &failures{Outage: Outage{Route: t.index, Began: now}, since: now}
 		}
-		t.charge(t.route, m.Topic, m, result, began, now)
+		t.addFailure(t.route, m.Topic, m, result, began, now)
 	}
 	if topic != nil {
-		t.charge(topic, cmp.Or(m.Key, m.ID), m, result, began, now)
+		t.addFailure(topic, cmp.Or(m.Key, m.ID), m, result, began, now)
 	}
 }
 
-func (t *outageTracker) charge(f *failures, culprit string, m *Message, result Result, began, now time.Time) {
+func (t *outageTracker) addFailure(f *failures, keyOrTopic string, m *Message, result Result, began, now time.Time) {
 	if f.Err == nil || !errors.Is(result.Err, errSilence) {
 		f.Err = result.Err
 	}
@@ -132,23 +136,24 @@ func (t *outageTracker) charge(f *failures, culprit string, m *Message, result R
 		f.latest = now
 	}
 	f.keepUntil(now)
-	// A message that went on failing or hanging while others succeeded is a bad message, and no news.
+	// A message that keeps failing or hanging while others succeed is a bad message, and no sign of an
+	// outage.
 	first := m.Finished == 0 && t.lastSuccess.Sub(began) < time.Second
 	unproven, unavailable := t.lastSuccess.IsZero(), result.Class == Unavailable
 	if first || unproven {
-		f.failing = addCulprit(f.failing, culprit)
+		f.failing = addDistinct(f.failing, keyOrTopic)
 		if f.Topic != "" && (unavailable || first && unproven) {
 			f.onset = began
 		}
 	}
 	if unavailable {
-		t.considerPause(f, culprit, m, now)
+		t.considerPause(f, keyOrTopic, m, now)
 	}
 }
 
 func (t *outageTracker) forget(f *failures, now time.Time) {
 	t.resume(f)
-	f.report(false, t.news, now)
+	f.report(false, t.changes, now)
 	if f == t.route {
 		t.route = nil
 	} else {
@@ -156,7 +161,7 @@ func (t *outageTracker) forget(f *failures, now time.Time) {
 	}
 }
 
-// all returns the route's failures first.
+// all yields the route's failures, and then each topic's.
 func (t *outageTracker) all(yield func(*failures) bool) {
 	if t.route != nil && !yield(t.route) {
 		return

@@ -11,14 +11,15 @@ import (
 // message at a time, as a probe, until one is answered.
 
 const (
-	// pauseAfter is how long a destination that was answering just now has to show that
-	// only some keys fail. Until then it gets no more than it was getting.
+	// pauseAfter delays the pause of a destination that was answering a moment ago, since only some
+	// keys may be failing. Meanwhile its traffic does not increase.
 	pauseAfter = 2 * time.Second
-	// A first Retry-After is often meant for just some keys, and moves its key out of the way.
+	// A first Retry-After often concerns only some keys, and already delays its own key, so the pause
+	// comes later.
 	pauseAfterRetryAfter = 10 * time.Second
 
-	// The first probe is quick, since a few keys may be all that is wrong. Later ones are
-	// few, since each writes some pages, and several topics share them.
+	// The first probe comes soon, since only a few keys may be failing. Later probes are rare, since
+	// each one writes to the database, and several topics may be probing.
 	firstProbePause, longestProbePause = 50 * time.Millisecond, 1400 * time.Millisecond
 	emptyProbePause                    = 250 * time.Millisecond
 	unansweredProbePause               = 2500 * time.Millisecond
@@ -31,18 +32,18 @@ const (
 )
 
 // considerPause follows a result of Unavailable.
-func (t *outageTracker) considerPause(f *failures, culprit string, m *Message, now time.Time) {
+func (t *outageTracker) considerPause(f *failures, keyOrTopic string, m *Message, now time.Time) {
 	if len(f.down) == 0 {
 		f.downSince = now
 	}
-	f.down = addCulprit(f.down, culprit)
+	f.down = addDistinct(f.down, keyOrTopic)
 	var grace time.Duration
 	if m.Result.RetryAfter > 0 && m.Finished == 0 {
 		grace = pauseAfterRetryAfter
 	} else if m.Result.RetryAfter > 0 || now.Sub(t.lastAnswer) < pauseAfter {
 		grace = pauseAfter
 	}
-	if !f.paused && len(f.down) >= several && now.Sub(f.downSince) >= grace {
+	if !f.paused && len(f.down) >= blameThreshold && now.Sub(f.downSince) >= grace {
 		f.paused, f.probeAt, f.failedProbes = true, now.Add(firstProbePause), 0
 		t.paused++
 	}
@@ -50,7 +51,7 @@ func (t *outageTracker) considerPause(f *failures, culprit string, m *Message, n
 
 func (t *outageTracker) routePaused() bool { return t.route != nil && t.route.paused }
 
-// pauseOf returns what holds a topic back, or nil.
+// pauseOf returns the paused route or topic that keeps the topic's messages from being sent, or nil.
 func (t *outageTracker) pauseOf(topic string) *failures {
 	if t.routePaused() {
 		return t.route
@@ -85,15 +86,16 @@ func (t *outageTracker) resume(f *failures) {
 func (t *outageTracker) delay(m *Message, perSecond int, now time.Time) {
 	outages := m.Finished - m.Failed
 	m.Delay = cmp.Or(m.Result.RetryAfter, Doubled(firstRetryDelay, longestRetryDelay, outages))
-	alone := outages > 0 && now.Sub(t.lastSuccess) < firstRetryDelay/2 || outages >= several && !t.futile
+	alone := outages > 0 && now.Sub(t.lastSuccess) < firstRetryDelay/2 || outages >= blameThreshold && !t.retriesKeepFailing
 	switch f := t.pauseOf(m.Topic); {
 	case f == nil && alone:
-		// The key fails while others succeed. However many do, they take at most a quarter of the route's time.
+		// The key fails while others succeed. Such retries are spaced so that together they take at
+		// most a quarter of the route's time.
 		wait := min(max(t.lastRetryDue.Sub(now), 0)+max(retrySpacing, 4*time.Second/time.Duration(perSecond)), 15*time.Minute)
 		t.lastRetryDue, m.Delay = now.Add(wait), max(m.Delay, wait)
 	case f == nil || !m.Probe:
 	case m.Result.RetryAfter > 0 && m.Finished == 0:
-		// Each such probe moves one more key out of the way of the healthy.
+		// Each such probe delays one more failing key, so the next probe may reach a healthy key.
 		f.probeAt = now.Add(2 * firstProbePause)
 	default:
 		f.failedProbes++
@@ -109,7 +111,7 @@ func (f *failures) covers(m *Message) bool {
 	return !m.Refused && m.Route == f.Route && (f.Topic == "" || f.Topic == m.Topic)
 }
 
-// probeClaimed follows the answer to a probe's claim.
+// probeClaimed plans the next probe from the messages that a probe's claim returned.
 func (f *failures) probeClaimed(b *Batch, msgs []*Message, now time.Time) {
 	if !slices.ContainsFunc(msgs, f.covers) {
 		f.probeAt = now.Add(emptyProbePause)
@@ -124,7 +126,7 @@ func (f *failures) probeClaimed(b *Batch, msgs []*Message, now time.Time) {
 	}
 }
 
-// planProbe claims one message for the paused topic or route that is most due a probe.
+// planProbe claims one message for the paused topic or route whose probe is due first.
 func (s *Scheduler) planProbe(r *route, now time.Time) {
 	if r.outages.paused == 0 || !s.reached(r.outages.nextProbe, now) {
 		return
@@ -132,19 +134,20 @@ func (s *Scheduler) planProbe(r *route, now time.Time) {
 	f := r.outages.mostDue()
 	r.outages.nextProbe = now.Add(probeSpacing)
 	s.reached(r.outages.nextProbe, now)
-	full := r.room.free().messages == 0 || !r.slots.stalled && r.waiting.fresh.messages+r.waiting.retries.messages > 2*r.backlog()
-	if full || now.Before(f.probeAt) || !s.mayAsk(&r.lane, now, now) {
+	full := r.budget.free().messages == 0 || !r.concurrency.stalled && r.waiting.fresh.messages+r.waiting.retries.messages > 2*r.backlog()
+	if full || now.Before(f.probeAt) || !s.mayClaim(&r.lane, now, now) {
 		return
 	}
-	// The keys that failed first are at the front, and the topics that failed may hide
-	// one that works. So every second probe is the newest, and some are of a new topic.
+	// The keys that failed first are at the front of the store, and failing topics may hide a working
+	// topic. So every second probe takes the newest message, and some probes skip the topics that have
+	// failed.
 	newest, size := f.probeClaims%2 == 0, 1
 	if n := f.staleProbes / 2; !newest && n > 0 {
-		// A store may have no other way past the same few keys than a larger claim, of which
-		// the least tried is sent. Each size is half as frequent as the one before.
-		size = min(n&-n, r.room.free().messages)
+		// With some stores, only a larger claim gets past the same few keys. The least tried of its
+		// messages is sent. Each size is used half as often as the next smaller size.
+		size = min(n&-n, r.budget.free().messages)
 	}
-	b := s.open(Probe, load{size, r.room.free().bytes}, now)
+	b := s.open(Probe, load{size, r.budget.free().bytes}, now)
 	b.Only, b.Newest, b.Route, b.Topic, b.probes = true, newest, r.index, f.Topic, f
 	s.skip(b, func(other *route) bool { return other != r && other.skipped() },
 		func(other *failures) bool { return other != f && (f.Topic != "" || other.Route != r.index) })
@@ -153,5 +156,5 @@ func (s *Scheduler) planProbe(r *route, now time.Time) {
 	}
 	f.probeClaims++
 	f.probeAt = now.Add(unansweredProbePause)
-	s.ask(&r.lane, b, now)
+	s.startClaim(&r.lane, b, now)
 }

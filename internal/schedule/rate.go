@@ -9,7 +9,7 @@ import (
 // burst is a fiftieth of a second's worth, which makes up for timers that fire late.
 func burst(perSecond float64) int { return int(min(max(perSecond/50, 1), 1e6)) }
 
-// ShareRate gives a route its equal part of a rate that so many relays share.
+// ShareRate divides the route's rate limit equally among that many relays.
 func (s *Scheduler) ShareRate(route, relays int, now time.Time) {
 	if limiter := s.routes[route].rate; limiter != nil {
 		part := s.config.Routes[route].Rate / float64(relays)
@@ -18,9 +18,10 @@ func (s *Scheduler) ShareRate(route, relays int, now time.Time) {
 	}
 }
 
-// RouteState is how a route stands.
+// RouteState is a route's rate limit and last success.
 type RouteState struct {
-	// Rate is the whole limit, and Limited says that messages have just waited for it.
+	// Rate is the limit for all relays together. Limited says that a message waited for it in the last
+	// second.
 	Rate    float64
 	Limited bool
 

@@ -1,5 +1,5 @@
 // Package schedule makes a relay's decisions: what to claim, what to publish next,
-// what to give back, and whom to blame for a failure.
+// what to give back, and which key, topic or route caused a failure.
 //
 // It starts no goroutine, reads no clock and does no I/O. Its caller reports events,
 // each with the time, then calls [Scheduler.Step] and carries out the commands. So a
@@ -47,20 +47,20 @@ type Scheduler struct {
 
 	running bool
 	shared  claimLane
-	link    storeLink
+	store   storeStats
 	turns   suspectTurns
 	// retryTimes are when failed messages come due, ascending.
 	retryTimes []time.Time
-	nextPatrol time.Time
+	nextCheck  time.Time
 
 	nextRoute, arrivals int
-	// remembered counts the messages of open batches, settled or not.
-	remembered int
+	// openMessages counts the messages of open batches, settled or not.
+	openMessages int
 }
 
 // New returns a scheduler that claims nothing by itself until Start.
 func New(cfg Config) *Scheduler {
-	s := &Scheduler{config: cfg, link: newStoreLink(cfg)}
+	s := &Scheduler{config: cfg, store: newStoreStats(cfg)}
 	for i := range cfg.Routes {
 		s.routes = append(s.routes, newRoute(cfg, i, &s.next.Outages))
 	}
@@ -89,9 +89,9 @@ func (s *Scheduler) Wake(now time.Time) {
 
 // Step decides what to do about the events since the last step, and about the time.
 func (s *Scheduler) Step(now time.Time) Commands {
-	if !now.Before(s.nextPatrol) {
-		s.nextPatrol = now.Add(patrolInterval)
-		s.patrol(now)
+	if !now.Before(s.nextCheck) {
+		s.nextCheck = now.Add(checkInterval)
+		s.checkPeriodically(now)
 	}
 	s.dispatch(now)
 	if s.running {
@@ -102,7 +102,7 @@ func (s *Scheduler) Step(now time.Time) Commands {
 		s.planClaims(now)
 	}
 	if len(s.batches) > 0 || s.running && s.hasFailures() {
-		s.reached(s.nextPatrol, now)
+		s.reached(s.nextCheck, now)
 	}
 	commands := s.next
 	s.next = Commands{}
@@ -120,7 +120,7 @@ func (s *Scheduler) reached(t, now time.Time) bool {
 	return false
 }
 
-// expectRetry spares a failed message the wait for a poll, which would find it too.
+// expectRetry plans a claim for when a failed message is due, so that it need not wait for a poll.
 func (s *Scheduler) expectRetry(due time.Time) {
 	const (
 		mostTimes = 1024

@@ -3,40 +3,41 @@ package schedule
 // Load is an amount of messages in flight.
 type Load struct{ Messages, Bytes int }
 
-// leastShare keeps a route moving, past a few keys that hang too, whatever other relays hold.
-var leastShare = load{messages: 16, bytes: 64 << 10}
+// minShare is the smallest budget of a route, whatever other relays hold. It is enough to get past a
+// few keys that hang.
+var minShare = load{messages: 16, bytes: 64 << 10}
 
 // Holding returns what is in flight, and what the claims that are under way may bring.
 func (s *Scheduler) Holding() Load {
-	holding := s.awaited()
+	holding := s.requested()
 	for _, r := range s.routes {
-		holding.Messages, holding.Bytes = holding.Messages+r.room.used.messages, holding.Bytes+r.room.used.bytes
+		holding.Messages, holding.Bytes = holding.Messages+r.budget.used.messages, holding.Bytes+r.budget.used.bytes
 	}
 	return holding
 }
 
-func (s *Scheduler) awaited() (awaited Load) {
+func (s *Scheduler) requested() (requested Load) {
 	for _, b := range s.batches {
 		if !b.answered && b.Kind != Peek {
-			awaited.Messages, awaited.Bytes = awaited.Messages+b.Limit, awaited.Bytes+b.MaxBytes
+			requested.Messages, requested.Bytes = requested.Messages+b.Limit, requested.Bytes+b.MaxBytes
 		}
 	}
-	return awaited
+	return requested
 }
 
-// Share shrinks each route's room in proportion, so that together they fit the share, or
-// lets it grow back. No room shrinks under a claim, which would only be given back.
+// Share scales the routes' budgets so that together they fit the share, up to their configured sizes.
+// No budget shrinks while a claim is in progress, since its messages would have to be released.
 func (s *Scheduler) Share(share Load) {
-	mayShrink := s.awaited() == Load{}
+	mayShrink := s.requested() == Load{}
 	for _, r := range s.routes {
 		fitted := load{
-			messages: fit(r.room.whole.messages, share.Messages, s.config.MaxInFlight, leastShare.messages),
-			bytes:    fit(r.room.whole.bytes, share.Bytes, s.config.MaxInFlightBytes, leastShare.bytes),
+			messages: fit(r.budget.whole.messages, share.Messages, s.config.MaxInFlight, minShare.messages),
+			bytes:    fit(r.budget.whole.bytes, share.Bytes, s.config.MaxInFlightBytes, minShare.bytes),
 		}
 		if !mayShrink {
-			fitted = load{max(fitted.messages, r.room.limit.messages), max(fitted.bytes, r.room.limit.bytes)}
+			fitted = load{max(fitted.messages, r.budget.limit.messages), max(fitted.bytes, r.budget.limit.bytes)}
 		}
-		r.room.limit = fitted
+		r.budget.limit = fitted
 	}
 }
 

@@ -70,7 +70,7 @@ func (w *world) play() {
 	for _, r := range w.relays {
 		w.require(len(r.reported) == 0, "health: an outage never ended")
 		for _, route := range r.scheduler.routes {
-			w.require(route.room.used == load{} && route.slots.running == 0 && route.slots.counted == 0 && route.suspects == 0, "memory: a route's counts leaked")
+			w.require(route.budget.used == load{} && route.concurrency.running == 0 && route.concurrency.counted == 0 && route.suspects == 0, "memory: a route's counts leaked")
 		}
 	}
 }

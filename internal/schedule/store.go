@@ -6,13 +6,13 @@ import (
 	"time"
 )
 
-// A connection that has died may never say so, and looks just like a slow database.
+// A dead connection may never return an error, and looks just like a slow database.
 const (
 	// StoreTimeout bounds every call to a store.
 	StoreTimeout = 10 * time.Second
-	// storeOverdue is when another connection is worth a try.
+	// storeOverdue is how long a call may take before it is tried on another connection.
 	storeOverdue = 2 * time.Second
-	// storeSilence is when a claim that has had no answer is held against the store.
+	// storeSilence is how long a claim may go unanswered before it counts as a failure of the store.
 	storeSilence = 4 * time.Second
 
 	// The first claim must fit a slow link, and the smallest still holds a batch of small messages.
@@ -21,14 +21,14 @@ const (
 
 var errStoreSilence = fmt.Errorf("the store %w a claim for several seconds", ErrNoAnswer)
 
-// RetryPause is the wait after a store's error that follows so many others.
+// RetryPause is how long to wait after a store's error, given the number of errors before it.
 func RetryPause(earlierFailures int) time.Duration {
 	return Doubled(100*time.Millisecond, time.Second, earlierFailures)
 }
 
-// AdaptiveTimeout says when a call is overdue, from how long the last of its kind took.
-// It grows with a slow database, which a second call would only load, but by steps,
-// since the call after one that went unanswered may be on a dead connection too.
+// AdaptiveTimeout is a timeout that follows the duration of the last call. It grows for a slow
+// database, where a second call would only add load. It grows in steps, because the call after an
+// unanswered one may be on a dead connection too.
 type AdaptiveTimeout struct{ LastTook time.Duration }
 
 // Limit is how long to wait for the next call.
@@ -36,47 +36,48 @@ func (t AdaptiveTimeout) Limit() time.Duration {
 	return min(max(2*t.LastTook, storeOverdue), StoreTimeout)
 }
 
-// trouble is a run of errors. The zero value is none.
-type trouble struct {
+// errorStreak is a series of consecutive errors. The zero value means no errors.
+type errorStreak struct {
 	since time.Time
 	err   error
 }
 
-func (t *trouble) note(err error, now time.Time) {
+func (t *errorStreak) note(err error, now time.Time) {
 	if t.err == nil {
 		t.since = now
 	}
 	t.err = err
 }
 
-// storeLink is what the relay has measured of its store.
-type storeLink struct {
+// storeStats is what the relay has measured of its store.
+type storeStats struct {
 	claims AdaptiveTimeout
-	// bytes is what a claim can bring within longestClaim, which leaves most of its lease.
+	// bytes is how much a claim can transfer within longestClaim, which leaves most of the lease for
+	// publishing.
 	bytes, mostBytes int
 	longestClaim     time.Duration
 
-	claimTrouble trouble
+	claimErrors errorStreak
 	// progressAt is when messages were last claimed or settled.
 	progressAt   time.Time
 	outage       failures
 	recoverAfter time.Time
 }
 
-func newStoreLink(cfg Config) storeLink {
+func newStoreStats(cfg Config) storeStats {
 	most := max(cfg.MaxInFlightBytes/4, 1)
-	return storeLink{bytes: min(firstClaimBytes, most), mostBytes: most, longestClaim: min(storeOverdue, cfg.Lease/3)}
+	return storeStats{bytes: min(firstClaimBytes, most), mostBytes: most, longestClaim: min(storeOverdue, cfg.Lease/3)}
 }
 
-func (l *storeLink) resize(bytes int) { l.bytes = min(max(bytes, leastClaimBytes), l.mostBytes) }
-func (l *storeLink) shrink()          { l.resize(l.bytes / 4) }
+func (l *storeStats) resize(bytes int) { l.bytes = min(max(bytes, leastClaimBytes), l.mostBytes) }
+func (l *storeStats) shrink()          { l.resize(l.bytes / 4) }
 
-func (l *storeLink) claimAnswered(b *Batch, bytes int, now time.Time) {
+func (l *storeStats) claimAnswered(b *Batch, bytes int, now time.Time) {
 	if b.Kind == Peek {
-		return // It only reads, so it proves little.
+		return // A peek only reads, so it does not show that claims work.
 	}
 	took := now.Sub(b.asked)
-	l.claims.LastTook, l.claimTrouble = took, trouble{}
+	l.claims.LastTook, l.claimErrors = took, errorStreak{}
 	if b.size == 0 {
 		return
 	}
@@ -88,9 +89,9 @@ func (l *storeLink) claimAnswered(b *Batch, bytes int, now time.Time) {
 	}
 }
 
-func (l *storeLink) claimFailed(b *Batch, err error, now time.Time) {
+func (l *storeStats) claimFailed(b *Batch, err error, now time.Time) {
 	if b.Kind != Peek {
-		l.claimTrouble.note(err, now)
+		l.claimErrors.note(err, now)
 	}
 	if now.Sub(b.asked) >= storeOverdue {
 		l.shrink()
@@ -98,30 +99,31 @@ func (l *storeLink) claimFailed(b *Batch, err error, now time.Time) {
 }
 
 // StoreFailed says that the store cannot be used yet, so no claim will be made.
-func (s *Scheduler) StoreFailed(err error, asked time.Time) { s.link.claimTrouble.note(err, asked) }
+func (s *Scheduler) StoreFailed(err error, asked time.Time) { s.store.claimErrors.note(err, asked) }
 
 // SettleFailed says that some of the batch's outcomes could not be stored yet.
-func (b *Batch) SettleFailed(err error, now time.Time) { b.settleTrouble.note(err, now) }
+func (b *Batch) SettleFailed(err error, now time.Time) { b.settleErrors.note(err, now) }
 
 // ClaimTimeout is the least time that any call to the store should be given.
-func (s *Scheduler) ClaimTimeout() time.Duration { return s.link.claims.Limit() }
+func (s *Scheduler) ClaimTimeout() time.Duration { return s.store.claims.Limit() }
 
-// MayRecover reports whether to free expired claims. After the store has been away for
-// long, live relays get a moment to renew theirs first, so that no crash is counted.
-func (s *Scheduler) MayRecover(now time.Time) bool { return !now.Before(s.link.recoverAfter) }
+// MayRecover reports whether to free expired claims now. After a long outage of the store, live relays
+// first get a moment to renew their leases, so that their messages do not become suspects.
+func (s *Scheduler) MayRecover(now time.Time) bool { return !now.Before(s.store.recoverAfter) }
 
 // watchStore begins and ends the store's outage.
 func (s *Scheduler) watchStore(now time.Time) {
-	l := &s.link
-	claims, settles := l.claimTrouble, trouble{}
+	l := &s.store
+	claims, settles := l.claimErrors, errorStreak{}
 	for _, b := range s.batches {
-		// Beside a claim that waits for its commit, others succeed by finding nothing.
+		// While one claim waits for its commit, others can succeed by finding nothing, so empty claims
+		// are no sign of health.
 		silent := !b.answered && b.asked.After(l.progressAt) && (l.outage.reported || now.Sub(b.asked) >= max(storeSilence, l.claims.Limit()))
 		if silent && claims.err == nil {
-			claims = trouble{b.asked, errStoreSilence}
+			claims = errorStreak{b.asked, errStoreSilence}
 		}
 		if settles.err == nil {
-			settles = b.settleTrouble
+			settles = b.settleErrors
 		}
 	}
 	worst := claims

@@ -2,19 +2,19 @@ package schedule
 
 import "time"
 
-// A message that was in hand at several crashes may be their cause. At SuspectGap it
-// goes in a small group, beside other work, so that one more crash leaves few suspects.
-// Those go alone, and only a crash then can convict one.
+// A message that was in flight at several crashes may be their cause. At SuspectGap it is published in
+// a small group, beside other work, so that one more crash leaves few suspects. Those suspects are
+// then published alone, and only a crash at that point marks a message as poison.
 
 const (
 	// suspectGroup is the most keys with suspects that a route holds at once.
 	suspectGroup = 64
-	// suspectTurn is how long suspects go alone, one after another, before other work has
-	// its turn. They get longer if it took longer to empty the relay for them.
+	// suspectTurn is how long suspects are published alone, one after another, before other work
+	// resumes. The turn is longer if draining the relay for it took longer.
 	suspectTurn = time.Second
 )
 
-// aloneGap is the gap from which a suspect goes alone.
+// aloneGap is the gap from which a suspect is published alone.
 func (s *Scheduler) aloneGap() int { return min(s.config.SuspectGap+1, s.config.PoisonGap-1) }
 
 // fitSuspects makes a claim small enough for the route's group, or else free of suspects.
@@ -28,8 +28,8 @@ func (s *Scheduler) fitSuspects(b *Batch, r *route) {
 	}
 }
 
-// screenSuspects turns a whole batch away if it would overfill a group. Were any of it
-// sent before the rest had been given back, a crash would count against them all.
+// screenSuspects releases a whole batch if its suspects would overfill a group. If some were sent
+// before the others had been released, a crash would count against them all.
 func (s *Scheduler) screenSuspects(b *Batch, msgs []*Message, now time.Time) {
 	if b.Kind != Ordinary && b.Kind != Round || b.SuspectGap == s.config.SuspectGap {
 		return
@@ -43,10 +43,10 @@ func (s *Scheduler) screenSuspects(b *Batch, msgs []*Message, now time.Time) {
 	}
 	for i, r := range s.routes {
 		if found[i] > 0 {
-			// A claim that overtakes their release finds none, which proves nothing.
-			r.hasSuspects, r.suspectsUntil = true, now.Add(s.link.claims.Limit())
+			// A claim that runs before these are released finds no suspects, so its answer is ignored.
+			r.hasSuspects, r.suspectsUntil = true, now.Add(s.store.claims.Limit())
 			r.lane.wakeBy(now)
-			b.TurnedAway = b.TurnedAway || r.suspects+found[i] > suspectGroup
+			b.TooManySuspects = b.TooManySuspects || r.suspects+found[i] > suspectGroup
 		} else if r.hasSuspects && r.suspects == 0 && b.asked.After(r.suspectsUntil) && (b.lane == &r.lane || b.Kind == Round) {
 			r.hasSuspects = false
 			s.shared.wakeBy(now)
@@ -54,7 +54,7 @@ func (s *Scheduler) screenSuspects(b *Batch, msgs []*Message, now time.Time) {
 	}
 }
 
-// leaveGroup makes way for more suspects.
+// leaveGroup frees the queue's place in its group of suspects.
 func (q *keyQueue) leaveGroup() {
 	if q.group != nil {
 		q.group.suspects--
@@ -62,8 +62,8 @@ func (q *keyQueue) leaveGroup() {
 	}
 }
 
-// suspectTurns says when to look for those who go alone: soon while there are signs of
-// them, seldom otherwise, and never so that they take over half of the time.
+// suspectTurns says when to look for suspects that must be published alone: soon while there are signs
+// of them, and seldom otherwise. They never get more than half of the relay's time.
 type suspectTurns struct {
 	next time.Time
 	// earliest is when other work has had as long as the last turn took.
@@ -72,7 +72,8 @@ type suspectTurns struct {
 
 	peek      *Batch
 	isolating bool
-	// The turn began when other work was halted, and had the relay to itself from emptied on.
+	// began is when other work was halted for this turn, and emptied is when the last other batch
+	// closed.
 	began, emptied time.Time
 }
 

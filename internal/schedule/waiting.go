@@ -10,7 +10,7 @@ import (
 type waitingKeys struct {
 	fresh, retries queueHeap
 	freshIsNext    bool
-	scouts         int
+	canariesSent   int
 }
 
 func (w *waitingKeys) add(q *keyQueue) {
@@ -45,16 +45,16 @@ func (w *waitingKeys) best(allowRetry bool) *keyQueue {
 	return fresh
 }
 
-// scout returns a fresh queue that is unlike those that hang, which were the first
-// in line: by turns the newest, and one from anywhere.
-func (w *waitingKeys) scout() *keyQueue {
+// canary returns an untried queue that is unlikely to resemble the hanging ones, which were the oldest.
+// It alternates between the newest queue and an arbitrary one.
+func (w *waitingKeys) canary() *keyQueue {
 	queues := w.fresh.queues
 	if len(queues) == 0 {
 		return nil
 	}
-	if w.scouts%2 == 1 {
+	if w.canariesSent%2 == 1 {
 		const stride = 7919 // A prime, so that it visits every place.
-		return queues[w.scouts%len(queues)*stride%len(queues)]
+		return queues[w.canariesSent%len(queues)*stride%len(queues)]
 	}
 	return slices.MaxFunc(queues, func(a, b *keyQueue) int { return cmp.Compare(a.arrival, b.arrival) })
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
-// isOwnedSQL fences a settle: $1 is the token and $2 the IDs. Locking the claim
-// first keeps recovery from working through the same rows in another order.
+// isOwnedSQL limits a settle to the rows that the claim still owns: $1 is the token and $2 the IDs. It
+// locks the claim first, so that recovery cannot lock the same rows in another order and deadlock.
 const isOwnedSQL = `
 WHERE id = ANY ($2::text[]) AND claim = $1::uuid
   AND EXISTS (SELECT FROM {claims} WHERE token = $1::uuid FOR KEY SHARE)`
@@ -54,9 +54,9 @@ UPDATE {outbox} SET claim = NULL, started = started - 1
 WHERE id = ANY ((SELECT ids FROM ended)::text[]) AND claim = $1::uuid`
 )
 
-// byAddress makes a fenced statement that reads all of the claim's rows by address,
-// which for most of a batch is cheaper than a search for each ID. If any row has
-// moved, as after VACUUM FULL, it searches after all.
+// byAddress builds a fenced statement that finds the claim's rows by ctid, which for most of a batch
+// is cheaper than a search for each ID. If any row has moved, as after VACUUM FULL, it falls back to
+// the IDs.
 func byAddress(change string) string {
 	return `
 WITH in_place AS (` + change + `
@@ -89,7 +89,7 @@ func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
 	if err != nil {
 		return err
 	}
-	unshield := c.shield()
+	unprotect := c.protect()
 	err = c.transact(ctx, func(t *trip) {
 		if released {
 			t.skipStandby()
@@ -101,7 +101,8 @@ func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
 			c.queueOutcomes(t, s).Exec(countInto(&settled))
 		}
 		if !released && (c.names.kind == storekit.KindInbox || s.InDoubt) {
-			// A handler or the last try may have settled these, so only the claim can tell.
+			// A handler or an earlier try may have settled these rows, so only the claim's row shows
+			// whether the claim was lost.
 			t.queue(findClaimSQL, c.token).Exec(countInto(&settled))
 		}
 		// Whatever the outcome, a handler may have marked any of them as published.
@@ -118,14 +119,14 @@ func (c *claim) Settle(ctx context.Context, s storekit.Settlement) error {
 		}
 	})
 	if err == nil && settled == 0 && !released && !s.EndsClaim {
-		// They may have been erased, which leaves the rest of the batch in its claim.
+		// The messages may have been erased, while the claim still owns the rest of the batch.
 		err = c.transact(ctx, func(t *trip) { t.queue(findClaimSQL, c.token).Exec(countInto(&settled)) })
 	}
-	defer unshield(err)
+	defer unprotect(err)
 	c.reviewBookmark(s, unparked > 0)
 	switch {
 	case err != nil && closes:
-		c.unheard.owed.Store(c.token, holdsUpClaims)
+		c.unconfirmed.toRelease.Store(c.token, blocksClaims)
 		return err
 	case err == nil && settled+ended == 0 && !closes:
 		return evtoutbox.ErrClaimLost

@@ -18,25 +18,25 @@ func (p place) compare(other place) int {
 	return cmp.Or(cmp.Compare(other.priority, p.priority), cmp.Compare(p.seq, other.seq))
 }
 
-// bookmark is a place in the ready index at which claims begin for a moment. It decides
-// nothing about what is delivered. There are two reasons for one:
+// bookmark is a place in the ready index at which claims begin for a short time. It affects only their
+// speed. A bookmark is set in two cases:
 //
-//   - On a backlog, the front of the index holds what is in flight, and under an old
-//     snapshot every row that has been deleted since. So a claim begins where the last
-//     one ended, if that one is open and the order among keys is thus best effort. It
-//     starts from the front again before it comes back empty.
-//   - Setting a large crowd aside takes many seconds, and each new message would wait
-//     while its claim read past the rest. So claims like one that has done so begin at the
-//     crowd's end, and may come back empty from there.
+//   - On a backlog, the front of the index holds the messages in flight, and under an old
+//     snapshot every row that has been deleted since. So while a claim is open, the next claim
+//     begins where it ended; the order among keys is best effort then anyway. A claim that
+//     finds nothing there tries again from the front.
+//   - Setting many skipped messages aside takes seconds, during which every claim would read
+//     past those that remain. So claims with the same filter begin behind the skipped messages,
+//     and may return nothing without trying the front.
 //
-// What this store does that could make a message ready ahead of a crowd's end drops the
-// bookmark. A race with another process costs a message longestBookmark at most.
+// The store drops the second kind whenever it may have made a message ready ahead of the
+// bookmark. If another process does that, the message waits for longestBookmark at most.
 type bookmark struct {
 	place
 
-	expires    time.Time
-	afterCrowd bool
-	// These are of the claim that left it.
+	expires      time.Time
+	afterSkipped bool
+	// These come from the claim that set the bookmark.
 	token      string
 	filter     topicFilter
 	suspectGap int
@@ -46,51 +46,55 @@ const (
 	shortestBookmark = 250 * time.Millisecond
 	longestBookmark  = 2 * time.Second
 
-	// largeCrowd is how many messages are worth a mark behind them.
-	largeCrowd = 4096
-	// crowdMargin keeps the last skipped messages in view, with any that commit late among them.
-	crowdMargin = 256
-	// slowClaim is how long a claim takes before it asks whether a crowd was the cause.
+	// manySkipped is how many skipped messages justify a bookmark behind them.
+	manySkipped = 4096
+	// skippedMargin puts the bookmark that many messages early, so that claims still see a message that
+	// commits late among them.
+	skippedMargin = 256
+	// slowClaim is the duration from which a claim checks whether skipped messages slowed it.
 	slowClaim = 10 * time.Millisecond
 )
 
-// backToTheFront is for when messages may have become ready anywhere.
-func (s *table) backToTheFront() { s.bookmark.Store(nil) }
+// dropBookmark makes claims start from the front, because messages may have become ready anywhere.
+func (s *table) dropBookmark() { s.bookmark.Store(nil) }
 
-// forgetCrowd is for when they may have become ready inside a crowd. A backlog's bookmark can stay.
-func (s *table) forgetCrowd() {
-	if mark := s.bookmark.Load(); mark != nil && mark.afterCrowd {
+// dropSkippedBookmark drops a bookmark behind skipped messages, because some of them may have become ready. A
+// backlog's bookmark stays.
+func (s *table) dropSkippedBookmark() {
+	if mark := s.bookmark.Load(); mark != nil && mark.afterSkipped {
 		s.bookmark.CompareAndSwap(mark, nil)
 	}
 }
 
-// newBookmark puts the next walk from the front off for longer, the slower this one was.
-func (c *claim) newBookmark(at place, afterCrowd bool) *bookmark {
+// newBookmark returns a bookmark that lasts longer the slower this claim was.
+func (c *claim) newBookmark(at place, afterSkipped bool) *bookmark {
 	expires := time.Now().Add(min(max(8*time.Since(c.began), shortestBookmark), longestBookmark))
-	return &bookmark{place: at, expires: expires, afterCrowd: afterCrowd, token: c.token, filter: c.filter, suspectGap: c.req.SuspectGap}
+	return &bookmark{place: at, expires: expires, afterSkipped: afterSkipped, token: c.token, filter: c.filter, suspectGap: c.req.SuspectGap}
 }
 
-func (c *claim) markCrowd(end place) {
+func (c *claim) bookmarkSkipped(end place) {
 	c.bookmark.Store(c.newBookmark(end, true))
-	c.behindCrowd = true
+	c.behindSkipped = true
 }
 
-// takeBookmark returns a backlog's bookmark, which serves one claim, if it is still good.
+// takeBookmark removes a backlog's bookmark and returns it, unless it has expired.
 func (c *claim) takeBookmark() *bookmark {
-	if mark := c.bookmark.Load(); mark != nil && !mark.afterCrowd && c.bookmark.CompareAndSwap(mark, nil) && time.Now().Before(mark.expires) {
+	if mark := c.bookmark.Load(); mark != nil && !mark.afterSkipped && c.bookmark.CompareAndSwap(mark, nil) && time.Now().Before(mark.expires) {
 		return mark
 	}
 	return nil
 }
 
-// crowdEndSQL returns the place of the skipped message that is $1 before the last, if there are $2.
+// crowdEndSQL returns the place of the skipped message that is $1 before the last, if more than $2 are
+// skipped.
 const crowdEndSQL = `
 SELECT priority, seq FROM {outbox}
 WHERE {is ready} AND {above the ready floor} AND NOT {topic is allowed}
   AND (SELECT true FROM {outbox} WHERE {is ready} AND {above the ready floor} AND NOT {topic is allowed} ORDER BY priority, seq DESC OFFSET $2::integer LIMIT 1)
 ORDER BY priority, seq DESC OFFSET $1::integer LIMIT 1`
 
-// leaveBookmark follows a look at the front, or from a backlog's bookmark.
+// leaveBookmark sets the bookmark for the next claim, after a read from the front or from a backlog's
+// bookmark.
 func (c *claim) leaveBookmark(ctx context.Context, round claimRound, from *bookmark) {
 	switch {
 	case round.woken > 0 || c.outdated:
@@ -101,10 +105,10 @@ func (c *claim) leaveBookmark(ctx context.Context, round claimRound, from *bookm
 	case from == nil && !round.full && round.tookAll && time.Since(c.began) >= slowClaim && c.passesOver(c.filter):
 		var end place
 		err := c.transact(ctx, func(t *trip) {
-			t.queueFiltered(crowdEndSQL, c.filter, crowdMargin, largeCrowd).Query(into(&end.priority, &end.seq))
+			t.queueFiltered(crowdEndSQL, c.filter, skippedMargin, manySkipped).Query(into(&end.priority, &end.seq))
 		})
 		if err == nil && end.seq > 0 { // Without a bookmark, claims are only slower.
-			c.markCrowd(end)
+			c.bookmarkSkipped(end)
 		}
 	}
 }
@@ -113,9 +117,9 @@ func (c *claim) leaveBookmark(ctx context.Context, round claimRound, from *bookm
 func (c *claim) reviewBookmark(s storekit.Settlement, unparked bool) {
 	switch mark := c.bookmark.Load(); {
 	case mark == nil:
-	case s.Outcome == storekit.Released, mark.afterCrowd && (unparked || !c.behindCrowd):
-		c.backToTheFront()
-	case !mark.afterCrowd && s.EndsClaim && mark.token == c.token:
+	case s.Outcome == storekit.Released, mark.afterSkipped && (unparked || !c.behindSkipped):
+		c.dropBookmark()
+	case !mark.afterSkipped && s.EndsClaim && mark.token == c.token:
 		c.bookmark.CompareAndSwap(mark, nil)
 	}
 }
@@ -125,19 +129,20 @@ const otherPrioritiesSQL = `
 SELECT (SELECT true FROM {outbox} WHERE {is ready} AND priority > $1::smallint AND claim IS NULL ORDER BY priority DESC, seq LIMIT 1) IS TRUE
     OR (SELECT true FROM {outbox} WHERE {is ready} AND priority < $1::smallint AND claim IS NULL ORDER BY priority DESC, seq LIMIT 1) IS TRUE`
 
-// takeBehindCrowd claims from a crowd's end, if one is marked, and reports whether that is enough.
-func (c *claim) takeBehindCrowd(ctx context.Context) (done bool, _ error) {
+// takeBehindSkipped claims from a bookmark behind skipped messages, if there is one. It reports whether
+// the claim is done.
+func (c *claim) takeBehindSkipped(ctx context.Context) (done bool, _ error) {
 	mark := c.bookmark.Load()
-	if mark == nil || !mark.afterCrowd || time.Now().After(mark.expires) || mark.suspectGap != c.req.SuspectGap || !mark.filter.sameSkips(c.filter) {
+	if mark == nil || !mark.afterSkipped || time.Now().After(mark.expires) || mark.suspectGap != c.req.SuspectGap || !mark.filter.sameSkips(c.filter) {
 		return false, nil
 	}
 	window, unseen := c.front(mark), false
 	window.afterwards = func(t *trip) { t.queue(otherPrioritiesSQL, mark.priority).Query(into(&unseen)) }
 	round, err := c.take(ctx, window)
-	if err != nil || round.woken > 0 || c.outdated || len(round.crowding.keys) > 0 || unseen && !c.found() {
-		c.backToTheFront()
+	if err != nil || round.woken > 0 || c.outdated || len(round.blocked.keys) > 0 || unseen && !c.found() {
+		c.dropBookmark()
 		return c.found(), err
 	}
-	c.behindCrowd, c.crowded = true, false
+	c.behindSkipped, c.worthSettingAside = true, false
 	return true, nil
 }

@@ -12,7 +12,7 @@ import (
 
 var _ evtoutbox.Canceller[pgx.Tx] = (*Producer)(nil)
 
-// cancellableSQL goes by the clock, since the caller's transaction may be old.
+// cancellableSQL uses clock_timestamp, since the caller's transaction may have begun long ago.
 const cancellableSQL = "(deliver_after > clock_timestamp() AND state = ANY ('{new,waiting}'::text[]) AND claim IS NULL AND started = 0 AND retry_at IS NULL)"
 
 // cancelSQL returns each ID, with its outcome where a queryFunc reads the topic.

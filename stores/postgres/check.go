@@ -23,8 +23,8 @@ FROM (VALUES ({outbox text}, '{SELECT,UPDATE,DELETE}'::text[]), ({claims text}, 
      unnest(privileges) AS privilege
 WHERE NOT has_table_privilege(name, privilege)`
 
-	// With row security off, merely naming a table whose rows are hidden is an error. So
-	// is a write to no rows, where writing is not allowed.
+	// This statement changes nothing, but fails if row-level security would hide rows, or if the
+	// database is read-only.
 	tryWritingSQL = "UPDATE {outbox} SET claim = NULL FROM {claims}, {paused}, {copied} WHERE false"
 
 	numbersInOrderSQL = `
@@ -40,12 +40,12 @@ SELECT seqcache = 1 AND seqincrement > 0 FROM pg_sequence WHERE seqrelid = pg_ge
 // rows, the rows are numbered in order, and a claim could commit. It implements
 // [evtoutbox.Checker].
 //
-// A standby, a read-only database and an absent synchronous standby can pass, so
-// their errors do not wrap [evtoutbox.ErrSetup].
+// A standby, a read-only database and an absent synchronous standby may be temporary, so their errors
+// do not wrap [evtoutbox.ErrSetup].
 func (s *table) Check(ctx context.Context) error {
 	var inOrder, copied, synchronous bool
 	name := s.names.qualified("")
-	err := s.converse(ctx, relayPinsSQL, func(tx *session) {
+	err := s.inSession(ctx, relayPinsSQL, func(tx *session) {
 		tx.fail(s.inspect(tx).format.CheckUsable(name, s.names.kind, formatVersion))
 		var missing []string
 		if tx.read(allInto(&missing, pgx.RowTo[string]), missingPrivilegesSQL); len(missing) > 0 {

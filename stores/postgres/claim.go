@@ -20,8 +20,8 @@ const (
 	// minWindow lets a small claim see past a few blocked messages.
 	minWindow = 64
 
-	// parkBusyKeysFor is how long a claim parks the queues of keys that are moving,
-	// before it reads past the rest.
+	// parkBusyKeysFor is how long a claim spends parking the messages behind keys that are in flight.
+	// After that it reads past them.
 	parkBusyKeysFor = 250 * time.Millisecond
 )
 
@@ -47,8 +47,8 @@ func (c *claim) begin(ctx context.Context) (evtoutbox.Batch, error) {
 	return outcomeOf("claim", batch, err)
 }
 
-// claim is one call of Claim, and then its row of the claims table and the messages
-// that carry its token.
+// claim is the state of one call of Claim. Afterwards it stands for the row in the claims table and
+// the messages that carry its token.
 type claim struct {
 	*table
 
@@ -64,16 +64,17 @@ type claim struct {
 
 	// unparkStep is how many of a key's parked messages come back when their turn comes.
 	unparkStep int
-	// outdated says that the claim went by a directory of the shelf that had missed something.
+	// outdated says that the claim used a list of shelved or paused topics that was out of date.
 	outdated bool
-	// crowded says that enough messages were left in the way to be worth setting aside.
-	crowded bool
-	// behindCrowd says that settling it lets nothing go that is ready ahead of a crowd's bookmark.
-	behindCrowd bool
-	// last is the place of one of its last messages.
+	// worthSettingAside says that the claim read past enough messages to make setting them aside worthwhile.
+	worthSettingAside bool
+	// behindSkipped says that settling this claim unblocks nothing ahead of a bookmark behind skipped
+	// messages.
+	behindSkipped bool
+	// last is the place of one of the claim's last messages.
 	last place
 
-	// wasSmall says that the small statement made it, so its ack may be deferred.
+	// wasSmall says that smallClaimSQL made the claim, so its ack may be deferred.
 	wasSmall       bool
 	deferredIDs    []string
 	deferralAnswer chan bool
@@ -82,14 +83,15 @@ type claim struct {
 
 func (c *claim) found() bool { return len(c.messages) > 0 }
 
-// outOfTime leaves half of the caller's time, so that no backlog makes a claim fail.
+// outOfTime reports whether half of the caller's time is used. Searching stops then, so that no
+// backlog makes a claim time out.
 func (c *claim) outOfTime(ctx context.Context) bool {
 	deadline, limited := ctx.Deadline()
 	return limited && time.Until(deadline) < time.Since(c.began)
 }
 
 func (c *claim) run(ctx context.Context) (_ evtoutbox.Batch, err error) {
-	if err := c.giveBackUnheard(ctx, false); err != nil {
+	if err := c.giveBackUnconfirmed(ctx, false); err != nil {
 		return nil, err
 	}
 	var ids []string
@@ -103,7 +105,7 @@ func (c *claim) run(ctx context.Context) (_ evtoutbox.Batch, err error) {
 		})
 		return storekit.Unowned(suspects...), err
 	}
-	unshield := c.shield()
+	unprotect := c.protect()
 	switch {
 	case c.req.Suspect:
 		_, err = c.take(ctx, source{sql: fromSuspectsSQL, args: []any{ids}, window: 1})
@@ -114,7 +116,7 @@ func (c *claim) run(ctx context.Context) (_ evtoutbox.Batch, err error) {
 			c.considerSurvey(ctx, c.last)
 		}
 	}
-	unshield(err)
+	unprotect(err)
 	batch := storekit.NewBatch(c, c.messages, storekit.MessageID)
 	if c.wasSmall && c.found() && !c.copies {
 		batch = smallBatch{batch, c}
@@ -122,10 +124,10 @@ func (c *claim) run(ctx context.Context) (_ evtoutbox.Batch, err error) {
 	return batch, err
 }
 
-// discover claims whatever is ready. Only a claim that finds nothing has time to set
-// messages aside, and one that asks for some topics leaves that to the others.
+// discover claims whatever is ready. If it finds nothing, it uses the time to set messages aside,
+// unless the claim is limited to some topics.
 func (c *claim) discover(ctx context.Context) error {
-	c.clutter.noteSkips(c.filter)
+	c.skipTracker.noteSkips(c.filter)
 	if done, err := c.takeSmall(ctx); done || err != nil {
 		return err
 	}
@@ -147,11 +149,12 @@ func (c *claim) discover(ctx context.Context) error {
 			return err
 		}
 	}
-	if c.req.Only != nil || !c.crowded {
+	if c.req.Only != nil || !c.worthSettingAside {
 		return nil
 	}
-	// Even a claim that is out of time takes this step, or a process that makes just one
-	// would never get further than the last did. Being cut off here leaves it merely empty.
+	// A claim takes this step even when it is out of time. Otherwise processes that claim only once
+	// would never get past the skipped messages. If the context ends here, the claim is empty and has
+	// not failed.
 	if _, err := c.setAside(ctx); ctx.Err() == nil {
 		return err
 	}
@@ -161,7 +164,7 @@ func (c *claim) discover(ctx context.Context) error {
 // takeFront is the usual claim, which takes one round trip unless its window is full
 // of blocked messages.
 func (c *claim) takeFront(ctx context.Context) error {
-	if done, err := c.takeBehindCrowd(ctx); done || err != nil {
+	if done, err := c.takeBehindSkipped(ctx); done || err != nil {
 		return err
 	}
 	for again := true; again; again = !c.outOfTime(ctx) {
@@ -172,11 +175,12 @@ func (c *claim) takeFront(ctx context.Context) error {
 			return err
 		}
 		c.leaveBookmark(ctx, round, from)
-		blocked := c.noteCrowding(round.crowding)
+		blocked := c.noteBlockedKeys(round.blocked)
 		switch {
 		case c.found():
 			if blocked && round.full {
-				// The next claims would be short too. This much costs about what the claim did.
+				// The next claims would be short too. Parking one window costs about as much as the
+				// claim did.
 				_, _ = c.parkNoted(ctx, window.window)
 			}
 			return nil
@@ -204,7 +208,8 @@ type source struct {
 	sql    string
 	args   []any
 	window int
-	// front says that it reads the ready index, which first gets what has come due.
+	// front says that the source is the ready index, so messages that have come due are made ready
+	// first.
 	front bool
 	// afterwards, unless nil, adds reads that follow the claim in its round trip.
 	afterwards func(*trip)
@@ -227,15 +232,15 @@ func (c *claim) front(from *bookmark) source {
 func (c *claim) take(ctx context.Context, from source) (claimRound, error) {
 	for {
 		round, err := c.claimOnce(ctx, from)
-		// A commit whose wait for the standby is cancelled reports success, with a mere warning.
+		// If the wait for the standby is cancelled, the commit reports success with only a warning.
 		if err = cmp.Or(err, ctx.Err()); err == nil && len(round.messages) != round.chosen {
-			// A row changed while the statement ran, or moved before it was read, and so
-			// a key's run may have a hole in it.
+			// A row changed while the statement ran, or moved before it was read. A key's messages may
+			// then have a gap, so the claim is released and made again.
 			err = c.transact(ctx, func(t *trip) {
 				t.skipStandby()
 				t.queue(closeSQL, c.token)
 			})
-			if c.backToTheFront(); err == nil {
+			if c.dropBookmark(); err == nil {
 				continue
 			}
 		}
@@ -259,7 +264,7 @@ func (c *claim) take(ctx context.Context, from source) (claimRound, error) {
 	}
 }
 
-// claimRound is the result of one look at a window.
+// claimRound is the result of one claim statement.
 type claimRound struct {
 	answered, mayHaveCommitted bool
 	// noOlderWriter says that every transaction that wrote before this one had ended.
@@ -272,8 +277,8 @@ type claimRound struct {
 	// copied says that nothing may be claimed until the outbox has been migrated.
 	copied bool
 
-	crowding blockedKeys
-	// stalled says that some of those keys are not moving.
+	blocked blockedKeys
+	// stalled says that some of the blocked keys are making no progress.
 	stalled                    bool
 	full, onePriority, tookAll bool
 	// next is the first place that may hold something for another claim, if the
@@ -309,7 +314,7 @@ func (c *claim) queueClaim(t *trip, from source, round *claimRound) {
 	}
 	args := append([]any{c.token, c.req.Lease, from.window, c.req.Limit, int64(c.req.MaxBytes), c.req.SuspectGap}, from.args...)
 	t.queueFiltered(strings.Replace(claimSQL, "{source}", from.sql, 1), c.filter, args...).QueryRow(func(row pgx.Row) error {
-		err := row.Scan(&round.chosen, &round.crowding.keys, &round.crowding.seqs, &round.stalled,
+		err := row.Scan(&round.chosen, &round.blocked.keys, &round.blocked.seqs, &round.stalled,
 			&round.full, &round.onePriority, &round.tookAll, &round.next.priority, &round.next.seq, &round.copied)
 		round.answered = err == nil
 		return err
@@ -322,14 +327,14 @@ func (c *claim) queueClaim(t *trip, from source, round *claimRound) {
 		from.afterwards(t)
 	}
 	if from.front {
-		c.queueLookAround(t)
+		c.queueEmptyClaimChecks(t)
 	}
 }
 
-// queueLookAround finds out what to do next, should the claim be empty.
-func (c *claim) queueLookAround(t *trip) {
-	c.queueGlance(t)
+// queueEmptyClaimChecks adds the reads that decide what to do next if the claim is empty.
+func (c *claim) queueEmptyClaimChecks(t *trip) {
+	c.queueShelfCheck(t)
 	if c.req.Only == nil && c.passesOver(c.filter) {
-		t.queue(isCrowdedSQL, minCrowd, c.token).Query(into(&c.crowded))
+		t.queue(isCrowdedSQL, minToSetAside, c.token).Query(into(&c.worthSettingAside))
 	}
 }

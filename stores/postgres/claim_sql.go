@@ -81,15 +81,15 @@ FROM chosen, crowding, survey, halt`
 const (
 	fromReadySQL = `{is ready} AND {suspicion} < $6::integer`
 
-	// A bookmark is $7 and $8. It gives way to anything of a higher priority.
+	// The bookmark is $7 and $8. This finds nothing while a message of a higher priority is ready.
 	fromBookmarkSQL = fromReadySQL + ` AND priority = $7::smallint AND seq >= $8::bigint AND (
           SELECT true FROM {outbox}
           WHERE {is ready} AND priority > $7::smallint AND claim IS NULL
           ORDER BY priority DESC, seq LIMIT 1
       ) IS NULL`
 
-	// The other two take IDs as $7, and read past parking and shelving, which only
-	// steer discovery.
+	// The next two take IDs as $7. They also find parked and shelved messages, since those states only
+	// keep messages out of the ready index.
 	fromIDsSQL = `id = ANY ($7::text[]) AND {suspicion} < $6::integer AND ` + isDueSQL
 
 	fromSuspectsSQL = `{suspicion} >= $6::integer AND ($7::text[] IS NULL OR id = ANY ($7::text[])) AND ` + mayGoAloneSQL
@@ -113,8 +113,8 @@ WHERE claim IS NULL AND {topic is allowed}
 ORDER BY priority DESC, seq
 LIMIT 1`
 
-// wakeSQL makes ready up to $1 messages that have come due. Those that the claim may
-// not take stay, to be shelved from where they are.
+// wakeSQL makes ready up to $1 messages that have come due. Messages on topics that the claim skips
+// are left as they are, and are shelved later.
 const wakeSQL = `
 UPDATE {outbox} SET state = 'ready'
 WHERE id = ANY (ARRAY(

@@ -16,7 +16,7 @@ import (
 	"github.com/evtoutbox/outbox/stores/postgres/internal/connstring"
 )
 
-// connectTimeout is how long a dial that the network has swallowed keeps its place in the pool.
+// connectTimeout is how long a dial that gets no answer keeps its place in the pool.
 const connectTimeout = 3 * time.Second
 
 // Connect returns a pool for the URL, which is the caller's to close. The server
@@ -35,7 +35,8 @@ func Connect(url string) (*pgxpool.Pool, error) {
 	return pgxpool.NewWithConfig(context.Background(), config)
 }
 
-// poolConfig has each new connection wait for admit, and call done when it is about to dial.
+// poolConfig makes each new connection call admit, which may wait, and then call done just before it
+// dials.
 func poolConfig(url string, admit func(context.Context, *pgx.ConnConfig) (done func(), _ error)) (*pgxpool.Config, error) {
 	translated, schema, err := connstring.Translate(url)
 	if err != nil {
@@ -77,8 +78,8 @@ type dialer struct {
 	probed, pooled atomic.Bool
 }
 
-// rereadSecrets follows the authorities and the password file, which pgx reads only
-// when it parses the URL. While one cannot be used, the last good ones stay.
+// rereadSecrets reads the certificates and the password file again, since pgx reads them only when it
+// parses the URL. While a file cannot be used, the last good values stay.
 func (d *dialer) rereadSecrets(conn *pgx.ConnConfig) {
 	if fresh, err := pgconn.ParseConfig(d.url); err == nil && applyLibpq(fresh) == nil {
 		d.lastGood.Store(fresh)
@@ -91,8 +92,8 @@ func (d *dialer) rereadSecrets(conn *pgx.ConnConfig) {
 	}
 }
 
-// chooseMode does without named prepared statements behind a pooler, which may lose them.
-// It goes by the process ID that a client is given, which a pooler makes up.
+// chooseMode turns named prepared statements off behind a pooler, which may lose them. It detects a
+// pooler by the process ID given at login, which differs from the backend's.
 func (d *dialer) chooseMode(ctx context.Context, config *pgx.ConnConfig) error {
 	if !d.probed.Load() && !strings.Contains(d.url, "default_query_exec_mode") {
 		conn, err := pgx.ConnectConfig(ctx, config)
@@ -115,7 +116,7 @@ func (d *dialer) chooseMode(ctx context.Context, config *pgx.ConnConfig) error {
 	return nil
 }
 
-// parseFault leaves out the copy of the URL, in which pgx masks only some secrets.
+// parseFault returns the text of pgx's error without the URL, in which pgx masks only some secrets.
 func parseFault(err error) string {
 	text := err.Error()
 	end := strings.LastIndex(text, "`: ")
@@ -129,8 +130,8 @@ func parseFault(err error) string {
 	return fault
 }
 
-// mayReachAStandby reports whether pgx would take the first of several hosts for
-// good, though a failover has made it a standby.
+// mayReachAStandby reports whether pgx would keep choosing the first of several hosts after a failover
+// has made it a standby.
 func mayReachAStandby(config *pgx.ConnConfig) bool {
 	return config.ValidateConnect == nil && slices.ContainsFunc(config.Fallbacks, func(other *pgconn.FallbackConfig) bool {
 		return other.Host != config.Host || other.Port != config.Port

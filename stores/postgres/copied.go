@@ -40,8 +40,8 @@ const (
 	advanceSQL = "SELECT unused, setval(sequence, greatest($1::bigint, unused) + " + spareNumbers + ") - " + spareNumbers + `
 FROM pg_get_serial_sequence({outbox text}, 'seq') AS sequence, nextval(sequence) AS unused`
 
-	// Only a number below $2 can have been drawn here. If no such row is ahead of an older
-	// one, the numbers are right as they are, and are better evidence than a clock.
+	// Only a number below $2 can have been drawn in this database. If no such row is ahead of an older
+	// row, the numbers are kept, since they show the order better than created_at does.
 	renumberSQL = `
 UPDATE {outbox} AS message SET seq = $1::bigint + sorted.place
 FROM (SELECT id, row_number() OVER (ORDER BY created_at, seq) AS place FROM {outbox} WHERE seq <= $1::bigint) AS sorted

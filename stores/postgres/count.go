@@ -71,7 +71,8 @@ func scanGroup(row pgx.CollectableRow) (evtoutbox.Group, error) {
 
 const (
 	samplePages = 2000
-	// exactUpTo is above what the contract asks, as it is judged from a sample too.
+	// exactUpTo is the size up to which a part is counted exactly. It is above what the contract asks,
+	// because the size itself is estimated.
 	exactUpTo = 130_000
 )
 
@@ -133,7 +134,7 @@ func (s sample) sources(value, where string, parts []string) string {
 	return strings.Join(sources, " UNION ALL ")
 }
 
-// oldestRows are the fronts of a part's indexes.
+// oldestRows has, for each part, the conditions that read its indexes from the oldest row.
 var oldestRows = map[string][]string{
 	failedPart: {failedPart + " ORDER BY seq"},
 	freshPart: {

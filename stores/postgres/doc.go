@@ -114,7 +114,8 @@
 //     the sequence and frees messages whose claims were not copied. If producers wrote first, it
 //     renumbers the messages by created_at, which relies on the two servers' clocks.
 //   - outbox_commit_barrier: a sequence. Setting it makes a commit wait for the disk and the standby.
-//   - outbox_repairs: a sequence. Each retry, replay or mended copy draws a number, which ends every relay's floor.
+//   - outbox_repairs: a sequence. Each retry, replay or mended copy draws a number, which ends
+//     every relay's floor.
 //   - outbox_enqueue, outbox_cancel: the functions for producers. They use the table in their own
 //     schema, so run Migrate again after renaming it. The domains outbox_as_* rank the overloads.
 //   - outbox_guard, outbox_admit, outbox_durable, outbox_notify: the trigger functions for limits, for the

@@ -36,8 +36,8 @@ func NewProducer(cfg Config) (*Producer, error) {
 // change. So text goes in as bytes and comes out as hex, which no client_encoding
 // converts, and arrays hold no NULL, which array_nulls could turn into a word.
 //
-// The guard looks only at new rows, so a message that has been validated here begins
-// in the next state. Any error would abort the caller's transaction, hence ON CONFLICT.
+// The guard trigger checks only rows in the state new, so a message that has been validated here is
+// inserted as ready or waiting. Any error would abort the caller's transaction, hence ON CONFLICT.
 const (
 	validStateSQL = "CASE WHEN deliver_after IS NULL THEN 'ready' ELSE 'waiting' END"
 
@@ -150,7 +150,7 @@ func (p *Producer) enqueue(ctx context.Context, msgs []evtoutbox.Message, query 
 	return outcomeOf("enqueue", []evtoutbox.Receipt{{ID: msgs[0].ID}}, p.names.explain(err))
 }
 
-// makesTheID reports whether the message will get an ID that can meet no other.
+// makesTheID reports whether the message will get a generated ID, which cannot be a duplicate.
 func (p *Producer) makesTheID(msg evtoutbox.Message) bool {
 	return msg.ID == "" && p.config.Hook == nil
 }
@@ -162,8 +162,8 @@ func (p *Producer) insertUnlessStored(msgs []evtoutbox.Message, query queryFunc)
 		return nil, err
 	}
 	var added, stored []evtoutbox.Message
-	// A message that was neither inserted nor found met a row that has been
-	// published and deleted since. Its ID is free again, so it goes round again.
+	// If a message was neither inserted nor found, it conflicted with a row that has since been
+	// published and deleted. Its ID is free again, so the insert is repeated.
 	for round := 0; len(unplaced) > 0; round++ {
 		if round == maxRounds {
 			return nil, fmt.Errorf("enqueue: the ID %q is taken by a row that this transaction cannot see; check row-level security on %s",

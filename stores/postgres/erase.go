@@ -25,7 +25,8 @@ WITH listed AS MATERIALIZED (
 SELECT id, topic, coalesce(ordering_key, ''), status FROM listed ORDER BY seq DESC`
 }
 
-// Without its claim, the row fails the mark of a handler that is running.
+// wipeSQL also clears the claim, so a handler that is running fails to mark the message and rolls
+// back.
 const wipeSQL = `
 UPDATE {outbox}
 SET topic = '` + evtoutbox.SeenTopic + `', ordering_key = NULL, payload = '', headers = NULL, priority = 0, deliver_after = NULL,
@@ -46,7 +47,7 @@ func (s *table) Erase(ctx context.Context, records ...evtoutbox.Record) (erased 
 	if s.names.kind == storekit.KindInbox {
 		change = wipeSQL
 	}
-	err := s.transactPolitely(ctx, func(t *trip) {
+	err := s.transactWithLockRetry(ctx, func(t *trip) {
 		t.queue(eraseSQL(change), ids, times).Query(allInto(&erased, scanStatus))
 	})
 	if err != nil {

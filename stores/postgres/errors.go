@@ -49,7 +49,8 @@ func (n *names) explain(err error) error {
 	if remedy := n.remedy(err); remedy != "" {
 		return evtoutbox.BadSetup(err, "%s", remedy)
 	}
-	// It is no mistake in set-up, which would stop a relay: the server's certificate may be mended while it waits.
+	// This does not wrap ErrSetup, which would stop a relay, because the server's certificate may be
+	// fixed while the relay waits.
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return fmt.Errorf("%w; use the host's name from its certificate and give its authority as sslrootcert, or check nothing with sslmode=require", err)
 	}
@@ -75,7 +76,8 @@ func (n *names) remedy(err error) string {
 		return "grant the privilege, or use a role that has it"
 	case code == "42P05" || code == "26000": // duplicate_prepared_statement, invalid_sql_statement_name
 		return "behind a pooler without prepared statements, make the pool with postgres.Connect, or add default_query_exec_mode=exec to the URL"
-	// PgBouncer gives every error this code, passing or not, so only its text tells.
+	// PgBouncer uses this code for temporary and permanent errors alike, so only the text tells them
+	// apart.
 	case code == "08P01" && (strings.Contains(detail.Message, "authentication failed") || strings.HasPrefix(detail.Message, "no such ")):
 		return "check the user, password and database in the URL against the pooler's configuration"
 	case code == "08P01" && strings.HasPrefix(detail.Message, "unsupported startup parameter"):
@@ -91,8 +93,8 @@ func (n *names) missingRemedy() string {
 	return storekit.MigrateRemedy(n.kind)
 }
 
-// explainReadOnly makes no mistake in set-up of it, which would stop a relay. A failover
-// passes through both states, and hosts make a database read-only while its disk is full.
+// explainReadOnly adds a remedy but does not wrap ErrSetup, which would stop a relay. A failover
+// passes through both states, and hosting providers make a database read-only while its disk is full.
 func explainReadOnly(err error, standby bool) error {
 	if standby {
 		return fmt.Errorf("%w; this server is a standby, so connect to the primary, or list every host in the URL", err)

@@ -17,17 +17,19 @@ import (
 
 // floor is never changed once it is in use.
 type floor struct {
-	// Below ready, the ready index has no live row but the strays. A row that another process
-	// makes ready down there is missed until the next full walk, which costs only time.
+	// Below ready, the only live rows of the ready index are the strays, which are listed by ID. If
+	// another process makes a row ready below the floor, the row waits for the next full walk. That
+	// delays it, but cannot reorder it.
 	ready  int64
 	strays []string
 	// lowest is no higher than ready or any stray.
 	lowest int64
-	// priority is the usual one. Scans of any other step over the entries without fetching rows.
+	// priority is that of recent messages. Scans for other priorities step over index entries without
+	// fetching rows.
 	priority int32
 
-	// Below line, only these keys have messages in line, each from its head on. Order depends
-	// on this, so it counts only in its epoch.
+	// Below line, only these keys have messages in line, and heads has the first seq of each. Order
+	// depends on this, so statements use it only while epochSQL still returns epoch.
 	line  int64
 	keys  []string
 	heads []int64
@@ -69,7 +71,7 @@ type readied struct {
 	ids    []string
 }
 
-// with returns the floor that covers those rows too.
+// with returns a floor from which claims also find those rows.
 func (f floor) with(rows readied) *floor {
 	if rows.lowest >= f.ready {
 		return &f
@@ -116,7 +118,8 @@ func (k *floorKeeper) noteReadied(rows readied) {
 	}
 }
 
-// walkSoon is for when rows may have become ready anywhere below the floor.
+// walkSoon asks for a full walk of the ready index, because rows may have become ready anywhere below
+// the floor.
 func (k *floorKeeper) walkSoon() {
 	k.mu.Lock()
 	defer k.mu.Unlock()

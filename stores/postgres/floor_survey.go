@@ -8,14 +8,15 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// A survey raises the floor, beside the claims and now and then. It never raises it above a
-// number that an open transaction may have drawn, however long that transaction takes.
+// A survey runs in the background from time to time, and raises the floor. It never raises the floor
+// above a seq that an open transaction may have drawn, however long that transaction takes. A survey
+// that reads the ready index from the front, dead rows included, is a full walk.
 
 const (
 	// minDeadRows is how many dead rows at the front of the ready index call for a floor.
 	minDeadRows = 2000
 
-	// Between two surveys, or two full walks, lies so many times what the last one took.
+	// The pause after a survey, or after a full walk, is this many times its duration.
 	surveyPace, walkPace = 15, 30
 
 	shortestSurveyPause = 200 * time.Millisecond
@@ -25,9 +26,9 @@ const (
 
 // surveyor is used by one survey at a time.
 type surveyor struct {
-	// pinned says that the last full walk met many dead rows.
-	pinned bool
-	epoch  string
+	// oldSnapshot says that the last full walk met many dead rows, so some session holds an old snapshot.
+	oldSnapshot bool
+	epoch       string
 	// Every transaction that drew a number below settled has ended.
 	settled int64
 	// The same will hold for drawn, once these transactions have ended.
@@ -37,7 +38,8 @@ type surveyor struct {
 	tooManyKeys bool
 }
 
-// considerSurvey follows a claim, whose last message was at that place, if it had any.
+// considerSurvey starts a survey after a claim, if one is due. last is the place of the claim's last
+// message, or zero.
 func (s *table) considerSurvey(ctx context.Context, last place) {
 	k := &s.floors
 	k.mu.Lock()
@@ -48,7 +50,7 @@ func (s *table) considerSurvey(ctx context.Context, last place) {
 	if k.surveying || time.Now().Before(k.nextSurvey) {
 		return
 	}
-	if moved := k.latest.seq - k.surveyedAt; !s.surveyor.pinned && max(moved, -moved) < minDeadRows {
+	if moved := k.latest.seq - k.surveyedAt; !s.surveyor.oldSnapshot && max(moved, -moved) < minDeadRows {
 		return
 	}
 	latest, walk := k.latest, !time.Now().Before(k.nextWalk) || k.current.Load() == nil
@@ -60,11 +62,11 @@ func (s *table) considerSurvey(ctx context.Context, last place) {
 		defer cancel()
 		began := time.Now()
 		next, walkTook := s.survey(ctx, latest, walk)
-		k.finishSurvey(next, walk, walkTook, time.Since(began)-walkTook, s.surveyor.pinned)
+		k.finishSurvey(next, walk, walkTook, time.Since(began)-walkTook, s.surveyor.oldSnapshot)
 	}()
 }
 
-func (k *floorKeeper) finishSurvey(next *floor, walked bool, walkTook, restTook time.Duration, pinned bool) {
+func (k *floorKeeper) finishSurvey(next *floor, walked bool, walkTook, restTook time.Duration, oldSnapshot bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, rows := range k.readied {
@@ -78,8 +80,9 @@ func (k *floorKeeper) finishSurvey(next *floor, walked bool, walkTook, restTook 
 	if walked && !k.nextWalk.IsZero() { // It is zero if something has asked for another meanwhile.
 		k.nextWalk = walkDue
 	}
-	// The first survey of the lines reads them all, and says nothing about the next.
-	if k.nextSurvey = time.Now().Add(min(max(surveyPace*restTook, shortestSurveyPause), 5*time.Second)); !pinned {
+	// The pause is capped, since the first survey reads every key and takes much longer than later
+	// ones.
+	if k.nextSurvey = time.Now().Add(min(max(surveyPace*restTook, shortestSurveyPause), 5*time.Second)); !oldSnapshot {
 		k.nextSurvey = walkDue
 	}
 }
@@ -87,14 +90,14 @@ func (k *floorKeeper) finishSurvey(next *floor, walked bool, walkTook, restTook 
 // survey returns the next floor. After an error that is the old one, which still holds.
 func (s *table) survey(ctx context.Context, latest place, walk bool) (_ *floor, walkTook time.Duration) {
 	v, old, began := &s.surveyor, s.floors.current.Load(), time.Now()
-	if !v.pinned {
+	if !v.oldSnapshot {
 		// A walk marks the entries that no snapshot needs, so only a second one counts those that stay.
 		for range 2 {
 			if found, err := s.findStrays(ctx, floor{ready: noFloor, priority: latest.priority}, latest.seq); err != nil || found.dead < minDeadRows {
 				return nil, time.Since(began)
 			}
 		}
-		v.pinned, walkTook = true, time.Since(began)
+		v.oldSnapshot, walkTook = true, time.Since(began)
 	}
 	if err := s.raiseHorizon(ctx, latest.seq); err != nil {
 		return old, walkTook
@@ -118,7 +121,7 @@ func (s *table) survey(ctx context.Context, latest place, walk bool) (_ *floor, 
 	case err != nil:
 		return old, walkTook
 	case walk && found.dead < minDeadRows/2:
-		v.pinned = false
+		v.oldSnapshot = false
 		return nil, walkTook
 	}
 	next.ready, next.lowest, next.strays = v.settled, v.settled, []string{}
@@ -128,8 +131,9 @@ func (s *table) survey(ctx context.Context, latest place, walk bool) (_ *floor, 
 	return s.raiseLineFloor(ctx, next), walkTook
 }
 
-// writersSQL lists the transactions that have drawn a number for a message or a repair, since
-// each holds a lock on the sequence until it ends. A prepared one has no process, and has lost its name.
+// writersSQL lists the open transactions that have drawn a number for a message or a repair, since
+// each holds a lock on the sequence until it ends. A prepared transaction cannot be identified, so the
+// floor waits while any holds such a lock.
 const writersSQL = `
 SELECT ` + epochSQL + `, coalesce(array_agg(virtualtransaction), '{}'),
        -- Without this privilege, a server may leave the repairs out of the epoch and report no error.
@@ -139,7 +143,8 @@ FROM pg_locks
 WHERE relation IN ((SELECT coalesce(pg_get_serial_sequence({outbox text}, 'seq'), '')::regclass), {repairs text}::regclass)
   AND mode = 'RowExclusiveLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
 
-// raiseHorizon takes a number that has been drawn, as have all below it.
+// raiseHorizon advances settled if the transactions that the last survey saw have ended. drawn is a
+// seq that is known to have been drawn.
 func (s *table) raiseHorizon(ctx context.Context, drawn int64) error {
 	var (
 		v        = &s.surveyor
@@ -152,7 +157,7 @@ func (s *table) raiseHorizon(ctx context.Context, drawn int64) error {
 	}
 	switch {
 	case epoch != v.epoch: // Any number that is known may be from before.
-		*v = surveyor{pinned: true, epoch: epoch}
+		*v = surveyor{oldSnapshot: true, epoch: epoch}
 		s.floors.mu.Lock()
 		defer s.floors.mu.Unlock()
 		s.floors.latest.seq = 0

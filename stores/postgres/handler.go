@@ -18,11 +18,11 @@ import (
 )
 
 const (
-	// The mark comes last, so a handler that hangs has no lock on its message, which
-	// can be recovered as usual. The mark then finds it gone.
+	// The message is marked as done after the handler returns. So a handler that hangs holds no lock
+	// on its message, which can be recovered as usual. The mark then matches no row.
 	markDoneSQL = markPublishedSQL + " WHERE id = convert_from($2::bytea, {encoding}) AND claim = $1::uuid"
 
-	// The handler's own statements are over by now, and do not feel this.
+	// The handler's own statements have finished, so this setting does not affect them.
 	beforeMarkSQL = "SET LOCAL enable_seqscan = off"
 
 	// It returns a row if row-level security applies. A queryFunc reads three columns.
@@ -98,8 +98,8 @@ func (in *Inbox) transport(handle func(ctx context.Context, msg evtoutbox.Claime
 	})
 }
 
-// rerunConflicts repeats a transaction that lost to another, which is no fault of its
-// message. One that loses every time fails in the end, like any other.
+// rerunConflicts repeats a transaction after a serialization failure or a deadlock, which is not the
+// message's fault. After maxRuns, the error counts as an ordinary failure.
 func rerunConflicts(ctx context.Context, transaction func() error) error {
 	const (
 		maxRuns      = 100
@@ -118,18 +118,18 @@ func rerunConflicts(ctx context.Context, transaction func() error) error {
 	}
 }
 
-// borrow takes a connection for a handler. If the handler is still holding it a
-// second after its context ended, the connection is cut and its place given back,
-// or a few handlers that hang would keep all others out for good.
+// borrow takes a connection for a handler. If the handler still holds the connection a second after
+// its context ended, the socket is closed and the slot is freed. Otherwise a few hung handlers would
+// block all others for good.
 func (in *Inbox) borrow(ctx context.Context) (conn *pgx.Conn, release func(), err error) {
 	select {
-	case in.places <- struct{}{}:
+	case in.handlerSlots <- struct{}{}:
 	case <-ctx.Done():
 		return nil, nil, ctx.Err()
 	}
 	pooled, err := in.connections.acquire(ctx)
 	if err != nil {
-		<-in.places
+		<-in.handlerSlots
 		return nil, nil, err
 	}
 	conn = pooled.Conn.Conn()
@@ -138,26 +138,26 @@ func (in *Inbox) borrow(ctx context.Context) (conn *pgx.Conn, release func(), er
 	cut := func() {
 		pooled.keep()
 		_ = socket.Close() // Unlike the connection, this is safe from any goroutine.
-		<-in.places
+		<-in.handlerSlots
 	}
 	stop := context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, func() { once.Do(cut) }) })
 	return conn, func() {
 		stop()
 		once.Do(func() {
 			pooled.release()
-			<-in.places
+			<-in.handlerSlots
 		})
 	}, nil
 }
 
-// deadlineSQL has the server end the transaction of a process that froze, whose
-// locks would keep the message's next handler waiting.
+// deadlineSQL makes the server end the transaction of a frozen process, whose locks would keep the
+// message's next handler waiting.
 func deadlineSQL(ctx context.Context) string {
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		return ";"
 	}
-	// A little late, so that a live handler hears of it from its context first.
+	// The timeout is a little late, so that a live handler sees its context end first.
 	milliseconds := min(max(time.Until(deadline).Milliseconds(), 0)+500, math.MaxInt32)
 	return fmt.Sprintf("SET LOCAL statement_timeout = %[1]d; SET LOCAL idle_in_transaction_session_timeout = %[1]d", milliseconds)
 }
@@ -190,9 +190,9 @@ func (in *Inbox) commitIfMarked(ctx context.Context, marked bool, err error, que
 	return classifyHandlerError(ctx, during("commit the handler's work", commit()))
 }
 
-// classifyHandlerError spares a message's retry budget when the server went away.
-// A broken connection alone could be the handler's doing, or another service's. If
-// the database is down, the next attempt will not begin.
+// classifyHandlerError reports a server shutdown as an outage, which uses none of the message's
+// retries. A broken connection is not treated so, since the handler or another service may have caused
+// it. If the database is down, the next attempt fails to begin.
 func classifyHandlerError(ctx context.Context, err error) error {
 	if ctx.Err() == nil && strings.HasPrefix(sqlState(err), "57P0") { // shutdown, crash, starting up
 		return evtoutbox.Unavailable(err)

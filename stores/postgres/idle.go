@@ -36,7 +36,7 @@ func (s *table) IdleFor(ctx context.Context, limit time.Duration) (time.Duration
 		}
 		return err
 	})
-	for range s.unheard.owed.Range {
+	for range s.unconfirmed.toRelease.Range {
 		microseconds = 0 // RecoverStuck has a claim to give back.
 	}
 	s.foundIdle.Store(err == nil && microseconds >= pollHorizon.Microseconds())

@@ -50,8 +50,8 @@ type Inbox struct {
 	registry
 
 	maxHandlers int
-	// places has one for each of the pool's connections that handlers may hold.
-	places chan struct{}
+	// handlerSlots limits how many of the pool's connections handlers may hold.
+	handlerSlots chan struct{}
 }
 
 var _ storekit.Inbox[pgx.Tx] = (*Inbox)(nil)
@@ -67,7 +67,7 @@ func NewInbox(pool *pgxpool.Pool, cfg InboxConfig) (*Inbox, error) {
 		return nil, err
 	}
 	size := int(pool.Stat().MaxConns())
-	return &Inbox{table: table, registry: registry{table}, maxHandlers: cmp.Or(cfg.MaxHandlers, max(size-2, 1)), places: make(chan struct{}, max(size-1, 1))}, nil
+	return &Inbox{table: table, registry: registry{table}, maxHandlers: cmp.Or(cfg.MaxHandlers, max(size-2, 1)), handlerSlots: make(chan struct{}, max(size-1, 1))}, nil
 }
 
 // MaxConcurrency implements [evtoutbox.Limiter].
@@ -97,7 +97,7 @@ func (in *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known 
 	faults := column(intakes, func(i evtoutbox.Intake) string { return i.SetAside })
 	in.activity.note()
 	// This is not one round trip, since it must not commit with a message missing.
-	err = in.converse(ctx, receivePinsSQL, func(tx *session) {
+	err = in.inSession(ctx, receivePinsSQL, func(tx *session) {
 		var inserted []string
 		if tx.read(allInto(&inserted, pgx.RowTo[string]), receiveSQL, append(messageArrays(msgs), faults)...); len(inserted) == len(msgs) {
 			return
@@ -107,7 +107,7 @@ func (in *Inbox) insert(ctx context.Context, intakes []evtoutbox.Intake) (known 
 			tx.fail(errors.New("a message was deleted while its copy arrived; receive it again"))
 		}
 	})
-	// A commit whose wait for the standby is cancelled reports success, with a mere warning.
+	// If the wait for the standby is cancelled, the commit reports success with only a warning.
 	return known, cmp.Or(err, ctx.Err())
 }
 

@@ -43,12 +43,12 @@ func (p libpqParameters) take(name string) string {
 	return p.RuntimeParams[name]
 }
 
-// attempts has each host, with and without TLS, in the order in which they are tried.
+// attempts lists each host, with and without TLS, in the order in which they are tried.
 func (p libpqParameters) attempts() []*pgconn.FallbackConfig {
 	return append([]*pgconn.FallbackConfig{{Host: p.Host, Port: p.Port, TLSConfig: p.TLSConfig}}, p.Fallbacks...)
 }
 
-// hosts groups the attempts.
+// hosts groups the attempts by host.
 func (p libpqParameters) hosts() (hosts [][]*pgconn.FallbackConfig) {
 	for _, attempt := range p.attempts() {
 		if last := len(hosts) - 1; last >= 0 && hosts[last][0].Host == attempt.Host && hosts[last][0].Port == attempt.Port {
@@ -125,7 +125,7 @@ func (p libpqParameters) useAddresses() error {
 	return nil
 }
 
-// balanceHosts gives each connection another order, since each parses the URL anew.
+// balanceHosts shuffles the hosts. Each connection parses the URL again, and so gets its own order.
 func (p libpqParameters) balanceHosts() error {
 	switch p.take("load_balance_hosts") {
 	case "", "disable":
@@ -142,7 +142,8 @@ func (p libpqParameters) balanceHosts() error {
 
 var securityParameter = regexp.MustCompile(`(?i)^(ssl|tls|gss|krb|kerberos|jaas|oauth|scram_(client|server)_key|require|trust|authentication|socketFactory|cloudSql|enableIam)[\w-]{0,40}$`)
 
-// refuseSecurity does not leave that to the server, since a pooler may ignore what it does not know.
+// refuseSecurity rejects the security parameters that pgx does not know. The server would reject them
+// too, but a pooler may ignore them.
 func (p libpqParameters) refuseSecurity() error {
 	for _, name := range slices.Sorted(maps.Keys(p.RuntimeParams)) {
 		if !securityParameter.MatchString(name) || name == "ssl_renegotiation_limit" { // That one is the server's.

@@ -11,8 +11,8 @@ import (
 
 var listColumns = strings.Replace(messageColumns, "payload", "NULL::bytea", 1) + "," + stateColumns
 
-// freshFrontSQL spares a page the reading of a whole backlog: within each priority,
-// the ready index is in the order of writing. It takes a condition and a limit.
+// freshFrontSQL reads one page without reading the whole backlog: within each priority, the ready
+// index is in the order of writing. Its format arguments are a condition and a limit.
 const freshFrontSQL = `(
     WITH RECURSIVE ` + levelSQL + `
     SELECT id, seq FROM level,

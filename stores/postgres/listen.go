@@ -12,28 +12,28 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
-// echoes are the pauses between the spare wake-ups that follow a table's notification.
-// They catch the commits that sent none because another was sending one.
-var echoes = [...]time.Duration{4 * time.Millisecond, 20 * time.Millisecond, 100 * time.Millisecond, 400 * time.Millisecond}
+// recheckDelays are the pauses between the extra wake-ups that follow a notification. Those find the
+// commits that did not notify because another commit was notifying.
+var recheckDelays = [...]time.Duration{4 * time.Millisecond, 20 * time.Millisecond, 100 * time.Millisecond, 400 * time.Millisecond}
 
-// echoCounts lets a claim show that echoes are not needed. A commit that sent no notification
-// had written before the one that did, so it is visible once no older writer is left.
-type echoCounts struct{ heard, coveredUpTo atomic.Int64 }
+// recheckCounts lets a claim cancel the extra wake-ups. A commit that did not notify had written before
+// the notification was sent, so a later claim sees its messages if no older writer is still open.
+type recheckCounts struct{ heard, coveredUpTo atomic.Int64 }
 
 // watch is one call of Listen.
 type watch struct {
 	*table
 
-	// heard has room for one, so that the listener waits for no table.
-	heard     chan struct{}
-	needsEcho atomic.Bool
-	failed    chan error
+	// heard has a buffer of one, so that the listener never waits for a table.
+	heard        chan struct{}
+	needsRecheck atomic.Bool
+	failed       chan error
 }
 
-func (w *watch) notify(echo bool) {
-	if echo {
-		w.echoes.heard.Add(1)
-		w.needsEcho.Store(true)
+func (w *watch) notify(recheck bool) {
+	if recheck {
+		w.rechecks.heard.Add(1)
+		w.needsRecheck.Store(true)
 	}
 	select {
 	case w.heard <- struct{}{}:
@@ -50,7 +50,7 @@ func (s *table) Listen(ctx context.Context, wake func()) error {
 		return ctx.Err()
 	}
 	for woken := false; ; woken = true {
-		err := s.hear(ctx, wake)
+		err := s.awaitNotifications(ctx, wake)
 		if errors.Is(err, errNoRoomToListen) {
 			err = s.poll(ctx, wake, woken)
 		}
@@ -60,7 +60,7 @@ func (s *table) Listen(ctx context.Context, wake func()) error {
 	}
 }
 
-func (s *table) hear(ctx context.Context, wake func()) error {
+func (s *table) awaitNotifications(ctx context.Context, wake func()) error {
 	w := &watch{table: s, heard: make(chan struct{}, 1), failed: make(chan error, 1)}
 	leave, err := s.join(w)
 	if err != nil {
@@ -68,8 +68,8 @@ func (s *table) hear(ctx context.Context, wake func()) error {
 	}
 	defer leave()
 	var (
-		pauses []time.Duration
-		echo   <-chan time.Time
+		pauses  []time.Duration
+		recheck <-chan time.Time
 	)
 	for {
 		select {
@@ -78,28 +78,29 @@ func (s *table) hear(ctx context.Context, wake func()) error {
 		case err := <-w.failed:
 			return err
 		case <-w.heard:
-			if w.needsEcho.Swap(false) {
-				pauses, echo = echoes[:], nil
+			if w.needsRecheck.Swap(false) {
+				pauses, recheck = recheckDelays[:], nil
 			}
-		case <-echo:
-			if echo = nil; s.echoes.coveredUpTo.Load() == s.echoes.heard.Load() {
+		case <-recheck:
+			if recheck = nil; s.rechecks.coveredUpTo.Load() == s.rechecks.heard.Load() {
 				pauses = nil
 				continue
 			}
 		}
-		if wake(); echo == nil && len(pauses) > 0 {
-			pauses, echo = pauses[1:], time.After(pauses[0])
+		if wake(); recheck == nil && len(pauses) > 0 {
+			pauses, recheck = pauses[1:], time.After(pauses[0])
 		}
 	}
 }
 
 var errNoRoomToListen = errors.New("the server has no room for another listener")
 
-// pollHorizon is how far a poll looks. A relay asks for itself before anything later comes due.
+// pollHorizon is how far ahead a poll looks for messages that come due. The relay's own polls find
+// later ones in time.
 const pollHorizon = time.Minute
 
-// poll takes one turn at looking for work. Most turns need a new connection, so the more
-// tables take them, the rarer they are.
+// poll waits and then looks for work once, for a table that cannot listen. Most polls need a new
+// connection, so the pause grows with the number of tables that poll.
 func (s *table) poll(ctx context.Context, wake func(), woken bool) error {
 	const eachTurn = 100 * time.Millisecond
 	server := s.listenOn().server
@@ -116,7 +117,7 @@ func (s *table) poll(ctx context.Context, wake func(), woken bool) error {
 		return ctx.Err()
 	}
 	if s.foundIdle.Load() {
-		return nil // The relay has taken this turn itself.
+		return nil // The relay has just looked for work itself.
 	}
 	asking, cancel := context.WithTimeout(ctx, heartbeat)
 	defer cancel()

@@ -20,7 +20,7 @@ import (
 const (
 	// listenTimeout bounds each step of setting up, and each heartbeat.
 	listenTimeout = 5 * time.Second
-	// heartbeat is how often the connection proves itself, by looking all the tables up again.
+	// heartbeat is how often the connection is tested, by looking all the tables up again.
 	heartbeat = 10 * time.Second
 )
 
@@ -89,7 +89,7 @@ func (l *listener) leave(w *watch) {
 	}
 }
 
-// retire has later watches start another listener.
+// retire unregisters the listener, so that the next watch starts a new one.
 func (l *listener) retire() {
 	if l.connections.listeners[l.listenerKey()] == l {
 		delete(l.connections.listeners, l.listenerKey())
@@ -115,7 +115,7 @@ func (l *listener) run(ctx context.Context) {
 			beat = time.Now().Add(heartbeat)
 		}
 		if err = l.review(ctx, due); err == nil {
-			err = l.passOn(ctx, beat)
+			err = l.forward(ctx, beat)
 		}
 	}
 	if l.conn != nil {
@@ -134,7 +134,7 @@ func (l *listener) run(ctx context.Context) {
 	}
 }
 
-// connect also proves that what producers send is heard.
+// connect opens the connection, and checks that a test notification from the main pool arrives on it.
 func (l *listener) connect(ctx context.Context) error {
 	// Hundreds of stores that start at once may be ahead in the pool's queue.
 	opening, cancel := context.WithTimeout(ctx, 2*heartbeat)
@@ -149,8 +149,8 @@ func (l *listener) connect(ctx context.Context) error {
 		return err
 	}
 	if l.listenConnections == nil && backend != l.conn.PgConn().PID() {
-		// A pooler makes up the ID that it gives a client. LISTEN there would
-		// stay on a server connection and bother whoever had it next.
+		// A pooler gives its clients made-up process IDs. A LISTEN through it would stay on a server
+		// connection, and send notifications to that connection's next client.
 		return fmt.Errorf("%w: the connection goes through a pooler; give a direct or session-mode one as ListenPool (--wake-url)", evtoutbox.ErrSetup)
 	}
 	channel := "evtoutbox_test_" + strings.ToLower(rand.Text())
@@ -175,8 +175,8 @@ func (l *listener) connect(ctx context.Context) error {
 		"%w: a test notification was not heard; ListenPool (--wake-url) must reach the same database, and not through a transaction-mode pooler", evtoutbox.ErrSetup)
 }
 
-// channelsSQL reads only the catalog, so that no table's fault is an error for all. It
-// returns the OID of each table, or zero, and whether that has the trigger.
+// channelsSQL returns the OID of each table, or zero, and whether the table has the trigger. It reads
+// only the catalog, so that a problem with one table does not fail the others.
 const channelsSQL = `
 SELECT coalesce(relation, 0)::bigint, (SELECT true FROM pg_trigger WHERE tgrelid = relation AND tgname = 'evtoutbox_notify') IS TRUE
 FROM (
@@ -193,8 +193,8 @@ type foundTable struct {
 	Notifies bool
 }
 
-// review listens for the watches that have come, and no longer for those that have
-// gone. With all, it also ends those whose tables are not what they were.
+// review starts listening for new watches, and stops for those that have left. With all, it also fails
+// the watches whose tables were dropped, replaced or lost their trigger.
 func (l *listener) review(ctx context.Context, all bool) error {
 	var wanted map[*watch]bool
 	l.locked(func() { wanted, l.changed = maps.Clone(l.wanted), false })
@@ -258,8 +258,8 @@ func (l *listener) switchTo(ctx context.Context, channels map[string][]*watch) e
 	return l.exec(ctx, strings.Join(commands, ";"))
 }
 
-// passOn delivers notifications until the time, or until a watch comes or goes.
-func (l *listener) passOn(ctx context.Context, until time.Time) error {
+// forward delivers notifications until the time, or until a watch comes or goes.
+func (l *listener) forward(ctx context.Context, until time.Time) error {
 	waiting, cancel := context.WithDeadline(ctx, until)
 	defer cancel()
 	l.locked(func() {
@@ -273,7 +273,8 @@ func (l *listener) passOn(ctx context.Context, until time.Time) error {
 			return cmp.Or(ctx.Err(), err)
 		}
 		for _, w := range l.channels[heard.Channel] {
-			// A queue's notification has a payload, and never stands for another commit.
+			// A queue's notification has a payload. Every commit on a queue notifies, so it needs no
+			// recheck.
 			w.notify(heard.Payload == "")
 		}
 	}

@@ -9,13 +9,13 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
-// An operator's transaction may need a row that a producer's open cancel has locked, or a
-// table that pg_dump has. While it waited, relays would wait for what it had locked already.
-// So it gives up at once and begins again, which also makes it the loser of any deadlock.
+// An operator's transaction may need a row that a producer's open cancel has locked, or a table that
+// pg_dump has locked. While it waited, its own locks would block relays. So it rolls back after a
+// short wait and tries again, which also makes it the loser of any deadlock.
 
 const brieflySQL = "SET LOCAL lock_timeout = '100ms'"
 
-func (s *table) transactPolitely(ctx context.Context, queue func(*trip)) error {
+func (s *table) transactWithLockRetry(ctx context.Context, queue func(*trip)) error {
 	return retryWhileLocked(ctx, func() error {
 		return s.transact(ctx, func(t *trip) {
 			t.Queue(brieflySQL)

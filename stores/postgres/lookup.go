@@ -18,8 +18,8 @@ const statusSQL = `
             ELSE 'pending'
        END`
 
-// stateColumns follow messageColumns in a row of recordRows. Operators also
-// read format 1, which has no column called cleared. There the name means the outer zero.
+// stateColumns follow messageColumns in a row of recordRows. Operators also read format 1, which has
+// no column called cleared. There the name resolves to the zero of the outer query.
 const stateColumns = `
        (SELECT (SELECT {cleared} FROM (SELECT message.*) AS stored) FROM (SELECT 0 AS cleared) AS format_1),` + statusSQL + `,
        CASE WHEN claim IS NULL THEN retry_at END, coalesce(last_error, ''), coalesce(reason, ''),

@@ -67,7 +67,7 @@ func (s *table) migrationStep(ctx context.Context, step func(*session)) error {
 		return err
 	}
 	defer s.connections.migrating.leave()
-	return s.converse(ctx, migratePinsSQL, func(tx *session) {
+	return s.inSession(ctx, migratePinsSQL, func(tx *session) {
 		tx.exec(lockMigrationsSQL)
 		step(tx)
 	})
@@ -151,7 +151,7 @@ var _ storekit.Formatted = (*table)(nil)
 
 // Format implements [storekit.Formatted].
 func (s *table) Format(ctx context.Context) (format storekit.Format, _ error) {
-	err := s.converse(ctx, questionPinsSQL, func(tx *session) {
+	err := s.inSession(ctx, questionPinsSQL, func(tx *session) {
 		var exists bool
 		if tx.read(into(&exists), "SELECT to_regclass({format text}) IS NOT NULL"); exists {
 			format = s.readFormat(tx)

@@ -25,8 +25,8 @@ const (
 // names fills in the SQL of one outbox.
 type names struct {
 	kind, schema, table string
-	// values has the text for each placeholder. Statements are put together for each use,
-	// which takes microseconds, where keeping them would take 100 KiB for each tenant.
+	// values has the text for each placeholder. Statements are built for each use, which takes
+	// microseconds; caching them would take 100 KiB for each tenant.
 	values map[string]string
 	queues sync.Map // subscription → *names
 }

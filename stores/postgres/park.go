@@ -20,35 +20,35 @@ import (
 //   - parked: while they are behind a blocked message on their key;
 //   - shelved: once their topic is paused or skipped, until they are claimed from there.
 //
-// This only steers what a claim finds. Order never depends on it. Reading past a
-// message is far cheaper than moving it, so claims do that first, and the moving is
-// left to RecoverStuck and to claims that found nothing.
+// These states affect only what a claim finds. Order never depends on them. Reading past a message is
+// far cheaper than changing its state, so claims read past first. RecoverStuck and empty claims change
+// the states.
 
 const (
 	setAsideStep  = 2000 // Messages that one statement looks at, to shelve or wake them.
 	parkStep      = 4000 // Messages parked by one statement, over all its keys.
 	maxUnparkStep = 64   // Messages of one key that come back together.
 
-	// minCrowd is the fewest skipped messages that are worth moving.
-	minCrowd = 16
+	// minToSetAside is the fewest skipped messages that are worth moving.
+	minToSetAside = 16
 
-	// tidyTime is how long one RecoverStuck goes on setting messages aside.
-	tidyTime = 750 * time.Millisecond
+	// setAsideTime is how long one RecoverStuck goes on setting messages aside.
+	setAsideTime = 750 * time.Millisecond
 )
 
-// clutter is what claims have had to read past.
-type clutter struct {
+// skipTracker remembers the topics and keys that claims have had to read past.
+type skipTracker struct {
 	// skips is nil until there has been a claim.
 	skips atomic.Pointer[topicFilter]
 
 	mu sync.Mutex
-	// blocked has the seq from which to park each key.
+	// blocked has, for each blocked key, the seq from which to park its messages.
 	blocked map[string]int64
 }
 
-// noteSkips goes by the last ordinary claim. While every route is paused there is
-// none, but what a probe asks for is what an ordinary claim would skip.
-func (c *clutter) noteSkips(filter topicFilter) {
+// noteSkips remembers the filter of the last ordinary claim. While every route is paused there are
+// only probes, so it adds each probe's topics, which an ordinary claim would skip.
+func (c *skipTracker) noteSkips(filter topicFilter) {
 	const maxPatterns = 64
 	if only := filter.only; only != nil {
 		filter = *cmp.Or(c.skips.Load(), &topicFilter{})
@@ -61,15 +61,15 @@ func (c *clutter) noteSkips(filter topicFilter) {
 	c.skips.Store(&filter)
 }
 
-// noteCrowding has the keys parked later, and reports whether there are any.
-func (c *claim) noteCrowding(blocked blockedKeys) bool {
-	c.clutter.noteBlocked(blocked)
-	c.crowded = c.crowded || len(blocked.keys) > 0
+// noteBlockedKeys remembers blocked keys for parking, and reports whether there are any.
+func (c *claim) noteBlockedKeys(blocked blockedKeys) bool {
+	c.skipTracker.noteBlocked(blocked)
+	c.worthSettingAside = c.worthSettingAside || len(blocked.keys) > 0
 	return len(blocked.keys) > 0
 }
 
 // noteBlocked adds keys to be parked, each from the earliest message that was met.
-func (c *clutter) noteBlocked(blocked blockedKeys) {
+func (c *skipTracker) noteBlocked(blocked blockedKeys) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i, key := range blocked.keys {
@@ -82,7 +82,7 @@ func (c *clutter) noteBlocked(blocked blockedKeys) {
 }
 
 // takeBlocked removes up to limit of the noted keys.
-func (c *clutter) takeBlocked(limit int) (blocked blockedKeys) {
+func (c *skipTracker) takeBlocked(limit int) (blocked blockedKeys) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for key, seq := range c.blocked {
@@ -95,14 +95,14 @@ func (c *clutter) takeBlocked(limit int) (blocked blockedKeys) {
 	return blocked
 }
 
-// tidy sets messages aside for tidyTime, or for less than half of the caller's time.
-func (s *table) tidy(ctx context.Context, began time.Time) error {
-	until := began.Add(tidyTime)
+// setAsideInSteps sets messages aside for setAsideTime, or for less than half of the caller's time.
+func (s *table) setAsideInSteps(ctx context.Context, began time.Time) error {
+	until := began.Add(setAsideTime)
 	if deadline, limited := ctx.Deadline(); limited {
-		until = began.Add(min(tidyTime, deadline.Sub(began)/3))
+		until = began.Add(min(setAsideTime, deadline.Sub(began)/3))
 	}
 	for {
-		// However slow the rest of the call was, each makes some progress.
+		// Each call takes at least one step, however little time is left.
 		if moved, err := s.setAside(ctx); err != nil || !moved || time.Now().After(until) {
 			return err
 		}
@@ -123,9 +123,10 @@ type blockedKeys struct {
 	seqs []int64
 }
 
-// parkSQL parks a key's messages only while it holds a lock on an earlier one.
-// Settling that one has to wait for this to commit, and so finds them to unpark.
-// It returns the keys that may have more than the $3 that it looked at, and from where.
+// parkSQL parks a key's messages only while it holds a lock on an earlier message of that key.
+// Settling the earlier message has to wait for this commit, and so sees the parked messages and
+// unparks them. The statement looks at $3 messages of each key, and returns the keys that may have
+// more, each with the seq at which to go on.
 const parkSQL = `
 WITH follower AS MATERIALIZED (
     SELECT next.*
@@ -158,7 +159,7 @@ FROM (SELECT ordering_key, max(seq) + 1 AS seq FROM follower GROUP BY ordering_k
 // parkNoted parks about step messages of the keys that claims found blocked, and
 // reports whether it parked any.
 func (s *table) parkNoted(ctx context.Context, step int) (parked bool, err error) {
-	blocked := s.clutter.takeBlocked(step)
+	blocked := s.skipTracker.takeBlocked(step)
 	if len(blocked.keys) == 0 {
 		return false, nil
 	}
@@ -168,7 +169,7 @@ func (s *table) parkNoted(ctx context.Context, step int) (parked bool, err error
 		t.queue(parkSQL, blocked.keys, blocked.seqs, step/len(blocked.keys)+1).Query(into(&rest.keys, &rest.seqs, &parked))
 	})
 	if parked {
-		s.clutter.noteBlocked(rest)
+		s.skipTracker.noteBlocked(rest)
 	}
 	return parked, err
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
-// A connection that a firewall has forgotten never answers, and by default a dial
-// that was swallowed keeps its place in the pool for two minutes. This file gets the
-// store a working connection from a pool in that state, whoever configured it.
+// A connection that a firewall has dropped never answers, and by default an unanswered dial keeps its
+// place in the pool for two minutes. This file gets the store a working connection from a pool in that
+// state, however the pool was configured.
 
 const (
 	acquireOverdue   = time.Second
@@ -55,15 +55,16 @@ func (c *connections) acquire(ctx context.Context) (connection, error) {
 	return conn, err
 }
 
-// acquireAny suspects a pool that keeps it waiting. It then asks the pool only once
-// more, or a pool that is merely busy would never come to it.
+// acquireAny treats a pool that keeps it waiting as possibly broken, and dials a spare connection
+// while it asks the pool again. It asks only once more, because each new request goes to the back of a
+// busy pool's queue.
 func (c *connections) acquireAny(ctx context.Context) (connection, error) {
 	if c.server.isFull() && c.pool.Stat().IdleConns() == 0 {
 		// The wait is for the server's limit, and further dials would only lengthen it.
 		conn, err := c.pool.Acquire(ctx)
 		return connection{Conn: conn}, err
 	}
-	if !c.clogged.Load() {
+	if !c.dialsHanging.Load() {
 		overdue := time.Now().Add(acquireOverdue)
 		first, cancel := context.WithDeadline(ctx, overdue)
 		defer cancel()
@@ -88,7 +89,7 @@ func (c *connections) acquireAny(ctx context.Context) (connection, error) {
 	conn, err := c.pool.Acquire(racing)
 	endRace()
 	spare, gotSpare := <-spares
-	c.clogged.Store(err != nil && c.pool.Stat().ConstructingConns() > 0)
+	c.dialsHanging.Store(err != nil && c.pool.Stat().ConstructingConns() > 0)
 	if gotSpare && err != nil {
 		return spare, nil
 	} else if gotSpare {
@@ -125,8 +126,8 @@ func (c *connections) awaitSpare(ctx context.Context) (connection, bool) {
 	return connection{}, false
 }
 
-// countSpare waits for room. There is room for one spare, and one more for each place in
-// the pool that is only dialling.
+// countSpare waits until another spare connection is allowed, and counts it. One spare is allowed, and
+// one more for each connection that the pool is still dialling.
 func (c *connections) countSpare(ctx context.Context) bool {
 	if c.seekingSpare.enter(ctx) != nil {
 		return false
@@ -141,8 +142,8 @@ func (c *connections) countSpare(ctx context.Context) bool {
 	return true
 }
 
-// dialSpare makes one that has been counted. It uses a pool of one, which runs the
-// owner's hooks as their own pool would.
+// dialSpare dials a spare connection that the caller has counted. It uses a pool of size one, so that
+// the hooks of the user's pool run as usual.
 func (c *connections) dialSpare(ctx context.Context) (connection, error) {
 	config := c.pool.Config()
 	config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
@@ -157,7 +158,7 @@ func (c *connections) dialSpare(ctx context.Context) (connection, error) {
 	}
 	closeSpare := func() {
 		c.spares.Add(-1)
-		go pool.Close() // It waits for the server's goodbye.
+		go pool.Close() // Close waits for the server.
 	}
 	conn, err := pool.Acquire(ctx)
 	if err != nil {
@@ -173,7 +174,7 @@ func (c connection) onStandby() bool {
 
 func (c connection) release() {
 	if c.Conn.Conn().IsClosed() {
-		c.keep() // The pool would hold its place while waiting for a dead server's goodbye.
+		c.keep() // The pool would keep the slot while it waits for a dead server to close the socket.
 		return
 	}
 	c.Release()

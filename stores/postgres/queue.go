@@ -39,7 +39,7 @@ func (s *table) queueTable(name string) (*table, error) {
 
 func (q *queue) Subscription() string { return q.name }
 
-// Migrate leaves it to the outbox, so that no queue is made without its subscription.
+// Migrate migrates the whole outbox, so that no queue is made without its subscription.
 func (q *queue) Migrate(ctx context.Context) error { return q.outbox.Migrate(ctx) }
 
 func (q *queue) Check(ctx context.Context) error {
@@ -85,7 +85,7 @@ func (s *Store) ClaimToCopy(ctx context.Context, req evtoutbox.ClaimRequest) (ev
 }
 
 const (
-	// A copier says so in each of its transactions, which lets it past two triggers.
+	// A copier sets this in each of its transactions, which exempts it from two triggers.
 	asCopierSQL   = "SET LOCAL evtoutbox.copier = 'on'"
 	isNoCopierSQL = "current_setting('evtoutbox.copier', true) IS DISTINCT FROM 'on'"
 

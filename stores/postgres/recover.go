@@ -7,8 +7,9 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Only here does a gap in the counters outlive a claim, so only interrupted
-// messages can be suspects. $1 has the claims to spare.
+// recoverSQL frees the messages of expired claims, except those of the tokens in $1. No other
+// statement ends a claim and leaves started above finished, so only interrupted messages can be
+// suspects.
 const recoverSQL = `
 WITH expired AS (
     DELETE FROM {claims}
@@ -34,15 +35,16 @@ const sweepStep = 5000
 // RecoverStuck implements [evtoutbox.Store].
 func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 	began := time.Now()
-	// Those that cannot be given back yet are spared, and every claim reports the cause.
-	_ = s.giveBackUnheard(ctx, true)
+	// Claims that cannot be released yet are exempt from recovery, and each new claim reports the
+	// cause.
+	_ = s.giveBackUnconfirmed(ctx, true)
 	var (
 		freed  int
 		parked []string
 	)
 	after, _ := s.sweptUpTo.Load().(string)
 	err := s.transact(ctx, func(t *trip) {
-		t.queue(recoverSQL, s.unheard.spared()).Exec(countInto(&freed))
+		t.queue(recoverSQL, s.unconfirmed.exemptTokens()).Exec(countInto(&freed))
 		t.commitAndBegin()
 		t.queue(parkedKeysSQL, after, sweepStep).Query(allInto(&parked, pgx.RowTo[string]))
 		s.queueSurvey(t)
@@ -51,11 +53,12 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 		return 0, during("recover stuck claims", err)
 	}
 	if freed > 0 {
-		s.backToTheFront()
+		s.dropBookmark()
 		s.floors.walkSoon()
 	}
-	defer s.forgetCrowd()
-	// The sweep finds what no settle will, such as a key whose head was deleted by hand.
+	defer s.dropSkippedBookmark()
+	// The sweep unparks the keys that no settle will unpark, such as a key whose first message was
+	// deleted by hand.
 	if after = ""; len(parked) == sweepStep {
 		after = parked[sweepStep-1]
 	}
@@ -64,5 +67,5 @@ func (s *table) RecoverStuck(ctx context.Context) (int, error) {
 			return freed, during("sweep parked messages", err)
 		}
 	}
-	return freed, during("set waiting messages aside", s.tidy(ctx, began))
+	return freed, during("set waiting messages aside", s.setAsideInSteps(ctx, began))
 }

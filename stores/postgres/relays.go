@@ -45,7 +45,7 @@ func (r registry) SaveRelay(ctx context.Context, id string, record []byte, keep 
 
 // Relays implements [evtoutbox.RelayRegistry].
 func (r registry) Relays(ctx context.Context) (stored evtoutbox.StoredRelays, _ error) {
-	err := r.of.converse(ctx, questionPinsSQL, func(tx *session) {
+	err := r.of.inSession(ctx, questionPinsSQL, func(tx *session) {
 		tx.mode = unprepared
 		tx.read(allInto(&stored.Relays, scanRelay), listRelaysSQL, evtoutbox.MaxPerRequest)
 		stored.ReadOnly = whyReadOnly(tx)
@@ -64,7 +64,7 @@ const grantSQL = `
 SELECT format('GRANT %s ON %s.%I TO %I', $1::text, relnamespace::regnamespace, relname, current_user)
 FROM pg_class WHERE oid = {relays text}::regclass`
 
-// nameGrant gives a refusal the statement that ends it.
+// nameGrant adds to a permission error the GRANT statement that fixes it.
 func (r registry) nameGrant(ctx context.Context, err error, privileges string) error {
 	refusal, _ := errors.AsType[*pgconn.PgError](err)
 	if refusal == nil || refusal.Code != "42501" || refusal.Routine == "check_enable_rls" { // insufficient_privilege
@@ -77,8 +77,8 @@ func (r registry) nameGrant(ctx context.Context, err error, privileges string) e
 	return evtoutbox.BadSetup(refusal, "as the table's owner, run `%s`", grant)
 }
 
-// readOnlySQL says what makes the database read-only for every role. The catalog comes before
-// the session, which keeps what the database's setting was when it connected.
+// readOnlySQL says what makes the database read-only for every role. It prefers the catalog to the
+// session's setting, which dates from when the session connected.
 const readOnlySQL = `
 SELECT quote_ident(current_database()), CASE WHEN pg_is_in_recovery() THEN 'standby' ELSE coalesce(
     (SELECT CASE WHEN split_part(setting, '=', 2)::boolean THEN 'database' ELSE '' END

@@ -42,7 +42,7 @@ TABLE afresh UNION ALL TABLE hastened`,
 
 const wakeRelaysSQL = "SELECT pg_notify('evtoutbox_' || {outbox text}::text::regclass::oid, '')"
 
-// endEpochSQL makes every relay's floor void. Format 1 has no such sequence, and no floors.
+// endEpochSQL invalidates every relay's floor. Format 1 has no such sequence, and no floors.
 const endEpochSQL = "SELECT nextval(to_regclass({repairs text}))"
 
 // Repair implements [evtoutbox.AdminStore].
@@ -59,7 +59,7 @@ func (s *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 			times = append(times, timeOfWriting(record))
 		}
 	}
-	err := s.transactPolitely(ctx, func(t *trip) {
+	err := s.transactWithLockRetry(ctx, func(t *trip) {
 		if action == evtoutbox.ActionRetry || action == evtoutbox.ActionReplay {
 			t.queue(endEpochSQL)
 		}
@@ -84,7 +84,7 @@ func timeOfWriting(record evtoutbox.Record) pgtype.Timestamptz {
 
 // afterRepair lets relays find what a change on these keys has made ready.
 func (s *table) afterRepair(ctx context.Context, keys []string) {
-	defer s.forgetCrowd()
+	defer s.dropSkippedBookmark()
 	slices.Sort(keys)
 	// The repair is stored. If this fails, the sweep and the next poll make up for it.
 	_ = s.transact(ctx, func(t *trip) {
@@ -95,7 +95,7 @@ func (s *table) afterRepair(ctx context.Context, keys []string) {
 
 // SetPaused implements [evtoutbox.AdminStore].
 func (s *table) SetPaused(ctx context.Context, topic string, paused bool) error {
-	defer s.shelf.doubt()
+	defer s.shelf.invalidate()
 	return during("pause or resume a topic", s.transact(ctx, func(t *trip) {
 		if paused {
 			t.queue("INSERT INTO {paused} (topic) VALUES ($1::text) ON CONFLICT DO NOTHING", topic)

@@ -15,11 +15,11 @@ import (
 const messageColumns = `id, topic, coalesce(ordering_key, ''), payload, headers, priority, deliver_after,
        seq, created_at, started, finished, failed, replays`
 
-// clearedSQL is never more than the gap. So whatever resets the counters resets it too,
-// as a release that knows only format 1 may, and the next claim stores that.
+// clearedSQL caps the column cleared at started - finished. So resetting the counters also resets it,
+// even when a release that knows only format 1 does so. The next claim stores the capped value.
 const clearedSQL = "greatest(least(cleared, started::bigint - finished), 0)"
 
-// messageRow receives messageColumns, and then what is cleared.
+// messageRow receives messageColumns, followed by the column cleared.
 type messageRow struct {
 	evtoutbox.ClaimedMessage
 
@@ -58,8 +58,8 @@ func hasFourDigitYear(t pgtype.Timestamptz) bool {
 	return t.InfinityModifier == pgtype.Finite && year >= 1 && year <= 9999
 }
 
-// collect keeps the rows in the order of a batch, which they are often in already.
-// It passes over a row with no ID, and reads any further columns into more.
+// collect reads the claimed rows, and sorts them into a batch's order if they are not in it already.
+// It skips a row with no ID, and scans any further columns into more.
 func (r *claimRound) collect(rows pgx.Rows, more ...any) error {
 	var row messageRow
 	msgs, places := make([]evtoutbox.ClaimedMessage, 0, r.chosen), make([]storekit.Candidate, 0, r.chosen)

@@ -63,8 +63,8 @@ func enqueueFunctions() (functions string) {
 	return functions
 }
 
-// inOwnSchema has a script create things beside the table, or a queue's outbox, wherever
-// the search path would put them. It works outside a transaction too, as under psql.
+// inOwnSchema makes a script create its objects in the schema of the table, or of a queue's outbox,
+// whatever the search path is. It also works outside a transaction, as under psql.
 func inOwnSchema(script string) string {
 	return `DO $body$
 BEGIN
@@ -93,8 +93,8 @@ BEGIN
 END
 $body$;`
 
-// lockSQL is PL/pgSQL that locks the table. Producers queue behind a lock that is
-// waiting for a long transaction, so it waits in short spells.
+// lockSQL is PL/pgSQL that locks the table. Producers would queue behind a lock request that waits for
+// a long transaction, so it makes many short attempts.
 const lockSQL = `-- This lock holds no producer up, and ends any autovacuum that is in the way.
     LOCK TABLE {outbox} IN SHARE UPDATE EXCLUSIVE MODE;
     DECLARE

@@ -27,18 +27,19 @@ type lane struct {
 
 var beforeAll, afterAll = place{priority: math.MaxInt16 + 1}, place{priority: math.MinInt16 - 1}
 
-// searchRound is the result of one step along the lanes.
+// searchRound is the result of one searchSQL, which reads a step of each lane.
 type searchRound struct {
 	// ids can be claimed together.
 	ids []string
-	// onward is where they begin, or else the place after what was read of the ready index.
+	// onward is the place of the first of the ids. With no ids, it is the place after what was read of
+	// the ready index.
 	onward place
 
 	// The lanes that have more, by number, and the last place read in each.
 	numbers, priorities []int32
 	seqs                []int64
 
-	crowding blockedKeys
+	blocked blockedKeys
 	// stalled says that some key is not moving, and anyBlocked that any message has to wait.
 	stalled, anyBlocked bool
 }
@@ -48,8 +49,8 @@ const readyLane, dueLane = 0, -1
 
 // takeOnly is for a probe, or for a route that other claims skip.
 func (c *claim) takeOnly(ctx context.Context, shelved []shelvedTopic) error {
-	// A search takes parked followers where they lie, so only heads need come back.
-	c.unparkStep, c.behindCrowd = 1, true
+	// A search claims parked messages directly, so only the first of each key has to be unparked.
+	c.unparkStep, c.behindSkipped = 1, true
 	if c.req.Newest {
 		if err := c.takeNewest(ctx, shelved); err != nil || c.found() {
 			return err
@@ -74,8 +75,8 @@ func (c *claim) search(ctx context.Context, shelved []shelvedTopic) error {
 		if err != nil {
 			return err
 		}
-		if readPast >= largeCrowd && round.onward.seq > 0 {
-			c.markCrowd(round.onward)
+		if readPast >= manySkipped && round.onward.seq > 0 {
+			c.bookmarkSkipped(round.onward)
 		}
 		if len(round.ids) > 0 {
 			from := fromIDs(round.ids)
@@ -91,7 +92,7 @@ func (c *claim) search(ctx context.Context, shelved []shelvedTopic) error {
 				return err
 			}
 		}
-		if round.anyBlocked && len(round.crowding.keys) == 0 {
+		if round.anyBlocked && len(round.blocked.keys) == 0 {
 			return nil // These keys were claimed a moment ago, and will soon move or count as stalled.
 		}
 
@@ -131,14 +132,15 @@ func (c *claim) searchOnce(ctx context.Context, ready place, lanes []lane, step 
 			column(lanes, func(l lane) int32 { return l.after.priority }),
 			column(lanes, func(l lane) int64 { return l.after.seq }),
 		).Query(into(&round.ids, &round.onward.priority, &round.onward.seq, &round.numbers, &round.priorities, &round.seqs,
-			&round.crowding.keys, &round.crowding.seqs, &round.stalled, &round.anyBlocked))
-		c.queueLookAround(t)
+			&round.blocked.keys, &round.blocked.seqs, &round.stalled, &round.anyBlocked))
+		c.queueEmptyClaimChecks(t)
 	})
-	c.noteCrowding(round.crowding)
+	c.noteBlockedKeys(round.blocked)
 	return round, err
 }
 
-// takeNewest claims the first message on a recent one's key: the least tried, and then the newest.
+// takeNewest looks at the keys of the newest messages, and claims the first message of one key. It
+// prefers the least tried message, and then the newest.
 func (c *claim) takeNewest(ctx context.Context, shelved []shelvedTopic) error {
 	slices.SortFunc(shelved, func(a, b shelvedTopic) int {
 		return cmp.Compare(max(b.newest, b.first.seq), max(a.newest, a.first.seq))
@@ -157,8 +159,8 @@ func (c *claim) takeNewest(ctx context.Context, shelved []shelvedTopic) error {
 	return err
 }
 
-// readOnSQL reads some messages of an index whose last columns are priority DESC and
-// seq, after a place. No one comparison can say that, since their directions differ.
+// readOnSQL reads the messages after a place, from an index whose last columns are priority DESC and
+// seq. It needs two scans, since a row comparison cannot mix directions.
 func readOnSQL(condition, priority, seq, limit string) string {
 	const part = "(SELECT id, priority, seq, {key} AS key FROM {outbox} WHERE %s AND " + isWantedSQL + " AND %s ORDER BY priority DESC, seq LIMIT %s)"
 	return "(" + fmt.Sprintf(part, condition, "priority = "+priority+" AND seq > "+seq, limit) +

@@ -22,7 +22,7 @@ type Server struct {
 	slots, listening semaphore
 	// taken has every *slot that is held.
 	taken sync.Map
-	// polling counts the tables that look for work by turns.
+	// polling counts the tables that poll because they cannot listen.
 	polling atomic.Int64
 }
 
@@ -92,7 +92,7 @@ func (s socket) Close() error {
 	return s.Conn.Close()
 }
 
-// slot is room for one connection.
+// slot is the permission to have one connection open.
 type slot struct {
 	*member
 
@@ -101,7 +101,8 @@ type slot struct {
 	users int
 }
 
-// slotLingers lasts from one socket to the next, and lets the last one's backend exit.
+// slotLingers is how long a slot is kept after its socket closes. That covers a second dial for the
+// same connection, and lets the old backend exit.
 const slotLingers = 50 * time.Millisecond
 
 func (p *slot) use(ctx context.Context) (leave func(), _ error) {

@@ -9,9 +9,9 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// A server, a database, a role and a URL can each set defaults. This file overrides
-// those that would change what the store does. Each lasts for one transaction, so
-// it holds through a pooler, and the pool's other users never feel it.
+// A server, a database, a role and a URL can each set defaults. This file overrides those that would
+// change what the store does. Each override lasts for one transaction, so it works through a pooler
+// and does not affect the pool's other users.
 
 // The statements count on a fresh snapshot each.
 const beginSQL = "BEGIN ISOLATION LEVEL READ COMMITTED"
@@ -29,7 +29,8 @@ SELECT
     -- The caller's context is the limit.
     set_config('statement_timeout', '0', true), set_config('lock_timeout', '0', true)`
 
-// Unless it is named, pg_catalog comes first, and nothing can stand in for now().
+// pg_catalog is searched first unless search_path names it. This puts it first in that case too, so
+// that no other schema can replace now().
 const catalogFirstSQL = `,
     CASE WHEN strpos(current_setting('search_path'), 'pg_catalog') > 0
          THEN set_config('search_path', 'pg_catalog,' || current_setting('search_path'), true) END`
@@ -47,9 +48,9 @@ const relayPinsSQL = pinsSQL + catalogFirstSQL + `,
 // An operator's questions are put together for one use, and planned for their arguments.
 const questionPinsSQL = pinsSQL + catalogFirstSQL + ", set_config('plan_cache_mode', 'force_custom_plan', true)"
 
-// trip is transactions that go to the server in one round trip. Since each COMMIT is
-// sent with its BEGIN, a client that freezes holds no lock, provided that the
-// statements return little enough to fit in the socket's buffer.
+// trip is one or more transactions that go to the server in one round trip. Each COMMIT is sent with
+// its BEGIN, so a client that freezes holds no lock, provided that the results fit in the socket's
+// buffer.
 type trip struct {
 	pgx.Batch
 
@@ -72,8 +73,8 @@ func (t *trip) commitAndBegin() {
 	t.begin()
 }
 
-// skipStandby is for a transaction that no message's safety depends on, which then
-// works while the synchronous standby is absent.
+// skipStandby lets the transaction commit while the synchronous standby is absent. Use it only where
+// no message's safety depends on the commit.
 func (t *trip) skipStandby() { t.Queue("SET LOCAL synchronous_commit = local") }
 
 // transact sends a trip. It calls queue only once it has a connection to send it on.
@@ -125,7 +126,7 @@ func (s *session) read(read reader, template string, args ...any) {
 	}
 }
 
-func (s *table) converse(ctx context.Context, pins string, work func(*session)) error {
+func (s *table) inSession(ctx context.Context, pins string, work func(*session)) error {
 	return s.use(ctx, func(conn connection) error {
 		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: beginSQL + ";" + s.names.sql(pins)}, func(tx pgx.Tx) error {
 			session := session{ctx: ctx, tx: tx, names: s.names}
@@ -140,7 +141,7 @@ func (s *table) converse(ctx context.Context, pins string, work func(*session)) 
 
 // ask runs a statement that is put together for one use, so nothing of it is cached.
 func (s *table) ask(ctx context.Context, read reader, template string, args ...any) error {
-	return s.converse(ctx, questionPinsSQL, func(tx *session) {
+	return s.inSession(ctx, questionPinsSQL, func(tx *session) {
 		tx.mode = unprepared
 		tx.read(read, template, args...)
 	})

@@ -18,10 +18,10 @@ type shared struct {
 	named  sync.Map
 
 	spares atomic.Int32
-	// seekingSpare lets one caller at a time look for room for a spare connection.
+	// seekingSpare lets one caller at a time wait in countSpare.
 	seekingSpare semaphore
-	// clogged says that the pool's dials were hanging when it was last asked.
-	clogged atomic.Bool
+	// dialsHanging says that the pool's dials were hanging when it was last asked.
+	dialsHanging atomic.Bool
 
 	// migrating keeps the pool from filling up with migrations, which wait for each other.
 	migrating semaphore
@@ -30,7 +30,7 @@ type shared struct {
 	server *Server
 
 	mu sync.Mutex
-	// listeners has one for each pool that stores listen on, which is nil for this one.
+	// listeners has a listener for each ListenPool. The key nil stands for this pool itself.
 	listeners map[*shared]*listener
 }
 

@@ -12,12 +12,12 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
-// The shelf's index is by topic. Were a claim to step through it, a dead route with
-// ten thousand topics would slow every healthy claim. So the store remembers which
-// topics are there, and claims look only at those that they may take.
+// The shelf is the set of shelved messages, and its index is by topic. If a claim stepped through that
+// index, a dead route with ten thousand topics would slow every healthy claim. So the store remembers
+// which topics are shelved, and claims look only at those that they may take.
 //
-// It learns of what another process shelves from a glance with every claim, and from
-// a survey with every RecoverStuck. Neither order nor ownership depends on this.
+// The store learns what other processes have shelved from a quick check with each claim, and from a
+// survey in each RecoverStuck. Neither order nor ownership depends on this.
 
 // shelvedTopic says roughly where a topic's shelved messages lie.
 type shelvedTopic struct {
@@ -25,7 +25,7 @@ type shelvedTopic struct {
 	first place
 	// newest is the highest seq that this process has shelved, if any.
 	newest int64
-	// gone says that a refresh found none of them.
+	// gone says that a refresh found no shelved message on the topic.
 	gone bool
 }
 
@@ -42,7 +42,7 @@ type shelfDirectory struct {
 	paused       []string
 	pausedDigest string
 
-	// complete says that a survey has reached the end since the list was last found wanting.
+	// complete says that a survey has reached the end since the list was last invalidated.
 	complete bool
 	// surveyedUpTo is the topic after which the survey goes on.
 	surveyedUpTo string
@@ -96,8 +96,8 @@ func (d *shelfDirectory) add(topics []shelvedTopic, exact bool) {
 	}
 }
 
-// doubt has the next claim begin with a whole survey.
-func (d *shelfDirectory) doubt() {
+// invalidate makes the next claim begin with a whole survey.
+func (d *shelfDirectory) invalidate() {
 	d.locked(func() { d.complete, d.surveyedUpTo = false, "" })
 }
 
@@ -114,7 +114,7 @@ const frontSQL = `(
     (SELECT id, topic FROM {outbox} WHERE {has come due} AND claim IS NULL ORDER BY coalesce(retry_at, deliver_after) LIMIT $1::integer)
 ) AS front`
 
-// isCrowdedSQL returns a row if $1 messages are left in the way, and the claim $2 took none.
+// isCrowdedSQL returns a row if the claim $2 took nothing although $1 messages are ready or due.
 const isCrowdedSQL = `
 SELECT true WHERE CASE WHEN EXISTS (SELECT FROM {claims} WHERE token = $2::uuid) THEN false
                        ELSE (SELECT count(*) >= $1::integer FROM ` + frontSQL + `) END`
@@ -122,8 +122,8 @@ SELECT true WHERE CASE WHEN EXISTS (SELECT FROM {claims} WHERE token = $2::uuid)
 // shelveSQL sets aside the skipped among the first $1 messages, if there are $2 of them.
 // Looking only at the front keeps it cheap when the backlog is on other topics.
 //
-// A message with another before it on its key is parked, under the same lock as in
-// parkSQL. On the shelf, probes would have to read past it or move it a second time.
+// A message that has another before it on its key is parked instead, under the same lock as in
+// parkSQL. If it were shelved, probes would have to read past it or move it a second time.
 const shelveSQL = `
 WITH skipped AS MATERIALIZED (
     SELECT id FROM ` + frontSQL + `
@@ -152,17 +152,17 @@ WITH skipped AS MATERIALIZED (
 SELECT CASE state WHEN 'shelved' THEN topic ELSE '' END, max(priority), min(seq), max(seq), false FROM moved GROUP BY 1`
 
 func (s *table) shelve(ctx context.Context) (moved bool, _ error) {
-	skips := s.clutter.skips.Load()
+	skips := s.skipTracker.skips.Load()
 	if skips == nil || !s.passesOver(*skips) {
 		return false, nil
 	}
 	var topics []shelvedTopic
 	err := s.transact(ctx, func(t *trip) {
 		t.skipStandby()
-		t.queueFiltered(shelveSQL, *skips, setAsideStep, minCrowd).Query(allInto(&topics, scanShelved))
+		t.queueFiltered(shelveSQL, *skips, setAsideStep, minToSetAside).Query(allInto(&topics, scanShelved))
 	})
 	if err != nil {
-		s.shelf.doubt() // It may have committed.
+		s.shelf.invalidate() // It may have committed.
 		return false, err
 	}
 	s.shelf.add(topics, false)
@@ -187,7 +187,7 @@ func (c *claim) surveyShelf(ctx context.Context) (err error) {
 		}
 		err = c.transact(ctx, func(t *trip) {
 			c.queueSurvey(t)
-			c.queueGlance(t)
+			c.queueShelfCheck(t)
 		})
 	}
 	return err
@@ -226,8 +226,8 @@ FROM (
     FROM {paused}
 ) AS glance`
 
-// queueGlance finds out whether the directory has missed something.
-func (c *claim) queueGlance(t *trip) {
+// queueShelfCheck finds out whether the directory has missed something.
+func (c *claim) queueShelfCheck(t *trip) {
 	d := &c.shelf
 	var known string
 	d.locked(func() { known = d.pausedDigest })
@@ -244,7 +244,7 @@ func (c *claim) queueGlance(t *trip) {
 		defer d.mu.Unlock()
 		if digest != known {
 			d.paused, d.pausedDigest, d.emptyFor, c.outdated = paused, digest, nil, true
-			c.backToTheFront() // Only this glance sees the change, and it may be a probe's or a survey's.
+			c.dropBookmark() // Only one check sees the change, and it may belong to a probe or a survey.
 		}
 		if d.complete && (d.topics[first.String].name != first.String || d.topics[last.String].name != last.String) {
 			d.complete, d.surveyedUpTo, c.outdated = false, "", true
@@ -253,8 +253,8 @@ func (c *claim) queueGlance(t *trip) {
 	})
 }
 
-// refreshSQL also says which topics have left the shelf. One whose messages are all in
-// claims stays, in the last place, since they may be given back.
+// refreshSQL returns where each topic's shelved messages begin, and whether none is left. A topic
+// whose messages are all claimed stays listed, in the last place, since they may be released.
 const refreshSQL = `
 SELECT name, coalesce(first.priority, -32768), coalesce(first.seq, $2::bigint), 0,
        first.seq IS NULL AND (SELECT true FROM {outbox} WHERE state = 'shelved' AND topic = name ORDER BY priority DESC, seq LIMIT 1) IS NULL

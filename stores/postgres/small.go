@@ -19,7 +19,7 @@ const (
 	smallClaimMessages = 32
 	smallClaimBytes    = 16 << 10
 
-	// mostSmallClaimsSkipped bounds the back-off after small claims that had to give way.
+	// mostSmallClaimsSkipped bounds the back-off after small claims that fell back to the usual claim.
 	mostSmallClaimsSkipped = 64
 )
 
@@ -72,7 +72,8 @@ const (
 // smallClaims is what a table remembers between small claims.
 type smallClaims struct {
 	mu sync.Mutex
-	// toSkip is how many claims go the long way before the next try, and backOff the next such number.
+	// toSkip is how many claims skip the small statement before it is tried again. backOff is the next
+	// value of toSkip.
 	toSkip, backOff int
 	// deferring says that the last claim left nothing behind, so no message waits for an ack.
 	deferring bool
@@ -97,14 +98,14 @@ func (c *claim) takeSmall(ctx context.Context) (done bool, _ error) {
 		c.small.stopDeferring()
 		return false, nil
 	}
-	heard := c.echoes.heard.Load()
+	heard := c.rechecks.heard.Load()
 	round, err := c.take(ctx, source{small: true})
 	if c.wasSmall = err == nil && round.tookAll; !c.wasSmall {
-		c.small.giveWay()
+		c.small.fallBack()
 		return false, err
 	}
 	if round.noOlderWriter && c.found() {
-		c.echoes.coveredUpTo.Store(heard)
+		c.rechecks.coveredUpTo.Store(heard)
 	}
 	c.small.mu.Lock()
 	defer c.small.mu.Unlock()
@@ -112,7 +113,7 @@ func (c *claim) takeSmall(ctx context.Context) (done bool, _ error) {
 	return true, nil
 }
 
-func (s *smallClaims) giveWay() {
+func (s *smallClaims) fallBack() {
 	s.mu.Lock()
 	s.toSkip, s.backOff = s.backOff, min(2*s.backOff+1, mostSmallClaimsSkipped)
 	s.mu.Unlock()
@@ -143,7 +144,7 @@ func (c *claim) queueSmallClaim(t *trip, round *claimRound) (finish func(error))
 		return err
 	})
 	return func(err error) {
-		// Otherwise Ack has work left: to store them, to find a claim lost, or to unpark.
+		// If the answer is false, Ack still has to store the acks, report a lost claim, or unpark.
 		answerDeferred(acks, err == nil && ended == len(acks) && round.tookAll)
 	}
 }

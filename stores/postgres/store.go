@@ -74,20 +74,20 @@ type table struct {
 	access
 
 	names *names
-	// share is how many connections of a shared pool its trips may hold.
+	// share limits how many connections of a shared pool this table may hold.
 	share semaphore
 
 	// foundIdle says that IdleFor has found nothing to do since it was last cleared.
-	foundIdle atomic.Bool
-	activity  activity
-	bookmark  atomic.Pointer[bookmark]
-	floors    floorKeeper
-	surveyor  surveyor
-	small     smallClaims
-	echoes    echoCounts
-	shelf     shelfDirectory
-	clutter   clutter
-	unheard   unheardClaims
+	foundIdle   atomic.Bool
+	activity    activity
+	bookmark    atomic.Pointer[bookmark]
+	floors      floorKeeper
+	surveyor    surveyor
+	small       smallClaims
+	rechecks    recheckCounts
+	shelf       shelfDirectory
+	skipTracker skipTracker
+	unconfirmed unconfirmedClaims
 	// sweptUpTo is the parked key after which the next sweep goes on.
 	sweptUpTo atomic.Value
 }
@@ -118,6 +118,6 @@ func newAccess(pool *pgxpool.Pool, cfg Config) (access, error) {
 
 func (a access) open(names *names) *table {
 	s := &table{access: a, names: names, share: make(semaphore, max(a.connections.pool.Stat().MaxConns()/3, 4))}
-	s.shelf.topics, s.clutter.blocked = map[string]shelvedTopic{}, map[string]int64{}
+	s.shelf.topics, s.skipTracker.blocked = map[string]shelvedTopic{}, map[string]int64{}
 	return s
 }

@@ -24,7 +24,8 @@ ON CONFLICT (name) DO UPDATE SET topic = excluded.topic;
 
 	refusesClaimsSQL = "EXISTS (SELECT FROM pg_trigger WHERE tgrelid = {claims text}::regclass AND tgname = 'evtoutbox_subscribed' AND tgenabled <> 'D')"
 
-	// Every release records a claim in this table, whose locks hold no producer up.
+	// Every release inserts its claims into this table, so the trigger stops old relays too. Locking
+	// this table blocks no producer.
 	refuseClaimsSQL = `
 CREATE OR REPLACE TRIGGER evtoutbox_subscribed BEFORE INSERT ON {claims} FOR EACH ROW
 WHEN (cardinality(NEW.ids) > 0 AND ` + isNoCopierSQL + `) EXECUTE FUNCTION {subscribed}();
@@ -40,7 +41,7 @@ DROP FUNCTION IF EXISTS {admit}, {durable}, {encode}, {guard}, {notify}, {utf8}`
 
 // Subscriptions implements [evtoutbox.SubscriptionStore].
 func (s *Store) Subscriptions(ctx context.Context) (subs []evtoutbox.Subscription, _ error) {
-	err := s.converse(ctx, questionPinsSQL, func(tx *session) { subs = readSubscriptions(tx) })
+	err := s.inSession(ctx, questionPinsSQL, func(tx *session) { subs = readSubscriptions(tx) })
 	return outcomeOf("list subscriptions", subs, err)
 }
 
@@ -156,7 +157,7 @@ func (s *Store) prepareQueue(tx *session, name string) (prepared *table) {
 	return prepared
 }
 
-// inQueue goes on with a transaction under the names of a subscription's queue.
+// inQueue runs work in the same transaction, with the names of a subscription's queue.
 func (s *Store) inQueue(tx *session, name string, work func(queue *table, tx *session)) {
 	queue, err := s.queueTable(name)
 	if tx.fail(err); tx.err == nil {

@@ -79,7 +79,7 @@ func FindTenants(ctx context.Context, pool *pgxpool.Pool, pattern Pattern) (tena
 		return &name
 	}
 	names, _ := newNames(kind, Config{}) // The query names no table of ours.
-	err = access.open(names).converse(ctx, tenantPinsSQL, func(tx *session) {
+	err = access.open(names).inSession(ctx, tenantPinsSQL, func(tx *session) {
 		tx.read(allInto(&tenants, func(row pgx.CollectableRow) (tenant Tenant, err error) {
 			err = row.Scan(&tenant.Schema, &tenant.Table, &tenant.Missing)
 			return tenant, err

@@ -17,7 +17,7 @@ import (
 const (
 	// manyTables is about as many as pgx's cache has room for.
 	manyTables = 32
-	// A table is busy for so long, after it has had messages twice within that time.
+	// A table counts as busy for this long after it has had messages twice within this time.
 	busyFor = 10 * time.Second
 )
 

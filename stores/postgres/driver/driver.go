@@ -113,7 +113,8 @@ func (db *database) connect(req driverkit.StoreRequest, field, url string) (*pgx
 	return pool, err
 }
 
-// close does not let a pool whose server is silent keep the other open.
+// close closes the pools concurrently, so that an unresponsive server does not keep the other pool
+// open.
 func (db *database) close() {
 	var closing sync.WaitGroup
 	for _, release := range db.releases {

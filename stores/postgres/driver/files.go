@@ -13,7 +13,8 @@ import (
 
 var fileInService = regexp.MustCompile(`(?m)^\s*(sslrootcert|sslcert|sslkey|passfile)\s*=\s*(.*\S)`)
 
-// files looks where pgx does: in the URL, the variables, and the user's directory.
+// files returns the certificate, password and service files that pgx would read, from the URL, the
+// environment and the user's directory.
 func files(url driverkit.URL) map[string]string {
 	url, _ = driverkit.ParseURL(strings.ReplaceAll(url.Raw, "+", "%2B"), driverkit.OptionalHost) // To pgx it is no space.
 	home, _ := os.UserHomeDir()
@@ -42,7 +43,8 @@ func files(url driverkit.URL) map[string]string {
 	return found
 }
 
-// regularText leaves a pipe alone, since pgx must be the one to read it.
+// regularText returns a regular file's text. It does not read a pipe, which would leave nothing for
+// pgx.
 func regularText(path string) string {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return ""

@@ -40,7 +40,7 @@ type databaseID struct {
 	Name string
 }
 
-// searched is what a database held when it was last asked.
+// searched is the result of the last search of a database.
 type searched struct {
 	name    string
 	tenants []driverkit.Tenant
@@ -118,11 +118,11 @@ WHERE datname LIKE $1::text AND strpos(datname, '*') = 0 AND datallowconn AND NO
   AND has_database_privilege(oid, 'CONNECT')
 ORDER BY datname`
 
-	// Looking into a database may take a new connection. So each call looks into the new
-	// ones, and into only so many others.
+	// Searching a database may take a new connection. So each call searches all new databases, and at
+	// most searchesAgain others.
 	searchesAgain  = 16
 	searchesAtOnce = 4
-	// settledFor is the pause for a database that has its one table.
+	// settledFor is the pause between searches of a database whose only expected table exists.
 	settledFor = time.Minute
 )
 
@@ -182,7 +182,8 @@ func (f *finder) searchEach(ctx context.Context, databases []*searched) {
 	searches.Wait()
 }
 
-// searchAgain lets no database's fault hide the others. One that fails keeps its last answer.
+// searchAgain searches one database. After an error it keeps the last result, so that one database
+// does not fail the whole listing.
 func (f *finder) searchAgain(ctx context.Context, db *searched) {
 	var tenants []driverkit.Tenant
 	pool, release, err := connect(f.req, "URL", inDatabase(f.req.URL.Raw, db.name))

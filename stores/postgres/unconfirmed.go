@@ -8,56 +8,56 @@ import (
 	"time"
 )
 
-// A claim can commit although its caller gets an error: its reply is lost or too slow,
-// or no standby confirms it. If its lease then ran out, its messages would look as if
-// they had killed a relay, and four such claims would make them poison. So the store
-// remembers the claim until the database confirms that it has been given back.
+// A claim can commit although its caller gets an error: its reply is lost or too slow, or no standby
+// confirms it. If its lease then expired, its messages would look as if they had crashed a relay, and
+// four such claims would make them poison. So the store remembers the claim until the database
+// confirms that it has been released.
 
-// unheardClaims holds the tokens that this store's RecoverStuck must not free.
-type unheardClaims struct {
-	// owed are to be given back. Each has whether it holds up other claims until then.
-	owed sync.Map
-	// shielded have the time until which the lease may be renewed, which is zero during a call.
-	shielded sync.Map
+// unconfirmedClaims holds the tokens that this store's RecoverStuck must not free.
+type unconfirmedClaims struct {
+	// toRelease has the tokens of claims to release. The value says whether new claims must wait for that.
+	toRelease sync.Map
+	// protected maps a token to the time until which recovery skips it. The time is zero during a call.
+	protected sync.Map
 }
 
-const holdsUpClaims = true
+const blocksClaims = true
 
-// shield spares the claim during a call, whose error the function takes. Waiting for a
-// call that fails or is slow keeps the caller from renewing the lease, so it then gets
-// the time of another lease to do that in.
-func (c *claim) shield() func(error) {
+// protect exempts the claim from recovery during a call. Pass the call's error to the function that it
+// returns. The caller cannot renew the lease during a call, so after a slow or failed call the
+// exemption lasts for one more lease.
+func (c *claim) protect() func(error) {
 	began := time.Now()
-	c.unheard.shielded.Store(c.token, time.Time{})
+	c.unconfirmed.protected.Store(c.token, time.Time{})
 	return func(err error) {
 		if c.found() && (err != nil || time.Since(began) > max(c.req.Lease/3, time.Second)) {
-			c.unheard.shielded.Store(c.token, time.Now().Add(c.req.Lease))
+			c.unconfirmed.protected.Store(c.token, time.Now().Add(c.req.Lease))
 		} else {
-			c.unheard.shielded.Delete(c.token)
+			c.unconfirmed.protected.Delete(c.token)
 		}
 	}
 }
 
-// spared is never nil, which would be sent as NULL. A claim becomes owed before it loses
-// its shield, so reading in this order misses none.
-func (u *unheardClaims) spared() []string {
+// exemptTokens returns the tokens that recovery must skip, and never nil, which would be sent as NULL. A
+// token enters toRelease before it leaves protected, so reading in this order misses none.
+func (u *unconfirmedClaims) exemptTokens() []string {
 	tokens := []string{}
-	for token, value := range u.shielded.Range {
+	for token, value := range u.protected.Range {
 		if until, _ := value.(time.Time); until.IsZero() || time.Now().Before(until) {
 			tokens = append(tokens, fmt.Sprint(token))
 		} else {
-			u.shielded.CompareAndDelete(token, value)
+			u.protected.CompareAndDelete(token, value)
 		}
 	}
-	for token := range u.owed.Range {
+	for token := range u.toRelease.Range {
 		tokens = append(tokens, fmt.Sprint(token))
 	}
 	return tokens
 }
 
 const (
-	// Finding no claim proves nothing while it may still commit. This insert waits for one
-	// that is committing, and makes one that is still on its way fail.
+	// A claim that is not found may still commit. This insert waits for a claim that is committing,
+	// and makes a claim that has not yet arrived fail.
 	reserveTokenSQL = `
 INSERT INTO {claims} (token, lease_until, ids, addresses) VALUES ($1::uuid, now() + interval '1 minute', '{}', '{}')
 ON CONFLICT DO NOTHING`
@@ -68,9 +68,9 @@ ON CONFLICT DO NOTHING`
 	standbyAbsentSQL = "SELECT " + wantsStandbySQL + " AND NOT EXISTS (SELECT FROM pg_stat_replication)"
 )
 
-// abandonClaim gives back a claim that failed for the cause, and returns the error to report.
+// abandonClaim releases a claim that failed with the cause, and returns the error to report.
 func (s *table) abandonClaim(ctx context.Context, token string, cause error) error {
-	s.unheard.owed.Store(token, holdsUpClaims)
+	s.unconfirmed.toRelease.Store(token, blocksClaims)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	if s.giveBack(ctx, token) != nil {
@@ -101,17 +101,17 @@ func (s *table) giveBack(ctx context.Context, token string) error {
 		t.queue(closeSQL, token)
 	})
 	if err == nil {
-		s.unheard.owed.Delete(token)
-		s.backToTheFront()
+		s.unconfirmed.toRelease.Delete(token)
+		s.dropBookmark()
 	}
 	return err
 }
 
-// giveBackUnheard fails unless every claim that holds up others has been given back.
-// With all, it tries the rest too.
-func (s *table) giveBackUnheard(ctx context.Context, all bool) error {
-	for token, holds := range s.unheard.owed.Range {
-		if holds != holdsUpClaims && !all {
+// giveBackUnconfirmed releases the unconfirmed claims that new claims must wait for, and fails if it
+// cannot. With all, it also tries the other unconfirmed claims.
+func (s *table) giveBackUnconfirmed(ctx context.Context, all bool) error {
+	for token, holds := range s.unconfirmed.toRelease.Range {
+		if holds != blocksClaims && !all {
 			continue
 		}
 		err := s.giveBack(ctx, fmt.Sprint(token))
@@ -119,7 +119,7 @@ func (s *table) giveBackUnheard(ctx context.Context, all bool) error {
 			// If others can commit, the claim is not waiting for a standby. Its COMMIT was lost
 			// on the way, and the server may take hours to notice. Only its own rows need wait.
 			if err = s.checkCommit(ctx); err == nil {
-				s.unheard.owed.Store(token, !holdsUpClaims)
+				s.unconfirmed.toRelease.Store(token, !blocksClaims)
 			}
 		}
 		if err != nil {

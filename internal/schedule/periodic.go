@@ -6,15 +6,16 @@ import (
 )
 
 const (
-	// patrolInterval is how often the scheduler sees to what only time changes.
-	patrolInterval = 100 * time.Millisecond
+	// checkInterval is how often the scheduler checks for timeouts, hung attempts and outages.
+	checkInterval = 100 * time.Millisecond
 	// overdueGrace is how long a transport may take to notice that its context ended.
 	overdueGrace = time.Second
-	// slowKey is the age at which a key gives back its queue if room is scarce.
+	// slowKey is the age of a batch from which a key's waiting messages are released if the budget is
+	// nearly used up.
 	slowKey = time.Second
 )
 
-func (s *Scheduler) patrol(now time.Time) {
+func (s *Scheduler) checkPeriodically(now time.Time) {
 	hung := make([][]*attempt, len(s.routes))
 	for _, b := range s.batches {
 		b.queues = slices.DeleteFunc(b.queues, func(q *keyQueue) bool { return q.heap == nil && q.attempt.message == nil })
@@ -27,8 +28,8 @@ func (s *Scheduler) patrol(now time.Time) {
 		}
 	}
 	for i, r := range s.routes {
-		r.slots.review(hung[i], now)
-		s.shed(r)
+		r.concurrency.review(hung[i], now)
+		s.releaseExcess(r)
 		if r.outages.review(now) {
 			s.Wake(now)
 		}
@@ -39,7 +40,7 @@ func (s *Scheduler) patrol(now time.Time) {
 func (s *Scheduler) checkWaiting(q *keyQueue, now time.Time) {
 	m := q.messages[0]
 	m.route.outages.keepUntil(m.Topic, now)
-	if m.route.slots.stalled && m.route.room.scarce() {
+	if m.route.concurrency.stalled && m.route.budget.scarce() {
 		s.giveBackFrom(q, 1)
 	}
 }
@@ -58,29 +59,29 @@ func (s *Scheduler) checkRunning(q *keyQueue, now time.Time) bool {
 	}
 	r := m.route
 	r.outages.keepUntil(m.Topic, now)
-	hangs := age >= r.slots.hangsAfter()
-	if (hangs || now.Sub(b.asked) >= slowKey) && slices.ContainsFunc(q.messages, holdsScarceRoom) {
+	hangs := age >= r.concurrency.hangsAfter()
+	if (hangs || now.Sub(b.asked) >= slowKey) && slices.ContainsFunc(q.messages, holdsScarceBudget) {
 		s.giveBackFrom(q, 0)
 	}
 	if !hangs {
 		return false
 	}
-	q.leaveGroup() // It must not keep the next suspects waiting.
+	q.leaveGroup() // A hung suspect must not keep the next suspects waiting.
 	r.outages.noteSilence(m, q.attempt.began, now)
 	return true
 }
 
-func holdsScarceRoom(m *Message) bool { return m.route != nil && m.route.room.scarce() }
+func holdsScarceBudget(m *Message) bool { return m.route != nil && m.route.budget.scarce() }
 
-// shed gives back what a route holds and cannot send soon.
-func (s *Scheduler) shed(r *route) {
+// releaseExcess releases the messages that a route holds and cannot send soon.
+func (s *Scheduler) releaseExcess(r *route) {
 	retries := &r.waiting.retries
-	if r.slots.hung > 0 {
-		// These would be the first in the next claim, so they are put off.
-		if most := r.room.limit.messages / 8; r.room.scarce() && retries.messages > most {
+	if r.concurrency.hung > 0 {
+		// Released retries would be the first in the next claim, so they are postponed.
+		if most := r.budget.limit.messages / 8; r.budget.scarce() && retries.messages > most {
 			for _, q := range retries.lastFirst() {
 				if retries.messages > most {
-					q.messages[0].putOff()
+					q.messages[0].postpone()
 					s.end(q)
 				}
 			}
