@@ -40,7 +40,7 @@ var stores = []store{
 	{
 		name: "postgres",
 		files: map[string]string{
-			"stores/postgres": "claim claim_sql batch park recover purge repair enqueue handler inbox names",
+			"stores/postgres": "claim claim_sql small batch park recover purge repair enqueue handler inbox names",
 		},
 		onlySQL: []string{"names.go"},
 		server:  func(t *testing.T) []string { return []string{"EVTOUTBOX_TEST_POSTGRES_URL=" + pgtest.Database(t)} },

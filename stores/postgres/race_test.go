@@ -24,7 +24,17 @@ func requireWholeRun(t *testing.T, batch evtoutbox.Batch) {
 	require.Equal(t, []string{"0", "1", "2"}, ids)
 }
 
+// bothClaimStatements has a request for each. No small claim is tried with a topic to skip.
+var bothClaimStatements = map[string]evtoutbox.ClaimRequest{"small": {Limit: 10}, "usual": {Limit: 10, SkipTopics: []string{"other"}}}
+
 func TestOrderedWhenARowChangesDuringTheClaim(t *testing.T) {
+	for name, req := range bothClaimStatements {
+		t.Run(name, func(t *testing.T) { changeARowDuringTheClaim(t, req) })
+	}
+}
+
+func changeARowDuringTheClaim(t *testing.T, req evtoutbox.ClaimRequest) {
+	t.Helper()
 	pool := connect(t, pgtest.Database(t))
 	store := migrated(t, pool, postgres.Config{})
 	exec(t, pool, insertThreeOnOneKey)
@@ -42,7 +52,7 @@ func TestOrderedWhenARowChangesDuringTheClaim(t *testing.T) {
 
 	claimed := make(chan evtoutbox.Batch, 1)
 	go func() {
-		batch, err := store.Claim(t.Context(), evtoutbox.ClaimRequest{Limit: 10})
+		batch, err := store.Claim(t.Context(), req)
 		assert.NoError(t, err)
 		claimed <- batch
 	}()
@@ -67,7 +77,7 @@ func TestOrderedWhenARowMovesBetweenTheClaimAndItsRead(t *testing.T) {
 		END $$;
 		CREATE CONSTRAINT TRIGGER move AFTER INSERT ON outbox_claims
 			DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION move_once()`)
-	batch, _ := claim(t, store, evtoutbox.ClaimRequest{Limit: 10})
+	batch, _ := claim(t, store, bothClaimStatements["usual"])
 	requireWholeRun(t, batch)
 }
 

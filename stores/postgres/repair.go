@@ -87,10 +87,14 @@ func (s *table) afterRepair(ctx context.Context, keys []string) {
 	defer s.dropSkippedBookmark()
 	slices.Sort(keys)
 	// The repair is stored. If this fails, the sweep and the next poll make up for it.
+	var unparked int
 	_ = s.transact(ctx, func(t *trip) {
-		s.queueUnpark(t, slices.Compact(keys), maxUnparkStep, new(int))
+		s.queueUnpark(t, slices.Compact(keys), maxUnparkStep, &unparked)
 		t.queue(wakeRelaysSQL)
 	})
+	if unparked > 0 { // They may lie below a relay's floor.
+		_ = s.transact(ctx, func(t *trip) { t.queue(endEpochSQL) })
+	}
 }
 
 // SetPaused implements [evtoutbox.AdminStore].

@@ -23,38 +23,40 @@ const (
 	mostSmallClaimsSkipped = 64
 )
 
-// smallClaimSQL: $1 token, $2 lease, $3 limit, $4 bytes. It returns a row for each message, or
-// one row of nulls. Each row ends with the number chosen, which is null if the case is not
-// simple, and with whether every older transaction had ended.
+// smallClaimSQL: $1 token, $2 lease, $3 limit, $4 bytes. It returns nothing unless the case is
+// simple, and then a row for each message, or one row of nulls. Each row ends with the number
+// chosen, and with whether every older transaction had ended.
 const smallClaimSQL = `
 WITH front AS MATERIALIZED (
-    SELECT CASE WHEN count(*) <= $3::integer
-        AND (sum(size) <= $4::integer AND bool_and(trusted) AND array_agg(previous) <@ array_agg(seq)) IS NOT FALSE
-        AND NOT EXISTS (SELECT FROM {copied} WHERE only_row)
-        AND NOT EXISTS (SELECT FROM {paused})
-        AND NOT EXISTS (SELECT FROM {outbox} WHERE {has come due} AND claim IS NULL)
-        AND NOT EXISTS (SELECT FROM {outbox} WHERE state = 'parked')
-        AND NOT EXISTS (SELECT FROM {outbox} WHERE state = 'shelved')
-    THEN coalesce(array_agg(ctid), '{}') END AS chosen
-    FROM (
-        SELECT ctid, seq, started = finished AS trusted, {size} AS size,
-               -- If each message's predecessor on its key is among them, each key has a run from its head.
-               coalesce((
-                   SELECT seq FROM {outbox}
-                   WHERE {is in line} AND ordering_key = message.ordering_key AND seq < message.seq AND message.deliver_after IS NULL
-                   ORDER BY seq DESC
-                   LIMIT 1
-               ), seq) AS previous
-        FROM {outbox} AS message
-        WHERE {is ready} AND claim IS NULL
-        ORDER BY priority DESC, seq
-        LIMIT $3::integer + 1
-        FOR NO KEY UPDATE SKIP LOCKED
-    ) AS candidate
+    SELECT chosen FROM (
+        SELECT coalesce(array_agg(ctid), '{}') AS chosen
+        FROM (
+            SELECT ctid, seq, started = finished AS trusted, {size} AS size, coalesce((
+                SELECT seq FROM {outbox}
+                WHERE {is in line} AND ordering_key = message.ordering_key AND seq < message.seq AND message.deliver_after IS NULL
+                ORDER BY seq DESC
+                LIMIT 1
+            ), seq) AS previous
+            FROM {outbox} AS message
+            WHERE {is ready} AND claim IS NULL
+            ORDER BY priority DESC, seq
+            LIMIT $3::integer + 1
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) AS candidate
+        -- If each message's predecessor on its key is among them, each key has a run from its head.
+        HAVING count(*) <= $3::integer
+           AND (sum(size) <= $4::integer AND bool_and(trusted) AND array_agg(previous) <@ array_agg(seq)) IS NOT FALSE
+    ) AS all_ready
+    WHERE NOT EXISTS (SELECT FROM {copied} WHERE only_row)
+      AND NOT EXISTS (SELECT FROM {paused})
+      AND NOT EXISTS (SELECT FROM {outbox} WHERE {has come due} AND claim IS NULL)
+      AND NOT EXISTS (SELECT FROM {outbox} WHERE state = 'parked')
+      AND NOT EXISTS (SELECT FROM {outbox} WHERE state = 'shelved')
 ), taken AS (
     UPDATE {outbox} SET claim = $1::uuid, claimed_at = now(), cleared = 0, started = least(started, ` + counterCeilingSQL + `) + 1
     WHERE ctid = ANY ((SELECT chosen FROM front)::tid[])
-    RETURNING ctid AS address, *
+    RETURNING ctid AS address, id, topic, ordering_key, payload, headers, priority, deliver_after,
+              seq, created_at, started, finished, failed, replays, cleared
 ), leased AS (
     INSERT INTO {claims} (token, lease_until, ids, addresses)
     SELECT $1::uuid, clock_timestamp() + $2::interval, array_agg(id), array_agg(address) FROM taken HAVING count(*) > 0
