@@ -10,27 +10,34 @@ import (
 )
 
 const (
-	// crowd is the fewest messages that are worth setting aside.
-	crowd = 100
+	// fewestToSetAside is the fewest messages that are worth the writes.
+	fewestToSetAside = 100
 
 	setAsideFor = 750 * time.Millisecond
 )
 
 func (s *session) place(entries []entry, lane string) {
-	s.ifUnchanged(entries, func(ids []string) { s.update(ids, "placed = "+lane) })
+	s.ifUnchanged(entries, func(ids []string) {
+		if s.update(ids, "placed = "+lane); lane == laneReady {
+			seq := lowestSeq(entries)
+			s.lowerFloor(seq)
+			s.floor.ready = min(s.floor.ready, seq)
+		}
+	})
 }
 
 // setAside takes out of the ready lane what this store's claims have to read past: it shelves
-// messages on skipped topics, and parks those behind one that cannot go. It stops where most can.
-func (t *table) setAside(s *session) {
-	if !s.scan(fmt.Sprintf("SELECT seq FROM %s WHERE lane = %s LIMIT 1 OFFSET %d", s.by("lanes"), laneReady, crowd), new(int64)) {
+// messages on skipped topics, and parks those behind a blocked message. It stops at the first page
+// on which most messages can be claimed.
+func (t *table) setAside(s *session, v survey) {
+	if s.floor.token == 0 && !s.scan(fmt.Sprintf("SELECT seq FROM %s WHERE lane = %s LIMIT 1 OFFSET %d", s.by("lanes"), laneReady, fewestToSetAside), new(int64)) {
 		return
 	}
 	t.mu.Lock()
 	usual := t.usual.WithDefaults()
 	t.mu.Unlock()
-	q, began := s.newSearch(usual), time.Now()
-	for page := range s.pages(laneReady, evtoutbox.MaxPerRequest/4, func() string { return "shelf = x''" }) {
+	q, began := s.newSearch(usual, v), time.Now()
+	for page := range s.pages(laneReady, evtoutbox.MaxPerRequest/4, func() string { return s.floor.readySQL() }) {
 		var headIDs, keys []string
 		for _, e := range s.withHeads(page) {
 			if e.follows() {
@@ -45,31 +52,41 @@ func (t *table) setAside(s *session) {
 		for _, e := range page {
 			head, found := heads[e.head]
 			switch skipped := !q.allowed(e.id, e.topic, 0); {
-			case e.follows() && (skipped || found && !q.canGo(head) && !slices.Contains(young, head.claim)):
+			case e.follows() && (skipped || found && !q.claimable(head) && !slices.Contains(young, head.claim)):
 				parked, keys = append(parked, e), append(keys, e.line)
 			case skipped:
 				shelved = append(shelved, e)
 			}
 		}
 		stuck := len(parked) + len(shelved)
-		if stuck < min(crowd, len(page)/2) {
+		holdsFloor := slices.ContainsFunc(slices.Concat(parked, shelved), func(e entry) bool { return e.seq <= s.floor.ready })
+		if stuck < min(fewestToSetAside, len(page)/2) && !holdsFloor {
 			return
 		}
 		s.place(shelved, laneShelved)
 		s.place(parked, laneParked)
-		if s.unpark(keys); stuck < len(page)/2 || time.Since(began) > setAsideFor {
+		if t.unpark(s, keys); stuck < len(page)/2 || time.Since(began) > setAsideFor {
 			return
 		}
 	}
 }
 
-// unpark brings back the heads of these lines, if they are parked. The rest are claimed where they
-// lie. It follows the commit of each change to a line, so of two that race, the later sees both.
-func (s *session) unpark(keys []string) {
+// unpark brings back the heads of these lines, if they are parked. Their followers are claimed from
+// the parked lane. It runs after each change to a line commits, so of two racing changes, the later sees both.
+func (t *table) unpark(s *session, keys []string) {
 	keys = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(keys))), func(key string) bool { return key == "" })
 	if len(keys) == 0 || !s.scan(s.firstTurn(laneParked), new(int64)) {
 		return
 	}
+	if s.floor.token == 0 && t.polledFloor().ready > 0 {
+		t.loadFloor(s)
+	}
+	busy := s.busyLines(keys)
+	s.place(forIDs(each(s.busyHeads(busy), func(e entry) string { return e.head }), func(where string) []entry {
+		return s.entries("PRIMARY", where+" AND lane = "+laneParked)
+	}), laneReady)
+	keys = slices.DeleteFunc(keys, func(key string) bool { _, is := busy[key]; return is })
+
 	// The server opens a table anew for each mention of it, so one subquery serves all the keys.
 	head := "(SELECT IF(h.lane = " + laneParked + ", h.id, NULL) FROM " + s.rows + " AS h FORCE INDEX (line) WHERE h.line = k.line ORDER BY h.line, h.seq LIMIT 1)"
 	for some := range slices.Chunk(keys, listSize) {
@@ -79,17 +96,17 @@ func (s *session) unpark(keys []string) {
 	}
 }
 
-// sweep finds the parked heads that a crash, a held lock or a delete by hand has left behind.
-func (t *table) sweep(s *session) {
+// unparkStranded finds heads that are still parked because of a crash, a held lock or a delete by hand.
+func (t *table) unparkStranded(s *session) {
 	t.mu.Lock()
-	after := t.sweptUpTo
+	after := t.unparkedUpTo
 	t.mu.Unlock()
 	keys := column[string](s, fmt.Sprintf("SELECT shelf FROM %s WHERE lane = %s AND shelf > %s GROUP BY lane, shelf ORDER BY lane, shelf LIMIT %d",
 		s.by("lanes"), laneParked, literal(after), 2*evtoutbox.MaxPerRequest))
-	s.unpark(keys)
+	t.unpark(s, keys)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.sweptUpTo = ""; len(keys) == 2*evtoutbox.MaxPerRequest {
-		t.sweptUpTo = keys[len(keys)-1]
+	if t.unparkedUpTo = ""; len(keys) == 2*evtoutbox.MaxPerRequest {
+		t.unparkedUpTo = keys[len(keys)-1]
 	}
 }

@@ -13,10 +13,13 @@ import (
 // claim is a row in the table of claims, and the messages that carry its token. It is their Handle.
 type claim struct {
 	table *table
+	slot  int64
 	token int64
 	lease time.Duration
 	began time.Time
 	ids   []string
+
+	lowestSeq int64
 
 	bookmark bookmark
 
@@ -25,9 +28,13 @@ type claim struct {
 	subscriptions []evtoutbox.Subscription
 }
 
-// fence locks the claim's row, and fails if it has been freed. Only a relay can be holding it.
+func (c *claim) whereSQL() string {
+	return fmt.Sprintf(" WHERE slot = %d AND token = %d", c.slot, c.token)
+}
+
+// fence locks the claim's row, and fails if it has been freed. Only another relay can hold that lock.
 func (c *claim) fence(s *session) {
-	if !s.scan(fmt.Sprintf("SELECT freed FROM %s FORCE INDEX (PRIMARY) WHERE token = %d AND freed = 0 FOR UPDATE", s.claims, c.token), new(bool)) {
+	if !s.scan("SELECT freed FROM "+s.claims+" FORCE INDEX (PRIMARY)"+c.whereSQL()+" AND freed = 0 FOR UPDATE", new(bool)) {
 		s.fail(evtoutbox.ErrClaimLost)
 	}
 }
@@ -38,7 +45,7 @@ func (c *claim) Extend(ctx context.Context) error {
 	return c.table.use(ctx, "renew the lease", func(s *session) {
 		s.transact(func() {
 			c.fence(s)
-			s.exec(fmt.Sprintf("UPDATE %s SET lease_until = %s WHERE token = %d", s.claims, fromNow(c.lease), c.token))
+			s.exec("UPDATE " + s.claims + " SET lease_until = " + fromNow(c.lease) + c.whereSQL())
 		})
 	})
 }
@@ -54,6 +61,7 @@ func (c *claim) Settle(ctx context.Context, settlement storekit.Settlement) erro
 	if settlement.Outcome == storekit.Published {
 		queues = t.queuesFor(c.subscriptions, settlement.Messages)
 	}
+	ended := false
 	_, err := inSteps(ctx, t, "store outcomes", each(settlement.Messages, storekit.MessageID), &keys, always, func(s *session, ids []string) (none []struct{}, rest []string) {
 		c.fence(s)
 		s.holdSubscriptions(queues)
@@ -74,8 +82,11 @@ func (c *claim) Settle(ctx context.Context, settlement storekit.Settlement) erro
 			s.copyTo(queues, got)
 			s.remove(got)
 		}
-		if settlement.EndsClaim && len(rest) == 0 && !c.ownsOthers(s, places) {
-			s.exec(fmt.Sprintf("DELETE FROM %s WHERE token = %d", s.claims, c.token))
+		if ended = settlement.EndsClaim && len(rest) == 0 && !c.ownsOthers(s, places); ended {
+			s.exec("DELETE FROM " + s.claims + c.whereSQL())
+		}
+		if settlement.Outcome == storekit.Released { // The claim may have moved parked messages to the ready lane.
+			s.lowerFloor(c.lowestSeq)
 		}
 		return nil, rest
 	})
@@ -84,13 +95,16 @@ func (c *claim) Settle(ctx context.Context, settlement storekit.Settlement) erro
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if ended && err == nil {
+		t.freeSlots = append(t.freeSlots, c.slot)
+	}
 	if settlement.EndsClaim && t.latest == c || settlement.Outcome == storekit.Released {
 		t.latest = nil
 	}
 	return err
 }
 
-// ownsOthers finds the messages whose earlier outcomes a failover has undone. The claim's row must
+// ownsOthers reports whether a failover has undone any of the claim's earlier outcomes. The claim's row must
 // then stay, since only the end of its lease can free them.
 func (c *claim) ownsOthers(s *session, settled map[string]int) bool {
 	others := slices.DeleteFunc(slices.Clone(c.ids), func(id string) bool { _, is := settled[id]; return is })

@@ -2,7 +2,6 @@ package mysql
 
 import (
 	"context"
-	"math/rand/v2"
 	"slices"
 	"strings"
 
@@ -50,7 +49,7 @@ func (s *session) cancelTargets(ids []string, locking string) map[string]cancelT
 func (s *session) cancel(ids []string) (deleted, stored []string) {
 	var wanted, placeholders []string
 	var args []any
-	seen, placeholder := s.cancelTargets(ids, ""), 1+rand.Int64N(1<<62)
+	seen, placeholder := s.cancelTargets(ids, ""), randomToken()
 	for _, id := range ids {
 		switch target, found := seen[id]; {
 		case !found:
@@ -64,17 +63,17 @@ func (s *session) cancel(ids []string) (deleted, stored []string) {
 	if len(placeholders) > 0 {
 		s.exec("INSERT IGNORE INTO "+s.rows+" (id, topic, payload, revision) VALUES "+strings.Join(placeholders, ", "), args...)
 	}
-	var doomed []string
+	var toDelete []string
 	for id, target := range s.cancelTargets(wanted, " FOR UPDATE") {
 		switch {
 		case target.revision == placeholder:
-			doomed = append(doomed, id)
+			toDelete = append(toDelete, id)
 		case target.cancellable:
-			doomed, deleted = append(doomed, id), append(deleted, id)
+			toDelete, deleted = append(toDelete, id), append(deleted, id)
 		default:
 			stored = append(stored, id)
 		}
 	}
-	s.removeBound(doomed)
+	s.removeBound(toDelete)
 	return deleted, stored
 }

@@ -17,7 +17,7 @@ import (
 // in this release's format and in InnoDB, the user may change them, and a claim could commit.
 // It implements [evtoutbox.Checker].
 //
-// A read-only server and an absent semi-synchronous replica can pass, so their errors do
+// A read-only server and an absent semi-synchronous replica may be temporary, so their errors do
 // not wrap [evtoutbox.ErrSetup].
 func (t *table) Check(ctx context.Context) error {
 	err := t.use(ctx, "check", func(s *session) {
@@ -61,10 +61,10 @@ func (t *table) checkCommit(parent context.Context) error {
 	err := t.use(ctx, "check", func(s *session) {
 		semiSynchronous = s.variables("VARIABLES", "rpl_semi_sync_%_enabled").semiSynchronous("enabled") == "ON"
 		sent = s.transact(func() {
-			token := fmt.Sprint(-time.Now().UnixNano())
-			s.exec("INSERT INTO " + s.claims + " (token, taken_at, lease_until, seqs) VALUES (" + token + ", " + nowSQL + ", " + nowSQL + ", x'')")
-			s.exec("UPDATE " + s.claims + " SET freed = 1 WHERE token = " + token)
-			s.exec("DELETE FROM " + s.claims + " WHERE token = " + token)
+			slot := fmt.Sprint(randomToken())
+			s.exec("INSERT INTO " + s.claims + " (slot, token, taken_at, lease_until, seqs) VALUES (" + slot + ", 0, " + nowSQL + ", " + nowSQL + ", x'')")
+			s.exec("UPDATE " + s.claims + " SET freed = 1 WHERE slot = " + slot)
+			s.exec("DELETE FROM " + s.claims + " WHERE slot = " + slot)
 		})
 	})
 	if sent && semiSynchronous && errors.Is(err, context.DeadlineExceeded) {

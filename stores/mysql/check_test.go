@@ -180,6 +180,9 @@ func TestTheDocumentedPrivilegesAreEnough(t *testing.T) {
 		}
 		for _, grant := range regexp.MustCompile(`(?m)^(GRANT .* TO )(\w+);`).FindAllStringSubmatch(string(page), -1) {
 			execute(t, admin, strings.Replace(grant[1], "shop.", parsed.Path[1:]+".", 1)+prefix+grant[2])
+			if grant[2] == "relay" { // An inbox's service has the same privileges on its own tables.
+				execute(t, admin, strings.Replace(grant[1], "shop.outbox", parsed.Path[1:]+".inbox", 1)+prefix+"consumer")
+			}
 			if grant[2] == "migrator" {
 				migrated(t, pools["migrator"], mysql.Config{})
 				migratedInbox(t, pools["migrator"], mysql.InboxConfig{})
@@ -196,7 +199,7 @@ func TestTheDocumentedPrivilegesAreEnough(t *testing.T) {
 			return err
 		}))
 		assertSetup(t, stores["producer"].Check(ctx), "grant the privilege")
-		assertSetup(t, stores["operator"].Check(ctx), "grant the privilege")
+		assertSetup(t, stores["canceller"].Check(ctx), "grant the privilege")
 
 		relay := stores["relay"]
 		require.NoError(t, relay.Check(ctx))

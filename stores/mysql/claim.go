@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strconv"
@@ -27,22 +26,35 @@ func (t *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, c *claim)
 	if req.Limit = min(req.Limit, evtoutbox.MaxPerRequest); req.Limit <= 0 && ctx.Err() == nil {
 		return storekit.Unowned(), nil
 	}
-	if err := t.giveBackUnheard(ctx); err != nil {
+	if err := t.releaseUnconfirmed(ctx); err != nil {
 		return nil, err
 	}
-	v, err := t.survey(ctx, "claim", t.wasEmpty.Load())
+	parts := surveyClaimable
+	if t.wasEmpty.Load() { // In a drain, the ready lane's front is full of deleted entries that would be crossed twice.
+		parts |= surveyReady
+	}
+	v, err := t.survey(ctx, "claim", parts)
 	if err != nil {
 		return nil, err
 	} else if !v.mayClaim() {
 		return storekit.Unowned(), nil
 	}
 
-	c.table, c.token, c.lease, c.began = t, 1+rand.Int64N(1<<62), req.Lease, time.Now()
+	c.table, c.token, c.lease, c.began = t, randomToken(), req.Lease, time.Now()
 	batch, sent := storekit.Unowned(), false
 	err = t.use(ctx, "claim", func(s *session) {
+		if v.floor.Valid {
+			t.loadFloor(s)
+		}
 		chosen := c.find(s, req, v)
 		if t.wasEmpty.Store(len(chosen) == 0); len(chosen) == 0 {
 			return
+		}
+		if s.floorWasRemoved() { // A repair may have put a message back in front of these.
+			s.floor = floor{}
+			if chosen = c.find(s, req, v); len(chosen) == 0 {
+				return
+			}
 		}
 		if t.kind == storekit.KindOutbox { // After the choice, so that a message written since a Subscribe is copied.
 			if c.subscriptions = s.subscriptions(); len(c.subscriptions) > 0 && !c.copies {
@@ -53,40 +65,41 @@ func (t *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, c *claim)
 			batch = storekit.Unowned(chosen[0].id)
 			return
 		}
+		t.advanceFloor(s, chosen)
 		var msgs []evtoutbox.ClaimedMessage
 		lock := s.readToLock(chosen)
 		sent = s.transact(func() { msgs = c.take(s, chosen, lock()) }) && len(msgs) > 0
 		batch = storekit.NewBatch(c, msgs, storekit.MessageID)
 	})
 	if sent {
-		t.note(c, err)
+		t.noteCommit(c, err)
 	}
 	if err != nil {
 		if sent { // The relay may be stopping, and never call again.
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 			defer cancel()
-			_ = t.giveBackUnheard(ctx)
+			_ = t.releaseUnconfirmed(ctx)
 		}
 		return nil, err
 	}
 	return batch, nil
 }
 
-// bookmark is where a full claim ended. While that claim is open, the next begins there, and so does
-// not read past the messages in flight, nor the deleted ones that the server has yet to purge.
+// bookmark is where a full claim ended. While that claim is open, the next claim begins there. It
+// then skips the messages in flight, and the deleted rows that the server has yet to purge.
 type bookmark struct {
 	last entry
 
-	// until is when a claim must begin at the front again, for what has come in behind.
+	// until is when a claim must begin at the front again, to find late commits.
 	until time.Time
 }
 
 // find chooses the messages for a claim.
 //
-// In a backlog on few keys, every message is behind one that is in flight. So beside a claim
-// that has just been made, reading past a crowd gets a tenth of the time at most.
+// In a backlog on few keys, every message is behind one that is in flight. So while a recent
+// claim is open, claims spend at most a tenth of their time reading past blocked keys.
 func (c *claim) find(s *session, req evtoutbox.ClaimRequest, v survey) []entry {
-	t, q := c.table, s.newSearch(req)
+	t, q := c.table, s.newSearch(req, v)
 	if req.Only != nil || req.Suspect || len(req.IDs) > 0 {
 		return q.promoteAndChoose(v)
 	}
@@ -94,7 +107,7 @@ func (c *claim) find(s *session, req evtoutbox.ClaimRequest, v survey) []entry {
 	var mark bookmark
 	t.mu.Lock()
 	if t.latest != nil && c.began.Sub(t.latest.began) < min(time.Second, t.latest.lease) { // After its lease, it may have been freed.
-		if q.hurried = c.began.Before(t.searchAt); c.began.Before(t.latest.bookmark.until) && reflect.DeepEqual(usual, t.usual) {
+		if q.onePage = c.began.Before(t.searchAt); c.began.Before(t.latest.bookmark.until) && reflect.DeepEqual(usual, t.usual) {
 			mark, q.from = t.latest.bookmark, &mark.last
 		}
 	}
@@ -105,10 +118,10 @@ func (c *claim) find(s *session, req evtoutbox.ClaimRequest, v survey) []entry {
 	if q.from == nil {
 		mark.until = c.began.Add(500 * time.Millisecond)
 	}
-	if len(chosen) == req.Limit && len(q.met) > 0 {
-		c.bookmark = bookmark{last: q.met[len(q.met)-1], until: mark.until}
+	if len(chosen) == req.Limit && len(q.best) > 0 {
+		c.bookmark = bookmark{last: q.best[len(q.best)-1], until: mark.until}
 	}
-	if q.crowded && !q.hurried {
+	if q.readPastBlocked && !q.onePage {
 		t.mu.Lock()
 		t.searchAt = time.Now().Add(10 * time.Since(c.began))
 		t.mu.Unlock()
@@ -116,7 +129,7 @@ func (c *claim) find(s *session, req evtoutbox.ClaimRequest, v survey) []entry {
 	return chosen
 }
 
-// startOver makes the next claim look at everything.
+// startOver makes the next claim ignore the bookmark.
 func (t *table) startOver() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -124,7 +137,7 @@ func (t *table) startOver() {
 }
 
 // readToLock returns a function that locks those of the entries that are free, and gives their rows.
-// Large ones it reads beforehand, so that a slow link holds no lock.
+// It reads large rows beforehand, so that no lock is held while they cross a slow link.
 func (s *session) readToLock(entries []entry) func() map[string]row {
 	ids, bytes := each(entries, entryID), 0
 	for _, e := range entries {
@@ -141,7 +154,7 @@ func (s *session) readToLock(entries []entry) func() map[string]row {
 	}
 }
 
-// take owns the chosen messages that are still as they were read, with no gap in any line.
+// take claims the chosen messages that are unchanged since they were read. It leaves no gap in a line.
 func (c *claim) take(s *session, chosen []entry, rows map[string]row) (msgs []evtoutbox.ClaimedMessage) {
 	var seqs []string
 	broken := map[string]bool{}
@@ -156,29 +169,45 @@ func (c *claim) take(s *session, chosen []entry, rows map[string]row) (msgs []ev
 	}
 	if len(msgs) > 0 {
 		s.update(c.ids, fmt.Sprintf("claim = %d, started = started + 1, revision = revision + 1, placed = IF(placed = %s, %s, placed)", c.token, laneParked, laneReady))
-		s.exec(fmt.Sprintf("INSERT INTO %s (token, taken_at, lease_until, seqs) VALUES (%d, %s, %s, '%s')", s.claims, c.token, nowSQL, fromNow(c.lease), strings.Join(seqs, ",")))
+		c.insert(s, strings.Join(seqs, ","))
+		c.lowestSeq = lowestSeq(chosen)
 	}
 	return msgs
 }
 
-// note remembers a claim whose commit was sent.
-func (t *table) note(c *claim, err error) {
+// insert writes the claim's row, in the slot of one of this store's earlier claims if possible.
+func (c *claim) insert(s *session, seqs string) {
+	t := c.table
+	t.mu.Lock()
+	if c.slot = randomToken(); len(t.freeSlots) > 0 {
+		last := len(t.freeSlots) - 1
+		c.slot, t.freeSlots = t.freeSlots[last], t.freeSlots[:last]
+	}
+	t.mu.Unlock()
+	s.exec(fmt.Sprintf("INSERT INTO %s (slot, token, taken_at, lease_until, seqs) VALUES (%d, %d, %s, %s, '%s')", s.claims, c.slot, c.token, nowSQL, fromNow(c.lease), seqs))
+	if s.ignoreError(errDuplicateKey) { // A failover has undone the end of the slot's last claim.
+		c.insert(s, seqs)
+	}
+}
+
+// noteCommit remembers a claim whose commit was sent.
+func (t *table) noteCommit(c *claim, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err != nil {
-		t.unheard = append(t.unheard, c)
+		t.unconfirmed = append(t.unconfirmed, c)
 	} else {
 		t.latest = c
 	}
 }
 
-// giveBackUnheard releases the claims whose commits got no answer, so that they count as no
-// attempt and no crash. Locking a claim's row waits until the server has decided its fate.
-func (t *table) giveBackUnheard(ctx context.Context) error {
+// releaseUnconfirmed releases the claims whose commits got no answer, so that they count as no
+// attempt and no crash. Locking a claim's row waits until that commit has succeeded or failed.
+func (t *table) releaseUnconfirmed(ctx context.Context) error {
 	t.mu.Lock()
-	unheard := slices.Clone(t.unheard)
+	unconfirmed := slices.Clone(t.unconfirmed)
 	t.mu.Unlock()
-	for _, c := range unheard {
+	for _, c := range unconfirmed {
 		msgs := each(c.ids, func(id string) evtoutbox.ClaimedMessage {
 			return evtoutbox.ClaimedMessage{Message: evtoutbox.Message{ID: id}}
 		})
@@ -187,7 +216,7 @@ func (t *table) giveBackUnheard(ctx context.Context) error {
 			return fmt.Errorf("an earlier claim's commit got no answer, as when it waits for a replica: %w", cmp.Or(ctx.Err(), err))
 		}
 		t.mu.Lock()
-		t.unheard = slices.DeleteFunc(t.unheard, func(other *claim) bool { return other == c })
+		t.unconfirmed = slices.DeleteFunc(t.unconfirmed, func(other *claim) bool { return other == c })
 		t.mu.Unlock()
 	}
 	return nil

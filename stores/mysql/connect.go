@@ -42,7 +42,7 @@ func Connect(rawURL string) (*sql.DB, error) {
 	if err != nil {
 		return nil, errMalformedURL
 	}
-	ours, err := takeOurs(query)
+	ours, err := extractParameters(query)
 	if err != nil {
 		return nil, err
 	}

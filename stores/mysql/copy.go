@@ -39,7 +39,7 @@ func (n names) queuesFor(subscriptions []evtoutbox.Subscription, msgs []evtoutbo
 	return queues
 }
 
-// holdSubscriptions may wait, so it comes before any message is locked.
+// holdSubscriptions locks the subscriptions against removal. It may wait, so call it before locking any message.
 func (s *session) holdSubscriptions(queues []queueOf) {
 	for _, queue := range queues {
 		if !s.scan("SELECT value FROM "+s.subscriptionRow(queue.subscription)+" LOCK IN SHARE MODE", new(string)) {

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"encoding/base64"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 
@@ -50,15 +49,15 @@ func NewProducer(cfg Config) (*Producer, error) {
 
 var errNoTransaction = fmt.Errorf("%w: call this between Begin and Commit, and after a deadlock begin again", evtoutbox.ErrNoTransaction)
 
-// join makes a session of the caller's transaction. After a deadlock the server has ended
-// that, and would commit each further statement by itself, though database/sql knows nothing
-// of it. Only a statement that a transaction forbids can tell, under any setting.
+// join makes a session of the caller's transaction. After a deadlock the server has ended the
+// transaction without database/sql knowing, and would commit each further statement by itself. The only
+// test that works under every setting is a statement that an open transaction refuses.
 func (n names) join(ctx context.Context, tx SQLTx) *session {
 	s := &session{names: n, ctx: ctx, conn: tx}
 	if std, isStd := tx.(*sql.Tx); tx == nil || isStd && std == nil {
 		s.fail(errNoTransaction)
 	}
-	if s.exec("SET TRANSACTION READ WRITE"); !s.forgive(errInTransaction) {
+	if s.exec("SET TRANSACTION READ WRITE"); !s.ignoreError(errInTransaction) {
 		s.fail(errNoTransaction)
 	}
 	return s
@@ -110,7 +109,7 @@ func (s *session) bindPayload(payload []byte) (string, []any) {
 	if len(payload) == 0 {
 		return "x''", nil
 	}
-	// A large one may fit a packet only as it is.
+	// A large payload may fit in a packet only if it is not encoded.
 	if size := base64.StdEncoding.EncodedLen(len(payload)); size > 2*statementBytes {
 		packet, converts := 0, false
 		if s.scan("SELECT @@max_allowed_packet, @@character_set_client <> @@character_set_connection LIMIT 1", &packet, &converts); !converts && packet < size+statementBytes {
@@ -153,9 +152,9 @@ func (s *session) insert(msgs []evtoutbox.Intake) (stored []evtoutbox.Message) {
 }
 
 // insertTogether ignores duplicates, since undoing a statement would leave gap locks that block
-// other producers. It then reads every row, and knows its own by their random first revision.
+// other producers. After a duplicate it reads the rows, and recognises its own by their random revision.
 func (s *session) insertTogether(msgs []evtoutbox.Intake) (stored []evtoutbox.Message) {
-	revision, columns := 1+rand.Int64N(1<<62), messageColumns+", revision"
+	revision, columns := randomToken(), messageColumns+", revision"
 	if s.kind == storekit.KindInbox {
 		columns += ", reason, last_error"
 	}

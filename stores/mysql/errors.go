@@ -86,8 +86,7 @@ func (n names) remedy(err error) string {
 	return ""
 }
 
-// rerunConflicts repeats a whole transaction that lost to another. One that loses every
-// time fails in the end, like any other.
+// rerunConflicts repeats a whole transaction after a deadlock or a similar conflict, up to 100 times.
 func rerunConflicts(ctx context.Context, transaction func() error) error {
 	for run := 1; ; run++ {
 		err := transaction()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -71,7 +72,13 @@ func (in *Inbox) Receive(ctx context.Context, msgs ...evtoutbox.Message) ([]evto
 		// Receivers that have the same IDs in another order can deadlock.
 		err = rerunConflicts(ctx, func() error {
 			return in.use(ctx, "insert", func(s *session) {
-				s.transact(func() { known = s.receive(intakes) })
+				s.transact(func() {
+					known = s.receive(intakes)
+					// Such a message joins its key's line without passing through the ready lane.
+					if slices.ContainsFunc(intakes, func(i evtoutbox.Intake) bool { return i.SetAside != "" && i.Key != "" }) {
+						s.removeFloor()
+					}
+				})
 			})
 		})
 		return known, err
@@ -112,7 +119,7 @@ func (in *Inbox) MarkSeen(ctx context.Context, tx SQLTx, id string) (seenBefore 
 	}
 	s := in.join(ctx, tx)
 	s.exec("INSERT INTO "+s.rows+" (id, topic, payload, published_at, expires_at) VALUES ("+encoded+", '"+evtoutbox.SeenTopic+"', x'', "+nowSQL+", "+fromNow(in.retention)+")", encode(id))
-	if seenBefore = s.forgive(errDuplicateKey); in.marks.Add(1)%64 == 0 {
+	if seenBefore = s.ignoreError(errDuplicateKey); in.marks.Add(1)%64 == 0 {
 		go func() { // Not in the caller's transaction, whose locks would last as long as it does.
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 			defer cancel()

@@ -5,9 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"iter"
-	"maps"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
@@ -49,31 +47,11 @@ const (
 
 // entries takes an index, and the rest of the statement from its condition on.
 func (s *session) entries(index, rest string) []entry {
-	return collect(s, (*entry).fields, "SELECT "+entryColumns+" FROM "+s.by(index)+" WHERE "+rest)
+	return collect(s, (*entry).fields, "SELECT "+s.floor.hint()+entryColumns+" FROM "+s.by(index)+" WHERE "+rest)
 }
 
 func (s *session) entriesByID(ids []string) []entry {
 	return forIDs(ids, func(where string) []entry { return s.entries("PRIMARY", where) })
-}
-
-// withHeads fills in the head of each entry. It looks down each line only once, since
-// the deleted entries at the front of a busy one can be many.
-func (s *session) withHeads(entries []entry) []entry {
-	asking := map[string]string{}
-	for _, e := range entries {
-		if e.line != "" {
-			asking[e.line] = e.id
-		}
-	}
-	heads := index(forIDs(slices.Collect(maps.Values(asking)), func(where string) []entry {
-		return collect(s, func(e *entry) []any { return []any{text{&e.line}, text{&e.head}} },
-			"SELECT line, (SELECT h.id FROM "+s.rows+" AS h FORCE INDEX (line) WHERE h.line = m.line ORDER BY h.line, h.seq LIMIT 1) FROM "+
-				s.rows+" AS m FORCE INDEX (PRIMARY) WHERE "+where)
-	}), func(e entry) string { return e.line })
-	for i, e := range entries {
-		entries[i].head = heads[e.line].head
-	}
-	return entries
 }
 
 // pages reads the unowned messages in a lane, in the index's order and in pages that grow.
@@ -94,31 +72,59 @@ func (s *session) pages(lane string, size int, where func() string) iter.Seq[[]e
 // overdue is the condition for a lane that is ordered by time.
 func overdue() string { return "shelf = x'' AND turn <= " + micros(nowSQL) }
 
-// survey is the first turn in each lane, if it has one, and the end of the first lease.
+// survey has the first turn in each lane that has messages, and the end of the first lease.
 type survey struct {
 	now                                                        time.Time
 	waiting, published, lease, doubted, shelved, parked, ready sql.NullInt64
+
+	// floor and paused are valid if there is a floor, and a paused topic.
+	floor, paused sql.NullInt64
 }
 
-func (n names) firstTurn(lane string) string {
-	return "(SELECT turn FROM " + n.by("lanes") + " WHERE lane = " + lane + " ORDER BY lane, shelf, turn LIMIT 1)"
+func (n names) firstTurn(lane string) string { return n.firstTurnWhere("lane = " + lane) }
+
+func (n names) firstTurnWhere(condition string) string {
+	return "(SELECT turn FROM " + n.by("lanes") + " WHERE " + condition + " ORDER BY lane, shelf, turn LIMIT 1)"
 }
 
-// survey takes the ready lane to have messages, unless told to look. In a drain, its front is
-// full of deleted entries that would be read past twice.
-func (t *table) survey(ctx context.Context, call string, lookAtReady bool) (survey, error) {
-	ready := "0"
-	if lookAtReady {
-		ready = t.firstTurn(laneReady)
+// A survey reads only the parts that its caller needs, since a lane's front may be slow to cross.
+const (
+	surveyClaimable = 1 << iota
+	surveyReady     // Without it, the ready lane is taken to have messages.
+	surveyLeases
+	surveyPublished
+)
+
+func (t *table) survey(ctx context.Context, call string, parts int) (survey, error) {
+	v, from := survey{ready: sql.NullInt64{Valid: true}}, t.polledFloor()
+	var now sql.NullInt64
+	numbers, into := []string{micros(nowSQL)}, []*sql.NullInt64{&now}
+	ask := func(part int, number *sql.NullInt64, query string) {
+		if parts&part != 0 {
+			numbers, into = append(numbers, query), append(into, number)
+		}
 	}
-	n, err := t.glance(ctx, call, []string{
-		micros(nowSQL), t.firstTurn(laneWaiting), t.firstTurn(lanePublished), "(SELECT " + micros("MIN(lease_until)") + " FROM " + t.claims + ")",
-		t.firstTurn(laneDoubted), t.firstTurn(laneShelved), t.firstTurn(laneParked), ready,
-	})
+	ask(surveyClaimable, &v.waiting, t.firstTurn(laneWaiting))
+	ask(surveyClaimable, &v.doubted, t.firstTurn(laneDoubted))
+	ask(surveyClaimable, &v.shelved, t.firstTurn(laneShelved))
+	ask(surveyClaimable, &v.parked, t.firstTurn(laneParked))
+	ask(surveyClaimable, &v.floor, t.floorSQL())
+	ask(surveyClaimable, &v.paused, "(SELECT 1 FROM "+t.settings+" WHERE setting = 'paused' LIMIT 1)")
+	ask(surveyReady, &v.ready, t.firstTurnWhere("lane = "+laneReady+" AND "+from.readySQL()))
+	ask(surveyLeases, &v.lease, "(SELECT "+micros("MIN(lease_until)")+" FROM "+t.claims+")")
+	ask(surveyPublished, &v.published, t.firstTurn(lanePublished))
+	found, err := t.poll(ctx, call, numbers)
 	if err != nil {
 		return survey{}, err
 	}
-	return survey{time.UnixMicro(n[0].Int64), n[1], n[2], n[3], n[4], n[5], n[6], n[7]}, nil
+	for i, number := range into {
+		*number = found[i]
+	}
+	if v.now = time.UnixMicro(now.Int64); parts&surveyClaimable != 0 {
+		t.notePolledFloor(v.floor.Int64)
+		v.ready.Valid = v.ready.Valid || v.floor.Int64 < from.ready // The query began too high.
+	}
+	return v, nil
 }
 
 // until returns the time that is left until one of the survey's moments.
@@ -135,8 +141,8 @@ func (v survey) mayClaim() bool {
 
 // IdleFor implements [evtoutbox.Idler].
 func (t *table) IdleFor(ctx context.Context, limit time.Duration) (time.Duration, error) {
-	v, err := t.survey(ctx, "look for work", true)
-	if err != nil || v.mayClaim() || v.parked.Valid {
+	v, err := t.survey(ctx, "look for work", surveyClaimable|surveyReady|surveyLeases|surveyPublished)
+	if err != nil || v.mayClaim() || v.parked.Valid || v.floor.Valid {
 		return 0, err
 	}
 	return max(0, min(limit, v.until(v.waiting), v.until(v.published), v.until(v.lease))), nil

@@ -22,7 +22,7 @@ func (t *table) Lookup(ctx context.Context, ids ...string) ([]evtoutbox.Record, 
 const statusSQL = `CASE WHEN lane = ` + lanePublished + ` THEN 'published' WHEN lane = ` + laneAbandoned + ` THEN 'abandoned'
 WHEN claim <> 0 THEN 'processing' WHEN retry_at IS NOT NULL THEN 'retrying' WHEN deliver_after > ` + nowSQL + ` THEN 'scheduled' ELSE 'pending' END`
 
-// statusLanes lets the server find a rare status by the index.
+// statusLanes lets the server use the index to find a rare status.
 var statusLanes = map[evtoutbox.Status]string{
 	evtoutbox.StatusPublished: "= " + lanePublished, evtoutbox.StatusAbandoned: "= " + laneAbandoned, evtoutbox.StatusScheduled: "= " + laneWaiting,
 }
@@ -43,6 +43,9 @@ func filterSQL(f evtoutbox.Filter) string {
 		return "(created_at < " + timeLiteral(t) + ")"
 	}
 	add(len(f.Statuses) > 0, "("+strings.Join(each(f.Statuses, func(status evtoutbox.Status) string {
+		if status == evtoutbox.StatusPublished || status == evtoutbox.StatusAbandoned { // The index alone can tell.
+			return "lane " + statusLanes[status]
+		}
 		return "lane " + cmp.Or(statusLanes[status], "< "+laneAbandoned) + " AND " + statusSQL + " = BINARY " + literal(string(status))
 	}), " OR ")+")")
 	add(f.IDPrefix != "", prefixSQL("id", f.IDPrefix))
@@ -77,70 +80,15 @@ func (t *table) List(ctx context.Context, req evtoutbox.ListRequest) (evtoutbox.
 		if req.Filter.IDPrefix != "" {
 			from = s.by("PRIMARY")
 		}
-		if len(req.Filter.IDs) == 0 {
-			rows = s.rowsFrom(noPayload, fmt.Sprintf("%s WHERE seq > %d AND %s ORDER BY seq LIMIT %d", from, after, filterSQL(req.Filter), max(req.Limit, 0)+1))
+		where, limit := fmt.Sprintf(" WHERE seq > %d AND %s", after, filterSQL(req.Filter)), fmt.Sprint(" ORDER BY seq LIMIT ", max(req.Limit, 0)+1)
+		switch f := req.Filter; {
+		case len(f.IDs) > 0:
+		case f.IDPrefix == "" && f.Key == "" && slices.Equal(f.Statuses, []evtoutbox.Status{evtoutbox.StatusAbandoned}):
+			// Sorting the lane's entries is quicker than reading past all the retained messages.
+			rows = s.rowsFrom(noPayload, "(SELECT id AS listed FROM "+s.by("lanes")+where+limit+") AS page STRAIGHT_JOIN "+s.by("PRIMARY")+" ON id = listed ORDER BY seq")
+		default:
+			rows = s.rowsFrom(noPayload, from+where+limit)
 		}
 		return storekit.PageBySeq(each(rows, row.record), each(rows, func(r row) int64 { return r.Seq }), req.Limit)
 	})
-}
-
-var (
-	groupColumns = map[evtoutbox.Grouping]string{
-		"": "x''", evtoutbox.GroupByTopic: "topic", evtoutbox.GroupByKey: "COALESCE(ordering_key, x'')", evtoutbox.GroupByError: "COALESCE(last_error, x'')",
-	}
-	statuses = [...]evtoutbox.Status{
-		evtoutbox.StatusPending, evtoutbox.StatusScheduled, evtoutbox.StatusProcessing, evtoutbox.StatusRetrying, evtoutbox.StatusAbandoned, evtoutbox.StatusPublished,
-	}
-)
-
-type tally struct {
-	value  string
-	waited int64
-	counts [len(statuses)]int
-}
-
-func (t *tally) fields() []any {
-	fields := []any{&t.value, &t.waited}
-	for i := range t.counts {
-		fields = append(fields, &t.counts[i])
-	}
-	return fields
-}
-
-func (t tally) group() evtoutbox.Group {
-	counts := evtoutbox.Counts{ByStatus: map[evtoutbox.Status]int{}, OldestUndelivered: time.Duration(max(t.waited, 0)) * time.Microsecond}
-	for i, count := range t.counts {
-		if count > 0 {
-			counts.ByStatus[statuses[i]] = count
-		}
-	}
-	return evtoutbox.Group{Value: t.value, Counts: counts}
-}
-
-const (
-	// These count the statuses in their order, and cost less than statusSQL for each.
-	unowned  = "lane < " + laneAbandoned + " AND claim = 0 AND retry_at IS "
-	tallySQL = `COALESCE(TIMESTAMPDIFF(MICROSECOND, MIN(IF(lane < ` + laneAbandoned + `, IF(deliver_after > created_at, deliver_after, created_at), NULL)), ` + nowSQL + `), 0),
-SUM(` + unowned + `NULL AND (deliver_after > ` + nowSQL + `) IS NOT TRUE), SUM(` + unowned + `NULL AND (deliver_after > ` + nowSQL + `) IS TRUE),
-SUM(lane < ` + laneAbandoned + ` AND claim <> 0), SUM(` + unowned + `NOT NULL), SUM(lane = ` + laneAbandoned + `), SUM(lane = ` + lanePublished + `)`
-)
-
-// Summarize implements [evtoutbox.AdminStore]. Its counts are always exact.
-func (t *table) Summarize(ctx context.Context, req evtoutbox.SummarizeRequest) ([]evtoutbox.Group, error) {
-	groups, err := read(ctx, t, "summarize", func(s *session) []evtoutbox.Group {
-		if value, known := groupColumns[req.By]; known && len(req.Filter.IDs) == 0 {
-			return each(collect(s, (*tally).fields, fmt.Sprintf("SELECT %s AS value, %s FROM %s WHERE %s GROUP BY value ORDER BY COUNT(*) DESC, value LIMIT %d",
-				value, tallySQL, s.rows, filterSQL(req.Filter), max(req.Limit, 0))), tally.group)
-		}
-		records := each(s.named(req.Filter, 0), row.record)
-		groups, err := storekit.Summarize(evtoutbox.SummarizeRequest{By: req.By, Limit: req.Limit}, s.now(), slices.Values(records))
-		s.fail(err)
-		return groups
-	})
-	return storekit.Narrowed(req, groups), err
-}
-
-// Count implements [evtoutbox.Counter].
-func (t *table) Count(ctx context.Context) (evtoutbox.Counts, error) {
-	return storekit.CountAll(ctx, t)
 }

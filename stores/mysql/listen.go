@@ -15,7 +15,11 @@ const (
 	quickestPoll = 2 * time.Millisecond
 	slowestPoll  = 250 * time.Millisecond
 
-	// tablesToAPoll is the most in one statement. Quiet tables beyond these take turns.
+	// slowPoll is the duration from which a poll is followed by a rest. The floor can rise only
+	// when no statement is running.
+	slowPoll = 20 * time.Millisecond
+
+	// tablesToAPoll is the most tables in one statement. Further quiet tables take turns.
 	tablesToAPoll = 50
 
 	pollTimeout = 5 * time.Second
@@ -29,9 +33,9 @@ var listening = struct {
 }{pollers: map[*sql.DB]*poller{}}
 
 type poller struct {
-	listeners []*listener
-	hurry     chan struct{}
-	stop      func()
+	listeners   []*listener
+	rescheduled chan struct{}
+	stop        func()
 }
 
 type listener struct {
@@ -53,7 +57,7 @@ func (t *table) Listen(ctx context.Context, wake func()) error {
 	if p == nil {
 		var running sync.WaitGroup
 		polling, cancel := context.WithCancel(context.Background())
-		p = &poller{hurry: make(chan struct{}, 1), stop: func() { cancel(); running.Wait() }}
+		p = &poller{rescheduled: make(chan struct{}, 1), stop: func() { cancel(); running.Wait() }}
 		listening.pollers[t.db] = p
 		running.Go(func() { p.run(polling) })
 	}
@@ -86,13 +90,13 @@ func (p *poller) leave(l *listener) {
 
 func (p *poller) reschedule() {
 	select {
-	case p.hurry <- struct{}{}:
+	case p.rescheduled <- struct{}{}:
 	default:
 	}
 }
 
-// expectCommit tells a table's listeners of a write in this process. Unless that has
-// committed, as a producer's has not, they can only poll at their quickest.
+// expectCommit tells a table's listeners of a write in this process. If the write has committed,
+// they wake at once. Otherwise they begin to poll at their quickest.
 func expectCommit(db *sql.DB, table string, committed bool) {
 	listening.Lock()
 	defer listening.Unlock()
@@ -122,7 +126,7 @@ func (p *poller) run(ctx context.Context) {
 		}
 		select {
 		case <-time.After(wait):
-		case <-p.hurry:
+		case <-p.rescheduled:
 		case <-ctx.Done():
 		}
 	}
@@ -142,20 +146,24 @@ func (p *poller) due() (due []*listener, wait time.Duration) {
 	return due, slowestPoll
 }
 
-// signs change with each commit that a relay could act on: by the newest message, or for a late commit
-// or a repair, by the ready lane or the first due time. A lane too long to add up keeps relays awake anyway.
-func (n names) signs() []string {
+// changeMarkers are numbers that change with each commit that a relay could act on. The floor comes first.
+// A new message changes the highest seq, and a late commit or a repair changes the ready lane or the
+// first due time. A lane that is too long to add up keeps relays awake anyway.
+func (t *table) changeMarkers() []string {
+	newest, ready := "(SELECT MAX(seq) FROM "+t.rows+")", " ORDER BY lane DESC, shelf DESC, turn DESC, seq DESC LIMIT 100"
+	if from := t.polledFloor(); from.ready > 0 { // A backward scan would not stop at the floor.
+		newest, ready = "0", " AND "+from.readySQL()+" ORDER BY lane, shelf, turn, seq LIMIT 200"
+	}
 	return []string{
-		"(SELECT MAX(seq) FROM " + n.rows + ")",
-		"(SELECT BIT_XOR(CRC32(seq)) FROM (SELECT seq FROM " + n.by("lanes") + " WHERE lane = " + laneReady + " ORDER BY lane DESC, shelf DESC, turn DESC, seq DESC LIMIT 100) AS newest)",
-		n.firstTurn(laneWaiting),
+		t.floorSQL(), newest, "(SELECT BIT_XOR(CRC32(seq)) FROM (SELECT seq FROM " + t.by("lanes") + " WHERE lane = " + laneReady + ready + ") AS ready)", t.firstTurn(laneWaiting),
 	}
 }
 
 func (p *poller) poll(parent context.Context, listeners []*listener) {
 	ctx, cancel := context.WithTimeout(parent, pollTimeout)
 	defer cancel()
-	signs, err := listeners[0].table.glance(ctx, "listen", slices.Concat(each(listeners, func(l *listener) []string { return l.table.signs() })...))
+	began := time.Now()
+	markers, err := listeners[0].table.poll(ctx, "listen", slices.Concat(each(listeners, func(l *listener) []string { return l.table.changeMarkers() })...))
 	if errorNumber(err) != 0 && len(listeners) > 1 { // One table may have been dropped.
 		p.poll(parent, listeners[:len(listeners)/2])
 		p.poll(parent, listeners[len(listeners)/2:])
@@ -163,21 +171,26 @@ func (p *poller) poll(parent context.Context, listeners []*listener) {
 	}
 	listening.Lock()
 	defer listening.Unlock()
-	now, width := time.Now(), len(signs)/len(listeners)
+	now, width := time.Now(), len(markers)/len(listeners)
 	slowest := slowestPoll * time.Duration(1+(len(p.listeners)-1)/tablesToAPoll)
+	quickest := quickestPoll
+	if took := now.Sub(began); took > slowPoll {
+		quickest = min(2*took, slowestPoll-1)
+	}
 	for i, l := range listeners {
 		if err != nil {
 			l.dueAt = now.Add(time.Hour)
 			l.fail(err)
 			continue
 		}
-		if seen := signs[i*width : (i+1)*width]; !slices.Equal(seen, l.seen) {
+		if seen := markers[i*width : (i+1)*width]; !slices.Equal(seen, l.seen) {
+			l.table.notePolledFloor(seen[0].Int64)
 			if l.wake(); l.seen != nil {
 				l.activeAt = now
 			}
 			l.seen = seen
 		}
-		if wait := max(quickestPoll, now.Sub(l.activeAt)/16); wait < slowestPoll {
+		if wait := max(quickest, now.Sub(l.activeAt)/16); wait < slowestPoll {
 			l.dueAt = now.Add(wait)
 		} else { // Quiet tables come due together, and share a statement.
 			l.dueAt = now.Add(min(wait, slowest) - time.Duration(now.UnixNano())%slowestPoll)

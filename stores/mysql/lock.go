@@ -54,8 +54,8 @@ func (s *session) ifUnchanged(entries []entry, work func(ids []string)) (count i
 	return count
 }
 
-// lockInOrder sorts the stored rows that are wanted into those that it has locked, and the rest:
-// those that another transaction holds, and those that come after one such on its key.
+// lockInOrder locks the wanted rows, and returns their IDs as got. The rest are the rows that another
+// transaction has locked, and the rows behind those on their keys.
 func (s *session) lockInOrder(ids []string, wanted func(version) bool) (got, rest []string) {
 	locked := s.lock(ids)
 	held := s.versions(slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return locked[id].id != "" }), "")
@@ -75,10 +75,10 @@ func (s *session) lockInOrder(ids []string, wanted func(version) bool) (got, res
 // A step is one transaction of a change to many rows.
 type step[T any] func(s *session, ids []string) (changed []T, rest []string)
 
-// inSteps repeats the step on the rest of the rows, with pauses in which it holds no lock, until
-// none is left or it is no longer patient. It returns what the steps that committed have changed,
-// and brings back what that frees on the keys which the step has named by then.
-func inSteps[T any](ctx context.Context, t *table, call string, ids []string, keys *[]string, patient func() bool, step step[T]) (all []T, err error) {
+// inSteps repeats the step on the remaining rows until none is left or mayWait returns false. It holds
+// no lock between steps. After each commit it unparks the keys, to which the step may add. It returns
+// what the committed steps changed.
+func inSteps[T any](ctx context.Context, t *table, call string, ids []string, keys *[]string, mayWait func() bool, step step[T]) (all []T, err error) {
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		committed := false
 		err := t.use(ctx, call, func(s *session) {
@@ -86,13 +86,13 @@ func inSteps[T any](ctx context.Context, t *table, call string, ids []string, ke
 			s.transact(func() { changed, ids = step(s, ids) })
 			if committed = s.err == nil; committed {
 				all = append(all, changed...)
-				s.unpark(*keys) // If this fails, the sweep does it.
+				t.unpark(s, *keys) // If this fails, unparkStranded does it later.
 			}
 		})
 		switch {
 		case !committed:
 			return all, err
-		case len(ids) == 0 || !patient():
+		case len(ids) == 0 || !mayWait():
 			return all, nil
 		case !storekit.Sleep(ctx, pause):
 			return all, t.explain(call+", which waited for a row that an open transaction holds", ctx.Err())

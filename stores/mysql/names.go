@@ -10,7 +10,7 @@ import (
 
 const maxTableBytes = 48
 
-// names has a table's name as it was given, and quoted with those of its companions.
+// names has a table's name as it was given, and the quoted names of the tables that belong to it.
 type names struct {
 	kind, database, name   string
 	rows, claims, settings string
@@ -22,8 +22,8 @@ func newNames(kind string, cfg Config) (names, error) {
 	return n, cmp.Or(checkName("Table", n.name, maxTableBytes), checkName("Database", n.database, 64))
 }
 
-// checkName allows only ASCII, since other bytes mean what the connection's character set
-// says, and in some can swallow the closing quote.
+// checkName allows only ASCII, since the meaning of other bytes depends on the connection's
+// character set. In some character sets they can swallow the closing quote.
 func checkName(field, name string, maxBytes int) error {
 	if len(name) > maxBytes || strings.HasSuffix(name, " ") || strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return evtoutbox.BadSetting(field, "is %.80q; use up to %d printable ASCII characters, with no space at the end", name, maxBytes)
@@ -62,7 +62,7 @@ const (
 	// from which MariaDB makes a join of it.
 	listSize = 500
 
-	// longestID is a copy's. Anything longer matches no row.
+	// longestID is the length of a subscription's copy's ID. A longer ID matches no row.
 	longestID = 255 + evtoutbox.CopySuffixBytes
 )
 

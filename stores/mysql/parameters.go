@@ -23,7 +23,7 @@ func fold(name string) string {
 }
 
 var (
-	// honoured are the parameters that Connect acts on, besides those of asksForTLS.
+	// honoured are the parameters that Connect acts on, besides those in asksForTLS.
 	honoured = strings.Fields(`user password socket unixsocket socketpath sslca sslrootcert serversslcert sslcert sslkey tlsversion tlsversions enabledtlsprotocols`)
 
 	// ignored are those that tune another client's pool, cache or types.
@@ -44,10 +44,10 @@ var (
 // parameter is one of a URL's, with its name as it was written.
 type parameter struct{ name, value string }
 
-// parameters are by their folded names.
+// parameters are indexed by their folded names.
 type parameters map[string]parameter
 
-// first returns the value of the first that has one.
+// first returns the first of these parameters' values that is not empty.
 func (p parameters) first(names ...string) (value string) {
 	for _, name := range names {
 		value = cmp.Or(value, p[name].value)
@@ -55,8 +55,8 @@ func (p parameters) first(names ...string) (value string) {
 	return value
 }
 
-// takeOurs removes the parameters that the driver would take for the server's variables.
-func takeOurs(query url.Values) (parameters, error) {
+// extractParameters removes and returns the parameters that the driver would mistake for session variables.
+func extractParameters(query url.Values) (parameters, error) {
 	ours := parameters{}
 	for _, name := range slices.Sorted(maps.Keys(query)) {
 		plain, value := fold(name), query[name][len(query[name])-1]
@@ -71,7 +71,7 @@ func takeOurs(query url.Values) (parameters, error) {
 		case securityParameter.MatchString(plain):
 			return nil, evtoutbox.BadSetting("URL", "has the parameter %s, which this client cannot honour; take it out, and secure the connection with ssl-mode, ssl-ca, ssl-cert and ssl-key", name)
 		case strings.Contains(name, "-"): // The server would call it an error of syntax.
-			return nil, evtoutbox.BadSetting("URL", "has the parameter %s, which is not known here; take it out", name)
+			return nil, evtoutbox.BadSetting("URL", "has the unknown parameter %s; take it out", name)
 		default:
 			continue
 		}
@@ -84,7 +84,7 @@ func takeOurs(query url.Values) (parameters, error) {
 type tlsMode int
 
 const (
-	tlsUnsaid tlsMode = iota
+	tlsUnset tlsMode = iota
 	tlsDisabled
 	tlsPreferred
 	tlsRequired
@@ -93,7 +93,7 @@ const (
 )
 
 var namedModes = map[string]tlsMode{
-	"": tlsUnsaid, "disabled": tlsDisabled, "disable": tlsDisabled, "false": tlsDisabled, "0": tlsDisabled, "preferred": tlsPreferred, "prefer": tlsPreferred,
+	"": tlsUnset, "disabled": tlsDisabled, "disable": tlsDisabled, "false": tlsDisabled, "0": tlsDisabled, "preferred": tlsPreferred, "prefer": tlsPreferred,
 	"required": tlsRequired, "require": tlsRequired, "trust": tlsRequired, "skipverify": tlsRequired, "acceptinvalidcerts": tlsRequired, `{"rejectunauthorized":false}`: tlsRequired,
 	"verifyca": tlsVerifyCA, "verifyidentity": tlsVerifyIdentity, "verifyfull": tlsVerifyIdentity, "strict": tlsVerifyIdentity,
 	"true": tlsVerifyIdentity, "1": tlsVerifyIdentity, `{"rejectunauthorized":true}`: tlsVerifyIdentity,
@@ -106,11 +106,11 @@ func switchFor(on, off tlsMode) map[string]tlsMode {
 // asksForTLS has, for each parameter, the mode that each of its values asks for.
 var asksForTLS = map[string]map[string]tlsMode{
 	"sslmode": namedModes, "sslaccept": namedModes, "tls": namedModes, "ssl": namedModes,
-	"usessl": switchFor(tlsRequired, tlsDisabled), "requiressl": switchFor(tlsRequired, tlsUnsaid), "ssldisabled": switchFor(tlsDisabled, tlsUnsaid),
-	"sslverifycert": switchFor(tlsVerifyCA, tlsUnsaid), "verifyservercertificate": switchFor(tlsVerifyCA, tlsUnsaid),
-	"sslverifyidentity": switchFor(tlsVerifyIdentity, tlsUnsaid), "sslcheckhostname": switchFor(tlsVerifyIdentity, tlsUnsaid),
-	"sslverifyservercert": switchFor(tlsVerifyIdentity, tlsUnsaid), "trustservercertificate": switchFor(tlsUnsaid, tlsUnsaid),
-	"disablesslhostnameverification": switchFor(tlsVerifyCA, tlsUnsaid),
+	"usessl": switchFor(tlsRequired, tlsDisabled), "requiressl": switchFor(tlsRequired, tlsUnset), "ssldisabled": switchFor(tlsDisabled, tlsUnset),
+	"sslverifycert": switchFor(tlsVerifyCA, tlsUnset), "verifyservercertificate": switchFor(tlsVerifyCA, tlsUnset),
+	"sslverifyidentity": switchFor(tlsVerifyIdentity, tlsUnset), "sslcheckhostname": switchFor(tlsVerifyIdentity, tlsUnset),
+	"sslverifyservercert": switchFor(tlsVerifyIdentity, tlsUnset), "trustservercertificate": switchFor(tlsUnset, tlsUnset),
+	"disablesslhostnameverification": switchFor(tlsVerifyCA, tlsUnset),
 }
 
 // tlsMode returns the strictest that any parameter asks for.

@@ -2,7 +2,6 @@ package mysql
 
 import (
 	"context"
-	"fmt"
 	"strconv"
 	"strings"
 
@@ -11,34 +10,38 @@ import (
 
 // RecoverStuck implements [evtoutbox.Store]. It also sets aside what claims have to read past.
 func (t *table) RecoverStuck(ctx context.Context) (freed int, _ error) {
-	if err := t.giveBackUnheard(ctx); err != nil {
+	if err := t.releaseUnconfirmed(ctx); err != nil {
 		return 0, err
 	}
-	v, err := t.survey(ctx, "recover", true)
-	if err != nil || v.until(v.lease) > 0 && !v.parked.Valid && !v.ready.Valid {
+	v, err := t.survey(ctx, "recover", surveyClaimable|surveyReady|surveyLeases)
+	if err != nil || v.until(v.lease) > 0 && !v.parked.Valid && !v.ready.Valid && !v.floor.Valid {
 		return 0, err
 	}
 	err = t.use(ctx, "recover", func(s *session) {
-		for _, token := range column[int64](s, "SELECT token FROM "+s.claims+" WHERE lease_until <= "+nowSQL) {
-			freed += s.free(&claim{token: token})
+		for _, c := range collect(s, func(c *claim) []any { return []any{&c.slot, &c.token} }, "SELECT slot, token FROM "+s.claims+" WHERE lease_until <= "+nowSQL) {
+			freed += t.free(s, &c)
+		}
+		if v.floor.Valid {
+			t.loadFloor(s)
+			t.auditFloor(s)
 		}
 		if v.parked.Valid {
-			t.sweep(s)
+			t.unparkStranded(s)
 		}
 		if v.ready.Valid {
-			t.setAside(s)
+			t.setAside(s, v)
 		}
 	})
 	return freed, err
 }
 
 // free ends a claim whose lease has run out, and returns the number of its messages. If a producer
-// holds one of those, the claim's row stays, marked as freed, until a later call gets that too.
-func (s *session) free(c *claim) int {
+// has locked one of them, the claim's row stays, marked as freed, until a later call frees that message.
+func (t *table) free(s *session, c *claim) int {
 	var got, keys []string
 	s.transact(func() {
 		var seqs string
-		where := fmt.Sprintf(" WHERE token = %d", c.token)
+		where := c.whereSQL()
 		if !s.scan("SELECT seqs FROM "+s.claims+" FORCE INDEX (PRIMARY)"+where+" AND lease_until <= "+nowSQL+" FOR UPDATE SKIP LOCKED", &seqs) {
 			return
 		}
@@ -60,13 +63,13 @@ func (s *session) free(c *claim) int {
 	if s.err != nil {
 		return 0
 	}
-	s.unpark(keys) // An inbox's handlers may have finished some.
+	t.unpark(s, keys) // An inbox's handlers may have finished some.
 	return len(got)
 }
 
 // Purge implements [evtoutbox.Store].
 func (t *table) Purge(ctx context.Context, limit int) (purged int, _ error) {
-	v, err := t.survey(ctx, "purge", false)
+	v, err := t.survey(ctx, "purge", surveyPublished)
 	if err != nil || limit <= 0 || v.until(v.published) > 0 {
 		return 0, err
 	}

@@ -46,7 +46,7 @@ func (r registry) save(ctx context.Context, id string, record []byte, keep time.
 	})
 }
 
-// waitBriefly has statements wait a second for a lock, which is the least, until restore is called.
+// waitBriefly limits waits for a lock to one second, the server's minimum, until restore is called.
 func (s *session) waitBriefly() (restore func()) {
 	s.exec(`SET @evtoutbox_row_wait = @@innodb_lock_wait_timeout, @evtoutbox_table_wait = @@lock_wait_timeout,
 innodb_lock_wait_timeout = 1, lock_wait_timeout = 1`)
@@ -92,10 +92,10 @@ var (
 	needsNoEscape = regexp.MustCompile(`^[^'\\]*$`)
 )
 
-// nameGrant gives a refusal the statement that ends it.
+// nameGrant adds the GRANT that is needed to an error for a missing privilege.
 func (s *session) nameGrant(privileges string) {
 	refusal := s.err
-	if !s.forgive(errTableDenied) {
+	if !s.ignoreError(errTableDenied) {
 		return
 	}
 	var account, database string

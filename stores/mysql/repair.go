@@ -8,13 +8,13 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
-// changeListed locks the listed messages and gives them to change, in order. That returns what it changed.
-func changeListed[T any](ctx context.Context, t *table, call string, records []evtoutbox.Record, patient func() bool, change func(*session, []row, map[string]evtoutbox.Record) []T) ([]T, error) {
+// changeListed locks the listed messages and gives them to change, in order. It returns what change returns.
+func changeListed[T any](ctx context.Context, t *table, call string, records []evtoutbox.Record, mayWait func() bool, change func(*session, []row, map[string]evtoutbox.Record) []T) ([]T, error) {
 	id := func(r evtoutbox.Record) string { return r.ID }
 	var keys []string
 	defer expectCommit(t.db, t.rows, true)
 	defer t.startOver()
-	return inSteps(ctx, t, call, each(records, id), &keys, patient, func(s *session, ids []string) (changed []T, rest []string) {
+	return inSteps(ctx, t, call, each(records, id), &keys, mayWait, func(s *session, ids []string) (changed []T, rest []string) {
 		got, rest := s.lockInOrder(ids, func(version) bool { return true })
 		var rows []row
 		found := rowsByID(s.fetch(noPayload, got, ""))
@@ -32,8 +32,8 @@ func changeListed[T any](ctx context.Context, t *table, call string, records []e
 // open transaction holds, and those listed behind it on its key.
 func (t *table) Repair(ctx context.Context, action evtoutbox.Action, records ...evtoutbox.Record) ([]string, error) {
 	began := time.Now()
-	patient := func() bool { return time.Since(began) < time.Second }
-	return changeListed(ctx, t, "repair", records, patient, func(s *session, rows []row, listed map[string]evtoutbox.Record) (repaired []string) {
+	mayWait := func() bool { return time.Since(began) < time.Second }
+	return changeListed(ctx, t, "repair", records, mayWait, func(s *session, rows []row, listed map[string]evtoutbox.Record) (repaired []string) {
 		var kept []row
 		var gone []string
 		for _, r := range rows {
@@ -44,7 +44,9 @@ func (t *table) Repair(ctx context.Context, action evtoutbox.Action, records ...
 			}
 		}
 		s.save(kept)
-		s.remove(gone)
+		if s.remove(gone); len(kept) > 0 {
+			s.removeFloor()
+		}
 		return repaired
 	})
 }
@@ -78,7 +80,7 @@ func (t *table) SetPaused(ctx context.Context, topic string, paused bool) error 
 		return t.use(ctx, "set paused", func(s *session) {
 			if paused {
 				s.exec("INSERT INTO " + s.settings + " (setting, name) VALUES ('paused', " + literal(topic) + ")")
-				s.forgive(errDuplicateKey)
+				s.ignoreError(errDuplicateKey)
 			} else {
 				s.exec("DELETE FROM " + s.settings + " WHERE setting = 'paused' AND name = " + literal(topic))
 			}

@@ -149,7 +149,7 @@ func (r row) stateLiterals() []string {
 	}, func(value any) string { return fmt.Sprint(value) })
 }
 
-// save writes the states of rows that are locked, and leaves them with no owner.
+// save writes the states of locked rows, and leaves them with no owner.
 func (s *session) save(rows []row) {
 	const rowsToAStatement = 64 // Each may have 4 KiB of error.
 	for some := range slices.Chunk(rows, rowsToAStatement) {

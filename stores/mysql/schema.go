@@ -9,30 +9,30 @@ import (
 
 const formatVersion = 1
 
-// A lane is the part of the index "lanes" that a message is in. A claimed message stays
-// where it was, so that a claim changes no index. Order never depends on a lane.
+// A lane is a part of the index "lanes". A claimed message stays in its lane, so that a
+// claim changes no index. Order never depends on a lane.
 const (
-	laneWaiting   = "0" // By its due time, until a claim finds it due.
-	laneReady     = "1" // By priority and age, as are the next three.
+	laneWaiting   = "0" // Ordered by due time. A claim moves it on when it is due.
+	laneReady     = "1" // Ordered by priority and age, as are the next three.
 	laneDoubted   = "2" // An attempt never reported back, so it may be a suspect.
-	laneShelved   = "3" // By topic, since claims skipped that.
-	laneParked    = "4" // By key, since it was behind a message that could not go.
+	laneShelved   = "3" // Claims skipped its topic. Grouped by topic.
+	laneParked    = "4" // It was behind a blocked message. Grouped by key.
 	laneAbandoned = "5"
-	lanePublished = "6" // By its expiry.
+	lanePublished = "6" // Ordered by expiry.
 
 	notPlaced = "0" // In the column placed, which otherwise has a lane.
 )
 
 // The ID is the primary key, because InnoDB checks any other unique index with gap locks,
-// by which one producer's duplicate would block others.
+// so one producer's duplicate would block other producers.
 //
 // Text is binary, so that no collation applies. Each column is a byte longer than its limit,
-// so that what a lax sql_mode cuts short still fails its check. MySQL 8.0 cannot store the
-// empty binary literal in a generated column, which LEFT stands in for.
+// so that a value that a lax sql_mode truncates still fails its check. LEFT(topic, 0) stands for
+// the empty binary literal, which MySQL 8.0 cannot store in a generated column.
 var schemaV1 = []string{`CREATE TABLE IF NOT EXISTS {rows} (
     id            VARBINARY(278) NOT NULL DEFAULT (LOWER(CONCAT( -- A UUIDv7. MySQL 8.0 would repeat RANDOM_BYTES from row to row.
         INSERT(LPAD(HEX(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000), 12, '0'), 9, 0, '-'),
-        '-7', LEFT(SHA2(UUID(), 256), 3), '-8', LEFT(SHA2(UUID(), 256), 3), '-', LEFT(SHA2(UUID(), 256), 12)))),
+        '-7', INSERT(INSERT(LEFT(SHA2(UUID(), 256), 18), 4, 0, '-8'), 9, 0, '-')))),
     topic         VARBINARY(256) NOT NULL,
     ordering_key  VARBINARY(256),
     payload       MEDIUMBLOB,
@@ -86,12 +86,17 @@ var schemaV1 = []string{`CREATE TABLE IF NOT EXISTS {rows} (
     CONSTRAINT {check deliver_after} CHECK (deliver_after IS NULL OR TO_DAYS(deliver_after) IS NOT NULL)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC COMMENT = 'evtoutbox {kind}'`,
 
+	// One row for each open claim. A relay uses its slots again, so that an old snapshot cannot fill
+	// the table with deleted rows. Slot 0 is no claim: it is the floor, which has the last two columns.
 	`CREATE TABLE IF NOT EXISTS {claims} (
-    token       BIGINT NOT NULL PRIMARY KEY,
-    taken_at    DATETIME(6) NOT NULL,
-    lease_until DATETIME(6) NOT NULL,
-    freed       TINYINT NOT NULL DEFAULT 0,
-    seqs        BLOB NOT NULL
+    slot            BIGINT NOT NULL PRIMARY KEY,
+    token           BIGINT NOT NULL,
+    taken_at        DATETIME(6) NOT NULL,
+    lease_until     DATETIME(6) NOT NULL,
+    freed           TINYINT NOT NULL DEFAULT 0,
+    seqs            BLOB NOT NULL,
+    ready_from      BIGINT,
+    committed_below BIGINT
 ) ENGINE = InnoDB COMMENT = 'evtoutbox claims'`,
 
 	relaysSchema,

@@ -19,32 +19,35 @@ type search struct {
 	paused  []string
 	allowed func(id, topic string, suspicion int) bool
 
-	// hurried reads only one page of each lane. crowded says that blocked keys made it read more.
-	hurried, crowded bool
+	// onePage limits the search to one page of each lane. readPastBlocked says that blocked keys made it read more.
+	onePage, readPastBlocked bool
 
 	// from, if set, is where in the ready lane to begin.
 	from *entry
 
-	// firsts can go, and have nothing before them. keys has those of their lines.
+	// firsts can be claimed, and have no message before them in their lines. keys has their keys.
 	firsts []entry
 	keys   map[string]bool
 
-	// met has the firsts and those seen behind them. Once it has enough, it is the best of those.
-	met []entry
+	// best has the firsts and the followers seen so far, cut to the claim's limit after each walk.
+	best []entry
 
-	// followed says that some line may have more than its first.
+	// followed says that some line may have messages behind its first.
 	followed bool
 }
 
-func (s *session) newSearch(req evtoutbox.ClaimRequest) *search {
-	paused := s.pausedTopics()
+func (s *session) newSearch(req evtoutbox.ClaimRequest, v survey) *search {
+	var paused []string
+	if v.paused.Valid {
+		paused = s.pausedTopics()
+	}
 	return &search{session: s, req: req, paused: paused, allowed: storekit.Allowed(req, paused), keys: map[string]bool{}}
 }
 
-func (q *search) canGo(e entry) bool { return e.due && q.allowed(e.id, e.topic, e.suspicion) }
+func (q *search) claimable(e entry) bool { return e.due && q.allowed(e.id, e.topic, e.suspicion) }
 
 func (q *search) add(e entry) {
-	if q.firsts, q.met = append(q.firsts, e), append(q.met, e); e.line != "" {
+	if q.firsts, q.best = append(q.firsts, e), append(q.best, e); e.line != "" {
 		q.keys[e.line] = true
 	}
 }
@@ -68,16 +71,16 @@ func (q *search) promoteAndChoose(v survey) []entry {
 
 // choose returns the messages for a batch, in its order.
 func (q *search) choose(v survey) []entry {
-	q.firsts, q.met, q.keys = nil, nil, map[string]bool{}
+	q.firsts, q.best, q.keys = nil, nil, map[string]bool{}
 	q.followed = len(q.req.IDs) > 0 || v.parked.Valid || v.shelved.Valid
 	switch {
 	case len(q.req.IDs) > 0:
 		for _, e := range q.withHeads(q.entriesByID(q.req.IDs)) {
-			if q.canGo(e) && !e.follows() {
+			if q.claimable(e) && !e.follows() {
 				q.add(e)
 			}
 		}
-		q.met = nil
+		q.best = nil
 	case q.req.Newest && !q.req.Suspect && q.findNewest():
 	default:
 		if v.doubted.Valid {
@@ -94,12 +97,12 @@ func (q *search) choose(v survey) []entry {
 	return each(storekit.Choose(q.req, each(found, entry.candidate)), func(i int) entry { return found[i] })
 }
 
-// findNewest takes the least tried of the newest messages that can go.
+// findNewest takes the least tried of the newest messages that can be claimed.
 func (q *search) findNewest() bool {
 	var from int64
 	q.scan("SELECT seq FROM "+q.by("seq")+" ORDER BY seq DESC LIMIT 1 OFFSET 1000", &from)
 	recent := q.entries("seq", fmt.Sprintf("seq > %d AND lane < %s AND %s ORDER BY seq DESC LIMIT 100", from, laneAbandoned, allowedSQL("topic", q.req, q.paused)))
-	if recent = slices.DeleteFunc(q.withHeads(recent), func(e entry) bool { return !q.canGo(e) || e.follows() }); len(recent) == 0 {
+	if recent = slices.DeleteFunc(q.withHeads(recent), func(e entry) bool { return !q.claimable(e) || e.follows() }); len(recent) == 0 {
 		return false
 	}
 	rows := rowsByID(q.fetch(noPayload, each(recent, entryID), ""))
@@ -109,18 +112,18 @@ func (q *search) findNewest() bool {
 
 // walkReady goes back to the front if there is nothing further on. Higher priorities are always read.
 func (q *search) walkReady() {
-	if q.from != nil && q.walk(laneReady, fmt.Sprintf("shelf = x'' AND (turn < %[1]d OR turn = %[1]d AND seq > %[2]d)", -q.from.priority, q.from.seq)) > 0 {
+	if q.from != nil && q.walk(laneReady, q.floor.readySQL()+fmt.Sprintf(" AND (turn < %[1]d OR turn = %[1]d AND seq > %[2]d)", -q.from.priority, q.from.seq)) > 0 {
 		return
 	}
 	q.from = nil
-	q.walk(laneReady, "shelf = x''")
+	q.walk(laneReady, q.floor.readySQL())
 }
 
-// walk reads a part of a lane until it has met enough that can go, and returns their number.
+// walk reads a part of a lane until it has found enough claimable messages, and returns their number.
 func (q *search) walk(lane, part string) (count int) {
 	part += " AND " + allowedSQL("topic", q.req, q.paused)
-	if len(q.met) >= q.req.Limit { // Only what comes before the last of those can matter.
-		last := q.met[len(q.met)-1]
+	if len(q.best) >= q.req.Limit { // Only a message that would go before the last of those can matter.
+		last := q.best[len(q.best)-1]
 		part += fmt.Sprintf(" AND (turn < %[1]d OR turn = %[1]d AND seq < %[2]d)", -last.priority, last.seq)
 	}
 	// The server passes over the lines that are known to be blocked, but not over their heads.
@@ -135,24 +138,24 @@ func (q *search) walk(lane, part string) (count int) {
 	for page := range q.pages(lane, q.req.Limit, where) {
 		for _, e := range q.withHeads(page) {
 			switch q.followed = q.followed || e.follows(); {
-			case !q.canGo(e):
+			case !q.claimable(e):
 			case !e.follows():
 				q.add(e)
 				count++
 			case q.keys[e.line]:
-				q.met = append(q.met, e)
+				q.best = append(q.best, e)
 				count++
 			case e.head != "" && blocked[e.line] == "" && blockedBytes < mostBlockedBytes:
 				blocked[e.line], blockedBytes = e.head, blockedBytes+len(e.line)+len(e.head)
 			}
 		}
-		if count >= q.req.Limit || q.hurried {
+		if count >= q.req.Limit || q.onePage {
 			break
 		}
-		q.crowded = q.crowded || len(blocked) > 0
+		q.readPastBlocked = q.readPastBlocked || len(blocked) > 0
 	}
-	slices.SortFunc(q.met, inTurn)
-	q.met = q.met[:min(len(q.met), q.req.Limit)]
+	slices.SortFunc(q.best, inTurn)
+	q.best = q.best[:min(len(q.best), q.req.Limit)]
 	return count
 }
 
@@ -164,8 +167,8 @@ func anyOf(column string, values []string) string {
 	return "(" + strings.Join(lists, " OR ") + ")"
 }
 
-// walkShelves begins with the topic whose next message has the best turn, and reads more of them
-// at each step. So across shelved topics, the order of age is kept by batches and not within one.
+// walkShelves begins with the topic whose next message should go first, and reads more topics at
+// each step. So across shelved topics, age decides the batch but not the order within a batch.
 func (q *search) walkShelves() {
 	fronts := collect(q.session, func(e *entry) []any { return []any{&e.topic, &e.turn, &e.seq} },
 		"SELECT shelf, turn, MIN(seq) FROM "+q.by("lanes")+" WHERE lane = "+laneShelved+" AND "+allowedSQL("shelf", q.req, q.paused)+" GROUP BY lane, shelf, turn")
@@ -180,20 +183,20 @@ func (q *search) walkShelves() {
 	}
 }
 
-// withFollowers returns the firsts, and what can go behind them. A line comes from one
+// withFollowers returns the firsts, and the claimable messages behind them. A line comes from one
 // statement, so that a late commit cannot leave a gap in it.
 func (q *search) withFollowers() (found []entry) {
 	if !q.followed || q.req.Limit == 1 {
 		return q.firsts
 	}
-	bound, full := "", len(q.met) >= q.req.Limit
+	bound, full := "", len(q.best) >= q.req.Limit
 	if full {
-		bound = fmt.Sprint(" AND seq <= ", slices.MaxFunc(q.met, func(a, b entry) int { return cmp.Compare(a.seq, b.seq) }).seq)
+		bound = fmt.Sprint(" AND seq <= ", slices.MaxFunc(q.best, func(a, b entry) int { return cmp.Compare(a.seq, b.seq) }).seq)
 	}
 	ended := map[string]bool{}
 	for keys := range slices.Chunk(slices.Sorted(maps.Keys(q.keys)), listSize) {
-		for _, e := range q.entries("line", fmt.Sprintf("line IN (%s)%s ORDER BY line, seq LIMIT %d", list(keys), bound, q.req.Limit+100)) {
-			if ended[e.line] = ended[e.line] || !q.canGo(e) || full && inTurn(e, q.met[len(q.met)-1]) > 0; !ended[e.line] {
+		for _, e := range q.entries("line", fmt.Sprintf("%s%s ORDER BY line, seq LIMIT %d", q.linesSQL(keys), bound, q.req.Limit+100)) {
+			if ended[e.line] = ended[e.line] || !q.claimable(e) || full && inTurn(e, q.best[len(q.best)-1]) > 0; !ended[e.line] {
 				found = append(found, e)
 			}
 		}

@@ -19,12 +19,17 @@ type session struct {
 		QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 	}
 	err error
+
+	// floor is where scans begin, once it has been loaded.
+	floor floor
+	// scanTime is what the server has spent in scanFront.
+	scanTime time.Duration
 }
 
 func (s *session) fail(err error) { s.err = cmp.Or(s.err, err) }
 
-// forgive takes back the error if it is the server's with this number, and reports whether it was.
-func (s *session) forgive(number uint16) bool {
+// ignoreError clears the session's error if it has this number, and reports whether it did.
+func (s *session) ignoreError(number uint16) bool {
 	if errorNumber(s.err) != number {
 		return false
 	}
@@ -32,8 +37,8 @@ func (s *session) forgive(number uint16) bool {
 	return true
 }
 
-// exec returns the number of rows affected. Rely on that only where it cannot
-// differ from the number matched, which clientFoundRows gives in its place.
+// exec returns the number of rows affected. With clientFoundRows that is the number
+// matched, so rely on it only where the two cannot differ.
 func (s *session) exec(statement string, args ...any) (affected int) {
 	if s.err != nil {
 		return 0
@@ -46,7 +51,7 @@ func (s *session) exec(statement string, args ...any) (affected int) {
 	return int(count)
 }
 
-// collect returns a value for each row, given where a value's columns go.
+// collect scans each row into the fields of a value, and returns the values.
 func collect[T any](s *session, fields func(*T) []any, statement string, args ...any) (found []T) {
 	if s.err != nil {
 		return nil
@@ -71,7 +76,7 @@ func column[T any](s *session, statement string) []T {
 	return collect(s, func(value *T) []any { return []any{value} }, statement)
 }
 
-// pairs returns the results of a query that has two columns, by the first.
+// pairs returns a query's two columns as a map from the first to the second.
 func (s *session) pairs(statement string) map[string]string {
 	found := map[string]string{}
 	for _, pair := range collect(s, func(pair *[2]string) []any { return []any{&pair[0], &pair[1]} }, statement) {
@@ -88,12 +93,13 @@ func (s *session) scan(statement string, into ...any) bool {
 // Each server runs only one of these comments.
 const isolation = "/*!80000 @@SESSION.transaction_isolation */ /*M! @@SESSION.tx_isolation */"
 
-// The pool is the user's, so what the store pins it puts back.
+// The pool is the user's, so the store restores the settings that it changes. The short wait_timeout
+// makes the server end the session of a process that has frozen, and release its locks.
 const (
 	pinSQL = `SET @evtoutbox_autocommit = @@autocommit, @evtoutbox_isolation = ` + isolation + `, @evtoutbox_mode = @@sql_mode,
 @evtoutbox_limit = @@sql_select_limit, @evtoutbox_big = @@sql_big_selects, @evtoutbox_idle = @@wait_timeout,
 autocommit = 1, ` + isolation + ` = 'READ-COMMITTED', sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION',
-sql_select_limit = 18446744073709551615, sql_big_selects = 1`
+sql_select_limit = 18446744073709551615, sql_big_selects = 1, wait_timeout = 5`
 
 	unpinSQL = `SET autocommit = @evtoutbox_autocommit, ` + isolation + ` = @evtoutbox_isolation, sql_mode = @evtoutbox_mode,
 sql_select_limit = @evtoutbox_limit, sql_big_selects = @evtoutbox_big, wait_timeout = @evtoutbox_idle`
@@ -138,7 +144,7 @@ func release(ctx context.Context, conn *sql.Conn, restore string) {
 
 func discard(conn *sql.Conn) { _ = conn.Raw(func(any) error { return driver.ErrBadConn }) }
 
-// dropSilentConnections follows a call that got no answer. After a link has gone silent,
+// dropSilentConnections pings the idle connections when a call gets no answer. After a link has gone silent,
 // each idle connection would otherwise cost a call its whole timeout.
 func (t *table) dropSilentConnections() {
 	for range t.db.Stats().Idle {
@@ -152,8 +158,6 @@ func (t *table) dropSilentConnections() {
 
 // transact runs work in a transaction, and reports whether it sent the commit.
 func (s *session) transact(work func()) (sent bool) {
-	// By this the server takes the locks from a process that has frozen.
-	s.exec("SET wait_timeout = 5")
 	if s.exec("START TRANSACTION"); s.err != nil {
 		return false
 	}
@@ -167,15 +171,15 @@ func (s *session) transact(work func()) (sent bool) {
 	return sent
 }
 
-// glance reads some numbers for a poll, in one round trip where the pool's settings allow.
-func (t *table) glance(ctx context.Context, call string, numbers []string) ([]sql.NullInt64, error) {
+// poll reads some numbers, in one round trip where the pool's settings allow.
+func (t *table) poll(ctx context.Context, call string, numbers []string) ([]sql.NullInt64, error) {
 	found := make([]sql.NullInt64, len(numbers))
 	into := make([]any, len(numbers), len(numbers)+1)
 	for i := range found {
 		into[i] = &found[i]
 	}
 	var autocommits bool
-	statement, into := "SELECT "+strings.Join(numbers, ",\n"), append(into, &autocommits)
+	statement, into := "SELECT "+noPushdown+strings.Join(numbers, ",\n"), append(into, &autocommits)
 	defer func() { t.autocommits.Store(autocommits) }()
 
 	if t.autocommits.Load() {

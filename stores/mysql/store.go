@@ -63,17 +63,20 @@ type table struct {
 	// autocommits says that a lone statement on the pool is a transaction that sees only commits.
 	autocommits atomic.Bool
 
-	// wasEmpty says that the last claim found nothing, so the next will probably not either.
+	// wasEmpty says that the last claim found nothing, so the next claim checks cheaply first.
 	wasEmpty atomic.Bool
 
-	mu      sync.Mutex
-	unheard []*claim               // These may have committed, and must be given back.
-	latest  *claim                 // The newest claim, while it is open.
-	usual   evtoutbox.ClaimRequest // What the last ordinary claim skipped, and so what to set aside.
-	// searchAt is when a claim beside an open one may next read past a crowd.
+	mu          sync.Mutex
+	unconfirmed []*claim               // These may have committed, and must be released.
+	latest      *claim                 // The newest claim, while it is open.
+	usual       evtoutbox.ClaimRequest // What the last ordinary claim skipped, and so what to set aside.
+	// searchAt is when a claim may next read past blocked keys while another claim is open.
 	searchAt time.Time
-	// sweptUpTo is the parked key after which the next sweep goes on.
-	sweptUpTo string
+	// unparkedUpTo is the parked key after which unparkStranded continues.
+	unparkedUpTo string
+	// freeSlots are keys of the claims table whose claims have ended.
+	freeSlots []int64
+	floor     floorState
 }
 
 func newTable(db *sql.DB, kind string, cfg Config) (*table, error) {

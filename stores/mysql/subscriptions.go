@@ -33,7 +33,7 @@ func (n names) subscriptionRow(name string) string {
 // Subscriptions implements [evtoutbox.SubscriptionStore].
 func (st *Store) Subscriptions(ctx context.Context) ([]evtoutbox.Subscription, error) {
 	return read(ctx, st.table, "read the subscriptions", func(s *session) []evtoutbox.Subscription {
-		defer s.forgive(errNoSuchTable)
+		defer s.ignoreError(errNoSuchTable)
 		return s.subscriptions()
 	})
 }
@@ -81,7 +81,7 @@ func (s *session) repeatGrants(queue names) {
 				account += "@" + quote(host)
 			}
 			s.exec("/*M! SET STATEMENT sql_mode = 'NO_AUTO_CREATE_USER' FOR */ GRANT " + privileges + " ON " + queue.quoted(suffix) + " TO " + account)
-			s.forgive(errTableDenied)
+			s.ignoreError(errTableDenied)
 		}
 	}
 }
@@ -91,7 +91,6 @@ func (s *session) repeatGrants(queue names) {
 func (st *Store) changeSubscription(ctx context.Context, call string, queue names, work func(*session)) error {
 	return st.use(ctx, call, func(s *session) {
 		name := fmt.Sprintf("'evtoutbox-%.16x'", sha256.Sum256([]byte(queue.name)))
-		s.exec("SET wait_timeout = 5")
 		for held := false; !held && s.err == nil; {
 			s.scan("SELECT GET_LOCK("+name+", 1) IS TRUE", &held)
 		}

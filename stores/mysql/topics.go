@@ -8,8 +8,9 @@ import (
 	"github.com/evtoutbox/outbox/storekit"
 )
 
-// allowedSQL is a condition on a column of topics that leaves out what a request skips. Where it can, it
-// is in ranges, by which the server jumps over a shelf. Of a long list it has only a part, so test again.
+// allowedSQL is a condition on a column of topics that leaves out what a request skips. It uses ranges
+// where it can, so that the server can jump over a shelved topic. It has only the start of a long
+// list, so callers test each topic again.
 func allowedSQL(column string, req evtoutbox.ClaimRequest, paused []string) string {
 	conditions, skipped := []string{"TRUE"}, slices.Concat(paused, req.SkipTopics)
 	if len(skipped) > 0 {

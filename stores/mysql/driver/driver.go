@@ -26,7 +26,7 @@ func Driver() driverkit.Driver {
 		OpenStore: open, Migrations: migrations, HasPattern: hasPattern, NewFinder: newFinder, Files: files, Classify: classify,
 		Parameters: []string{
 			"password", "socket", "ssl-mode", "ssl_mode", "sslmode", "ssl-ca", "ssl_ca", "sslca", "ssl-cert", "ssl_cert", "sslcert", "ssl-key", "ssl_key", "sslkey",
-			"sql_mode", // The server's own, a letter from ssl_mode.
+			"sql_mode", // A real variable, though only a letter away from ssl_mode.
 		},
 		Translate: func(text string) (string, map[string]string, error) { return connstring.Translate(text), nil, nil },
 		// A connection takes one statement at a time, and no name or literal in a script spans lines.

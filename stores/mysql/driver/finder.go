@@ -47,7 +47,7 @@ func newFinder(req driverkit.StoreRequest) (*driverkit.Finder, error) {
 	return &driverkit.Finder{Find: f.find, Close: release}, err
 }
 
-// The migration's comment on a table says what it is, so that none has to be read. Its settings are made last.
+// A table's comment says what kind it is, so no table has to be read. The migration creates the settings table last.
 const listSQL = `
 SELECT schema_name, '', '' FROM information_schema.schemata
 WHERE schema_name LIKE ? ESCAPE '!' AND schema_name NOT IN ('mysql', 'information_schema', 'performance_schema', 'sys')

@@ -78,7 +78,7 @@ func (db database) conform() driverkit.Conform {
 	}
 }
 
-// insert writes by the producer contract, with nothing of the store.
+// insert writes by the producer contract, without using the store.
 func (db database) insert(ctx context.Context, tx mysql.SQLTx, msgs ...evtoutbox.Message) ([]evtoutbox.Receipt, error) {
 	receipts := make([]evtoutbox.Receipt, len(msgs))
 	for i, m := range msgs {
