@@ -37,6 +37,7 @@ func (t *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, c *claim)
 	if err != nil {
 		return nil, err
 	} else if !v.mayClaim() {
+		t.draining.Store(false)
 		return storekit.Unowned(), nil
 	}
 
@@ -47,6 +48,7 @@ func (t *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, c *claim)
 			t.loadFloor(s)
 		}
 		chosen := c.find(s, req, v)
+		t.draining.Store(len(chosen) == req.Limit && req.Limit >= 100)
 		if t.wasEmpty.Store(len(chosen) == 0); len(chosen) == 0 {
 			return
 		}

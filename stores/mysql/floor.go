@@ -165,7 +165,11 @@ func (t *table) advanceFloor(s *session, chosen []entry) {
 	}
 
 	below, done := lowestSeq(chosen), true
-	if s.floor.token == 0 && s.frontIsSlow(below) {
+	slow := slowScan
+	if t.draining.Load() { // Such claims begin at their bookmark, and seldom cross the front.
+		slow *= 10
+	}
+	if s.floor.token == 0 && s.frontIsSlow(below, slow) {
 		s.exec(s.newFloorSQL())
 		t.loadFloor(s)
 	}
@@ -181,10 +185,10 @@ func (t *table) advanceFloor(s *session, chosen []entry) {
 
 // frontIsSlow times the scan twice, since a busy server can make one slow. A front that is slow
 // because of messages that wait there needs setting aside, not a floor.
-func (s *session) frontIsSlow(below int64) bool {
+func (s *session) frontIsSlow(below int64, slow time.Duration) bool {
 	const mostInFlight = 4096
 	found := s.scanFront(floor{}, below)
-	return found.took >= slowScan && found.count <= mostInFlight && s.scanFront(floor{}, below).took >= slowScan
+	return found.took >= slow && found.count <= mostInFlight && s.scanFront(floor{}, below).took >= slow
 }
 
 // newFloorSQL creates a floor at zero, unless there is one. Its lease never ends.

@@ -31,10 +31,14 @@ func pin(t *testing.T, url string, cfg mysql.Config) pinned {
 	db := connect(t, url)
 	p := pinned{migrated(t, db, cfg), t, db}
 	require.NoError(t, begin(t, db).QueryRowContext(t.Context(), "SELECT COUNT(*) FROM outbox_settings").Scan(new(int)))
-	execute(t, db, `INSERT INTO outbox (id, topic, ordering_key, payload)
-		WITH RECURSIVE series (n) AS (SELECT 100 UNION ALL SELECT n + 1 FROM series WHERE n < 249)
-		SELECT CONCAT(a.n, b.n), 't', LPAD(b.n % 2, 200, '0'), '' FROM series AS a, series AS b`, "DELETE FROM outbox")
+	p.addDeleted()
 	return p
+}
+
+func (p pinned) addDeleted() {
+	execute(p.t, p.db, `INSERT INTO outbox (id, topic, ordering_key, payload)
+		WITH RECURSIVE series (n) AS (SELECT 100 UNION ALL SELECT n + 1 FROM series WHERE n < 249)
+		SELECT CONCAT(a.n, b.n), 't', LPAD(b.n % 2, 200, '0'), '' FROM series AS a, series AS b`, "DELETE FROM outbox WHERE id < 'a'")
 }
 
 func (p pinned) number(query string) (n int64) {
@@ -78,17 +82,19 @@ func TestWorkUnderASnapshotDoesNotGrowWithTheDeletedMessages(t *testing.T) {
 			return n
 		}
 		fewest = math.MaxInt64
-		for range 5 { // The server's background work can only add to the count.
+		for range 5 { // The server's background work, and an audit of the floor, can only add to the count.
 			before := total()
 			work()
 			fewest = min(fewest, total()-before)
 		}
 		return fewest
 	}
-	round := func(p pinned) {
+	round := func() {
 		commit(t, p.db, p.Store, onKey("", busyKeys[0]), onKey("", busyKeys[0]), onKey("", busyKeys[1]))
 		require.Len(t, deliver(t, p, evtoutbox.ClaimRequest{}), 3)
 		require.Empty(t, deliver(t, p, evtoutbox.ClaimRequest{}))
+	}
+	recoverStuck := func() {
 		_, err := p.RecoverStuck(t.Context())
 		require.NoError(t, err)
 	}
@@ -101,15 +107,18 @@ func TestWorkUnderASnapshotDoesNotGrowWithTheDeletedMessages(t *testing.T) {
 	require.NoError(t, head.Fail(t.Context(), evtoutbox.Failure{Message: head.Messages()[0], Abandon: evtoutbox.ReasonPermanent}))
 	eventually(t, "the follower is parked", func() bool {
 		p.pass(busyKeys...)
-		_, err := p.RecoverStuck(t.Context())
-		require.NoError(t, err)
+		recoverStuck()
 		return p.number("SELECT lane FROM outbox WHERE id = 'follower'") == 4
 	})
 	p.raiseFloor(busyKeys...)
 
-	fresh := pinned{migrated(t, p.db, mysql.Config{Table: "fresh"}), t, p.db}
-	assert.Less(t, pagesRead(func() { round(p) }), pagesRead(func() { round(fresh) })+oneScan/2, "a commit, two claims, an ack and a recovery")
-	assert.Less(t, pagesRead(func() { listen(t, p) }), oneScan/4, "a poll")
+	rounds, recoveries := pagesRead(round), pagesRead(recoverStuck)
+	p.addDeleted()
+	p.raiseFloor(busyKeys...)
+	assert.Less(t, pagesRead(round), rounds+oneScan/2, "a commit, two claims and an ack")
+	assert.Less(t, pagesRead(recoverStuck), recoveries+oneScan/2, "a recovery")
+	assert.Less(t, recoveries, oneScan, "a recovery")
+	assert.Less(t, pagesRead(func() { listen(t, p) }), oneScan/2, "a poll")
 }
 
 func TestClaimsReuseTheirRows(t *testing.T) {

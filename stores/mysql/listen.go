@@ -15,6 +15,9 @@ const (
 	quickestPoll = 2 * time.Millisecond
 	slowestPoll  = 250 * time.Millisecond
 
+	// drainingPoll is the quickest poll while a relay works through a backlog.
+	drainingPoll = 25 * time.Millisecond
+
 	// slowPoll is the duration from which a poll is followed by a rest. The floor can rise only
 	// when no statement is running.
 	slowPoll = 20 * time.Millisecond
@@ -190,7 +193,11 @@ func (p *poller) poll(parent context.Context, listeners []*listener) {
 			}
 			l.seen = seen
 		}
-		if wait := max(quickest, now.Sub(l.activeAt)/16); wait < slowestPoll {
+		wait := max(quickest, now.Sub(l.activeAt)/16)
+		if l.table.draining.Load() {
+			wait = max(wait, drainingPoll)
+		}
+		if wait < slowestPoll {
 			l.dueAt = now.Add(wait)
 		} else { // Quiet tables come due together, and share a statement.
 			l.dueAt = now.Add(min(wait, slowest) - time.Duration(now.UnixNano())%slowestPoll)

@@ -66,6 +66,9 @@ type table struct {
 	// wasEmpty says that the last claim found nothing, so the next claim checks cheaply first.
 	wasEmpty atomic.Bool
 
+	// draining says that the last claim was large and full, so the relay will claim again without a wake-up.
+	draining atomic.Bool
+
 	mu          sync.Mutex
 	unconfirmed []*claim               // These may have committed, and must be released.
 	latest      *claim                 // The newest claim, while it is open.
