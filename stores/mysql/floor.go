@@ -166,8 +166,8 @@ func (t *table) advanceFloor(s *session, chosen []entry) {
 
 	below, done := lowestSeq(chosen), true
 	slow := slowScan
-	if t.draining.Load() { // Such claims begin at their bookmark, and seldom cross the front.
-		slow *= 10
+	if t.draining.Load() { // Purge lags in any drain, and most of its claims begin at their bookmark.
+		slow *= 3
 	}
 	if s.floor.token == 0 && s.frontIsSlow(below, slow) {
 		s.exec(s.newFloorSQL())
