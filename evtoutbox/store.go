@@ -51,8 +51,8 @@ type Store interface {
 	// call, until RecoverStuck has run. In a large backlog, a message that another process
 	// made ready may take several runs of RecoverStuck to be found.
 	//
-	// While other claims are open, a claim may also skip a message that committed late and
-	// take newer ones, but for five seconds at most.
+	// While other claims are open or follow each other closely, a claim may also skip a message
+	// that committed late and take newer ones on other keys, but for five seconds at most.
 	Claim(ctx context.Context, req ClaimRequest) (Batch, error)
 
 	// RecoverStuck frees the claims whose leases have run out, and returns the number of

@@ -167,7 +167,8 @@
 // indexes. Once 2,000 lie at the front, the store finds a floor in the background, and claims begin
 // there. The floor never passes a number that an open transaction has drawn, so a producer's
 // transaction that stays open holds it back. It lists up to 1,000 messages and 1,000 keys that wait
-// below it; with more, claims slow down again as dead rows pile up.
+// below it; with more, claims slow down again as dead rows pile up. Claims also still step over every retry
+// and scheduled message that has come due since the snapshot began.
 //
 // A retry or replay ends the floor at once, and claims are slow for the seconds that it takes to find
 // another. The first release's commands do not do this, so what they put back in line can be overtaken.

@@ -3,6 +3,7 @@ package postgres
 import (
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -126,17 +127,20 @@ func (k *floorKeeper) walkSoon() {
 	k.nextSurvey, k.nextWalk = time.Time{}, time.Time{}
 }
 
-// fill replaces {above the ready floor} and {above the floor of KEY}, where KEY is a column.
+// fill replaces the placeholders for floors. In {above the floor of KEY}, KEY is a column.
 func (f *floor) fill(template string, args []any) (string, []any) {
-	const ofReady, ofKey = "{above the ready floor}", "{above the floor of "
+	const ofKey = "{above the floor of "
 	q := query{args: slices.Clip(args)}
-	if strings.Contains(template, ofReady) {
-		condition := "true"
-		if f != nil {
-			condition = "seq >= " + q.arg(f.lowest, "bigint")
+	above := func(placeholder string, seq func() int64) {
+		if f == nil {
+			template = strings.ReplaceAll(template, placeholder, "true")
+		} else if strings.Contains(template, placeholder) {
+			template = strings.ReplaceAll(template, placeholder, "seq >= "+q.arg(seq(), "bigint"))
 		}
-		template = strings.ReplaceAll(template, ofReady, condition)
 	}
+	above("{above the ready floor}", func() int64 { return f.lowest })
+	above("{above every line's floor}", func() int64 { return slices.Min(append([]int64{f.line}, f.heads...)) })
+	template = strings.ReplaceAll(template, "{there is a floor}", strconv.FormatBool(f != nil))
 	for {
 		before, rest, found := strings.Cut(template, ofKey)
 		if !found {

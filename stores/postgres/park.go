@@ -182,19 +182,19 @@ WHERE id = ANY (ARRAY(
     SELECT next.id
     FROM unnest($1::text[]) AS freed (key),
     LATERAL (
-        SELECT ordering_key, state FROM {outbox}
+        SELECT ordering_key, seq, state FROM {outbox}
         WHERE {is in line} AND ordering_key = freed.key AND {above the floor of freed.key}
         ORDER BY seq
         LIMIT 1
     ) AS head,
     LATERAL (
         SELECT id FROM {outbox}
-        WHERE state = 'parked' AND ordering_key = head.ordering_key AND head.state = 'parked'
+        WHERE state = 'parked' AND ordering_key = head.ordering_key AND seq >= head.seq AND head.state = 'parked'
         ORDER BY seq
         LIMIT $2::integer
         FOR NO KEY UPDATE
     ) AS next
-    WHERE EXISTS (SELECT FROM {outbox} WHERE state = 'parked')
+    WHERE {there is a floor} OR EXISTS (SELECT FROM {outbox} WHERE state = 'parked')
 ))`
 
 func (s *table) queueUnpark(t *trip, keys []string, step int, unparked *int) {

@@ -23,9 +23,9 @@ WHERE id = ANY (ARRAY(SELECT unnest(ids) FROM expired))
 // parkedKeysSQL steps down the index from one key to the next, after $1.
 const parkedKeysSQL = `
 WITH RECURSIVE parked (key) AS (
-    (SELECT ordering_key FROM {outbox} WHERE state = 'parked' AND ordering_key > $1::text ORDER BY ordering_key LIMIT 1)
+    (SELECT ordering_key FROM {outbox} WHERE state = 'parked' AND ordering_key > $1::text AND {above every line's floor} ORDER BY ordering_key LIMIT 1)
     UNION ALL
-    SELECT (SELECT ordering_key FROM {outbox} WHERE state = 'parked' AND ordering_key > parked.key ORDER BY ordering_key LIMIT 1)
+    SELECT (SELECT ordering_key FROM {outbox} WHERE state = 'parked' AND ordering_key > parked.key AND {above every line's floor} ORDER BY ordering_key LIMIT 1)
     FROM parked WHERE key IS NOT NULL
 )
 SELECT key FROM parked WHERE key IS NOT NULL LIMIT $2::integer`

@@ -210,7 +210,8 @@ WITH seen AS MATERIALIZED (
     SELECT next.id
     FROM (SELECT DISTINCT key FROM picked WHERE key IS NOT NULL) AS line,
     LATERAL (
-        SELECT id FROM {outbox} WHERE state = 'parked' AND ordering_key = line.key ORDER BY seq LIMIT (SELECT (spare + keys - 1) / keys FROM room)
+        SELECT id FROM {outbox} WHERE state = 'parked' AND ordering_key = line.key AND {above the floor of line.key}
+        ORDER BY seq LIMIT (SELECT (spare + keys - 1) / keys FROM room)
     ) AS next
     LIMIT (SELECT spare FROM room)
 ), progress AS MATERIALIZED (

@@ -221,7 +221,8 @@ const glanceSQL = `
 SELECT first, CASE WHEN first IS NOT NULL THEN (SELECT topic FROM {outbox} WHERE state = 'shelved' ORDER BY topic DESC LIMIT 1) END,
        digest, CASE WHEN digest <> $1::text THEN ARRAY(SELECT topic FROM {paused}) END
 FROM (
-    SELECT (SELECT topic FROM {outbox} WHERE state = 'shelved' ORDER BY topic LIMIT 1) AS first,
+    -- Under a floor this would step over every message that was ever shelved, so it is left to RecoverStuck.
+    SELECT (SELECT topic FROM {outbox} WHERE state = 'shelved' AND NOT {there is a floor} ORDER BY topic LIMIT 1) AS first,
            coalesce(sum(hashtextextended(topic, 0))::text, '') AS digest
     FROM {paused}
 ) AS glance`

@@ -253,3 +253,75 @@ func TestResilientClaimWhoseCommitIsLostHoldsUpOnlyItsOwnRows(t *testing.T) {
 	requireNothingFreed(t, store)
 	assert.Zero(t, count(t, pool, withAGap))
 }
+
+func TestIsolatedClaimCutOffWhileItsBodiesAreReadIsGivenBack(t *testing.T) {
+	t.Parallel()
+	pool := connect(t, pgtest.Database(t))
+	config := pool.Config().ConnConfig
+	proxy := testkit.NewProxy(t, net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))))
+	var frozen atomic.Bool
+	thaw := make(chan struct{})
+	store := migrated(t, connect(t, config.ConnString(), inMode(pgx.QueryExecModeExec), func(cfg *pgxpool.Config) {
+		cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
+		cfg.ConnConfig.DialFunc = func(ctx context.Context, network, _ string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, proxy.Addr())
+			if err != nil {
+				return nil, err
+			}
+			return freezingConn{conn, &frozen, thaw}, nil
+		}
+	}), postgres.Config{})
+	exec(t, pool, "INSERT INTO outbox (topic, payload) SELECT 't', repeat('x', 2 << 20)::bytea FROM generate_series(1, 8)")
+	requireNothingFreed(t, store)
+
+	frozen.Store(true)
+	cutOffWhen(t, func() bool {
+		if count(t, pool, withAGap) == 0 {
+			return false
+		}
+		proxy.Cut() // So the first try to give it back fails too.
+		close(thaw)
+		return true
+	}, func(ctx context.Context) error {
+		usual := fleeting
+		usual.SkipTopics = []string{"other"} // No small claim is then tried first.
+		return errorOf(store.Claim(ctx, usual))
+	})
+	require.ErrorContains(t, claiming(store)(t.Context()), "commit went unheard")
+	require.Equal(t, 8, count(t, pool, withAGap))
+
+	proxy.Restore()
+	requireNothingFreed(t, store)
+	assert.Zero(t, count(t, pool, withAGap))
+}
+
+func TestResilientCheckFailsWhereNoClaimCouldCommit(t *testing.T) {
+	t.Parallel()
+	cluster := pgtest.WithStandby(t)
+	primary := connect(t, cluster.URL())
+	require.NoError(t, migrated(t, primary, postgres.Config{}).Check(t.Context()))
+	exec(t, primary, insertBacklog, 1)
+	standby := connect(t, strings.Replace(cluster.URL(), cluster.Addrs()[0]+",", "", 1))
+	await(t, func() bool {
+		return count(t, standby, "pg_class WHERE relname = 'outbox'") == 1 && count(t, standby, "outbox") == 1
+	})
+
+	for remedy, pool := range map[string]*pgxpool.Pool{
+		"connect to the primary":                 standby,
+		"turn default_transaction_read_only off": connect(t, cluster.URL(), withSetting("default_transaction_read_only", "on")),
+	} {
+		store, err := postgres.New(pool, postgres.Config{})
+		require.NoError(t, err)
+		for _, err := range []error{store.Check(t.Context()), claiming(store)(t.Context()), claiming(store)(t.Context())} {
+			require.ErrorContains(t, err, remedy)
+			require.NotErrorIs(t, err, evtoutbox.ErrSetup)
+			require.NotContains(t, err.Error(), "unheard")
+		}
+
+		records, err := store.Lookup(t.Context(), "1")
+		require.NoError(t, err)
+		assert.Len(t, records, 1)
+		require.NoError(t, errorOf(store.List(t.Context(), evtoutbox.ListRequest{Limit: 1})))
+		require.NoError(t, errorOf(store.Count(t.Context())))
+	}
+}
