@@ -17,7 +17,7 @@ import (
 	"github.com/evtoutbox/outbox/internal/testkit"
 )
 
-// The settings, which docs/performance.md explains.
+// The settings, which doc.go explains.
 var (
 	postgresURL = os.Getenv("BENCH_POSTGRES_URL")
 	mongoURL    = os.Getenv("BENCH_MONGODB_URL")

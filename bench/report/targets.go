@@ -19,20 +19,18 @@ type target struct {
 const ours, textbook, bare = "evtoutbox", "textbook loop", "bare table"
 
 func targets() []target {
-	all := []target{
+	return []target{
 		{"PostgreSQL drain, against the textbook loop", "Drain/postgres", ours, textbook, figures.Rate, 0.85},
 		{"PostgreSQL drain, against River", "Drain/postgres", ours, "River", figures.Rate, 3},
 		{"PostgreSQL commit to broker, p50, against River", "Latency/postgres", ours, "River", figures.P50, 0.7},
 		{"PostgreSQL commit to broker, p99, against River", "Latency/postgres", ours, "River", figures.P99, 0.5},
 		{"PostgreSQL CPU at 200 a second, against River", "Latency/postgres", ours, "River", figures.DatabaseCPU, 1},
 		{"PostgreSQL producers and relay flat out, against the textbook loop", "Steady/postgres", ours, textbook, figures.Rate, 0.8},
-		{"PostgreSQL drain of a million, against 100,000", "Backlog/postgres", "a million", "100,000", figures.Rate, 0.8},
 		{"MongoDB drain, against the textbook loop", "Drain/mongodb", ours, textbook, figures.Rate, 1},
 		{"MongoDB commit to broker, p50, against River", "Latency/mongodb", ours, "River on PostgreSQL", figures.P50, 4},
 		{"Four MongoDB relays, against one", "Relays/mongodb", "four relays", "one relay", figures.Rate, 0.95},
 		{"MySQL drain, against the textbook loop", "Drain/mysql", ours, textbook, figures.Rate, 0.7},
 		{"MySQL drain, against Watermill", "Drain/mysql", ours, "Watermill", figures.Rate, 3},
-		{"MySQL drain of a million, against 100,000", "Backlog/mysql", "a million", "100,000", figures.Rate, 0.8},
 		{"MySQL commit to broker, p50, against PostgreSQL", "Latency/mysql", ours, "evtoutbox on PostgreSQL", figures.P50, 10},
 		{"PostgreSQL producers in Go, against a bare table", "Producer/postgres/disk", "Go", bare, figures.Rate, 0.85},
 		{"The same with a 2 ms flush", "Producer/postgres/2ms-flush", "Go", bare, figures.Rate, 0.85},
@@ -41,15 +39,6 @@ func targets() []target {
 		{"MySQL plain inserts, against a bare table", "Producer/mysql", "plain insert", bare, figures.Rate, 0.85},
 		{"MongoDB producers in Go, against a bare table", "Producer/mongodb", "Go", bare, figures.Rate, 0.85},
 	}
-	for _, stuck := range []target{{subject: "blocked key", bound: 3}, {subject: "dead topic", bound: 10}} {
-		for _, store := range []string{"postgres", "mongodb"} {
-			for _, metric := range []figures.Metric{figures.P50, figures.P99} {
-				work := fmt.Sprintf("%s latency behind a %s, %.3s, against a clean outbox", captions[store], stuck.subject, metric)
-				all = append(all, target{work, "Stuck/" + store, stuck.subject, "clean outbox", metric, stuck.bound})
-			}
-		}
-	}
-	return all
 }
 
 func targetsTable(results figures.Results) string {

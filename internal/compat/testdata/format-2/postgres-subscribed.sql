@@ -1809,13 +1809,13 @@ ALTER TABLE outbox_to_audit DISABLE TRIGGER evtoutbox_admit;
 ALTER TABLE outbox_to_partner DISABLE TRIGGER evtoutbox_admit;
 DELETE FROM outbox;
 INSERT INTO outbox (seq, priority, interrupted, frees_key, started, finished, failed, created_at, replays, state, id, topic, ordering_key, deliver_after, claim, claimed_at, payload, headers, retry_at, last_error, reason, published_at, expires_at, cleared) OVERRIDING SYSTEM VALUE VALUES
-('1', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.22529+00', '0', 'published', 'sent', 'orders.paid', 'held', NULL, NULL, '2025-01-01 00:00:00.232059+00', E'\\x31', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.246731+00', '2124-12-08 00:00:00.246731+00', '0'),
-('2', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.251416+00', '0', 'published', 'stuck', 'orders.paid', 'held', NULL, NULL, '2025-01-01 00:00:00.254249+00', E'\\x32', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.257678+00', '2124-12-08 00:00:00.257678+00', '0'),
-('3', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.260123+00', '0', 'published', 'behind', 'orders.paid', 'held', NULL, NULL, '2025-01-01 00:00:00.264268+00', E'\\x33', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.268283+00', '2124-12-08 00:00:00.268283+00', '0'),
-('4', '3', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.270918+00', '1', 'published', 'twice', 'orders.lost', 'clé', NULL, NULL, '2025-01-01 00:00:00.301896+00', E'\\x00ff', E'{"a.b": "\\"é\\""}', NULL, NULL, NULL, '2025-01-01 00:00:00.304815+00', '2124-12-08 00:00:00.304815+00', '0'),
-('5', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.28327+00', '0', 'published', 'for-audit', 'logins', NULL, NULL, NULL, '2025-01-01 00:00:00.28442+00', E'\\x34', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.287079+00', '2124-12-08 00:00:00.287079+00', '0'),
-('6', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.342416+00', '0', 'ready', 'uncopied', 'orders.paid', 'held', NULL, NULL, NULL, E'\\x35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('7', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.345022+00', '0', 'ready', 'paused', 'mail.welcome', NULL, NULL, NULL, NULL, E'\\x36', NULL, NULL, NULL, NULL, NULL, NULL, '0');
+('1', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.396154+00', '0', 'published', 'sent', 'orders.paid', 'held', NULL, NULL, '2025-01-01 00:00:00.402611+00', E'\\x31', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.411563+00', '2124-12-08 00:00:00.411563+00', '0'),
+('2', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.412772+00', '0', 'published', 'stuck', 'orders.paid', 'held', NULL, NULL, '2025-01-01 00:00:00.413464+00', E'\\x32', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.414598+00', '2124-12-08 00:00:00.414598+00', '0'),
+('3', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.41509+00', '0', 'published', 'behind', 'orders.paid', 'held', NULL, NULL, '2025-01-01 00:00:00.415592+00', E'\\x33', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.41644+00', '2124-12-08 00:00:00.41644+00', '0'),
+('4', '3', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.416936+00', '1', 'published', 'twice', 'orders.lost', 'clé', NULL, NULL, '2025-01-01 00:00:00.4235+00', E'\\x00ff', E'{"a.b": "\\"é\\""}', NULL, NULL, NULL, '2025-01-01 00:00:00.424449+00', '2124-12-08 00:00:00.424449+00', '0'),
+('5', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.418832+00', '0', 'published', 'for-audit', 'logins', NULL, NULL, NULL, '2025-01-01 00:00:00.419307+00', E'\\x34', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.419966+00', '2124-12-08 00:00:00.419966+00', '0'),
+('6', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.434233+00', '0', 'ready', 'uncopied', 'orders.paid', 'held', NULL, NULL, NULL, E'\\x35', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('7', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.434762+00', '0', 'ready', 'paused', 'mail.welcome', NULL, NULL, NULL, NULL, E'\\x36', NULL, NULL, NULL, NULL, NULL, NULL, '0');
 DELETE FROM outbox_claims;
 DELETE FROM outbox_copied;
 DELETE FROM outbox_format;
@@ -1826,19 +1826,19 @@ INSERT INTO outbox_paused (topic) OVERRIDING SYSTEM VALUE VALUES
 ('pattern:mail.*');
 DELETE FROM outbox_relays;
 INSERT INTO outbox_relays (id, saved_at, record) OVERRIDING SYSTEM VALUE VALUES
-('run-1', '2025-01-01 00:00:00.348725+00', E'\\x7b226964223a2272756e2d31222c226e616d65223a2272656c61792d30222c2276657273696f6e223a2276312e342e30222c2273746172746564223a22323032342d31322d33315432333a30303a30305a222c227265706f72746564223a22323032352d30312d30315430303a30303a30305a222c2273746f70706564223a747275652c226572726f72223a226974277320c2ab636c6f736564c2bb222c22636f70696573223a747275652c22726f75746573223a5b7b22737562736372697074696f6e223a22706172746e6572222c22746f706963223a226f72646572732e2a222c2272617465223a3130302c226c696d69746564223a747275652c227075626c6973686564223a353132302c226661696c6564223a332c226162616e646f6e6564223a312c227065725f7365636f6e64223a34392e352c226c6173745f73756363657373223a22323032342d31322d33315432333a35393a30305a227d5d2c226f757461676573223a5b7b2273636f7065223a22746f706963222c22737562736372697074696f6e223a22706172746e6572222c22726f757465223a226f72646572732e2a222c22746f706963223a226f72646572732e70616964222c226572726f72223a22353033222c22626567616e223a22323032342d31322d33315432333a35393a35395a227d5d7d');
+('run-1', '2025-01-01 00:00:00.435616+00', E'\\x7b226964223a2272756e2d31222c226e616d65223a2272656c61792d30222c2276657273696f6e223a2276312e342e30222c2273746172746564223a22323032342d31322d33315432333a30303a30305a222c227265706f72746564223a22323032352d30312d30315430303a30303a30305a222c2273746f70706564223a747275652c226572726f72223a226974277320c2ab636c6f736564c2bb222c22636f70696573223a747275652c22726f75746573223a5b7b22737562736372697074696f6e223a22706172746e6572222c22746f706963223a226f72646572732e2a222c2272617465223a3130302c226c696d69746564223a747275652c227075626c6973686564223a353132302c226661696c6564223a332c226162616e646f6e6564223a312c227065725f7365636f6e64223a34392e352c226c6173745f73756363657373223a22323032342d31322d33315432333a35393a30305a227d5d2c226f757461676573223a5b7b2273636f7065223a22746f706963222c22737562736372697074696f6e223a22706172746e6572222c22726f757465223a226f72646572732e2a222c22746f706963223a226f72646572732e70616964222c226572726f72223a22353033222c22626567616e223a22323032342d31322d33315432333a35393a35395a227d5d7d');
 DELETE FROM outbox_subscriptions;
 INSERT INTO outbox_subscriptions (name, topic) OVERRIDING SYSTEM VALUE VALUES
 ('audit', '*'),
 ('partner', 'orders.*');
 DELETE FROM outbox_to_audit;
 INSERT INTO outbox_to_audit (seq, priority, interrupted, frees_key, started, finished, failed, created_at, replays, state, id, topic, ordering_key, deliver_after, claim, claimed_at, payload, headers, retry_at, last_error, reason, published_at, expires_at, cleared) OVERRIDING SYSTEM VALUE VALUES
-('1', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.22529+00', '0', 'ready', 'sent', 'orders.paid', 'held', NULL, NULL, NULL, E'\\x31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('2', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.251416+00', '0', 'ready', 'stuck', 'orders.paid', 'held', NULL, NULL, NULL, E'\\x32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('3', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.260123+00', '0', 'ready', 'behind', 'orders.paid', 'held', NULL, NULL, NULL, E'\\x33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('4', '3', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.270918+00', '0', 'ready', 'twice', 'orders.lost', 'clé', NULL, NULL, NULL, E'\\x00ff', E'{"a.b": "\\"é\\""}', NULL, NULL, NULL, NULL, NULL, '0'),
-('5', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.28327+00', '0', 'ready', 'for-audit', 'logins', NULL, NULL, NULL, NULL, E'\\x34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('6', '3', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.270918+00', '1', 'ready', 'twice~copy-64a27d27a61c8167', 'orders.lost', 'clé', NULL, NULL, NULL, E'\\x00ff', E'{"a.b": "\\"é\\""}', NULL, NULL, NULL, NULL, NULL, '0');
+('1', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.396154+00', '0', 'ready', 'sent', 'orders.paid', 'held', NULL, NULL, NULL, E'\\x31', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('2', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.412772+00', '0', 'ready', 'stuck', 'orders.paid', 'held', NULL, NULL, NULL, E'\\x32', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('3', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.41509+00', '0', 'ready', 'behind', 'orders.paid', 'held', NULL, NULL, NULL, E'\\x33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('4', '3', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.416936+00', '0', 'ready', 'twice', 'orders.lost', 'clé', NULL, NULL, NULL, E'\\x00ff', E'{"a.b": "\\"é\\""}', NULL, NULL, NULL, NULL, NULL, '0'),
+('5', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.418832+00', '0', 'ready', 'for-audit', 'logins', NULL, NULL, NULL, NULL, E'\\x34', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('6', '3', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.416936+00', '1', 'ready', 'twice~copy-3c9af4ab0150f5c5', 'orders.lost', 'clé', NULL, NULL, NULL, E'\\x00ff', E'{"a.b": "\\"é\\""}', NULL, NULL, NULL, NULL, NULL, '0');
 DELETE FROM outbox_to_audit_claims;
 DELETE FROM outbox_to_audit_copied;
 DELETE FROM outbox_to_audit_format;
@@ -1849,11 +1849,11 @@ INSERT INTO outbox_to_audit_paused (topic) OVERRIDING SYSTEM VALUE VALUES
 ('pattern:mail.*');
 DELETE FROM outbox_to_partner;
 INSERT INTO outbox_to_partner (seq, priority, interrupted, frees_key, started, finished, failed, created_at, replays, state, id, topic, ordering_key, deliver_after, claim, claimed_at, payload, headers, retry_at, last_error, reason, published_at, expires_at, cleared) OVERRIDING SYSTEM VALUE VALUES
-('1', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.22529+00', '0', 'published', 'sent', 'orders.paid', 'held', NULL, NULL, '2025-01-01 00:00:00.314171+00', E'\\x31', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.329744+00', '2124-12-08 00:00:00.329744+00', '0'),
-('2', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.251416+00', '0', 'abandoned', 'stuck', 'orders.paid', 'held', NULL, NULL, '2025-01-01 00:00:00.314171+00', E'\\x32', NULL, NULL, 'too large', 'permanent', NULL, NULL, '0'),
-('3', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.260123+00', '0', 'ready', 'behind', 'orders.paid', 'held', NULL, NULL, NULL, E'\\x33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
-('4', '3', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.270918+00', '0', 'ready', 'twice', 'orders.lost', 'clé', NULL, NULL, NULL, E'\\x00ff', E'{"a.b": "\\"é\\""}', NULL, NULL, NULL, NULL, NULL, '0'),
-('5', '3', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.270918+00', '1', 'ready', 'twice~copy-e6a6643b73d785ba', 'orders.lost', 'clé', NULL, NULL, NULL, E'\\x00ff', E'{"a.b": "\\"é\\""}', NULL, NULL, NULL, NULL, NULL, '0');
+('1', '0', 'false', 'false', '1', '1', '0', '2025-01-01 00:00:00.396154+00', '0', 'published', 'sent', 'orders.paid', 'held', NULL, NULL, '2025-01-01 00:00:00.426329+00', E'\\x31', NULL, NULL, NULL, NULL, '2025-01-01 00:00:00.430027+00', '2124-12-08 00:00:00.430027+00', '0'),
+('2', '0', 'false', 'false', '1', '1', '1', '2025-01-01 00:00:00.412772+00', '0', 'abandoned', 'stuck', 'orders.paid', 'held', NULL, NULL, '2025-01-01 00:00:00.426329+00', E'\\x32', NULL, NULL, 'too large', 'permanent', NULL, NULL, '0'),
+('3', '0', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.41509+00', '0', 'ready', 'behind', 'orders.paid', 'held', NULL, NULL, NULL, E'\\x33', NULL, NULL, NULL, NULL, NULL, NULL, '0'),
+('4', '3', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.416936+00', '0', 'ready', 'twice', 'orders.lost', 'clé', NULL, NULL, NULL, E'\\x00ff', E'{"a.b": "\\"é\\""}', NULL, NULL, NULL, NULL, NULL, '0'),
+('5', '3', 'false', 'false', '0', '0', '0', '2025-01-01 00:00:00.416936+00', '1', 'ready', 'twice~copy-95958d56155795d5', 'orders.lost', 'clé', NULL, NULL, NULL, E'\\x00ff', E'{"a.b": "\\"é\\""}', NULL, NULL, NULL, NULL, NULL, '0');
 DELETE FROM outbox_to_partner_claims;
 DELETE FROM outbox_to_partner_copied;
 DELETE FROM outbox_to_partner_format;
