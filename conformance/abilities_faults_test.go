@@ -18,7 +18,7 @@ type (
 )
 
 func abilityFaults() []storeFault {
-	return slices.Concat(subscriptionFaults(), cancelFaults(), eraseFaults(), idleFaults(), registryFaults(), []storeFault{
+	return slices.Concat(subscriptionFaults(), cancelFaults(), eraseFaults(), idleFaults(), registryFaults(), deferredAckFaults(), []storeFault{
 		{"ID prefix is ignored", "listed/ID_prefix", withFilter(func(f *filter) { f.IDPrefix = "" })},
 		{"ID prefix ends at a wildcard", "listed/ID_prefix", withFilter(func(f *filter) { f.IDPrefix = strings.TrimRight(f.IDPrefix, "%") })},
 	})
@@ -343,3 +343,21 @@ type renamedQueue struct {
 
 func (q renamedQueue) Subscription() string    { return q.name }
 func (q renamedQueue) Unwrap() evtoutbox.Store { return q.Queue }
+
+func deferredAckFaults() []storeFault {
+	return []storeFault{
+		{"a deferred ack is said to be stored, and is not", "deferred/stored_by_the_next_claim deferred/fenced", func(r *rig) {
+			r.deferAck = func(*rigBatch) <-chan bool {
+				answer := make(chan bool, 1)
+				answer <- true
+				return answer
+			}
+		}},
+		{"Ack does nothing after DeferAck", "deferred/stored_by_Ack", func(r *rig) {
+			r.deferAck = func(b *rigBatch) <-chan bool {
+				b.ack = func(context.Context, ...evtoutbox.ClaimedMessage) error { return nil }
+				return make(chan bool)
+			}
+		}},
+	}
+}

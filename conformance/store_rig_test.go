@@ -40,6 +40,8 @@ type rig struct {
 
 	onWrite []func(*evtoutbox.Message)
 	onBatch []func(*rigBatch)
+	// deferAck, unless nil, makes each batch an AckDeferrer.
+	deferAck func(*rigBatch) <-chan bool
 
 	mu      sync.Mutex
 	written []string // Every ID, in the order of the writes.
@@ -123,8 +125,19 @@ func (r *rig) Claim(ctx context.Context, req claimRequest) (evtoutbox.Batch, err
 	for _, change := range r.onBatch {
 		change(b)
 	}
+	if r.deferAck != nil {
+		return deferringBatch{b, r.deferAck}, nil
+	}
 	return b, nil
 }
+
+type deferringBatch struct {
+	*rigBatch
+
+	deferAck func(*rigBatch) <-chan bool
+}
+
+func (b deferringBatch) DeferAck() <-chan bool { return b.deferAck(b.rigBatch) }
 
 func (r *rig) RecoverStuck(ctx context.Context) (int, error)       { return r.recoverStuck(ctx) }
 func (r *rig) Purge(ctx context.Context, limit int) (int, error)   { return r.purge(ctx, limit) }
