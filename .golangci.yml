@@ -48,7 +48,7 @@ linters:
         core: # a program links only the drivers that it imports
           files: ["${base-path}/evtoutbox/*.go", "!$test"]
           list-mode: strict
-          allow: [$gostd, github.com/google/uuid, github.com/evtoutbox/outbox/evtoutbox, github.com/evtoutbox/outbox/internal/identity, github.com/evtoutbox/outbox/internal/schedule, github.com/evtoutbox/outbox/internal/sleep]
+          allow: [$gostd, github.com/google/uuid, github.com/evtoutbox/outbox/evtoutbox, github.com/evtoutbox/outbox/internal/bridge, github.com/evtoutbox/outbox/internal/identity, github.com/evtoutbox/outbox/internal/schedule, github.com/evtoutbox/outbox/internal/sleep]
     errcheck:
       exclude-functions:
         # A deferred rollback fails after a commit, by design.

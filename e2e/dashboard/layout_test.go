@@ -94,7 +94,11 @@ func TestEveryPageFitsEveryScreen(t *testing.T) {
 	b.follow("main button")
 
 	b.emulate("light", 360, 667)
-	assert.Less(t, evaluate[float64](b, `document.querySelector("#problems .primary").getBoundingClientRect().bottom`), 667.0,
+	// While the failures are new, the page may lead with a finding that has no remedy yet.
+	var bottom float64
+	b.do(chromedp.Poll(`document.querySelector("#problems article")?.querySelector(".primary")?.getBoundingClientRect().bottom`, &bottom,
+		chromedp.WithPollingInterval(50*time.Millisecond)))
+	assert.Less(t, bottom, 667.0,
 		"what is stuck, why, and how to free it are on a phone's first screen")
 
 	long := strings.Repeat("x", 255)

@@ -56,10 +56,7 @@ func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, mark bson
 		defer endTurn()
 	}
 	for race := 0; req.Limit > 0 && race < maxRaces && (race == 0 || within.left() > 0); race++ {
-		if err := s.withdrawAll(ctx); err != nil {
-			return nil, err
-		}
-		if err := s.recheckLocked(ctx); err != nil {
+		if err := s.catchUp(ctx); err != nil {
 			return nil, err
 		}
 		began := time.Now()
@@ -99,6 +96,14 @@ func (s *table) claim(ctx context.Context, req evtoutbox.ClaimRequest, mark bson
 		}
 	}
 	return storekit.Unowned(), nil
+}
+
+// catchUp finishes what earlier claims left undone.
+func (s *table) catchUp(ctx context.Context) error {
+	if err := s.withdrawAll(ctx); err != nil {
+		return err
+	}
+	return s.recheckLocked(ctx)
 }
 
 // awaitTurn makes a store's ordinary claims run one at a time. Concurrent claims would choose the

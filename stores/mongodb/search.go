@@ -284,7 +284,7 @@ func (q *search) readFront(ctx context.Context, src source, size int) ([]candida
 // step over the deleted entries before it a second time.
 func (q *search) readReadyFrom(ctx context.Context, priority int, first sequence, size int) ([]candidate, error) {
 	from := join(doc("priority", priority), doc("seq", doc("$gte", first.timestamp())))
-	front, err := q.readWindow(ctx, readyIndex.Name, match(isReadyAnd(from), q.isFree()), sortBy(ascending("seq")), limit(size))
+	front, err := q.readWindow(ctx, readyIndex.Name, match(isReadyAnd(from), q.isFree()), sortBy(byRank), limit(size))
 	if err != nil || len(front) == size {
 		return front, err
 	}
