@@ -28,7 +28,6 @@ help: ## List these targets
 # Most tests wait for a server or a clock, so more run at once than there are cores. The
 # slowest packages are named first, so that no run ends with one of them alone.
 SLOWEST     := ./stores/postgres ./stores/mongodb ./relaycmd/internal/bundled ./transports/natsjs ./stores/mysql ./stores/sqlite
-SLOWEST_E2E := ./clients ./chaos ./relay ./conform
 main-tests   = -p=4 -parallel=4 -timeout=20m $(TESTFLAGS) $$([ $$module != . ] || echo $(SLOWEST)) ./...
 
 .PHONY: test
@@ -41,7 +40,7 @@ test-full: ## Run those and the slower ones: MariaDB, Apache Kafka, unusual sett
 
 .PHONY: test-e2e
 test-e2e: ## Run the tests that kill processes, follow the manual, or need Node, Python, Chromium, kcat, Helm, Prometheus or an ORM
-	$(call go-test,e2e,-p=3 -timeout=20m $(TESTFLAGS) $(SLOWEST_E2E) ./...)
+	$(call go-test,e2e,-p=2 -timeout=20m $(TESTFLAGS) ./...)
 
 .PHONY: test-mongodb-8
 test-mongodb-8: export EVTOUTBOX_TEST_MONGODB_VERSION = 8.0

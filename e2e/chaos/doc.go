@@ -27,8 +27,8 @@
 //     at most. In the long run they are also silent for a minute.
 //   - Databases are killed and failed over, also to a replica that lacks the latest commits.
 //     SQLite's disk fills up. On MySQL, 33 connections write with a lock timeout of one second,
-//     and any deadlock or timeout fails the run. On one topology each of PostgreSQL and MySQL, a
-//     reader holds a snapshot open for a minute at a time.
+//     and any deadlock or timeout fails the run. In the long run, on one topology each
+//     of PostgreSQL and MySQL, a reader holds a snapshot open for a minute at a time.
 //   - Brokers are killed, frozen, shut down and failed over. RabbitMQ raises a memory alarm.
 //   - Webhooks hang or answer 429, 500 or 400 for some keys, or 503 for a whole route.
 //

@@ -115,7 +115,7 @@ func startRun(t *testing.T, topology topology, s settings) *run {
 		actor := role{Producer: &producerRole{Store: r.database.url, Seed: s.seed + i, Rate: s.rate / producerCount, Tellers: r.database.tellers}}
 		r.producers = append(r.producers, r.newProcess(fmt.Sprint("producer-", i), actor.command, r.tally.hearProducer))
 	}
-	if topology.oldSnapshots {
+	if topology.oldSnapshots && *scaleFlag > 0 { // A short run leaves too few dead rows to matter.
 		r.keepSnapshots()
 	}
 	if s.rate > 0 {

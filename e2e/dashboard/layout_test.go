@@ -96,8 +96,10 @@ func TestEveryPageFitsEveryScreen(t *testing.T) {
 	b.emulate("light", 360, 667)
 	// While the failures are new, the page may lead with a finding that has no remedy yet.
 	var bottom float64
-	b.do(chromedp.Poll(`document.querySelector("#problems article")?.querySelector(".primary")?.getBoundingClientRect().bottom`, &bottom,
-		chromedp.WithPollingInterval(50*time.Millisecond)))
+	for deadline := time.Now().Add(patience); bottom == 0; time.Sleep(50 * time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), "the first finding never had a remedy:\n%s", b.text("#problems"))
+		bottom = evaluate[float64](b, `document.querySelector("#problems article")?.querySelector(".primary")?.getBoundingClientRect().bottom ?? 0`)
+	}
 	assert.Less(t, bottom, 667.0,
 		"what is stuck, why, and how to free it are on a phone's first screen")
 
