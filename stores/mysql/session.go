@@ -113,7 +113,7 @@ sql_select_limit = @evtoutbox_limit, sql_big_selects = @evtoutbox_big, wait_time
 func (t *table) use(ctx context.Context, call string, work func(*session)) error {
 	answered := time.AfterFunc(time.Second, t.dropSilentConnections)
 	defer answered.Stop()
-	conn, err := t.db.Conn(ctx)
+	conn, err := t.connect(ctx)
 	if err != nil {
 		return t.explain(call, err)
 	}
@@ -184,7 +184,7 @@ func (t *table) poll(ctx context.Context, call string, numbers []string) ([]sql.
 
 	if t.autocommits.Load() {
 		defer time.AfterFunc(time.Second, t.dropSilentConnections).Stop()
-		conn, err := t.db.Conn(ctx)
+		conn, err := t.connect(ctx)
 		if err != nil {
 			return nil, t.explain(call, err)
 		}

@@ -80,6 +80,8 @@ type table struct {
 	// freeSlots are keys of the claims table whose claims have ended.
 	freeSlots []int64
 	floor     floorState
+
+	dialing dialing
 }
 
 func newTable(db *sql.DB, kind string, cfg Config) (*table, error) {
