@@ -9,7 +9,7 @@ import (
 )
 
 // hurriedDial is how long a call waits for a connection while the server seems unreachable.
-const hurriedDial = 2 * time.Second
+const hurriedDial = time.Second
 
 // dialing is what a table knows of its recent attempts to get a connection.
 type dialing struct {
