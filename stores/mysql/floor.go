@@ -48,15 +48,17 @@ const (
 	shortestRest = 100 * time.Millisecond
 	longestRest  = 2 * time.Second
 
-	// A floor is created when the server needs slowScan to cross the front, and removed at quickScan.
-	slowScan  = 1500 * time.Microsecond
-	quickScan = 700 * time.Microsecond
+	defaultSlowScan = 1500 * time.Microsecond
 
 	mostTurns = 16
 )
 
 // floorState is what a table remembers of its floor. The table's mutex guards it.
 type floorState struct {
+	// A floor is created when the server needs slowScan to cross the front, and removed at half of
+	// that. Only tests change it.
+	slowScan time.Duration
+
 	// ready is from the latest poll, and may be out of date.
 	ready int64
 
@@ -165,7 +167,7 @@ func (t *table) advanceFloor(s *session, chosen []entry) {
 	}
 
 	below, done := lowestSeq(chosen), true
-	slow := slowScan
+	slow := t.floor.slowScan
 	if t.draining.Load() { // Purge lags in any drain, and most of its claims begin at their bookmark.
 		slow *= 3
 	}
@@ -269,7 +271,7 @@ func (t *table) auditFloor(s *session) {
 	}
 	found := s.scanFront(floor{}, s.floor.ready)
 	// A row that was put back during the scan has lowered the floor.
-	if t.loadFloor(s); found.took < quickScan || found.count > 0 && found.first < s.floor.ready {
+	if t.loadFloor(s); found.took < t.floor.slowScan/2 || found.count > 0 && found.first < s.floor.ready {
 		s.exec("DELETE FROM " + s.claims + floorRow)
 		s.floor = floor{}
 	}

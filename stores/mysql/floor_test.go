@@ -16,7 +16,7 @@ import (
 	"github.com/evtoutbox/outbox/stores/mysql"
 )
 
-// pinned is an outbox in which a snapshot keeps the entries of many deleted messages.
+// pinned is an outbox under an old snapshot, whose store wants a floor however quick the server is.
 type pinned struct {
 	*mysql.Store
 
@@ -31,7 +31,7 @@ func pin(t *testing.T, url string, cfg mysql.Config) pinned {
 	db := connect(t, url)
 	p := pinned{migrated(t, db, cfg), t, db}
 	require.NoError(t, begin(t, db).QueryRowContext(t.Context(), "SELECT COUNT(*) FROM outbox_settings").Scan(new(int)))
-	p.addDeleted()
+	p.SetSlowScan(0)
 	return p
 }
 
@@ -76,13 +76,14 @@ func onKey(id, key string) evtoutbox.Message { return evtoutbox.Message{ID: id, 
 // The server counts the pages that are read only for all sessions together, so this test is not parallel.
 func TestWorkUnderASnapshotDoesNotGrowWithTheDeletedMessages(t *testing.T) {
 	p := pin(t, mysqltest.MySQL.Database(t), mysql.Config{})
+	p.addDeleted()
 	pagesRead := func(work func()) (fewest int64) {
 		total := func() (n int64) {
 			require.NoError(t, p.db.QueryRowContext(t.Context(), "SHOW GLOBAL STATUS LIKE 'Innodb_buffer_pool_read_requests'").Scan(new(string), &n))
 			return n
 		}
 		fewest = math.MaxInt64
-		for range 5 { // The server's background work, and an audit of the floor, can only add to the count.
+		for range 8 { // The server's background work, and an audit of the floor, can only add to the count.
 			before := total()
 			work()
 			fewest = min(fewest, total()-before)
@@ -119,6 +120,19 @@ func TestWorkUnderASnapshotDoesNotGrowWithTheDeletedMessages(t *testing.T) {
 	assert.Less(t, pagesRead(recoverStuck), recoveries+oneScan/2, "a recovery")
 	assert.Less(t, recoveries, oneScan, "a recovery")
 	assert.Less(t, pagesRead(func() { listen(t, p) }), oneScan/2, "a poll")
+}
+
+func TestAFloorIsRemovedOnceTheFrontIsQuickToCross(t *testing.T) {
+	onEachServer(t, func(t *testing.T, url string) {
+		p := pin(t, url, mysql.Config{})
+		p.raiseFloor(busyKeys...)
+		p.SetSlowScan(time.Hour)
+		eventually(t, "a recovery removes the floor", func() bool {
+			_, err := p.RecoverStuck(t.Context())
+			require.NoError(t, err)
+			return p.floor() == 0
+		})
+	})
 }
 
 func TestClaimsReuseTheirRows(t *testing.T) {
@@ -161,11 +175,12 @@ func TestTheFloorHidesNoMessage(t *testing.T) {
 		goesFirst("late")
 
 		// This insert has drawn its seq, and waits for another transaction's lock on its ID.
-		holder, inserted := begin(t, p.db), make(chan error)
+		holder, inserted := begin(t, p.db), make(chan error, 1)
 		_, err = holder.ExecContext(ctx, "INSERT INTO outbox (id, topic, payload, deliver_after) VALUES ('stalled', 't', '', '2100-01-01')")
 		require.NoError(t, err)
+		patient := connect(t, with(url, "innodb_lock_wait_timeout=3600"))
 		go func() {
-			_, err := p.db.ExecContext(ctx, "INSERT INTO outbox (id, topic, ordering_key, payload) VALUES ('stalled', 't', '"+key+"', '')")
+			_, err := patient.ExecContext(ctx, "INSERT INTO outbox (id, topic, ordering_key, payload) VALUES ('stalled', 't', '"+key+"', '')")
 			inserted <- err
 		}()
 		eventually(t, "the insert waits", func() bool {

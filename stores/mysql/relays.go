@@ -30,7 +30,9 @@ func (r registry) SaveRelay(ctx context.Context, id string, record []byte, keep 
 	}
 }
 
-// save commits each statement by itself, and locks rows only by their IDs and in order, so saves do not deadlock.
+// save commits each statement by itself, and locks rows only by their IDs and in order. Saves can
+// still deadlock if their own records have just been deleted, since InnoDB turns the lock on a purged
+// row into a lock on its gap.
 func (r registry) save(ctx context.Context, id string, record []byte, keep time.Duration) error {
 	relays, isOld := r.of.quoted(relaysSuffix), fmt.Sprintf("saved_at < %s - INTERVAL %d MICROSECOND", nowSQL, keep.Microseconds())
 	return rerunConflicts(ctx, func() error {

@@ -95,24 +95,37 @@ func TestALockedRecordDoesNotHoldUpClaims(t *testing.T) {
 }
 
 // The store would run a loser again, so only the server's count can show a deadlock.
-func TestRecordsNeverDeadlockAndNameWhatIsReadOnly(t *testing.T) {
+func TestSavesDeleteOldRecordsWithoutDeadlockAndNameWhatIsReadOnly(t *testing.T) {
 	slow(t)
 	onEachFlavor(t, func(t *testing.T, flavor *mysqltest.Flavor) {
 		url := flavor.Private(t, "--innodb-flush-method=nosync", "--innodb-flush-log-at-trx-commit=0", "--sync-binlog=0", "--transaction-isolation=SERIALIZABLE")
 		db := connect(t, url)
 		store := migrated(t, db, mysql.Config{})
-		var relays sync.WaitGroup
-		for relay := range 8 {
-			relays.Go(func() {
-				for range 100 {
-					assert.NoError(t, store.SaveRelay(t.Context(), fmt.Sprint(relay), []byte("{}"), time.Microsecond))
-				}
-			})
+		together := func(save func(id string, round int)) {
+			var relays sync.WaitGroup
+			for relay := range 8 {
+				relays.Go(func() {
+					for round := range 50 {
+						save(fmt.Sprint(relay), round)
+					}
+				})
+			}
+			relays.Wait()
 		}
-		relays.Wait()
+		together(func(id string, round int) {
+			_, err := db.ExecContext(t.Context(), "INSERT INTO outbox_relays (id, saved_at, record) VALUES (?, '2020-01-01', '{}')", fmt.Sprint(round, " of ", id))
+			assert.NoError(t, err)
+			assert.NoError(t, store.SaveRelay(t.Context(), id, []byte("{}"), time.Hour))
+		})
+		assert.Len(t, registrytest.Read(t, store).Relays, 8)
 		var deadlocks int
 		require.NoError(t, db.QueryRowContext(t.Context(), "SELECT count FROM information_schema.innodb_metrics WHERE name = 'lock_deadlocks'").Scan(&deadlocks))
 		assert.Zero(t, deadlocks)
+
+		// Here each relay deletes the others' records as they are saved. That may deadlock, but must not fail.
+		together(func(id string, _ int) {
+			assert.NoError(t, store.SaveRelay(t.Context(), id, []byte("{}"), time.Microsecond))
+		})
 
 		viewer := connect(t, url)
 		viewer.SetMaxOpenConns(1)

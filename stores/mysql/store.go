@@ -92,5 +92,5 @@ func newTable(db *sql.DB, kind string, cfg Config) (*table, error) {
 	if err = cmp.Or(err, storekit.NotNegative("Retention", cfg.Retention)); err != nil {
 		return nil, err
 	}
-	return &table{names: names, db: db, retention: cfg.Retention}, nil
+	return &table{names: names, db: db, retention: cfg.Retention, floor: floorState{slowScan: defaultSlowScan}}, nil
 }
