@@ -16,7 +16,7 @@ type AckDeferrer interface {
 	// Otherwise the store's next Claim may ack the batch before it chooses, and the channel
 	// gets one value. True means that the ack is stored and that no message is left waiting.
 	//
-	// The relay calls Ack afterwards in any case, and does so within about 50 milliseconds
+	// The relay calls Ack afterwards in any case, and does so within 60 milliseconds
 	// if no value comes. If a claim has stored the ack, Ack may return [ErrClaimLost].
 	DeferAck() <-chan bool
 }

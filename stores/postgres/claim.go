@@ -76,7 +76,6 @@ type claim struct {
 
 	// wasSmall says that smallClaimSQL made the claim, so its ack may be deferred.
 	wasSmall       bool
-	deferredIDs    []string
 	deferralAnswer chan bool
 	ackStored      atomic.Bool
 }

@@ -22,6 +22,9 @@ const (
 	shortestSurveyPause = 200 * time.Millisecond
 	shortestWalkPause   = time.Second
 	surveyTimeout       = 30 * time.Second
+
+	// The first survey reads every key, so its duration says little about the next one's.
+	longestSurveyPause = 5 * time.Second
 )
 
 // surveyor is used by one survey at a time.
@@ -50,40 +53,45 @@ func (s *table) considerSurvey(ctx context.Context, last place) {
 	if k.surveying || time.Now().Before(k.nextSurvey) {
 		return
 	}
-	if moved := k.latest.seq - k.surveyedAt; !s.surveyor.oldSnapshot && max(moved, -moved) < minDeadRows {
+	// Without an old snapshot, only a stretch of claims can have left enough dead rows to matter.
+	moved := k.latest.seq - k.surveyedAt
+	if !s.surveyor.oldSnapshot && max(moved, -moved) < minDeadRows {
 		return
 	}
-	latest, walk := k.latest, !time.Now().Before(k.nextWalk) || k.current.Load() == nil
-	if k.surveying, k.surveyedAt = true, latest.seq; walk {
-		k.nextWalk = time.Now().Add(surveyTimeout)
+	k.surveying, k.surveyedAt = true, k.latest.seq
+	walk := !time.Now().Before(k.nextWalk) || k.current.Load() == nil
+	if walk {
+		k.nextWalk = time.Now().Add(surveyTimeout) // It is not zero now, so a call of walkSoon will show.
 	}
-	go func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), surveyTimeout)
-		defer cancel()
-		began := time.Now()
-		next, walkTook := s.survey(ctx, latest, walk)
-		k.finishSurvey(next, walk, walkTook, time.Since(began)-walkTook, s.surveyor.oldSnapshot)
-	}()
+	go s.runSurvey(context.WithoutCancel(ctx), k.latest, walk)
 }
 
-func (k *floorKeeper) finishSurvey(next *floor, walked bool, walkTook, restTook time.Duration, oldSnapshot bool) {
+// runSurvey puts the next floor in use, and sets the times of the next survey and the next full walk.
+func (s *table) runSurvey(ctx context.Context, latest place, walk bool) {
+	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	defer cancel()
+	began := time.Now()
+	next, walkTook := s.survey(ctx, latest, walk)
+	restTook := time.Since(began) - walkTook
+
+	k := &s.floors
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for _, rows := range k.readied {
-		if next != nil {
+	if next != nil {
+		for _, rows := range k.readied {
 			next = next.with(rows)
 		}
 	}
 	k.current.Store(next)
 	k.surveying, k.readied = false, nil
+
 	walkDue := time.Now().Add(max(walkPace*walkTook, shortestWalkPause))
-	if walked && !k.nextWalk.IsZero() { // It is zero if something has asked for another meanwhile.
+	if askedAgain := k.nextWalk.IsZero(); walk && !askedAgain {
 		k.nextWalk = walkDue
 	}
-	// The pause is capped, since the first survey reads every key and takes much longer than later
-	// ones.
-	if k.nextSurvey = time.Now().Add(min(max(surveyPace*restTook, shortestSurveyPause), 5*time.Second)); !oldSnapshot {
-		k.nextSurvey = walkDue
+	k.nextSurvey = walkDue
+	if s.surveyor.oldSnapshot {
+		k.nextSurvey = time.Now().Add(min(max(surveyPace*restTook, shortestSurveyPause), longestSurveyPause))
 	}
 }
 

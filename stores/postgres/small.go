@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/evtoutbox/outbox/evtoutbox"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // Everyday traffic is a few messages at a time, and its cost is the number of statements and
@@ -128,7 +129,7 @@ func (c *claim) queueSmallClaim(t *trip, round *claimRound) (finish func(error))
 	if len(acks) > 0 {
 		tokens, ids := column(acks, func(acked *claim) string { return acked.token }), []string{}
 		for _, acked := range acks {
-			ids = append(ids, acked.deferredIDs...)
+			ids = append(ids, column(acked.messages, storekit.MessageID)...)
 		}
 		t.queue(endClaimsSQL, tokens).Exec(countInto(&ended))
 		if c.retention > 0 {
@@ -189,7 +190,6 @@ func (b smallBatch) DeferAck() <-chan bool {
 	if !c.small.deferring || c.deferralAnswer != nil {
 		return nil
 	}
-	c.deferredIDs = column(c.messages, func(msg evtoutbox.ClaimedMessage) string { return msg.ID })
 	c.deferralAnswer, c.small.deferred = make(chan bool, 1), append(c.small.deferred, c)
 	return c.deferralAnswer
 }
