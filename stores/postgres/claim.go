@@ -111,9 +111,7 @@ func (c *claim) run(ctx context.Context) (_ evtoutbox.Batch, err error) {
 	case ids != nil:
 		_, err = c.take(ctx, fromIDs(ids))
 	default:
-		if err = c.discover(ctx); err == nil {
-			c.considerSurvey(ctx, c.last)
-		}
+		err = c.discoverAndSurvey(ctx)
 	}
 	unprotect(err)
 	batch := storekit.NewBatch(c, c.messages, storekit.MessageID)

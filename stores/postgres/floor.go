@@ -29,8 +29,8 @@ type floor struct {
 	// fetching rows.
 	priority int32
 
-	// Below line, only these keys have messages in line, and heads has the first seq of each. Order
-	// depends on this, so statements use it only while epochSQL still returns epoch.
+	// Each of these keys has no message in line below its seq in heads, and no other key has one below
+	// line. Order depends on this, so statements use it only while epochSQL still returns epoch.
 	line  int64
 	keys  []string
 	heads []int64
@@ -57,6 +57,10 @@ type floorKeeper struct {
 	mu sync.Mutex
 	// latest is the last message of the last claim.
 	latest place
+	// claimsAreQuick says that the last claim to succeed took less than slowEnoughToSurvey.
+	claimsAreQuick bool
+	// claimed counts each key's messages since the last survey. It is nil unless that left a floor.
+	claimed map[string]int
 	// readied are the rows that this process has made ready since the survey began.
 	readied []readied
 

@@ -1,11 +1,13 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/evtoutbox/outbox/storekit"
 )
 
 // A survey runs in the background from time to time, and raises the floor. It never raises the floor
@@ -15,6 +17,8 @@ import (
 const (
 	// minDeadRows is how many dead rows at the front of the ready index call for a floor.
 	minDeadRows = 2000
+
+	slowEnoughToSurvey = time.Second
 
 	// The pause after a survey, or after a full walk, is this many times its duration.
 	surveyPace, walkPace = 15, 30
@@ -26,6 +30,13 @@ const (
 	// The first survey reads every key, so its duration says little about the next one's.
 	longestSurveyPause = 5 * time.Second
 )
+
+func pauseAfter(took time.Duration) time.Duration {
+	return min(max(surveyPace*took, shortestSurveyPause), longestSurveyPause)
+}
+
+// slowParts are the durations of those parts of a survey that most surveys leave out.
+type slowParts struct{ walk, other time.Duration }
 
 // surveyor is used by one survey at a time.
 type surveyor struct {
@@ -39,40 +50,67 @@ type surveyor struct {
 	writers []string
 	// tooManyKeys says that the line's floor stays where it is until the next full walk.
 	tooManyKeys bool
+	// nextListing is when the keys below the floor may next be listed.
+	nextListing time.Time
 }
 
-// considerSurvey starts a survey after a claim, if one is due. last is the place of the claim's last
-// message, or zero.
-func (s *table) considerSurvey(ctx context.Context, last place) {
-	k := &s.floors
+// discoverAndSurvey is discover, with a survey in the background whenever one is due.
+func (c *claim) discoverAndSurvey(ctx context.Context) error {
+	k := &c.floors
+	// Among millions of dead rows a claim times out, so the survey that would cure that cannot wait for it.
+	// A claim that is suddenly slow with no old snapshot is a sign of an outage instead.
+	slow := time.AfterFunc(slowEnoughToSurvey, func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		if k.surveyIsDue() && (c.surveyor.oldSnapshot || !k.claimsAreQuick) {
+			c.startSurvey(ctx)
+		}
+	})
+	err := c.discover(ctx)
+	wasQuick := slow.Stop()
+	if err != nil {
+		return err
+	}
+
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if last.seq > 0 {
-		k.latest = last
+	if k.claimsAreQuick = wasQuick; c.last.seq > 0 {
+		k.latest = c.last
 	}
-	if k.surveying || time.Now().Before(k.nextSurvey) {
-		return
+	if k.claimed != nil {
+		for _, msg := range c.messages {
+			k.claimed[msg.Key]++
+		}
 	}
 	// Without an old snapshot, only a stretch of claims can have left enough dead rows to matter.
 	moved := k.latest.seq - k.surveyedAt
-	if !s.surveyor.oldSnapshot && max(moved, -moved) < minDeadRows {
-		return
+	if k.surveyIsDue() && (c.surveyor.oldSnapshot || max(moved, -moved) >= minDeadRows) {
+		c.startSurvey(ctx)
 	}
+	return nil
+}
+
+func (k *floorKeeper) surveyIsDue() bool { return !k.surveying && !time.Now().Before(k.nextSurvey) }
+
+// startSurvey needs the keeper's lock.
+func (s *table) startSurvey(ctx context.Context) {
+	k := &s.floors
 	k.surveying, k.surveyedAt = true, k.latest.seq
 	walk := !time.Now().Before(k.nextWalk) || k.current.Load() == nil
 	if walk {
 		k.nextWalk = time.Now().Add(surveyTimeout) // It is not zero now, so a call of walkSoon will show.
 	}
-	go s.runSurvey(context.WithoutCancel(ctx), k.latest, walk)
+	go s.runSurvey(context.WithoutCancel(ctx), k.latest, k.claimed, walk)
+	k.claimed = nil
 }
 
 // runSurvey puts the next floor in use, and sets the times of the next survey and the next full walk.
-func (s *table) runSurvey(ctx context.Context, latest place, walk bool) {
+func (s *table) runSurvey(ctx context.Context, latest place, claimed map[string]int, walk bool) {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	began := time.Now()
-	next, walkTook := s.survey(ctx, latest, walk)
-	restTook := time.Since(began) - walkTook
+	next, took := s.survey(ctx, latest, claimed, walk)
+	restTook := time.Since(began) - took.walk - took.other
 
 	k := &s.floors
 	k.mu.Lock()
@@ -84,38 +122,44 @@ func (s *table) runSurvey(ctx context.Context, latest place, walk bool) {
 	}
 	k.current.Store(next)
 	k.surveying, k.readied = false, nil
+	if next != nil {
+		k.claimed = map[string]int{}
+	}
 
-	walkDue := time.Now().Add(max(walkPace*walkTook, shortestWalkPause))
+	walkDue := time.Now().Add(max(walkPace*took.walk, shortestWalkPause))
 	if askedAgain := k.nextWalk.IsZero(); walk && !askedAgain {
 		k.nextWalk = walkDue
 	}
 	k.nextSurvey = walkDue
 	if s.surveyor.oldSnapshot {
-		k.nextSurvey = time.Now().Add(min(max(surveyPace*restTook, shortestSurveyPause), longestSurveyPause))
+		k.nextSurvey = time.Now().Add(pauseAfter(restTook))
 	}
 }
 
 // survey returns the next floor. After an error that is the old one, which still holds.
-func (s *table) survey(ctx context.Context, latest place, walk bool) (_ *floor, walkTook time.Duration) {
+func (s *table) survey(ctx context.Context, latest place, claimed map[string]int, walk bool) (_ *floor, took slowParts) {
 	v, old, began := &s.surveyor, s.floors.current.Load(), time.Now()
 	if !v.oldSnapshot {
-		// A walk marks the entries that no snapshot needs, so only a second one counts those that stay.
-		for range 2 {
-			if found, err := s.findStrays(ctx, floor{ready: noFloor, priority: latest.priority}, latest.seq); err != nil || found.dead < minDeadRows {
-				return nil, time.Since(began)
-			}
+		v.oldSnapshot = s.keepsDeadRows(ctx, latest)
+		if took.walk = time.Since(began); !v.oldSnapshot {
+			return nil, took
 		}
-		v.oldSnapshot, walkTook = true, time.Since(began)
 	}
 	if err := s.raiseHorizon(ctx, latest.seq); err != nil {
-		return old, walkTook
+		return old, took
 	}
 	if v.settled == 0 {
-		return nil, walkTook
+		began = time.Now()
+		if err := s.findFirstHorizon(ctx); err != nil || v.settled == 0 {
+			return nil, took
+		}
+		took.other = time.Since(began)
 	}
-	next := floor{epoch: v.epoch, line: noFloor, keys: []string{}, heads: []int64{}}
-	if old != nil {
+	next := floor{epoch: v.epoch, ready: noFloor, line: noFloor, keys: []string{}, heads: []int64{}}
+	if old != nil && old.epoch == v.epoch {
 		next = *old
+	} else {
+		old, walk = nil, true
 	}
 	if next.priority = latest.priority; walk {
 		next.ready, next.strays, v.tooManyKeys = noFloor, nil, false
@@ -123,20 +167,36 @@ func (s *table) survey(ctx context.Context, latest place, walk bool) (_ *floor, 
 	began = time.Now()
 	found, err := s.findStrays(ctx, next, v.settled)
 	if walk {
-		walkTook = time.Since(began)
+		took.walk = time.Since(began)
 	}
 	switch {
 	case err != nil:
-		return old, walkTook
-	case walk && found.dead < minDeadRows/2:
+		return old, took
+	case walk && found.dead < minDeadRows/2 && !s.keepsDeadRows(ctx, latest): // They may all lie above the horizon.
 		v.oldSnapshot = false
-		return nil, walkTook
+		return nil, took
 	}
 	next.ready, next.lowest, next.strays = v.settled, v.settled, []string{}
 	if found.count > 0 {
 		next = *next.with(found.readied)
 	}
-	return s.raiseLineFloor(ctx, next), walkTook
+	began = time.Now()
+	next = s.raiseLineFloor(ctx, next)
+	took.other += time.Since(began)
+	return new(s.raiseBusyKeys(ctx, next, claimed)), took
+}
+
+// keepsDeadRows reports whether a snapshot keeps many dead rows in front of the latest claim, or
+// anywhere if there has been none.
+func (s *table) keepsDeadRows(ctx context.Context, latest place) bool {
+	// A walk marks the entries that no snapshot needs, so only a second one counts those that stay.
+	for range 2 {
+		found, err := s.findStrays(ctx, floor{ready: noFloor, priority: latest.priority}, cmp.Or(latest.seq, math.MaxInt64))
+		if err != nil || found.dead < minDeadRows {
+			return false
+		}
+	}
+	return true
 }
 
 // writersSQL lists the open transactions that have drawn a number for a message or a repair, since
@@ -176,6 +236,24 @@ func (s *table) raiseHorizon(ctx context.Context, drawn int64) error {
 	return nil
 }
 
+// nextClaimSQL returns about the last seq that a claim would take.
+const nextClaimSQL = "SELECT coalesce(max(seq), 0) FROM (SELECT seq FROM {outbox} WHERE {is ready} ORDER BY priority DESC, seq LIMIT 100) AS front"
+
+// findFirstHorizon does not wait for claims to supply a seq, since they may be timing out.
+func (s *table) findFirstHorizon(ctx context.Context) error {
+	var drawn int64
+	if err := s.transact(ctx, func(t *trip) { t.queue(nextClaimSQL).Query(into(&drawn)) }); err != nil || drawn == 0 {
+		return err
+	}
+	if err := s.raiseHorizon(ctx, drawn); err != nil {
+		return err
+	}
+	if len(s.surveyor.writers) > 0 {
+		storekit.Sleep(ctx, shortestSurveyPause)
+	}
+	return s.raiseHorizon(ctx, s.surveyor.drawn) // That is zero if the epoch has changed.
+}
+
 // straysSQL finds the live rows of the ready index from $2 to $3, and among the IDs $4.
 var straysSQL = `
 SELECT count(*), coalesce(min(seq), 0), (array_agg(id))[:$5::integer]
@@ -207,52 +285,4 @@ func (s *table) findStrays(ctx context.Context, from floor, upTo int64) (found f
 	})
 	found.dead = after - before - found.count
 	return found, err
-}
-
-const (
-	// oldHeadsSQL looks again at the keys $1 with their heads $2, below $3.
-	oldHeadsSQL = `
-SELECT head.* FROM unnest($1::text[], $2::bigint[]) AS known (key, head), LATERAL (
-    SELECT ordering_key, seq FROM {outbox} WHERE {is in line} AND ordering_key = known.key AND seq >= known.head AND seq < $3::bigint ORDER BY seq LIMIT 1
-) AS head`
-
-	// The line index is by key, so its rows are best fetched in the table's order.
-	inTableOrderSQL = "SELECT set_config('enable_bitmapscan', 'on', true), set_config('enable_indexscan', 'off', true)"
-
-	newHeadsSQL = `
-SELECT ordering_key, min(seq) FROM {outbox} WHERE {is in line} AND seq >= $1::bigint AND seq < $2::bigint GROUP BY 1 LIMIT $3::integer + 1`
-)
-
-// raiseLineFloor leaves the line's floor where it is, if it cannot list the keys below a higher one.
-func (s *table) raiseLineFloor(ctx context.Context, f floor) *floor {
-	v, heads := &s.surveyor, map[string]int64{}
-	if v.tooManyKeys {
-		return &f
-	}
-	noteHeads := func(rows pgx.Rows) error {
-		var (
-			key string
-			seq int64
-		)
-		_, err := pgx.ForEachRow(rows, []any{&key, &seq}, func() error {
-			if head, known := heads[key]; !known || seq < head {
-				heads[key] = seq
-			}
-			return nil
-		})
-		return err
-	}
-	err := s.transact(ctx, func(t *trip) {
-		t.queue(oldHeadsSQL, f.keys, f.heads, f.line).Query(noteHeads)
-		t.Queue(inTableOrderSQL)
-		t.queue(newHeadsSQL, f.line, v.settled, maxBelowFloor).Query(noteHeads)
-	})
-	if v.tooManyKeys = err != nil || len(heads) > maxBelowFloor; v.tooManyKeys {
-		return &f
-	}
-	f.line, f.keys, f.heads = v.settled, make([]string, 0, len(heads)), make([]int64, 0, len(heads))
-	for key, head := range heads {
-		f.keys, f.heads = append(f.keys, key), append(f.heads, head)
-	}
-	return &f
 }

@@ -118,6 +118,34 @@ func TestAClaimStopsReadingTheRowsThatASnapshotKeeps(t *testing.T) {
 	assert.Equal(t, []string{"high", "usual", "low"}, o.deliver())
 }
 
+// The stuck keys keep the shared floor from rising, so only the busy key's own can.
+func TestABusyKeyHasAFloorOfItsOwn(t *testing.T) {
+	t.Parallel()
+	o := pinOutbox(t)
+	exec(t, o.pool, `INSERT INTO outbox (topic, ordering_key, payload, state, retry_at)
+		SELECT 't', n::text, '', 'waiting', now() + interval '1 hour' FROM generate_series(1, 1100) AS n`)
+	o.passTraffic("hot")
+	const fourMore = "INSERT INTO outbox (topic, ordering_key, payload) SELECT 't', 'hot', '' FROM generate_series(1, 4)"
+	await(t, func() bool {
+		exec(t, o.pool, fourMore)
+		require.Len(t, o.deliver(), 4)
+		return o.costOfAMessage("hot") < deadRows/10
+	})
+
+	o.write("head", "hot")
+	o.write("second", "hot")
+	exec(t, o.pool, fourMore)
+	before := o.counter.surveys.Load()
+	await(t, func() bool {
+		batch, ids := claim(t, o.store, hundred)
+		require.Len(t, ids, 6)
+		require.NoError(t, batch.Close(t.Context()))
+		return o.counter.surveys.Load() >= before+4
+	})
+	_, ids := claim(t, o.store, evtoutbox.ClaimRequest{Limit: 1, IDs: []string{"second"}})
+	assert.Empty(t, ids, "the key's floor must stay at its head")
+}
+
 func TestTheFloorWaitsForATransactionThatHasDrawnANumber(t *testing.T) {
 	t.Parallel()
 	o := pinOutbox(t)
@@ -252,5 +280,31 @@ func TestTheFirstFloorCoversWhatBecameReadyDuringItsSurvey(t *testing.T) {
 		require.NoError(t, batch.Close(t.Context()))
 		open()
 		return gate.fromFloor.Load()
+	})
+}
+
+// hopelessClaims holds each claim that begins at the front until its context ends, as millions of dead rows would.
+type hopelessClaims struct{ tripCounter }
+
+func (*hopelessClaims) TraceBatchStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceBatchStartData) context.Context {
+	for _, query := range data.Batch.QueuedQueries {
+		if strings.Contains(query.SQL, "claimed_at = now()") && !strings.Contains(query.SQL, "id = ANY ($9::text[])") {
+			<-ctx.Done()
+		}
+	}
+	return ctx
+}
+
+func TestAStoreFindsAFloorThoughItsClaimsTimeOut(t *testing.T) {
+	t.Parallel()
+	o := pinOutbox(t)
+	store := migrated(t, connect(t, o.pool.Config().ConnString(), func(cfg *pgxpool.Config) { cfg.ConnConfig.Tracer = &hopelessClaims{} }), postgres.Config{})
+	o.passTraffic("hot")
+	o.write("first", "hot")
+	await(t, func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		batch, err := store.Claim(ctx, hundred)
+		return err == nil && len(batch.Messages()) == 1
 	})
 }
