@@ -47,6 +47,8 @@ const (
 	leastPosting = 8
 	// largestWebhookPosting bounds the usual size for a webhook, which takes a request for each message.
 	largestWebhookPosting = 30
+
+	shortestPostTimeout, longestPostTimeout = 3 * time.Second, time.Minute
 )
 
 var errChangedMind = errors.New("the producer changed its mind")
@@ -76,7 +78,7 @@ func (r producerRole) play() error {
 }
 
 func keepPosting(books books, random *rand.Rand, tellers int, currentRate *atomic.Int64) {
-	for {
+	for timeout := shortestPostTimeout; ; {
 		began, rate := time.Now(), int(currentRate.Load())
 		usual := max(2, min(leastPosting, rate/postingsPerSecond), rate/(tellers*postingsPerSecond))
 		account := random.IntN(accounts)
@@ -85,7 +87,7 @@ func keepPosting(books books, random *rand.Rand, tellers int, currentRate *atomi
 		}
 		p := newPosting(account, 1+random.IntN(2*usual-1))
 		dice := random.IntN(20)
-		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+		ctx, cancel := context.WithTimeout(context.Background(), timeout)
 		err := books.post(ctx, p, func() error {
 			switch dice {
 			case 0, 1:
@@ -95,6 +97,12 @@ func keepPosting(books books, random *rand.Rand, tellers int, currentRate *atomi
 			}
 			return nil
 		})
+		// A timeout closes the connection. With a fixed one, a starved server would do nothing but log tellers in.
+		if ctx.Err() != nil {
+			timeout = min(2*timeout, longestPostTimeout)
+		} else if err == nil {
+			timeout = max(shortestPostTimeout, min(timeout, 4*time.Since(began)))
+		}
 		cancel()
 
 		outcome, pause := saidFailed, time.Duration(tellers)*50*time.Millisecond

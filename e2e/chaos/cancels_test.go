@@ -33,12 +33,15 @@ func TestCancels(t *testing.T) {
 		r, to := start(t), startSink(t)
 		file := r.configFile(fmt.Sprintf("transport: %q\npoll: 20ms\n", to.url))
 		stopKilling := r.keepKilling(time.Second, file, file, file)
-		outcomes := map[string]evtoutbox.CancelOutcome{}
+		outcomes, gap := map[string]evtoutbox.CancelOutcome{}, 8*time.Millisecond
+		if r.store.MongoDB != nil { // Its cancels cost more, and would all be late.
+			gap *= 2
+		}
 		// Rounds keep the cancels from falling behind their times for good on a busy machine.
 		for round := 0; len(outcomes) < scaled(10_000, 400); round++ {
 			msgs := make([]evtoutbox.Message, 200)
 			for i := range msgs {
-				msgs[i] = evtoutbox.Message{ID: fmt.Sprint(round, "-", i), Topic: "reminders", DeliverAfter: time.Now().Add(300*time.Millisecond + time.Duration(i)*8*time.Millisecond)}
+				msgs[i] = evtoutbox.Message{ID: fmt.Sprint(round, "-", i), Topic: "reminders", DeliverAfter: time.Now().Add(300*time.Millisecond + time.Duration(i)*gap)}
 			}
 			_, err := r.store.Enqueue(t.Context(), msgs)
 			require.NoError(t, err)

@@ -11,7 +11,7 @@
 // Two relays are the binary. The third is the library, on clients with their drivers'
 // defaults, with a wrapped store and transport that can fail at an exact step. Each has a
 // lease of 2 s (5 s on MongoDB) and 100 messages in flight on each route (1,000 in the long
-// run's second pass), and defaults otherwise.
+// run's first pass), and defaults otherwise.
 //
 // At the end the checker works out from the business table what must have arrived, and reads
 // all that the destinations accepted (verdict_test.go). Its own tests show that it catches a
@@ -43,10 +43,10 @@
 // `go test` plays one storm on each topology whose servers are quick, and does not fail on a
 // slow recovery.
 //
-// `make chaos` is the long run, which needs an idle machine. Its first pass times every
-// recovery on each topology, at 120 messages a second. Its second pass has only storms, at full
-// rate, until each topology has had its share of 3 million messages and 2,000 faults. Each
-// pass runs several topologies at once. Then, on each store, relays are killed while one of three
+// `make chaos` is the long run, which needs an idle machine. Its first pass has only storms, at
+// full rate, until each topology has had its share of 3 million messages and 2,000 faults. Its
+// second pass times every recovery on each topology, at 120 messages a second. Each
+// pass runs several topologies at once. Also, on each store, relays are killed while one of three
 // subscriptions is down (subscriptions_test.go), and while cancels race with delivery (cancels_test.go).
 //
 //	make chaos STORE=mongodb/mongos SEED=7 SCALE=0.2

@@ -213,7 +213,7 @@ func (b *broker) faults() []fault {
 }
 
 // patience is how long anything may take, on a very busy machine, before it is stuck.
-const patience = 3 * time.Minute
+const patience = 6 * time.Minute
 
 // await tries until there is no error.
 func await(what string, try func(context.Context) error) error {

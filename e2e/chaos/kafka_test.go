@@ -64,9 +64,15 @@ func (b *kafkaBroker) link(t *testing.T, relay int) (*link, string) {
 func (*kafkaBroker) dropsRepeatsFor() time.Duration { return 0 }
 
 func (b *kafkaBroker) awaitInSync(seeds kafkatest.Seeds) error {
+	timeout := 2 * time.Second // It is short at first, since the question may go to a frozen broker.
 	return await(fmt.Sprint(len(seeds), " replicas are in sync"), func(ctx context.Context) (err error) {
-		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
+		defer func() {
+			if ctx.Err() != nil {
+				timeout += time.Second
+			}
+		}()
 		for _, topic := range b.topics {
 			err = cmp.Or(err, seeds.InSync(ctx, topic, len(seeds)))
 		}

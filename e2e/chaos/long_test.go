@@ -18,8 +18,8 @@ import (
 )
 
 var (
-	atOnceFlag      = flag.Int("at-once", 4, "how many topologies have their storms at once in the long run")
-	timedAtOnceFlag = flag.Int("timed-at-once", 6, "how many have their recoveries timed at once")
+	atOnceFlag      = flag.Int("at-once", 3, "how many topologies have their storms at once in the long run")
+	timedAtOnceFlag = flag.Int("timed-at-once", 3, "how many have their recoveries timed at once")
 )
 
 // What a full long run must reach.
@@ -28,8 +28,8 @@ const (
 	leastMySQLMessages, leastMySQLFaults = 500_000, 200
 )
 
-// TestLongRun makes two passes over the topologies. No storm at full rate runs until
-// every recovery has been timed, so a busy machine cannot make one look slow.
+// TestLongRun makes two passes over the topologies. No recovery is timed until every storm
+// at full rate has ended, so a busy machine cannot make one look slow.
 func TestLongRun(t *testing.T) {
 	if *scaleFlag == 0 {
 		t.Skip("make chaos runs this")
@@ -54,10 +54,8 @@ func TestLongRun(t *testing.T) {
 			})
 		})
 	}
-	pass("timed", *timedAtOnceFlag, func(t *testing.T, i int) *run { return playTimed(t, topologies[i], seed+uint64(i)) })
-	pass("storms", *atOnceFlag, func(t *testing.T, i int) *run {
-		return playStorms(t, topologies[i], seed+uint64(len(topologies)+i), sums[i])
-	})
+	pass("storms", *atOnceFlag, func(t *testing.T, i int) *run { return playStorms(t, topologies[i], seed+uint64(i)) })
+	pass("timed", *timedAtOnceFlag, func(t *testing.T, i int) *run { return playTimed(t, topologies[i], seed+uint64(len(topologies)+i)) })
 
 	var rows []string
 	for i, sum := range sums {
@@ -113,9 +111,9 @@ func assertRecoveries(t *testing.T, v verdict) {
 // stormInFlight makes claims larger, and so each message much cheaper.
 const stormInFlight = 3000
 
-// playStorms does the rest of the topology's share.
-func playStorms(t *testing.T, topology topology, seed uint64, done verdict) *run {
-	messages, faults := int64(max(scaled(topology.messages, 0)-done.Committed, 1)), scaled(topology.faults, 0)-done.faults
+// playStorms does the topology's share.
+func playStorms(t *testing.T, topology topology, seed uint64) *run {
+	messages, faults := int64(scaled(topology.messages, 1)), scaled(topology.faults, 0)
 	r := startRun(t, topology, settings{seed: seed, rate: topology.rate, enough: messages, inFlight: stormInFlight})
 	schedule := newSchedule(seed, r.faults())
 	for more := true; more; more = r.tally.messages.Load() < messages || r.tally.faultsSoFar() < faults {
