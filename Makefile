@@ -53,7 +53,7 @@ SCALE    ?= 1
 DURATION ?= 20m
 
 # How many topologies run at once, in the storms and while recoveries are timed. These suit two cores.
-AT_ONCE       ?= 3
+AT_ONCE       ?= 1
 TIMED_AT_ONCE ?= 3
 
 .PHONY: chaos

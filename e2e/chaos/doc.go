@@ -43,8 +43,8 @@
 // `go test` plays one storm on each topology whose servers are quick, and does not fail on a
 // slow recovery.
 //
-// `make chaos` is the long run, which needs an idle machine. Its first pass has only storms, at
-// full rate, until each topology has had its share of 3 million messages and 2,000 faults. Its
+// `make chaos` is the long run, which needs an idle machine. Its first pass has only storms, and
+// traffic at full rate, until each topology has had its share of 3 million messages and 2,000 faults. Its
 // second pass times every recovery on each topology, at 120 messages a second. Each
 // pass runs several topologies at once. Also, on each store, relays are killed while one of three
 // subscriptions is down (subscriptions_test.go), and while cancels race with delivery (cancels_test.go).

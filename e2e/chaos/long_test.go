@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -18,7 +19,7 @@ import (
 )
 
 var (
-	atOnceFlag      = flag.Int("at-once", 3, "how many topologies have their storms at once in the long run")
+	atOnceFlag      = flag.Int("at-once", 1, "how many topologies have their storms at once in the long run")
 	timedAtOnceFlag = flag.Int("timed-at-once", 3, "how many have their recoveries timed at once")
 )
 
@@ -111,16 +112,34 @@ func assertRecoveries(t *testing.T, v verdict) {
 // stormInFlight makes claims larger, and so each message much cheaper.
 const stormInFlight = 3000
 
-// playStorms does the topology's share.
+// playStorms does the topology's share. Little gets through a storm, so after each one it waits until
+// the messages have reached the same part of their share as the faults.
 func playStorms(t *testing.T, topology topology, seed uint64) *run {
-	messages, faults := int64(scaled(topology.messages, 1)), scaled(topology.faults, 0)
+	messages, faults := int64(scaled(topology.messages, 1)), scaled(topology.faults, 1)
 	r := startRun(t, topology, settings{seed: seed, rate: topology.rate, enough: messages, inFlight: stormInFlight})
 	schedule := newSchedule(seed, r.faults())
-	for more := true; more; more = r.tally.messages.Load() < messages || r.tally.faultsSoFar() < faults {
+	for r.tally.faultsSoFar() < faults {
 		require.NoError(t, r.play(schedule.next()))
+		require.NoError(t, r.awaitShare(messages*int64(min(r.tally.faultsSoFar(), faults))/int64(faults)))
 		t.Logf("%s: %d of %d messages, %d of %d faults", time.Since(r.began).Round(time.Second), r.tally.messages.Load(), messages, r.tally.faultsSoFar(), faults)
 	}
 	return r
+}
+
+// awaitShare waits for as long as producers keep committing.
+func (r *run) awaitShare(count int64) error {
+	for seen := r.tally.messages.Load(); seen < count; seen = r.tally.messages.Load() {
+		err := await("more messages are committed", func(context.Context) error {
+			if r.tally.messages.Load() == seen {
+				return errors.New("none has been")
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // total adds up the topologies of one store, or with "" of all.

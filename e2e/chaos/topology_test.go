@@ -47,54 +47,54 @@ const emulatorRate = 15
 var topologies = []topology{
 	{
 		store: "postgres", name: "kafka", start: postgresAlone, broker: kafkaCluster, longOnly: true,
-		messages: 100_000, faults: 80, rate: 2500, silences: []strike{libraryWithoutBroker},
+		messages: 80_000, faults: 60, rate: 2500, silences: []strike{libraryWithoutBroker},
 	},
 	{
 		store: "mysql", name: "server", start: mysqlAlone, broker: jetStream(1), oldSnapshots: true,
-		messages: 350_000, faults: 220, rate: 3000, silences: []strike{libraryWithoutDatabase},
+		messages: 350_000, faults: 130, rate: 3000, silences: []strike{libraryWithoutDatabase},
 	},
 	{
 		store: "mongodb", name: "mongos", start: mongoBehindMongos, broker: jetStream(1), lease: mongoLease,
-		messages: 100_000, faults: 130, rate: 2000, silences: []strike{libraryWithoutDatabase, binariesWithoutEither},
+		messages: 100_000, faults: 110, rate: 2000, silences: []strike{libraryWithoutDatabase, binariesWithoutEither},
 	},
 	{
 		store: "postgres", name: "jetstream-cluster", start: postgresAlone, broker: jetStream(3),
-		messages: 200_000, faults: 170, rate: 3000, silences: []strike{libraryWithoutBroker, libraryWithoutDatabase, binariesWithoutEither},
+		messages: 200_000, faults: 130, rate: 3000, silences: []strike{libraryWithoutBroker, libraryWithoutDatabase, binariesWithoutEither},
 	},
 	{
 		store: "mysql", name: "replica", start: mysqlWithReplica, broker: jetStream(1), longOnly: true,
-		messages: 150_000, faults: 120, rate: 2500,
+		messages: 150_000, faults: 100, rate: 2500,
 	},
-	{store: "postgres", name: "sqs", start: postgresAlone, broker: sqsQueue, longOnly: true, messages: 2000, faults: 60, rate: emulatorRate},
+	{store: "postgres", name: "sqs", start: postgresAlone, broker: sqsQueue, longOnly: true, messages: 2000, faults: 180, rate: emulatorRate},
 	{
 		store: "mongodb", name: "replica-set", start: mongoReplicaSet, broker: jetStream(1), lease: mongoLease,
-		messages: 70_000, faults: 90, rate: 1500,
+		messages: 70_000, faults: 80, rate: 1500,
 	},
 	{
 		store: "postgres", name: "redis-sentinel", start: postgresAlone, broker: redisWithSentinels, longOnly: true,
-		messages: 300_000, faults: 140, rate: 4000,
+		messages: 300_000, faults: 130, rate: 4000,
 	},
 	{
 		store: "postgres", name: "standby", start: postgresWithStandby, broker: jetStream(1),
-		messages: 400_000, faults: 220, rate: 5000, silences: []strike{libraryWithoutDatabase},
+		messages: 400_000, faults: 190, rate: 5000, silences: []strike{libraryWithoutDatabase},
 	},
 	{
 		store: "postgres", name: "pgbouncer", start: postgresBehindPgBouncer, broker: jetStream(1),
-		messages: 460_000, faults: 220, rate: 5000, silences: []strike{libraryWithoutDatabase},
+		messages: 460_000, faults: 190, rate: 5000, silences: []strike{libraryWithoutDatabase},
 	},
 	{
 		store: "postgres", name: "redis", start: postgresAlone, broker: redisAlone, oldSnapshots: true,
-		messages: 620_000, faults: 240, rate: 5000, silences: []strike{libraryWithoutBroker},
+		messages: 640_000, faults: 240, rate: 5000, silences: []strike{libraryWithoutBroker},
 	},
 	{
 		store: "sqlite", name: "file", start: sqliteFile, broker: jetStream(1),
-		messages: 200_000, faults: 160, rate: 3000, silences: []strike{libraryWithoutBroker},
+		messages: 200_000, faults: 190, rate: 3000, silences: []strike{libraryWithoutBroker},
 	},
 	{
 		store: "postgres", name: "rabbitmq", start: postgresAlone, broker: rabbitMQ, longOnly: true,
 		messages: 60_000, faults: 90, rate: 1500, silences: []strike{libraryWithoutBroker},
 	},
-	{store: "postgres", name: "sns", start: postgresAlone, broker: snsTopic, longOnly: true, messages: 2000, faults: 60, rate: emulatorRate},
+	{store: "postgres", name: "sns", start: postgresAlone, broker: snsTopic, longOnly: true, messages: 2000, faults: 180, rate: emulatorRate},
 }
 
 // A database is the servers behind a store's URL, and what can befall them.
