@@ -148,7 +148,11 @@ func (c *Cluster) applyReceived() error {
 	if _, err := db.ExecContext(ctx, "DO WAIT_FOR_EXECUTED_GTID_SET(?)", received); err != nil {
 		return err
 	}
-	return c.onPrimary("STOP REPLICA", "RESET REPLICA ALL")
+	// If the primary died while it sent a transaction, this waits a minute for the rest of it.
+	if _, err := db.ExecContext(ctx, "STOP REPLICA"); err != nil {
+		return err
+	}
+	return c.onPrimary("RESET REPLICA ALL")
 }
 
 func replicaStatus(ctx context.Context, db *sql.DB, column string) (value string, _ error) {
