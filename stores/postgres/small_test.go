@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -22,6 +23,9 @@ import (
 type tripCounter struct{ trips, commits, surveys atomic.Int64 }
 
 func (c *tripCounter) TraceBatchStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceBatchStartData) context.Context {
+	if slices.ContainsFunc(data.Batch.QueuedQueries, func(query *pgx.QueuedQuery) bool { return strings.Contains(query.SQL, "pg_stat_get") }) {
+		return ctx // A busy machine can make a claim slow enough to start a look for dead rows.
+	}
 	c.trips.Add(1)
 	for _, query := range data.Batch.QueuedQueries {
 		if query.SQL == "COMMIT" {
