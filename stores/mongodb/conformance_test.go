@@ -27,6 +27,7 @@ type databases struct {
 }
 
 func newDatabases(t testing.TB) databases {
+	mongotest.Database(t) // With no server this skips the test, which a case could not do for its parent.
 	return databases{t, func() *mongo.Database { return connect(t, mongotest.Database(t)) }, make(chan *mongo.Database, 64)}
 }
 
