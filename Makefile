@@ -54,7 +54,7 @@ DURATION ?= 20m
 
 # How many topologies run at once, in the storms and while recoveries are timed. These suit two cores.
 AT_ONCE       ?= 1
-TIMED_AT_ONCE ?= 3
+TIMED_AT_ONCE ?= 2
 
 .PHONY: chaos
 chaos: ## Run the long fault test (STORE picks a store or a topology; SEED replays; SCALE shortens; AT_ONCE and TIMED_AT_ONCE overlap)

@@ -43,11 +43,11 @@
 // `go test` plays one storm on each topology whose servers are quick, and does not fail on a
 // slow recovery.
 //
-// `make chaos` is the long run, which needs an idle machine. Its first pass has only storms, and
-// traffic at full rate, until each topology has had its share of 3 million messages and 2,000 faults. Its
-// second pass times every recovery on each topology, at 120 messages a second. Each
-// pass runs several topologies at once. Also, on each store, relays are killed while one of three
-// subscriptions is down (subscriptions_test.go), and while cancels race with delivery (cancels_test.go).
+// `make chaos` is the long run, which needs an idle machine and takes about two hours on two cores.
+// Its first pass has storms, with traffic at full rate, until each topology has had its share of 3
+// million messages and 2,000 faults. Its second pass times every recovery on each topology, at 120
+// messages a second. Also, on each store, relays are killed while one of three subscriptions is
+// down (subscriptions_test.go), and while cancels race with delivery (cancels_test.go).
 //
 //	make chaos STORE=mongodb/mongos SEED=7 SCALE=0.2
 //

@@ -20,7 +20,7 @@ import (
 
 var (
 	atOnceFlag      = flag.Int("at-once", 1, "how many topologies have their storms at once in the long run")
-	timedAtOnceFlag = flag.Int("timed-at-once", 3, "how many have their recoveries timed at once")
+	timedAtOnceFlag = flag.Int("timed-at-once", 2, "how many have their recoveries timed at once")
 )
 
 // What a full long run must reach.
